@@ -1,0 +1,1 @@
+//! The load generator and the side-by-side run with Apache Kafka.

@@ -1,0 +1,3 @@
+//! A Kafka-compatible broker that runs your rules as WebAssembly plugins.
+
+fn main() {}

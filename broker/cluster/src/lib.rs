@@ -1,0 +1,1 @@
+//! Replicated partitions and the metadata quorum.

@@ -1,0 +1,1 @@
+//! Cluster metadata: records, their image and the controller's decisions.

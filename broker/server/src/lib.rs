@@ -1,0 +1,1 @@
+//! The Kafka listener: framing, TLS, SASL and one thin file per API.

@@ -1,0 +1,1 @@
+//! The segment store, on io_uring or threads.

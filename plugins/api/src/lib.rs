@@ -1,0 +1,1 @@
+//! The broker's view of a plugin: traits and verdicts.

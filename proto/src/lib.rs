@@ -1,0 +1,1 @@
+//! The tidegate.admin.v1 messages and services.

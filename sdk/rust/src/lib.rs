@@ -1,0 +1,1 @@
+//! Write Tidegate plugins in Rust.
