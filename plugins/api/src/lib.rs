@@ -1,1 +1,103 @@
-//! The broker's view of a plugin: traits and verdicts.
+//! The broker's view of a plugin: what it is given, what it may answer, and how it can fail.
+//!
+//! This crate knows nothing of WebAssembly. An [`Engine`] turns bytes into a [`Module`], and a
+//! module with parameters and limits is a [`Plugin`]. An answer that reaches the caller has been
+//! checked against its input, so indexes and partitions in it are in range.
+
+mod call;
+mod chain;
+mod failure;
+mod rewrite;
+mod settings;
+mod topic;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+pub use call::{Batch, Context, Header, Rejection, Replacement, Verdict};
+pub use chain::{ChainFailure, FilterCall, OnFilterError, Survivors, run_chain};
+pub use failure::{Failure, LoadError};
+pub use settings::{Kind, Limits, LogLevel, Params};
+pub use topic::{Amendment, Operation, Topic, TopicChange, TopicVerdict};
+
+/// The largest module that can be deployed.
+pub const MAX_MODULE_BYTES: usize = 64 << 20;
+
+/// A plugin that ships inside the binary. Listing these compiles and hashes nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Bundled {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub uses_position: bool,
+    /// The SHA-256 of `bytes`, in lowercase hexadecimal.
+    pub digest: &'static str,
+    pub bytes: &'static [u8],
+}
+
+/// Compiles plugins.
+#[async_trait]
+pub trait Engine: Send + Sync + 'static {
+    fn bundled(&self) -> &[Bundled];
+
+    /// Validates and compiles a component or a core module. Loading the same bytes again reuses
+    /// the compiled code, from memory or from the cache on disk.
+    async fn load(&self, bytes: Bytes) -> Result<Arc<dyn Module>, LoadError>;
+
+    /// Deletes the compiled code of a module that no plugin version refers to any more.
+    async fn evict(&self, digest: &str);
+}
+
+/// A compiled plugin.
+#[async_trait]
+pub trait Module: Send + Sync + 'static {
+    fn kind(&self) -> Kind;
+
+    /// Whether this is a partitioner that reads the position.
+    fn uses_position(&self) -> bool;
+
+    /// The SHA-256 of the bytes given to [`Engine::load`], in lowercase hexadecimal.
+    fn digest(&self) -> &str;
+
+    /// Runs the plugin's own check of `params`. The error is a reason to show to the operator.
+    async fn configure(
+        &self,
+        params: &Params,
+        limits: Limits,
+        log: Arc<dyn LogSink>,
+    ) -> Result<Arc<dyn Plugin>, String>;
+}
+
+/// A module with its parameters, limits, instances and breaker. Calls may run concurrently, and
+/// may be cancelled. Calling the method of another [`Kind`] fails with [`Failure::BadAnswer`].
+#[async_trait]
+pub trait Plugin: Send + Sync + 'static {
+    async fn review_topic(&self, change: &TopicChange) -> Result<TopicVerdict, Failure>;
+
+    /// Names the bad records, in ascending order and once each. None accepts the batch.
+    async fn check_records(
+        &self,
+        context: Context<'_>,
+        batch: Batch<'_>,
+    ) -> Result<Vec<Rejection>, Failure>;
+
+    /// Gives each record's partition, or `None` to leave it where its client put it. `position`
+    /// is that of the first record, and the others count up from it.
+    async fn partition(
+        &self,
+        context: Context<'_>,
+        batch: Batch<'_>,
+        partition_count: u32,
+        position: u64,
+    ) -> Result<Vec<Option<i32>>, Failure>;
+
+    /// Gives one verdict per record. Views go through [`run_chain`].
+    async fn filter(&self, context: Context<'_>, batch: Batch<'_>)
+    -> Result<Vec<Verdict>, Failure>;
+}
+
+/// Receives a plugin's log lines, already limited in length and rate. They are not escaped.
+pub trait LogSink: Send + Sync + 'static {
+    fn log(&self, level: LogLevel, message: &str);
+}

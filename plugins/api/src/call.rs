@@ -1,0 +1,57 @@
+//! The input and the verdicts of the plugins that see records.
+
+use tidegate_protocol::{Offset, Timestamp};
+
+/// Who is writing or reading, and where.
+#[derive(Clone, Copy, Debug)]
+pub struct Context<'a> {
+    /// The name that the client used: for a filter, the view's.
+    pub topic: &'a str,
+    pub partition: i32,
+    /// As ACLs write it, such as `User:alice`.
+    pub principal: &'a str,
+    pub client_id: &'a str,
+}
+
+/// The records of one batch.
+#[derive(Clone, Copy, Debug)]
+pub struct Batch<'a> {
+    /// What follows the header of a Kafka v2 batch, decompressed.
+    pub records: &'a [u8],
+    pub count: u32,
+    /// [`Offset::NONE`] for a batch that is not written yet.
+    pub base_offset: Offset,
+    pub base_timestamp: Timestamp,
+    /// Under `LogAppendTime`, the timestamp of every record.
+    pub append_time: Option<Timestamp>,
+}
+
+/// A record that a policy refuses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejection {
+    /// Counts from 0 within the batch.
+    pub index: u32,
+    pub reason: String,
+}
+
+/// What a filter does with one record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Keep,
+    Drop,
+    Replace(Box<Replacement>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Replacement {
+    /// `None` makes the record a tombstone.
+    pub value: Option<Vec<u8>>,
+    /// `None` keeps the record's headers.
+    pub headers: Option<Vec<Header>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub name: String,
+    pub value: Option<Vec<u8>>,
+}
