@@ -2,6 +2,7 @@
 
 mod error;
 mod ids;
+pub mod records;
 mod uuid;
 
 pub use error::{ApiError, ErrorCode};

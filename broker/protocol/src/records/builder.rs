@@ -1,0 +1,206 @@
+//! Builds new batches, and rewrites stored ones.
+
+use super::{
+    Attributes, BatchError, BatchHeader, Compression, Header, Record, Records, TimestampType,
+    reseal, varint,
+};
+use crate::Timestamp;
+
+/// Collects records, and seals them into one batch.
+#[derive(Clone, Debug)]
+pub struct BatchBuilder {
+    header: BatchHeader,
+    codec: Compression,
+    /// Room for the header, then the plain records.
+    bytes: Vec<u8>,
+}
+
+impl BatchBuilder {
+    /// Starts a batch at offset 0 with no producer.
+    pub fn new(codec: Compression) -> Self {
+        Self::with_header(BatchHeader::default(), codec)
+    }
+
+    /// Starts a batch with the base offset, leader epoch, flags and producer fields of `header`.
+    /// The first record sets the base timestamp, unless that holds a delete horizon. Under
+    /// `LogAppendTime` the header's max timestamp stays.
+    pub fn with_header(mut header: BatchHeader, codec: Compression) -> Self {
+        header.record_count = 0;
+        header.last_offset_delta = 0;
+        if header.timestamp_type() == TimestampType::CreateTime {
+            header.max_timestamp = Timestamp::NONE;
+        }
+        Self { header, codec, bytes: vec![0; BatchHeader::SIZE] }
+    }
+
+    /// Starts a batch that takes the place of the one with `header`, as compaction writes it: the
+    /// same offsets, producer and flags. Fill it with [`BatchBuilder::keep`].
+    pub fn replacing(header: BatchHeader) -> Result<Self, BatchError> {
+        let mut builder = Self::with_header(header, header.compression()?);
+        builder.header.last_offset_delta = header.last_offset_delta;
+        Ok(builder)
+    }
+
+    /// Makes the batch carry the time at which compaction may drop its tombstones or marker.
+    /// Timestamps are stored relative to it, so the batch must still be empty.
+    pub fn set_delete_horizon(&mut self, horizon: Timestamp) {
+        assert!(self.is_empty(), "the delete horizon is set before any record");
+        self.header.attributes = self.header.attributes.with(Attributes::DELETE_HORIZON);
+        self.header.base_timestamp = horizon;
+    }
+
+    pub fn record_count(&self) -> usize {
+        self.header.record_count as usize
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.header.record_count == 0
+    }
+
+    /// The size that the batch would have without compression.
+    pub fn plain_size_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Adds a record at the next offset.
+    pub fn push(
+        &mut self,
+        timestamp: Timestamp,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[Header<'_>],
+    ) {
+        self.put_with_headers(self.header.record_count, timestamp, key, value, headers);
+    }
+
+    /// Adds a record of the batch `from` at the next offset, with the timestamp that it had.
+    pub fn push_copy(&mut self, from: &BatchHeader, record: &Record<'_>) {
+        self.put_copy(self.header.record_count, record.timestamp(from), record);
+    }
+
+    /// Adds a record of the replaced batch `from` at the offset that it had.
+    pub fn keep(&mut self, from: &BatchHeader, record: &Record<'_>) {
+        self.put_copy(record.offset_delta, record.create_time(from), record);
+    }
+
+    /// Like [`BatchBuilder::keep`], with another value and other headers.
+    pub fn keep_altered(
+        &mut self,
+        from: &BatchHeader,
+        record: &Record<'_>,
+        value: Option<&[u8]>,
+        headers: &[Header<'_>],
+    ) {
+        self.put_with_headers(
+            record.offset_delta,
+            record.create_time(from),
+            record.key,
+            value,
+            headers,
+        );
+    }
+
+    fn put_copy(&mut self, offset_delta: i32, timestamp: Timestamp, record: &Record<'_>) {
+        self.put_up_to_headers(
+            offset_delta,
+            timestamp,
+            record.key,
+            record.value,
+            record.encoded_headers.len(),
+        );
+        self.bytes.extend_from_slice(record.encoded_headers);
+    }
+
+    fn put_with_headers(
+        &mut self,
+        offset_delta: i32,
+        timestamp: Timestamp,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[Header<'_>],
+    ) {
+        let fields = || headers.iter().flat_map(|header| [Some(header.key), header.value]);
+        let headers_bytes =
+            varint::size(headers.len() as i64) + fields().map(varint::nullable_size).sum::<usize>();
+        self.put_up_to_headers(offset_delta, timestamp, key, value, headers_bytes);
+        varint::put(&mut self.bytes, headers.len() as i64);
+        fields().for_each(|field| varint::put_nullable(&mut self.bytes, field));
+    }
+
+    fn put_up_to_headers(
+        &mut self,
+        offset_delta: i32,
+        timestamp: Timestamp,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers_bytes: usize,
+    ) {
+        let header = &mut self.header;
+        if header.record_count == 0 && header.delete_horizon().is_none() {
+            header.base_timestamp = timestamp;
+        }
+        if header.timestamp_type() == TimestampType::CreateTime {
+            header.max_timestamp = header.max_timestamp.max(timestamp);
+        }
+        header.record_count += 1;
+        header.last_offset_delta = header.last_offset_delta.max(offset_delta);
+
+        let timestamp_delta = timestamp.0.wrapping_sub(header.base_timestamp.0);
+        let length = 1
+            + varint::size(timestamp_delta)
+            + varint::size(offset_delta.into())
+            + varint::nullable_size(key)
+            + varint::nullable_size(value)
+            + headers_bytes;
+        self.bytes.reserve(length + 5);
+        varint::put(&mut self.bytes, length as i64);
+        self.bytes.push(0);
+        varint::put(&mut self.bytes, timestamp_delta);
+        varint::put(&mut self.bytes, offset_delta.into());
+        varint::put_nullable(&mut self.bytes, key);
+        varint::put_nullable(&mut self.bytes, value);
+    }
+
+    /// Compresses the records and returns the whole batch.
+    pub fn finish(self) -> Vec<u8> {
+        let codec = if self.is_empty() { Compression::None } else { self.codec };
+        let Self { mut header, mut bytes, .. } = self;
+        if codec != Compression::None {
+            let plain = std::mem::replace(&mut bytes, vec![0; BatchHeader::SIZE]);
+            codec.compress(&plain[BatchHeader::SIZE..], &mut bytes);
+        }
+        header.attributes = header.attributes.with_compression(codec);
+        let (head, payload) = bytes.split_at_mut(BatchHeader::SIZE);
+        head.copy_from_slice(&reseal(header, payload).to_bytes());
+        bytes
+    }
+}
+
+/// What [`rewrite`] does with one record.
+#[derive(Clone, Debug)]
+pub enum Change<'a> {
+    Keep,
+    Drop,
+    Replace { value: Option<&'a [u8]>, headers: Vec<Header<'a>> },
+}
+
+/// Rewrites a batch to the records that `decide` keeps, at their own offsets. `decide` gets each
+/// record with its index. The result is `None` when no record is left.
+pub fn rewrite<'a>(
+    header: &BatchHeader,
+    decompressed: &'a [u8],
+    mut decide: impl FnMut(usize, &Record<'a>) -> Change<'a>,
+) -> Result<Option<Vec<u8>>, BatchError> {
+    let mut builder = BatchBuilder::replacing(*header)?;
+    for (index, record) in Records::new(decompressed).enumerate() {
+        let record = record?;
+        match decide(index, &record) {
+            Change::Keep => builder.keep(header, &record),
+            Change::Drop => {}
+            Change::Replace { value, headers } => {
+                builder.keep_altered(header, &record, value, &headers)
+            }
+        }
+    }
+    Ok((!builder.is_empty()).then(|| builder.finish()))
+}

@@ -1,0 +1,22 @@
+//! Kafka's v2 record batches: reading, checking and building them.
+
+mod batch;
+mod builder;
+mod compression;
+mod control;
+mod error;
+mod header;
+mod record;
+mod route_mark;
+mod validate;
+mod varint;
+
+pub use batch::{Batch, Batches, crc32c, reseal};
+pub use builder::{BatchBuilder, Change, rewrite};
+pub use compression::Compression;
+pub use control::{Marker, TransactionOutcome};
+pub use error::BatchError;
+pub use header::{Attributes, BatchHeader, TimestampType, sequence_after};
+pub use record::{Header, Headers, Record, Records};
+pub use route_mark::RouteMark;
+pub use validate::{InvalidBatch, ProduceRules, RecordError, Validated, check_produced, validate};

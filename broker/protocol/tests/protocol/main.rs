@@ -1,0 +1,3 @@
+//! The tests of the protocol crate.
+
+mod records;
