@@ -1,5 +1,6 @@
 //! The input and the verdicts of the plugins that see records.
 
+use tidegate_protocol::records::{BatchHeader, TimestampType};
 use tidegate_protocol::{Offset, Timestamp};
 
 /// Who is writing or reading, and where.
@@ -24,6 +25,25 @@ pub struct Batch<'a> {
     pub base_timestamp: Timestamp,
     /// Under `LogAppendTime`, the timestamp of every record.
     pub append_time: Option<Timestamp>,
+}
+
+impl<'a> Batch<'a> {
+    /// For a stored batch, whose `header` has its real offsets.
+    pub fn stored(header: &BatchHeader, records: &'a [u8]) -> Self {
+        let has_append_time = header.timestamp_type() == TimestampType::LogAppendTime;
+        Self {
+            records,
+            count: header.record_count.max(0).cast_unsigned(),
+            base_offset: header.base_offset,
+            base_timestamp: header.base_timestamp,
+            append_time: has_append_time.then_some(header.max_timestamp),
+        }
+    }
+
+    /// For a batch that is not written yet.
+    pub fn produced(header: &BatchHeader, records: &'a [u8]) -> Self {
+        Self { base_offset: Offset::NONE, ..Self::stored(header, records) }
+    }
 }
 
 /// A record that a policy refuses.

@@ -63,7 +63,8 @@ pub async fn run_chain(
             Survivors::Some { records, count } => Batch { records, count: *count, ..batch },
         };
         let mut run = Step { step, filter: filter.as_ref(), context, on_error, observe };
-        let outcome = run.verdicts(input).await.and_then(|verdicts| apply(input, &verdicts));
+        let outcome =
+            run.verdicts(input).await.and_then(|verdicts| rewrite::apply(input, &verdicts));
         match outcome.map_err(|failure| ChainFailure { step, failure })? {
             Survivors::All => {}
             fewer => survivors = fewer,
@@ -87,8 +88,8 @@ impl Step<'_> {
             outcome => return outcome,
         }
         let mut verdicts = Vec::new();
-        for records in rewrite::split(batch)? {
-            verdicts.extend(self.call(Batch { records, count: 1, ..batch }).await?);
+        for record in rewrite::split(batch)? {
+            verdicts.extend(self.call(Batch { records: record.raw, count: 1, ..batch }).await?);
         }
         Ok(verdicts)
     }
@@ -117,23 +118,4 @@ impl Step<'_> {
     fn may_drop_after(&self, failure: &Failure) -> bool {
         self.on_error == OnFilterError::Drop && *failure != Failure::BreakerOpen
     }
-}
-
-fn apply(batch: Batch<'_>, verdicts: &[Verdict]) -> Result<Survivors, Failure> {
-    if verdicts.iter().all(|verdict| matches!(verdict, Verdict::Drop)) {
-        return Ok(Survivors::None);
-    }
-    if verdicts.iter().all(|verdict| matches!(verdict, Verdict::Keep)) {
-        return Ok(Survivors::All);
-    }
-    let (mut records, mut count) = (Vec::new(), 0);
-    for (record, verdict) in rewrite::split(batch)?.into_iter().zip(verdicts) {
-        match verdict {
-            Verdict::Drop => continue,
-            Verdict::Keep => records.extend_from_slice(record),
-            Verdict::Replace(replacement) => rewrite::replace(record, replacement, &mut records)?,
-        }
-        count += 1;
-    }
-    Ok(Survivors::Some { records, count })
 }

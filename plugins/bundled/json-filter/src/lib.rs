@@ -1,0 +1,112 @@
+//! Keeps the records whose JSON value has a given field value.
+
+use matching::json::{self, Path, Text};
+use matching::{Tombstones, Wanted};
+use serde::Deserialize;
+use tidegate_sdk::{Context, Filter, Record, Verdict};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Params {
+    field: Path,
+    equals: Option<String>,
+    #[serde(default)]
+    equals_principal: bool,
+    tombstones: Option<Tombstones>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Params")]
+struct JsonFilter {
+    field: Path,
+    wanted: Wanted,
+    tombstones: Tombstones,
+}
+
+impl TryFrom<Params> for JsonFilter {
+    type Error = &'static str;
+
+    fn try_from(params: Params) -> Result<Self, Self::Error> {
+        // A tombstone names no tenant, so keeping it would show its key to all of them.
+        let usual = if params.equals_principal { Tombstones::Drop } else { Tombstones::Keep };
+        Ok(Self {
+            field: params.field,
+            wanted: Wanted::new(params.equals, params.equals_principal)?,
+            tombstones: params.tombstones.unwrap_or(usual),
+        })
+    }
+}
+
+impl Filter for JsonFilter {
+    fn filter(&self, context: &Context, record: &Record) -> Verdict {
+        let Some(value) = record.value else { return self.tombstones.verdict() };
+        let json = str::from_utf8(json::split_prefix(value).1);
+        let wanted = self.wanted.text(context);
+        Verdict::keep_if(json.is_ok_and(|json| holds(json, &self.field.0, wanted)))
+    }
+}
+
+tidegate_sdk::export!(filter: JsonFilter);
+
+fn holds(json: &str, path: &[String], wanted: &str) -> bool {
+    let Some((first, rest)) = path.split_first() else {
+        return match json.as_bytes().first() {
+            Some(b'"') => serde_json::from_str(json).is_ok_and(|Text(text)| text == wanted),
+            Some(b'{' | b'[') => false,
+            _ => json == wanted,
+        };
+    };
+    let members = json::members(json).unwrap_or_default();
+    let mut found = members.iter().filter(|(name, _)| name.0 == *first).peekable();
+    // Parsers disagree on which of a repeated name counts, so all of them must match.
+    found.peek().is_some() && found.all(|(_, value)| holds(value.get(), rest, wanted))
+}
+
+#[cfg(test)]
+mod tests {
+    use tidegate_sdk::{TestRecord, configure};
+
+    use super::*;
+
+    fn keeps(params: &[(&str, &str)], record: TestRecord) -> bool {
+        let context = Context { principal: "User:7", ..Context::default() };
+        let plugin: JsonFilter = configure(&[&[("field", "a.b")], params].concat()).unwrap();
+        plugin.filter(&context, &record.as_record()) == Verdict::Keep
+    }
+
+    #[test]
+    fn keeps_only_an_unambiguous_match() {
+        let cases = [
+            (r#"{"a": {"b": "7"}}"#, true),
+            (r#" {"x": [], "a": {"b": 7 }} "#, true),
+            (r#"{"\u0061": {"b": "\u0037"}}"#, true),
+            ("\0\0\0\0\x01{\"a\": {\"b\": 7}}", true),
+            (r#"{"a": {"b": 7, "b": 8}}"#, false),
+            (r#"{"a": {"b": 8}, "a": {"b": 7}}"#, false),
+            (r#"{"a": {"b": 77}}"#, false),
+            (r#"{"a": [{"b": 7}]}"#, false),
+            (r#"{"a": {"b": 7}} {}"#, false),
+            (r#"{"a": {"b": 7}"#, false),
+            ("{}", false),
+            ("", false),
+        ];
+        for (value, expected) in cases {
+            for wanted in [("equals", "7"), ("equals-principal", "true")] {
+                assert_eq!(
+                    keeps(&[wanted], TestRecord::default().value(value)),
+                    expected,
+                    "{value}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn tombstones_pass_unless_they_would_cross_tenants() {
+        let keeps = |params: &[_]| keeps(params, TestRecord::default().key("k"));
+        assert!(keeps(&[("equals", "7")]));
+        assert!(!keeps(&[("equals", "7"), ("tombstones", "drop")]));
+        assert!(!keeps(&[("equals-principal", "true")]));
+        assert!(keeps(&[("equals-principal", "true"), ("tombstones", "keep")]));
+    }
+}

@@ -1,0 +1,54 @@
+//! Reads JSON objects one level at a time, keeping repeated names.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+/// Splits off Schema Registry's prefix, a zero byte and a schema id, if the value has one.
+pub fn split_prefix(value: &[u8]) -> (&[u8], &[u8]) {
+    value.split_at(if matches!(value, [0, _, _, _, _, ..]) { 5 } else { 0 })
+}
+
+/// Member names from the outside in, written with dots.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct Path(pub Vec<String>);
+
+impl TryFrom<String> for Path {
+    type Error = String;
+
+    fn try_from(dotted: String) -> Result<Self, String> {
+        if dotted.split('.').any(str::is_empty) {
+            return Err(format!("`{dotted}` is not a path such as `customer.region`"));
+        }
+        Ok(Self(dotted.split('.').map(String::from).collect()))
+    }
+}
+
+/// A JSON string with its escapes resolved.
+#[derive(Deserialize)]
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+/// The members of an object, in order, or `None` if `json` is anything but one valid object.
+pub fn members(json: &str) -> Option<Vec<(Text<'_>, &RawValue)>> {
+    let mut parser = serde_json::Deserializer::from_str(json);
+    let members = parser.deserialize_map(Members).ok()?;
+    parser.end().ok().map(|()| members)
+}
+
+struct Members;
+
+impl<'de> Visitor<'de> for Members {
+    type Value = Vec<(Text<'de>, &'de RawValue)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).collect()
+    }
+}

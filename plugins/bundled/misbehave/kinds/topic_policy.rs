@@ -1,0 +1,1 @@
+tidegate_sdk::export!(topic_policy: misbehave::Misbehave);

@@ -1,0 +1,88 @@
+//! Checks what a plugin answered against what it was asked. Each error says what is wrong.
+
+use tidegate_plugin_api::{
+    Amendment, Header, Operation, Rejection, Replacement, TopicVerdict, Verdict,
+};
+
+use crate::log::shorten;
+use crate::wit;
+
+fn one_per_record(answers: usize, records: u32) -> Result<(), String> {
+    if answers == records as usize {
+        return Ok(());
+    }
+    Err(format!("{answers} verdicts for {records} records"))
+}
+
+pub(crate) fn verdicts(answer: wit::Answer, records: u32) -> Result<Vec<Verdict>, String> {
+    one_per_record(answer.verdicts.len(), records)?;
+    let mut replacements = answer.replacements.into_iter().map(|replacement| {
+        let header = |wit::Header { name, value }| Header { name, value };
+        let headers = replacement.headers.map(|all| all.into_iter().map(header).collect());
+        Verdict::Replace(Box::new(Replacement { value: replacement.value, headers }))
+    });
+    let mut verdicts = Vec::with_capacity(answer.verdicts.len());
+    for verdict in answer.verdicts {
+        verdicts.push(match verdict {
+            wit::Verdict::Keep => Verdict::Keep,
+            wit::Verdict::Drop => Verdict::Drop,
+            wit::Verdict::Replace => replacements.next().ok_or("too few replacements")?,
+        });
+    }
+    if replacements.next().is_some() { Err("too many replacements".into()) } else { Ok(verdicts) }
+}
+
+pub(crate) fn partitions(
+    answer: Vec<i32>,
+    records: u32,
+    partition_count: u32,
+) -> Result<Vec<Option<i32>>, String> {
+    one_per_record(answer.len(), records)?;
+    let exists = |partition: i32| (-1..i64::from(partition_count)).contains(&partition.into());
+    if let Some(wrong) = answer.iter().find(|partition| !exists(**partition)) {
+        return Err(format!("partition {wrong} of a topic that has {partition_count}"));
+    }
+    Ok(answer.into_iter().map(|partition| (partition >= 0).then_some(partition)).collect())
+}
+
+pub(crate) fn rejections(
+    answer: Vec<wit::Rejection>,
+    records: u32,
+) -> Result<Vec<Rejection>, String> {
+    if !answer.is_sorted_by(|earlier, later| earlier.index < later.index) {
+        return Err("its rejections are out of order or repeated".into());
+    }
+    if let Some(last) = answer.last().filter(|last| last.index >= records) {
+        return Err(format!("it rejects record {} of a batch that has {records}", last.index));
+    }
+    let rejection = |it: wit::Rejection| Rejection { index: it.index, reason: shorten(&it.reason) };
+    Ok(answer.into_iter().map(rejection).collect())
+}
+
+pub(crate) fn decision(
+    answer: wit::Decision,
+    operation: Operation,
+) -> Result<TopicVerdict, String> {
+    let wit::Amendment { partitions, replication_factor, configs } = match answer {
+        wit::Decision::Allow => return Ok(TopicVerdict::Allow),
+        wit::Decision::Deny(reason) => return Ok(TopicVerdict::Deny(shorten(&reason))),
+        wit::Decision::Amend(amendment) => amendment,
+    };
+    let fits =
+        |count: Option<u32>, most: u32| count.is_none_or(|count| (1..=most).contains(&count));
+    match operation {
+        Operation::Delete => Err("it amends a delete".into()),
+        Operation::AlterConfig | Operation::AddPartitions
+            if partitions.or(replication_factor).is_some() =>
+        {
+            Err("it amends the partitions or replicas of a topic that exists".into())
+        }
+        _ if !fits(partitions, i32::MAX as u32) || !fits(replication_factor, i16::MAX as u32) => {
+            Err("it amends the partitions or replicas to a number out of range".into())
+        }
+        _ => {
+            let configs = configs.into_iter().collect();
+            Ok(TopicVerdict::Amend(Amendment { partitions, replication_factor, configs }))
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! The plugins inside the binary. `scripts/build-plugins` writes their files.
+
+use tidegate_plugin_api::{Bundled, Kind};
+
+macro_rules! bundled {
+    ($name:literal, $kind:ident) => {
+        Bundled {
+            name: $name,
+            kind: Kind::$kind,
+            uses_position: false,
+            digest: include_str!(concat!("../modules/", $name, ".sha256")).trim_ascii(),
+            bytes: include_bytes!(concat!("../modules/", $name, ".wasm")),
+        }
+    };
+}
+
+pub(crate) static BUNDLED: [Bundled; 7] = [
+    bundled!("header-filter", Filter),
+    bundled!("json-filter", Filter),
+    bundled!("json-redact", Filter),
+    bundled!("json-schema", RecordPolicy),
+    bundled!("key-hash", Partitioner),
+    Bundled { uses_position: true, ..bundled!("round-robin", Partitioner) },
+    bundled!("topic-rules", TopicPolicy),
+];

@@ -1,0 +1,100 @@
+//! Checks a module's imports and exports against the WIT, and wraps a core module as a component.
+
+use std::borrow::Cow;
+
+use tidegate_plugin_api::{Kind, LoadError};
+use wasmparser::{Parser, Payload};
+use wit_component::{ComponentEncoder, StringEncoding};
+
+const PACKAGE: &str = "tidegate:plugin/";
+const VERSION: &str = "1.0.0";
+
+/// The full name of one of the WIT's interfaces.
+pub(crate) fn interface(name: &str) -> String {
+    format!("{PACKAGE}{name}@{VERSION}")
+}
+
+/// Finds the kind of a plugin from the names of what it imports and exports.
+pub(crate) fn classify<'a>(
+    mut imports: impl Iterator<Item = &'a str>,
+    exports: impl Iterator<Item = &'a str>,
+) -> Result<Kind, LoadError> {
+    let mut kinds = Vec::new();
+    for export in exports {
+        let Some(name) = export.strip_prefix(PACKAGE) else { continue };
+        let name = name.split_once('#').map_or(name, |(interface, _function)| interface);
+        let (name, version) = name.split_once('@').unwrap_or((name, "none"));
+        if version != VERSION {
+            return Err(LoadError(format!(
+                "the module is for version {} of the plugin WIT, and this broker knows {VERSION}",
+                version.escape_debug()
+            )));
+        }
+        kinds.extend(name.parse::<Kind>());
+    }
+    let allowed = ["host", "types"].map(interface);
+    if let Some(import) = imports.find(|import| !allowed.iter().any(|name| name == import)) {
+        return Err(LoadError(format!(
+            "the module imports {import:?}, which is forbidden: a plugin has no files, network, \
+             clock or randomness, so build it for wasm32-unknown-unknown or without WASI"
+        )));
+    }
+    match kinds.split_first() {
+        Some((kind, others)) if others.iter().all(|other| other == kind) => Ok(*kind),
+        Some(_) => Err(LoadError("the module exports more than one kind of plugin".into())),
+        None => Err(LoadError(
+            "the module exports no plugin; with the Rust SDK, name its type in `export!`".into(),
+        )),
+    }
+}
+
+/// Passes a component through, and wraps what `cargo build` makes.
+pub(crate) fn to_component(bytes: &[u8]) -> Result<Cow<'_, [u8]>, LoadError> {
+    if Parser::is_component(bytes) {
+        return Ok(Cow::Borrowed(bytes));
+    }
+    if !Parser::is_core_wasm(bytes) {
+        return Err(LoadError("the file is not WebAssembly".into()));
+    }
+    let (imports, exports) = core_names(bytes)
+        .map_err(|error| LoadError(format!("the file is damaged WebAssembly: {error}")))?;
+    let kind = classify(imports.into_iter(), exports.into_iter())?;
+    let wrap = || {
+        let mut resolve = wit_parser::Resolve::default();
+        let package = resolve.push_str("plugin.wit", tidegate_sdk::files::WIT)?;
+        let world = resolve.select_world(&[package], Some(&format!("{kind}-plugin")))?;
+        let mut module = bytes.to_vec();
+        wit_component::embed_component_metadata(
+            &mut module,
+            &resolve,
+            world,
+            StringEncoding::UTF8,
+        )?;
+        ComponentEncoder::default().module(&module)?.encode()
+    };
+    wrap().map(Cow::Owned).map_err(|error| mismatch(kind, error))
+}
+
+pub(crate) fn mismatch(kind: Kind, error: impl std::fmt::Display) -> LoadError {
+    LoadError(format!("the module is not a valid {kind}: {error:#}"))
+}
+
+fn core_names(bytes: &[u8]) -> wasmparser::Result<(Vec<&str>, Vec<&str>)> {
+    let (mut imports, mut exports) = (Vec::new(), Vec::new());
+    for payload in Parser::new(0).parse_all(bytes) {
+        match payload? {
+            Payload::ImportSection(section) => {
+                for import in section.into_imports() {
+                    imports.push(import?.module);
+                }
+            }
+            Payload::ExportSection(section) => {
+                for export in section {
+                    exports.push(export?.name);
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok((imports, exports))
+}

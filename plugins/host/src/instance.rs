@@ -1,0 +1,208 @@
+//! One running copy of a plugin, with its limits on time and memory.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tidegate_plugin_api::{Failure, Kind, Limits, Params};
+use wasmtime::component::{ComponentNamedList, Lift, Linker, Lower, TypedFunc, WasmStr};
+use wasmtime::{Engine, ResourceLimiter, Store, StoreContextMut, Trap, UpdateDeadline};
+
+use crate::compile::Code;
+use crate::log::{LimitedLog, shorten};
+use crate::{contract, wit};
+
+/// Starting up may parse a schema or compile a pattern, which no call has to pay for again.
+const SETUP_TIMEOUT_MS: u32 = 5000;
+/// A slice that took longer was held up by the operating system, not by the plugin.
+const LONGEST_SLICE: Duration = Duration::from_millis(20);
+/// Every answer may be this large. One about a batch may grow with the batch.
+pub(crate) const BASE_ANSWER_BYTES: usize = 1 << 20;
+
+/// What the host keeps beside an instance.
+pub(crate) struct Sandbox {
+    limits: Limits,
+    memory_bytes: usize,
+    timeout_ms: u32,
+    spent: Duration,
+    /// Shared with the future that yields, since time spent waiting for a thread does not count.
+    resumed_at: Arc<Mutex<Instant>>,
+    log: Option<Arc<LimitedLog>>,
+}
+
+impl Sandbox {
+    fn on_tick(&mut self) -> wasmtime::Result<UpdateDeadline> {
+        self.spent += self.resumed_at.lock().elapsed().min(LONGEST_SLICE);
+        if self.spent >= Duration::from_millis(self.timeout_ms.into()) {
+            return Err(Failure::Timeout { limit_ms: self.timeout_ms }.into());
+        }
+        let resumed_at = self.resumed_at.clone();
+        // Wasmtime's own yield wakes itself at once, and tokio then rarely polls its sockets.
+        let pause = async move {
+            tokio::task::yield_now().await;
+            *resumed_at.lock() = Instant::now();
+        };
+        Ok(UpdateDeadline::YieldCustom(1, Box::pin(pause)))
+    }
+
+    /// One budget covers all of an instance's memories and tables.
+    fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {
+        self.memory_bytes = self.memory_bytes.saturating_add(bytes);
+        let limit_mib = self.limits.memory_mib;
+        if self.memory_bytes > (limit_mib as usize) << 20 {
+            return Err(Failure::OutOfMemory { limit_mib }.into());
+        }
+        Ok(true)
+    }
+}
+
+impl ResourceLimiter for Sandbox {
+    fn memory_growing(
+        &mut self,
+        from: usize,
+        to: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        self.grow(to - from)
+    }
+
+    fn table_growing(
+        &mut self,
+        from: usize,
+        to: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        self.grow((to - from).saturating_mul(size_of::<usize>()))
+    }
+
+    /// Each memory reserves gigabytes of address space, however little of it is used.
+    fn memories(&self) -> usize {
+        4
+    }
+}
+
+/// Provides the WIT's `host` interface.
+pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Sandbox>> {
+    fn read(store: &StoreContextMut<Sandbox>, text: &WasmStr) -> String {
+        text.to_str(store).map_or_else(|_| "(not valid text)".into(), |text| shorten(&text))
+    }
+    let mut linker = Linker::<Sandbox>::new(engine);
+    let mut host = linker.instance(&contract::interface("host"))?;
+    host.func_wrap("log", |store, (level, message): (wit::Level, WasmStr)| {
+        if let Some(log) = &store.data().log {
+            log.write(level.into(), || read(&store, &message));
+        }
+        Ok(())
+    })?;
+    host.func_wrap("abort", |store, (message,): (WasmStr,)| -> wasmtime::Result<()> {
+        Err(Failure::Trap(read(&store, &message)).into())
+    })?;
+    Ok(linker)
+}
+
+/// The function that does a plugin's work. Calls shorten the lifetimes.
+#[derive(Clone, Copy)]
+pub(crate) enum Entry {
+    Review(TypedFunc<(wit::Change<'static>,), (wit::Decision,)>),
+    Check(TypedFunc<(wit::Context<'static>, wit::Batch<'static>), (Vec<wit::Rejection>,)>),
+    Partition(TypedFunc<(wit::Context<'static>, wit::Batch<'static>, u32, u64), (Vec<i32>,)>),
+    Apply(TypedFunc<(wit::Context<'static>, wit::Batch<'static>), (wit::Answer,)>),
+}
+
+pub(crate) struct Instance {
+    store: Store<Sandbox>,
+    pub entry: Entry,
+    configure: TypedFunc<(wit::Pairs<'static>,), (Result<(), String>,)>,
+    uses_position: Option<TypedFunc<(), (bool,)>>,
+}
+
+impl Instance {
+    /// The caller keeps the ticker running, here and in every other method.
+    pub async fn new(
+        code: &Code,
+        limits: Limits,
+        log: Option<Arc<LimitedLog>>,
+    ) -> Result<Self, Failure> {
+        let resumed_at = Arc::new(Mutex::new(Instant::now()));
+        let sandbox = Sandbox {
+            limits,
+            memory_bytes: 0,
+            timeout_ms: 0,
+            spent: Duration::ZERO,
+            resumed_at,
+            log,
+        };
+        let mut store = Store::new(code.linked.engine(), sandbox);
+        store.limiter(|sandbox| sandbox);
+        store.epoch_deadline_callback(|mut store| store.data_mut().on_tick());
+        start_clock(&mut store, SETUP_TIMEOUT_MS);
+        let instance = code.linked.instantiate_async(&mut store).await.map_err(failure)?;
+
+        let component = code.linked.component();
+        let interface = component.get_export_index(None, contract::interface(code.kind.name()));
+        macro_rules! function {
+            ($name:literal) => {{
+                let wrong = |why| Failure::BadAnswer(format!("its function `{}` {why}", $name));
+                let index = component.get_export_index(interface.as_ref(), $name);
+                let index = index.ok_or_else(|| wrong("is missing".to_owned()))?;
+                let function = instance.get_typed_func(&mut store, index);
+                function.map_err(|error| wrong(format!("does not match the WIT: {error:#}")))?
+            }};
+        }
+        let (entry, uses_position) = match code.kind {
+            Kind::TopicPolicy => (Entry::Review(function!("review")), None),
+            Kind::RecordPolicy => (Entry::Check(function!("check")), None),
+            Kind::Filter => (Entry::Apply(function!("apply")), None),
+            Kind::Partitioner => {
+                (Entry::Partition(function!("partition")), Some(function!("uses-position")))
+            }
+        };
+        Ok(Self { configure: function!("configure"), store, entry, uses_position })
+    }
+
+    pub async fn uses_position(&mut self) -> Result<bool, Failure> {
+        let Some(function) = self.uses_position else { return Ok(false) };
+        self.call(function, (), SETUP_TIMEOUT_MS, BASE_ANSWER_BYTES).await
+    }
+
+    /// The inner error is the plugin's reason for refusing the parameters.
+    pub async fn configure(&mut self, params: &Params) -> Result<Result<(), String>, Failure> {
+        let params = (wit::pairs(params),);
+        let answer = self.call(self.configure, params, SETUP_TIMEOUT_MS, BASE_ANSWER_BYTES).await?;
+        Ok(answer.map_err(|reason| shorten(&reason)))
+    }
+
+    /// After an error the instance is of no further use.
+    pub async fn call<Input, Output>(
+        &mut self,
+        function: TypedFunc<Input, (Output,)>,
+        input: Input,
+        timeout_ms: u32,
+        max_answer_bytes: usize,
+    ) -> Result<Output, Failure>
+    where
+        Input: ComponentNamedList + Lower,
+        Output: Lift + 'static,
+    {
+        start_clock(&mut self.store, timeout_ms);
+        self.store.set_hostcall_fuel(max_answer_bytes);
+        let (output,) = function.call_async(&mut self.store, input).await.map_err(failure)?;
+        Ok(output)
+    }
+}
+
+fn start_clock(store: &mut Store<Sandbox>, timeout_ms: u32) {
+    let sandbox = store.data_mut();
+    (sandbox.timeout_ms, sandbox.spent) = (timeout_ms, Duration::ZERO);
+    *sandbox.resumed_at.lock() = Instant::now();
+    store.set_epoch_deadline(1);
+}
+
+fn failure(error: wasmtime::Error) -> Failure {
+    match (error.downcast_ref::<Failure>(), error.downcast_ref::<Trap>()) {
+        (Some(failure), _) => failure.clone(),
+        (_, Some(trap)) => Failure::Trap(trap.to_string()),
+        // What is left comes from reading the answer out of the plugin's memory.
+        _ => Failure::BadAnswer(shorten(&error.root_cause().to_string())),
+    }
+}
