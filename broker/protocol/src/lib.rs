@@ -1,10 +1,15 @@
 //! Kafka messages, record batches and id types, with no I/O.
 
 mod error;
+pub mod frame;
 mod ids;
+pub mod messages;
 pub mod records;
+pub mod scram;
 mod uuid;
+pub mod wire;
 
 pub use error::{ApiError, ErrorCode};
+pub use frame::Request;
 pub use ids::{LeaderEpoch, NodeId, Offset, ProducerEpoch, ProducerId, Timestamp, TopicPartition};
 pub use uuid::{TopicId, Uuid};

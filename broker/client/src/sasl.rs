@@ -1,0 +1,99 @@
+//! Logs in with SASL PLAIN or SCRAM.
+
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use tidegate_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
+use tidegate_protocol::scram::{
+    MAX_ITERATIONS, MIN_ITERATIONS, ScramCredential, ScramMechanism, attribute, secure_random,
+};
+
+use crate::{ClientError, Connection};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SaslMechanism {
+    Plain,
+    Scram(ScramMechanism),
+}
+
+impl FromStr for SaslMechanism {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        if name.eq_ignore_ascii_case("PLAIN") {
+            return Ok(Self::Plain);
+        }
+        (name.parse().map(Self::Scram))
+            .map_err(|_| format!("{name:?} is not PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"))
+    }
+}
+
+#[derive(Clone)]
+pub struct Credentials {
+    pub mechanism: SaslMechanism,
+    pub user: String,
+    pub password: String,
+}
+
+pub(crate) async fn log_in(
+    connection: &mut Connection,
+    Credentials { mechanism, user, password }: &Credentials,
+) -> Result<(), ClientError> {
+    let name = match mechanism {
+        SaslMechanism::Plain => "PLAIN",
+        SaslMechanism::Scram(scram) => scram.name(),
+    };
+    let reply = connection.call(&SaslHandshakeRequest { mechanism: name.into() }).await?;
+    if !reply.error_code.is_ok() {
+        let offered = reply.mechanisms;
+        let cause = format!("{} for {name}; the listener offers {offered:?}", reply.error_code);
+        return Err(ClientError::Authentication(cause));
+    }
+    match mechanism {
+        SaslMechanism::Plain => {
+            exchange(connection, format!("\0{user}\0{password}")).await.map(drop)
+        }
+        SaslMechanism::Scram(scram) => log_in_with_scram(connection, *scram, user, password).await,
+    }
+}
+
+async fn log_in_with_scram(
+    connection: &mut Connection,
+    mechanism: ScramMechanism,
+    user: &str,
+    password: &str,
+) -> Result<(), ClientError> {
+    let impostor = || ClientError::Authentication("its SCRAM answer is not valid".into());
+    let nonce = STANDARD.encode(secure_random::<24>());
+    let first = format!("n={},r={nonce}", user.replace('=', "=3D").replace(',', "=2C"));
+    let challenge = exchange(connection, format!("n,,{first}")).await?;
+
+    let nonce =
+        attribute(&challenge, 'r').filter(|r| r.starts_with(&nonce)).ok_or_else(impostor)?;
+    let salt =
+        attribute(&challenge, 's').and_then(|s| STANDARD.decode(s).ok()).ok_or_else(impostor)?;
+    let iterations = (attribute(&challenge, 'i').and_then(|i| i.parse().ok()))
+        .filter(|i| (MIN_ITERATIONS..=MAX_ITERATIONS).contains(i))
+        .ok_or_else(impostor)?;
+    let salted = mechanism.salt_password(password, &salt, iterations);
+    let last = format!("c=biws,r={nonce}");
+    let auth_message = format!("{first},{challenge},{last}");
+    let proof = STANDARD.encode(mechanism.client_proof(&salted, &auth_message));
+    let verdict = exchange(connection, format!("{last},p={proof}")).await?;
+
+    let credential = ScramCredential::from_salted_password(mechanism, &salted, salt, iterations);
+    let expected = STANDARD.encode(credential.server_signature(&auth_message));
+    if attribute(&verdict, 'v') == Some(&expected) { Ok(()) } else { Err(impostor()) }
+}
+
+async fn exchange(connection: &mut Connection, token: String) -> Result<String, ClientError> {
+    let reply =
+        connection.call(&SaslAuthenticateRequest { auth_bytes: Bytes::from(token) }).await?;
+    if !reply.error_code.is_ok() {
+        let cause = reply.error_message.unwrap_or_else(|| reply.error_code.to_string());
+        return Err(ClientError::Authentication(cause));
+    }
+    Ok(String::from_utf8_lossy(&reply.auth_bytes).into_owned())
+}

@@ -1,0 +1,96 @@
+//! Writes messages, leaving gaps where the caller will send records from elsewhere.
+
+use super::{Version, Wire};
+
+pub struct Encoder<'a> {
+    out: &'a mut Vec<u8>,
+    version: Version,
+    gaps: Vec<usize>,
+    deferred_bytes: usize,
+}
+
+impl<'a> Encoder<'a> {
+    /// Appends to `out`.
+    pub fn new(out: &'a mut Vec<u8>, version: Version) -> Self {
+        Self { out, version, gaps: Vec::new(), deferred_bytes: 0 }
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    pub fn set_version(&mut self, version: Version) {
+        self.version = version;
+    }
+
+    /// The total size of the [`Records::Deferred`](super::Records::Deferred) written so far.
+    pub fn deferred_bytes(&self) -> usize {
+        self.deferred_bytes
+    }
+
+    /// The position in the output of each deferred record set, in order.
+    pub fn into_gaps(self) -> Vec<usize> {
+        self.gaps
+    }
+
+    #[inline]
+    pub(super) fn put(&mut self, bytes: &[u8]) {
+        self.out.extend_from_slice(bytes);
+    }
+
+    pub(super) fn leave_gap(&mut self, len: usize) {
+        self.gaps.push(self.out.len());
+        self.deferred_bytes += len;
+    }
+
+    #[inline]
+    fn varint(&mut self, mut value: usize) {
+        while value >= 0x80 {
+            self.out.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.out.push(value as u8);
+    }
+
+    #[inline]
+    pub(super) fn short_length(&mut self, len: Option<usize>) {
+        if self.version.flexible {
+            self.length(len);
+        } else {
+            self.put(&len.map_or(-1, |len| len as i16).to_be_bytes());
+        }
+    }
+
+    #[inline]
+    pub(super) fn length(&mut self, len: Option<usize>) {
+        if self.version.flexible {
+            self.varint(len.map_or(0, |len| len + 1));
+        } else {
+            self.put(&len.map_or(-1, |len| len as i32).to_be_bytes());
+        }
+    }
+
+    /// Opens a struct's tagged fields. Exactly `count` calls of [`Self::tagged_field`] follow.
+    #[inline]
+    pub fn tagged_count(&mut self, count: usize) {
+        if self.version.flexible {
+            self.varint(count);
+        }
+    }
+
+    pub fn tagged_field(&mut self, tag: u32, value: &impl Wire) {
+        let mut field = Vec::new();
+        value.encode(&mut Encoder::new(&mut field, self.version));
+        self.varint(tag as usize);
+        self.varint(field.len());
+        self.put(&field);
+    }
+
+    /// Writes an empty value in place of null in the versions that have no null.
+    pub fn null_since<T: super::Nullable + Default>(&mut self, value: &Option<T>, first: i16) {
+        match value {
+            None if self.version.number < first => T::default().encode(self),
+            _ => value.encode(self),
+        }
+    }
+}
