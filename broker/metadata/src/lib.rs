@@ -1,1 +1,16 @@
-//! Cluster metadata: records, their image and the controller's decisions.
+//! Cluster metadata: records, their image, and the controller's decisions. Nothing here does I/O.
+//!
+//! A [`Command`] and the current [`Image`] give a [`Change`]. The quorum replicates the change,
+//! and every broker replays it. There is no other way to alter an image.
+
+mod command;
+pub mod config;
+pub mod controller;
+mod image;
+mod model;
+mod record;
+
+pub use command::{Command, IsrChange, NewTopic, Reply, TopicEdit, UserEdit};
+pub use image::{Image, MAX_EVENTS};
+pub use model::*;
+pub use record::{Change, Record};

@@ -1,0 +1,185 @@
+//! What brokers ask of the controller.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tidegate_protocol::scram::{ScramCredential, ScramMechanism};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, ProducerId, TopicId};
+
+use crate::{
+    Acl, AclFilter, Action, Attachment, BrokerEpoch, Configs, PartitionId, Plugin, QuotaEntity,
+    Registration, Revision, Subject, View,
+};
+
+/// In each `expected` revision, 0 means "does not exist yet" and `None` means "whatever it is".
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    /// A new controller's first act.
+    TakeOffice {
+        agreed_defaults: Configs,
+    },
+    Register {
+        registration: Registration,
+        clean_stop: bool,
+    },
+    Activate {
+        broker: NodeId,
+        epoch: BrokerEpoch,
+    },
+    Fence {
+        broker: NodeId,
+        epoch: BrokerEpoch,
+    },
+    ShutDown {
+        broker: NodeId,
+        epoch: BrokerEpoch,
+    },
+    Drain {
+        broker: NodeId,
+        draining: bool,
+    },
+    RemoveBroker {
+        broker: NodeId,
+    },
+    AlterIsr {
+        leader: NodeId,
+        epoch: BrokerEpoch,
+        changes: Vec<IsrChange>,
+    },
+    ElectPreferred {
+        partitions: Vec<PartitionId>,
+    },
+    /// Elects replicas that may lack committed records. Each names the partition epoch at which
+    /// the logs were compared, and the broker epoch of the winner.
+    ElectSurvivors {
+        winners: Vec<(PartitionId, i32, NodeId, BrokerEpoch)>,
+    },
+    /// No target cancels the partition's reassignment.
+    Reassign {
+        targets: Vec<(PartitionId, Option<Vec<NodeId>>)>,
+        keep_replica_count: bool,
+    },
+    /// Gives the internal topics more replicas, up to these counts, as brokers join.
+    GrowInternalTopics {
+        replication_factors: BTreeMap<String, usize>,
+    },
+    CreateTopic(NewTopic),
+    AlterTopic {
+        id: TopicId,
+        expected: Revision,
+        edit: TopicEdit,
+    },
+    DeleteTopic {
+        id: TopicId,
+        expected: Revision,
+    },
+    PutView {
+        view: View,
+        expected: Option<Revision>,
+    },
+    DeleteView {
+        name: String,
+        expected: Option<Revision>,
+    },
+    PutPlugin {
+        plugin: Plugin,
+        expected: Option<Revision>,
+    },
+    DeletePlugin {
+        name: String,
+        expected: Option<Revision>,
+    },
+    PutAttachment {
+        attachment: Attachment,
+        expected: Option<Revision>,
+    },
+    DeleteAttachment {
+        name: String,
+        expected: Option<Revision>,
+    },
+    AlterUser {
+        name: String,
+        edits: Vec<UserEdit>,
+    },
+    CreateAcls(Vec<Acl>),
+    DeleteAcls(AclFilter),
+    /// No value removes the key.
+    AlterQuotas {
+        entity: QuotaEntity,
+        values: BTreeMap<String, Option<f64>>,
+    },
+    /// Replaces `before`, if the broker's configs are still that.
+    PutBrokerConfigs {
+        broker: NodeId,
+        before: Configs,
+        after: Configs,
+    },
+    AllocateProducerIds,
+    /// Adds to the audit log a change that the metadata does not hold, such as a group's.
+    Audit {
+        subject: Subject,
+        action: Action,
+        name: String,
+        detail: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NewTopic {
+    pub name: String,
+    pub partitions: i32,
+    pub replication_factor: i32,
+    /// Each partition's replicas. Empty leaves the placement to the controller.
+    pub assignment: Vec<Vec<NodeId>>,
+    pub configs: Configs,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TopicEdit {
+    /// All of the topic's own configs.
+    pub configs: Configs,
+    /// A new, larger total.
+    pub partitions: Option<i32>,
+    /// The replicas of the added partitions. `None` leaves the placement to the controller.
+    pub assignment: Option<Vec<Vec<NodeId>>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum UserEdit {
+    Set(ScramCredential),
+    Remove(ScramMechanism),
+}
+
+/// A leader's compare-and-set of its ISR.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IsrChange {
+    pub partition: PartitionId,
+    pub leader_epoch: LeaderEpoch,
+    pub partition_epoch: i32,
+    pub isr: Vec<NodeId>,
+    /// The members that are new, each with the epoch under which it caught up (KIP-903).
+    pub joining: Vec<(NodeId, BrokerEpoch)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    #[default]
+    Done,
+    Registered(BrokerEpoch),
+    Created(TopicId),
+    /// One result for each partition of the command, in order.
+    PerPartition(Vec<ApiError>),
+    DeletedAcls(Vec<Acl>),
+    /// A first id, and one past the last.
+    ProducerIds(ProducerId, ProducerId),
+}
+
+impl Reply {
+    /// The results of a command that names `count` partitions.
+    pub fn into_partition_results(self, count: usize) -> Vec<ApiError> {
+        match self {
+            Self::PerPartition(results) if results.len() == count => results,
+            _ => vec![ErrorCode::UNKNOWN_SERVER_ERROR.into(); count],
+        }
+    }
+}

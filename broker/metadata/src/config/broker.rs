@@ -1,0 +1,227 @@
+//! The settings of a broker.
+
+use super::listeners::{self, Listener};
+use super::setting::{Secret, Setting, Value, ValueType, at_least, settings, suggestion};
+use super::topic::TOPIC_SETTINGS;
+use crate::Configs;
+
+settings! {
+    /// A broker's settings, apart from the defaults that it gives to topics.
+    BrokerConfig, BROKER_SETTINGS {
+        /// This broker's id.
+        node_id: i32 = "node.id", "1", in at_least(0);
+        /// The data folder.
+        data_dir: String = "log.dirs", "tidegate-data";
+        /// The rack or zone. A partition's replicas are spread over racks.
+        rack: String = "broker.rack", "";
+        /// `uring`, `threads`, or `auto` for io_uring where it is allowed.
+        io_backend: String = "io.backend", "auto";
+        /// `text` or `json`.
+        log_format: String = "logging.format", "text";
+        /// A level such as `debug`, or a filter such as `info,tidegate_cluster=debug`.
+        log_level: String = "logging.level", "info";
+
+        /// The Kafka listeners, each `NAME://HOST:PORT`.
+        listeners: Vec<String> = "listeners", "PLAINTEXT://127.0.0.1:9092";
+        /// The addresses that clients are told to use, each `NAME://HOST:PORT`.
+        advertised_listeners: Vec<String> = "advertised.listeners", "";
+        /// `NAME:PROTOCOL` for each listener that is not named after its protocol. `ADMIN` names
+        /// the gRPC port and `CLUSTER` the port between brokers.
+        protocol_map: Vec<String> = "listener.security.protocol.map", "";
+        /// The address of the gRPC admin port.
+        admin_listen: String = "admin.listen", "127.0.0.1:9644";
+        /// Lets an admin port that asks for no login listen beyond loopback.
+        admin_allow_unauthenticated: bool = "admin.allow.unauthenticated", "false";
+        /// The address of `/metrics`, `/healthz` and `/readyz`.
+        metrics_listen: String = "metrics.listen", "127.0.0.1:9464";
+
+        /// The address on which other brokers reach this one. Empty for a single node.
+        cluster_listen: String = "cluster.listen", "";
+        /// The address that other brokers are told to use, if `controller.quorum.voters` has none.
+        cluster_advertise: String = "cluster.advertise", "";
+        /// The founding voters, each `ID@HOST:PORT`. A broker that is not listed joins them.
+        voters: Vec<String> = "controller.quorum.voters", "";
+        /// A secret that brokers must prove to each other that they share.
+        cluster_secret: Secret = "cluster.secret", "";
+        /// How long voters wait for a silent controller before they elect another.
+        election_timeout_ms: i32 = "controller.quorum.election.timeout.ms", "500", in 100..=60_000;
+        /// The metadata changes between two snapshots.
+        metadata_snapshot_changes: i32 = "metadata.snapshot.changes", "2000", in at_least(1);
+        /// The time between a broker's heartbeats.
+        heartbeat_interval_ms: i32 = "broker.heartbeat.interval.ms", "200", in at_least(10);
+        /// How long a broker may be silent before its partitions fail over.
+        session_timeout_ms: i32 = "broker.session.timeout.ms", "2000", in at_least(100);
+        /// How long a follower may lag before it leaves the ISR.
+        replica_lag_time_max_ms: i64 = "replica.lag.time.max.ms", "30000", in at_least(1000);
+        /// Whether leaders return to the preferred replica by themselves.
+        auto_leader_rebalance: bool = "auto.leader.rebalance.enable", "true";
+        /// The time between those checks.
+        leader_imbalance_check_seconds: i64 = "leader.imbalance.check.interval.seconds", "300", in 1..=86_400;
+
+        /// Whether producing to or subscribing to a missing topic creates it.
+        auto_create_topics: bool = "auto.create.topics.enable", "true";
+        /// Whether topics can be deleted.
+        delete_topic_enable: bool = "delete.topic.enable", "true";
+        /// The partitions of a topic that is created without a count.
+        num_partitions: i32 = "num.partitions", "1", in at_least(1);
+        /// The replicas of a topic that is created without a count.
+        default_replication_factor: i32 = "default.replication.factor", "1", in 1..=32_767;
+        /// The time between retention checks.
+        retention_check_interval_ms: i64 = "log.retention.check.interval.ms", "300000", in at_least(1);
+        /// The time between looks for a log to compact.
+        cleaner_backoff_ms: i64 = "log.cleaner.backoff.ms", "15000", in at_least(0);
+        /// The memory for keys in one pass of compaction.
+        cleaner_buffer_bytes: i64 = "log.cleaner.dedupe.buffer.size", "134217728", in at_least(1 << 16);
+        /// The time between checkpoints, which bound the work of recovery.
+        checkpoint_interval_ms: i64 = "log.flush.offset.checkpoint.interval.ms", "60000", in at_least(1);
+        /// How long a partition remembers a silent producer.
+        producer_id_expiration_ms: i64 = "producer.id.expiration.ms", "86400000", in at_least(1);
+        /// The most that a routed partition may have undelivered before it refuses, retriably.
+        route_backlog_bytes: i64 = "route.backlog.max.bytes", "67108864", in at_least(1);
+
+        /// The largest request.
+        request_max_bytes: i32 = "socket.request.max.bytes", "104857600", in at_least(1024);
+        /// The memory for large requests that are being read or handled, over all connections.
+        queued_request_bytes: i64 = "queued.max.request.bytes", "268435456", in at_least(1 << 20);
+        /// The most that one batch may decompress to.
+        decompressed_max_bytes: i32 = "batch.decompressed.max.bytes", "67108864", in at_least(1024);
+        /// The largest reply to a fetch, but for one oversized batch.
+        fetch_max_bytes: i32 = "fetch.max.bytes", "57671680", in at_least(1024);
+        /// The most fetch sessions.
+        fetch_session_slots: i32 = "max.incremental.fetch.session.cache.slots", "1000", in at_least(0);
+        /// The most Kafka connections. It is lowered to fit the limit on open files.
+        max_connections: i32 = "max.connections", "2147483647", in at_least(1);
+        /// The most Kafka connections from one address.
+        max_connections_per_ip: i32 = "max.connections.per.ip", "2147483647", in at_least(1);
+        /// How long a connection may be idle, or refuse to read, before it is closed.
+        connections_max_idle_ms: i64 = "connections.max.idle.ms", "600000", in at_least(1);
+        /// How long a client may take to send the body of a large request, or to log in.
+        request_read_timeout_ms: i64 = "socket.request.read.timeout.ms", "30000", in at_least(1);
+
+        /// How long a new group waits for more members before its first assignment.
+        group_initial_rebalance_delay_ms: i32 = "group.initial.rebalance.delay.ms", "0", in at_least(0);
+        /// The shortest session that a classic member may ask for.
+        group_min_session_timeout_ms: i32 = "group.min.session.timeout.ms", "6000", in at_least(0);
+        /// The longest session that a classic member may ask for.
+        group_max_session_timeout_ms: i32 = "group.max.session.timeout.ms", "1800000", in at_least(0);
+        /// The most members of a group.
+        group_max_size: i32 = "group.max.size", "2147483647", in at_least(1);
+        /// The session of a member that uses `group.protocol=consumer`.
+        consumer_session_timeout_ms: i32 = "group.consumer.session.timeout.ms", "45000", in at_least(1);
+        /// The time between such a member's heartbeats.
+        consumer_heartbeat_interval_ms: i32 = "group.consumer.heartbeat.interval.ms", "5000", in at_least(1);
+        /// The most metadata in one committed offset.
+        offset_metadata_max_bytes: i32 = "offset.metadata.max.bytes", "4096", in at_least(0);
+        /// How long an empty group's offsets are kept.
+        offsets_retention_minutes: i32 = "offsets.retention.minutes", "10080", in at_least(1);
+        /// The time between checks for expired offsets.
+        offsets_retention_check_interval_ms: i64 = "offsets.retention.check.interval.ms", "600000", in at_least(1);
+        /// The partitions of `__consumer_offsets`, fixed when it is created.
+        offsets_topic_partitions: i32 = "offsets.topic.num.partitions", "50", in 1..=10_000;
+        /// The replicas of `__consumer_offsets`, as far as there are brokers for them.
+        offsets_topic_replication_factor: i32 = "offsets.topic.replication.factor", "3", in at_least(1);
+        /// The segment size of `__consumer_offsets`.
+        offsets_topic_segment_bytes: i32 = "offsets.topic.segment.bytes", "104857600", in at_least(1 << 20);
+        /// The longest timeout that a transactional producer may ask for.
+        transaction_max_timeout_ms: i32 = "transaction.max.timeout.ms", "900000", in at_least(1);
+        /// How long an unused transactional id is kept.
+        transactional_id_expiration_ms: i32 = "transactional.id.expiration.ms", "604800000", in at_least(1);
+        /// The partitions of `__transaction_state`, fixed when it is created.
+        transaction_log_partitions: i32 = "transaction.state.log.num.partitions", "50", in 1..=10_000;
+        /// The replicas of `__transaction_state`, as far as there are brokers for them.
+        transaction_log_replication_factor: i32 = "transaction.state.log.replication.factor", "3", in at_least(1);
+        /// The `min.insync.replicas` of `__transaction_state`.
+        transaction_log_min_isr: i32 = "transaction.state.log.min.isr", "2", in at_least(1);
+        /// The segment size of `__transaction_state`.
+        transaction_log_segment_bytes: i32 = "transaction.state.log.segment.bytes", "104857600", in at_least(1 << 20);
+
+        /// A PEM file with the certificate chain, and the key unless `ssl.key.location` is set.
+        ssl_keystore: String = "ssl.keystore.location", "";
+        /// A PEM file with the private key.
+        ssl_key: String = "ssl.key.location", "";
+        /// A PEM file with the authorities that sign clients' and brokers' certificates.
+        ssl_truststore: String = "ssl.truststore.location", "";
+        /// Whether clients show a certificate: `none`, `requested` or `required`.
+        ssl_client_auth: listeners::ClientAuth = "ssl.client.auth", "none";
+        /// The mechanisms that SASL listeners offer.
+        sasl_mechanisms: Vec<String> = "sasl.enabled.mechanisms", "SCRAM-SHA-512,SCRAM-SHA-256,PLAIN";
+        /// `NAME:PASSWORD` pairs, separated by commas. Each user is created if it does not exist.
+        bootstrap_users: Secret = "bootstrap.users", "";
+        /// Turns ACLs on. Whatever no ACL allows is then denied.
+        acl_enable: bool = "acl.enable", "false";
+        /// Principals that no ACL binds, separated by semicolons, such as `User:admin`.
+        super_users: String = "super.users", "";
+        /// Opens to everyone the resources that have no ACL.
+        allow_everyone_if_no_acl: bool = "allow.everyone.if.no.acl.found", "false";
+    }
+    fixed {
+        "log.cleaner.enable": Boolean = "true";
+        "ssl.keystore.type": String = "PEM";
+        "ssl.truststore.type": String = "PEM";
+    }
+}
+
+/// What a broker was started with, checked.
+#[derive(Clone, Debug)]
+pub struct StaticConfig {
+    pub broker: BrokerConfig,
+    pub kafka_listeners: Vec<Listener>,
+    pub admin_listener: Listener,
+    pub cluster_listener: Option<Listener>,
+    /// Only the settings that were given.
+    pub(super) given: Given,
+}
+
+#[derive(Clone)]
+pub(super) struct Given(pub Configs);
+
+impl std::fmt::Debug for Given {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.0.keys()).finish()
+    }
+}
+
+impl StaticConfig {
+    pub fn new(given: Configs) -> Result<Self, String> {
+        given.iter().try_for_each(|(key, value)| Self::check(key, value))?;
+        let broker = BrokerConfig::build(|setting| given.get(setting.name).cloned());
+        if broker.session_timeout_ms < broker.heartbeat_interval_ms.saturating_mul(2) {
+            return Err(
+                "broker.session.timeout.ms must be at least twice broker.heartbeat.interval.ms"
+                    .into(),
+            );
+        }
+        if broker.data_dir.contains(',') {
+            return Err("log.dirs takes one folder; join several disks with RAID or LVM".into());
+        }
+        let (kafka_listeners, admin_listener, cluster_listener) =
+            listeners::parse(&broker, &given)?;
+        Ok(Self { broker, kafka_listeners, admin_listener, cluster_listener, given: Given(given) })
+    }
+
+    /// Checks one setting by itself. The error names the key and the fix.
+    pub fn check(key: &str, value: &str) -> Result<(), String> {
+        let setting = find(key)
+            .ok_or_else(|| format!("unknown setting {key:?}{}", suggestion(key, broker_keys())))?;
+        setting.check(value).map_err(|fault| format!("{key} cannot be {value:?}: {fault}"))
+    }
+}
+
+pub fn is_broker_key(key: &str) -> bool {
+    find(key).is_some()
+}
+
+fn find(key: &str) -> Option<&'static Setting> {
+    let key = listeners::split_prefix(key).map_or(key, |(_, key)| key);
+    BROKER_SETTINGS.iter().find(|setting| setting.name == key).or_else(|| topic_setting_behind(key))
+}
+
+pub(super) fn topic_setting_behind(key: &str) -> Option<&'static Setting> {
+    TOPIC_SETTINGS.iter().find(|setting| setting.synonyms.iter().any(|(name, _)| *name == key))
+}
+
+fn broker_keys() -> impl Iterator<Item = &'static str> {
+    let synonyms =
+        TOPIC_SETTINGS.iter().flat_map(|setting| setting.synonyms).map(|(name, _)| *name);
+    BROKER_SETTINGS.iter().map(|setting| setting.name).chain(synonyms)
+}

@@ -1,0 +1,18 @@
+//! Settings: their definitions, their layers, and their typed forms.
+
+mod broker;
+mod listeners;
+mod reference;
+mod resolve;
+mod setting;
+mod topic;
+
+pub use broker::{BROKER_SETTINGS, BrokerConfig, StaticConfig, is_broker_key};
+pub use listeners::{ClientAuth, Listener, TlsSettings};
+pub use reference::reference;
+pub use resolve::{
+    AGREED_SETTINGS, ConfigEdit, Described, Layers, ReplicationConfig, Source, apply_edits,
+    check_dynamic_broker_configs, check_topic_configs, describe_difference,
+};
+pub use setting::{Secret, Setting, ValueType};
+pub use topic::{CleanupPolicy, Durability, TOPIC_SETTINGS, TopicCompression, TopicConfig};

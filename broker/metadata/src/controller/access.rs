@@ -1,0 +1,128 @@
+//! Users, ACLs and quotas.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use tidegate_protocol::scram::{MAX_ITERATIONS, MIN_ITERATIONS};
+use tidegate_protocol::{ApiError, ErrorCode};
+
+use super::{Draft, Outcome};
+use crate::{
+    Acl, AclFilter, Action, CLUSTER_RESOURCE, CONSUMER_BYTE_RATE, PRODUCER_BYTE_RATE, QuotaEntity,
+    QuotaName, Record, Reply, ResourceType, Subject, UserEdit,
+};
+
+impl Draft {
+    pub(super) fn alter_user(&mut self, name: String, edits: Vec<UserEdit>) -> Outcome {
+        let unacceptable = |fault: String| Err(ErrorCode::UNACCEPTABLE_CREDENTIAL.because(fault));
+        if name.is_empty() || name == "ANONYMOUS" || name == "*" {
+            return unacceptable(format!("{name:?} cannot be a user's name"));
+        }
+        let mut credentials = self.image.users.get(&name).cloned().unwrap_or_default();
+        let existed = !credentials.is_empty();
+        let mut details = Vec::new();
+        for edit in edits {
+            match edit {
+                UserEdit::Set(new)
+                    if !(MIN_ITERATIONS..=MAX_ITERATIONS).contains(&new.iterations) =>
+                {
+                    return unacceptable(format!(
+                        "iterations must be from {MIN_ITERATIONS} to {MAX_ITERATIONS}"
+                    ));
+                }
+                UserEdit::Set(new) => {
+                    details.push(format!("set {}", new.mechanism.name()));
+                    credentials.retain(|old| old.mechanism != new.mechanism);
+                    credentials.push(new);
+                }
+                UserEdit::Remove(mechanism) => {
+                    let place = credentials.iter().position(|old| old.mechanism == mechanism);
+                    credentials.remove(place.ok_or_else(|| {
+                        ErrorCode::RESOURCE_NOT_FOUND
+                            .because(format!("user {name:?} has no {} password", mechanism.name()))
+                    })?);
+                    details.push(format!("removed {}", mechanism.name()));
+                }
+            }
+        }
+        credentials.sort_by_key(|credential| credential.mechanism);
+        let action = action(existed.then_some(()), credentials.first());
+        self.emit(Record::User(name.clone(), credentials));
+        self.audit(Subject::User, action, name, details.join(", "))
+    }
+
+    pub(super) fn create_acls(&mut self, acls: Vec<Acl>) -> Outcome {
+        for acl in acls {
+            check_acl(&acl)?;
+            if !self.image.acls.0.contains(&acl) {
+                self.audit(Subject::Acl, Action::Created, &acl.principal, acl.to_string())?;
+                self.emit(Record::Acl(acl));
+            }
+        }
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn delete_acls(&mut self, filter: &AclFilter) -> Outcome {
+        let doomed: Vec<_> =
+            self.image.acls.0.iter().filter(|acl| filter.matches(acl)).cloned().collect();
+        for acl in &doomed {
+            self.audit(Subject::Acl, Action::Deleted, &acl.principal, acl.to_string())?;
+            self.emit(Record::RemoveAcl(acl.clone()));
+        }
+        Ok(Reply::DeletedAcls(doomed))
+    }
+
+    pub(super) fn alter_quotas(
+        &mut self,
+        entity: QuotaEntity,
+        values: BTreeMap<String, Option<f64>>,
+    ) -> Outcome {
+        let invalid = |fault: String| Err(ErrorCode::INVALID_REQUEST.because(fault));
+        if entity.user == QuotaName::Any && entity.client_id == QuotaName::Any {
+            return invalid("a quota needs a user, a client id or both".into());
+        }
+        let before = self.image.quotas.get(&entity).cloned().unwrap_or_default();
+        let mut after = before.clone();
+        for (key, value) in values {
+            match value {
+                None => drop(after.remove(&key)),
+                Some(_) if key != PRODUCER_BYTE_RATE && key != CONSUMER_BYTE_RATE => {
+                    return invalid(format!(
+                        "quota {key:?} is not supported; there are {PRODUCER_BYTE_RATE} and {CONSUMER_BYTE_RATE}"
+                    ));
+                }
+                Some(rate) if !rate.is_finite() || rate < 1.0 => {
+                    return invalid(format!("{key} must be at least 1, not {rate}"));
+                }
+                Some(rate) => drop(after.insert(key, rate)),
+            }
+        }
+        if before == after {
+            return Ok(Reply::Done);
+        }
+        let detail: Vec<_> = after.iter().map(|(key, rate)| format!("{key}={rate}")).collect();
+        let action = action(before.keys().next(), after.keys().next());
+        self.audit(Subject::Quota, action, &entity, detail.join(" "))?;
+        self.emit(Record::Quotas(entity, after));
+        Ok(Reply::Done)
+    }
+}
+
+fn action<A, B>(before: Option<A>, after: Option<B>) -> Action {
+    if after.is_some() { super::put_action(before) } else { Action::Deleted }
+}
+
+fn check_acl(acl: &Acl) -> Result<(), ApiError> {
+    let fault = if acl.resource.is_empty() {
+        "an ACL's resource name cannot be empty".into()
+    } else if acl.resource_type == ResourceType::Cluster && acl.resource != CLUSTER_RESOURCE {
+        format!("the cluster resource is named {CLUSTER_RESOURCE}")
+    } else if acl.principal.strip_prefix("User:").is_none_or(str::is_empty) {
+        format!("principal {:?} does not have the form User:NAME", acl.principal)
+    } else if acl.host != "*" && acl.host.parse::<IpAddr>().is_err() {
+        format!("host {:?} is neither * nor an IP address", acl.host)
+    } else {
+        return Ok(());
+    };
+    Err(ErrorCode::INVALID_REQUEST.because(fault))
+}

@@ -1,0 +1,147 @@
+//! The controller's decisions: a command and an image give records and a reply.
+
+mod access;
+mod brokers;
+mod leadership;
+mod placement;
+mod plugins;
+mod reassignment;
+mod topics;
+
+pub use plugins::effective_partitioner;
+use tidegate_protocol::{ApiError, ErrorCode, ProducerId, Timestamp, Uuid};
+pub use topics::MAX_PARTITIONS_PER_TOPIC;
+
+use crate::{Action, Actor, Change, Command, Event, Image, Record, Reply, Revision, Subject};
+
+const PRODUCER_ID_BLOCK: i64 = 1000;
+
+/// Everything that a decision needs besides the image, so that deciding is a pure function.
+#[derive(Clone, Debug)]
+pub struct Occasion {
+    pub actor: Actor,
+    pub now: Timestamp,
+    /// The id of whatever the command creates.
+    pub fresh_id: Uuid,
+}
+
+pub fn decide(
+    image: &Image,
+    command: Command,
+    occasion: Occasion,
+) -> Result<(Change, Reply), ApiError> {
+    let change = Change { based_on: image.revision, ..Change::default() };
+    let mut draft = Draft { image: image.clone(), change, occasion };
+    draft.image.revision += 1;
+    let reply = draft.run(command)?;
+    Ok((draft.change, reply))
+}
+
+/// A change in the making. Its image already shows the records so far.
+struct Draft {
+    image: Image,
+    change: Change,
+    occasion: Occasion,
+}
+
+type Outcome = Result<Reply, ApiError>;
+
+impl Draft {
+    fn run(&mut self, command: Command) -> Outcome {
+        match command {
+            Command::TakeOffice { agreed_defaults } => self.take_office(agreed_defaults),
+            Command::Register { registration, clean_stop } => {
+                self.register(registration, clean_stop)
+            }
+            Command::Activate { broker, epoch } => self.activate(broker, epoch),
+            Command::Fence { broker, epoch } => self.fence(broker, epoch),
+            Command::ShutDown { broker, epoch } => self.shut_down(broker, epoch),
+            Command::Drain { broker, draining } => self.drain(broker, draining),
+            Command::RemoveBroker { broker } => self.remove_broker(broker),
+            Command::AlterIsr { leader, epoch, changes } => self.alter_isrs(leader, epoch, changes),
+            Command::ElectPreferred { partitions } => self.each(partitions, Self::elect_preferred),
+            Command::ElectSurvivors { winners } => self.each(winners, Self::elect_survivor),
+            Command::Reassign { targets, keep_replica_count } => self
+                .each(targets, |draft, (id, target)| {
+                    draft.reassign(id, target, keep_replica_count)
+                }),
+            Command::GrowInternalTopics { replication_factors } => {
+                self.grow_internal_topics(replication_factors)
+            }
+            Command::CreateTopic(topic) => self.create_topic(topic),
+            Command::AlterTopic { id, expected, edit } => self.alter_topic(id, expected, edit),
+            Command::DeleteTopic { id, expected } => self.delete_topic(id, expected),
+            Command::PutView { view, expected } => self.put_view(view, expected),
+            Command::DeleteView { name, expected } => self.delete_view(name, expected),
+            Command::PutPlugin { plugin, expected } => self.put_plugin(plugin, expected),
+            Command::DeletePlugin { name, expected } => self.delete_plugin(name, expected),
+            Command::PutAttachment { attachment, expected } => {
+                self.put_attachment(attachment, expected)
+            }
+            Command::DeleteAttachment { name, expected } => self.delete_attachment(name, expected),
+            Command::AlterUser { name, edits } => self.alter_user(name, edits),
+            Command::CreateAcls(acls) => self.create_acls(acls),
+            Command::DeleteAcls(filter) => self.delete_acls(&filter),
+            Command::AlterQuotas { entity, values } => self.alter_quotas(entity, values),
+            Command::PutBrokerConfigs { broker, before, after } => {
+                self.put_broker_configs(broker, &before, after)
+            }
+            Command::AllocateProducerIds => {
+                let first = self.image.next_producer_id;
+                let end = ProducerId(first + PRODUCER_ID_BLOCK);
+                self.emit(Record::NextProducerId(end));
+                Ok(Reply::ProducerIds(ProducerId(first), end))
+            }
+            Command::Audit { subject, action, name, detail } => {
+                self.audit(subject, action, name, detail)
+            }
+        }
+    }
+
+    fn emit(&mut self, record: Record) {
+        self.image.replay(record.clone());
+        self.change.records.push(record);
+    }
+
+    fn audit(
+        &mut self,
+        subject: Subject,
+        action: Action,
+        name: impl ToString,
+        mut detail: String,
+    ) -> Outcome {
+        const MAX_DETAIL_BYTES: usize = 1024;
+        detail.truncate(detail.floor_char_boundary(MAX_DETAIL_BYTES));
+        let (revision, name) = (self.image.revision, name.to_string());
+        let (time, actor) = (self.occasion.now, self.occasion.actor.clone());
+        self.change.events.push(Event { revision, time, actor, subject, action, name, detail });
+        Ok(Reply::Done)
+    }
+
+    fn each<T>(
+        &mut self,
+        items: Vec<T>,
+        mut step: impl FnMut(&mut Self, T) -> Result<(), ApiError>,
+    ) -> Outcome {
+        let results = items.into_iter().map(|item| step(self, item).err().unwrap_or_default());
+        Ok(Reply::PerPartition(results.collect()))
+    }
+}
+
+/// The compare of a compare-and-set. A failure has the code `INVALID_UPDATE_VERSION`.
+pub fn check_revision(
+    what: &str,
+    actual: Option<Revision>,
+    expected: Option<Revision>,
+) -> Result<(), ApiError> {
+    let actual = actual.unwrap_or(0);
+    match expected {
+        Some(expected) if expected != actual => Err(ErrorCode::INVALID_UPDATE_VERSION
+            .because(format!("{what} is at revision {actual}, not the expected {expected}"))),
+        _ => Ok(()),
+    }
+}
+
+fn put_action<T>(before: Option<T>) -> Action {
+    if before.is_some() { Action::Updated } else { Action::Created }
+}

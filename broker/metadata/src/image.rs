@@ -1,0 +1,169 @@
+//! The whole metadata at one revision. Cloning is cheap, because the maps share structure.
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, Vector};
+use serde::{Deserialize, Serialize};
+use tidegate_protocol::scram::ScramCredential;
+use tidegate_protocol::{NodeId, TopicId, Uuid};
+
+use crate::{
+    Acls, Attachment, Broker, Change, Configs, Event, PartitionId, PartitionState, Plugin,
+    QuotaEntity, Quotas, Record, Revision, Topic, View,
+};
+
+/// How far back the audit log and the change stream reach.
+pub const MAX_EVENTS: usize = 10_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Image {
+    pub revision: Revision,
+    pub cluster_id: Uuid,
+    /// The controller's values of the [`AGREED_SETTINGS`](crate::config::AGREED_SETTINGS).
+    pub agreed_defaults: Configs,
+    /// Set at run time, for one broker or under [`NodeId::NONE`] for all.
+    pub broker_configs: OrdMap<NodeId, Configs>,
+    pub brokers: OrdMap<NodeId, Arc<Broker>>,
+    pub topics: OrdMap<Arc<str>, Arc<Topic>>,
+    pub views: OrdMap<Arc<str>, Arc<View>>,
+    /// The names of topics and views.
+    pub names: OrdMap<TopicId, Arc<str>>,
+    pub plugins: OrdMap<String, Arc<Plugin>>,
+    pub attachments: OrdMap<String, Arc<Attachment>>,
+    pub users: OrdMap<String, Vec<ScramCredential>>,
+    pub acls: Acls,
+    #[serde(with = "as_pairs")]
+    pub quotas: OrdMap<QuotaEntity, Quotas>,
+    pub next_producer_id: i64,
+    /// Oldest first.
+    pub events: Vector<Arc<Event>>,
+    /// The revision of the newest event that has been forgotten.
+    pub events_forgotten_through: Revision,
+}
+
+impl Image {
+    pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics.get(self.names.get(&id)?)
+    }
+
+    /// The topic of that name, or the one under the view of that name.
+    pub fn topic_behind(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topics.get(name).or_else(|| self.topics.get(&self.views.get(name)?.topic))
+    }
+
+    /// The id of the topic or view.
+    pub fn id_of(&self, name: &str) -> Option<TopicId> {
+        (self.topics.get(name).map(|topic| topic.id)).or_else(|| Some(self.views.get(name)?.id))
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<&Arc<PartitionState>> {
+        self.topic_by_id(id.topic)?.partition(id.index)
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = (&Topic, PartitionId, &PartitionState)> {
+        self.topics.values().flat_map(|topic| {
+            topic.indexed_partitions().map(move |(id, state)| (&**topic, id, &**state))
+        })
+    }
+
+    pub fn live_brokers(&self) -> impl Iterator<Item = &Arc<Broker>> {
+        self.brokers.values().filter(|broker| broker.is_live())
+    }
+
+    pub fn is_active(&self, id: NodeId) -> bool {
+        self.brokers.get(&id).is_some_and(|broker| broker.is_active())
+    }
+
+    /// Replays a change, unless it was decided on another revision.
+    pub fn apply(&mut self, change: Change) -> bool {
+        if change.based_on != self.revision {
+            return false;
+        }
+        self.revision += 1;
+        for record in change.records {
+            self.replay(record);
+        }
+        self.events.extend(change.events.into_iter().map(Arc::new));
+        while self.events.len() > MAX_EVENTS {
+            self.events_forgotten_through = self.events.pop_front().map_or(0, |old| old.revision);
+        }
+        true
+    }
+
+    pub(crate) fn replay(&mut self, record: Record) {
+        match record {
+            Record::ClusterId(id) => self.cluster_id = id,
+            Record::AgreedDefaults(configs) => self.agreed_defaults = configs,
+            Record::BrokerConfigs(id, configs) => drop(self.broker_configs.insert(id, configs)),
+            Record::Broker(broker) => drop(self.brokers.insert(broker.id(), broker.into())),
+            Record::RemoveBroker(id) => {
+                self.brokers.remove(&id);
+                self.broker_configs.remove(&id);
+            }
+            Record::Topic { id, name, configs } => {
+                let name = Arc::<str>::from(name);
+                let partitions =
+                    self.topics.get(&name).map(|old| old.partitions.clone()).unwrap_or_default();
+                let revision = self.revision;
+                let topic = Topic { id, name: name.clone(), revision, configs, partitions };
+                self.names.insert(id, name.clone());
+                self.topics.insert(name, topic.into());
+            }
+            Record::Partition(id, state) => {
+                let topic = self.names.get(&id.topic).and_then(|name| self.topics.get_mut(name));
+                let topic = Arc::make_mut(topic.expect("a partition's topic exists"));
+                if id.index == topic.partition_count() {
+                    topic.partitions.push_back(state.into());
+                    topic.revision = self.revision;
+                } else {
+                    topic.partitions.set(id.index as usize, state.into());
+                }
+            }
+            Record::RemoveTopic(id) => {
+                self.names.remove(&id).and_then(|name| self.topics.remove(&name));
+            }
+            Record::View(view) => {
+                self.names.insert(view.id, view.name.clone());
+                self.views.insert(view.name.clone(), view.into());
+            }
+            Record::RemoveView(name) => {
+                self.views.remove(&*name).and_then(|view| self.names.remove(&view.id));
+            }
+            Record::Plugin(plugin) => drop(self.plugins.insert(plugin.name.clone(), plugin.into())),
+            Record::RemovePlugin(name) => drop(self.plugins.remove(&name)),
+            Record::Attachment(attachment) => {
+                self.attachments.insert(attachment.name.clone(), attachment.into());
+            }
+            Record::RemoveAttachment(name) => drop(self.attachments.remove(&name)),
+            Record::User(name, credentials) if credentials.is_empty() => {
+                self.users.remove(&name);
+            }
+            Record::User(name, credentials) => drop(self.users.insert(name, credentials)),
+            Record::Acl(acl) => drop(self.acls.0.insert(acl)),
+            Record::RemoveAcl(acl) => drop(self.acls.0.remove(&acl)),
+            Record::Quotas(entity, quotas) if quotas.is_empty() => {
+                drop(self.quotas.remove(&entity))
+            }
+            Record::Quotas(entity, quotas) => drop(self.quotas.insert(entity, quotas)),
+            Record::NextProducerId(id) => self.next_producer_id = id.0,
+        }
+    }
+}
+
+/// JSON has no maps with structured keys.
+mod as_pairs {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::{OrdMap, QuotaEntity, Quotas};
+
+    type Map = OrdMap<QuotaEntity, Quotas>;
+
+    pub fn serialize<S: Serializer>(map: &Map, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(map)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Map, D::Error> {
+        Vec::<(QuotaEntity, Quotas)>::deserialize(deserializer).map(Map::from_iter)
+    }
+}

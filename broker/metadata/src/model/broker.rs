@@ -1,0 +1,85 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use tidegate_protocol::{NodeId, Uuid};
+
+use crate::Revision;
+
+/// The revision at which a broker registered. It tells one run of a broker from the next.
+pub type BrokerEpoch = Revision;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+}
+
+impl FromStr for Endpoint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts = text.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
+        let (host, port) = parts.ok_or_else(|| format!("{text:?} is not HOST:PORT"))?;
+        Ok(Self { host: host.trim_matches(['[', ']']).into(), port })
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.host.contains(':') {
+            write!(f, "[{}]:{}", self.host, self.port)
+        } else {
+            write!(f, "{}:{}", self.host, self.port)
+        }
+    }
+}
+
+/// What a broker says of itself when it starts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Registration {
+    pub id: NodeId,
+    /// A new one means that the broker lost its disk.
+    pub folder_id: Uuid,
+    /// New at each start, so that a repeated registration is not taken for a restart.
+    pub incarnation: Uuid,
+    /// Advertised Kafka addresses, by listener name.
+    pub listeners: BTreeMap<String, Endpoint>,
+    pub rack: Option<String>,
+    pub software_version: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BrokerState {
+    /// Starting, or silent for a whole session.
+    Fenced,
+    Active,
+    /// Still answering, but leads nothing that another replica can.
+    ShuttingDown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Broker {
+    pub registration: Registration,
+    pub epoch: BrokerEpoch,
+    pub state: BrokerState,
+    /// Gets no new replicas, and gives away those that it has.
+    pub draining: bool,
+}
+
+impl Broker {
+    pub fn id(&self) -> NodeId {
+        self.registration.id
+    }
+
+    /// Whether clients are told of it.
+    pub fn is_live(&self) -> bool {
+        self.state != BrokerState::Fenced
+    }
+
+    /// Whether it may become a leader or join an ISR.
+    pub fn is_active(&self) -> bool {
+        self.state == BrokerState::Active
+    }
+}

@@ -1,0 +1,66 @@
+use serde::{Deserialize, Serialize};
+use tidegate_protocol::Timestamp;
+
+use crate::Revision;
+
+/// The way by which a change came in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Face {
+    Kafka,
+    Grpc,
+    /// The cluster's own doing.
+    Internal,
+}
+
+/// Who asked for a change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Actor {
+    pub principal: String,
+    pub host: String,
+    pub client_id: String,
+    pub face: Face,
+}
+
+impl Actor {
+    pub fn internal() -> Self {
+        let (host, client_id) = Default::default();
+        Self { principal: "tidegate".into(), host, client_id, face: Face::Internal }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Subject {
+    Topic,
+    View,
+    Plugin,
+    Attachment,
+    User,
+    Acl,
+    Quota,
+    Broker,
+    BrokerConfig,
+    Group,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Created,
+    Updated,
+    Deleted,
+}
+
+/// One line of the audit log, and one item of the change stream.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    pub revision: Revision,
+    pub time: Timestamp,
+    pub actor: Actor,
+    pub subject: Subject,
+    pub action: Action,
+    pub name: String,
+    /// What changed, for people. It never holds a secret.
+    pub detail: String,
+}

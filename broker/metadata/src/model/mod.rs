@@ -1,0 +1,22 @@
+//! The things that the metadata describes. Their serde form is a stored format: add fields with
+//! defaults, and never rename or remove one.
+
+mod acl;
+mod broker;
+mod event;
+mod plugin;
+mod quota;
+mod topic;
+
+pub use acl::*;
+pub use broker::*;
+pub use event::*;
+pub use plugin::*;
+pub use quota::*;
+pub use topic::*;
+
+/// Counts the changes to the metadata. Each resource remembers the one that last changed it.
+pub type Revision = u64;
+
+/// Settings by Kafka's names, as text.
+pub type Configs = std::collections::BTreeMap<String, String>;

@@ -1,0 +1,182 @@
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tidegate_plugin_api::{Kind, Limits, Params};
+use tidegate_protocol::{Timestamp, TopicId};
+
+use crate::Revision;
+
+/// A deployed plugin. A bundled one has no entry until it is first used or changed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plugin {
+    pub name: String,
+    pub kind: Kind,
+    /// Oldest first, numbered from 1.
+    pub versions: Vec<PluginVersion>,
+    /// The version that runs wherever none is pinned.
+    pub current: u32,
+    pub disabled: bool,
+    pub revision: Revision,
+}
+
+impl Plugin {
+    /// The pinned version, or else the current one.
+    pub fn version(&self, pinned: Option<u32>) -> Option<&PluginVersion> {
+        let number = pinned.unwrap_or(self.current);
+        self.versions.iter().find(|version| version.number == number)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PluginVersion {
+    pub number: u32,
+    /// The SHA-256 of the module, which is stored outside the metadata under this name.
+    pub digest: String,
+    pub size_bytes: u64,
+    pub uses_position: bool,
+    /// Whether the module came with the binary rather than from a deploy.
+    pub bundled: bool,
+    pub deployed_at: Timestamp,
+}
+
+/// Ordered from the least specific to the most.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Target {
+    Cluster,
+    /// A glob, in which `*` is any run of characters and `?` is one.
+    Pattern(String),
+    Topic(String),
+}
+
+impl Target {
+    pub fn covers(&self, topic: &str) -> bool {
+        !crate::is_internal_topic(topic)
+            && match self {
+                Self::Cluster => true,
+                Self::Pattern(glob) => glob_matches(glob.as_bytes(), topic.as_bytes()),
+                Self::Topic(name) => name == topic,
+            }
+    }
+
+    pub fn specificity(&self) -> u8 {
+        match self {
+            Self::Cluster => 0,
+            Self::Pattern(_) => 1,
+            Self::Topic(_) => 2,
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cluster => f.write_str("the cluster"),
+            Self::Pattern(glob) => write!(f, "pattern {glob}"),
+            Self::Topic(name) => write!(f, "topic {name}"),
+        }
+    }
+}
+
+/// Backs up only to the last `*`, so the time is at most the product of the lengths.
+fn glob_matches(glob: &[u8], name: &[u8]) -> bool {
+    let (mut at_glob, mut at_name, mut last_star) = (0, 0, None);
+    while at_name < name.len() {
+        match glob.get(at_glob) {
+            Some(b'*') => {
+                at_glob += 1;
+                last_star = Some((at_glob, at_name));
+            }
+            Some(&byte) if byte == b'?' || byte == name[at_name] => {
+                (at_glob, at_name) = (at_glob + 1, at_name + 1);
+            }
+            _ => {
+                let Some((after_star, swallowed)) = last_star else { return false };
+                (at_glob, at_name) = (after_star, swallowed + 1);
+                last_star = Some((at_glob, at_name));
+            }
+        }
+    }
+    glob[at_glob..].iter().all(|&byte| byte == b'*')
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    Enforce,
+    Route,
+    Check,
+    Shadow,
+}
+
+impl Mode {
+    /// The modes that a kind of plugin can be attached in. The first is the default.
+    pub const fn offered(kind: Kind) -> &'static [Self] {
+        match kind {
+            Kind::TopicPolicy | Kind::RecordPolicy => &[Self::Enforce, Self::Shadow],
+            Kind::Partitioner => &[Self::Route, Self::Check, Self::Shadow],
+            Kind::Filter => &[],
+        }
+    }
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Enforce => "enforce",
+            Self::Route => "route",
+            Self::Check => "check",
+            Self::Shadow => "shadow",
+        }
+    }
+}
+
+/// What follows when a plugin gives no verdict.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnError {
+    #[default]
+    Fail,
+    /// For attachments only.
+    Retry,
+    /// For attachments only: in a view it would leak.
+    Pass,
+    /// For views only.
+    Drop,
+}
+
+/// Puts a policy or a partitioner to work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub name: String,
+    pub plugin: String,
+    /// `None` follows the plugin's current version.
+    pub version: Option<u32>,
+    pub target: Target,
+    pub params: Params,
+    pub mode: Mode,
+    pub on_error: OnError,
+    pub limits: Limits,
+    pub revision: Revision,
+}
+
+/// A read-only topic over another topic's log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct View {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    pub topic: Arc<str>,
+    pub filters: Vec<ViewFilter>,
+    pub on_error: OnError,
+    pub limits: Limits,
+    /// Whether a control batch moves consumers past a dropped run that no kept record follows.
+    pub skip_markers: bool,
+    pub revision: Revision,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ViewFilter {
+    pub plugin: String,
+    /// `None` follows the plugin's current version.
+    pub version: Option<u32>,
+    pub params: Params,
+}

@@ -1,0 +1,109 @@
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, TopicId};
+
+use crate::{Configs, Revision};
+
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+const MAX_NAME_CHARS: usize = 249;
+
+pub fn is_internal_topic(name: &str) -> bool {
+    name == OFFSETS_TOPIC || name == TRANSACTIONS_TOPIC
+}
+
+/// Kafka's rule for topic names. Views and plugins follow it too.
+pub fn check_name(kind: &str, name: &str) -> Result<(), ApiError> {
+    let fault = if name.is_empty() {
+        "it is empty"
+    } else if name == "." || name == ".." {
+        "it cannot be '.' or '..'"
+    } else if name.len() > MAX_NAME_CHARS {
+        "it is longer than 249 characters"
+    } else if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
+        "it contains characters other than ASCII alphanumerics, '.', '_' and '-'"
+    } else {
+        return Ok(());
+    };
+    Err(ErrorCode::INVALID_TOPIC_EXCEPTION
+        .because(format!("{kind} name {name:?} is invalid: {fault}")))
+}
+
+/// Names a partition across deletion and re-creation of its topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PartitionId {
+    pub topic: TopicId,
+    pub index: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    /// Moves with the configs and the partition count, not with leaders or the ISR.
+    pub revision: Revision,
+    /// Only those set on the topic itself.
+    pub configs: Configs,
+    pub partitions: imbl::Vector<Arc<PartitionState>>,
+}
+
+impl Topic {
+    pub fn partition(&self, index: i32) -> Option<&Arc<PartitionState>> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    pub fn partition_count(&self) -> i32 {
+        self.partitions.len() as i32
+    }
+
+    pub fn replication_factor(&self) -> usize {
+        self.partitions.front().map_or(0, |partition| partition.target_replicas().len())
+    }
+
+    pub fn indexed_partitions(&self) -> impl Iterator<Item = (PartitionId, &Arc<PartitionState>)> {
+        (0..).map(|index| PartitionId { topic: self.id, index }).zip(&self.partitions)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartitionState {
+    /// The first is the preferred leader.
+    pub replicas: Vec<NodeId>,
+    pub isr: Vec<NodeId>,
+    /// Replicas that left the ISR while it was below its minimum. The high watermark has stood
+    /// still since, so they hold every committed record and may lead (KIP-966).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub eligible: Vec<NodeId>,
+    pub leader: NodeId,
+    pub leader_epoch: LeaderEpoch,
+    /// Counts every change, for the ISR's compare-and-set.
+    pub partition_epoch: i32,
+    /// During a reassignment, the replicas that are coming and going. Both are in `replicas`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub adding: Vec<NodeId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removing: Vec<NodeId>,
+}
+
+impl PartitionState {
+    pub fn is_reassigning(&self) -> bool {
+        !self.adding.is_empty() || !self.removing.is_empty()
+    }
+
+    /// The replicas once any reassignment is complete.
+    pub fn target_replicas(&self) -> Vec<NodeId> {
+        self.replicas.iter().copied().filter(|id| !self.removing.contains(id)).collect()
+    }
+
+    /// As in Kafka, `min.insync.replicas` asks for no more replicas than there are.
+    pub fn min_isr(&self, configured: i32) -> usize {
+        let settled = self.replicas.len() - self.adding.len().max(self.removing.len());
+        (configured as usize).min(settled).max(1)
+    }
+
+    /// Whether no replica is known to hold every committed record.
+    pub fn needs_recovery(&self) -> bool {
+        !self.leader.is_set() && self.isr.is_empty() && self.eligible.is_empty()
+    }
+}

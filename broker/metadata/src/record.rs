@@ -1,0 +1,66 @@
+//! The entries of the metadata log. Their serde form is a stored format.
+
+use serde::{Deserialize, Serialize};
+use tidegate_protocol::scram::ScramCredential;
+use tidegate_protocol::{NodeId, ProducerId, TopicId, Uuid};
+
+use crate::{
+    Acl, Attachment, Broker, Configs, Event, PartitionId, PartitionState, Plugin, QuotaEntity,
+    Quotas, Revision, View,
+};
+
+/// Each record states a new value in full, so replaying it needs no judgement.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Record {
+    ClusterId(Uuid),
+    AgreedDefaults(Configs),
+    /// For one broker, or with [`NodeId::NONE`] for all.
+    BrokerConfigs(NodeId, Configs),
+    Broker(Broker),
+    RemoveBroker(NodeId),
+    /// Creates the topic, or replaces its configs.
+    Topic {
+        id: TopicId,
+        name: String,
+        configs: Configs,
+    },
+    /// Replaces a partition's state, or adds the next partition.
+    Partition(PartitionId, PartitionState),
+    RemoveTopic(TopicId),
+    View(View),
+    RemoveView(String),
+    Plugin(Plugin),
+    RemovePlugin(String),
+    Attachment(Attachment),
+    RemoveAttachment(String),
+    /// No credentials removes the user.
+    User(String, Vec<ScramCredential>),
+    Acl(Acl),
+    RemoveAcl(Acl),
+    /// No quotas removes the entity.
+    Quotas(QuotaEntity, Quotas),
+    NextProducerId(ProducerId),
+}
+
+/// Records that take effect together.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    /// The revision that the decision was made on. A change that lands on any other is void, so
+    /// a deposed controller's late proposal can do no harm.
+    pub based_on: Revision,
+    pub records: Vec<Record>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<Event>,
+}
+
+impl Change {
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty() && self.events.is_empty()
+    }
+}
+
+impl std::fmt::Display for Change {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} records on revision {}", self.records.len(), self.based_on)
+    }
+}
