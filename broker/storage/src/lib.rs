@@ -1,1 +1,21 @@
 //! The segment store, on io_uring or threads.
+//!
+//! A [`Log`] is meant to sit in a mutex that is never held across an await. Whatever may be slow is
+//! a job: `begin_*` under the lock, `run().await` without it, and `finish_*` under the lock again.
+
+mod disk;
+mod error;
+mod folder;
+mod log;
+mod range;
+
+pub use disk::{Disk, Entry, FakeDisk, File, FolderLock, IoBackend, SelectedDisk, open_disk};
+pub use error::{Result, StorageError};
+pub use folder::{DataFolder, INTAKE_FOLDER};
+pub use log::{
+    AbortedTransaction, CheckpointDone, CheckpointJob, CleanupPolicy, CompactionDone,
+    CompactionJob, FirstBatch, Located, Log, LogConfig, LookupJob, ProducerEntry, PurgeJob,
+    ReadJob, ReadRequest, Recovery, RepairDone, RepairJob, StoredBatch, SyncDone, SyncJob,
+    TimeQuery, TimedOffset,
+};
+pub use range::FileRange;

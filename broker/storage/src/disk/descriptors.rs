@@ -1,0 +1,81 @@
+//! Keeps the number of open files within the process's limit, and closes idle ones.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::real::may_block;
+use super::real_file::RealFile;
+use super::residency::Residency;
+
+/// A file is closed after one to two of these without use.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+/// Each open file may also have a mapping, and Linux allows 65,530 of those by default.
+const MAX_OPEN_FILES: u64 = 16_384;
+const MIN_OPEN_FILES: u64 = 16;
+
+/// An open file.
+#[derive(Debug)]
+pub(super) struct Descriptor {
+    pub file: fs::File,
+    pub residency: Residency,
+}
+
+impl Descriptor {
+    pub fn new(file: fs::File) -> Arc<Self> {
+        Arc::new(Self { file, residency: Residency::default() })
+    }
+}
+
+/// The files that hold a descriptor, oldest first. Only opening a file takes this lock.
+#[derive(Debug)]
+pub(super) struct Descriptors {
+    open: Mutex<VecDeque<Weak<RealFile>>>,
+    limit: usize,
+    /// A call that waits for the device holds its descriptor even if the file has let it go.
+    in_flight: Semaphore,
+}
+
+impl Descriptors {
+    /// Takes up to half of the process's descriptors, and leaves the rest to connections.
+    pub fn start() -> Arc<Self> {
+        let share =
+            getrlimit(Resource::Nofile).current.map_or(MAX_OPEN_FILES, |limit| limit / 5 * 2);
+        let limit = share.clamp(MIN_OPEN_FILES, MAX_OPEN_FILES) as usize;
+        let descriptors =
+            Arc::new(Self { open: Mutex::default(), limit, in_flight: Semaphore::new(limit / 4) });
+        let weak = Arc::downgrade(&descriptors);
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(SWEEP_INTERVAL).await;
+                let Some(descriptors) = weak.upgrade() else { return };
+                descriptors.open.lock().retain(stays_open);
+            }
+        });
+        descriptors
+    }
+
+    /// Waits for a turn to hold a descriptor across a slow call. Blocking jobs are few, and skip the queue.
+    pub async fn borrow_one(&self) -> Option<SemaphorePermit<'_>> {
+        if may_block() { None } else { self.in_flight.acquire().await.ok() }
+    }
+
+    /// Counts a newly opened file, and closes the least recently used if there are too many.
+    pub fn register(&self, file: Weak<RealFile>) {
+        let mut open = self.open.lock();
+        while open.len() >= self.limit {
+            let used_lately = open.pop_front().filter(stays_open);
+            open.extend(used_lately);
+        }
+        open.push_back(file);
+    }
+}
+
+fn stays_open(file: &Weak<RealFile>) -> bool {
+    file.upgrade().is_some_and(|file| file.close_unless_used())
+}

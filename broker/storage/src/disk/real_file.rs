@@ -1,0 +1,275 @@
+//! A file of the operating system, whose descriptor comes and goes.
+
+use std::fs;
+use std::io::{self, IoSlice};
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use rustix::io::retry_on_intr;
+
+use super::descriptors::Descriptor;
+use super::real::{Backend, SlowCall, may_block};
+use super::{File, detached};
+use crate::{Result, StorageError};
+
+/// How long pages that were just written or seen are trusted to stay in memory.
+const TRUST_CACHE_FOR: Duration = Duration::from_secs(1);
+/// How far beyond a range the kernel is asked, so that a sequential reader asks seldom.
+const LOOK_AHEAD_BYTES: u64 = 512 << 10;
+
+/// A range that was in memory a moment ago.
+#[derive(Debug, Default)]
+struct KnownCached(Option<(Range<u64>, Instant)>);
+
+impl KnownCached {
+    fn covers(&self, wanted: &Range<u64>, now: Instant) -> bool {
+        self.0.as_ref().is_some_and(|(range, until)| {
+            now < *until && range.start <= wanted.start && wanted.end <= range.end
+        })
+    }
+
+    fn add(&mut self, added: Range<u64>, now: Instant) {
+        match &mut self.0 {
+            Some((range, until)) if now < *until && range.end == added.start => {
+                range.end = added.end
+            }
+            known => *known = Some((added, now + TRUST_CACHE_FOR)),
+        }
+    }
+}
+
+#[derive(Debug)]
+struct State {
+    path: PathBuf,
+    descriptor: Option<Arc<Descriptor>>,
+    used: bool,
+    detached: bool,
+    written: KnownCached,
+    seen: KnownCached,
+}
+
+#[derive(Debug)]
+pub(super) struct RealFile {
+    backend: Arc<Backend>,
+    this: Weak<Self>,
+    state: Mutex<State>,
+    /// Keeps the path true while it is opened. `state` is not held, so that no reader waits for a rename.
+    naming: Mutex<()>,
+}
+
+impl RealFile {
+    pub fn new(backend: Arc<Backend>, path: &Path, open: Option<fs::File>) -> Arc<Self> {
+        let is_open = open.is_some();
+        let state = Mutex::new(State {
+            path: path.to_owned(),
+            descriptor: open.map(Descriptor::new),
+            used: true,
+            detached: false,
+            written: KnownCached::default(),
+            seen: KnownCached::default(),
+        });
+        let file = Arc::new_cyclic(|this| Self {
+            backend,
+            this: this.clone(),
+            state,
+            naming: Mutex::new(()),
+        });
+        if is_open {
+            file.backend.descriptors.register(file.this.clone());
+        }
+        file
+    }
+
+    /// Closes the descriptor unless it was used since the last call. Says whether to ask again.
+    pub fn close_unless_used(&self) -> bool {
+        let mut state = self.state.lock();
+        let used = std::mem::take(&mut state.used);
+        if !used && !state.detached {
+            state.descriptor = None;
+        }
+        used
+    }
+
+    fn open_descriptor(&self) -> Option<Arc<Descriptor>> {
+        let mut state = self.state.lock();
+        state.used = true;
+        state.descriptor.clone()
+    }
+
+    fn descriptor(&self) -> io::Result<Arc<Descriptor>> {
+        self.open_descriptor().map_or_else(|| self.reopen(), Ok)
+    }
+
+    #[cold]
+    fn reopen(&self) -> io::Result<Arc<Descriptor>> {
+        let _naming = self.naming.lock();
+        if let Some(descriptor) = self.open_descriptor() {
+            return Ok(descriptor);
+        }
+        if self.state.lock().detached {
+            return Err(detached());
+        }
+        let descriptor =
+            Descriptor::new(fs::OpenOptions::new().read(true).write(true).open(self.path())?);
+        self.state.lock().descriptor = Some(descriptor.clone());
+        self.backend.descriptors.register(self.this.clone());
+        Ok(descriptor)
+    }
+
+    fn with<T>(
+        &self,
+        action: &'static str,
+        call: impl FnOnce(&fs::File) -> io::Result<T>,
+    ) -> Result<T> {
+        let outcome = self.descriptor().and_then(|descriptor| call(&descriptor.file));
+        outcome.map_err(|cause| StorageError::io(action, &self.path(), cause))
+    }
+
+    async fn call(&self, action: &'static str, call: SlowCall) -> Result<Vec<u8>> {
+        let _permit = self.backend.descriptors.borrow_one().await;
+        let outcome = async { self.backend.call(self.descriptor()?, call).await };
+        outcome.await.map_err(|cause| StorageError::io(action, &self.path(), cause))
+    }
+}
+
+#[async_trait]
+impl File for RealFile {
+    fn path(&self) -> PathBuf {
+        self.state.lock().path.clone()
+    }
+
+    fn size_bytes(&self) -> Result<u64> {
+        self.with("open", |file| Ok(file.metadata()?.len()))
+    }
+
+    fn write_at(&self, mut parts: &mut [IoSlice<'_>], position: u64) -> Result<()> {
+        let end = position + parts.iter().map(|part| part.len() as u64).sum::<u64>();
+        self.with("write", |file| {
+            let mut next = position;
+            while next < end {
+                let written = retry_on_intr(|| rustix::io::pwritev(file, parts, next))?;
+                if written == 0 {
+                    return Err(io::ErrorKind::WriteZero.into());
+                }
+                IoSlice::advance_slices(&mut parts, written);
+                next += written as u64;
+            }
+            Ok(())
+        })?;
+        self.state.lock().written.add(position..end, Instant::now());
+        Ok(())
+    }
+
+    fn truncate(&self, size_bytes: u64) -> Result<()> {
+        self.with("truncate", |file| file.set_len(size_bytes))
+    }
+
+    fn rename(&self, to: &Path) -> Result<()> {
+        let _naming = self.naming.lock();
+        let from = self.path();
+        if from != to {
+            let outcome = if self.state.lock().detached { Err(detached()) } else { Ok(()) };
+            outcome
+                .and_then(|()| fs::rename(&from, to))
+                .map_err(|cause| StorageError::io("rename", &from, cause))?;
+            self.state.lock().path = to.to_owned();
+        }
+        Ok(())
+    }
+
+    fn detach(&self) {
+        let _naming = self.naming.lock();
+        self.state.lock().detached = true;
+    }
+
+    fn is_cached(&self, position: u64, length: usize) -> bool {
+        let (range, now) = (position..position + length as u64, Instant::now());
+        {
+            let state = self.state.lock();
+            if state.written.covers(&range, now) || state.seen.covers(&range, now) {
+                return true;
+            }
+        }
+        let Ok(descriptor) = self.descriptor() else { return false };
+        let cached_until = descriptor
+            .residency
+            .cached_until(&descriptor.file, position..range.end + LOOK_AHEAD_BYTES);
+        self.state.lock().seen.add(position..cached_until, now);
+        cached_until >= range.end
+    }
+
+    #[allow(unsafe_code)]
+    fn copy_to(&self, out: &mut Vec<u8>, position: u64, length: usize) -> Result<()> {
+        out.reserve(length);
+        self.with("read", |file| {
+            let mut filled = 0;
+            while filled < length {
+                let room = &mut out.spare_capacity_mut()[filled..length];
+                match rustix::io::pread(file, room, position + filled as u64) {
+                    Ok(([], _)) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                    Ok((read, _)) => filled += read.len(),
+                    Err(rustix::io::Errno::INTR) => {}
+                    Err(errno) => return Err(errno.into()),
+                }
+            }
+            // SAFETY: the loop initialised the `length` reserved bytes that follow the contents.
+            unsafe { out.set_len(out.len() + length) };
+            Ok(())
+        })
+    }
+
+    #[cfg(target_os = "linux")]
+    fn send_to(
+        &self,
+        socket: BorrowedFd<'_>,
+        mut position: u64,
+        length: usize,
+    ) -> io::Result<usize> {
+        match rustix::fs::sendfile(socket, &self.descriptor()?.file, Some(&mut position), length)? {
+            0 if length > 0 => {
+                Err(StorageError::io("send", &self.path(), io::ErrorKind::UnexpectedEof).into())
+            }
+            sent => Ok(sent),
+        }
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn send_to(&self, socket: BorrowedFd<'_>, position: u64, length: usize) -> io::Result<usize> {
+        super::send_by_copy(self, socket, position, length)
+    }
+
+    async fn read_at(&self, position: u64, length: usize) -> Result<Vec<u8>> {
+        let mut out = Vec::new();
+        if may_block() || self.is_cached(position, length) {
+            return self.copy_to(&mut out, position, length).map(|()| out);
+        }
+        while out.len() < length {
+            let rest = SlowCall::Read {
+                position: position + out.len() as u64,
+                length: length - out.len(),
+            };
+            match self.call("read", rest).await? {
+                part if part.is_empty() => {
+                    return Err(StorageError::io(
+                        "read",
+                        &self.path(),
+                        io::ErrorKind::UnexpectedEof,
+                    ));
+                }
+                part if out.is_empty() => out = part,
+                part => out.extend(part),
+            }
+        }
+        self.state.lock().seen.add(position..position + length as u64, Instant::now());
+        Ok(out)
+    }
+
+    async fn sync(&self) -> Result<()> {
+        self.call("sync", SlowCall::SyncData).await.map(drop)
+    }
+}

@@ -1,0 +1,182 @@
+//! The task that owns the io_uring.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use io_uring::types::{Fd, FsyncFlags};
+use io_uring::{IoUring, Probe, opcode};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::{mpsc, oneshot};
+
+use super::descriptors::Descriptor;
+use super::real::SlowCall;
+
+/// With no more than this in flight, neither of the ring's queues can overflow.
+const MAX_IN_FLIGHT: usize = 256;
+const MAX_READ_BYTES: usize = 1 << 30;
+const SUBMIT_RETRY_DELAY: Duration = Duration::from_millis(1);
+
+#[derive(Debug)]
+struct Request {
+    descriptor: Arc<Descriptor>,
+    call: SlowCall,
+    /// What the kernel reads into.
+    buffer: Vec<u8>,
+    reply: oneshot::Sender<io::Result<Vec<u8>>>,
+}
+
+/// The way to the ring's task, which ends when this is dropped. Callers hold a descriptor permit,
+/// which bounds the queue.
+#[derive(Debug)]
+pub(super) struct Ring {
+    requests: mpsc::UnboundedSender<Request>,
+}
+
+impl Ring {
+    pub fn start() -> io::Result<Self> {
+        let ring = IoUring::new(MAX_IN_FLIGHT as u32)?;
+        let mut probe = Probe::new();
+        ring.submitter().register_probe(&mut probe)?;
+        if !probe.is_supported(opcode::Read::CODE) || !probe.is_supported(opcode::Fsync::CODE) {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        // A seccomp profile may allow setting a ring up, and still forbid entering it.
+        ring.submit()?;
+        let driver = Driver {
+            // SAFETY: the ring owns its descriptor, and is never replaced through `get_mut`.
+            ring: unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) }?,
+            in_flight: std::iter::repeat_with(|| None).take(MAX_IN_FLIGHT).collect(),
+            free_slots: (0..MAX_IN_FLIGHT).collect(),
+        };
+        let (requests, receiver) = mpsc::unbounded_channel();
+        tokio::spawn(driver.run(receiver));
+        Ok(Self { requests })
+    }
+
+    pub async fn call(&self, descriptor: Arc<Descriptor>, call: SlowCall) -> io::Result<Vec<u8>> {
+        let (reply, outcome) = oneshot::channel();
+        // If the task is gone, the request is dropped and the wait below ends.
+        let _ = self.requests.send(Request { descriptor, call, buffer: Vec::new(), reply });
+        outcome.await.unwrap_or_else(|_| Err(io::Error::other("the io_uring task has stopped")))
+    }
+}
+
+struct Driver {
+    ring: AsyncFd<IoUring>,
+    in_flight: Vec<Option<Request>>,
+    free_slots: Vec<usize>,
+}
+
+impl Driver {
+    async fn run(mut self, mut requests: mpsc::UnboundedReceiver<Request>) {
+        loop {
+            let first = tokio::select! {
+                biased;
+                ready = self.ring.readable() => {
+                    let Ok(mut ready) = ready else { return };
+                    ready.clear_ready();
+                    None
+                }
+                request = requests.recv(), if !self.free_slots.is_empty() => {
+                    let Some(request) = request else { return };
+                    Some(request)
+                }
+            };
+            if let Some(first) = first {
+                self.push(first);
+                let_ready_tasks_run().await;
+                while !self.free_slots.is_empty()
+                    && let Ok(request) = requests.try_recv()
+                {
+                    self.push(request);
+                }
+                if let Err(error) = self.submit().await {
+                    return tracing::error!(%error, "io_uring refuses submissions; restart with io.backend=threads");
+                }
+            }
+            self.reap();
+        }
+    }
+
+    fn push(&mut self, mut request: Request) {
+        let slot = self.free_slots.pop().expect("the caller saw a free slot");
+        let file = Fd(request.descriptor.file.as_raw_fd());
+        let entry = match request.call {
+            SlowCall::Read { position, length } => {
+                let length = length.min(MAX_READ_BYTES);
+                request.buffer.reserve_exact(length);
+                opcode::Read::new(file, request.buffer.as_mut_ptr(), length as u32)
+                    .offset(position)
+                    .build()
+            }
+            SlowCall::SyncData => opcode::Fsync::new(file).flags(FsyncFlags::DATASYNC).build(),
+            SlowCall::SyncAll => opcode::Fsync::new(file).build(),
+        };
+        self.in_flight[slot] = Some(request);
+        // SAFETY: the slot keeps the descriptor and the buffer's allocation until the entry
+        // completes, and `drop` leaks them if it never does.
+        unsafe { self.ring.get_mut().submission().push(&entry.user_data(slot as u64)) }
+            .expect("the submission queue has room for every slot");
+    }
+
+    async fn submit(&mut self) -> io::Result<()> {
+        while !self.ring.get_mut().submission().is_empty() {
+            if let Err(error) = self.ring.get_ref().submit() {
+                if !matches!(
+                    error.raw_os_error(),
+                    Some(libc::EINTR | libc::EAGAIN | libc::EBUSY | libc::ENOMEM)
+                ) {
+                    return Err(error);
+                }
+                self.reap();
+                tokio::time::sleep(SUBMIT_RETRY_DELAY).await;
+            }
+        }
+        Ok(())
+    }
+
+    fn reap(&mut self) {
+        for completion in self.ring.get_mut().completion() {
+            let slot = completion.user_data() as usize;
+            let Request { call, mut buffer, reply, .. } =
+                self.in_flight[slot].take().expect("a slot completes once");
+            self.free_slots.push(slot);
+            let outcome = usize::try_from(completion.result()).map(|read_bytes| {
+                if matches!(call, SlowCall::Read { .. }) {
+                    // SAFETY: the kernel filled this many bytes, at most the length that `push` reserved.
+                    unsafe { buffer.set_len(read_bytes) };
+                }
+                buffer
+            });
+            let _ =
+                reply.send(outcome.map_err(|_| io::Error::from_raw_os_error(-completion.result())));
+        }
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        // The kernel may still write to these buffers.
+        self.in_flight.drain(..).flatten().for_each(|request| std::mem::forget(request.buffer));
+    }
+}
+
+/// Goes to the back of the run queue, so that the requests of this turn share one system call.
+/// `tokio::task::yield_now` would also poll the sockets, which costs another.
+async fn let_ready_tasks_run() {
+    let mut yielded = false;
+    std::future::poll_fn(|context| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}

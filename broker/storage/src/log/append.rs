@@ -1,0 +1,177 @@
+//! Writing batches at the end of the log.
+
+use std::hash::BuildHasher;
+use std::io::IoSlice;
+
+use tidegate_protocol::records::{BatchHeader, Batches, Marker};
+use tidegate_protocol::{LeaderEpoch, Timestamp};
+
+use super::index::OFFSET_ENTRY_BYTES;
+use super::segment::{Segment, SegmentSummary, encode_snapshot};
+use super::{Log, LogConfig, names};
+use crate::{File, Result, StorageError};
+
+impl Log {
+    /// Writes a checked batch at the end of the log, to the page cache, and returns its header as
+    /// stored. `header` must be sealed for `payload`, which is what follows it on the wire.
+    #[inline]
+    pub fn append(
+        &mut self,
+        header: &BatchHeader,
+        payload: &[u8],
+        leader_epoch: LeaderEpoch,
+        now: Timestamp,
+    ) -> Result<BatchHeader> {
+        assert_eq!(
+            header.size_bytes,
+            BatchHeader::SIZE + payload.len(),
+            "the header is sealed for the payload"
+        );
+        self.check_writable()?;
+        let header = BatchHeader { base_offset: self.end_offset(), leader_epoch, ..*header };
+        if header.size_bytes as u64 > self.config.segment_bytes {
+            return Err(StorageError::LargerThanSegment {
+                size_bytes: header.size_bytes,
+                segment_bytes: self.config.segment_bytes,
+            });
+        }
+        if header.last_offset_delta < 0 {
+            return Err(StorageError::OutOfOrder {
+                offset: header.last_offset(),
+                end: self.end_offset(),
+            });
+        }
+        let marker = Marker::parse(&header, payload)?;
+        self.must_roll |= !self
+            .last_summary()
+            .is_some_and(|last| fits(last, last.size_bytes, &header, &self.config, now));
+        self.write(&mut [IoSlice::new(&header.to_bytes()), IoSlice::new(payload)], now)?;
+        self.observe(&header, marker, now);
+        Ok(header)
+    }
+
+    /// Writes a leader's batches as they are. Offsets must rise, and may have gaps. Nothing is
+    /// written unless all the batches are sound; after an I/O error some may have been.
+    pub fn append_replicated(&mut self, bytes: &[u8], now: Timestamp) -> Result<()> {
+        self.check_writable()?;
+        let mut batches = Vec::new();
+        let mut end = self.end_offset();
+        for batch in Batches::new(bytes) {
+            let batch = batch?;
+            batch.verify_crc()?;
+            if batch.header.base_offset < end || batch.header.last_offset_delta < 0 {
+                return Err(StorageError::OutOfOrder { offset: batch.header.base_offset, end });
+            }
+            end = batch.header.next_offset();
+            batches.push((batch.header, Marker::parse(&batch.header, batch.payload())?));
+        }
+
+        let (mut bytes, mut batches) = (bytes, &batches[..]);
+        while !batches.is_empty() {
+            // One write takes all that fit the last segment. A batch that does not starts the next.
+            let mut run_bytes = 0;
+            let fitting = batches.iter().take_while(|(header, _)| {
+                let fits = |last: &SegmentSummary| {
+                    fits(last, last.size_bytes + run_bytes, header, &self.config, now)
+                };
+                let accepted = !self.must_roll && self.last_summary().is_some_and(fits);
+                run_bytes += header.size_bytes as u64;
+                accepted
+            });
+            let count = fitting.count();
+            self.must_roll |= count == 0;
+            let (run, rest) = batches.split_at(count.max(1));
+            let (written, unwritten) =
+                bytes.split_at(run.iter().map(|(header, _)| header.size_bytes).sum());
+            self.write(&mut [IoSlice::new(written)], now)?;
+            run.iter().for_each(|(header, marker)| self.observe(header, *marker, now));
+            (bytes, batches) = (unwritten, rest);
+        }
+        Ok(())
+    }
+
+    fn last_summary(&self) -> Option<&SegmentSummary> {
+        self.contents.segments.last().map(|segment| &segment.summary)
+    }
+
+    #[inline]
+    fn write(&mut self, parts: &mut [IoSlice<'_>], now: Timestamp) -> Result<()> {
+        match self.contents.segments.last() {
+            Some(last) if !self.must_roll => {
+                let position = last.summary.size_bytes;
+                let Err(error) = last.file.write_at(parts, position) else { return Ok(()) };
+                let file = last.file.clone();
+                Err(self.undo_write(&*file, position, error))
+            }
+            _ => self.write_to_new_segment(parts, now),
+        }
+    }
+
+    /// The old segment is not synced here. Recovery notices if it comes up short, because a new
+    /// segment is always named for the offset at which the old one ended.
+    #[cold]
+    fn write_to_new_segment(&mut self, parts: &mut [IoSlice<'_>], now: Timestamp) -> Result<()> {
+        let base = self.end_offset();
+        let file = self.home.disk.create(&self.home.path(base, names::LOG))?;
+        file.write_at(parts, 0).map_err(|error| self.undo_write(&*file, 0, error))?;
+        self.contents.segments.push(Segment::new(
+            file,
+            base,
+            encode_snapshot(&self.contents.producers),
+            now,
+        ));
+        self.written.last_base = base;
+        self.written.segments_created = self.written.segments_created.map(|count| count + 1);
+        self.must_roll = false;
+        Ok(())
+    }
+
+    /// A full disk costs only the refused write. After any other failure the file is in doubt.
+    #[cold]
+    fn undo_write(&mut self, file: &dyn File, position: u64, error: StorageError) -> StorageError {
+        if file.truncate(position).is_err() || !matches!(error, StorageError::Full { .. }) {
+            self.fail(&error);
+        }
+        error
+    }
+
+    #[inline]
+    fn observe(&mut self, header: &BatchHeader, marker: Option<Marker>, now: Timestamp) {
+        let index_bytes =
+            self.contents.observe(header, marker, self.config.index_interval_bytes, now);
+        self.must_roll |= index_bytes + OFFSET_ENTRY_BYTES as u64 > self.config.segment_index_bytes;
+        self.written.end_offset = header.next_offset();
+        self.written.bytes += header.size_bytes as u64;
+    }
+}
+
+/// Whether the batch may go at `position` in the segment. A segment's age counts by its records'
+/// timestamps, as in Kafka, and also by the clock.
+#[inline]
+fn fits(
+    segment: &SegmentSummary,
+    position: u64,
+    header: &BatchHeader,
+    config: &LogConfig,
+    now: Timestamp,
+) -> bool {
+    let since =
+        |time: Timestamp, start: Timestamp| if start.is_set() { time.ms_since(start) } else { 0 };
+    let age_ms =
+        since(now, segment.created).max(since(header.max_timestamp, segment.first_timestamp));
+    position + header.size_bytes as u64 <= config.segment_limit_bytes()
+        && header.last_offset() - segment.base <= i32::MAX.into()
+        && age_ms <= config.segment_ms - jitter_ms(segment, config)
+}
+
+/// Differs between segments, and stays the same for one.
+#[inline]
+fn jitter_ms(segment: &SegmentSummary, config: &LogConfig) -> i64 {
+    let bound_ms = config.segment_jitter_ms.min(config.segment_ms);
+    if bound_ms <= 0 {
+        return 0;
+    }
+    let hasher = std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new();
+    (hasher.hash_one((segment.base, segment.created, segment.first_timestamp)) % bound_ms as u64)
+        as i64
+}

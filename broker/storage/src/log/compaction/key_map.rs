@@ -1,0 +1,63 @@
+//! The newest offset of each key, in a fixed amount of memory.
+
+use std::hash::{BuildHasher, Hasher, RandomState};
+
+use tidegate_protocol::Offset;
+
+/// A 96-bit hash of the key, then 1 + the offset above the map's base. Zero is an empty slot.
+type Slot = [u32; 4];
+
+/// An open-addressed table. The hashes have secret keys, so a producer cannot make two keys collide.
+pub(super) struct KeyMap {
+    slots: Vec<Slot>,
+    count: usize,
+    base: Offset,
+    hashers: [RandomState; 2],
+}
+
+/// Linear probing slows down sharply in a fuller table.
+const fn slots_for(keys: usize) -> usize {
+    keys.saturating_add(keys / 5).saturating_add(1)
+}
+
+impl KeyMap {
+    /// Has room for `most_keys` if the budget allows, and for `least_keys` in any case.
+    pub fn new(base: Offset, least_keys: usize, most_keys: usize, budget_bytes: usize) -> Self {
+        let slots =
+            slots_for(most_keys).min(budget_bytes / size_of::<Slot>()).max(slots_for(least_keys));
+        Self { slots: vec![[0; 4]; slots], count: 0, base, hashers: Default::default() }
+    }
+
+    /// Whether `keys` more keys fit, with offsets up to `last_offset`.
+    pub fn has_room(&self, keys: usize, last_offset: Offset) -> bool {
+        slots_for(self.count + keys) <= self.slots.len()
+            && last_offset - self.base < u32::MAX.into()
+    }
+
+    /// The key's slot, or the empty one where it belongs, and its hash.
+    fn find(&self, key: &[u8]) -> (usize, [u32; 3]) {
+        let [first, second] = self.hashers.each_ref().map(|state| {
+            let mut hasher = state.build_hasher();
+            hasher.write(key);
+            hasher.finish()
+        });
+        let hash = [(first >> 32) as u32, first as u32, second as u32];
+        let mut index = ((u128::from(second) * self.slots.len() as u128) >> 64) as usize;
+        while self.slots[index][3] != 0 && self.slots[index][..3] != hash {
+            index = if index + 1 == self.slots.len() { 0 } else { index + 1 };
+        }
+        (index, hash)
+    }
+
+    pub fn insert(&mut self, key: &[u8], offset: Offset) {
+        let (index, [a, b, c]) = self.find(key);
+        self.count += usize::from(self.slots[index][3] == 0);
+        self.slots[index] = [a, b, c, (offset - self.base + 1) as u32];
+    }
+
+    /// Whether the key has a record after `offset`.
+    pub fn supersedes(&self, key: &[u8], offset: Offset) -> bool {
+        let newest = self.slots[self.find(key).0][3];
+        newest != 0 && self.base + i64::from(newest - 1) > offset
+    }
+}

@@ -1,0 +1,122 @@
+//! Decides what compaction keeps of each batch. It does no I/O.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashSet};
+
+use tidegate_protocol::records::{
+    Attributes, Batch, BatchBuilder, BatchError, BatchHeader, Record, Records,
+};
+use tidegate_protocol::{Offset, ProducerId, Timestamp};
+
+use super::key_map::KeyMap;
+use crate::AbortedTransaction;
+use crate::log::producers::Producers;
+
+/// Aborted transactions: the marker's offset by producer and first offset.
+pub(super) struct Aborts(BTreeMap<(ProducerId, Offset), Offset>);
+
+impl Aborts {
+    pub fn new(aborted: &[AbortedTransaction]) -> Self {
+        Self(
+            aborted
+                .iter()
+                .map(|aborted| ((aborted.producer_id, aborted.first_offset), aborted.marker_offset))
+                .collect(),
+        )
+    }
+
+    pub fn cover(&self, header: &BatchHeader) -> bool {
+        let mut earlier = self
+            .0
+            .range((header.producer_id, Offset::NONE)..=(header.producer_id, header.base_offset));
+        header.is_transactional()
+            && earlier.next_back().is_some_and(|(_, &marker)| marker > header.base_offset)
+    }
+}
+
+/// Sees the batches of the compacted range in order.
+pub(super) struct Sieve {
+    pub keys: KeyMap,
+    /// Batches from here on are not in `keys`, and stay as they are.
+    pub mapped_until: Offset,
+    /// The batch that ends here stays, even if empty, so that a reader gets to the end of the range.
+    pub range_end: Offset,
+    pub aborts: Aborts,
+    /// The batches from which a replica learns a producer's or a route's state. They stay too.
+    pub landmarks: HashSet<Offset>,
+    /// Producers of whose current transaction something is kept, so that its marker is needed.
+    pub unfinished: HashSet<ProducerId>,
+    pub now: Timestamp,
+    /// The delete horizon of tombstones and markers that get one now.
+    pub new_horizon: Timestamp,
+    pub max_decompressed_bytes: usize,
+    pub dropped_markers: Vec<Offset>,
+}
+
+pub(super) fn landmarks(producers: &Producers) -> HashSet<Offset> {
+    let entries = producers.entries.values();
+    let of_producers = entries.flat_map(|entry| {
+        entry.batches.last().map(|batch| batch.first_offset).into_iter().chain([entry.last_offset])
+    });
+    of_producers.chain(producers.marks.values().map(|mark| mark.1)).collect()
+}
+
+impl Sieve {
+    /// What takes the batch's place, if anything does.
+    pub fn sift<'a>(
+        &mut self,
+        batch: Batch<'a>,
+        scratch: &mut Vec<u8>,
+    ) -> Result<Option<Cow<'a, [u8]>>, BatchError> {
+        let header = &batch.header;
+        if header.base_offset >= self.mapped_until {
+            return Ok(Some(batch.bytes().into()));
+        }
+        let must_stay =
+            header.next_offset() == self.range_end || self.landmarks.contains(&header.base_offset);
+        let horizon = header.delete_horizon().unwrap_or(self.new_horizon);
+        let is_past_horizon = header.delete_horizon().is_some_and(|horizon| self.now >= horizon);
+        let records = Records::new(batch.decompress(scratch, self.max_decompressed_bytes)?);
+
+        let mut kept: Vec<Record<'_>> = Vec::new();
+        let needs_horizon;
+        if header.is_control() {
+            let is_needed = self.unfinished.remove(&header.producer_id) || must_stay;
+            if !is_needed && is_past_horizon {
+                self.dropped_markers.push(header.base_offset);
+                return Ok(None);
+            }
+            kept = records.collect::<Result<_, _>>()?;
+            needs_horizon = !is_needed;
+        } else {
+            for record in records.filter(|_| !self.aborts.cover(header)) {
+                let record = record?;
+                let is_newest =
+                    record.key.is_some_and(|key| !self.keys.supersedes(key, record.offset(header)));
+                if is_newest && (record.value.is_some() || !is_past_horizon) {
+                    kept.push(record);
+                }
+            }
+            if kept.is_empty() && !must_stay {
+                return Ok(None);
+            }
+            if header.is_transactional() {
+                self.unfinished.insert(header.producer_id);
+            }
+            needs_horizon = kept.iter().any(|record| record.value.is_none());
+        }
+
+        let horizon = needs_horizon.then_some(horizon);
+        if kept.len() == header.record_count as usize && horizon == header.delete_horizon() {
+            return Ok(Some(batch.bytes().into()));
+        }
+        let plain = BatchHeader {
+            attributes: header.attributes.without(Attributes::DELETE_HORIZON),
+            ..*header
+        };
+        let mut builder = BatchBuilder::replacing(plain)?;
+        horizon.into_iter().for_each(|horizon| builder.set_delete_horizon(horizon));
+        kept.iter().for_each(|record| builder.keep(header, record));
+        Ok(Some(builder.finish().into()))
+    }
+}

@@ -1,0 +1,38 @@
+//! The names of the files in a log's folder.
+
+use std::path::{Path, PathBuf};
+
+use tidegate_protocol::Offset;
+
+pub(super) const CHECKPOINT: &str = "checkpoint";
+
+pub(super) const LOG: &str = "log";
+pub(super) const INDEX: &str = "index";
+pub(super) const TIME_INDEX: &str = "timeindex";
+/// The producers as they were at the start of the segment.
+pub(super) const SNAPSHOT: &str = "snapshot";
+pub(super) const COMPANIONS: [&str; 3] = [INDEX, TIME_INDEX, SNAPSHOT];
+/// An empty file that says that everything below its offset was deleted on purpose.
+pub(super) const START: &str = "start";
+
+/// A compacted segment that has not taken its final name.
+pub(super) const CLEANED: &str = "cleaned";
+/// A segment that waits out `file.delete.delay.ms`.
+pub(super) const DELETED: &str = "deleted";
+/// Bytes that recovery cut off.
+pub(super) const CUT: &str = "cut";
+
+pub(super) fn path(folder: &Path, base: Offset, extension: &str) -> PathBuf {
+    folder.join(format!("{:020}.{extension}", base.0))
+}
+
+/// A name of which one base offset can have several.
+pub(super) fn tagged_path(folder: &Path, base: Offset, tag: u64, extension: &str) -> PathBuf {
+    path(folder, base, &format!("{tag:016x}.{extension}"))
+}
+
+/// The base offset and the last extension.
+pub(super) fn parse(name: &str) -> Option<(Offset, &str)> {
+    let (digits, rest) = name.split_once('.').filter(|(digits, _)| digits.len() == 20)?;
+    Some((Offset(digits.parse().ok()?), rest.rsplit('.').next()?))
+}

@@ -1,0 +1,177 @@
+//! Finding the bytes of a range of offsets.
+
+use std::sync::Arc;
+
+use tidegate_protocol::Offset;
+
+use super::index::{Boundary, Index};
+use super::scan::SHORT_READ_BYTES;
+use super::segment::Segment;
+use super::{Home, Log};
+use crate::{FileRange, Result, StorageError};
+
+/// Whether the first batch may be larger than `max_bytes`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FirstBatch {
+    MustFit,
+    AnySize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReadRequest {
+    pub offset: Offset,
+    pub max_bytes: usize,
+    /// Only batches that lie wholly below this are read.
+    pub end_offset: Offset,
+    pub first_batch: FirstBatch,
+}
+
+/// Whole batches, from the one that contains the offset or else the first after it. They come from
+/// one segment, and may stop short of `max_bytes` by about `index.interval.bytes`.
+#[derive(Clone, Debug)]
+pub struct Located {
+    pub range: FileRange,
+    /// Where to read on.
+    pub next_offset: Offset,
+}
+
+/// A read. It needs no finishing, and is mostly answered from memory when it begins.
+#[derive(Debug)]
+pub struct ReadJob(Step);
+
+#[derive(Debug)]
+enum Step {
+    Known(Option<Located>),
+    Search(Box<Search>),
+}
+
+#[derive(Debug)]
+struct Search {
+    home: Arc<Home>,
+    segment: Segment,
+    request: ReadRequest,
+    index_interval_bytes: u64,
+}
+
+impl ReadJob {
+    /// `None` if there is no batch below the end offset, or the first does not fit.
+    #[inline]
+    pub async fn run(self) -> Result<Option<Located>> {
+        match self.0 {
+            Step::Known(located) => Ok(located),
+            Step::Search(search) => Box::pin(search.run()).await,
+        }
+    }
+}
+
+impl Log {
+    /// Fails if the offset is outside the log. The end offset itself is inside, and gives nothing.
+    #[inline]
+    pub fn begin_read(&self, request: ReadRequest) -> Result<ReadJob> {
+        self.begin_read_from(self.start_offset(), request)
+    }
+
+    /// Like [`Log::begin_read`], but reaches below the start offset to the start of the first
+    /// segment, since that is where a follower's producer state can begin.
+    #[inline]
+    pub fn begin_replica_read(&self, request: ReadRequest) -> Result<ReadJob> {
+        self.begin_read_from(self.contents.first_base(), request)
+    }
+
+    #[inline]
+    fn begin_read_from(&self, start: Offset, request: ReadRequest) -> Result<ReadJob> {
+        self.check_readable()?;
+        let (offset, end) = (request.offset, self.end_offset());
+        if offset < start || offset > end {
+            return Err(StorageError::OutOfRange { offset, start, end });
+        }
+        let has_room = request.max_bytes > 0 || request.first_batch == FirstBatch::AnySize;
+        let Some(segment) = self
+            .contents
+            .segments_from(offset)
+            .next()
+            .filter(|_| has_room && offset < request.end_offset)
+        else {
+            return Ok(ReadJob(Step::Known(None)));
+        };
+        let known = segment.with_loaded_index(|index| {
+            let start = Some(index.last_boundary(|boundary| boundary.offset <= offset))
+                .filter(|start| start.offset >= offset)?;
+            let (stop, is_final) = stop_near(index, segment, start, &request);
+            is_final.then(|| located(segment, start, stop))
+        });
+        Ok(ReadJob(match known.flatten() {
+            Some(located) => Step::Known(located),
+            None => Step::Search(Box::new(Search {
+                home: self.home.clone(),
+                segment: segment.clone(),
+                request,
+                index_interval_bytes: self.config.index_interval_bytes,
+            })),
+        }))
+    }
+}
+
+/// The last known boundary within the request's limits, and whether it will do as the end.
+#[inline]
+fn stop_near(
+    index: &Index,
+    segment: &Segment,
+    start: Boundary,
+    request: &ReadRequest,
+) -> (Boundary, bool) {
+    let end = segment.end();
+    let last_position = start.position.saturating_add(request.max_bytes as u64);
+    if end.position <= last_position && end.offset <= request.end_offset {
+        return (end, true);
+    }
+    let last_position = last_position.min(end.position);
+    let stop = index.last_boundary(|boundary| {
+        boundary.position <= last_position && boundary.offset <= request.end_offset
+    });
+    if stop.position <= start.position {
+        return (start, false);
+    }
+    // Stopping at an index entry lets the next read start without a scan. But a reader that is
+    // close to the end offset gets all that there is.
+    let more_is_left = end.offset <= request.end_offset
+        || index.last_boundary(|boundary| boundary.offset <= request.end_offset).position
+            > last_position;
+    (stop, stop.offset == request.end_offset || more_is_left)
+}
+
+fn located(segment: &Segment, start: Boundary, stop: Boundary) -> Option<Located> {
+    let len = (stop.position - start.position) as usize;
+    let range = || FileRange { file: segment.file.clone(), position: start.position, len };
+    (len > 0).then(|| Located { range: range(), next_offset: stop.offset })
+}
+
+impl Search {
+    async fn run(self: Box<Self>) -> Result<Option<Located>> {
+        let Self { home, segment, request, index_interval_bytes } = &*self;
+        let before =
+            |index: &Index| index.last_boundary(|boundary| boundary.offset <= request.offset);
+        let mut scanner = segment
+            .scan(segment.with_index(home, *index_interval_bytes, before).await?, SHORT_READ_BYTES);
+        while let Some(header) =
+            scanner.header().await?.filter(|header| header.last_offset() < request.offset)
+        {
+            scanner.skip(&header);
+        }
+        let start = scanner.at;
+
+        let near = |index: &Index| stop_near(index, segment, start, request);
+        let (stop, is_final) = segment.with_index(home, *index_interval_bytes, near).await?;
+        scanner.at = stop;
+        while !is_final && let Some(header) = scanner.header().await? {
+            let taken_bytes = (scanner.at.position - start.position) as usize;
+            let fits = taken_bytes + header.size_bytes <= request.max_bytes
+                || (taken_bytes == 0 && request.first_batch == FirstBatch::AnySize);
+            if !fits || header.next_offset() > request.end_offset {
+                break;
+            }
+            scanner.skip(&header);
+        }
+        Ok(located(segment, start, scanner.at))
+    }
+}

@@ -1,0 +1,239 @@
+//! Building a log's state from its folder.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tidegate_protocol::{LeaderEpoch, Offset};
+
+use super::contents::Contents;
+use super::producers::Producers;
+use super::replay::Replay;
+use super::{Home, names};
+use crate::disk::TEMPORARY_SUFFIX;
+use crate::error::optional;
+use crate::{Result, StorageError};
+
+/// What recovery found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Recovery {
+    /// Something was written after the last checkpoint. If a power loss took all of that, the log
+    /// cannot tell; [`DataFolder::stopped_cleanly`](crate::DataFolder::stopped_cleanly) can.
+    pub unclean: bool,
+    pub replayed_bytes: u64,
+    /// Unsound bytes after the checkpoint, which were moved to side files.
+    pub cut_bytes: u64,
+}
+
+/// Where recovery is to leave the log. The default keeps all that is sound.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Target {
+    /// Batches that reach past this are dropped.
+    pub end_limit: Option<Offset>,
+    /// Drops everything, and goes on at `end_limit` with this state.
+    pub restart: Option<(LeaderEpoch, Producers)>,
+    /// A start offset that may not have reached the checkpoint.
+    pub start_offset: Offset,
+    /// Batches from here on are written again, since a failed sync may have marked them clean.
+    pub rewrite_from: Option<Offset>,
+}
+
+#[derive(Debug)]
+pub(super) struct Recovered {
+    pub contents: Contents,
+    pub recovery: Recovery,
+}
+
+/// The files of a log's folder, by kind.
+#[derive(Default)]
+struct Listing {
+    /// With their sizes.
+    segments: BTreeMap<Offset, u64>,
+    cleaned: BTreeMap<PathBuf, u64>,
+    companions: Vec<(Offset, PathBuf)>,
+    leftovers: Vec<PathBuf>,
+    /// Segments below this were deleted while the disk was too full for a checkpoint.
+    deleted_below: Option<Offset>,
+    has_checkpoint: bool,
+}
+
+impl Listing {
+    fn read(home: &Home) -> Result<Self> {
+        let mut listing = Self::default();
+        let Some(entries) = optional(home.disk.list(&home.folder))? else {
+            return home.disk.create_folder(&home.folder).map(|()| listing);
+        };
+        for entry in entries {
+            let path = home.folder.join(&entry.name);
+            match names::parse(&entry.name) {
+                Some((base, names::LOG)) => drop(listing.segments.insert(base, entry.size_bytes)),
+                Some((_, names::CLEANED)) => drop(listing.cleaned.insert(path, entry.size_bytes)),
+                Some((_, names::DELETED)) => listing.leftovers.push(path),
+                Some((base, names::START)) => {
+                    listing.deleted_below = listing.deleted_below.max(Some(base))
+                }
+                Some((base, extension)) if names::COMPANIONS.contains(&extension) => {
+                    listing.companions.push((base, path))
+                }
+                _ if entry.name == names::CHECKPOINT => listing.has_checkpoint = true,
+                _ if entry.name.strip_suffix(TEMPORARY_SUFFIX) == Some(names::CHECKPOINT) => {
+                    listing.leftovers.push(path)
+                }
+                _ => {}
+            }
+        }
+        Ok(listing)
+    }
+}
+
+pub(super) async fn recover(
+    home: Arc<Home>,
+    index_interval_bytes: u64,
+    target: Target,
+) -> Result<Recovered> {
+    let mut listing = Listing::read(&home)?;
+    let checkpoint =
+        if listing.has_checkpoint { Contents::read_checkpoint(&home).await? } else { None };
+    let mut contents =
+        checkpoint.unwrap_or_else(|| Contents::empty_at(first_offset_without_checkpoint(&listing)));
+    if let Some(base) = listing.deleted_below {
+        skip_deleted(&mut contents, base);
+    }
+    match_files(&home, &contents, &mut listing).await?;
+
+    if let Some(limit) = target.end_limit.filter(|&limit| limit < contents.end_offset) {
+        // The checkpoint steps back first, or a crash would leave it vouching for bytes that are gone.
+        rewind(&home, &mut contents, limit).await?;
+        write_checkpoint(&home, &contents).await?;
+        remove_start_markers(&home).await?;
+    }
+    let replay = Replay {
+        home: &home,
+        index_interval_bytes,
+        target: &target,
+        recovery: Recovery::default(),
+    };
+    let mut recovery = replay.run(&mut contents, &listing.segments).await?;
+
+    if let (Some(offset), Some((epoch, producers))) = (target.end_limit, target.restart) {
+        let dropped =
+            std::mem::replace(&mut contents, Contents { producers, ..Contents::empty_at(offset) });
+        contents.epochs.assign(epoch, offset + -1);
+        write_checkpoint(&home, &contents).await?;
+        dropped.segments.iter().try_for_each(|segment| home.remove(&*segment.file))?;
+    }
+    let start_offset = contents.start_offset.max(target.start_offset).min(contents.end_offset);
+    recovery.unclean |= start_offset != contents.start_offset;
+    contents.start_offset = start_offset;
+
+    for (base, path) in &listing.companions {
+        if contents.segments.binary_search_by_key(base, |segment| segment.summary.base).is_err() {
+            home.disk.remove_file(path)?;
+        }
+    }
+    Ok(Recovered { contents, recovery })
+}
+
+/// A log starts at 0, and leaves it only through a checkpoint. But a folder of segments alone, with
+/// the checkpoint removed by hand, starts at its first. A lost first segment looks the same, and
+/// the batches after it keep their offsets either way.
+fn first_offset_without_checkpoint(listing: &Listing) -> Offset {
+    let was_checkpointed =
+        |base: &Offset| listing.companions.iter().any(|companion| companion.0 == *base);
+    listing.segments.keys().next().copied().filter(was_checkpointed).unwrap_or(Offset::ZERO)
+}
+
+fn skip_deleted(contents: &mut Contents, base: Offset) {
+    if contents.end_offset < base {
+        // The markers of its open transactions may be among what was deleted.
+        contents.producers = Producers {
+            marks: std::mem::take(&mut contents.producers.marks),
+            ..Producers::default()
+        };
+        contents.end_offset = base;
+    }
+    contents.drop_first(contents.segments.partition_point(|segment| segment.summary.base < base));
+}
+
+/// Finishes the renames and removals that the checkpoint implies, and checks that its segments are whole.
+async fn match_files(home: &Home, contents: &Contents, listing: &mut Listing) -> Result<()> {
+    let is_listed = |base: &Offset| {
+        contents.segments.binary_search_by_key(base, |segment| segment.summary.base).is_ok()
+    };
+    let replaced = listing.segments.extract_if(..contents.end_offset, |base, _| !is_listed(base));
+    listing.leftovers.extend(replaced.map(|(base, _)| home.path(base, names::LOG)));
+    let is_tidy = listing.leftovers.is_empty() && listing.cleaned.is_empty();
+    if !is_tidy {
+        // A process that was killed may have left the checkpoint's own name unsynced.
+        home.disk.sync_folder(&home.folder).await?;
+    }
+
+    for summary in contents.segments.iter().map(|segment| &segment.summary) {
+        let path = home.path(summary.base, names::LOG);
+        let cleaned = summary
+            .cleaned_tag
+            .map(|tag| names::tagged_path(&home.folder, summary.base, tag, names::CLEANED));
+        if let Some((cleaned, size_bytes)) =
+            cleaned.and_then(|cleaned| listing.cleaned.remove_entry(&cleaned))
+        {
+            home.disk.rename(&cleaned, &path)?;
+            listing.segments.insert(summary.base, size_bytes);
+        }
+        let found_bytes = listing.segments.get(&summary.base).copied();
+        if found_bytes < Some(summary.size_bytes) {
+            let state = if found_bytes.is_some() { "ends there" } else { "is missing" };
+            let reason = format!(
+                "the file {state}, but held {} synced bytes, up to offset {}",
+                summary.size_bytes, summary.end_offset
+            );
+            return Err(StorageError::Damaged {
+                path,
+                position: found_bytes.unwrap_or(0),
+                offset: summary.base,
+                reason,
+            });
+        }
+    }
+    listing
+        .leftovers
+        .iter()
+        .chain(listing.cleaned.keys())
+        .try_for_each(|path| home.disk.remove_file(path))?;
+    if is_tidy { Ok(()) } else { home.disk.sync_folder(&home.folder).await }
+}
+
+/// Takes the state back to the start of the segment that holds `limit`.
+async fn rewind(home: &Home, contents: &mut Contents, limit: Offset) -> Result<()> {
+    let Some(kept) =
+        contents.segments.partition_point(|segment| segment.summary.base <= limit).checked_sub(1)
+    else {
+        *contents = Contents::empty_at(limit);
+        return Ok(());
+    };
+    let end = contents.base_of(kept);
+    contents.producers = contents.segments[kept].producers_at_start(home).await?;
+    contents.segments.truncate(kept);
+    contents.end_offset = end;
+    contents.start_offset = contents.start_offset.min(limit);
+    contents.high_watermark = contents.high_watermark.min(limit);
+    contents.clean_offset = contents.clean_offset.min(end);
+    contents.aborted.retain(|transaction| transaction.marker_offset < end);
+    contents.epochs.truncate(end);
+    Ok(())
+}
+
+async fn write_checkpoint(home: &Home, contents: &Contents) -> Result<()> {
+    Contents::write_checkpoint(home, &contents.segments, &contents.encode_state()).await?;
+    home.sync_folder_and_parents().await
+}
+
+/// A marker left by a crash would undo a truncation to below it.
+async fn remove_start_markers(home: &Home) -> Result<()> {
+    for entry in home.disk.list(&home.folder)? {
+        if matches!(names::parse(&entry.name), Some((_, names::START))) {
+            home.disk.remove_file(&home.folder.join(entry.name))?;
+            home.disk.sync_folder(&home.folder).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! The part of recovery that reads what was written after the checkpoint.
+
+use std::collections::BTreeMap;
+use std::io::IoSlice;
+use std::sync::Arc;
+
+use tidegate_protocol::records::Marker;
+use tidegate_protocol::{Offset, Timestamp};
+
+use super::contents::Contents;
+use super::recovery::{Recovery, Target};
+use super::scan::{LONG_READ_BYTES, Scanner};
+use super::segment::{Segment, encode_snapshot};
+use super::{Home, names};
+use crate::{File, Result, StorageError};
+
+pub(super) struct Replay<'a> {
+    pub home: &'a Arc<Home>,
+    pub index_interval_bytes: u64,
+    pub target: &'a Target,
+    pub recovery: Recovery,
+}
+
+impl Replay<'_> {
+    /// Extends `contents` by the sound batches in `files` (base offsets and sizes), takes away the
+    /// rest, and syncs.
+    pub async fn run(
+        mut self,
+        contents: &mut Contents,
+        files: &BTreeMap<Offset, u64>,
+    ) -> Result<Recovery> {
+        let checkpointed_end = contents.end_offset;
+        if let Some(last) = contents.segments.last() {
+            last.with_index(self.home, self.index_interval_bytes, |_| ()).await?;
+            let file_bytes = files[&last.summary.base];
+            if file_bytes > last.summary.size_bytes {
+                self.replay_last(contents, file_bytes).await?;
+            }
+        }
+        for (&base, &file_bytes) in files.range(checkpointed_end..) {
+            self.recovery.unclean = true;
+            let path = self.home.path(base, names::LOG);
+            if base == contents.end_offset {
+                let snapshot = encode_snapshot(&contents.producers);
+                contents.segments.push(Segment::new(
+                    self.home.disk.file(&path),
+                    base,
+                    snapshot,
+                    Timestamp::NONE,
+                ));
+                self.replay_last(contents, file_bytes).await?;
+                if contents.segments.pop_if(|last| last.summary.size_bytes == 0).is_some() {
+                    self.home.disk.remove_file(&path)?;
+                }
+            } else if file_bytes == 0 || self.target.end_limit.is_some_and(|limit| base >= limit) {
+                self.home.disk.remove_file(&path)?;
+            } else {
+                let side =
+                    names::tagged_path(&self.home.folder, base, fastrand::u64(..), names::CUT);
+                tracing::warn!(segment = ?path, kept_in = ?side, end = %contents.end_offset, "cutting off a segment that does not continue the log");
+                self.home.disk.rename(&path, &side)?;
+                self.recovery.cut_bytes += file_bytes;
+            }
+        }
+        if self.recovery.unclean {
+            self.home.sync_folder_and_parents().await?;
+        }
+        Ok(self.recovery)
+    }
+
+    async fn replay_last(&mut self, contents: &mut Contents, file_bytes: u64) -> Result<()> {
+        self.recovery.unclean = true;
+        let last = contents.segments.last().expect("there is a segment to replay");
+        let (file, base) = (last.file.clone(), last.summary.base);
+        let mut scanner = Scanner::new(file.clone(), last.end(), file_bytes, LONG_READ_BYTES);
+        match self.replay_batches(contents, &mut scanner, &*file).await {
+            Err(damage @ StorageError::Damaged { .. }) => {
+                let side =
+                    names::tagged_path(&self.home.folder, base, fastrand::u64(..), names::CUT);
+                tracing::warn!(%damage, kept_in = ?side, "cutting off a torn tail");
+                self.copy_tail(
+                    &*file,
+                    scanner.at.position..file_bytes,
+                    &*self.home.disk.create(&side)?,
+                )
+                .await?;
+            }
+            outcome => outcome?,
+        }
+        // A file that is left with nothing is removed, not emptied: a reader may still have it.
+        if (1..file_bytes).contains(&scanner.at.position) {
+            file.truncate(scanner.at.position)?;
+        }
+        file.sync().await
+    }
+
+    async fn replay_batches(
+        &mut self,
+        contents: &mut Contents,
+        scanner: &mut Scanner,
+        file: &dyn File,
+    ) -> Result<()> {
+        let end_limit = self.target.end_limit.unwrap_or(Offset::MAX);
+        while let Some(header) = scanner.header().await? {
+            scanner.load(&header).await?;
+            if header.next_offset() > end_limit {
+                break;
+            }
+            let batch = scanner.batch();
+            let marker =
+                Marker::parse(&header, batch.payload()).map_err(|error| scanner.damage(error))?;
+            if self.target.rewrite_from.is_some_and(|from| header.last_offset() >= from) {
+                file.write_at(&mut [IoSlice::new(batch.bytes())], scanner.at.position)?;
+            }
+            contents.observe(&header, marker, self.index_interval_bytes, Timestamp::NONE);
+            self.recovery.replayed_bytes += header.size_bytes as u64;
+            scanner.skip(&header);
+        }
+        Ok(())
+    }
+
+    async fn copy_tail(
+        &mut self,
+        file: &dyn File,
+        tail: std::ops::Range<u64>,
+        side: &dyn File,
+    ) -> Result<()> {
+        for position in tail.clone().step_by(LONG_READ_BYTES) {
+            let bytes =
+                file.read_at(position, LONG_READ_BYTES.min((tail.end - position) as usize)).await?;
+            side.write_at(&mut [IoSlice::new(&bytes)], position - tail.start)?;
+        }
+        self.recovery.cut_bytes += tail.end - tail.start;
+        side.sync().await?;
+        self.home.disk.sync_folder(&self.home.folder).await
+    }
+}

@@ -1,0 +1,157 @@
+//! Dropping the oldest records.
+
+use std::sync::Arc;
+
+use tidegate_protocol::{Offset, Timestamp};
+
+use super::segment::Segment;
+use super::{Generation, Home, Log};
+use crate::{File, Result, StorageError};
+
+/// A segment that retention or compaction took out of the log.
+#[derive(Clone, Debug)]
+pub(super) struct Discarded {
+    pub segment: Segment,
+    /// Goes in its name while it waits to be deleted.
+    pub tag: u64,
+    pub delete_at: Timestamp,
+}
+
+/// Removes the files whose `file.delete.delay.ms` has passed. It needs no finishing.
+#[derive(Debug)]
+pub struct PurgeJob {
+    home: Arc<Home>,
+    generation: Generation,
+    files: Vec<Arc<dyn File>>,
+}
+
+impl PurgeJob {
+    pub async fn run(self) -> Result<()> {
+        let Self { home, generation, files } = self;
+        let disk = home.disk.clone();
+        let purge = async move {
+            // After a repair or a deletion, the files are gone already.
+            files
+                .into_iter()
+                .filter(|_| home.generation() == generation)
+                .try_for_each(|file| home.remove(&*file))
+        };
+        disk.offload(purge).await
+    }
+}
+
+impl Home {
+    /// Removes a segment's file. Whoever is reading it can finish.
+    pub(super) fn remove(&self, file: &dyn File) -> Result<()> {
+        // Opens the descriptor that readers will go on with.
+        let _ = file.size_bytes();
+        file.detach();
+        self.disk.remove_file(&file.path())
+    }
+}
+
+impl Log {
+    /// Drops the segments that time, size or the start offset no longer keep, but none that reaches
+    /// past `high_watermark`. It also expires producers and frees idle indexes. If it returns true,
+    /// run a checkpoint, which is what lets go of the files.
+    pub fn enforce_retention(&mut self, high_watermark: Offset, now: Timestamp) -> bool {
+        if !self.is_sound() {
+            return false;
+        }
+        self.first_unstable_offset(high_watermark);
+        self.changes +=
+            u64::from(self.contents.producers.expire(now, self.config.producer_id_expiration_ms));
+        let count = self.contents.segments.len();
+        for (index, segment) in self.contents.segments.iter_mut().enumerate() {
+            segment.release_idle_index(index + 1 == count);
+            if !segment.summary.created.is_set() {
+                segment.summary.created = now;
+            }
+        }
+
+        let config = &self.config;
+        let mut excess_bytes =
+            config.retention_bytes.and_then(|limit| self.size_bytes().checked_sub(limit));
+        let is_expired = |segment: &Segment| {
+            excess_bytes =
+                excess_bytes.and_then(|excess| excess.checked_sub(segment.summary.size_bytes));
+            let too_old = config
+                .retention_ms
+                .is_some_and(|limit_ms| now.ms_since(segment.latest_time()) > limit_ms);
+            config.cleanup_policy.delete && (too_old || excess_bytes.is_some())
+        };
+        let count = self.count_droppable(high_watermark, is_expired);
+        self.drop_first(count, now);
+        !self.discarded.is_empty()
+    }
+
+    /// Raises the start offset, as DeleteRecords does on a leader and a fetch reply on a follower,
+    /// and returns it. A checkpoint makes it durable.
+    pub fn advance_start_offset(
+        &mut self,
+        offset: Offset,
+        high_watermark: Offset,
+        now: Timestamp,
+    ) -> Result<Offset> {
+        self.check_writable()?;
+        let (start, end) = (self.start_offset(), high_watermark.min(self.end_offset()));
+        if offset > end.max(start) || !offset.is_set() {
+            return Err(StorageError::OutOfRange { offset, start, end });
+        }
+        if offset > start {
+            self.contents.start_offset = offset;
+            self.changes += 1;
+            self.drop_first(self.count_droppable(high_watermark, |_| false), now);
+        }
+        Ok(self.start_offset())
+    }
+
+    fn count_droppable(
+        &self,
+        high_watermark: Offset,
+        mut is_expired: impl FnMut(&Segment) -> bool,
+    ) -> usize {
+        // A running compaction would bring them back.
+        if self.compaction.strong_count() > 0 {
+            return 0;
+        }
+        let droppable =
+            self.contents.segments.iter().enumerate().take_while(|&(index, segment)| {
+                let end = self.contents.base_of(index + 1);
+                end <= high_watermark && (is_expired(segment) || end <= self.start_offset())
+            });
+        droppable.count()
+    }
+
+    fn drop_first(&mut self, count: usize, now: Timestamp) {
+        if count > 0 {
+            let dropped = self.contents.drop_first(count);
+            self.discard(dropped, now);
+        }
+    }
+
+    pub(super) fn discard(&mut self, segments: impl IntoIterator<Item = Segment>, now: Timestamp) {
+        let delete_at = now.plus_ms(self.config.file_delete_delay_ms);
+        self.discarded.extend(segments.into_iter().map(|segment| Discarded {
+            segment,
+            tag: fastrand::u64(..),
+            delete_at,
+        }));
+        self.changes += 1;
+    }
+
+    /// When [`Log::begin_purge`] next has something to do.
+    pub fn next_purge(&self) -> Option<Timestamp> {
+        self.trash.iter().map(|trash| trash.0).min()
+    }
+
+    pub fn begin_purge(&mut self, now: Timestamp) -> Option<PurgeJob> {
+        let files: Vec<_> =
+            self.trash.extract_if(.., |trash| trash.0 <= now).map(|trash| trash.1).collect();
+        (!files.is_empty()).then(|| PurgeJob {
+            home: self.home.clone(),
+            generation: self.home.generation(),
+            files,
+        })
+    }
+}

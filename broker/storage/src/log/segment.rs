@@ -1,0 +1,280 @@
+//! One file of batches, with its index and the producers at its start.
+
+use std::io::IoSlice;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tidegate_protocol::records::BatchHeader;
+use tidegate_protocol::{Offset, Timestamp};
+
+use super::index::{Boundary, Index, IndexStamp};
+use super::producers::Producers;
+use super::scan::{LONG_READ_BYTES, Scanner};
+use super::stored::{Stored, seal, stored_struct, unseal};
+use super::{Home, names};
+use crate::{File, Result, StorageError};
+
+/// The index of a smaller segment is not synced: rebuilding it after a power loss is cheaper.
+const SYNC_INDEX_FROM_BYTES: u64 = 16 << 20;
+
+/// What the checkpoint records of a segment.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct SegmentSummary {
+    pub base: Offset,
+    /// The offset after its last batch. Compaction can leave a gap between this and the next base.
+    pub end_offset: Offset,
+    pub size_bytes: u64,
+    pub first_timestamp: Timestamp,
+    pub max_timestamp: Timestamp,
+    /// By the broker's clock. Unset for a segment that recovery found.
+    pub created: Timestamp,
+    /// The earliest time at which compaction can drop one of its tombstones or markers.
+    pub delete_horizon: Option<Timestamp>,
+    /// Set if compaction wrote it, under a name with this tag.
+    pub cleaned_tag: Option<u64>,
+    /// Zero if there were no producers at its start, and so there is no snapshot file.
+    pub snapshot_bytes: u64,
+}
+
+stored_struct!(SegmentSummary {
+    base,
+    end_offset,
+    size_bytes,
+    first_timestamp,
+    max_timestamp,
+    created,
+    delete_horizon,
+    cleaned_tag,
+    snapshot_bytes
+});
+
+#[derive(Debug)]
+struct IndexSlot {
+    /// Always there for the last segment, and until it is saved.
+    loaded: Option<Index>,
+    saved: IndexStamp,
+    used: bool,
+}
+
+/// The producers at some offset, encoded.
+pub(super) fn encode_snapshot(producers: &Producers) -> Option<Bytes> {
+    (!producers.is_empty()).then(|| seal(|out| producers.put(out)).into())
+}
+
+/// A segment as it was when this value was cloned from the log's.
+#[derive(Clone, Debug)]
+pub(super) struct Segment {
+    pub summary: SegmentSummary,
+    pub file: Arc<dyn File>,
+    index: Arc<Mutex<IndexSlot>>,
+    unsaved_snapshot: Arc<Mutex<Option<Bytes>>>,
+}
+
+impl Segment {
+    /// An empty segment that follows a log whose producers are `snapshot`.
+    pub fn new(
+        file: Arc<dyn File>,
+        base: Offset,
+        snapshot: Option<Bytes>,
+        created: Timestamp,
+    ) -> Self {
+        let summary = SegmentSummary {
+            base,
+            end_offset: base,
+            size_bytes: 0,
+            first_timestamp: Timestamp::NONE,
+            max_timestamp: Timestamp::NONE,
+            created,
+            delete_horizon: None,
+            cleaned_tag: None,
+            snapshot_bytes: snapshot.as_ref().map_or(0, |bytes| bytes.len() as u64),
+        };
+        let segment = Self::stored(file, summary, IndexStamp::default());
+        segment.index.lock().loaded = Some(Index::new(base));
+        *segment.unsaved_snapshot.lock() = snapshot;
+        segment
+    }
+
+    pub fn stored(file: Arc<dyn File>, summary: SegmentSummary, saved: IndexStamp) -> Self {
+        let index = Arc::new(Mutex::new(IndexSlot { loaded: None, saved, used: false }));
+        Self { summary, file, index, unsaved_snapshot: Arc::default() }
+    }
+
+    /// An empty segment that is to take the place of this one, and perhaps of some after it.
+    pub fn successor(&self, file: Arc<dyn File>, tag: u64) -> Self {
+        let mut segment = Self::new(file, self.summary.base, None, self.summary.created);
+        segment.summary.cleaned_tag = Some(tag);
+        segment.summary.snapshot_bytes = self.summary.snapshot_bytes;
+        segment.unsaved_snapshot = self.unsaved_snapshot.clone();
+        segment
+    }
+
+    pub fn start(&self) -> Boundary {
+        Boundary { position: 0, offset: self.summary.base }
+    }
+
+    pub fn end(&self) -> Boundary {
+        Boundary { position: self.summary.size_bytes, offset: self.summary.end_offset }
+    }
+
+    /// What retention and the compaction lag measure age from.
+    pub fn latest_time(&self) -> Timestamp {
+        if self.summary.max_timestamp.is_set() {
+            self.summary.max_timestamp
+        } else {
+            self.summary.created
+        }
+    }
+
+    pub fn scan(&self, from: Boundary, read_bytes: usize) -> Scanner {
+        Scanner::new(self.file.clone(), from, self.summary.size_bytes, read_bytes)
+    }
+
+    /// Takes in a batch that was written at the end, and returns the size of the offset index.
+    #[inline]
+    pub fn observe(&mut self, header: &BatchHeader, index_interval_bytes: u64) -> u64 {
+        let summary = &mut self.summary;
+        let mut slot = self.index.lock();
+        slot.used = true;
+        let index =
+            slot.loaded.as_mut().expect("the index of a segment that is written to is loaded");
+        let start = Boundary { position: summary.size_bytes, offset: header.base_offset };
+        index.add(start, summary.max_timestamp, index_interval_bytes);
+        if summary.size_bytes == 0 {
+            summary.first_timestamp = header.max_timestamp;
+        }
+        summary.size_bytes += header.size_bytes as u64;
+        summary.end_offset = header.next_offset();
+        summary.max_timestamp = summary.max_timestamp.max(header.max_timestamp);
+        summary.delete_horizon =
+            summary.delete_horizon.into_iter().chain(header.delete_horizon()).min();
+        index.size_bytes()
+    }
+
+    /// Looks at the index if it is in memory.
+    #[inline]
+    pub fn with_loaded_index<T>(&self, look: impl FnOnce(&Index) -> T) -> Option<T> {
+        let mut slot = self.index.lock();
+        slot.used = true;
+        slot.loaded.as_ref().map(look)
+    }
+
+    /// Looks at the index, after reading or rebuilding it if need be.
+    pub async fn with_index<T>(
+        &self,
+        home: &Arc<Home>,
+        interval_bytes: u64,
+        look: impl Fn(&Index) -> T,
+    ) -> Result<T> {
+        if let Some(found) = self.with_loaded_index(&look) {
+            return Ok(found);
+        }
+        let (index, saved) =
+            home.disk.offload(self.clone().load_index(home.clone(), interval_bytes)).await?;
+        let mut slot = self.index.lock();
+        if slot.loaded.is_none() {
+            slot.saved = saved;
+        }
+        Ok(look(slot.loaded.get_or_insert(index)))
+    }
+
+    async fn load_index(self, home: Arc<Home>, interval_bytes: u64) -> Result<(Index, IndexStamp)> {
+        let (base, saved) = (self.summary.base, self.index.lock().saved);
+        let offsets =
+            home.disk.read_file(&home.path(base, names::INDEX)).await?.unwrap_or_default();
+        let times =
+            home.disk.read_file(&home.path(base, names::TIME_INDEX)).await?.unwrap_or_default();
+        if let Some(index) = Index::decode(base, saved, &offsets, &times) {
+            return Ok((index, saved));
+        }
+        tracing::info!(segment = ?self.file.path(), "rebuilding the index");
+        let (mut index, mut max_timestamp) = (Index::new(base), Timestamp::NONE);
+        let mut scanner = Scanner::new(
+            self.file.clone(),
+            self.start(),
+            saved.covered_bytes.max(self.summary.size_bytes),
+            LONG_READ_BYTES,
+        );
+        while let Some(header) = scanner.header().await? {
+            index.add(
+                Boundary { offset: header.base_offset, ..scanner.at },
+                max_timestamp,
+                interval_bytes,
+            );
+            max_timestamp = max_timestamp.max(header.max_timestamp);
+            scanner.skip(&header);
+        }
+        Ok((index, IndexStamp::default()))
+    }
+
+    pub fn has_unsaved_index(&self) -> bool {
+        self.index.lock().saved.covered_bytes < self.summary.size_bytes
+    }
+
+    /// Frees what was not used since the last call. The whole index can go only if no more is written.
+    pub fn release_idle_index(&self, is_last: bool) {
+        let mut slot = self.index.lock();
+        if std::mem::take(&mut slot.used) {
+            return;
+        }
+        if !is_last && slot.saved.covered_bytes == self.summary.size_bytes {
+            slot.loaded = None;
+        } else if let Some(index) = &mut slot.loaded {
+            index.forget_recent();
+        }
+    }
+
+    /// Brings the index files up to this segment's size.
+    pub async fn save_index(&self, home: &Home) -> Result<IndexStamp> {
+        let size_bytes = self.summary.size_bytes;
+        let (saved, (stamp, contents)) = match &*self.index.lock() {
+            IndexSlot { loaded: Some(index), saved, .. } if saved.covered_bytes != size_bytes => {
+                (*saved, index.encode(size_bytes))
+            }
+            slot => return Ok(slot.saved),
+        };
+        let files = [(names::INDEX, saved.offsets.0), (names::TIME_INDEX, saved.times.0)];
+        for ((extension, saved_bytes), bytes) in files.into_iter().zip(contents) {
+            let path = home.path(self.summary.base, extension);
+            let (mut file, mut from) = (home.disk.file(&path), saved_bytes as usize);
+            if from == 0 || from > bytes.len() || file.size_bytes().is_err() {
+                (file, from) = (home.disk.create(&path)?, 0);
+            }
+            if from < bytes.len() {
+                file.write_at(&mut [IoSlice::new(&bytes[from..])], from as u64)?;
+                if size_bytes >= SYNC_INDEX_FROM_BYTES {
+                    file.sync().await?;
+                }
+            }
+        }
+        self.index.lock().saved = stamp;
+        Ok(stamp)
+    }
+
+    /// Writes the snapshot if it is only in memory, and says whether it was.
+    pub async fn save_snapshot(&self, home: &Home) -> Result<bool> {
+        let Some(snapshot) = self.unsaved_snapshot.lock().clone() else { return Ok(false) };
+        home.disk.write_synced(&home.path(self.summary.base, names::SNAPSHOT), &snapshot).await?;
+        Ok(true)
+    }
+
+    pub fn forget_saved_snapshot(&self) {
+        *self.unsaved_snapshot.lock() = None;
+    }
+
+    pub async fn producers_at_start(&self, home: &Home) -> Result<Producers> {
+        if self.summary.snapshot_bytes == 0 {
+            return Ok(Producers::default());
+        }
+        let path = home.path(self.summary.base, names::SNAPSHOT);
+        let unsaved = self.unsaved_snapshot.lock().clone();
+        let bytes = match unsaved {
+            Some(bytes) => bytes,
+            None => {
+                home.disk.file(&path).read_at(0, self.summary.snapshot_bytes as usize).await?.into()
+            }
+        };
+        unseal(&bytes, Producers::take).map_err(|problem| StorageError::unusable(&path, problem))
+    }
+}

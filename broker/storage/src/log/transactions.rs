@@ -1,0 +1,54 @@
+//! The last stable offset, and the index of aborted transactions.
+
+use tidegate_protocol::{Offset, ProducerId};
+
+use super::Log;
+use super::stored::stored_struct;
+
+/// A producer's records from `first_offset` up to its abort marker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AbortedTransaction {
+    pub producer_id: ProducerId,
+    pub first_offset: Offset,
+    pub marker_offset: Offset,
+    /// No transaction with a later marker starts below this, which lets a search stop early.
+    pub(super) stable_offset: Offset,
+}
+
+stored_struct!(AbortedTransaction { producer_id, first_offset, marker_offset, stable_offset });
+
+impl Log {
+    /// The first offset of the oldest transaction that is open, or whose marker is not below
+    /// `high_watermark`. Transactions that have become stable are forgotten, hence `&mut`.
+    pub fn first_unstable_offset(&mut self, high_watermark: Offset) -> Option<Offset> {
+        let producers = &mut self.contents.producers;
+        while producers.ended.pop_front_if(|ended| ended.1 < high_watermark).is_some() {}
+        let ended = producers.ended.iter().map(|ended| ended.0);
+        let first = ended.chain(producers.open.keys().next().copied()).min()?;
+        Some(first.max(self.contents.start_offset))
+    }
+
+    /// The exclusive bound of what `read_committed` consumers may see.
+    pub fn last_stable_offset(&mut self, high_watermark: Offset) -> Offset {
+        self.first_unstable_offset(high_watermark)
+            .map_or(high_watermark, |first| first.min(high_watermark))
+    }
+
+    /// The aborted transactions that overlap `from..until`, sorted by first offset.
+    pub fn aborted_transactions(&self, from: Offset, until: Offset) -> Vec<AbortedTransaction> {
+        let aborted = &self.contents.aborted;
+        let mut found = Vec::new();
+        for transaction in
+            &aborted[aborted.partition_point(|transaction| transaction.marker_offset < from)..]
+        {
+            if transaction.first_offset < until {
+                found.push(*transaction);
+            }
+            if transaction.stable_offset >= until {
+                break;
+            }
+        }
+        found.sort_unstable_by_key(|transaction| transaction.first_offset);
+        found
+    }
+}

@@ -1,0 +1,57 @@
+//! Stored bytes that have not been read yet.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{File, Result};
+
+/// Bounds the buffer that brings cold data into the page cache.
+const WARM_CHUNK_BYTES: usize = 1 << 20;
+
+/// Whole batches in a segment. The bytes never change: after a truncation or a deletion, reading
+/// either gives the old ones or fails.
+#[derive(Clone, Debug)]
+pub struct FileRange {
+    pub file: Arc<dyn File>,
+    pub position: u64,
+    pub len: usize,
+}
+
+impl FileRange {
+    /// The `len` bytes that start `skip` bytes into the range.
+    pub fn slice(&self, skip: usize, len: usize) -> Self {
+        assert!(skip + len <= self.len, "a slice lies within its range");
+        Self { file: self.file.clone(), position: self.position + skip as u64, len }
+    }
+
+    /// Brings the range into the page cache, so that [`FileRange::copy_to`] and
+    /// [`FileRange::send_to`] do not block.
+    pub async fn warm(&self) -> Result<()> {
+        for skip in (0..self.len).step_by(WARM_CHUNK_BYTES) {
+            let (position, length) =
+                (self.position + skip as u64, WARM_CHUNK_BYTES.min(self.len - skip));
+            if !self.file.is_cached(position, length) {
+                self.file.read_at(position, length).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn read(&self) -> Result<Bytes> {
+        self.file.read_at(self.position, self.len).await.map(Bytes::from)
+    }
+
+    /// Appends the range to `out`. Warm it first.
+    pub fn copy_to(&self, out: &mut Vec<u8>) -> Result<()> {
+        self.file.copy_to(out, self.position, self.len)
+    }
+
+    /// Sends, with `sendfile`, as much as the socket takes of what follows the first `sent` bytes,
+    /// and returns how much that was. A full socket gives `WouldBlock`. Warm the range first.
+    pub fn send_to(&self, socket: BorrowedFd<'_>, sent: usize) -> io::Result<usize> {
+        self.file.send_to(socket, self.position + sent as u64, self.len - sent)
+    }
+}
