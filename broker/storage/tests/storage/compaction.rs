@@ -1,0 +1,121 @@
+//! What compaction keeps, and when it runs.
+
+use tidegate_protocol::records::*;
+use tidegate_protocol::{LeaderEpoch, Offset, ProducerId};
+use tidegate_storage::*;
+
+use crate::harness::*;
+
+on_every_disk!(
+    the_newest_value_stays_and_a_tombstone_stays_for_a_while,
+    aborted_records_go_and_then_their_markers
+);
+
+/// Holds one batch of these tests.
+const TINY_SEGMENT_BYTES: u64 = 130;
+
+async fn the_newest_value_stays_and_a_tombstone_stays_for_a_while(place: Place) {
+    let config = compacted(TINY_SEGMENT_BYTES);
+    let mut log = place.open(&config).await;
+    append(
+        &mut log,
+        &batch_with(
+            BatchHeader::default(),
+            Compression::Zstd,
+            NOW,
+            &[("a", Some("1")), ("b", Some("1")), ("c", Some("1"))],
+        ),
+    );
+    append(&mut log, &batch(&[("a", Some("2")), ("b", None)]));
+    append(&mut log, &batch(&[("c", Some("active"))]));
+    let old_range = locate(&log, everything_from(Offset(0))).await.unwrap().range;
+    assert!(compact(&mut log, NOW).await.unwrap());
+    checkpoint(&mut log).await.unwrap();
+    assert_holds(&log, [2, 3, 4, 5]).await;
+    assert_eq!(rows_of(&Batch::parse(&old_range.read().await.unwrap()).unwrap()).len(), 3);
+
+    let mut log = place.open(&config).await;
+    assert!(!compact(&mut log, NOW.plus_ms(99)).await.unwrap());
+    assert!(compact(&mut log, NOW.plus_ms(100)).await.unwrap());
+    assert_holds(&log, [2, 3, 5]).await;
+    assert!(!compact(&mut log, NOW.plus_ms(999)).await.unwrap());
+}
+
+async fn aborted_records_go_and_then_their_markers(place: Place) {
+    let mut log = place.open(&compacted(TINY_SEGMENT_BYTES)).await;
+    for bytes in [
+        transactional(1, 0, &[("a", Some("committed"))]),
+        marker(1, TransactionOutcome::Commit),
+        transactional(1, 1, &[("a", Some("aborted"))]),
+        marker(1, TransactionOutcome::Abort),
+        transactional(1, 2, &[("b", Some("committed"))]),
+        marker(1, TransactionOutcome::Commit),
+        transactional(2, 0, &[("a", Some("open"))]),
+        batch(&[("b", Some("past the last stable offset"))]),
+        batch(&[("c", Some("active"))]),
+    ] {
+        append(&mut log, &bytes);
+    }
+    compact(&mut log, NOW).await.unwrap();
+    assert_holds(&log, [0, 1, 3, 4, 5, 6, 7, 8]).await;
+    assert_eq!(log.aborted_transactions(Offset(0), Offset(9)).len(), 1);
+    compact(&mut log, NOW.plus_ms(100)).await.unwrap();
+    assert_holds(&log, [0, 1, 4, 5, 6, 7, 8]).await;
+    assert_eq!(log.aborted_transactions(Offset(0), Offset(9)), []);
+}
+
+#[tokio::test]
+async fn a_new_replica_learns_producers_and_routes_from_a_compacted_log() {
+    let config = compacted(TINY_SEGMENT_BYTES);
+    let mut log = Place::fake(&FakeDisk::new(1)).open(&config).await;
+    let mark = RouteMark { source: 1, leader_epoch: LeaderEpoch(0), intake_offset: Offset(5) };
+    append(&mut log, &batch_with(idempotent(1, 7), Compression::Gzip, NOW, &[("k", Some("old"))]));
+    append(&mut log, &routed(mark, &[("k", Some("old"))]));
+    fill(&mut log, 3);
+    compact(&mut log, NOW).await.unwrap();
+    assert_holds(&log, [3, 4]).await;
+
+    let mut replica = Place::fake(&FakeDisk::new(1)).open(&config).await;
+    replica.append_replicated(&stored_bytes(&log).await, NOW).unwrap();
+    assert_eq!(replica.producer(ProducerId(1)).unwrap().last_sequence(), Some(7));
+    assert_eq!(replica.route_mark(1), Some((mark, Offset(1))));
+}
+
+#[tokio::test]
+async fn lag_and_dirty_ratio_decide_when_it_runs() {
+    let config = LogConfig {
+        min_compaction_lag_ms: 50,
+        max_compaction_lag_ms: 500,
+        min_cleanable_dirty_ratio: 0.6,
+        ..compacted(146)
+    };
+    let mut log = Place::fake(&FakeDisk::new(1)).open(&config).await;
+    (0..8).for_each(|key| _ = append(&mut log, &batch(&[(&key.to_string(), Some("0000"))])));
+    fill(&mut log, 1);
+    assert!(!compact(&mut log, NOW.plus_ms(49)).await.unwrap());
+    assert!(compact(&mut log, NOW.plus_ms(50)).await.unwrap());
+    fill(&mut log, 3);
+    assert!(
+        !compact(&mut log, NOW.plus_ms(500)).await.unwrap(),
+        "a fifth of the closed segments is dirty"
+    );
+    assert!(compact(&mut log, NOW.plus_ms(501)).await.unwrap());
+    fill(&mut log, 1);
+    assert_holds(&log, (0..8).chain([11, 12])).await;
+}
+
+#[tokio::test]
+async fn a_small_key_map_takes_several_passes() {
+    let mut log = Place::fake(&FakeDisk::new(1))
+        .open(&LogConfig { dedupe_buffer_bytes: 16 * 25, ..compacted(7400) })
+        .await;
+    (0..301).for_each(|index| {
+        _ = append(&mut log, &batch(&[(&format!("{:02}", index % 100), Some("0000"))]))
+    });
+    let mut passes = 0;
+    while compact(&mut log, NOW).await.unwrap() {
+        passes += 1;
+    }
+    assert_eq!(passes, 15);
+    assert_holds(&log, 200..301).await;
+}

@@ -1,0 +1,70 @@
+//! The data folder.
+
+use tidegate_protocol::{TopicPartition, Uuid};
+use tidegate_storage::*;
+
+use crate::harness::*;
+
+on_every_disk!(it_is_locked_versioned_and_knows_how_it_was_left, a_recreated_topic_starts_empty);
+
+async fn it_is_locked_versioned_and_knows_how_it_was_left(place: Place) {
+    let open = async || DataFolder::open(place.disk.clone(), &place.folder).await;
+    let first = open().await.unwrap();
+    let id = first.id();
+    assert!(first.is_new() && id.is_set());
+    assert!(open().await.unwrap_err().to_string().contains("in use"));
+    first.mark_clean_stop().await.unwrap();
+    drop(first);
+    for stopped_cleanly in [true, false] {
+        let folder = open().await.unwrap();
+        assert_eq!(
+            (folder.id(), folder.is_new(), folder.stopped_cleanly()),
+            (id, false, stopped_cleanly)
+        );
+    }
+    place
+        .disk
+        .replace_file(&place.folder.join("tidegate.json"), br#"{"format_version": 2}"#)
+        .await
+        .unwrap();
+    assert!(open().await.unwrap_err().to_string().contains("format version 2"));
+}
+
+async fn a_recreated_topic_starts_empty(place: Place) {
+    let data = DataFolder::open(place.disk.clone(), &place.folder).await.unwrap();
+    let partition = TopicPartition::new(format!("a-{}", "b".repeat(247)), 3);
+    for (topic_id, records) in [(1, 0), (1, 2), (2, 0)] {
+        let folder = data.prepare_partition(&partition, Uuid(topic_id)).await.unwrap();
+        let mut log = Log::open(place.disk.clone(), folder, LogConfig::default()).await.unwrap();
+        assert_holds(&log, 0..records).await;
+        fill(&mut log, 2);
+        log.close().await;
+        assert!(try_append(&mut log, &batch(&[("k", None)]), 0).is_err());
+        assert_eq!(data.partitions().await.unwrap(), [(partition.clone(), Some(Uuid(topic_id)))]);
+    }
+    let intake_folder = data.partition_path(&partition).join(INTAKE_FOLDER);
+    let mut intake =
+        Log::open(place.disk.clone(), &intake_folder, LogConfig::default()).await.unwrap();
+    intake.delete().await.unwrap();
+    assert!(place.disk.list(&intake_folder).unwrap_err().is_not_found());
+    data.delete_partition(&partition).await.unwrap();
+    assert_eq!(data.partitions().await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn a_first_sync_makes_the_partition_and_its_intake_durable() {
+    for seed in 0..20 {
+        let disk = FakeDisk::new(seed);
+        let data = DataFolder::open(disk.shared(), "/var/data").await.unwrap();
+        let partition = TopicPartition::new("t", 0);
+        let folder = data.prepare_partition(&partition, Uuid(1)).await.unwrap().join(INTAKE_FOLDER);
+        let mut intake = Log::open(disk.shared(), &folder, LogConfig::default()).await.unwrap();
+        fill(&mut intake, 1);
+        sync(&mut intake).await.unwrap();
+
+        let disk = disk.after_power_loss().shared();
+        let data = DataFolder::open(disk.clone(), "/var/data").await.unwrap();
+        assert_eq!(data.partitions().await.unwrap(), [(partition, Some(Uuid(1)))]);
+        assert_holds(&Log::open(disk, folder, LogConfig::default()).await.unwrap(), [0]).await;
+    }
+}

@@ -1,0 +1,332 @@
+//! Appending, reading, rolling and retention.
+
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use tidegate_protocol::records::*;
+use tidegate_protocol::{ErrorCode, LeaderEpoch, Offset, ProducerId, Timestamp};
+use tidegate_storage::*;
+
+use crate::harness::*;
+
+on_every_disk!(
+    reads_give_whole_batches_within_their_limits,
+    a_range_can_be_copied_and_sent,
+    lookups_by_time_look_inside_batches,
+    retention_drops_whole_segments_after_the_delay,
+    a_raised_start_offset_survives_a_restart,
+    segments_roll_by_size_and_age,
+);
+
+async fn reads_give_whole_batches_within_their_limits(place: Place) {
+    let config = small_segments(60_000);
+    let mut log = place.open(&config).await;
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut headers = Vec::new();
+    for _ in 0..900 {
+        let value = "v".repeat(random.usize(..80));
+        let bytes = batch(&vec![("k", Some(&*value)); random.usize(1..4)]);
+        headers.push(BatchHeader {
+            base_offset: append(&mut log, &bytes),
+            ..BatchHeader::parse(&bytes).unwrap()
+        });
+    }
+    for _ in ["as written", "reopened"] {
+        for _ in 0..600 {
+            let offset = Offset(random.i64(0..log.end_offset().0));
+            let first_batch = if random.bool() { FirstBatch::MustFit } else { FirstBatch::AnySize };
+            let request = ReadRequest {
+                offset,
+                max_bytes: random.usize(..1500),
+                end_offset: offset + random.i64(0..30),
+                first_batch,
+            };
+            let first = headers.iter().find(|header| header.last_offset() >= offset).unwrap();
+            let first_passes = first.next_offset() <= request.end_offset
+                && (first.size_bytes <= request.max_bytes || first_batch == FirstBatch::AnySize);
+            let located = locate(&log, request).await;
+            assert_eq!(located.is_some(), first_passes, "{request:?}");
+            let Some(located) = located else { continue };
+            let bytes = located.range.read().await.unwrap();
+            let read: Vec<_> = Batches::new(&bytes).map(|batch| batch.unwrap().header).collect();
+            assert_eq!(read[0].base_offset, first.base_offset);
+            assert_eq!(read[read.len() - 1].next_offset(), located.next_offset);
+            assert!(
+                located.next_offset <= request.end_offset
+                    && (bytes.len() <= request.max_bytes || read.len() == 1)
+            );
+        }
+        checkpoint(&mut log).await.unwrap();
+        log = place.open(&config).await;
+    }
+    assert!(locate(&log, everything_from(log.end_offset())).await.is_none());
+    assert_eq!(
+        log.begin_read(everything_from(log.end_offset() + 1)).unwrap_err().code(),
+        ErrorCode::OFFSET_OUT_OF_RANGE
+    );
+}
+
+async fn a_range_can_be_copied_and_sent(place: Place) {
+    let mut log = place.open(&LogConfig::default()).await;
+    fill(&mut log, 2);
+    try_append(&mut log, &batch(&[("k", None)]), 9).unwrap();
+    let range = locate(&log, everything_from(Offset(2))).await.unwrap().range;
+    range.warm().await.unwrap();
+    let mut copied = vec![1];
+    range.copy_to(&mut copied).unwrap();
+    let stored = Batch::parse(&copied[1..]).unwrap();
+    assert_eq!(
+        (stored.header.leader_epoch, rows_of(&stored)),
+        (LeaderEpoch(9), vec![(2, "k".into(), None)])
+    );
+
+    let (sender, mut receiver) = UnixStream::pair().unwrap();
+    assert_eq!(range.send_to(sender.as_fd(), 5).unwrap(), range.len - 5);
+    drop(sender);
+    let mut received = Vec::new();
+    receiver.read_to_end(&mut received).unwrap();
+    assert_eq!(received, copied[6..]);
+}
+
+async fn lookups_by_time_look_inside_batches(place: Place) {
+    let mut log = place.open(&small_segments(12_000)).await;
+    let mut random = fastrand::Rng::with_seed(3);
+    let times: Vec<i64> = (0..900).map(|index| index * 2 + random.i64(0..60)).collect();
+    for (index, times) in times.chunks(3).enumerate() {
+        let mut builder = BatchBuilder::new(Compression::ALL[index % 5]);
+        times.iter().for_each(|&time| builder.push(Timestamp(time), Some(b"k"), None, &[]));
+        append(&mut log, &builder.finish());
+    }
+    for round in 0..60 {
+        let start = log.advance_start_offset(Offset(round * 7), log.end_offset(), NOW).unwrap().0;
+        let end = random.i64(start..=900);
+        let in_range = || (start..end).map(|offset| (offset, times[offset as usize]));
+        let target = random.i64(0..1900);
+        for (query, time) in [
+            (TimeQuery::AtOrAfter(Timestamp(target)), Some(target)),
+            (TimeQuery::Max, in_range().map(|record| record.1).max()),
+        ] {
+            let found = log.begin_lookup(query, Offset(end)).unwrap().run().await.unwrap();
+            let expected = in_range().find(|record| Some(record.1) >= time);
+            assert_eq!(
+                found.map(|found| (found.offset.0, found.timestamp.0)),
+                expected,
+                "{query:?} in {start}..{end}"
+            );
+        }
+    }
+}
+
+async fn retention_drops_whole_segments_after_the_delay(place: Place) {
+    // A batch has 73 bytes, so a segment holds ten.
+    let config =
+        LogConfig { retention_bytes: Some(1460), file_delete_delay_ms: 500, ..small_segments(730) };
+    let mut log = place.open(&config).await;
+    fill(&mut log, 45);
+    let old_range = locate(&log, everything_from(Offset(0))).await.unwrap().range;
+    assert!(log.enforce_retention(Offset(19), NOW));
+    assert_eq!(log.start_offset(), Offset(10), "the high watermark holds retention back");
+    log.enforce_retention(Offset(45), NOW);
+    assert_eq!((log.start_offset(), log.size_bytes()), (Offset(20), 25 * 73));
+
+    checkpoint(&mut log).await.unwrap();
+    assert_eq!(
+        [".deleted", ".log", ".index"].map(|extension| place.files(extension).len()),
+        [2, 3, 3]
+    );
+    assert!(log.begin_purge(NOW.plus_ms(499)).is_none());
+    log.begin_purge(NOW.plus_ms(500)).unwrap().run().await.unwrap();
+    assert!(place.files(".deleted").is_empty());
+    assert_eq!(Batches::new(&old_range.read().await.unwrap()).flatten().count(), 10);
+
+    log.set_config(LogConfig { retention_ms: Some(1000), ..config.clone() });
+    assert!(!log.enforce_retention(Offset(45), NOW.plus_ms(1000)));
+    assert!(log.enforce_retention(Offset(45), NOW.plus_ms(1001)));
+    checkpoint(&mut log).await.unwrap();
+    let mut log = place.open(&config).await;
+    assert_eq!(
+        (log.start_offset(), log.size_bytes(), log.last_batch_epoch()),
+        (Offset(45), 0, Some(LeaderEpoch(0)))
+    );
+    fill(&mut log, 1);
+    assert_holds(&log, [45]).await;
+}
+
+async fn a_raised_start_offset_survives_a_restart(place: Place) {
+    let mut log = place.open(&small_segments(730)).await;
+    fill(&mut log, 30);
+    assert_eq!(
+        log.advance_start_offset(Offset(26), Offset(25), NOW).unwrap_err().code(),
+        ErrorCode::OFFSET_OUT_OF_RANGE
+    );
+    assert_eq!(log.advance_start_offset(Offset(14), Offset(25), NOW).unwrap(), Offset(14));
+    assert_eq!(log.advance_start_offset(Offset(3), Offset(25), NOW).unwrap(), Offset(14));
+    let job = log.begin_checkpoint(Offset(25)).unwrap();
+    log.finish_checkpoint(job.run().await).unwrap();
+
+    let mut log = place.open(&small_segments(730)).await;
+    assert_eq!(
+        (log.recovery(), log.checkpointed_high_watermark(), log.segment_count()),
+        (Recovery::default(), Offset(25), 2)
+    );
+    assert!(log.begin_read(everything_from(Offset(13))).is_err());
+    assert!(log.begin_checkpoint(Offset(25)).is_none(), "an idle log costs no I/O");
+    assert_holds(&log, 14..30).await;
+}
+
+async fn segments_roll_by_size_and_age(place: Place) {
+    let mut log = place.open(&LogConfig { segment_ms: 100, ..small_segments(730) }).await;
+    assert!(place.files("").is_empty(), "an empty log has no files");
+    fill(&mut log, 11);
+    let bytes = batch(&[("k", None)]);
+    let late = Batch::parse(&bytes).unwrap();
+    for delay_ms in [100, 101] {
+        log.append(&late.header, late.payload(), LeaderEpoch(0), NOW.plus_ms(delay_ms)).unwrap();
+    }
+    assert_eq!(
+        place.files(".log"),
+        [0, 10, 12].map(|base| place.folder.join(format!("{base:020}.log")))
+    );
+    let oversized = try_append(&mut log, &batch(&[("k", Some(&"v".repeat(730)))]), 0);
+    assert_eq!(oversized.unwrap_err().code(), ErrorCode::RECORD_LIST_TOO_LARGE);
+}
+
+#[tokio::test]
+async fn sequential_and_tailing_readers_locate_without_reading() {
+    let disk = FakeDisk::new(1);
+    let mut log = Place::fake(&disk).open(&LogConfig::default()).await;
+    let bytes = batch(&[("k", Some(&"v".repeat(950)))]);
+    (0..1000).for_each(|_| _ = append(&mut log, &bytes));
+    let mut offset = Offset::ZERO;
+    while let Some(located) = locate(
+        &log,
+        ReadRequest { max_bytes: 16 << 10, end_offset: Offset(997), ..everything_from(offset) },
+    )
+    .await
+    {
+        offset = located.next_offset;
+    }
+    assert_eq!(offset, Offset(997));
+    assert_eq!(
+        locate(&log, ReadRequest { end_offset: Offset(999), ..everything_from(offset) })
+            .await
+            .unwrap()
+            .range
+            .len,
+        2 * bytes.len()
+    );
+    assert_eq!(disk.bytes_read(), 0);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn cold_ranges_are_noticed_and_warmed() {
+    for backend in [IoBackend::Uring, IoBackend::Threads] {
+        let place = Place::real(backend);
+        let mut log = place.open(&LogConfig::default()).await;
+        append(&mut log, &batch(&[("k", Some(&"v".repeat(3 << 20)))]));
+        checkpoint(&mut log).await.unwrap();
+        let path = &place.files(".log")[0];
+        let fresh_handle = || FileRange {
+            file: place.disk.file(path),
+            position: 0,
+            len: log.size_bytes() as usize,
+        };
+        let is_cached = || fresh_handle().file.is_cached(0, log.size_bytes() as usize);
+        let evict = || {
+            rustix::fs::fadvise(
+                std::fs::File::open(path).unwrap(),
+                0,
+                None,
+                rustix::fs::Advice::DontNeed,
+            )
+            .unwrap()
+        };
+        evict();
+        assert!(!is_cached());
+        fresh_handle().warm().await.unwrap();
+        assert!(is_cached());
+        evict();
+        Batch::parse(&fresh_handle().read().await.unwrap()).unwrap().verify_crc().unwrap();
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test(start_paused = true)]
+async fn an_idle_log_holds_no_descriptor() {
+    let place = Place::real(IoBackend::Threads);
+    let descriptors = || {
+        let targets = std::fs::read_dir("/proc/self/fd")
+            .unwrap()
+            .flatten()
+            .flat_map(|entry| std::fs::read_link(entry.path()));
+        targets.filter(|target| target.starts_with(place.folder.canonicalize().unwrap())).count()
+    };
+    let mut log = place.open(&small_segments(730)).await;
+    fill(&mut log, 15);
+    assert_eq!(descriptors(), 2);
+    tokio::time::sleep(std::time::Duration::from_secs(30)).await;
+    assert_eq!(descriptors(), 0);
+    fill(&mut log, 1);
+    assert_holds(&log, 0..16).await;
+}
+
+#[tokio::test]
+async fn producers_keep_five_batches_and_expire_unless_in_a_transaction() {
+    let place = Place::fake(&FakeDisk::new(1));
+    let config = LogConfig { producer_id_expiration_ms: 100, ..LogConfig::default() };
+    let mut log = place.open(&config).await;
+    let sequences = [i32::MAX - 4, i32::MAX - 2, i32::MAX, 1, 3, 5];
+    let batches = sequences.map(|sequence| {
+        batch_with(idempotent(1, sequence), Compression::None, Timestamp(1), &[("k", None); 2])
+    });
+    batches.iter().for_each(|bytes| _ = append(&mut log, bytes));
+    append(&mut log, &transactional(2, 0, &[("k", None)]));
+    let mark = RouteMark { source: 4, leader_epoch: LeaderEpoch(1), intake_offset: Offset(8) };
+    append(&mut log, &routed(mark, &[("k", None)]));
+    checkpoint(&mut log).await.unwrap();
+
+    let mut log = place.open(&config).await;
+    let entry = log.producer(ProducerId(1)).unwrap();
+    let first_offsets = batches.map(|bytes| {
+        entry.duplicate_of(&BatchHeader::parse(&bytes).unwrap()).map(|batch| batch.first_offset.0)
+    });
+    assert_eq!(first_offsets, [None, Some(2), Some(4), Some(6), Some(8), Some(10)]);
+    assert_eq!(entry.batches[1].last_sequence, 0);
+    for (idle_ms, left) in [(99, 2), (100, 1)] {
+        log.enforce_retention(log.end_offset(), NOW.plus_ms(idle_ms));
+        assert_eq!(log.producers().len(), left);
+    }
+    assert_eq!(
+        (log.last_stable_offset(Offset(14)), log.route_mark(4)),
+        (Offset(12), Some((mark, Offset(13))))
+    );
+}
+
+#[tokio::test]
+async fn a_transaction_is_stable_once_its_marker_is_committed() {
+    let mut log = Place::fake(&FakeDisk::new(1)).open(&LogConfig::default()).await;
+    let abort = |id| marker(id, TransactionOutcome::Abort);
+    let write = |id| transactional(id, 0, &[("k", None)]);
+    for bytes in
+        [write(1), write(2), abort(2), write(3), abort(1), marker(3, TransactionOutcome::Commit)]
+    {
+        append(&mut log, &bytes);
+    }
+    assert_eq!(
+        [3, 4, 5, 6].map(|watermark| log.last_stable_offset(Offset(watermark)).0),
+        [0, 0, 3, 6]
+    );
+    let aborted = |from, until| {
+        Vec::from_iter(
+            log.aborted_transactions(Offset(from), Offset(until))
+                .iter()
+                .map(|aborted| aborted.producer_id.0),
+        )
+    };
+    assert_eq!(
+        [aborted(0, 6), aborted(0, 1), aborted(3, 6), aborted(5, 6)],
+        [vec![1, 2], vec![1], vec![1], vec![]]
+    );
+}
