@@ -1,3 +1,105 @@
-//! A Kafka-compatible broker that runs your rules as WebAssembly plugins.
+//! The `tidegate` binary: the broker, and the commands that talk to it.
 
-fn main() {}
+mod admin;
+mod apply;
+mod author;
+mod commands;
+mod flags;
+mod input;
+mod kafka;
+mod output;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+use crate::admin::WithAdmin;
+use crate::commands::{acl, cluster, event, group, plugin, quota, topic, user, view};
+
+/// A Kafka-compatible broker that runs your rules as WebAssembly plugins
+#[derive(Parser)]
+#[command(name = "tidegate", version)]
+enum Command {
+    /// Manage topics
+    Topic(WithAdmin<topic::Topics>),
+    /// Manage views: read-only topics that filter another
+    View(WithAdmin<view::Views>),
+    /// Write, deploy and attach plugins
+    Plugin(WithAdmin<plugin::Plugins>),
+    /// Inspect consumer groups, and move their offsets
+    Group(WithAdmin<group::Groups>),
+    /// Inspect and change the set of brokers, and their settings
+    Cluster(WithAdmin<cluster::Cluster>),
+    /// Manage users
+    User(WithAdmin<user::Users>),
+    /// Manage ACLs
+    Acl(WithAdmin<acl::Acls>),
+    /// Manage produce and fetch quotas
+    Quota(WithAdmin<quota::Quotas>),
+    /// Show who changed what
+    Audit(WithAdmin<event::Audit>),
+    /// Print changes as they happen
+    Watch(WithAdmin<event::Watch>),
+    /// Make the cluster match YAML or TOML files
+    Apply(WithAdmin<apply::Apply>),
+    /// Print the cluster's resources as input for `apply`
+    Export(WithAdmin<apply::Export>),
+    /// Write one record per line of stdin
+    Produce(kafka::produce::Produce),
+    /// Print the records of a topic or a view
+    Consume(kafka::consume::Consume),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    match run(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", output::escape(&explain(&error)));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Topic(command) => block_on(command.run()),
+        Command::View(command) => block_on(command.run()),
+        Command::Plugin(command) => block_on(command.run()),
+        Command::Group(command) => block_on(command.run()),
+        Command::Cluster(command) => block_on(command.run()),
+        Command::User(command) => block_on(command.run()),
+        Command::Acl(command) => block_on(command.run()),
+        Command::Quota(command) => block_on(command.run()),
+        Command::Audit(command) => block_on(command.run()),
+        Command::Watch(command) => block_on(command.run()),
+        Command::Apply(command) => block_on(command.run()),
+        Command::Export(command) => block_on(command.run()),
+        Command::Produce(command) => block_on(command.run()),
+        Command::Consume(command) => block_on(command.run()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "tidegate", &mut script);
+            output::write(&script);
+            Ok(())
+        }
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+/// The chain of causes as one line, without those that only repeat the one before.
+fn explain(error: &anyhow::Error) -> String {
+    let mut causes: Vec<_> = error.chain().map(admin::describe_cause).collect();
+    causes.dedup_by(|cause, earlier| earlier.ends_with(&*cause));
+    causes.join(": ")
+}
+
+#[test]
+fn the_command_line_is_consistent() {
+    Command::command().debug_assert();
+}

@@ -60,6 +60,15 @@ impl Target {
             }
     }
 
+    /// The name of an attachment that was given none.
+    pub fn attachment_name(&self, plugin: &str) -> String {
+        match self {
+            Self::Cluster => format!("{plugin}@cluster"),
+            Self::Pattern(glob) => format!("{plugin}@pattern:{glob}"),
+            Self::Topic(name) => format!("{plugin}@topic:{name}"),
+        }
+    }
+
     pub fn specificity(&self) -> u8 {
         match self {
             Self::Cluster => 0,

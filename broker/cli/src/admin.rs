@@ -1,0 +1,165 @@
+//! The connection to a broker's gRPC port.
+
+use std::error::Error;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use tidegate_proto::MAX_MESSAGE_BYTES;
+use tidegate_proto::access_service_client::AccessServiceClient;
+use tidegate_proto::cluster_service_client::ClusterServiceClient;
+use tidegate_proto::config_service_client::ConfigServiceClient;
+use tidegate_proto::event_service_client::EventServiceClient;
+use tidegate_proto::group_service_client::GroupServiceClient;
+use tidegate_proto::plugin_service_client::PluginServiceClient;
+use tidegate_proto::topic_service_client::TopicServiceClient;
+use tidegate_proto::view_service_client::ViewServiceClient;
+use tokio::sync::OnceCell;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::{Request, Status};
+
+use crate::flags::ClientFlags;
+use crate::input::read_text;
+use crate::output::Output;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A deploy compiles its module, which takes minutes for one that holds an interpreter.
+const CALL_TIMEOUT: Duration = Duration::from_secs(600);
+const PING_INTERVAL: Duration = Duration::from_secs(20);
+
+/// A command that may talk to the admin port.
+pub trait AdminCommand: clap::Args {
+    async fn run(self, admin: &Admin) -> Result<()>;
+}
+
+#[derive(clap::Args)]
+pub struct WithAdmin<C: clap::Args> {
+    #[command(flatten)]
+    command: C,
+    #[command(flatten)]
+    admin: Admin,
+}
+
+impl<C: AdminCommand> WithAdmin<C> {
+    pub async fn run(self) -> Result<()> {
+        self.command.run(&self.admin).await
+    }
+}
+
+/// Connects on first use.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output and connection")]
+pub struct Admin {
+    /// The admin port of any broker
+    #[arg(long = "admin", global = true, env = "TIDEGATE_ADMIN", value_name = "HOST:PORT")]
+    #[arg(id = "admin", default_value = "127.0.0.1:9644")]
+    address: String,
+    #[command(flatten)]
+    pub client: ClientFlags,
+    #[arg(skip)]
+    connection: OnceCell<Connection>,
+}
+
+pub type Connection = InterceptedService<Channel, Login>;
+
+/// Adds the `authorization` header, if there is a user.
+#[derive(Clone)]
+pub struct Login(Option<AsciiMetadataValue>);
+
+impl Interceptor for Login {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(header) = &self.0 {
+            request.metadata_mut().insert("authorization", header.clone());
+        }
+        Ok(request)
+    }
+}
+
+macro_rules! services {
+    ($($method:ident: $client:ident,)*) => {$(
+        pub async fn $method(&self) -> Result<$client<Connection>> {
+            let connection = self.connection.get_or_try_init(|| self.connect()).await?;
+            Ok($client::new(connection.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        }
+    )*};
+}
+
+impl Admin {
+    services! {
+        access: AccessServiceClient,
+        cluster: ClusterServiceClient,
+        configs: ConfigServiceClient,
+        events: EventServiceClient,
+        groups: GroupServiceClient,
+        plugins: PluginServiceClient,
+        topics: TopicServiceClient,
+        views: ViewServiceClient,
+    }
+
+    pub fn output(&self) -> Output {
+        self.client.output
+    }
+
+    async fn connect(&self) -> Result<Connection> {
+        let (address, tls) = (&self.address, self.client.tls()?);
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
+            .ok()
+            .filter(|endpoint| endpoint.uri().port().is_some())
+            .with_context(|| format!("--admin takes HOST:PORT, not {address:?}"))?
+            .user_agent("tidegate")?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .timeout(CALL_TIMEOUT);
+        if let Some(files) = tls {
+            // This names a bad file, which tonic would not.
+            tidegate_client::client_config(&files)?;
+            let ca = Certificate::from_pem(read_text(&files.ca)?);
+            let mut config = ClientTlsConfig::new().ca_certificate(ca).timeout(CONNECT_TIMEOUT);
+            if let Some((chain, key)) = &files.identity {
+                config = config.identity(Identity::from_pem(read_text(chain)?, read_text(key)?));
+            }
+            endpoint = endpoint.tls_config(config)?;
+        }
+        let header = self.client.login()?.map(|(user, password)| {
+            format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))).parse()
+        });
+        let channel = endpoint.connect().await.map_err(|error| {
+            let cause = anyhow::Error::from(error).root_cause().to_string();
+            anyhow::anyhow!("cannot reach the admin port at {address}: {cause}")
+        })?;
+        Ok(InterceptedService::new(channel, Login(header.transpose()?)))
+    }
+}
+
+/// A status from the broker is a whole sentence. One made on this side has a cause below it.
+pub fn describe_cause(cause: &(dyn Error + 'static)) -> String {
+    match cause.downcast_ref::<Status>() {
+        Some(status) if status.source().is_none() => status.message().into(),
+        Some(_) => "the call broke off; check that --admin is an admin port, and whether it needs \
+                    --tls-ca or --tls-cert"
+            .into(),
+        None => cause.to_string(),
+    }
+}
+
+/// Gathers every page of a list: `all_pages!(client, method, request, field)`.
+macro_rules! all_pages {
+    ($client:expr, $method:ident, $request:expr, $field:ident) => {{
+        let (mut client, mut request, mut items) = ($client, $request, Vec::new());
+        loop {
+            let page = client.$method(request.clone()).await?.into_inner();
+            items.extend(page.$field);
+            request.page_token = page.next_page_token;
+            if request.page_token.is_empty() {
+                break items;
+            }
+        }
+    }};
+}
+
+pub(crate) use all_pages;

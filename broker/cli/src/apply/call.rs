@@ -1,0 +1,56 @@
+//! The requests that `apply` makes.
+
+use anyhow::Result;
+use tidegate_proto as proto;
+
+use crate::admin::Admin;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effect {
+    Validate,
+    Change,
+}
+
+macro_rules! calls {
+    ($($variant:ident($request:ident) => $service:ident.$method:ident,)*) => {
+        pub enum Call {
+            $($variant(proto::$request),)*
+        }
+
+        $(impl From<proto::$request> for Call {
+            fn from(request: proto::$request) -> Self {
+                Self::$variant(request)
+            }
+        })*
+
+        impl Call {
+            pub async fn make(&self, admin: &Admin, effect: Effect) -> Result<()> {
+                let validate_only = effect == Effect::Validate;
+                match self {$(
+                    Self::$variant(request) => {
+                        let request = proto::$request { validate_only, ..request.clone() };
+                        admin.$service().await?.$method(request).await?;
+                    }
+                )*}
+                Ok(())
+            }
+        }
+    };
+}
+
+calls! {
+    CreateAcls(CreateAclsRequest) => access.create_acls,
+    CreateTopic(CreateTopicRequest) => topics.create_topic,
+    CreateView(CreateViewRequest) => views.create_view,
+    DeleteAcls(DeleteAclsRequest) => access.delete_acls,
+    DeleteAttachment(DeleteAttachmentRequest) => plugins.delete_attachment,
+    DeletePlugin(DeletePluginRequest) => plugins.delete_plugin,
+    DeleteTopic(DeleteTopicRequest) => topics.delete_topic,
+    DeleteView(DeleteViewRequest) => views.delete_view,
+    DeployPlugin(DeployPluginRequest) => plugins.deploy_plugin,
+    PutAttachment(PutAttachmentRequest) => plugins.put_attachment,
+    PutQuota(PutQuotaRequest) => access.put_quota,
+    RollbackPlugin(RollbackPluginRequest) => plugins.rollback_plugin,
+    UpdateTopic(UpdateTopicRequest) => topics.update_topic,
+    UpdateView(UpdateViewRequest) => views.update_view,
+}

@@ -1,0 +1,140 @@
+//! `tidegate export`.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use tidegate_plugin_api::Limits;
+use tidegate_proto::attachment::Target;
+use tidegate_proto::{self as proto, Attachment, GetModuleRequest, OnError, Plugin, View};
+
+use super::manifest::{
+    AttachmentEntry, FilterEntry, Manifest, Pairs, PluginEntry, QuotaEntry, TopicEntry, ViewEntry,
+};
+use super::state::{Actual, Scope};
+use crate::admin::{Admin, AdminCommand};
+use crate::commands::quota::to_typed;
+use crate::output::{self, Output};
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// Print TOML rather than YAML
+    #[arg(long, conflicts_with = "output")]
+    toml: bool,
+    /// Also save the deployed modules in this folder, so that another cluster can take them
+    #[arg(long, value_name = "DIR")]
+    modules: Option<PathBuf>,
+}
+
+impl AdminCommand for Export {
+    async fn run(self, admin: &Admin) -> Result<()> {
+        let actual = Actual::fetch(admin, Scope::ALL).await?;
+        let mut plugins = Vec::new();
+        for plugin in actual.plugins.into_values() {
+            plugins.extend(self.plugin(admin, plugin).await?);
+        }
+        let topics = actual.topics.into_values().map(|it| TopicEntry {
+            name: it.name,
+            partitions: Some(it.partitions),
+            replication_factor: Some(it.replication_factor),
+            configs: it.configs,
+        });
+        let quotas = actual.quotas.into_values().map(|it| QuotaEntry {
+            user: to_typed(it.user),
+            client_id: to_typed(it.client_id),
+            producer_byte_rate: it.producer_byte_rate,
+            consumer_byte_rate: it.consumer_byte_rate,
+        });
+        let manifest = Manifest {
+            plugins,
+            topics: topics.collect(),
+            attachments: actual.attachments.into_values().map(attachment).collect(),
+            views: actual.views.into_values().map(view).collect(),
+            acls: actual.acls.values().map(Into::into).collect(),
+            quotas: quotas.collect(),
+        };
+        let text = match admin.output() {
+            Output::Json => output::json_line(&manifest),
+            Output::Table if self.toml => toml::to_string(&manifest)?,
+            Output::Table => serde_saphyr::to_string(&manifest)?,
+        };
+        output::write(text.as_bytes());
+        Ok(())
+    }
+}
+
+impl Export {
+    /// A plugin that runs its bundled module needs no entry.
+    async fn plugin(&self, admin: &Admin, plugin: Plugin) -> Result<Option<PluginEntry>> {
+        let Plugin { name, versions, current_version, .. } = plugin;
+        let deployed = versions.into_iter().find(|it| it.version == current_version && !it.bundled);
+        let Some(version) = deployed else { return Ok(None) };
+        let mut file = None;
+        if let Some(folder) = &self.modules {
+            let request = GetModuleRequest { plugin: name.clone(), version: Some(version.version) };
+            let module = admin.plugins().await?.get_module(request).await?.into_inner().module;
+            // Named by its content, so that nothing the broker says becomes a path.
+            let path = folder.join(tidegate_plugin_host::digest(&module)).with_extension("wasm");
+            fs::create_dir_all(folder)
+                .and_then(|()| fs::write(&path, module))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+            file = Some(path);
+        }
+        Ok(Some(PluginEntry { name, file, digest: Some(version.digest) }))
+    }
+}
+
+/// Keeps a value that starts with `@` from being read back as a file's name.
+fn literal(params: Pairs) -> Pairs {
+    let protect = |value: String| if value.starts_with('@') { format!("@{value}") } else { value };
+    params.into_iter().map(|(key, value)| (key, protect(value))).collect()
+}
+
+fn unless<T: PartialEq>(usual: T, value: T) -> Option<T> {
+    (value != usual).then_some(value)
+}
+
+/// The timeout and the memory, where they are not the default.
+fn limits(limits: Option<proto::Limits>) -> (Option<u32>, Option<u32>) {
+    let (limits, usual) = (limits.unwrap_or_default(), Limits::DEFAULT);
+    (unless(usual.timeout_ms, limits.timeout_ms), unless(usual.memory_mib, limits.memory_mib))
+}
+
+fn attachment(attachment: Attachment) -> AttachmentEntry {
+    let (timeout_ms, memory_mib) = limits(attachment.limits);
+    let entry = AttachmentEntry {
+        mode: Some(attachment.mode()),
+        on_error: unless(OnError::Fail, attachment.on_error()),
+        plugin: attachment.plugin,
+        name: Some(attachment.name),
+        version: attachment.version,
+        timeout_ms,
+        memory_mib,
+        params: literal(attachment.params),
+        ..Default::default()
+    };
+    match attachment.target {
+        Some(Target::Topic(name)) => AttachmentEntry { topic: Some(name), ..entry },
+        Some(Target::TopicPattern(glob)) => AttachmentEntry { topic_pattern: Some(glob), ..entry },
+        Some(Target::Cluster(_)) | None => AttachmentEntry { cluster: true, ..entry },
+    }
+}
+
+fn view(view: View) -> ViewEntry {
+    let (timeout_ms, memory_mib) = limits(view.limits);
+    let on_error = unless(OnError::Fail, view.on_error());
+    let filters = view.filters.into_iter().map(|it| FilterEntry {
+        plugin: it.plugin,
+        version: it.version,
+        params: literal(it.params),
+    });
+    ViewEntry {
+        name: view.name,
+        topic: view.topic,
+        on_error,
+        timeout_ms,
+        memory_mib,
+        skip_markers: unless(true, !view.no_skip_markers),
+        filters: filters.collect(),
+    }
+}

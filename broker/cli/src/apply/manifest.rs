@@ -1,0 +1,171 @@
+//! The files that `apply` reads and `export` writes.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+use tidegate_proto::{Mode, OnError};
+
+use crate::commands::acl::Rule;
+use crate::input;
+
+pub type Pairs = BTreeMap<String, String>;
+
+/// Declares the entries of a file, whose keys are in kebab case and left out when empty.
+macro_rules! entries {
+    ($($name:ident { $($required:ident,)* ; $($(#[$extra:meta])* $field:ident: $type:ty,)* })*) => {$(
+        #[derive(Default, Serialize, Deserialize)]
+        #[serde(rename_all = "kebab-case", deny_unknown_fields)]
+        pub struct $name {
+            $(pub $required: String,)*
+            $(
+                $(#[$extra])*
+                #[serde(default, skip_serializing_if = "is_empty")]
+                pub $field: $type,
+            )*
+        }
+    )*};
+}
+
+entries! {
+    Manifest {
+        ;
+        plugins: Vec<PluginEntry>,
+        topics: Vec<TopicEntry>,
+        attachments: Vec<AttachmentEntry>,
+        views: Vec<ViewEntry>,
+        acls: Vec<Rule>,
+        quotas: Vec<QuotaEntry>,
+    }
+    PluginEntry {
+        name,;
+        file: Option<PathBuf>,
+        digest: Option<String>,
+    }
+    TopicEntry {
+        name,;
+        partitions: Option<u32>,
+        replication_factor: Option<u32>,
+        #[serde(deserialize_with = "configs")]
+        configs: Pairs,
+    }
+    AttachmentEntry {
+        plugin,;
+        name: Option<String>,
+        version: Option<u32>,
+        topic: Option<String>,
+        topic_pattern: Option<String>,
+        cluster: bool,
+        mode: Option<Mode>,
+        on_error: Option<OnError>,
+        timeout_ms: Option<u32>,
+        memory_mib: Option<u32>,
+        #[serde(deserialize_with = "params")]
+        params: Pairs,
+    }
+    ViewEntry {
+        name, topic,;
+        on_error: Option<OnError>,
+        timeout_ms: Option<u32>,
+        memory_mib: Option<u32>,
+        skip_markers: Option<bool>,
+        filters: Vec<FilterEntry>,
+    }
+    FilterEntry {
+        plugin,;
+        version: Option<u32>,
+        #[serde(deserialize_with = "params")]
+        params: Pairs,
+    }
+    QuotaEntry {
+        ;
+        user: Option<String>,
+        client_id: Option<String>,
+        producer_byte_rate: Option<f64>,
+        consumer_byte_rate: Option<f64>,
+    }
+}
+
+fn is_empty<T: Default + Serialize>(field: &T) -> bool {
+    serde_json::to_value(field).ok() == serde_json::to_value(T::default()).ok()
+}
+
+fn text(value: Value) -> String {
+    if let Value::String(text) = value { text } else { value.to_string() }
+}
+
+/// A value need not be quoted, and a structure, such as a schema, becomes JSON.
+fn params<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error> {
+    let params = BTreeMap::<String, Value>::deserialize(deserializer)?;
+    Ok(params.into_iter().map(|(key, value)| (key, text(value))).collect())
+}
+
+/// TOML reads an unquoted `retention.ms` as a table within a table, so those are joined again.
+fn configs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error> {
+    let mut pending = Vec::from_iter(BTreeMap::<String, Value>::deserialize(deserializer)?);
+    let mut configs = Pairs::new();
+    while let Some((key, value)) = pending.pop() {
+        match value {
+            Value::Object(inner) => {
+                pending.extend(inner.into_iter().map(|(rest, it)| (format!("{key}.{rest}"), it)));
+            }
+            Value::Array(items) => {
+                configs.insert(key, items.into_iter().map(text).collect::<Vec<_>>().join(","));
+            }
+            scalar => drop(configs.insert(key, text(scalar))),
+        }
+    }
+    Ok(configs)
+}
+
+/// The files at a path: itself, or the YAML and TOML files in and below a folder, by name.
+pub fn files(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let (mut folders, mut files) = (vec![path.to_owned()], Vec::new());
+    while let Some(folder) = folders.pop() {
+        for entry in
+            folder.read_dir().with_context(|| format!("cannot read {}", folder.display()))?
+        {
+            let entry = entry?;
+            let path = entry.path();
+            // A plugin's project may lie beside the files that deploy it.
+            if entry.file_name().to_string_lossy().starts_with('.')
+                || path.join("Cargo.toml").exists()
+            {
+                continue;
+            } else if entry.file_type()?.is_dir() {
+                folders.push(path);
+            } else if path.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "toml")
+            {
+                files.push(path);
+            }
+        }
+    }
+    ensure!(!files.is_empty(), "{} holds no .yaml, .yml or .toml file", path.display());
+    files.sort();
+    Ok(files)
+}
+
+impl Manifest {
+    /// One for each YAML document, or one for a TOML file.
+    pub fn read(path: &Path) -> Result<Vec<Self>> {
+        let text = input::read_text(path)?;
+        if path.extension().is_none_or(|extension| extension != "toml") {
+            return match serde_saphyr::from_multiple(&text) {
+                Ok(documents) => Ok(documents),
+                Err(error) => bail!("{}: {}", path.display(), error.without_snippet()),
+            };
+        }
+        toml::from_str(&text).map(|manifest| vec![manifest]).map_err(|error| {
+            let start = error.span().map_or(0, |span| span.start);
+            let number = text[..start].matches('\n').count();
+            let line = text.lines().nth(number).unwrap_or_default().trim();
+            let reason = error.message().replace('\n', "; ");
+            anyhow!("{} line {} (`{line}`): {reason}", path.display(), number + 1)
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! `tidegate apply` and `tidegate export`.
+
+mod call;
+mod export;
+mod manifest;
+mod plan;
+mod state;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::builder::NonEmptyStringValueParser;
+pub use export::Export;
+use serde_json::json;
+
+use self::call::{Call, Effect};
+use self::manifest::Manifest;
+use self::plan::{Action, Step};
+use self::state::{Actual, Scope, Wanted};
+use crate::admin::{Admin, AdminCommand};
+use crate::output::{self, Output};
+
+#[derive(clap::Args)]
+pub struct Apply {
+    /// A YAML or TOML file, a folder of them, or - for YAML on stdin
+    #[arg(long = "file", short = 'f', value_name = "FILE|DIR", required = true)]
+    paths: Vec<PathBuf>,
+    /// Print the difference and check it, but change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Also delete what the files leave out, where its name starts with this
+    #[arg(long, value_name = "PREFIX", value_parser = NonEmptyStringValueParser::new())]
+    prune: Option<String>,
+}
+
+impl AdminCommand for Apply {
+    async fn run(self, admin: &Admin) -> Result<()> {
+        let mut wanted = Wanted::default();
+        for path in &self.paths {
+            for file in manifest::files(path)? {
+                for manifest in Manifest::read(&file)? {
+                    wanted.add(manifest, &file).with_context(|| file.display().to_string())?;
+                }
+            }
+        }
+        let scope = if self.prune.is_some() { Scope::ALL } else { Scope::of(&wanted) };
+        let actual = Actual::fetch(admin, scope).await?;
+        let steps = plan::plan(&wanted, &actual, self.prune.as_deref())?;
+        let steps = without_amended(admin, steps, &actual).await?;
+        if admin.output() == Output::Table {
+            steps.iter().for_each(print_step);
+        }
+
+        validate(admin, &steps).await?;
+        let count = steps.len();
+        if !self.dry_run {
+            let bar = output::progress("Applying", count as u64);
+            for (done, step) in steps.iter().enumerate() {
+                let outcome = step.make(admin, Effect::Change).await;
+                outcome.with_context(|| format!("stopped after {done} of {count} changes"))?;
+                bar.inc(1);
+            }
+        }
+        let sentence = match (count, self.dry_run) {
+            (0, _) => "No changes.".into(),
+            (_, true) => format!("Dry run: {count} changes to make."),
+            (_, false) => format!("Made {count} changes."),
+        };
+        admin.output().done(&json!({"dry_run": self.dry_run, "changes": steps}), &sentence);
+        Ok(())
+    }
+}
+
+impl Step {
+    async fn make(&self, admin: &Admin, effect: Effect) -> Result<()> {
+        let outcome = self.call.make(admin, effect).await;
+        outcome.with_context(|| plan::locate(self.file.as_deref(), self.kind, &self.name))
+    }
+}
+
+/// Leaves out the updates of topics that a topic policy would undo by filling its defaults in
+/// again. They would otherwise come back on every run.
+async fn without_amended(admin: &Admin, steps: Vec<Step>, actual: &Actual) -> Result<Vec<Step>> {
+    let mut kept = Vec::new();
+    for step in steps {
+        if let Call::UpdateTopic(request) = &step.call {
+            let request =
+                tidegate_proto::UpdateTopicRequest { validate_only: true, ..request.clone() };
+            let reply = admin.topics().await?.update_topic(request).await;
+            if reply.is_ok_and(|it| it.get_ref().topic.as_ref() == actual.topics.get(&step.name)) {
+                continue;
+            }
+        }
+        kept.push(step);
+    }
+    Ok(kept)
+}
+
+/// Checks each step that the broker can judge now, so that most mistakes change nothing. A step
+/// cannot be judged while an earlier one has yet to change what it rests on.
+async fn validate(admin: &Admin, steps: &[Step]) -> Result<()> {
+    let (bar, mut pending) = (output::progress("Checking", steps.len() as u64), Vec::new());
+    for step in steps {
+        let rests_on: &[&str] = match (step.kind, step.action) {
+            ("plugin", Action::Delete) => &["attachment", "view"],
+            ("topic", Action::Delete) => &["plugin", "attachment", "view"],
+            ("topic", _) => &["plugin", "attachment"],
+            ("attachment" | "view", _) => &["plugin", "topic"],
+            _ => &[],
+        };
+        if !rests_on.iter().any(|kind| pending.contains(kind)) {
+            step.make(admin, Effect::Validate).await?;
+        }
+        if !pending.contains(&step.kind) {
+            pending.push(step.kind);
+        }
+        bar.inc(1);
+    }
+    Ok(())
+}
+
+fn print_step(step: &Step) {
+    let sign = match step.action {
+        Action::Create => '+',
+        Action::Update => '~',
+        Action::Delete => '-',
+    };
+    output::line(&format!("{sign} {} {}", step.kind, step.name));
+    step.differences.iter().for_each(|difference| output::line(&format!("    {difference}")));
+}

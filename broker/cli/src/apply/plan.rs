@@ -1,0 +1,258 @@
+//! The difference between what files ask for and what a cluster has, as calls in a safe order.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+use serde_json::Value;
+use tidegate_proto::attachment::Target;
+use tidegate_proto::{self as proto, Attachment, Mode, Quota, Topic, View};
+
+use super::call::Call;
+use super::manifest::TopicEntry;
+use super::state::{Actual, Module, Named, Sourced, Wanted};
+use crate::output;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Create,
+    Update,
+    Delete,
+}
+
+#[derive(Serialize)]
+pub struct Step {
+    pub action: Action,
+    pub kind: &'static str,
+    pub name: String,
+    /// Each as `key: old -> new`.
+    pub differences: Vec<String>,
+    #[serde(skip)]
+    pub file: Option<PathBuf>,
+    #[serde(skip)]
+    pub call: Call,
+}
+
+/// What to call, and the differences that call for it.
+type Change = Option<(Call, Vec<String>)>;
+
+pub fn plan(wanted: &Wanted, actual: &Actual, prune: Option<&str>) -> Result<Vec<Step>> {
+    let mut steps = Vec::new();
+    put(&mut steps, "plugin", &wanted.plugins, &actual.plugins, plugin)?;
+    // A rule for many topics goes first, so that it covers the new ones from their start.
+    let on_topic = |it: &Attachment| matches!(it.target, Some(Target::Topic(_)));
+    put(&mut steps, "attachment", &wanted.attachments, &actual.attachments, |_, new, old| {
+        Ok(attachment(new, old).filter(|_| !on_topic(new)))
+    })?;
+    put(&mut steps, "topic", &wanted.topics, &actual.topics, topic)?;
+    put(&mut steps, "attachment", &wanted.attachments, &actual.attachments, |_, new, old| {
+        Ok(attachment(new, old).filter(|_| on_topic(new)))
+    })?;
+    put(&mut steps, "view", &wanted.views, &actual.views, |_, new, old| Ok(view(new, old)))?;
+    put(&mut steps, "acl", &wanted.acls, &actual.acls, |_, new, old| {
+        let request = proto::CreateAclsRequest { acls: vec![new.clone()], ..Default::default() };
+        Ok(old.is_none().then(|| (request.into(), Vec::new())))
+    })?;
+    put(&mut steps, "quota", &wanted.quotas, &actual.quotas, |_, new, old| {
+        let request = proto::PutQuotaRequest { quota: Some(new.clone()), ..Default::default() };
+        Ok((old != Some(new)).then(|| (request.into(), differences(old, new))))
+    })?;
+    if let Some(prefix) = prune {
+        add_deletions(&mut steps, wanted, actual, prefix);
+    }
+    Ok(steps)
+}
+
+fn put<New, Old>(
+    steps: &mut Vec<Step>,
+    kind: &'static str,
+    wanted: &Sourced<New>,
+    actual: &Named<Old>,
+    compare: impl Fn(&str, &New, Option<&Old>) -> Result<Change>,
+) -> Result<()> {
+    for (name, (new, file)) in wanted {
+        let old = actual.get(name);
+        let change = compare(name, new, old).with_context(|| locate(Some(file), kind, name))?;
+        if let Some((call, differences)) = change {
+            let action = if old.is_some() { Action::Update } else { Action::Create };
+            let (name, file) = (name.clone(), Some(file.clone()));
+            steps.push(Step { action, kind, name, differences, file, call });
+        }
+    }
+    Ok(())
+}
+
+/// Where a mistake is, for the start of its message.
+pub fn locate(file: Option<&Path>, kind: &str, name: &str) -> String {
+    file.map_or(format!("{kind} {name}"), |file| format!("{}: {kind} {name}", file.display()))
+}
+
+fn plugin(name: &str, new: &Module, old: Option<&proto::Plugin>) -> Result<Change> {
+    let versions = old.map_or(&[][..], |old| &old.versions);
+    let current = versions.iter().find(|it| Some(it.version) == old.map(|old| old.current_version));
+    let (name, expected_revision) = (name.into(), old.map(|old| old.revision));
+    let call = match (versions.iter().rfind(|it| it.digest == new.digest), new.bytes.clone()) {
+        _ if current.is_some_and(|current| current.digest == new.digest) => return Ok(None),
+        (Some(known), _) => {
+            let version = Some(known.version);
+            proto::RollbackPluginRequest { name, version, expected_revision, validate_only: false }
+                .into()
+        }
+        (None, Some(module)) => {
+            proto::DeployPluginRequest { name, module, expected_revision, validate_only: false }
+                .into()
+        }
+        (None, None) => bail!("no version has that `digest`; add a `file` with the module"),
+    };
+    let before = current.map_or(String::new(), |current| format!("{} -> ", current.digest));
+    Ok(Some((call, vec![format!("digest: {before}{}", new.digest)])))
+}
+
+fn topic(name: &str, new: &TopicEntry, old: Option<&Topic>) -> Result<Change> {
+    let (name, configs) = (name.to_owned(), new.configs.clone());
+    let TopicEntry { partitions, replication_factor, .. } = *new;
+    let Some(old) = old else {
+        let request = proto::CreateTopicRequest {
+            name,
+            partitions,
+            replication_factor,
+            configs,
+            validate_only: false,
+        };
+        let differences = differences(None, &request);
+        return Ok(Some((request.into(), differences)));
+    };
+    if replication_factor.is_some_and(|wanted| wanted != old.replication_factor) {
+        let actual = old.replication_factor;
+        bail!("its `replication-factor` is {actual}; write that, or reassign its partitions first");
+    }
+    if partitions.is_some_and(|wanted| wanted < old.partitions) {
+        bail!("`partitions` cannot go down; write {} or more", old.partitions);
+    }
+    let after = Topic { partitions: partitions.unwrap_or(old.partitions), configs, ..old.clone() };
+    let request = proto::UpdateTopicRequest {
+        name,
+        partitions: partitions.filter(|wanted| *wanted > old.partitions),
+        set_configs: after.configs.clone(),
+        unset_configs: old
+            .configs
+            .keys()
+            .filter(|key| !after.configs.contains_key(*key))
+            .cloned()
+            .collect(),
+        expected_revision: Some(old.revision),
+        validate_only: false,
+    };
+    Ok((after != *old).then(|| (request.into(), differences(Some(old), &after))))
+}
+
+fn attachment(new: &Attachment, old: Option<&Attachment>) -> Change {
+    let mut new = Attachment { revision: old.map_or(0, |old| old.revision), ..new.clone() };
+    // The default mode depends on the plugin's kind, but each kind has only one of these two.
+    if let Some(old) = old.filter(|old| matches!(old.mode(), Mode::Enforce | Mode::Route))
+        && new.mode() == Mode::Unspecified
+        && new.plugin == old.plugin
+    {
+        new.mode = old.mode;
+    }
+    let (attachment, expected_revision) = (Some(new.clone()), Some(new.revision));
+    let request =
+        proto::PutAttachmentRequest { attachment, expected_revision, validate_only: false };
+    (old != Some(&new)).then(|| (request.into(), differences(old, &new)))
+}
+
+fn view(new: &View, old: Option<&View>) -> Change {
+    let new = View { revision: old.map_or(0, |old| old.revision), ..new.clone() };
+    let (view, validate_only) = (Some(new.clone()), false);
+    let call = match old.map(|old| old.revision) {
+        None => proto::CreateViewRequest { view, validate_only }.into(),
+        expected_revision => {
+            proto::UpdateViewRequest { view, expected_revision, validate_only }.into()
+        }
+    };
+    (old != Some(&new)).then(|| (call, differences(old, &new)))
+}
+
+/// What depends on something is deleted before it.
+fn add_deletions(steps: &mut Vec<Step>, wanted: &Wanted, actual: &Actual, prefix: &str) {
+    macro_rules! prune {
+        ($kind:literal, $all:ident, |$old:ident| $owned:expr => $call:expr) => {
+            for (name, $old) in &actual.$all {
+                if $owned && !wanted.$all.contains_key(name) {
+                    let (action, kind, name, call) = (Action::Delete, $kind, name.clone(), $call.into());
+                    steps.push(Step { action, kind, name, differences: Vec::new(), file: None, call });
+                }
+            }
+        };
+        ($kind:literal, $all:ident, $request:ident, |$old:ident| $owned:expr) => {
+            prune!($kind, $all, |$old| $owned => proto::$request {
+                name: $old.name.clone(),
+                expected_revision: Some($old.revision),
+                validate_only: false,
+            })
+        };
+    }
+    let owns = |name: &str| name.starts_with(prefix);
+    prune!("quota", quotas, |old| old.user.as_deref().or(old.client_id.as_deref()).is_some_and(owns) => {
+        let quota = Some(Quota { producer_byte_rate: None, consumer_byte_rate: None, ..old.clone() });
+        proto::PutQuotaRequest { quota, validate_only: false }
+    });
+    prune!("view", views, DeleteViewRequest, |old| owns(&old.name));
+    // A default name starts with the plugin's, which says nothing of whose attachment it is.
+    prune!("attachment", attachments, DeleteAttachmentRequest, |old| match &old.target {
+        Some(Target::Topic(name) | Target::TopicPattern(name)) => owns(name),
+        _ => owns(&old.name),
+    });
+    prune!("topic", topics, DeleteTopicRequest, |old| owns(&old.name));
+    let is_named = |plugin: &str| {
+        wanted.attachments.values().any(|(it, _)| it.plugin == plugin)
+            || wanted.views.values().flat_map(|(it, _)| &it.filters).any(|it| it.plugin == plugin)
+    };
+    prune!("plugin", plugins, DeletePluginRequest, |old| {
+        owns(&old.name) && !is_named(&old.name) && !old.versions.iter().any(|it| it.bundled)
+    });
+    // Last, since the rights that go may be those that the other deletions need.
+    prune!("acl", acls, |old| owns(&old.resource) => {
+        proto::DeleteAclsRequest { filter: Some(old.clone()), validate_only: false }
+    });
+}
+
+fn differences<T: Serialize>(old: Option<&T>, new: &T) -> Vec<String> {
+    let (mut before, mut after) = (BTreeMap::new(), BTreeMap::new());
+    flatten(&output::to_value(&old), "", &mut before);
+    flatten(&output::to_value(new), "", &mut after);
+    let keys: BTreeSet<_> = before.keys().chain(after.keys()).collect();
+    let describe = |key: &String| {
+        let [was, is] =
+            [&before, &after].map(|side| side.get(key).map_or("(unset)", String::as_str));
+        let was = if old.is_some() { format!("{was} -> ") } else { String::new() };
+        format!("{key}: {was}{is}")
+    };
+    let is_shown = |key: &&String| !["name", "revision"].contains(&key.as_str());
+    keys.into_iter()
+        .filter(is_shown)
+        .filter(|key| before.get(*key) != after.get(*key))
+        .map(describe)
+        .collect()
+}
+
+fn flatten(value: &Value, path: &str, leaves: &mut BTreeMap<String, String>) {
+    let below =
+        |key: &str| if path.is_empty() { key.replace('_', "-") } else { format!("{path}.{key}") };
+    match value {
+        Value::Object(fields) => {
+            fields.iter().for_each(|(key, it)| flatten(it, &below(key), leaves))
+        }
+        Value::Array(items) => {
+            (1..)
+                .zip(items)
+                .for_each(|(number, it)| flatten(it, &format!("{path}.{number}"), leaves));
+        }
+        Value::Null | Value::Bool(false) => {}
+        Value::String(text) if text == "unspecified" && path == "mode" => {}
+        Value::String(text) => drop(leaves.insert(path.into(), text.clone())),
+        scalar => drop(leaves.insert(path.into(), scalar.to_string())),
+    }
+}

@@ -1,0 +1,240 @@
+//! Resources in the admin API's form: those that files ask for, and those that a cluster has.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use tidegate_plugin_api::Limits;
+use tidegate_proto::attachment::Target;
+use tidegate_proto::{
+    self as proto, Acl, Attachment, ListAclsRequest, ListAttachmentsRequest, ListPluginsRequest,
+    ListQuotasRequest, ListTopicsRequest, ListViewsRequest, OnError, Plugin, Quota, Topic, View,
+    ViewFilter,
+};
+
+use super::manifest::{AttachmentEntry, Manifest, Pairs, PluginEntry, TopicEntry, ViewEntry};
+use crate::admin::{Admin, all_pages};
+use crate::author::read_module;
+use crate::commands::quota::{from_typed, to_typed};
+use crate::flags::LimitFlags;
+use crate::{input, output};
+
+/// Resources of one kind, by name.
+pub type Named<T> = BTreeMap<String, T>;
+
+/// A resource and the file that asks for it.
+pub type Sourced<T> = Named<(T, PathBuf)>;
+
+pub struct Module {
+    pub digest: String,
+    pub bytes: Option<Vec<u8>>,
+}
+
+#[derive(Default)]
+pub struct Wanted {
+    pub plugins: Sourced<Module>,
+    pub topics: Sourced<TopicEntry>,
+    pub attachments: Sourced<Attachment>,
+    pub views: Sourced<View>,
+    pub acls: Sourced<Acl>,
+    pub quotas: Sourced<Quota>,
+}
+
+pub struct Actual {
+    pub plugins: Named<Plugin>,
+    pub topics: Named<Topic>,
+    pub attachments: Named<Attachment>,
+    pub views: Named<View>,
+    pub acls: Named<Acl>,
+    pub quotas: Named<Quota>,
+}
+
+impl Wanted {
+    pub fn add(&mut self, manifest: Manifest, file: &Path) -> Result<()> {
+        let folder = file.parent().unwrap_or(Path::new(""));
+        for entry in manifest.plugins {
+            let module =
+                module(&entry, folder).with_context(|| format!("plugin {}", entry.name))?;
+            insert(&mut self.plugins, "plugin", entry.name, module, file)?;
+        }
+        for entry in manifest.topics {
+            insert(&mut self.topics, "topic", entry.name.clone(), entry, file)?;
+        }
+        for entry in manifest.attachments {
+            let which = format!("an attachment of {}", entry.plugin);
+            let attachment = attachment(entry, folder).context(which)?;
+            insert(&mut self.attachments, "attachment", attachment.name.clone(), attachment, file)?;
+        }
+        for entry in manifest.views {
+            let name = entry.name.clone();
+            let view = view(entry, folder).with_context(|| format!("view {name}"))?;
+            insert(&mut self.views, "view", name, view, file)?;
+        }
+        for (number, rule) in (1..).zip(manifest.acls) {
+            // Two files may well grant the same right.
+            let acls = rule.to_acls().with_context(|| format!("entry {number} of `acls`"))?;
+            self.acls.extend(acls.into_iter().map(|acl| (acl_name(&acl), (acl, file.into()))));
+        }
+        for entry in manifest.quotas {
+            let quota = Quota {
+                user: from_typed(entry.user),
+                client_id: from_typed(entry.client_id),
+                producer_byte_rate: entry.producer_byte_rate,
+                consumer_byte_rate: entry.consumer_byte_rate,
+            };
+            let has_rate = quota.producer_byte_rate.or(quota.consumer_byte_rate).is_some();
+            ensure!(has_rate, "a quota needs `producer-byte-rate` or `consumer-byte-rate`");
+            insert(&mut self.quotas, "quota", quota_name(&quota), quota, file)?;
+        }
+        Ok(())
+    }
+}
+
+fn insert<T>(all: &mut Sourced<T>, kind: &str, name: String, item: T, file: &Path) -> Result<()> {
+    match all.insert(name.clone(), (item, file.into())) {
+        Some((_, first)) => bail!("{kind} {name} is already in {}; keep one", first.display()),
+        None => Ok(()),
+    }
+}
+
+fn module(entry: &PluginEntry, folder: &Path) -> Result<Module> {
+    let bytes = entry.file.as_ref().map(|file| read_module(&folder.join(file))).transpose()?;
+    let stated = entry.digest.as_ref().map(|it| it.trim_start_matches("sha256:").to_lowercase());
+    let digest = match (stated, bytes.as_deref().map(tidegate_plugin_host::digest)) {
+        (Some(stated), Some(found)) if stated != found => {
+            bail!("`file` has the digest {found}; correct `digest`, or build the file again")
+        }
+        (stated, found) => stated.or(found).context("give it a `file`, a `digest` or both")?,
+    };
+    Ok(Module { digest, bytes })
+}
+
+fn expand(params: Pairs, folder: &Path) -> Result<Pairs> {
+    let expand = |(key, value): (String, String)| {
+        let value = input::expand(&value, folder).with_context(|| format!("parameter `{key}`"))?;
+        Ok((key, value))
+    };
+    params.into_iter().map(expand).collect()
+}
+
+/// Defaults are filled in here, so that what is wanted can be compared with what is stored.
+fn limits(timeout_ms: Option<u32>, memory_mib: Option<u32>) -> Result<Option<proto::Limits>> {
+    let limits = LimitFlags { timeout_ms, memory_mib }.or(Limits::DEFAULT);
+    limits.validate().map_err(anyhow::Error::msg)?;
+    Ok(Some(proto::Limits { timeout_ms: limits.timeout_ms, memory_mib: limits.memory_mib }))
+}
+
+fn attachment(entry: AttachmentEntry, folder: &Path) -> Result<Attachment> {
+    use tidegate_metadata::Target as Stored;
+    let (target, stored) = match (entry.topic, entry.topic_pattern, entry.cluster) {
+        (Some(name), None, false) => (Target::Topic(name.clone()), Stored::Topic(name)),
+        (None, Some(glob), false) => (Target::TopicPattern(glob.clone()), Stored::Pattern(glob)),
+        (None, None, true) => (Target::Cluster(true), Stored::Cluster),
+        _ => bail!("give it exactly one of `topic`, `topic-pattern` and `cluster: true`"),
+    };
+    Ok(Attachment {
+        name: entry.name.unwrap_or_else(|| stored.attachment_name(&entry.plugin)),
+        plugin: entry.plugin,
+        version: entry.version,
+        target: Some(target),
+        params: expand(entry.params, folder)?,
+        mode: entry.mode.unwrap_or_default().into(),
+        on_error: entry.on_error.unwrap_or(OnError::Fail).into(),
+        limits: limits(entry.timeout_ms, entry.memory_mib)?,
+        revision: 0,
+    })
+}
+
+fn view(entry: ViewEntry, folder: &Path) -> Result<View> {
+    let filters = entry.filters.into_iter().map(|it| {
+        Ok(ViewFilter {
+            plugin: it.plugin,
+            version: it.version,
+            params: expand(it.params, folder)?,
+        })
+    });
+    Ok(View {
+        name: entry.name,
+        topic: entry.topic,
+        filters: filters.collect::<Result<_>>()?,
+        on_error: entry.on_error.unwrap_or(OnError::Fail).into(),
+        limits: limits(entry.timeout_ms, entry.memory_mib)?,
+        no_skip_markers: entry.skip_markers == Some(false),
+        revision: 0,
+    })
+}
+
+fn acl_name(acl: &Acl) -> String {
+    let fields = output::to_value(acl);
+    let words =
+        ["permission", "principal", "host", "operation", "pattern", "resource_type", "resource"];
+    words.map(|name| output::cell(&fields, name)).join(" ")
+}
+
+fn quota_name(quota: &Quota) -> String {
+    let halves = [("user", quota.user.clone()), ("client-id", quota.client_id.clone())];
+    let named =
+        halves.into_iter().filter_map(|(kind, it)| Some(format!("{kind}={}", to_typed(it)?)));
+    named.collect::<Vec<_>>().join(",")
+}
+
+/// The kinds to fetch besides topics. A team may have rights to its topics and to nothing else.
+#[derive(Clone, Copy)]
+pub struct Scope {
+    pub plugins: bool,
+    pub acls: bool,
+    pub quotas: bool,
+}
+
+impl Scope {
+    pub const ALL: Self = Self { plugins: true, acls: true, quotas: true };
+
+    pub fn of(wanted: &Wanted) -> Self {
+        Self {
+            plugins: !wanted.plugins.is_empty() || !wanted.attachments.is_empty(),
+            acls: !wanted.acls.is_empty(),
+            quotas: !wanted.quotas.is_empty(),
+        }
+    }
+}
+
+impl Actual {
+    pub async fn fetch(admin: &Admin, scope: Scope) -> Result<Self> {
+        macro_rules! named {
+            ($needed:expr, $service:ident, $method:ident, $request:ident, $field:ident, $name:expr) => {
+                match $needed {
+                    true => {
+                        let all = all_pages!(
+                            admin.$service().await?,
+                            $method,
+                            $request::default(),
+                            $field
+                        );
+                        all.into_iter().map(|item| ($name(&item), item)).collect()
+                    }
+                    false => Named::new(),
+                }
+            };
+            ($needed:expr, $service:ident, $method:ident, $request:ident, $field:ident: $type:ty) => {
+                named!($needed, $service, $method, $request, $field, |it: &$type| it.name.clone())
+            };
+        }
+        Ok(Self {
+            plugins: named!(scope.plugins, plugins, list_plugins, ListPluginsRequest, plugins: Plugin),
+            topics: named!(true, topics, list_topics, ListTopicsRequest, topics: Topic),
+            attachments: named!(
+                scope.plugins, plugins, list_attachments, ListAttachmentsRequest, attachments: Attachment
+            ),
+            views: named!(true, views, list_views, ListViewsRequest, views: View),
+            acls: named!(scope.acls, access, list_acls, ListAclsRequest, acls, acl_name),
+            quotas: named!(
+                scope.quotas,
+                access,
+                list_quotas,
+                ListQuotasRequest,
+                quotas,
+                quota_name
+            ),
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! `tidegate group`.
+
+use anyhow::Result;
+use tidegate_proto::reset_group_offsets_request::Position;
+use tidegate_proto::{
+    DeleteGroupRequest, GetGroupRequest, ListGroupsRequest, ResetGroupOffsetsRequest,
+};
+
+use super::DryRun;
+use crate::admin::{Admin, AdminCommand, all_pages};
+use crate::{input, output};
+
+const OFFSET_COLUMNS: &str = "topic partition offset end_offset lag";
+
+#[derive(clap::Args)]
+pub struct Groups {
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// List groups
+    List,
+    /// Show a group's members, offsets and lag
+    Describe { name: String },
+    /// Move the offsets of a group that has no members
+    ResetOffsets {
+        name: String,
+        /// A topic or a view [default: all that the group has committed]
+        #[arg(long)]
+        topic: Option<String>,
+        /// A partition of --topic [default: all]
+        #[arg(long = "partition", value_name = "N", requires = "topic")]
+        partitions: Vec<u32>,
+        #[command(flatten)]
+        to: Destination,
+        #[command(flatten)]
+        dry_run: DryRun,
+    },
+    /// Delete a group that has no members
+    Delete {
+        name: String,
+        #[command(flatten)]
+        dry_run: DryRun,
+    },
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+struct Destination {
+    /// To the oldest record
+    #[arg(long)]
+    to_earliest: bool,
+    /// To the end
+    #[arg(long)]
+    to_latest: bool,
+    /// To this offset, or the nearest that exists
+    #[arg(long, value_name = "N")]
+    to_offset: Option<i64>,
+    /// To the first record at or after this time: RFC 3339, or Unix milliseconds
+    #[arg(long, value_name = "TIME", value_parser = input::time)]
+    to_datetime: Option<i64>,
+    /// Forward by this many offsets, or back if negative
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    shift_by: Option<i64>,
+}
+
+impl Destination {
+    fn position(self) -> Option<Position> {
+        (self.to_earliest.then_some(Position::Earliest(true)))
+            .or(self.to_latest.then_some(Position::Latest(true)))
+            .or(self.to_offset.map(Position::Offset))
+            .or(self.to_datetime.map(Position::TimeUnixMs))
+            .or(self.shift_by.map(Position::Shift))
+    }
+}
+
+impl AdminCommand for Groups {
+    async fn run(self, admin: &Admin) -> Result<()> {
+        let mut groups = admin.groups().await?;
+        match self.verb {
+            Verb::List => {
+                let all = all_pages!(groups, list_groups, ListGroupsRequest::default(), groups);
+                admin.output().list(&all, "name state protocol");
+            }
+            Verb::Describe { name } => {
+                let reply = groups.get_group(GetGroupRequest { name }).await?;
+                admin.output().print(reply.get_ref(), |reply| {
+                    output::fields(&reply["group"], "name state protocol");
+                    let columns = "member_id instance_id client_id host partitions";
+                    output::section("Members", &reply["members"], columns);
+                    output::section("Offsets", &reply["offsets"], OFFSET_COLUMNS);
+                });
+            }
+            Verb::ResetOffsets {
+                name,
+                topic,
+                partitions,
+                to,
+                dry_run: DryRun { validate_only },
+            } => {
+                let (topic, position) = (topic.unwrap_or_default(), to.position());
+                let request =
+                    ResetGroupOffsetsRequest { name, topic, partitions, position, validate_only };
+                let reply = groups.reset_group_offsets(request).await?;
+                admin.output().list(&reply.get_ref().offsets, OFFSET_COLUMNS);
+            }
+            Verb::Delete { name, dry_run } => {
+                let validate_only = dry_run.validate_only;
+                groups
+                    .delete_group(DeleteGroupRequest { name: name.clone(), validate_only })
+                    .await?;
+                dry_run.report_deleted(admin, "group", &name);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+//! The admin commands, one file for each noun.
+
+pub mod acl;
+mod attachment;
+pub mod cluster;
+pub mod event;
+pub mod group;
+pub mod plugin;
+pub mod quota;
+pub mod topic;
+pub mod user;
+pub mod view;
+
+use serde::Serialize;
+use serde_json::json;
+
+use crate::admin::Admin;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct DryRun {
+    /// Run every check, and change nothing
+    #[arg(long = "dry-run", visible_alias = "validate-only")]
+    validate_only: bool,
+}
+
+impl DryRun {
+    /// Reports a change, which `sentence` tells in the past tense.
+    fn report(self, admin: &Admin, result: &impl Serialize, sentence: &str) {
+        let prefix =
+            if self.validate_only { "Dry run, so nothing changed. Otherwise: " } else { "" };
+        admin.output().done(result, &format!("{prefix}{sentence}."));
+    }
+
+    fn report_deleted(self, admin: &Admin, noun: &str, name: &str) {
+        self.report(admin, &json!({"deleted": name}), &format!("Deleted {noun} {name}"));
+    }
+}
+
+/// The flags of a change to something that has a revision.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Guard {
+    #[command(flatten)]
+    dry_run: DryRun,
+    /// Fail unless it is still at this revision
+    #[arg(long, value_name = "N")]
+    expected_revision: Option<u64>,
+}
+
+/// Builds a request with the fields of a [`Guard`].
+macro_rules! guarded {
+    ($guard:expr, $request:ident { $($fields:tt)* }) => {
+        $request {
+            validate_only: $guard.dry_run.validate_only,
+            expected_revision: $guard.expected_revision,
+            $($fields)*
+        }
+    };
+}
+
+use guarded;

@@ -1,0 +1,101 @@
+//! `tidegate quota`.
+
+use anyhow::Result;
+use tidegate_proto::{ListQuotasRequest, PutQuotaRequest, Quota};
+
+use super::DryRun;
+use crate::admin::{Admin, AdminCommand, all_pages};
+use crate::output;
+
+/// How Kafka's tools write "each one that has no quota of its own". The API has an empty name.
+const DEFAULT: &str = "<default>";
+
+#[derive(clap::Args)]
+pub struct Quotas {
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Set a quota; a rate that is left out becomes unlimited
+    #[command(group = clap::ArgGroup::new("rate").required(true).multiple(true))]
+    Set {
+        #[command(flatten)]
+        entity: Entity,
+        /// Bytes a second that may be written to each broker
+        #[arg(long, value_name = "N", group = "rate")]
+        producer_byte_rate: Option<f64>,
+        /// Bytes a second that may be read from each broker
+        #[arg(long, value_name = "N", group = "rate")]
+        consumer_byte_rate: Option<f64>,
+        #[command(flatten)]
+        dry_run: DryRun,
+    },
+    /// List quotas
+    List,
+    /// Delete a quota
+    Delete {
+        #[command(flatten)]
+        entity: Entity,
+        #[command(flatten)]
+        dry_run: DryRun,
+    },
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = true)]
+struct Entity {
+    /// The user that it binds; "<default>" is each one with no quota of its own
+    #[arg(long, value_name = "NAME")]
+    for_user: Option<String>,
+    /// The client id that it binds; "<default>" is each one with no quota of its own
+    #[arg(long, value_name = "ID")]
+    for_client_id: Option<String>,
+}
+
+impl Entity {
+    fn unlimited(self) -> Quota {
+        let (user, client_id) = (from_typed(self.for_user), from_typed(self.for_client_id));
+        Quota { user, client_id, ..Default::default() }
+    }
+}
+
+pub fn from_typed(name: Option<String>) -> Option<String> {
+    name.map(|name| if name == DEFAULT { String::new() } else { name })
+}
+
+pub fn to_typed(name: Option<String>) -> Option<String> {
+    name.map(|name| if name.is_empty() { DEFAULT.into() } else { name })
+}
+
+impl AdminCommand for Quotas {
+    async fn run(self, admin: &Admin) -> Result<()> {
+        let mut access = admin.access().await?;
+        let (quota, dry_run, sentence) = match self.verb {
+            Verb::Set { entity, producer_byte_rate, consumer_byte_rate, dry_run } => {
+                let quota = Quota { producer_byte_rate, consumer_byte_rate, ..entity.unlimited() };
+                (quota, dry_run, "Set the quota")
+            }
+            Verb::Delete { entity, dry_run } => (entity.unlimited(), dry_run, "Deleted the quota"),
+            Verb::List => {
+                let all = all_pages!(access, list_quotas, ListQuotasRequest::default(), quotas);
+                admin.output().print(&all, |_| {
+                    let typed = |it: Quota| Quota {
+                        user: to_typed(it.user),
+                        client_id: to_typed(it.client_id),
+                        ..it
+                    };
+                    let rows: Vec<_> = all.iter().cloned().map(typed).collect();
+                    let columns = "user client_id producer_byte_rate consumer_byte_rate";
+                    output::table(&output::to_value(&rows), columns);
+                });
+                return Ok(());
+            }
+        };
+        let validate_only = dry_run.validate_only;
+        access.put_quota(PutQuotaRequest { quota: Some(quota.clone()), validate_only }).await?;
+        dry_run.report(admin, &quota, sentence);
+        Ok(())
+    }
+}

@@ -1,0 +1,188 @@
+//! `tidegate view`.
+
+use anyhow::{Context, Result, ensure};
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use tidegate_proto::{
+    CreateViewRequest, DeleteViewRequest, GetViewRequest, Limits, ListViewsRequest, OnError,
+    UpdateViewRequest, View, ViewFilter,
+};
+
+use super::{DryRun, Guard, guarded};
+use crate::admin::{Admin, AdminCommand, all_pages};
+use crate::flags::LimitFlags;
+use crate::{input, output};
+
+#[derive(clap::Args)]
+pub struct Views {
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Create a view
+    Create {
+        name: String,
+        /// The topic whose log it shows
+        #[arg(long)]
+        topic: String,
+        #[command(flatten)]
+        settings: Settings,
+        #[command(flatten)]
+        dry_run: DryRun,
+    },
+    /// List views
+    List,
+    /// Show a view's filters and limits
+    Describe { name: String },
+    /// Change a view from the next fetch on; --plugin replaces the whole chain
+    Alter {
+        name: String,
+        #[command(flatten)]
+        settings: Settings,
+        #[command(flatten)]
+        guard: Guard,
+    },
+    /// Delete a view, but not its topic
+    Delete {
+        name: String,
+        #[command(flatten)]
+        guard: Guard,
+    },
+}
+
+#[derive(clap::Args)]
+struct Settings {
+    #[command(flatten)]
+    chain: Chain,
+    /// When a filter fails: fail (the default) the fetch, or drop the record
+    #[arg(long, value_name = "E", value_parser = input::named::<OnError>)]
+    on_error: Option<OnError>,
+    #[command(flatten)]
+    limits: LimitFlags,
+    /// Whether a control batch moves consumers past a dropped run; false suits kafka-go
+    #[arg(long, value_name = "BOOL")]
+    skip_markers: Option<bool>,
+}
+
+impl Settings {
+    fn apply_to(self, view: View) -> View {
+        let limits = view.limits.unwrap_or_default();
+        View {
+            filters: if self.chain.0.is_empty() { view.filters } else { self.chain.0 },
+            on_error: self.on_error.map_or(view.on_error, Into::into),
+            limits: Some(Limits {
+                timeout_ms: self.limits.timeout_ms.unwrap_or(limits.timeout_ms),
+                memory_mib: self.limits.memory_mib.unwrap_or(limits.memory_mib),
+            }),
+            no_skip_markers: self.skip_markers.map_or(view.no_skip_markers, |wanted| !wanted),
+            ..view
+        }
+    }
+}
+
+/// Each `--param` belongs to the `--plugin` before it, which clap's derive cannot express.
+struct Chain(Vec<ViewFilter>);
+
+impl clap::Args for Chain {
+    fn augment_args(command: Command) -> Command {
+        let repeated = |name| Arg::new(name).long(name).action(ArgAction::Append);
+        let plugin = repeated("plugin").value_name("P[@VERSION]").value_parser(parse_filter);
+        let param = repeated("param").value_name("KEY=VALUE").value_parser(input::param);
+        command
+            .arg(plugin.help("A filter; several run in the order given"))
+            .arg(param.help("A parameter of the --plugin before it; KEY=@FILE reads a file"))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Chain {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let places = |name| matches.indices_of(name).into_iter().flatten();
+        let mut filters: Vec<ViewFilter> =
+            matches.get_many("plugin").into_iter().flatten().cloned().collect();
+        let params = matches.get_many::<(String, String)>("param").into_iter().flatten();
+        for (place, (key, value)) in places("param").zip(params) {
+            let owner =
+                places("plugin").take_while(|earlier| *earlier < place).count().checked_sub(1);
+            let misplaced = "put each --param after the --plugin that it is for";
+            let owner =
+                owner.ok_or_else(|| clap::Error::raw(ErrorKind::InvalidValue, misplaced))?;
+            filters[owner].params.insert(key.clone(), value.clone());
+        }
+        Ok(Self(filters))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|chain| *self = chain)
+    }
+}
+
+fn parse_filter(text: &str) -> Result<ViewFilter> {
+    let (plugin, version) = match text.split_once('@') {
+        Some((plugin, version)) => {
+            (plugin, Some(version.parse().context("a version is a number")?))
+        }
+        None => (text, None),
+    };
+    Ok(ViewFilter { plugin: plugin.into(), version, ..Default::default() })
+}
+
+impl AdminCommand for Views {
+    async fn run(self, admin: &Admin) -> Result<()> {
+        let mut views = admin.views().await?;
+        match self.verb {
+            Verb::Create { name, topic, settings, dry_run } => {
+                ensure!(!settings.chain.0.is_empty(), "a view needs at least one --plugin");
+                let sentence = format!("Created view {name} of {topic}");
+                let view = Some(settings.apply_to(View { name, topic, ..Default::default() }));
+                let request = CreateViewRequest { view, validate_only: dry_run.validate_only };
+                let creating = output::spin("Starting the filters", views.create_view(request));
+                let view = creating.await?.into_inner().view;
+                dry_run.report(admin, &view, &sentence);
+            }
+            Verb::List => {
+                let all = all_pages!(views, list_views, ListViewsRequest::default(), views);
+                admin.output().print(&all, |rows| {
+                    let mut rows = rows.clone();
+                    for (index, view) in all.iter().enumerate() {
+                        rows[index]["filters"] =
+                            view.filters.iter().map(|it| &*it.plugin).collect();
+                    }
+                    output::table(&rows, "name topic filters on_error");
+                });
+            }
+            Verb::Describe { name } => {
+                let view = views.get_view(GetViewRequest { name }).await?.into_inner().view;
+                admin.output().print(&view, |view| {
+                    let fields = "name topic revision on_error limits/timeout_ms limits/memory_mib \
+                                  no_skip_markers";
+                    output::fields(view, fields);
+                    output::section("Filters", &view["filters"], "plugin version params");
+                });
+            }
+            Verb::Alter { name, settings, mut guard } => {
+                let sentence = format!("Altered view {name}");
+                let before = views.get_view(GetViewRequest { name }).await?.into_inner();
+                let before = before.view.unwrap_or_default();
+                // What is not given is copied, so a change made meanwhile must not be undone.
+                guard.expected_revision.get_or_insert(before.revision);
+                let request =
+                    guarded!(guard, UpdateViewRequest { view: Some(settings.apply_to(before)) });
+                let view = views.update_view(request).await?.into_inner().view;
+                guard.dry_run.report(admin, &view, &sentence);
+            }
+            Verb::Delete { name, guard } => {
+                views
+                    .delete_view(guarded!(guard, DeleteViewRequest { name: name.clone() }))
+                    .await?;
+                guard.dry_run.report_deleted(admin, "view", &name);
+            }
+        }
+        Ok(())
+    }
+}

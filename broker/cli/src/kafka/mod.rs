@@ -1,0 +1,193 @@
+//! The commands that are Kafka clients.
+
+pub mod consume;
+mod group;
+pub mod produce;
+pub mod reader;
+pub mod record;
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use tidegate_client::{ClientConfig, ClientError, Connection, Credentials, SaslMechanism};
+use tidegate_protocol::messages::metadata::{MetadataRequest, MetadataRequestTopic};
+use tidegate_protocol::{ApiError, ErrorCode, Request, Uuid};
+
+use crate::flags::ClientFlags;
+
+/// How long a step is tried again while the cluster is electing a leader or restarting.
+const RETRY_FOR: Duration = Duration::from_secs(30);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output and connection")]
+pub struct KafkaFlags {
+    /// Brokers to start from, separated by commas
+    #[arg(long, env = "TIDEGATE_BOOTSTRAP", default_value = "127.0.0.1:9092")]
+    #[arg(value_name = "HOST:PORT")]
+    bootstrap: String,
+    /// PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512, for use with --user
+    #[arg(long, env = "TIDEGATE_SASL_MECHANISM", default_value = "SCRAM-SHA-256")]
+    #[arg(value_name = "NAME")]
+    sasl_mechanism: SaslMechanism,
+}
+
+/// Whether a command may have the broker create its topic.
+#[derive(Clone, Copy, PartialEq)]
+enum MissingTopic {
+    Create,
+    Fail,
+}
+
+/// Connections to the brokers that lead one topic.
+struct TopicClient {
+    name: String,
+    id: Uuid,
+    /// The address of each partition's leader, if it has one.
+    leaders: Vec<Option<String>>,
+    missing: MissingTopic,
+    brokers: Vec<String>,
+    config: ClientConfig,
+    connections: HashMap<String, Connection>,
+}
+
+impl TopicClient {
+    async fn open(
+        name: &str,
+        missing: MissingTopic,
+        kafka: &KafkaFlags,
+        client: &ClientFlags,
+    ) -> Result<Self> {
+        let mechanism = kafka.sasl_mechanism;
+        let credentials =
+            client.login()?.map(|(user, password)| Credentials { mechanism, user, password });
+        let mut topic = Self {
+            name: name.into(),
+            id: Uuid::default(),
+            leaders: Vec::new(),
+            missing,
+            brokers: kafka.bootstrap.split(',').map(|address| address.trim().into()).collect(),
+            config: ClientConfig { tls: client.tls()?, credentials, ..ClientConfig::default() },
+            connections: HashMap::new(),
+        };
+        // A wrong address should fail at once, so only a topic that is being created is waited for.
+        if let Err(error) = topic.refresh().await {
+            if !(error.is::<ApiError>() && is_passing(&error)) {
+                return Err(error);
+            }
+            topic.retry(Self::refresh).await?;
+        }
+        Ok(topic)
+    }
+
+    async fn call<R: Request>(&mut self, address: &str, request: &R) -> Result<R::Response> {
+        let connection = match self.connections.entry(address.into()) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(slot) => slot.insert(Connection::connect(address, &self.config).await?),
+        };
+        let reply = connection.call(request).await;
+        if reply.is_err() {
+            self.connections.remove(address);
+        }
+        Ok(reply?)
+    }
+
+    async fn call_any<R: Request>(&mut self, request: &R) -> Result<R::Response> {
+        for _ in 1..self.brokers.len() {
+            match self.call(&self.brokers[0].clone(), request).await {
+                Err(error) if is_passing(&error) => self.brokers.rotate_left(1),
+                reply => return reply,
+            }
+        }
+        self.call(&self.brokers[0].clone(), request).await
+    }
+
+    fn leader(&self, partition: i32) -> Result<String> {
+        let Some(leader) = usize::try_from(partition).ok().and_then(|it| self.leaders.get(it))
+        else {
+            bail!(
+                "{} has {} partitions, and no partition {partition}",
+                self.name,
+                self.leaders.len()
+            );
+        };
+        let no_leader = format!("{}-{partition} has no leader", self.name);
+        Ok(leader.clone().ok_or(ErrorCode::LEADER_NOT_AVAILABLE.because(no_leader))?)
+    }
+
+    async fn refresh(&mut self) -> Result<()> {
+        let topic = MetadataRequestTopic { name: Some(self.name.clone()), ..Default::default() };
+        let request = MetadataRequest {
+            topics: Some(vec![topic]),
+            allow_auto_topic_creation: self.missing == MissingTopic::Create,
+            ..Default::default()
+        };
+        let reply = self.call_any(&request).await?;
+        let topic = reply.topics.first().context("the broker did not describe the topic")?;
+        match topic.error_code {
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => bail!("there is no topic {}", self.name),
+            ErrorCode::POLICY_VIOLATION => {
+                bail!("a policy refused to create {}; `tidegate plugin logs` says why", self.name)
+            }
+            code => check(code, None).with_context(|| format!("cannot use {}", self.name))?,
+        }
+        let addresses: HashMap<_, _> =
+            reply.brokers.iter().map(|it| (it.node_id, address(&it.host, it.port))).collect();
+        let mut partitions: Vec<_> = topic.partitions.iter().collect();
+        partitions.sort_by_key(|partition| partition.partition_index);
+        self.leaders = partitions.iter().map(|it| addresses.get(&it.leader_id).cloned()).collect();
+        self.id = topic.topic_id;
+        for address in addresses.into_values() {
+            if !self.brokers.contains(&address) {
+                self.brokers.push(address);
+            }
+        }
+        Ok(())
+    }
+
+    /// Repeats `step`, with fresh metadata, for as long as its failure may pass.
+    async fn retry<T>(&mut self, mut step: impl AsyncFnMut(&mut Self) -> Result<T>) -> Result<T> {
+        let started = Instant::now();
+        loop {
+            match step(self).await {
+                Err(error) if is_passing(&error) && started.elapsed() < RETRY_FOR => {}
+                outcome => return outcome,
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+            match self.refresh().await {
+                Err(error) if !is_passing(&error) => return Err(error),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn address(host: &str, port: i32) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+fn check(code: ErrorCode, message: Option<&str>) -> Result<(), ApiError> {
+    if code.is_ok() { Ok(()) } else { Err(ApiError { code, message: message.map(Into::into) }) }
+}
+
+fn is_passing(error: &anyhow::Error) -> bool {
+    const PASSING: [ErrorCode; 13] = [
+        ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
+        ErrorCode::COORDINATOR_NOT_AVAILABLE,
+        ErrorCode::KAFKA_STORAGE_ERROR,
+        ErrorCode::LEADER_NOT_AVAILABLE,
+        ErrorCode::NOT_COORDINATOR,
+        ErrorCode::NOT_ENOUGH_REPLICAS,
+        ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+        ErrorCode::NOT_LEADER_OR_FOLLOWER,
+        ErrorCode::OFFSET_NOT_AVAILABLE,
+        ErrorCode::REQUEST_TIMED_OUT,
+        ErrorCode::UNKNOWN_TOPIC_ID,
+        ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+        ErrorCode::UNSTABLE_OFFSET_COMMIT,
+    ];
+    matches!(error.downcast_ref(), Some(ClientError::Io { .. }))
+        || error.downcast_ref::<ApiError>().is_some_and(|error| PASSING.contains(&error.code))
+}

@@ -1,0 +1,158 @@
+//! `tidegate produce`: an idempotent producer with one batch in flight.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Read};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result, anyhow, bail};
+use bytes::Bytes;
+use serde_json::json;
+use tidegate_protocol::messages::init_producer_id::InitProducerIdRequest;
+use tidegate_protocol::messages::produce::{
+    PartitionProduceData, ProduceRequest, TopicProduceData,
+};
+use tidegate_protocol::records::{BatchBuilder, BatchHeader, Compression, Header, sequence_after};
+use tidegate_protocol::wire::Records;
+use tidegate_protocol::{ErrorCode, Timestamp};
+
+use super::{KafkaFlags, MissingTopic, RETRY_FOR, TopicClient, check};
+use crate::flags::ClientFlags;
+use crate::input;
+
+/// Small enough for any usual `max.message.bytes`.
+const BATCH_BYTES: usize = 64 << 10;
+const MAX_LINE_BYTES: u64 = 64 << 20;
+
+#[derive(clap::Args)]
+pub struct Produce {
+    topic: String,
+    /// The key of every record, which picks the partition as Java's client does
+    #[arg(long)]
+    key: Option<String>,
+    /// A header of every record
+    #[arg(long = "header", value_name = "NAME=VALUE", value_parser = input::pair)]
+    headers: Vec<(String, String)>,
+    /// Send to this partition
+    #[arg(long, value_name = "N")]
+    partition: Option<i32>,
+    #[command(flatten)]
+    kafka: KafkaFlags,
+    #[command(flatten)]
+    client: ClientFlags,
+}
+
+impl Produce {
+    pub async fn run(self) -> Result<()> {
+        let mut topic =
+            TopicClient::open(&self.topic, MissingTopic::Create, &self.kafka, &self.client).await?;
+        let producer = topic.retry(new_producer).await.context("cannot get a producer id")?;
+        let key = self.key.as_deref().map(str::as_bytes);
+        let headers = self.headers.iter();
+        let headers: Vec<_> = headers
+            .map(|(name, value)| Header { key: name.as_bytes(), value: Some(value.as_bytes()) })
+            .collect();
+
+        let mut stdin = BufReader::with_capacity(BATCH_BYTES, std::io::stdin());
+        let mut sequences = HashMap::new();
+        let (mut sent, mut turn) = (0, std::process::id());
+        loop {
+            turn = key.map_or(turn.wrapping_add(1), |key| murmur2(key) & 0x7fff_ffff);
+            let chosen = turn.checked_rem(topic.leaders.len() as u32).unwrap_or(0);
+            let partition = self.partition.unwrap_or(chosen.cast_signed());
+            let sequence = sequences.entry(partition).or_insert(0);
+            let header = BatchHeader { base_sequence: *sequence, ..producer };
+            let mut batch = BatchBuilder::with_header(header, Compression::None);
+            while let Some(line) = read_line(&mut stdin)? {
+                batch.push(now(), key, Some(&line), &headers);
+                // Waiting for more input would hold back what was already typed.
+                if !stdin.buffer().contains(&b'\n') || batch.plain_size_bytes() >= BATCH_BYTES {
+                    break;
+                }
+            }
+            let (count, first_line) = (batch.record_count(), sent + 1);
+            if count == 0 {
+                break;
+            }
+            let batch = Bytes::from(batch.finish());
+            let sending =
+                topic.retry(async |topic| send(topic, partition, &batch, first_line).await);
+            sending.await.with_context(|| format!("stopped after {sent} records"))?;
+            *sequence = sequence_after(*sequence, count as i32);
+            sent += count;
+        }
+        let sentence = format!("Wrote {sent} records to {}.", self.topic);
+        self.client.output.done(&json!({"topic": self.topic, "records": sent}), &sentence);
+        Ok(())
+    }
+}
+
+fn read_line(stdin: &mut impl BufRead) -> Result<Option<Vec<u8>>> {
+    let mut line = Vec::new();
+    let length = stdin.take(MAX_LINE_BYTES).read_until(b'\n', &mut line)?;
+    if length as u64 == MAX_LINE_BYTES {
+        bail!("a line is longer than {} MiB", MAX_LINE_BYTES >> 20);
+    }
+    if line.pop_if(|byte| *byte == b'\n').is_some() {
+        line.pop_if(|byte| *byte == b'\r');
+    }
+    Ok((length > 0).then_some(line))
+}
+
+fn now() -> Timestamp {
+    Timestamp(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64)
+}
+
+/// A batch header with a fresh producer id.
+async fn new_producer(topic: &mut TopicClient) -> Result<BatchHeader> {
+    let reply = topic.call_any(&InitProducerIdRequest::default()).await?;
+    check(reply.error_code, None)?;
+    let (producer_id, producer_epoch) = (reply.producer_id, reply.producer_epoch);
+    Ok(BatchHeader { producer_id, producer_epoch, ..BatchHeader::default() })
+}
+
+async fn send(topic: &mut TopicClient, index: i32, batch: &Bytes, first_line: usize) -> Result<()> {
+    let partition_data =
+        vec![PartitionProduceData { index, records: Records::Inline(batch.clone()) }];
+    let request = ProduceRequest {
+        acks: -1,
+        timeout_ms: RETRY_FOR.as_millis() as i32,
+        topic_data: vec![TopicProduceData {
+            name: topic.name.clone(),
+            topic_id: topic.id,
+            partition_data,
+        }],
+        ..Default::default()
+    };
+    let reply = topic.call(&topic.leader(index)?, &request).await?;
+    let reply = reply.responses.iter().flat_map(|topic| &topic.partition_responses).next();
+    let reply = reply.context("the broker's reply leaves out the partition")?;
+    match reply.record_errors.first() {
+        Some(record) if reply.error_code != ErrorCode::NONE => Err(anyhow!(
+            "line {} was refused, and its batch with it: {}",
+            first_line + record.batch_index.max(0) as usize,
+            record.batch_index_error_message.as_deref().unwrap_or("no reason was given")
+        )),
+        _ => Ok(check(reply.error_code, reply.error_message.as_deref())?),
+    }
+}
+
+/// MurmurHash2 with Kafka's seed.
+fn murmur2(key: &[u8]) -> u32 {
+    let mix = |value: u32| value.wrapping_mul(0x5bd1_e995);
+    let hash = key.chunks(4).fold(0x9747_b28c ^ key.len() as u32, |hash, chunk| {
+        let word = chunk.iter().rfold(0, |word, byte| word << 8 | u32::from(*byte));
+        if chunk.len() < 4 {
+            mix(hash ^ word)
+        } else {
+            mix(hash) ^ mix(mix(word) ^ mix(word) >> 24)
+        }
+    });
+    let hash = mix(hash ^ hash >> 13);
+    hash ^ hash >> 15
+}
+
+#[test]
+fn hashes_keys_as_java_does() {
+    assert_eq!(murmur2(b"foobar").cast_signed(), -790_332_482);
+    assert_eq!(murmur2(b"abc").cast_signed(), 479_470_107);
+}
