@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterator
+from typing import ClassVar
 
 from componentize_py_types import Err
 from wit_world import exports
@@ -38,10 +39,13 @@ def values(batch: Batch) -> Iterator[bytes | None]:
 
 
 class Filter(exports.Filter):
+    # On the class, because each call gets a new object.
+    minimum: ClassVar[int]
+
     def configure(self, params: list[tuple[str, str]]) -> None:
         match params:
             case [("min", minimum)] if minimum.isdecimal():
-                self.minimum = int(minimum)
+                Filter.minimum = int(minimum)
             case _:
                 raise Err("this plugin takes one parameter, `min`, a whole number")
 
@@ -52,6 +56,10 @@ class Filter(exports.Filter):
         if value is None:
             return Verdict.KEEP
         try:
-            return Verdict.KEEP if json.loads(value)["total"] >= self.minimum else Verdict.DROP
+            return (
+                Verdict.KEEP
+                if json.loads(value)["total"] >= self.minimum
+                else Verdict.DROP
+            )
         except (ValueError, KeyError, TypeError):
             return Verdict.DROP

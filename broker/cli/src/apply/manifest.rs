@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use tidegate_proto::{Mode, OnError};
@@ -154,18 +154,22 @@ impl Manifest {
     /// One for each YAML document, or one for a TOML file.
     pub fn read(path: &Path) -> Result<Vec<Self>> {
         let text = input::read_text(path)?;
-        if path.extension().is_none_or(|extension| extension != "toml") {
-            return match serde_saphyr::from_multiple(&text) {
-                Ok(documents) => Ok(documents),
-                Err(error) => bail!("{}: {}", path.display(), error.without_snippet()),
-            };
+        let mistake = |number: usize, reason: &str| {
+            let line = text.lines().nth(number.saturating_sub(1)).unwrap_or_default().trim();
+            let reason = reason.replace("invalid u32", "expected u32").replace('\n', "; ");
+            let reason = reason.replace("expected u32", "expected a whole number from 0");
+            anyhow!("{} line {number} (`{line}`): {reason}", path.display())
+        };
+        if path.extension().is_some_and(|extension| extension == "toml") {
+            return toml::from_str(&text).map(|manifest| vec![manifest]).map_err(|error| {
+                let start = error.span().map_or(0, |span| span.start);
+                mistake(text[..start].matches('\n').count() + 1, error.message())
+            });
         }
-        toml::from_str(&text).map(|manifest| vec![manifest]).map_err(|error| {
-            let start = error.span().map_or(0, |span| span.start);
-            let number = text[..start].matches('\n').count();
-            let line = text.lines().nth(number).unwrap_or_default().trim();
-            let reason = error.message().replace('\n', "; ");
-            anyhow!("{} line {} (`{line}`): {reason}", path.display(), number + 1)
+        serde_saphyr::from_multiple(&text).map_err(|error| {
+            let reason = error.without_snippet().to_string();
+            let reason = reason.rsplit_once(" at line ").map_or(&*reason, |(reason, _)| reason);
+            mistake(error.location().map_or(1, |place| place.line() as usize), reason)
         })
     }
 }

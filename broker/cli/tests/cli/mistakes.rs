@@ -1,0 +1,70 @@
+//! A mistake gets one clear message, before any broker is asked.
+
+use super::*;
+
+#[test]
+fn a_mistake_in_a_file_for_apply_names_the_file_the_key_and_the_fix() {
+    let cases: [(_, _, &[_]); 8] = [
+        (
+            "a.yaml",
+            "topics:\n  - name: a\n    partitons: 3\n",
+            &["line 3", "partitons", "partitions"],
+        ),
+        (
+            "a.yaml",
+            "topics:\n  - name: a\n    partitions: many\n",
+            &["line 3", "partitions", "whole number"],
+        ),
+        (
+            "a.toml",
+            "[[topics]]\nname = 'a'\npartitons = 3\n",
+            &["line 3", "partitons", "partitions"],
+        ),
+        (
+            "a.toml",
+            "[[topics]]\nname = 'a'\npartitions = 'x'\n",
+            &["line 3", "partitions", "whole number"],
+        ),
+        ("a.yaml", "topics: [{name: a}, {name: a}]", &["topic a is already in"]),
+        ("a.yaml", "attachments: [{plugin: p}]", &["exactly one of `topic`"]),
+        (
+            "a.yaml",
+            "plugins: [{name: p, file: a.yaml, digest: ab}]",
+            &["plugin p", "correct `digest`"],
+        ),
+        ("a.yaml", "acls: [{principal: 'User:a', operations: [reed]}]", &["reed", "read"]),
+    ];
+    for (file, content, expected) in cases {
+        let desk = Desk::new();
+        desk.write(file, content);
+        desk.fails(&format!("apply -f {file}"), &[&[file], expected].concat());
+    }
+}
+
+#[test]
+fn flags_that_do_not_fit_together_are_explained() {
+    let desk = Desk::new();
+    desk.fails("view create v --topic t --param a=b --plugin p", &["after the --plugin"]);
+    desk.fails("plugin attach p --topic t --mode shaddow", &["shaddow", "`shadow`"]);
+    desk.fails("plugin attach p --topic t --cluster", &["cannot be used with"]);
+    desk.fails("plugin attach p --topic t --param a=@missing", &["cannot read missing"]);
+    desk.fails("topic list --admin nowhere", &["HOST:PORT"]);
+    desk.fails("topic list --user alice", &["--password"]);
+    desk.fails("topic list --tls-ca missing.pem", &["missing.pem"]);
+}
+
+#[test]
+fn a_broker_that_is_not_there_is_named() {
+    let closed =
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let desk = Desk::new();
+    desk.fails(&format!("topic list --admin {closed}"), &["cannot reach the admin port", &closed]);
+    desk.fails(&format!("consume orders --bootstrap {closed}"), &["cannot talk to", &closed]);
+}
+
+#[test]
+fn completions_cover_the_commands() {
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(Desk::new().succeeds(&format!("completions {shell}")).contains("reset-offsets"));
+    }
+}
