@@ -1,0 +1,140 @@
+//! Groups whose members rebalance through JoinGroup and SyncGroup.
+
+mod heartbeat;
+mod join;
+mod members;
+mod rebalance;
+mod stored;
+mod sync;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tidegate_protocol::messages::describe_groups::{DescribedGroup, DescribedGroupMember};
+use tidegate_protocol::{ErrorCode, Timestamp};
+
+pub(super) use self::join::MEMBER_ID_REQUIRED_VERSION;
+pub(super) use self::members::Member;
+use self::members::Members;
+pub(super) use self::stored::tombstone;
+use super::embedded;
+use super::membership::Identity;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum State {
+    #[default]
+    Empty,
+    /// Waits for every member's JoinGroup.
+    Preparing {
+        deadline: Timestamp,
+        /// A group that was empty waits for the deadline, which each new member moves out up to this.
+        gathers_until: Option<Timestamp>,
+    },
+    /// Waits for the leader's SyncGroup.
+    Completing,
+    Stable,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct ClassicGroup {
+    state: State,
+    state_time: Timestamp,
+    generation: i32,
+    /// Empty until a member has joined.
+    protocol_type: String,
+    protocol_name: Option<String>,
+    leader: Option<String>,
+    members: Members,
+    /// Ids that were handed out but have not joined, with when they expire.
+    pending: BTreeMap<String, Timestamp>,
+}
+
+impl ClassicGroup {
+    pub fn is_empty(&self) -> bool {
+        self.state == State::Empty
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.protocol_type.is_empty() && !self.has_pending_members()
+    }
+
+    pub fn has_pending_members(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    pub fn protocol_type(&self) -> &str {
+        &self.protocol_type
+    }
+
+    pub fn generation(&self) -> i32 {
+        self.generation
+    }
+
+    /// When the last member left, if there ever was one and none is there now.
+    pub fn empty_since(&self) -> Option<Timestamp> {
+        self.is_empty().then_some(self.state_time)
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (&String, &Member)> {
+        self.members.iter()
+    }
+
+    pub fn state_name(&self) -> &'static str {
+        match self.state {
+            State::Empty => "Empty",
+            State::Preparing { .. } => "PreparingRebalance",
+            State::Completing => "CompletingRebalance",
+            State::Stable => "Stable",
+        }
+    }
+
+    fn enter(&mut self, state: State, now: Timestamp) {
+        (self.state, self.state_time) = (state, now);
+    }
+
+    fn is_leader(&self, member_id: &str) -> bool {
+        self.leader.as_deref() == Some(member_id)
+    }
+
+    fn check_member(&self, identity: Identity<'_>) -> Result<(), ErrorCode> {
+        identity.check_instance(|instance_id| {
+            self.members.holder_of(instance_id).map(|holder| holder == identity.member_id)
+        })?;
+        self.members.get(identity.member_id).map(drop).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
+    }
+
+    fn check_generation(&self, identity: Identity<'_>, generation: i32) -> Result<(), ErrorCode> {
+        self.check_member(identity)?;
+        if generation == self.generation { Ok(()) } else { Err(ErrorCode::ILLEGAL_GENERATION) }
+    }
+
+    pub fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
+        if !self.is_empty() && self.protocol_type != embedded::CONSUMER {
+            return None;
+        }
+        let mut topics = BTreeSet::new();
+        for (_, member) in self.members.iter() {
+            topics.extend(embedded::subscription(&member.protocols.first()?.metadata)?.topics);
+        }
+        Some(topics)
+    }
+
+    /// The protocol, subscriptions and assignments are shown only while they are in force.
+    pub fn describe(&self) -> DescribedGroup {
+        let protocol = self.protocol_name.as_deref().filter(|_| self.state == State::Stable);
+        let describe = |(member_id, member): (&String, &Member)| DescribedGroupMember {
+            member_id: member_id.clone(),
+            group_instance_id: member.instance_id.clone(),
+            client_id: member.client_id.clone(),
+            client_host: member.client_host.clone(),
+            member_metadata: member.metadata(protocol),
+            member_assignment: protocol.map(|_| member.assignment.clone()).unwrap_or_default(),
+        };
+        DescribedGroup {
+            group_state: self.state_name().to_owned(),
+            protocol_type: self.protocol_type.clone(),
+            protocol_data: protocol.unwrap_or_default().to_owned(),
+            members: self.members.iter().map(describe).collect(),
+            ..DescribedGroup::default()
+        }
+    }
+}

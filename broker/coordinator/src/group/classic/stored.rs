@@ -1,0 +1,94 @@
+//! A classic group's one record. It is written when the group becomes stable or empty.
+
+use tidegate_protocol::messages::join_group::JoinGroupRequestProtocol;
+use tidegate_protocol::wire::Version;
+
+use super::{ClassicGroup, Member, State};
+use crate::Record;
+use crate::group::Step;
+use crate::group::formats::{ClassicGroupValue, ClassicMemberValue, kind};
+
+const VALUE_VERSION: Version = Version::classic(3);
+
+pub(in crate::group) fn tombstone(group_id: &str) -> Record {
+    Record::tombstone(kind::CLASSIC_GROUP, &group_id.to_owned())
+}
+
+impl ClassicGroup {
+    pub(super) fn store(&self, step: &mut Step<'_>) {
+        self.store_as(self.generation, step);
+    }
+
+    /// Stores a generation that no member has, so that all join again if the coordinator moves
+    /// before the rebalance that follows has ended.
+    pub fn store_unsettled(&self, step: &mut Step<'_>) {
+        self.store_as(self.generation + 1, step);
+    }
+
+    fn store_as(&self, generation: i32, step: &mut Step<'_>) {
+        let stored = |(member_id, member): (&String, &Member)| ClassicMemberValue {
+            member_id: member_id.clone(),
+            instance_id: member.instance_id.clone(),
+            client_id: member.client_id.clone(),
+            client_host: member.client_host.clone(),
+            rebalance_timeout_ms: member.rebalance_timeout_ms,
+            session_timeout_ms: member.session_timeout_ms,
+            subscription: member.metadata(self.protocol_name.as_deref()),
+            assignment: member.assignment.clone(),
+        };
+        let value = ClassicGroupValue {
+            protocol_type: self.protocol_type.clone(),
+            generation,
+            protocol: self.protocol_name.clone(),
+            leader: self.leader.clone(),
+            state_time: self.state_time,
+            members: self.members.iter().map(stored).collect(),
+        };
+        step.effects.journal.push(tombstone(step.group_id).with(VALUE_VERSION, &value));
+    }
+
+    pub fn from_value(value: ClassicGroupValue) -> Self {
+        let members = value.members.into_iter().map(|stored| {
+            let protocol = JoinGroupRequestProtocol {
+                name: value.protocol.clone().unwrap_or_default(),
+                metadata: stored.subscription,
+            };
+            let member = Member {
+                instance_id: stored.instance_id,
+                client_id: stored.client_id,
+                client_host: stored.client_host,
+                rebalance_timeout_ms: stored.rebalance_timeout_ms,
+                session_timeout_ms: stored.session_timeout_ms,
+                protocols: vec![protocol],
+                assignment: stored.assignment,
+                ..Member::default()
+            };
+            (stored.member_id, member)
+        });
+        Self {
+            state_time: value.state_time,
+            leader: value.leader,
+            ..Self::settled(value.protocol_type, value.generation, members)
+        }
+    }
+
+    /// A stable group of these members, or an empty one. Their sessions start with [`ClassicGroup::resume`].
+    pub fn settled(
+        protocol_type: String,
+        generation: i32,
+        members: impl Iterator<Item = (String, Member)>,
+    ) -> Self {
+        let mut group = Self { protocol_type, generation, ..Self::default() };
+        for (member_id, member) in members {
+            group.leader.get_or_insert_with(|| member_id.clone());
+            group.members.insert(member_id, member);
+            group.state = State::Stable;
+        }
+        group.protocol_name = group.members.vote();
+        group
+    }
+
+    pub fn resume(&mut self, step: &mut Step<'_>) {
+        self.members.iter_mut().for_each(|(_, member)| member.keep_alive(step));
+    }
+}

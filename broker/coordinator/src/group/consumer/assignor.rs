@@ -1,0 +1,139 @@
+//! The two ways of sharing partitions out.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use tidegate_protocol::TopicId;
+
+use super::Partition;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Assignor {
+    /// Even, and moves as few partitions as it can.
+    #[default]
+    Uniform,
+    /// Gives the same partition numbers of equal topics to the same member.
+    Range,
+}
+
+/// A member, as an assignor sees it.
+pub(super) struct Subscriber<'a> {
+    /// The instance id if there is one, so that a restart does not change a member's range.
+    pub rank: &'a str,
+    pub topics: BTreeSet<TopicId>,
+    pub current: &'a BTreeSet<Partition>,
+}
+
+impl Assignor {
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Uniform, Self::Range].into_iter().find(|assignor| assignor.name() == name)
+    }
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Uniform => "uniform",
+            Self::Range => "range",
+        }
+    }
+
+    /// Each member's share of the topics, which are given with their partition counts.
+    pub fn assign(
+        self,
+        members: &[Subscriber<'_>],
+        topics: &BTreeMap<TopicId, i32>,
+    ) -> Vec<BTreeSet<Partition>> {
+        match self {
+            Self::Uniform => uniform(members, topics),
+            Self::Range => range(members, topics),
+        }
+    }
+}
+
+fn range(members: &[Subscriber<'_>], topics: &BTreeMap<TopicId, i32>) -> Vec<BTreeSet<Partition>> {
+    let mut ranked: Vec<usize> = (0..members.len()).collect();
+    ranked.sort_by_key(|&member| members[member].rank);
+    let mut shares = vec![BTreeSet::new(); members.len()];
+    for (&topic, &count) in topics {
+        let subscribers: Vec<_> =
+            ranked.iter().filter(|&&member| members[member].topics.contains(&topic)).collect();
+        let mut partitions = (0..count).map(|index| (topic, index));
+        for (place, &&member) in subscribers.iter().enumerate() {
+            let share = partitions.len().div_ceil(subscribers.len() - place);
+            shares[member].extend(partitions.by_ref().take(share));
+        }
+    }
+    shares
+}
+
+/// Shares that are kept sorted by size.
+struct Loads {
+    shares: Vec<BTreeSet<Partition>>,
+    by_size: BTreeSet<(usize, usize)>,
+}
+
+impl Loads {
+    fn change(&mut self, member: usize, change: impl FnOnce(&mut BTreeSet<Partition>) -> bool) {
+        self.by_size.remove(&(self.shares[member].len(), member));
+        change(&mut self.shares[member]);
+        self.by_size.insert((self.shares[member].len(), member));
+    }
+
+    /// The lightest member that would still be no heavier than `donor` with one of its partitions.
+    fn taker(&self, donor: usize, members: &[Subscriber<'_>]) -> Option<(usize, Partition)> {
+        let share = &self.shares[donor];
+        let mut lighter = self.by_size.iter().take_while(|(size, _)| size + 1 < share.len());
+        lighter.find_map(|&(_, taker)| {
+            Some((
+                taker,
+                *share
+                    .iter()
+                    .rev()
+                    .find(|partition| members[taker].topics.contains(&partition.0))?,
+            ))
+        })
+    }
+}
+
+fn uniform(
+    members: &[Subscriber<'_>],
+    topics: &BTreeMap<TopicId, i32>,
+) -> Vec<BTreeSet<Partition>> {
+    let mut taken = HashSet::new();
+    let keep = |member: &Subscriber<'_>| {
+        let is_valid = |(topic, index): &Partition| {
+            member.topics.contains(topic) && topics.get(topic).is_some_and(|count| index < count)
+        };
+        member
+            .current
+            .iter()
+            .copied()
+            .filter(|partition| is_valid(partition) && taken.insert(*partition))
+            .collect()
+    };
+    let shares: Vec<BTreeSet<Partition>> = members.iter().map(keep).collect();
+    let mut loads = Loads { by_size: shares.iter().map(BTreeSet::len).zip(0..).collect(), shares };
+
+    let all =
+        topics.iter().flat_map(|(&topic, &count)| (0..count).map(move |index| (topic, index)));
+    for partition in all.filter(|partition| !taken.contains(partition)) {
+        if let Some(&(_, lightest)) =
+            loads.by_size.iter().find(|&&(_, member)| members[member].topics.contains(&partition.0))
+        {
+            loads.change(lightest, |share| share.insert(partition));
+        }
+    }
+
+    // The heaviest member gives first, so that none gives a partition and later needs one back.
+    let mut has_moved = true;
+    while std::mem::take(&mut has_moved) {
+        let mut donors = loads.by_size.clone();
+        while let Some((_, donor)) = donors.pop_last() {
+            if let Some((taker, partition)) = loads.taker(donor, members) {
+                loads.change(donor, |share| share.remove(&partition));
+                loads.change(taker, |share| share.insert(partition));
+                donors.insert((loads.shares[donor].len(), donor));
+                has_moved = true;
+            }
+        }
+    }
+    loads.shares
+}

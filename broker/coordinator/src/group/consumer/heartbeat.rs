@@ -1,0 +1,246 @@
+//! ConsumerGroupHeartbeat: joining, staying and leaving.
+
+use std::collections::BTreeSet;
+
+use tidegate_protocol::messages::consumer_group_heartbeat::Assignment;
+use tidegate_protocol::messages::{
+    ConsumerGroupHeartbeatRequest as Request, ConsumerGroupHeartbeatResponse as Response,
+};
+use tidegate_protocol::{ApiError, ErrorCode};
+
+use super::assignor::Assignor;
+use super::member::{AWAY_EPOCH, Member, Progress, by_topic, flatten};
+use super::{ConsumerGroup, Partition, stored};
+use crate::group::formats::MemberValue;
+use crate::group::membership::Identity;
+use crate::group::{Client, Step};
+use crate::pattern;
+
+const JOIN_EPOCH: i32 = 0;
+const LEAVE_EPOCH: i32 = -1;
+
+/// The checks that need no group.
+pub(in crate::group) fn check_heartbeat(
+    request: &Request,
+    client: &Client<'_>,
+) -> Result<(), ApiError> {
+    let is_joining = request.member_epoch == JOIN_EPOCH;
+    let is_blank = |text: &Option<String>| text.as_ref().is_some_and(|text| text.trim().is_empty());
+    let faults = [
+        (request.group_id.trim().is_empty(), "the group id is empty"),
+        (
+            request.member_id.is_empty() && (client.version > 0 || !is_joining),
+            "the member id is empty",
+        ),
+        (is_blank(&request.instance_id), "the instance id is empty"),
+        (is_blank(&request.rack_id), "the rack id is empty"),
+        (request.member_epoch < AWAY_EPOCH, "the member epoch is below -2"),
+        (
+            request.member_epoch == AWAY_EPOCH && request.instance_id.is_none(),
+            "only a static member can leave for a while",
+        ),
+        (
+            is_joining && request.rebalance_timeout_ms < 0,
+            "a joining member must give its rebalance timeout",
+        ),
+        (
+            is_joining && request.topic_partitions.as_ref().is_none_or(|owned| !owned.is_empty()),
+            "a joining member must own no partitions",
+        ),
+        (
+            is_joining
+                && request.subscribed_topic_names.is_none()
+                && request.subscribed_topic_regex.is_none(),
+            "a joining member must subscribe by names or by a pattern",
+        ),
+    ];
+    if let Some((_, fault)) = faults.into_iter().find(|fault| fault.0) {
+        return Err(ErrorCode::INVALID_REQUEST.because(fault));
+    }
+    if let Some(name) =
+        request.server_assignor.as_ref().filter(|name| Assignor::named(name).is_none())
+    {
+        return Err(ErrorCode::UNSUPPORTED_ASSIGNOR
+            .because(format!("there is no assignor {name:?}; there are uniform and range")));
+    }
+    if request.subscribed_topic_names.iter().flatten().any(|name| !(client.may_use_topic)(name)) {
+        return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED.into());
+    }
+    request.subscribed_topic_regex.iter().try_for_each(|text| pattern::whole_name(text).map(drop))
+}
+
+/// Sorted and without repeats.
+pub(super) fn topic_set(names: &[String]) -> Vec<String> {
+    names.iter().collect::<BTreeSet<_>>().into_iter().cloned().collect()
+}
+
+/// A heartbeat leaves out what has not changed.
+fn updated_details(old: MemberValue, request: &Request, client: &Client<'_>) -> MemberValue {
+    let old = if request.member_epoch == JOIN_EPOCH { MemberValue::default() } else { old };
+    MemberValue {
+        instance_id: request.instance_id.clone().or(old.instance_id),
+        rack_id: request.rack_id.clone().or(old.rack_id),
+        client_id: client.id.to_owned(),
+        client_host: client.host.to_owned(),
+        topic_names: request.subscribed_topic_names.as_deref().map_or(old.topic_names, topic_set),
+        topic_pattern: request
+            .subscribed_topic_regex
+            .clone()
+            .or(old.topic_pattern)
+            .filter(|pattern| !pattern.is_empty()),
+        rebalance_timeout_ms: if request.rebalance_timeout_ms < 0 {
+            old.rebalance_timeout_ms
+        } else {
+            request.rebalance_timeout_ms
+        },
+        assignor: request.server_assignor.clone().or(old.assignor),
+        classic: None,
+    }
+}
+
+impl ConsumerGroup {
+    pub fn heartbeat(
+        &mut self,
+        request: &Request,
+        client: &Client<'_>,
+        step: &mut Step<'_>,
+    ) -> Result<Response, ApiError> {
+        let member_id = if request.member_id.is_empty() {
+            step.new_member_id(client.id)
+        } else {
+            request.member_id.clone()
+        };
+        let identity = Identity::new(&member_id, &request.instance_id);
+        let owned = request.topic_partitions.as_deref().map(flatten);
+        match request.member_epoch {
+            JOIN_EPOCH => self.make_room_for(identity, Member::is_replaceable, step)?,
+            epoch @ (LEAVE_EPOCH | AWAY_EPOCH) => {
+                self.leave(identity, epoch, step)?;
+                return Ok(Response {
+                    member_id: Some(member_id),
+                    member_epoch: epoch,
+                    ..Response::default()
+                });
+            }
+            epoch => check_member_epoch(self.identified(identity)?, epoch, owned.as_ref())?,
+        }
+
+        let old =
+            self.members.get(&member_id).map(|member| member.details.clone()).unwrap_or_default();
+        let details = updated_details(old, request, client);
+        let mut has_changed = self.update_details(&member_id, details, step);
+        has_changed |=
+            self.subscriptions.refresh_pattern(&self.members[&member_id].details, client, step);
+        self.update_target(has_changed, step);
+        let is_reassigned = self.reconcile(&member_id, owned.as_ref(), step);
+
+        let member = self.members.get_mut(&member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
+        member.keep_alive(step);
+        // A client sends all its fields after an error, when it may have missed a reply.
+        let is_full_request = request.rebalance_timeout_ms >= 0 && owned.is_some();
+        let must_tell = is_reassigned || is_full_request || request.member_epoch != member.epoch;
+        Ok(Response {
+            member_epoch: member.epoch,
+            heartbeat_interval_ms: step.config.consumer_heartbeat_interval_ms,
+            assignment: must_tell
+                .then(|| Assignment { topic_partitions: by_topic(member.assigned.keys()) }),
+            member_id: Some(member_id),
+            ..Response::default()
+        })
+    }
+
+    pub(super) fn identified(&self, identity: Identity<'_>) -> Result<&Member, ErrorCode> {
+        identity.check_instance(|instance_id| {
+            self.instances.get(instance_id).map(|holder| holder == identity.member_id)
+        })?;
+        self.member(identity.member_id)
+    }
+
+    /// Prepares for a join. A static member takes over what the last holder of its instance id had,
+    /// if `may_replace` that one.
+    pub(super) fn make_room_for(
+        &mut self,
+        identity: Identity<'_>,
+        may_replace: fn(&Member) -> bool,
+        step: &mut Step<'_>,
+    ) -> Result<(), ApiError> {
+        let Some(holder_id) =
+            identity.instance_id.and_then(|instance_id| self.instances.get(instance_id)).cloned()
+        else {
+            let is_full = self.members.len() >= step.config.max_size
+                && !self.members.contains_key(identity.member_id);
+            let refusal = || {
+                ErrorCode::GROUP_MAX_SIZE_REACHED.because(format!(
+                    "the group has its maximum of {} members",
+                    step.config.max_size
+                ))
+            };
+            return if is_full { Err(refusal()) } else { Ok(()) };
+        };
+        let holder = self.member(&holder_id)?;
+        if holder_id == identity.member_id && holder.epoch != AWAY_EPOCH {
+            return Ok(());
+        }
+        if !may_replace(holder)
+            || holder_id != identity.member_id && self.members.contains_key(identity.member_id)
+        {
+            return Err(ErrorCode::UNRELEASED_INSTANCE_ID
+                .because(format!("member {holder_id:?} still holds the instance id")));
+        }
+        let mut member = self.take(&holder_id).unwrap_or_default();
+        (member.epoch, member.previous_epoch) = (JOIN_EPOCH, JOIN_EPOCH);
+        stored::write_member_tombstones(&holder_id, step);
+        stored::write_member(identity.member_id, &member, step);
+        self.insert(identity.member_id.to_owned(), member);
+        Ok(())
+    }
+
+    fn leave(
+        &mut self,
+        identity: Identity<'_>,
+        epoch: i32,
+        step: &mut Step<'_>,
+    ) -> Result<(), ErrorCode> {
+        self.identified(identity)?;
+        if epoch == LEAVE_EPOCH {
+            self.remove(identity.member_id, "it left", step);
+        } else if let Some(mut member) = self.take(identity.member_id) {
+            // It keeps its partitions until it is back, or its session ends.
+            member.revoking.clear();
+            member.assigned.values_mut().for_each(|since| *since = JOIN_EPOCH);
+            (member.epoch, member.progress, member.rebalance_deadline) =
+                (AWAY_EPOCH, Progress::Stable, None);
+            stored::write_assignment(identity.member_id, &member, step);
+            self.insert(identity.member_id.to_owned(), member);
+        }
+        Ok(())
+    }
+}
+
+impl Member {
+    /// A classic static member never says that it has left.
+    fn is_replaceable(&self) -> bool {
+        self.epoch == AWAY_EPOCH || self.is_classic()
+    }
+}
+
+fn check_member_epoch(
+    member: &Member,
+    epoch: i32,
+    owned: Option<&BTreeSet<Partition>>,
+) -> Result<(), ApiError> {
+    let missed_a_reply = epoch == member.previous_epoch
+        && member.epoch != AWAY_EPOCH
+        && owned.is_some_and(|owned| {
+            owned.iter().all(|partition| {
+                member.assigned.contains_key(partition) || member.revoking.contains_key(partition)
+            })
+        });
+    if epoch == member.epoch || missed_a_reply {
+        return Ok(());
+    }
+    Err(ErrorCode::FENCED_MEMBER_EPOCH.because(format!(
+        "the member's epoch is {}, not {epoch}; it must give up its partitions and join again",
+        member.epoch
+    )))
+}

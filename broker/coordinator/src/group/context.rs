@@ -1,0 +1,132 @@
+//! What an operation on a group is told of the world, and what it leaves for its runner.
+
+use tidegate_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
+use tidegate_protocol::{ErrorCode, Timestamp, TopicId};
+
+use crate::Journal;
+use crate::timers::Timers;
+
+/// The broker's settings for groups.
+#[derive(Clone, Copy, Debug)]
+pub struct GroupConfig {
+    pub initial_rebalance_delay_ms: i32,
+    pub min_session_timeout_ms: i32,
+    pub max_session_timeout_ms: i32,
+    pub max_size: usize,
+    pub consumer_session_timeout_ms: i32,
+    pub consumer_heartbeat_interval_ms: i32,
+    pub offset_metadata_max_bytes: usize,
+    pub offsets_retention_ms: i64,
+    pub offsets_retention_check_interval_ms: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TopicInfo {
+    pub id: TopicId,
+    pub partition_count: i32,
+}
+
+/// The topics that exist. A view counts as one.
+pub trait Topics {
+    /// Changes whenever a topic, or who may see it, does.
+    fn revision(&self) -> u64;
+    fn named(&self, name: &str) -> Option<TopicInfo>;
+    fn name_of(&self, id: TopicId) -> Option<&str>;
+    fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
+}
+
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub now: Timestamp,
+    pub config: &'a GroupConfig,
+    pub topics: &'a dyn Topics,
+}
+
+/// Who sent a request, and at which version.
+#[derive(Clone, Copy)]
+pub struct Client<'a> {
+    pub id: &'a str,
+    pub host: &'a str,
+    pub version: i16,
+    /// Whether it has the right on a topic that this request needs.
+    pub may_use_topic: &'a dyn Fn(&str) -> bool,
+}
+
+/// Names a JoinGroup or SyncGroup request, whose reply may come from a later operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(pub u64);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    Join(JoinGroupResponse),
+    Sync(SyncGroupResponse),
+}
+
+impl Reply {
+    pub(super) fn join_error(error_code: ErrorCode, member_id: &str) -> Self {
+        Self::Join(JoinGroupResponse {
+            error_code,
+            member_id: member_id.to_owned(),
+            ..JoinGroupResponse::default()
+        })
+    }
+
+    pub(super) fn sync_error(error_code: ErrorCode) -> Self {
+        Self::Sync(SyncGroupResponse { error_code, ..SyncGroupResponse::default() })
+    }
+}
+
+/// What operations change besides their group.
+#[derive(Debug)]
+pub(super) struct Effects {
+    pub journal: Journal,
+    pub replies: Vec<(Ticket, Reply)>,
+    pub timers: Timers,
+    pub random: fastrand::Rng,
+}
+
+/// One operation on one group.
+pub(super) struct Step<'a> {
+    pub group_id: &'a str,
+    pub now: Timestamp,
+    pub config: &'a GroupConfig,
+    pub topics: &'a dyn Topics,
+    pub effects: &'a mut Effects,
+}
+
+impl<'a> Step<'a> {
+    pub fn new(group_id: &'a str, context: &Context<'a>, effects: &'a mut Effects) -> Self {
+        Self { group_id, now: context.now, config: context.config, topics: context.topics, effects }
+    }
+
+    /// A time by which the group will be woken. Waking early is harmless, so nothing is ever cancelled.
+    pub fn deadline_in(&mut self, delay_ms: i32) -> Timestamp {
+        let deadline = self.now.plus_ms(delay_ms.into());
+        self.wake_by(deadline);
+        deadline
+    }
+
+    pub fn wake_by(&mut self, deadline: Timestamp) {
+        self.effects.timers.set_if_sooner(self.group_id, deadline);
+    }
+
+    /// Whether `deadline` has passed. If it has not, the group will be woken for it.
+    pub fn is_due(&mut self, deadline: Timestamp) -> bool {
+        if deadline > self.now {
+            self.wake_by(deadline);
+        }
+        deadline <= self.now
+    }
+
+    pub fn reply(&mut self, ticket: Option<Ticket>, reply: impl FnOnce() -> Reply) {
+        self.effects.replies.extend(ticket.map(|ticket| (ticket, reply())));
+    }
+
+    pub fn new_member_id(&mut self, prefix: &str) -> String {
+        /// Leaves room for the rest within a string's limit on the wire.
+        const MAX_PREFIX_BYTES: usize = 32_000;
+        let hex = format!("{:032x}", self.effects.random.u128(..));
+        let prefix = &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)];
+        [prefix, &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+    }
+}

@@ -1,0 +1,37 @@
+//! The subscriptions and assignments that classic consumers wrap in bytes.
+
+use bytes::Bytes;
+use tidegate_protocol::messages::consumer_protocol::{
+    ConsumerProtocolAssignment, ConsumerProtocolSubscription,
+};
+use tidegate_protocol::wire::{Version, Wire};
+
+use crate::journal;
+
+/// The protocol type of groups whose members are Kafka consumers.
+pub(super) const CONSUMER: &str = "consumer";
+const NEWEST_VERSION: i16 = 3;
+
+/// A newer version only adds fields at the end.
+fn decode<T: Wire>(bytes: &Bytes) -> Option<T> {
+    journal::decode(bytes, |version| Version::classic(version.clamp(0, NEWEST_VERSION))).ok()
+}
+
+pub(super) fn subscription(bytes: &Bytes) -> Option<ConsumerProtocolSubscription> {
+    // Some clients state a version whose later fields they do not send.
+    decode(bytes).or_else(|| journal::decode(bytes, |_| Version::classic(0)).ok())
+}
+
+/// No bytes at all are an empty assignment.
+pub(super) fn assignment(bytes: &Bytes) -> Option<ConsumerProtocolAssignment> {
+    if bytes.is_empty() { Some(ConsumerProtocolAssignment::default()) } else { decode(bytes) }
+}
+
+/// Encodes an assignment at the version of the member's subscription.
+pub(super) fn encode_assignment(
+    assignment: &ConsumerProtocolAssignment,
+    subscription: &[u8],
+) -> Bytes {
+    let version = journal::prefix_of(subscription).unwrap_or(0).clamp(0, NEWEST_VERSION);
+    journal::encode(version, Version::classic(version), assignment)
+}

@@ -1,0 +1,173 @@
+//! The membership requests, each sent to the kind of group that is there.
+
+use tidegate_protocol::messages::leave_group::{MemberIdentity, MemberResponse};
+use tidegate_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest,
+    JoinGroupRequest, LeaveGroupRequest, LeaveGroupResponse, SyncGroupRequest,
+};
+use tidegate_protocol::{ApiError, ErrorCode};
+
+use super::consumer::{self, ConsumerGroup};
+use super::{Client, Context, GroupCoordinator, Membership, Reply, Ticket};
+
+/// How a request names its sender.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Identity<'a> {
+    pub member_id: &'a str,
+    pub instance_id: Option<&'a str>,
+}
+
+impl<'a> Identity<'a> {
+    pub fn new(member_id: &'a str, instance_id: &'a Option<String>) -> Self {
+        Self { member_id, instance_id: instance_id.as_deref() }
+    }
+
+    /// Checks that an instance id belongs to the member, given who holds it.
+    pub fn check_instance(
+        &self,
+        holder_of: impl FnOnce(&str) -> Option<bool>,
+    ) -> Result<(), ErrorCode> {
+        match self.instance_id.map(holder_of) {
+            None | Some(Some(true)) => Ok(()),
+            Some(Some(false)) => Err(ErrorCode::FENCED_INSTANCE_ID),
+            Some(None) => Err(ErrorCode::UNKNOWN_MEMBER_ID),
+        }
+    }
+}
+
+pub(super) fn check_group_id(group_id: &str) -> Result<(), ErrorCode> {
+    if group_id.is_empty() { Err(ErrorCode::INVALID_GROUP_ID) } else { Ok(()) }
+}
+
+impl GroupCoordinator {
+    /// The reply comes through [`GroupCoordinator::take_replies`], now or later.
+    pub fn join(
+        &mut self,
+        mut request: JoinGroupRequest,
+        client: &Client<'_>,
+        ticket: Ticket,
+        context: &Context<'_>,
+    ) {
+        if request.rebalance_timeout_ms < 0 {
+            request.rebalance_timeout_ms = request.session_timeout_ms;
+        }
+        let outcome = self.with_group(&request.group_id, context, |group, step| {
+            check_group_id(&request.group_id)?;
+            if !(step.config.min_session_timeout_ms..=step.config.max_session_timeout_ms)
+                .contains(&request.session_timeout_ms)
+            {
+                return Err(ErrorCode::INVALID_SESSION_TIMEOUT);
+            }
+            if group.is_blank() && !request.member_id.is_empty() {
+                return Err(ErrorCode::UNKNOWN_MEMBER_ID);
+            }
+            match &mut group.membership {
+                Membership::Classic(classic) => classic.join(&request, client, ticket, step),
+                Membership::Consumer(consumer) if !consumer.is_empty() => {
+                    consumer.join_classic(&request, client, ticket, step)
+                }
+                Membership::Consumer(consumer) => {
+                    let mut classic = super::ClassicGroup::default();
+                    classic.join(&request, client, ticket, step)?;
+                    consumer.write_tombstones(step);
+                    group.membership = Membership::Classic(classic);
+                    Ok(())
+                }
+            }
+        });
+        if let Err(error) = outcome {
+            let member_id =
+                if error == ErrorCode::GROUP_MAX_SIZE_REACHED { "" } else { &request.member_id };
+            self.effects.replies.push((ticket, Reply::join_error(error, member_id)));
+        }
+    }
+
+    /// The reply comes through [`GroupCoordinator::take_replies`], now or later.
+    pub fn sync(&mut self, request: &SyncGroupRequest, ticket: Ticket, context: &Context<'_>) {
+        let outcome = self.with_group(&request.group_id, context, |group, step| {
+            check_group_id(&request.group_id)?;
+            match &mut group.membership {
+                Membership::Classic(group) => group.sync(request, ticket, step),
+                Membership::Consumer(group) => group.sync_classic(request, ticket, step),
+            }
+        });
+        self.effects.replies.extend(outcome.err().map(|error| (ticket, Reply::sync_error(error))));
+    }
+
+    pub fn heartbeat(&mut self, request: &HeartbeatRequest, context: &Context<'_>) -> ErrorCode {
+        let identity = Identity::new(&request.member_id, &request.group_instance_id);
+        let outcome = self.with_group(&request.group_id, context, |group, step| {
+            check_group_id(&request.group_id)?;
+            match &mut group.membership {
+                Membership::Classic(group) => {
+                    group.heartbeat(identity, request.generation_id, step)
+                }
+                Membership::Consumer(group) => {
+                    group.heartbeat_classic(identity, request.generation_id, step)
+                }
+            }
+        });
+        outcome.err().unwrap_or_default()
+    }
+
+    pub fn leave(
+        &mut self,
+        request: LeaveGroupRequest,
+        version: i16,
+        context: &Context<'_>,
+    ) -> LeaveGroupResponse {
+        if let Err(error_code) = check_group_id(&request.group_id) {
+            return LeaveGroupResponse { error_code, ..LeaveGroupResponse::default() };
+        }
+        let is_batched = version >= 3;
+        let leaving = if is_batched {
+            request.members
+        } else {
+            vec![MemberIdentity { member_id: request.member_id, ..Default::default() }]
+        };
+        let members: Vec<_> = self.with_group(&request.group_id, context, |group, step| {
+            let leave = |MemberIdentity { member_id, group_instance_id, .. }| {
+                let identity = Identity::new(&member_id, &group_instance_id);
+                let outcome = match &mut group.membership {
+                    Membership::Classic(group) => group.leave(identity, step),
+                    Membership::Consumer(group) => group.leave_classic(identity, step),
+                };
+                MemberResponse {
+                    member_id,
+                    group_instance_id,
+                    error_code: outcome.err().unwrap_or_default(),
+                }
+            };
+            leaving.into_iter().map(leave).collect()
+        });
+        let error_code = members
+            .first()
+            .filter(|_| !is_batched)
+            .map_or(ErrorCode::NONE, |member| member.error_code);
+        LeaveGroupResponse { error_code, members, ..LeaveGroupResponse::default() }
+    }
+
+    /// The one request of KIP-848 members. The first of them converts a classic group.
+    pub fn consumer_heartbeat(
+        &mut self,
+        request: &ConsumerGroupHeartbeatRequest,
+        client: &Client<'_>,
+        context: &Context<'_>,
+    ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
+        consumer::check_heartbeat(request, client)?;
+        self.with_group(&request.group_id, context, |group, step| {
+            if let Membership::Classic(classic) = &mut group.membership
+                && request.member_epoch == 0
+            {
+                group.membership = Membership::Consumer(ConsumerGroup::upgrade(classic, step)?);
+            }
+            match &mut group.membership {
+                Membership::Consumer(group) => group.heartbeat(request, client, step),
+                Membership::Classic(_) => Err(ErrorCode::UNKNOWN_MEMBER_ID.because(format!(
+                    "group {:?} has no member {:?}",
+                    request.group_id, request.member_id
+                ))),
+            }
+        })
+    }
+}

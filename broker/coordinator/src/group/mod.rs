@@ -1,0 +1,162 @@
+//! Consumer groups of both protocols, and their committed offsets.
+
+mod admin;
+mod classic;
+mod consumer;
+mod context;
+mod embedded;
+mod formats;
+mod membership;
+mod offsets;
+mod replay;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tidegate_protocol::{ProducerId, Timestamp};
+
+use self::classic::ClassicGroup;
+use self::consumer::ConsumerGroup;
+pub use self::context::{Client, Context, GroupConfig, Reply, Ticket, TopicInfo, Topics};
+use self::context::{Effects, Step};
+use self::offsets::Offsets;
+pub use self::offsets::{CommitRequest, PreparedCommit};
+use crate::Journal;
+use crate::timers::Timers;
+
+#[derive(Debug)]
+enum Membership {
+    /// Also a group that only stores offsets, and has never had a member.
+    Classic(ClassicGroup),
+    /// KIP-848.
+    Consumer(ConsumerGroup),
+}
+
+impl Default for Membership {
+    fn default() -> Self {
+        Self::Classic(ClassicGroup::default())
+    }
+}
+
+impl Membership {
+    fn is_empty(&self) -> bool {
+        match self {
+            Self::Classic(group) => group.is_empty(),
+            Self::Consumer(group) => group.is_empty(),
+        }
+    }
+
+    /// `None` if the members are not consumers, or their subscriptions are not known.
+    fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
+        match self {
+            Self::Classic(group) => group.subscribed_topics(),
+            Self::Consumer(group) => Some(group.subscribed_topics().map(str::to_owned).collect()),
+        }
+    }
+
+    fn write_tombstones(&self, step: &mut Step<'_>) {
+        match self {
+            Self::Classic(_) => step.effects.journal.push(classic::tombstone(step.group_id)),
+            Self::Consumer(group) => group.write_tombstones(step),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Group {
+    membership: Membership,
+    offsets: Offsets,
+}
+
+impl Group {
+    /// Whether there is nothing to tell it from a group that does not exist.
+    fn is_blank(&self) -> bool {
+        self.offsets.is_empty()
+            && matches!(&self.membership, Membership::Classic(group) if group.is_blank())
+    }
+}
+
+/// The groups of one partition of `__consumer_offsets`.
+#[derive(Debug)]
+pub struct GroupCoordinator {
+    groups: BTreeMap<String, Group>,
+    /// The groups in which each producer has offsets that wait for its transaction to end.
+    open_transactions: BTreeMap<ProducerId, BTreeSet<String>>,
+    /// Counts committed offsets, to order them as the log does.
+    commits: u64,
+    next_expiry_check: Timestamp,
+    effects: Effects,
+}
+
+impl GroupCoordinator {
+    /// A coordinator with no groups. The seed makes member ids.
+    pub fn new(seed: u64) -> Self {
+        Self {
+            groups: BTreeMap::new(),
+            open_transactions: BTreeMap::new(),
+            commits: 0,
+            next_expiry_check: Timestamp::NONE,
+            effects: Effects {
+                journal: Journal::default(),
+                replies: Vec::new(),
+                timers: Timers::default(),
+                random: fastrand::Rng::with_seed(seed),
+            },
+        }
+    }
+
+    pub fn journal(&mut self) -> &mut Journal {
+        &mut self.effects.journal
+    }
+
+    /// The replies to JoinGroup and SyncGroup requests that operations have made since the last call.
+    pub fn take_replies(&mut self) -> Vec<(Ticket, Reply)> {
+        std::mem::take(&mut self.effects.replies)
+    }
+
+    /// When to call [`GroupCoordinator::tick`] next. Any operation may bring it forward.
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        let expiry_check = (!self.groups.is_empty()).then_some(self.next_expiry_check);
+        self.effects.timers.next().into_iter().chain(expiry_check).min()
+    }
+
+    /// Expires members, ends rebalances that have waited long enough, and expires offsets.
+    pub fn tick(&mut self, context: &Context<'_>) {
+        for group_id in self.effects.timers.take_due(context.now) {
+            self.with_group(&group_id, context, |group, step| match &mut group.membership {
+                Membership::Classic(group) => group.expire(step),
+                Membership::Consumer(group) => group.expire(step),
+            });
+        }
+        if context.now >= self.next_expiry_check {
+            self.next_expiry_check =
+                context.now.plus_ms(context.config.offsets_retention_check_interval_ms);
+            self.expire_offsets(context);
+        }
+    }
+
+    /// Runs an operation on a group, which is blank if it does not exist, and is kept only if it
+    /// then is not.
+    fn with_group<T>(
+        &mut self,
+        group_id: &str,
+        context: &Context<'_>,
+        operation: impl FnOnce(&mut Group, &mut Step<'_>) -> T,
+    ) -> T {
+        let step = &mut Step::new(group_id, context, &mut self.effects);
+        let mut blank = Group::default();
+        let group = self.groups.get_mut(group_id).unwrap_or(&mut blank);
+        let outcome = operation(group, step);
+        if let Membership::Consumer(consumer) = &group.membership
+            && let Some(classic) = consumer.downgrade(step)
+        {
+            group.membership = Membership::Classic(classic);
+        }
+        if group.is_blank() {
+            self.groups.remove(group_id);
+        } else if !blank.is_blank() {
+            self.groups.insert(group_id.to_owned(), blank);
+        }
+        self.effects.journal.allow_split();
+        outcome
+    }
+}

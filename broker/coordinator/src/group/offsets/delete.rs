@@ -1,0 +1,118 @@
+//! The ways in which offsets go: on request, with their topic, and with age.
+
+use std::collections::BTreeSet;
+
+use tidegate_protocol::messages::OffsetDeleteRequest;
+use tidegate_protocol::messages::offset_delete::{
+    OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
+use tidegate_protocol::{ErrorCode, Timestamp};
+
+use super::{Committed, entries};
+use crate::group::membership::check_group_id;
+use crate::group::{Client, Context, Group, GroupCoordinator, Membership, Step};
+
+impl GroupCoordinator {
+    pub fn delete_offsets(
+        &mut self,
+        request: &OffsetDeleteRequest,
+        client: &Client<'_>,
+        context: &Context<'_>,
+    ) -> Result<Vec<OffsetDeleteResponseTopic>, ErrorCode> {
+        check_group_id(&request.group_id)?;
+        self.with_group(&request.group_id, context, |group, step| {
+            if group.is_blank() {
+                return Err(ErrorCode::GROUP_ID_NOT_FOUND);
+            }
+            let subscribed =
+                group.membership.subscribed_topics().ok_or(ErrorCode::NON_EMPTY_GROUP)?;
+            let mut doomed = BTreeSet::new();
+            let topics = request.topics.iter().map(|topic| {
+                let partition_count =
+                    context.topics.named(&topic.name).map_or(0, |info| info.partition_count);
+                let may_delete = (client.may_use_topic)(&topic.name);
+                let partitions =
+                    topic.partitions.iter().map(|partition| partition.partition_index).map(
+                        |partition_index| {
+                            let error_code = if !may_delete {
+                                ErrorCode::TOPIC_AUTHORIZATION_FAILED
+                            } else if !(0..partition_count).contains(&partition_index) {
+                                ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+                            } else if subscribed.contains(&topic.name) {
+                                ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC
+                            } else {
+                                doomed.insert((&*topic.name, partition_index));
+                                ErrorCode::NONE
+                            };
+                            OffsetDeleteResponsePartition { partition_index, error_code }
+                        },
+                    );
+                OffsetDeleteResponseTopic {
+                    name: topic.name.clone(),
+                    partitions: partitions.collect(),
+                }
+            });
+            let topics = topics.collect();
+            group
+                .offsets
+                .delete_where(step, |topic, partition, _| doomed.contains(&(topic, partition)));
+            Ok(topics)
+        })
+    }
+
+    fn with_each_group(
+        &mut self,
+        context: &Context<'_>,
+        operation: impl Fn(&mut Group, &mut Step<'_>),
+    ) {
+        self.groups.retain(|group_id, group| {
+            operation(group, &mut Step::new(group_id, context, &mut self.effects));
+            self.effects.journal.allow_split();
+            !group.is_blank()
+        });
+    }
+
+    /// Call it after a topic was deleted. Until then such offsets are hidden, but still stored.
+    pub fn drop_offsets_of_deleted_topics(&mut self, context: &Context<'_>) {
+        self.with_each_group(context, |group, step| {
+            group.offsets.delete_where(step, |topic, _, committed| {
+                committed.is_orphan(topic, context.topics)
+            });
+        });
+    }
+
+    pub(in crate::group) fn expire_offsets(&mut self, context: &Context<'_>) {
+        self.with_each_group(context, Group::expire_offsets);
+    }
+}
+
+impl Group {
+    /// An offset expires only while no member subscribes to its topic. An empty group goes with its last offset.
+    fn expire_offsets(&mut self, step: &mut Step<'_>) {
+        let Some(subscribed) = self.membership.subscribed_topics() else { return };
+        let (empty_since, is_awaited) = match &self.membership {
+            Membership::Classic(group) => (group.empty_since(), group.has_pending_members()),
+            Membership::Consumer(group) => (group.empty_since(), false),
+        };
+        let is_old = |committed: &Committed| {
+            let value = &committed.value;
+            let idle_since = value.commit_time.max(empty_since.unwrap_or(Timestamp::NONE));
+            step.now
+                >= if value.expire_time.is_set() {
+                    value.expire_time
+                } else {
+                    idle_since.plus_ms(step.config.offsets_retention_ms)
+                }
+        };
+        let expired = entries(&self.offsets.committed).filter(|&(topic, partition, committed)| {
+            !subscribed.contains(topic)
+                && is_old(committed)
+                && !self.offsets.is_pending(topic, partition)
+        });
+        let expired: BTreeSet<_> = expired.map(|(_, _, committed)| committed.order).collect();
+        self.offsets.delete_where(step, |_, _, committed| expired.contains(&committed.order));
+        if self.membership.is_empty() && self.offsets.is_empty() && !is_awaited {
+            self.delete(step);
+        }
+    }
+}

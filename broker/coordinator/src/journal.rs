@@ -1,0 +1,142 @@
+//! The records that coordinators write, in Kafka's framing: a type before a key, a version before a value.
+
+use bytes::Bytes;
+use tidegate_protocol::records::{self, BatchBuilder, BatchHeader, Compression, Header};
+use tidegate_protocol::wire::{DecodeError, Decoder, Encoder, Version, Wire};
+use tidegate_protocol::{Timestamp, TopicId};
+
+/// Kafka's own field for the topic id needs a value version that lag monitors cannot read.
+const TOPIC_ID_HEADER: &[u8] = b"topic-id";
+/// Independent changes start a new batch beyond this.
+const BATCH_TARGET_BYTES: usize = 256 << 10;
+
+/// One record of an internal topic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    key: Bytes,
+    value: Option<Bytes>,
+    /// Of a committed offset: which topic of that name it belongs to.
+    pub(crate) topic_id: TopicId,
+}
+
+/// Encodes `value` after the number that says how to read it.
+pub(crate) fn encode(prefix: i16, version: Version, value: &impl Wire) -> Bytes {
+    let mut out = prefix.to_be_bytes().to_vec();
+    value.encode(&mut Encoder::new(&mut out, version));
+    out.into()
+}
+
+/// Decodes what follows the prefix, at the version that `version_of` makes of it.
+pub(crate) fn decode<T: Wire>(
+    bytes: &Bytes,
+    version_of: impl FnOnce(i16) -> Version,
+) -> Result<T, DecodeError> {
+    let mut decoder = Decoder::new(bytes, Version::classic(0));
+    let prefix = decoder.read()?;
+    decoder.set_version(version_of(prefix));
+    decoder.read()
+}
+
+pub(crate) fn prefix_of(bytes: &[u8]) -> Option<i16> {
+    bytes.first_chunk().copied().map(i16::from_be_bytes)
+}
+
+impl Record {
+    pub(crate) fn tombstone(kind: i16, key: &impl Wire) -> Self {
+        Self { key: encode(kind, Version::classic(0), key), value: None, topic_id: TopicId::ZERO }
+    }
+
+    /// Turns a tombstone into a record with this value.
+    pub(crate) fn with(self, version: Version, value: &impl Wire) -> Self {
+        Self { value: Some(encode(version.number, version, value)), ..self }
+    }
+
+    pub(crate) fn is_tombstone(&self) -> bool {
+        self.value.is_none()
+    }
+
+    pub(crate) fn kind(&self) -> Option<i16> {
+        prefix_of(&self.key)
+    }
+
+    pub(crate) fn key<T: Wire>(&self) -> Result<T, DecodeError> {
+        decode(&self.key, |_| Version::classic(0))
+    }
+
+    pub(crate) fn value<T: Wire>(&self, first_flexible: i16) -> Result<Option<T>, DecodeError> {
+        self.value
+            .as_ref()
+            .map(|value| {
+                decode(value, |number| Version { number, flexible: number >= first_flexible })
+            })
+            .transpose()
+    }
+
+    pub(crate) fn size_bytes(&self) -> usize {
+        self.key.len() + self.value.as_ref().map_or(0, Bytes::len)
+    }
+
+    /// Copies a record that was read from the log.
+    pub fn from_stored(record: &records::Record<'_>) -> Self {
+        let topic_id = record
+            .headers()
+            .find(|header| header.key == TOPIC_ID_HEADER)
+            .and_then(|header| header.value?.try_into().ok());
+        Self {
+            key: Bytes::copy_from_slice(record.key.unwrap_or_default()),
+            value: record.value.map(Bytes::copy_from_slice),
+            topic_id: topic_id
+                .map_or(TopicId::ZERO, |bytes| tidegate_protocol::Uuid(u128::from_be_bytes(bytes))),
+        }
+    }
+
+    /// One batch of `records`, with the flags and producer of `header`.
+    pub fn batch(records: &[Self], header: BatchHeader, now: Timestamp) -> Vec<u8> {
+        let mut builder = BatchBuilder::with_header(header, Compression::None);
+        for record in records {
+            let topic_id = record.topic_id.0.to_be_bytes();
+            let header = record
+                .topic_id
+                .is_set()
+                .then_some(Header { key: TOPIC_ID_HEADER, value: Some(&topic_id) });
+            builder.push(now, Some(&record.key), record.value.as_deref(), header.as_slice());
+        }
+        builder.finish()
+    }
+}
+
+/// The records that are yet to be appended.
+#[derive(Debug, Default)]
+pub struct Journal {
+    full: Vec<Vec<Record>>,
+    open: Vec<Record>,
+    open_bytes: usize,
+}
+
+impl Journal {
+    pub(crate) fn push(&mut self, record: Record) {
+        self.open_bytes += record.size_bytes();
+        self.open.push(record);
+    }
+
+    /// Says that a crash may keep what is written so far and lose what follows.
+    pub(crate) fn allow_split(&mut self) {
+        if self.open_bytes >= BATCH_TARGET_BYTES {
+            self.full.push(std::mem::take(&mut self.open));
+            self.open_bytes = 0;
+        }
+    }
+
+    /// Takes the records out, as batches to append in order.
+    pub fn take_batches(&mut self, now: Timestamp) -> Vec<Vec<u8>> {
+        let Self { full, open, .. } = std::mem::take(self);
+        let batches = full.iter().chain([&open]).filter(|records| !records.is_empty());
+        batches.map(|records| Record::batch(records, BatchHeader::default(), now)).collect()
+    }
+}
+
+impl Extend<Record> for Journal {
+    fn extend<T: IntoIterator<Item = Record>>(&mut self, records: T) {
+        records.into_iter().for_each(|record| self.push(record));
+    }
+}

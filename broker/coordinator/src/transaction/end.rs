@@ -1,0 +1,123 @@
+//! Committing and aborting.
+
+use tidegate_protocol::records::TransactionOutcome;
+use tidegate_protocol::{ErrorCode, ProducerEpoch, ProducerId, Timestamp};
+
+use super::{LAST_EPOCH, Markers, Producer, Protocol, State, Transaction, TransactionCoordinator};
+
+impl Transaction {
+    /// What the producer goes on as after the transaction.
+    fn successor(&self) -> Producer {
+        if self.next_id.is_set() {
+            Producer { id: self.next_id, epoch: ProducerEpoch(0) }
+        } else {
+            self.producer
+        }
+    }
+
+    /// Whether the end of the last transaction is what took `producer`'s epoch.
+    fn ended_epoch_of(&self, producer: Producer) -> bool {
+        let has_new_id = producer == Producer { id: self.previous_id, epoch: LAST_EPOCH }
+            && self.producer.epoch == ProducerEpoch(0);
+        matches!(self.state, State::Prepare(_) | State::Complete(_))
+            && (has_new_id || producer.with_next_epoch() == self.producer)
+    }
+
+    /// The answer to an EndTxn that finds its transaction decided already.
+    fn repeat(&self, outcome: TransactionOutcome) -> Result<Producer, ErrorCode> {
+        match self.state {
+            State::Complete(decided) if decided == outcome => Ok(self.producer),
+            State::Prepare(decided) if decided == outcome => {
+                Err(ErrorCode::CONCURRENT_TRANSACTIONS)
+            }
+            _ if self.was_fenced => Err(ErrorCode::PRODUCER_FENCED),
+            _ => Err(ErrorCode::INVALID_TXN_STATE),
+        }
+    }
+}
+
+impl TransactionCoordinator {
+    /// Decides the transaction, and returns what the producer goes on as.
+    pub fn end(
+        &mut self,
+        transactional_id: &str,
+        producer: Producer,
+        outcome: TransactionOutcome,
+        protocol: Protocol,
+        now: Timestamp,
+    ) -> Result<Producer, ErrorCode> {
+        let current = self.get(transactional_id)?;
+        if protocol == Protocol::V2 && current.ended_epoch_of(producer) {
+            return current.repeat(outcome);
+        }
+        if producer != current.successor() {
+            current.check_producer(producer)?;
+        }
+        match (current.state, protocol) {
+            (State::Ongoing, _) => {}
+            (_, Protocol::V1) => return current.repeat(outcome),
+            (State::Prepare(_), Protocol::V2) => return Err(ErrorCode::CONCURRENT_TRANSACTIONS),
+            // The client cannot know whether its writes added a partition, so it may abort nothing.
+            (_, Protocol::V2) if outcome == TransactionOutcome::Abort => {}
+            (_, Protocol::V2) => return Err(ErrorCode::INVALID_TXN_STATE),
+        }
+
+        let mut transaction = Transaction {
+            state: State::Prepare(outcome),
+            protocol,
+            was_fenced: false,
+            ..current.clone()
+        };
+        if protocol == Protocol::V2 {
+            // The markers carry the new epoch, so a delayed write or EndTxn cannot reach the next transaction.
+            (transaction.producer, transaction.replaced_epoch) =
+                (producer.with_next_epoch(), producer.epoch);
+            if transaction.producer.epoch > LAST_EPOCH {
+                transaction.next_id = self.take_spare_id()?;
+            }
+        }
+        let successor = transaction.successor();
+        self.update(transactional_id, transaction, now);
+        Ok(successor)
+    }
+
+    /// Aborts an open transaction under a new epoch, so that its producer can write no more.
+    pub(super) fn fence(
+        &mut self,
+        transactional_id: &str,
+        transaction: Transaction,
+        now: Timestamp,
+    ) {
+        let (producer, state) =
+            (transaction.producer.with_next_epoch(), State::Prepare(TransactionOutcome::Abort));
+        self.update(
+            transactional_id,
+            Transaction { producer, state, was_fenced: true, ..transaction },
+            now,
+        );
+    }
+
+    /// Records that every marker is committed.
+    pub fn complete(&mut self, markers: &Markers, now: Timestamp) {
+        let is_awaited = |current: &&Transaction| {
+            current.state == State::Prepare(markers.outcome) && current.producer == markers.producer
+        };
+        let Some(current) = self.transactions.get(&markers.transactional_id).filter(is_awaited)
+        else {
+            return;
+        };
+        let transaction = Transaction {
+            producer: current.successor(),
+            previous_id: if current.next_id.is_set() {
+                current.producer.id
+            } else {
+                current.previous_id
+            },
+            next_id: ProducerId::NONE,
+            state: State::Complete(markers.outcome),
+            partitions: Default::default(),
+            ..*current
+        };
+        self.update(&markers.transactional_id, transaction, now);
+    }
+}

@@ -1,0 +1,125 @@
+//! The records of `__transaction_state`, as Apache Kafka writes them.
+
+use std::collections::BTreeSet;
+
+use tidegate_protocol::messages::describe_transactions::TopicData;
+use tidegate_protocol::records::TransactionOutcome::{Abort, Commit};
+use tidegate_protocol::wire::{DecodeError, Version};
+use tidegate_protocol::{ProducerEpoch, ProducerId, Timestamp, TopicPartition, wire_structs};
+
+use super::{Producer, Protocol, State, Transaction, TransactionCoordinator};
+use crate::Record;
+
+const KEY_KIND: i16 = 0;
+const VALUE_VERSION: Version = Version::flexible(1);
+const PROTOCOL_V2: i16 = 2;
+
+/// In the order of their stored numbers.
+pub(super) const STATES: [(State, &str); 6] = [
+    (State::Empty, "Empty"),
+    (State::Ongoing, "Ongoing"),
+    (State::Prepare(Commit), "PrepareCommit"),
+    (State::Prepare(Abort), "PrepareAbort"),
+    (State::Complete(Commit), "CompleteCommit"),
+    (State::Complete(Abort), "CompleteAbort"),
+];
+
+impl State {
+    pub(super) fn id(self) -> usize {
+        STATES.iter().position(|known| known.0 == self).expect("every state is listed")
+    }
+}
+
+wire_structs! {
+    Value {
+        producer_id: ProducerId,
+        producer_epoch: ProducerEpoch,
+        timeout_ms: i32,
+        state: i8,
+        topics: Option<Vec<TopicData>>,
+        update_time: Timestamp,
+        start_time: Timestamp,
+    } + tagged {
+        0 => previous_id: ProducerId [1..],
+        1 => next_id: ProducerId [1..],
+        2 => protocol: i16 [1..],
+        // Kafka has no such fields, and skips tags that it does not know.
+        10_000 => replaced_epoch: ProducerEpoch [1..],
+        10_001 => was_fenced: bool [1..],
+    }
+}
+
+pub(super) fn by_topic(partitions: &BTreeSet<TopicPartition>) -> Vec<TopicData> {
+    let partitions: Vec<_> = partitions.iter().collect();
+    let topics = partitions.chunk_by(|left, right| left.topic == right.topic);
+    topics
+        .map(|of_topic| TopicData {
+            topic: of_topic[0].topic.to_string(),
+            partitions: of_topic.iter().map(|one| one.partition).collect(),
+        })
+        .collect()
+}
+
+pub(super) fn tombstone(transactional_id: &str) -> Record {
+    Record::tombstone(KEY_KIND, &transactional_id.to_owned())
+}
+
+pub(super) fn record(transactional_id: &str, transaction: &Transaction) -> Record {
+    let value = Value {
+        producer_id: transaction.producer.id,
+        producer_epoch: transaction.producer.epoch,
+        timeout_ms: transaction.timeout_ms,
+        state: transaction.state.id() as i8,
+        topics: (transaction.state != State::Empty).then(|| by_topic(&transaction.partitions)),
+        update_time: transaction.update_time,
+        start_time: transaction.start_time,
+        previous_id: transaction.previous_id,
+        next_id: transaction.next_id,
+        protocol: if transaction.protocol == Protocol::V2 { PROTOCOL_V2 } else { 0 },
+        replaced_epoch: transaction.replaced_epoch,
+        was_fenced: transaction.was_fenced,
+    };
+    tombstone(transactional_id).with(VALUE_VERSION, &value)
+}
+
+fn from_value(value: Value) -> Option<Transaction> {
+    let topics = value.topics.unwrap_or_default();
+    let partitions = topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|&index| TopicPartition::new(&*topic.topic, index))
+    });
+    Some(Transaction {
+        producer: Producer { id: value.producer_id, epoch: value.producer_epoch },
+        previous_id: value.previous_id,
+        next_id: value.next_id,
+        replaced_epoch: value.replaced_epoch,
+        was_fenced: value.was_fenced,
+        timeout_ms: value.timeout_ms,
+        state: STATES.get(value.state as usize)?.0,
+        partitions: partitions.collect(),
+        start_time: value.start_time,
+        update_time: value.update_time,
+        protocol: if value.protocol >= PROTOCOL_V2 { Protocol::V2 } else { Protocol::V1 },
+    })
+}
+
+impl TransactionCoordinator {
+    /// Applies a record of the log.
+    pub fn replay(&mut self, record: &Record) -> Result<(), DecodeError> {
+        if record.kind() == Some(KEY_KIND) {
+            let transactional_id: String = record.key()?;
+            match record.value(VALUE_VERSION.number)?.and_then(from_value) {
+                Some(transaction) => self.transactions.insert(transactional_id, transaction),
+                None => self.transactions.remove(&transactional_id),
+            };
+        }
+        Ok(())
+    }
+
+    /// Ends the replay. Transactions that were decided get their markers again.
+    pub fn finish_loading(&mut self) {
+        for (transactional_id, transaction) in &self.transactions {
+            self.timers.set(transactional_id, transaction.deadline(&self.config));
+            self.markers.extend(transaction.markers(transactional_id));
+        }
+    }
+}
