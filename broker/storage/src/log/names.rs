@@ -6,6 +6,10 @@ use tidegate_protocol::Offset;
 
 pub(super) const CHECKPOINT: &str = "checkpoint";
 
+/// An empty file that is there while a recovery has made cuts that are not yet durable. Without it,
+/// the recovery after a kill would see nothing to sync, and a power loss could undo them later.
+pub(super) const CUTTING: &str = "cutting";
+
 pub(super) const LOG: &str = "log";
 pub(super) const INDEX: &str = "index";
 pub(super) const TIME_INDEX: &str = "timeindex";

@@ -8,6 +8,8 @@ use fastrand::Rng;
 
 pub(super) type Inode = usize;
 const ROOT: Inode = 0;
+/// A device loses whole sectors, so never just the few bytes of a batch that its CRC leaves out.
+const MIN_HOLE_BYTES: usize = 32;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Contents {
@@ -60,7 +62,7 @@ impl Contents {
             match random.u8(..3) {
                 0 => bytes.truncate(torn_at),
                 1 => {
-                    let hole_end = random.usize(torn_at..=bytes.len());
+                    let hole_end = (random.usize(torn_at..=bytes.len()) + MIN_HOLE_BYTES).min(bytes.len());
                     bytes[torn_at..hole_end].fill(0);
                 }
                 _ => {}
