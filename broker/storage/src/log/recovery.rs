@@ -55,7 +55,7 @@ struct Listing {
     /// Segments below this were deleted while the disk was too full for a checkpoint.
     deleted_below: Option<Offset>,
     has_checkpoint: bool,
- was_cutting: bool,
+    was_cutting: bool,
 }
 
 impl Listing {
@@ -77,7 +77,7 @@ impl Listing {
                     listing.companions.push((base, path))
                 }
                 _ if entry.name == names::CUTTING => listing.was_cutting = true,
-_ if entry.name == names::CHECKPOINT => listing.has_checkpoint = true,
+                _ if entry.name == names::CHECKPOINT => listing.has_checkpoint = true,
                 _ if entry.name.strip_suffix(TEMPORARY_SUFFIX) == Some(names::CHECKPOINT) => {
                     listing.leftovers.push(path)
                 }
@@ -113,7 +113,8 @@ pub(super) async fn recover(
         home: &home,
         index_interval_bytes,
         target: &target,
-        recovery: Recovery::default(), is_cutting: listing.was_cutting,
+        recovery: Recovery::default(),
+        is_cutting: listing.was_cutting,
     };
     let mut recovery = replay.run(&mut contents, &listing.segments).await?;
 

@@ -19,8 +19,8 @@ pub(super) struct Replay<'a> {
     pub index_interval_bytes: u64,
     pub target: &'a Target,
     pub recovery: Recovery,
-/// Whether the file [`names::CUTTING`] is there.
-pub is_cutting: bool,
+    /// Whether the file [`names::CUTTING`] is there.
+    pub is_cutting: bool,
 }
 
 impl Replay<'_> {
@@ -52,31 +52,36 @@ impl Replay<'_> {
                 ));
                 self.replay_last(contents, file_bytes).await?;
                 if contents.segments.pop_if(|last| last.summary.size_bytes == 0).is_some() {
-self.begin_cutting()?;
-self.home.disk.remove_file(&path)?;
+                    self.begin_cutting()?;
+                    self.home.disk.remove_file(&path)?;
                 }
-            } else if file_bytes == 0 || self.target.end_limit.is_some_and(|limit| base >= limit) {self.begin_cutting()?;
+            } else if file_bytes == 0 || self.target.end_limit.is_some_and(|limit| base >= limit) {
+                self.begin_cutting()?;
                 self.home.disk.remove_file(&path)?;
             } else {
                 let side =
                     names::tagged_path(&self.home.folder, base, fastrand::u64(..), names::CUT);
                 tracing::warn!(segment = ?path, kept_in = ?side, end = %contents.end_offset, "cutting off a segment that does not continue the log");
                 self.begin_cutting()?;
-self.home.disk.rename(&path, &side)?;
+                self.home.disk.rename(&path, &side)?;
                 self.recovery.cut_bytes += file_bytes;
             }
         }
         if self.recovery.unclean || self.is_cutting {
             self.home.sync_folder_and_parents().await?;
         }
-if self.is_cutting { self.home.disk.remove_file(&self.home.folder.join(names::CUTTING))?; }
+        if self.is_cutting {
+            self.home.disk.remove_file(&self.home.folder.join(names::CUTTING))?;
+        }
         Ok(self.recovery)
     }
 
-fn begin_cutting(&mut self) -> Result<()> {
-if !std::mem::replace(&mut self.is_cutting, true) { self.home.disk.create(&self.home.folder.join(names::CUTTING))?; }
-Ok(())
-}
+    fn begin_cutting(&mut self) -> Result<()> {
+        if !std::mem::replace(&mut self.is_cutting, true) {
+            self.home.disk.create(&self.home.folder.join(names::CUTTING))?;
+        }
+        Ok(())
+    }
 
     async fn replay_last(&mut self, contents: &mut Contents, file_bytes: u64) -> Result<()> {
         self.recovery.unclean = true;
@@ -100,7 +105,7 @@ Ok(())
         // A file that is left with nothing is removed, not emptied: a reader may still have it.
         if (1..file_bytes).contains(&scanner.at.position) {
             self.begin_cutting()?;
-file.truncate(scanner.at.position)?;
+            file.truncate(scanner.at.position)?;
         }
         file.sync().await
     }

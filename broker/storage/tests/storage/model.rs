@@ -256,7 +256,7 @@ impl Model {
 
 async fn cut_power_at_every_step(config: LogConfig) {
     let more_seeds = std::env::var("TIDEGATE_TEST_SEEDS").map_or(0, |count| count.parse().unwrap());
-// 7 and 8 kill the process between a truncation and its sync.
+    // 7 and 8 kill the process between a truncation and its sync.
     for seed in 6..9 + more_seeds {
         for cut_at in 0.. {
             println!("seed {seed}, power cut after step {cut_at}");

@@ -7,7 +7,7 @@ use crate::group::{Reply, Step};
 
 impl ClassicGroup {
     /// Starts a rebalance unless one is preparing, and ends its join phase if nobody is missing.
-    pub fn rebalance(&mut self, reason: &str, step: &mut Step<'_>) {
+    pub(super) fn rebalance(&mut self, reason: &str, step: &mut Step<'_>) {
         if !matches!(self.state, State::Preparing { .. }) {
             tracing::info!(group = ?step.group_id, generation = self.generation, reason, "rebalancing");
             for (_, member) in self.members.iter_mut() {

@@ -15,17 +15,7 @@ pub(in crate::group) fn tombstone(group_id: &str) -> Record {
 }
 
 impl ClassicGroup {
-    pub(super) fn store(&self, step: &mut Step<'_>) {
-        self.store_as(self.generation, step);
-    }
-
-    /// Stores a generation that no member has, so that all join again if the coordinator moves
-    /// before the rebalance that follows has ended.
-    pub fn store_unsettled(&self, step: &mut Step<'_>) {
-        self.store_as(self.generation + 1, step);
-    }
-
-    fn store_as(&self, generation: i32, step: &mut Step<'_>) {
+    pub fn store(&self, step: &mut Step<'_>) {
         let stored = |(member_id, member): (&String, &Member)| ClassicMemberValue {
             member_id: member_id.clone(),
             instance_id: member.instance_id.clone(),
@@ -38,7 +28,7 @@ impl ClassicGroup {
         };
         let value = ClassicGroupValue {
             protocol_type: self.protocol_type.clone(),
-            generation,
+            generation: self.generation,
             protocol: self.protocol_name.clone(),
             leader: self.leader.clone(),
             state_time: self.state_time,
@@ -80,7 +70,6 @@ impl ClassicGroup {
     ) -> Self {
         let mut group = Self { protocol_type, generation, ..Self::default() };
         for (member_id, member) in members {
-            group.leader.get_or_insert_with(|| member_id.clone());
             group.members.insert(member_id, member);
             group.state = State::Stable;
         }
@@ -90,5 +79,9 @@ impl ClassicGroup {
 
     pub fn resume(&mut self, step: &mut Step<'_>) {
         self.members.iter_mut().for_each(|(_, member)| member.keep_alive(step));
+        // Only a group that was a consumer group a moment ago has members but no leader.
+        if !self.members.is_empty() && self.leader.is_none() {
+            self.rebalance("the last member of the consumer protocol left", step);
+        }
     }
 }

@@ -96,9 +96,8 @@ impl ConsumerGroup {
         let mut group =
             ClassicGroup::settled(embedded::CONSUMER.to_owned(), self.target_epoch, members);
         self.write_tombstones(step);
-        group.store_unsettled(step);
+        group.store(step);
         group.resume(step);
-        group.rebalance("the last member of the consumer protocol left", step);
         Some(group)
     }
 }

@@ -62,7 +62,8 @@ impl Contents {
             match random.u8(..3) {
                 0 => bytes.truncate(torn_at),
                 1 => {
-                    let hole_end = (random.usize(torn_at..=bytes.len()) + MIN_HOLE_BYTES).min(bytes.len());
+                    let hole_end =
+                        (random.usize(torn_at..=bytes.len()) + MIN_HOLE_BYTES).min(bytes.len());
                     bytes[torn_at..hole_end].fill(0);
                 }
                 _ => {}

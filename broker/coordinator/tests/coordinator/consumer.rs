@@ -1,0 +1,223 @@
+//! KIP-848 groups.
+
+use std::collections::BTreeSet;
+
+use tidegate_protocol::ErrorCode;
+use tidegate_protocol::messages::consumer_protocol::ConsumerProtocolAssignment;
+use tidegate_protocol::messages::{
+    ConsumerGroupHeartbeatRequest as Request, ConsumerGroupHeartbeatResponse,
+};
+
+use crate::classic::settle;
+use crate::harness::*;
+
+/// The member's epoch, and its partitions of all topics.
+fn told(response: Result<ConsumerGroupHeartbeatResponse, ErrorCode>) -> (i32, Vec<i32>) {
+    let response = response.unwrap();
+    (
+        response.member_epoch,
+        response
+            .assignment
+            .unwrap()
+            .topic_partitions
+            .into_iter()
+            .flat_map(|topic| topic.partitions)
+            .collect(),
+    )
+}
+
+/// Each member's target, by member id.
+fn targets(world: &World) -> Vec<BTreeSet<(String, i32)>> {
+    let members =
+        world.coordinator.describe_consumer(GROUP, &world.topics).unwrap().members.into_iter();
+    let named = |topic: tidegate_protocol::messages::consumer_group_describe::TopicPartitions| {
+        topic.partitions.into_iter().map(move |index| (topic.topic_name.clone(), index))
+    };
+    members
+        .map(|member| {
+            member.target_assignment.topic_partitions.into_iter().flat_map(named).collect()
+        })
+        .collect()
+}
+
+fn subscribing(member_id: &str, topics: &[&str]) -> Request {
+    Request {
+        subscribed_topic_names: Some(topics.iter().map(|&name| name.to_owned()).collect()),
+        ..beat_request(member_id, 0, [])
+    }
+}
+
+#[test]
+fn a_partition_moves_only_after_its_owner_has_let_go() {
+    let mut world = World::new();
+    assert_eq!(told(world.beat(&beat_request("a", 0, []))), (1, (0..6).collect()));
+    assert_eq!(told(world.beat(&beat_request("b", 0, []))), (2, vec![]));
+    assert_eq!(told(world.beat(&beat_request("a", 1, 0..6))), (1, vec![0, 1, 2]));
+    assert_eq!(told(world.beat(&beat_request("b", 2, []))), (2, vec![]));
+    assert_eq!(world.state(), "consumer Reconciling");
+    assert_eq!(told(world.beat(&beat_request("a", 1, 0..3))), (2, vec![0, 1, 2]));
+    assert_eq!(told(world.beat(&beat_request("b", 2, []))), (2, vec![3, 4, 5]));
+    assert_eq!(world.state(), "consumer Stable");
+
+    assert_eq!(told(world.beat(&beat_request("a", 1, 0..3))).0, 2, "a lost reply is repeated");
+    assert_eq!(world.beat(&beat_request("a", 1, 0..4)), Err(ErrorCode::FENCED_MEMBER_EPOCH));
+    let commits = [("a", 1), ("a", 3), ("b", 1), ("c", 2)]
+        .map(|(member, epoch)| world.commit(commit_request(member, epoch, "t", 1)));
+    assert_eq!(
+        commits,
+        [
+            ErrorCode::NONE,
+            ErrorCode::STALE_MEMBER_EPOCH,
+            ErrorCode::STALE_MEMBER_EPOCH,
+            ErrorCode::UNKNOWN_MEMBER_ID
+        ]
+    );
+}
+
+#[test]
+fn a_member_that_does_not_revoke_in_time_is_removed() {
+    let mut world = World::new();
+    ["a", "b"].into_iter().for_each(|member| _ = told(world.beat(&beat_request(member, 0, []))));
+    for _ in 0..REBALANCE_MS / 5_000 {
+        assert_eq!(
+            [
+                told(world.beat(&beat_request("a", 1, 0..6))).0,
+                told(world.beat(&beat_request("b", 2, []))).0
+            ],
+            [1, 2]
+        );
+        world.wait(5_000);
+    }
+    assert_eq!(world.beat(&beat_request("a", 1, 0..6)), Err(ErrorCode::UNKNOWN_MEMBER_ID));
+    assert_eq!(told(world.beat(&beat_request("b", 2, []))), (3, (0..6).collect()));
+}
+
+#[test]
+fn a_static_member_gets_its_partitions_back() {
+    let mut world = World::new();
+    let as_instance = |member_id, epoch| Request {
+        instance_id: Some("i".into()),
+        ..beat_request(member_id, epoch, [])
+    };
+    let before = told(world.beat(&as_instance("old", 0)));
+    assert_eq!(world.beat(&as_instance("new", 0)), Err(ErrorCode::UNRELEASED_INSTANCE_ID));
+    assert_eq!(world.beat(&as_instance("old", -2)).unwrap().member_epoch, -2);
+    world.reload();
+    assert_eq!(told(world.beat(&as_instance("new", 0))), before);
+    assert_eq!(world.beat(&as_instance("old", 1)), Err(ErrorCode::FENCED_INSTANCE_ID));
+}
+
+#[test]
+fn a_pattern_follows_the_topics_that_its_client_may_see() {
+    let mut world = World::new();
+    let matching = |pattern: &str, epoch| Request {
+        subscribed_topic_regex: Some(pattern.into()),
+        member_epoch: epoch,
+        ..subscribing("a", &[])
+    };
+    assert_eq!(world.beat(&matching("a)(b", 0)), Err(ErrorCode::INVALID_REGULAR_EXPRESSION));
+    assert_eq!(told(world.beat(&matching("s.*", 0))), (1, vec![]));
+    ["sales", "secret", "pasta"].into_iter().for_each(|name| world.topics.put(name, 1));
+    assert_eq!(told(world.beat(&matching("s.*", 1))), (2, vec![0]));
+    world.reload();
+    assert_eq!(told(world.beat(&matching("s.*", 2))), (2, vec![0]));
+    assert_eq!(targets(&world), [BTreeSet::from([("sales".to_owned(), 0)])]);
+}
+
+#[test]
+fn bad_heartbeats_are_refused_and_leave_no_group_behind() {
+    let mut world = World::new();
+    for (request, error) in [
+        (beat_request("", 0, []), ErrorCode::INVALID_REQUEST),
+        (beat_request("a", 0, [1]), ErrorCode::INVALID_REQUEST),
+        (beat_request("a", 4, []), ErrorCode::UNKNOWN_MEMBER_ID),
+        (subscribing("a", &["secret"]), ErrorCode::TOPIC_AUTHORIZATION_FAILED),
+        (
+            Request { server_assignor: Some("sticky".into()), ..beat_request("a", 0, []) },
+            ErrorCode::UNSUPPORTED_ASSIGNOR,
+        ),
+    ] {
+        assert_eq!((world.beat(&request), world.state()), (Err(error), String::new()));
+    }
+}
+
+#[test]
+fn a_group_with_a_custom_assignor_is_not_converted() {
+    let mut world = World::new();
+    let member = settle(&mut world);
+    let member = world.join(join_request(&member.member_id, []));
+    let assignment = embed(&ConsumerProtocolAssignment {
+        user_data: Some("tasks".into()),
+        ..Default::default()
+    });
+    world.send_sync(&member, vec![(member.member_id.clone(), assignment)]);
+    assert_eq!(
+        (world.beat(&beat_request("a", 0, [])), world.state()),
+        (Err(ErrorCode::GROUP_ID_NOT_FOUND), "classic Stable".into())
+    );
+}
+
+#[test]
+fn range_gives_a_member_the_same_partitions_of_equal_topics() {
+    let mut world = World::new();
+    world.topics.put("u", 6);
+    for member in ["d", "a", "c", "b"] {
+        world
+            .beat(&Request {
+                server_assignor: Some("range".into()),
+                ..subscribing(member, &["t", "u"])
+            })
+            .unwrap();
+    }
+    let of_both = |range: std::ops::Range<i32>| {
+        range
+            .flat_map(|index| ["t", "u"].map(|name| (name.to_owned(), index)))
+            .collect::<BTreeSet<_>>()
+    };
+    assert_eq!(targets(&world), [0..2, 2..4, 4..5, 5..6].map(of_both));
+}
+
+#[test]
+fn uniform_is_balanced_and_a_join_moves_partitions_only_to_the_newcomer() {
+    for seed in 0..60 {
+        let (mut world, mut random) = (World::new(), fastrand::Rng::with_seed(seed));
+        let counts = ["t", "u", "v"].map(|name| (name, random.i32(1..12)));
+        counts.iter().for_each(|&(name, count)| world.topics.put(name, count));
+        let (is_homogeneous, mut wishes, mut before) = (seed % 2 == 0, Vec::new(), Vec::new());
+        for member in 0..8 {
+            wishes.push(Vec::from_iter(
+                ["t", "u", "v"].into_iter().filter(|_| is_homogeneous || random.bool()),
+            ));
+            world.beat(&subscribing(&member.to_string(), &wishes[member])).unwrap();
+            let shares = targets(&world);
+            let wanted: i32 = counts
+                .iter()
+                .filter(|topic| wishes.iter().any(|wish| wish.contains(&topic.0)))
+                .map(|topic| topic.1)
+                .sum();
+            assert_eq!(
+                [
+                    shares.iter().flatten().count(),
+                    BTreeSet::from_iter(shares.iter().flatten()).len()
+                ],
+                [wanted as usize; 2]
+            );
+            for (share, wish) in shares.iter().zip(&wishes) {
+                let wants = |partition: &(String, i32)| wish.contains(&&*partition.0);
+                assert!(share.iter().all(wants));
+                assert!(
+                    shares
+                        .iter()
+                        .all(|other| other.len() <= share.len() + 1 || !other.iter().any(wants)),
+                    "seed {seed}"
+                );
+            }
+            assert!(
+                !is_homogeneous
+                    || shares.iter().zip(&before).all(|(after, before)| after.is_subset(before)),
+                "seed {seed}"
+            );
+            before = shares;
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Committed offsets.
+
+use tidegate_coordinator::group::CommitRequest;
+use tidegate_protocol::messages::OffsetDeleteRequest;
+use tidegate_protocol::messages::offset_delete::{
+    OffsetDeleteRequestPartition, OffsetDeleteRequestTopic,
+};
+use tidegate_protocol::records::TransactionOutcome::{Abort, Commit};
+use tidegate_protocol::{ErrorCode, ProducerId};
+
+use crate::classic::settle;
+use crate::harness::*;
+
+fn in_transaction(producer: i64, offset: i64) -> CommitRequest {
+    CommitRequest {
+        offsets: commit_request("", -1, "t", offset),
+        transaction: Some(ProducerId(producer)),
+    }
+}
+
+#[test]
+fn commits_are_checked() {
+    let mut world = World::new();
+    world.topics.put("secret", 1);
+    assert_eq!(world.commit(commit_request("m", 1, "t", 1)), ErrorCode::GROUP_ID_NOT_FOUND);
+    world.version = 8;
+    assert_eq!(world.commit(commit_request("m", 1, "t", 1)), ErrorCode::ILLEGAL_GENERATION);
+    assert_eq!(
+        world.commit(commit_request("", -1, "missing", 1)),
+        ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+    );
+    assert_eq!(
+        world.commit(commit_request("", -1, "secret", 1)),
+        ErrorCode::TOPIC_AUTHORIZATION_FAILED
+    );
+    let mut wordy = commit_request("", -1, "t", 1);
+    wordy.topics[0].partitions[0].committed_metadata = Some("x".repeat(11));
+    assert_eq!(world.commit(wordy), ErrorCode::OFFSET_METADATA_TOO_LARGE);
+    assert_eq!(
+        (world.fetch("t"), world.fetch("secret"), world.state()),
+        (Ok(-1), Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED), String::new())
+    );
+
+    assert_eq!(world.commit(commit_request("", -1, "t", 7)), ErrorCode::NONE);
+    let member = settle(&mut world);
+    assert_eq!(world.commit(commit_request("", -1, "t", 8)), ErrorCode::UNKNOWN_MEMBER_ID);
+    assert_eq!(
+        world.commit(commit_request(&member.member_id, 0, "t", 8)),
+        ErrorCode::ILLEGAL_GENERATION
+    );
+    world.version = 5;
+    assert_eq!((world.fetch("t"), world.commit(in_transaction(1, 9))), (Ok(7), ErrorCode::NONE));
+}
+
+/// The model: the last commit in the log that is not aborted wins, whenever its transaction ends.
+#[test]
+fn transactional_and_plain_commits_follow_the_order_of_the_log() {
+    for seed in 0..100 {
+        let (mut world, mut random) = (World::new(), fastrand::Rng::with_seed(seed));
+        world.version = 5;
+        let mut commits: Vec<(i64, Option<i64>)> = Vec::new();
+        for offset in 0..40 {
+            let producer = random.i64(1..3);
+            match random.u8(..6) {
+                0 => {
+                    assert_eq!(world.commit(commit_request("", -1, "t", offset)), ErrorCode::NONE);
+                    commits.push((offset, None));
+                }
+                1 | 2 => {
+                    assert_eq!(world.commit(in_transaction(producer, offset)), ErrorCode::NONE);
+                    commits.push((offset, Some(producer)));
+                }
+                3 => {
+                    world.append(Entry::Marker(ProducerId(producer), Commit));
+                    commits
+                        .iter_mut()
+                        .for_each(|commit| _ = commit.1.take_if(|open| *open == producer));
+                }
+                4 => {
+                    world.append(Entry::Marker(ProducerId(producer), Abort));
+                    commits.retain(|commit| commit.1 != Some(producer));
+                }
+                _ => world.reload(),
+            }
+            let is_stable = commits.iter().all(|commit| commit.1.is_none());
+            let expected = if is_stable {
+                Ok(commits.last().map_or(-1, |commit| commit.0))
+            } else {
+                Err(ErrorCode::UNSTABLE_OFFSET_COMMIT)
+            };
+            assert_eq!(world.fetch("t"), expected, "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn offsets_expire_only_once_nobody_subscribes() {
+    let mut world = World::new();
+    world.topics.put("other", 1);
+    let member = settle(&mut world);
+    ["t", "other"].into_iter().for_each(|topic| {
+        assert!(world.commit(commit_request(&member.member_id, 1, topic, 5)).is_ok())
+    });
+    for _ in 0..RETENTION_MS / 5_000 {
+        world.wait(5_000);
+        world.heartbeat(&member);
+    }
+    assert_eq!([world.fetch("t"), world.fetch("other")], [Ok(5), Ok(-1)]);
+    world.leave(&member.member_id);
+    world.reload();
+    world.wait(RETENTION_MS - 1);
+    assert_eq!(world.fetch("t"), Ok(5));
+    world.wait(1);
+    world.reload();
+    assert_eq!((world.fetch("t"), world.state()), (Ok(-1), String::new()));
+}
+
+#[test]
+fn a_recreated_topic_has_no_offsets_even_if_the_coordinator_was_down() {
+    let mut world = World::new();
+    world.commit(commit_request("", -1, "t", 5));
+    world.topics.delete("t");
+    world.topics.put("t", 1);
+    assert_eq!(world.fetch("t"), Ok(-1));
+    world.reload();
+    assert_eq!((world.fetch("t"), world.state()), (Ok(-1), String::new()));
+}
+
+#[test]
+fn only_what_no_member_uses_can_be_deleted() {
+    let mut world = World::new();
+    world.topics.put("other", 1);
+    let member = settle(&mut world);
+    let topics = ["t", "other"].map(|topic| {
+        world.commit(commit_request(&member.member_id, 1, topic, 5));
+        OffsetDeleteRequestTopic {
+            name: topic.into(),
+            partitions: vec![OffsetDeleteRequestPartition::default()],
+        }
+    });
+    let request = OffsetDeleteRequest { group_id: GROUP.into(), topics: topics.to_vec() };
+    let topics = world
+        .run(|coordinator, client, context| coordinator.delete_offsets(&request, client, context))
+        .unwrap();
+    assert!(
+        topics
+            .iter()
+            .map(|topic| topic.partitions[0].error_code)
+            .eq([ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC, ErrorCode::NONE])
+    );
+    assert_eq!([world.fetch("t"), world.fetch("other")], [Ok(5), Ok(-1)]);
+
+    let delete =
+        |world: &mut World| world.run(|coordinator, _, context| coordinator.delete(GROUP, context));
+    assert_eq!(delete(&mut world), Err(ErrorCode::NON_EMPTY_GROUP));
+    world.leave(&member.member_id);
+    assert_eq!(delete(&mut world), Ok(()));
+    world.reload();
+    assert_eq!(
+        (delete(&mut world), world.fetch("t")),
+        (Err(ErrorCode::GROUP_ID_NOT_FOUND), Ok(-1))
+    );
+}
