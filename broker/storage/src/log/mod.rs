@@ -24,6 +24,7 @@ mod segment;
 mod stored;
 mod sync;
 mod transactions;
+mod verify;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};

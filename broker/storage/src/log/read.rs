@@ -98,7 +98,8 @@ impl Log {
             let start = Some(index.last_boundary(|boundary| boundary.offset <= offset))
                 .filter(|start| start.offset >= offset)?;
             let (stop, is_final) = stop_near(index, segment, start, &request);
-            is_final.then(|| located(segment, start, stop))
+            (is_final && segment.verified.covers(start, stop))
+                .then(|| located(segment, start, stop))
         });
         Ok(ReadJob(match known.flatten() {
             Some(located) => Step::Known(located),
@@ -148,7 +149,11 @@ fn located(segment: &Segment, start: Boundary, stop: Boundary) -> Option<Located
 
 impl Search {
     async fn run(self: Box<Self>) -> Result<Option<Located>> {
-        let Self { home, segment, request, index_interval_bytes } = &*self;
+        self.find().await.inspect_err(|error| self.segment.verified.report(error))
+    }
+
+    async fn find(&self) -> Result<Option<Located>> {
+        let Self { home, segment, request, index_interval_bytes } = self;
         let before =
             |index: &Index| index.last_boundary(|boundary| boundary.offset <= request.offset);
         let mut scanner = segment
@@ -172,6 +177,10 @@ impl Search {
             }
             scanner.skip(&header);
         }
-        Ok(located(segment, start, scanner.at))
+        let mut stop = scanner.at;
+        if !segment.verified.covers(start, stop) {
+            stop = home.disk.offload(segment.clone().verify(start, stop)).await?;
+        }
+        Ok(located(segment, start, stop))
     }
 }

@@ -12,6 +12,7 @@ use super::index::{Boundary, Index, IndexStamp};
 use super::producers::Producers;
 use super::scan::{LONG_READ_BYTES, Scanner};
 use super::stored::{Stored, seal, stored_struct, unseal};
+use super::verify::Verified;
 use super::{Home, names};
 use crate::{File, Result, StorageError};
 
@@ -67,6 +68,7 @@ pub(super) fn encode_snapshot(producers: &Producers) -> Option<Bytes> {
 pub(super) struct Segment {
     pub summary: SegmentSummary,
     pub file: Arc<dyn File>,
+    pub verified: Verified,
     index: Arc<Mutex<IndexSlot>>,
     unsaved_snapshot: Arc<Mutex<Option<Bytes>>>,
 }
@@ -98,7 +100,13 @@ impl Segment {
 
     pub fn stored(file: Arc<dyn File>, summary: SegmentSummary, saved: IndexStamp) -> Self {
         let index = Arc::new(Mutex::new(IndexSlot { loaded: None, saved, used: false }));
-        Self { summary, file, index, unsaved_snapshot: Arc::default() }
+        Self {
+            summary,
+            file,
+            verified: Verified::nothing_of(summary.size_bytes),
+            index,
+            unsaved_snapshot: Arc::default(),
+        }
     }
 
     /// An empty segment that is to take the place of this one, and perhaps of some after it.

@@ -41,6 +41,13 @@ async fn damage_before_the_checkpoint_is_reported_and_never_cut(place: Place) {
         "{error}"
     );
 
+    place.overwrite(&place.files(".log")[0], 4 * 73 + 70, b"!");
+    assert_eq!(locate(&log, everything_from(Offset(0))).await.unwrap().next_offset, Offset(4));
+    let error =
+        log.begin_read(everything_from(Offset(4))).unwrap().run().await.unwrap_err().to_string();
+    assert!(error.contains("at byte 292, offset 4: the record batch states CRC"), "{error}");
+    assert_eq!(locate(&log, everything_from(Offset(5))).await.unwrap().next_offset, Offset(10));
+
     place.disk.file(second).truncate(100).unwrap();
     let reopen = async || {
         Log::open(place.disk.clone(), &place.folder, small_segments(730))
