@@ -46,6 +46,11 @@ pub enum Command {
         epoch: BrokerEpoch,
         changes: Vec<IsrChange>,
     },
+    /// Takes a broker whose logs have failed out of their ISRs, where another replica can go on.
+    Withdraw {
+        broker: NodeId,
+        partitions: Vec<(PartitionId, LeaderEpoch)>,
+    },
     ElectPreferred {
         partitions: Vec<PartitionId>,
     },

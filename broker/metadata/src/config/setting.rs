@@ -14,6 +14,8 @@ pub enum ValueType {
     Password = 9,
 }
 
+type Check = fn(&str) -> Result<(), String>;
+
 #[derive(Debug)]
 pub struct Setting {
     pub name: &'static str,
@@ -25,7 +27,7 @@ pub struct Setting {
     pub synonyms: &'static [(&'static str, i64)],
     pub(super) range: RangeInclusive<i64>,
     /// `None` for a setting that has no effect, and so is accepted at its default alone.
-    pub(super) parse: Option<fn(&str) -> Result<(), String>>,
+    pub(super) parse: Option<Check>,
 }
 
 impl Setting {

@@ -119,6 +119,29 @@ impl Draft {
         Ok(())
     }
 
+    pub(super) fn withdraw(
+        &mut self,
+        broker: NodeId,
+        id: PartitionId,
+        epoch: LeaderEpoch,
+    ) -> Result<(), ApiError> {
+        let mut state = self.partition(id)?;
+        if state.leader_epoch != epoch || !state.isr.contains(&broker) {
+            return Err(ErrorCode::FENCED_LEADER_EPOCH.into());
+        }
+        let has_successor = |id: &NodeId| *id != broker && self.image.is_active(*id);
+        if state.isr.iter().chain(&state.eligible).any(has_successor) {
+            state.isr.retain(|&member| member != broker);
+            let topic = self.image.topic_by_id(id.topic).expect("the partition was just read");
+            self.settle(id, &ReplicationConfig::of(&self.image, topic), state, Some(broker));
+        } else {
+            // It goes on leading, under a new epoch, so that followers drop what it has lost.
+            state.leader_epoch = LeaderEpoch(epoch.0 + 1);
+            self.revise(id, state);
+        }
+        Ok(())
+    }
+
     pub(super) fn elect_preferred(&mut self, id: PartitionId) -> Result<(), ApiError> {
         let state = self.partition(id)?;
         let preferred = state.replicas[0];

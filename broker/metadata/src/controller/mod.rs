@@ -59,6 +59,9 @@ impl Draft {
             Command::Drain { broker, draining } => self.drain(broker, draining),
             Command::RemoveBroker { broker } => self.remove_broker(broker),
             Command::AlterIsr { leader, epoch, changes } => self.alter_isrs(leader, epoch, changes),
+            Command::Withdraw { broker, partitions } => {
+                self.each(partitions, |draft, (id, epoch)| draft.withdraw(broker, id, epoch))
+            }
             Command::ElectPreferred { partitions } => self.each(partitions, Self::elect_preferred),
             Command::ElectSurvivors { winners } => self.each(winners, Self::elect_survivor),
             Command::Reassign { targets, keep_replica_count } => self

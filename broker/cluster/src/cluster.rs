@@ -1,0 +1,215 @@
+//! One broker's part in the cluster.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use tidegate_metadata::config::StaticConfig;
+use tidegate_metadata::{BrokerEpoch, Endpoint, Image, Revision};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId};
+use tidegate_storage::{DataFolder, StorageError};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::controller::Controller;
+use crate::partition::Host;
+use crate::quorum::Quorum;
+use crate::replication::FollowerSessions;
+use crate::{Histogram, Network, Peers, QuorumStatus, Router, Rpc, Snapshot, lifecycle};
+
+pub struct ClusterSetup {
+    pub config: Arc<StaticConfig>,
+    pub folder: DataFolder,
+    pub router: Arc<Router>,
+    pub peers: Arc<dyn Peers>,
+    /// Advertised Kafka addresses, by listener name.
+    pub listeners: BTreeMap<String, Endpoint>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    #[error("{0}")]
+    Refused(String),
+}
+
+pub struct Cluster {
+    pub(crate) config: Arc<StaticConfig>,
+    pub(crate) host: Arc<Host>,
+    pub(crate) network: Arc<Network>,
+    pub(crate) quorum: Arc<Quorum>,
+    pub(crate) controller: Controller,
+    pub(crate) follower_sessions: FollowerSessions,
+    pub(crate) snapshot: ArcSwap<Snapshot>,
+    /// The revision of `snapshot`.
+    pub(crate) revision: watch::Sender<Revision>,
+    pub(crate) epoch: OnceLock<BrokerEpoch>,
+    pub(crate) failure: watch::Sender<Option<String>>,
+    /// Set when the broker starts to hand its work over.
+    pub(crate) leaving: CancellationToken,
+    /// Ends every background task.
+    pub(crate) stopped: CancellationToken,
+}
+
+#[derive(Serialize, Deserialize)]
+struct AwaitRevision(Revision);
+
+impl Rpc for AwaitRevision {
+    const METHOD: &'static str = "metadata.await.v1";
+    type Reply = ();
+}
+
+impl Cluster {
+    /// Opens the metadata log, and joins the cluster in the background. See [`Cluster::serving`].
+    pub async fn start(setup: ClusterSetup) -> Result<Arc<Self>, StartError> {
+        let ClusterSetup { config, folder, router, peers, listeners } = setup;
+        if let Some(id) = lifecycle::stored_cluster_id(&folder).await? {
+            router.adopt_cluster_id(id);
+        }
+        let network = Arc::new(Network::new(router, peers, parse_voters(&config)?));
+        let quorum = Quorum::start(&folder, network.clone(), &config.broker).await?;
+        let (host, chores) = Host::new(folder, config.clone());
+        let cluster = Arc::new(Self {
+            config,
+            host,
+            network,
+            quorum,
+            controller: Controller::default(),
+            follower_sessions: FollowerSessions::default(),
+            snapshot: ArcSwap::default(),
+            revision: watch::Sender::default(),
+            epoch: OnceLock::new(),
+            failure: watch::Sender::default(),
+            leaving: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+        });
+        cluster.network.router().serve(&cluster, |cluster, AwaitRevision(revision)| async move {
+            cluster.await_revision(revision, Duration::from_secs(30)).await
+        });
+        crate::controller::start(&cluster);
+        crate::replication::start(&cluster, chores.isr_proposals);
+        crate::routing::start(&cluster, chores.deliveries);
+        cluster.spawn(cluster.clone().live(listeners));
+        Ok(cluster)
+    }
+
+    pub fn id(&self) -> NodeId {
+        self.host.me
+    }
+
+    pub fn config(&self) -> &Arc<StaticConfig> {
+        &self.config
+    }
+
+    pub fn folder(&self) -> &DataFolder {
+        &self.host.folder
+    }
+
+    pub fn network(&self) -> &Arc<Network> {
+        &self.network
+    }
+
+    /// The metadata, with the partitions of this broker as it describes them.
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.load_full()
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        self.snapshot.load().image.clone()
+    }
+
+    /// Changes whenever [`Cluster::snapshot`] does.
+    pub fn revisions(&self) -> watch::Receiver<Revision> {
+        self.revision.subscribe()
+    }
+
+    pub fn controller_id(&self) -> Option<NodeId> {
+        self.quorum.leader()
+    }
+
+    pub async fn quorum_status(&self) -> Result<QuorumStatus, ApiError> {
+        self.quorum.leader_status().await
+    }
+
+    pub fn sync_times(&self) -> &Histogram {
+        &self.host.sync_times
+    }
+
+    /// Runs `task` until the broker stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(task));
+    }
+
+    pub async fn await_revision(
+        &self,
+        revision: Revision,
+        limit: Duration,
+    ) -> Result<(), ApiError> {
+        let mut revisions = self.revisions();
+        let reached = tokio::time::timeout(limit, revisions.wait_for(|&now| now >= revision)).await;
+        reached.map(drop).map_err(|_| {
+            ErrorCode::REQUEST_TIMED_OUT.because(format!(
+                "the change was made, but broker {} has not applied it yet",
+                self.id()
+            ))
+        })
+    }
+
+    /// Returns once every live broker acts on `revision`. One that dies meanwhile is not waited for.
+    pub async fn await_everywhere(&self, revision: Revision) -> Result<(), ApiError> {
+        let image = self.image();
+        let waits = image.live_brokers().map(|broker| async move {
+            let mut outcome = Ok(());
+            for _ in 0..20 {
+                let pause = tokio::time::sleep(Duration::from_millis(500));
+                outcome = self
+                    .network
+                    .call(broker.id(), &AwaitRevision(revision), Duration::from_secs(1))
+                    .await;
+                if outcome.is_ok() || !self.image().is_active(broker.id()) {
+                    return Ok(());
+                }
+                pause.await;
+            }
+            outcome.map_err(|_| {
+                ErrorCode::REQUEST_TIMED_OUT.because(format!(
+                    "the change was made, but broker {} has not confirmed it",
+                    broker.id()
+                ))
+            })
+        });
+        join_all(waits).await.into_iter().collect()
+    }
+
+    pub(crate) fn broker_epoch(&self) -> Option<BrokerEpoch> {
+        self.epoch.get().copied()
+    }
+
+    /// Whether no other broker can reach this one.
+    pub(crate) fn is_standalone(&self) -> bool {
+        self.config.cluster_listener.is_none()
+    }
+}
+
+fn parse_voters(config: &StaticConfig) -> Result<BTreeMap<NodeId, Arc<str>>, StartError> {
+    let refuse = |fault: String| StartError::Refused(format!("controller.quorum.voters: {fault}"));
+    let mut voters = BTreeMap::new();
+    for entry in &config.broker.voters {
+        let (id, address) = (entry.split_once('@'))
+            .and_then(|(id, address)| {
+                Some((NodeId(id.parse().ok()?), address.parse::<Endpoint>().ok()?))
+            })
+            .ok_or_else(|| refuse(format!("{entry:?} is not ID@HOST:PORT")))?;
+        if voters.insert(id, address.to_string().into()).is_some() {
+            return Err(refuse(format!("id {id} is there twice")));
+        }
+    }
+    if config.cluster_listener.is_none() && !voters.is_empty() {
+        return Err(refuse("a broker in a cluster needs --cluster-listen too".into()));
+    }
+    Ok(voters)
+}

@@ -1,0 +1,217 @@
+//! A partition's slow work: retention, checkpoints, repair, compaction and DeleteRecords.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp};
+use tidegate_storage::{RepairJob, StorageError};
+use tokio::time::Instant;
+
+use super::{LaneKind, Partition, storage_error};
+
+/// A log that has grown by this much gets a checkpoint early, which bounds its recovery.
+const CHECKPOINT_BYTES: u64 = 1 << 30;
+const FOLLOWER_POLL: Duration = Duration::from_millis(10);
+
+/// What is due for all partitions.
+#[derive(Clone, Copy)]
+pub(crate) struct Round {
+    pub now: Timestamp,
+    pub retention: bool,
+    pub checkpoint: bool,
+}
+
+impl Partition {
+    /// Does the part of the upkeep that needs no I/O, and says whether there is more.
+    pub(crate) fn begin_upkeep(
+        self: &Arc<Self>,
+        Round { now, retention, checkpoint }: Round,
+    ) -> bool {
+        let state = &mut *self.state.lock();
+        let (flush_ms, start_before) = (state.config.flush_ms, state.main.log.start_offset());
+        let delivered = state.leadership.as_ref().map(|leadership| leadership.delivery.reached);
+        let (mut has_chores, mut owes_sync) = (false, false);
+        for (kind, lane) in state.lanes_mut() {
+            if let Some(delivered) =
+                delivered.filter(|&to| kind == LaneKind::Intake && to > lane.log.start_offset())
+            {
+                // A log that has failed refuses this, and is repaired below.
+                let _ = lane.log.advance_start_offset(delivered, lane.high_watermark, now);
+            }
+            if retention || kind == LaneKind::Intake {
+                lane.wants_checkpoint |= lane.log.enforce_retention(lane.high_watermark, now);
+            }
+            lane.unsynced_since =
+                (lane.log.unsynced_bytes() > 0).then(|| lane.unsynced_since.unwrap_or(now));
+            if lane.unsynced_since.take_if(|since| now.ms_since(*since) >= flush_ms).is_some() {
+                (lane.sync_through, owes_sync) = (lane.log.end_offset(), true);
+            }
+            let grown = lane.log.bytes_since_checkpoint();
+            lane.wants_checkpoint |= grown > CHECKPOINT_BYTES || checkpoint && grown > 0;
+            has_chores |= lane.wants_checkpoint
+                || lane.log.needs_repair()
+                || lane.log.next_purge().is_some_and(|at| at <= now);
+        }
+        if state.main.log.start_offset() != start_before {
+            state.followers.fire();
+            state.consumers.fire();
+        }
+        if owes_sync {
+            self.advance(state);
+        }
+        has_chores
+    }
+
+    pub(crate) async fn finish_upkeep(self: &Arc<Self>) {
+        let mut outcome = self.repair().await;
+        if self.state.lock().lanes_mut().any(|(_, lane)| lane.wants_checkpoint) {
+            outcome = outcome.and(self.checkpoint().await);
+        }
+        let purges: Vec<_> = self
+            .state
+            .lock()
+            .lanes_mut()
+            .filter_map(|(_, lane)| lane.log.begin_purge(crate::now()))
+            .collect();
+        for purge in purges {
+            outcome = outcome.and(purge.run().await);
+        }
+        self.report("upkeep", outcome);
+    }
+
+    pub(super) async fn checkpoint(self: &Arc<Self>) -> Result<(), StorageError> {
+        let _one_at_a_time = self.checkpointing.lock().await;
+        for kind in LaneKind::BOTH {
+            let job = self.state.lock().lane_mut(kind).and_then(|lane| {
+                lane.wants_checkpoint = false;
+                lane.log.begin_checkpoint(lane.high_watermark)
+            });
+            let Some(job) = job else { continue };
+            let done = job.run().await;
+            let state = &mut *self.state.lock();
+            let Some(lane) = state.lane_mut(kind) else { continue };
+            lane.log.finish_checkpoint(done).inspect_err(|_| lane.wants_checkpoint = true)?;
+            self.advance(state);
+        }
+        Ok(())
+    }
+
+    async fn repair(self: &Arc<Self>) -> Result<(), StorageError> {
+        if !self.state.lock().lanes_mut().any(|(_, lane)| lane.log.needs_repair()) {
+            return Ok(());
+        }
+        let _turn = self.turn.lock().await;
+        for kind in LaneKind::BOTH {
+            let job = self.state.lock().lane_mut(kind).and_then(|lane| lane.log.begin_repair());
+            if let Some(job) = job {
+                self.run_repair(kind, job).await?;
+                tracing::info!(partition = %self.name, "the log has recovered");
+            }
+        }
+        let state = &mut *self.state.lock();
+        if state.leadership.is_none() && state.placement.replicas.len() == 1 {
+            self.take_role(state);
+        }
+        Ok(())
+    }
+
+    /// The caller holds the turn.
+    pub(super) async fn run_repair(
+        self: &Arc<Self>,
+        kind: LaneKind,
+        job: RepairJob,
+    ) -> Result<(), StorageError> {
+        let done = job.run().await;
+        let state = &mut *self.state.lock();
+        let Some(lane) = state.lane_mut(kind) else { return Ok(()) };
+        let end_before = lane.log.end_offset();
+        lane.log.finish_repair(done)?;
+        lane.clamp_to_log();
+        let lost_records = lane.log.end_offset() < end_before;
+        if lost_records {
+            // Followers may hold what was lost, so its offsets cannot be used again in this epoch.
+            state.step_down(ErrorCode::KAFKA_STORAGE_ERROR);
+        } else if state.leadership.is_some() {
+            let epoch = state.placement.leader_epoch;
+            state.lanes_mut().for_each(|(_, lane)| lane.log.assign_epoch(epoch));
+        }
+        self.advance(state);
+        Ok(())
+    }
+
+    pub(crate) fn is_compacted(&self) -> bool {
+        self.state.lock().config.cleanup_policy.compact
+    }
+
+    pub(crate) async fn compact(self: &Arc<Self>) {
+        loop {
+            let job = {
+                let main = &mut self.state.lock().main;
+                main.log.begin_compaction(main.high_watermark, crate::now())
+            };
+            let Some(job) = job else { return };
+            let done = job.run().await;
+            let swapped = self.state.lock().main.log.finish_compaction(done);
+            if swapped.is_err() {
+                return self.report("compaction", swapped);
+            }
+            self.report("compaction", self.checkpoint().await);
+            // A log with more keys than one pass holds goes on at once, unless it is too busy to end.
+            if self.state.lock().main.log.bytes_since_checkpoint() > 0 {
+                return;
+            }
+        }
+    }
+
+    /// Raises the log's start, for good, here and on the followers in the ISR. A negative `offset`
+    /// means the high watermark.
+    pub async fn delete_records(
+        self: &Arc<Self>,
+        offset: Offset,
+        deadline: Instant,
+    ) -> Result<Offset, ApiError> {
+        let start = {
+            let state = &mut *self.state.lock();
+            state.check_leader(LeaderEpoch::NONE)?;
+            if !state.config.cleanup_policy.delete && state.config.cleanup_policy.compact {
+                return Err(ErrorCode::POLICY_VIOLATION
+                    .because("the topic's cleanup.policy does not include delete"));
+            }
+            let high_watermark = state.main.high_watermark;
+            let offset = if offset == Offset::NONE { high_watermark } else { offset };
+            if !(Offset::ZERO..=high_watermark).contains(&offset) {
+                return Err(ErrorCode::OFFSET_OUT_OF_RANGE.into());
+            }
+            state.followers.fire();
+            state.consumers.fire();
+            state
+                .main
+                .log
+                .advance_start_offset(offset, high_watermark, crate::now())
+                .map_err(storage_error)?
+        };
+        self.checkpoint().await.map_err(storage_error)?;
+        while Instant::now() < deadline {
+            {
+                let state = self.state.lock();
+                let leadership =
+                    state.leadership.as_ref().ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
+                if leadership.counted(&state.placement).all(|follower| {
+                    follower.progress.is_some_and(|progress| progress.log_start >= start)
+                }) {
+                    return Ok(start);
+                }
+            }
+            tokio::time::sleep(FOLLOWER_POLL).await;
+        }
+        Err(ErrorCode::REQUEST_TIMED_OUT.into())
+    }
+
+    fn report(&self, work: &str, outcome: Result<(), StorageError>) {
+        if let Err(error) = outcome
+            && !self.state.lock().retired
+        {
+            tracing::error!(partition = %self.name, "{work} failed: {error}");
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! A partition's two ends of routing: the intake that holds routed batches until they are
+//! delivered, and the marks that make a repeated delivery harmless.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tidegate_protocol::records::{Batch, RouteMark, reseal};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset};
+use tidegate_storage::{FirstBatch, INTAKE_FOLDER, Log, ReadJob, ReadRequest};
+
+use super::lane::{Lane, Waiters};
+use super::{Acks, Commit, LaneKind, Partition, Path, State, WriteError, storage_error};
+
+/// The most that one round of delivery reads.
+const ROUND_BYTES: usize = 4 << 20;
+
+pub(super) struct Delivery {
+    /// Every destination has committed the entries below this.
+    pub reached: Offset,
+    pub backlog_bytes: u64,
+    pub waiters: Waiters,
+    is_running: bool,
+}
+
+impl Delivery {
+    /// A new leader starts from what was last trimmed. Destinations skip what they already have.
+    pub fn starting_at(reached: Offset) -> Self {
+        Self { reached, backlog_bytes: 0, waiters: Waiters::default(), is_running: false }
+    }
+
+    /// Whether the caller must start a delivery task.
+    pub fn claim(&mut self, committed: Offset) -> bool {
+        self.reached < committed && !std::mem::replace(&mut self.is_running, true)
+    }
+
+    pub fn when_delivered(&mut self, end: Offset) -> Commit {
+        if end <= self.reached { Commit::DONE } else { self.waiters.add(end) }
+    }
+}
+
+impl Partition {
+    /// Creates the intake if there is none. A routed write needs it.
+    pub async fn ensure_intake(&self) -> Result<(), ApiError> {
+        if self.state.lock().intake.is_some() {
+            return Ok(());
+        }
+        let _turn = self.turn.lock().await;
+        let (path, config) = {
+            let state = self.state.lock();
+            if state.intake.is_some() || state.retired {
+                return Ok(());
+            }
+            (
+                state.main.log.folder().join(INTAKE_FOLDER),
+                LaneKind::Intake.log_config(&state.config, &self.host.config.broker),
+            )
+        };
+        let log = Box::pin(Log::open(self.host.folder.disk().clone(), path, config))
+            .await
+            .map_err(storage_error)?;
+        let (mut lane, mut state) = (Lane::new(log), self.state.lock());
+        if state.leadership.is_some() {
+            lane.start_epoch(state.placement.leader_epoch);
+        }
+        state.intake = Some(Box::new(lane));
+        Ok(())
+    }
+
+    /// A batch on one path waits until the other is committed and drained. That keeps a producer's
+    /// order, and no failover can keep its later batch and lose its earlier one.
+    pub(super) fn check_path(&self, state: &mut State, path: Path) -> Result<(), WriteError> {
+        let (Some(leadership), Some(intake)) = (&mut state.leadership, &state.intake) else {
+            return Ok(());
+        };
+        let other_path = match path {
+            Path::Direct => leadership.delivery.when_delivered(intake.log.end_offset()),
+            Path::Routed
+                if leadership.delivery.backlog_bytes
+                    > self.host.config.broker.route_backlog_bytes as u64 =>
+            {
+                return Err(ErrorCode::NOT_ENOUGH_REPLICAS
+                    .because("too many routed records are waiting for their destinations")
+                    .into());
+            }
+            Path::Routed => state.main.when_committed(leadership.direct_end),
+        };
+        if other_path.is_done() { Ok(()) } else { Err(WriteError::Switching(other_path)) }
+    }
+
+    /// The next committed entries to deliver. `None` ends the delivery task.
+    pub(crate) fn next_delivery(&self, epoch: LeaderEpoch) -> Option<Result<ReadJob, ApiError>> {
+        let state = &mut *self.state.lock();
+        state.check_leader(epoch).ok()?;
+        let (delivery, intake) = (&mut state.leadership.as_mut()?.delivery, state.intake.as_ref()?);
+        delivery.is_running = delivery.reached < intake.high_watermark;
+        let request = ReadRequest {
+            offset: delivery.reached,
+            max_bytes: ROUND_BYTES,
+            end_offset: intake.high_watermark,
+            first_batch: FirstBatch::AnySize,
+        };
+        delivery.is_running.then(|| intake.log.begin_read(request).map_err(storage_error))
+    }
+
+    pub(crate) fn finish_delivery(&self, epoch: LeaderEpoch, reached: Offset, bytes: usize) {
+        let state = &mut *self.state.lock();
+        if let Some(leadership) =
+            state.leadership.as_mut().filter(|_| state.placement.leader_epoch == epoch)
+        {
+            let delivery = &mut leadership.delivery;
+            delivery.reached = delivery.reached.max(reached);
+            delivery.backlog_bytes = delivery.backlog_bytes.saturating_sub(bytes as u64);
+            delivery.waiters.release(reached);
+        }
+    }
+
+    /// As a destination: appends those of one source's batches that are past its mark. They come in
+    /// order, and the source has seen everything before the first committed here.
+    pub(crate) fn take_delivery(
+        self: &Arc<Self>,
+        batches: &[(RouteMark, Bytes)],
+    ) -> Result<Commit, ApiError> {
+        let mut sealed = Vec::with_capacity(batches.len());
+        for (mark, bytes) in batches {
+            let mut batch = Batch::parse(bytes)?;
+            mark.stamp(&mut batch.header);
+            sealed.push((*mark, reseal(batch.header, batch.payload()), batch.payload()));
+        }
+        let (state, now) = (&mut *self.state.lock(), crate::now());
+        state.check_writable(LeaderEpoch::NONE, Acks::All)?;
+        let written = sealed.iter().try_for_each(|(mark, header, payload)| {
+            if state.main.log.route_mark(mark.source).is_some_and(|(applied, _)| applied >= *mark) {
+                return Ok(());
+            }
+            self.write(state, LaneKind::Main, header, payload, now).map(drop)
+        });
+        self.advance(state);
+        written?;
+        Ok(state.main.when_committed(state.main.log.end_offset()))
+    }
+}

@@ -1,0 +1,163 @@
+//! The leader's knowledge of its followers, and its proposals to change the ISR.
+
+use std::sync::Arc;
+
+use tidegate_metadata::{BrokerEpoch, Image, IsrChange, PartitionState};
+use tidegate_protocol::{LeaderEpoch, NodeId, Offset};
+use tokio::time::Instant;
+
+use super::{LaneKind, Leadership, Partition, State};
+use crate::millis;
+
+pub(super) struct Follower {
+    pub id: NodeId,
+    /// `None` until it has fetched, with a log that matches, in this epoch.
+    pub progress: Option<Progress>,
+    /// The leader's ends when the follower was last found to have kept up, and when that was.
+    goal: ([Offset; 2], Instant),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Progress {
+    pub broker_epoch: BrokerEpoch,
+    /// By lane. They cover only what is as durable as the topic asks.
+    pub ends: [Offset; 2],
+    pub log_start: Offset,
+}
+
+impl Leadership {
+    /// Makes the list of followers match the replicas.
+    pub fn track(&mut self, placement: &PartitionState, me: NodeId) {
+        self.followers.retain(|follower| placement.replicas.contains(&follower.id));
+        for &id in &placement.replicas {
+            if id != me && self.followers.iter().all(|follower| follower.id != id) {
+                self.followers.push(Follower {
+                    id,
+                    progress: None,
+                    goal: ([Offset::ZERO; 2], Instant::now()),
+                });
+            }
+        }
+    }
+
+    /// The followers in the ISR, and in any that the controller may already have accepted.
+    pub fn counted<'a>(
+        &'a self,
+        placement: &'a PartitionState,
+    ) -> impl Iterator<Item = &'a Follower> {
+        let proposed = self.proposal.as_ref().map_or(&[][..], |proposal| &proposal.isr);
+        self.followers.iter().filter(move |follower| {
+            placement.isr.contains(&follower.id) || proposed.contains(&follower.id)
+        })
+    }
+
+    pub fn replicated_end(&self, lane: LaneKind, placement: &PartitionState) -> Offset {
+        let ends = self.counted(placement).map(|follower| {
+            follower.progress.map_or(Offset::ZERO, |progress| progress.ends[lane as usize])
+        });
+        ends.min().unwrap_or(Offset::MAX)
+    }
+}
+
+impl Partition {
+    /// Called a few times a second, so that appends need not read the clock to measure lag.
+    pub(crate) fn review_isr(self: &Arc<Self>, image: &Image) {
+        let state = &mut *self.state.lock();
+        let ends = LaneKind::BOTH
+            .map(|kind| state.lane(kind).map_or(Offset::ZERO, |lane| lane.log.end_offset()));
+        let Some(leadership) = &mut state.leadership else { return };
+        let (now, max_lag) =
+            (Instant::now(), millis(self.host.config.broker.replica_lag_time_max_ms));
+        let mut isr = state.placement.isr.clone();
+        for follower in &mut leadership.followers {
+            let kept_up =
+                follower.progress.is_some_and(|progress| covers(progress.ends, follower.goal.0));
+            if kept_up || !isr.contains(&follower.id) {
+                follower.goal = (ends, now);
+            } else if now - follower.goal.1 > max_lag && leadership.proposal.is_none() {
+                // It must fetch again before it can come back.
+                follower.progress = None;
+                isr.retain(|&member| member != follower.id);
+            }
+        }
+        if isr.len() < state.placement.isr.len() {
+            self.propose(state, isr, Vec::new());
+        } else {
+            self.propose_joiners(state, image);
+        }
+    }
+
+    pub(crate) fn consider_joiners(self: &Arc<Self>, image: &Image) {
+        self.propose_joiners(&mut self.state.lock(), image);
+    }
+
+    /// A follower joins once it has every committed record, and has reached this leader's epoch.
+    pub(super) fn propose_joiners(self: &Arc<Self>, state: &mut State, image: &Image) {
+        let is_short = state.placement.isr.len() < state.placement.replicas.len();
+        let Some(leadership) = state
+            .leadership
+            .as_ref()
+            .filter(|leadership| is_short && leadership.proposal.is_none())
+        else {
+            return;
+        };
+        let needed = LaneKind::BOTH.map(|kind| {
+            state.lane(kind).map_or(Offset::ZERO, |lane| lane.high_watermark.max(lane.epoch_start))
+        });
+        let joining: Vec<_> = (leadership.followers.iter())
+            .filter(|follower| !state.placement.isr.contains(&follower.id))
+            .filter_map(|follower| {
+                let (progress, broker) = (follower.progress?, image.brokers.get(&follower.id)?);
+                let may_join = broker.is_active()
+                    && broker.epoch == progress.broker_epoch
+                    && covers(progress.ends, needed);
+                may_join.then_some((follower.id, broker.epoch))
+            })
+            .collect();
+        if !joining.is_empty() {
+            let isr = state
+                .placement
+                .isr
+                .iter()
+                .copied()
+                .chain(joining.iter().map(|(id, _)| *id))
+                .collect();
+            self.propose(state, isr, joining);
+        }
+    }
+
+    fn propose(
+        self: &Arc<Self>,
+        state: &mut State,
+        isr: Vec<NodeId>,
+        joining: Vec<(NodeId, BrokerEpoch)>,
+    ) {
+        let Some(leadership) = &mut state.leadership else { return };
+        let PartitionState { leader_epoch, partition_epoch, .. } = *state.placement;
+        tracing::debug!(partition = %self.name, from = ?state.placement.isr, to = ?isr, "proposing an ISR");
+        leadership.proposal =
+            Some(IsrChange { partition: self.id, leader_epoch, partition_epoch, isr, joining });
+        let _ = self.host.isr_proposals.send(self.clone());
+    }
+
+    pub(crate) fn isr_proposal(&self) -> Option<IsrChange> {
+        self.state.lock().leadership.as_ref()?.proposal.clone()
+    }
+
+    /// The leader epoch, if the metadata counts on this replica although it cannot serve: its log
+    /// has failed, or it stepped down after a repair lost records that followers may hold.
+    pub(crate) fn must_withdraw(&self) -> Option<LeaderEpoch> {
+        let state = &mut *self.state.lock();
+        let is_broken = state.lanes_mut().any(|(_, lane)| lane.log.needs_repair());
+        let placement = &state.placement;
+        let has_stepped_down =
+            placement.leader == self.host.me && state.leadership.is_none() && !state.retired;
+        let is_replaceable = placement.isr.len() > 1 && placement.isr.contains(&self.host.me);
+        (if is_broken { is_replaceable } else { has_stepped_down })
+            .then_some(placement.leader_epoch)
+    }
+}
+
+fn covers(ends: [Offset; 2], needed: [Offset; 2]) -> bool {
+    ends[0] >= needed[0] && ends[1] >= needed[1]
+}

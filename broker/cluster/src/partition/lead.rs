@@ -1,0 +1,147 @@
+//! The leader's side of a follower's fetch.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use tidegate_metadata::{BrokerEpoch, Image};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset};
+use tidegate_storage::{FirstBatch, ReadJob, ReadRequest};
+
+use super::isr::Progress;
+use super::lane::Lane;
+use super::{LaneKind, Partition, storage_error};
+use crate::{Chunk, Watch};
+
+/// Where a follower's logs stand.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Position {
+    pub leader_epoch: LeaderEpoch,
+    /// By lane: the end, and the epoch of the batch before it.
+    pub ends: [(Offset, Option<LeaderEpoch>); 2],
+    pub log_start: Offset,
+}
+
+/// What a follower is to do with one of its logs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Step {
+    Nothing,
+    /// Append the next chunk of the reply.
+    Append,
+    /// The logs agree no further than the end of this epoch on the leader (KIP-101, KIP-279).
+    Truncate(LeaderEpoch, Offset),
+    /// Start again at this offset, with the next chunk of the reply as the producers' state.
+    Reset(Offset),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LaneNews {
+    pub step: Step,
+    pub high_watermark: Offset,
+    pub log_start: Offset,
+}
+
+enum Plan {
+    Read(ReadJob),
+    Step(Step),
+    Reset(BoxFuture<'static, tidegate_storage::Result<(Offset, Bytes)>>),
+}
+
+impl Partition {
+    /// Takes note of how far the follower is, and says what it needs next.
+    pub(crate) async fn serve_follower(
+        self: &Arc<Self>,
+        (follower, broker_epoch): (NodeId, BrokerEpoch),
+        position: Position,
+        max_bytes: usize,
+        image: &Image,
+        watch: Option<Watch>,
+    ) -> Result<([LaneNews; 2], Vec<Chunk>), ApiError> {
+        let (plans, mut news) = {
+            let state = &mut *self.state.lock();
+            state.check_leader(position.leader_epoch)?;
+            let [main, intake] = LaneKind::BOTH
+                .map(|kind| plan(state.lane(kind), position.ends[kind as usize], max_bytes));
+            let plans = [main?, intake?];
+            let known = state
+                .leadership
+                .iter_mut()
+                .flat_map(|leadership| &mut leadership.followers)
+                .find(|known| known.id == follower);
+            let logs_match =
+                plans.iter().all(|plan| matches!(plan, Plan::Read(_) | Plan::Step(Step::Nothing)));
+            let progress = Progress {
+                broker_epoch,
+                ends: position.ends.map(|(end, _)| end),
+                log_start: position.log_start,
+            };
+            known.ok_or(ErrorCode::UNKNOWN_LEADER_EPOCH)?.progress = logs_match.then_some(progress);
+            self.propose_joiners(state, image);
+            self.advance(state);
+            if let Some(watch) = watch {
+                state.followers.add(watch);
+            }
+            let news = LaneKind::BOTH.map(|kind| {
+                let (high_watermark, log_start) =
+                    state.lane(kind).map_or((Offset::ZERO, Offset::ZERO), |lane| {
+                        (lane.high_watermark, lane.log.start_offset())
+                    });
+                LaneNews { step: Step::Nothing, high_watermark, log_start }
+            });
+            (plans, news)
+        };
+        let mut chunks = Vec::new();
+        for (plan, news) in plans.into_iter().zip(&mut news) {
+            match plan {
+                Plan::Step(step) => news.step = step,
+                Plan::Read(job) => {
+                    if let Some(located) = job.run().await.map_err(storage_error)? {
+                        chunks.push(Chunk::File(located.range));
+                        news.step = Step::Append;
+                    }
+                }
+                Plan::Reset(reading) => {
+                    let (offset, producers) = reading.await.map_err(storage_error)?;
+                    chunks.push(Chunk::Memory(producers));
+                    news.step = Step::Reset(offset);
+                }
+            }
+        }
+        Ok((news, chunks))
+    }
+}
+
+fn plan(
+    lane: Option<&Lane>,
+    (end, last_epoch): (Offset, Option<LeaderEpoch>),
+    max_bytes: usize,
+) -> Result<Plan, ApiError> {
+    let Some(Lane { log, .. }) = lane else {
+        return Ok(Plan::Step(if end == Offset::ZERO {
+            Step::Nothing
+        } else {
+            Step::Truncate(LeaderEpoch::NONE, Offset::ZERO)
+        }));
+    };
+    let common = last_epoch.and_then(|epoch| Some((epoch, log.end_offset_for_epoch(epoch)?)));
+    Ok(match common {
+        _ if end < log.first_segment_offset() => Plan::Reset(log.state_at_start().boxed()),
+        Some((theirs, (ours, our_end))) if ours < theirs || our_end < end => {
+            Plan::Step(Step::Truncate(ours, our_end))
+        }
+        // Nothing shows that its log is a prefix of this one.
+        None if end > log.first_segment_offset() => Plan::Reset(log.state_at_start().boxed()),
+        _ if end == log.end_offset() => Plan::Step(Step::Nothing),
+        _ => {
+            let request = ReadRequest {
+                offset: end,
+                max_bytes,
+                end_offset: log.end_offset(),
+                first_batch: FirstBatch::AnySize,
+            };
+            Plan::Read(log.begin_replica_read(request).map_err(storage_error)?)
+        }
+    })
+}

@@ -1,0 +1,289 @@
+//! One replica of a partition: its log, its routing intake, and its role.
+//!
+//! The state is behind one mutex, which is never held across an await, a plugin call or a sync.
+
+mod append;
+mod chores;
+mod follow;
+mod intake;
+mod isr;
+mod lane;
+mod lead;
+mod read;
+mod sequence;
+
+use std::sync::Arc;
+
+pub use append::{Acks, Admission, Appended, Path, TransactionGuard, Write, WriteError};
+pub(crate) use chores::Round;
+pub use lane::Commit;
+use lane::Lane;
+pub(crate) use lane::LaneKind;
+pub(crate) use lead::{LaneNews, Position, Step};
+use parking_lot::Mutex;
+pub use read::{Bounds, Isolation, Read, ReadSpec, ReplicaStatus};
+pub use sequence::TopicKey;
+use tidegate_metadata::config::{StaticConfig, TopicConfig};
+use tidegate_metadata::{PartitionId, PartitionState};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, TopicPartition};
+use tidegate_storage::{DataFolder, INTAKE_FOLDER, Log, StorageError};
+use tokio::sync::mpsc;
+
+use crate::Histogram;
+use crate::watcher::Watches;
+
+/// What all of a broker's partitions share.
+pub(crate) struct Host {
+    pub me: NodeId,
+    pub folder: DataFolder,
+    pub config: Arc<StaticConfig>,
+    pub sync_times: Histogram,
+    pub refusals: sequence::Refusals,
+    /// A partition is in each queue at most once, which is what bounds them.
+    isr_proposals: mpsc::UnboundedSender<Arc<Partition>>,
+    deliveries: mpsc::UnboundedSender<Arc<Partition>>,
+}
+
+/// The partitions that need the network.
+pub(crate) struct Chores {
+    pub isr_proposals: mpsc::UnboundedReceiver<Arc<Partition>>,
+    pub deliveries: mpsc::UnboundedReceiver<Arc<Partition>>,
+}
+
+impl Host {
+    pub fn new(folder: DataFolder, config: Arc<StaticConfig>) -> (Arc<Self>, Chores) {
+        let (isr_proposals, isr_queue) = mpsc::unbounded_channel();
+        let (deliveries, delivery_queue) = mpsc::unbounded_channel();
+        let (me, sync_times, refusals) =
+            (NodeId(config.broker.node_id), Histogram::default(), Default::default());
+        let host = Self { me, folder, config, sync_times, refusals, isr_proposals, deliveries };
+        (Arc::new(host), Chores { isr_proposals: isr_queue, deliveries: delivery_queue })
+    }
+}
+
+pub struct Partition {
+    id: PartitionId,
+    name: TopicPartition,
+    host: Arc<Host>,
+    state: Mutex<State>,
+    /// Held while the role changes and while a log is opened, cut or repaired, so that a new
+    /// leader never finds its log halfway through one of those.
+    turn: tokio::sync::Mutex<()>,
+    checkpointing: tokio::sync::Mutex<()>,
+}
+
+struct State {
+    placement: Arc<PartitionState>,
+    config: Arc<TopicConfig>,
+    /// `None` on a follower.
+    leadership: Option<Leadership>,
+    main: Lane,
+    /// Routed batches on their way to their destinations. It exists once one has been routed.
+    intake: Option<Box<Lane>>,
+    consumers: Watches,
+    followers: Watches,
+    /// Set for good when the replica is deleted or the broker stops.
+    retired: bool,
+}
+
+/// What a leader knows in its own epoch alone.
+struct Leadership {
+    followers: Vec<isr::Follower>,
+    /// An ISR that the controller has been asked for. It stands until the partition epoch moves.
+    proposal: Option<tidegate_metadata::IsrChange>,
+    /// The end of what clients have written to the main log directly.
+    direct_end: Offset,
+    delivery: intake::Delivery,
+}
+
+impl Partition {
+    pub(crate) async fn open(
+        host: Arc<Host>,
+        id: PartitionId,
+        name: TopicPartition,
+        placement: Arc<PartitionState>,
+        config: Arc<TopicConfig>,
+    ) -> Result<Arc<Self>, StorageError> {
+        let (path, disk) =
+            (host.folder.prepare_partition(&name, id.topic).await?, host.folder.disk());
+        let main =
+            Log::open(disk.clone(), &path, LaneKind::Main.log_config(&config, &host.config.broker))
+                .await?;
+        let mut intake = None;
+        if disk.list(&path)?.iter().any(|entry| entry.name == INTAKE_FOLDER) {
+            let config = LaneKind::Intake.log_config(&config, &host.config.broker);
+            intake = Some(Box::new(Lane::new(
+                Log::open(disk.clone(), path.join(INTAKE_FOLDER), config).await?,
+            )));
+        }
+        let (consumers, followers) = Default::default();
+        let state = State {
+            placement,
+            config,
+            leadership: None,
+            main: Lane::new(main),
+            intake,
+            consumers,
+            followers,
+            retired: false,
+        };
+        let (turn, checkpointing) = Default::default();
+        let partition =
+            Arc::new(Self { id, name, host, state: Mutex::new(state), turn, checkpointing });
+        partition.take_role(&mut partition.state.lock());
+        Ok(partition)
+    }
+
+    pub fn id(&self) -> PartitionId {
+        self.id
+    }
+
+    pub fn name(&self) -> &TopicPartition {
+        &self.name
+    }
+
+    /// The epoch in which this broker leads the partition, if it does.
+    pub fn leader_epoch(&self) -> Option<LeaderEpoch> {
+        let state = self.state.lock();
+        state.leadership.as_ref().map(|_| state.placement.leader_epoch)
+    }
+
+    pub(crate) async fn update(
+        self: &Arc<Self>,
+        placement: Arc<PartitionState>,
+        config: Arc<TopicConfig>,
+    ) {
+        let new_epoch = {
+            let state = self.state.lock();
+            if Arc::ptr_eq(&state.placement, &placement) && Arc::ptr_eq(&state.config, &config) {
+                return;
+            }
+            state.placement.leader_epoch != placement.leader_epoch
+        };
+        let _turn = if new_epoch { Some(self.turn.lock().await) } else { None };
+        let state = &mut *self.state.lock();
+        for (kind, lane) in state.lanes_mut() {
+            lane.log.set_config(kind.log_config(&config, &self.host.config.broker));
+        }
+        let new_partition_epoch = state.placement.partition_epoch != placement.partition_epoch;
+        (state.placement, state.config) = (placement, config);
+        if new_epoch {
+            self.take_role(state);
+        } else if let Some(leadership) = &mut state.leadership {
+            leadership.track(&state.placement, self.host.me);
+            leadership.proposal.take_if(|_| new_partition_epoch);
+        }
+        if state.leadership.is_some() && state.lacks_replicas() {
+            state.lanes_mut().for_each(|(_, lane)| {
+                lane.committed.fail(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND)
+            });
+        }
+        self.advance(state);
+    }
+
+    fn take_role(self: &Arc<Self>, state: &mut State) {
+        state.step_down(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        let is_sound = state.lanes_mut().all(|(_, lane)| !lane.log.needs_repair());
+        if state.placement.leader != self.host.me || state.retired || !is_sound {
+            return;
+        }
+        let epoch = state.placement.leader_epoch;
+        state.lanes_mut().for_each(|(_, lane)| lane.start_epoch(epoch));
+        let delivery = intake::Delivery::starting_at(
+            state.intake.as_ref().map_or(Offset::ZERO, |lane| lane.log.start_offset()),
+        );
+        let mut leadership = Leadership {
+            followers: Vec::new(),
+            proposal: None,
+            direct_end: state.main.log.end_offset(),
+            delivery,
+        };
+        leadership.track(&state.placement, self.host.me);
+        state.leadership = Some(leadership);
+        self.advance(state);
+    }
+
+    /// Stops leading and following for good. Whoever waits is told to look elsewhere.
+    pub(crate) async fn resign(&self) {
+        let _turn = self.turn.lock().await;
+        let mut state = self.state.lock();
+        state.retired = true;
+        state.step_down(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+    }
+
+    pub(crate) async fn close(self: &Arc<Self>) -> Result<(), StorageError> {
+        let outcome = self.checkpoint().await;
+        self.close_logs().await;
+        outcome
+    }
+
+    pub(crate) async fn delete(&self) {
+        self.resign().await;
+        self.close_logs().await;
+        if let Err(error) = self.host.folder.delete_partition(&self.name).await {
+            tracing::error!(partition = %self.name, "cannot delete the replica: {error}");
+        }
+    }
+
+    async fn close_logs(&self) {
+        let closing: Vec<_> =
+            self.state.lock().lanes_mut().map(|(_, lane)| lane.log.close()).collect();
+        futures_util::future::join_all(closing).await;
+    }
+}
+
+impl State {
+    fn lanes_mut(&mut self) -> impl Iterator<Item = (LaneKind, &mut Lane)> {
+        let intake = self.intake.as_deref_mut().map(|lane| (LaneKind::Intake, lane));
+        std::iter::once((LaneKind::Main, &mut self.main)).chain(intake)
+    }
+
+    fn lane(&self, kind: LaneKind) -> Option<&Lane> {
+        match kind {
+            LaneKind::Main => Some(&self.main),
+            LaneKind::Intake => self.intake.as_deref(),
+        }
+    }
+
+    fn lane_mut(&mut self, kind: LaneKind) -> Option<&mut Lane> {
+        match kind {
+            LaneKind::Main => Some(&mut self.main),
+            LaneKind::Intake => self.intake.as_deref_mut(),
+        }
+    }
+
+    fn step_down(&mut self, reason: ErrorCode) {
+        if let Some(mut leadership) = self.leadership.take() {
+            leadership.delivery.waiters.fail(reason);
+        }
+        self.lanes_mut().for_each(|(_, lane)| lane.committed.fail(reason));
+        self.consumers.fire();
+        self.followers.fire();
+    }
+
+    fn lacks_replicas(&self) -> bool {
+        self.placement.isr.len() < self.placement.min_isr(self.config.min_insync_replicas)
+    }
+
+    /// Checks that this broker leads, and in the epoch that the caller believes, if it names one.
+    fn check_leader(&self, believed: LeaderEpoch) -> Result<(), ApiError> {
+        let actual = self.placement.leader_epoch;
+        match &self.leadership {
+            _ if believed.is_set() && believed < actual => {
+                Err(ErrorCode::FENCED_LEADER_EPOCH.into())
+            }
+            _ if believed > actual => Err(ErrorCode::UNKNOWN_LEADER_EPOCH.into()),
+            Some(_) => Ok(()),
+            None => {
+                self.main.log.check_writable().or_else(|error| {
+                    if self.retired { Ok(()) } else { Err(storage_error(error)) }
+                })?;
+                Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into())
+            }
+        }
+    }
+}
+
+pub(crate) fn storage_error(error: StorageError) -> ApiError {
+    error.code().because(error.to_string())
+}

@@ -1,0 +1,174 @@
+//! What consumers, coordinators and operators may read of a partition.
+
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, ProducerId};
+use tidegate_storage::{
+    AbortedTransaction, FirstBatch, LookupJob, ProducerEntry, ReadJob, ReadRequest, TimeQuery,
+};
+
+use super::{Commit, Partition, State, storage_error};
+use crate::Watch;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    ReadUncommitted,
+    ReadCommitted,
+    /// Up to the end of the log, committed or not, as a coordinator loads it.
+    Log,
+}
+
+impl Isolation {
+    pub fn from_code(code: i8) -> Self {
+        if code == 1 { Self::ReadCommitted } else { Self::ReadUncommitted }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bounds {
+    pub log_start: Offset,
+    pub last_stable: Offset,
+    pub high_watermark: Offset,
+    pub log_end: Offset,
+    pub leader_epoch: LeaderEpoch,
+}
+
+impl Bounds {
+    /// The first offset that the reader may not see.
+    pub fn end(&self, isolation: Isolation) -> Offset {
+        match isolation {
+            Isolation::ReadCommitted => self.last_stable,
+            Isolation::ReadUncommitted => self.high_watermark,
+            Isolation::Log => self.log_end,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReadSpec {
+    pub offset: Offset,
+    pub max_bytes: usize,
+    pub first_batch: FirstBatch,
+    pub isolation: Isolation,
+    /// The epoch in which the reader believes this broker to lead, if it says.
+    pub leader_epoch: LeaderEpoch,
+}
+
+#[derive(Debug)]
+pub struct Read {
+    pub bounds: Bounds,
+    pub job: ReadJob,
+}
+
+/// A replica's figures, for metrics and DescribeLogDirs.
+#[derive(Clone, Copy, Debug)]
+pub struct ReplicaStatus {
+    pub is_leader: bool,
+    pub is_writable: bool,
+    pub size_bytes: u64,
+    pub bounds: Bounds,
+    /// On a leader, how many records the slowest follower lacks.
+    pub follower_lag: i64,
+    pub route_backlog_bytes: u64,
+}
+
+impl Partition {
+    /// `watch` fires when the bounds next change, or the leader does. It is not taken on an error.
+    pub fn read(&self, spec: ReadSpec, watch: Option<Watch>) -> Result<Read, ApiError> {
+        let state = &mut *self.state.lock();
+        state.check_leader(spec.leader_epoch)?;
+        let bounds = state.bounds();
+        let ReadSpec { offset, max_bytes, first_batch, .. } = spec;
+        let request =
+            ReadRequest { offset, max_bytes, end_offset: bounds.end(spec.isolation), first_batch };
+        let job = state.main.log.begin_read(request).map_err(storage_error)?;
+        if let Some(watch) = watch {
+            state.consumers.add(watch);
+        }
+        Ok(Read { bounds, job })
+    }
+
+    /// The aborted transactions that overlap `from..until`, sorted by first offset.
+    pub fn aborted_transactions(&self, from: Offset, until: Offset) -> Vec<AbortedTransaction> {
+        self.state.lock().main.log.aborted_transactions(from, until)
+    }
+
+    /// The bounds on the leader. They may lag behind those that the last leader showed.
+    pub fn bounds(&self, leader_epoch: LeaderEpoch) -> Result<Bounds, ApiError> {
+        let state = &mut *self.state.lock();
+        state.check_leader(leader_epoch)?;
+        Ok(state.bounds())
+    }
+
+    /// Like [`Partition::bounds`], but never behind what any earlier leader showed.
+    pub fn settled_bounds(&self, leader_epoch: LeaderEpoch) -> Result<Bounds, ApiError> {
+        let state = &mut *self.state.lock();
+        state.check_leader(leader_epoch)?;
+        if state.main.high_watermark < state.main.epoch_start {
+            return Err(ErrorCode::OFFSET_NOT_AVAILABLE.into());
+        }
+        Ok(state.bounds())
+    }
+
+    /// Waits until all that is in the log now is committed, as a coordinator does when it loads.
+    pub fn when_all_committed(&self, leader_epoch: LeaderEpoch) -> Result<Commit, ApiError> {
+        let state = &mut *self.state.lock();
+        state.check_writable(leader_epoch, super::Acks::All)?;
+        Ok(state.main.when_committed(state.main.log.end_offset()))
+    }
+
+    pub fn begin_lookup(&self, query: TimeQuery, end: Offset) -> Result<LookupJob, ApiError> {
+        self.state.lock().main.log.begin_lookup(query, end).map_err(storage_error)
+    }
+
+    pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
+        self.state.lock().main.log.epoch_at(offset).unwrap_or_default()
+    }
+
+    /// The newest epoch that is not above `epoch`, and where it ends.
+    pub fn end_of_epoch(
+        &self,
+        epoch: LeaderEpoch,
+        leader_epoch: LeaderEpoch,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, ApiError> {
+        let state = self.state.lock();
+        state.check_leader(leader_epoch)?;
+        Ok(state.main.log.end_offset_for_epoch(epoch).filter(|_| epoch.is_set()))
+    }
+
+    pub fn producers(&self) -> Vec<(ProducerId, ProducerEntry)> {
+        self.state.lock().main.log.producers().map(|(id, entry)| (id, entry.clone())).collect()
+    }
+
+    pub fn status(&self) -> ReplicaStatus {
+        let state = &mut *self.state.lock();
+        let bounds = state.bounds();
+        let followers = state.leadership.iter().flat_map(|leadership| &leadership.followers);
+        let lags = followers.map(|follower| {
+            bounds.log_end - follower.progress.map_or(bounds.log_start, |progress| progress.ends[0])
+        });
+        ReplicaStatus {
+            is_leader: state.leadership.is_some(),
+            is_writable: state.main.log.check_writable().is_ok(),
+            follower_lag: lags.max().unwrap_or(0),
+            route_backlog_bytes: state
+                .leadership
+                .as_ref()
+                .map_or(0, |leadership| leadership.delivery.backlog_bytes),
+            size_bytes: state.lanes_mut().map(|(_, lane)| lane.log.size_bytes()).sum(),
+            bounds,
+        }
+    }
+}
+
+impl State {
+    fn bounds(&mut self) -> Bounds {
+        let (log, leader_epoch) = (&mut self.main.log, self.placement.leader_epoch);
+        let high_watermark = self.main.high_watermark;
+        Bounds {
+            log_start: log.start_offset(),
+            last_stable: log.last_stable_offset(high_watermark),
+            high_watermark,
+            log_end: log.end_offset(),
+            leader_epoch,
+        }
+    }
+}

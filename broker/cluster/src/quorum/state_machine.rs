@@ -1,0 +1,129 @@
+//! Replays committed changes into the image, and keeps its snapshot.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::{Stream, TryStreamExt};
+use openraft::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::storage::{EntryResponder, RaftStateMachine, Snapshot};
+use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
+use tidegate_metadata::Image;
+use tidegate_storage::Disk;
+use tokio::sync::{Mutex, watch};
+
+use super::{Types, damaged, despite_full_disk, seal, unseal};
+use crate::StartError;
+
+type Meta = SnapshotMetaOf<Types>;
+pub(super) type ImageSnapshot = SnapshotOf<Types, Arc<Image>>;
+
+pub(crate) struct StateMachine {
+    applied: Meta,
+    image: watch::Sender<Arc<Image>>,
+    store: Arc<SnapshotStore>,
+}
+
+struct SnapshotStore {
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
+    current: Mutex<Option<ImageSnapshot>>,
+}
+
+impl StateMachine {
+    pub(super) async fn open(
+        disk: Arc<dyn Disk>,
+        folder: &Path,
+    ) -> Result<(Self, watch::Receiver<Arc<Image>>), StartError> {
+        let path = folder.join("snapshot");
+        let mut stored: Option<(Meta, Arc<Image>)> = None;
+        if let Some(bytes) = disk.read_file(&path).await? {
+            let json = unseal(&bytes).ok_or_else(|| damaged(&path, "it fails its checksum"))?;
+            stored = Some(serde_json::from_slice(json).map_err(|cause| damaged(&path, cause))?);
+        }
+        let current =
+            Mutex::new(stored.clone().map(|(meta, snapshot)| Snapshot { meta, snapshot }));
+        let (applied, image) = stored.unwrap_or_default();
+        let (image, receiver) = watch::channel(image);
+        Ok((
+            Self { applied, image, store: Arc::new(SnapshotStore { disk, path, current }) },
+            receiver,
+        ))
+    }
+}
+
+impl SnapshotStore {
+    /// A snapshot that was being built may finish after a newer one was installed.
+    async fn save(&self, new: &ImageSnapshot) -> io::Result<()> {
+        let mut current = self.current.lock().await;
+        if current.as_ref().is_none_or(|old| old.meta.last_log_id < new.meta.last_log_id) {
+            let bytes = seal(&(&new.meta, &new.snapshot));
+            despite_full_disk(|| self.disk.replace_file(&self.path, &bytes)).await?;
+            *current = Some(new.clone());
+        }
+        Ok(())
+    }
+}
+
+pub(crate) struct Builder(ImageSnapshot, Arc<SnapshotStore>);
+
+impl RaftSnapshotBuilder<Types> for Builder {
+    type SnapshotData = Arc<Image>;
+
+    async fn build_snapshot(&mut self) -> io::Result<ImageSnapshot> {
+        self.1.save(&self.0).await?;
+        Ok(self.0.clone())
+    }
+}
+
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = Arc<Image>;
+    type SnapshotBuilder = Builder;
+
+    async fn applied_state(
+        &mut self,
+    ) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
+        Ok((self.applied.last_log_id, self.applied.last_membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            self.applied.last_log_id = Some(entry.log_id);
+            let took_effect = match entry.payload {
+                EntryPayload::Normal(change) => {
+                    self.image.send_if_modified(|image| Arc::make_mut(image).apply(change))
+                }
+                EntryPayload::Membership(membership) => {
+                    self.applied.last_membership =
+                        StoredMembership::new(Some(entry.log_id), membership);
+                    true
+                }
+                EntryPayload::Blank => true,
+            };
+            if let Some(responder) = responder {
+                responder.send(took_effect);
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Builder {
+        let snapshot =
+            Snapshot { meta: self.applied.clone(), snapshot: self.image.borrow().clone() };
+        Builder(snapshot, self.store.clone())
+    }
+
+    async fn install_snapshot(&mut self, meta: &Meta, image: Arc<Image>) -> io::Result<()> {
+        self.store.save(&Snapshot { meta: meta.clone(), snapshot: image.clone() }).await?;
+        self.applied = meta.clone();
+        self.image.send_replace(image);
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<ImageSnapshot>> {
+        Ok(self.store.current.lock().await.clone())
+    }
+}

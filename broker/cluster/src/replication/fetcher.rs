@@ -1,0 +1,180 @@
+//! One task per leader copies every partition that this broker follows there.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tidegate_metadata::PartitionId;
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::{MAX_WAIT, RETRY_PAUSE, ReplicaFetch};
+use crate::partition::{LaneKind, LaneNews, Step};
+use crate::{Chunk, Cluster, Partition};
+
+const FETCH_TIMEOUT: Duration = MAX_WAIT.saturating_add(Duration::from_secs(5));
+
+/// The partitions to copy from one leader, with its epoch in each.
+type Assignment = BTreeMap<PartitionId, LeaderEpoch>;
+
+impl Cluster {
+    pub(super) async fn run_fetchers(self: Arc<Self>) {
+        let mut fetchers = BTreeMap::<NodeId, watch::Sender<Assignment>>::new();
+        let mut revisions = self.revisions();
+        while revisions.changed().await.is_ok() {
+            let snapshot = self.snapshot();
+            let mut wanted = BTreeMap::<NodeId, Assignment>::new();
+            for partition in snapshot.partitions() {
+                let state = snapshot.image.partition(partition.id());
+                if let Some(state) =
+                    state.filter(|state| state.leader.is_set() && state.leader != self.id())
+                {
+                    wanted
+                        .entry(state.leader)
+                        .or_default()
+                        .insert(partition.id(), state.leader_epoch);
+                }
+            }
+            for &leader in wanted.keys() {
+                fetchers.entry(leader).or_insert_with(|| {
+                    let (sender, assignment) = watch::channel(Assignment::new());
+                    self.spawn(self.clone().fetch_from(leader, assignment));
+                    sender
+                });
+            }
+            for (leader, fetcher) in &fetchers {
+                let new = wanted.remove(leader).unwrap_or_default();
+                fetcher.send_if_modified(|old| std::mem::replace(old, new) != *old);
+            }
+        }
+    }
+
+    async fn fetch_from(
+        self: Arc<Self>,
+        leader: NodeId,
+        mut assignments: watch::Receiver<Assignment>,
+    ) {
+        for session in 0.. {
+            let assignment = assignments.borrow_and_update().clone();
+            let mut fetcher = Fetcher {
+                cluster: &self,
+                leader,
+                session,
+                assignment,
+                moved: Vec::new(),
+                resting: Vec::new(),
+                retry_at: Instant::now(),
+            };
+            match fetcher.run(&mut assignments).await {
+                Ok(()) if assignments.has_changed().is_err() => return,
+                Ok(()) => {}
+                Err(error) => {
+                    tracing::debug!(%leader, %error, "cannot fetch from the leader");
+                    sleep(RETRY_PAUSE * 2).await;
+                }
+            }
+        }
+    }
+}
+
+/// One session with one leader. It ends when the assignment changes.
+struct Fetcher<'a> {
+    cluster: &'a Cluster,
+    leader: NodeId,
+    session: u64,
+    assignment: Assignment,
+    /// The partitions whose position the leader must be told.
+    moved: Vec<PartitionId>,
+    /// Those that failed, which are named again at `retry_at`.
+    resting: Vec<PartitionId>,
+    retry_at: Instant,
+}
+
+impl Fetcher<'_> {
+    async fn run(&mut self, assignments: &mut watch::Receiver<Assignment>) -> Result<(), ApiError> {
+        if self.assignment.is_empty() {
+            let _ = assignments.changed().await;
+            return Ok(());
+        }
+        let broker_epoch = self.cluster.broker_epoch().ok_or(ErrorCode::BROKER_NOT_AVAILABLE)?;
+        self.moved = self.assignment.keys().copied().collect();
+        for request in 0.. {
+            if Instant::now() >= self.retry_at {
+                self.moved.append(&mut self.resting);
+                self.retry_at = Instant::now() + RETRY_PAUSE;
+            }
+            let snapshot = self.cluster.snapshot();
+            let mut moved = Vec::with_capacity(self.moved.len());
+            self.moved.sort_unstable();
+            self.moved.dedup();
+            for id in self.moved.drain(..) {
+                // The syncs were all started by the appends, so waiting in turn loses no time.
+                match async { snapshot.partition(id)?.position(self.leader).await }.await {
+                    Ok(position) if position.leader_epoch == self.assignment[&id] => {
+                        moved.push((id, position))
+                    }
+                    _ => self.resting.push(id),
+                }
+            }
+            let (follower, session, hurry) =
+                (self.cluster.id(), self.session, !self.resting.is_empty());
+            let fetch = ReplicaFetch { follower, broker_epoch, session, request, moved, hurry };
+            let (news, chunks) = tokio::select! {
+                reply = self.cluster.network.call_with_body(self.leader, &fetch, Vec::new(), FETCH_TIMEOUT) => reply?,
+                _ = assignments.changed() => return Ok(()),
+            };
+            let mut chunks = chunks.into_iter();
+            for (id, lanes) in news {
+                let epoch = *self.assignment.get(&id).ok_or(ErrorCode::INVALID_REQUEST)?;
+                let Ok(lanes) = lanes else {
+                    self.resting.push(id);
+                    continue;
+                };
+                let bodies = [
+                    next_body(&mut chunks, lanes[0]).await?,
+                    next_body(&mut chunks, lanes[1]).await?,
+                ];
+                let partition = snapshot.partition(id)?;
+                match apply(partition, epoch, lanes, bodies).await {
+                    Ok(true) => self.moved.push(id),
+                    Ok(false) => {}
+                    Err(error) => {
+                        if error.code != ErrorCode::FENCED_LEADER_EPOCH {
+                            tracing::warn!(partition = %partition.name(), "cannot follow the leader: {error}");
+                        }
+                        self.resting.push(id);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn next_body(
+    chunks: &mut impl Iterator<Item = Chunk>,
+    news: LaneNews,
+) -> Result<Bytes, ApiError> {
+    match news.step {
+        Step::Append | Step::Reset(_) => {
+            chunks.next().ok_or(ErrorCode::INVALID_REQUEST)?.into_bytes().await
+        }
+        Step::Nothing | Step::Truncate(..) => Ok(Bytes::new()),
+    }
+}
+
+/// Returns whether the leader needs the partition's position again.
+async fn apply(
+    partition: &Arc<Partition>,
+    epoch: LeaderEpoch,
+    lanes: [LaneNews; 2],
+    bodies: [Bytes; 2],
+) -> Result<bool, ApiError> {
+    let start_before = partition.status().bounds.log_start;
+    for ((kind, news), body) in LaneKind::BOTH.into_iter().zip(lanes).zip(bodies) {
+        partition.follow(epoch, kind, news, body).await?;
+    }
+    Ok(lanes.iter().any(|lane| lane.step != Step::Nothing) || lanes[0].log_start > start_before)
+}

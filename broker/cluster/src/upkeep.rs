@@ -1,0 +1,97 @@
+//! The periodic work on all of a broker's partitions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use tidegate_metadata::{Actor, Command};
+use tokio::time::{Instant, sleep};
+
+use crate::partition::Round;
+use crate::{Cluster, Intent, millis};
+
+const TICK: Duration = Duration::from_secs(1);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const PARALLEL_CHORES: usize = 16;
+
+impl Cluster {
+    pub(crate) async fn keep_up(self: Arc<Self>) {
+        if !self.is_standalone() {
+            self.spawn(self.clone().watch_replicas());
+        }
+        self.spawn(self.clone().compact());
+        let config = &self.config.broker;
+        let (retention, checkpoint) =
+            (millis(config.retention_check_interval_ms), millis(config.checkpoint_interval_ms));
+        let (mut retained, mut checkpointed) = (Instant::now(), Instant::now());
+        loop {
+            sleep(TICK.min(retention).min(checkpoint).max(SHORTEST_PAUSE)).await;
+            let round = Round {
+                now: crate::now(),
+                retention: is_due(&mut retained, retention),
+                checkpoint: is_due(&mut checkpointed, checkpoint),
+            };
+            let due: Vec<_> = self
+                .snapshot()
+                .partitions()
+                .filter(|partition| partition.begin_upkeep(round))
+                .cloned()
+                .collect();
+            let chores = futures_util::stream::iter(due);
+            chores
+                .for_each_concurrent(PARALLEL_CHORES, |partition| async move {
+                    partition.finish_upkeep().await
+                })
+                .await;
+        }
+    }
+
+    /// Apart from the disk's chores, so that a slow disk does not delay a change of ISR.
+    async fn watch_replicas(self: Arc<Self>) {
+        loop {
+            sleep(TICK / 2).await;
+            let snapshot = self.snapshot();
+            snapshot.partitions().for_each(|partition| partition.review_isr(&snapshot.image));
+            let unopened = snapshot.failed_partitions().filter_map(|id| {
+                let state = snapshot.image.partition(id)?;
+                (state.isr.len() > 1 && state.isr.contains(&self.id()))
+                    .then_some((id, state.leader_epoch))
+            });
+            let broken = snapshot
+                .partitions()
+                .filter_map(|partition| Some((partition.id(), partition.must_withdraw()?)));
+            let partitions: Vec<_> = unopened.chain(broken).collect();
+            if !partitions.is_empty() {
+                let command = Command::Withdraw { broker: self.id(), partitions };
+                if let Err(error) = self.submit(command, Actor::internal(), Intent::Apply).await {
+                    tracing::warn!(%error, "cannot give up partitions whose logs have failed");
+                }
+            }
+        }
+    }
+
+    /// One log at a time, so that the memory for keys is taken once.
+    async fn compact(self: Arc<Self>) {
+        loop {
+            sleep(millis(self.config.broker.cleaner_backoff_ms).max(SHORTEST_PAUSE)).await;
+            let snapshot = self.snapshot();
+            let compacted: Vec<_> = snapshot
+                .partitions()
+                .filter(|partition| partition.is_compacted())
+                .cloned()
+                .collect();
+            drop(snapshot);
+            for partition in compacted {
+                partition.compact().await;
+            }
+        }
+    }
+}
+
+fn is_due(last: &mut Instant, interval: Duration) -> bool {
+    let is_due = last.elapsed() >= interval;
+    if is_due {
+        *last = Instant::now();
+    }
+    is_due
+}
