@@ -34,6 +34,10 @@ impl GroupCoordinator {
         listed.collect()
     }
 
+    pub fn group_ids(&self) -> impl Iterator<Item = &str> {
+        self.groups.keys().map(String::as_str)
+    }
+
     fn membership(&self, group_id: &str) -> Result<&Membership, ApiError> {
         self.groups
             .get(group_id)

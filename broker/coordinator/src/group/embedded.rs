@@ -1,6 +1,7 @@
 //! The subscriptions and assignments that classic consumers wrap in bytes.
 
 use bytes::Bytes;
+use tidegate_protocol::TopicPartition;
 use tidegate_protocol::messages::consumer_protocol::{
     ConsumerProtocolAssignment, ConsumerProtocolSubscription,
 };
@@ -25,6 +26,20 @@ pub(super) fn subscription(bytes: &Bytes) -> Option<ConsumerProtocolSubscription
 /// No bytes at all are an empty assignment.
 pub(super) fn assignment(bytes: &Bytes) -> Option<ConsumerProtocolAssignment> {
     if bytes.is_empty() { Some(ConsumerProtocolAssignment::default()) } else { decode(bytes) }
+}
+
+/// The partitions in a classic member's assignment. Only a consumer's can be read.
+pub fn partitions_in(protocol_type: &str, bytes: &Bytes) -> Vec<TopicPartition> {
+    let topics = assignment(bytes)
+        .filter(|_| protocol_type == CONSUMER)
+        .unwrap_or_default()
+        .assigned_partitions;
+    topics
+        .iter()
+        .flat_map(|topic| {
+            topic.partitions.iter().map(|&index| TopicPartition::new(&*topic.topic, index))
+        })
+        .collect()
 }
 
 /// Encodes an assignment at the version of the member's subscription.

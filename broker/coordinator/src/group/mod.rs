@@ -18,6 +18,7 @@ use self::classic::ClassicGroup;
 use self::consumer::ConsumerGroup;
 pub use self::context::{Client, Context, GroupConfig, Reply, Ticket, TopicInfo, Topics};
 use self::context::{Effects, Step};
+pub use self::embedded::partitions_in;
 use self::offsets::Offsets;
 pub use self::offsets::{CommitRequest, PreparedCommit};
 use crate::Journal;

@@ -145,11 +145,6 @@ impl TransactionCoordinator {
         }
     }
 
-    /// A new expiration applies to each id from its next change.
-    pub fn set_config(&mut self, config: TransactionConfig) {
-        self.config = config;
-    }
-
     pub fn journal(&mut self) -> &mut Journal {
         &mut self.journal
     }

@@ -1,12 +1,12 @@
 //! OffsetFetch.
 
-use tidegate_protocol::ErrorCode;
 use tidegate_protocol::messages::offset_fetch::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopics, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopics,
 };
+use tidegate_protocol::{ErrorCode, Offset, TopicPartition};
 
-use super::Offsets;
+use super::{Offsets, entries};
 use crate::group::{Client, Context, GroupCoordinator, Membership};
 
 const TOPIC_IDS_VERSION: i16 = 10;
@@ -21,6 +21,20 @@ fn without_offset(partition_index: i32, error_code: ErrorCode) -> OffsetFetchRes
 }
 
 impl GroupCoordinator {
+    pub fn committed_offsets(
+        &self,
+        group_id: &str,
+    ) -> impl Iterator<Item = (TopicPartition, Offset)> {
+        let all = self
+            .groups
+            .get(group_id)
+            .into_iter()
+            .flat_map(|group| entries(&group.offsets.committed));
+        all.map(|(topic, partition, committed)| {
+            (TopicPartition::new(topic, partition), committed.value.offset)
+        })
+    }
+
     /// With `require_stable`, an offset that an open transaction may replace is not given.
     pub fn fetch_offsets(
         &self,
