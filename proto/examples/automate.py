@@ -47,9 +47,7 @@ def main(address: str) -> None:
             print("stale update:", error.code().name)
 
     watch = event_pb2.WatchRequest(after_revision=topic.revision)
-    changes = event_pb2_grpc.EventServiceStub(channel).Watch(
-        watch, timeout=TIMEOUT_SECONDS
-    )
+    changes = event_pb2_grpc.EventServiceStub(channel).Watch(watch, timeout=TIMEOUT_SECONDS)
     event = next(event for change in changes for event in change.events)
     print("next change:", event_pb2.Action.Name(event.action), event.name)
 

@@ -56,10 +56,6 @@ class Filter(exports.Filter):
         if value is None:
             return Verdict.KEEP
         try:
-            return (
-                Verdict.KEEP
-                if json.loads(value)["total"] >= self.minimum
-                else Verdict.DROP
-            )
+            return Verdict.KEEP if json.loads(value)["total"] >= self.minimum else Verdict.DROP
         except (ValueError, KeyError, TypeError):
             return Verdict.DROP

@@ -1,0 +1,28 @@
+//! Ports that stay free while a broker restarts.
+
+use std::fmt;
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+
+/// A loopback TCP port, which prints as `HOST:PORT`.
+pub struct Port {
+    pub number: u16,
+    /// Holding the UDP port of that number keeps other tests away, in any process.
+    _claim: UdpSocket,
+}
+
+impl Port {
+    /// It is below the range of outgoing connections, which could otherwise take it at any time.
+    pub fn reserve() -> Self {
+        crate::eventually("a free port", || {
+            let address = (Ipv4Addr::LOCALHOST, fastrand::u16(12_000..32_000));
+            let claim = UdpSocket::bind(address).ok()?;
+            TcpListener::bind(address).ok().map(|_| Self { number: address.1, _claim: claim })
+        })
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "127.0.0.1:{}", self.number)
+    }
+}

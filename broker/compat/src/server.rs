@@ -1,0 +1,60 @@
+//! What a test can do with any broker that speaks Kafka's protocol.
+
+use std::process::Command;
+
+use tidegate_client::{ClientConfig, Connection};
+
+use crate::{Client, Finished, Job, Run, java};
+
+pub trait Server {
+    /// `HOST:PORT`, or several separated by commas.
+    fn bootstrap(&self) -> String;
+
+    /// A producer or a consumer of `topic`, to be set up further and then started.
+    fn client(&self, client: Client, topic: &str) -> Job {
+        Job::new(client, &self.bootstrap(), topic)
+    }
+
+    /// One of Kafka's tools, such as `kafka-topics --list`, with `--bootstrap-server` filled in.
+    /// The line is split at spaces.
+    fn tool_command(&self, line: &str) -> Command {
+        let mut words = line.split_whitespace();
+        let mut command = java(tool_class(words.next().unwrap_or_default()));
+        command.args(["--bootstrap-server", &self.bootstrap()]).args(words);
+        command
+    }
+
+    #[track_caller]
+    fn tool(&self, line: &str) -> Finished {
+        self.tool_command(line).run()
+    }
+
+    /// A bare connection to the first broker, for requests that no client would send.
+    fn connect(&self) -> impl Future<Output = Connection> {
+        let bootstrap = self.bootstrap();
+        async move {
+            let first = bootstrap.split(',').next().unwrap_or_default();
+            Connection::connect(first, &ClientConfig::default()).await.unwrap()
+        }
+    }
+}
+
+/// Any other name is taken to be a class.
+fn tool_class(script: &str) -> &str {
+    match script {
+        "kafka-acls" => "org.apache.kafka.tools.AclCommand",
+        "kafka-configs" => "kafka.admin.ConfigCommand",
+        "kafka-console-consumer" => "org.apache.kafka.tools.consumer.ConsoleConsumer",
+        "kafka-console-producer" => "org.apache.kafka.tools.ConsoleProducer",
+        "kafka-consumer-groups" => "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand",
+        "kafka-delete-records" => "org.apache.kafka.tools.DeleteRecordsCommand",
+        "kafka-get-offsets" => "org.apache.kafka.tools.GetOffsetShell",
+        "kafka-leader-election" => "org.apache.kafka.tools.LeaderElectionCommand",
+        "kafka-log-dirs" => "org.apache.kafka.tools.LogDirsCommand",
+        "kafka-metadata-quorum" => "org.apache.kafka.tools.MetadataQuorumCommand",
+        "kafka-reassign-partitions" => "org.apache.kafka.tools.reassign.ReassignPartitionsCommand",
+        "kafka-topics" => "org.apache.kafka.tools.TopicCommand",
+        "kafka-transactions" => "org.apache.kafka.tools.TransactionsCommand",
+        class => class,
+    }
+}
