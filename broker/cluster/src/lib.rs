@@ -24,8 +24,8 @@ pub use histogram::Histogram;
 pub use hosting::{HostedTopic, Snapshot};
 pub use network::{Chunk, Envelope, Network, Packet, Peers, Router, Rpc};
 pub use partition::{
-    Acks, Admission, Appended, Bounds, Commit, Isolation, Partition, Path, Read, ReadSpec,
-    ReplicaStatus, TopicKey, TransactionGuard, Write, WriteError,
+    Acks, Admission, Appended, Bounds, Commit, Isolation, MarkerEpoch, Partition, Path, Read,
+    ReadSpec, ReplicaStatus, TopicKey, TransactionGuard, Write, WriteError,
 };
 pub use quorum::{QuorumMember, QuorumStatus};
 pub use routing::IntakeEntry;

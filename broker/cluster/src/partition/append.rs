@@ -30,6 +30,14 @@ pub enum Path {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TransactionGuard(LeaderEpoch, Option<Offset>);
 
+/// How a marker's producer epoch stands to that of its transaction's records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MarkerEpoch {
+    Any,
+    /// It is higher, so records with the marker's own epoch belong to the next transaction (KIP-1228).
+    Raised,
+}
+
 /// A client's batch, checked and sealed.
 #[derive(Clone, Copy, Debug)]
 pub struct Write<'a> {
@@ -166,12 +174,23 @@ impl Partition {
     }
 
     /// Ends a transaction. The marker is synced whatever the topic's durability.
-    pub fn append_marker(self: &Arc<Self>, marker: Marker) -> Result<Appended, ApiError> {
+    pub fn append_marker(
+        self: &Arc<Self>,
+        marker: Marker,
+        epoch: MarkerEpoch,
+    ) -> Result<Appended, ApiError> {
         let bytes = marker.to_batch(crate::now());
         let state = &mut *self.state.lock();
         state.check_writable(LeaderEpoch::NONE, Acks::All)?;
         if let Some(known) = state.main.log.producer(marker.producer_id) {
             check_epoch(known, marker.producer_epoch)?;
+            if epoch == MarkerEpoch::Raised
+                && known.epoch == marker.producer_epoch
+                && known.transaction_first_offset.is_some()
+            {
+                return Err(ErrorCode::INVALID_PRODUCER_EPOCH
+                    .because("the marker is late, and the next transaction has begun"));
+            }
             if marker.coordinator_epoch < known.coordinator_epoch {
                 return Err(ErrorCode::TRANSACTION_COORDINATOR_FENCED.into());
             }

@@ -14,7 +14,9 @@ mod sequence;
 
 use std::sync::Arc;
 
-pub use append::{Acks, Admission, Appended, Path, TransactionGuard, Write, WriteError};
+pub use append::{
+    Acks, Admission, Appended, MarkerEpoch, Path, TransactionGuard, Write, WriteError,
+};
 pub(crate) use chores::Round;
 pub use lane::Commit;
 use lane::Lane;
