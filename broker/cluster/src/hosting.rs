@@ -9,7 +9,6 @@ use tidegate_metadata::config::{Layers, TopicConfig};
 use tidegate_metadata::{BrokerEpoch, Image, PartitionId, Topic};
 use tidegate_protocol::{ApiError, ErrorCode, TopicId, TopicPartition};
 
-use crate::partition::storage_error;
 use crate::{Cluster, Partition};
 
 const PARALLEL_OPENS: usize = 32;
@@ -163,7 +162,7 @@ impl Cluster {
                 let name = TopicPartition::new(topic.name.clone(), id.index);
                 let opened = Partition::open(self.host.clone(), id, name.clone(), state, config)
                     .await
-                    .map_err(storage_error);
+                    .map_err(ApiError::from);
                 if let Err(error) = &opened
                     && earlier.and_then(|earlier| earlier.as_ref().err()) != Some(error)
                 {

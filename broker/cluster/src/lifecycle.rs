@@ -116,11 +116,7 @@ impl Cluster {
         if !self.network.router().cluster_id().is_set() {
             let path = self.folder().path().join(CLUSTER_ID_FILE);
             let text = format!("{cluster_id}\n");
-            self.folder()
-                .disk()
-                .replace_file(&path, text.as_bytes())
-                .await
-                .map_err(crate::partition::storage_error)?;
+            self.folder().disk().replace_file(&path, text.as_bytes()).await?;
         }
         let ours = self.network.router().adopt_cluster_id(cluster_id);
         if ours != cluster_id {

@@ -33,7 +33,7 @@ impl Chunk {
     pub async fn into_bytes(self) -> Result<Bytes, ApiError> {
         match self {
             Self::Memory(bytes) => Ok(bytes),
-            Self::File(range) => range.read().await.map_err(crate::partition::storage_error),
+            Self::File(range) => range.read().await.map_err(ApiError::from),
         }
     }
 }

@@ -18,7 +18,6 @@ use tidegate_storage::ReadJob;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::Instant;
 
-use crate::partition::storage_error;
 use crate::{Chunk, Cluster, Partition, Rpc};
 
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -90,9 +89,8 @@ impl Cluster {
         epoch: LeaderEpoch,
         job: ReadJob,
     ) -> Result<(), ApiError> {
-        let located =
-            job.run().await.map_err(storage_error)?.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
-        let entries = located.range.read().await.map_err(storage_error)?;
+        let located = job.run().await?.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
+        let entries = located.range.read().await?;
         let mut parcels = unpack(source.id().index, &entries)?;
         while source.leader_epoch() == Some(epoch) {
             for destination in self.send(source.id(), &parcels).await {

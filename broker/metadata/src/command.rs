@@ -90,6 +90,11 @@ pub enum Command {
         plugin: Plugin,
         expected: Option<Revision>,
     },
+    /// Adds the bundled plugins that are not in the metadata yet, in the same change as their use.
+    WithBundled {
+        plugins: Vec<Plugin>,
+        then: Box<Command>,
+    },
     DeletePlugin {
         name: String,
         expected: Option<Revision>,

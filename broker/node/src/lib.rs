@@ -1,1 +1,87 @@
-//! What a broker does: produce, fetch, views, routing and administration.
+//! What a broker does: produce, fetch, views, routing and administration. It has no sockets.
+//!
+//! Every operation takes its [`Caller`] and authorizes it here, so that the Kafka listener and the
+//! gRPC services are two thin faces on the same rules.
+
+mod admin;
+mod auth;
+mod coordinators;
+mod fetch;
+mod inflate;
+mod metadata;
+mod metrics;
+mod offsets;
+mod plugins;
+mod produce;
+mod quotas;
+mod trace;
+
+use std::sync::Arc;
+
+pub use admin::{ConfigChange, CreatedTopic, TopicAlteration, TopicSpec};
+pub use auth::{ANONYMOUS, Caller};
+pub use coordinators::Coordinators;
+pub use fetch::Fetched;
+pub use metrics::{ApiMetrics, Metrics};
+pub use offsets::{EARLIEST_TIME, LATEST_TIME};
+pub use plugins::{LogCursor, LogLine, PluginReport, Usage, Violation};
+pub use produce::PendingProduce;
+use tidegate_cluster::Cluster;
+use tidegate_metadata::config::BrokerConfig;
+use tidegate_plugin_api::Engine;
+pub use trace::Sampling;
+
+pub struct Node {
+    cluster: Arc<Cluster>,
+    plugins: Arc<plugins::Plugins>,
+    coordinators: Coordinators,
+    producer_ids: admin::ProducerIds,
+    fetch_sessions: fetch::Sessions,
+    inflater: inflate::Inflater,
+    quotas: quotas::Buckets,
+    passwords: auth::Passwords,
+    metrics: Metrics,
+    /// `None` while tracing is off.
+    tracer: Option<trace::Tracer>,
+}
+
+impl Node {
+    pub fn start(
+        cluster: Arc<Cluster>,
+        engine: Arc<dyn Engine>,
+        sampling: Option<Sampling>,
+    ) -> Arc<Self> {
+        let config = &cluster.config().broker;
+        let node = Arc::new(Self {
+            plugins: plugins::Plugins::start(cluster.clone(), engine),
+            coordinators: Coordinators::default(),
+            producer_ids: Default::default(),
+            fetch_sessions: fetch::Sessions::new(config.fetch_session_slots as usize),
+            inflater: inflate::Inflater::new(config.decompressed_max_bytes as usize),
+            quotas: Default::default(),
+            passwords: Default::default(),
+            metrics: Metrics::default(),
+            tracer: sampling.map(trace::Tracer::new),
+            cluster,
+        });
+        node.cluster.network().router().serve(&node, Self::serve_offsets);
+        coordinators::start(&node);
+        node
+    }
+
+    pub fn cluster(&self) -> &Arc<Cluster> {
+        &self.cluster
+    }
+
+    pub fn config(&self) -> &BrokerConfig {
+        &self.cluster.config().broker
+    }
+
+    pub fn coordinators(&self) -> &Coordinators {
+        &self.coordinators
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+}

@@ -6,7 +6,7 @@ use tidegate_protocol::records::{Batch, BatchHeader, Marker, TimestampType};
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, ProducerId, Timestamp};
 
 use super::sequence::check_epoch;
-use super::{Commit, LaneKind, Partition, State, storage_error};
+use super::{Commit, LaneKind, Partition, State};
 
 /// Beyond this, a writer that would not wait for the disk is made to.
 const MAX_UNSYNCED_BYTES: u64 = 64 << 20;
@@ -235,7 +235,7 @@ impl Partition {
     ) -> Result<BatchHeader, ApiError> {
         let epoch = state.placement.leader_epoch;
         let lane = state.lane_mut(kind).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
-        let stored = lane.log.append(header, payload, epoch, now).map_err(storage_error)?;
+        let stored = lane.log.append(header, payload, epoch, now)?;
         state.followers.fire();
         Ok(stored)
     }

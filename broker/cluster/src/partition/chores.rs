@@ -7,7 +7,7 @@ use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp};
 use tidegate_storage::{RepairJob, StorageError};
 use tokio::time::Instant;
 
-use super::{LaneKind, Partition, storage_error};
+use super::{LaneKind, Partition};
 
 /// A log that has grown by this much gets a checkpoint early, which bounds its recovery.
 const CHECKPOINT_BYTES: u64 = 1 << 30;
@@ -184,13 +184,9 @@ impl Partition {
             }
             state.followers.fire();
             state.consumers.fire();
-            state
-                .main
-                .log
-                .advance_start_offset(offset, high_watermark, crate::now())
-                .map_err(storage_error)?
+            state.main.log.advance_start_offset(offset, high_watermark, crate::now())?
         };
-        self.checkpoint().await.map_err(storage_error)?;
+        self.checkpoint().await?;
         while Instant::now() < deadline {
             {
                 let state = self.state.lock();

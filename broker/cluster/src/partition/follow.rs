@@ -8,7 +8,7 @@ use tidegate_protocol::records::Batches;
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset};
 use tokio::time::Instant;
 
-use super::{Commit, LaneKind, LaneNews, Partition, Position, State, Step, storage_error};
+use super::{Commit, LaneKind, LaneNews, Partition, Position, State, Step};
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -23,10 +23,7 @@ impl Partition {
                     return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
                 }
                 let config = state.config.clone();
-                state
-                    .lanes_mut()
-                    .try_for_each(|(_, lane)| lane.log.check_writable())
-                    .map_err(storage_error)?;
+                state.lanes_mut().try_for_each(|(_, lane)| lane.log.check_writable())?;
                 let unsynced = state
                     .lanes_mut()
                     .map(|(_, lane)| lane.when_durable(lane.log.end_offset(), &config))
@@ -66,13 +63,11 @@ impl Partition {
             lane.high_watermark.max(news.high_watermark.min(lane.log.end_offset()));
         let start = news.log_start.min(lane.high_watermark);
         if start > lane.log.start_offset() {
-            lane.log
-                .advance_start_offset(start, lane.high_watermark, now)
-                .map_err(storage_error)?;
+            lane.log.advance_start_offset(start, lane.high_watermark, now)?;
             lane.wants_checkpoint |= kind == LaneKind::Main;
         }
         self.advance(state);
-        appended.map_err(storage_error)
+        appended.map_err(ApiError::from)
     }
 
     async fn realign(
@@ -96,14 +91,12 @@ impl Partition {
                         .map_or(Offset::MAX, |(_, end)| end);
                     lane.log.begin_truncate(leader_end.min(own_end))
                 }
-                Step::Reset(offset) => {
-                    Some(lane.log.begin_reset(offset, producers).map_err(storage_error)?)
-                }
+                Step::Reset(offset) => Some(lane.log.begin_reset(offset, producers)?),
                 Step::Nothing | Step::Append => None,
             }
         };
         match job {
-            Some(job) => self.run_repair(kind, job).await.map_err(storage_error),
+            Some(job) => self.run_repair(kind, job).await.map_err(ApiError::from),
             None => Err(ErrorCode::OFFSET_OUT_OF_RANGE.because("there is nothing to truncate")),
         }
     }

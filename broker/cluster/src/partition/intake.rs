@@ -9,7 +9,7 @@ use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset};
 use tidegate_storage::{FirstBatch, INTAKE_FOLDER, Log, ReadJob, ReadRequest};
 
 use super::lane::{Lane, Waiters};
-use super::{Acks, Commit, LaneKind, Partition, Path, State, WriteError, storage_error};
+use super::{Acks, Commit, LaneKind, Partition, Path, State, WriteError};
 
 /// The most that one round of delivery reads.
 const ROUND_BYTES: usize = 4 << 20;
@@ -55,9 +55,7 @@ impl Partition {
                 LaneKind::Intake.log_config(&state.config, &self.host.config.broker),
             )
         };
-        let log = Box::pin(Log::open(self.host.folder.disk().clone(), path, config))
-            .await
-            .map_err(storage_error)?;
+        let log = Box::pin(Log::open(self.host.folder.disk().clone(), path, config)).await?;
         let (mut lane, mut state) = (Lane::new(log), self.state.lock());
         if state.leadership.is_some() {
             lane.start_epoch(state.placement.leader_epoch);
@@ -99,7 +97,7 @@ impl Partition {
             end_offset: intake.high_watermark,
             first_batch: FirstBatch::AnySize,
         };
-        delivery.is_running.then(|| intake.log.begin_read(request).map_err(storage_error))
+        delivery.is_running.then(|| intake.log.begin_read(request).map_err(ApiError::from))
     }
 
     pub(crate) fn finish_delivery(&self, epoch: LeaderEpoch, reached: Offset, bytes: usize) {

@@ -12,7 +12,7 @@ use tidegate_storage::{FirstBatch, ReadJob, ReadRequest};
 
 use super::isr::Progress;
 use super::lane::Lane;
-use super::{LaneKind, Partition, storage_error};
+use super::{LaneKind, Partition};
 use crate::{Chunk, Watch};
 
 /// Where a follower's logs stand.
@@ -97,13 +97,13 @@ impl Partition {
             match plan {
                 Plan::Step(step) => news.step = step,
                 Plan::Read(job) => {
-                    if let Some(located) = job.run().await.map_err(storage_error)? {
+                    if let Some(located) = job.run().await? {
                         chunks.push(Chunk::File(located.range));
                         news.step = Step::Append;
                     }
                 }
                 Plan::Reset(reading) => {
-                    let (offset, producers) = reading.await.map_err(storage_error)?;
+                    let (offset, producers) = reading.await?;
                     chunks.push(Chunk::Memory(producers));
                     news.step = Step::Reset(offset);
                 }
@@ -141,7 +141,7 @@ fn plan(
                 end_offset: log.end_offset(),
                 first_batch: FirstBatch::AnySize,
             };
-            Plan::Read(log.begin_replica_read(request).map_err(storage_error)?)
+            Plan::Read(log.begin_replica_read(request)?)
         }
     })
 }

@@ -277,15 +277,12 @@ impl State {
             _ if believed > actual => Err(ErrorCode::UNKNOWN_LEADER_EPOCH.into()),
             Some(_) => Ok(()),
             None => {
-                self.main.log.check_writable().or_else(|error| {
-                    if self.retired { Ok(()) } else { Err(storage_error(error)) }
-                })?;
+                self.main
+                    .log
+                    .check_writable()
+                    .or_else(|error| if self.retired { Ok(()) } else { Err(error) })?;
                 Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into())
             }
         }
     }
-}
-
-pub(crate) fn storage_error(error: StorageError) -> ApiError {
-    error.code().because(error.to_string())
 }

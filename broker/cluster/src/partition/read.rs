@@ -5,7 +5,7 @@ use tidegate_storage::{
     AbortedTransaction, FirstBatch, LookupJob, ProducerEntry, ReadJob, ReadRequest, TimeQuery,
 };
 
-use super::{Commit, Partition, State, storage_error};
+use super::{Commit, Partition, State};
 use crate::Watch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +79,7 @@ impl Partition {
         let ReadSpec { offset, max_bytes, first_batch, .. } = spec;
         let request =
             ReadRequest { offset, max_bytes, end_offset: bounds.end(spec.isolation), first_batch };
-        let job = state.main.log.begin_read(request).map_err(storage_error)?;
+        let job = state.main.log.begin_read(request)?;
         if let Some(watch) = watch {
             state.consumers.add(watch);
         }
@@ -116,7 +116,7 @@ impl Partition {
     }
 
     pub fn begin_lookup(&self, query: TimeQuery, end: Offset) -> Result<LookupJob, ApiError> {
-        self.state.lock().main.log.begin_lookup(query, end).map_err(storage_error)
+        self.state.lock().main.log.begin_lookup(query, end).map_err(ApiError::from)
     }
 
     pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {

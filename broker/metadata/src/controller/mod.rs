@@ -77,6 +77,14 @@ impl Draft {
             Command::PutView { view, expected } => self.put_view(view, expected),
             Command::DeleteView { name, expected } => self.delete_view(name, expected),
             Command::PutPlugin { plugin, expected } => self.put_plugin(plugin, expected),
+            Command::WithBundled { plugins, then } => {
+                for plugin in plugins {
+                    if !self.image.plugins.contains_key(&plugin.name) {
+                        self.put_plugin(plugin, None)?;
+                    }
+                }
+                self.run(*then)
+            }
             Command::DeletePlugin { name, expected } => self.delete_plugin(name, expected),
             Command::PutAttachment { attachment, expected } => {
                 self.put_attachment(attachment, expected)

@@ -1,0 +1,112 @@
+//! Moves leaders and replicas between brokers.
+
+use std::time::Duration;
+
+use tidegate_cluster::Intent;
+use tidegate_metadata::{AclOperation, Command, PartitionId};
+use tidegate_plugin_api::Operation;
+use tidegate_protocol::{ApiError, ErrorCode, NodeId};
+
+use super::writable_topic;
+use crate::{Caller, Node};
+
+const JOIN_TIMEOUT: Duration = Duration::from_secs(25);
+
+impl Node {
+    /// Waits for a started broker to join, and lets it take replicas if it was drained.
+    pub async fn add_broker(&self, caller: &Caller, broker: NodeId) -> Result<(), ApiError> {
+        self.authorize_cluster(caller, AclOperation::Alter)?;
+        let mut revisions = self.cluster.revisions();
+        let joining = revisions.wait_for(|_| self.cluster.image().is_active(broker));
+        if tokio::time::timeout(JOIN_TIMEOUT, joining).await.is_err() {
+            return Err(ErrorCode::BROKER_ID_NOT_REGISTERED.because(format!(
+                "broker {broker} has not joined; start it with --node-id {broker}, --cluster-listen and this cluster's --voters"
+            )));
+        }
+        self.drain_broker(caller, broker, false, Intent::Apply).await
+    }
+
+    /// Starts to move every replica off the broker, or with `draining` false lets it take new ones.
+    pub async fn drain_broker(
+        &self,
+        caller: &Caller,
+        broker: NodeId,
+        draining: bool,
+        intent: Intent,
+    ) -> Result<(), ApiError> {
+        self.authorize_cluster(caller, AclOperation::Alter)?;
+        self.change(caller, Command::Drain { broker, draining }, intent).await.map(drop)
+    }
+
+    /// Removes a broker that holds no replicas, from the quorum too. It stops if it is running.
+    pub async fn remove_broker(
+        &self,
+        caller: &Caller,
+        broker: NodeId,
+        intent: Intent,
+    ) -> Result<(), ApiError> {
+        self.authorize_cluster(caller, AclOperation::Alter)?;
+        if broker == self.cluster.id() {
+            return Err(ErrorCode::INVALID_REQUEST
+                .because("a broker cannot remove itself; call another one"));
+        }
+        self.change(caller, Command::RemoveBroker { broker }, intent).await.map(drop)
+    }
+
+    /// One result for each partition.
+    pub async fn elect_preferred(
+        &self,
+        caller: &Caller,
+        partitions: Vec<PartitionId>,
+    ) -> Result<Vec<ApiError>, ApiError> {
+        self.authorize_cluster(caller, AclOperation::Alter)?;
+        let count = partitions.len();
+        Ok(self
+            .change(caller, Command::ElectPreferred { partitions }, Intent::Apply)
+            .await?
+            .into_partition_results(count))
+    }
+
+    pub async fn elect_unclean(
+        &self,
+        caller: &Caller,
+        partitions: Vec<PartitionId>,
+    ) -> Result<Vec<ApiError>, ApiError> {
+        self.authorize_cluster(caller, AclOperation::Alter)?;
+        self.cluster.elect_unclean(&partitions, caller.actor()).await
+    }
+
+    /// Gives partitions of one topic new replicas. No target cancels a reassignment.
+    pub async fn reassign(
+        &self,
+        caller: &Caller,
+        name: &str,
+        targets: Vec<(i32, Option<Vec<NodeId>>)>,
+        keep_replica_count: bool,
+    ) -> Result<Vec<ApiError>, ApiError> {
+        self.authorize_cluster(caller, AclOperation::Alter)?;
+        let image = self.cluster.image();
+        let topic = writable_topic(&image, name, None)?;
+        // Otherwise a reassignment would be a way around a policy on the replication factor.
+        let fewest = targets.iter().filter_map(|(_, target)| target.as_ref().map(Vec::len)).min();
+        if let Some(replicas) = fewest.filter(|&replicas| replicas != topic.replication_factor()) {
+            let before = self.existing_for_policy(&image, topic);
+            let after = tidegate_plugin_api::Topic {
+                replication_factor: replicas as u32,
+                ..before.clone()
+            };
+            self.plugins
+                .review_topic(&image, caller, Operation::AlterConfig, Some(before), Some(after))
+                .await?;
+        }
+        let targets: Vec<_> = targets
+            .into_iter()
+            .map(|(index, target)| (PartitionId { topic: topic.id, index }, target))
+            .collect();
+        let count = targets.len();
+        Ok(self
+            .change(caller, Command::Reassign { targets, keep_replica_count }, Intent::Apply)
+            .await?
+            .into_partition_results(count))
+    }
+}

@@ -1,0 +1,87 @@
+//! The operations that change the metadata.
+
+mod access;
+mod brokers;
+mod configs;
+mod topics;
+
+pub use configs::ConfigChange;
+use tidegate_cluster::Intent;
+use tidegate_metadata::{Action, Actor, Command, Reply, Subject};
+use tidegate_protocol::{ApiError, ErrorCode, ProducerId};
+pub use topics::{CreatedTopic, TopicAlteration, TopicSpec};
+pub(crate) use topics::{unknown_topic, writable_topic};
+
+use crate::{Caller, Node};
+
+/// How often a read-modify-write starts again because someone else changed the resource first.
+const MAX_CONFLICTS: usize = 16;
+
+/// The rest of the block of producer ids that this broker was given.
+#[derive(Default)]
+pub(crate) struct ProducerIds(tokio::sync::Mutex<std::ops::Range<i64>>);
+
+impl Node {
+    /// Returns once the change is in force on every live broker.
+    pub(crate) async fn change(
+        &self,
+        caller: &Caller,
+        command: Command,
+        intent: Intent,
+    ) -> Result<Reply, ApiError> {
+        let submitted = self.cluster.submit(command, caller.actor(), intent).await?;
+        if intent == Intent::Apply {
+            self.cluster.await_everywhere(submitted.revision).await?;
+        }
+        Ok(submitted.reply)
+    }
+
+    /// Adds to the audit log a change that the metadata does not hold. The change has been made, so
+    /// a failure here is only logged.
+    pub async fn audit(
+        &self,
+        caller: &Caller,
+        subject: Subject,
+        action: Action,
+        name: &str,
+        detail: String,
+    ) {
+        let command = Command::Audit { subject, action, name: name.into(), detail };
+        if let Err(error) = self.cluster.submit(command, caller.actor(), Intent::Apply).await {
+            tracing::warn!(%error, ?subject, ?action, name, principal = ?caller.principal, "a change is missing from the audit log");
+        }
+    }
+
+    pub async fn next_producer_id(&self) -> Result<ProducerId, ApiError> {
+        let mut block = self.producer_ids.0.lock().await;
+        if block.is_empty() {
+            let allocating =
+                self.cluster.submit(Command::AllocateProducerIds, Actor::internal(), Intent::Apply);
+            if let Ok(Reply::ProducerIds(first, end)) =
+                allocating.await.map(|submitted| submitted.reply)
+            {
+                *block = first.0..end.0;
+            }
+        }
+        block.next().map(ProducerId).ok_or_else(|| ErrorCode::COORDINATOR_LOAD_IN_PROGRESS.into())
+    }
+}
+
+/// Runs `attempt` again while it loses a compare-and-set, unless the caller chose the revision.
+pub(crate) async fn despite_conflicts<T, F>(
+    expected: Option<tidegate_metadata::Revision>,
+    mut attempt: impl FnMut() -> F,
+) -> Result<T, ApiError>
+where
+    F: Future<Output = Result<T, ApiError>>,
+{
+    for pause_ms in (1..).take(if expected.is_some() { 0 } else { MAX_CONFLICTS }) {
+        match attempt().await {
+            Err(error) if error.code == ErrorCode::INVALID_UPDATE_VERSION => {
+                tokio::time::sleep(tidegate_cluster::millis(fastrand::i64(0..pause_ms * 10))).await;
+            }
+            outcome => return outcome,
+        }
+    }
+    attempt().await
+}

@@ -1,0 +1,206 @@
+//! Who is calling, and what they may do.
+
+use std::sync::Arc;
+
+use tidegate_metadata::{
+    AclOperation, Actor, CLUSTER_RESOURCE, Face, Image, PatternType, Permission, ResourceType,
+};
+use tidegate_protocol::scram::{MIN_ITERATIONS, ScramCredential, ScramMechanism, secure_random};
+use tidegate_protocol::{ApiError, ErrorCode};
+use tokio::sync::Semaphore;
+
+use crate::Node;
+
+pub const ANONYMOUS: &str = "User:ANONYMOUS";
+/// Hashing a password takes milliseconds, so strangers must not be able to start many.
+const CONCURRENT_PASSWORD_CHECKS: usize = 2;
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    /// As ACLs write it, such as `User:alice`.
+    pub principal: Arc<str>,
+    /// The client's IP address.
+    pub host: Arc<str>,
+    pub client_id: Arc<str>,
+    pub face: Face,
+}
+
+impl Caller {
+    pub fn user(&self) -> &str {
+        self.principal.strip_prefix("User:").unwrap_or(&self.principal)
+    }
+
+    pub fn actor(&self) -> Actor {
+        let [principal, host, client_id] = [&self.principal, &self.host, &self.client_id]
+            .map(|text| text[..text.floor_char_boundary(256)].to_owned());
+        Actor { principal, host, client_id, face: self.face }
+    }
+}
+
+pub(crate) struct Passwords {
+    checks: Semaphore,
+    decoy_key: [u8; 32],
+}
+
+impl Default for Passwords {
+    fn default() -> Self {
+        Self { checks: Semaphore::new(CONCURRENT_PASSWORD_CHECKS), decoy_key: secure_random() }
+    }
+}
+
+impl Node {
+    pub fn allows(
+        &self,
+        caller: &Caller,
+        operation: AclOperation,
+        kind: ResourceType,
+        name: &str,
+    ) -> bool {
+        !self.config().acl_enable
+            || self.allows_in(&self.cluster.image(), caller, operation, kind, name)
+    }
+
+    fn allows_in(
+        &self,
+        image: &Image,
+        caller: &Caller,
+        operation: AclOperation,
+        kind: ResourceType,
+        name: &str,
+    ) -> bool {
+        if self.is_super_user(caller) {
+            return true;
+        }
+        let (mut is_covered, mut is_allowed) = (false, false);
+        for acl in image.acls.covering(kind, name) {
+            is_covered = true;
+            if acl.applies_to(&caller.principal, &caller.host, operation) {
+                if acl.permission == Permission::Deny {
+                    return false;
+                }
+                is_allowed = true;
+            }
+        }
+        is_allowed || !is_covered && self.config().allow_everyone_if_no_acl
+    }
+
+    /// Like [`Node::allows`], with Kafka's error for the kind of resource.
+    pub fn authorize(
+        &self,
+        caller: &Caller,
+        operation: AclOperation,
+        kind: ResourceType,
+        name: &str,
+    ) -> Result<(), ApiError> {
+        if self.allows(caller, operation, kind, name) {
+            return Ok(());
+        }
+        let code = match kind {
+            ResourceType::Topic => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
+            ResourceType::Group => ErrorCode::GROUP_AUTHORIZATION_FAILED,
+            ResourceType::Cluster => ErrorCode::CLUSTER_AUTHORIZATION_FAILED,
+            ResourceType::TransactionalId => ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+        };
+        Err(code.because(format!(
+            "no ACL lets {} {operation} this {kind}",
+            caller.principal.escape_debug()
+        )))
+    }
+
+    pub fn authorize_topic(
+        &self,
+        caller: &Caller,
+        operation: AclOperation,
+        name: &str,
+    ) -> Result<(), ApiError> {
+        self.authorize(caller, operation, ResourceType::Topic, name)
+    }
+
+    pub fn authorize_cluster(
+        &self,
+        caller: &Caller,
+        operation: AclOperation,
+    ) -> Result<(), ApiError> {
+        self.authorize(caller, operation, ResourceType::Cluster, CLUSTER_RESOURCE)
+    }
+
+    /// Whether the caller may use an idempotent producer: by that right, or by writing anywhere.
+    pub fn allows_idempotent_write(&self, caller: &Caller) -> bool {
+        let image = self.cluster.image();
+        let may_write = |name: &str| {
+            self.allows_in(&image, caller, AclOperation::Write, ResourceType::Topic, name)
+        };
+        let named = image.acls.0.iter().filter(|acl| acl.resource_type == ResourceType::Topic);
+        self.authorize_cluster(caller, AclOperation::IdempotentWrite).is_ok()
+            || self.config().allow_everyone_if_no_acl
+            || named.clone().any(|acl| may_write(&acl.resource))
+            || named
+                .filter(|acl| acl.pattern == PatternType::Prefixed)
+                .any(|acl| may_write(&format!("{}*", acl.resource)))
+    }
+
+    /// The bit set that Kafka's describe replies carry.
+    pub fn authorized_operations(&self, caller: &Caller, kind: ResourceType, name: &str) -> i32 {
+        use AclOperation::*;
+        let offered: &[_] = match kind {
+            ResourceType::Topic => {
+                &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs]
+            }
+            ResourceType::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
+            ResourceType::Cluster => &[
+                Create,
+                Alter,
+                Describe,
+                ClusterAction,
+                DescribeConfigs,
+                AlterConfigs,
+                IdempotentWrite,
+            ],
+            ResourceType::TransactionalId => &[Write, Describe],
+        };
+        offered
+            .iter()
+            .filter(|&&operation| self.allows(caller, operation, kind, name))
+            .map(|&operation| 1 << operation as i32)
+            .sum()
+    }
+
+    fn is_super_user(&self, caller: &Caller) -> bool {
+        self.config().super_users.split(';').any(|principal| principal.trim() == &*caller.principal)
+    }
+
+    /// The user's credential. An unknown user gets a steady decoy that no password matches, so that
+    /// a login does not tell which users exist.
+    pub fn scram_credential(
+        &self,
+        user: &str,
+        mechanism: Option<ScramMechanism>,
+    ) -> ScramCredential {
+        let image = self.cluster.image();
+        let mut known = image.users.get(user).into_iter().flatten();
+        known
+            .find(|known| mechanism.is_none_or(|wanted| known.mechanism == wanted))
+            .cloned()
+            .unwrap_or_else(|| {
+                let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &self.passwords.decoy_key);
+                let salt = ring::hmac::sign(&key, user.as_bytes()).as_ref()[..24].to_vec();
+                ScramCredential::from_salted_password(
+                    mechanism.unwrap_or(ScramMechanism::Sha256),
+                    &secure_random::<32>(),
+                    salt,
+                    MIN_ITERATIONS,
+                )
+            })
+    }
+
+    /// Checks a password that came in the clear, and gives the user's principal.
+    pub async fn log_in(&self, user: &str, password: &str) -> Result<Arc<str>, ApiError> {
+        let (credential, password) = (self.scram_credential(user, None), password.to_owned());
+        let _turn = self.passwords.checks.acquire().await;
+        match tokio::task::spawn_blocking(move || credential.matches_password(&password)).await {
+            Ok(true) => Ok(format!("User:{user}").into()),
+            _ => Err(ErrorCode::SASL_AUTHENTICATION_FAILED
+                .because("Authentication failed: Invalid username or password")),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! Fetch: finds file ranges, waits without spinning, and sends views through their filters.
+
+mod partition;
+mod session;
+mod view;
+
+use tidegate_cluster::{Chunk, Isolation, Snapshot, TopicKey, millis};
+use tidegate_metadata::CONSUMER_BYTE_RATE;
+use tidegate_protocol::messages::fetch::FetchableTopicResponse;
+use tidegate_protocol::messages::{FetchRequest, FetchResponse};
+use tidegate_storage::FirstBatch;
+use tokio::time::{Instant, timeout_at};
+
+use self::partition::Found;
+use self::session::Session;
+pub(crate) use self::session::Sessions;
+pub(crate) use self::view::DroppedRuns;
+use crate::{Caller, Node};
+
+/// The longest that a fetch is held, whatever it asks for.
+const MAX_WAIT_MS: i32 = 300_000;
+const FIRST_VERSION_WITH_IDS: i16 = 13;
+
+/// A reply, and the bytes for each of its deferred record sets, in order.
+#[derive(Default)]
+pub struct Fetched {
+    pub response: FetchResponse,
+    pub records: Vec<Vec<Chunk>>,
+}
+
+/// What the partitions of one request share.
+struct Fetch<'a> {
+    caller: &'a Caller,
+    isolation: Isolation,
+    max_bytes: usize,
+    min_bytes: usize,
+    /// Followers have their own port, so whoever claims to be one here is refused.
+    poses_as_replica: bool,
+}
+
+/// What is left of a reply's room.
+#[derive(Clone, Copy)]
+struct Room {
+    bytes: usize,
+    /// Only the first partition with records may pass the limits.
+    first_batch: FirstBatch,
+}
+
+impl Node {
+    /// `hurry` ends the wait for more records early.
+    pub async fn fetch(
+        &self,
+        caller: &Caller,
+        version: i16,
+        request: FetchRequest,
+        hurry: impl Future<Output = ()>,
+    ) -> Fetched {
+        let deadline = Instant::now() + millis(request.max_wait_ms.min(MAX_WAIT_MS));
+        let max_bytes = request.max_bytes.clamp(0, self.config().fetch_max_bytes) as usize;
+        let fetch = Fetch {
+            caller,
+            isolation: Isolation::from_code(request.isolation_level),
+            max_bytes,
+            min_bytes: (request.min_bytes.max(0) as usize).min(max_bytes.max(1)),
+            poses_as_replica: request.replica_id.is_set()
+                || request.replica_state.replica_id.is_set(),
+        };
+        let mut session =
+            match self.fetch_sessions.open(caller, version >= FIRST_VERSION_WITH_IDS, request) {
+                Ok(session) => session,
+                Err(error_code) => {
+                    return Fetched {
+                        response: FetchResponse { error_code, ..Default::default() },
+                        records: Vec::new(),
+                    };
+                }
+            };
+        let mut hurry = std::pin::pin!(hurry);
+        let mut found = Vec::new();
+        let snapshot = loop {
+            let snapshot = self.cluster.snapshot();
+            if self.gather(&fetch, &snapshot, &mut session, &mut found).await || session.is_empty()
+            {
+                break snapshot;
+            }
+            tokio::select! {
+                biased;
+                changed = timeout_at(deadline, session.watcher.changed()) => if changed.is_err() { break snapshot },
+                () = &mut hurry => break snapshot,
+            }
+        };
+        let mut fetched = self.reply(&fetch, &mut session, found);
+        let bytes = fetched.records.iter().flatten().map(Chunk::size_bytes).sum();
+        self.metrics.fetched_bytes.add(bytes);
+        fetched.response.throttle_time_ms =
+            self.throttle_ms(&snapshot.image, caller, CONSUMER_BYTE_RATE, bytes);
+        fetched.response.session_id = self.fetch_sessions.close(session);
+        fetched
+    }
+
+    /// Looks at the partitions that may have news, and says whether the reply should go now.
+    async fn gather(
+        &self,
+        fetch: &Fetch<'_>,
+        snapshot: &Snapshot,
+        session: &mut Session,
+        found: &mut Vec<Found>,
+    ) -> bool {
+        session.collect_changes(snapshot.image.revision);
+        let mut room = Room { bytes: fetch.max_bytes, first_batch: FirstBatch::AnySize };
+        let (mut bytes, mut is_urgent) = (0, false);
+        for place in 0..session.active.len() {
+            // A failed filter is not run again at each wake-up while its error is held.
+            if found.get(place).is_some_and(|earlier| earlier.is_held) {
+                continue;
+            }
+            let token = session.active[place];
+            let new = self
+                .read_partition(
+                    fetch,
+                    snapshot,
+                    &mut session.entries[token],
+                    session.watcher.watch(token),
+                    room,
+                )
+                .await;
+            let size_bytes = new.size_bytes();
+            if size_bytes > 0 {
+                room = Room {
+                    bytes: room.bytes.saturating_sub(size_bytes),
+                    first_batch: FirstBatch::MustFit,
+                };
+            }
+            bytes += size_bytes;
+            is_urgent |= new.is_urgent;
+            match found.get_mut(place) {
+                Some(earlier) => *earlier = new,
+                None => found.push(new),
+            }
+        }
+        is_urgent || bytes >= fetch.min_bytes
+    }
+
+    fn reply(&self, fetch: &Fetch<'_>, session: &mut Session, found: Vec<Found>) -> Fetched {
+        let (mut fetched, mut served) = (Fetched::default(), Vec::new());
+        let mut last_topic = None;
+        for (token, found) in std::mem::take(&mut session.active).into_iter().zip(found) {
+            let entry = &mut session.entries[token];
+            let has_records = !found.chunks.is_empty();
+            let has_error = !found.data.error_code.is_ok();
+            // What was served goes to the back, so that a full reply starves no partition.
+            if has_records {
+                served.push(token);
+            } else if has_error || found.has_more {
+                session.active.push(token);
+            } else {
+                entry.is_active = false;
+            }
+            let bounds = [
+                found.data.high_watermark,
+                found.data.last_stable_offset,
+                found.data.log_start_offset,
+            ];
+            if entry.told.replace(bounds) == Some(bounds) && !has_records && !has_error {
+                continue;
+            }
+            if let (Some(tracer), Some((name, partition, offsets))) =
+                (&self.tracer, found.delivered)
+            {
+                tracer.fetch(fetch.caller, &name, partition, offsets);
+            }
+            let topics = &mut fetched.response.responses;
+            if last_topic.as_ref() != Some(&entry.topic) {
+                topics.push(match last_topic.insert(entry.topic.clone()) {
+                    TopicKey::Name(name) => {
+                        FetchableTopicResponse { topic: name.to_string(), ..Default::default() }
+                    }
+                    TopicKey::Id(id) => {
+                        FetchableTopicResponse { topic_id: *id, ..Default::default() }
+                    }
+                });
+            }
+            topics.last_mut().expect("a topic was pushed").partitions.push(found.data);
+            fetched.records.extend(has_records.then_some(found.chunks));
+        }
+        session.active.append(&mut served);
+        fetched
+    }
+}

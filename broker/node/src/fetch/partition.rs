@@ -1,0 +1,159 @@
+//! What one partition adds to a fetch reply.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tidegate_cluster::{Chunk, Isolation, ReadSpec, Snapshot, TopicKey, Watch};
+use tidegate_metadata::{AclOperation, PartitionId};
+use tidegate_protocol::messages::fetch::{AbortedTransaction, EpochEndOffset, PartitionData};
+use tidegate_protocol::wire::Records;
+use tidegate_protocol::{ApiError, ErrorCode, Offset};
+
+use super::session::Entry;
+use super::{Fetch, Room};
+use crate::Node;
+
+#[derive(Default)]
+pub(super) struct Found {
+    pub data: PartitionData,
+    pub chunks: Vec<Chunk>,
+    /// Whether the reply should go without waiting for more bytes.
+    pub is_urgent: bool,
+    /// An error that waits out the fetch. Sent at once, it would have clients fetch in a tight loop.
+    pub is_held: bool,
+    /// Whether records are left that found no room.
+    pub has_more: bool,
+    /// For tracing: the name that the client used, and what it gets.
+    pub delivered: Option<(Arc<str>, PartitionId, Range<Offset>)>,
+}
+
+impl Found {
+    pub fn size_bytes(&self) -> usize {
+        self.chunks.iter().map(Chunk::size_bytes).sum()
+    }
+}
+
+impl Node {
+    pub(super) async fn read_partition(
+        &self,
+        fetch: &Fetch<'_>,
+        snapshot: &Snapshot,
+        entry: &mut Entry,
+        watch: Watch,
+        room: Room,
+    ) -> Found {
+        let mut found =
+            self.try_read(fetch, snapshot, entry, watch, room).await.unwrap_or_else(|error| {
+                let is_held = error.code == ErrorCode::KAFKA_STORAGE_ERROR;
+                Found {
+                    data: PartitionData { error_code: error.code, ..Default::default() },
+                    is_urgent: !is_held,
+                    is_held,
+                    ..Found::default()
+                }
+            });
+        found.data.partition_index = entry.wanted.partition;
+        found
+    }
+
+    async fn try_read(
+        &self,
+        fetch: &Fetch<'_>,
+        snapshot: &Snapshot,
+        entry: &mut Entry,
+        watch: Watch,
+        room: Room,
+    ) -> Result<Found, ApiError> {
+        let (image, wanted) = (&snapshot.image, &entry.wanted);
+        let name = match &entry.topic {
+            TopicKey::Name(name) => name,
+            TopicKey::Id(id) => image.names.get(id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?,
+        };
+        self.authorize_topic(fetch.caller, AclOperation::Read, name)?;
+        if fetch.poses_as_replica {
+            return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED.into());
+        }
+        let view = image.views.get(name);
+        let topic = snapshot
+            .topic(view.map_or(name, |view| &view.topic))
+            .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+        let partition = topic.partition(wanted.partition)?;
+        let offset = wanted.fetch_offset;
+        if wanted.last_fetched_epoch.is_set() {
+            let (epoch, end_offset) = partition
+                .end_of_epoch(wanted.last_fetched_epoch, wanted.current_leader_epoch)?
+                .ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
+            if epoch < wanted.last_fetched_epoch || end_offset < offset {
+                let data = PartitionData {
+                    diverging_epoch: EpochEndOffset { epoch, end_offset },
+                    ..Default::default()
+                };
+                entry.told = None;
+                return Ok(Found { data, is_urgent: true, ..Found::default() });
+            }
+        }
+        let max_bytes = room.bytes.min(wanted.partition_max_bytes.max(0) as usize);
+        let spec = ReadSpec {
+            offset,
+            max_bytes,
+            first_batch: room.first_batch,
+            isolation: fetch.isolation,
+            leader_epoch: wanted.current_leader_epoch,
+        };
+        let read = partition.read(spec, (!entry.is_watched).then_some(watch))?;
+        entry.is_watched = true;
+        let end = read.bounds.end(fetch.isolation);
+        let (chunks, next_offset) = match view {
+            Some(view) => {
+                Box::pin(self.read_view(fetch, image, &view.name, partition, spec, end)).await?
+            }
+            None => match read
+                .job
+                .run()
+                .await
+                .map_err(|error| self.unreadable(partition.name(), error))?
+            {
+                Some(located) => (vec![Chunk::File(located.range)], located.next_offset),
+                None => (Vec::new(), offset),
+            },
+        };
+        let has_more = next_offset < end;
+        let mut found = Found {
+            is_urgent: next_offset > offset && (has_more || view.is_some() && !chunks.is_empty()),
+            chunks,
+            has_more,
+            ..Found::default()
+        };
+        found.data.high_watermark = read.bounds.high_watermark;
+        found.data.last_stable_offset = read.bounds.last_stable;
+        found.data.log_start_offset = read.bounds.log_start;
+        if fetch.isolation == Isolation::ReadCommitted {
+            let aborted = if found.chunks.is_empty() {
+                Vec::new()
+            } else {
+                partition.aborted_transactions(offset, next_offset)
+            };
+            let aborted = aborted.into_iter().map(|one| AbortedTransaction {
+                producer_id: one.producer_id,
+                first_offset: one.first_offset,
+            });
+            found.data.aborted_transactions = Some(aborted.collect());
+        }
+        if !found.chunks.is_empty() {
+            found.data.records = Records::Deferred(found.size_bytes());
+            found.delivered =
+                self.tracer.as_ref().map(|_| (name.clone(), partition.id(), offset..next_offset));
+        }
+        Ok(found)
+    }
+
+    /// A fetch reply has no place for a message, so the cause goes to the log.
+    pub(super) fn unreadable(
+        &self,
+        partition: &tidegate_protocol::TopicPartition,
+        error: tidegate_storage::StorageError,
+    ) -> ApiError {
+        tracing::error!(%partition, "cannot read: {error}");
+        error.into()
+    }
+}

@@ -1,0 +1,233 @@
+//! Fetch sessions (KIP-227). A fetch without one gets a session that is not kept.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tidegate_cluster::{TopicKey, Watcher};
+use tidegate_metadata::Revision;
+use tidegate_protocol::messages::FetchRequest;
+use tidegate_protocol::messages::fetch::FetchPartition;
+use tidegate_protocol::{ErrorCode, Offset, TopicId};
+use tokio::time::Instant;
+
+use crate::Caller;
+
+const SHARDS: usize = 16;
+/// A session that has been unused for this long gives way to a new one.
+const STALE_AFTER: Duration = Duration::from_secs(120);
+/// The most partitions in one kept session.
+const MAX_ENTRIES: usize = 50_000;
+const OPENING_EPOCH: i32 = 0;
+const CLOSING_EPOCH: i32 = -1;
+
+pub(crate) struct Sessions {
+    shards: [Mutex<HashMap<i32, Slot>>; SHARDS],
+    free_slots: AtomicUsize,
+}
+
+struct Slot {
+    principal: Arc<str>,
+    next_epoch: i32,
+    used: Instant,
+    /// `None` while a request has it.
+    session: Option<Session>,
+}
+
+#[derive(Default)]
+pub(super) struct Session {
+    /// 0 for one that is not kept.
+    id: i32,
+    uses_ids: bool,
+    pub watcher: Arc<Watcher>,
+    /// Indexed by the watcher's tokens.
+    pub entries: Vec<Entry>,
+    /// The entries that may have news, in the order in which they are served.
+    pub active: Vec<usize>,
+    tokens: HashMap<(TopicKey, i32), usize>,
+    forgotten: Vec<usize>,
+    revision: Revision,
+}
+
+pub(super) struct Entry {
+    pub topic: TopicKey,
+    pub wanted: FetchPartition,
+    /// The watermarks that the client was last sent.
+    pub told: Option<[Offset; 3]>,
+    pub is_active: bool,
+    pub is_watched: bool,
+    is_forgotten: bool,
+}
+
+impl Sessions {
+    pub fn new(slots: usize) -> Self {
+        Self { shards: Default::default(), free_slots: AtomicUsize::new(slots) }
+    }
+
+    pub(super) fn open(
+        &self,
+        caller: &Caller,
+        uses_ids: bool,
+        request: FetchRequest,
+    ) -> Result<Session, ErrorCode> {
+        let (id, epoch) = (request.session_id, request.session_epoch);
+        let mut session = if epoch == OPENING_EPOCH || epoch == CLOSING_EPOCH {
+            if id != 0 {
+                self.remove(id, &caller.principal);
+            }
+            let id = if epoch == OPENING_EPOCH { self.reserve(caller) } else { 0 };
+            Session { id, uses_ids, ..Session::default() }
+        } else {
+            let mut shard = self.shard(id).lock();
+            let slot = shard
+                .get_mut(&id)
+                .filter(|slot| slot.principal == caller.principal)
+                .ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
+            if slot.session.as_ref().is_some_and(|session| session.uses_ids != uses_ids) {
+                return Err(ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR);
+            }
+            let session = slot
+                .session
+                .take_if(|_| slot.next_epoch == epoch)
+                .ok_or(ErrorCode::INVALID_FETCH_SESSION_EPOCH)?;
+            (slot.next_epoch, slot.used) = (epoch.checked_add(1).unwrap_or(1), Instant::now());
+            session
+        };
+        session.update(request);
+        Ok(session)
+    }
+
+    /// Puts the session back, and returns the id for the reply.
+    pub(super) fn close(&self, session: Session) -> i32 {
+        let id = session.id;
+        if id == 0 {
+            return 0;
+        }
+        let mut shard = self.shard(id).lock();
+        match shard.get_mut(&id) {
+            Some(slot) if !session.is_empty() && session.entries.len() <= MAX_ENTRIES => {
+                slot.session = Some(session);
+                id
+            }
+            _ => {
+                self.free_slots.fetch_add(shard.remove(&id).iter().len(), Ordering::Relaxed);
+                0
+            }
+        }
+    }
+
+    /// A new id, or 0 if all slots are in use.
+    fn reserve(&self, caller: &Caller) -> i32 {
+        let id = fastrand::i32(1..);
+        let mut shard = self.shard(id).lock();
+        let stale = shard.extract_if(|_, slot| slot.used.elapsed() > STALE_AFTER).count();
+        self.free_slots.fetch_add(stale, Ordering::Relaxed);
+        if shard.contains_key(&id)
+            || self
+                .free_slots
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |free| free.checked_sub(1))
+                .is_err()
+        {
+            return 0;
+        }
+        shard.insert(
+            id,
+            Slot {
+                principal: caller.principal.clone(),
+                next_epoch: 1,
+                used: Instant::now(),
+                session: None,
+            },
+        );
+        id
+    }
+
+    fn remove(&self, id: i32, principal: &Arc<str>) {
+        let mut shard = self.shard(id).lock();
+        if shard.get(&id).is_some_and(|slot| slot.principal == *principal) {
+            shard.remove(&id);
+            self.free_slots.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    fn shard(&self, id: i32) -> &Mutex<HashMap<i32, Slot>> {
+        &self.shards[id as usize % SHARDS]
+    }
+}
+
+impl Session {
+    pub fn is_empty(&self) -> bool {
+        self.entries.len() == self.forgotten.len()
+    }
+
+    fn update(&mut self, request: FetchRequest) {
+        let uses_ids = self.uses_ids;
+        let key = |name: String, id: TopicId| {
+            if uses_ids { TopicKey::Id(id) } else { TopicKey::Name(name.into()) }
+        };
+        for topic in request.topics {
+            let key = key(topic.topic, topic.topic_id);
+            topic.partitions.into_iter().for_each(|wanted| self.want(&key, wanted));
+        }
+        for topic in request.forgotten_topics_data {
+            let key = key(topic.topic, topic.topic_id);
+            for token in topic
+                .partitions
+                .into_iter()
+                .filter_map(|index| self.tokens.remove(&(key.clone(), index)))
+            {
+                let entry = &mut self.entries[token];
+                (entry.is_forgotten, entry.is_active) = (true, false);
+                self.forgotten.push(token);
+            }
+            self.active.retain(|&token| !self.entries[token].is_forgotten);
+        }
+    }
+
+    fn want(&mut self, topic: &TopicKey, wanted: FetchPartition) {
+        let key = (topic.clone(), wanted.partition);
+        let token = match self.tokens.get(&key) {
+            Some(&token) => {
+                self.entries[token].wanted = wanted;
+                token
+            }
+            None => {
+                let entry = Entry {
+                    topic: topic.clone(),
+                    wanted,
+                    told: None,
+                    is_active: false,
+                    is_watched: false,
+                    is_forgotten: false,
+                };
+                let token = self.forgotten.pop().unwrap_or(self.entries.len());
+                self.entries.splice(token..self.entries.len().min(token + 1), [entry]);
+                if self.id != 0 {
+                    self.tokens.insert(key, token);
+                }
+                token
+            }
+        };
+        self.activate(token);
+    }
+
+    /// Activates what has changed. New metadata may change anything, an ACL or a view included.
+    pub fn collect_changes(&mut self, revision: Revision) {
+        for token in self.watcher.take_changed() {
+            self.entries[token].is_watched = false;
+            self.activate(token);
+        }
+        if std::mem::replace(&mut self.revision, revision) != revision {
+            (0..self.entries.len()).for_each(|token| self.activate(token));
+        }
+    }
+
+    fn activate(&mut self, token: usize) {
+        let entry = &mut self.entries[token];
+        if !entry.is_forgotten && !std::mem::replace(&mut entry.is_active, true) {
+            self.active.push(token);
+        }
+    }
+}

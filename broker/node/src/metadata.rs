@@ -1,0 +1,59 @@
+//! Finds the topics that a client asks about, and creates those that it may.
+
+use std::sync::Arc;
+
+use tidegate_cluster::Intent;
+use tidegate_metadata::{AclOperation, Image, ResourceType, check_name, is_internal_topic};
+use tidegate_plugin_api::Operation;
+use tidegate_protocol::{ApiError, ErrorCode};
+
+use crate::{Caller, Node, TopicSpec};
+
+impl Node {
+    /// The names of the topics and views that the caller may describe, sorted.
+    pub fn visible_topics(&self, caller: &Caller, image: &Image) -> Vec<Arc<str>> {
+        let names = image.topics.keys().chain(image.views.keys());
+        let mut names: Vec<_> = names
+            .filter(|name| self.allows(caller, AclOperation::Describe, ResourceType::Topic, name))
+            .cloned()
+            .collect();
+        names.sort();
+        names
+    }
+
+    /// Checks that the caller may describe the topic or view, and that it exists.
+    pub fn check_visible(
+        &self,
+        caller: &Caller,
+        image: &Image,
+        name: &str,
+    ) -> Result<(), ApiError> {
+        self.authorize_topic(caller, AclOperation::Describe, name)?;
+        check_name("Topic", name)?;
+        image.id_of(name).map(drop).ok_or_else(|| crate::admin::unknown_topic(name))
+    }
+
+    /// Creates a missing topic that a client has asked about, if the broker is set to.
+    pub async fn auto_create(&self, caller: &Caller, name: &str) -> Result<(), ApiError> {
+        if !self.config().auto_create_topics {
+            return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.into());
+        }
+        let outcome = if is_internal_topic(name) {
+            self.ensure_internal_topic(name).await.map(drop)
+        } else {
+            let spec = TopicSpec { name: name.into(), ..TopicSpec::default() };
+            self.create(caller, spec, Operation::AutoCreate, Intent::Apply).await.map(drop)
+        };
+        match outcome.as_ref().map_err(|error| error.code) {
+            Err(ErrorCode::TOPIC_ALREADY_EXISTS) => self
+                .await_topic(name)
+                .await
+                .map(drop)
+                .ok_or_else(|| ErrorCode::LEADER_NOT_AVAILABLE.into()),
+            Err(ErrorCode::REQUEST_TIMED_OUT | ErrorCode::KAFKA_STORAGE_ERROR) => {
+                Err(ErrorCode::LEADER_NOT_AVAILABLE.into())
+            }
+            _ => outcome,
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Produce: each batch is checked, walked once, put before its plugins and appended.
+
+mod batch;
+mod pending;
+mod rules;
+
+use std::sync::Arc;
+
+pub use pending::PendingProduce;
+use tidegate_cluster::{Acks, HostedTopic, Snapshot, TopicKey, millis};
+use tidegate_metadata::{AclOperation, PRODUCER_BYTE_RATE, is_internal_topic};
+use tidegate_protocol::messages::produce::{
+    PartitionProduceResponse, TopicProduceData, TopicProduceResponse,
+};
+use tidegate_protocol::messages::{ProduceRequest, ProduceResponse};
+use tidegate_protocol::records::BatchHeader;
+use tidegate_protocol::{ApiError, ErrorCode, Timestamp};
+use tokio::time::Instant;
+
+use crate::admin::writable_topic;
+use crate::{Caller, Node};
+
+/// The longest that a reply waits for replicas, whatever the request allows.
+const MAX_WAIT_MS: i32 = 300_000;
+const FIRST_VERSION_WITH_IDS: i16 = 13;
+
+/// What the batches of one request share.
+struct Produce<'a> {
+    caller: &'a Caller,
+    snapshot: &'a Snapshot,
+    version: i16,
+    transactional_id: Option<&'a str>,
+    acks: Acks,
+    now: Timestamp,
+    deadline: Instant,
+}
+
+impl Node {
+    /// Appends the batches. The reply may still have to wait for disks and replicas.
+    pub async fn produce(
+        &self,
+        caller: &Caller,
+        version: i16,
+        request: ProduceRequest,
+    ) -> PendingProduce {
+        let snapshot = self.cluster.snapshot();
+        let produce = Produce {
+            caller,
+            snapshot: &snapshot,
+            version,
+            transactional_id: request.transactional_id.as_deref(),
+            acks: if request.acks == -1 { Acks::All } else { Acks::Leader },
+            now: tidegate_cluster::now(),
+            deadline: Instant::now() + millis(request.timeout_ms.min(MAX_WAIT_MS)),
+        };
+        let responses = Vec::with_capacity(request.topic_data.len());
+        let mut pending = PendingProduce::new(
+            ProduceResponse { responses, ..Default::default() },
+            produce.deadline,
+        );
+        let mut bytes = 0;
+        for data in request.topic_data {
+            let topic = match request.acks {
+                -1..=1 => self.writable(&produce, &data),
+                _ => Err(ErrorCode::INVALID_REQUIRED_ACKS.into()),
+            };
+            let TopicProduceData { name, topic_id, partition_data } = data;
+            let partition_responses = Vec::with_capacity(partition_data.len());
+            pending.open_topic(TopicProduceResponse { name, topic_id, partition_responses });
+            for partition in partition_data {
+                let (index, records) = (partition.index, partition.records.into_bytes());
+                bytes += records.len();
+                let outcome = match &topic {
+                    Ok(topic) => self.produce_batch(&produce, topic, index, &records).await,
+                    Err(error) => Err(error.clone().into()),
+                };
+                match outcome {
+                    Ok(written) => pending.add_written(index, written),
+                    Err(refusal) => {
+                        let named = pending.current_topic();
+                        let key = if version >= FIRST_VERSION_WITH_IDS {
+                            TopicKey::Id(named.topic_id)
+                        } else {
+                            TopicKey::Name(named.name[..named.name.floor_char_boundary(256)].into())
+                        };
+                        // A caller without rights must not be able to block another's producer.
+                        let may_write = refusal.error.code != ErrorCode::TOPIC_AUTHORIZATION_FAILED;
+                        if let Some(header) =
+                            BatchHeader::parse(&records).ok().filter(|_| may_write)
+                        {
+                            self.cluster.note_refusal(key, index, &header);
+                        }
+                        pending.add_refused(PartitionProduceResponse {
+                            index,
+                            ..pending::refused(refusal)
+                        });
+                    }
+                }
+            }
+        }
+        self.metrics.produced_bytes.add(bytes);
+        pending.throttle(self.throttle_ms(&snapshot.image, caller, PRODUCER_BYTE_RATE, bytes));
+        pending
+    }
+
+    fn writable<'a>(
+        &self,
+        produce: &Produce<'a>,
+        data: &TopicProduceData,
+    ) -> Result<&'a Arc<HostedTopic>, ApiError> {
+        let image = &produce.snapshot.image;
+        let name = match produce.version {
+            FIRST_VERSION_WITH_IDS.. => {
+                image.names.get(&data.topic_id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?
+            }
+            _ => data.name.as_str(),
+        };
+        self.authorize_topic(produce.caller, AclOperation::Write, name)?;
+        if is_internal_topic(name) {
+            return Err(ErrorCode::INVALID_TOPIC_EXCEPTION
+                .because(format!("Cannot append to internal topic {name}")));
+        }
+        produce
+            .snapshot
+            .topic(name)
+            .ok_or_else(|| writable_topic(image, name, None).err().unwrap_or_default())
+    }
+}
