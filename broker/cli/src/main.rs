@@ -8,6 +8,7 @@ mod flags;
 mod input;
 mod kafka;
 mod output;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -21,6 +22,8 @@ use crate::commands::{acl, cluster, event, group, plugin, quota, topic, user, vi
 #[derive(Parser)]
 #[command(name = "tidegate", version)]
 enum Command {
+    /// Run a broker
+    Serve(serve::Serve),
     /// Manage topics
     Topic(WithAdmin<topic::Topics>),
     /// Manage views: read-only topics that filter another
@@ -65,6 +68,7 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<()> {
     match command {
+        Command::Serve(command) => command.run(),
         Command::Topic(command) => block_on(command.run()),
         Command::View(command) => block_on(command.run()),
         Command::Plugin(command) => block_on(command.run()),

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 
 use crate::messages::ApiKey;
-use crate::wire::{DecodeError, Decoder, Encoder, Version, Wire};
+use crate::wire::{DecodeError, Decoder, Encoded, Encoder, Version, Wire};
 
 pub const SIZE_PREFIX_BYTES: usize = 4;
 
@@ -61,14 +61,14 @@ pub fn decode_request<R: Request>(frame: &Bytes, version: i16) -> Result<R, Deco
     decoder.read()
 }
 
-/// Appends a whole request frame to `out`, and returns the gaps left for deferred records.
+/// Appends a whole request frame to `out`.
 pub fn encode_request<R: Request>(
     out: &mut Vec<u8>,
     request: &R,
     version: i16,
     correlation_id: i32,
     client_id: &String,
-) -> Vec<usize> {
+) -> Encoded {
     framed(out, |encoder| {
         R::KEY.0.encode(encoder);
         version.encode(encoder);
@@ -80,13 +80,13 @@ pub fn encode_request<R: Request>(
     })
 }
 
-/// Appends a whole reply frame to `out`, and returns the gaps left for deferred records.
+/// Appends a whole reply frame to `out`.
 pub fn encode_response<R: Request>(
     out: &mut Vec<u8>,
     response: &R::Response,
     version: i16,
     correlation_id: i32,
-) -> Vec<usize> {
+) -> Encoded {
     framed(out, |encoder| {
         correlation_id.encode(encoder);
         encoder.set_version(R::version(version));
@@ -115,14 +115,13 @@ fn reply_header_has_tags<R: Request>() -> bool {
     R::KEY != ApiKey::API_VERSIONS
 }
 
-fn framed(out: &mut Vec<u8>, write: impl FnOnce(&mut Encoder<'_>)) -> Vec<usize> {
+fn framed(out: &mut Vec<u8>, write: impl FnOnce(&mut Encoder<'_>)) -> Encoded {
     let start = out.len();
     out.extend_from_slice(&[0; SIZE_PREFIX_BYTES]);
     let mut encoder = Encoder::new(out, Version::classic(0));
     write(&mut encoder);
-    let deferred_bytes = encoder.deferred_bytes();
-    let gaps = encoder.into_gaps();
-    let size = out.len() - start - SIZE_PREFIX_BYTES + deferred_bytes;
+    let encoded = encoder.finish();
+    let size = out.len() - start - SIZE_PREFIX_BYTES + encoded.deferred_bytes;
     out[start..start + SIZE_PREFIX_BYTES].copy_from_slice(&(size as u32).to_be_bytes());
-    gaps
+    encoded
 }

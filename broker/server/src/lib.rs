@@ -1,1 +1,15 @@
-//! The Kafka listener: framing, TLS, SASL and one thin file per API.
+//! The sockets: the Kafka listener, with one thin file per API, and the port between brokers.
+
+mod api;
+mod connection;
+mod listener;
+mod outbox;
+mod peers;
+mod sasl;
+mod tls;
+mod transport;
+
+pub use api::{ServedApi, served_apis};
+pub use listener::{KafkaServer, accept};
+pub use peers::TcpPeers;
+pub use tls::TlsAcceptor;

@@ -1,18 +1,29 @@
 //! Writes messages, leaving gaps where the caller will send records from elsewhere.
 
 use super::{Version, Wire};
+use crate::ErrorCode;
 
 pub struct Encoder<'a> {
     out: &'a mut Vec<u8>,
     version: Version,
-    gaps: Vec<usize>,
-    deferred_bytes: usize,
+    encoded: Encoded,
+}
+
+/// What an encoder saw besides the bytes that it wrote.
+#[derive(Debug, Default)]
+pub struct Encoded {
+    /// The position in the output of each [`Records::Deferred`](super::Records::Deferred).
+    pub gaps: Vec<usize>,
+    /// Their total size.
+    pub deferred_bytes: usize,
+    /// The first error code anywhere in the message, for metrics.
+    pub first_error: ErrorCode,
 }
 
 impl<'a> Encoder<'a> {
     /// Appends to `out`.
     pub fn new(out: &'a mut Vec<u8>, version: Version) -> Self {
-        Self { out, version, gaps: Vec::new(), deferred_bytes: 0 }
+        Self { out, version, encoded: Encoded::default() }
     }
 
     pub fn version(&self) -> Version {
@@ -23,14 +34,14 @@ impl<'a> Encoder<'a> {
         self.version = version;
     }
 
-    /// The total size of the [`Records::Deferred`](super::Records::Deferred) written so far.
-    pub fn deferred_bytes(&self) -> usize {
-        self.deferred_bytes
+    pub fn finish(self) -> Encoded {
+        self.encoded
     }
 
-    /// The position in the output of each deferred record set, in order.
-    pub fn into_gaps(self) -> Vec<usize> {
-        self.gaps
+    pub(super) fn note_error(&mut self, code: ErrorCode) {
+        if self.encoded.first_error.is_ok() {
+            self.encoded.first_error = code;
+        }
     }
 
     #[inline]
@@ -39,8 +50,8 @@ impl<'a> Encoder<'a> {
     }
 
     pub(super) fn leave_gap(&mut self, len: usize) {
-        self.gaps.push(self.out.len());
-        self.deferred_bytes += len;
+        self.encoded.gaps.push(self.out.len());
+        self.encoded.deferred_bytes += len;
     }
 
     #[inline]

@@ -6,7 +6,7 @@ mod encoder;
 mod types;
 
 pub use decoder::{DecodeError, Decoder, MAX_DECODED_BYTES};
-pub use encoder::Encoder;
+pub use encoder::{Encoded, Encoder};
 pub use types::Records;
 
 /// A value with a form on the wire. The version comes from the decoder or encoder.

@@ -53,7 +53,18 @@ macro_rules! length_prefixed {
 }
 
 numbers!(i8, i16, u16, i32, i64, u128, f64);
-wrappers!(ErrorCode, LeaderEpoch, NodeId, Offset, ProducerEpoch, ProducerId, Timestamp, Uuid);
+wrappers!(LeaderEpoch, NodeId, Offset, ProducerEpoch, ProducerId, Timestamp, Uuid);
+
+impl Wire for ErrorCode {
+    fn decode(decoder: &mut Decoder<'_>) -> Result<Self, DecodeError> {
+        decoder.read().map(Self)
+    }
+
+    fn encode(&self, encoder: &mut Encoder<'_>) {
+        encoder.note_error(*self);
+        self.0.encode(encoder);
+    }
+}
 
 impl Wire for bool {
     fn decode(decoder: &mut Decoder<'_>) -> Result<Self, DecodeError> {

@@ -1,0 +1,57 @@
+//! `/metrics`, `/healthz` and `/readyz`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use tidegate_node::Node;
+use tokio::net::TcpListener;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub struct Health {
+    node: Arc<Node>,
+    is_serving: AtomicBool,
+    /// Once set it stays, or one slow partition would take the whole broker out of its Service.
+    has_caught_up: AtomicBool,
+    /// Held for a scrape, so that many at once cost no more than one.
+    scraping: tokio::sync::Mutex<()>,
+}
+
+impl Health {
+    pub fn serve(port: TcpListener, node: Arc<Node>) -> Arc<Self> {
+        let (is_serving, has_caught_up, scraping) = Default::default();
+        let health = Arc::new(Self { node, is_serving, has_caught_up, scraping });
+        let routes = axum::Router::new()
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(readiness))
+            .route("/metrics", get(metrics))
+            .with_state(health.clone());
+        tokio::spawn(axum::serve(port, routes).into_future());
+        health
+    }
+
+    pub fn set_serving(&self, is_serving: bool) {
+        self.is_serving.store(is_serving, Ordering::Relaxed);
+    }
+}
+
+async fn readiness(State(health): State<Arc<Health>>) -> impl IntoResponse {
+    if !health.is_serving.load(Ordering::Relaxed) {
+        return (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n");
+    }
+    if !health.has_caught_up.load(Ordering::Relaxed) && !health.node.cluster().has_caught_up() {
+        return (StatusCode::SERVICE_UNAVAILABLE, "catching up with the leaders\n");
+    }
+    health.has_caught_up.store(true, Ordering::Relaxed);
+    (StatusCode::OK, "ok\n")
+}
+
+async fn metrics(State(health): State<Arc<Health>>) -> impl IntoResponse {
+    let _one_at_a_time = health.scraping.lock().await;
+    ([(CONTENT_TYPE, OPEN_METRICS)], health.node.render_metrics().await)
+}

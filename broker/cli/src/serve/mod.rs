@@ -1,0 +1,186 @@
+//! `tidegate serve`: wires a broker together, runs it, and stops it in order.
+
+mod admin_port;
+mod config;
+mod health;
+mod telemetry;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+pub use config::Serve;
+use tidegate_cluster::{Cluster, ClusterSetup, Router};
+use tidegate_metadata::Endpoint;
+use tidegate_metadata::config::{Listener, StaticConfig};
+use tidegate_node::{Node, Sampling};
+use tidegate_plugin_host::Host;
+use tidegate_protocol::NodeId;
+use tidegate_server::{KafkaServer, TcpPeers, TlsAcceptor};
+use tidegate_storage::{DataFolder, IoBackend, open_disk};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use self::health::Health;
+
+/// How long a stopping broker waits for the replies that it owes.
+const DRAIN_LIMIT: Duration = Duration::from_secs(3);
+const ACCEPT_BACKLOG: u32 = 4096;
+
+impl Serve {
+    pub fn run(self) -> Result<()> {
+        let (config, warnings) = self.load()?;
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+        let telemetry = telemetry::start(&config.broker, &runtime)?;
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        raise_open_file_limit();
+        let outcome = runtime.block_on(run(Arc::new(config), telemetry.sampling));
+        telemetry.flush();
+        runtime.shutdown_background();
+        outcome
+    }
+}
+
+async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let folder = open_folder(&config).await?;
+    // Every port is bound first, so that a taken one fails the start before the broker joins.
+    // Clients that connect early wait in the backlog.
+    let mut kafka_ports = Vec::new();
+    for listener in &config.kafka_listeners {
+        let tls = listener.tls.clone().map(|tls| TlsAcceptor::new(tls, &[])).transpose()?;
+        kafka_ports.push((bind(&listener.bind, "--listen").await?, listener.clone(), tls));
+    }
+    let admin_port = admin_port::bind(&config).await?;
+    let metrics_address =
+        config.broker.metrics_listen.parse().map_err(|fault| anyhow!("metrics.listen: {fault}"))?;
+    let metrics_port = bind(&metrics_address, "--metrics-listen").await?;
+    let (peers, router) = (TcpPeers::new(&config), Router::new(NodeId(config.broker.node_id)));
+    if let Some(listener) = &config.cluster_listener {
+        let port = bind(&listener.bind, "--cluster-listen").await?;
+        check_cluster_port(&config, listener, &port)?;
+        peers.listen(port, router.clone())?;
+    }
+
+    let listeners = kafka_ports
+        .iter()
+        .map(|(port, listener, _)| Ok((listener.name.clone(), advertised(listener, port)?)));
+    let listeners: BTreeMap<_, _> = listeners.collect::<Result<_>>()?;
+    let engine = Arc::new(Host::new(Some(folder.path().join("plugins").join("cache"))));
+    let cluster = Cluster::start(ClusterSetup {
+        config: config.clone(),
+        folder,
+        router,
+        peers,
+        listeners: listeners.clone(),
+    })
+    .await?;
+    let node = Node::start(cluster.clone(), engine, sampling);
+    let (server, stopping) = (KafkaServer::new(node.clone()), CancellationToken::new());
+    let (admin, metrics) = (admin_port.address()?, metrics_port.local_addr()?);
+    let health = Health::serve(metrics_port, node.clone());
+
+    let serving = async {
+        cluster.serving().await;
+        node.create_bootstrap_users().await?;
+        admin_port.serve(node.clone(), stopping.clone());
+        kafka_ports
+            .into_iter()
+            .for_each(|(port, listener, tls)| server.listen(port, listener, tls));
+        health.set_serving(true);
+        let kafka = listeners.values().map(ToString::to_string).collect::<Vec<_>>().join(",");
+        tracing::info!(node = %cluster.id(), %kafka, %admin, %metrics, "ready");
+        std::future::pending().await
+    };
+    let outcome = tokio::select! {
+        failure = serving => failure,
+        reason = cluster.failed() => Err(anyhow!(reason)),
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+
+    tracing::info!("stopping");
+    health.set_serving(false);
+    if outcome.is_ok() {
+        cluster.hand_over().await;
+    }
+    stopping.cancel();
+    server.drain(DRAIN_LIMIT).await;
+    let stopped = cluster.stop().await.context("cannot make every log durable");
+    tracing::info!("stopped");
+    outcome.and(stopped)
+}
+
+async fn open_folder(config: &StaticConfig) -> Result<DataFolder> {
+    let wanted = match config.broker.io_backend.as_str() {
+        "auto" => IoBackend::Auto,
+        "uring" => IoBackend::Uring,
+        "threads" => IoBackend::Threads,
+        other => bail!("io.backend cannot be {other:?}: it must be one of auto, uring, threads"),
+    };
+    let selected = open_disk(wanted)?;
+    let backend = if selected.backend == IoBackend::Uring { "io_uring" } else { "threads" };
+    tracing::info!("disk I/O uses {backend}: {}", selected.reason);
+    Ok(DataFolder::open(selected.disk, Path::new(&config.broker.data_dir)).await?)
+}
+
+async fn bind(endpoint: &Endpoint, flag: &str) -> Result<TcpListener> {
+    let binding = async {
+        let mut addresses =
+            tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port)).await?;
+        let address = addresses
+            .min_by_key(std::net::SocketAddr::is_ipv6)
+            .ok_or(std::io::ErrorKind::AddrNotAvailable)?;
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(ACCEPT_BACKLOG)
+    };
+    binding.await.with_context(|| {
+        format!("cannot listen on {endpoint} (choose another address with {flag})")
+    })
+}
+
+/// Like Kafka, a listener on all interfaces advertises the host's name.
+fn advertised(listener: &Listener, port: &TcpListener) -> Result<Endpoint> {
+    let bound = port.local_addr()?;
+    let own_name = || hostname::get().map(|name| name.to_string_lossy().into_owned());
+    let host = if bound.ip().is_unspecified() { own_name()? } else { listener.bind.host.clone() };
+    let endpoint = listener.advertise.clone().unwrap_or(Endpoint { host, port: bound.port() });
+    if endpoint.host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_unspecified()) {
+        bail!("clients cannot connect to {endpoint}; advertise an address that they can reach");
+    }
+    Ok(endpoint)
+}
+
+/// Whoever reaches the cluster port is a broker, and no ACL binds a broker.
+fn check_cluster_port(
+    config: &StaticConfig,
+    listener: &Listener,
+    port: &TcpListener,
+) -> Result<()> {
+    let is_open = listener.tls.is_none()
+        && config.broker.cluster_secret.0.is_empty()
+        && !port.local_addr()?.ip().is_loopback();
+    if is_open && config.broker.acl_enable {
+        bail!("acl.enable needs a guarded cluster port; set cluster.secret, or map CLUSTER to SSL");
+    } else if is_open {
+        tracing::warn!(
+            "anyone who reaches {} can act as a broker; set cluster.secret",
+            listener.bind
+        );
+    }
+    Ok(())
+}
+
+fn raise_open_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::debug!("the limit on open files stays at {:?}: {error}", limit.current);
+    }
+}

@@ -1,0 +1,34 @@
+//! CreatePartitions.
+
+use tidegate_node::TopicAlteration;
+use tidegate_protocol::ErrorCode;
+use tidegate_protocol::messages::create_partitions::*;
+
+use super::{Api, Session, intent, repeated, split};
+
+impl Api for CreatePartitionsRequest {
+    async fn handle(self, session: &mut Session) -> CreatePartitionsResponse {
+        let repeats = repeated(self.topics.iter().map(|topic| topic.name.clone()));
+        let mut results = Vec::new();
+        for CreatePartitionsTopic { name, count, assignments } in self.topics {
+            let assignment =
+                assignments.map(|all| all.into_iter().map(|one| one.broker_ids).collect());
+            let alteration =
+                TopicAlteration { partitions: Some(count), assignment, ..Default::default() };
+            let (error, _) = split(if repeats.contains(&name) {
+                Err(ErrorCode::INVALID_REQUEST.because("Duplicate topic name."))
+            } else {
+                session
+                    .node()
+                    .alter_topic(&session.caller, &name, alteration, intent(self.validate_only))
+                    .await
+            });
+            results.push(CreatePartitionsTopicResult {
+                name,
+                error_code: error.code,
+                error_message: error.message,
+            });
+        }
+        CreatePartitionsResponse { results, ..Default::default() }
+    }
+}

@@ -1,0 +1,94 @@
+//! CreateTopics.
+
+use tidegate_metadata::AclOperation;
+use tidegate_metadata::config::Layers;
+use tidegate_node::{CreatedTopic, TopicSpec};
+use tidegate_protocol::messages::create_topics::*;
+use tidegate_protocol::{ApiError, ErrorCode};
+
+use super::alter_configs::to_configs;
+use super::{Api, Session, intent, repeated};
+
+impl Api for CreateTopicsRequest {
+    async fn handle(self, session: &mut Session) -> CreateTopicsResponse {
+        let repeats = repeated(self.topics.iter().map(|topic| topic.name.clone()));
+        let mut topics: Vec<_> = repeats
+            .iter()
+            .map(|name| {
+                failed(name.clone(), ErrorCode::INVALID_REQUEST.because("Duplicate topic name."))
+            })
+            .collect();
+        for topic in self.topics.into_iter().filter(|topic| !repeats.contains(&topic.name)) {
+            let name = topic.name.clone();
+            let creating = async {
+                session
+                    .node()
+                    .create_topic(&session.caller, to_spec(topic)?, intent(self.validate_only))
+                    .await
+            };
+            topics.push(
+                creating
+                    .await
+                    .map_or_else(|error| failed(name, error), |topic| created(session, topic)),
+            );
+        }
+        CreateTopicsResponse { topics, ..Default::default() }
+    }
+}
+
+fn to_spec(mut topic: CreatableTopic) -> Result<TopicSpec, ApiError> {
+    topic.assignments.sort_by_key(|assignment| assignment.partition_index);
+    if (0..).zip(&topic.assignments).any(|(index, assignment)| assignment.partition_index != index)
+    {
+        return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT
+            .because("partitions should be a consecutive 0-based integer sequence"));
+    }
+    Ok(TopicSpec {
+        name: topic.name,
+        partitions: Some(topic.num_partitions).filter(|&count| count != -1),
+        replication_factor: Some(topic.replication_factor.into()).filter(|&count| count != -1),
+        assignment: topic.assignments.into_iter().map(|assignment| assignment.broker_ids).collect(),
+        configs: to_configs(
+            topic.configs.into_iter().map(|config| (config.name, config.value)),
+            ErrorCode::INVALID_CONFIG,
+        )?,
+    })
+}
+
+fn failed(name: String, error: ApiError) -> CreatableTopicResult {
+    CreatableTopicResult {
+        name,
+        error_code: error.code,
+        error_message: error.message,
+        configs: Some(Vec::new()),
+        ..Default::default()
+    }
+}
+
+fn created(session: &Session, CreatedTopic { id, topic }: CreatedTopic) -> CreatableTopicResult {
+    let (node, image) = (session.node(), session.node().cluster().image());
+    if let Err(error) =
+        node.authorize_topic(&session.caller, AclOperation::DescribeConfigs, &topic.name)
+    {
+        return CreatableTopicResult {
+            topic_id: id,
+            topic_config_error_code: error.code,
+            ..failed(topic.name, ApiError::default())
+        };
+    }
+    let described = Layers::new(&image, node.cluster().config()).describe_topic(&topic.configs);
+    let configs = described.into_iter().map(|config| CreatableTopicConfigs {
+        name: config.name.into(),
+        value: config.value,
+        config_source: config.source as i8,
+        ..Default::default()
+    });
+    CreatableTopicResult {
+        name: topic.name,
+        topic_id: id,
+        num_partitions: topic.partitions,
+        replication_factor: topic.replication_factor as i16,
+        configs: Some(configs.collect()),
+        ..Default::default()
+    }
+}

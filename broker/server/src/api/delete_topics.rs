@@ -1,0 +1,64 @@
+//! DeleteTopics, by name or by id.
+
+use tidegate_cluster::Intent;
+use tidegate_metadata::AclOperation;
+use tidegate_protocol::messages::delete_topics::*;
+use tidegate_protocol::{ErrorCode, TopicId};
+
+use super::{Api, Session, repeated};
+
+/// Older clients do not know `TOPIC_DELETION_DISABLED`.
+const FIRST_VERSION_WITH_DISABLED: i16 = 3;
+
+impl Api for DeleteTopicsRequest {
+    async fn handle(self, session: &mut Session) -> DeleteTopicsResponse {
+        let (node, caller) = (session.node(), &session.caller);
+        let by_name = self.topic_names.into_iter().map(|name| (Some(name), TopicId::ZERO));
+        let asked: Vec<_> = by_name
+            .chain(self.topics.into_iter().map(|topic| (topic.name, topic.topic_id)))
+            .collect();
+        let (repeats, mut responses) =
+            (repeated(asked.clone()), Vec::<DeletableTopicResult>::new());
+        for key in asked {
+            let (mut name, mut topic_id) = key.clone();
+            let image = node.cluster().image();
+            let outcome = match (&key.0, image.topic_by_id(topic_id)) {
+                _ if repeats.contains(&key) => {
+                    Err(ErrorCode::INVALID_REQUEST.because("Duplicate topic."))
+                }
+                _ if name.is_some() == topic_id.is_set() => Err(ErrorCode::INVALID_REQUEST
+                    .because("Give a topic's name or its id, and not both.")),
+                (Some(name), _) => node
+                    .delete_topic(caller, name, None, Intent::Apply)
+                    .await
+                    .map(|id| topic_id = id),
+                (None, Some(topic)) => {
+                    name = node
+                        .authorize_topic(caller, AclOperation::Describe, &topic.name)
+                        .ok()
+                        .map(|()| topic.name.to_string());
+                    node.delete_topic(caller, &topic.name, Some(topic.revision), Intent::Apply)
+                        .await
+                        .map(drop)
+                }
+                (None, None) => Err(ErrorCode::UNKNOWN_TOPIC_ID.into()),
+            };
+            let mut error = outcome.err().unwrap_or_default();
+            if error.code == ErrorCode::TOPIC_DELETION_DISABLED
+                && session.version < FIRST_VERSION_WITH_DISABLED
+            {
+                error.code = ErrorCode::INVALID_REQUEST;
+            }
+            let result = DeletableTopicResult {
+                name,
+                topic_id,
+                error_code: error.code,
+                error_message: error.message,
+            };
+            if !repeats.contains(&key) || !responses.contains(&result) {
+                responses.push(result);
+            }
+        }
+        DeleteTopicsResponse { responses, ..Default::default() }
+    }
+}

@@ -1,0 +1,110 @@
+//! DescribeConfigs and ListConfigResources.
+
+use tidegate_metadata::AclOperation;
+use tidegate_metadata::config::{Described, ValueType};
+use tidegate_protocol::messages::describe_configs::*;
+use tidegate_protocol::messages::list_config_resources::*;
+use tidegate_protocol::{ApiError, ErrorCode, NodeId};
+
+use super::{Api, Session, split};
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+pub(super) enum Resource<'a> {
+    Topic(&'a str),
+    /// [`NodeId::NONE`] for the defaults of all brokers.
+    Broker(NodeId),
+}
+
+impl<'a> Resource<'a> {
+    pub fn parse(kind: i8, name: &'a str) -> Result<Self, ApiError> {
+        let invalid = |fault: String| ErrorCode::INVALID_REQUEST.because(fault);
+        match kind {
+            TOPIC => Ok(Self::Topic(name)),
+            BROKER if name.is_empty() => Ok(Self::Broker(NodeId::NONE)),
+            BROKER => (name.parse().ok().map(NodeId).filter(|id| id.is_set()).map(Self::Broker))
+                .ok_or_else(|| invalid(format!("{name:?} is not a broker's id"))),
+            _ => Err(invalid(format!(
+                "only topics and brokers have configs, and resource type {kind} is neither"
+            ))),
+        }
+    }
+}
+
+impl Api for DescribeConfigsRequest {
+    async fn handle(self, session: &mut Session) -> DescribeConfigsResponse {
+        let (node, caller) = (session.node(), &session.caller);
+        let results = self.resources.iter().map(|asked| {
+            let (error, mut configs) =
+                split(Resource::parse(asked.resource_type, &asked.resource_name).and_then(
+                    |resource| match resource {
+                        Resource::Topic(name) => node.describe_topic_configs(caller, name),
+                        Resource::Broker(id) => node.describe_broker_configs(caller, id),
+                    },
+                ));
+            if let Some(keys) = asked.configuration_keys.as_ref().filter(|keys| !keys.is_empty()) {
+                configs.retain(|config| keys.iter().any(|key| key == config.name));
+            }
+            DescribeConfigsResult {
+                error_code: error.code,
+                error_message: error.message,
+                resource_type: asked.resource_type,
+                resource_name: asked.resource_name.clone(),
+                configs: configs.into_iter().map(|config| to_result(&self, config)).collect(),
+            }
+        });
+        DescribeConfigsResponse { results: results.collect(), ..Default::default() }
+    }
+}
+
+fn to_result(request: &DescribeConfigsRequest, config: Described) -> DescribeConfigsResourceResult {
+    let synonyms = config.layers.into_iter().filter(|_| request.include_synonyms);
+    DescribeConfigsResourceResult {
+        name: config.name.into(),
+        value: config.value,
+        read_only: config.read_only,
+        config_source: config.source as i8,
+        is_sensitive: config.setting.value_type == ValueType::Password,
+        synonyms: synonyms
+            .map(|(name, value, source)| DescribeConfigsSynonym {
+                name: name.into(),
+                value: Some(value),
+                source: source as i8,
+            })
+            .collect(),
+        config_type: config.setting.value_type as i8,
+        documentation: request.include_documentation.then(|| config.setting.doc.trim().into()),
+    }
+}
+
+impl Api for ListConfigResourcesRequest {
+    async fn handle(self, session: &mut Session) -> ListConfigResourcesResponse {
+        let (error, ()) =
+            split(session.node().authorize_cluster(&session.caller, AclOperation::DescribeConfigs));
+        let image = session.node().cluster().image();
+        let topics = image
+            .topics
+            .keys()
+            .map(|name| ConfigResource { resource_name: name.to_string(), resource_type: TOPIC });
+        let brokers = image
+            .brokers
+            .keys()
+            .map(|id| ConfigResource { resource_name: id.to_string(), resource_type: BROKER });
+        // Version 0 asks for client metrics subscriptions, of which there are none.
+        let is_wanted = |resource: &ConfigResource| {
+            session.version > 0
+                && (self.resource_types.is_empty()
+                    || self.resource_types.contains(&resource.resource_type))
+        };
+        let config_resources = topics
+            .chain(brokers)
+            .filter(|resource| error.code.is_ok() && is_wanted(resource))
+            .collect();
+        ListConfigResourcesResponse {
+            error_code: error.code,
+            config_resources,
+            ..Default::default()
+        }
+    }
+}

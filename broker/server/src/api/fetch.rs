@@ -1,0 +1,16 @@
+//! Fetch. The records are spliced into the reply as it is sent.
+
+use tidegate_node::Fetched;
+use tidegate_protocol::messages::{FetchRequest, FetchResponse};
+
+use super::{Api, Session};
+
+impl Api for FetchRequest {
+    async fn handle(self, session: &mut Session) -> FetchResponse {
+        let hurry = session.server.draining.cancelled();
+        let Fetched { response, records } =
+            session.node().fetch(&session.caller, session.version, self, hurry).await;
+        (session.records, session.throttle_ms) = (records, response.throttle_time_ms);
+        response
+    }
+}

@@ -1,0 +1,178 @@
+//! Metadata. A view shows as a topic, with the partitions of the one under it.
+
+use std::collections::BTreeSet;
+
+use tidegate_metadata::{
+    AclOperation, CLUSTER_RESOURCE, Endpoint, Image, PartitionState, ResourceType,
+    is_internal_topic,
+};
+use tidegate_protocol::messages::metadata::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use tidegate_protocol::messages::{MetadataRequest, MetadataResponse};
+use tidegate_protocol::{ErrorCode, NodeId, TopicId};
+
+use super::{Api, Session};
+
+/// The most topics that one request creates. The client asks for the others again.
+const MAX_AUTO_CREATES: usize = 100;
+
+impl Api for MetadataRequest {
+    async fn handle(self, session: &mut Session) -> MetadataResponse {
+        let (node, caller) = (session.node(), &session.caller);
+        let mut topics = Vec::new();
+        let mut names = Vec::new();
+        match self.topics.filter(|asked| session.version > 0 || !asked.is_empty()) {
+            None => names.extend(
+                node.visible_topics(caller, &node.cluster().image())
+                    .iter()
+                    .map(|name| name.to_string()),
+            ),
+            Some(asked) => {
+                let (mut seen, mut creates) = (BTreeSet::new(), 0..MAX_AUTO_CREATES);
+                for topic in asked
+                    .into_iter()
+                    .filter(|topic| seen.insert((topic.topic_id, topic.name.clone())))
+                {
+                    let image = node.cluster().image();
+                    let by_id = topic
+                        .topic_id
+                        .is_set()
+                        .then(|| image.names.get(&topic.topic_id).map(|name| name.to_string()));
+                    let Some(name) = by_id.unwrap_or(topic.name) else {
+                        topics.push(failed(ErrorCode::UNKNOWN_TOPIC_ID, None, topic.topic_id));
+                        continue;
+                    };
+                    let outcome = match node.check_visible(caller, &image, &name) {
+                        Err(error)
+                            if error.code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+                                && self.allow_auto_topic_creation
+                                && creates.next().is_some() =>
+                        {
+                            node.auto_create(caller, &name).await
+                        }
+                        outcome => outcome,
+                    };
+                    match outcome {
+                        Ok(()) => names.push(name),
+                        // An id must not reveal the name of a topic that the caller may not see.
+                        Err(error) => topics.push(failed(
+                            error.code,
+                            (!topic.topic_id.is_set()).then_some(name),
+                            topic.topic_id,
+                        )),
+                    }
+                }
+            }
+        }
+        let image = node.cluster().image();
+        for name in names {
+            let mut topic = describe(session, &image, name);
+            if let Some(name) =
+                topic.name.as_ref().filter(|_| self.include_topic_authorized_operations)
+            {
+                topic.topic_authorized_operations =
+                    node.authorized_operations(caller, ResourceType::Topic, name);
+            }
+            topics.push(topic);
+        }
+        let brokers = image.live_brokers().filter_map(|broker| {
+            let Endpoint { host, port } = session.endpoint_of(&image, broker.id())?.clone();
+            Some(MetadataResponseBroker {
+                node_id: broker.id(),
+                host,
+                port: port.into(),
+                rack: broker.registration.rack.clone(),
+            })
+        });
+        MetadataResponse {
+            brokers: brokers.collect(),
+            cluster_id: Some(image.cluster_id.to_string()),
+            controller_id: session.controller_for_clients(&image),
+            topics,
+            cluster_authorized_operations: session
+                .cluster_operations(self.include_cluster_authorized_operations),
+            ..Default::default()
+        }
+    }
+}
+
+fn failed(error_code: ErrorCode, name: Option<String>, topic_id: TopicId) -> MetadataResponseTopic {
+    MetadataResponseTopic { error_code, name, topic_id, ..Default::default() }
+}
+
+fn describe(session: &Session, image: &Image, name: String) -> MetadataResponseTopic {
+    let Some((topic_id, topic)) = image.id_of(&name).zip(image.topic_behind(&name)) else {
+        return failed(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, Some(name), TopicId::ZERO);
+    };
+    let partitions = topic.indexed_partitions().map(|(id, state)| {
+        let (error_code, leader_id) = session.leader_of(image, state);
+        MetadataResponsePartition {
+            error_code,
+            partition_index: id.index,
+            leader_id,
+            leader_epoch: state.leader_epoch,
+            replica_nodes: state.replicas.clone(),
+            isr_nodes: state.isr.clone(),
+            offline_replicas: session.offline_replicas(image, state),
+        }
+    });
+    MetadataResponseTopic {
+        topic_id,
+        is_internal: is_internal_topic(&name),
+        name: Some(name),
+        partitions: partitions.collect(),
+        ..Default::default()
+    }
+}
+
+impl Session {
+    /// A live broker's address on the listener that this client came in by.
+    pub fn endpoint_of<'a>(&self, image: &'a Image, broker: NodeId) -> Option<&'a Endpoint> {
+        image
+            .brokers
+            .get(&broker)
+            .filter(|broker| broker.is_live())?
+            .registration
+            .listeners
+            .get(&self.listener.name)
+    }
+
+    pub(super) fn leader_of(&self, image: &Image, state: &PartitionState) -> (ErrorCode, NodeId) {
+        match self.endpoint_of(image, state.leader) {
+            Some(_) => (ErrorCode::NONE, state.leader),
+            None if state.leader.is_set() => (ErrorCode::LISTENER_NOT_FOUND, NodeId::NONE),
+            None => (ErrorCode::LEADER_NOT_AVAILABLE, NodeId::NONE),
+        }
+    }
+
+    pub(super) fn offline_replicas(&self, image: &Image, state: &PartitionState) -> Vec<NodeId> {
+        state
+            .replicas
+            .iter()
+            .copied()
+            .filter(|&replica| self.endpoint_of(image, replica).is_none())
+            .collect()
+    }
+
+    /// Any broker takes admin requests, so this one stands in while the controller is out of reach.
+    pub(super) fn controller_for_clients(&self, image: &Image) -> NodeId {
+        let cluster = self.node().cluster();
+        cluster
+            .controller_id()
+            .filter(|&id| self.endpoint_of(image, id).is_some())
+            .unwrap_or(cluster.id())
+    }
+
+    pub(super) fn cluster_operations(&self, is_wanted: bool) -> i32 {
+        match self.node().authorize_cluster(&self.caller, AclOperation::Describe) {
+            _ if !is_wanted => i32::MIN,
+            Ok(()) => self.node().authorized_operations(
+                &self.caller,
+                ResourceType::Cluster,
+                CLUSTER_RESOURCE,
+            ),
+            Err(_) => 0,
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! One thin file per API, and the one table that drives ApiVersions, validation and dispatch.
+
+mod acls;
+mod alter_configs;
+mod api_versions;
+mod client_quotas;
+mod create_partitions;
+mod create_topics;
+mod delete_records;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_log_dirs;
+mod describe_producers;
+mod describe_quorum;
+mod describe_topic_partitions;
+mod elect_leaders;
+mod fetch;
+mod list_offsets;
+mod metadata;
+mod offset_for_leader_epoch;
+mod reassignments;
+mod sasl;
+mod scram_credentials;
+
+use std::io;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tidegate_cluster::{Chunk, Intent};
+use tidegate_metadata::config::Listener;
+use tidegate_node::{Caller, Node};
+use tidegate_protocol::frame::{RequestHead, decode_request, encode_response};
+use tidegate_protocol::messages::*;
+use tidegate_protocol::wire::DecodeError;
+use tidegate_protocol::{ApiError, Request};
+use tokio::time::Instant;
+
+use crate::KafkaServer;
+use crate::connection::protocol_error;
+use crate::outbox::Outbox;
+use crate::sasl::Login;
+
+/// An API that the listener serves, with the versions that it accepts.
+#[derive(Clone, Debug)]
+pub struct ServedApi {
+    pub key: ApiKey,
+    pub name: &'static str,
+    pub versions: RangeInclusive<i16>,
+}
+
+macro_rules! served {
+    ($($request:ty,)*) => {
+        pub fn served_apis() -> Vec<ServedApi> {
+            let mut all = vec![served::<ProduceRequest>(), $(served::<$request>()),*];
+            all.sort_by_key(|api| api.key);
+            all
+        }
+
+        fn find_served(key: ApiKey) -> Option<ServedApi> {
+            match key {
+                ProduceRequest::KEY => Some(served::<ProduceRequest>()),
+                $(<$request>::KEY => Some(served::<$request>()),)*
+                _ => None,
+            }
+        }
+
+        /// Answers any request that has passed [`check_served`], but for Produce.
+        pub(crate) fn dispatch<'a>(
+            session: &'a mut Session,
+            head: RequestHead,
+            frame: Bytes,
+            arrived: Instant,
+            outbox: &'a mut Outbox,
+        ) -> BoxFuture<'a, io::Result<()>> {
+            match head.key {
+                ApiKey::API_VERSIONS if !ApiVersionsRequest::VERSIONS.contains(&head.version) => {
+                    let (head, response) = (RequestHead { version: 0, ..head }, api_versions::unsupported_version());
+                    write_reply::<ApiVersionsRequest>(session.node(), head, arrived, &response, outbox);
+                    std::future::ready(Ok(())).boxed()
+                }
+                $(<$request>::KEY => answer::<$request>(session, head, frame, arrived, outbox).boxed(),)*
+                _ => unreachable!("the key was checked"),
+            }
+        }
+    };
+}
+
+served! {
+    AlterClientQuotasRequest,
+    AlterConfigsRequest,
+    AlterPartitionReassignmentsRequest,
+    AlterUserScramCredentialsRequest,
+    ApiVersionsRequest,
+    CreateAclsRequest,
+    CreatePartitionsRequest,
+    CreateTopicsRequest,
+    DeleteAclsRequest,
+    DeleteRecordsRequest,
+    DeleteTopicsRequest,
+    DescribeAclsRequest,
+    DescribeClientQuotasRequest,
+    DescribeClusterRequest,
+    DescribeConfigsRequest,
+    DescribeLogDirsRequest,
+    DescribeProducersRequest,
+    DescribeQuorumRequest,
+    DescribeTopicPartitionsRequest,
+    DescribeUserScramCredentialsRequest,
+    ElectLeadersRequest,
+    FetchRequest,
+    IncrementalAlterConfigsRequest,
+    ListConfigResourcesRequest,
+    ListOffsetsRequest,
+    ListPartitionReassignmentsRequest,
+    MetadataRequest,
+    OffsetForLeaderEpochRequest,
+    SaslAuthenticateRequest,
+    SaslHandshakeRequest,
+    UnregisterBrokerRequest,
+}
+
+/// A request that is answered in its turn.
+pub(crate) trait Api: Request {
+    fn handle(self, session: &mut Session) -> impl Future<Output = Self::Response> + Send;
+}
+
+/// What the requests of one connection share.
+pub(crate) struct Session {
+    pub server: Arc<KafkaServer>,
+    pub listener: Arc<Listener>,
+    pub caller: Caller,
+    pub login: Login,
+    /// The version of the request in hand.
+    pub version: i16,
+    /// How long the connection pauses after the reply, for a quota.
+    pub throttle_ms: i32,
+    /// Set by SaslHandshake v0.
+    sends_bare_tokens: bool,
+    /// The bytes of the reply's deferred record sets.
+    records: Vec<Vec<Chunk>>,
+}
+
+impl Session {
+    pub fn new(server: Arc<KafkaServer>, listener: Arc<Listener>, caller: Caller) -> Self {
+        let login = if listener.sasl_mechanisms.is_empty() {
+            Login::Done
+        } else {
+            Login::AwaitingHandshake
+        };
+        Self {
+            server,
+            listener,
+            caller,
+            login,
+            version: 0,
+            throttle_ms: 0,
+            sends_bare_tokens: false,
+            records: Vec::new(),
+        }
+    }
+
+    pub fn node(&self) -> &Arc<Node> {
+        &self.server.node
+    }
+}
+
+fn served<R: Request>() -> ServedApi {
+    ServedApi { key: R::KEY, name: R::NAME, versions: R::VERSIONS }
+}
+
+/// Any version of ApiVersions gets an answer, since that is how a client finds the right one.
+pub(crate) fn check_served(head: RequestHead) -> io::Result<()> {
+    match find_served(head.key) {
+        Some(api) if api.versions.contains(&head.version) || api.key == ApiKey::API_VERSIONS => {
+            Ok(())
+        }
+        Some(api) => Err(protocol_error(format!(
+            "{} v{} is not supported; only {:?} are",
+            api.name, head.version, api.versions
+        ))),
+        None => Err(protocol_error(format!("API key {} is not supported", head.key.0))),
+    }
+}
+
+async fn answer<R: Api>(
+    session: &mut Session,
+    head: RequestHead,
+    frame: Bytes,
+    arrived: Instant,
+    outbox: &mut Outbox,
+) -> io::Result<()> {
+    let request: R =
+        decode_request(&frame, head.version).map_err(|fault| malformed(R::NAME, head, fault))?;
+    // A long poll must not pin the read buffer.
+    drop(frame);
+    let response = request.handle(session).await;
+    for (gap, chunks) in write_reply::<R>(&session.server.node, head, arrived, &response, outbox)
+        .into_iter()
+        .zip(session.records.drain(..))
+    {
+        outbox.splice(gap, chunks);
+    }
+    Ok(())
+}
+
+/// Returns the gaps for the reply's deferred record sets.
+pub(crate) fn write_reply<R: Request>(
+    node: &Node,
+    head: RequestHead,
+    arrived: Instant,
+    response: &R::Response,
+    outbox: &mut Outbox,
+) -> Vec<usize> {
+    let encoded =
+        encode_response::<R>(&mut outbox.bytes, response, head.version, head.correlation_id);
+    let metrics = node.metrics().api(R::KEY, R::NAME);
+    metrics.latency.observe(arrived.elapsed());
+    metrics.count_error(encoded.first_error);
+    encoded.gaps
+}
+
+pub(crate) fn malformed(name: &str, head: RequestHead, fault: DecodeError) -> io::Error {
+    protocol_error(format!("a {name} v{} request is malformed: {fault}", head.version))
+}
+
+fn intent(validate_only: bool) -> Intent {
+    if validate_only { Intent::ValidateOnly } else { Intent::Apply }
+}
+
+/// An outcome as replies carry it: the error, which may be "none", and the value or its default.
+fn split<T: Default>(outcome: Result<T, ApiError>) -> (ApiError, T) {
+    outcome.map_or_else(|error| (error, T::default()), |value| (ApiError::default(), value))
+}
+
+/// The keys that a request names more than once.
+fn repeated<T: Ord>(keys: impl IntoIterator<Item = T>) -> std::collections::BTreeSet<T> {
+    let mut seen = std::collections::BTreeSet::new();
+    keys.into_iter().filter_map(|key| seen.replace(key)).collect()
+}

@@ -1,0 +1,209 @@
+//! One task per connection. It appends each buffered produce request in order and queues its reply;
+//! ready replies leave from the head of the queue in one write. Other requests wait their turn.
+
+mod inbox;
+mod replies;
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tidegate_cluster::millis;
+use tidegate_metadata::Face;
+use tidegate_metadata::config::Listener;
+use tidegate_node::{ANONYMOUS, Caller};
+use tidegate_protocol::frame::{RequestHead, decode_request};
+use tidegate_protocol::messages::{ApiKey, ProduceRequest};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use self::inbox::{BUFFER_BYTES, Frame, Inbox};
+use self::replies::Replies;
+use crate::KafkaServer;
+use crate::api::{self, Session};
+use crate::outbox::Outbox;
+use crate::sasl::Login;
+use crate::transport::Transport;
+
+/// Slows down the guessing of passwords, as Kafka does.
+const FAILED_LOGIN_DELAY: Duration = Duration::from_millis(100);
+
+pub(crate) struct Connection {
+    session: Session,
+    transport: Transport,
+    inbox: Inbox,
+    replies: Replies,
+    outbox: Outbox,
+    idle_limit: Duration,
+}
+
+impl Connection {
+    pub fn new(
+        server: Arc<KafkaServer>,
+        listener: Arc<Listener>,
+        transport: Transport,
+        address: IpAddr,
+        principal: Option<Arc<str>>,
+    ) -> Self {
+        let principal = principal.unwrap_or_else(|| ANONYMOUS.into());
+        let caller = Caller {
+            principal,
+            host: address.to_string().into(),
+            client_id: "".into(),
+            face: Face::Kafka,
+        };
+        let idle_limit = millis(server.node.config().connections_max_idle_ms);
+        let (inbox, replies, outbox) = Default::default();
+        Self {
+            session: Session::new(server, listener, caller),
+            transport,
+            inbox,
+            replies,
+            outbox,
+            idle_limit,
+        }
+    }
+
+    pub async fn run(mut self) -> io::Result<()> {
+        let outcome = self.serve().await;
+        // What was appended before a bad request or the end of the stream is still answered.
+        self.send_all().await?;
+        outcome
+    }
+
+    async fn serve(&mut self) -> io::Result<()> {
+        let server = self.session.server.clone();
+        let read_limit = millis(server.node.config().request_read_timeout_ms);
+        let (opened, mut last_frame) = (Instant::now(), Instant::now());
+        let mut partial_since = None;
+        // It is set for the earliest that any limit could pass, and not moved by each request.
+        let mut alarm = std::pin::pin!(sleep(read_limit.min(self.idle_limit)));
+        let draining = server.draining.child_token();
+        let mut draining = std::pin::pin!(draining.cancelled());
+        loop {
+            while !self.replies.is_full()
+                && let Some(frame) = self.next_frame()?
+            {
+                (last_frame, partial_since) = (Instant::now(), None);
+                self.handle(frame, last_frame).await?;
+                if matches!(self.session.login, Login::Failed) {
+                    server.node.metrics().failed_logins.add(1);
+                    sleep(FAILED_LOGIN_DELAY).await;
+                    return Err(protocol_error("the login failed".into()));
+                }
+                if self.session.throttle_ms > 0 {
+                    self.send_all().await?;
+                    server
+                        .draining
+                        .run_until_cancelled(sleep(millis(std::mem::take(
+                            &mut self.session.throttle_ms,
+                        ))))
+                        .await;
+                }
+            }
+            if !self.outbox.is_empty() {
+                self.outbox.send(&mut self.transport, self.idle_limit).await?;
+            }
+            if !self.inbox.is_empty() && !self.replies.is_full() {
+                partial_since.get_or_insert_with(Instant::now);
+            }
+            let has_room = !self.replies.is_full();
+            tokio::select! {
+                biased;
+                () = self.replies.deliver(&server.node, &mut self.outbox), if !self.replies.is_empty() => {}
+                () = &mut draining => return Ok(()),
+                () = &mut alarm => {
+                    let is_logging_in = !matches!(self.session.login, Login::Done);
+                    let limits = [Some(last_frame + self.idle_limit), partial_since.map(|since| since + read_limit), is_logging_in.then(|| opened + read_limit)];
+                    let first = limits.into_iter().flatten().min().unwrap_or(opened);
+                    if first <= Instant::now() {
+                        return Err(io::ErrorKind::TimedOut.into());
+                    }
+                    alarm.set(sleep_until(first.min(Instant::now() + read_limit)));
+                }
+                more = self.inbox.fill(&mut self.transport, &server.request_memory), if has_room => if !more? { return Ok(()) },
+            }
+        }
+    }
+
+    fn next_frame(&mut self) -> io::Result<Option<Frame>> {
+        // Nonsense is refused by its first bytes, before the rest is waited for.
+        if let Some(head) =
+            RequestHead::peek(self.inbox.peek()).filter(|_| !self.session.expects_bare_token())
+        {
+            api::check_served(head)?;
+        }
+        let is_known = matches!(self.session.login, Login::Done);
+        let max_bytes = self.session.node().config().request_max_bytes as usize;
+        self.inbox.next_frame(if is_known { max_bytes } else { max_bytes.min(BUFFER_BYTES / 2) })
+    }
+
+    async fn handle(&mut self, frame: Frame, arrived: Instant) -> io::Result<()> {
+        if self.session.expects_bare_token() {
+            return Box::pin(self.handle_bare_token(&frame.bytes)).await;
+        }
+        let head = RequestHead::peek(&frame.bytes)
+            .ok_or_else(|| protocol_error("a request is shorter than its header".into()))?;
+        let is_login = [ApiKey::API_VERSIONS, ApiKey::SASL_HANDSHAKE, ApiKey::SASL_AUTHENTICATE]
+            .contains(&head.key);
+        if !is_login && !matches!(self.session.login, Login::Done) {
+            return Err(protocol_error("the listener needs a SASL login first".into()));
+        }
+        let (client_id, _) = RequestHead::client_id(&frame.bytes)
+            .map_err(|fault| protocol_error(fault.to_string()))?;
+        if self.session.caller.client_id.as_bytes() != client_id {
+            self.session.caller.client_id = String::from_utf8_lossy(client_id).into();
+        }
+        self.session.version = head.version;
+        if head.key == ApiKey::PRODUCE {
+            return self.produce(head, &frame.bytes, arrived).await;
+        }
+        self.send_all().await?;
+        api::dispatch(&mut self.session, head, frame.bytes, arrived, &mut self.outbox).await
+    }
+
+    async fn produce(
+        &mut self,
+        head: RequestHead,
+        frame: &Bytes,
+        arrived: Instant,
+    ) -> io::Result<()> {
+        let request: ProduceRequest = decode_request(frame, head.version)
+            .map_err(|fault| api::malformed("Produce", head, fault))?;
+        let (node, wants_reply) = (self.session.node(), request.acks != 0);
+        let pending = node.produce(&self.session.caller, head.version, request).await;
+        let throttle_ms = pending.response().throttle_time_ms;
+        if wants_reply {
+            self.replies.push(node, head, arrived, pending, &mut self.outbox);
+        } else {
+            replies::account_unanswered(node, arrived, pending.response())?;
+        }
+        self.session.throttle_ms = throttle_ms;
+        Ok(())
+    }
+
+    /// After SaslHandshake v0, tokens have a length and no header.
+    async fn handle_bare_token(&mut self, token: &[u8]) -> io::Result<()> {
+        if let Ok(answer) = self.session.take_token(token).await {
+            self.outbox.bytes.extend_from_slice(&(answer.len() as u32).to_be_bytes());
+            self.outbox.bytes.extend_from_slice(answer.as_bytes());
+        }
+        Ok(())
+    }
+
+    async fn send_all(&mut self) -> io::Result<()> {
+        while !self.replies.is_empty() {
+            self.replies.deliver(self.session.node(), &mut self.outbox).await;
+        }
+        if self.outbox.is_empty() {
+            Ok(())
+        } else {
+            self.outbox.send(&mut self.transport, self.idle_limit).await
+        }
+    }
+}
+
+pub(crate) fn protocol_error(fault: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, fault)
+}

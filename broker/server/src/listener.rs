@@ -1,0 +1,161 @@
+//! Accepts Kafka connections, within the limits on their number.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tidegate_metadata::config::Listener;
+use tidegate_node::Node;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::TlsAcceptor;
+use crate::connection::Connection;
+use crate::transport::Transport;
+
+/// What all of a broker's Kafka listeners share.
+pub struct KafkaServer {
+    pub(crate) node: Arc<Node>,
+    /// One permit for each KiB of `queued.max.request.bytes`.
+    pub(crate) request_memory: Arc<Semaphore>,
+    pub(crate) draining: CancellationToken,
+    max_connections: usize,
+    connections_by_address: Mutex<HashMap<IpAddr, usize>>,
+    connections: TaskTracker,
+}
+
+impl KafkaServer {
+    pub fn new(node: Arc<Node>) -> Arc<Self> {
+        let config = node.config();
+        // The other half of the descriptors is for segments and for the other ports.
+        let open_files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+        let max_connections = (config.max_connections as u64)
+            .min(open_files.map_or(u64::MAX, |limit| limit / 2))
+            as usize;
+        let request_kib =
+            config.queued_request_bytes.max(config.request_max_bytes.into()) as usize / 1024 + 1;
+        let (request_memory, draining) =
+            (Arc::new(Semaphore::new(request_kib)), CancellationToken::new());
+        Arc::new(Self {
+            node,
+            request_memory,
+            draining,
+            max_connections,
+            connections_by_address: Mutex::default(),
+            connections: TaskTracker::new(),
+        })
+    }
+
+    /// Serves one listener until [`KafkaServer::drain`].
+    pub fn listen(
+        self: &Arc<Self>,
+        port: TcpListener,
+        listener: Listener,
+        tls: Option<TlsAcceptor>,
+    ) {
+        let (server, listener, tls) = (self.clone(), Arc::new(listener), tls.map(Arc::new));
+        tokio::spawn(self.draining.clone().run_until_cancelled_owned(async move {
+            loop {
+                let (socket, peer) = accept(&port).await;
+                match Admitted::new(&server, peer.ip().to_canonical()) {
+                    Some(admitted) => drop(server.connections.spawn(admitted.serve(
+                        socket,
+                        listener.clone(),
+                        tls.clone(),
+                    ))),
+                    None => server.node.metrics().refused_connections.add(1),
+                }
+            }
+        }));
+    }
+
+    /// Stops accepting and reading, and waits up to `limit` for the replies that are owed.
+    pub async fn drain(&self, limit: Duration) {
+        self.draining.cancel();
+        self.connections.close();
+        if tokio::time::timeout(limit, self.connections.wait()).await.is_err() {
+            tracing::warn!(
+                connections = self.connections.len(),
+                "closing connections that still wait for replies"
+            );
+        }
+    }
+}
+
+/// The next connection. A failure, such as running out of descriptors, is logged and waited out.
+pub async fn accept(port: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match port.accept().await {
+            Ok((socket, peer)) if socket.set_nodelay(true).is_ok() => return (socket, peer),
+            Ok(_) => {}
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+/// A connection's place within the limits.
+struct Admitted {
+    server: Arc<KafkaServer>,
+    address: IpAddr,
+}
+
+impl Admitted {
+    fn new(server: &Arc<KafkaServer>, address: IpAddr) -> Option<Self> {
+        let (mut by_address, total) =
+            (server.connections_by_address.lock(), &server.node.metrics().connections);
+        let own = by_address.get(&address).copied().unwrap_or(0);
+        if total.load(Ordering::Relaxed) as usize >= server.max_connections
+            || own >= server.node.config().max_connections_per_ip as usize
+        {
+            return None;
+        }
+        by_address.insert(address, own + 1);
+        total.fetch_add(1, Ordering::Relaxed);
+        Some(Self { server: server.clone(), address })
+    }
+
+    async fn serve(
+        self,
+        socket: TcpStream,
+        listener: Arc<Listener>,
+        tls: Option<Arc<TlsAcceptor>>,
+    ) {
+        let (transport, principal) = match tls {
+            None => (Transport::Plain(socket), None),
+            Some(tls) => match Box::pin(tls.accept(socket)).await {
+                Ok((stream, principal)) => (Transport::Tls(Box::new(stream.into())), principal),
+                Err(error) => {
+                    self.server.node.metrics().failed_logins.add(1);
+                    return tracing::info!(client = %self.address, "TLS handshake failed: {error}");
+                }
+            },
+        };
+        let connection =
+            Connection::new(self.server.clone(), listener, transport, self.address, principal);
+        match connection.run().await {
+            Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+                tracing::info!(client = %self.address, "closing the connection: {error}")
+            }
+            Err(error) => tracing::debug!(client = %self.address, "the connection ended: {error}"),
+            Ok(()) => {}
+        }
+    }
+}
+
+impl Drop for Admitted {
+    fn drop(&mut self) {
+        let mut by_address = self.server.connections_by_address.lock();
+        if let Some(own @ 2..) = by_address.remove(&self.address) {
+            by_address.insert(self.address, own - 1);
+        }
+        self.server.node.metrics().connections.fetch_sub(1, Ordering::Relaxed);
+    }
+}

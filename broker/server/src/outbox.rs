@@ -1,0 +1,183 @@
+//! Bytes to send, with file ranges spliced in. Large ranges go by `sendfile`, and never pass through
+//! this process. Small ones are gathered into one write, and under TLS all are.
+
+use std::cell::Cell;
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use tidegate_cluster::Chunk;
+use tidegate_storage::FileRange;
+use tokio::io::{AsyncWriteExt, Interest};
+use tokio::net::TcpStream;
+
+use crate::transport::Transport;
+
+/// Below this, copying a range costs less than a system call of its own.
+const SENDFILE_MIN_BYTES: usize = 8 << 10;
+/// The most that is gathered before it is written.
+const GATHER_BYTES: usize = 64 << 10;
+/// A range is brought into the page cache this much at a time, just before it is sent.
+const WARM_BYTES: usize = 2 << 20;
+/// The most memory that an idle connection keeps for replies.
+const KEPT_BYTES: usize = 4 << 10;
+
+thread_local! {
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+#[derive(Default)]
+pub(crate) struct Outbox {
+    pub bytes: Vec<u8>,
+    /// Each goes at its position in `bytes`. The positions never fall.
+    splices: Vec<(usize, Chunk)>,
+}
+
+impl Outbox {
+    pub fn splice(&mut self, position: usize, chunks: impl IntoIterator<Item = Chunk>) {
+        self.splices.extend(chunks.into_iter().map(|chunk| (position, chunk)));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// Fails if the peer takes nothing for as long as `patience`.
+    pub async fn send(&mut self, transport: &mut Transport, patience: Duration) -> io::Result<()> {
+        if self.splices.is_empty() {
+            write(transport, &self.bytes, patience).await?;
+        } else {
+            self.send_spliced(transport, patience).await?;
+        }
+        self.bytes.clear();
+        self.bytes.shrink_to(KEPT_BYTES);
+        match transport {
+            Transport::Plain(_) => Ok(()),
+            Transport::Tls(stream) => patiently(patience, stream.flush()).await,
+        }
+    }
+
+    async fn send_spliced(
+        &mut self,
+        transport: &mut Transport,
+        patience: Duration,
+    ) -> io::Result<()> {
+        let (mut gathered, mut done, mut is_corked) = (SPARE.take(), 0, false);
+        for (position, chunk) in std::mem::take(&mut self.splices) {
+            gathered.extend_from_slice(&self.bytes[done..position]);
+            done = position;
+            match (chunk, &*transport) {
+                (Chunk::File(range), Transport::Plain(socket))
+                    if range.len >= SENDFILE_MIN_BYTES =>
+                {
+                    if !std::mem::replace(&mut is_corked, true) {
+                        cork(socket, Cork::In)?;
+                    }
+                    write(transport, &gathered, patience).await?;
+                    gathered.clear();
+                    send_file(transport, &range, patience).await?;
+                }
+                (Chunk::File(range), _) => {
+                    for warm in pieces(&range, WARM_BYTES) {
+                        warm.warm().await.map_err(unreadable)?;
+                        for piece in pieces(&warm, GATHER_BYTES) {
+                            piece.copy_to(&mut gathered).map_err(unreadable)?;
+                            write_if_full(transport, &mut gathered, patience).await?;
+                        }
+                    }
+                }
+                (Chunk::Memory(bytes), _) => {
+                    for piece in bytes.chunks(GATHER_BYTES) {
+                        gathered.extend_from_slice(piece);
+                        write_if_full(transport, &mut gathered, patience).await?;
+                    }
+                }
+            }
+        }
+        gathered.extend_from_slice(&self.bytes[done..]);
+        write(transport, &gathered, patience).await?;
+        gathered.clear();
+        gathered.shrink_to(GATHER_BYTES * 2);
+        SPARE.set(gathered);
+        match transport {
+            Transport::Plain(socket) if is_corked => cork(socket, Cork::Out),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn pieces(range: &FileRange, most: usize) -> impl Iterator<Item = FileRange> {
+    (0..range.len).step_by(most).map(move |skip| range.slice(skip, most.min(range.len - skip)))
+}
+
+async fn send_file(transport: &Transport, range: &FileRange, patience: Duration) -> io::Result<()> {
+    let Transport::Plain(socket) = transport else { return Err(io::ErrorKind::Unsupported.into()) };
+    for piece in pieces(range, WARM_BYTES) {
+        piece.warm().await.map_err(unreadable)?;
+        let mut sent = 0;
+        while sent < piece.len {
+            let sending =
+                socket.async_io(Interest::WRITABLE, || piece.send_to(socket.as_fd(), sent));
+            sent += progress(patiently(patience, sending).await?)?;
+        }
+    }
+    Ok(())
+}
+
+async fn write_if_full(
+    transport: &mut Transport,
+    gathered: &mut Vec<u8>,
+    patience: Duration,
+) -> io::Result<()> {
+    if gathered.len() >= GATHER_BYTES {
+        write(transport, gathered, patience).await?;
+        gathered.clear();
+    }
+    Ok(())
+}
+
+async fn write(transport: &mut Transport, mut bytes: &[u8], patience: Duration) -> io::Result<()> {
+    while !bytes.is_empty() {
+        bytes = &bytes[progress(patiently(patience, transport.write(bytes)).await?)?..];
+    }
+    Ok(())
+}
+
+fn progress(sent: usize) -> io::Result<usize> {
+    if sent == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(sent) }
+}
+
+async fn patiently<T>(
+    patience: Duration,
+    work: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    // Most writes go through at once, and need no timer.
+    let mut work = std::pin::pin!(work);
+    match futures_util::poll!(&mut work) {
+        std::task::Poll::Ready(outcome) => outcome,
+        std::task::Poll::Pending => tokio::time::timeout(patience, work).await?,
+    }
+}
+
+/// The reply's size is already on the wire, so all that is left is to close the connection.
+fn unreadable(error: tidegate_storage::StorageError) -> io::Error {
+    tracing::warn!("a reply was cut short: {error}");
+    io::Error::other(error)
+}
+
+#[derive(PartialEq)]
+enum Cork {
+    In,
+    Out,
+}
+
+/// Keeps a reply's header, records and trailer from leaving as three packets.
+#[cfg(target_os = "linux")]
+fn cork(socket: &TcpStream, cork: Cork) -> io::Result<()> {
+    Ok(rustix::net::sockopt::set_tcp_cork(socket, cork == Cork::In)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn cork(_: &TcpStream, _: Cork) -> io::Result<()> {
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! A connection's login, by SASL PLAIN or SCRAM.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use tidegate_node::Node;
+use tidegate_protocol::scram::{ScramCredential, ScramMechanism, attribute, secure_random};
+use tidegate_protocol::{ApiError, ErrorCode};
+
+#[derive(Default)]
+pub(crate) enum Login {
+    /// The listener asks for none, or it has succeeded.
+    Done,
+    AwaitingHandshake,
+    Plain,
+    ScramFirst(ScramMechanism),
+    ScramFinal(Box<Challenge>),
+    /// The connection closes once the reply is out.
+    #[default]
+    Failed,
+}
+
+pub(crate) struct Challenge {
+    user: String,
+    credential: ScramCredential,
+    /// What the client must repeat: its own header in base64, and the joint nonce.
+    binding: String,
+    nonce: String,
+    transcript: String,
+}
+
+impl Login {
+    pub fn start(mechanism: &str) -> Self {
+        mechanism.parse().map_or(Self::Plain, Self::ScramFirst)
+    }
+
+    /// Takes the client's next token. Gives the answer, and at the end the principal.
+    pub async fn step(
+        &mut self,
+        node: &Node,
+        token: &[u8],
+    ) -> Result<(String, Option<Arc<str>>), ApiError> {
+        let token = str::from_utf8(token).unwrap_or_default();
+        let (next, answer, principal) = match std::mem::take(self) {
+            Self::Plain => match token.split('\0').collect::<Vec<_>>()[..] {
+                [acting_as, user, password] if acting_as.is_empty() || acting_as == user => {
+                    (Self::Done, String::new(), Some(node.log_in(user, password).await?))
+                }
+                _ => {
+                    return Err(failed(
+                        "the PLAIN token is malformed, or asks to act as another user",
+                    ));
+                }
+            },
+            Self::ScramFirst(mechanism) => {
+                let (challenge, answer) = challenge(node, mechanism, token)
+                    .ok_or_else(|| failed("the first SCRAM message is malformed"))?;
+                (Self::ScramFinal(Box::new(challenge)), answer, None)
+            }
+            Self::ScramFinal(challenge) => {
+                let mechanism = challenge.credential.mechanism.name();
+                let answer = challenge.verify(token).ok_or_else(|| {
+                    failed(&format!("invalid credentials with SASL mechanism {mechanism}"))
+                })?;
+                (Self::Done, answer, Some(format!("User:{}", challenge.user).into()))
+            }
+            Self::Done => {
+                *self = Self::Done;
+                return Err(ErrorCode::ILLEGAL_SASL_STATE.because("the connection needs no login"));
+            }
+            Self::AwaitingHandshake | Self::Failed => {
+                return Err(ErrorCode::ILLEGAL_SASL_STATE.because("SaslHandshake comes first"));
+            }
+        };
+        *self = next;
+        Ok((answer, principal))
+    }
+}
+
+fn challenge(node: &Node, mechanism: ScramMechanism, first: &str) -> Option<(Challenge, String)> {
+    let [binding, acting_as, bare] = first.splitn(3, ',').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let name = attribute(bare, 'n')?;
+    if !["n", "y"].contains(&binding)
+        || !acting_as.is_empty() && attribute(acting_as, 'a') != Some(name)
+    {
+        return None;
+    }
+    let user = name.replace("=2C", ",").replace("=3D", "=");
+    let credential = node.scram_credential(&user, Some(mechanism));
+    let nonce = format!("{}{}", attribute(bare, 'r')?, STANDARD.encode(secure_random::<18>()));
+    let answer =
+        format!("r={nonce},s={},i={}", STANDARD.encode(&credential.salt), credential.iterations);
+    let (binding, transcript) =
+        (STANDARD.encode(format!("{binding},{acting_as},")), format!("{bare},{answer}"));
+    Some((Challenge { user, credential, binding, nonce, transcript }, answer))
+}
+
+impl Challenge {
+    fn verify(&self, last: &str) -> Option<String> {
+        let (unproven, proof) = last.rsplit_once(",p=")?;
+        let transcript = format!("{},{unproven}", self.transcript);
+        // librdkafka before 2.6.1 puts its own nonce in front of the joint one, and Kafka lets it.
+        let is_sound = attribute(unproven, 'r')?.ends_with(&self.nonce)
+            && attribute(unproven, 'c')? == self.binding
+            && self.credential.matches_proof(&STANDARD.decode(proof).ok()?, &transcript);
+        is_sound.then(|| {
+            format!("v={}", STANDARD.encode(self.credential.server_signature(&transcript)))
+        })
+    }
+}
+
+fn failed(reason: &str) -> ApiError {
+    ErrorCode::SASL_AUTHENTICATION_FAILED.because(format!("Authentication failed: {reason}"))
+}
