@@ -20,7 +20,9 @@ use std::sync::Arc;
 
 pub use admin::{ConfigChange, CreatedTopic, TopicAlteration, TopicSpec};
 pub use auth::{ANONYMOUS, Caller};
-pub use coordinators::Coordinators;
+pub use coordinators::{
+    GroupMember, GroupOffset, GroupReport, GroupSummary, OffsetReset, ResetPosition,
+};
 pub use fetch::Fetched;
 pub use metrics::{ApiMetrics, Metrics};
 pub use offsets::{EARLIEST_TIME, LATEST_TIME};
@@ -34,7 +36,7 @@ pub use trace::Sampling;
 pub struct Node {
     cluster: Arc<Cluster>,
     plugins: Arc<plugins::Plugins>,
-    coordinators: Coordinators,
+    coordinators: coordinators::Coordinators,
     producer_ids: admin::ProducerIds,
     fetch_sessions: fetch::Sessions,
     inflater: inflate::Inflater,
@@ -54,7 +56,7 @@ impl Node {
         let config = &cluster.config().broker;
         let node = Arc::new(Self {
             plugins: plugins::Plugins::start(cluster.clone(), engine),
-            coordinators: Coordinators::default(),
+            coordinators: coordinators::Coordinators::new(&cluster),
             producer_ids: Default::default(),
             fetch_sessions: fetch::Sessions::new(config.fetch_session_slots as usize),
             inflater: inflate::Inflater::new(config.decompressed_max_bytes as usize),
@@ -75,10 +77,6 @@ impl Node {
 
     pub fn config(&self) -> &BrokerConfig {
         &self.cluster.config().broker
-    }
-
-    pub fn coordinators(&self) -> &Coordinators {
-        &self.coordinators
     }
 
     pub fn metrics(&self) -> &Metrics {

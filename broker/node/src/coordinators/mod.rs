@@ -1,32 +1,106 @@
 //! Runs the group and transaction coordinators on the partitions that this broker leads.
 
+mod enlist;
+mod find;
+mod group_admin;
+mod group_calls;
+mod group_machine;
+mod group_operations;
+mod markers;
+mod membership;
+mod offsets;
+mod shard;
+mod shards;
+mod transaction_admin;
+mod transaction_machine;
+mod transactions;
+
+use std::collections::HashSet;
+use std::hash::Hash;
 use std::sync::Arc;
 
-use tidegate_protocol::records::BatchHeader;
-use tidegate_protocol::{ApiError, ErrorCode, Offset, TopicPartition};
+use tidegate_cluster::Cluster;
+use tidegate_coordinator::group::GroupCoordinator;
+use tidegate_metadata::{AclOperation, ResourceType};
+use tidegate_protocol::ErrorCode;
 
-use crate::Node;
+pub use self::group_calls::{GroupMember, GroupSummary};
+use self::group_machine::Groups;
+pub use self::group_operations::{GroupOffset, GroupReport, OffsetReset, ResetPosition};
+use self::shards::Shards;
+use self::transaction_machine::Transactions;
+use crate::{Caller, Node};
 
-#[derive(Default)]
-pub struct Coordinators {}
+pub(crate) struct Coordinators {
+    groups: Shards<Groups>,
+    transactions: Shards<Transactions>,
+}
 
-pub(crate) fn start(_node: &Arc<Node>) {}
+impl Coordinators {
+    pub fn new(cluster: &Arc<Cluster>) -> Self {
+        Self { groups: Shards::new(cluster), transactions: Shards::new(cluster) }
+    }
+}
+
+pub(crate) fn start(node: &Arc<Node>) {
+    let router = node.cluster.network().router();
+    router.serve(node, Node::serve_enlist);
+    router.serve(node, |node, call| async move { Ok(node.write_markers(call).await) });
+    group_calls::serve(node);
+    node.cluster.spawn(follow_metadata(node.clone()));
+}
+
+async fn follow_metadata(node: Arc<Node>) {
+    let (mut revisions, mut before) = (node.cluster.revisions(), node.cluster.image());
+    let Coordinators { groups, transactions } = &node.coordinators;
+    loop {
+        groups.follow_leadership();
+        transactions.follow_leadership();
+        let image = node.cluster.image();
+        if !before.names.ptr_eq(&image.names)
+            && before.names.keys().any(|id| !image.names.contains_key(id))
+        {
+            for shard in groups.loaded() {
+                // A shard that has closed does this when it next loads.
+                let _ = shard.apply(|loaded| {
+                    loaded
+                        .machine
+                        .with(&loaded.world, GroupCoordinator::drop_offsets_of_deleted_topics)
+                });
+            }
+        }
+        before = image;
+        if revisions.changed().await.is_err() {
+            return;
+        }
+    }
+}
 
 impl Node {
-    /// Has the coordinator confirm that the batch's transaction includes `partition`. From Produce
-    /// v12 on, this is what adds it. The error is the one for the producer.
-    pub(crate) async fn verify_transaction(
+    /// For the replies that have no room for a message.
+    fn check_right(
         &self,
-        _transactional_id: &str,
-        _header: &BatchHeader,
-        _partition: &TopicPartition,
-        _produce_version: i16,
-    ) -> Result<(), ApiError> {
-        Err(ErrorCode::INVALID_TXN_STATE.into())
+        caller: &Caller,
+        right: AclOperation,
+        kind: ResourceType,
+        name: &str,
+    ) -> Result<(), ErrorCode> {
+        self.authorize(caller, right, kind, name).map_err(|error| error.code)
     }
+}
 
-    /// Every offset committed in the groups that this broker coordinates, for the lag metric.
-    pub(crate) fn committed_offsets(&self) -> Vec<(String, TopicPartition, Offset)> {
-        Vec::new()
+/// Drops repeats, with which a small request could ask for a huge reply.
+fn distinct_by<T, K: Eq + Hash>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    let mut seen = HashSet::new();
+    items.retain(|item| seen.insert(key(item)));
+    items
+}
+
+/// A listing is asked of a broker, not of a coordinator, so a client can only try the same one again.
+fn listing_error(error: ErrorCode) -> ErrorCode {
+    if error == ErrorCode::NOT_COORDINATOR {
+        ErrorCode::COORDINATOR_LOAD_IN_PROGRESS
+    } else {
+        error
     }
 }

@@ -1,0 +1,263 @@
+//! Getting partitions into a transaction: by the client itself, or by the leader that it writes to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tidegate_cluster::Rpc;
+use tidegate_coordinator::transaction::{Producer, Protocol};
+use tidegate_metadata::{
+    AclOperation, CLUSTER_RESOURCE, Image, ResourceType, TRANSACTIONS_TOPIC, is_internal_topic,
+};
+use tidegate_protocol::messages::add_partitions_to_txn::{
+    AddPartitionsToTxnPartitionResult, AddPartitionsToTxnResult, AddPartitionsToTxnTopic,
+    AddPartitionsToTxnTopicResult, AddPartitionsToTxnTransaction,
+};
+use tidegate_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
+use tidegate_protocol::records::BatchHeader;
+use tidegate_protocol::{ApiError, ErrorCode, ProducerEpoch, ProducerId, TopicPartition};
+
+use super::shards::coordinator_of;
+use super::transactions::{PRODUCER_FENCED_VERSION, code_for};
+use crate::{Caller, Node};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// From here the request is for brokers, and has several transactions.
+const BROKER_VERSION: i16 = 4;
+const PRODUCE_ABORTABLE_VERSION: i16 = 11;
+const PRODUCE_V2_VERSION: i16 = 12;
+
+/// Asks a transaction's coordinator whether a write to the partition may go ahead.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Enlist {
+    transactional_id: String,
+    producer_id: ProducerId,
+    producer_epoch: ProducerEpoch,
+    partition: TopicPartition,
+    /// Whether to add the partition, or only to check that the client has.
+    add: bool,
+}
+
+impl Rpc for Enlist {
+    const METHOD: &'static str = "transactions.enlist.v1";
+    type Reply = ();
+}
+
+fn exists(image: &Image, partition: &TopicPartition) -> bool {
+    image
+        .topics
+        .get(&partition.topic)
+        .is_some_and(|topic| topic.partition(partition.partition).is_some())
+}
+
+impl Node {
+    pub(super) async fn serve_enlist(self: Arc<Self>, call: Enlist) -> Result<(), ApiError> {
+        let (id, producer) =
+            (&call.transactional_id, Producer { id: call.producer_id, epoch: call.producer_epoch });
+        let shard = self.coordinators.transactions.for_key(id).await?;
+        let enlisting = shard.ask(|transactions, world| match call.add {
+            // Markers are not sent to a partition that this broker believes to be deleted.
+            true if !exists(world.image, &call.partition) => {
+                Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)
+            }
+            true => transactions.add_partitions(
+                id,
+                producer,
+                std::slice::from_ref(&call.partition),
+                Protocol::V2,
+                world.now,
+            ),
+            false => transactions.verify_partition(id, producer, &call.partition),
+        });
+        Ok(enlisting.await?)
+    }
+
+    /// Has the coordinator confirm that the batch's transaction includes `partition`. From Produce
+    /// v12 on, this is what adds it. The error is the one for the producer.
+    pub(crate) async fn verify_transaction(
+        &self,
+        transactional_id: &str,
+        header: &BatchHeader,
+        partition: &TopicPartition,
+        produce_version: i16,
+    ) -> Result<(), ApiError> {
+        let producer = Producer { id: header.producer_id, epoch: header.producer_epoch };
+        let protocol =
+            if produce_version >= PRODUCE_V2_VERSION { Protocol::V2 } else { Protocol::V1 };
+        self.enlist(transactional_id, producer, partition, protocol).await.map_err(|error| {
+            match error {
+                ErrorCode::PRODUCER_FENCED => ErrorCode::INVALID_PRODUCER_EPOCH
+                    .because("the producer's epoch is not its transaction's"),
+                ErrorCode::TRANSACTION_ABORTABLE => {
+                    let code = if produce_version >= PRODUCE_ABORTABLE_VERSION {
+                        error
+                    } else {
+                        ErrorCode::INVALID_TXN_STATE
+                    };
+                    code.because(format!("{partition} was not added to the transaction"))
+                }
+                // The one code that makes producers of every age simply send again.
+                ErrorCode::COORDINATOR_NOT_AVAILABLE | ErrorCode::CONCURRENT_TRANSACTIONS => {
+                    ErrorCode::NOT_ENOUGH_REPLICAS
+                        .because(format!("the transaction cannot be confirmed yet: {error}"))
+                }
+                other => other.into(),
+            }
+        })
+    }
+
+    /// Makes sure that a write to `partition` will get a marker (KIP-890). Every failure to reach the
+    /// coordinator is `COORDINATOR_NOT_AVAILABLE`.
+    pub(super) async fn enlist(
+        &self,
+        transactional_id: &str,
+        producer: Producer,
+        partition: &TopicPartition,
+        protocol: Protocol,
+    ) -> Result<(), ErrorCode> {
+        let coordinator =
+            coordinator_of(&self.cluster.image(), TRANSACTIONS_TOPIC, transactional_id)?;
+        let call = Enlist {
+            transactional_id: transactional_id.to_owned(),
+            producer_id: producer.id,
+            producer_epoch: producer.epoch,
+            partition: partition.clone(),
+            add: protocol == Protocol::V2,
+        };
+        self.cluster.network().call(coordinator, &call, CALL_TIMEOUT).await.map_err(|error| {
+            match error.code {
+                ErrorCode::PRODUCER_FENCED
+                | ErrorCode::INVALID_PRODUCER_ID_MAPPING
+                | ErrorCode::TRANSACTION_ABORTABLE
+                | ErrorCode::CONCURRENT_TRANSACTIONS
+                | ErrorCode::INVALID_REQUEST => error.code,
+                _ => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+            }
+        })
+    }
+
+    pub async fn add_partitions_to_txn(
+        &self,
+        caller: &Caller,
+        version: i16,
+        request: AddPartitionsToTxnRequest,
+    ) -> AddPartitionsToTxnResponse {
+        if version < BROKER_VERSION {
+            let transaction = AddPartitionsToTxnTransaction {
+                transactional_id: request.v3_and_below_transactional_id,
+                producer_id: request.v3_and_below_producer_id,
+                producer_epoch: request.v3_and_below_producer_epoch,
+                verify_only: false,
+                topics: request.v3_and_below_topics,
+            };
+            return AddPartitionsToTxnResponse {
+                results_by_topic_v3_and_below: self
+                    .add_partitions(caller, version, &transaction)
+                    .await,
+                ..Default::default()
+            };
+        }
+        if let Err(error_code) = self.check_right(
+            caller,
+            AclOperation::ClusterAction,
+            ResourceType::Cluster,
+            CLUSTER_RESOURCE,
+        ) {
+            return AddPartitionsToTxnResponse { error_code, ..Default::default() };
+        }
+        let mut results_by_transaction = Vec::new();
+        for transaction in request.transactions {
+            let topic_results = self.add_partitions(caller, version, &transaction).await;
+            results_by_transaction.push(AddPartitionsToTxnResult {
+                transactional_id: transaction.transactional_id,
+                topic_results,
+            });
+        }
+        AddPartitionsToTxnResponse { results_by_transaction, ..Default::default() }
+    }
+
+    /// Adds all of the partitions, or none.
+    async fn add_partitions(
+        &self,
+        caller: &Caller,
+        version: i16,
+        transaction: &AddPartitionsToTxnTransaction,
+    ) -> Vec<AddPartitionsToTxnTopicResult> {
+        let (id, producer) = (
+            &transaction.transactional_id,
+            Producer { id: transaction.producer_id, epoch: transaction.producer_epoch },
+        );
+        let (is_client, image) = (version < BROKER_VERSION, self.cluster.image());
+        let answer = |outcome: &dyn Fn(&TopicPartition) -> Result<(), ErrorCode>| {
+            results(&transaction.topics, |partition| {
+                code_for(&outcome(partition), version, PRODUCER_FENCED_VERSION)
+            })
+        };
+        if is_client
+            && let Err(error) =
+                self.check_right(caller, AclOperation::Write, ResourceType::TransactionalId, id)
+        {
+            return answer(&|_| Err(error));
+        }
+        let check = |partition: &TopicPartition| match &*partition.topic {
+            topic
+                if is_client
+                    && (is_internal_topic(topic)
+                        || !self.allows(
+                            caller,
+                            AclOperation::Write,
+                            ResourceType::Topic,
+                            topic,
+                        )) =>
+            {
+                Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED)
+            }
+            topic if image.views.contains_key(topic) => Err(ErrorCode::INVALID_TOPIC_EXCEPTION),
+            _ if exists(&image, partition) => Ok(()),
+            _ => Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+        };
+        let partitions: Vec<_> = transaction.topics.iter().flat_map(partitions_of).collect();
+        if partitions.iter().any(|partition| check(partition).is_err()) {
+            return answer(&|partition| {
+                check(partition).and(Err(ErrorCode::OPERATION_NOT_ATTEMPTED))
+            });
+        }
+        let adding = async {
+            let shard = self.coordinators.transactions.for_key(id).await?;
+            let asking = shard.ask(|transactions, world| {
+                if transaction.verify_only {
+                    return Ok(answer(&|partition| {
+                        transactions.verify_partition(id, producer, partition)
+                    }));
+                }
+                transactions
+                    .add_partitions(id, producer, &partitions, Protocol::V1, world.now)
+                    .map(|()| answer(&|_| Ok(())))
+            });
+            asking.await
+        };
+        adding.await.unwrap_or_else(|error| answer(&|_| Err(error)))
+    }
+}
+
+fn partitions_of(topic: &AddPartitionsToTxnTopic) -> impl Iterator<Item = TopicPartition> {
+    let name: Arc<str> = topic.name.as_str().into();
+    topic.partitions.iter().map(move |&index| TopicPartition::new(name.clone(), index))
+}
+
+fn results(
+    topics: &[AddPartitionsToTxnTopic],
+    code: impl Fn(&TopicPartition) -> ErrorCode,
+) -> Vec<AddPartitionsToTxnTopicResult> {
+    let result = |partition: TopicPartition| AddPartitionsToTxnPartitionResult {
+        partition_index: partition.partition,
+        partition_error_code: code(&partition),
+    };
+    topics
+        .iter()
+        .map(|topic| AddPartitionsToTxnTopicResult {
+            name: topic.name.clone(),
+            results_by_partition: partitions_of(topic).map(result).collect(),
+        })
+        .collect()
+}

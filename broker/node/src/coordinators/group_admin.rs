@@ -1,0 +1,155 @@
+//! Kafka's requests to list, describe and delete groups.
+
+use tidegate_metadata::{AclOperation, Action, CLUSTER_RESOURCE, ResourceType, Subject};
+use tidegate_protocol::messages::delete_groups::DeletableGroupResult;
+use tidegate_protocol::messages::list_groups::ListedGroup;
+use tidegate_protocol::messages::{
+    ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, DeleteGroupsRequest,
+    DeleteGroupsResponse, DescribeGroupsRequest, DescribeGroupsResponse, ListGroupsRequest,
+    ListGroupsResponse, consumer_group_describe, describe_groups,
+};
+use tidegate_protocol::{ApiError, ErrorCode};
+
+use super::distinct_by;
+use crate::{Caller, Node};
+
+/// Before this, a group that does not exist is described as dead.
+const GROUP_NOT_FOUND_VERSION: i16 = 6;
+
+impl Node {
+    /// The groups that this broker coordinates.
+    pub async fn list_groups(
+        &self,
+        caller: &Caller,
+        request: ListGroupsRequest,
+    ) -> ListGroupsResponse {
+        match self.local_groups(&request).await {
+            Ok(mut groups) => {
+                groups.retain(|group| self.may_list_group(caller, &group.group_id));
+                ListGroupsResponse { groups, ..Default::default() }
+            }
+            Err(error) => {
+                ListGroupsResponse { error_code: super::listing_error(error), ..Default::default() }
+            }
+        }
+    }
+
+    pub(super) async fn local_groups(
+        &self,
+        request: &ListGroupsRequest,
+    ) -> Result<Vec<ListedGroup>, ErrorCode> {
+        let mut groups = Vec::new();
+        for shard in self.coordinators.groups.all().await? {
+            groups.extend(shard.ask(|groups, _| groups.list(request)).await?);
+        }
+        Ok(groups)
+    }
+
+    pub(super) fn may_list_group(&self, caller: &Caller, group_id: &str) -> bool {
+        self.allows(caller, AclOperation::Describe, ResourceType::Cluster, CLUSTER_RESOURCE)
+            || self.allows(caller, AclOperation::Describe, ResourceType::Group, group_id)
+    }
+
+    pub async fn describe_groups(
+        &self,
+        caller: &Caller,
+        version: i16,
+        request: DescribeGroupsRequest,
+    ) -> DescribeGroupsResponse {
+        let mut groups = Vec::new();
+        for group_id in distinct_by(request.groups, String::clone) {
+            let describing = async {
+                self.group_shard(caller, AclOperation::Describe, &group_id)
+                    .await?
+                    .ask(|groups, _| groups.describe_classic(&group_id))
+                    .await?
+            };
+            let mut group = describing.await.unwrap_or_else(|error: ApiError| {
+                let is_dead = error.code == ErrorCode::GROUP_ID_NOT_FOUND;
+                describe_groups::DescribedGroup {
+                    error_code: if is_dead && version < GROUP_NOT_FOUND_VERSION {
+                        ErrorCode::NONE
+                    } else {
+                        error.code
+                    },
+                    error_message: error.message,
+                    group_state: if is_dead { "Dead".to_owned() } else { String::new() },
+                    ..Default::default()
+                }
+            });
+            if request.include_authorized_operations && group.error_code.is_ok() {
+                group.authorized_operations =
+                    self.authorized_operations(caller, ResourceType::Group, &group_id);
+            }
+            groups.push(describe_groups::DescribedGroup { group_id, ..group });
+        }
+        DescribeGroupsResponse { groups, ..Default::default() }
+    }
+
+    pub async fn consumer_group_describe(
+        &self,
+        caller: &Caller,
+        request: ConsumerGroupDescribeRequest,
+    ) -> ConsumerGroupDescribeResponse {
+        let mut groups = Vec::new();
+        for group_id in distinct_by(request.group_ids, String::clone) {
+            let describing = async {
+                let shard = self.group_shard(caller, AclOperation::Describe, &group_id).await?;
+                let mut group = shard
+                    .ask(|groups, context| groups.describe_consumer(&group_id, context.topics))
+                    .await??;
+                let topics = group
+                    .members
+                    .iter()
+                    .flat_map(|member| [&member.assignment, &member.target_assignment])
+                    .flat_map(|assignment| &assignment.topic_partitions);
+                if !topics.into_iter().all(|topic| {
+                    self.allows(
+                        caller,
+                        AclOperation::Describe,
+                        ResourceType::Topic,
+                        &topic.topic_name,
+                    )
+                }) {
+                    return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED
+                        .because("the group reads topics that the caller may not describe"));
+                }
+                if request.include_authorized_operations {
+                    group.authorized_operations =
+                        self.authorized_operations(caller, ResourceType::Group, &group_id);
+                }
+                Ok(group)
+            };
+            let group =
+                describing.await.unwrap_or_else(|error| consumer_group_describe::DescribedGroup {
+                    error_code: error.code,
+                    error_message: error.message,
+                    ..Default::default()
+                });
+            groups.push(consumer_group_describe::DescribedGroup { group_id, ..group });
+        }
+        ConsumerGroupDescribeResponse { groups, ..Default::default() }
+    }
+
+    pub async fn delete_groups(
+        &self,
+        caller: &Caller,
+        request: DeleteGroupsRequest,
+    ) -> DeleteGroupsResponse {
+        let mut results = Vec::new();
+        for group_id in distinct_by(request.groups_names, String::clone) {
+            let deleting = async {
+                self.group_shard(caller, AclOperation::Delete, &group_id)
+                    .await?
+                    .ask(|groups, context| groups.delete(&group_id, context))
+                    .await?
+            };
+            let error_code = deleting.await.err().unwrap_or_default();
+            if error_code.is_ok() {
+                self.audit(caller, Subject::Group, Action::Deleted, &group_id, String::new()).await;
+            }
+            results.push(DeletableGroupResult { group_id, error_code, error_message: None });
+        }
+        DeleteGroupsResponse { results, ..Default::default() }
+    }
+}

@@ -1,0 +1,195 @@
+//! Transaction markers: sending them to the partitions' leaders, and writing them there.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use tidegate_cluster::{Cluster, MarkerEpoch, Rpc};
+use tidegate_coordinator::transaction::{Markers, Protocol};
+use tidegate_metadata::{AclOperation, CLUSTER_RESOURCE, OFFSETS_TOPIC, ResourceType};
+use tidegate_protocol::messages::write_txn_markers::{
+    WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
+};
+use tidegate_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
+use tidegate_protocol::records::{Marker, TransactionOutcome};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId, ProducerEpoch, ProducerId, TopicPartition};
+use tokio::time::Instant;
+
+use super::shard::{COMMIT_TIMEOUT, Machine};
+use crate::{Caller, Node};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_millis(500);
+const TRANSACTION_V2: i8 = 2;
+
+pub(super) fn outcome_of(committed: bool) -> TransactionOutcome {
+    if committed { TransactionOutcome::Commit } else { TransactionOutcome::Abort }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct WriteMarkers {
+    producer_id: ProducerId,
+    producer_epoch: ProducerEpoch,
+    coordinator_epoch: i32,
+    committed: bool,
+    /// Whether the epoch is above that of the transaction's records.
+    epoch_is_raised: bool,
+    partitions: Vec<TopicPartition>,
+}
+
+impl Rpc for WriteMarkers {
+    const METHOD: &'static str = "transactions.markers.v1";
+    /// One for each partition.
+    type Reply = Vec<ErrorCode>;
+}
+
+/// Returns once every partition that still exists has committed its marker. It never gives up.
+pub(super) async fn deliver(cluster: &Cluster, markers: &Markers, coordinator_epoch: i32) {
+    let template = WriteMarkers {
+        producer_id: markers.producer.id,
+        producer_epoch: markers.producer.epoch,
+        coordinator_epoch,
+        committed: markers.outcome == TransactionOutcome::Commit,
+        epoch_is_raised: markers.protocol == Protocol::V2,
+        partitions: Vec::new(),
+    };
+    let (mut unmarked, mut pause) = (markers.partitions.clone(), FIRST_RETRY_PAUSE);
+    loop {
+        let image = cluster.image();
+        let mut calls = BTreeMap::<NodeId, WriteMarkers>::new();
+        for partition in unmarked {
+            if let Some(state) = image
+                .topics
+                .get(&partition.topic)
+                .and_then(|topic| topic.partition(partition.partition))
+            {
+                calls
+                    .entry(state.leader)
+                    .or_insert_with(|| template.clone())
+                    .partitions
+                    .push(partition);
+            }
+        }
+        let calls = calls.into_iter().map(|(leader, call)| async move {
+            let codes =
+                cluster.network().call(leader, &call, CALL_TIMEOUT).await.unwrap_or_default();
+            // A partition that has seen a later epoch has had this transaction's marker.
+            let is_done = |index: &usize| {
+                matches!(
+                    codes.get(*index),
+                    Some(&(ErrorCode::NONE | ErrorCode::INVALID_PRODUCER_EPOCH))
+                )
+            };
+            call.partitions
+                .into_iter()
+                .enumerate()
+                .filter(|(index, _)| !is_done(index))
+                .map(|(_, partition)| partition)
+                .collect::<Vec<_>>()
+        });
+        unmarked = join_all(calls).await.concat();
+        let Some(first) = unmarked.first() else { return };
+        tracing::debug!(transactional_id = ?markers.transactional_id, %first, count = unmarked.len(), "markers are yet to be written");
+        tokio::time::sleep(pause).await;
+        pause = LONGEST_RETRY_PAUSE.min(pause * 2);
+    }
+}
+
+impl Node {
+    pub(super) async fn write_markers(&self, call: WriteMarkers) -> Vec<ErrorCode> {
+        let WriteMarkers { producer_id, producer_epoch, coordinator_epoch, .. } = call;
+        let marker = Marker {
+            producer_id,
+            producer_epoch,
+            coordinator_epoch,
+            outcome: outcome_of(call.committed),
+        };
+        let epoch = if call.epoch_is_raised { MarkerEpoch::Raised } else { MarkerEpoch::Any };
+        let outcomes = join_all(
+            call.partitions.iter().map(|partition| self.write_marker(partition, marker, epoch)),
+        )
+        .await;
+        outcomes
+            .into_iter()
+            .map(|outcome| outcome.map_or_else(|error| error.code, |()| ErrorCode::NONE))
+            .collect()
+    }
+
+    async fn write_marker(
+        &self,
+        partition: &TopicPartition,
+        marker: Marker,
+        epoch: MarkerEpoch,
+    ) -> Result<(), ApiError> {
+        let snapshot = self.cluster.snapshot();
+        let replica = snapshot
+            .topic(&partition.topic)
+            .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?
+            .partition(partition.partition)?;
+        if &*partition.topic != OFFSETS_TOPIC {
+            return replica
+                .append_marker(marker, epoch)?
+                .commit
+                .wait(Instant::now() + COMMIT_TIMEOUT)
+                .await;
+        }
+        // The group coordinator must see the marker in the same order as its log does. If its term
+        // has just ended, the wait fails, and the marker comes again for the next one to see.
+        let shard = self.coordinators.groups.at(partition.partition).await?;
+        let marking = shard.call(|loaded| {
+            loaded.note(&shard.partition.append_marker(marker, epoch)?);
+            loaded.machine.replay_marker(marker);
+            Ok(())
+        });
+        marking.await?
+    }
+
+    /// Brokers do not use this request. It is how an operator aborts a hanging transaction.
+    pub async fn write_txn_markers(
+        &self,
+        caller: &Caller,
+        request: WriteTxnMarkersRequest,
+    ) -> WriteTxnMarkersResponse {
+        let is_allowed = [AclOperation::Alter, AclOperation::ClusterAction]
+            .into_iter()
+            .any(|right| self.allows(caller, right, ResourceType::Cluster, CLUSTER_RESOURCE));
+        let mut markers = Vec::new();
+        for marker in request.markers {
+            let mut topics = Vec::new();
+            for topic in marker.topics {
+                let name: Arc<str> = topic.name.as_str().into();
+                let call = WriteMarkers {
+                    producer_id: marker.producer_id,
+                    producer_epoch: marker.producer_epoch,
+                    coordinator_epoch: marker.coordinator_epoch,
+                    committed: marker.transaction_result,
+                    epoch_is_raised: marker.transaction_version >= TRANSACTION_V2,
+                    partitions: topic
+                        .partition_indexes
+                        .iter()
+                        .map(|&index| TopicPartition::new(name.clone(), index))
+                        .collect(),
+                };
+                let codes = if is_allowed { self.write_markers(call).await } else { Vec::new() };
+                let codes = codes
+                    .into_iter()
+                    .chain(std::iter::repeat(ErrorCode::CLUSTER_AUTHORIZATION_FAILED));
+                let partitions = topic.partition_indexes.into_iter().zip(codes).map(
+                    |(partition_index, error_code)| WritableTxnMarkerPartitionResult {
+                        partition_index,
+                        error_code,
+                    },
+                );
+                topics.push(WritableTxnMarkerTopicResult {
+                    name: topic.name,
+                    partitions: partitions.collect(),
+                });
+            }
+            markers.push(WritableTxnMarkerResult { producer_id: marker.producer_id, topics });
+        }
+        WriteTxnMarkersResponse { markers }
+    }
+}

@@ -1,0 +1,155 @@
+//! The requests by which members join, stay in and leave their groups.
+
+use std::sync::Arc;
+
+use tidegate_coordinator::group::{Client, Reply};
+use tidegate_metadata::{AclOperation, ResourceType};
+use tidegate_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest,
+    HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse,
+    SyncGroupRequest, SyncGroupResponse,
+};
+use tidegate_protocol::{ApiError, ErrorCode};
+
+use super::group_machine::Groups;
+use super::shard::Shard;
+use crate::{Caller, Node};
+
+/// A caller, as the group coordinator is told of it.
+pub(super) struct Asker<'a> {
+    pub node: &'a Node,
+    pub caller: &'a Caller,
+    pub version: i16,
+    /// What it must be allowed on the topics that it names.
+    pub topic_right: AclOperation,
+}
+
+impl Asker<'_> {
+    pub fn with<T>(&self, operation: impl FnOnce(&Client<'_>) -> T) -> T {
+        let Self { node, caller, version, topic_right } = *self;
+        let may_use_topic =
+            &|topic: &str| node.allows(caller, topic_right, ResourceType::Topic, topic);
+        // Kafka shows a host as Java prints an address.
+        operation(&Client {
+            id: &caller.client_id,
+            host: &format!("/{}", caller.host),
+            version,
+            may_use_topic,
+        })
+    }
+}
+
+impl Node {
+    /// The coordinator of a group on which the caller has the right.
+    pub(super) async fn group_shard(
+        &self,
+        caller: &Caller,
+        right: AclOperation,
+        group_id: &str,
+    ) -> Result<Arc<Shard<Groups>>, ErrorCode> {
+        self.check_right(caller, right, ResourceType::Group, group_id)?;
+        self.coordinators.groups.for_key(group_id).await
+    }
+
+    pub async fn join_group(
+        &self,
+        caller: &Caller,
+        version: i16,
+        request: JoinGroupRequest,
+    ) -> JoinGroupResponse {
+        let member_id = request.member_id.clone();
+        let asker = Asker { node: self, caller, version, topic_right: AclOperation::Describe };
+        let joining = async {
+            let shard = self.group_shard(caller, AclOperation::Read, &request.group_id).await?;
+            shard
+                .await_reply(|groups, ticket, context| {
+                    asker.with(|client| groups.join(request, client, ticket, context))
+                })
+                .await
+        };
+        match joining.await {
+            Ok(Reply::Join(response)) => response,
+            Ok(Reply::Sync(_)) => unreachable!("a join is answered as a join"),
+            Err(error_code) => JoinGroupResponse { error_code, member_id, ..Default::default() },
+        }
+    }
+
+    pub async fn sync_group(
+        &self,
+        caller: &Caller,
+        request: SyncGroupRequest,
+    ) -> SyncGroupResponse {
+        let syncing = async {
+            let shard = self.group_shard(caller, AclOperation::Read, &request.group_id).await?;
+            shard
+                .await_reply(|groups, ticket, context| groups.sync(&request, ticket, context))
+                .await
+        };
+        match syncing.await {
+            Ok(Reply::Sync(response)) => response,
+            Ok(Reply::Join(_)) => unreachable!("a sync is answered as a sync"),
+            // Old clients do not expect to be told to wait at this point.
+            Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS) => SyncGroupResponse {
+                error_code: ErrorCode::REBALANCE_IN_PROGRESS,
+                ..Default::default()
+            },
+            Err(error_code) => SyncGroupResponse { error_code, ..Default::default() },
+        }
+    }
+
+    /// It waits for no write: a heartbeat promises nothing that a failover could take back.
+    pub async fn heartbeat(&self, caller: &Caller, request: HeartbeatRequest) -> HeartbeatResponse {
+        let shard = self.group_shard(caller, AclOperation::Read, &request.group_id).await;
+        let outcome = shard.and_then(|shard| {
+            shard.apply(|loaded| {
+                loaded
+                    .machine
+                    .with(&loaded.world, |groups, context| groups.heartbeat(&request, context))
+            })
+        });
+        let error_code = match outcome {
+            Ok((error_code, _)) => error_code,
+            // Every member gets a new session when the load ends.
+            Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS) => ErrorCode::NONE,
+            Err(error_code) => error_code,
+        };
+        HeartbeatResponse { error_code, ..Default::default() }
+    }
+
+    pub async fn leave_group(
+        &self,
+        caller: &Caller,
+        version: i16,
+        request: LeaveGroupRequest,
+    ) -> LeaveGroupResponse {
+        let leaving = async {
+            let shard = self.group_shard(caller, AclOperation::Read, &request.group_id).await?;
+            shard.ask(|groups, context| groups.leave(request, version, context)).await
+        };
+        leaving
+            .await
+            .unwrap_or_else(|error_code| LeaveGroupResponse { error_code, ..Default::default() })
+    }
+
+    pub async fn consumer_group_heartbeat(
+        &self,
+        caller: &Caller,
+        version: i16,
+        request: ConsumerGroupHeartbeatRequest,
+    ) -> ConsumerGroupHeartbeatResponse {
+        let asker = Asker { node: self, caller, version, topic_right: AclOperation::Describe };
+        let beating = async {
+            let shard = self.group_shard(caller, AclOperation::Read, &request.group_id).await?;
+            shard
+                .ask(|groups, context| {
+                    asker.with(|client| groups.consumer_heartbeat(&request, client, context))
+                })
+                .await?
+        };
+        beating.await.unwrap_or_else(|error: ApiError| ConsumerGroupHeartbeatResponse {
+            error_code: error.code,
+            error_message: error.message,
+            ..Default::default()
+        })
+    }
+}
