@@ -9,7 +9,7 @@ use std::process::{Command, ExitStatus};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::{Finished, PATIENCE, Port, Process, Run, Server, tidegate, wait_until};
+use crate::{Finished, PATIENCE, Port, Process, Record, Run, Server, tidegate, wait_until};
 
 /// Settings that select each way of reaching the disk.
 pub const IO_BACKENDS: [&str; 2] = ["io.backend=uring", "io.backend=threads"];
@@ -142,6 +142,25 @@ impl Broker {
     #[track_caller]
     pub fn cli(&self, line: &str) -> Finished {
         self.cli_command(line).run()
+    }
+
+    /// Runs commands that must succeed.
+    #[track_caller]
+    pub fn admin(&self, lines: &[&str]) {
+        for line in lines {
+            self.cli(line).succeeds();
+        }
+    }
+
+    /// Every committed record of a topic or a view, by partition and offset.
+    #[track_caller]
+    pub fn records(&self, topic: &str) -> Vec<Record> {
+        let lines =
+            self.cli(&format!("consume {topic} --from-beginning --until-end -o json")).succeeds();
+        let mut records: Vec<Record> =
+            lines.lines().map(|it| serde_json::from_str(it).unwrap()).collect();
+        records.sort_by_key(|record| (record.partition, record.offset));
+        records
     }
 }
 

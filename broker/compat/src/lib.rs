@@ -23,6 +23,7 @@ mod process;
 mod programs;
 mod record;
 mod server;
+mod wire;
 
 use std::time::{Duration, Instant};
 
@@ -36,9 +37,14 @@ pub use process::{Finished, Process, Run};
 pub use programs::{in_checkout, installed, java, tidegate};
 pub use record::Record;
 pub use server::Server;
+pub use wire::{Wire, batch, batches};
 
 /// Generous, because tests share the machine with each other's JVMs.
 pub const PATIENCE: Duration = Duration::from_secs(90);
+
+pub fn now_ms() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
+}
 
 /// Asks `probe` again and again until it has an answer.
 #[track_caller]

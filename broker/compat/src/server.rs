@@ -4,7 +4,7 @@ use std::process::Command;
 
 use tidegate_client::{ClientConfig, Connection};
 
-use crate::{Client, Finished, Job, Run, java};
+use crate::{Client, Finished, Job, Run, Wire, java};
 
 pub trait Server {
     /// `HOST:PORT`, or several separated by commas.
@@ -27,6 +27,11 @@ pub trait Server {
     #[track_caller]
     fn tool(&self, line: &str) -> Finished {
         self.tool_command(line).run()
+    }
+
+    /// A blocking connection to the first broker.
+    fn wire(&self) -> Wire {
+        Wire::connect(self.bootstrap().split(',').next().unwrap_or_default())
     }
 
     /// A bare connection to the first broker, for requests that no client would send.
