@@ -52,7 +52,7 @@ impl Wire {
 
     #[track_caller]
     pub fn call_at<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
-        self.runtime.block_on(self.connection.call_at(version, request)).unwrap()
+        self.runtime.block_on(self.connection.call_at(request, version)).unwrap()
     }
 
     /// The header of a new idempotent producer's first batch.
