@@ -1,0 +1,71 @@
+//! A single broker with no sockets and no plugins.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tidegate_cluster::{Cluster, ClusterSetup, Envelope, Intent, Packet, Peers, Router};
+use tidegate_metadata::config::StaticConfig;
+use tidegate_metadata::{Endpoint, Face};
+use tidegate_node::{ANONYMOUS, Caller, Node, TopicSpec};
+use tidegate_plugin_api::{Bundled, Engine, LoadError, Module};
+use tidegate_protocol::{ApiError, ErrorCode};
+use tidegate_storage::{DataFolder, FakeDisk};
+
+pub const LISTENER: &str = "PLAINTEXT";
+
+struct Alone;
+
+#[async_trait]
+impl Peers for Alone {
+    async fn call(&self, _: &str, _: Envelope, _: Packet) -> Result<Packet, ApiError> {
+        Err(ErrorCode::BROKER_NOT_AVAILABLE.into())
+    }
+}
+
+#[async_trait]
+impl Engine for Alone {
+    fn bundled(&self) -> &[Bundled] {
+        &[]
+    }
+
+    async fn load(&self, _: Bytes) -> Result<Arc<dyn Module>, LoadError> {
+        unreachable!("these tests deploy no plugin")
+    }
+
+    async fn evict(&self, _: &str) {}
+}
+
+pub fn caller() -> Caller {
+    Caller {
+        principal: ANONYMOUS.into(),
+        host: "127.0.0.1".into(),
+        client_id: "test".into(),
+        face: Face::Kafka,
+    }
+}
+
+pub async fn start(disk: &FakeDisk) -> Arc<Node> {
+    let settings =
+        [("offsets.topic.num.partitions", "1"), ("transaction.state.log.num.partitions", "1")];
+    let config = Arc::new(
+        StaticConfig::new(settings.map(|(key, value)| (key.to_owned(), value.to_owned())).into())
+            .unwrap(),
+    );
+    let setup = ClusterSetup {
+        folder: DataFolder::open(disk.shared(), "/data").await.unwrap(),
+        router: Router::new(tidegate_protocol::NodeId(config.broker.node_id)),
+        peers: Arc::new(Alone),
+        listeners: [(LISTENER.to_owned(), Endpoint { host: "broker".into(), port: 1 })].into(),
+        config,
+    };
+    let node = Node::start(Cluster::start(setup).await.unwrap(), Arc::new(Alone), None);
+    node.cluster().serving().await;
+    node
+}
+
+pub async fn create_topic(node: &Node, name: &str, partitions: i32) {
+    let spec =
+        TopicSpec { name: name.into(), partitions: Some(partitions), ..TopicSpec::default() };
+    node.create_topic(&caller(), spec, Intent::Apply).await.unwrap();
+}

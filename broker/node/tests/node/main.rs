@@ -1,0 +1,4 @@
+//! Tests of a whole node, on a fake disk and a paused clock.
+
+mod broker;
+mod coordinators;
