@@ -1,1 +1,87 @@
-//! The gRPC admin services.
+//! The gRPC admin services: a thin face on the operations of a [`Node`].
+
+mod connection;
+mod entry;
+mod enums;
+mod page;
+mod services;
+mod status;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use connection::Connection;
+use futures_util::{Stream, StreamExt};
+use tidegate_node::Node;
+use tidegate_proto::access_service_server::AccessServiceServer;
+use tidegate_proto::cluster_service_server::ClusterServiceServer;
+use tidegate_proto::config_service_server::ConfigServiceServer;
+use tidegate_proto::event_service_server::EventServiceServer;
+use tidegate_proto::group_service_server::GroupServiceServer;
+use tidegate_proto::plugin_service_server::PluginServiceServer;
+use tidegate_proto::topic_service_server::TopicServiceServer;
+use tidegate_proto::view_service_server::ViewServiceServer;
+use tidegate_proto::{DESCRIPTORS, MAX_MESSAGE_BYTES};
+use tokio_util::sync::CancellationToken;
+use tonic::server::NamedService;
+use tonic::service::Routes;
+use tonic_health::ServingStatus;
+
+use crate::services::Services;
+
+/// The one call that may be larger than tonic's 4 MiB.
+const DEPLOY_PATH: &str = "/tidegate.admin.v1.PluginService/DeployPlugin";
+const MAX_CALLS_PER_CONNECTION: u32 = 64;
+const PING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Serves `connections` until `shutdown`, and then lets the calls that are running finish.
+pub async fn serve(
+    node: Arc<Node>,
+    connections: impl Stream<Item = Connection>,
+    shutdown: CancellationToken,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    let services = Services { node: node.clone(), shutdown: shutdown.clone() };
+    let (health, health_service) = tonic_health::server::health_reporter();
+    let mut routes = Routes::default();
+    macro_rules! add {
+        ($($server:ident),*) => {$(
+            routes = routes.add_service($server::new(services.clone()));
+            health.set_service_status($server::<Services>::NAME, ServingStatus::Serving).await;
+        )*};
+    }
+    add!(
+        AccessServiceServer,
+        ClusterServiceServer,
+        ConfigServiceServer,
+        EventServiceServer,
+        GroupServiceServer,
+        PluginServiceServer,
+        TopicServiceServer,
+        ViewServiceServer
+    );
+    let deploy = PluginServiceServer::new(services).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let guarded = (routes.into_axum_router().route_service(DEPLOY_PATH, deploy))
+        .route_layer(axum::middleware::from_fn_with_state(node, entry::admit));
+
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let routes = Routes::from(guarded)
+        .add_service(health_service)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?);
+    let stopping = async {
+        shutdown.cancelled().await;
+        health.set_service_status("", ServingStatus::NotServing).await;
+    };
+    tonic::transport::Server::builder()
+        .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .add_routes(routes)
+        .serve_with_incoming_shutdown(connections.map(Ok::<_, Infallible>), stopping)
+        .await?;
+    Ok(())
+}

@@ -25,13 +25,8 @@ pub struct Cluster {
 enum Verb {
     /// Show the brokers and the health of the partitions
     Describe,
-    /// Let a new, running broker into the quorum
-    Add {
-        id: i32,
-        /// Its --cluster-listen address
-        #[arg(value_name = "HOST:PORT")]
-        address: String,
-    },
+    /// Wait for a broker that was started with this cluster's --voters, and let it take replicas
+    Add { id: i32 },
     /// Move every replica off a broker, and wait until it is empty
     Drain {
         id: i32,
@@ -87,9 +82,9 @@ impl AdminCommand for Cluster {
                     output::section("Brokers", &reply["brokers"], columns);
                 });
             }
-            Verb::Add { id, address } => {
-                let adding = cluster.add_broker(AddBrokerRequest { id, address });
-                output::spin("Waiting for the broker to catch up", adding).await?;
+            Verb::Add { id } => {
+                let adding = cluster.add_broker(AddBrokerRequest { id });
+                output::spin("Waiting for the broker to join", adding).await?;
                 admin.output().done(&json!({"added": id}), &format!("Added broker {id}."));
             }
             Verb::Drain { id, cancel, no_wait, dry_run } => {

@@ -2,15 +2,27 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
+use tidegate_admin::Connection;
 use tidegate_metadata::config::StaticConfig;
 use tidegate_node::Node;
-use tokio::net::TcpListener;
+use tidegate_server::TlsAcceptor;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::task::JoinHandle;
+use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
+
+/// Further connections wait in the backlog.
+const MAX_CONNECTIONS: usize = 256;
+/// How long a new connection may hold its place before it says anything.
+const SILENCE_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct AdminPort {
     port: TcpListener,
+    tls: Option<Arc<TlsAcceptor>>,
 }
 
 pub async fn bind(config: &StaticConfig) -> Result<AdminPort> {
@@ -24,7 +36,8 @@ pub async fn bind(config: &StaticConfig) -> Result<AdminPort> {
             listener.bind
         );
     }
-    Ok(AdminPort { port })
+    let tls = listener.tls.clone().map(|tls| TlsAcceptor::new(tls, &["h2"])).transpose()?;
+    Ok(AdminPort { port, tls: tls.map(Arc::new) })
 }
 
 impl AdminPort {
@@ -32,11 +45,43 @@ impl AdminPort {
         Ok(self.port.local_addr()?)
     }
 
-    pub fn serve(self, _node: Arc<Node>, stopping: CancellationToken) {
-        tokio::spawn(stopping.run_until_cancelled_owned(async move {
-            loop {
-                tidegate_server::accept(&self.port).await;
+    /// The task ends once `stopping` is cancelled and the running calls have been answered.
+    pub fn serve(self, node: Arc<Node>, stopping: CancellationToken) -> JoinHandle<()> {
+        let (sender, connections) = mpsc::channel(1);
+        tokio::spawn(stopping.clone().run_until_cancelled_owned(self.accept(sender)));
+        tokio::spawn(async {
+            let connections = ReceiverStream::new(connections);
+            if let Err(error) = tidegate_admin::serve(node, connections, stopping).await {
+                tracing::error!("the admin port has failed: {error}");
             }
-        }));
+        })
     }
+
+    async fn accept(self, connections: mpsc::Sender<Connection>) {
+        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            let (socket, peer) = tidegate_server::accept(&self.port).await;
+            let (tls, connections) = (self.tls.clone(), connections.clone());
+            tokio::spawn(async move {
+                match greet(socket, peer, tls.as_deref(), slot).await {
+                    Ok(connection) => drop(connections.send(connection).await),
+                    Err(error) => tracing::info!(%peer, "closed an admin connection: {error}"),
+                }
+            });
+        }
+    }
+}
+
+async fn greet(
+    socket: TcpStream,
+    peer: SocketAddr,
+    tls: Option<&TlsAcceptor>,
+    slot: OwnedSemaphorePermit,
+) -> std::io::Result<Connection> {
+    let Some(tls) = tls else {
+        tokio::time::timeout(SILENCE_LIMIT, socket.peek(&mut [0])).await??;
+        return Ok(Connection::new(socket, peer.ip(), None, slot));
+    };
+    let (stream, principal) = tls.accept(socket).await?;
+    Ok(Connection::new(stream, peer.ip(), principal, slot))
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 pub use config::Serve;
+use futures_util::future::OptionFuture;
 use tidegate_cluster::{Cluster, ClusterSetup, Router};
 use tidegate_metadata::Endpoint;
 use tidegate_metadata::config::{Listener, StaticConfig};
@@ -84,10 +85,11 @@ async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()
     let (admin, metrics) = (admin_port.address()?, metrics_port.local_addr()?);
     let health = Health::serve(metrics_port, node.clone());
 
+    let mut admin_calls = None;
     let serving = async {
         cluster.serving().await;
         node.create_bootstrap_users().await?;
-        admin_port.serve(node.clone(), stopping.clone());
+        admin_calls = Some(admin_port.serve(node.clone(), stopping.clone()));
         kafka_ports
             .into_iter()
             .for_each(|(port, listener, tls)| server.listen(port, listener, tls));
@@ -109,7 +111,8 @@ async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()
         cluster.hand_over().await;
     }
     stopping.cancel();
-    server.drain(DRAIN_LIMIT).await;
+    let admin_calls = tokio::time::timeout(DRAIN_LIMIT, OptionFuture::from(admin_calls));
+    let _ = tokio::join!(server.drain(DRAIN_LIMIT), admin_calls);
     let stopped = cluster.stop().await.context("cannot make every log durable");
     tracing::info!("stopped");
     outcome.and(stopped)
@@ -130,8 +133,7 @@ async fn open_folder(config: &StaticConfig) -> Result<DataFolder> {
 
 async fn bind(endpoint: &Endpoint, flag: &str) -> Result<TcpListener> {
     let binding = async {
-        let mut addresses =
-            tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port)).await?;
+        let addresses = tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port)).await?;
         let address = addresses
             .min_by_key(std::net::SocketAddr::is_ipv6)
             .ok_or(std::io::ErrorKind::AddrNotAvailable)?;

@@ -1,0 +1,56 @@
+//! Pairs each of the API's enums with the broker's own.
+
+use tidegate_metadata as model;
+use tidegate_plugin_api as plugin;
+use tidegate_proto as proto;
+use tidegate_protocol::ApiError;
+
+use crate::status::invalid;
+
+/// A broker's enum, as the number that prost keeps in a field.
+pub(crate) trait Numbered: Copy + 'static {
+    const ALL: &[Self];
+
+    fn number(self) -> i32;
+
+    /// `None` for the unspecified value. Prost's own accessors would read an unknown one as that.
+    fn from_field(number: i32, field: &str) -> Result<Option<Self>, ApiError> {
+        match Self::ALL.iter().find(|value| value.number() == number) {
+            None if number != 0 => {
+                Err(invalid(format!("`{field}` has the unknown value {number}")))
+            }
+            found => Ok(found.copied()),
+        }
+    }
+}
+
+macro_rules! same_variants {
+    ($($own:ty => $api:ident { $($variant:ident)* })*) => {$(
+        impl Numbered for $own {
+            const ALL: &[Self] = &[$(Self::$variant),*];
+
+            fn number(self) -> i32 {
+                match self { $(Self::$variant => proto::$api::$variant.into()),* }
+            }
+        }
+    )*};
+}
+
+same_variants! {
+    model::AclOperation => Operation {
+        All Read Write Create Delete Alter Describe ClusterAction DescribeConfigs AlterConfigs
+        IdempotentWrite
+    }
+    model::Action => Action { Created Updated Deleted }
+    model::BrokerState => BrokerState { Fenced Active ShuttingDown }
+    model::Face => Face { Kafka Grpc Internal }
+    model::Mode => Mode { Enforce Route Check Shadow }
+    model::OnError => OnError { Fail Retry Pass Drop }
+    model::PatternType => PatternType { Literal Prefixed }
+    model::Permission => Permission { Deny Allow }
+    model::ResourceType => ResourceType { Topic Group Cluster TransactionalId }
+    model::Subject => Subject { Topic View Plugin Attachment User Acl Quota Broker BrokerConfig Group }
+    model::config::Source => ConfigSource { Topic DynamicBroker DynamicDefault Static Default }
+    plugin::Kind => PluginKind { TopicPolicy RecordPolicy Partitioner Filter }
+    plugin::LogLevel => LogLevel { Debug Info Warn Error }
+}

@@ -1,0 +1,55 @@
+//! `ConfigService`.
+
+use std::collections::BTreeMap;
+
+use tidegate_metadata::config::{ConfigEdit, Described};
+use tidegate_node::ConfigChange;
+use tidegate_proto as proto;
+use tidegate_protocol::NodeId;
+
+use super::{Call, Outcome, intent};
+use crate::enums::Numbered;
+
+service!(config_service_server::ConfigService {
+    get_broker_configs(GetBrokerConfigsRequest) -> GetBrokerConfigsResponse,
+    update_broker_configs(UpdateBrokerConfigsRequest) -> UpdateBrokerConfigsResponse,
+});
+
+impl Call {
+    async fn get_broker_configs(
+        &self,
+        request: proto::GetBrokerConfigsRequest,
+    ) -> Outcome<proto::GetBrokerConfigsResponse> {
+        let broker = if request.cluster_defaults { NodeId::NONE } else { self.node.cluster().id() };
+        let configs = configs(self.node.describe_broker_configs(&self.caller, broker)?);
+        Ok(proto::GetBrokerConfigsResponse { configs })
+    }
+
+    async fn update_broker_configs(
+        &self,
+        request: proto::UpdateBrokerConfigsRequest,
+    ) -> Outcome<proto::UpdateBrokerConfigsResponse> {
+        let broker = request.broker_id.map(NodeId).filter(|id| id.is_set()).unwrap_or_default();
+        let (change, intent) = (edits(request.set, request.unset), intent(request.validate_only));
+        self.node.alter_broker_configs(&self.caller, broker, change, intent).await?;
+        Ok(proto::UpdateBrokerConfigsResponse {})
+    }
+}
+
+pub(super) fn configs(mut described: Vec<Described>) -> Vec<proto::Config> {
+    described.sort_by_key(|config| config.name);
+    let config = |Described { name, value, source, read_only, .. }| proto::Config {
+        name: name.into(),
+        value,
+        source: source.number(),
+        read_only,
+    };
+    described.into_iter().map(config).collect()
+}
+
+pub(super) fn edits(set: BTreeMap<String, String>, unset: Vec<String>) -> ConfigChange {
+    let set = set.into_iter().map(|(name, value)| (name, ConfigEdit::Set(value)));
+    ConfigChange::Edit(
+        set.chain(unset.into_iter().map(|name| (name, ConfigEdit::Delete))).collect(),
+    )
+}

@@ -1,0 +1,118 @@
+//! One file for each service. A handler is a method of [`Call`].
+
+use std::sync::Arc;
+
+use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use tidegate_cluster::Intent;
+use tidegate_metadata::Image;
+use tidegate_node::{Caller, Node};
+use tidegate_protocol::{ApiError, ErrorCode};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status};
+
+use crate::status::status;
+
+/// Implements a generated trait by the methods of [`Call`] that have the same names.
+macro_rules! service {
+    (
+        $module:ident::$service:ident { $($method:ident($request:ident) -> $response:ident,)* }
+        $(streams $stream:ident: $streaming:ident($stream_request:ident) -> $item:ident)?
+    ) => {
+        #[tonic::async_trait]
+        impl proto::$module::$service for super::Services {
+            $(async fn $method(
+                &self,
+                request: tonic::Request<proto::$request>,
+            ) -> Result<tonic::Response<proto::$response>, tonic::Status> {
+                let (call, request) = self.begin(request)?;
+                call.$method(request).await.map(tonic::Response::new).map_err(crate::status::status)
+            })*
+
+            $(
+                type $stream = futures_util::stream::BoxStream<'static, Result<proto::$item, tonic::Status>>;
+
+                async fn $streaming(
+                    &self,
+                    request: tonic::Request<proto::$stream_request>,
+                ) -> Result<tonic::Response<Self::$stream>, tonic::Status> {
+                    let (call, request) = self.begin(request)?;
+                    self.stream(call.$streaming(request).await)
+                }
+            )?
+        }
+    };
+}
+
+mod access;
+mod attachment;
+mod cluster;
+mod config;
+mod event;
+mod group;
+mod plugin;
+mod topic;
+mod view;
+
+type Outcome<T> = Result<T, ApiError>;
+
+#[derive(Clone)]
+pub(crate) struct Services {
+    pub node: Arc<Node>,
+    pub shutdown: CancellationToken,
+}
+
+/// One call, and who is making it.
+struct Call {
+    node: Arc<Node>,
+    caller: Caller,
+}
+
+impl Services {
+    fn begin<T>(&self, request: Request<T>) -> Result<(Call, T), Status> {
+        let (_, mut extensions, message) = request.into_parts();
+        let caller =
+            extensions.remove().ok_or_else(|| Status::internal("the call has no caller"))?;
+        Ok((Call { node: self.node.clone(), caller }, message))
+    }
+
+    /// A stream that the broker's stop cuts short ends in an error, so that its reader resumes it.
+    fn stream<T: Send + 'static>(
+        &self,
+        items: Outcome<impl Stream<Item = Outcome<T>> + Send + 'static>,
+    ) -> Result<Response<BoxStream<'static, Result<T, Status>>>, Status> {
+        let shutdown = self.shutdown.clone();
+        let items = items.map_err(status)?.take_until(shutdown.clone().cancelled_owned());
+        let stopping = ErrorCode::BROKER_NOT_AVAILABLE.because("the broker is stopping");
+        let last = stream::iter([Err(stopping)])
+            .filter(move |_| std::future::ready(shutdown.is_cancelled()));
+        Ok(Response::new(items.chain(last).map(|item| item.map_err(status)).boxed()))
+    }
+}
+
+impl Call {
+    fn image(&self) -> Arc<Image> {
+        self.node.cluster().image()
+    }
+}
+
+fn intent(validate_only: bool) -> Intent {
+    if validate_only { Intent::ValidateOnly } else { Intent::Apply }
+}
+
+/// A number that Kafka's type cannot hold stays too large, rather than turning negative.
+fn count(number: u32) -> i32 {
+    number.try_into().unwrap_or(i32::MAX)
+}
+
+fn not_found(kind: &str, name: &str) -> ApiError {
+    ErrorCode::RESOURCE_NOT_FOUND.because(format!("there is no {kind} {name:?}"))
+}
+
+/// The size and the token of the page that a request asks for.
+macro_rules! asked_page {
+    ($request:expr) => {
+        ($request.page_size, $request.page_token.as_str())
+    };
+}
+
+use asked_page;
