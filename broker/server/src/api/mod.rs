@@ -16,12 +16,17 @@ mod describe_quorum;
 mod describe_topic_partitions;
 mod elect_leaders;
 mod fetch;
+mod find_coordinator;
+mod group_membership;
+mod group_offsets;
+mod groups;
 mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
 mod reassignments;
 mod sasl;
 mod scram_credentials;
+mod transactions;
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -90,37 +95,58 @@ macro_rules! served {
 }
 
 served! {
+    AddOffsetsToTxnRequest,
+    AddPartitionsToTxnRequest,
     AlterClientQuotasRequest,
     AlterConfigsRequest,
     AlterPartitionReassignmentsRequest,
     AlterUserScramCredentialsRequest,
     ApiVersionsRequest,
+    ConsumerGroupDescribeRequest,
+    ConsumerGroupHeartbeatRequest,
     CreateAclsRequest,
     CreatePartitionsRequest,
     CreateTopicsRequest,
     DeleteAclsRequest,
+    DeleteGroupsRequest,
     DeleteRecordsRequest,
     DeleteTopicsRequest,
     DescribeAclsRequest,
     DescribeClientQuotasRequest,
     DescribeClusterRequest,
     DescribeConfigsRequest,
+    DescribeGroupsRequest,
     DescribeLogDirsRequest,
     DescribeProducersRequest,
     DescribeQuorumRequest,
     DescribeTopicPartitionsRequest,
+    DescribeTransactionsRequest,
     DescribeUserScramCredentialsRequest,
     ElectLeadersRequest,
+    EndTxnRequest,
     FetchRequest,
+    FindCoordinatorRequest,
+    HeartbeatRequest,
     IncrementalAlterConfigsRequest,
+    InitProducerIdRequest,
+    JoinGroupRequest,
+    LeaveGroupRequest,
     ListConfigResourcesRequest,
+    ListGroupsRequest,
     ListOffsetsRequest,
     ListPartitionReassignmentsRequest,
+    ListTransactionsRequest,
     MetadataRequest,
+    OffsetCommitRequest,
+    OffsetDeleteRequest,
+    OffsetFetchRequest,
     OffsetForLeaderEpochRequest,
     SaslAuthenticateRequest,
     SaslHandshakeRequest,
+    SyncGroupRequest,
+    TxnOffsetCommitRequest,
     UnregisterBrokerRequest,
+    WriteTxnMarkersRequest,
 }
 
 /// A request that is answered in its turn.

@@ -1,0 +1,14 @@
+//! FindCoordinator, for groups and for transactions.
+
+use tidegate_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
+
+use super::{Api, Session};
+
+impl Api for FindCoordinatorRequest {
+    async fn handle(self, session: &mut Session) -> FindCoordinatorResponse {
+        session
+            .node()
+            .find_coordinator(&session.caller, &session.listener.name, session.version, self)
+            .await
+    }
+}

@@ -1,0 +1,53 @@
+//! Producer ids and transactions.
+
+use tidegate_protocol::messages::{
+    AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, AddPartitionsToTxnRequest,
+    AddPartitionsToTxnResponse, DescribeTransactionsRequest, DescribeTransactionsResponse,
+    EndTxnRequest, EndTxnResponse, InitProducerIdRequest, InitProducerIdResponse,
+    ListTransactionsRequest, ListTransactionsResponse, WriteTxnMarkersRequest,
+    WriteTxnMarkersResponse,
+};
+
+use super::{Api, Session};
+
+impl Api for InitProducerIdRequest {
+    async fn handle(self, session: &mut Session) -> InitProducerIdResponse {
+        session.node().init_producer_id(&session.caller, session.version, self).await
+    }
+}
+
+impl Api for AddPartitionsToTxnRequest {
+    async fn handle(self, session: &mut Session) -> AddPartitionsToTxnResponse {
+        session.node().add_partitions_to_txn(&session.caller, session.version, self).await
+    }
+}
+
+impl Api for AddOffsetsToTxnRequest {
+    async fn handle(self, session: &mut Session) -> AddOffsetsToTxnResponse {
+        session.node().add_offsets_to_txn(&session.caller, session.version, self).await
+    }
+}
+
+impl Api for EndTxnRequest {
+    async fn handle(self, session: &mut Session) -> EndTxnResponse {
+        session.node().end_txn(&session.caller, session.version, self).await
+    }
+}
+
+impl Api for WriteTxnMarkersRequest {
+    async fn handle(self, session: &mut Session) -> WriteTxnMarkersResponse {
+        session.node().write_txn_markers(&session.caller, self).await
+    }
+}
+
+impl Api for DescribeTransactionsRequest {
+    async fn handle(self, session: &mut Session) -> DescribeTransactionsResponse {
+        session.node().describe_transactions(&session.caller, self).await
+    }
+}
+
+impl Api for ListTransactionsRequest {
+    async fn handle(self, session: &mut Session) -> ListTransactionsResponse {
+        session.node().list_transactions(&session.caller, self).await
+    }
+}
