@@ -1,6 +1,7 @@
 //! A real Apache Kafka, to compare with.
 
 use std::fs;
+use std::process::Command;
 
 use tempfile::TempDir;
 
@@ -8,7 +9,7 @@ use crate::{Port, Process, Run, Server, java, wait_until};
 
 /// One node that is both broker and controller.
 pub struct Kafka {
-    _process: Process,
+    process: Process,
     port: Port,
     _controller: Port,
     _folder: TempDir,
@@ -17,13 +18,21 @@ pub struct Kafka {
 impl Kafka {
     /// Each setting is `KEY=VALUE`.
     pub fn start(settings: &[&str]) -> Self {
+        let mut kafka = Self::launch(java("kafka.Kafka"), &[], settings);
+        kafka.wait_until_listening();
+        kafka
+    }
+
+    /// Starts `jvm`, with more listeners such as `SSL://HOST:PORT`, and does not wait for it.
+    pub fn launch(mut jvm: Command, listeners: &[&str], settings: &[&str]) -> Self {
+        let more_listeners = listeners.iter().flat_map(|it| [",", it]).collect::<String>();
         let (port, controller, folder) =
             (Port::reserve(), Port::reserve(), TempDir::new().unwrap());
         let properties = folder.path().join("server.properties");
         let text = format!(
             "process.roles=broker,controller
              node.id=1
-             listeners=PLAINTEXT://{port},CONTROLLER://{controller}
+             listeners=PLAINTEXT://{port},CONTROLLER://{controller}{more_listeners}
              controller.listener.names=CONTROLLER
              controller.quorum.voters=1@{controller}
              log.dirs={data}
@@ -42,12 +51,19 @@ impl Kafka {
         let format = ["format", "--cluster-id", "dGlkZWdhdGUtY29tcGF0IQ", "--config"];
         java("kafka.tools.StorageTool").args(format).arg(&properties).run().succeeds();
 
-        let mut process = Process::spawn(java("kafka.Kafka").arg(&properties));
+        let process = Process::spawn(jvm.arg(&properties));
+        Self { process, port, _controller: controller, _folder: folder }
+    }
+
+    pub fn wait_until_listening(&mut self) {
         wait_until("Kafka to listen", || {
-            assert_eq!(process.exit_status(), None, "Kafka has ended");
-            std::net::TcpStream::connect(port.to_string()).is_ok()
+            assert_eq!(self.process.exit_status(), None, "Kafka has ended");
+            std::net::TcpStream::connect(self.port.to_string()).is_ok()
         });
-        Self { _process: process, port, _controller: controller, _folder: folder }
+    }
+
+    pub fn process(&self) -> &Process {
+        &self.process
     }
 }
 

@@ -1,0 +1,174 @@
+//! Tidegate beside Apache Kafka, at equal durability.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tidegate_client::TlsFiles;
+use tidegate_compat::{Authority, Broker, Kafka, Port, Run, Server, installed};
+use tidegate_protocol::records::Compression;
+
+use crate::load::{Shape, Target};
+use crate::machine::{cpu_seconds, on_broker_core, resident_mib};
+use crate::rounds::{Bench, CPU, RETAINED, RETENTION_CHECK, THROUGHPUT, Work, launch, target};
+
+/// Tidegate's setting, and Kafka's.
+const UNSYNCED: [&[(&str, &str)]; 2] = [&[("durability", "write")], &[]];
+const SYNCED: [&[(&str, &str)]; 2] = [&[], &[("flush.messages", "1")]];
+
+/// The flags of `kafka-server-start`, which undo those that make the tests' JVMs start quickly.
+fn server_jvm(class: &str) -> Command {
+    let mut java = Command::new("java");
+    java.arg(format!("@{}", installed("java").display()));
+    java.args(["-XX:-UseSerialGC", "-XX:+UseG1GC", "-XX:TieredStopAtLevel=4", "-Xms1g", "-Xmx1g"]);
+    java.args([
+        "-XX:MaxGCPauseMillis=20",
+        "-XX:InitiatingHeapOccupancyPercent=35",
+        "-XX:MaxInlineLevel=15",
+        class,
+    ]);
+    java
+}
+
+pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
+    bench.comparison = "Tidegate / Apache Kafka";
+    let authority = Authority::generate();
+    let keystore = format!("ssl.keystore.location={}", authority.issue("broker").display());
+    let secure_ports = [Port::reserve(), Port::reserve()];
+    let mut broker = Broker::new(&[RETENTION_CHECK, &keystore]);
+    broker.set(&format!("listeners=PLAINTEXT://{},SSL://{}", broker.kafka, secure_ports[0]));
+    let (tidegate, ready) = launch(bench, &mut broker)?;
+    let settings =
+        [RETENTION_CHECK, "log.initial.task.delay.ms=1000", &keystore, "ssl.keystore.type=PEM"];
+    let mut kafka = on_broker_core(|| {
+        Kafka::launch(
+            server_jvm("kafka.Kafka"),
+            &[&format!("SSL://{}", secure_ports[1])],
+            &settings,
+        )
+    })?;
+    let (started, brokers) =
+        (Instant::now(), [tidegate, target(kafka.bootstrap(), kafka.process().id())]);
+    kafka.wait_until_listening();
+    bench.runtime.block_on(brokers[1].connect())?;
+    for (side, ready) in [ready, started.elapsed()].into_iter().enumerate() {
+        bench.record("first start", "ms until it answers", side, ready.as_secs_f64() * 1000.0);
+    }
+    record_memory(bench, "idle", &brokers)?;
+
+    let both = |bench: &Bench,
+                name: &str,
+                partitions,
+                own: [&[(&str, &str)]; 2],
+                shared: &[(&str, &str)]|
+     -> Result<[Target; 2]> {
+        let create =
+            |side: usize| bench.create(&brokers[side], name, partitions, &[own[side], shared]);
+        Ok([create(0)?, create(1)?])
+    };
+    let (unsynced, synced) = (
+        both(bench, "unsynced", 4, UNSYNCED, &RETAINED)?,
+        both(bench, "synced", 4, SYNCED, &RETAINED)?,
+    );
+    let (live, live_synced) = (
+        both(bench, "live", 1, UNSYNCED, &RETAINED)?,
+        both(bench, "live-synced", 1, SYNCED, &RETAINED)?,
+    );
+    let stored = both(bench, "stored", 1, UNSYNCED, &[])?;
+    stored.iter().try_for_each(|target| bench.fill(target, 16))?;
+    let over_tls = |plain: &[Target; 2]| {
+        [0, 1].map(|side| {
+            let mut target =
+                Target { address: secure_ports[side].to_string(), ..plain[side].clone() };
+            target.client.tls = Some(TlsFiles { ca: authority.certificate(), identity: None });
+            target
+        })
+    };
+    let (secure, secure_stored) = (over_tls(&unsynced), over_tls(&stored));
+
+    let produce = |records| Work::Produce(Shape::of(records));
+    let compressed = |codec| Work::Produce(Shape { codec, ..Shape::of(100) });
+    let workloads = [
+        ("produce, 1 KiB requests", produce(1), &unsynced),
+        ("produce, 16 KiB", produce(16), &unsynced),
+        ("produce, 1 MB", produce(1000), &unsynced),
+        ("synced, 16 KiB", produce(16), &synced),
+        ("synced, 1 MB", produce(1000), &synced),
+        ("fetch, 16 KiB", Work::Fetch { max_bytes: 16 << 10 }, &stored),
+        ("fetch, 1 MB", Work::Fetch { max_bytes: 1 << 20 }, &stored),
+        ("5,000 records a second", Work::Latency, &live),
+        ("5,000 records a second, synced", Work::Latency, &live_synced),
+        (
+            "produce, 100-byte records",
+            Work::Produce(Shape { value_bytes: 100, ..Shape::of(150) }),
+            &unsynced,
+        ),
+        ("produce, lz4", compressed(Compression::Lz4), &unsynced),
+        ("produce, zstd", compressed(Compression::Zstd), &unsynced),
+        (
+            "produce, 100 producers",
+            Work::Produce(Shape { connections: 100, ..Shape::of(16) }),
+            &unsynced,
+        ),
+        ("TLS produce, 100 KB", produce(100), &secure),
+        ("TLS fetch, 1 MB", Work::Fetch { max_bytes: 1 << 20 }, &secure_stored),
+    ];
+    let wanted: Vec<_> = workloads.into_iter().filter(|(name, _, _)| bench.wants(name)).collect();
+    for (_, work, [tidegate, kafka]) in &wanted {
+        bench.run(*work, kafka, warm_up / wanted.len() as u32)?;
+        bench.run(*work, tidegate, warm_up / wanted.len() as u32 / 5)?;
+    }
+    for (name, work, sides) in wanted {
+        bench.compare(name, work, sides.each_ref())?;
+    }
+    bench.compare(
+        "defaults, 16 KiB: synced beside unsynced",
+        produce(16),
+        [&synced[0], &unsynced[1]],
+    )?;
+    bench.compare_by("kafka-producer-perf-test", |_, side| {
+        perf_test(
+            &unsynced[side],
+            "ProducerPerformance --num-records 256000 --record-size 1000 --throughput -1",
+        )
+    })?;
+    bench.compare_by("kafka-consumer-perf-test", |_, side| {
+        perf_test(&stored[side], "ConsumerPerformance --num-records 256000")
+    })?;
+    if bench.wants("produce, 1,000 partitions") {
+        let wide = both(bench, "wide", 1000, UNSYNCED, &[])?;
+        bench.compare(
+            "produce, 1,000 partitions",
+            Work::Produce(Shape { batches_per_request: 100, ..Shape::of(1) }),
+            wide.each_ref(),
+        )?;
+    }
+    record_memory(bench, "after the whole run", &brokers)?;
+
+    bench.comparison = "io_uring / threads";
+    let mut other = Broker::new(&[RETENTION_CHECK, "io.backend=threads"]);
+    let threads = bench.create(&launch(bench, &mut other)?.0, "synced", 4, &[&RETAINED])?;
+    bench.compare("synced, 16 KiB", produce(16), [&synced[0], &threads])
+}
+
+fn record_memory(bench: &mut Bench, when: &str, brokers: &[Target; 2]) -> Result<()> {
+    for (side, broker) in brokers.iter().enumerate() {
+        bench.record(when, "resident MiB", side, resident_mib(broker.process)?);
+    }
+    Ok(())
+}
+
+/// Runs one of Kafka's own tools on 256 MB. The throughput includes the start of its JVM.
+fn perf_test(target: &Target, line: &str) -> Result<Vec<(&'static str, f64)>> {
+    const MIB: f64 = 256e6 / (1 << 20) as f64;
+    let (class, arguments) = line.split_once(' ').context("a class and its arguments")?;
+    let mut tool = tidegate_compat::java(&format!("org.apache.kafka.tools.{class}"));
+    tool.args(["--bootstrap-server", &target.address, "--topic", &target.topic])
+        .args(arguments.split(' '));
+    let (cpu_before, started) = (cpu_seconds(target.process)?, Instant::now());
+    tool.run().succeeds();
+    Ok(vec![
+        (CPU, (cpu_seconds(target.process)? - cpu_before) / MIB * 1024.0),
+        (THROUGHPUT, MIB / started.elapsed().as_secs_f64()),
+    ])
+}

@@ -1,1 +1,0 @@
-//! The load generator and the side-by-side run with Apache Kafka.

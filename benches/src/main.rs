@@ -1,0 +1,63 @@
+//! Measures Tidegate beside Apache Kafka, and beside itself with and without plugins and tracing.
+//!
+//! The broker runs on one core and the load on another. The two sides of a comparison take turns,
+//! round by round, so that a change in the machine's mood falls on both.
+
+mod against_kafka;
+mod growth;
+mod load;
+mod machine;
+mod plugins;
+mod report;
+mod rounds;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use crate::rounds::Bench;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Suite {
+    Kafka,
+    Plugins,
+    Growth,
+}
+
+/// Measures Tidegate beside Apache Kafka, and writes JSON, a table and a plot
+#[derive(Parser)]
+struct Options {
+    #[arg(default_values = ["kafka", "plugins", "growth"])]
+    suites: Vec<Suite>,
+    /// Run only the workloads whose name contains this
+    #[arg(long, default_value = "")]
+    only: String,
+    #[arg(long, default_value_t = 5)]
+    rounds: usize,
+    /// The length of a round
+    #[arg(long, default_value_t = 2.0)]
+    seconds: f64,
+    /// How long Kafka's JVM is warmed up. Tidegate gets a fifth of it
+    #[arg(long, default_value_t = 70.0)]
+    warm_up_seconds: f64,
+    #[arg(long, default_value = "target/bench")]
+    out: PathBuf,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let mut bench =
+        Bench::new(options.only, options.rounds, Duration::from_secs_f64(options.seconds))?;
+    for suite in options.suites {
+        match suite {
+            Suite::Kafka => {
+                against_kafka::run(&mut bench, Duration::from_secs_f64(options.warm_up_seconds))?
+            }
+            Suite::Plugins => plugins::run(&mut bench)?,
+            Suite::Growth => growth::run(&mut bench)?,
+        }
+    }
+    report::write(&bench.rows, &options.out)
+}

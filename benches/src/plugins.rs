@@ -1,0 +1,156 @@
+//! What plugins and tracing cost, against the same broker without them.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use tidegate_compat::{Broker, Run, in_checkout};
+use tidegate_protocol::records::Records;
+
+use crate::load::{Shape, Target};
+use crate::rounds::{Bench, P99, RETAINED, RETENTION_CHECK, Work, launch};
+
+const BATCHES_OF_100: Work = Work::Produce(Shape::of(100));
+
+pub fn run(bench: &mut Bench) -> Result<()> {
+    bench.comparison = "With / without";
+    let mut broker = Broker::new(&[RETENTION_CHECK]);
+    let tidegate = launch(bench, &mut broker)?.0;
+    let topic =
+        |bench: &Bench, name, partitions| bench.create(&tidegate, name, partitions, &[&RETAINED]);
+    let (plain, single) = (topic(bench, "plain", 4)?, topic(bench, "single", 1)?);
+    if bench.wants("header policy") {
+        build_header_policy(&broker)?;
+        let (policed, started) = (topic(bench, "policed", 4)?, Instant::now());
+        broker.admin(&[
+            "plugin deploy policy/plugin.wasm --name policy",
+            "plugin attach policy --topic policed --param header=region",
+        ]);
+        bench.record(
+            "deploy and attach a small plugin",
+            "ms",
+            0,
+            started.elapsed().as_secs_f64() * 1000.0,
+        );
+        bench.compare("header policy", BATCHES_OF_100, [&policed, &plain])?;
+    }
+    // With one partition every key is in the right one, and each is still hashed.
+    let (checked, routed, looping) =
+        (topic(bench, "checked", 1)?, topic(bench, "routed", 4)?, topic(bench, "looping", 1)?);
+    let fixture = in_checkout("plugins/host/tests/fixtures/misbehave-record-policy.wasm");
+    broker.admin(&[
+        "plugin attach key-hash --topic checked --mode check",
+        "plugin attach round-robin --topic routed",
+        &format!("plugin deploy {} --name misbehave", fixture.display()),
+        "plugin attach misbehave --topic looping --param act=loop --timeout-ms 10000 --on-error pass",
+    ]);
+    bench.compare("check partitioner", BATCHES_OF_100, [&checked, &single])?;
+    bench.compare("route partitioner", BATCHES_OF_100, [&routed, &plain])?;
+    bench.compare(
+        "no plugin, beside topics that have them",
+        BATCHES_OF_100,
+        [&plain, &Sibling::start(bench, &[])?.target],
+    )?;
+    compare_view(bench, &broker, &tidegate)?;
+
+    let live = topic(bench, "live", 1)?;
+    bench.compare_by("a looping plugin on another topic", |bench, side| {
+        let limit_ms = bench.length.as_millis() + 100;
+        broker.admin(&[&format!("plugin attach misbehave --topic looping --param act=loop --timeout-ms {limit_ms} --on-error pass")]);
+        let neighbour = looping.produce(Shape { connections: 1, ..Shape::of(1) }, bench.length, 1 - side);
+        let (_, p99) = bench.runtime.block_on(async { tokio::try_join!(neighbour, live.latency_p99(bench.length)) })?;
+        // A new limit makes a new instance, whose breaker has seen no timeouts.
+        broker.admin(&["plugin attach misbehave --topic looping --param act=loop --on-error pass"]);
+        Ok(vec![(P99, p99.as_secs_f64() * 1000.0)])
+    })?;
+
+    let endpoint = format!("http://{}", collector()?);
+    let variables = [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", &*endpoint),
+        ("OTEL_TRACES_SAMPLER", "parentbased_traceidratio"),
+        ("OTEL_TRACES_SAMPLER_ARG", "0.01"),
+    ];
+    let (traced, untraced) = (Sibling::start(bench, &variables)?, Sibling::start(bench, &[])?);
+    bench.compare("tracing at 1%", BATCHES_OF_100, [&traced.target, &untraced.target])
+}
+
+/// Another broker, with one topic and no plugin.
+struct Sibling {
+    target: Target,
+    _broker: Broker,
+}
+
+impl Sibling {
+    fn start(bench: &Bench, variables: &[(&str, &str)]) -> Result<Self> {
+        let mut broker = Broker::new(&[RETENTION_CHECK]);
+        broker.variables.extend(variables.iter().map(|&(name, value)| (name.into(), value.into())));
+        Ok(Self {
+            target: bench.create(&launch(bench, &mut broker)?.0, "plain", 4, &[&RETAINED])?,
+            _broker: broker,
+        })
+    }
+}
+
+/// The project that `plugin new` writes requires a header.
+fn build_header_policy(broker: &Broker) -> Result<()> {
+    let rustc =
+        Command::new(in_checkout("scripts/build-plugins")).arg("--toolchain").output()?.stdout;
+    broker.admin(&["plugin new policy --kind record-policy"]);
+    broker
+        .cli_command("plugin build policy")
+        .env("RUSTC", String::from_utf8(rustc)?.trim())
+        .env_remove("CARGO_TARGET_DIR")
+        .run()
+        .succeeds();
+    Ok(())
+}
+
+/// A view that keeps 1 record in 100, against a client that reads all and does the same test.
+fn compare_view(bench: &mut Bench, broker: &Broker, tidegate: &Target) -> Result<()> {
+    let stored = bench.create(tidegate, "stored", 1, &[])?;
+    bench.fill(&stored, 100)?;
+    broker.admin(&["view create eu --topic stored --plugin header-filter --param name=region --param equals=eu"]);
+    let sides = [Target { topic: "eu".into(), ..stored.clone() }, stored];
+    bench.compare_by("a view that keeps 1 in 100", |bench, side| {
+        let (mut kept, started) = (0, Instant::now());
+        let reading = sides[side].fetch(1 << 20, bench.length, |batch| {
+            let records = Records::new(batch.payload()).flatten();
+            kept += records
+                .filter(|record| {
+                    record
+                        .headers()
+                        .any(|header| header.key == b"region" && header.value == Some(b"eu"))
+                })
+                .count();
+        });
+        let (_, offsets) = bench.runtime.block_on(reading)?;
+        ensure!(kept * 100 == offsets, "{kept} of {offsets} records were kept");
+        Ok(vec![(
+            "million records of the log per second",
+            offsets as f64 / 1e6 / started.elapsed().as_secs_f64(),
+        )])
+    })
+}
+
+/// Accepts OTLP over HTTP, and drops it.
+fn collector() -> Result<std::net::SocketAddr> {
+    let port = TcpListener::bind("127.0.0.1:0")?;
+    let address = port.local_addr()?;
+    let answer = |socket: std::net::TcpStream| -> std::io::Result<()> {
+        let mut reader = BufReader::new(&socket);
+        let head: Vec<_> = (&mut reader)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let length = head
+            .iter()
+            .find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+        std::io::copy(&mut std::io::Read::take(reader, length.unwrap_or(0)), &mut std::io::sink())?;
+        (&socket).write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
+    };
+    std::thread::spawn(move || port.incoming().flatten().for_each(|socket| drop(answer(socket))));
+    Ok(address)
+}

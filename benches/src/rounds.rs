@@ -1,0 +1,170 @@
+//! Runs a workload on two sides in turns, and keeps each round's figure.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::Serialize;
+use tidegate_client::ClientConfig;
+use tidegate_compat::{Broker, Server};
+use tokio::runtime::Runtime;
+
+use crate::load::{Shape, Target};
+use crate::machine::{self, LOAD_CORE, cpu_seconds};
+
+pub const CPU: &str = "CPU-s per GiB";
+pub const THROUGHPUT: &str = "MiB per second";
+pub const P99: &str = "p99 in ms";
+
+/// Retention keeps the logs short, so that the page cache reuses its memory.
+pub const RETAINED: [(&str, &str); 3] =
+    [("segment.bytes", "67108864"), ("retention.bytes", "67108864"), ("file.delete.delay.ms", "0")];
+pub const RETENTION_CHECK: &str = "log.retention.check.interval.ms=500";
+
+#[derive(Serialize)]
+pub struct Row {
+    /// What the two sides are.
+    pub comparison: &'static str,
+    pub workload: String,
+    pub measure: &'static str,
+    /// Each round's figure, for the subject and for what it is compared with.
+    pub sides: [Vec<f64>; 2],
+}
+
+#[derive(Clone, Copy)]
+pub enum Work {
+    Produce(Shape),
+    Fetch { max_bytes: i32 },
+    Latency,
+}
+
+pub struct Bench {
+    pub runtime: Runtime,
+    pub rows: Vec<Row>,
+    pub comparison: &'static str,
+    pub length: Duration,
+    only: String,
+    rounds: usize,
+}
+
+impl Bench {
+    pub fn new(only: String, rounds: usize, length: Duration) -> Result<Self> {
+        machine::pin(LOAD_CORE)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(Self { runtime, rows: Vec::new(), comparison: "", length, only, rounds })
+    }
+
+    pub fn wants(&self, workload: &str) -> bool {
+        workload.contains(&self.only)
+    }
+
+    pub fn create(
+        &self,
+        broker: &Target,
+        topic: &str,
+        partitions: i32,
+        configs: &[&[(&str, &str)]],
+    ) -> Result<Target> {
+        self.runtime.block_on(broker.create(topic, partitions, &configs.concat()))
+    }
+
+    /// Writes about 256 MiB to a topic of one partition.
+    pub fn fill(&self, target: &Target, records: usize) -> Result<()> {
+        let shape = Shape { connections: 1, ..Shape::of(records) };
+        self.runtime.block_on(target.produce(shape, Duration::MAX, 256_000 / records)).map(drop)
+    }
+
+    pub fn compare(&mut self, workload: &str, work: Work, sides: [&Target; 2]) -> Result<()> {
+        self.compare_by(workload, |bench, side| bench.run(work, sides[side], bench.length))
+    }
+
+    /// `round` gives the figures of one side. A first round of each side is not counted.
+    pub fn compare_by(
+        &mut self,
+        workload: &str,
+        mut round: impl FnMut(&Self, usize) -> Result<Vec<(&'static str, f64)>>,
+    ) -> Result<()> {
+        if !self.wants(workload) {
+            return Ok(());
+        }
+        let first_row = self.rows.len();
+        for turn in 0..=self.rounds {
+            for side in [turn % 2, 1 - turn % 2] {
+                for (measure, figure) in round(self, side)?.into_iter().filter(|_| turn > 0) {
+                    self.record(workload, measure, side, figure);
+                }
+            }
+        }
+        self.rows[first_row..].iter().for_each(|row| eprint!("{}", row.line()));
+        Ok(())
+    }
+
+    pub fn record(&mut self, workload: &str, measure: &'static str, side: usize, figure: f64) {
+        let (comparison, rows) = (self.comparison, &mut self.rows);
+        let place = rows.iter().position(|row| {
+            (row.comparison, &*row.workload, row.measure) == (comparison, workload, measure)
+        });
+        let place = place.unwrap_or_else(|| {
+            rows.push(Row {
+                comparison,
+                workload: workload.into(),
+                measure,
+                sides: Default::default(),
+            });
+            rows.len() - 1
+        });
+        rows[place].sides[side].push(figure);
+    }
+
+    pub fn run(
+        &self,
+        work: Work,
+        target: &Target,
+        length: Duration,
+    ) -> Result<Vec<(&'static str, f64)>> {
+        let (cpu_before, started) = (cpu_seconds(target.process)?, Instant::now());
+        let bytes = match work {
+            Work::Produce(shape) => {
+                self.runtime.block_on(target.produce(shape, length, usize::MAX))?
+            }
+            Work::Fetch { max_bytes } => {
+                self.runtime.block_on(target.fetch(max_bytes, length, |_| {}))?.0
+            }
+            Work::Latency => {
+                return Ok(vec![(
+                    P99,
+                    self.runtime.block_on(target.latency_p99(length))?.as_secs_f64() * 1000.0,
+                )]);
+            }
+        };
+        let (mib, seconds) = (bytes as f64 / f64::from(1 << 20), started.elapsed().as_secs_f64());
+        // Flushes and deletions that the round left behind count for its own broker, and are kept
+        // out of the other's round.
+        let mut cpu = cpu_seconds(target.process)?;
+        for _ in 0..20 {
+            std::thread::sleep(Duration::from_millis(100));
+            let before = std::mem::replace(&mut cpu, cpu_seconds(target.process)?);
+            if cpu - before < 0.025 {
+                break;
+            }
+        }
+        Ok(vec![(CPU, (cpu - cpu_before) / mib * 1024.0), (THROUGHPUT, mib / seconds)])
+    }
+}
+
+/// Starts the broker on its core, and returns the time until it answered a Kafka request.
+pub fn launch(bench: &Bench, broker: &mut Broker) -> Result<(Target, Duration)> {
+    broker.kill();
+    let started = Instant::now();
+    machine::on_broker_core(|| broker.launch())?;
+    let target = target(broker.bootstrap(), broker.process().id());
+    while let Err(error) = bench.runtime.block_on(target.connect()) {
+        anyhow::ensure!(started.elapsed() < tidegate_compat::PATIENCE, error);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok((target, started.elapsed()))
+}
+
+pub fn target(address: String, process: u32) -> Target {
+    let client = ClientConfig { timeout: Duration::from_secs(120), ..ClientConfig::default() };
+    Target { address, client, process, topic: String::new(), partitions: 0 }
+}

@@ -1,0 +1,52 @@
+//! Three real brokers on a paused clock, fake disks and a fake network, under seeded faults.
+//!
+//! `TIDEGATE_SCHEDULES=FIRST..END` runs other seeds. A seed fixes the faults and the workload, but
+//! openraft draws its election timeouts by itself, so a failure may need several runs to recur.
+
+mod history;
+mod network;
+mod workload;
+mod world;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use history::History;
+use tidegate_cluster::Acks;
+use tokio::time::sleep;
+use world::World;
+
+const FAULTS_PER_SCHEDULE: usize = 8;
+
+fn run(seed: u64, acks: Acks) -> Result<(), String> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.unwrap().block_on(async {
+        let (world, history) = (World::start(seed).await, Arc::new(History::default()));
+        let clients = workload::start(&world, &history, seed, acks);
+        let mut random = fastrand::Rng::with_seed(seed);
+        for _ in 0..FAULTS_PER_SCHEDULE {
+            sleep(Duration::from_millis(random.u64(..3000))).await;
+            world.inject_fault(&mut random).await;
+        }
+        world.heal().await;
+        clients.finish().await?;
+        history.check(&world.stop().await)
+    })
+}
+
+#[test]
+fn no_schedule_loses_repeats_or_reorders_an_acknowledged_record() {
+    let seeds = std::env::var("TIDEGATE_SCHEDULES").unwrap_or("0..12".into());
+    let (first, end) = seeds.split_once("..").expect("FIRST..END");
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        println!("seed {seed}");
+        assert_eq!(run(seed, Acks::All), Ok(()), "seed {seed}");
+    }
+}
+
+#[test]
+fn the_checker_catches_a_leader_that_acknowledges_alone() {
+    let faults = (0..50).find_map(|seed| run(seed, Acks::Leader).err());
+    assert!(faults.as_ref().is_some_and(|fault| fault.contains("is lost")), "{faults:?}");
+}

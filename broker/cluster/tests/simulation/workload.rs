@@ -1,0 +1,182 @@
+//! Idempotent producers that move between the direct and the routed path, and readers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use tidegate_cluster::{
+    Acks, Commit, IntakeEntry, Isolation, Partition, Path, ReadSpec, TopicKey, Write, WriteError,
+};
+use tidegate_protocol::records::{Batch, BatchBuilder, BatchHeader, Compression};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId};
+use tidegate_storage::FirstBatch;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::history::{History, Name};
+use crate::world::{PARTITIONS, PATIENCE, TOPIC, World};
+
+const IN_FLIGHT: i32 = 3;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Clients(CancellationToken, Vec<JoinHandle<()>>);
+
+pub fn start(world: &Arc<World>, history: &Arc<History>, seed: u64, acks: Acks) -> Clients {
+    let (done, mut tasks) = (CancellationToken::new(), Vec::new());
+    for index in 0..PARTITIONS {
+        let client = || Client {
+            world: world.clone(),
+            history: history.clone(),
+            random: Rng::with_seed(seed * 7 + index as u64),
+            index,
+            acks,
+            done: done.clone(),
+        };
+        tasks.extend([tokio::spawn(client().produce()), tokio::spawn(client().consume())]);
+    }
+    Clients(done, tasks)
+}
+
+impl Clients {
+    pub async fn finish(self) -> Result<(), String> {
+        self.0.cancel();
+        let finishing = timeout(PATIENCE, futures_util::future::try_join_all(self.1));
+        finishing
+            .await
+            .map_err(|_| "a producer is stuck in a healthy cluster")?
+            .map(drop)
+            .map_err(|panic| panic.to_string())
+    }
+}
+
+struct Client {
+    world: Arc<World>,
+    history: Arc<History>,
+    random: Rng,
+    /// The partition that it addresses, and a producer's id.
+    index: i32,
+    acks: Acks,
+    done: CancellationToken,
+}
+
+impl Client {
+    /// Sends a few batches at a time, and after any failure starts again at the first unacknowledged.
+    async fn produce(mut self) {
+        let (mut acknowledged, mut sent, mut path) = (0, 0, Path::Direct);
+        while acknowledged < sent || !self.done.is_cancelled() {
+            sleep(Duration::from_millis(self.random.u64(..200))).await;
+            let Some((cluster, partition)) = self.world.find_leader(&mut self.random, self.index)
+            else {
+                continue;
+            };
+            sent = sent.max(acknowledged + self.random.i32(1..=IN_FLIGHT));
+            let mut replies = Vec::new();
+            for sequence in acknowledged..sent {
+                if self.random.u8(..8) == 0 {
+                    path = if path == Path::Direct { Path::Routed } else { Path::Direct };
+                }
+                let bytes = self.batch(sequence);
+                let reply = self.write(&partition, Batch::parse(&bytes).unwrap(), path).await;
+                if reply.is_err() {
+                    cluster.note_refusal(
+                        TopicKey::Name(TOPIC.into()),
+                        self.index,
+                        &BatchHeader::parse(&bytes).unwrap(),
+                    );
+                }
+                replies.push(reply);
+            }
+            for reply in replies {
+                match async { reply?.wait(Instant::now() + REQUEST_TIMEOUT).await }.await {
+                    Ok(()) => self
+                        .history
+                        .acknowledge(Name { producer: self.index, sequence: acknowledged }),
+                    // The leader lacks what was acknowledged, which the checker will report.
+                    Err(error)
+                        if error.code == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER
+                            && self.acks == Acks::Leader =>
+                    {
+                        return;
+                    }
+                    Err(_) => break,
+                }
+                acknowledged += 1;
+            }
+        }
+    }
+
+    fn batch(&self, sequence: i32) -> Vec<u8> {
+        let header = BatchHeader {
+            producer_id: ProducerId(self.index.into()),
+            producer_epoch: ProducerEpoch(0),
+            base_sequence: sequence,
+            ..Default::default()
+        };
+        let mut builder = BatchBuilder::with_header(header, Compression::None);
+        builder.push(
+            tidegate_cluster::now(),
+            None,
+            Some(&Name { producer: self.index, sequence }.to_bytes()),
+            &[],
+        );
+        builder.finish()
+    }
+
+    /// Each attempt routes anew, as a plugin that has been replaced would.
+    async fn write(
+        &mut self,
+        partition: &Arc<Partition>,
+        batch: Batch<'_>,
+        path: Path,
+    ) -> Result<Commit, ApiError> {
+        let (mut header, mut payload) = (batch.header, batch.payload().to_vec());
+        if path == Path::Routed {
+            partition.ensure_intake().await?;
+            let mut entry = IntakeEntry::default();
+            entry.add(self.random.i32(0..PARTITIONS), &header, &payload);
+            (header, payload) = entry.seal(&header);
+        }
+        let write = Write {
+            header: &header,
+            payload: &payload,
+            path,
+            acks: self.acks,
+            guard: None,
+            now: tidegate_cluster::now(),
+        };
+        loop {
+            match partition.append(write) {
+                Ok(appended) => return Ok(appended.commit),
+                Err(WriteError::Switching(other_path)) => {
+                    other_path.wait(Instant::now() + REQUEST_TIMEOUT).await?
+                }
+                Err(WriteError::Refused(error)) => return Err(error),
+            }
+        }
+    }
+
+    async fn consume(mut self) {
+        let mut offset = Offset::ZERO;
+        while !self.done.is_cancelled() {
+            sleep(Duration::from_millis(self.random.u64(..200))).await;
+            let Some((_, partition)) = self.world.find_leader(&mut self.random, self.index) else {
+                continue;
+            };
+            let spec = ReadSpec {
+                offset,
+                max_bytes: 1 << 20,
+                first_batch: FirstBatch::AnySize,
+                isolation: Isolation::ReadUncommitted,
+                leader_epoch: LeaderEpoch::NONE,
+            };
+            let Ok(read) = partition.read(spec, None) else { continue };
+            if let Ok(Some(located)) = read.job.run().await
+                && let Ok(bytes) = located.range.read().await
+            {
+                self.history.observe(self.index, &bytes);
+                offset = located.next_offset;
+            }
+        }
+    }
+}

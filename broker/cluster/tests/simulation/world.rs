@@ -1,0 +1,244 @@
+//! The brokers, and the faults that befall them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+use tidegate_cluster::{Cluster, ClusterSetup, Intent, Partition, Router};
+use tidegate_metadata::config::StaticConfig;
+use tidegate_metadata::{Actor, Command, NewTopic};
+use tidegate_protocol::{NodeId, TopicPartition};
+use tidegate_storage::{DataFolder, FakeDisk, FirstBatch, Log, LogConfig, ReadRequest};
+use tokio::time::{sleep, timeout};
+
+use crate::network::{Network, Plug};
+
+pub const TOPIC: &str = "t";
+pub const PARTITIONS: i32 = 3;
+const BROKERS: usize = 3;
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct World {
+    network: Arc<Network>,
+    disks: [Mutex<FakeDisk>; BROKERS],
+    running: [Mutex<Option<Arc<Cluster>>>; BROKERS],
+}
+
+fn id(broker: usize) -> NodeId {
+    NodeId(broker as i32 + 1)
+}
+
+impl World {
+    pub async fn start(seed: u64) -> Arc<Self> {
+        let disks = [0, 1, 2].map(|broker| Mutex::new(FakeDisk::new(seed * 3 + broker)));
+        let world =
+            Arc::new(Self { network: Network::new(seed), disks, running: Default::default() });
+        world.heal().await;
+        let configs = [("min.insync.replicas".into(), "2".into())].into();
+        let topic = NewTopic {
+            name: TOPIC.into(),
+            partitions: PARTITIONS,
+            replication_factor: 3,
+            assignment: Vec::new(),
+            configs,
+        };
+        while !world.broker(0).unwrap().image().topics.contains_key(TOPIC) {
+            let _ = world
+                .broker(0)
+                .unwrap()
+                .submit(Command::CreateTopic(topic.clone()), Actor::internal(), Intent::Apply)
+                .await;
+            sleep(Duration::from_millis(10)).await;
+        }
+        world
+    }
+
+    pub fn broker(&self, broker: usize) -> Option<Arc<Cluster>> {
+        self.running[broker].lock().clone()
+    }
+
+    /// The leader as some broker knows it, which may be out of date.
+    pub fn find_leader(
+        &self,
+        random: &mut Rng,
+        index: i32,
+    ) -> Option<(Arc<Cluster>, Arc<Partition>)> {
+        let leader = self
+            .broker(random.usize(..BROKERS))?
+            .image()
+            .topics
+            .get(TOPIC)?
+            .partition(index)?
+            .leader;
+        let cluster = self.broker(usize::try_from(leader.0 - 1).ok()?)?;
+        let partition = cluster.snapshot().topic(TOPIC)?.partition(index).ok()?.clone();
+        Some((cluster, partition))
+    }
+
+    pub async fn inject_fault(&self, random: &mut Rng) {
+        let (broker, other) = (random.usize(..BROKERS), random.usize(..BROKERS));
+        match random.u8(..12) {
+            0 => self.crash(broker, FakeDisk::after_kill).await,
+            1 => self.crash(broker, FakeDisk::after_power_loss).await,
+            2 => {
+                for broker in 0..BROKERS {
+                    self.crash(broker, FakeDisk::after_power_loss).await;
+                }
+                self.boot_all().await;
+            }
+            3 => {
+                // No design survives the loss of every copy, so a disk goes only when all have one.
+                self.heal().await;
+                let seed = random.u64(..);
+                self.crash(broker, |_| FakeDisk::new(seed)).await;
+                self.boot(broker).await;
+            }
+            4 => {
+                if let Some(cluster) = self.broker(broker) {
+                    cluster.hand_over().await;
+                    let _ = cluster.stop().await;
+                }
+                self.crash(broker, FakeDisk::after_kill).await;
+                self.boot(broker).await;
+            }
+            5 => drop(self.network.cuts.lock().insert((id(broker), id(other)))),
+            6 | 7 => self.network.cuts.lock().extend(
+                (0..BROKERS).flat_map(|other| [(id(broker), id(other)), (id(other), id(broker))]),
+            ),
+            8 => self.disks[broker].lock().fail_syncs(1),
+            9 => {
+                if let Some(cluster) = self.broker(broker) {
+                    let partitions = cluster.image().partitions().map(|(_, id, _)| id).collect();
+                    let _ = timeout(
+                        Duration::from_secs(1),
+                        cluster.submit(
+                            Command::ElectPreferred { partitions },
+                            Actor::internal(),
+                            Intent::Apply,
+                        ),
+                    )
+                    .await;
+                }
+            }
+            _ => self.boot_all().await,
+        }
+    }
+
+    /// Returns once every replica is in sync again.
+    pub async fn heal(&self) {
+        let is_whole = |cluster: Arc<Cluster>| {
+            let image = cluster.image();
+            cluster.has_caught_up()
+                && image.live_brokers().count() == BROKERS
+                && image.partitions().all(|(_, _, state)| state.isr.len() == BROKERS)
+        };
+        let healing = async {
+            loop {
+                self.boot_all().await;
+                if (0..BROKERS).all(|broker| self.broker(broker).is_some_and(is_whole)) {
+                    return;
+                }
+                sleep(Duration::from_millis(100)).await;
+            }
+        };
+        if timeout(PATIENCE, healing).await.is_err() {
+            let images = (0..BROKERS)
+                .filter_map(|broker| self.broker(broker))
+                .map(|cluster| (cluster.controller_id(), cluster.image()));
+            let states: Vec<_> = images
+                .map(|(controller, image)| {
+                    (controller, image.revision, image.brokers.clone(), image.topics.clone())
+                })
+                .collect();
+            panic!("the cluster did not recover by itself: {states:?}");
+        }
+    }
+
+    /// Stops the brokers, and returns the bytes of each one's copy of each partition.
+    pub async fn stop(&self) -> Vec<Vec<Vec<u8>>> {
+        self.heal().await;
+        sleep(Duration::from_secs(5)).await;
+        self.heal().await;
+        let mut copies = Vec::new();
+        for broker in 0..BROKERS {
+            self.crash(broker, FakeDisk::after_power_loss).await;
+        }
+        for disk in &self.disks {
+            let disk = disk.lock().shared();
+            let (folder, mut logs) =
+                (DataFolder::open(disk.clone(), "/data").await.unwrap(), Vec::new());
+            for index in 0..PARTITIONS {
+                let path = folder.partition_path(&TopicPartition::new(TOPIC, index));
+                let log = Log::open(disk.clone(), path, LogConfig::default()).await.unwrap();
+                let (mut offset, mut bytes) = (log.start_offset(), Vec::new());
+                let request = |offset| ReadRequest {
+                    offset,
+                    max_bytes: 1 << 20,
+                    end_offset: log.end_offset(),
+                    first_batch: FirstBatch::AnySize,
+                };
+                while let Some(located) =
+                    log.begin_read(request(offset)).unwrap().run().await.unwrap()
+                {
+                    bytes.extend(located.range.read().await.unwrap());
+                    offset = located.next_offset;
+                }
+                logs.push(bytes);
+            }
+            copies.push(logs);
+        }
+        copies
+    }
+
+    async fn crash(&self, broker: usize, aftermath: impl FnOnce(&FakeDisk) -> FakeDisk) {
+        self.network.routers.lock().remove(&id(broker));
+        let after = aftermath(&self.disks[broker].lock());
+        *self.disks[broker].lock() = after;
+        let running = self.running[broker].lock().take();
+        if let Some(cluster) = running {
+            cluster.abandon().await;
+        }
+    }
+
+    /// Mends the network, and starts the brokers that are down or have given up.
+    async fn boot_all(&self) {
+        self.network.cuts.lock().clear();
+        for broker in 0..BROKERS {
+            if let Some(cluster) = self.broker(broker)
+                && let Ok(reason) = timeout(Duration::ZERO, cluster.failed()).await
+            {
+                // A failed sync of the metadata log rightly stops a broker. Nothing else should.
+                assert!(reason.starts_with("the metadata quorum stopped"), "{reason}");
+                self.crash(broker, FakeDisk::after_kill).await;
+            }
+            if self.broker(broker).is_none() {
+                self.boot(broker).await;
+            }
+        }
+    }
+
+    async fn boot(&self, broker: usize) {
+        let settings = [
+            ("node.id", &*id(broker).to_string()),
+            ("cluster.listen", "unused:1"),
+            ("controller.quorum.voters", "1@one:1,2@two:1,3@three:1"),
+            ("replica.lag.time.max.ms", "3000"),
+            ("metadata.snapshot.changes", "10"),
+            ("log.flush.offset.checkpoint.interval.ms", "2000"),
+        ];
+        let config = Arc::new(
+            StaticConfig::new(settings.map(|(key, value)| (key.into(), value.into())).into())
+                .unwrap(),
+        );
+        let (disk, router) = (self.disks[broker].lock().clone(), Router::new(id(broker)));
+        disk.fail_syncs(0);
+        disk.set_sync_latency(Duration::from_millis(2));
+        let folder = DataFolder::open(disk.shared(), "/data").await.unwrap();
+        let peers = Arc::new(Plug(self.network.clone(), router.clone()));
+        self.network.routers.lock().insert(id(broker), router.clone());
+        let setup = ClusterSetup { config, folder, router, peers, listeners: Default::default() };
+        let cluster = Cluster::start(setup).await.unwrap();
+        *self.running[broker].lock() = Some(cluster);
+    }
+}
