@@ -49,12 +49,15 @@ impl Cluster {
             let median = *ages.select_nth_unstable(MAX_REFUSALS / 2).1;
             refusals.retain(|_, refusal| refusal.at > median);
         }
+        let key = (topic, partition, header.producer_id);
+        let starts_epoch = refusals.get(&key).is_some_and(|old| {
+            old.epoch < header.producer_epoch && old.at.elapsed() < REFUSAL_MEMORY
+        });
         let new = Refusal {
             epoch: header.producer_epoch,
-            sequence: header.base_sequence,
+            sequence: if starts_epoch { 0 } else { header.base_sequence },
             at: Instant::now(),
         };
-        let key = (topic, partition, header.producer_id);
         let stands = |old: &Refusal| {
             old.at.elapsed() < REFUSAL_MEMORY
                 && (old.epoch > new.epoch
@@ -131,9 +134,12 @@ impl Partition {
             .into_iter()
             .filter_map(|topic| refusals.get(&(topic, self.id.index, header.producer_id)))
             .find(|refusal| {
-                refusal.epoch == header.producer_epoch && refusal.at.elapsed() < REFUSAL_MEMORY
+                refusal.epoch <= header.producer_epoch && refusal.at.elapsed() < REFUSAL_MEMORY
             })
-            .map(|refusal| refusal.sequence)
+            // Java answers a refusal with a new epoch, and may send its second batch first.
+            .map(
+                |refusal| if refusal.epoch == header.producer_epoch { refusal.sequence } else { 0 },
+            )
             .filter(|&refused| is_later(header.base_sequence, refused))
     }
 }
