@@ -19,6 +19,7 @@ wire_structs! {
         partition_index: i32,
         current_leader_epoch: LeaderEpoch [4..],
         timestamp: Timestamp,
+        max_num_offsets: i32 [..=0] = 1,
     }
 
     ListOffsetsResponse {
@@ -34,8 +35,9 @@ wire_structs! {
     ListOffsetsPartitionResponse {
         partition_index: i32,
         error_code: ErrorCode,
-        timestamp: Timestamp,
-        offset: Offset,
+        old_style_offsets: Vec<Offset> [..=0],
+        timestamp: Timestamp [1..],
+        offset: Offset [1..],
         leader_epoch: LeaderEpoch [4..],
     }
 }

@@ -56,6 +56,9 @@ impl Api for ListOffsetsRequest {
                     }
                     Err(code) => answer.error_code = code,
                 }
+                if answer.offset.is_set() && asked.max_num_offsets > 0 {
+                    answer.old_style_offsets = vec![answer.offset];
+                }
                 partitions.push(answer);
             }
             topics.push(ListOffsetsTopicResponse { name: topic.name.clone(), partitions });
