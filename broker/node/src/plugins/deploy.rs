@@ -56,7 +56,7 @@ impl Node {
         self.authorize_cluster(caller, AclOperation::Alter)?;
         tidegate_metadata::check_name("Plugin", name)?;
         let module = self.plugins.compile(bytes.clone()).await?;
-        despite_conflicts(expected, || async {
+        let outcome = despite_conflicts(expected, || async {
             let image = self.cluster.image();
             let new = || Plugin {
                 name: name.into(),
@@ -94,7 +94,15 @@ impl Node {
             }
             self.put_plugin(caller, plugin, intent).await
         })
-        .await
+        .await;
+        // Nothing else would ever remove the compiled code of a module that was refused. That of
+        // one that passed a dry run stays, because its deploy is likely to follow.
+        let image = self.cluster.image();
+        let mut versions = image.plugins.values().flat_map(|plugin| &plugin.versions);
+        if outcome.is_err() && !versions.any(|version| version.digest == module.digest()) {
+            self.plugins.engine.evict(module.digest()).await;
+        }
+        outcome
     }
 
     /// Makes `version` current, or without one the version before the current.
