@@ -1,7 +1,5 @@
 //! The real binary, alone or in a cluster.
 
-use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
 use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
@@ -9,7 +7,7 @@ use std::process::{Command, ExitStatus};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::{Finished, PATIENCE, Port, Process, Record, Run, Server, tidegate, wait_until};
+use crate::{Finished, Port, Process, Record, Run, Server, http_get, tidegate, wait_until};
 
 /// Settings that select each way of reaching the disk.
 pub const IO_BACKENDS: [&str; 2] = ["io.backend=uring", "io.backend=threads"];
@@ -121,13 +119,7 @@ impl Broker {
 
     /// The body of a successful reply from the metrics port.
     pub fn http_get(&self, path: &str) -> Option<String> {
-        let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, self.metrics.number)).ok()?;
-        socket.set_read_timeout(Some(PATIENCE)).ok()?;
-        socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
-        let mut reply = String::new();
-        socket.read_to_string(&mut reply).ok()?;
-        let (head, body) = reply.split_once("\r\n\r\n")?;
-        (head.split(' ').nth(1) == Some("200")).then(|| body.into())
+        http_get(&self.metrics, path)
     }
 
     /// A `tidegate` command that talks to this broker. The line is split at spaces.

@@ -32,7 +32,7 @@ pub use certificates::Authority;
 pub use driver::{Consumer, Event, Producer, Receipt};
 pub use job::{Client, Job};
 pub use kafka::Kafka;
-pub use ports::Port;
+pub use ports::{Port, http_get};
 pub use process::{Finished, Process, Run};
 pub use programs::{in_checkout, installed, java, tidegate};
 pub use record::Record;

@@ -1,7 +1,8 @@
 //! Ports that stay free while a broker restarts.
 
 use std::fmt;
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 
 /// A loopback TCP port, which prints as `HOST:PORT`.
 pub struct Port {
@@ -25,4 +26,15 @@ impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "127.0.0.1:{}", self.number)
     }
+}
+
+/// The body of a successful reply.
+pub fn http_get(port: &Port, path: &str) -> Option<String> {
+    let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port.number)).ok()?;
+    socket.set_read_timeout(Some(crate::PATIENCE)).ok()?;
+    socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
+    let mut reply = String::new();
+    socket.read_to_string(&mut reply).ok()?;
+    let (head, body) = reply.split_once("\r\n\r\n")?;
+    (head.split(' ').nth(1) == Some("200")).then(|| body.into())
 }

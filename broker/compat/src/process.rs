@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
+use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
@@ -18,7 +19,8 @@ pub struct Process {
     name: String,
     child: Child,
     stdin: Option<ChildStdin>,
-    stdout: Receiver<String>,
+    /// In a mutex only so that threads can share a broker.
+    stdout: Mutex<Receiver<String>>,
     log: NamedTempFile,
 }
 
@@ -33,7 +35,7 @@ impl Process {
         let lines = BufReader::new(child.stdout.take().unwrap()).split(b'\n').map_while(Result::ok);
         let mut lines = lines.map(|line| String::from_utf8_lossy(&line).into_owned());
         std::thread::spawn(move || lines.try_for_each(|line| sender.send(line)));
-        Self { name, stdin: child.stdin.take(), child, stdout, log }
+        Self { name, stdin: child.stdin.take(), child, stdout: Mutex::new(stdout), log }
     }
 
     pub fn id(&self) -> u32 {
@@ -56,14 +58,14 @@ impl Process {
     /// `None` once the program has closed its stdout.
     #[track_caller]
     pub fn next_line(&mut self) -> Option<String> {
-        match self.stdout.recv_timeout(PATIENCE) {
+        match self.stdout.get_mut().unwrap().recv_timeout(PATIENCE) {
             Err(RecvTimeoutError::Timeout) => panic!("gave up waiting for {}", self.name),
             line => line.ok(),
         }
     }
 
     pub fn next_line_within(&mut self, limit: Duration) -> Option<String> {
-        self.stdout.recv_timeout(limit).ok()
+        self.stdout.get_mut().unwrap().recv_timeout(limit).ok()
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -48,7 +48,7 @@ pub trait Server {
 fn tool_class(script: &str) -> &str {
     match script {
         "kafka-acls" => "org.apache.kafka.tools.AclCommand",
-        "kafka-configs" => "kafka.admin.ConfigCommand",
+        "kafka-configs" => "org.apache.kafka.tools.ConfigCommand",
         "kafka-console-consumer" => "org.apache.kafka.tools.consumer.ConsoleConsumer",
         "kafka-console-producer" => "org.apache.kafka.tools.ConsoleProducer",
         "kafka-consumer-groups" => "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand",

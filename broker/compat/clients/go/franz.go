@@ -4,6 +4,7 @@ import (
 	"context"
 	"log"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +20,7 @@ func franzClient(work job, options ...kgo.Opt) *kgo.Client {
 		kgo.SeedBrokers(strings.Split(work.Bootstrap, ",")...),
 		kgo.ClientID(work.ClientID),
 		kgo.AllowAutoTopicCreation(),
+		kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil)),
 		kgo.MetadataMinAge(250*time.Millisecond),
 	)
 	if work.TLS != nil {

@@ -1,0 +1,152 @@
+//! `apply` and `export`.
+
+use std::fs;
+
+use tidegate_compat::in_checkout;
+
+use super::*;
+
+const WITH_ACLS: [&str; 2] = ["acl.enable=true", "super.users=User:ANONYMOUS"];
+
+/// A broker with the manual's example in `shop.yaml`, and the files that it names.
+fn with_example() -> (Broker, String) {
+    let page = fs::read_to_string(in_checkout("docs/cli.md")).unwrap();
+    let example = page.split("```yaml\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
+    let broker = Broker::start(&WITH_ACLS);
+    broker.write_file("shop.yaml", example);
+    copy_module(&broker, "key-hash");
+    broker.write_file("algorithm.txt", "crc32\n");
+    (broker, example.into())
+}
+
+fn copy_module(broker: &Broker, name: &str) {
+    let module = in_checkout(&format!("plugins/host/modules/{name}.wasm"));
+    broker.write_file("pin.wasm", fs::read(module).unwrap());
+}
+
+/// Each change as `ACTION KIND NAME`.
+#[track_caller]
+fn apply(broker: &Broker, flags: &str) -> Vec<String> {
+    let report = broker.cli(&format!("apply {flags} -o json")).json();
+    let words = |change: &Value| {
+        ["action", "kind", "name"].map(|it| change[it].as_str().unwrap()).join(" ")
+    };
+    report["changes"].as_array().unwrap().iter().map(words).collect()
+}
+
+fn revision(broker: &Broker) -> Value {
+    broker.cli("cluster describe -o json").json()["revision"].clone()
+}
+
+#[test]
+fn apply_shows_the_difference_makes_it_and_then_changes_nothing() {
+    let (broker, example) = with_example();
+    let before = revision(&broker);
+    let planned = apply(&broker, "-f shop.yaml --dry-run");
+    assert_eq!((planned.len(), revision(&broker)), (6, before));
+    assert_eq!(apply(&broker, "-f shop.yaml"), planned);
+
+    broker.admin(&["plugin disable header-filter"]);
+    let settled = revision(&broker);
+    broker.write_file("windows.yaml", format!("\u{feff}\r\n{}", example.replace('\n', "\r\n\r\n")));
+    for file in ["shop.yaml", "windows.yaml"] {
+        assert_eq!(broker.cli(&format!("apply -f {file}")).succeeds(), "No changes.\n");
+    }
+    assert_eq!(revision(&broker), settled);
+
+    broker.write_file(
+        "shop.yaml",
+        example.replace("86400000", "5000").replace("equals: eu", "equals: us"),
+    );
+    let expected = "~ topic shop.orders\n    configs.retention.ms: 86400000 -> 5000\n\
+                    ~ view shop.orders-eu\n    filters.1.params.equals: eu -> us\nMade 2 changes.\n";
+    assert_eq!(broker.cli("apply -f shop.yaml").succeeds(), expected);
+    assert_eq!(
+        broker.cli("plugin describe header-filter -o json").json()["plugin"]["disabled"],
+        true
+    );
+
+    broker.admin(&["plugin detach shop.pin --topic-pattern shop.*"]);
+    broker.write_file("shop.yaml", "plugins: [{name: shop.pin, file: pin.wasm}]");
+    for (module, version) in [("round-robin", 2), ("key-hash", 1)] {
+        copy_module(&broker, module);
+        assert_eq!(apply(&broker, "-f shop.yaml"), ["update plugin shop.pin"]);
+        assert_eq!(
+            broker.cli("plugin describe shop.pin -o json").json()["plugin"]["current_version"],
+            version
+        );
+    }
+}
+
+#[test]
+fn an_export_rebuilds_the_cluster_elsewhere() {
+    let (source, _) = with_example();
+    source.admin(&[
+        "apply -f shop.yaml",
+        "view create odd --topic shop.orders --plugin header-filter --param name=007 --param equals=@@true --timeout-ms 9",
+        "plugin attach shop.pin --cluster --mode check --on-error pass",
+        "acl create --principal User:* --operation describe,alter --group shop. --prefixed --deny --host ::1",
+        "quota set --for-client-id <default> --consumer-byte-rate 1000",
+    ]);
+    let modules = format!("--modules {}", source.folder().join("modules").display());
+    for (file, flag) in [("all.yaml", ""), ("all.toml", "--toml"), ("all.json", "-o json")] {
+        let (exported, copy) =
+            (source.cli(&format!("export {modules} {flag}")).succeeds(), Broker::start(&WITH_ACLS));
+        for (broker, changes) in [(&source, 0), (&copy, 11)] {
+            broker.write_file(file, &exported);
+            assert_eq!(apply(broker, &format!("-f {file}")).len(), changes, "{exported}");
+        }
+        assert_eq!(copy.cli("export").succeeds(), source.cli("export").succeeds());
+    }
+}
+
+#[test]
+fn only_prune_deletes_and_only_under_its_prefix() {
+    let (broker, _) = with_example();
+    broker.admin(&[
+        "apply -f shop.yaml",
+        "topic create bank.ledger",
+        "plugin attach key-hash --topic bank.ledger",
+        "acl create --principal User:clerk --operation read --topic bank.ledger",
+    ]);
+    fs::create_dir_all(broker.folder().join("team/more")).unwrap();
+    broker.write_file(
+        "team/more/carts.toml",
+        "[[topics]]\nname = 'shop.carts'\nconfigs.retention.ms = 9000\n",
+    );
+    assert_eq!(apply(&broker, "-f team"), ["create topic shop.carts"]);
+    let deleted = [
+        "delete quota user=shop.importer",
+        "delete view shop.orders-eu",
+        "delete attachment shop.pin@pattern:shop.*",
+        "delete topic shop.orders",
+        "delete plugin shop.pin",
+        "delete acl allow User:analyst * read literal topic shop.orders-eu",
+    ];
+    assert_eq!(apply(&broker, "-f team --prune shop."), deleted);
+    let left = broker.cli("export -o json").json();
+    assert_eq!(column(&left["topics"], "name"), json!(["bank.ledger", "shop.carts"]));
+    assert_eq!(left["topics"][1]["configs"], json!({"retention.ms": "9000"}));
+    assert_eq!(
+        [&left["attachments"], &left["acls"]].map(|it| column(it, "topic")),
+        [json!(["bank.ledger"]), json!(["bank.ledger"])]
+    );
+}
+
+#[test]
+fn a_mistake_that_the_broker_finds_names_its_file_and_changes_nothing() {
+    let broker = Broker::start(&[]);
+    broker.admin(&["topic create wide --partitions 3"]);
+    let before = revision(&broker);
+    let cases = [
+        ("{name: b, configs: {retention.mss: 1}}", "retention.ms"),
+        ("{name: wide, partitions: 2}", "write 3 or more"),
+    ];
+    for (topic, advice) in cases {
+        broker.write_file("bad.yaml", format!("topics: [{{name: a}}, {topic}]"));
+        let outcome = broker.cli("apply -f bad.yaml");
+        assert!(outcome.stderr.contains("bad.yaml: topic "), "{outcome:?}");
+        outcome.fails_with(advice);
+    }
+    assert_eq!(revision(&broker), before);
+}

@@ -1,0 +1,192 @@
+//! The API as grpcurl and a generated client see it.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
+use tidegate_compat::{PATIENCE, Process, eventually, in_checkout};
+
+use super::*;
+
+#[test]
+fn reflection_and_health_answer() {
+    let broker = Broker::start(&[]);
+    for version in ["v1", "v1alpha"] {
+        let method = format!("grpc.reflection.{version}.ServerReflection/ServerReflectionInfo");
+        let services = grpcurl(&broker, &["-d", r#"{"list_services": ""}"#], &[&method]).succeeds();
+        assert!(services.contains("tidegate.admin.v1.ViewService"), "{version}: {services}");
+    }
+    for service in ["", "tidegate.admin.v1.TopicService"] {
+        let request = json!({"service": service}).to_string();
+        let health = grpcurl(&broker, &["-d", &request], &["grpc.health.v1.Health/Check"]).json();
+        assert_eq!(health["status"], "SERVING");
+    }
+}
+
+#[test]
+fn each_mistake_has_its_status_and_changes_nothing() {
+    let broker = Broker::start(&[]);
+    broker.admin(&[
+        "topic create orders",
+        "plugin attach topic-rules --cluster --param max-partitions=4",
+    ]);
+    let revision = || broker.cli("cluster describe -o json").json()["revision"].clone();
+    let before = revision();
+    let view = |filter: Value| json!({"view": {"name": "v", "topic": "orders", "filters": [filter]}, "validate_only": true});
+    let attachment = json!({"plugin": "key-hash", "topic": "orders"});
+    let cases = [
+        ("TopicService/CreateTopic", json!({"name": "orders"}), "AlreadyExists"),
+        ("TopicService/CreateTopic", json!({"name": "a b"}), "InvalidArgument"),
+        ("TopicService/CreateTopic", json!({"name": "a", "partitions": 0}), "InvalidArgument"),
+        (
+            "TopicService/CreateTopic",
+            json!({"name": "a", "partitions": u32::MAX}),
+            "InvalidArgument",
+        ),
+        (
+            "TopicService/CreateTopic",
+            json!({"name": "a", "replication_factor": 2}),
+            "InvalidArgument",
+        ),
+        (
+            "TopicService/CreateTopic",
+            json!({"name": "a", "configs": {"retention": "1"}}),
+            "InvalidArgument",
+        ),
+        ("TopicService/CreateTopic", json!({"name": "a", "partitions": 5}), "FailedPrecondition"),
+        ("TopicService/CreateTopic", json!({"name": "a", "validate_only": true}), "OK"),
+        ("TopicService/GetTopic", json!({"name": "a"}), "NotFound"),
+        ("TopicService/ListTopics", json!({"page_token": "?"}), "InvalidArgument"),
+        (
+            "TopicService/UpdateTopic",
+            json!({"name": "orders", "partitions": 2, "expected_revision": 1}),
+            "Aborted",
+        ),
+        (
+            "TopicService/UpdateTopic",
+            json!({"name": "orders", "partitions": 2, "validate_only": true}),
+            "OK",
+        ),
+        ("TopicService/DeleteTopic", json!({"name": "orders", "expected_revision": 1}), "Aborted"),
+        ("TopicService/DeleteTopic", json!({"name": "orders", "validate_only": true}), "OK"),
+        ("ViewService/CreateView", json!({}), "InvalidArgument"),
+        ("ViewService/CreateView", view(json!({"plugin": "nothing"})), "NotFound"),
+        ("ViewService/CreateView", view(json!({"plugin": "header-filter"})), "InvalidArgument"),
+        (
+            "ViewService/CreateView",
+            view(json!({"plugin": "header-filter", "params": {"name": "a", "equals": "b"}})),
+            "OK",
+        ),
+        ("ViewService/UpdateView", view(json!({"plugin": "header-filter"})), "NotFound"),
+        (
+            "PluginService/PutAttachment",
+            json!({"attachment": attachment, "validate_only": true}),
+            "OK",
+        ),
+        (
+            "PluginService/PutAttachment",
+            json!({"attachment": attachment, "expected_revision": 1}),
+            "Aborted",
+        ),
+        (
+            "PluginService/PutAttachment",
+            json!({"attachment": {"plugin": "key-hash", "cluster": true, "mode": 99}}),
+            "InvalidArgument",
+        ),
+        ("PluginService/DeletePlugin", json!({"name": "topic-rules"}), "FailedPrecondition"),
+        ("GroupService/GetGroup", json!({"name": "nobody"}), "NotFound"),
+        ("ClusterService/DrainBroker", json!({"id": 9}), "NotFound"),
+        ("AccessService/DeleteAcls", json!({}), "InvalidArgument"),
+        (
+            "AccessService/PutUser",
+            json!({"name": "ann", "password": "p", "validate_only": true}),
+            "OK",
+        ),
+    ];
+    for (method, request, expected) in cases {
+        let status = call(&broker, &[], method, &request).err().unwrap_or("OK".into());
+        assert_eq!(status, expected, "{method} {request}");
+    }
+    assert_eq!(revision(), before);
+}
+
+#[test]
+fn the_python_example_runs_against_a_generated_client() {
+    let broker = Broker::start(&[]);
+    let python = || {
+        let mut command = Command::new(installed("python"));
+        command.current_dir(broker.folder()).env("PYTHONPATH", ".");
+        command
+    };
+    let protos =
+        in_checkout("proto/tidegate/admin/v1").read_dir().unwrap().map(|it| it.unwrap().path());
+    let generate = ["-m", "grpc_tools.protoc", "--python_out=.", "--grpc_python_out=.", "-I"];
+    python().args(generate).arg(in_checkout("proto")).args(protos).run().succeeds();
+    let printed =
+        python().arg(in_checkout("proto/examples/automate.py")).arg(broker.admin.to_string()).run();
+    let expected =
+        "topics: audit billing clicks\nstale update: ABORTED\nnext change: ACTION_UPDATED clicks\n";
+    assert_eq!(printed.succeeds(), expected);
+}
+
+#[test]
+fn the_audit_log_has_both_faces_and_a_watch_resumes_across_a_restart() {
+    let mut broker = Broker::start(&[]);
+    let start = broker.cli("cluster describe -o json").json()["revision"].clone();
+    let mut watch =
+        Process::spawn(&mut broker.cli_command(&format!("watch --after-revision {start} -o json")));
+    broker.tool("kafka-topics --create --topic first").succeeds();
+    broker.admin(&["topic alter first --config retention.ms=5000"]);
+    let watched: Value = [(); 2]
+        .map(|()| serde_json::from_str::<Value>(&watch.next_line().unwrap()).unwrap())
+        .into();
+    assert_eq!(column(&watched, "face"), json!(["kafka", "grpc"]));
+    assert_eq!(column(&watched, "action"), json!(["created", "updated"]));
+    assert_eq!(column(&watched, "principal"), json!(["User:ANONYMOUS", "User:ANONYMOUS"]));
+    assert!(watched[1]["detail"].as_str().unwrap().contains("retention.ms=5000"));
+    assert_eq!(broker.cli(&format!("audit --after-revision {start} -o json")).json(), watched);
+
+    assert!(broker.stop().success());
+    watch.finish().fails_with("the broker is stopping");
+    broker.restart();
+    broker.admin(&["topic delete first"]);
+    let last = &watched[1]["revision"];
+    let missed = broker.cli(&format!("audit --after-revision {last} -o json")).json();
+    let missed = missed.as_array().unwrap();
+    let resumed =
+        broker.cli(&format!("watch --after-revision {last} --count {} -o json", missed.len()));
+    let resumed: Vec<Value> =
+        resumed.succeeds().lines().map(|it| serde_json::from_str(it).unwrap()).collect();
+    assert_eq!(&resumed, missed);
+    assert_eq!(resumed.last().unwrap()["action"], "deleted");
+}
+
+#[test]
+fn a_call_joins_its_callers_trace() {
+    let collector = TcpListener::bind("127.0.0.1:0").unwrap();
+    collector.set_nonblocking(true).unwrap();
+    let mut broker = Broker::new(&[]);
+    let endpoint = format!("http://{}", collector.local_addr().unwrap());
+    let variables = [
+        ("EXPORTER_OTLP_ENDPOINT", &*endpoint),
+        ("EXPORTER_OTLP_PROTOCOL", "http/protobuf"),
+        ("BSP_SCHEDULE_DELAY", "50"),
+    ];
+    broker.variables = variables.map(|(name, value)| (format!("OTEL_{name}"), value.into())).into();
+    broker.restart();
+
+    // Ids made of letters can be found in the export without decoding it.
+    let parent = format!("traceparent: 00-{}-{}-01", "54".repeat(16), "53".repeat(8));
+    call(&broker, &["-rpc-header", &parent], "TopicService/ListTopics", &json!({})).unwrap();
+    let (mut socket, _) = eventually("an export", || collector.accept().ok());
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    let (mut export, mut chunk) = (String::new(), [0; 4096]);
+    while !["TTTTTTTTTTTTTTTT", "SSSSSSSS", "TopicService/ListTopics"]
+        .iter()
+        .all(|it| export.contains(it))
+    {
+        let length = socket.read(&mut chunk).unwrap();
+        assert!(length > 0, "{export}");
+        export += &String::from_utf8_lossy(&chunk[..length]);
+    }
+    socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").unwrap();
+}

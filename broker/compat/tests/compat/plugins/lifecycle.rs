@@ -1,0 +1,126 @@
+//! Versions, swaps and restarts.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde_json::json;
+use tidegate_compat::{Server, wait_until};
+use tidegate_protocol::ErrorCode;
+
+use super::load::{Load, idempotent_producers};
+use super::*;
+
+/// The files of compiled code below a folder, and when each was written.
+fn compiled(folder: &Path) -> BTreeMap<PathBuf, SystemTime> {
+    let mut found = BTreeMap::new();
+    for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            found.extend(compiled(&path));
+        } else if path.extension().is_some_and(|it| it == "cwasm") {
+            found.insert(path.clone(), path.metadata().unwrap().modified().unwrap());
+        }
+    }
+    found
+}
+
+fn write_modules(broker: &Broker) {
+    for name in ["round-robin", "key-hash", "header-filter"] {
+        broker.write_file(name, bundled_module(name));
+    }
+}
+
+#[test]
+fn a_hundred_swaps_under_load_drop_nothing_and_survive_a_restart() {
+    let mut broker = Broker::start(&[]);
+    write_modules(&broker);
+    broker.admin(&[
+        "topic create orders --partitions 3",
+        "topic create probe",
+        "plugin deploy round-robin --name router",
+    ]);
+    broker.admin(&["plugin attach router --cluster"]);
+    // This connection is never made again, so it shows that none is dropped.
+    let mut wire = broker.wire();
+    let load = Load::during(idempotent_producers(|it| broker.client(it, "orders")), |_| {
+        for _ in 0..50 {
+            for swap in
+                ["plugin deploy key-hash --name router", "plugin rollback router --version 1"]
+            {
+                broker.admin(&[swap]);
+                wire.append("probe", Compression::None, &[Record::new(swap)]);
+            }
+        }
+    });
+    load.check(&broker.records("orders"));
+
+    let definition = |broker: &Broker| {
+        let described = describe(broker, "router");
+        json!([described["plugin"], described["attachments"][0]["attachment"]])
+    };
+    let (before, code) = (definition(&broker), compiled(&broker.data_dir()));
+    assert_eq!((before[0]["versions"].as_array().unwrap().len(), code.len()), (51, 2));
+    broker.restart();
+    assert_eq!(definition(&broker), before);
+    for swap in ["plugin rollback router --version 51", "plugin rollback router --version 1"] {
+        broker.admin(&[swap]);
+        broker.wire().append("probe", Compression::None, &[Record::new(swap)]);
+    }
+    assert_eq!(compiled(&broker.data_dir()), code);
+}
+
+#[test]
+fn a_deploy_is_checked_against_what_uses_the_plugin() {
+    let broker = Broker::start(&[]);
+    write_modules(&broker);
+    broker.admin(&["topic create orders", "plugin deploy key-hash --name router"]);
+    broker
+        .cli("plugin attach router --topic orders --param algorithm=md5")
+        .fails_with("unknown variant `md5`");
+    broker.admin(&["plugin attach router --topic orders --param algorithm=crc32"]);
+    broker
+        .cli("plugin deploy round-robin --name router")
+        .fails_with("unknown parameter `algorithm`");
+    broker.cli("plugin deploy header-filter --name router").fails_with("is a partitioner");
+    broker.cli("plugin rollback router").fails_with("first version");
+    broker.cli("plugin delete router").fails_with("in use by attachment router@topic:orders");
+    assert_eq!(describe(&broker, "router")["plugin"]["versions"].as_array().unwrap().len(), 1);
+
+    broker.admin(&["plugin attach router --topic orders --param algorithm=crc32 --version 1"]);
+    broker.admin(&["plugin deploy round-robin --name router", "plugin rollback router"]);
+    broker.admin(&["plugin detach router --topic orders", "plugin delete router"]);
+    wait_until("the compiled code to go", || compiled(&broker.data_dir()).is_empty());
+}
+
+#[test]
+fn a_change_is_in_force_on_every_broker_when_its_command_returns() {
+    let mut cluster = calm_cluster(&[]);
+    cluster[2].kill();
+    wait_until("the broker to be fenced", || {
+        cluster[0].cli("cluster describe -o json").json()["brokers"][2]["state"] == "fenced"
+    });
+    deploy_misbehaving(&cluster[0], "record-policy");
+    cluster[2].restart();
+    cluster[1].admin(&["topic create orders --partitions 3"]);
+    let topic = cluster[1].cli("topic describe orders -o json").json();
+    let codes = |expected| {
+        for index in 0..3 {
+            let leader = topic["partitions"][index]["leader"].as_u64().unwrap() as usize - 1;
+            let batch = batch_of(BatchHeader::default(), &["x"]);
+            assert_eq!(
+                cluster[leader].wire().produce("orders", index as i32, &batch).error_code,
+                expected
+            );
+        }
+    };
+    cluster[0].admin(&["plugin attach bad-record-policy --topic orders --param act=panic"]);
+    codes(ErrorCode::POLICY_VIOLATION);
+    cluster[1].admin(&["plugin disable bad-record-policy"]);
+    codes(ErrorCode::NONE);
+    cluster[2].admin(&["plugin enable bad-record-policy"]);
+    codes(ErrorCode::POLICY_VIOLATION);
+    assert_eq!(
+        describe(&cluster[0], "bad-record-policy")["attachments"][0]["stats"]["failures"],
+        6
+    );
+}

@@ -1,0 +1,54 @@
+//! Plugins at work under real clients.
+
+mod lifecycle;
+mod load;
+mod partitioners;
+mod policies;
+mod routing;
+mod sandbox;
+mod tutorial;
+mod views;
+
+use bytes::Bytes;
+use serde_json::Value;
+use tidegate_compat::{Broker, Cluster, Record, batch, in_checkout};
+use tidegate_protocol::records::{BatchHeader, Compression};
+
+/// Deploys the fixture that fails on purpose, as the plugin `bad-KIND`.
+fn deploy_misbehaving(broker: &Broker, kind: &str) {
+    let module = in_checkout(&format!("plugins/host/tests/fixtures/misbehave-{kind}.wasm"));
+    broker.write_file("bad.wasm", std::fs::read(module).unwrap());
+    broker.admin(&[&format!("plugin deploy bad.wasm --name bad-{kind}")]);
+}
+
+fn bundled_module(name: &str) -> Vec<u8> {
+    std::fs::read(in_checkout(&format!("plugins/host/modules/{name}.wasm"))).unwrap()
+}
+
+/// An uncompressed batch of these values.
+fn batch_of(header: BatchHeader, values: &[&str]) -> Bytes {
+    batch(header, Compression::None, &values.iter().map(Record::new).collect::<Vec<_>>())
+}
+
+fn values(records: &[Record]) -> Vec<&str> {
+    records.iter().map(Record::text).collect()
+}
+
+fn describe(broker: &Broker, plugin: &str) -> Value {
+    broker.cli(&format!("plugin describe {plugin} -o json")).json()
+}
+
+#[track_caller]
+fn assert_logged(broker: &Broker, plugin: &str, parts: &[&str]) {
+    let log = broker.cli(&format!("plugin logs {plugin}")).succeeds();
+    assert!(
+        log.lines().any(|line| parts.iter().all(|part| line.contains(part))),
+        "{parts:?}:\n{log}"
+    );
+}
+
+/// Three brokers that do not take a busy machine for each other's death.
+pub fn calm_cluster(settings: &[&str]) -> Cluster {
+    let calm = ["broker.session.timeout.ms=8000", "controller.quorum.election.timeout.ms=1500"];
+    Cluster::start(3, &[&calm, settings].concat())
+}

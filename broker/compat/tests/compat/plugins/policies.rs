@@ -1,0 +1,184 @@
+//! Topic policies and record policies.
+
+use serde_json::json;
+use tidegate_compat::{Client, Run, Server};
+use tidegate_protocol::{ErrorCode, ProducerEpoch};
+
+use super::*;
+
+#[test]
+fn topic_rules_refuses_each_bad_change_through_both_faces() {
+    let broker = Broker::start(&[]);
+    broker.admin(&[
+        "topic create legacy",
+        "plugin attach topic-rules --cluster --param name-pattern=^app- --param max-partitions=4 \
+         --param max-retention-ms=700000000 --param protect=ledger",
+        "topic create app-ledger --partitions 2",
+    ]);
+    let cases = [
+        ("kafka-topics --create --topic other", "topic create other", "the name must match ^app-"),
+        (
+            "kafka-configs --alter --topic app-ledger --add-config retention.ms=-1",
+            "topic alter app-ledger --config retention.ms=-1",
+            "retention.ms must be at most 700000000, not unlimited",
+        ),
+        (
+            "kafka-topics --alter --topic app-ledger --partitions 5",
+            "topic alter app-ledger --partitions 5",
+            "partitions must be at most 4, not 5",
+        ),
+        (
+            "kafka-topics --delete --topic app-ledger",
+            "topic delete app-ledger",
+            "protected from deletion",
+        ),
+    ];
+    for (tool, command, reason) in cases {
+        broker.tool(tool).fails_with(reason);
+        broker.cli(command).fails_with(reason);
+    }
+
+    let refused = broker.client(Client::Sarama, "typo").try_produce([Record::new("lost")]);
+    assert!(refused[0].is_err());
+    assert_logged(
+        &broker,
+        "topic-rules",
+        &["client.id=Sarama", "auto-creation of topic typo", "must match"],
+    );
+    broker.client(Client::Java, "app-auto").produce([Record::new("kept")]);
+
+    let topics = broker.cli("topic list -o json").json();
+    let shape = |it: &Value| json!([it["name"], it["partitions"], it["configs"]]);
+    let shapes: Value = topics.as_array().unwrap().iter().map(shape).collect();
+    assert_eq!(shapes, json!([["app-auto", 1, {}], ["app-ledger", 2, {}], ["legacy", 1, {}]]));
+    let violation = json!({"topic": "legacy", "attachment": "topic-rules@cluster", "reason": "the name must match ^app-"});
+    assert_eq!(describe(&broker, "topic-rules")["violations"], json!([violation]));
+}
+
+#[test]
+fn a_topic_policy_amends_and_in_shadow_only_logs() {
+    let broker = Broker::start(&[]);
+    deploy_misbehaving(&broker, "topic-policy");
+    broker.admin(&[
+        "plugin attach bad-topic-policy --cluster --param act=echo",
+        "plugin attach topic-rules --cluster --param max-partitions=1 --mode shadow",
+    ]);
+    let created = broker.cli("topic create orders -o json").json();
+    assert_eq!(
+        json!([created["partitions"], created["configs"]]),
+        json!([5, {"retention.ms": "77000"}])
+    );
+    assert_logged(&broker, "topic-rules", &["would refuse", "at most 1, not 5"]);
+}
+
+#[test]
+fn json_schema_refuses_one_record_and_rolls_out_through_shadow() {
+    let broker = Broker::start(&[]);
+    broker.write_file("v1.json", r#"{"required": ["id"]}"#);
+    broker.write_file("v2.json", r#"{"required": ["id", "currency"]}"#);
+    let attach = "plugin attach json-schema --topic-pattern orders.*";
+    // On a busy machine, a debug build can take longer to compile this than `Broker::cli` waits.
+    let first = broker.cli_command(&format!("{attach} --name v1 --param schema=@v1.json")).output();
+    assert!(first.as_ref().unwrap().status.success(), "{first:?}");
+    broker.admin(&["topic create orders.eu"]);
+
+    let job = broker.client(Client::Java, "orders.eu").client_id("old-shop").compression("zstd");
+    let mut producer = job.set("linger.ms", 30_000).producer();
+    let mut send = |values: &[&str]| {
+        producer.send(values.iter().map(Record::new));
+        producer.flush().into_iter().map(|it| it.err().unwrap_or_default()).collect::<Vec<_>>()
+    };
+    let errors = send(&[r#"{"id":1}"#, "{}", r#"{"id":2}"#]);
+    assert!(
+        errors[1].contains("InvalidRecordException") && errors[1].contains(r#""id" is a required"#),
+        "{errors:?}"
+    );
+    assert!([0, 2].iter().all(|&mate| errors[mate].contains("part of a batch")), "{errors:?}");
+    assert_eq!(send(&[r#"{"id":3}"#]), [""]);
+    assert_logged(&broker, "json-schema", &["v1", "User:ANONYMOUS", "old-shop", "record 1"]);
+
+    broker.admin(&[&format!("{attach} --name v2 --param schema=@v2.json --mode shadow")]);
+    assert_eq!(send(&[r#"{"id":4}"#]), [""]);
+    assert_logged(&broker, "json-schema", &["v2", "old-shop", "would refuse", "currency"]);
+
+    broker.admin(&[
+        &format!("{attach} --name v2 --param schema=@v2.json"),
+        "plugin detach json-schema --name v1",
+    ]);
+    assert!(send(&[r#"{"id":5}"#])[0].contains("currency"));
+    let good = r#"{"id":6,"currency":"EUR"}"#;
+    assert_eq!(send(&[good]), [""]);
+    assert_eq!(values(&broker.records("orders.eu")), [r#"{"id":3}"#, r#"{"id":4}"#, good]);
+
+    // A topic that its first record creates is covered, and one outside the pattern is not.
+    broker.cli_command("produce orders.us").run_with_input("{}\n").fails_with("line 1 was refused");
+    broker.cli_command("produce other").run_with_input("{}\n").succeeds();
+}
+
+/// A broker whose topic `orders` refuses the value "poison".
+fn refusing_poison() -> Broker {
+    let broker = Broker::start(&[]);
+    deploy_misbehaving(&broker, "record-policy");
+    broker.admin(&[
+        "topic create orders",
+        "plugin attach bad-record-policy --cluster --param act=panic --param on=poison",
+    ]);
+    broker
+}
+
+#[test]
+fn after_a_refusal_every_clients_receipts_tell_the_truth() {
+    let broker = refusing_poison();
+    for client in Client::ALL {
+        let topic = format!("{client:?}");
+        broker.admin(&[&format!("topic create {topic}")]);
+        // kafka-python's idempotent producer takes any refusal as fatal, and kafkajs's is experimental.
+        let is_idempotent = !matches!(client, Client::KafkaPython | Client::Kafkajs);
+        let job = broker.client(client, &topic).idempotent(is_idempotent);
+        // Small batches, so that several are in flight behind the refused first one.
+        let job = match client {
+            Client::Java | Client::KafkaPython => job.set("batch.size", 100),
+            Client::Librdkafka => job.set("batch.num.messages", 2),
+            _ => job,
+        };
+        let sent: Vec<_> =
+            (0..40).map(|it| if it % 20 == 0 { "poison".into() } else { it.to_string() }).collect();
+        let mut producer = job.producer();
+        producer.send(sent.iter().map(Record::new));
+        let receipts = producer.flush();
+        producer.send([Record::new("after")]);
+        assert!(producer.finish()[0].is_ok(), "{client:?}");
+
+        let acknowledged =
+            sent.iter().zip(receipts).filter(|it| it.1.is_ok()).map(|it| it.0.as_str());
+        let expected: Vec<_> = acknowledged.chain(["after"]).collect();
+        assert_eq!(values(&broker.records(&topic)), expected, "{client:?}");
+    }
+}
+
+#[test]
+fn a_retry_is_found_before_any_plugin_and_a_refused_first_batch_is_remembered() {
+    let broker = refusing_poison();
+    let mut wire = broker.wire();
+    let (one, other) = (wire.new_producer(), wire.new_producer());
+    let mut send =
+        |header, value| wire.produce("orders", 0, &batch_of(header, &[value])).error_code;
+    assert_eq!(send(one, "poison"), ErrorCode::POLICY_VIOLATION);
+    assert_eq!(
+        send(BatchHeader { base_sequence: 1, ..one }, "next"),
+        ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER
+    );
+
+    // A higher epoch starts at 0, however often its second batch comes first.
+    let bumped = BatchHeader { producer_epoch: ProducerEpoch(1), ..one };
+    for _ in 0..2 {
+        let early = send(BatchHeader { base_sequence: 1, ..bumped }, "early");
+        assert_eq!(early, ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
+    }
+    assert_eq!(send(bumped, "first"), ErrorCode::NONE);
+
+    assert_eq!(send(other, "stored"), ErrorCode::NONE);
+    broker.admin(&["plugin attach bad-record-policy --cluster --param act=panic"]);
+    assert_eq!(send(other, "stored"), ErrorCode::NONE);
+    assert_eq!(values(&broker.records("orders")), ["first", "stored"]);
+}

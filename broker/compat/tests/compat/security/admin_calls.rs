@@ -1,0 +1,225 @@
+//! Who may make which gRPC call.
+
+use std::collections::BTreeSet;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Value, json};
+use tidegate_compat::{Authority, Run, in_checkout};
+
+use super::*;
+use crate::admin::{call, grpcurl};
+
+/// What a caller without the right gets.
+#[derive(Clone, Copy, PartialEq)]
+enum Without {
+    Denied,
+    EmptyList,
+}
+
+/// Each call, a request that succeeds, and the one right that it needs.
+fn calls() -> Vec<(&'static str, Value, &'static str, Without)> {
+    use Without::{Denied, EmptyList};
+    let (describe, alter) = ("describe --cluster", "alter --cluster");
+    let named = |name: &str| json!({"name": name, "validate_only": true});
+    let with = |mut request: Value, field: &str, value: Value| {
+        request[field] = value;
+        request
+    };
+    let checked = |field: &str, value: Value| json!({field: value, "validate_only": true});
+    let filters = json!([{"plugin": "header-filter", "params": {"name": "a", "equals": "b"}}]);
+    let view =
+        |name: &str| checked("view", json!({"name": name, "topic": "orders", "filters": filters}));
+    let module = std::fs::read(in_checkout("plugins/host/modules/round-robin.wasm"));
+    let module = BASE64_STANDARD.encode(module.unwrap());
+    let acl = json!({
+        "principal": "User:x", "host": "*", "permission": 3, "operation": 3, "resource_type": 2,
+        "pattern": 3, "resource": "t",
+    });
+    let quota = json!({"user": "x", "producer_byte_rate": 1000});
+    vec![
+        ("AccessService/CreateAcls", checked("acls", json!([acl])), alter, Denied),
+        ("AccessService/DeleteAcls", checked("filter", acl), alter, Denied),
+        ("AccessService/DeleteUser", named("nobody"), alter, Denied),
+        ("AccessService/ListAcls", json!({}), describe, Denied),
+        ("AccessService/ListQuotas", json!({}), "describe-configs --cluster", Denied),
+        ("AccessService/ListUsers", json!({}), describe, Denied),
+        ("AccessService/PutQuota", checked("quota", quota), "alter-configs --cluster", Denied),
+        ("AccessService/PutUser", with(named("x"), "password", json!("p")), alter, Denied),
+        ("ClusterService/AddBroker", json!({"id": 1}), alter, Denied),
+        (
+            "ClusterService/DrainBroker",
+            with(checked("id", json!(1)), "cancel", json!(true)),
+            alter,
+            Denied,
+        ),
+        ("ClusterService/GetCluster", json!({}), describe, Denied),
+        ("ClusterService/RemoveBroker", checked("id", json!(9)), alter, Denied),
+        ("ConfigService/GetBrokerConfigs", json!({}), "describe-configs --cluster", Denied),
+        (
+            "ConfigService/UpdateBrokerConfigs",
+            checked("set", json!({"log.retention.ms": "1"})),
+            "alter-configs --cluster",
+            Denied,
+        ),
+        ("EventService/ListEvents", json!({}), describe, Denied),
+        ("EventService/Watch", json!({}), describe, Denied),
+        ("GroupService/DeleteGroup", named("readers"), "delete --group readers", Denied),
+        ("GroupService/GetGroup", json!({"name": "readers"}), "describe --group readers", Denied),
+        ("GroupService/ListGroups", json!({}), "describe --group readers", EmptyList),
+        (
+            "GroupService/ResetGroupOffsets",
+            with(named("readers"), "latest", json!(true)),
+            "read --group readers",
+            Denied,
+        ),
+        ("PluginService/DeleteAttachment", named("attached"), alter, Denied),
+        ("PluginService/DeletePlugin", named("spare"), alter, Denied),
+        ("PluginService/DeployPlugin", with(named("new"), "module", json!(module)), alter, Denied),
+        (
+            "PluginService/GetModule",
+            json!({"plugin": "spare"}),
+            "describe-configs --cluster",
+            Denied,
+        ),
+        ("PluginService/GetPlugin", json!({"name": "spare"}), describe, Denied),
+        ("PluginService/ListAttachments", json!({}), describe, Denied),
+        ("PluginService/ListPlugins", json!({}), describe, Denied),
+        (
+            "PluginService/PutAttachment",
+            checked("attachment", json!({"plugin": "spare", "cluster": true})),
+            alter,
+            Denied,
+        ),
+        ("PluginService/RollbackPlugin", with(named("spare"), "version", json!(1)), alter, Denied),
+        (
+            "PluginService/SetPluginDisabled",
+            with(named("spare"), "disabled", json!(true)),
+            alter,
+            Denied,
+        ),
+        ("PluginService/StreamPluginLogs", json!({"plugin": "spare"}), alter, Denied),
+        ("TopicService/CreateTopic", named("new"), "create --topic new", Denied),
+        ("TopicService/DeleteTopic", named("spare"), "delete --topic spare", Denied),
+        ("TopicService/GetTopic", json!({"name": "spare"}), "describe --topic spare", Denied),
+        ("TopicService/ListTopics", json!({}), "describe --topic spare", EmptyList),
+        (
+            "TopicService/UpdateTopic",
+            with(named("spare"), "partitions", json!(2)),
+            "alter --topic spare",
+            Denied,
+        ),
+        ("ViewService/CreateView", view("new"), alter, Denied),
+        ("ViewService/DeleteView", named("shown"), alter, Denied),
+        ("ViewService/GetView", json!({"name": "shown"}), "describe-configs --topic shown", Denied),
+        ("ViewService/ListViews", json!({}), "describe-configs --topic shown", EmptyList),
+        ("ViewService/UpdateView", view("shown"), alter, Denied),
+    ]
+}
+
+#[test]
+fn every_call_needs_its_right() {
+    let broker = Broker::start(&GUARDED);
+    let mut served = BTreeSet::new();
+    for service in
+        grpcurl(&broker, &[], &["list"]).succeeds().lines().filter(|it| it.starts_with("tidegate."))
+    {
+        let methods = grpcurl(&broker, &[], &["list", service]).succeeds();
+        served.extend(
+            methods.lines().map(|it| it.replace("tidegate.admin.v1.", "").replace('.', "/")),
+        );
+    }
+    assert_eq!(
+        served,
+        calls().iter().map(|row| row.0.to_owned()).collect(),
+        "each call needs a row"
+    );
+
+    let module = in_checkout("plugins/host/modules/round-robin.wasm");
+    broker.write_file("module", std::fs::read(module).unwrap());
+    for line in [
+        "topic create orders",
+        "topic create spare",
+        "plugin deploy module --name spare",
+        "plugin attach key-hash --topic orders --name attached",
+        "view create shown --topic orders --plugin header-filter --param name=a --param equals=b",
+        "group reset-offsets readers --topic orders --to-earliest",
+        "acl create --principal User:holder --operation read --topic orders",
+    ] {
+        as_root(&broker, line).succeeds();
+    }
+    let login = |user: &str| {
+        format!("authorization: Basic {}", BASE64_STANDARD.encode(format!("{user}:secret")))
+    };
+    let (nobody, holder) = (login("nobody"), login("holder"));
+    for (method, request, right, without) in calls() {
+        let refusal =
+            if without == Without::Denied { Err("PermissionDenied".into()) } else { Ok(json!({})) };
+        assert_eq!(call(&broker, &[], method, &request), refusal, "{method} as anonymous");
+        assert_eq!(
+            call(&broker, &["-H", &nobody], method, &request),
+            refusal,
+            "{method} without rights"
+        );
+
+        holding(&broker, &[right], || {
+            // This stream never ends, and grpcurl cannot stop after one message.
+            if method == "EventService/Watch" {
+                broker
+                    .admin(&["watch --after-revision 0 --count 1 --user holder --password secret"]);
+                return;
+            }
+            let outcome = call(&broker, &["-H", &holder], method, &request);
+            match method {
+                "ClusterService/RemoveBroker" => assert_eq!(outcome, Err("NotFound".into())),
+                _ => assert!(
+                    outcome.is_ok() && outcome != refusal,
+                    "{method} with its right: {outcome:?}"
+                ),
+            }
+        });
+    }
+}
+
+#[test]
+fn a_guarded_port_takes_a_password_or_a_certificate() {
+    let (authority, stranger) = (Authority::generate(), Authority::generate());
+    let mut broker = Broker::new(&GUARDED);
+    broker.set("listener.security.protocol.map=ADMIN:SASL_SSL");
+    broker.set(&format!("ssl.keystore.location={}", authority.issue("broker").display()));
+    broker.set(&format!("ssl.truststore.location={}", authority.certificate().display()));
+    broker.set("ssl.client.auth=requested");
+    broker.restart();
+    let trusting =
+        |authority: &Authority| format!("--tls-ca {}", authority.certificate().display());
+    let showing = |authority: &Authority| {
+        format!("--tls-cert {0} --tls-key {0}", authority.issue("ops").display())
+    };
+    let (tls, identity) = (trusting(&authority), showing(&authority));
+
+    broker.cli("user list").fails_with("--tls-ca");
+    broker.cli(&format!("user list {}", trusting(&stranger))).fails_with("certificate");
+    broker.cli(&format!("user list {tls} {}", showing(&stranger))).fails_with("--tls-cert");
+    broker.cli(&format!("user list {tls}")).fails_with("needs a login");
+    broker
+        .cli(&format!("user list {tls} --user root --password wrong"))
+        .fails_with("Invalid username or password");
+    broker.cli(&format!("user list {tls} {identity}")).fails_with("User:CN=ops");
+    as_root(
+        &broker,
+        &format!("acl create {tls} --principal User:CN=ops --operation alter --cluster"),
+    )
+    .succeeds();
+
+    broker
+        .cli_command(&format!("user set ann {tls} {identity}"))
+        .run_with_input("open:sesame\n")
+        .succeeds();
+    broker.cli(&format!("topic list {tls} --user ann --password open:sesame")).succeeds();
+    broker.admin(&[&format!("user delete ann {tls} {identity}")]);
+    broker
+        .cli(&format!("topic list {tls} --user ann --password open:sesame"))
+        .fails_with("Invalid username");
+    let audit = as_root(&broker, &format!("audit {tls}")).succeeds();
+    assert!(audit.contains("User:CN=ops") && !(audit + &broker.process().log()).contains("sesame"));
+}

@@ -1,0 +1,74 @@
+//! One view that serves every tenant, and quotas that bind one.
+
+use tidegate_compat::{Record, Run, batch, batches};
+use tidegate_protocol::Offset;
+use tidegate_protocol::messages::produce::{PartitionProduceData, TopicProduceData};
+use tidegate_protocol::messages::{FetchRequest, ProduceRequest, fetch};
+use tidegate_protocol::records::{BatchHeader, Compression};
+use tidegate_protocol::wire::Records;
+
+use super::*;
+
+#[test]
+fn each_of_300_tenants_reads_its_own_records_through_one_view() {
+    let (broker, port) = with_login_port();
+    let tenants: Vec<_> = (0..300).map(|number| format!("tenant-{number}")).collect();
+    for line in [
+        "topic create orders",
+        "view create mine --topic orders --plugin json-filter --param field=tenant --param equals-principal=true",
+        "acl create --principal User:* --operation read --topic mine",
+    ] {
+        as_root(&broker, line).succeeds();
+    }
+    let order = |tenant: &String, round| format!(r#"{{"tenant":"{tenant}","round":{round}}}"#);
+    let mut root = log_in(&port, "root");
+    for round in 0..2 {
+        let mut records: Vec<_> = tenants.iter().map(|it| Record::new(order(it, round))).collect();
+        records.push(Record::tombstone("whose?"));
+        root.append("orders", Compression::Lz4, &records);
+    }
+    for tenant in &tenants {
+        let mut create =
+            broker.cli_command(&format!("user set {tenant} --user root --password secret"));
+        create.run_with_input("secret").succeeds();
+        let read = batches(&log_in(&port, tenant).fetch("mine", 0, 0));
+        let read: Vec<_> =
+            read.into_iter().flat_map(|(_, records)| records).map(|it| it.value).collect();
+        assert_eq!(read, [0, 1].map(|round| Some(order(tenant, round))));
+    }
+}
+
+#[test]
+fn a_quota_throttles_its_user_alone() {
+    let (broker, port) = with_login_port();
+    for line in [
+        "topic create orders",
+        "acl create --principal User:* --operation read,write --topic orders",
+        "quota set --for-user holder --producer-byte-rate 20000 --consumer-byte-rate 40000",
+    ] {
+        as_root(&broker, line).succeeds();
+    }
+    let records = Records::Inline(batch(
+        BatchHeader::default(),
+        Compression::None,
+        &[Record::new("x".repeat(100_000))],
+    ));
+    let partition_data = vec![PartitionProduceData { index: 0, records }];
+    let topic_data =
+        vec![TopicProduceData { name: "orders".into(), partition_data, ..Default::default() }];
+    let produce =
+        ProduceRequest { acks: -1, timeout_ms: 30_000, topic_data, transactional_id: None };
+    let partitions =
+        vec![fetch::FetchPartition { fetch_offset: Offset::ZERO, ..Default::default() }];
+    let topics =
+        vec![fetch::FetchTopic { topic: "orders".into(), partitions, ..Default::default() }];
+    let fetch = FetchRequest { topics, ..Default::default() };
+    let throttles_ms = |user| {
+        let produced = log_in(&port, user).call_at(12, &produce).throttle_time_ms;
+        [produced, log_in(&port, user).call_at(12, &fetch).throttle_time_ms]
+            .map(|ms| ms / 100 * 100)
+    };
+    // The bytes' worth of time, less the second that a client may save up.
+    assert_eq!(throttles_ms("holder"), [4000, 1500]);
+    assert_eq!(throttles_ms("nobody"), [0, 0]);
+}
