@@ -24,6 +24,7 @@ use crate::plugins::TopicRules;
 use crate::trace::{Parents, ProduceTrace, step};
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+const FIRST_VERSION_WITH_EPOCH_BUMPS: i16 = 12;
 
 /// A sound batch, with its records at hand.
 pub(super) struct Walked<'a, 'r> {
@@ -102,7 +103,7 @@ impl Node {
         topic: &HostedTopic,
         partition: &Arc<Partition>,
         (batch, source): (Batch<'_>, &Bytes),
-        (rules, guard): (Option<&TopicRules>, Option<TransactionGuard>),
+        (rules, mut guard): (Option<&TopicRules>, Option<TransactionGuard>),
         trace: &mut Option<ProduceTrace>,
     ) -> Result<(Appended, Path), InvalidBatch> {
         let (header, config, index) = (&batch.header, &*topic.config, partition.id().index);
@@ -156,6 +157,11 @@ impl Node {
         if let (Some(_), Some(id)) = (guard, produce.transactional_id) {
             Box::pin(self.verify_transaction(id, &header, partition.name(), produce.version))
                 .await?;
+            // From here on a transaction ends with a new epoch, which refuses a late batch by itself.
+            // A marker that came during the check belongs to the transaction before.
+            if produce.version >= FIRST_VERSION_WITH_EPOCH_BUMPS {
+                guard = partition.transaction_guard(header.producer_id, header.producer_epoch);
+            }
         }
         let write = Write {
             header: &header,
@@ -193,12 +199,10 @@ impl Node {
             if path == Path::Direct {
                 tracer.remember(&trace, partition.id(), appended.base_offset..appended.end_offset);
             }
-            let sync = Some(partition.when_synced(path, appended.end_offset))
-                .filter(|sync| !sync.is_done() && !appended.commit.is_done());
-            Box::new(Traced {
-                sync: sync.and_then(|sync| Some((step(Some(&trace), format_args!("sync"))?, sync))),
-                trace,
-            })
+            let awaited = Some(&trace).filter(|_| !appended.commit.is_done());
+            let sync = step(awaited, format_args!("sync"))
+                .map(|span| (span, partition.when_synced(path, appended.end_offset)));
+            Box::new(Traced { trace, sync })
         });
         Written { appended, traced }
     }
