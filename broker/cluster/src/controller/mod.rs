@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 pub(crate) use sessions::Heartbeat;
 use tidegate_metadata::controller::{Occasion, decide};
 use tidegate_metadata::{Actor, Command, Reply, Revision};
-use tidegate_protocol::{ApiError, ErrorCode};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Cluster, Rpc, now, random_uuid};
+use crate::{Cluster, Rpc, millis, now, random_uuid};
 
 /// How long a command may wait for a controller, and for its own commit.
 const SUBMIT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -125,14 +125,27 @@ impl Cluster {
             tracing::info!(term, "this broker is the controller");
             *in_office = Some(term);
         }
-        let removed = match command {
-            Command::RemoveBroker { broker } if intent == Intent::Apply => Some(broker),
-            _ => None,
-        };
-        let submitted = self.commit(command, actor, intent).await?;
-        if let Some(broker) = removed {
-            self.quorum.expel(broker).await.map_err(|_| unknown_outcome())?;
+        match command {
+            Command::RemoveBroker { broker } if intent == Intent::Apply => {
+                self.remove(broker, actor).await
+            }
+            command => self.commit(command, actor, intent).await,
         }
+    }
+
+    /// The broker stops when it reads of its removal. So it loses its vote before that, and its
+    /// copy of the metadata log only after.
+    async fn remove(&self, broker: NodeId, actor: Actor) -> Result<Submitted, ApiError> {
+        let command = Command::RemoveBroker { broker };
+        self.commit(command.clone(), actor.clone(), Intent::ValidateOnly).await?;
+        if broker == self.id() {
+            self.quorum.step_down().await;
+            return Err(ErrorCode::NOT_CONTROLLER.into());
+        }
+        self.quorum.withdraw_vote(broker).await?;
+        let submitted = self.commit(command, actor, Intent::Apply).await?;
+        sleep(millis(self.config.broker.election_timeout_ms)).await;
+        self.quorum.expel(broker).await.map_err(|_| unknown_outcome())?;
         Ok(submitted)
     }
 

@@ -12,7 +12,7 @@ use tidegate_protocol::{ApiError, ErrorCode, NodeId, Uuid};
 use super::{Member, Quorum};
 use crate::Rpc;
 
-const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The quorum as one broker sees it. Only the leader knows how far the others are.
@@ -112,6 +112,7 @@ impl Quorum {
     pub async fn join(&self, address: &str) -> Result<(), ApiError> {
         let founders: BTreeSet<_> = self.network.configured_voters().collect();
         let wants_vote = founders.is_empty() || founders.contains(&self.me.node);
+        self.check_not_foreign(&founders).await?;
         let leader = match self.leader() {
             Some(leader) if leader == self.me.node => leader,
             _ => self.find_leader(&founders, address).await?,
@@ -121,6 +122,18 @@ impl Quorum {
             return Ok(());
         }
         Err(ErrorCode::NOT_CONTROLLER.because("catching up with the metadata log"))
+    }
+
+    /// It takes a majority to call this broker the stranger, or a stranger could stop its hosts.
+    async fn check_not_foreign(&self, founders: &BTreeSet<NodeId>) -> Result<(), ApiError> {
+        let answers =
+            join_all(founders.iter().map(|&node| self.network.call(node, &Probe, PROBE_TIMEOUT)))
+                .await;
+        let mut refusals = answers
+            .into_iter()
+            .filter_map(Result::err)
+            .filter(|failure| failure.code == ErrorCode::INCONSISTENT_CLUSTER_ID);
+        refusals.nth(founders.len() / 2).map_or(Ok(()), Err)
     }
 
     async fn find_leader(
@@ -146,11 +159,8 @@ impl Quorum {
             status.members.iter().for_each(|member| self.network.learn(member.id, &member.address));
             return Ok(status.leader);
         }
-        let failures = answers.iter().filter_map(|answer| answer.as_ref().err());
-        if let Some(failure) =
-            failures.max_by_key(|failure| failure.code == ErrorCode::INCONSISTENT_CLUSTER_ID)
-        {
-            return Err(failure.clone());
+        if let Some(failure) = answers.iter().find_map(|answer| answer.as_ref().err()) {
+            return Err(ErrorCode::NOT_CONTROLLER.because(failure.to_string()));
         }
         // Every founder must be there and be new. Were a majority enough, two that had lost their
         // disks would found a second cluster while the third was down.
@@ -223,19 +233,28 @@ impl Quorum {
         Ok(true)
     }
 
-    /// On the leader: drops the broker from the quorum.
+    /// On the leader: makes the broker a learner.
+    pub async fn withdraw_vote(&self, node: NodeId) -> Result<(), ApiError> {
+        let _only_change = self.changing_members.lock().await;
+        let change = ChangeMembers::RemoveVoters(self.members_of(node));
+        let changing =
+            tokio::time::timeout(CHANGE_TIMEOUT, self.raft.change_membership(change, true));
+        changing.await.map_err(not_changed)?.map(drop).map_err(not_changed)
+    }
+
+    /// On the leader: drops a learner from the quorum.
     pub async fn expel(&self, node: NodeId) -> Result<(), ApiError> {
         let _only_change = self.changing_members.lock().await;
-        for known in self.status().members.iter().filter(|known| known.id == node) {
-            let one = BTreeSet::from([known.member()]);
-            self.change(if known.is_voter {
-                ChangeMembers::RemoveVoters(one)
-            } else {
-                ChangeMembers::RemoveNodes(one)
-            })
-            .await?;
-        }
-        Ok(())
+        self.change(ChangeMembers::RemoveNodes(self.members_of(node))).await
+    }
+
+    fn members_of(&self, node: NodeId) -> BTreeSet<Member> {
+        self.status()
+            .members
+            .iter()
+            .filter(|known| known.id == node)
+            .map(QuorumMember::member)
+            .collect()
     }
 
     /// On the leader: ends a change of voters that an earlier leader left halfway.

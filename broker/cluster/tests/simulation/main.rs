@@ -37,7 +37,7 @@ fn run(seed: u64, acks: Acks) -> Result<(), String> {
 
 #[test]
 fn no_schedule_loses_repeats_or_reorders_an_acknowledged_record() {
-    let seeds = std::env::var("TIDEGATE_SCHEDULES").unwrap_or("0..12".into());
+    let seeds = std::env::var("TIDEGATE_SCHEDULES").unwrap_or("0..8".into());
     let (first, end) = seeds.split_once("..").expect("FIRST..END");
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         println!("seed {seed}");

@@ -50,9 +50,10 @@ impl Network {
 impl Peers for Plug {
     async fn call(&self, _: &str, envelope: Envelope, packet: Packet) -> Result<Packet, ApiError> {
         let (network, from, to) = (self.0.clone(), envelope.from, envelope.to);
-        let callee =
-            network.routers.lock().get(&to).cloned().filter(|_| network.is_running(from, &self.1));
-        let callee = callee.ok_or(ErrorCode::BROKER_NOT_AVAILABLE)?;
+        let callee = network.routers.lock().get(&to).cloned();
+        let callee = callee
+            .filter(|_| network.is_running(from, &self.1))
+            .ok_or(ErrorCode::BROKER_NOT_AVAILABLE)?;
         // In a task of its own, because a call that its caller has given up on still arrives.
         let exchange = tokio::spawn(tokio::time::timeout(Duration::from_secs(30), async move {
             let packet = network.carry(from, to, packet).await?;
