@@ -13,6 +13,19 @@ use crate::input;
 
 const PREFIX: &str = "TIDEGATE_";
 
+/// What the flags of this and the other commands read.
+const OTHER_VARIABLES: [&str; 9] = [
+    "ADMIN",
+    "BOOTSTRAP",
+    "CONFIG",
+    "PASSWORD",
+    "SASL_MECHANISM",
+    "TLS_CA",
+    "TLS_CERT",
+    "TLS_KEY",
+    "USER",
+];
+
 /// Short names, as the flags have them, that files and variables may use too.
 const ALIASES: [(&str, &str); 4] = [
     ("data.dir", "log.dirs"),
@@ -177,7 +190,7 @@ fn from_variables(
         };
         if is_broker_key(&key) || is_address_key(&key) {
             put(&mut settings, &key, &value).context(name)?;
-        } else if name != "TIDEGATE_CONFIG" {
+        } else if !OTHER_VARIABLES.contains(&&name[PREFIX.len()..]) {
             warnings.push(format!("ignoring {}, which names no setting", name.escape_debug()));
         }
     }

@@ -238,8 +238,9 @@ pub fn apply_edits(
     edits: &[(String, ConfigEdit)],
     in_effect: &[Described],
 ) -> Result<Configs, ApiError> {
-    for (place, (key, edit)) in edits.iter().enumerate() {
-        if edits[..place].iter().any(|(earlier, _)| earlier == key) {
+    let mut edited = std::collections::BTreeSet::new();
+    for (key, edit) in edits {
+        if !edited.insert(key) {
             return Err(
                 ErrorCode::INVALID_REQUEST.because(format!("config {key:?} is changed twice"))
             );

@@ -5,7 +5,7 @@ use tidegate_metadata::AclOperation;
 use tidegate_protocol::messages::delete_topics::*;
 use tidegate_protocol::{ErrorCode, TopicId};
 
-use super::{Api, Session, repeated};
+use super::{Api, Session, distinct, repeated};
 
 /// Older clients do not know `TOPIC_DELETION_DISABLED`.
 const FIRST_VERSION_WITH_DISABLED: i16 = 3;
@@ -17,9 +17,8 @@ impl Api for DeleteTopicsRequest {
         let asked: Vec<_> = by_name
             .chain(self.topics.into_iter().map(|topic| (topic.name, topic.topic_id)))
             .collect();
-        let (repeats, mut responses) =
-            (repeated(asked.clone()), Vec::<DeletableTopicResult>::new());
-        for key in asked {
+        let (repeats, mut responses) = (repeated(asked.clone()), Vec::new());
+        for key in distinct(asked, Clone::clone) {
             let (mut name, mut topic_id) = key.clone();
             let image = node.cluster().image();
             let outcome = match (&key.0, image.topic_by_id(topic_id)) {
@@ -49,15 +48,12 @@ impl Api for DeleteTopicsRequest {
             {
                 error.code = ErrorCode::INVALID_REQUEST;
             }
-            let result = DeletableTopicResult {
+            responses.push(DeletableTopicResult {
                 name,
                 topic_id,
                 error_code: error.code,
                 error_message: error.message,
-            };
-            if !repeats.contains(&key) || !responses.contains(&result) {
-                responses.push(result);
-            }
+            });
         }
         DeleteTopicsResponse { responses, ..Default::default() }
     }

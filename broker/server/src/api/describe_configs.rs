@@ -6,7 +6,7 @@ use tidegate_protocol::messages::describe_configs::*;
 use tidegate_protocol::messages::list_config_resources::*;
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
-use super::{Api, Session, split};
+use super::{Api, Session, distinct, split};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -35,7 +35,9 @@ impl<'a> Resource<'a> {
 impl Api for DescribeConfigsRequest {
     async fn handle(self, session: &mut Session) -> DescribeConfigsResponse {
         let (node, caller) = (session.node(), &session.caller);
-        let results = self.resources.iter().map(|asked| {
+        let resources =
+            distinct(&self.resources, |asked| (asked.resource_type, &asked.resource_name));
+        let results = resources.map(|asked| {
             let (error, mut configs) =
                 split(Resource::parse(asked.resource_type, &asked.resource_name).and_then(
                     |resource| match resource {

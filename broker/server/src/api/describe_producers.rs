@@ -3,39 +3,42 @@
 use tidegate_metadata::AclOperation;
 use tidegate_protocol::messages::describe_producers::*;
 
-use super::{Api, Session, split};
+use super::{Api, Session, distinct, split};
 
 impl Api for DescribeProducersRequest {
     async fn handle(self, session: &mut Session) -> DescribeProducersResponse {
-        let topics = self.topics.into_iter().map(|TopicRequest { name, partition_indexes }| {
-            let partitions = partition_indexes.into_iter().map(|partition_index| {
-                let replica = session.node().replica(
-                    &session.caller,
-                    AclOperation::Read,
-                    &name,
-                    partition_index,
-                );
-                let (error, producers) = split(replica.map(|replica| replica.producers()));
-                let active_producers =
-                    producers.into_iter().map(|(producer_id, entry)| ProducerState {
-                        producer_id,
-                        producer_epoch: entry.epoch.0.into(),
-                        last_sequence: entry.last_sequence().unwrap_or(-1),
-                        last_timestamp: entry.last_timestamp,
-                        coordinator_epoch: entry.coordinator_epoch,
-                        current_txn_start_offset: entry
-                            .transaction_first_offset
-                            .unwrap_or_default(),
+        let topics = distinct(self.topics, |topic| topic.name.clone()).map(
+            |TopicRequest { name, partition_indexes }| {
+                let partitions =
+                    distinct(partition_indexes, |index| *index).map(|partition_index| {
+                        let replica = session.node().replica(
+                            &session.caller,
+                            AclOperation::Read,
+                            &name,
+                            partition_index,
+                        );
+                        let (error, producers) = split(replica.map(|replica| replica.producers()));
+                        let active_producers =
+                            producers.into_iter().map(|(producer_id, entry)| ProducerState {
+                                producer_id,
+                                producer_epoch: entry.epoch.0.into(),
+                                last_sequence: entry.last_sequence().unwrap_or(-1),
+                                last_timestamp: entry.last_timestamp,
+                                coordinator_epoch: entry.coordinator_epoch,
+                                current_txn_start_offset: entry
+                                    .transaction_first_offset
+                                    .unwrap_or_default(),
+                            });
+                        PartitionResponse {
+                            partition_index,
+                            error_code: error.code,
+                            error_message: error.message,
+                            active_producers: active_producers.collect(),
+                        }
                     });
-                PartitionResponse {
-                    partition_index,
-                    error_code: error.code,
-                    error_message: error.message,
-                    active_producers: active_producers.collect(),
-                }
-            });
-            TopicResponse { partitions: partitions.collect(), name }
-        });
+                TopicResponse { partitions: partitions.collect(), name }
+            },
+        );
         DescribeProducersResponse { topics: topics.collect(), ..Default::default() }
     }
 }

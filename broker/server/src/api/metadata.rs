@@ -1,7 +1,5 @@
 //! Metadata. A view shows as a topic, with the partitions of the one under it.
 
-use std::collections::BTreeSet;
-
 use tidegate_metadata::{
     AclOperation, CLUSTER_RESOURCE, Endpoint, Image, PartitionState, ResourceType,
     is_internal_topic,
@@ -12,7 +10,7 @@ use tidegate_protocol::messages::metadata::{
 use tidegate_protocol::messages::{MetadataRequest, MetadataResponse};
 use tidegate_protocol::{ErrorCode, NodeId, TopicId};
 
-use super::{Api, Session};
+use super::{Api, Session, distinct};
 
 /// The most topics that one request creates. The client asks for the others again.
 const MAX_AUTO_CREATES: usize = 100;
@@ -29,11 +27,10 @@ impl Api for MetadataRequest {
                     .map(|name| name.to_string()),
             ),
             Some(asked) => {
-                let (mut seen, mut creates) = (BTreeSet::new(), 0..MAX_AUTO_CREATES);
-                for topic in asked
-                    .into_iter()
-                    .filter(|topic| seen.insert((topic.topic_id, topic.name.clone())))
-                {
+                let mut creates = 0..MAX_AUTO_CREATES;
+                for topic in distinct(asked, |topic| {
+                    (topic.topic_id, topic.name.clone().filter(|_| !topic.topic_id.is_set()))
+                }) {
                     let image = node.cluster().image();
                     let by_id = topic
                         .topic_id

@@ -264,6 +264,16 @@ fn split<T: Default>(outcome: Result<T, ApiError>) -> (ApiError, T) {
     outcome.map_or_else(|error| (error, T::default()), |value| (ApiError::default(), value))
 }
 
+/// Drops the items whose key came before. Otherwise a small request could ask for one large answer
+/// a million times over.
+fn distinct<T, K: Ord>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> impl Iterator<Item = T> {
+    let mut seen = std::collections::BTreeSet::new();
+    items.into_iter().filter(move |item| seen.insert(key(item)))
+}
+
 /// The keys that a request names more than once.
 fn repeated<T: Ord>(keys: impl IntoIterator<Item = T>) -> std::collections::BTreeSet<T> {
     let mut seen = std::collections::BTreeSet::new();
