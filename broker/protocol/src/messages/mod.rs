@@ -63,11 +63,6 @@ use crate::frame::Request;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ApiKey(pub i16);
 
-/// Lets a test do one generic thing for every API.
-pub trait ApiVisitor {
-    fn visit<R: Request + Default>(&mut self);
-}
-
 macro_rules! apis {
     ($($constant:ident = $key:literal, $name:literal, $module:ident::{$request:ident, $response:ident},
         $versions:expr, $first_flexible:expr;)*) => {
@@ -86,10 +81,6 @@ macro_rules! apis {
                 type Response = $response;
             }
         )*
-
-        pub fn for_each_api(visitor: &mut impl ApiVisitor) {
-            $(visitor.visit::<$request>();)*
-        }
     };
 }
 

@@ -1,3 +1,4 @@
 //! The tests of the protocol crate.
 
+mod messages;
 mod records;

@@ -1,0 +1,145 @@
+use tidegate_metadata::controller::{Occasion, decide};
+use tidegate_metadata::{
+    Actor, Change, Command, Image, IsrChange, NewTopic, PartitionId, PartitionState, Registration,
+    Reply,
+};
+use tidegate_protocol::{ErrorCode, NodeId, Timestamp, Uuid};
+
+struct Controller(Image);
+
+fn ids(ids: &[i32]) -> Vec<NodeId> {
+    ids.iter().copied().map(NodeId).collect()
+}
+
+impl Controller {
+    /// Brokers 1, 2 and 3, and one partition on them that needs two in sync.
+    fn new(durability: &str) -> Self {
+        let mut controller = Self(Image::default());
+        (1..=3).for_each(|id| controller.start(id, id as u128));
+        let configs =
+            [("min.insync.replicas".into(), "2".into()), ("durability".into(), durability.into())]
+                .into();
+        controller.run(Command::CreateTopic(NewTopic {
+            name: "t".into(),
+            partitions: 1,
+            replication_factor: 3,
+            assignment: vec![ids(&[1, 2, 3])],
+            configs,
+        }));
+        controller
+    }
+
+    fn decide(&self, command: Command) -> (Change, Reply) {
+        let occasion = Occasion {
+            actor: Actor::internal(),
+            now: Timestamp(0),
+            fresh_id: Uuid(self.0.revision.into()),
+        };
+        decide(&self.0, command, occasion).unwrap()
+    }
+
+    fn run(&mut self, command: Command) -> Reply {
+        let (change, reply) = self.decide(command);
+        assert!(self.0.apply(change));
+        reply
+    }
+
+    /// After a crash, with the given data folder.
+    fn start(&mut self, id: i32, folder: u128) {
+        let (id, incarnation) = (NodeId(id), Uuid(self.0.revision.into()));
+        let registration = Registration {
+            id,
+            folder_id: Uuid(folder),
+            incarnation,
+            listeners: Default::default(),
+            rack: None,
+            software_version: String::new(),
+        };
+        self.run(Command::Register { registration, clean_stop: false });
+        self.run(Command::Activate { broker: id, epoch: self.epoch(id.0) });
+    }
+
+    fn epoch(&self, id: i32) -> u64 {
+        self.0.brokers[&NodeId(id)].epoch
+    }
+
+    fn fence(&mut self, brokers: &[i32]) {
+        brokers.iter().for_each(|&id| {
+            drop(self.run(Command::Fence { broker: NodeId(id), epoch: self.epoch(id) }))
+        });
+    }
+
+    fn partition(&self) -> (PartitionId, &PartitionState) {
+        self.0.partitions().map(|(_, id, state)| (id, state)).next().unwrap()
+    }
+
+    fn admit(&mut self, follower: i32, broker_epoch: u64) -> ErrorCode {
+        let (partition, state) = self.partition();
+        let (leader, isr) = (state.leader, [state.isr.clone(), ids(&[follower])].concat());
+        let change = IsrChange {
+            partition,
+            leader_epoch: state.leader_epoch,
+            partition_epoch: state.partition_epoch,
+            isr,
+            joining: vec![(NodeId(follower), broker_epoch)],
+        };
+        self.run(Command::AlterIsr { leader, epoch: self.epoch(leader.0), changes: vec![change] })
+            .into_partition_results(1)[0]
+            .code
+    }
+}
+
+#[test]
+fn only_a_replica_with_every_committed_record_leads() {
+    let mut controller = Controller::new("sync");
+    controller.fence(&[3, 2, 1]);
+    assert_eq!(
+        controller.partition().1.eligible,
+        ids(&[1, 2]),
+        "3 left while records could still be committed"
+    );
+    controller.start(3, 3);
+    controller.start(1, 100);
+    assert_eq!(controller.partition().1.leader, NodeId::NONE, "3 is behind, and 1 lost its disk");
+    controller.start(2, 2);
+    let state = controller.partition().1;
+    assert_eq!((state.leader, &state.isr, state.leader_epoch.0), (NodeId(2), &ids(&[2]), 2));
+}
+
+#[test]
+fn a_crash_costs_a_replica_its_standing_only_if_the_topic_does_not_sync() {
+    for (durability, leader) in [("sync", NodeId(1)), ("write", NodeId::NONE)] {
+        let mut controller = Controller::new(durability);
+        controller.fence(&[3, 2, 1]);
+        (1..=3).for_each(|id| controller.start(id, id as u128));
+        assert_eq!(controller.partition().1.leader, leader);
+        assert_eq!(controller.partition().1.needs_recovery(), durability == "write");
+    }
+}
+
+#[test]
+fn a_fenced_or_restarted_follower_cannot_join_on_an_old_fetch() {
+    let mut controller = Controller::new("sync");
+    let old_epoch = controller.epoch(3);
+    controller.fence(&[3]);
+    assert_eq!(controller.admit(3, old_epoch), ErrorCode::INELIGIBLE_REPLICA);
+    controller.start(3, 100);
+    assert_eq!(controller.admit(3, old_epoch), ErrorCode::INELIGIBLE_REPLICA);
+    assert_eq!(controller.admit(3, controller.epoch(3)), ErrorCode::NONE);
+    assert_eq!(controller.partition().1.isr, ids(&[1, 2, 3]));
+}
+
+#[test]
+fn a_change_decided_on_another_revision_is_void() {
+    let mut controller = Controller::new("sync");
+    let (late, _) =
+        controller.decide(Command::Fence { broker: NodeId(1), epoch: controller.epoch(1) });
+    controller.fence(&[2]);
+    let before = controller.0.clone();
+    assert!(!controller.0.apply(late));
+    assert_eq!(controller.0, before);
+    assert_eq!(
+        serde_json::from_str::<Image>(&serde_json::to_string(&before).unwrap()).unwrap(),
+        before
+    );
+}

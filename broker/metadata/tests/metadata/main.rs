@@ -1,0 +1,5 @@
+//! The controller's decisions and the settings, with no I/O.
+
+mod leadership;
+mod matching;
+mod settings;
