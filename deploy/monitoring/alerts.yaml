@@ -1,0 +1,57 @@
+groups:
+  - name: tidegate
+    rules:
+      - alert: TidegateNoController
+        expr: max(tidegate_is_controller) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The metadata quorum has no leader. Start a majority of its voters.
+      - alert: TidegateOfflinePartitions
+        expr: max(tidegate_offline_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Some partitions have no leader.
+      - alert: TidegateBelowMinimumIsr
+        expr: sum(tidegate_under_min_isr_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Some partitions refuse writes with acks=all.
+      - alert: TidegateFailedReplicas
+        expr: tidegate_failed_replicas > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Some logs take no writes. The broker's log names the file and the cause.
+      - alert: TidegateUnderReplicated
+        expr: sum(tidegate_under_replicated_partitions) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Some replicas are out of sync.
+      - alert: TidegateDiskFilling
+        expr: tidegate_disk_free_bytes / tidegate_disk_total_bytes < 0.15
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Less than 15% of the data disk is free.
+      - alert: TidegateSlowSync
+        expr: histogram_quantile(0.99, sum by (le, instance) (rate(tidegate_sync_duration_seconds_bucket[5m]))) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Syncs take over 250 ms, and every acknowledgement waits for one.
+      - alert: TidegatePluginFailing
+        expr: sum by (plugin, source) (rate(tidegate_plugin_failures_total[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A plugin gives no verdict. See `tidegate plugin logs`.
+      - alert: TidegateRoutedBacklog
+        expr: sum by (topic) (tidegate_route_backlog_bytes) > 32e6
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Routed records are waiting for a destination that cannot commit.
