@@ -1,6 +1,9 @@
 //! End-to-end tests: the real binary, driven by real clients.
 
 mod admin;
+mod cluster;
 mod drivers;
 mod plugins;
+mod readme;
 mod security;
+mod telemetry;

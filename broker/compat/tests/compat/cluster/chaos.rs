@@ -1,0 +1,255 @@
+//! A seeded run of faults under real clients, and a check of what they were told.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{scope, sleep};
+use std::time::Duration;
+
+use rustix::process::Signal;
+use tidegate_compat::{Broker, Client, Cluster, Job, Record, Server};
+
+use super::links::Links;
+use super::{REPLICATED, await_whole, numbered};
+
+const TOPICS: [&str; 3] = ["plain", "routed", "transactional"];
+const RECORDS_PER_STEP: usize = 30;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+#[test]
+fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
+    let (faults, seed) = (setting("TIDEGATE_CHAOS_FAULTS", 7), setting("TIDEGATE_CHAOS_SEED", 1));
+    let mut cluster = Cluster::new(
+        3,
+        &[&REPLICATED[..], &["replica.lag.time.max.ms=2000", "num.partitions=3"]].concat(),
+    );
+    let links = Links::install(&mut cluster);
+    cluster.restart();
+    TOPICS.iter().for_each(|topic| cluster[0].admin(&[&format!("topic create {topic}")]));
+    cluster[0].admin(&["plugin attach round-robin --topic routed"]);
+    let (bootstrap, is_over) = (cluster.bootstrap(), &AtomicBool::new(false));
+    let job = |client, topic| Job::new(client, &bootstrap, topic);
+    let mut reader = job(Client::Java, "transactional")
+        .group("readers")
+        .read_committed()
+        .set("auto.commit.interval.ms", "200")
+        .consumer();
+    let mut highest_commits = BTreeMap::new();
+
+    let acknowledged = scope(|scope| {
+        let writers = [
+            (Client::Librdkafka, "plain"),
+            (Client::FranzGo, "routed"),
+            (Client::Java, "transactional"),
+        ];
+        let writers = writers
+            .map(|(client, topic)| (topic, job(client, topic)))
+            .map(|(topic, job)| scope.spawn(move || write(job, topic, is_over)));
+        // Ends the writers even if a fault's own check fails.
+        let ending = OnDrop(|| is_over.store(true, Ordering::Relaxed));
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut kinds = Vec::new();
+        for number in 0..faults {
+            if kinds.is_empty() {
+                kinds.extend(0..7);
+                random.shuffle(&mut kinds);
+            }
+            let (kind, victim) = (kinds.pop().unwrap(), random.usize(..3));
+            let name = inject(
+                &mut cluster,
+                &links,
+                kind,
+                victim,
+                Duration::from_millis(random.u64(200..3500)),
+            );
+            println!("seed {seed}, fault {number}: {name}, broker {}", victim + 1);
+            for (partition, offset) in commits(&cluster[victim]) {
+                let highest = highest_commits.entry(partition).or_insert(offset);
+                assert!(
+                    offset >= std::mem::replace(highest, offset),
+                    "the commit of partition {partition} went back to {offset}"
+                );
+            }
+        }
+        drop(ending);
+        writers.map(|writer| writer.join().unwrap())
+    });
+
+    await_whole(&cluster[0], 3);
+    for (topic, acknowledged) in TOPICS.iter().zip(&acknowledged) {
+        let stored = cluster
+            .client(Client::FranzGo, topic)
+            .assign(0..3)
+            .read_committed()
+            .consume(acknowledged.len());
+        assert_eq!(check(acknowledged, &stored), Ok(()), "{topic}");
+        println!("{topic}: {} acknowledged records", acknowledged.len());
+    }
+    assert_eq!(check(&acknowledged[0], &cluster[0].records("plain")), Ok(()));
+    assert_eq!(check(&acknowledged[1], &cluster[0].records("routed")), Ok(()));
+    // A group may deliver a record again after a rebalance, but never an aborted one.
+    let mut unread = acknowledged[2].clone();
+    while !unread.is_empty() {
+        if let tidegate_compat::Event::Record(record) = reader.next_event() {
+            let number = record.text().parse().unwrap();
+            assert!(acknowledged[2].contains(&number), "record {number} was aborted, and was read");
+            unread.remove(&number);
+        }
+    }
+    for partition in
+        TOPICS.iter().flat_map(|topic| (0..3).map(move |index| format!("{topic}-{index}")))
+    {
+        let log = |broker| log_bytes(broker, &partition);
+        tidegate_compat::wait_until("identical replicas", || {
+            cluster.iter().all(|broker| log(broker) == log(&cluster[0]))
+        });
+    }
+}
+
+#[test]
+fn the_checker_catches_a_topic_with_one_replica() {
+    let mut cluster = Cluster::start(3, &[]);
+    await_whole(&cluster[0], 3);
+    cluster[0].admin(&["topic create plain --partitions 3 --replication-factor 1"]);
+    cluster
+        .client(Client::FranzGo, "plain")
+        .produce((0..30).map(|number| Record::new(number).to_partition(number % 3)));
+    let acknowledged = (0..30).collect();
+    assert_eq!(check(&acknowledged, &cluster[0].records("plain")), Ok(()));
+    wipe(&mut cluster, 1);
+    assert!(
+        check(&acknowledged, &cluster[0].records("plain"))
+            .is_err_and(|fault| fault.contains("lost"))
+    );
+}
+
+/// Replicas roll their segments at different places.
+fn log_bytes(broker: &Broker, partition: &str) -> Vec<u8> {
+    let files = std::fs::read_dir(broker.data_dir().join(partition))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let segments: BTreeSet<_> =
+        files.filter(|path| path.extension().is_some_and(|it| it == "log")).collect();
+    segments.iter().flat_map(|path| std::fs::read(path).unwrap()).collect()
+}
+
+struct OnDrop<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
+/// Returns the numbers that must be in the topic. Every third transaction is aborted.
+fn write(job: Job, topic: &str, is_over: &AtomicBool) -> BTreeSet<usize> {
+    let is_transactional = topic == "transactional";
+    let mut producer =
+        if is_transactional { job.transactional("chaos") } else { job.idempotent(true) }.producer();
+    let mut acknowledged = BTreeSet::new();
+    for step in (0..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
+        let (numbers, aborts) = (
+            step * RECORDS_PER_STEP..(step + 1) * RECORDS_PER_STEP,
+            is_transactional && step % 3 == 2,
+        );
+        if is_transactional {
+            producer.transaction("begin");
+        }
+        // Routing keeps the order of the records that were addressed to one partition.
+        let partition = |number: usize| if topic == "routed" { 0 } else { number as i32 % 3 };
+        producer.send(
+            numbered(numbers.clone())
+                .zip(numbers.clone())
+                .map(|(record, number)| record.to_partition(partition(number))),
+        );
+        assert_eq!(producer.flush().into_iter().find(Result::is_err), None, "{topic}");
+        if is_transactional {
+            producer.transaction(if aborts { "abort" } else { "commit" });
+        }
+        acknowledged.extend(numbers.filter(|_| !aborts));
+        sleep(Duration::from_millis(30));
+    }
+    producer.finish();
+    acknowledged
+}
+
+/// Each fault ends with every broker running again.
+fn inject(
+    cluster: &mut Cluster,
+    links: &Links,
+    kind: u8,
+    victim: usize,
+    length: Duration,
+) -> &'static str {
+    let others = [(victim + 1) % 3, (victim + 2) % 3];
+    let name = match kind {
+        0 => {
+            cluster[victim].kill();
+            sleep(length);
+            cluster[victim].restart();
+            "kill -9"
+        }
+        1 => {
+            cluster[victim].process().signal(Signal::STOP);
+            sleep(length);
+            cluster[victim].process().signal(Signal::CONT);
+            "pause"
+        }
+        2 | 3 => {
+            others.iter().for_each(|&other| links.cut(other, victim));
+            others.iter().filter(|_| kind == 2).for_each(|&other| links.cut(victim, other));
+            sleep(length);
+            links.mend();
+            if kind == 2 { "isolation" } else { "one-way partition" }
+        }
+        4 => {
+            wipe(cluster, victim);
+            "wiped disk"
+        }
+        5 => {
+            for broker in cluster.iter_mut() {
+                assert!(broker.stop().success());
+                broker.restart();
+            }
+            "rolling restart"
+        }
+        _ => {
+            cluster.restart();
+            "kill -9 of all"
+        }
+    };
+    cluster.iter().for_each(|broker| await_whole(broker, 3));
+    name
+}
+
+fn wipe(cluster: &mut Cluster, victim: usize) {
+    cluster[victim].kill();
+    std::fs::remove_dir_all(cluster[victim].data_dir()).unwrap();
+    cluster[victim].restart();
+    await_whole(&cluster[victim], 3);
+}
+
+/// The group's offsets by partition. It has none before its first commit, or while it loads.
+fn commits(broker: &Broker) -> Vec<(i64, i64)> {
+    let group: serde_json::Value =
+        serde_json::from_str(&broker.cli("group describe readers -o json").stdout)
+            .unwrap_or_default();
+    let offsets = group["offsets"].as_array().into_iter().flatten();
+    offsets.filter_map(|it| Some((it["partition"].as_i64()?, it["offset"].as_i64()?))).collect()
+}
+
+fn check(acknowledged: &BTreeSet<usize>, stored: &[Record]) -> Result<(), String> {
+    let (mut missing, mut last) = (acknowledged.clone(), BTreeMap::new());
+    for record in stored {
+        let number = record.text().parse().unwrap();
+        if !missing.remove(&number) {
+            return Err(format!("record {number} is repeated, or was aborted"));
+        }
+        if last.insert(record.partition, number) > Some(number) {
+            return Err(format!("record {number} is out of order"));
+        }
+    }
+    missing.first().map_or(Ok(()), |number| Err(format!("record {number} is lost")))
+}

@@ -1,0 +1,114 @@
+use std::process::Command;
+
+use tidegate_compat::{Authority, Broker, Client, Cluster, Run, Server, wait_until};
+
+use super::{REPLICATED, await_whole, describe_cluster, numbered, numbers_in};
+
+fn copy_data(from: &Broker, to: &Broker) {
+    Command::new("cp").arg("-a").arg(from.data_dir()).arg(to.data_dir()).run().succeeds();
+}
+
+fn voters(broker: &Broker) -> Vec<i64> {
+    let cluster = describe_cluster(broker);
+    let brokers = cluster["brokers"].as_array().unwrap().iter();
+    brokers.filter(|it| it["voter"] == true).map(|it| it["id"].as_i64().unwrap()).collect()
+}
+
+#[test]
+fn a_single_node_grows_into_a_cluster_and_is_then_drained_and_removed() {
+    let mut single = Broker::start(&["offsets.topic.num.partitions=2"]);
+    single.client(Client::FranzGo, "kept").produce(numbered(0..50));
+    single.client(Client::FranzGo, "kept").group("readers").consume(50);
+    assert!(single.stop().success());
+
+    let mut cluster = Cluster::new(3, &[]);
+    copy_data(&single, &cluster[0]);
+    cluster.restart();
+    cluster[1].admin(&["cluster add 3"]);
+    assert_eq!(voters(&cluster[1]), [1, 2, 3]);
+    wait_until("the offsets to get three replicas", || {
+        cluster[1].data_dir().join("__consumer_offsets-1").exists()
+    });
+
+    cluster[1].cli("cluster remove 1").fails_with("drain it first");
+    cluster[1].admin(&["cluster drain 1", "cluster remove 1"]);
+    wait_until("the quorum to shrink", || voters(&cluster[1]) == [2, 3]);
+    cluster[1].client(Client::FranzGo, "kept").produce(numbered(50..51));
+    assert_eq!(numbers_in(&cluster[1], "kept"), Vec::from_iter(0..51));
+    assert_eq!(
+        cluster[2].client(Client::FranzGo, "kept").group("readers").consume(1)[0].text(),
+        "50"
+    );
+}
+
+#[test]
+fn copied_data_folders_restore_into_a_fresh_cluster() {
+    let settings = [&REPLICATED[..], &["acl.enable=true", "super.users=User:ANONYMOUS"]].concat();
+    let mut old = Cluster::start(3, &settings);
+    old[0].admin(&[
+        "topic create orders --partitions 3",
+        "plugin attach key-hash --topic orders --mode check",
+    ]);
+    old.tool("kafka-acls --add --allow-principal User:alice --operation Read --topic orders")
+        .succeeds();
+    old.client(Client::FranzGo, "orders").produce(numbered(0..300));
+    old.client(Client::FranzGo, "orders").group("readers").consume(300);
+    let state = |cluster: &Cluster| {
+        ["export", "group describe readers -o json"].map(|line| cluster[0].cli(line).succeeds())
+    };
+    let before = state(&old);
+    assert!(before[0].contains("User:alice") && before[0].contains("key-hash"), "{before:?}");
+    old.iter_mut().for_each(Broker::kill);
+
+    let mut new = Cluster::new(3, &settings);
+    old.iter().zip(new.iter()).for_each(|(from, to)| copy_data(from, to));
+    new.restart();
+    await_whole(&new[0], 3);
+    assert_eq!(numbers_in(&new[0], "orders"), Vec::from_iter(0..300));
+    assert_eq!(state(&new), before);
+}
+
+#[test]
+fn one_survivor_recovers_a_lost_quorum() {
+    let mut cluster = Cluster::start(3, &REPLICATED);
+    cluster.client(Client::FranzGo, "orders").produce(numbered(0..100));
+    cluster.iter_mut().for_each(Broker::kill);
+    cluster[..2].iter().for_each(|lost| std::fs::remove_dir_all(lost.data_dir()).unwrap());
+    std::fs::write(cluster[2].data_dir().join("recover-quorum"), "").unwrap();
+    cluster.restart();
+    await_whole(&cluster[0], 3);
+    assert_eq!(voters(&cluster[0]), [1, 2, 3]);
+    assert_eq!(numbers_in(&cluster[0], "orders"), Vec::from_iter(0..100));
+}
+
+#[test]
+fn strangers_are_kept_out_of_a_cluster_that_uses_tls_and_a_secret() {
+    let authority = Authority::generate();
+    let keystore = format!("ssl.keystore.location={}", authority.issue("broker").display());
+    let truststore = format!("ssl.truststore.location={}", authority.certificate().display());
+    let secured = [
+        "listener.security.protocol.map=CLUSTER:SSL",
+        &keystore,
+        &truststore,
+        "cluster.secret=right",
+    ];
+    let mut cluster = Cluster::start(3, &[&REPLICATED[..], &secured].concat());
+    cluster.client(Client::FranzGo, "orders").produce(numbered(0..100));
+
+    cluster[2].kill();
+    cluster[2].set("cluster.secret=wrong");
+    cluster[2].launch();
+    wait_until("the wrong secret to be named", || {
+        cluster[2].process().log().contains("another cluster.secret")
+    });
+    assert_eq!(cluster[2].http_get("/readyz"), None);
+    cluster[2].kill();
+
+    let mut foreign = Broker::start(&["node.id=3"]);
+    assert!(foreign.stop().success());
+    std::fs::remove_dir_all(cluster[2].data_dir()).unwrap();
+    copy_data(&foreign, &cluster[2]);
+    cluster[2].set("cluster.secret=right");
+    cluster[2].serve_command().run().fails_with("belongs to cluster");
+    assert_eq!(numbers_in(&cluster[0], "orders"), Vec::from_iter(0..100));
+}

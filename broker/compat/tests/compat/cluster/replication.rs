@@ -1,0 +1,140 @@
+use tidegate_compat::{Client, Cluster, Record, Server, batch, eventually, wait_until};
+use tidegate_protocol::ErrorCode;
+use tidegate_protocol::records::{BatchHeader, Compression};
+
+use super::{REPLICATED, await_whole, numbered, numbers_in};
+
+#[test]
+fn kafkas_tools_tell_the_truth_as_brokers_stop_and_return() {
+    let mut cluster = Cluster::start(3, &REPLICATED);
+    cluster.tool("kafka-topics --create --topic safe --replica-assignment 3:1:2").succeeds();
+    cluster.tool("kafka-topics --create --topic lone --replica-assignment 3").succeeds();
+    let describe = |cluster: &Cluster, flags: &str| {
+        cluster[0].tool(&format!("kafka-topics --describe {flags}")).succeeds()
+    };
+    assert!(describe(&cluster, "--topic safe").contains("Leader: 3\tReplicas: 3,1,2\tIsr: 3,1,2"));
+    cluster.client(Client::FranzGo, "safe").produce(numbered(0..100));
+
+    cluster[2].kill();
+    wait_until("broker 3 to be fenced", || {
+        describe(&cluster, "--under-replicated-partitions")
+            .contains("Leader: 1\tReplicas: 3,1,2\tIsr: 1,2")
+    });
+    let unavailable = describe(&cluster, "--unavailable-partitions");
+    assert!(unavailable.contains("lone") && !unavailable.contains("safe"), "{unavailable}");
+    cluster[0].client(Client::FranzGo, "safe").produce(numbered(100..200));
+
+    cluster[2].restart();
+    await_whole(&cluster[0], 3);
+    assert_eq!(
+        describe(&cluster, "--under-replicated-partitions")
+            + &describe(&cluster, "--unavailable-partitions"),
+        ""
+    );
+    cluster
+        .tool("kafka-leader-election --election-type preferred --topic safe --partition 0")
+        .succeeds();
+    assert!(describe(&cluster, "--topic safe").contains("Leader: 3"));
+    assert_eq!(numbers_in(&cluster[0], "safe"), Vec::from_iter(0..200));
+
+    let quorum = cluster.tool("kafka-metadata-quorum describe --replication").succeeds();
+    assert_eq!(
+        (quorum.matches("Leader").count(), quorum.matches("Follower").count()),
+        (1, 2),
+        "{quorum}"
+    );
+}
+
+#[test]
+fn kafka_reassign_partitions_moves_a_partition_with_its_records() {
+    let cluster = Cluster::start(3, &[]);
+    cluster.tool("kafka-topics --create --topic moving --replica-assignment 1").succeeds();
+    cluster.client(Client::FranzGo, "moving").produce(numbered(0..500));
+    cluster[0].write_file(
+        "plan.json",
+        r#"{"version":1,"partitions":[{"topic":"moving","partition":0,"replicas":[3,2]}]}"#,
+    );
+    let plan = format!(
+        "kafka-reassign-partitions --reassignment-json-file {}",
+        cluster[0].folder().join("plan.json").display()
+    );
+    cluster.tool(&format!("{plan} --execute")).succeeds();
+    wait_until("the old replica to go", || !cluster[0].data_dir().join("moving-0").exists());
+    assert!(cluster.tool(&format!("{plan} --verify")).succeeds().contains("moving-0 is completed"));
+    assert_eq!(numbers_in(&cluster[0], "moving"), Vec::from_iter(0..500));
+}
+
+#[test]
+fn without_replicas_or_a_quorum_writes_are_refused_retriably_and_all_recovers() {
+    let mut cluster = Cluster::start(3, &REPLICATED);
+    cluster.tool("kafka-topics --create --topic strict --replica-assignment 1:2").succeeds();
+    cluster.tool("kafka-topics --create --topic wide --replica-assignment 1:3").succeeds();
+    let (mut wire, one) =
+        (cluster[0].wire(), batch(BatchHeader::default(), Compression::None, &[Record::new(0)]));
+    wire.wait = std::time::Duration::from_millis(300);
+    assert!(cluster[1].stop().success());
+    assert_eq!(wire.produce("strict", 0, &one).error_code, ErrorCode::NOT_ENOUGH_REPLICAS);
+    cluster[2].kill();
+    assert_eq!(wire.produce("wide", 0, &one).error_code, ErrorCode::REQUEST_TIMED_OUT);
+    assert_eq!(wire.fetch("wide", 0, 0).high_watermark.0, 0, "an uncommitted record is hidden");
+
+    cluster[1..].iter_mut().for_each(|broker| broker.launch());
+    cluster[1..].iter_mut().for_each(|broker| broker.wait_until_ready());
+    for topic in ["strict", "wide"] {
+        eventually("writes to resume", || {
+            wire.produce(topic, 0, &one).error_code.is_ok().then_some(())
+        });
+    }
+}
+
+#[test]
+fn a_rolling_restart_fails_no_send_and_plugins_work_on_every_broker() {
+    let mut cluster = Cluster::start(3, &REPLICATED);
+    cluster[1]
+        .admin(&["topic create orders --partitions 3", "plugin attach round-robin --topic orders"]);
+    cluster[2].admin(&["view create eu --topic orders --plugin header-filter --param name=region --param equals=eu"]);
+    let mut producer = cluster.client(Client::Java, "orders").producer();
+    for place in 0..3 {
+        let records = |from| {
+            numbered(from..from + 150)
+                .zip(["eu", "us"].into_iter().cycle())
+                .map(|(it, region)| it.header("region", region))
+        };
+        producer.send(records(place * 300));
+        assert!(cluster[place].stop().success());
+        producer.send(records(place * 300 + 150));
+        cluster[place].restart();
+    }
+    assert_eq!(producer.finish().into_iter().find(Result::is_err), None);
+    assert_eq!(numbers_in(&cluster[0], "orders"), Vec::from_iter(0..900));
+    assert_eq!(numbers_in(&cluster[0], "eu"), Vec::from_iter((0..900).step_by(2)));
+}
+
+#[test]
+fn replicas_are_spread_over_racks_and_leaders_return_by_themselves() {
+    let mut cluster = Cluster::new(3, &["leader.imbalance.check.interval.seconds=1"]);
+    cluster
+        .iter_mut()
+        .zip(["a", "a", "b"])
+        .for_each(|(broker, rack)| broker.set(&format!("broker.rack={rack}")));
+    cluster.restart();
+    await_whole(&cluster[0], 3);
+    cluster[0].admin(&["topic create spread --partitions 6 --replication-factor 2"]);
+    let partitions = |cluster: &Cluster| {
+        cluster[0].cli("topic describe spread -o json").json()["partitions"]
+            .as_array()
+            .unwrap()
+            .clone()
+    };
+    assert!(
+        partitions(&cluster)
+            .iter()
+            .all(|it| it["replicas"].as_array().unwrap().contains(&3.into()))
+    );
+    assert!(cluster[2].stop().success());
+    assert!(partitions(&cluster).iter().all(|it| it["leader"] != 3 && it["leader"].is_number()));
+    cluster[2].restart();
+    wait_until("preferred leaders", || {
+        partitions(&cluster).iter().all(|it| it["leader"] == it["replicas"][0])
+    });
+}
