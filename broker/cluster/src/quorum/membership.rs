@@ -168,6 +168,10 @@ impl Quorum {
         if !is_first_founder || known().any(|status| !status.members.is_empty()) {
             return Err(no_leader());
         }
+        // Just after a start, the metrics do not show the stored membership yet.
+        if self.raft.is_initialized().await.map_err(not_changed)? {
+            return Err(no_leader());
+        }
         let cluster_id = self.network.router().cluster_id();
         if cluster_id.is_set() {
             return Err(ErrorCode::INCONSISTENT_CLUSTER_ID.because(format!(
