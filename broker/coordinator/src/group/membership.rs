@@ -163,10 +163,8 @@ impl GroupCoordinator {
             }
             match &mut group.membership {
                 Membership::Consumer(group) => group.heartbeat(request, client, step),
-                Membership::Classic(_) => Err(ErrorCode::UNKNOWN_MEMBER_ID.because(format!(
-                    "group {:?} has no member {:?}",
-                    request.group_id, request.member_id
-                ))),
+                Membership::Classic(_) => Err(ErrorCode::GROUP_ID_NOT_FOUND
+                    .because(format!("there is no consumer group {:?}", request.group_id))),
             }
         })
     }

@@ -50,18 +50,18 @@ fn subscribing(member_id: &str, topics: &[&str]) -> Request {
 #[test]
 fn a_partition_moves_only_after_its_owner_has_let_go() {
     let mut world = World::new();
-    assert_eq!(told(world.beat(&beat_request("a", 0, []))), (1, (0..6).collect()));
-    assert_eq!(told(world.beat(&beat_request("b", 0, []))), (2, vec![]));
-    assert_eq!(told(world.beat(&beat_request("a", 1, 0..6))), (1, vec![0, 1, 2]));
-    assert_eq!(told(world.beat(&beat_request("b", 2, []))), (2, vec![]));
+    assert_eq!(told(world.beat(&beat_request("a", 0, []))), (2, (0..6).collect()));
+    assert_eq!(told(world.beat(&beat_request("b", 0, []))), (3, vec![]));
+    assert_eq!(told(world.beat(&beat_request("a", 2, 0..6))), (2, vec![0, 1, 2]));
+    assert_eq!(told(world.beat(&beat_request("b", 3, []))), (3, vec![]));
     assert_eq!(world.state(), "consumer Reconciling");
-    assert_eq!(told(world.beat(&beat_request("a", 1, 0..3))), (2, vec![0, 1, 2]));
-    assert_eq!(told(world.beat(&beat_request("b", 2, []))), (2, vec![3, 4, 5]));
+    assert_eq!(told(world.beat(&beat_request("a", 2, 0..3))), (3, vec![0, 1, 2]));
+    assert_eq!(told(world.beat(&beat_request("b", 3, []))), (3, vec![3, 4, 5]));
     assert_eq!(world.state(), "consumer Stable");
 
-    assert_eq!(told(world.beat(&beat_request("a", 1, 0..3))).0, 2, "a lost reply is repeated");
-    assert_eq!(world.beat(&beat_request("a", 1, 0..4)), Err(ErrorCode::FENCED_MEMBER_EPOCH));
-    let commits = [("a", 1), ("a", 3), ("b", 1), ("c", 2)]
+    assert_eq!(told(world.beat(&beat_request("a", 2, 0..3))).0, 3, "a lost reply is repeated");
+    assert_eq!(world.beat(&beat_request("a", 2, 0..4)), Err(ErrorCode::FENCED_MEMBER_EPOCH));
+    let commits = [("a", 2), ("a", 4), ("b", 2), ("c", 3)]
         .map(|(member, epoch)| world.commit(commit_request(member, epoch, "t", 1)));
     assert_eq!(
         commits,
@@ -81,15 +81,15 @@ fn a_member_that_does_not_revoke_in_time_is_removed() {
     for _ in 0..REBALANCE_MS / 5_000 {
         assert_eq!(
             [
-                told(world.beat(&beat_request("a", 1, 0..6))).0,
-                told(world.beat(&beat_request("b", 2, []))).0
+                told(world.beat(&beat_request("a", 2, 0..6))).0,
+                told(world.beat(&beat_request("b", 3, []))).0
             ],
-            [1, 2]
+            [2, 3]
         );
         world.wait(5_000);
     }
-    assert_eq!(world.beat(&beat_request("a", 1, 0..6)), Err(ErrorCode::UNKNOWN_MEMBER_ID));
-    assert_eq!(told(world.beat(&beat_request("b", 2, []))), (3, (0..6).collect()));
+    assert_eq!(world.beat(&beat_request("a", 2, 0..6)), Err(ErrorCode::UNKNOWN_MEMBER_ID));
+    assert_eq!(told(world.beat(&beat_request("b", 3, []))), (4, (0..6).collect()));
 }
 
 #[test]
@@ -116,11 +116,11 @@ fn a_pattern_follows_the_topics_that_its_client_may_see() {
         ..subscribing("a", &[])
     };
     assert_eq!(world.beat(&matching("a)(b", 0)), Err(ErrorCode::INVALID_REGULAR_EXPRESSION));
-    assert_eq!(told(world.beat(&matching("s.*", 0))), (1, vec![]));
+    assert_eq!(told(world.beat(&matching("s.*", 0))), (2, vec![]));
     ["sales", "secret", "pasta"].into_iter().for_each(|name| world.topics.put(name, 1));
-    assert_eq!(told(world.beat(&matching("s.*", 1))), (2, vec![0]));
+    assert_eq!(told(world.beat(&matching("s.*", 2))), (3, vec![0]));
     world.reload();
-    assert_eq!(told(world.beat(&matching("s.*", 2))), (2, vec![0]));
+    assert_eq!(told(world.beat(&matching("s.*", 3))), (3, vec![0]));
     assert_eq!(targets(&world), [BTreeSet::from([("sales".to_owned(), 0)])]);
 }
 
@@ -130,7 +130,7 @@ fn bad_heartbeats_are_refused_and_leave_no_group_behind() {
     for (request, error) in [
         (beat_request("", 0, []), ErrorCode::INVALID_REQUEST),
         (beat_request("a", 0, [1]), ErrorCode::INVALID_REQUEST),
-        (beat_request("a", 4, []), ErrorCode::UNKNOWN_MEMBER_ID),
+        (beat_request("a", 5, []), ErrorCode::GROUP_ID_NOT_FOUND),
         (subscribing("a", &["secret"]), ErrorCode::TOPIC_AUTHORIZATION_FAILED),
         (
             Request { server_assignor: Some("sticky".into()), ..beat_request("a", 0, []) },

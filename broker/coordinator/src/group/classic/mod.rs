@@ -118,7 +118,7 @@ impl ClassicGroup {
         Some(topics)
     }
 
-    /// The protocol, subscriptions and assignments are shown only while they are in force.
+    /// The protocol and the subscriptions are shown only while they are in force.
     pub fn describe(&self) -> DescribedGroup {
         let protocol = self.protocol_name.as_deref().filter(|_| self.state == State::Stable);
         let describe = |(member_id, member): (&String, &Member)| DescribedGroupMember {
@@ -127,7 +127,7 @@ impl ClassicGroup {
             client_id: member.client_id.clone(),
             client_host: member.client_host.clone(),
             member_metadata: member.metadata(protocol),
-            member_assignment: protocol.map(|_| member.assignment.clone()).unwrap_or_default(),
+            member_assignment: member.assignment.clone(),
         };
         DescribedGroup {
             group_state: self.state_name().to_owned(),

@@ -44,7 +44,8 @@ impl ConsumerGroup {
             step.effects
                 .journal
                 .extend((!classic.is_blank()).then(|| classic::tombstone(step.group_id)));
-            return Ok(Self::default());
+            // As in Kafka, the epoch before the first member is 1.
+            return Ok(Self { epoch: 1, ..Self::default() });
         }
         if classic.protocol_type() != embedded::CONSUMER {
             return Err(refusal("its members are not consumers"));
