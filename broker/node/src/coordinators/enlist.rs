@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tidegate_cluster::Rpc;
+use tidegate_cluster::{Partition, Rpc, TransactionGuard};
 use tidegate_coordinator::transaction::{Producer, Protocol};
 use tidegate_metadata::{
     AclOperation, CLUSTER_RESOURCE, Image, ResourceType, TRANSACTIONS_TOPIC, is_internal_topic,
@@ -22,6 +22,7 @@ use super::transactions::{PRODUCER_FENCED_VERSION, code_for};
 use crate::{Caller, Node};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_ATTEMPTS: usize = 3;
 /// From here the request is for brokers, and has several transactions.
 const BROKER_VERSION: i16 = 4;
 const PRODUCE_ABORTABLE_VERSION: i16 = 11;
@@ -78,9 +79,9 @@ impl Node {
         &self,
         transactional_id: &str,
         header: &BatchHeader,
-        partition: &TopicPartition,
+        partition: &Partition,
         produce_version: i16,
-    ) -> Result<(), ApiError> {
+    ) -> Result<Option<TransactionGuard>, ApiError> {
         let producer = Producer { id: header.producer_id, epoch: header.producer_epoch };
         let protocol =
             if produce_version >= PRODUCE_V2_VERSION { Protocol::V2 } else { Protocol::V1 };
@@ -94,7 +95,7 @@ impl Node {
                     } else {
                         ErrorCode::INVALID_TXN_STATE
                     };
-                    code.because(format!("{partition} was not added to the transaction"))
+                    code.because(format!("{} was not added to the transaction", partition.name()))
                 }
                 // The one code that makes producers of every age simply send again.
                 ErrorCode::COORDINATOR_NOT_AVAILABLE | ErrorCode::CONCURRENT_TRANSACTIONS => {
@@ -106,9 +107,28 @@ impl Node {
         })
     }
 
-    /// Makes sure that a write to `partition` will get a marker (KIP-890). Every failure to reach the
-    /// coordinator is `COORDINATOR_NOT_AVAILABLE`.
+    /// Makes sure that a write to `partition` will get a marker (KIP-890), and returns the guard to
+    /// write it with. A marker that arrives meanwhile voids the answer. That is usual, since a producer
+    /// starts its next transaction before the last one's markers are written, so it asks again.
     pub(super) async fn enlist(
+        &self,
+        transactional_id: &str,
+        producer: Producer,
+        partition: &Partition,
+        protocol: Protocol,
+    ) -> Result<Option<TransactionGuard>, ErrorCode> {
+        for _ in 0..MAX_ATTEMPTS {
+            let guard = partition.transaction_guard(producer.id, producer.epoch);
+            self.ask_to_enlist(transactional_id, producer, partition.name(), protocol).await?;
+            if partition.transaction_guard(producer.id, producer.epoch) == guard {
+                return Ok(guard);
+            }
+        }
+        Err(ErrorCode::CONCURRENT_TRANSACTIONS)
+    }
+
+    /// Every failure to reach the coordinator is `COORDINATOR_NOT_AVAILABLE`.
+    async fn ask_to_enlist(
         &self,
         transactional_id: &str,
         producer: Producer,

@@ -113,13 +113,10 @@ impl Node {
                 self.group_shard(caller, AclOperation::Read, &request.offsets.group_id).await?;
             // The coordinator is asked even if the transaction is open here already, since only it
             // knows that the producer belongs to the id on which the caller has rights.
-            let take_guard = || shard.partition.transaction_guard(producer.id, producer.epoch);
-            let before = take_guard();
             let protocol =
                 if version >= TRANSACTION_V2_VERSION { Protocol::V2 } else { Protocol::V1 };
-            self.enlist(&transactional_id, producer, shard.partition.name(), protocol).await?;
-            // Under the second protocol a marker during that call ended the transaction before.
-            let guard = if matches!(protocol, Protocol::V2) { take_guard() } else { before };
+            let guard =
+                self.enlist(&transactional_id, producer, &shard.partition, protocol).await?;
             let header = BatchHeader {
                 attributes: Attributes::TRANSACTIONAL,
                 producer_id: producer.id,

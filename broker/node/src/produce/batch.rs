@@ -24,7 +24,6 @@ use crate::plugins::TopicRules;
 use crate::trace::{Parents, ProduceTrace, step};
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
-const FIRST_VERSION_WITH_EPOCH_BUMPS: i16 = 12;
 
 /// A sound batch, with its records at hand.
 pub(super) struct Walked<'a, 'r> {
@@ -68,7 +67,7 @@ impl Node {
             }
             None => None,
         };
-        let mut guard = None;
+        let guard = None;
         if rules.is_some() || header.is_transactional() {
             match partition.admit(header, produce.acks)? {
                 Admission::Duplicate(appended) => return Ok(Written { appended, traced: None }),
@@ -103,7 +102,7 @@ impl Node {
         topic: &HostedTopic,
         partition: &Arc<Partition>,
         (batch, source): (Batch<'_>, &Bytes),
-        (rules, mut guard): (Option<&TopicRules>, Option<TransactionGuard>),
+        (rules, guard): (Option<&TopicRules>, Option<TransactionGuard>),
         trace: &mut Option<ProduceTrace>,
     ) -> Result<(Appended, Path), InvalidBatch> {
         let (header, config, index) = (&batch.header, &*topic.config, partition.id().index);
@@ -154,15 +153,12 @@ impl Node {
         if path == Path::Routed {
             partition.ensure_intake().await?;
         }
-        if let (Some(_), Some(id)) = (guard, produce.transactional_id) {
-            Box::pin(self.verify_transaction(id, &header, partition.name(), produce.version))
-                .await?;
-            // From here on a transaction ends with a new epoch, which refuses a late batch by itself.
-            // A marker that came during the check belongs to the transaction before.
-            if produce.version >= FIRST_VERSION_WITH_EPOCH_BUMPS {
-                guard = partition.transaction_guard(header.producer_id, header.producer_epoch);
+        let guard = match (guard, produce.transactional_id) {
+            (Some(_), Some(id)) => {
+                Box::pin(self.verify_transaction(id, &header, partition, produce.version)).await?
             }
-        }
+            _ => guard,
+        };
         let write = Write {
             header: &header,
             payload: &payload,

@@ -269,6 +269,20 @@ async fn a_fenced_producer_writes_nothing_and_a_late_marker_ends_nothing() {
     assert_eq!((committed_numbers(&node, 0).await, stable_offset(&node).await), (vec![3], Ok(-1)));
 }
 
+#[tokio::test(start_paused = true)]
+async fn the_next_transaction_may_start_before_the_markers_of_the_last() {
+    let node = set_up(&FakeDisk::new(1)).await;
+    let mut producer = Producer::init(&node).await.unwrap();
+    producer.write(0, 1, 12).await.unwrap();
+    producer.commit_offset(1).await.unwrap();
+    let mut next = Producer { epoch: ProducerEpoch(producer.epoch.0 + 1), ..producer };
+    let outcomes = tokio::join!(biased; producer.end(TransactionOutcome::Abort), next.write(0, 2, 12), next.commit_offset(2));
+    assert_eq!(outcomes, (Ok(()), Ok(()), Ok(())));
+    next.end(TransactionOutcome::Commit).await.unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!((committed_numbers(&node, 0).await, stable_offset(&node).await), (vec![2], Ok(2)));
+}
+
 /// Makes a stable group of one member, and returns that member's heartbeat.
 async fn join(node: &Node) -> Result<HeartbeatRequest, ErrorCode> {
     let protocols = vec![JoinGroupRequestProtocol { name: "p".into(), ..Default::default() }];
