@@ -54,6 +54,10 @@ func franzOption(name, value string) kgo.Opt {
 		return kgo.HeartbeatInterval(duration())
 	case "group.instance.id":
 		return kgo.InstanceID(value)
+	case "group.protocol":
+		if value == "consumer" {
+			return kgo.ServerSideBalancer()
+		}
 	}
 	log.Fatalf("the franz-go driver has no setting %s", name)
 	return nil

@@ -3,6 +3,7 @@
 mod admin;
 mod cluster;
 mod drivers;
+mod kafka;
 mod plugins;
 mod readme;
 mod security;

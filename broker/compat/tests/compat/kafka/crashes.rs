@@ -1,0 +1,161 @@
+//! The store under the real binary: kills, clean stops, retention and compaction.
+
+use std::time::Duration;
+
+use tidegate_compat::{Broker, Client, Record, Server, now_ms, wait_until};
+use tidegate_protocol::messages::delete_records::{DeleteRecordsPartition, DeleteRecordsTopic};
+use tidegate_protocol::messages::offset_commit::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use tidegate_protocol::messages::{
+    DeleteRecordsRequest, FindCoordinatorRequest, OffsetCommitRequest, OffsetFetchRequest,
+};
+use tidegate_protocol::records::Compression;
+use tidegate_protocol::{ErrorCode, Offset};
+
+use super::{list_offsets, numbered, numbers, on_each_backend};
+
+const EARLIEST: i64 = -2;
+const LATEST: i64 = -1;
+
+fn offset_at(broker: &Broker, topic: &str, time: i64) -> i64 {
+    broker.wire().call(&list_offsets(topic, time)).topics[0].partitions[0].offset.0
+}
+
+fn files(broker: &Broker, extension: &str) -> usize {
+    let names = std::fs::read_dir(broker.data_dir().join("a-0"))
+        .unwrap()
+        .flatten()
+        .map(|file| file.file_name());
+    names.filter(|name| name.to_string_lossy().ends_with(extension)).count()
+}
+
+fn commit(broker: &Broker, offset: i64) {
+    let partitions = vec![OffsetCommitRequestPartition {
+        committed_offset: Offset(offset),
+        committed_metadata: Some("note".into()),
+        ..Default::default()
+    }];
+    let topics =
+        vec![OffsetCommitRequestTopic { name: "a".into(), partitions, ..Default::default() }];
+    let reply = broker
+        .wire()
+        .call_at(9, &OffsetCommitRequest { group_id: "g".into(), topics, ..Default::default() });
+    assert_eq!(reply.topics[0].partitions[0].error_code, ErrorCode::NONE);
+}
+
+#[test]
+fn twenty_kills_under_load_lose_and_repeat_nothing() {
+    const PER_ROUND: usize = 400;
+    for mut broker in on_each_backend(&[
+        "offsets.topic.num.partitions=2",
+        "log.flush.offset.checkpoint.interval.ms=100",
+    ]) {
+        broker.admin(&[
+            "topic create a --config segment.bytes=1048576",
+            "view create v --topic a --plugin header-filter --param name=kept --param equals=true",
+        ]);
+        broker.wire().call_at(3, &FindCoordinatorRequest { key: "g".into(), ..Default::default() });
+        let job = broker
+            .client(Client::Java, "a")
+            .set("reconnect.backoff.max.ms", 50)
+            .set("batch.size", 2000);
+        let (mut producer, mut random) = (job.producer(), fastrand::Rng::with_seed(1));
+        for round in 0..20 {
+            let before = offset_at(&broker, "a", LATEST);
+            let record =
+                |number| Record::new(number).key("k".repeat(300)).header("kept", number % 100 == 0);
+            producer.send((round * PER_ROUND..(round + 1) * PER_ROUND).map(record));
+            wait_until("the producer to write", || offset_at(&broker, "a", LATEST) > before);
+            commit(&broker, round as i64);
+            std::thread::sleep(Duration::from_millis(random.u64(0..10)));
+            broker.restart();
+            let fetched = broker
+                .wire()
+                .call_at(7, &OffsetFetchRequest { group_id: "g".into(), ..Default::default() });
+            let committed = &fetched.topics[0].partitions[0];
+            assert_eq!(
+                (committed.committed_offset.0, committed.metadata.as_deref()),
+                (round as i64, Some("note"))
+            );
+        }
+        assert!(
+            producer
+                .finish()
+                .into_iter()
+                .eq((0..20 * PER_ROUND as i64).map(|offset| Ok((0, offset))))
+        );
+        assert!(broker.stop().success());
+        broker.restart();
+        assert!(numbers(&broker.records("a")).into_iter().eq(0..20 * PER_ROUND));
+        assert!(numbers(&broker.records("v")).into_iter().eq((0..20 * PER_ROUND).step_by(100)));
+    }
+}
+
+#[test]
+fn retention_and_delete_records_move_the_start_for_good() {
+    for mut broker in on_each_backend(&["log.retention.check.interval.ms=50"]) {
+        broker.admin(&["topic create a --config segment.bytes=1048576 --config retention.bytes=1500000 --config file.delete.delay.ms=0"]);
+        for _ in 0..6 {
+            broker.wire().append(
+                "a",
+                Compression::None,
+                &[Record::new("x".repeat(600_000)).at_time(now_ms() - 60_000)],
+            );
+        }
+        wait_until("retention by size", || {
+            offset_at(&broker, "a", EARLIEST) == 3
+                && files(&broker, ".log") + files(&broker, ".deleted") == 3
+        });
+        let topics = vec![DeleteRecordsTopic {
+            name: "a".into(),
+            partitions: vec![DeleteRecordsPartition { partition_index: 0, offset: Offset(4) }],
+        }];
+        assert_eq!(
+            broker.wire().call(&DeleteRecordsRequest { topics, timeout_ms: 30_000 }).topics[0]
+                .partitions[0]
+                .low_watermark,
+            Offset(4)
+        );
+        broker.restart();
+        assert_eq!(broker.wire().fetch("a", 0, 3).error_code, ErrorCode::OFFSET_OUT_OF_RANGE);
+
+        broker.admin(&[
+            "topic alter a --config retention.ms=30000 --config file.delete.delay.ms=600000",
+        ]);
+        wait_until("retention by time", || {
+            offset_at(&broker, "a", EARLIEST) == 6 && files(&broker, ".log") == 0
+        });
+        assert!(files(&broker, ".deleted") >= 2);
+    }
+}
+
+#[test]
+fn every_library_reads_a_compacted_topic() {
+    for broker in on_each_backend(&["log.cleaner.backoff.ms=50"]) {
+        broker.admin(&["topic create a --config cleanup.policy=compact --config max.compaction.lag.ms=100 --config delete.retention.ms=100"]);
+        // The producer's last batch stays, with no records.
+        let mut wire = broker.wire();
+        let idempotent = tidegate_compat::batch(
+            wire.new_producer(),
+            Compression::None,
+            &[Record::new(0).key("kept")],
+        );
+        assert!(wire.produce("a", 0, &idempotent).error_code.is_ok());
+        let keyed = |key: &str, numbers| {
+            numbered(numbers).into_iter().map(|record| record.key(key)).collect::<Vec<_>>()
+        };
+        for records in [
+            keyed("kept", 1..4),
+            keyed("gone", 4..6),
+            vec![Record::tombstone("gone")],
+            keyed("last", 7..8),
+        ] {
+            wire.append("a", Compression::Gzip, &records);
+        }
+        wait_until("compaction", || broker.records("a").len() == 2);
+        for client in Client::ALL {
+            assert_eq!(numbers(&broker.client(client, "a").consume(2)), [3, 7], "{client:?}");
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! What stock clients and tools expect of any Kafka broker.
+
+mod api_table;
+mod clients;
+mod connect;
+mod consumer_protocol;
+mod crashes;
+mod differential;
+mod exactly_once;
+mod fetching;
+mod hostile;
+mod producing;
+mod spring;
+mod tools;
+mod topic_life;
+
+use tidegate_compat::{Broker, IO_BACKENDS, Record};
+use tidegate_protocol::Timestamp;
+use tidegate_protocol::messages::ListOffsetsRequest;
+use tidegate_protocol::messages::list_offsets::{ListOffsetsPartition, ListOffsetsTopic};
+
+fn numbered(numbers: impl IntoIterator<Item = usize>) -> Vec<Record> {
+    numbers.into_iter().map(Record::new).collect()
+}
+
+fn numbers(records: &[Record]) -> Vec<usize> {
+    records.iter().map(|record| record.text().parse().unwrap()).collect()
+}
+
+/// A broker on each I/O backend, one after the other.
+fn on_each_backend(settings: &[&str]) -> impl Iterator<Item = Broker> {
+    IO_BACKENDS.iter().map(move |backend| Broker::start(&[settings, &[*backend]].concat()))
+}
+
+/// Asks about partition 0.
+fn list_offsets(topic: &str, time: i64) -> ListOffsetsRequest {
+    let partitions =
+        vec![ListOffsetsPartition { timestamp: Timestamp(time), ..Default::default() }];
+    ListOffsetsRequest {
+        topics: vec![ListOffsetsTopic { name: topic.into(), partitions }],
+        timeout_ms: 30_000,
+        ..Default::default()
+    }
+}
