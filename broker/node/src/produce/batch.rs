@@ -67,7 +67,7 @@ impl Node {
             }
             None => None,
         };
-        let guard = None;
+        let mut guard = None;
         if rules.is_some() || header.is_transactional() {
             match partition.admit(header, produce.acks)? {
                 Admission::Duplicate(appended) => return Ok(Written { appended, traced: None }),

@@ -30,10 +30,10 @@ fn files(broker: &Broker, extension: &str) -> usize {
     names.filter(|name| name.to_string_lossy().ends_with(extension)).count()
 }
 
-fn commit(broker: &Broker, offset: i64) {
+fn commit(broker: &Broker, offset: i64, metadata: &str) {
     let partitions = vec![OffsetCommitRequestPartition {
         committed_offset: Offset(offset),
-        committed_metadata: Some("note".into()),
+        committed_metadata: Some(metadata.into()),
         ..Default::default()
     }];
     let topics =
@@ -67,7 +67,7 @@ fn twenty_kills_under_load_lose_and_repeat_nothing() {
                 |number| Record::new(number).key("k".repeat(300)).header("kept", number % 100 == 0);
             producer.send((round * PER_ROUND..(round + 1) * PER_ROUND).map(record));
             wait_until("the producer to write", || offset_at(&broker, "a", LATEST) > before);
-            commit(&broker, round as i64);
+            commit(&broker, round as i64, "note");
             std::thread::sleep(Duration::from_millis(random.u64(0..10)));
             broker.restart();
             let fetched = broker
@@ -89,6 +89,46 @@ fn twenty_kills_under_load_lose_and_repeat_nothing() {
         broker.restart();
         assert!(numbers(&broker.records("a")).into_iter().eq(0..20 * PER_ROUND));
         assert!(numbers(&broker.records("v")).into_iter().eq((0..20 * PER_ROUND).step_by(100)));
+    }
+}
+
+#[test]
+fn compaction_keeps_the_offsets_topic_small() {
+    let mut broker = Broker::start(&[
+        "offsets.topic.num.partitions=1",
+        "offsets.topic.segment.bytes=1048576",
+        "offset.metadata.max.bytes=30000",
+        "log.cleaner.backoff.ms=50",
+        "log.segment.delete.delay.ms=0",
+    ]);
+    broker.admin(&["topic create a"]);
+    broker.wire().call_at(3, &FindCoordinatorRequest { key: "g".into(), ..Default::default() });
+    (0..200).for_each(|offset| commit(&broker, offset, &"x".repeat(30_000)));
+    wait_until("6 MB of commits to shrink to about a segment", || {
+        let files =
+            std::fs::read_dir(broker.data_dir().join("__consumer_offsets-0")).unwrap().flatten();
+        files.flat_map(|file| file.metadata()).map(|file| file.len()).sum::<u64>() < 1_200_000
+    });
+    broker.restart();
+    let fetched = broker
+        .wire()
+        .call_at(7, &OffsetFetchRequest { group_id: "g".into(), ..Default::default() });
+    assert_eq!(fetched.topics[0].partitions[0].committed_offset, Offset(199));
+}
+
+#[test]
+fn sigterm_answers_a_waiting_fetch_and_exits_cleanly() {
+    for mut broker in on_each_backend(&[]) {
+        broker.admin(&["topic create a --config durability=write"]);
+        let mut wire = broker.wire();
+        wire.append("a", Compression::None, &numbered(0..3));
+        let waiting = std::thread::spawn(move || wire.fetch("a", 0, 3));
+        std::thread::sleep(Duration::from_secs(1));
+        assert!(broker.stop().success());
+        assert_eq!(waiting.join().unwrap().high_watermark, Offset(3));
+        assert!(broker.data_dir().join(".clean-stop").exists());
+        broker.restart();
+        assert_eq!(numbers(&broker.records("a")), [0, 1, 2]);
     }
 }
 

@@ -4,9 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tidegate_compat::{Broker, Client, Process, Record, Server, batch, java, now_ms, wait_until};
-use tidegate_protocol::records::{BatchHeader, Compression};
+use tidegate_protocol::ErrorCode;
+use tidegate_protocol::messages::{
+    EndTxnRequest, FindCoordinatorRequest, InitProducerIdRequest, InitProducerIdResponse,
+    ProduceRequest,
+};
+use tidegate_protocol::records::{Attributes, BatchHeader, Compression};
 
-use super::{list_offsets, numbered, numbers};
+use super::{list_offsets, numbered, numbers, produce};
 
 const FEW_PARTITIONS: [&str; 2] =
     ["offsets.topic.num.partitions=2", "transaction.state.log.num.partitions=2"];
@@ -73,6 +78,51 @@ fn read_committed_sees_no_aborted_or_open_record_on_a_topic_or_a_view() {
             .iter_mut()
             .for_each(|reader| assert_eq!(numbers(&reader.take(1)), [9], "{client:?}"));
     }
+}
+
+/// Opens a transaction with one record in the topic `a`, and returns the request that commits it.
+fn leave_open(broker: &Broker, id: &str, number: usize) -> EndTxnRequest {
+    let mut wire = broker.wire();
+    wire.call_at(3, &FindCoordinatorRequest { key: id.into(), key_type: 1, ..Default::default() });
+    let transactional_id = Some(id.to_owned());
+    let InitProducerIdResponse { producer_id, producer_epoch, .. } =
+        wire.call(&InitProducerIdRequest {
+            transactional_id: transactional_id.clone(),
+            transaction_timeout_ms: 600_000,
+            ..Default::default()
+        });
+    let header = BatchHeader {
+        attributes: Attributes::TRANSACTIONAL,
+        producer_id,
+        producer_epoch,
+        base_sequence: 0,
+        ..Default::default()
+    };
+    let request = ProduceRequest {
+        transactional_id,
+        ..produce("a", 0, batch(header, Compression::None, &[Record::new(number)]))
+    };
+    assert_eq!(
+        wire.call_at(12, &request).responses[0].partition_responses[0].error_code,
+        ErrorCode::NONE
+    );
+    EndTxnRequest { transactional_id: id.into(), producer_id, producer_epoch, committed: true }
+}
+
+#[test]
+fn a_saved_producer_commits_after_a_restart_and_an_operator_aborts_another() {
+    let mut broker = Broker::start(&FEW_PARTITIONS);
+    broker.admin(&["topic create a"]);
+    leave_open(&broker, "hanging", 0);
+    let commit = leave_open(&broker, "saved", 1);
+    // Flink commits again whenever it restores a checkpoint.
+    for _ in 0..2 {
+        broker.restart();
+        wait_until("the commit", || broker.wire().call(&commit).error_code.is_ok());
+    }
+    assert_eq!(broker.records("a"), []);
+    broker.tool("kafka-transactions abort --topic a --partition 0 --start-offset 0").succeeds();
+    assert_eq!(numbers(&broker.records("a")), [1]);
 }
 
 #[test]

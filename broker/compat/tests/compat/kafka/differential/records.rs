@@ -1,31 +1,14 @@
 //! Requests that write and read records.
 
-use bytes::Bytes;
 use tidegate_compat::{Record, batch, batches, wait_until};
 use tidegate_protocol::messages::delete_records::{DeleteRecordsPartition, DeleteRecordsTopic};
-use tidegate_protocol::messages::produce::{PartitionProduceData, TopicProduceData};
 use tidegate_protocol::messages::*;
 use tidegate_protocol::records::{BatchHeader, Compression};
-use tidegate_protocol::wire::Records;
 use tidegate_protocol::{Offset, ProducerEpoch};
 
 use super::Session;
 use crate::kafka::fetching::fetch;
-use crate::kafka::list_offsets;
-
-pub fn produce(topic: &str, index: i32, batch: Bytes) -> ProduceRequest {
-    let partition_data = vec![PartitionProduceData { index, records: Records::Inline(batch) }];
-    ProduceRequest {
-        acks: -1,
-        timeout_ms: 30_000,
-        topic_data: vec![TopicProduceData {
-            name: topic.into(),
-            partition_data,
-            ..Default::default()
-        }],
-        transactional_id: None,
-    }
-}
+use crate::kafka::{list_offsets, produce};
 
 impl Session {
     /// Compares the offsets, the aborted transactions and the records, but not the batches' bytes.

@@ -106,6 +106,18 @@ pub fn script(session: &mut Session) {
                 );
             }
             // A request with two faults may be refused for either.
+            6 if session.exists(&name) && session.random.bool() => {
+                let configs = vec![alter_configs::AlterableConfig {
+                    name: key.into(),
+                    value: Some(value.into()),
+                }];
+                let resources = vec![alter_configs::AlterConfigsResource {
+                    resource_type: TOPIC,
+                    resource_name: name,
+                    configs,
+                }];
+                session.ask((0, 2), &AlterConfigsRequest { resources, validate_only });
+            }
             5 | 6 if session.exists(&name) => {
                 let configs = vec![AlterableConfig {
                     name: key.into(),

@@ -10,7 +10,7 @@ use tidegate_protocol::records::{Attributes, BatchHeader, Compression};
 use tidegate_protocol::{Offset, ProducerEpoch, ProducerId};
 
 use super::Session;
-use super::records::produce;
+use crate::kafka::produce;
 
 pub fn v1(session: &mut Session) {
     script(session, false);
