@@ -44,6 +44,11 @@ pub fn line(text: &str) {
     write(format!("{}\n", escape(text)).as_bytes());
 }
 
+/// Such as "1 record" or "2 records".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 pub fn to_value(value: &impl Serialize) -> Value {
     serde_json::to_value(value).expect("results have only string keys")
 }

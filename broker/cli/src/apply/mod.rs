@@ -63,8 +63,8 @@ impl AdminCommand for Apply {
         }
         let sentence = match (count, self.dry_run) {
             (0, _) => "No changes.".into(),
-            (_, true) => format!("Dry run: {count} changes to make."),
-            (_, false) => format!("Made {count} changes."),
+            (_, true) => format!("Dry run: {} to make.", output::counted(count, "change")),
+            (_, false) => format!("Made {}.", output::counted(count, "change")),
         };
         admin.output().done(&json!({"dry_run": self.dry_run, "changes": steps}), &sentence);
         Ok(())

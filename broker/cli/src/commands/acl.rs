@@ -11,6 +11,7 @@ use tidegate_proto::{
 use super::DryRun;
 use crate::admin::{Admin, AdminCommand, all_pages};
 use crate::input;
+use crate::output::counted;
 
 const COLUMNS: &str = "principal host permission operation resource_type pattern resource";
 
@@ -143,7 +144,7 @@ impl AdminCommand for Acls {
             Verb::Create { rule, dry_run } => {
                 let (acls, validate_only) = (rule.to_acls()?, dry_run.validate_only);
                 access.create_acls(CreateAclsRequest { acls: acls.clone(), validate_only }).await?;
-                dry_run.report(admin, &acls, &format!("Created {} ACLs", acls.len()));
+                dry_run.report(admin, &acls, &format!("Created {}", counted(acls.len(), "ACL")));
             }
             Verb::List { principal, resource } => {
                 let (principal, resource) =
@@ -159,7 +160,11 @@ impl AdminCommand for Acls {
                     deleted.extend(access.delete_acls(request).await?.into_inner().deleted);
                 }
                 ensure!(!deleted.is_empty(), "there is no such ACL; see `tidegate acl list`");
-                dry_run.report(admin, &deleted, &format!("Deleted {} ACLs", deleted.len()));
+                dry_run.report(
+                    admin,
+                    &deleted,
+                    &format!("Deleted {}", counted(deleted.len(), "ACL")),
+                );
             }
         }
         Ok(())

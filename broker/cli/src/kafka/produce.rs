@@ -18,6 +18,7 @@ use tidegate_protocol::{ErrorCode, Timestamp};
 use super::{KafkaFlags, MissingTopic, RETRY_FOR, TopicClient, check};
 use crate::flags::ClientFlags;
 use crate::input;
+use crate::output::counted;
 
 /// Small enough for any usual `max.message.bytes`.
 const BATCH_BYTES: usize = 64 << 10;
@@ -80,7 +81,7 @@ impl Produce {
             *sequence = sequence_after(*sequence, count as i32);
             sent += count;
         }
-        let sentence = format!("Wrote {sent} records to {}.", self.topic);
+        let sentence = format!("Wrote {} to {}.", counted(sent, "record"), self.topic);
         self.client.output.done(&json!({"topic": self.topic, "records": sent}), &sentence);
         Ok(())
     }

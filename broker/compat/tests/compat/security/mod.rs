@@ -2,6 +2,7 @@
 
 mod admin_calls;
 mod kafka_apis;
+mod logins;
 mod tenants;
 
 use tidegate_compat::{Broker, Finished, Port, Wire};
