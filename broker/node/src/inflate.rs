@@ -18,6 +18,8 @@ thread_local! {
 pub(crate) struct Inflater {
     limit_bytes: usize,
     large: Semaphore,
+    /// One permit for each KiB of large batches that are in use, which a plugin may prolong.
+    held: Semaphore,
 }
 
 /// A batch's records, decompressed.
@@ -30,7 +32,8 @@ pub(crate) enum Inflated<'a> {
 
 impl Inflater {
     pub fn new(limit_bytes: usize) -> Self {
-        Self { limit_bytes, large: Semaphore::new(CONCURRENT_LARGE) }
+        let held = Semaphore::new(limit_bytes / 1024 * CONCURRENT_LARGE);
+        Self { limit_bytes, large: Semaphore::new(CONCURRENT_LARGE), held }
     }
 
     /// `payload` is a part of `source`.
@@ -49,7 +52,7 @@ impl Inflater {
             Err(BatchError::TooLarge { .. }) if self.limit_bytes > INLINE_BYTES => SPARE.set(out),
             outcome => return outcome.map(|()| Inflated::Small(out)),
         }
-        let permit = self.large.acquire().await.expect("the semaphore is never closed");
+        let _turn = self.large.acquire().await.expect("the semaphore is never closed");
         let (payload, limit_bytes) = (source.slice_ref(payload), self.limit_bytes);
         let inflating = tokio::task::spawn_blocking(move || {
             let mut out = Vec::new();
@@ -57,7 +60,9 @@ impl Inflater {
         });
         let stopped =
             |_| BatchError::BadCompression { codec, reason: "the broker is stopping".into() };
-        Ok(Inflated::Large(inflating.await.map_err(stopped)??, permit))
+        let records = inflating.await.map_err(stopped)??;
+        let permit = self.held.acquire_many((records.len() / 1024) as u32).await;
+        Ok(Inflated::Large(records, permit.expect("the semaphore is never closed")))
     }
 }
 

@@ -10,19 +10,17 @@ use parking_lot::Mutex;
 use tidegate_metadata::config::Listener;
 use tidegate_node::Node;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::TlsAcceptor;
-use crate::connection::Connection;
+use crate::connection::{Connection, RequestMemory};
 use crate::transport::Transport;
 
 /// What all of a broker's Kafka listeners share.
 pub struct KafkaServer {
     pub(crate) node: Arc<Node>,
-    /// One permit for each KiB of `queued.max.request.bytes`.
-    pub(crate) request_memory: Arc<Semaphore>,
+    pub(crate) request_memory: RequestMemory,
     pub(crate) draining: CancellationToken,
     max_connections: usize,
     connections_by_address: Mutex<HashMap<IpAddr, usize>>,
@@ -37,10 +35,11 @@ impl KafkaServer {
         let max_connections = (config.max_connections as u64)
             .min(open_files.map_or(u64::MAX, |limit| limit / 2))
             as usize;
-        let request_kib =
-            config.queued_request_bytes.max(config.request_max_bytes.into()) as usize / 1024 + 1;
-        let (request_memory, draining) =
-            (Arc::new(Semaphore::new(request_kib)), CancellationToken::new());
+        let request_memory = RequestMemory::new(
+            config.queued_request_bytes as usize,
+            config.request_max_bytes as usize,
+        );
+        let draining = CancellationToken::new();
         Arc::new(Self {
             node,
             request_memory,

@@ -31,6 +31,8 @@ pub(crate) struct Outbox {
     pub bytes: Vec<u8>,
     /// Each goes at its position in `bytes`. The positions never fall.
     splices: Vec<(usize, Chunk)>,
+    /// Set by a send that did not finish. Whatever followed it would land inside its frame.
+    is_torn: bool,
 }
 
 impl Outbox {
@@ -44,11 +46,15 @@ impl Outbox {
 
     /// Fails if the peer takes nothing for as long as `patience`.
     pub async fn send(&mut self, transport: &mut Transport, patience: Duration) -> io::Result<()> {
+        if std::mem::replace(&mut self.is_torn, true) {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
         if self.splices.is_empty() {
             write(transport, &self.bytes, patience).await?;
         } else {
             self.send_spliced(transport, patience).await?;
         }
+        self.is_torn = false;
         self.bytes.clear();
         self.bytes.shrink_to(KEPT_BYTES);
         match transport {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tidegate_metadata::PartitionId;
-use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -66,6 +66,7 @@ impl Cluster {
                 moved: Vec::new(),
                 resting: Vec::new(),
                 retry_at: Instant::now(),
+                told_starts: BTreeMap::new(),
             };
             match fetcher.run(&mut assignments).await {
                 Ok(()) if assignments.has_changed().is_err() => return,
@@ -90,6 +91,8 @@ struct Fetcher<'a> {
     /// Those that failed, which are named again at `retry_at`.
     resting: Vec<PartitionId>,
     retry_at: Instant,
+    /// The log starts that the leader was told. Retention here may have moved them since.
+    told_starts: BTreeMap<PartitionId, Offset>,
 }
 
 impl Fetcher<'_> {
@@ -118,6 +121,7 @@ impl Fetcher<'_> {
                     _ => self.resting.push(id),
                 }
             }
+            self.told_starts.extend(moved.iter().map(|(id, position)| (*id, position.log_start)));
             let (follower, session, hurry) =
                 (self.cluster.id(), self.session, !self.resting.is_empty());
             let fetch = ReplicaFetch { follower, broker_epoch, session, request, moved, hurry };
@@ -137,9 +141,11 @@ impl Fetcher<'_> {
                     next_body(&mut chunks, lanes[1]).await?,
                 ];
                 let partition = snapshot.partition(id)?;
+                let awaits_position = lanes.iter().any(|lane| lane.step != Step::Nothing)
+                    || Some(&lanes[0].log_start) > self.told_starts.get(&id);
                 match apply(partition, epoch, lanes, bodies).await {
-                    Ok(true) => self.moved.push(id),
-                    Ok(false) => {}
+                    Ok(()) if awaits_position => self.moved.push(id),
+                    Ok(()) => {}
                     Err(error) => {
                         if error.code != ErrorCode::FENCED_LEADER_EPOCH {
                             tracing::warn!(partition = %partition.name(), "cannot follow the leader: {error}");
@@ -165,16 +171,14 @@ async fn next_body(
     }
 }
 
-/// Returns whether the leader needs the partition's position again.
 async fn apply(
     partition: &Arc<Partition>,
     epoch: LeaderEpoch,
     lanes: [LaneNews; 2],
     bodies: [Bytes; 2],
-) -> Result<bool, ApiError> {
-    let start_before = partition.status().bounds.log_start;
+) -> Result<(), ApiError> {
     for ((kind, news), body) in LaneKind::BOTH.into_iter().zip(lanes).zip(bodies) {
         partition.follow(epoch, kind, news, body).await?;
     }
-    Ok(lanes.iter().any(|lane| lane.step != Step::Nothing) || lanes[0].log_start > start_before)
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! End-to-end tests: the real binary, driven by real clients.
 
 mod admin;
+mod amplification;
 mod cluster;
 mod drivers;
 mod kafka;

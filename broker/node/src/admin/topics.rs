@@ -325,5 +325,6 @@ pub(crate) fn writable_topic<'a>(
 }
 
 pub(crate) fn unknown_topic(name: &str) -> ApiError {
+    let name = &name[..name.floor_char_boundary(256)];
     ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no topic {name:?}"))
 }

@@ -19,6 +19,9 @@ use crate::{Caller, Node};
 
 /// The longest that a fetch is held, whatever it asks for.
 const MAX_WAIT_MS: i32 = 300_000;
+/// How long all the views of one fetch may filter. Without it a backlog on many partitions would
+/// outlast the client's timeout, every time.
+const SCAN_TIME: std::time::Duration = std::time::Duration::from_millis(500);
 const FIRST_VERSION_WITH_IDS: i16 = 13;
 
 /// A reply, and the bytes for each of its deferred record sets, in order.
@@ -44,6 +47,8 @@ struct Room {
     bytes: usize,
     /// Only the first partition with records may pass the limits.
     first_batch: FirstBatch,
+    /// When views stop filtering.
+    scan_until: Instant,
 }
 
 impl Node {
@@ -107,7 +112,11 @@ impl Node {
         found: &mut Vec<Found>,
     ) -> bool {
         session.collect_changes(snapshot.image.revision);
-        let mut room = Room { bytes: fetch.max_bytes, first_batch: FirstBatch::AnySize };
+        let mut room = Room {
+            bytes: fetch.max_bytes,
+            first_batch: FirstBatch::AnySize,
+            scan_until: Instant::now() + SCAN_TIME,
+        };
         let (mut bytes, mut is_urgent) = (0, false);
         for place in 0..session.active.len() {
             // A failed filter is not run again at each wake-up while its error is held.
@@ -129,6 +138,7 @@ impl Node {
                 room = Room {
                     bytes: room.bytes.saturating_sub(size_bytes),
                     first_batch: FirstBatch::MustFit,
+                    ..room
                 };
             }
             bytes += size_bytes;

@@ -8,6 +8,7 @@ use tidegate_metadata::{AclOperation, PartitionId};
 use tidegate_protocol::messages::fetch::{AbortedTransaction, EpochEndOffset, PartitionData};
 use tidegate_protocol::wire::Records;
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
+use tokio::time::Instant;
 
 use super::session::Entry;
 use super::{Fetch, Room};
@@ -105,7 +106,15 @@ impl Node {
         let end = read.bounds.end(fetch.isolation);
         let (chunks, next_offset) = match view {
             Some(view) => {
-                Box::pin(self.read_view(fetch, image, &view.name, partition, spec, end)).await?
+                Box::pin(self.read_view(
+                    fetch,
+                    image,
+                    &view.name,
+                    partition,
+                    spec,
+                    (end, room.scan_until),
+                ))
+                .await?
             }
             None => match read
                 .job
@@ -118,12 +127,14 @@ impl Node {
             },
         };
         let has_more = next_offset < end;
-        let mut found = Found {
-            is_urgent: next_offset > offset && (has_more || view.is_some() && !chunks.is_empty()),
-            chunks,
-            has_more,
-            ..Found::default()
+        let is_urgent = match view {
+            Some(_) => {
+                !chunks.is_empty()
+                    || has_more && (next_offset > offset || Instant::now() >= room.scan_until)
+            }
+            None => has_more && next_offset > offset,
         };
+        let mut found = Found { is_urgent, chunks, has_more, ..Found::default() };
         found.data.high_watermark = read.bounds.high_watermark;
         found.data.last_stable_offset = read.bounds.last_stable;
         found.data.log_start_offset = read.bounds.log_start;

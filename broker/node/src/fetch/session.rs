@@ -11,6 +11,7 @@ use tidegate_metadata::Revision;
 use tidegate_protocol::messages::FetchRequest;
 use tidegate_protocol::messages::fetch::FetchPartition;
 use tidegate_protocol::{ErrorCode, Offset, TopicId};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use crate::Caller;
@@ -18,14 +19,18 @@ use crate::Caller;
 const SHARDS: usize = 16;
 /// A session that has been unused for this long gives way to a new one.
 const STALE_AFTER: Duration = Duration::from_secs(120);
-/// The most partitions in one kept session.
-const MAX_ENTRIES: usize = 50_000;
+/// The memory for all kept sessions, and for one. A client whose session does not fit fetches without.
+const ALL_SESSIONS_BYTES: usize = 128 << 20;
+const ONE_SESSION_BYTES: usize = 16 << 20;
+/// About what an entry and its key take, besides the topic's name.
+const ENTRY_BYTES: usize = 256;
 const OPENING_EPOCH: i32 = 0;
 const CLOSING_EPOCH: i32 = -1;
 
 pub(crate) struct Sessions {
     shards: [Mutex<HashMap<i32, Slot>>; SHARDS],
     free_slots: AtomicUsize,
+    memory: Arc<Semaphore>,
 }
 
 struct Slot {
@@ -49,6 +54,10 @@ pub(super) struct Session {
     tokens: HashMap<(TopicKey, i32), usize>,
     forgotten: Vec<usize>,
     revision: Revision,
+    /// The most that it has taken, which forgetting partitions does not give back.
+    size_bytes: usize,
+    longest_name: usize,
+    memory: Option<OwnedSemaphorePermit>,
 }
 
 pub(super) struct Entry {
@@ -63,7 +72,11 @@ pub(super) struct Entry {
 
 impl Sessions {
     pub fn new(slots: usize) -> Self {
-        Self { shards: Default::default(), free_slots: AtomicUsize::new(slots) }
+        Self {
+            shards: Default::default(),
+            free_slots: AtomicUsize::new(slots),
+            memory: Arc::new(Semaphore::new(ALL_SESSIONS_BYTES)),
+        }
     }
 
     pub(super) fn open(
@@ -100,14 +113,23 @@ impl Sessions {
     }
 
     /// Puts the session back, and returns the id for the reply.
-    pub(super) fn close(&self, session: Session) -> i32 {
+    pub(super) fn close(&self, mut session: Session) -> i32 {
         let id = session.id;
         if id == 0 {
             return 0;
         }
+        if session.memory.as_ref().map(OwnedSemaphorePermit::num_permits)
+            != Some(session.size_bytes)
+        {
+            session.memory = None;
+            if session.size_bytes <= ONE_SESSION_BYTES {
+                session.memory =
+                    self.memory.clone().try_acquire_many_owned(session.size_bytes as u32).ok();
+            }
+        }
         let mut shard = self.shard(id).lock();
         match shard.get_mut(&id) {
-            Some(slot) if !session.is_empty() && session.entries.len() <= MAX_ENTRIES => {
+            Some(slot) if !session.is_empty() && session.memory.is_some() => {
                 slot.session = Some(session);
                 id
             }
@@ -204,9 +226,10 @@ impl Session {
                 };
                 let token = self.forgotten.pop().unwrap_or(self.entries.len());
                 self.entries.splice(token..self.entries.len().min(token + 1), [entry]);
-                if self.id != 0 {
-                    self.tokens.insert(key, token);
-                }
+                self.tokens.insert(key, token);
+                let name_bytes = if let TopicKey::Name(name) = topic { name.len() } else { 0 };
+                self.longest_name = self.longest_name.max(name_bytes);
+                self.size_bytes = self.entries.len() * (ENTRY_BYTES + self.longest_name);
                 token
             }
         };

@@ -18,6 +18,7 @@ use tidegate_protocol::records::{
 };
 use tidegate_protocol::{ApiError, ErrorCode, Offset, ProducerEpoch, ProducerId};
 use tidegate_storage::{FileRange, FirstBatch};
+use tokio::time::Instant;
 
 use super::Fetch;
 use crate::Node;
@@ -41,6 +42,7 @@ struct Scan<'a> {
     filters: Vec<Arc<dyn Plugin>>,
     context: Context<'a>,
     spec: ReadSpec,
+    until: Instant,
     chunks: Vec<Chunk>,
     size_bytes: usize,
     next_offset: Offset,
@@ -63,7 +65,7 @@ impl Node {
         name: &str,
         partition: &Partition,
         spec: ReadSpec,
-        end: Offset,
+        (end, until): (Offset, Instant),
     ) -> Result<(Vec<Chunk>, Offset), ApiError> {
         let live = self.plugins.live(image);
         let chain = live
@@ -94,6 +96,7 @@ impl Node {
             filters,
             context,
             spec,
+            until,
             chunks: Vec::new(),
             size_bytes: 0,
             next_offset,
@@ -127,6 +130,9 @@ impl Node {
     ) -> Result<(), ApiError> {
         let mut scanned_bytes = 0;
         while scan.next_offset < end && scanned_bytes < SCAN_BYTES && scan.has_room(1) {
+            if Instant::now() >= scan.until {
+                break;
+            }
             if scanned_bytes > 0 {
                 tokio::task::yield_now().await;
             }
@@ -163,6 +169,9 @@ impl Node {
                     (header.next_offset(), chunk.is_none().then_some(header));
                 chunk.into_iter().for_each(|chunk| scan.push(chunk));
                 position += header.size_bytes;
+                if Instant::now() >= scan.until {
+                    return Ok(());
+                }
             }
             scanned_bytes += bytes.len();
         }

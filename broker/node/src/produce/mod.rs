@@ -60,10 +60,10 @@ impl Node {
         );
         let mut bytes = 0;
         for data in request.topic_data {
-            let topic = match request.acks {
-                -1..=1 => self.writable(&produce, &data),
+            let topic = self.writable(&produce, &data).and_then(|topic| match request.acks {
+                -1..=1 => Ok(topic),
                 _ => Err(ErrorCode::INVALID_REQUIRED_ACKS.into()),
-            };
+            });
             let TopicProduceData { name, topic_id, partition_data } = data;
             let partition_responses = Vec::with_capacity(partition_data.len());
             pending.open_topic(TopicProduceResponse { name, topic_id, partition_responses });

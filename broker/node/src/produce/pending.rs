@@ -11,6 +11,9 @@ use tokio::time::Instant;
 
 use crate::trace::{ProduceTrace, step};
 
+/// The most messages in one reply. Later refusals carry their code alone.
+const MAX_EXPLANATIONS: usize = 10_000;
+
 /// A batch that is in a log.
 pub(super) struct Written {
     pub appended: Appended,
@@ -35,11 +38,12 @@ pub struct PendingProduce {
     response: ProduceResponse,
     waits: SmallVec<[Wait; 1]>,
     deadline: Instant,
+    explanations: usize,
 }
 
 impl PendingProduce {
     pub(super) fn new(response: ProduceResponse, deadline: Instant) -> Self {
-        Self { response, waits: SmallVec::new(), deadline }
+        Self { response, waits: SmallVec::new(), deadline, explanations: 0 }
     }
 
     pub(super) fn open_topic(&mut self, topic: TopicProduceResponse) {
@@ -69,7 +73,11 @@ impl PendingProduce {
         }
     }
 
-    pub(super) fn add_refused(&mut self, response: PartitionProduceResponse) {
+    pub(super) fn add_refused(&mut self, mut response: PartitionProduceResponse) {
+        self.explanations += 1 + response.record_errors.len();
+        if self.explanations > MAX_EXPLANATIONS {
+            (response.error_message, response.record_errors) = (None, Vec::new());
+        }
         self.current_topic().partition_responses.push(response);
     }
 

@@ -26,6 +26,21 @@ thread_local! {
     static SPARES: RefCell<[Vec<BytesMut>; 2]> = RefCell::default();
 }
 
+/// The memory for frames, with one permit for each KiB. A frame draws on each pool at most once,
+/// and in this order, so frames cannot hold all of it while they wait for more.
+pub(crate) struct RequestMemory {
+    large: Arc<Semaphore>,
+    huge: Arc<Semaphore>,
+}
+
+impl RequestMemory {
+    /// Each pool holds at least one frame, whatever the total.
+    pub fn new(total_bytes: usize, max_frame_bytes: usize) -> Self {
+        let pool = |least: usize| Arc::new(Semaphore::new((total_bytes / 2).max(least) / 1024 + 1));
+        Self { large: pool(LARGE_BYTES), huge: pool(max_frame_bytes) }
+    }
+}
+
 pub(super) struct Frame {
     /// Without the size prefix.
     pub bytes: Bytes,
@@ -82,7 +97,7 @@ impl Inbox {
     pub async fn fill(
         &mut self,
         transport: &mut Transport,
-        memory: &Arc<Semaphore>,
+        memory: &RequestMemory,
     ) -> io::Result<bool> {
         if self.buffer_bytes > 0 && self.buffer.len() == self.buffer_bytes {
             self.grow(memory).await?;
@@ -116,14 +131,15 @@ impl Inbox {
         read.map_ok(|bytes| bytes > 0)
     }
 
-    async fn grow(&mut self, memory: &Arc<Semaphore>) -> io::Result<()> {
+    async fn grow(&mut self, memory: &RequestMemory) -> io::Result<()> {
         let wanted = self.wanted_bytes().unwrap_or_default();
-        let size = wanted.min(self.buffer_bytes * 4).max(LARGE_BYTES);
-        let held_kib = self.memory.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-        let more_kib = (size.min(wanted) / 1024).saturating_sub(held_kib);
-        let mut more =
-            memory.clone().acquire_many_owned(more_kib as u32).await.map_err(io::Error::other)?;
-        self.memory.take().into_iter().for_each(|held| more.merge(held));
+        let (size, pool) = if self.buffer_bytes < LARGE_BYTES {
+            (LARGE_BYTES, &memory.large)
+        } else {
+            (wanted, &memory.huge)
+        };
+        let reserving = pool.clone().acquire_many_owned((size.min(wanted) / 1024) as u32);
+        let more = reserving.await.map_err(io::Error::other)?;
         let mut larger = take_spare(size);
         larger.extend_from_slice(&self.buffer);
         self.release();

@@ -18,6 +18,7 @@ use tidegate_protocol::frame::{RequestHead, decode_request};
 use tidegate_protocol::messages::{ApiKey, ProduceRequest};
 use tokio::time::{Instant, sleep, sleep_until};
 
+pub(crate) use self::inbox::RequestMemory;
 use self::inbox::{BUFFER_BYTES, Frame, Inbox};
 use self::replies::Replies;
 use crate::KafkaServer;
@@ -68,8 +69,7 @@ impl Connection {
     pub async fn run(mut self) -> io::Result<()> {
         let outcome = self.serve().await;
         // What was appended before a bad request or the end of the stream is still answered.
-        self.send_all().await?;
-        outcome
+        outcome.and(self.send_all().await)
     }
 
     async fn serve(&mut self) -> io::Result<()> {

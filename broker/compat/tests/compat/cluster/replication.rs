@@ -138,3 +138,28 @@ fn replicas_are_spread_over_racks_and_leaders_return_by_themselves() {
         partitions(&cluster).iter().all(|it| it["leader"] == it["replicas"][0])
     });
 }
+
+#[test]
+fn a_follower_whose_retention_ran_before_its_leaders_goes_on_following() {
+    let mut cluster = Cluster::new(2, &["min.insync.replicas=2"]);
+    cluster[1].set("log.retention.check.interval.ms=50");
+    cluster.restart();
+    await_whole(&cluster[0], 2);
+    cluster.tool("kafka-topics --create --topic brief --replica-assignment 1:2 --config retention.ms=1000 --config file.delete.delay.ms=0").succeeds();
+    let mut wire = cluster[0].wire();
+    wire.append("brief", Compression::None, &[Record::new(0)]);
+    wait_until("the follower's retention", || {
+        !cluster[1].data_dir().join(format!("brief-0/{:020}.log", 0)).exists()
+    });
+    // DeleteRecords moves the leader's start to the same place, and waits for the follower to say so.
+    cluster[0].write_file(
+        "cut.json",
+        r#"{"version":1,"partitions":[{"topic":"brief","partition":0,"offset":1}]}"#,
+    );
+    let cut = format!(
+        "kafka-delete-records --offset-json-file {}",
+        cluster[0].folder().join("cut.json").display()
+    );
+    assert!(cluster.tool(&cut).succeeds().contains("low_watermark: 1"));
+    wire.append("brief", Compression::None, &[Record::new(1)]);
+}
