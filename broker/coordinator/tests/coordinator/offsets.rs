@@ -5,6 +5,9 @@ use tidegate_protocol::messages::OffsetDeleteRequest;
 use tidegate_protocol::messages::offset_delete::{
     OffsetDeleteRequestPartition, OffsetDeleteRequestTopic,
 };
+use tidegate_protocol::messages::offset_fetch::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopics,
+};
 use tidegate_protocol::records::TransactionOutcome::{Abort, Commit};
 use tidegate_protocol::{ErrorCode, ProducerId};
 
@@ -50,6 +53,20 @@ fn commits_are_checked() {
     );
     world.version = 5;
     assert_eq!((world.fetch("t"), world.commit(in_transaction(1, 9))), (Ok(7), ErrorCode::NONE));
+}
+
+#[test]
+fn a_partition_that_is_named_again_is_answered_once() {
+    let topic = OffsetFetchRequestTopics {
+        name: "t".into(),
+        partition_indexes: vec![0, 0],
+        ..Default::default()
+    };
+    let request = OffsetFetchRequestGroup { topics: Some(vec![topic; 2]), ..Default::default() };
+    let topics = World::new().run(|coordinator, client, context| {
+        coordinator.fetch_offsets(&request, false, client, context)
+    });
+    assert_eq!(topics.unwrap().iter().flat_map(|topic| &topic.partitions).count(), 1);
 }
 
 /// The model: the last commit in the log that is not aborted wins, whenever its transaction ends.

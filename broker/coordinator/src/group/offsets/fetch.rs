@@ -1,5 +1,7 @@
 //! OffsetFetch.
 
+use std::collections::{HashMap, HashSet};
+
 use tidegate_protocol::messages::offset_fetch::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopics, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopics,
@@ -88,7 +90,10 @@ impl GroupCoordinator {
             });
             return Ok(all.collect());
         };
+        // Each copy of a repeated partition would carry its metadata again.
+        let mut seen = HashMap::<_, HashSet<i32>>::new();
         let answer = |topic: &OffsetFetchRequestTopics| {
+            let seen = seen.entry((topic.name.clone(), topic.topic_id)).or_default();
             let name = if client.version >= TOPIC_IDS_VERSION {
                 context.topics.name_of(topic.topic_id)
             } else {
@@ -100,8 +105,6 @@ impl GroupCoordinator {
                 Some(_) => without_offset(partition, ErrorCode::TOPIC_AUTHORIZATION_FAILED),
                 None => without_offset(partition, ErrorCode::UNKNOWN_TOPIC_ID),
             };
-            // Each copy of a repeated partition would carry its metadata again.
-            let mut seen = std::collections::HashSet::new();
             let partitions = topic
                 .partition_indexes
                 .iter()

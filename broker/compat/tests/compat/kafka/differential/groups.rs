@@ -160,6 +160,8 @@ pub fn classic(session: &mut Session) {
 
 pub fn consumer(session: &mut Session) {
     let (topic, group_id) = (session.create("t", 2, &[]), session.name("g"));
+    // Kafka's group coordinator learns of a topic a little later than its log does.
+    session.create("barrier", 1, &[]);
     let mut own_epoch = 0;
     for _ in 0..80 {
         let member_id = session.pick(&["m", "m", "m", "m", "m", "stranger"]).to_owned();
