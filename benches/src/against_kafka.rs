@@ -17,7 +17,7 @@ const UNSYNCED: [&[(&str, &str)]; 2] = [&[("durability", "write")], &[]];
 const SYNCED: [&[(&str, &str)]; 2] = [&[], &[("flush.messages", "1")]];
 
 /// The flags of `kafka-server-start`, which undo those that make the tests' JVMs start quickly.
-fn server_jvm(class: &str) -> Command {
+pub fn server_jvm(class: &str) -> Command {
     let mut java = Command::new("java");
     java.arg(format!("@{}", installed("java").display()));
     java.args(["-XX:-UseSerialGC", "-XX:+UseG1GC", "-XX:TieredStopAtLevel=4", "-Xms1g", "-Xmx1g"]);
@@ -38,8 +38,13 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
     let mut broker = Broker::new(&[RETENTION_CHECK, &keystore]);
     broker.set(&format!("listeners=PLAINTEXT://{},SSL://{}", broker.kafka, secure_ports[0]));
     let (tidegate, ready) = launch(bench, &mut broker)?;
-    let settings =
-        [RETENTION_CHECK, "log.initial.task.delay.ms=1000", &keystore, "ssl.keystore.type=PEM"];
+    let settings = [
+        RETENTION_CHECK,
+        "log.initial.task.delay.ms=1000",
+        &keystore,
+        "ssl.keystore.type=PEM",
+        "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:SSL,CONTROLLER:PLAINTEXT",
+    ];
     let mut kafka = on_broker_core(|| {
         Kafka::launch(
             server_jvm("kafka.Kafka"),

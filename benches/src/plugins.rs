@@ -9,9 +9,11 @@ use anyhow::{Result, ensure};
 use tidegate_compat::{Broker, Run, in_checkout};
 use tidegate_protocol::records::Records;
 
+use crate::against_kafka::server_jvm;
 use crate::load::{Shape, Target};
 use crate::rounds::{Bench, P99, RETAINED, RETENTION_CHECK, Work, launch};
 
+const LOG_RATE: &str = "million records of the log per second";
 const BATCHES_OF_100: Work = Work::Produce(Shape::of(100));
 
 pub fn run(bench: &mut Bench) -> Result<()> {
@@ -113,7 +115,27 @@ fn compare_view(bench: &mut Bench, broker: &Broker, tidegate: &Target) -> Result
     bench.fill(&stored, 100)?;
     broker.admin(&["view create eu --topic stored --plugin header-filter --param name=region --param equals=eu"]);
     let sides = [Target { topic: "eu".into(), ..stored.clone() }, stored];
-    bench.compare_by("a view that keeps 1 in 100", |bench, side| {
+    bench.compare_by("a view that keeps 1 in 100, Java consumer", |_, side| {
+        let mut tool = server_jvm("org.apache.kafka.tools.ConsumerPerformance");
+        tool.args([
+            "--bootstrap-server",
+            &tidegate.address,
+            "--topic",
+            &sides[side].topic,
+            "--num-records",
+            ["2560", "256000"][side],
+        ]);
+        // The eighth column is the time after the consumer has joined its group.
+        let report = tool.run().succeeds();
+        let fetch_ms: f64 = report
+            .lines()
+            .last()
+            .and_then(|line| line.split(", ").nth(7))
+            .unwrap_or_default()
+            .parse()?;
+        Ok(vec![(LOG_RATE, 256.0 / fetch_ms)])
+    })?;
+    bench.compare_by("a view that keeps 1 in 100, bare Rust reader", |bench, side| {
         let (mut kept, started) = (0, Instant::now());
         let reading = sides[side].fetch(1 << 20, bench.length, |batch| {
             let records = Records::new(batch.payload()).flatten();
@@ -127,10 +149,7 @@ fn compare_view(bench: &mut Bench, broker: &Broker, tidegate: &Target) -> Result
         });
         let (_, offsets) = bench.runtime.block_on(reading)?;
         ensure!(kept * 100 == offsets, "{kept} of {offsets} records were kept");
-        Ok(vec![(
-            "million records of the log per second",
-            offsets as f64 / 1e6 / started.elapsed().as_secs_f64(),
-        )])
+        Ok(vec![(LOG_RATE, offsets as f64 / 1e6 / started.elapsed().as_secs_f64())])
     })
 }
 

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use tidegate_compat::{Broker, Client, Record, Server, eventually, wait_until};
+use tidegate_compat::{Broker, Client, Kafka, Record, Server, eventually, wait_until};
 use tidegate_protocol::ErrorCode;
 use tidegate_protocol::messages::MetadataRequest;
 use tidegate_protocol::messages::metadata::MetadataRequestTopic;
 
 use super::{numbered, numbers};
 
-fn partition_count(broker: &Broker, topic: &str) -> Option<usize> {
+fn partition_count(broker: &impl Server, topic: &str) -> Option<usize> {
     let topics = broker.wire().call(&MetadataRequest::default()).topics;
     topics.iter().find(|it| it.name.as_deref() == Some(topic)).map(|it| it.partitions.len())
 }
@@ -60,34 +60,39 @@ fn without_auto_creation_clients_wait_for_the_topic() {
 }
 
 #[test]
-fn a_topic_deleted_under_live_clients_starts_again_empty() {
+fn a_topic_deleted_under_live_clients_starts_again_empty_as_on_kafka() {
     for auto_create in [true, false] {
-        let broker = Broker::start(&[&format!("auto.create.topics.enable={auto_create}")]);
-        broker.admin(&["topic create a"]);
-        let mut producer = broker.client(Client::Java, "a").producer();
-        let mut consumer =
-            broker.client(Client::Java, "a").group("g").set("metadata.max.age.ms", 500).consumer();
-        producer.send(numbered(0..3));
-        assert_eq!((producer.flush().len(), numbers(&consumer.take(3))), (3, vec![0, 1, 2]));
-
-        broker.admin(&["topic delete a"]);
-        producer.send([Record::new(3)]);
-        if !auto_create {
-            for client in [&producer.process, &consumer.process] {
-                wait_until("the client to be told", || {
-                    client.log().contains("UNKNOWN_TOPIC_OR_PARTITION")
-                });
-            }
-            assert_eq!(partition_count(&broker, "a"), None);
-            broker.admin(&["topic create a"]);
-        }
-        assert_eq!(producer.flush(), [Ok((0, 0))]);
-        assert_eq!(numbers(&broker.records("a")), [3]);
-        // Java's consumer carries its old position over, and so may pass over the first new records.
-        let read = eventually("the consumer to read the new topic", || {
-            producer.send([Record::new(4)]);
-            consumer.next_event_within(Duration::from_millis(500))?.into_record()
-        });
-        assert!(["3", "4"].contains(&read.text()));
+        let setting = format!("auto.create.topics.enable={auto_create}");
+        delete_under_live_clients(&Broker::start(&[&setting]), auto_create);
+        delete_under_live_clients(&Kafka::start(&[&setting]), auto_create);
     }
+}
+
+fn delete_under_live_clients(broker: &impl Server, auto_create: bool) {
+    broker.tool("kafka-topics --create --topic a").succeeds();
+    let mut producer = broker.client(Client::Java, "a").producer();
+    let mut consumer =
+        broker.client(Client::Java, "a").group("g").set("metadata.max.age.ms", 500).consumer();
+    producer.send(numbered(0..3));
+    assert_eq!((producer.flush().len(), numbers(&consumer.take(3))), (3, vec![0, 1, 2]));
+
+    broker.tool("kafka-topics --delete --topic a").succeeds();
+    producer.send([Record::new(3)]);
+    if !auto_create {
+        for client in [&producer.process, &consumer.process] {
+            wait_until("the client to be told", || {
+                client.log().contains("UNKNOWN_TOPIC_OR_PARTITION")
+            });
+        }
+        assert_eq!(partition_count(broker, "a"), None);
+        broker.tool("kafka-topics --create --topic a").succeeds();
+    }
+    assert_eq!(producer.flush(), [Ok((0, 0))]);
+    assert_eq!(numbers(&broker.client(Client::FranzGo, "a").consume(1)), [3]);
+    // Java's consumer carries its old position over, and so may pass over the first new records.
+    let read = eventually("the consumer to read the new topic", || {
+        producer.send([Record::new(4)]);
+        consumer.next_event_within(Duration::from_millis(500))?.into_record()
+    });
+    assert!(["3", "4"].contains(&read.text()));
 }
