@@ -1,20 +1,24 @@
 //! Tidegate beside Apache Kafka, at equal durability.
 
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tidegate_client::TlsFiles;
 use tidegate_compat::{Authority, Broker, Kafka, Port, Run, Server, installed};
-use tidegate_protocol::records::Compression;
+use tidegate_protocol::Offset;
+use tidegate_protocol::records::{Batch, Compression};
 
 use crate::load::{Shape, Target};
-use crate::machine::{cpu_seconds, on_broker_core, resident_mib};
-use crate::rounds::{Bench, CPU, RETAINED, RETENTION_CHECK, THROUGHPUT, Work, launch, target};
+use crate::machine::{evict, on_broker_core, resident_mib};
+use crate::rounds::{
+    Bench, Figures, RESIDENT, RETAINED, RETENTION_CHECK, Work, cost, launch, ms, new_runtime,
+};
 
 /// Tidegate's setting, and Kafka's.
-const UNSYNCED: [&[(&str, &str)]; 2] = [&[("durability", "write")], &[]];
-const SYNCED: [&[(&str, &str)]; 2] = [&[], &[("flush.messages", "1")]];
+pub const UNSYNCED: [&[(&str, &str)]; 2] = [&[("durability", "write")], &[]];
+pub const SYNCED: [&[(&str, &str)]; 2] = [&[], &[("flush.messages", "1")]];
 
 /// The flags of `kafka-server-start`, which undo those that make the tests' JVMs start quickly.
 pub fn server_jvm(class: &str) -> Command {
@@ -45,19 +49,15 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
         "ssl.keystore.type=PEM",
         "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:SSL,CONTROLLER:PLAINTEXT",
     ];
-    let mut kafka = on_broker_core(|| {
-        Kafka::launch(
-            server_jvm("kafka.Kafka"),
-            &[&format!("SSL://{}", secure_ports[1])],
-            &settings,
-        )
-    })?;
-    let (started, brokers) =
-        (Instant::now(), [tidegate, target(kafka.bootstrap(), kafka.process().id())]);
+    let [mut kafka] = Kafka::format(&[&format!("SSL://{}", secure_ports[1])], &settings);
+    let jvm = server_jvm("kafka.Kafka");
+    let started = Instant::now();
+    on_broker_core(|| kafka.launch(jvm))?;
+    let brokers = [tidegate, Target::of([(kafka.bootstrap(), kafka.process().id())])];
     kafka.wait_until_listening();
     bench.runtime.block_on(brokers[1].connect())?;
     for (side, ready) in [ready, started.elapsed()].into_iter().enumerate() {
-        bench.record("first start", "ms until it answers", side, ready.as_secs_f64() * 1000.0);
+        bench.record("first start", "ms until it answers", side, ms(ready));
     }
     record_memory(bench, "idle", &brokers)?;
 
@@ -80,11 +80,11 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
         both(bench, "live-synced", 1, SYNCED, &RETAINED)?,
     );
     let stored = both(bench, "stored", 1, UNSYNCED, &[])?;
-    stored.iter().try_for_each(|target| bench.fill(target, 16))?;
+    stored.iter().try_for_each(|target| bench.fill(target, 256_000, 16))?;
     let over_tls = |plain: &[Target; 2]| {
         [0, 1].map(|side| {
             let mut target =
-                Target { address: secure_ports[side].to_string(), ..plain[side].clone() };
+                Target { addresses: vec![secure_ports[side].to_string()], ..plain[side].clone() };
             target.client.tls = Some(TlsFiles { ca: authority.certificate(), identity: None });
             target
         })
@@ -140,6 +140,10 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
     bench.compare_by("kafka-consumer-perf-test", |_, side| {
         perf_test(&stored[side], "ConsumerPerformance --num-records 256000")
     })?;
+    let folders = [broker.data_dir(), kafka.data_dir()].map(|data| data.join("stored-0"));
+    bench.compare_by("a cold reader beside 5,000 records a second", |bench, side| {
+        read_cold(bench, &stored[side], &folders[side], &live[side])
+    })?;
     if bench.wants("produce, 1,000 partitions") {
         let wide = both(bench, "wide", 1000, UNSYNCED, &[])?;
         bench.compare(
@@ -158,22 +162,35 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
 
 fn record_memory(bench: &mut Bench, when: &str, brokers: &[Target; 2]) -> Result<()> {
     for (side, broker) in brokers.iter().enumerate() {
-        bench.record(when, "resident MiB", side, resident_mib(broker.process)?);
+        bench.record(when, RESIDENT, side, resident_mib(broker)?);
     }
     Ok(())
 }
 
+/// The reader has a thread of its own, and empties the page cache each time that it starts over.
+fn read_cold(bench: &Bench, stored: &Target, folder: &Path, live: &Target) -> Result<Figures> {
+    let length = bench.length;
+    let start_cold = |batch: Batch<'_>| {
+        if batch.header.base_offset == Offset::ZERO {
+            evict(folder).expect("the segments can be opened");
+        }
+    };
+    std::thread::scope(|scope| {
+        let reading = || Ok(new_runtime()?.block_on(stored.fetch(1 << 20, length, start_cold))?.0);
+        let reader = scope.spawn(move || cost(stored, reading));
+        let latency = bench.run(Work::Latency, live, length)?;
+        Ok([reader.join().expect("the reader does not panic")?, latency].concat())
+    })
+}
+
 /// Runs one of Kafka's own tools on 256 MB. The throughput includes the start of its JVM.
-fn perf_test(target: &Target, line: &str) -> Result<Vec<(&'static str, f64)>> {
-    const MIB: f64 = 256e6 / (1 << 20) as f64;
+fn perf_test(target: &Target, line: &str) -> Result<Figures> {
     let (class, arguments) = line.split_once(' ').context("a class and its arguments")?;
     let mut tool = tidegate_compat::java(&format!("org.apache.kafka.tools.{class}"));
-    tool.args(["--bootstrap-server", &target.address, "--topic", &target.topic])
+    tool.args(["--bootstrap-server", &target.addresses[0], "--topic", &target.topic])
         .args(arguments.split(' '));
-    let (cpu_before, started) = (cpu_seconds(target.process)?, Instant::now());
-    tool.run().succeeds();
-    Ok(vec![
-        (CPU, (cpu_seconds(target.process)? - cpu_before) / MIB * 1024.0),
-        (THROUGHPUT, MIB / started.elapsed().as_secs_f64()),
-    ])
+    cost(target, || {
+        tool.run().succeeds();
+        Ok(256_000_000)
+    })
 }

@@ -1,9 +1,14 @@
-//! Cores, and what Linux says that a process has used.
+//! Cores, the page cache, and what Linux says that a process has used.
 
 use std::fs;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
+use rustix::fs::{Advice, fadvise};
 use rustix::thread::{CpuSet, sched_setaffinity};
+
+use crate::load::Target;
 
 const BROKER_CORE: usize = 0;
 pub const LOAD_CORE: usize = 1;
@@ -23,20 +28,63 @@ pub fn on_broker_core<T>(start: impl FnOnce() -> T) -> Result<T> {
 }
 
 /// User and system time of all threads, io_uring's workers among them.
-pub fn cpu_seconds(process: u32) -> Result<f64> {
-    let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
-    let after_name = stat.rsplit_once(") ").context("unreadable process status")?.1;
-    let ticks: Result<Vec<f64>, _> =
-        after_name.split(' ').skip(11).take(2).map(str::parse).collect();
-    Ok(ticks?.iter().sum::<f64>() / rustix::param::clock_ticks_per_second() as f64)
+pub fn cpu_seconds(brokers: &Target) -> Result<f64> {
+    sum(brokers, |process| {
+        let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
+        let after_name = stat.rsplit_once(") ").context("unreadable process status")?.1;
+        let ticks: Result<Vec<f64>, _> =
+            after_name.split(' ').skip(11).take(2).map(str::parse).collect();
+        Ok(ticks?.iter().sum::<f64>() / rustix::param::clock_ticks_per_second() as f64)
+    })
 }
 
-pub fn resident_mib(process: u32) -> Result<f64> {
-    let statm = fs::read_to_string(format!("/proc/{process}/statm"))?;
-    let pages: f64 = statm.split(' ').nth(1).context("unreadable memory status")?.parse()?;
-    Ok(pages * rustix::param::page_size() as f64 / f64::from(1 << 20))
+pub fn resident_mib(brokers: &Target) -> Result<f64> {
+    sum(brokers, |process| status_mib(process, "VmRSS:"))
 }
 
-pub fn open_files(process: u32) -> Result<f64> {
-    Ok(fs::read_dir(format!("/proc/{process}/fd"))?.count() as f64)
+pub fn peak_resident_mib(brokers: &Target) -> Result<f64> {
+    sum(brokers, |process| status_mib(process, "VmHWM:"))
+}
+
+pub fn open_files(brokers: &Target) -> Result<f64> {
+    sum(brokers, |process| Ok(fs::read_dir(format!("/proc/{process}/fd"))?.count() as f64))
+}
+
+fn sum(brokers: &Target, figure: impl Fn(u32) -> Result<f64>) -> Result<f64> {
+    brokers.processes.iter().copied().map(figure).sum()
+}
+
+fn status_mib(process: u32, field: &str) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
+    Ok(kib.context("unreadable memory status")?.trim().parse::<f64>()? / 1024.0)
+}
+
+/// Drops a partition's segments from the page cache.
+pub fn evict(partition: &Path) -> Result<()> {
+    for entry in fs::read_dir(partition)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "log") {
+            let segment = fs::File::open(path)?;
+            segment.sync_data()?;
+            fadvise(segment, 0, None, Advice::DontNeed)?;
+        }
+    }
+    Ok(())
+}
+
+/// Runs `work` while four threads spin on each of the two cores.
+pub fn while_overloaded<T>(work: impl FnOnce() -> T) -> T {
+    let is_over = &AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for core in [BROKER_CORE, LOAD_CORE].repeat(4) {
+            scope.spawn(move || {
+                pin(core).expect("the benchmark already runs on this core");
+                while !is_over.load(Ordering::Relaxed) {}
+            });
+        }
+        let outcome = work();
+        is_over.store(true, Ordering::Relaxed);
+        outcome
+    })
 }

@@ -8,8 +8,10 @@ mod growth;
 mod load;
 mod machine;
 mod plugins;
+mod replicated;
 mod report;
 mod rounds;
+mod soak;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -22,18 +24,20 @@ use crate::rounds::Bench;
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Suite {
     Kafka,
+    Cluster,
     Plugins,
     Growth,
+    Soak,
 }
 
 /// Measures Tidegate beside Apache Kafka, and writes JSON, a table and a plot
 #[derive(Parser)]
 struct Options {
-    #[arg(default_values = ["kafka", "plugins", "growth"])]
+    #[arg(default_values = ["kafka", "cluster", "plugins", "growth"])]
     suites: Vec<Suite>,
-    /// Run only the workloads whose name contains this
-    #[arg(long, default_value = "")]
-    only: String,
+    /// Run only the workloads whose name contains this. It can be repeated
+    #[arg(long)]
+    only: Vec<String>,
     #[arg(long, default_value_t = 5)]
     rounds: usize,
     /// The length of a round
@@ -42,6 +46,8 @@ struct Options {
     /// How long Kafka's JVM is warmed up. Tidegate gets a fifth of it
     #[arg(long, default_value_t = 70.0)]
     warm_up_seconds: f64,
+    #[arg(long, default_value_t = 60)]
+    soak_minutes: u64,
     #[arg(long, default_value = "target/bench")]
     out: PathBuf,
 }
@@ -50,11 +56,12 @@ fn main() -> Result<()> {
     let options = Options::parse();
     let mut bench =
         Bench::new(options.only, options.rounds, Duration::from_secs_f64(options.seconds))?;
+    let warm_up = Duration::from_secs_f64(options.warm_up_seconds);
     for suite in options.suites {
         match suite {
-            Suite::Kafka => {
-                against_kafka::run(&mut bench, Duration::from_secs_f64(options.warm_up_seconds))?
-            }
+            Suite::Kafka => against_kafka::run(&mut bench, warm_up)?,
+            Suite::Cluster => replicated::run(&mut bench, warm_up)?,
+            Suite::Soak => soak::run(&mut bench, options.soak_minutes)?,
             Suite::Plugins => plugins::run(&mut bench)?,
             Suite::Growth => growth::run(&mut bench)?,
         }

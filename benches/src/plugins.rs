@@ -11,7 +11,7 @@ use tidegate_protocol::records::Records;
 
 use crate::against_kafka::server_jvm;
 use crate::load::{Shape, Target};
-use crate::rounds::{Bench, P99, RETAINED, RETENTION_CHECK, Work, launch};
+use crate::rounds::{Bench, P99, RETAINED, RETENTION_CHECK, Work, launch, ms};
 
 const LOG_RATE: &str = "million records of the log per second";
 const BATCHES_OF_100: Work = Work::Produce(Shape::of(100));
@@ -30,12 +30,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             "plugin deploy policy/plugin.wasm --name policy",
             "plugin attach policy --topic policed --param header=region",
         ]);
-        bench.record(
-            "deploy and attach a small plugin",
-            "ms",
-            0,
-            started.elapsed().as_secs_f64() * 1000.0,
-        );
+        bench.record("deploy and attach a small plugin", "ms", 0, ms(started.elapsed()));
         bench.compare("header policy", BATCHES_OF_100, [&policed, &plain])?;
     }
     // With one partition every key is in the right one, and each is still hashed.
@@ -65,7 +60,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         let (_, p99) = bench.runtime.block_on(async { tokio::try_join!(neighbour, live.latency_p99(bench.length)) })?;
         // A new limit makes a new instance, whose breaker has seen no timeouts.
         broker.admin(&["plugin attach misbehave --topic looping --param act=loop --on-error pass"]);
-        Ok(vec![(P99, p99.as_secs_f64() * 1000.0)])
+        Ok(vec![(P99, ms(p99))])
     })?;
 
     let endpoint = format!("http://{}", collector()?);
@@ -112,14 +107,14 @@ fn build_header_policy(broker: &Broker) -> Result<()> {
 /// A view that keeps 1 record in 100, against a client that reads all and does the same test.
 fn compare_view(bench: &mut Bench, broker: &Broker, tidegate: &Target) -> Result<()> {
     let stored = bench.create(tidegate, "stored", 1, &[])?;
-    bench.fill(&stored, 100)?;
+    bench.fill(&stored, 256_000, 100)?;
     broker.admin(&["view create eu --topic stored --plugin header-filter --param name=region --param equals=eu"]);
     let sides = [Target { topic: "eu".into(), ..stored.clone() }, stored];
     bench.compare_by("a view that keeps 1 in 100, Java consumer", |_, side| {
         let mut tool = server_jvm("org.apache.kafka.tools.ConsumerPerformance");
         tool.args([
             "--bootstrap-server",
-            &tidegate.address,
+            &tidegate.addresses[0],
             "--topic",
             &sides[side].topic,
             "--num-records",

@@ -71,7 +71,7 @@ pub fn write(rows: &[Row], folder: &Path) -> Result<()> {
 fn plot(rows: &[Row]) -> Result<String> {
     const LEFT: f64 = 290.0;
     const KAFKA: f64 = 360.0;
-    let shown = rows.iter().filter(|row| row.comparison.ends_with("Kafka") && row.measure == CPU);
+    let shown = rows.iter().filter(|row| row.comparison.contains("Kafka") && row.measure == CPU);
     let bars: Vec<_> = shown.filter_map(|row| Some((&row.workload, row.ratio()?))).collect();
     let height = 50 + bars.len() * 24;
     let mut svg = format!(

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Serialize;
-use tidegate_client::ClientConfig;
 use tidegate_compat::{Broker, Server};
 use tokio::runtime::Runtime;
 
@@ -14,6 +13,10 @@ use crate::machine::{self, LOAD_CORE, cpu_seconds};
 pub const CPU: &str = "CPU-s per GiB";
 pub const THROUGHPUT: &str = "MiB per second";
 pub const P99: &str = "p99 in ms";
+pub const RESIDENT: &str = "resident MiB";
+
+/// What one round found, by measure.
+pub type Figures = Vec<(&'static str, f64)>;
 
 /// Retention keeps the logs short, so that the page cache reuses its memory.
 pub const RETAINED: [(&str, &str); 3] =
@@ -42,19 +45,18 @@ pub struct Bench {
     pub rows: Vec<Row>,
     pub comparison: &'static str,
     pub length: Duration,
-    only: String,
-    rounds: usize,
+    only: Vec<String>,
+    pub rounds: usize,
 }
 
 impl Bench {
-    pub fn new(only: String, rounds: usize, length: Duration) -> Result<Self> {
+    pub fn new(only: Vec<String>, rounds: usize, length: Duration) -> Result<Self> {
         machine::pin(LOAD_CORE)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { runtime, rows: Vec::new(), comparison: "", length, only, rounds })
+        Ok(Self { runtime: new_runtime()?, rows: Vec::new(), comparison: "", length, only, rounds })
     }
 
     pub fn wants(&self, workload: &str) -> bool {
-        workload.contains(&self.only)
+        self.only.is_empty() || self.only.iter().any(|part| workload.contains(part))
     }
 
     pub fn create(
@@ -67,10 +69,10 @@ impl Bench {
         self.runtime.block_on(broker.create(topic, partitions, &configs.concat()))
     }
 
-    /// Writes about 256 MiB to a topic of one partition.
-    pub fn fill(&self, target: &Target, records: usize) -> Result<()> {
+    /// Writes `total` records to a topic of one partition, in batches of `records`.
+    pub fn fill(&self, target: &Target, total: usize, records: usize) -> Result<()> {
         let shape = Shape { connections: 1, ..Shape::of(records) };
-        self.runtime.block_on(target.produce(shape, Duration::MAX, 256_000 / records)).map(drop)
+        self.runtime.block_on(target.produce(shape, Duration::MAX, total / records)).map(drop)
     }
 
     pub fn compare(&mut self, workload: &str, work: Work, sides: [&Target; 2]) -> Result<()> {
@@ -81,21 +83,26 @@ impl Bench {
     pub fn compare_by(
         &mut self,
         workload: &str,
-        mut round: impl FnMut(&Self, usize) -> Result<Vec<(&'static str, f64)>>,
+        mut round: impl FnMut(&Self, usize) -> Result<Figures>,
     ) -> Result<()> {
         if !self.wants(workload) {
             return Ok(());
         }
-        let first_row = self.rows.len();
         for turn in 0..=self.rounds {
             for side in [turn % 2, 1 - turn % 2] {
-                for (measure, figure) in round(self, side)?.into_iter().filter(|_| turn > 0) {
-                    self.record(workload, measure, side, figure);
+                let figures = round(self, side)?;
+                if turn > 0 {
+                    self.record_all(workload, side, figures);
                 }
             }
         }
-        self.rows[first_row..].iter().for_each(|row| eprint!("{}", row.line()));
+        let rows = self.rows.iter().filter(|row| row.comparison == self.comparison);
+        rows.filter(|row| row.workload == workload).for_each(|row| eprint!("{}", row.line()));
         Ok(())
+    }
+
+    pub fn record_all(&mut self, workload: &str, side: usize, figures: Figures) {
+        figures.into_iter().for_each(|(measure, one)| self.record(workload, measure, side, one));
     }
 
     pub fn record(&mut self, workload: &str, measure: &'static str, side: usize, figure: f64) {
@@ -115,40 +122,43 @@ impl Bench {
         rows[place].sides[side].push(figure);
     }
 
-    pub fn run(
-        &self,
-        work: Work,
-        target: &Target,
-        length: Duration,
-    ) -> Result<Vec<(&'static str, f64)>> {
-        let (cpu_before, started) = (cpu_seconds(target.process)?, Instant::now());
-        let bytes = match work {
+    pub fn run(&self, work: Work, target: &Target, length: Duration) -> Result<Figures> {
+        let runtime = &self.runtime;
+        match work {
             Work::Produce(shape) => {
-                self.runtime.block_on(target.produce(shape, length, usize::MAX))?
+                cost(target, || runtime.block_on(target.produce(shape, length, usize::MAX)))
             }
             Work::Fetch { max_bytes } => {
-                self.runtime.block_on(target.fetch(max_bytes, length, |_| {}))?.0
+                cost(target, || Ok(runtime.block_on(target.fetch(max_bytes, length, |_| {}))?.0))
             }
-            Work::Latency => {
-                return Ok(vec![(
-                    P99,
-                    self.runtime.block_on(target.latency_p99(length))?.as_secs_f64() * 1000.0,
-                )]);
-            }
-        };
-        let (mib, seconds) = (bytes as f64 / f64::from(1 << 20), started.elapsed().as_secs_f64());
-        // Flushes and deletions that the round left behind count for its own broker, and are kept
-        // out of the other's round.
-        let mut cpu = cpu_seconds(target.process)?;
-        for _ in 0..20 {
-            std::thread::sleep(Duration::from_millis(100));
-            let before = std::mem::replace(&mut cpu, cpu_seconds(target.process)?);
-            if cpu - before < 0.025 {
-                break;
-            }
+            Work::Latency => Ok(vec![(P99, ms(runtime.block_on(target.latency_p99(length))?))]),
         }
-        Ok(vec![(CPU, (cpu - cpu_before) / mib * 1024.0), (THROUGHPUT, mib / seconds)])
     }
+}
+
+pub fn new_runtime() -> Result<Runtime> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+}
+
+pub fn ms(time: Duration) -> f64 {
+    time.as_secs_f64() * 1000.0
+}
+
+/// The brokers' CPU and the throughput of `work`, which returns the bytes that it moved.
+pub fn cost(target: &Target, work: impl FnOnce() -> Result<usize>) -> Result<Figures> {
+    let (cpu_before, started) = (cpu_seconds(target)?, Instant::now());
+    let (mib, seconds) = (work()? as f64 / f64::from(1 << 20), started.elapsed().as_secs_f64());
+    // Flushes and deletions that the round left behind count for its own broker, and are kept out
+    // of the other's round.
+    let mut cpu = cpu_seconds(target)?;
+    for _ in 0..20 {
+        std::thread::sleep(Duration::from_millis(100));
+        let before = std::mem::replace(&mut cpu, cpu_seconds(target)?);
+        if cpu - before < 0.025 {
+            break;
+        }
+    }
+    Ok(vec![(CPU, (cpu - cpu_before) / mib * 1024.0), (THROUGHPUT, mib / seconds)])
 }
 
 /// Starts the broker on its core, and returns the time until it answered a Kafka request.
@@ -156,15 +166,10 @@ pub fn launch(bench: &Bench, broker: &mut Broker) -> Result<(Target, Duration)> 
     broker.kill();
     let started = Instant::now();
     machine::on_broker_core(|| broker.launch())?;
-    let target = target(broker.bootstrap(), broker.process().id());
+    let target = Target::of([(broker.bootstrap(), broker.process().id())]);
     while let Err(error) = bench.runtime.block_on(target.connect()) {
         anyhow::ensure!(started.elapsed() < tidegate_compat::PATIENCE, error);
         std::thread::sleep(Duration::from_millis(1));
     }
     Ok((target, started.elapsed()))
-}
-
-pub fn target(address: String, process: u32) -> Target {
-    let client = ClientConfig { timeout: Duration::from_secs(120), ..ClientConfig::default() };
-    Target { address, client, process, topic: String::new(), partitions: 0 }
 }

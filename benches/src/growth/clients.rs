@@ -1,0 +1,134 @@
+//! More connections, readers, groups and producers.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
+use tidegate_compat::{Record, Server, Wire, batch, wait_until};
+use tidegate_protocol::Offset;
+use tidegate_protocol::messages::join_group::{JoinGroupRequest, JoinGroupRequestProtocol};
+use tidegate_protocol::messages::offset_commit::{
+    OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use tidegate_protocol::messages::{FindCoordinatorRequest, ListGroupsRequest, SyncGroupRequest};
+use tidegate_protocol::records::Compression;
+
+use super::{RESTART, SCALES, crash, start};
+use crate::load::{Shape, Target};
+use crate::machine::{cpu_seconds, resident_mib};
+use crate::rounds::{Bench, RESIDENT, RETAINED, Work, cost, ms};
+
+const GROWN: &str = "MiB more than idle";
+
+/// Four of the connections produce, and the others are idle.
+pub fn connections(bench: &mut Bench, name: &str) -> Result<()> {
+    let (mut sides, mut idle) = (Vec::new(), Vec::new());
+    for (side, scale) in SCALES.into_iter().enumerate() {
+        let (broker, topic) = start(bench, 4, &RETAINED)?;
+        for _ in 0..scale * 5 {
+            idle.push(bench.runtime.block_on(try_join_all((0..100).map(|_| topic.connect())))?);
+        }
+        bench.record(name, RESIDENT, side, resident_mib(&topic)?);
+        sides.push((broker, topic));
+    }
+    bench.compare(name, Work::Produce(Shape::of(16)), [&sides[0].1, &sides[1].1])
+}
+
+/// All read at once. The cost is per GiB of the log that was filtered.
+pub fn view_readers(bench: &mut Bench, name: &str) -> Result<()> {
+    let mut sides = Vec::new();
+    for _ in SCALES {
+        let (broker, topic) = start(bench, 1, &[])?;
+        bench.fill(&topic, 16_000, 100)?;
+        broker.admin(&["view create eu --topic grown --plugin header-filter --param name=region --param equals=eu"]);
+        sides.push((broker, Target { topic: "eu".into(), ..topic }));
+    }
+    bench.compare_by(name, |bench, side| {
+        let view = &sides[side].1;
+        let readers = (0..SCALES[side] * 30).map(|_| view.fetch(1 << 20, bench.length, |_| {}));
+        let mut figures = cost(view, || {
+            let read = bench.runtime.block_on(try_join_all(readers))?;
+            Ok(read.iter().map(|(_, offsets)| offsets * 1000).sum())
+        })?;
+        figures.push((RESIDENT, resident_mib(view)?));
+        Ok(figures)
+    })
+}
+
+/// Each group has one member, which joins and commits.
+pub fn groups(bench: &mut Bench, name: &str) -> Result<()> {
+    for (side, scale) in SCALES.into_iter().enumerate() {
+        let (mut broker, mut topic) = start(bench, 1, &[])?;
+        let (count, mut wire) = (scale * 2000, broker.wire());
+        let find = FindCoordinatorRequest { key: "0".into(), ..Default::default() };
+        wait_until("a coordinator", || wire.call_at(0, &find).error_code.is_ok());
+        wait_until("it to load", || wire.call(&ListGroupsRequest::default()).error_code.is_ok());
+        let (cpu_before, idle) = (cpu_seconds(&topic)?, resident_mib(&topic)?);
+        (0..count).try_for_each(|group| join_and_commit(&mut wire, group.to_string()))?;
+        bench.record(name, "CPU seconds", side, cpu_seconds(&topic)? - cpu_before);
+        bench.record(name, GROWN, side, resident_mib(&topic)? - idle);
+        let (ready, answering) = (crash(bench, &mut broker, &mut topic)?, Instant::now());
+        let mut wire = broker.wire();
+        wait_until("every group", || {
+            wire.call(&ListGroupsRequest::default()).groups.len() == count
+        });
+        bench.record(name, RESTART, side, ready + ms(answering.elapsed()));
+    }
+    Ok(())
+}
+
+fn join_and_commit(wire: &mut Wire, group_id: String) -> Result<()> {
+    let join = JoinGroupRequest {
+        group_id: group_id.clone(),
+        session_timeout_ms: 600_000,
+        rebalance_timeout_ms: 60_000,
+        protocol_type: "bench".into(),
+        protocols: vec![JoinGroupRequestProtocol { name: "any".into(), ..Default::default() }],
+        ..Default::default()
+    };
+    // The last version that needs no second call for a member id.
+    let joined = wire.call_at(3, &join);
+    let (generation_id, member_id) = (joined.generation_id, joined.member_id);
+    let sync = SyncGroupRequest { group_id, generation_id, member_id, ..Default::default() };
+    let synced = wire.call_at(3, &sync);
+    let partitions =
+        vec![OffsetCommitRequestPartition { committed_offset: Offset::ZERO, ..Default::default() }];
+    let commit = OffsetCommitRequest {
+        group_id: sync.group_id,
+        generation_id_or_member_epoch: generation_id,
+        member_id: sync.member_id,
+        topics: vec![OffsetCommitRequestTopic {
+            name: "grown".into(),
+            partitions,
+            ..Default::default()
+        }],
+        ..Default::default()
+    };
+    let committed = wire.call_at(8, &commit).topics[0].partitions[0].error_code;
+    let codes = [joined.error_code, synced.error_code, committed];
+    ensure!(codes.iter().all(|code| code.is_ok()), "a group failed: {codes:?}");
+    Ok(())
+}
+
+/// Each idempotent producer writes one batch, all to one partition.
+pub fn producers(bench: &mut Bench, name: &str) -> Result<()> {
+    for (side, scale) in SCALES.into_iter().enumerate() {
+        let (mut broker, mut topic) = start(bench, 1, &[])?;
+        let (mut wire, cpu_before, idle) =
+            (broker.wire(), cpu_seconds(&topic)?, resident_mib(&topic)?);
+        for number in 0..scale * 10_000 {
+            let first = batch(wire.new_producer(), Compression::None, &[Record::new(number)]);
+            ensure!(
+                wire.produce("grown", 0, &first).error_code.is_ok(),
+                "producer {number} failed"
+            );
+        }
+        let figures = vec![
+            ("CPU seconds", cpu_seconds(&topic)? - cpu_before),
+            (GROWN, resident_mib(&topic)? - idle),
+            (RESTART, crash(bench, &mut broker, &mut topic)?),
+        ];
+        bench.record_all(name, side, figures);
+    }
+    Ok(())
+}

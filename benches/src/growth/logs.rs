@@ -1,0 +1,97 @@
+//! More partitions, more bytes and more keys.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use tidegate_compat::{Server, Wire, batches, now_ms, wait_until};
+use tidegate_protocol::Timestamp;
+use tidegate_protocol::records::{BatchBuilder, Compression};
+
+use super::{RESTART, SCALES, crash, start};
+use crate::load::Shape;
+use crate::machine::{cpu_seconds, open_files, peak_resident_mib, resident_mib};
+use crate::rounds::{Bench, RESIDENT, Work, cost};
+
+const IDLE: Duration = Duration::from_secs(10);
+
+pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
+    let spread = Shape { batches_per_request: 100, ..Shape::of(1) };
+    let mut sides = Vec::new();
+    for scale in SCALES {
+        let (broker, topic) = start(bench, scale as i32 * 1000, &[])?;
+        let each_once =
+            topic.produce(Shape { connections: 1, ..spread }, Duration::MAX, scale * 10);
+        bench.runtime.block_on(each_once)?;
+        sides.push((broker, topic));
+    }
+    let before = [cpu_seconds(&sides[0].1)?, cpu_seconds(&sides[1].1)?];
+    std::thread::sleep(IDLE);
+    for (side, (_, topic)) in sides.iter().enumerate() {
+        let idle = (cpu_seconds(topic)? - before[side]) / IDLE.as_secs_f64() * 100.0;
+        bench.record(name, "idle % of a core", side, idle);
+        bench.record(name, RESIDENT, side, resident_mib(topic)?);
+        bench.record(name, "open files", side, open_files(topic)?);
+    }
+    for (side, (broker, topic)) in sides.iter_mut().enumerate() {
+        let ready = crash(bench, broker, topic)?;
+        bench.record(name, RESTART, side, ready);
+    }
+    bench.compare(name, Work::Produce(spread), [&sides[0].1, &sides[1].1])
+}
+
+/// Fetches of single batches from anywhere in the log.
+pub fn size(bench: &mut Bench, name: &str) -> Result<()> {
+    const BATCH_RECORDS: usize = 16;
+    let mut sides = Vec::new();
+    for scale in SCALES {
+        let (broker, topic) = start(bench, 1, &[])?;
+        bench.fill(&topic, scale << 20, BATCH_RECORDS)?;
+        sides.push((broker, topic));
+    }
+    bench.compare_by(name, |bench, side| {
+        let topic = &sides[side].1;
+        cost(topic, || bench.runtime.block_on(topic.seek(BATCH_RECORDS as i64, bench.length)))
+    })?;
+    for (side, (broker, topic)) in sides.iter_mut().enumerate() {
+        let figures =
+            vec![(RESIDENT, resident_mib(topic)?), (RESTART, crash(bench, broker, topic)?)];
+        bench.record_all(name, side, figures);
+    }
+    Ok(())
+}
+
+/// Each key is written twice, and the time runs until every first copy is gone.
+pub fn compaction(bench: &mut Bench, name: &str) -> Result<()> {
+    const SEGMENT_MB: u64 = 16;
+    for (side, scale) in SCALES.into_iter().enumerate() {
+        let (broker, topic) =
+            start(bench, 1, &[("segment.bytes", &format!("{SEGMENT_MB}000000"))])?;
+        let (keys, mut wire) = (scale as u64 * 1_000_000, broker.wire());
+        for first in (0..keys * 2).step_by(10_000) {
+            append(&mut wire, (first..first + 10_000).map(|number| number % keys), &[7; 16])?;
+        }
+        // The last segment is never compacted, so the keys must lie before it.
+        (0..SEGMENT_MB).try_for_each(|_| append(&mut wire, [keys], &[7; 1_000_000]))?;
+        let (cpu_before, started) = (cpu_seconds(&topic)?, Instant::now());
+        broker.admin(&["topic alter grown --config cleanup.policy=compact --config min.cleanable.dirty.ratio=0.01"]);
+        wire.partition_max_bytes = 1;
+        wait_until("the first copies to go", || {
+            batches(&wire.fetch("grown", 0, 0))[0].0.base_offset.0 >= keys as i64
+        });
+        let figures = vec![
+            ("seconds", started.elapsed().as_secs_f64()),
+            ("CPU seconds", cpu_seconds(&topic)? - cpu_before),
+            ("peak resident MiB", peak_resident_mib(&topic)?),
+        ];
+        bench.record_all(name, side, figures);
+    }
+    Ok(())
+}
+
+fn append(wire: &mut Wire, keys: impl IntoIterator<Item = u64>, value: &[u8]) -> Result<()> {
+    let (mut builder, now) = (BatchBuilder::new(Compression::None), Timestamp(now_ms()));
+    keys.into_iter().for_each(|key| builder.push(now, Some(&key.to_be_bytes()), Some(value), &[]));
+    let reply = wire.produce("grown", 0, &builder.finish().into());
+    ensure!(reply.error_code.is_ok(), "produce failed: {reply:?}");
+    Ok(())
+}

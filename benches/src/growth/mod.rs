@@ -1,0 +1,54 @@
+//! How costs change with ten times as much of one thing. Each side has a broker of its own.
+
+mod clients;
+mod logs;
+
+use anyhow::Result;
+use tidegate_compat::Broker;
+
+use crate::load::Target;
+use crate::rounds::{Bench, RETENTION_CHECK, launch, ms};
+
+/// By side.
+const SCALES: [usize; 2] = [10, 1];
+const RESTART: &str = "ms until it serves after kill -9";
+
+type Workload = fn(&mut Bench, &str) -> Result<()>;
+
+pub fn run(bench: &mut Bench) -> Result<()> {
+    bench.comparison = "Ten times / once";
+    let workloads: [(&str, Workload); 7] = [
+        ("10,000 and 1,000 partitions", logs::partitions),
+        ("10 and 1 GiB of log", logs::size),
+        ("compacting 10 and 1 million keys", logs::compaction),
+        ("5,000 and 500 connections", clients::connections),
+        ("300 and 30 readers of a view", clients::view_readers),
+        ("20,000 and 2,000 groups", clients::groups),
+        ("100,000 and 10,000 producers", clients::producers),
+    ];
+    for (name, workload) in workloads {
+        if bench.wants(name) {
+            workload(bench, name)?;
+        }
+    }
+    Ok(())
+}
+
+/// A new broker that does not wait for its disk, with one topic.
+fn start(bench: &Bench, partitions: i32, configs: &[(&str, &str)]) -> Result<(Broker, Target)> {
+    let mut broker = Broker::new(&[
+        "log.durability=write",
+        "log.cleaner.backoff.ms=20",
+        "offsets.topic.num.partitions=4",
+        RETENTION_CHECK,
+    ]);
+    let topic = bench.create(&launch(bench, &mut broker)?.0, "grown", partitions, &[configs])?;
+    Ok((broker, topic))
+}
+
+/// Returns the milliseconds from the start of the new process to its first answer.
+fn crash(bench: &Bench, broker: &mut Broker, topic: &mut Target) -> Result<f64> {
+    let (restarted, ready) = launch(bench, broker)?;
+    topic.processes = restarted.processes;
+    Ok(ms(ready))
+}

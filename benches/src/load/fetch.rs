@@ -1,0 +1,97 @@
+//! Readers of partition 0, which check the CRC and offsets of every batch.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use tidegate_client::Connection;
+use tidegate_protocol::Offset;
+use tidegate_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic};
+use tidegate_protocol::records::{Batch, Batches};
+
+use super::{BY_NAME, Target};
+
+impl Target {
+    /// Reads from the start, again and again, and gives each batch to `look`. Returns the bytes read
+    /// and the offsets passed.
+    pub async fn fetch(
+        &self,
+        max_bytes: i32,
+        length: Duration,
+        mut look: impl FnMut(Batch<'_>),
+    ) -> Result<(usize, usize)> {
+        let mut reader = Reader::connect(self, max_bytes).await?;
+        let (started, mut bytes, mut offsets) = (Instant::now(), 0, 0);
+        while started.elapsed() < length {
+            let before = reader.next;
+            bytes += reader.read(&mut look).await?;
+            offsets += (reader.next - before) as usize;
+            if reader.next == reader.end {
+                reader.next = Offset::ZERO;
+            }
+        }
+        Ok((bytes, offsets))
+    }
+
+    /// Reads single batches from all over a log whose batches have `records` each. Returns the bytes.
+    pub async fn seek(&self, records: i64, length: Duration) -> Result<usize> {
+        let mut reader = Reader::connect(self, 1).await?;
+        let (started, mut random, mut bytes) = (Instant::now(), fastrand::Rng::new(), 0);
+        while started.elapsed() < length {
+            reader.next = Offset(random.i64(0..reader.end.0 / records) * records);
+            bytes += reader.read(&mut |_| {}).await?;
+        }
+        Ok(bytes)
+    }
+}
+
+pub(super) struct Reader<'a> {
+    target: &'a Target,
+    connection: Connection,
+    max_bytes: i32,
+    pub next: Offset,
+    /// Where the log ended when the reader connected.
+    pub end: Offset,
+}
+
+impl<'a> Reader<'a> {
+    pub async fn connect(target: &'a Target, max_bytes: i32) -> Result<Self> {
+        let mut connection = target.connect().await?;
+        let end = target.ends(&mut connection).await?[0];
+        Ok(Self { target, connection, max_bytes, next: Offset::ZERO, end })
+    }
+
+    pub async fn read(&mut self, look: &mut impl FnMut(Batch<'_>)) -> Result<usize> {
+        let partitions = vec![FetchPartition {
+            fetch_offset: self.next,
+            partition_max_bytes: self.max_bytes,
+            ..Default::default()
+        }];
+        let topics =
+            vec![FetchTopic { topic: self.target.topic.clone(), partitions, ..Default::default() }];
+        let request = FetchRequest { max_wait_ms: 500, min_bytes: 1, topics, ..Default::default() };
+        let data = self
+            .connection
+            .call_at(&request, BY_NAME)
+            .await?
+            .responses
+            .remove(0)
+            .partitions
+            .remove(0);
+        ensure!(data.error_code.is_ok(), "fetch failed: {}", data.error_code);
+        let (bytes, mut whole_bytes) = (data.records.into_bytes(), 0);
+        // Kafka may end a reply with part of a batch.
+        for batch in Batches::new(&bytes).map_while(Result::ok) {
+            batch.verify_crc()?;
+            ensure!(
+                batch.header.base_offset == self.next,
+                "expected offset {}, and got {}",
+                self.next,
+                batch.header.base_offset
+            );
+            (self.next, whole_bytes) =
+                (batch.header.next_offset(), whole_bytes + batch.header.size_bytes);
+            look(batch);
+        }
+        Ok(whole_bytes)
+    }
+}

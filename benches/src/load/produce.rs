@@ -1,0 +1,180 @@
+//! Producers, which check every reply.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use tidegate_client::{Connection, Sent};
+use tidegate_protocol::Timestamp;
+use tidegate_protocol::messages::InitProducerIdRequest;
+use tidegate_protocol::messages::produce::{
+    PartitionProduceData, ProduceRequest, TopicProduceData,
+};
+use tidegate_protocol::records::{
+    Batch, BatchBuilder, BatchHeader, Compression, Header, reseal, sequence_after,
+};
+use tidegate_protocol::wire::Records;
+
+use super::{BY_NAME, SETTLE_LIMIT, Target};
+
+const IN_FLIGHT: usize = 5;
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub records: usize,
+    pub value_bytes: usize,
+    pub codec: Compression,
+    pub connections: usize,
+    pub batches_per_request: usize,
+}
+
+impl Shape {
+    pub const fn of(records: usize) -> Self {
+        Self {
+            records,
+            value_bytes: 1000,
+            codec: Compression::None,
+            connections: 4,
+            batches_per_request: 1,
+        }
+    }
+
+    /// Values that compress to about half. One record in 100 has the header `region=eu`.
+    fn batch(&self) -> Vec<u8> {
+        let (mut random, mut builder) =
+            (fastrand::Rng::with_seed(1), BatchBuilder::new(self.codec));
+        for index in 0..self.records {
+            let half: Vec<_> =
+                (0..self.value_bytes / 2).map(|_| random.alphanumeric() as u8).collect();
+            let region = Header {
+                key: b"region",
+                value: Some(if index % 100 == 0 { b"eu" } else { b"us" }),
+            };
+            let key = (index as u32).to_be_bytes();
+            builder.push(
+                Timestamp(tidegate_compat::now_ms()),
+                Some(&key),
+                Some(&half.repeat(2)),
+                &[region],
+            );
+        }
+        builder.finish()
+    }
+}
+
+impl Target {
+    /// Produces until `length` has passed or each connection has sent `most` requests. Returns the
+    /// bytes of the values.
+    pub async fn produce(&self, shape: Shape, length: Duration, most: usize) -> Result<usize> {
+        let (template, started) = (shape.batch(), Instant::now());
+        let batch = &Batch::parse(&template)?;
+        let connections = (0..shape.connections).map(|first| async move {
+            let (mut producer, mut sent) = (Producer::connect(self, first).await?, 0);
+            while sent < most && started.elapsed() < length {
+                let spreads = self.partitions as usize > shape.connections;
+                let next = first + if spreads { sent * shape.batches_per_request } else { 0 };
+                producer
+                    .send(
+                        batch,
+                        (next..next + shape.batches_per_request)
+                            .map(|place| place as i32 % self.partitions),
+                    )
+                    .await?;
+                sent += 1;
+            }
+            producer.await_replies(0).await.map(|()| sent)
+        });
+        Ok(try_join_all(connections).await?.iter().sum::<usize>()
+            * shape.batches_per_request
+            * shape.records
+            * shape.value_bytes)
+    }
+}
+
+/// An idempotent producer with `acks=all`.
+pub(super) struct Producer<'a> {
+    target: &'a Target,
+    connection: Connection,
+    identity: BatchHeader,
+    sequences: Vec<i32>,
+    in_flight: VecDeque<Sent<ProduceRequest>>,
+}
+
+impl<'a> Producer<'a> {
+    /// It connects to the leader of `partition`, which wraps around.
+    pub async fn connect(target: &'a Target, partition: usize) -> Result<Self> {
+        let (mut connection, started) =
+            (target.connect_to_leader(partition).await?, Instant::now());
+        loop {
+            let reply = connection.call(&InitProducerIdRequest::default()).await?;
+            if reply.error_code.is_ok() {
+                let identity = BatchHeader {
+                    producer_id: reply.producer_id,
+                    producer_epoch: reply.producer_epoch,
+                    ..Default::default()
+                };
+                return Ok(Self {
+                    target,
+                    connection,
+                    identity,
+                    sequences: vec![0; target.partitions as usize],
+                    in_flight: VecDeque::new(),
+                });
+            }
+            ensure!(started.elapsed() < SETTLE_LIMIT, "no producer id: {}", reply.error_code);
+        }
+    }
+
+    pub async fn send(
+        &mut self,
+        batch: &Batch<'_>,
+        partitions: impl IntoIterator<Item = i32>,
+    ) -> Result<()> {
+        self.await_replies(IN_FLIGHT - 1).await?;
+        let BatchHeader { producer_id, producer_epoch, .. } = self.identity;
+        let partition_data = partitions.into_iter().map(|index| {
+            let next = &mut self.sequences[index as usize];
+            let base_sequence =
+                std::mem::replace(next, sequence_after(*next, batch.header.record_count));
+            let header = reseal(
+                BatchHeader { producer_id, producer_epoch, base_sequence, ..batch.header },
+                batch.payload(),
+            );
+            PartitionProduceData {
+                index,
+                records: Records::Inline(Bytes::from(
+                    [&header.to_bytes(), batch.payload()].concat(),
+                )),
+            }
+        });
+        let topic_data = vec![TopicProduceData {
+            name: self.target.topic.clone(),
+            partition_data: partition_data.collect(),
+            ..Default::default()
+        }];
+        let request =
+            ProduceRequest { acks: -1, timeout_ms: 30_000, topic_data, transactional_id: None };
+        self.in_flight.push_back(self.connection.send(&request, BY_NAME).await?);
+        Ok(())
+    }
+
+    pub async fn await_replies(&mut self, left: usize) -> Result<()> {
+        while self.in_flight.len() > left
+            && let Some(sent) = self.in_flight.pop_front()
+        {
+            for partition in self
+                .connection
+                .receive(sent)
+                .await?
+                .responses
+                .iter()
+                .flat_map(|topic| &topic.partition_responses)
+            {
+                ensure!(partition.error_code.is_ok(), "produce failed: {partition:?}");
+            }
+        }
+        Ok(())
+    }
+}

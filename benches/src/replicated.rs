@@ -1,0 +1,175 @@
+//! Three Tidegate brokers beside three of Apache Kafka: three replicas, two of them needed.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use tidegate_compat::{Broker, Client, Cluster, Job, Kafka, Record, Server, wait_until};
+use tidegate_protocol::messages::ElectLeadersRequest;
+
+use crate::against_kafka::{SYNCED, UNSYNCED, server_jvm};
+use crate::load::{Shape, Target};
+use crate::machine::{on_broker_core, while_overloaded};
+use crate::rounds::{Bench, Figures, RETAINED, RETENTION_CHECK, Work, ms};
+
+const BROKERS: usize = 3;
+const OVERLOAD: Duration = Duration::from_secs(20);
+
+/// A broker of either kind.
+trait Member {
+    /// Returns its address and its process.
+    fn start(&mut self) -> (String, u32);
+    fn kill(&mut self);
+    fn stop(&mut self);
+}
+
+impl Member for Broker {
+    fn start(&mut self) -> (String, u32) {
+        self.launch();
+        (self.bootstrap(), self.process().id())
+    }
+
+    fn kill(&mut self) {
+        Broker::kill(self);
+    }
+
+    fn stop(&mut self) {
+        assert!(Broker::stop(self).success());
+    }
+}
+
+impl Member for Kafka {
+    fn start(&mut self) -> (String, u32) {
+        self.launch(server_jvm("kafka.Kafka"));
+        (self.bootstrap(), self.process().id())
+    }
+
+    fn kill(&mut self) {
+        Kafka::kill(self);
+    }
+
+    fn stop(&mut self) {
+        Kafka::stop(self);
+    }
+}
+
+pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
+    bench.comparison = "Tidegate / Apache Kafka, three brokers";
+    let settings = [RETENTION_CHECK, "min.insync.replicas=2"];
+    let mut tidegate = Cluster::new(BROKERS, &settings);
+    let mut kafka = Kafka::format::<BROKERS>(
+        &[],
+        &[&settings[..], &["log.initial.task.delay.ms=1000"]].concat(),
+    );
+    let mut members: [Vec<&mut dyn Member>; 2] = [
+        tidegate.iter_mut().map(|broker| broker as _).collect(),
+        kafka.iter_mut().map(|broker| broker as _).collect(),
+    ];
+    let (mut unsynced, mut synced, mut steady) = (Vec::new(), Vec::new(), Vec::new());
+    for (side, members) in members.iter_mut().enumerate() {
+        let brokers = on_broker_core(|| Target::of(members.iter_mut().map(|it| it.start())))?;
+        for address in &brokers.addresses {
+            let one = Target::of([(address.clone(), 0)]);
+            wait_until("a broker to answer", || bench.runtime.block_on(one.connect()).is_ok());
+        }
+        let create = |name, own| bench.create(&brokers, name, BROKERS as i32, &[own, &RETAINED]);
+        unsynced.push(create("unsynced", UNSYNCED[side])?);
+        synced.push(create("synced", SYNCED[side])?);
+        steady.push(create("steady", &[])?);
+    }
+
+    let produce = |records| Work::Produce(Shape { connections: BROKERS, ..Shape::of(records) });
+    let mut workloads = vec![
+        ("replicated, 16 KiB", produce(16), &unsynced),
+        ("replicated, 1 MB", produce(1000), &unsynced),
+        ("replicated and synced, 16 KiB", produce(16), &synced),
+    ];
+    workloads.retain(|(name, _, _)| bench.wants(name));
+    for (_, work, sides) in &workloads {
+        bench.run(*work, &sides[1], warm_up / workloads.len() as u32)?;
+        bench.run(*work, &sides[0], warm_up / workloads.len() as u32 / 5)?;
+    }
+    for (name, work, sides) in workloads {
+        bench.compare(name, work, [&sides[0], &sides[1]])?;
+    }
+    for (side, (members, topic)) in members.iter_mut().zip(&steady).enumerate() {
+        if bench.wants("both cores overloaded") {
+            let before = elections(bench, topic)?;
+            while_overloaded(|| bench.run(produce(100), &synced[side], OVERLOAD))?;
+            let elections = elections(bench, topic)? - before;
+            bench.record("both cores overloaded", "changes of leader", side, elections);
+        }
+        // Each broker takes a turn, so one of the turns takes the controller too.
+        for member in members.iter_mut() {
+            if bench.wants("kill -9 of a leader") {
+                let figures = disturb(bench, topic, &mut **member, |member| member.kill())?;
+                bench.record_all("kill -9 of a leader", side, figures);
+            }
+        }
+        for member in members.iter_mut() {
+            if bench.wants("rolling restart") {
+                let figures = disturb(bench, topic, &mut **member, |member| member.stop())?;
+                bench.record_all("rolling restart", side, figures);
+            }
+        }
+        // An idle cluster would still take some of the core from the other.
+        members.iter_mut().for_each(|member| member.kill());
+    }
+    Ok(())
+}
+
+fn elections(bench: &Bench, topic: &Target) -> Result<f64> {
+    let partitions = bench.runtime.block_on(topic.describe())?;
+    Ok(partitions.iter().map(|partition| f64::from(partition.leader_epoch.0)).sum())
+}
+
+/// Ends one broker while a default Java producer writes to every partition, and starts it again once
+/// the writes have resumed.
+fn disturb(
+    bench: &Bench,
+    topic: &Target,
+    member: &mut dyn Member,
+    end: fn(&mut dyn Member),
+) -> Result<Figures> {
+    await_balance(bench, topic);
+    let mut producer = Job::new(Client::Java, &topic.addresses.join(","), &topic.topic).producer();
+    let mut write = move || {
+        let started = Instant::now();
+        producer.send((0..topic.partitions).map(|index| Record::new(0).to_partition(index)));
+        let failed = producer.flush().iter().filter(|receipt| receipt.is_err()).count();
+        (started.elapsed(), failed)
+    };
+    ensure!(write().1 == 0, "the cluster takes no writes");
+    let has_ended = &AtomicBool::new(false);
+    let writes = std::thread::scope(|scope| {
+        let writer = scope.spawn(move || {
+            let mut writes = Vec::new();
+            while !has_ended.load(Ordering::Relaxed) {
+                writes.push(write());
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            writes.push(write());
+            writes
+        });
+        end(member);
+        has_ended.store(true, Ordering::Relaxed);
+        writer.join().expect("the producer reports every record")
+    });
+    on_broker_core(|| member.start())?;
+    let pause = writes.iter().map(|(time, _)| *time).max().unwrap_or_default();
+    let failed: usize = writes.iter().map(|(_, failed)| failed).sum();
+    Ok(vec![("longest wait for a send, in ms", ms(pause)), ("failed sends", failed as f64)])
+}
+
+/// Waits until every replica is in sync, and each broker leads one partition.
+fn await_balance(bench: &Bench, topic: &Target) {
+    let is_balanced = || async {
+        let partitions = topic.describe().await?;
+        topic.connect().await?.call(&ElectLeadersRequest::default()).await?;
+        anyhow::Ok(partitions.iter().all(|partition| {
+            partition.isr_nodes.len() == BROKERS
+                && partition.leader_id == partition.replica_nodes[0]
+        }))
+    };
+    wait_until("leaders to return", || bench.runtime.block_on(is_balanced()).unwrap_or(false));
+}
