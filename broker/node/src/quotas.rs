@@ -1,6 +1,7 @@
 //! Produce and fetch quotas, as token buckets.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,10 +14,16 @@ use crate::{Caller, Node};
 const BURST: Duration = Duration::from_secs(1);
 /// The longest single pause, which stays under clients' request timeouts. Debt carries over.
 const MAX_THROTTLE: Duration = Duration::from_secs(10);
+const SHARDS: usize = 32;
 
 /// For each quota in use, the time at which the bytes so far are paid for.
 #[derive(Default)]
-pub(crate) struct Buckets(Mutex<HashMap<(&'static str, QuotaEntity), Instant>>);
+pub(crate) struct Buckets {
+    shards: [Mutex<HashMap<Bucket, Instant>>; SHARDS],
+    hasher: RandomState,
+}
+
+type Bucket = (&'static str, QuotaEntity);
 
 impl Node {
     /// Charges `bytes` to the caller's quota, and returns how long it must pause, in milliseconds.
@@ -44,7 +51,8 @@ impl Node {
             client_id: own(entity.client_id, &caller.client_id),
         };
 
-        let (now, mut buckets) = (Instant::now(), self.quotas.0.lock());
+        let shard = &self.quotas.shards[self.quotas.hasher.hash_one(&bucket) as usize % SHARDS];
+        let (now, mut buckets) = (Instant::now(), shard.lock());
         if buckets.len() == buckets.capacity() {
             buckets.retain(|_, paid| *paid > now);
         }

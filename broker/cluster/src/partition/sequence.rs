@@ -13,7 +13,8 @@ use tokio::time::Instant;
 use super::{LaneKind, Partition, State};
 use crate::Cluster;
 
-const MAX_REFUSALS: usize = 100_000;
+const SHARDS: usize = 32;
+const REFUSALS_PER_SHARD: usize = 4096;
 /// Longer than clients go on retrying by default.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(600);
 
@@ -29,7 +30,15 @@ pub enum TopicKey {
 /// proof of the first. They are kept per broker, because a batch can be refused before its
 /// partition is here, and they are read only for a producer's first batch.
 #[derive(Default)]
-pub(crate) struct Refusals(Mutex<HashMap<(TopicKey, i32, ProducerId), Refusal>>);
+pub(crate) struct Refusals([Mutex<Shard>; SHARDS]);
+
+type Shard = HashMap<(TopicKey, i32, ProducerId), Refusal>;
+
+impl Refusals {
+    fn of(&self, producer: ProducerId, partition: i32) -> &Mutex<Shard> {
+        &self.0[(producer.0 as usize).wrapping_add(partition as usize) % SHARDS]
+    }
+}
 
 struct Refusal {
     epoch: ProducerEpoch,
@@ -43,10 +52,10 @@ impl Cluster {
         if !header.producer_id.is_set() {
             return;
         }
-        let mut refusals = self.host.refusals.0.lock();
-        if refusals.len() >= MAX_REFUSALS {
+        let mut refusals = self.host.refusals.of(header.producer_id, partition).lock();
+        if refusals.len() >= REFUSALS_PER_SHARD {
             let mut ages: Vec<_> = refusals.values().map(|refusal| refusal.at).collect();
-            let median = *ages.select_nth_unstable(MAX_REFUSALS / 2).1;
+            let median = *ages.select_nth_unstable(REFUSALS_PER_SHARD / 2).1;
             refusals.retain(|_, refusal| refusal.at > median);
         }
         let key = (topic, partition, header.producer_id);
@@ -129,7 +138,7 @@ impl Partition {
     }
 
     fn refused_sequence(&self, header: &BatchHeader) -> Option<i32> {
-        let refusals = self.host.refusals.0.lock();
+        let refusals = self.host.refusals.of(header.producer_id, self.id.index).lock();
         [TopicKey::Name(self.name.topic.clone()), TopicKey::Id(self.id.topic)]
             .into_iter()
             .filter_map(|topic| refusals.get(&(topic, self.id.index, header.producer_id)))

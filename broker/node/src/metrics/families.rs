@@ -1,0 +1,232 @@
+//! What each metric is, and where its value comes from.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use super::scrape::{Scrape, label, one};
+use crate::Node;
+use crate::plugins::Counters;
+
+impl Node {
+    /// All metrics, in the OpenMetrics text format.
+    pub async fn render_metrics(self: &Arc<Self>) -> String {
+        let mut scrape = Scrape::default();
+        self.scrape_traffic(&mut scrape);
+        self.scrape_replicas(&mut scrape);
+        self.scrape_plugins(&mut scrape);
+        self.scrape_lag(&mut scrape).await;
+        scrape.into_text()
+    }
+
+    fn scrape_traffic(&self, scrape: &mut Scrape) {
+        let metrics = &self.metrics;
+        let apis = || {
+            metrics
+                .apis
+                .iter()
+                .filter_map(OnceLock::get)
+                .map(|api| (vec![label("api", api.name)], api))
+        };
+        let requests = apis().map(|(labels, api)| {
+            (labels, api.latency.buckets().iter().map(|(_, count)| *count as f64).sum())
+        });
+        let errors = apis().flat_map(|(labels, api)| {
+            let errors = api.errors.lock().clone();
+            errors.into_iter().map(move |(code, count)| {
+                ([&labels[..], &[label("error", &code.to_string())]].concat(), count as f64)
+            })
+        });
+        scrape.counter("requests", "Kafka requests.", requests);
+        scrape.counter("request_errors", "Error codes in Kafka replies.", errors);
+        scrape.histogram(
+            "request_duration_seconds",
+            "Time until a reply is ready, with a fetch's wait.",
+            apis().map(|(labels, api)| (labels, &api.latency)),
+        );
+        scrape.counter(
+            "produced_bytes",
+            "Bytes of batches received.",
+            one(metrics.produced_bytes.get()),
+        );
+        scrape.counter(
+            "produced_records",
+            "Records appended.",
+            one(metrics.produced_records.get()),
+        );
+        scrape.counter(
+            "fetched_bytes",
+            "Bytes of batches sent to consumers.",
+            one(metrics.fetched_bytes.get()),
+        );
+        scrape.gauge(
+            "connections",
+            "Open Kafka connections.",
+            one(metrics.connections.load(Relaxed) as f64),
+        );
+        scrape.counter(
+            "refused_connections",
+            "Connections over a limit.",
+            one(metrics.refused_connections.get()),
+        );
+        scrape.counter(
+            "failed_logins",
+            "Failed SASL logins and TLS handshakes.",
+            one(metrics.failed_logins.get()),
+        );
+    }
+
+    fn scrape_replicas(&self, scrape: &mut Scrape) {
+        let (snapshot, me) = (self.cluster.snapshot(), self.cluster.id());
+        let replicas: Vec<_> = snapshot
+            .partitions()
+            .map(|partition| (vec![label("topic", &partition.name().topic)], partition.status()))
+            .collect();
+        let by_topic = |value: fn(&tidegate_cluster::ReplicaStatus) -> f64| {
+            replicas.iter().map(move |(labels, status)| (labels.clone(), value(status)))
+        };
+        scrape.histogram(
+            "sync_duration_seconds",
+            "Time of one sync of a log.",
+            [(Vec::new(), self.cluster.sync_times())],
+        );
+        scrape.gauge(
+            "log_size_bytes",
+            "Bytes in this broker's logs.",
+            by_topic(|status| status.size_bytes as f64),
+        );
+        scrape.gauge(
+            "follower_lag_records",
+            "Records that the slowest followers lack.",
+            by_topic(|status| status.follower_lag as f64),
+        );
+        scrape.gauge(
+            "route_backlog_bytes",
+            "Routed bytes that are not yet delivered.",
+            by_topic(|status| status.route_backlog_bytes as f64),
+        );
+        let failed = snapshot.failed_partitions().count()
+            + replicas.iter().filter(|(_, status)| !status.is_writable).count();
+        scrape.gauge("replicas", "Replicas on this broker.", one(replicas.len() as f64));
+        scrape.gauge("failed_replicas", "Replicas whose logs take no writes.", one(failed as f64));
+        let (mut led, mut under_replicated, mut under_min_isr, mut offline) = (0, 0, 0, 0);
+        for (topic, _, state) in snapshot.image.partitions() {
+            let min_isr = snapshot
+                .topic_by_id(topic.id)
+                .map_or(1, |hosted| state.min_isr(hosted.config.min_insync_replicas));
+            led += u32::from(state.leader == me);
+            under_replicated += u32::from(
+                state.leader == me && state.isr.len() < state.replicas.len() - state.adding.len(),
+            );
+            under_min_isr += u32::from(state.leader == me && state.isr.len() < min_isr);
+            offline += u32::from(!state.leader.is_set());
+        }
+        scrape.gauge("leader_partitions", "Partitions that this broker leads.", one(led));
+        scrape.gauge(
+            "under_replicated_partitions",
+            "Led partitions with a replica out of sync.",
+            one(under_replicated),
+        );
+        scrape.gauge(
+            "under_min_isr_partitions",
+            "Led partitions below min.insync.replicas.",
+            one(under_min_isr),
+        );
+        scrape.gauge(
+            "offline_partitions",
+            "Partitions of the cluster with no leader.",
+            one(offline),
+        );
+        scrape.gauge(
+            "live_brokers",
+            "Brokers that are not fenced.",
+            one(snapshot.image.live_brokers().count() as f64),
+        );
+        scrape.gauge(
+            "is_controller",
+            "1 on the leader of the metadata quorum.",
+            one(self.cluster.controller_id() == Some(me)),
+        );
+        if let Some((total, free)) = self.disk_space() {
+            scrape.gauge(
+                "disk_total_bytes",
+                "Size of the data folder's file system.",
+                one(total as f64),
+            );
+            scrape.gauge(
+                "disk_free_bytes",
+                "Free space on the data folder's file system.",
+                one(free as f64),
+            );
+        }
+    }
+
+    /// The size of the data folder's file system, and the space left on it.
+    pub fn disk_space(&self) -> Option<(u64, u64)> {
+        let stats = rustix::fs::statvfs(self.cluster.folder().path()).ok()?;
+        Some((stats.f_blocks * stats.f_frsize, stats.f_bavail * stats.f_frsize))
+    }
+
+    fn scrape_plugins(&self, scrape: &mut Scrape) {
+        let live = self.plugins.live(&self.cluster.image());
+        let attached =
+            live.attached.iter().map(|attached| (&*attached.attachment.name, &attached.instance));
+        let filters = live
+            .chains
+            .values()
+            .flat_map(|chain| chain.filters.iter().map(|filter| (&*chain.view.name, filter)));
+        let uses: Vec<_> = (attached.chain(filters))
+            .map(|(source, instance)| {
+                (
+                    vec![label("plugin", &instance.plugin_name), label("source", source)],
+                    Counters::usage(&instance.counters),
+                )
+            })
+            .collect();
+        let of = |value: fn(&crate::Usage) -> f64| {
+            uses.iter().map(move |(labels, usage)| (labels.clone(), value(usage)))
+        };
+        scrape.counter(
+            "plugin_calls",
+            "Calls of a plugin, by attachment or view.",
+            of(|usage| usage.calls as f64),
+        );
+        scrape.counter(
+            "plugin_records",
+            "Records shown to a plugin.",
+            of(|usage| usage.records as f64),
+        );
+        scrape.counter(
+            "plugin_refusals",
+            "What a plugin refused or dropped, or in shadow would have.",
+            of(|usage| usage.refusals as f64),
+        );
+        scrape.counter(
+            "plugin_failures",
+            "Calls that gave no verdict.",
+            of(|usage| usage.failures as f64),
+        );
+        scrape.counter(
+            "plugin_seconds",
+            "Time in a plugin.",
+            of(|usage| usage.time_nanos as f64 / 1e9),
+        );
+    }
+
+    async fn scrape_lag(&self, scrape: &mut Scrape) {
+        let committed = self.committed_offsets();
+        let partitions: Vec<_> =
+            committed.iter().map(|(_, partition, _)| partition.clone()).collect();
+        let ends = self.find_offsets(&partitions, crate::offsets::LATEST_TIME).await;
+        let lags = committed.iter().zip(ends).filter_map(|((group, partition, offset), end)| {
+            Some((
+                vec![label("group", group), label("topic", &partition.topic)],
+                (end.ok()?? - *offset).max(0) as f64,
+            ))
+        });
+        scrape.gauge(
+            "consumer_lag_records",
+            "Records past the commits of the groups that this broker coordinates.",
+            lags,
+        );
+    }
+}
