@@ -14,6 +14,9 @@ use crate::{contract, wit};
 
 /// Starting up may parse a schema or compile a pattern, which no call has to pay for again.
 const SETUP_TIMEOUT_MS: u32 = 5000;
+/// A call that has only just begun is likely to end before the next tick.
+const SHORTEST_SLICE: Duration = Duration::from_micros(250);
+const TURNS_PER_PAUSE: usize = 3;
 /// A slice that took longer was held up by the operating system, not by the plugin.
 const LONGEST_SLICE: Duration = Duration::from_millis(20);
 /// Every answer may be this large. One about a batch may grow with the batch.
@@ -32,14 +35,23 @@ pub(crate) struct Sandbox {
 
 impl Sandbox {
     fn on_tick(&mut self) -> wasmtime::Result<UpdateDeadline> {
-        self.spent += self.resumed_at.lock().elapsed().min(LONGEST_SLICE);
+        let slice = self.resumed_at.lock().elapsed();
+        if slice < SHORTEST_SLICE {
+            return Ok(UpdateDeadline::Continue(1));
+        }
+        self.spent += slice.min(LONGEST_SLICE);
         if self.spent >= Duration::from_millis(self.timeout_ms.into()) {
             return Err(Failure::Timeout { limit_ms: self.timeout_ms }.into());
         }
         let resumed_at = self.resumed_at.clone();
         // Wasmtime's own yield wakes itself at once, and tokio then rarely polls its sockets.
         let pause = async move {
-            tokio::task::yield_now().await;
+            // A sync's kernel threads may be waiting for this core.
+            std::thread::yield_now();
+            // Each turn polls the sockets and lets a neighbour's request take one more step.
+            for _ in 0..TURNS_PER_PAUSE {
+                tokio::task::yield_now().await;
+            }
             *resumed_at.lock() = Instant::now();
         };
         Ok(UpdateDeadline::YieldCustom(1, Box::pin(pause)))

@@ -30,6 +30,7 @@ impl Ticker {
         let state = Arc::<State>::default();
         let shared = state.clone();
         let handle = thread::Builder::new().name("plugin-epoch".into()).spawn(move || {
+            ask_for_short_slices();
             while !shared.stopped.load(SeqCst) {
                 if shared.called.swap(false, SeqCst) || shared.running_calls.load(SeqCst) > 0 {
                     thread::sleep(TICK);
@@ -50,6 +51,28 @@ impl Ticker {
         Ticking(&self.state)
     }
 }
+
+/// From Linux 6.12, a thread with a short slice gets the core as soon as it wakes. Otherwise a tick
+/// could wait milliseconds behind the very plugin that it is to interrupt.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn ask_for_short_slices() {
+    let attributes = libc::sched_attr {
+        size: size_of::<libc::sched_attr>() as u32,
+        sched_policy: libc::SCHED_OTHER as u32,
+        sched_flags: 0,
+        sched_nice: rustix::process::getpriority_process(None).unwrap_or(0),
+        sched_priority: 0,
+        sched_runtime: 100_000,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: the kernel only reads `attributes`. If it refuses, the thread keeps its usual slice.
+    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
+}
+
+#[cfg(not(target_os = "linux"))]
+fn ask_for_short_slices() {}
 
 impl Drop for Ticking<'_> {
     fn drop(&mut self) {

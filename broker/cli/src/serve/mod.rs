@@ -3,6 +3,7 @@
 mod admin_port;
 mod config;
 mod health;
+mod process;
 mod telemetry;
 
 use std::collections::BTreeMap;
@@ -34,10 +35,11 @@ const ACCEPT_BACKLOG: u32 = 4096;
 impl Serve {
     pub fn run(self) -> Result<()> {
         let (config, warnings) = self.load()?;
+        process::keep_freed_memory();
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         let telemetry = telemetry::start(&config.broker, &runtime)?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        raise_open_file_limit();
+        process::raise_open_file_limit();
         let outcome = runtime.block_on(run(Arc::new(config), telemetry.sampling));
         telemetry.flush();
         runtime.shutdown_background();
@@ -177,12 +179,4 @@ fn check_cluster_port(
         );
     }
     Ok(())
-}
-
-fn raise_open_file_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let limit = getrlimit(Resource::Nofile);
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
-        tracing::debug!("the limit on open files stays at {:?}: {error}", limit.current);
-    }
 }
