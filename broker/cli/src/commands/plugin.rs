@@ -67,7 +67,7 @@ enum Verb {
         #[arg(long, short)]
         follow: bool,
     },
-    /// Go back to the version before the current one
+    /// Go back to the version that the current one replaced
     Rollback {
         #[command(flatten)]
         change: Change,

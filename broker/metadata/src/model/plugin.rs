@@ -38,6 +38,8 @@ pub struct PluginVersion {
     /// Whether the module came with the binary rather than from a deploy.
     pub bundled: bool,
     pub deployed_at: Timestamp,
+    /// The version that was current until then, which is where a rollback goes.
+    pub replaced: Option<u32>,
 }
 
 /// Ordered from the least specific to the most.

@@ -78,6 +78,7 @@ impl Node {
             if plugin.version(None).is_some_and(|current| current.digest == module.digest()) {
                 return Ok(plugin);
             }
+            let replaced = plugin.version(None).map(|current| current.number);
             plugin.current = plugin.versions.last().map_or(1, |last| last.number + 1);
             plugin.versions.push(PluginVersion {
                 number: plugin.current,
@@ -86,6 +87,7 @@ impl Node {
                 uses_position: module.uses_position(),
                 bundled: false,
                 deployed_at: tidegate_cluster::now(),
+                replaced,
             });
             check_users(&image, name, &*module).await?;
             if intent == Intent::Apply {
@@ -105,7 +107,7 @@ impl Node {
         outcome
     }
 
-    /// Makes `version` current, or without one the version before the current.
+    /// Makes `version` current, or without one the version that the current one replaced.
     pub async fn rollback_plugin(
         &self,
         caller: &Caller,
@@ -118,11 +120,9 @@ impl Node {
         despite_conflicts(expected, || async {
             let image = self.cluster.image();
             let mut plugin = self.plugin_at(&image, name, expected)?;
-            if version.is_none() && plugin.current == 1 {
-                return Err(ErrorCode::INVALID_REQUEST
-                    .because(format!("plugin {name} is at its first version")));
-            }
-            plugin.current = version.unwrap_or(plugin.current - 1);
+            plugin.current = version.or(version_of(&plugin, None)?.replaced).ok_or_else(|| {
+                ErrorCode::INVALID_REQUEST.because(format!("plugin {name} is at its first version"))
+            })?;
             check_users(
                 &image,
                 name,
@@ -281,6 +281,7 @@ fn as_plugin(bundled: &Bundled) -> Plugin {
         uses_position,
         bundled: true,
         deployed_at: Timestamp(0),
+        replaced: None,
     };
     Plugin {
         name: name.into(),

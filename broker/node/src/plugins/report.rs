@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tidegate_cluster::Rpc;
-use tidegate_metadata::{AclOperation, Attachment, Plugin};
+use tidegate_metadata::{AclOperation, Attachment, Plugin, ResourceType};
 use tidegate_plugin_api::{Kind, Operation, TopicChange, TopicVerdict};
 use tidegate_protocol::{ApiError, NodeId};
 
@@ -130,7 +130,11 @@ impl Node {
             .filter_map(|(name, usage)| Some((image.attachments.get(&name)?.clone(), usage)));
 
         let (live, mut violations) = (self.plugins.live(&image), Vec::new());
-        for topic in image.topics.values().filter(|_| plugin.kind == Kind::TopicPolicy) {
+        let judged = image.topics.values().filter(|topic| {
+            plugin.kind == Kind::TopicPolicy
+                && self.allows(caller, AclOperation::Describe, ResourceType::Topic, &topic.name)
+        });
+        for topic in judged {
             for policy in live
                 .covering(&topic.name, Kind::TopicPolicy)
                 .filter(|policy| policy.instance.plugin_name == name)

@@ -87,7 +87,11 @@ fn a_deploy_is_checked_against_what_uses_the_plugin() {
     assert_eq!(describe(&broker, "router")["plugin"]["versions"].as_array().unwrap().len(), 1);
 
     broker.admin(&["plugin attach router --topic orders --param algorithm=crc32 --version 1"]);
-    broker.admin(&["plugin deploy round-robin --name router", "plugin rollback router"]);
+    // The second rollback must pass over version 2, which was itself rolled back.
+    for _ in 0..2 {
+        broker.admin(&["plugin deploy round-robin --name router", "plugin rollback router"]);
+        assert_eq!(describe(&broker, "router")["plugin"]["current_version"], 1);
+    }
     broker.admin(&["plugin detach router --topic orders", "plugin delete router"]);
     wait_until("the compiled code to go", || compiled(&broker.data_dir()).is_empty());
 }
