@@ -15,7 +15,9 @@ use crate::controller::Heartbeat;
 use crate::{Cluster, Intent, StartError, millis, random_uuid};
 
 const CLUSTER_ID_FILE: &str = "cluster-id";
-const JOIN_PAUSE: Duration = Duration::from_millis(100);
+/// The pause between attempts to join doubles, since a sole voter needs only a moment.
+const FIRST_JOIN_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_JOIN_PAUSE: Duration = Duration::from_millis(100);
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(5);
 const PARALLEL_CLOSES: usize = 64;
 
@@ -67,7 +69,7 @@ impl Cluster {
             rack: Some(self.config.broker.rack.clone()).filter(|rack| !rack.is_empty()),
             software_version: env!("CARGO_PKG_VERSION").into(),
         };
-        let mut last_reported = None;
+        let (mut last_reported, mut pause) = (None, FIRST_JOIN_PAUSE);
         let epoch = loop {
             match self.enter(&registration).await {
                 Ok(epoch) => break *self.epoch.get_or_init(|| epoch),
@@ -79,7 +81,8 @@ impl Cluster {
                     tracing::info!("waiting to join the cluster: {}", last_reported.insert(error))
                 }
             }
-            sleep(JOIN_PAUSE).await;
+            sleep(pause).await;
+            pause = LONGEST_JOIN_PAUSE.min(pause * 2);
         };
         self.spawn(self.clone().follow_metadata(epoch));
         self.spawn(self.clone().keep_up());
@@ -191,7 +194,10 @@ impl Cluster {
         let closing = futures_util::stream::iter(partitions)
             .map(|partition| async move { partition.close().await });
         let outcomes: Vec<_> = closing.buffer_unordered(PARALLEL_CLOSES).collect().await;
-        outcomes.into_iter().collect::<Result<(), _>>()?;
+        if outcomes.into_iter().collect::<Result<Vec<_>, _>>()?.contains(&false) {
+            tracing::warn!("a log has not recovered, so this stop counts as a crash");
+            return Ok(());
+        }
         self.folder().mark_clean_stop().await
     }
 

@@ -8,7 +8,7 @@ use tidegate_metadata::{Actor, Command};
 use tokio::time::{Instant, sleep};
 
 use crate::partition::Round;
-use crate::{Cluster, Intent, millis};
+use crate::{Cluster, Intent, Snapshot, millis};
 
 const TICK: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
@@ -43,6 +43,9 @@ impl Cluster {
                     partition.finish_upkeep().await
                 })
                 .await;
+            if self.is_standalone() {
+                self.withdraw_broken(&self.snapshot()).await;
+            }
         }
     }
 
@@ -52,20 +55,25 @@ impl Cluster {
             sleep(TICK / 2).await;
             let snapshot = self.snapshot();
             snapshot.partitions().for_each(|partition| partition.review_isr(&snapshot.image));
-            let unopened = snapshot.failed_partitions().filter_map(|id| {
-                let state = snapshot.image.partition(id)?;
-                (state.isr.len() > 1 && state.isr.contains(&self.id()))
-                    .then_some((id, state.leader_epoch))
-            });
-            let broken = snapshot
-                .partitions()
-                .filter_map(|partition| Some((partition.id(), partition.must_withdraw()?)));
-            let partitions: Vec<_> = unopened.chain(broken).collect();
-            if !partitions.is_empty() {
-                let command = Command::Withdraw { broker: self.id(), partitions };
-                if let Err(error) = self.submit(command, Actor::internal(), Intent::Apply).await {
-                    tracing::warn!(%error, "cannot give up partitions whose logs have failed");
-                }
+            self.withdraw_broken(&snapshot).await;
+        }
+    }
+
+    /// Tells the controller of the replicas that it counts on, and that cannot serve.
+    async fn withdraw_broken(&self, snapshot: &Snapshot) {
+        let image = &snapshot.image;
+        let unopened = snapshot.failed_partitions().filter_map(|id| {
+            let state = image.partition(id)?;
+            image.can_spare(self.id(), state).then_some((id, state.leader_epoch))
+        });
+        let broken = snapshot
+            .partitions()
+            .filter_map(|partition| Some((partition.id(), partition.must_withdraw(image)?)));
+        let partitions: Vec<_> = unopened.chain(broken).collect();
+        if !partitions.is_empty() {
+            let command = Command::Withdraw { broker: self.id(), partitions };
+            if let Err(error) = self.submit(command, Actor::internal(), Intent::Apply).await {
+                tracing::warn!(%error, "cannot give up partitions whose logs have failed");
             }
         }
     }

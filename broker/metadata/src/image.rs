@@ -75,6 +75,12 @@ impl Image {
         self.brokers.get(&id).is_some_and(|broker| broker.is_active())
     }
 
+    /// Whether `broker` is in the ISR, and another active broker is known to have all that it has.
+    pub fn can_spare(&self, broker: NodeId, state: &PartitionState) -> bool {
+        let mut complete = state.isr.iter().chain(&state.eligible);
+        state.isr.contains(&broker) && complete.any(|&id| id != broker && self.is_active(id))
+    }
+
     /// Replays a change, unless it was decided on another revision.
     pub fn apply(&mut self, change: Change) -> bool {
         if change.based_on != self.revision {

@@ -24,8 +24,6 @@ pub enum StorageError {
     OutOfRange { offset: Offset, start: Offset, end: Offset },
     #[error("a batch at offset {offset} cannot follow a log that ends at {end}")]
     OutOfOrder { offset: Offset, end: Offset },
-    #[error("the batch has {size_bytes} bytes, more than segment.bytes ({segment_bytes})")]
-    LargerThanSegment { size_bytes: usize, segment_bytes: u64 },
     #[error(transparent)]
     BadBatch(#[from] BatchError),
 }
@@ -53,7 +51,6 @@ impl StorageError {
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::OutOfRange { .. } => ErrorCode::OFFSET_OUT_OF_RANGE,
-            Self::LargerThanSegment { .. } => ErrorCode::RECORD_LIST_TOO_LARGE,
             Self::BadBatch(error) => error.code(),
             _ => ErrorCode::KAFKA_STORAGE_ERROR,
         }

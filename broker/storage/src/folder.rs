@@ -39,7 +39,6 @@ pub struct DataFolder {
     disk: Arc<dyn Disk>,
     path: PathBuf,
     id: Uuid,
-    is_new: bool,
     stopped_cleanly: bool,
     _lock: FolderLock,
 }
@@ -101,7 +100,7 @@ impl DataFolder {
             disk.sync_folder(&path).await?;
         }
         let is_new = stored.is_none();
-        Ok(Self { disk, path, id, is_new, stopped_cleanly: was_marked || is_new, _lock: lock })
+        Ok(Self { disk, path, id, stopped_cleanly: was_marked || is_new, _lock: lock })
     }
 
     pub fn disk(&self) -> &Arc<dyn Disk> {
@@ -115,11 +114,6 @@ impl DataFolder {
     /// Chosen at random when the folder is set up, so a broker that lost its disk has a new one.
     pub fn id(&self) -> Uuid {
         self.id
-    }
-
-    /// Whether this start set the folder up.
-    pub fn is_new(&self) -> bool {
-        self.is_new
     }
 
     /// Whether the last run ended with [`DataFolder::mark_clean_stop`]. If not, writes that were
@@ -163,6 +157,11 @@ impl DataFolder {
         let prepare = async move {
             match recorded_topic_id(&*disk, &folder)? {
                 Some(recorded) if recorded == topic_id => return Ok(folder),
+                Some(_) if !has_exactly(&*disk, &folder)? => {
+                    let problem = "differs only in case from another topic's folder, \
+                                   and this file system cannot tell the two apart";
+                    return Err(StorageError::unusable(&folder, problem));
+                }
                 Some(recorded) => {
                     tracing::info!(?folder, topic_id = %recorded, "deleting the folder of a deleted topic");
                     delete_folder(&*disk, &folder).await?;
@@ -205,7 +204,11 @@ fn recorded_topic_id(disk: &dyn Disk, folder: &Path) -> Result<Option<TopicId>> 
     Ok(entries.iter().find_map(|entry| entry.name.strip_prefix(TOPIC_ID_PREFIX)?.parse().ok()))
 }
 
-pub(crate) async fn delete_folder(disk: &dyn Disk, folder: &Path) -> Result<()> {
+fn has_exactly(disk: &dyn Disk, folder: &Path) -> Result<bool> {
+    Ok(disk.list(parent_of(folder))?.iter().any(|entry| folder.ends_with(&entry.name)))
+}
+
+async fn delete_folder(disk: &dyn Disk, folder: &Path) -> Result<()> {
     // The new name is not built on the old, which may already be as long as a name can be.
     let doomed = folder.with_file_name(format!("{:016x}{DELETED_SUFFIX}", fastrand::u64(..)));
     if optional(disk.rename(folder, &doomed))?.is_some() {

@@ -108,10 +108,6 @@ impl Partition {
                 tracing::info!(partition = %self.name, "the log has recovered");
             }
         }
-        let state = &mut *self.state.lock();
-        if state.leadership.is_none() && state.placement.replicas.len() == 1 {
-            self.take_role(state);
-        }
         Ok(())
     }
 

@@ -40,6 +40,13 @@ impl Leadership {
         }
     }
 
+    /// One that has left the ISR may have a failed disk, so it must fetch again before it comes back.
+    pub fn forget_leavers(&mut self, before: &PartitionState, after: &PartitionState) -> bool {
+        let has_left = |id| before.isr.contains(&id) && !after.isr.contains(&id);
+        let leavers = self.followers.iter_mut().filter(|follower| has_left(follower.id));
+        leavers.filter_map(|follower| follower.progress.take()).count() > 0
+    }
+
     /// The followers in the ISR, and in any that the controller may already have accepted.
     pub fn counted<'a>(
         &'a self,
@@ -146,14 +153,13 @@ impl Partition {
 
     /// The leader epoch, if the metadata counts on this replica although it cannot serve: its log
     /// has failed, or it stepped down after a repair lost records that followers may hold.
-    pub(crate) fn must_withdraw(&self) -> Option<LeaderEpoch> {
+    pub(crate) fn must_withdraw(&self, image: &Image) -> Option<LeaderEpoch> {
         let state = &mut *self.state.lock();
         let is_broken = state.lanes_mut().any(|(_, lane)| lane.log.needs_repair());
         let placement = &state.placement;
         let has_stepped_down =
             placement.leader == self.host.me && state.leadership.is_none() && !state.retired;
-        let is_replaceable = placement.isr.len() > 1 && placement.isr.contains(&self.host.me);
-        (if is_broken { is_replaceable } else { has_stepped_down })
+        (if is_broken { image.can_spare(self.host.me, placement) } else { has_stepped_down })
             .then_some(placement.leader_epoch)
     }
 }

@@ -214,17 +214,11 @@ impl Partition {
 
     /// Group commit: each sync covers whatever was appended while the one before it ran.
     async fn sync(self: Arc<Self>, kind: LaneKind) {
-        let mut finished = None;
         loop {
+            // A sync costs as much CPU as many appends, so requests that have arrived go first.
+            tokio::task::yield_now().await;
             let job = {
                 let state = &mut *self.state.lock();
-                let Some(lane) = state.lane_mut(kind) else { return };
-                if let Some(Err(error)) = finished.take().map(|done| lane.log.finish_sync(done)) {
-                    tracing::error!(partition = %self.name, "the partition takes no writes until it recovers: {error}");
-                    lane.committed.fail(ErrorCode::KAFKA_STORAGE_ERROR);
-                    lane.synced.fail(ErrorCode::KAFKA_STORAGE_ERROR);
-                }
-                self.advance(state);
                 let config = state.config.clone();
                 let Some(lane) = state.lane_mut(kind) else { return };
                 let job = lane.owes_sync(&config).then(|| lane.log.begin_sync()).flatten();
@@ -233,8 +227,16 @@ impl Partition {
             };
             let Some(job) = job else { return };
             let started = Instant::now();
-            finished = Some(job.run().await);
+            let done = job.run().await;
             self.host.sync_times.observe(started.elapsed());
+            let state = &mut *self.state.lock();
+            let Some(lane) = state.lane_mut(kind) else { return };
+            if let Err(error) = lane.log.finish_sync(done) {
+                tracing::error!(partition = %self.name, "the partition takes no writes until it recovers: {error}");
+                lane.committed.fail(ErrorCode::KAFKA_STORAGE_ERROR);
+                lane.synced.fail(ErrorCode::KAFKA_STORAGE_ERROR);
+            }
+            self.advance(state);
         }
     }
 }

@@ -167,13 +167,19 @@ impl Partition {
         for (kind, lane) in state.lanes_mut() {
             lane.log.set_config(kind.log_config(&config, &self.host.config.broker));
         }
-        let new_partition_epoch = state.placement.partition_epoch != placement.partition_epoch;
-        (state.placement, state.config) = (placement, config);
+        let before = std::mem::replace(&mut state.placement, placement);
+        state.config = config;
         if new_epoch {
             self.take_role(state);
         } else if let Some(leadership) = &mut state.leadership {
             leadership.track(&state.placement, self.host.me);
-            leadership.proposal.take_if(|_| new_partition_epoch);
+            leadership
+                .proposal
+                .take_if(|_| before.partition_epoch != state.placement.partition_epoch);
+            if leadership.forget_leavers(&before, &state.placement) {
+                // A follower that is still waiting for records thereby tells its position again.
+                state.followers.fire();
+            }
         }
         if state.leadership.is_some() && state.lacks_replicas() {
             state.lanes_mut().for_each(|(_, lane)| {
@@ -213,10 +219,13 @@ impl Partition {
         state.step_down(ErrorCode::NOT_LEADER_OR_FOLLOWER);
     }
 
-    pub(crate) async fn close(self: &Arc<Self>) -> Result<(), StorageError> {
+    /// Says whether all that was written is durable, which after a failure is not known.
+    pub(crate) async fn close(self: &Arc<Self>) -> Result<bool, StorageError> {
         let outcome = self.checkpoint().await;
+        let is_sound =
+            self.state.lock().lanes_mut().all(|(_, lane)| lane.log.check_writable().is_ok());
         self.close_logs().await;
-        outcome
+        outcome.map(|()| is_sound)
     }
 
     pub(crate) async fn delete(&self) {

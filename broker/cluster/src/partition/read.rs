@@ -123,7 +123,7 @@ impl Partition {
         self.state.lock().main.log.epoch_at(offset).unwrap_or_default()
     }
 
-    /// The newest epoch that is not above `epoch`, and where it ends.
+    /// The newest epoch that is not above `epoch`, and where it ends or else the log starts.
     pub fn end_of_epoch(
         &self,
         epoch: LeaderEpoch,
@@ -131,7 +131,8 @@ impl Partition {
     ) -> Result<Option<(LeaderEpoch, Offset)>, ApiError> {
         let state = self.state.lock();
         state.check_leader(leader_epoch)?;
-        Ok(state.main.log.end_offset_for_epoch(epoch).filter(|_| epoch.is_set()))
+        let log = &state.main.log;
+        Ok(log.end_offset_for_epoch(epoch).map(|(found, end)| (found, end.max(log.start_offset()))))
     }
 
     pub fn producers(&self) -> Vec<(ProducerId, ProducerEntry)> {

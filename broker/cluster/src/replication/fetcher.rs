@@ -1,7 +1,7 @@
 //! One task per leader copies every partition that this broker follows there.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -56,6 +56,7 @@ impl Cluster {
         leader: NodeId,
         mut assignments: watch::Receiver<Assignment>,
     ) {
+        let mut realigning = BTreeMap::new();
         for session in 0.. {
             let assignment = assignments.borrow_and_update().clone();
             let mut fetcher = Fetcher {
@@ -67,6 +68,7 @@ impl Cluster {
                 resting: Vec::new(),
                 retry_at: Instant::now(),
                 told_starts: BTreeMap::new(),
+                realigning: &mut realigning,
             };
             match fetcher.run(&mut assignments).await {
                 Ok(()) if assignments.has_changed().is_err() => return,
@@ -93,6 +95,9 @@ struct Fetcher<'a> {
     retry_at: Instant,
     /// The log starts that the leader was told. Retention here may have moved them since.
     told_starts: BTreeMap<PartitionId, Offset>,
+    /// A truncation rereads the log, so it runs in a task of its own, which holds the other end of
+    /// this pointer. The partition rests meanwhile, across sessions too.
+    realigning: &'a mut BTreeMap<PartitionId, Weak<()>>,
 }
 
 impl Fetcher<'_> {
@@ -112,6 +117,8 @@ impl Fetcher<'_> {
             let mut moved = Vec::with_capacity(self.moved.len());
             self.moved.sort_unstable();
             self.moved.dedup();
+            self.realigning.retain(|_, task| task.strong_count() > 0);
+            self.resting.extend(self.moved.extract_if(.., |id| self.realigning.contains_key(id)));
             for id in self.moved.drain(..) {
                 // The syncs were all started by the appends, so waiting in turn loses no time.
                 match async { snapshot.partition(id)?.position(self.leader).await }.await {
@@ -141,17 +148,23 @@ impl Fetcher<'_> {
                     next_body(&mut chunks, lanes[1]).await?,
                 ];
                 let partition = snapshot.partition(id)?;
+                if lanes.iter().any(|lane| matches!(lane.step, Step::Truncate(..) | Step::Reset(_)))
+                {
+                    let (partition, running) = (partition.clone(), Arc::new(()));
+                    self.realigning.insert(id, Arc::downgrade(&running));
+                    self.resting.push(id);
+                    self.cluster.spawn(async move {
+                        apply(&partition, epoch, lanes, bodies).await;
+                        drop(running);
+                    });
+                    continue;
+                }
                 let awaits_position = lanes.iter().any(|lane| lane.step != Step::Nothing)
                     || Some(&lanes[0].log_start) > self.told_starts.get(&id);
-                match apply(partition, epoch, lanes, bodies).await {
-                    Ok(()) if awaits_position => self.moved.push(id),
-                    Ok(()) => {}
-                    Err(error) => {
-                        if error.code != ErrorCode::FENCED_LEADER_EPOCH {
-                            tracing::warn!(partition = %partition.name(), "cannot follow the leader: {error}");
-                        }
-                        self.resting.push(id);
-                    }
+                if !apply(partition, epoch, lanes, bodies).await {
+                    self.resting.push(id);
+                } else if awaits_position {
+                    self.moved.push(id);
                 }
             }
         }
@@ -171,14 +184,20 @@ async fn next_body(
     }
 }
 
+/// Says whether it succeeded.
 async fn apply(
     partition: &Arc<Partition>,
     epoch: LeaderEpoch,
     lanes: [LaneNews; 2],
     bodies: [Bytes; 2],
-) -> Result<(), ApiError> {
+) -> bool {
     for ((kind, news), body) in LaneKind::BOTH.into_iter().zip(lanes).zip(bodies) {
-        partition.follow(epoch, kind, news, body).await?;
+        if let Err(error) = partition.follow(epoch, kind, news, body).await {
+            if error.code != ErrorCode::FENCED_LEADER_EPOCH {
+                tracing::warn!(partition = %partition.name(), "cannot follow the leader: {error}");
+            }
+            return false;
+        }
     }
-    Ok(())
+    true
 }

@@ -129,8 +129,7 @@ impl Draft {
         if state.leader_epoch != epoch || !state.isr.contains(&broker) {
             return Err(ErrorCode::FENCED_LEADER_EPOCH.into());
         }
-        let has_successor = |id: &NodeId| *id != broker && self.image.is_active(*id);
-        if state.isr.iter().chain(&state.eligible).any(has_successor) {
+        if self.image.can_spare(broker, &state) {
             state.isr.retain(|&member| member != broker);
             let topic = self.image.topic_by_id(id.topic).expect("the partition was just read");
             self.settle(id, &ReplicationConfig::of(&self.image, topic), state, Some(broker));

@@ -2,3 +2,4 @@
 
 mod broker;
 mod coordinators;
+mod failed_syncs;

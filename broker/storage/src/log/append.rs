@@ -13,7 +13,8 @@ use crate::{File, Result, StorageError};
 
 impl Log {
     /// Writes a checked batch at the end of the log, to the page cache, and returns its header as
-    /// stored. `header` must be sealed for `payload`, which is what follows it on the wire.
+    /// stored. `header` must be sealed for `payload`, which is what follows it on the wire. A batch
+    /// larger than a segment gets one of its own, since a routed batch must never be refused.
     #[inline]
     pub fn append(
         &mut self,
@@ -29,12 +30,6 @@ impl Log {
         );
         self.check_writable()?;
         let header = BatchHeader { base_offset: self.end_offset(), leader_epoch, ..*header };
-        if header.size_bytes as u64 > self.config.segment_bytes {
-            return Err(StorageError::LargerThanSegment {
-                size_bytes: header.size_bytes,
-                segment_bytes: self.config.segment_bytes,
-            });
-        }
         if header.last_offset_delta < 0 {
             return Err(StorageError::OutOfOrder {
                 offset: header.last_offset(),

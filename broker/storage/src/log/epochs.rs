@@ -67,14 +67,14 @@ impl Log {
 
     /// The newest epoch that is not above `epoch`, and the offset at which it ends (KIP-101,
     /// KIP-279). An epoch older than all that are known ends where they start. One newer than all
-    /// has no answer.
+    /// has no answer. The end may be below the start offset, as a follower's reads may.
     pub fn end_offset_for_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
         let starts = &self.contents.epochs.starts;
         let (earlier, later) = starts.split_at(starts.partition_point(|entry| entry.0 <= epoch));
         let found = earlier.last().map(|entry| entry.0);
         match later.first() {
             _ if !epoch.is_set() => None,
-            Some(next) => Some((found.unwrap_or(epoch), next.1.max(self.contents.start_offset))),
+            Some(next) => Some((found.unwrap_or(epoch), next.1)),
             None => (found == Some(epoch)).then_some((epoch, self.contents.end_offset)),
         }
     }

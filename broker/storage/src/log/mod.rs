@@ -47,7 +47,6 @@ pub use self::retention::PurgeJob;
 use self::sync::Progress;
 pub use self::sync::{SyncDone, SyncJob};
 pub use self::transactions::AbortedTransaction;
-use crate::folder::delete_folder;
 use crate::{Disk, File, Result, StorageError};
 
 /// Counts repairs and the close. A job begun in an earlier generation changes nothing.
@@ -279,18 +278,6 @@ impl Log {
         async move {
             drop(files);
             drop(home.files.lock().await);
-        }
-    }
-
-    /// Closes the log. The future deletes its folder, with everything in it.
-    pub fn delete(&mut self) -> impl Future<Output = Result<()>> + Send + use<> {
-        let (closed, home) = (self.close(), self.home.clone());
-        async move {
-            closed.await;
-            home.disk
-                .clone()
-                .offload(async move { delete_folder(&*home.disk, &home.folder).await })
-                .await
         }
     }
 }

@@ -11,16 +11,13 @@ async fn it_is_locked_versioned_and_knows_how_it_was_left(place: Place) {
     let open = async || DataFolder::open(place.disk.clone(), &place.folder).await;
     let first = open().await.unwrap();
     let id = first.id();
-    assert!(first.is_new() && id.is_set());
+    assert!(first.stopped_cleanly() && id.is_set());
     assert!(open().await.unwrap_err().to_string().contains("in use"));
     first.mark_clean_stop().await.unwrap();
     drop(first);
     for stopped_cleanly in [true, false] {
         let folder = open().await.unwrap();
-        assert_eq!(
-            (folder.id(), folder.is_new(), folder.stopped_cleanly()),
-            (id, false, stopped_cleanly)
-        );
+        assert_eq!((folder.id(), folder.stopped_cleanly()), (id, stopped_cleanly));
     }
     place
         .disk
@@ -42,11 +39,6 @@ async fn a_recreated_topic_starts_empty(place: Place) {
         assert!(try_append(&mut log, &batch(&[("k", None)]), 0).is_err());
         assert_eq!(data.partitions().await.unwrap(), [(partition.clone(), Some(Uuid(topic_id)))]);
     }
-    let intake_folder = data.partition_path(&partition).join(INTAKE_FOLDER);
-    let mut intake =
-        Log::open(place.disk.clone(), &intake_folder, LogConfig::default()).await.unwrap();
-    intake.delete().await.unwrap();
-    assert!(place.disk.list(&intake_folder).unwrap_err().is_not_found());
     data.delete_partition(&partition).await.unwrap();
     assert_eq!(data.partitions().await.unwrap(), []);
 }

@@ -188,8 +188,9 @@ async fn segments_roll_by_size_and_age(place: Place) {
         place.files(".log"),
         [0, 10, 12].map(|base| place.folder.join(format!("{base:020}.log")))
     );
-    let oversized = try_append(&mut log, &batch(&[("k", Some(&"v".repeat(730)))]), 0);
-    assert_eq!(oversized.unwrap_err().code(), ErrorCode::RECORD_LIST_TOO_LARGE);
+    append(&mut log, &batch(&[("k", Some(&"v".repeat(730)))]));
+    fill(&mut log, 1);
+    assert_eq!(log.segment_count(), 5, "an oversized batch has a segment to itself");
 }
 
 #[tokio::test]

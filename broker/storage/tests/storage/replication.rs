@@ -9,6 +9,7 @@ use crate::harness::*;
 on_every_disk!(
     replicated_batches_keep_their_offsets,
     truncation_rolls_state_back,
+    a_fork_below_the_start_offset_is_still_found,
     a_follower_restarts_with_the_leaders_state
 );
 
@@ -70,6 +71,18 @@ async fn truncation_rolls_state_back(place: Place) {
     }
     fill(&mut log, 5);
     assert!(promised.read().await.is_err(), "new batches never appear in an old range");
+}
+
+async fn a_fork_below_the_start_offset_is_still_found(place: Place) {
+    let mut log = place.open(&LogConfig::default()).await;
+    for epoch in [1, 1, 2, 2, 2] {
+        try_append(&mut log, &batch(&[("k", None)]), epoch).unwrap();
+    }
+    log.advance_start_offset(Offset(4), Offset(5), NOW).unwrap();
+    checkpoint(&mut log).await.unwrap();
+    for log in [&place.open(&LogConfig::default()).await, &log] {
+        assert_eq!(log.end_offset_for_epoch(LeaderEpoch(1)), Some((LeaderEpoch(1), Offset(2))));
+    }
 }
 
 async fn a_follower_restarts_with_the_leaders_state(place: Place) {

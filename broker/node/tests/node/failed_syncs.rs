@@ -1,0 +1,59 @@
+//! What a sole replica does after its disk reports an error.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidegate_cluster::Partition;
+use tidegate_node::Node;
+use tidegate_protocol::records::{BatchBuilder, Compression};
+use tidegate_protocol::{ApiError, LeaderEpoch};
+use tidegate_storage::{DataFolder, FakeDisk};
+use tokio::time::{Instant, sleep};
+
+use crate::broker::*;
+
+async fn write(partition: &Arc<Partition>) -> Result<(), ApiError> {
+    let mut batch = BatchBuilder::new(Compression::None);
+    batch.push(tidegate_cluster::now(), None, Some(b"value"), &[]);
+    let appended = partition.append_internal(&batch.finish(), LeaderEpoch::NONE, None)?;
+    appended.commit.wait(Instant::now() + Duration::from_secs(1)).await
+}
+
+async fn after_a_failed_sync(disk: &FakeDisk) -> (Arc<Node>, Arc<Partition>) {
+    let node = start(disk).await;
+    create_topic(&node, "t", 1).await;
+    let partition = node.cluster().snapshot().topic("t").unwrap().partition(0).unwrap().clone();
+    write(&partition).await.unwrap();
+    disk.fail_syncs(1);
+    assert!(write(&partition).await.is_err());
+    (node, partition)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_is_clean_only_once_the_log_has_recovered() {
+    for (wait_s, is_clean) in [(0, false), (5, true)] {
+        let disk = FakeDisk::new(1);
+        let (node, _) = after_a_failed_sync(&disk).await;
+        sleep(Duration::from_secs(wait_s)).await;
+        node.cluster().stop().await.unwrap();
+        let folder = DataFolder::open(disk.after_power_loss().shared(), "/data").await.unwrap();
+        assert_eq!(folder.stopped_cleanly(), is_clean);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn offsets_that_were_lost_are_used_again_only_in_a_new_epoch() {
+    for loses_the_batch in [false, true] {
+        let disk = FakeDisk::new(1);
+        let (node, partition) = after_a_failed_sync(&disk).await;
+        let epoch = partition.leader_epoch();
+        if loses_the_batch {
+            let folder = node.cluster().folder().partition_path(partition.name());
+            let segment = disk.shared().file(&folder.join(format!("{:020}.log", 0)));
+            segment.truncate(segment.size_bytes().unwrap() / 2).unwrap();
+        }
+        sleep(Duration::from_secs(5)).await;
+        write(&partition).await.unwrap();
+        assert_eq!(partition.leader_epoch() > epoch, loses_the_batch);
+    }
+}
