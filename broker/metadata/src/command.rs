@@ -37,9 +37,11 @@ pub enum Command {
     Drain {
         broker: NodeId,
         draining: bool,
+        expected: Option<Revision>,
     },
     RemoveBroker {
         broker: NodeId,
+        expected: Option<Revision>,
     },
     AlterIsr {
         leader: NodeId,
@@ -110,19 +112,28 @@ pub enum Command {
     AlterUser {
         name: String,
         edits: Vec<UserEdit>,
+        expected: Option<Revision>,
     },
-    CreateAcls(Vec<Acl>),
-    DeleteAcls(AclFilter),
+    CreateAcls {
+        acls: Vec<Acl>,
+        expected: Option<Revision>,
+    },
+    DeleteAcls {
+        filter: AclFilter,
+        expected: Option<Revision>,
+    },
     /// No value removes the key.
     AlterQuotas {
         entity: QuotaEntity,
         values: BTreeMap<String, Option<f64>>,
+        expected: Option<Revision>,
     },
     /// Replaces `before`, if the broker's configs are still that.
     PutBrokerConfigs {
         broker: NodeId,
         before: Configs,
         after: Configs,
+        expected: Option<Revision>,
     },
     AllocateProducerIds,
     /// Adds to the audit log a change that the metadata does not hold, such as a group's.

@@ -9,7 +9,7 @@ use tidegate_protocol::{NodeId, TopicId, Uuid};
 
 use crate::{
     Acls, Attachment, Broker, Change, Configs, Event, PartitionId, PartitionState, Plugin,
-    QuotaEntity, Quotas, Record, Revision, Topic, View,
+    QuotaEntity, Quotas, Record, Revised, Revision, Topic, View,
 };
 
 /// How far back the audit log and the change stream reach.
@@ -35,6 +35,8 @@ pub struct Image {
     pub acls: Acls,
     #[serde(with = "as_pairs")]
     pub quotas: OrdMap<QuotaEntity, Quotas>,
+    #[serde(with = "as_pairs")]
+    pub revisions: OrdMap<Revised, Revision>,
     pub next_producer_id: i64,
     /// Oldest first.
     pub events: Vector<Arc<Event>>,
@@ -81,6 +83,11 @@ impl Image {
         state.isr.contains(&broker) && complete.any(|&id| id != broker && self.is_active(id))
     }
 
+    /// The revision of the last change to it, or 0 if it does not exist.
+    pub fn revision_of(&self, resource: &Revised) -> Revision {
+        self.revisions.get(resource).copied().unwrap_or(0)
+    }
+
     /// Replays a change, unless it was decided on another revision.
     pub fn apply(&mut self, change: Change) -> bool {
         if change.based_on != self.revision {
@@ -97,7 +104,30 @@ impl Image {
         true
     }
 
+    fn note_revision(&mut self, record: &Record) {
+        let (resource, exists) = match record {
+            Record::User(name, credentials) => {
+                (Revised::User(name.clone()), !credentials.is_empty())
+            }
+            Record::Acl(_) | Record::RemoveAcl(_) => (Revised::Acls, true),
+            Record::Quotas(entity, quotas) => (Revised::Quota(entity.clone()), !quotas.is_empty()),
+            Record::Broker(broker) => (Revised::Broker(broker.id()), true),
+            Record::BrokerConfigs(id, _) => (Revised::BrokerConfigs(*id), true),
+            Record::RemoveBroker(id) => {
+                self.revisions.remove(&Revised::BrokerConfigs(*id));
+                (Revised::Broker(*id), false)
+            }
+            _ => return,
+        };
+        if exists {
+            self.revisions.insert(resource, self.revision);
+        } else {
+            self.revisions.remove(&resource);
+        }
+    }
+
     pub(crate) fn replay(&mut self, record: Record) {
+        self.note_revision(&record);
         match record {
             Record::ClusterId(id) => self.cluster_id = id,
             Record::AgreedDefaults(configs) => self.agreed_defaults = configs,
@@ -159,17 +189,22 @@ impl Image {
 
 /// JSON has no maps with structured keys.
 mod as_pairs {
-    use serde::{Deserialize, Deserializer, Serializer};
+    use imbl::OrdMap;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-    use super::{OrdMap, QuotaEntity, Quotas};
-
-    type Map = OrdMap<QuotaEntity, Quotas>;
-
-    pub fn serialize<S: Serializer>(map: &Map, serializer: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<K: Ord + Serialize, V: Serialize, S: Serializer>(
+        map: &OrdMap<K, V>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(map)
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Map, D::Error> {
-        Vec::<(QuotaEntity, Quotas)>::deserialize(deserializer).map(Map::from_iter)
+    pub fn deserialize<'de, K, V, D>(deserializer: D) -> Result<OrdMap<K, V>, D::Error>
+    where
+        K: Ord + Clone + Deserialize<'de>,
+        V: Clone + Deserialize<'de>,
+        D: Deserializer<'de>,
+    {
+        Vec::<(K, V)>::deserialize(deserializer).map(OrdMap::from_iter)
     }
 }

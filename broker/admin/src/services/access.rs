@@ -1,8 +1,8 @@
 //! `AccessService`.
 
 use tidegate_metadata::{
-    Acl, AclFilter, AclOperation, CONSUMER_BYTE_RATE, PRODUCER_BYTE_RATE, QuotaEntity, QuotaName,
-    UserEdit,
+    Acl, AclFilter, AclOperation, CONSUMER_BYTE_RATE, Image, PRODUCER_BYTE_RATE, QuotaEntity,
+    QuotaName, Revised, UserEdit,
 };
 use tidegate_proto as proto;
 use tidegate_protocol::scram::ScramMechanism;
@@ -28,17 +28,21 @@ impl Call {
         &self,
         request: proto::ListUsersRequest,
     ) -> Outcome<proto::ListUsersResponse> {
+        let image = self.image_for_revisions();
         let all = self.node.list_users(&self.caller)?.into_iter();
-        let all =
-            all.map(|(name, known)| user(name, known.into_iter().map(|(mechanism, _)| mechanism)));
+        let all = all.map(|(name, known)| {
+            user(&image, name, known.into_iter().map(|(mechanism, _)| mechanism))
+        });
         let (users, next_page_token) = page(all, |it| it.name.clone(), asked_page!(request))?;
         Ok(proto::ListUsersResponse { users, next_page_token })
     }
 
     async fn put_user(&self, request: proto::PutUserRequest) -> Outcome<proto::PutUserResponse> {
-        let proto::PutUserRequest { name, password, validate_only } = request;
-        self.node.set_password(&self.caller, &name, &password, intent(validate_only)).await?;
-        Ok(proto::PutUserResponse { user: Some(user(name, ScramMechanism::ALL)) })
+        let proto::PutUserRequest { name, password, validate_only, expected_revision } = request;
+        self.node
+            .set_password(&self.caller, &name, &password, expected_revision, intent(validate_only))
+            .await?;
+        Ok(proto::PutUserResponse { user: Some(user(&self.image(), name, ScramMechanism::ALL)) })
     }
 
     async fn delete_user(
@@ -49,7 +53,15 @@ impl Call {
         let (name, image) = (request.name, self.image());
         let credentials = image.users.get(&name).ok_or_else(|| not_found("user", &name))?;
         let edits = credentials.iter().map(|known| UserEdit::Remove(known.mechanism)).collect();
-        self.node.alter_user(&self.caller, &name, edits, intent(request.validate_only)).await?;
+        self.node
+            .alter_user(
+                &self.caller,
+                &name,
+                edits,
+                request.expected_revision,
+                intent(request.validate_only),
+            )
+            .await?;
         Ok(proto::DeleteUserResponse {})
     }
 
@@ -58,11 +70,13 @@ impl Call {
         mut request: proto::ListAclsRequest,
     ) -> Outcome<proto::ListAclsResponse> {
         let filter = filter(request.filter.take().unwrap_or_default())?;
+        let revision = self.image_for_revisions().revision_of(&Revised::Acls);
         let all = self.node.list_acls(&self.caller, &filter)?;
         let (acls, next_page_token) = page(all, Acl::clone, asked_page!(request))?;
         Ok(proto::ListAclsResponse {
             acls: acls.into_iter().map(acl_to_proto).collect(),
             next_page_token,
+            revision,
         })
     }
 
@@ -71,7 +85,14 @@ impl Call {
         request: proto::CreateAclsRequest,
     ) -> Outcome<proto::CreateAclsResponse> {
         let acls = request.acls.into_iter().map(acl_from_proto).collect::<Outcome<_>>()?;
-        self.node.create_acls(&self.caller, acls, intent(request.validate_only)).await?;
+        self.node
+            .create_acls(
+                &self.caller,
+                acls,
+                request.expected_revision,
+                intent(request.validate_only),
+            )
+            .await?;
         Ok(proto::CreateAclsResponse {})
     }
 
@@ -80,8 +101,15 @@ impl Call {
         request: proto::DeleteAclsRequest,
     ) -> Outcome<proto::DeleteAclsResponse> {
         let filter = filter(required(request.filter, "filter")?)?;
-        let deleted =
-            self.node.delete_acls(&self.caller, filter, intent(request.validate_only)).await?;
+        let deleted = self
+            .node
+            .delete_acls(
+                &self.caller,
+                filter,
+                request.expected_revision,
+                intent(request.validate_only),
+            )
+            .await?;
         Ok(proto::DeleteAclsResponse { deleted: deleted.into_iter().map(acl_to_proto).collect() })
     }
 
@@ -89,6 +117,7 @@ impl Call {
         &self,
         request: proto::ListQuotasRequest,
     ) -> Outcome<proto::ListQuotasResponse> {
+        let image = self.image_for_revisions();
         let all = self.node.list_quotas(&self.caller)?;
         let (found, next_page_token) =
             page(all, |(entity, _)| entity.clone(), asked_page!(request))?;
@@ -98,6 +127,7 @@ impl Call {
             QuotaName::Named(name) => Some(name),
         };
         let quotas = found.into_iter().map(|(entity, rates)| proto::Quota {
+            revision: image.revision_of(&Revised::Quota(entity.clone())),
             user: name(entity.user),
             client_id: name(entity.client_id),
             producer_byte_rate: rates.get(PRODUCER_BYTE_RATE).copied(),
@@ -119,14 +149,29 @@ impl Call {
             (CONSUMER_BYTE_RATE.into(), quota.consumer_byte_rate),
         ];
         self.node
-            .alter_quotas(&self.caller, entity, rates.into(), intent(request.validate_only))
+            .alter_quotas(
+                &self.caller,
+                entity,
+                rates.into(),
+                request.expected_revision,
+                intent(request.validate_only),
+            )
             .await?;
         Ok(proto::PutQuotaResponse {})
     }
 }
 
-fn user(name: String, mechanisms: impl IntoIterator<Item = ScramMechanism>) -> proto::User {
-    proto::User { name, mechanisms: mechanisms.into_iter().map(|it| it.name().into()).collect() }
+fn user(
+    image: &Image,
+    name: String,
+    mechanisms: impl IntoIterator<Item = ScramMechanism>,
+) -> proto::User {
+    let revision = image.revision_of(&Revised::User(name.clone()));
+    proto::User {
+        name,
+        revision,
+        mechanisms: mechanisms.into_iter().map(|it| it.name().into()).collect(),
+    }
 }
 
 fn filter(acl: proto::Acl) -> Outcome<AclFilter> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tidegate_metadata::AclOperation;
+use tidegate_metadata::{AclOperation, Revised};
 use tidegate_proto as proto;
 use tidegate_protocol::NodeId;
 
@@ -34,6 +34,7 @@ impl Call {
                 listeners: listeners.map(|(name, at)| (name.clone(), at.to_string())).collect(),
                 rack: broker.registration.rack.clone(),
                 version: broker.registration.software_version.clone(),
+                revision: image.revision_of(&Revised::Broker(id)),
                 ..Default::default()
             };
             (id, broker)
@@ -65,7 +66,8 @@ impl Call {
         &self,
         request: proto::AddBrokerRequest,
     ) -> Outcome<proto::AddBrokerResponse> {
-        self.node.add_broker(&self.caller, NodeId(request.id)).await?;
+        let (broker, intent) = (NodeId(request.id), intent(request.validate_only));
+        self.node.add_broker(&self.caller, broker, request.expected_revision, intent).await?;
         Ok(proto::AddBrokerResponse {})
     }
 
@@ -74,7 +76,9 @@ impl Call {
         request: proto::DrainBrokerRequest,
     ) -> Outcome<proto::DrainBrokerResponse> {
         let (broker, intent) = (NodeId(request.id), intent(request.validate_only));
-        self.node.drain_broker(&self.caller, broker, !request.cancel, intent).await?;
+        self.node
+            .drain_broker(&self.caller, broker, !request.cancel, request.expected_revision, intent)
+            .await?;
         Ok(proto::DrainBrokerResponse {})
     }
 
@@ -82,9 +86,8 @@ impl Call {
         &self,
         request: proto::RemoveBrokerRequest,
     ) -> Outcome<proto::RemoveBrokerResponse> {
-        self.node
-            .remove_broker(&self.caller, NodeId(request.id), intent(request.validate_only))
-            .await?;
+        let (broker, intent) = (NodeId(request.id), intent(request.validate_only));
+        self.node.remove_broker(&self.caller, broker, request.expected_revision, intent).await?;
         Ok(proto::RemoveBrokerResponse {})
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use tidegate_metadata::Revised;
 use tidegate_metadata::config::{ConfigEdit, Described};
 use tidegate_node::ConfigChange;
 use tidegate_proto as proto;
@@ -21,8 +22,9 @@ impl Call {
         request: proto::GetBrokerConfigsRequest,
     ) -> Outcome<proto::GetBrokerConfigsResponse> {
         let broker = if request.cluster_defaults { NodeId::NONE } else { self.node.cluster().id() };
+        let revision = self.image_for_revisions().revision_of(&Revised::BrokerConfigs(broker));
         let configs = configs(self.node.describe_broker_configs(&self.caller, broker)?);
-        Ok(proto::GetBrokerConfigsResponse { configs })
+        Ok(proto::GetBrokerConfigsResponse { configs, revision })
     }
 
     async fn update_broker_configs(
@@ -31,7 +33,9 @@ impl Call {
     ) -> Outcome<proto::UpdateBrokerConfigsResponse> {
         let broker = request.broker_id.map(NodeId).filter(|id| id.is_set()).unwrap_or_default();
         let (change, intent) = (edits(request.set, request.unset), intent(request.validate_only));
-        self.node.alter_broker_configs(&self.caller, broker, change, intent).await?;
+        self.node
+            .alter_broker_configs(&self.caller, broker, change, request.expected_revision, intent)
+            .await?;
         Ok(proto::UpdateBrokerConfigsResponse {})
     }
 }

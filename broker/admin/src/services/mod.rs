@@ -93,6 +93,12 @@ impl Call {
     fn image(&self) -> Arc<Image> {
         self.node.cluster().image()
     }
+
+    /// Take it before the values are read. If a change falls between the two, the revisions are
+    /// then too old and a write that expects them fails, where too new ones would let it through.
+    fn image_for_revisions(&self) -> Arc<Image> {
+        self.image()
+    }
 }
 
 fn intent(validate_only: bool) -> Intent {

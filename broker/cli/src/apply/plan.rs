@@ -56,8 +56,10 @@ pub fn plan(wanted: &Wanted, actual: &Actual, prune: Option<&str>) -> Result<Vec
         Ok(old.is_none().then(|| (request.into(), Vec::new())))
     })?;
     put(&mut steps, "quota", &wanted.quotas, &actual.quotas, |_, new, old| {
-        let request = proto::PutQuotaRequest { quota: Some(new.clone()), ..Default::default() };
-        Ok((old != Some(new)).then(|| (request.into(), differences(old, new))))
+        let new = Quota { revision: old.map_or(0, |old| old.revision), ..new.clone() };
+        let (quota, expected_revision) = (Some(new.clone()), Some(new.revision));
+        let request = proto::PutQuotaRequest { quota, expected_revision, validate_only: false };
+        Ok((old != Some(&new)).then(|| (request.into(), differences(old, &new))))
     })?;
     if let Some(prefix) = prune {
         add_deletions(&mut steps, wanted, actual, prefix);
@@ -197,7 +199,7 @@ fn add_deletions(steps: &mut Vec<Step>, wanted: &Wanted, actual: &Actual, prefix
     let owns = |name: &str| name.starts_with(prefix);
     prune!("quota", quotas, |old| old.user.as_deref().or(old.client_id.as_deref()).is_some_and(owns) => {
         let quota = Some(Quota { producer_byte_rate: None, consumer_byte_rate: None, ..old.clone() });
-        proto::PutQuotaRequest { quota, validate_only: false }
+        proto::PutQuotaRequest { quota, expected_revision: Some(old.revision), validate_only: false }
     });
     prune!("view", views, DeleteViewRequest, |old| owns(&old.name));
     // A default name starts with the plugin's, which says nothing of whose attachment it is.
@@ -215,7 +217,7 @@ fn add_deletions(steps: &mut Vec<Step>, wanted: &Wanted, actual: &Actual, prefix
     });
     // Last, since the rights that go may be those that the other deletions need.
     prune!("acl", acls, |old| owns(&old.resource) => {
-        proto::DeleteAclsRequest { filter: Some(old.clone()), validate_only: false }
+        proto::DeleteAclsRequest { filter: Some(old.clone()), ..Default::default() }
     });
 }
 

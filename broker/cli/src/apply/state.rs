@@ -81,6 +81,7 @@ impl Wanted {
                 client_id: from_typed(entry.client_id),
                 producer_byte_rate: entry.producer_byte_rate,
                 consumer_byte_rate: entry.consumer_byte_rate,
+                revision: 0,
             };
             let has_rate = quota.producer_byte_rate.or(quota.consumer_byte_rate).is_some();
             ensure!(has_rate, "a quota needs `producer-byte-rate` or `consumer-byte-rate`");

@@ -8,7 +8,7 @@ use tidegate_proto::{
     ResourceType,
 };
 
-use super::DryRun;
+use super::{Guard, guarded, print_revision};
 use crate::admin::{Admin, AdminCommand, all_pages};
 use crate::input;
 use crate::output::counted;
@@ -28,7 +28,7 @@ enum Verb {
         #[command(flatten)]
         rule: Rule,
         #[command(flatten)]
-        dry_run: DryRun,
+        guard: Guard,
     },
     /// List ACLs
     List {
@@ -38,13 +38,16 @@ enum Verb {
         /// Only those that name this resource
         #[arg(long)]
         resource: Option<String>,
+        /// Print only the revision that all ACLs share
+        #[arg(long, conflicts_with_all = ["principal", "resource"])]
+        revision: bool,
     },
     /// Delete the ACLs that `create` makes with the same flags
     Delete {
         #[command(flatten)]
         rule: Rule,
         #[command(flatten)]
-        dry_run: DryRun,
+        guard: Guard,
     },
 }
 
@@ -141,26 +144,41 @@ impl AdminCommand for Acls {
     async fn run(self, admin: &Admin) -> Result<()> {
         let mut access = admin.access().await?;
         match self.verb {
-            Verb::Create { rule, dry_run } => {
-                let (acls, validate_only) = (rule.to_acls()?, dry_run.validate_only);
-                access.create_acls(CreateAclsRequest { acls: acls.clone(), validate_only }).await?;
-                dry_run.report(admin, &acls, &format!("Created {}", counted(acls.len(), "ACL")));
+            Verb::Create { rule, guard } => {
+                let acls = rule.to_acls()?;
+                access
+                    .create_acls(guarded!(guard, CreateAclsRequest { acls: acls.clone() }))
+                    .await?;
+                guard.dry_run.report(
+                    admin,
+                    &acls,
+                    &format!("Created {}", counted(acls.len(), "ACL")),
+                );
             }
-            Verb::List { principal, resource } => {
+            Verb::List { revision: true, .. } => {
+                let request = ListAclsRequest { page_size: 1, ..Default::default() };
+                print_revision(admin, access.list_acls(request).await?.get_ref().revision);
+            }
+            Verb::List { principal, resource, .. } => {
                 let (principal, resource) =
                     (principal.unwrap_or_default(), resource.unwrap_or_default());
                 let filter = Some(Acl { principal, resource, ..Default::default() });
                 let request = ListAclsRequest { filter, ..Default::default() };
                 admin.output().list(&all_pages!(access, list_acls, request, acls), COLUMNS);
             }
-            Verb::Delete { rule, dry_run } => {
-                let (mut deleted, validate_only) = (Vec::new(), dry_run.validate_only);
+            Verb::Delete { rule, guard } => {
+                // Each operation is a call of its own, and the first would change the revision.
+                ensure!(
+                    guard.expected_revision.is_none() || rule.operations.len() == 1,
+                    "with --expected-revision, delete one --operation at a time"
+                );
+                let mut deleted = Vec::new();
                 for acl in rule.to_acls()? {
-                    let request = DeleteAclsRequest { filter: Some(acl), validate_only };
+                    let request = guarded!(guard, DeleteAclsRequest { filter: Some(acl) });
                     deleted.extend(access.delete_acls(request).await?.into_inner().deleted);
                 }
                 ensure!(!deleted.is_empty(), "there is no such ACL; see `tidegate acl list`");
-                dry_run.report(
+                guard.dry_run.report(
                     admin,
                     &deleted,
                     &format!("Deleted {}", counted(deleted.len(), "ACL")),

@@ -9,7 +9,7 @@ use tidegate_proto::{
     RemoveBrokerRequest, UpdateBrokerConfigsRequest,
 };
 
-use super::DryRun;
+use super::{Guard, guarded, print_revision};
 use crate::admin::{Admin, AdminCommand};
 use crate::{input, output};
 
@@ -26,7 +26,11 @@ enum Verb {
     /// Show the brokers and the health of the partitions
     Describe,
     /// Wait for a broker that was started with this cluster's --voters, and let it take replicas
-    Add { id: i32 },
+    Add {
+        id: i32,
+        #[command(flatten)]
+        guard: Guard,
+    },
     /// Move every replica off a broker, and wait until it is empty
     Drain {
         id: i32,
@@ -37,19 +41,22 @@ enum Verb {
         #[arg(long)]
         no_wait: bool,
         #[command(flatten)]
-        dry_run: DryRun,
+        guard: Guard,
     },
     /// Take a drained broker out of the cluster
     Remove {
         id: i32,
         #[command(flatten)]
-        dry_run: DryRun,
+        guard: Guard,
     },
     /// Show the settings of the broker at --admin, and where each comes from
     Configs {
         /// Show only what is set at run time for all brokers
         #[arg(long)]
         cluster_defaults: bool,
+        /// Print only the revision of what is set at run time
+        #[arg(long)]
+        revision: bool,
     },
     /// Change settings while the brokers run
     #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
@@ -64,7 +71,7 @@ enum Verb {
         #[arg(long = "delete-config", value_name = "KEY", group = "change")]
         unset: Vec<String>,
         #[command(flatten)]
-        dry_run: DryRun,
+        guard: Guard,
     },
 }
 
@@ -78,44 +85,51 @@ impl AdminCommand for Cluster {
                     let fields = "cluster_id controller_id revision under_replicated_partitions \
                                   unavailable_partitions";
                     output::fields(reply, fields);
-                    let columns = "id state voter draining replicas leaders rack version listeners";
+                    let columns =
+                        "id state voter draining replicas leaders rack version revision listeners";
                     output::section("Brokers", &reply["brokers"], columns);
                 });
             }
-            Verb::Add { id } => {
-                let adding = cluster.add_broker(AddBrokerRequest { id });
+            Verb::Add { id, guard } => {
+                let adding = cluster.add_broker(guarded!(guard, AddBrokerRequest { id }));
                 output::spin("Waiting for the broker to join", adding).await?;
-                admin.output().done(&json!({"added": id}), &format!("Added broker {id}."));
+                guard.dry_run.report(admin, &json!({"added": id}), &format!("Added broker {id}"));
             }
-            Verb::Drain { id, cancel, no_wait, dry_run } => {
-                let validate_only = dry_run.validate_only;
-                cluster.drain_broker(DrainBrokerRequest { id, cancel, validate_only }).await?;
+            Verb::Drain { id, cancel, no_wait, guard } => {
+                cluster.drain_broker(guarded!(guard, DrainBrokerRequest { id, cancel })).await?;
                 let verb = if cancel {
                     "Stopped draining"
-                } else if no_wait || validate_only {
+                } else if no_wait || guard.dry_run.validate_only {
                     "Began to drain"
                 } else {
                     wait_until_empty(admin, id).await?;
                     "Drained"
                 };
                 let result = json!({"broker": id, "draining": !cancel});
-                dry_run.report(admin, &result, &format!("{verb} broker {id}"));
+                guard.dry_run.report(admin, &result, &format!("{verb} broker {id}"));
             }
-            Verb::Remove { id, dry_run } => {
-                let validate_only = dry_run.validate_only;
-                cluster.remove_broker(RemoveBrokerRequest { id, validate_only }).await?;
-                dry_run.report(admin, &json!({"removed": id}), &format!("Removed broker {id}"));
+            Verb::Remove { id, guard } => {
+                cluster.remove_broker(guarded!(guard, RemoveBrokerRequest { id })).await?;
+                guard.dry_run.report(
+                    admin,
+                    &json!({"removed": id}),
+                    &format!("Removed broker {id}"),
+                );
             }
-            Verb::Configs { cluster_defaults } => {
+            Verb::Configs { cluster_defaults, revision } => {
                 let request = GetBrokerConfigsRequest { cluster_defaults };
                 let reply = admin.configs().await?.get_broker_configs(request).await?;
-                admin.output().list(&reply.get_ref().configs, "name value source read_only");
+                if revision {
+                    print_revision(admin, reply.get_ref().revision);
+                } else {
+                    admin.output().list(&reply.get_ref().configs, "name value source read_only");
+                }
             }
-            Verb::Alter { broker_id, set, unset, dry_run } => {
-                let (set, validate_only) = (set.into_iter().collect(), dry_run.validate_only);
-                let request = UpdateBrokerConfigsRequest { broker_id, set, unset, validate_only };
+            Verb::Alter { broker_id, set, unset, guard } => {
+                let set = set.into_iter().collect();
+                let request = guarded!(guard, UpdateBrokerConfigsRequest { broker_id, set, unset });
                 admin.configs().await?.update_broker_configs(request.clone()).await?;
-                dry_run.report(admin, &request, "Altered the settings");
+                guard.dry_run.report(admin, &request, "Altered the settings");
             }
         }
         Ok(())

@@ -46,6 +46,11 @@ pub struct Guard {
     expected_revision: Option<u64>,
 }
 
+/// For a list that has one revision as a whole.
+fn print_revision(admin: &Admin, revision: u64) {
+    admin.output().done(&json!({"revision": revision}), &revision.to_string());
+}
+
 /// Builds a request with the fields of a [`Guard`].
 macro_rules! guarded {
     ($guard:expr, $request:ident { $($fields:tt)* }) => {

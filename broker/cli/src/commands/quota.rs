@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tidegate_proto::{ListQuotasRequest, PutQuotaRequest, Quota};
 
-use super::DryRun;
+use super::{Guard, guarded};
 use crate::admin::{Admin, AdminCommand, all_pages};
 use crate::output;
 
@@ -30,7 +30,7 @@ enum Verb {
         #[arg(long, value_name = "N", group = "rate")]
         consumer_byte_rate: Option<f64>,
         #[command(flatten)]
-        dry_run: DryRun,
+        guard: Guard,
     },
     /// List quotas
     List,
@@ -39,7 +39,7 @@ enum Verb {
         #[command(flatten)]
         entity: Entity,
         #[command(flatten)]
-        dry_run: DryRun,
+        guard: Guard,
     },
 }
 
@@ -72,12 +72,12 @@ pub fn to_typed(name: Option<String>) -> Option<String> {
 impl AdminCommand for Quotas {
     async fn run(self, admin: &Admin) -> Result<()> {
         let mut access = admin.access().await?;
-        let (quota, dry_run, sentence) = match self.verb {
-            Verb::Set { entity, producer_byte_rate, consumer_byte_rate, dry_run } => {
+        let (quota, guard, sentence) = match self.verb {
+            Verb::Set { entity, producer_byte_rate, consumer_byte_rate, guard } => {
                 let quota = Quota { producer_byte_rate, consumer_byte_rate, ..entity.unlimited() };
-                (quota, dry_run, "Set the quota")
+                (quota, guard, "Set the quota")
             }
-            Verb::Delete { entity, dry_run } => (entity.unlimited(), dry_run, "Deleted the quota"),
+            Verb::Delete { entity, guard } => (entity.unlimited(), guard, "Deleted the quota"),
             Verb::List => {
                 let all = all_pages!(access, list_quotas, ListQuotasRequest::default(), quotas);
                 admin.output().print(&all, |_| {
@@ -87,15 +87,14 @@ impl AdminCommand for Quotas {
                         ..it
                     };
                     let rows: Vec<_> = all.iter().cloned().map(typed).collect();
-                    let columns = "user client_id producer_byte_rate consumer_byte_rate";
+                    let columns = "user client_id producer_byte_rate consumer_byte_rate revision";
                     output::table(&output::to_value(&rows), columns);
                 });
                 return Ok(());
             }
         };
-        let validate_only = dry_run.validate_only;
-        access.put_quota(PutQuotaRequest { quota: Some(quota.clone()), validate_only }).await?;
-        dry_run.report(admin, &quota, sentence);
+        access.put_quota(guarded!(guard, PutQuotaRequest { quota: Some(quota.clone()) })).await?;
+        guard.dry_run.report(admin, &quota, sentence);
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tidegate_proto::{DeleteUserRequest, ListUsersRequest, PutUserRequest};
 
-use super::DryRun;
+use super::{Guard, guarded};
 use crate::admin::{Admin, AdminCommand, all_pages};
 use crate::input;
 
@@ -25,7 +25,7 @@ enum Verb {
         #[arg(long, value_name = "FILE", default_value = "-")]
         password_file: PathBuf,
         #[command(flatten)]
-        dry_run: DryRun,
+        guard: Guard,
     },
     /// List users
     List,
@@ -33,7 +33,7 @@ enum Verb {
     Delete {
         name: String,
         #[command(flatten)]
-        dry_run: DryRun,
+        guard: Guard,
     },
 }
 
@@ -41,12 +41,11 @@ impl AdminCommand for Users {
     async fn run(self, admin: &Admin) -> Result<()> {
         let mut access = admin.access().await?;
         match self.verb {
-            Verb::Set { name, password_file, dry_run } => {
+            Verb::Set { name, password_file, guard } => {
                 let sentence = format!("Set the password of {name}");
                 let password = input::read_text(&password_file)?.trim_end_matches('\n').into();
-                let request =
-                    PutUserRequest { name, password, validate_only: dry_run.validate_only };
-                dry_run.report(
+                let request = guarded!(guard, PutUserRequest { name, password });
+                guard.dry_run.report(
                     admin,
                     &access.put_user(request).await?.into_inner().user,
                     &sentence,
@@ -54,12 +53,13 @@ impl AdminCommand for Users {
             }
             Verb::List => {
                 let all = all_pages!(access, list_users, ListUsersRequest::default(), users);
-                admin.output().list(&all, "name mechanisms");
+                admin.output().list(&all, "name mechanisms revision");
             }
-            Verb::Delete { name, dry_run } => {
-                let validate_only = dry_run.validate_only;
-                access.delete_user(DeleteUserRequest { name: name.clone(), validate_only }).await?;
-                dry_run.report_deleted(admin, "user", &name);
+            Verb::Delete { name, guard } => {
+                access
+                    .delete_user(guarded!(guard, DeleteUserRequest { name: name.clone() }))
+                    .await?;
+                guard.dry_run.report_deleted(admin, "user", &name);
             }
         }
         Ok(())

@@ -126,8 +126,8 @@ impl Cluster {
             *in_office = Some(term);
         }
         match command {
-            Command::RemoveBroker { broker } if intent == Intent::Apply => {
-                self.remove(broker, actor).await
+            Command::RemoveBroker { broker, .. } if intent == Intent::Apply => {
+                self.remove(broker, command, actor).await
             }
             command => self.commit(command, actor, intent).await,
         }
@@ -135,8 +135,12 @@ impl Cluster {
 
     /// The broker stops when it reads of its removal. So it loses its vote before that, and its
     /// copy of the metadata log only after.
-    async fn remove(&self, broker: NodeId, actor: Actor) -> Result<Submitted, ApiError> {
-        let command = Command::RemoveBroker { broker };
+    async fn remove(
+        &self,
+        broker: NodeId,
+        command: Command,
+        actor: Actor,
+    ) -> Result<Submitted, ApiError> {
         self.commit(command.clone(), actor.clone(), Intent::ValidateOnly).await?;
         if broker == self.id() {
             self.quorum.step_down().await;

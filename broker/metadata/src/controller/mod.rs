@@ -12,7 +12,9 @@ pub use plugins::effective_partitioner;
 use tidegate_protocol::{ApiError, ErrorCode, ProducerId, Timestamp, Uuid};
 pub use topics::MAX_PARTITIONS_PER_TOPIC;
 
-use crate::{Action, Actor, Change, Command, Event, Image, Record, Reply, Revision, Subject};
+use crate::{
+    Action, Actor, Change, Command, Event, Image, Record, Reply, Revised, Revision, Subject,
+};
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
 
@@ -56,8 +58,12 @@ impl Draft {
             Command::Activate { broker, epoch } => self.activate(broker, epoch),
             Command::Fence { broker, epoch } => self.fence(broker, epoch),
             Command::ShutDown { broker, epoch } => self.shut_down(broker, epoch),
-            Command::Drain { broker, draining } => self.drain(broker, draining),
-            Command::RemoveBroker { broker } => self.remove_broker(broker),
+            Command::Drain { broker, draining, expected } => {
+                self.at(Revised::Broker(broker), expected)?.drain(broker, draining)
+            }
+            Command::RemoveBroker { broker, expected } => {
+                self.at(Revised::Broker(broker), expected)?.remove_broker(broker)
+            }
             Command::AlterIsr { leader, epoch, changes } => self.alter_isrs(leader, epoch, changes),
             Command::Withdraw { broker, partitions } => {
                 self.each(partitions, |draft, (id, epoch)| draft.withdraw(broker, id, epoch))
@@ -90,13 +96,21 @@ impl Draft {
                 self.put_attachment(attachment, expected)
             }
             Command::DeleteAttachment { name, expected } => self.delete_attachment(name, expected),
-            Command::AlterUser { name, edits } => self.alter_user(name, edits),
-            Command::CreateAcls(acls) => self.create_acls(acls),
-            Command::DeleteAcls(filter) => self.delete_acls(&filter),
-            Command::AlterQuotas { entity, values } => self.alter_quotas(entity, values),
-            Command::PutBrokerConfigs { broker, before, after } => {
-                self.put_broker_configs(broker, &before, after)
+            Command::AlterUser { name, edits, expected } => {
+                self.at(Revised::User(name.clone()), expected)?.alter_user(name, edits)
             }
+            Command::CreateAcls { acls, expected } => {
+                self.at(Revised::Acls, expected)?.create_acls(acls)
+            }
+            Command::DeleteAcls { filter, expected } => {
+                self.at(Revised::Acls, expected)?.delete_acls(&filter)
+            }
+            Command::AlterQuotas { entity, values, expected } => {
+                self.at(Revised::Quota(entity.clone()), expected)?.alter_quotas(entity, values)
+            }
+            Command::PutBrokerConfigs { broker, before, after, expected } => self
+                .at(Revised::BrokerConfigs(broker), expected)?
+                .put_broker_configs(broker, &before, after),
             Command::AllocateProducerIds => {
                 let first = self.image.next_producer_id;
                 let end = ProducerId(first + PRODUCER_ID_BLOCK);
@@ -107,6 +121,12 @@ impl Draft {
                 self.audit(subject, action, name, detail)
             }
         }
+    }
+
+    /// The draft, if the resource is at the expected revision.
+    fn at(&mut self, resource: Revised, expected: Option<Revision>) -> Result<&mut Self, ApiError> {
+        check_revision(&resource.to_string(), Some(self.image.revision_of(&resource)), expected)?;
+        Ok(self)
     }
 
     fn emit(&mut self, record: Record) {

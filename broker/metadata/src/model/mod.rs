@@ -6,6 +6,7 @@ mod broker;
 mod event;
 mod plugin;
 mod quota;
+mod revised;
 mod topic;
 
 pub use acl::*;
@@ -13,6 +14,7 @@ pub use broker::*;
 pub use event::*;
 pub use plugin::*;
 pub use quota::*;
+pub use revised::*;
 pub use topic::*;
 
 /// Counts the changes to the metadata. Each resource remembers the one that last changed it.

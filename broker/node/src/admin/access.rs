@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tidegate_cluster::Intent;
 use tidegate_metadata::{
-    Acl, AclFilter, AclOperation, Actor, Command, QuotaEntity, Quotas, Reply, UserEdit,
+    Acl, AclFilter, AclOperation, Actor, Command, QuotaEntity, Quotas, Reply, Revision, UserEdit,
 };
 use tidegate_protocol::scram::{MIN_ITERATIONS, ScramCredential, ScramMechanism};
 use tidegate_protocol::{ApiError, ErrorCode};
@@ -30,10 +30,13 @@ impl Node {
         caller: &Caller,
         name: &str,
         edits: Vec<UserEdit>,
+        expected: Option<Revision>,
         intent: Intent,
     ) -> Result<(), ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
-        self.change(caller, Command::AlterUser { name: name.into(), edits }, intent).await.map(drop)
+        self.change(caller, Command::AlterUser { name: name.into(), edits, expected }, intent)
+            .await
+            .map(drop)
     }
 
     /// Sets the password for both SCRAM mechanisms, and so for PLAIN.
@@ -42,10 +45,11 @@ impl Node {
         caller: &Caller,
         name: &str,
         password: &str,
+        expected: Option<Revision>,
         intent: Intent,
     ) -> Result<(), ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
-        self.alter_user(caller, name, credentials_for(password).await?, intent).await
+        self.alter_user(caller, name, credentials_for(password).await?, expected, intent).await
     }
 
     /// Creates those of `bootstrap.users` that do not exist.
@@ -60,6 +64,7 @@ impl Node {
                 let command = Command::AlterUser {
                     name: name.into(),
                     edits: credentials_for(password).await?,
+                    expected: None,
                 };
                 self.cluster.submit(command, Actor::internal(), Intent::Apply).await?;
             }
@@ -76,21 +81,23 @@ impl Node {
         &self,
         caller: &Caller,
         acls: Vec<Acl>,
+        expected: Option<Revision>,
         intent: Intent,
     ) -> Result<(), ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
         self.check_acls_enabled()?;
-        self.change(caller, Command::CreateAcls(acls), intent).await.map(drop)
+        self.change(caller, Command::CreateAcls { acls, expected }, intent).await.map(drop)
     }
 
     pub async fn delete_acls(
         &self,
         caller: &Caller,
         filter: AclFilter,
+        expected: Option<Revision>,
         intent: Intent,
     ) -> Result<Vec<Acl>, ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
-        match self.change(caller, Command::DeleteAcls(filter), intent).await? {
+        match self.change(caller, Command::DeleteAcls { filter, expected }, intent).await? {
             Reply::DeletedAcls(acls) => Ok(acls),
             _ => Err(ErrorCode::UNKNOWN_SERVER_ERROR.into()),
         }
@@ -116,6 +123,7 @@ impl Node {
         caller: &Caller,
         entity: QuotaEntity,
         values: BTreeMap<String, Option<f64>>,
+        expected: Option<Revision>,
         intent: Intent,
     ) -> Result<(), ApiError> {
         self.authorize_cluster(caller, AclOperation::AlterConfigs)?;
@@ -123,7 +131,9 @@ impl Node {
         if values.values().flatten().any(|rate| !rate.is_finite()) {
             return Err(ErrorCode::INVALID_REQUEST.because("a quota must be a finite number"));
         }
-        self.change(caller, Command::AlterQuotas { entity, values }, intent).await.map(drop)
+        self.change(caller, Command::AlterQuotas { entity, values, expected }, intent)
+            .await
+            .map(drop)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tidegate_cluster::Intent;
-use tidegate_metadata::{AclOperation, Command, PartitionId};
+use tidegate_metadata::{AclOperation, Command, PartitionId, Revision};
 use tidegate_plugin_api::Operation;
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
@@ -14,7 +14,13 @@ const JOIN_TIMEOUT: Duration = Duration::from_secs(25);
 
 impl Node {
     /// Waits for a started broker to join, and lets it take replicas if it was drained.
-    pub async fn add_broker(&self, caller: &Caller, broker: NodeId) -> Result<(), ApiError> {
+    pub async fn add_broker(
+        &self,
+        caller: &Caller,
+        broker: NodeId,
+        expected: Option<Revision>,
+        intent: Intent,
+    ) -> Result<(), ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
         let mut revisions = self.cluster.revisions();
         let joining = revisions.wait_for(|_| self.cluster.image().is_active(broker));
@@ -23,7 +29,7 @@ impl Node {
                 "broker {broker} has not joined; start it with --node-id {broker}, --cluster-listen and this cluster's --voters"
             )));
         }
-        self.drain_broker(caller, broker, false, Intent::Apply).await
+        self.drain_broker(caller, broker, false, expected, intent).await
     }
 
     /// Starts to move every replica off the broker, or with `draining` false lets it take new ones.
@@ -32,10 +38,11 @@ impl Node {
         caller: &Caller,
         broker: NodeId,
         draining: bool,
+        expected: Option<Revision>,
         intent: Intent,
     ) -> Result<(), ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
-        self.change(caller, Command::Drain { broker, draining }, intent).await.map(drop)
+        self.change(caller, Command::Drain { broker, draining, expected }, intent).await.map(drop)
     }
 
     /// Removes a broker that holds no replicas, from the quorum too. It stops if it is running.
@@ -43,6 +50,7 @@ impl Node {
         &self,
         caller: &Caller,
         broker: NodeId,
+        expected: Option<Revision>,
         intent: Intent,
     ) -> Result<(), ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
@@ -50,7 +58,7 @@ impl Node {
             return Err(ErrorCode::INVALID_REQUEST
                 .because("a broker cannot remove itself; call another one"));
         }
-        self.change(caller, Command::RemoveBroker { broker }, intent).await.map(drop)
+        self.change(caller, Command::RemoveBroker { broker, expected }, intent).await.map(drop)
     }
 
     /// One result for each partition.

@@ -2,7 +2,7 @@
 
 use tidegate_cluster::Intent;
 use tidegate_metadata::config::{ConfigEdit, Described, Layers, apply_edits};
-use tidegate_metadata::{AclOperation, Command, Configs};
+use tidegate_metadata::{AclOperation, Command, Configs, Revision};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
 use super::{despite_conflicts, unknown_topic};
@@ -67,17 +67,22 @@ impl Node {
         caller: &Caller,
         broker: NodeId,
         change: ConfigChange,
+        expected: Option<Revision>,
         intent: Intent,
     ) -> Result<(), ApiError> {
         self.authorize_cluster(caller, AclOperation::AlterConfigs)?;
-        despite_conflicts(None, || async {
+        despite_conflicts(expected, || async {
             let image = self.cluster.image();
             let before = image.broker_configs.get(&broker).cloned().unwrap_or_default();
             let after = change
                 .apply(&before, &Layers::new(&image, self.cluster.config()).describe_broker())?;
-            self.change(caller, Command::PutBrokerConfigs { broker, before, after }, intent)
-                .await
-                .map(drop)
+            self.change(
+                caller,
+                Command::PutBrokerConfigs { broker, before, after, expected },
+                intent,
+            )
+            .await
+            .map(drop)
         })
         .await
     }

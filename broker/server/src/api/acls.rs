@@ -66,7 +66,7 @@ impl Api for CreateAclsRequest {
             let creating = async {
                 session
                     .node()
-                    .create_acls(&session.caller, vec![to_acl(creation)?], Intent::Apply)
+                    .create_acls(&session.caller, vec![to_acl(creation)?], None, Intent::Apply)
                     .await
             };
             let (error, ()) = split(creating.await);
@@ -82,7 +82,10 @@ impl Api for DeleteAclsRequest {
         let mut filter_results = Vec::new();
         for filter in self.filters {
             let deleting = async {
-                session.node().delete_acls(&session.caller, to_filter(filter)?, Intent::Apply).await
+                session
+                    .node()
+                    .delete_acls(&session.caller, to_filter(filter)?, None, Intent::Apply)
+                    .await
             };
             let (error, deleted) = split(deleting.await);
             let matching_acls = deleted.into_iter().map(|acl| DeleteAclsMatchingAcl {

@@ -79,7 +79,7 @@ async fn alter(
             )
             .await
             .map(drop),
-        Resource::Broker(id) => node.alter_broker_configs(caller, id, change?, intent).await,
+        Resource::Broker(id) => node.alter_broker_configs(caller, id, change?, None, intent).await,
     }
 }
 

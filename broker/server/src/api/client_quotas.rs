@@ -71,6 +71,7 @@ impl Api for alter::AlterClientQuotasRequest {
                         &session.caller,
                         to_entity(&entity)?,
                         values,
+                        None,
                         intent(self.validate_only),
                     )
                     .await

@@ -51,7 +51,10 @@ impl Api for DescribeClusterRequest {
 impl Api for UnregisterBrokerRequest {
     async fn handle(self, session: &mut Session) -> UnregisterBrokerResponse {
         let (error, ()) = split(
-            session.node().remove_broker(&session.caller, self.broker_id, Intent::Apply).await,
+            session
+                .node()
+                .remove_broker(&session.caller, self.broker_id, None, Intent::Apply)
+                .await,
         );
         UnregisterBrokerResponse {
             error_code: error.code,

@@ -76,6 +76,7 @@ impl Api for AlterUserScramCredentialsRequest {
                         &session.caller,
                         &user,
                         edits.into_iter().collect::<Result<_, _>>()?,
+                        None,
                         Intent::Apply,
                     )
                     .await

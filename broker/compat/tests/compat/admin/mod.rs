@@ -4,6 +4,7 @@ mod apply;
 mod burrow;
 mod commands;
 mod grpc;
+mod revisions;
 
 use std::process::Command;
 
