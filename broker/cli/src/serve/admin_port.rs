@@ -27,8 +27,8 @@ pub struct AdminPort {
 
 pub async fn bind(config: &StaticConfig) -> Result<AdminPort> {
     let listener = &config.admin_listener;
-    let port = super::bind(&listener.bind, "--admin-listen").await?;
-    let is_guarded = listener.authenticates() || port.local_addr()?.ip().is_loopback();
+    let address = super::resolve(&listener.bind, "--admin-listen").await?;
+    let is_guarded = listener.authenticates() || address.ip().is_loopback();
     if !is_guarded && !config.broker.admin_allow_unauthenticated {
         bail!(
             "anyone who reaches {} could manage the cluster; ask for a login with \
@@ -37,6 +37,7 @@ pub async fn bind(config: &StaticConfig) -> Result<AdminPort> {
         );
     }
     let tls = listener.tls.clone().map(|tls| TlsAcceptor::new(tls, &["h2"])).transpose()?;
+    let port = super::listen(address, "--admin-listen")?;
     Ok(AdminPort { port, tls: tls.map(Arc::new) })
 }
 

@@ -68,21 +68,45 @@ pub struct Serve {
     set: Vec<String>,
 }
 
+/// The settings whose values came from the file.
+pub(super) struct FromFile {
+    path: PathBuf,
+    keys: Vec<String>,
+}
+
+impl FromFile {
+    /// Some mistakes show only when settings are combined or used. Their messages start with a key.
+    pub fn blame(&self, error: anyhow::Error) -> anyhow::Error {
+        let message = error.to_string();
+        let first_word = message.split([' ', ':']).next().unwrap_or_default();
+        if self.keys.iter().any(|key| key == first_word) {
+            error.context(self.path.display().to_string())
+        } else {
+            error
+        }
+    }
+}
+
 impl Serve {
     /// Also returns warnings, which wait until the log is set up.
-    pub(super) fn load(&self) -> Result<(StaticConfig, Vec<String>)> {
+    pub(super) fn load(&self) -> Result<(Configs, FromFile, Vec<String>)> {
         let (variables, warnings) =
             from_variables(std::env::vars_os().filter_map(|(name, value)| {
                 Some((name.into_string().ok()?, value.into_string().ok()?))
             }))?;
         let file = self.config.as_deref().map(from_file).transpose()?.unwrap_or_default();
-        let layers = [file, variables, self.flags()?];
+        let flags = self.flags()?;
+        let is_in_force =
+            |key: &&String| !variables.contains_key(*key) && !flags.contains_key(*key);
+        let keys = file.keys().filter(is_in_force).cloned().collect();
+        let origin = FromFile { path: self.config.clone().unwrap_or_default(), keys };
+        let layers = [file, variables, flags];
         let mut settings: Configs = layers
             .into_iter()
             .fold(Figment::new(), |all, layer| all.merge(Serialized::defaults(layer)))
             .extract()?;
         address_first_listener(&mut settings);
-        Ok((StaticConfig::new(settings).map_err(|fault| anyhow!(fault))?, warnings))
+        Ok((settings, origin, warnings))
     }
 
     fn flags(&self) -> Result<Configs> {

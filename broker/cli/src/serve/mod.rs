@@ -7,6 +7,8 @@ mod process;
 mod telemetry;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,8 +17,8 @@ use anyhow::{Context, Result, anyhow, bail};
 pub use config::Serve;
 use futures_util::future::OptionFuture;
 use tidegate_cluster::{Cluster, ClusterSetup, Router};
-use tidegate_metadata::Endpoint;
 use tidegate_metadata::config::{Listener, StaticConfig};
+use tidegate_metadata::{Configs, Endpoint};
 use tidegate_node::{Node, Sampling};
 use tidegate_plugin_host::Host;
 use tidegate_protocol::NodeId;
@@ -34,7 +36,12 @@ const ACCEPT_BACKLOG: u32 = 4096;
 
 impl Serve {
     pub fn run(self) -> Result<()> {
-        let (config, warnings) = self.load()?;
+        let (settings, file, warnings) = self.load()?;
+        Self::run_with(settings, &warnings).map_err(|error| file.blame(error))
+    }
+
+    fn run_with(settings: Configs, warnings: &[String]) -> Result<()> {
+        let config = StaticConfig::new(settings).map_err(|fault| anyhow!(fault))?;
         process::keep_freed_memory();
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         let telemetry = telemetry::start(&config.broker, &runtime)?;
@@ -134,19 +141,29 @@ async fn open_folder(config: &StaticConfig) -> Result<DataFolder> {
 }
 
 async fn bind(endpoint: &Endpoint, flag: &str) -> Result<TcpListener> {
-    let binding = async {
-        let addresses = tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port)).await?;
-        let address = addresses
-            .min_by_key(std::net::SocketAddr::is_ipv6)
-            .ok_or(std::io::ErrorKind::AddrNotAvailable)?;
+    listen(resolve(endpoint, flag).await?, flag)
+}
+
+async fn resolve(endpoint: &Endpoint, flag: &str) -> Result<SocketAddr> {
+    let addresses = tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port)).await;
+    let first = addresses.and_then(|all| {
+        all.min_by_key(SocketAddr::is_ipv6).ok_or(std::io::ErrorKind::AddrNotAvailable.into())
+    });
+    first.with_context(|| cannot_listen(endpoint, flag))
+}
+
+fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    let binding = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         socket.listen(ACCEPT_BACKLOG)
     };
-    binding.await.with_context(|| {
-        format!("cannot listen on {endpoint} (choose another address with {flag})")
-    })
+    binding().with_context(|| cannot_listen(&address, flag))
+}
+
+fn cannot_listen(address: &impl Display, flag: &str) -> String {
+    format!("cannot listen on {address} (choose another address with {flag})")
 }
 
 /// Like Kafka, a listener on all interfaces advertises the host's name.

@@ -49,7 +49,10 @@ fn apply_shows_the_difference_makes_it_and_then_changes_nothing() {
     broker.admin(&["plugin disable header-filter"]);
     let settled = revision(&broker);
     broker.write_file("windows.yaml", format!("\u{feff}\r\n{}", example.replace('\n', "\r\n\r\n")));
-    for file in ["shop.yaml", "windows.yaml"] {
+    let toml =
+        "\u{feff}\r\n[[topics]]\r\n\r\nname = 'shop.orders'\r\nconfigs.retention.ms = 86400000\r\n";
+    broker.write_file("windows.toml", toml);
+    for file in ["shop.yaml", "windows.yaml", "windows.toml"] {
         assert_eq!(broker.cli(&format!("apply -f {file}")).succeeds(), "No changes.\n");
     }
     assert_eq!(revision(&broker), settled);

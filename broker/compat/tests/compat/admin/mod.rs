@@ -5,6 +5,7 @@ mod burrow;
 mod commands;
 mod grpc;
 mod revisions;
+mod serve;
 
 use std::process::Command;
 
