@@ -42,6 +42,13 @@ impl Process {
         self.child.id()
     }
 
+    /// The most memory that it has had resident. Only Linux tells.
+    pub fn peak_memory_bytes(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let field = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        field.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into_owned()
     }

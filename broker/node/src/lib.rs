@@ -14,6 +14,7 @@ mod offsets;
 mod plugins;
 mod produce;
 mod quotas;
+mod reply_memory;
 mod trace;
 
 use std::sync::Arc;
@@ -40,6 +41,7 @@ pub struct Node {
     producer_ids: admin::ProducerIds,
     fetch_sessions: fetch::Sessions,
     inflater: inflate::Inflater,
+    reply_memory: reply_memory::ReplyMemory,
     quotas: quotas::Buckets,
     passwords: auth::Passwords,
     metrics: Metrics,
@@ -60,6 +62,7 @@ impl Node {
             producer_ids: Default::default(),
             fetch_sessions: fetch::Sessions::new(config.fetch_session_slots as usize),
             inflater: inflate::Inflater::new(config.decompressed_max_bytes as usize),
+            reply_memory: reply_memory::ReplyMemory::new(config.view_reply_bytes as usize),
             quotas: Default::default(),
             passwords: Default::default(),
             metrics: Metrics::default(),

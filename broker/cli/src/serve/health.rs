@@ -11,6 +11,8 @@ use axum::routing::get;
 use tidegate_node::Node;
 use tokio::net::TcpListener;
 
+use super::metrics_port::MetricsPort;
+
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub struct Health {
@@ -31,7 +33,7 @@ impl Health {
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics))
             .with_state(health.clone());
-        tokio::spawn(axum::serve(port, routes).into_future());
+        tokio::spawn(axum::serve(MetricsPort::new(port), routes).into_future());
         health
     }
 

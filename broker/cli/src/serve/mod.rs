@@ -3,6 +3,7 @@
 mod admin_port;
 mod config;
 mod health;
+mod metrics_port;
 mod process;
 mod telemetry;
 

@@ -3,6 +3,8 @@
 mod admin;
 mod amplification;
 mod cluster;
+#[cfg(target_os = "linux")]
+mod crowds;
 mod drivers;
 mod kafka;
 mod plugins;

@@ -87,6 +87,8 @@ settings! {
         decompressed_max_bytes: i32 = "batch.decompressed.max.bytes", "67108864", in at_least(1024);
         /// The largest reply to a fetch, but for one oversized batch.
         fetch_max_bytes: i32 = "fetch.max.bytes", "57671680", in at_least(1024);
+        /// The memory for batches that views have rewritten and readers have yet to take.
+        view_reply_bytes: i64 = "view.replies.max.bytes", "268435456", in at_least(1);
         /// The most fetch sessions.
         fetch_session_slots: i32 = "max.incremental.fetch.session.cache.slots", "1000", in at_least(0);
         /// The most Kafka connections. It is lowered to fit the limit on open files.

@@ -159,7 +159,10 @@ impl Node {
                     Kept::Whole => {
                         Some(Chunk::File(located.range.slice(position, header.size_bytes)))
                     }
-                    Kept::Rewritten(bytes) => Some(Chunk::Memory(bytes.into())),
+                    Kept::Rewritten(_) if self.reply_memory.is_spent() && !scan.is_first() => {
+                        return Ok(());
+                    }
+                    Kept::Rewritten(bytes) => Some(Chunk::Memory(self.reply_memory.hold(bytes))),
                     Kept::Nothing => None,
                 };
                 if chunk.as_ref().is_some_and(|chunk| !scan.has_room(chunk.size_bytes())) {
@@ -254,8 +257,12 @@ impl Node {
 
 impl Scan<'_> {
     fn has_room(&self, bytes: usize) -> bool {
-        self.size_bytes + bytes <= self.spec.max_bytes
-            || self.chunks.is_empty() && self.spec.first_batch == FirstBatch::AnySize
+        self.size_bytes + bytes <= self.spec.max_bytes || self.is_first()
+    }
+
+    /// Whether the next batch is the first of its reply, and so passes every limit.
+    fn is_first(&self) -> bool {
+        self.chunks.is_empty() && self.spec.first_batch == FirstBatch::AnySize
     }
 
     fn push(&mut self, chunk: Chunk) {

@@ -84,21 +84,7 @@ fn bad_frames_close_their_connection_and_no_other() {
 fn compression_bombs_are_refused_within_bounded_memory() {
     let mut broker = Broker::start(&["batch.decompressed.max.bytes=4194304"]);
     broker.admin(&["topic create a --config max.message.bytes=50000000"]);
-    let status = format!("/proc/{}/status", broker.process().id());
-    let peak_mib = || {
-        std::fs::read_to_string(&status)
-            .unwrap()
-            .split("VmHWM:")
-            .nth(1)
-            .unwrap()
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
-            >> 10
-    };
-    let (before_mib, zeros) = (peak_mib(), vec![0; 128 << 20]);
+    let (before, zeros) = (broker.process().peak_memory_bytes(), vec![0; 128 << 20]);
     let header =
         BatchHeader::parse(&batch(BatchHeader::default(), Compression::None, &numbered(0..1)))
             .unwrap();
@@ -113,6 +99,7 @@ fn compression_bombs_are_refused_within_bounded_memory() {
             broker.wire().produce("a", 0, &[&header.to_bytes()[..], &payload].concat().into());
         assert_eq!(refusal.error_code, ErrorCode::MESSAGE_TOO_LARGE, "{codec}");
     }
-    assert!(peak_mib() - before_mib < 64, "{} MiB", peak_mib() - before_mib);
+    let grown_mib = (broker.process().peak_memory_bytes() - before) >> 20;
+    assert!(grown_mib < 64, "{grown_mib} MiB");
     broker.wire().append("a", Compression::Zstd, &numbered(0..1));
 }

@@ -8,7 +8,7 @@ mod crashes;
 mod differential;
 mod exactly_once;
 mod fetching;
-mod hostile;
+pub mod hostile;
 mod producing;
 mod spring;
 mod tools;
