@@ -9,6 +9,7 @@ use axum::response::Response;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use opentelemetry::propagation::{Extractor, TextMapPropagator};
+use opentelemetry::trace::TraceContextExt;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tidegate_metadata::{AclOperation, Face};
 use tidegate_node::{ANONYMOUS, Caller, Node};
@@ -23,7 +24,7 @@ use crate::status::status;
 
 pub(crate) async fn admit(State(node): State<Arc<Node>>, request: Request, next: Next) -> Response {
     let (mut head, body) = request.into_parts();
-    let span = start_span(head.uri.path().trim_start_matches('/'), &head.headers);
+    let span = start_span(&node, head.uri.path().trim_start_matches('/'), &head.headers);
     let handle = async {
         let peer = head.extensions.get().ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?;
         let caller = identify(&node, peer, &head.headers).await?;
@@ -72,7 +73,11 @@ fn basic_credentials(header: &HeaderValue) -> Option<(String, String)> {
     text.split_once(':').map(|(user, password)| (user.into(), password.into()))
 }
 
-fn start_span(name: &str, headers: &HeaderMap) -> Span {
+fn start_span(node: &Node, name: &str, headers: &HeaderMap) -> Span {
+    let parent = TraceContextPropagator::new().extract(&Headers(headers));
+    if !node.traces_call(parent.span().span_context()) {
+        return Span::none();
+    }
     let (service, method) = name.split_once('/').unwrap_or_default();
     let span = tracing::info_span!(
         target: "tidegate::trace",
@@ -87,7 +92,7 @@ fn start_span(name: &str, headers: &HeaderMap) -> Span {
         rpc.grpc.status_code = Empty,
     );
     // This fails only while tracing is off.
-    let _ = span.set_parent(TraceContextPropagator::new().extract(&Headers(headers)));
+    let _ = span.set_parent(parent);
     span
 }
 

@@ -15,6 +15,7 @@
 
 mod broker;
 mod certificates;
+mod collector;
 mod driver;
 mod job;
 mod kafka;
@@ -29,6 +30,7 @@ use std::time::{Duration, Instant};
 
 pub use broker::{Broker, Cluster, IO_BACKENDS};
 pub use certificates::Authority;
+pub use collector::{Collector, Span};
 pub use driver::{Consumer, Event, Producer, Receipt};
 pub use job::{Client, Job};
 pub use kafka::Kafka;

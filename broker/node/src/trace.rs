@@ -15,7 +15,7 @@ use tracing::Span;
 use tracing::field::Empty;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use crate::Caller;
+use crate::{Caller, Node};
 
 /// The most links on one span.
 const MAX_LINKS: usize = 32;
@@ -84,6 +84,16 @@ fn parse_traceparent(value: &[u8]) -> Option<SpanContext> {
 pub(crate) struct ProduceTrace {
     pub span: Span,
     linked: Vec<SpanContext>,
+}
+
+impl Node {
+    /// Whether to trace an admin call. `parent` is not valid if the call names none.
+    pub fn traces_call(&self, parent: &SpanContext) -> bool {
+        self.tracer.as_ref().is_some_and(|tracer| {
+            let parent_decides = tracer.sampling.parent_based && parent.is_valid();
+            if parent_decides { parent.is_sampled() } else { tracer.draws() }
+        })
+    }
 }
 
 impl Tracer {

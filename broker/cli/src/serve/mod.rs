@@ -2,6 +2,7 @@
 
 mod admin_port;
 mod config;
+mod exporter;
 mod health;
 mod metrics_port;
 mod process;

@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use opentelemetry::KeyValue;
 use opentelemetry::trace::TracerProvider;
-use opentelemetry_otlp::SpanExporter;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider};
@@ -16,6 +15,8 @@ use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
+
+use super::exporter::{Exporter, otlp_variable, variable};
 
 /// Spans with this target are exported, and no others.
 const TRACE_TARGET: &str = "tidegate::trace";
@@ -73,15 +74,6 @@ impl Telemetry {
     }
 }
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-fn otlp_variable(name: &str) -> Option<String> {
-    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
-        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
-}
-
 fn sampling() -> Result<Option<Sampling>> {
     let is_off = variable("OTEL_SDK_DISABLED")
         .is_some_and(|value| value.eq_ignore_ascii_case("true"))
@@ -114,18 +106,6 @@ fn provider(
     sampling: Sampling,
     runtime: &tokio::runtime::Runtime,
 ) -> Result<SdkTracerProvider> {
-    // The specification's default is HTTP, but an endpoint on OTLP's gRPC port can only mean gRPC.
-    let is_grpc_port = otlp_variable("ENDPOINT")
-        .is_some_and(|endpoint| endpoint.trim_end_matches('/').ends_with(":4317"));
-    let protocol = otlp_variable("PROTOCOL")
-        .unwrap_or(if is_grpc_port { "grpc" } else { "http/protobuf" }.into());
-    let exporter = match protocol.as_str() {
-        "grpc" => runtime.block_on(async { SpanExporter::builder().with_tonic().build() }),
-        "http/protobuf" => SpanExporter::builder().with_http().build(),
-        other => bail!(
-            "OTEL_EXPORTER_OTLP_PROTOCOL cannot be {other:?}: it must be grpc or http/protobuf"
-        ),
-    };
     let mut resource = Resource::builder().with_attributes([
         KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
         KeyValue::new("service.instance.id", config.node_id.to_string()),
@@ -144,5 +124,5 @@ fn provider(
     };
     let builder =
         SdkTracerProvider::builder().with_resource(resource.build()).with_sampler(sampler);
-    Ok(builder.with_batch_exporter(exporter.context("cannot set up the OTLP exporter")?).build())
+    Ok(builder.with_batch_exporter(Exporter::from_variables(runtime)?).build())
 }

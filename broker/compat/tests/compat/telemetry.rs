@@ -2,74 +2,154 @@
 
 use std::process::Command;
 
-use serde_json::{Value, json};
-use tidegate_compat::{Broker, Client, Port, Process, Record, Server, in_checkout, installed};
+use serde_json::json;
+use tidegate_compat::{
+    Authority, Broker, Client, Collector, Port, Record, Run, Server, in_checkout, installed,
+    wait_until,
+};
 use tidegate_protocol::records::Compression;
 
-fn traced_broker(protocol: &str, endpoint: &Port) -> Broker {
+const PROTOCOLS: [&str; 2] = ["grpc", "http/protobuf"];
+const CALLER: &str = "00f067aa0ba902b7";
+
+/// A broker that is not running yet. It traces only what its callers have sampled.
+fn exporting_to(protocol: &str, endpoint: &str) -> Broker {
     let mut broker = Broker::new(&[]);
     let variables = [
         ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol),
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", &format!("http://{endpoint}")),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint),
         ("OTEL_TRACES_SAMPLER", "parentbased_always_off"),
         ("OTEL_BSP_SCHEDULE_DELAY", "50"),
     ];
     broker.variables.extend(variables.map(|(name, value)| (name.into(), value.into())));
+    broker
+}
+
+fn traced_broker(protocol: &str, endpoint: &str) -> Broker {
+    let mut broker = exporting_to(protocol, endpoint);
     broker.restart();
     broker
 }
 
+fn record_in(trace: &str, flags: &str) -> Record {
+    Record::new("{}").header("traceparent", format!("00-{trace}-{CALLER}-{flags}"))
+}
+
 #[test]
-fn the_produce_the_plugin_and_the_sync_join_the_trace_of_the_send() {
-    const SEND: &str = "00f067aa0ba902b7";
-    const STEPS: [&str; 4] = ["plugin key-hash", "append", "sync", "wait for replicas"];
-    for protocol in ["grpc", "http/protobuf"] {
-        let (port, mut receiver) = (Port::reserve(), Command::new(installed("otlp")));
-        receiver
-            .arg(in_checkout("broker/compat/clients/python/otlp_receiver.py"))
-            .args([protocol, &port.number.to_string()]);
-        let mut receiver = Process::spawn(&mut receiver);
-        assert_eq!(receiver.next_line().as_deref(), Some("listening"));
-        let broker = traced_broker(protocol, &port);
-        broker
-            .admin(&["topic create orders", "plugin attach key-hash --topic orders --mode check"]);
+fn one_trace_holds_the_applications_send_the_produce_the_plugin_and_the_sync() {
+    let mut collector = Collector::start(None);
+    let broker = traced_broker("grpc", &collector.endpoint("grpc"));
+    broker.admin(&["topic create orders", "plugin attach key-hash --topic orders --mode check"]);
+    broker.wire().append("orders", Compression::None, &[Record::new("untraced")]);
+    let mut application = Command::new(installed("python"));
+    application.arg(in_checkout("broker/compat/clients/python/traced_producer.py"));
+    application.args([&broker.bootstrap(), "orders"]).env("OTEL_SERVICE_NAME", "shop");
+    application.env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.endpoint("http/protobuf"));
+    application.run().succeeds();
+
+    let (send, produce) = (collector.span("send orders"), collector.span("produce orders"));
+    assert_eq!([&send.service, &produce.service], ["shop", "tidegate"]);
+    assert_eq!([&produce.trace_id, &produce.parent_span_id], [&send.trace_id, &send.span_id]);
+    assert_eq!(produce.attribute("messaging.system"), Some("kafka"));
+    assert_eq!(produce.attribute("messaging.destination.name"), Some("orders"));
+    for name in ["plugin key-hash", "append", "sync", "wait for replicas"] {
+        let step = collector.span(name);
+        assert_eq!([&step.trace_id, &step.parent_span_id], [&send.trace_id, &produce.span_id]);
+    }
+    broker.client(Client::Librdkafka, "orders").consume(2);
+    assert_eq!(collector.span("fetch orders").linked_traces(), [&send.trace_id]);
+}
+
+#[test]
+fn the_first_sampled_record_is_the_parent_and_the_others_are_links() {
+    for protocol in PROTOCOLS {
+        let mut collector = Collector::start(None);
+        let broker = traced_broker(protocol, &collector.endpoint(protocol));
+        broker.admin(&["topic create orders"]);
         let [unsampled, first, second] = [1, 2, 3].map(|id| format!("{id:032x}"));
-        let record = |trace: &str, flags| {
-            Record::new("{}").header("traceparent", format!("00-{trace}-{SEND}-{flags}"))
-        };
+        let records =
+            [record_in(&unsampled, "00"), record_in(&first, "01"), record_in(&second, "01")];
         let mut wire = broker.wire();
-        wire.append("orders", Compression::Zstd, &[record(&unsampled, "00")]);
-        wire.append(
-            "orders",
-            Compression::Zstd,
-            &[record(&unsampled, "00"), record(&first, "01"), record(&second, "01")],
-        );
+        wire.append("orders", Compression::Zstd, &records[..1]);
+        wire.append("orders", Compression::Zstd, &records);
         wire.fetch("orders", 0, 0);
 
-        let mut spans = Vec::<Value>::new();
-        while spans.last().is_none_or(|span| span["name"] != "fetch orders") {
-            spans.push(serde_json::from_str(&receiver.next_line().unwrap()).unwrap());
-        }
-        let named = |name: &str| {
-            spans
-                .iter()
-                .find(|span| span["name"] == name)
-                .unwrap_or_else(|| panic!("no {name} in {spans:?}"))
+        let produce = collector.span("produce orders");
+        assert_eq!([&produce.trace_id, &produce.parent_span_id], [&first, CALLER]);
+        assert_eq!(produce.linked_traces(), [&second]);
+        assert_eq!(collector.span("fetch orders").linked_traces(), [&first, &second]);
+        assert!(collector.spans.iter().all(|span| span.trace_id != unsampled));
+
+        broker.admin(&["topic create crowded"]);
+        let many: Vec<_> = (1..100).map(|id| record_in(&format!("{id:032x}"), "01")).collect();
+        wire.append("crowded", Compression::None, &many);
+        assert_eq!(collector.span("produce crowded").linked_traces().len(), 32);
+    }
+}
+
+#[test]
+fn a_grpc_call_joins_its_callers_trace() {
+    let mut collector = Collector::start(None);
+    let (broker, trace) = (traced_broker("grpc", &collector.endpoint("grpc")), "54".repeat(16));
+    // With no trace to join it is left to the sampler, which takes none.
+    broker.admin(&["topic create orders"]);
+    let flags = ["-rpc-header", &format!("traceparent: 00-{trace}-{CALLER}-01")];
+    crate::admin::call(&broker, &flags, "TopicService/ListTopics", &json!({})).unwrap();
+    let call = collector.span("tidegate.admin.v1.TopicService/ListTopics");
+    assert_eq!([&call.trace_id, &call.parent_span_id], [&trace, CALLER]);
+    assert_eq!(collector.spans.len(), 1, "{:?}", collector.spans);
+}
+
+#[test]
+fn spans_travel_over_mutual_tls_and_only_to_a_trusted_collector() {
+    let (authority, stranger) = (Authority::generate(), Authority::generate());
+    let identity = authority.issue("broker");
+    for protocol in PROTOCOLS {
+        let mut collector = Collector::start(Some(&authority));
+        // A topic for each way of trusting: the variable, and the system's authorities.
+        let send = |topic: &str, variable: &str, trusted: &Authority| {
+            let mut broker = exporting_to(protocol, &collector.endpoint(protocol));
+            let files = [
+                (variable, &trusted.certificate()),
+                ("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", &identity),
+                ("OTEL_EXPORTER_OTLP_CLIENT_KEY", &identity),
+            ];
+            broker
+                .variables
+                .extend(files.map(|(name, it)| (name.into(), it.display().to_string())));
+            broker.restart();
+            broker.admin(&[&format!("topic create {topic}")]);
+            broker.wire().append(topic, Compression::None, &[record_in(&"54".repeat(16), "01")]);
+            broker
         };
-        let produce = named("produce orders");
-        assert_eq!(
-            [&produce["trace"], &produce["parent"], &produce["links"]],
-            [&json!(first), &json!(SEND), &json!([second])]
-        );
-        assert_eq!(produce["attributes"]["messaging.system"], "kafka");
-        for step in STEPS {
-            assert_eq!(
-                [&named(step)["trace"], &named(step)["parent"]],
-                [&produce["trace"], &produce["id"]]
-            );
-        }
-        assert_eq!(named("fetch orders")["links"], json!([first, second]));
-        assert!(spans.iter().all(|span| span["trace"] != unsampled));
+        let mut wary = send("withheld", "OTEL_EXPORTER_OTLP_CERTIFICATE", &stranger);
+        let _trusting = [
+            send("named", "OTEL_EXPORTER_OTLP_CERTIFICATE", &authority),
+            send("system", "SSL_CERT_FILE", &authority),
+        ];
+        wait_until("the warning", || wary.process().log().contains("dropping spans"));
+        collector.span("produce named");
+        collector.span("produce system");
+        assert!(collector.spans.iter().all(|span| span.name != "produce withheld"));
+    }
+}
+
+#[test]
+fn a_mistake_in_the_exporters_variables_stops_the_start() {
+    let port = Port::reserve();
+    let cases = [
+        ("ENDPOINT", &*port.to_string(), "must start with http:// or https://"),
+        ("PROTOCOL", "http/json", "must be grpc or http/protobuf"),
+        ("CERTIFICATE", "missing.pem", "cannot use missing.pem"),
+        ("CLIENT_KEY", "key.pem", "go together"),
+    ];
+    let authority = Authority::generate();
+    for (name, value, advice) in cases {
+        let broker = exporting_to("http/protobuf", &format!("https://{port}"));
+        let (mut serve, name) = (broker.serve_command(), format!("OTEL_EXPORTER_OTLP_{name}"));
+        let outcome = serve.env("SSL_CERT_FILE", authority.certificate()).env(&name, value).run();
+        assert!(outcome.stderr.contains(&name), "{outcome:?}");
+        outcome.fails_with(advice);
     }
 }
 
@@ -77,7 +157,7 @@ fn the_produce_the_plugin_and_the_sync_join_the_trace_of_the_send() {
 fn a_collector_that_never_answers_stops_neither_traffic_nor_a_clean_exit() {
     let port = Port::reserve();
     let _deaf = std::net::TcpListener::bind(port.to_string()).unwrap();
-    let mut broker = traced_broker("http/protobuf", &port);
+    let mut broker = traced_broker("http/protobuf", &format!("http://{port}"));
     broker.admin(&["topic create orders --config durability=write"]);
     let (mut wire, traced) = (
         broker.wire(),

@@ -1,9 +1,6 @@
 //! The API as grpcurl and a generated client see it.
 
-use std::io::{Read, Write};
-use std::net::TcpListener;
-
-use tidegate_compat::{PATIENCE, Process, eventually, in_checkout};
+use tidegate_compat::{Process, in_checkout};
 
 use super::*;
 
@@ -158,35 +155,4 @@ fn the_audit_log_has_both_faces_and_a_watch_resumes_across_a_restart() {
         resumed.succeeds().lines().map(|it| serde_json::from_str(it).unwrap()).collect();
     assert_eq!(&resumed, missed);
     assert_eq!(resumed.last().unwrap()["action"], "deleted");
-}
-
-#[test]
-fn a_call_joins_its_callers_trace() {
-    let collector = TcpListener::bind("127.0.0.1:0").unwrap();
-    collector.set_nonblocking(true).unwrap();
-    let mut broker = Broker::new(&[]);
-    let endpoint = format!("http://{}", collector.local_addr().unwrap());
-    let variables = [
-        ("EXPORTER_OTLP_ENDPOINT", &*endpoint),
-        ("EXPORTER_OTLP_PROTOCOL", "http/protobuf"),
-        ("BSP_SCHEDULE_DELAY", "50"),
-    ];
-    broker.variables = variables.map(|(name, value)| (format!("OTEL_{name}"), value.into())).into();
-    broker.restart();
-
-    // Ids made of letters can be found in the export without decoding it.
-    let parent = format!("traceparent: 00-{}-{}-01", "54".repeat(16), "53".repeat(8));
-    call(&broker, &["-rpc-header", &parent], "TopicService/ListTopics", &json!({})).unwrap();
-    let (mut socket, _) = eventually("an export", || collector.accept().ok());
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    let (mut export, mut chunk) = (String::new(), [0; 4096]);
-    while !["TTTTTTTTTTTTTTTT", "SSSSSSSS", "TopicService/ListTopics"]
-        .iter()
-        .all(|it| export.contains(it))
-    {
-        let length = socket.read(&mut chunk).unwrap();
-        assert!(length > 0, "{export}");
-        export += &String::from_utf8_lossy(&chunk[..length]);
-    }
-    socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").unwrap();
 }
