@@ -63,11 +63,24 @@ use crate::frame::Request;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ApiKey(pub i16);
 
+/// Work that is the same for every API, on the one that a key names.
+pub trait ApiVisitor {
+    fn visit<R: Request>(self);
+}
+
 macro_rules! apis {
     ($($constant:ident = $key:literal, $name:literal, $module:ident::{$request:ident, $response:ident},
         $versions:expr, $first_flexible:expr;)*) => {
         impl ApiKey {
             $(pub const $constant: Self = Self($key);)*
+
+            /// Does nothing for a key that has no messages here.
+            pub fn visit(self, visitor: impl ApiVisitor) {
+                match self {
+                    $(Self::$constant => visitor.visit::<$request>(),)*
+                    _ => {}
+                }
+            }
         }
 
         $(

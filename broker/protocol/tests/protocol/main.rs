@@ -1,4 +1,5 @@
 //! The tests of the protocol crate.
 
+mod fuzzed;
 mod messages;
 mod records;
