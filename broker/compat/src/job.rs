@@ -63,6 +63,7 @@ pub struct Job {
     idempotent: Option<bool>,
     transactional_id: Option<String>,
     group: Option<String>,
+    by_pattern: bool,
     partitions: Vec<i32>,
     reset: String,
     offset: Option<i64>,
@@ -85,6 +86,7 @@ impl Job {
             idempotent: None,
             transactional_id: None,
             group: None,
+            by_pattern: false,
             partitions: Vec::new(),
             reset: "earliest".into(),
             offset: None,
@@ -117,6 +119,11 @@ impl Job {
     /// The consumer subscribes, unless it is assigned partitions. It commits when it is closed.
     pub fn group(self, name: &str) -> Self {
         Self { group: Some(name.into()), ..self }
+    }
+
+    /// The topic is a regular expression for the broker to match. Only for Java, under KIP-848.
+    pub fn by_pattern(self) -> Self {
+        Self { by_pattern: true, ..self }
     }
 
     pub fn assign(self, partitions: impl IntoIterator<Item = i32>) -> Self {

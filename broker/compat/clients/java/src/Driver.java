@@ -16,6 +16,7 @@ import java.util.concurrent.CompletableFuture;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.SubscriptionPattern;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.KafkaException;
@@ -105,6 +106,10 @@ public final class Driver {
     String topic = job.get("topic").asText();
     List<TopicPartition> partitions = new ArrayList<>();
     job.get("partitions").forEach(index -> partitions.add(new TopicPartition(topic, index.asInt())));
+    if (job.get("by_pattern").asBoolean()) {
+      consumer.subscribe(new SubscriptionPattern(topic), new Announcer(consumer));
+      return;
+    }
     if (partitions.isEmpty()) {
       consumer.subscribe(List.of(topic), new Announcer(consumer));
       return;

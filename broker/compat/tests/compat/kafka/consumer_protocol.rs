@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use tidegate_compat::{Broker, Client, Job, Server};
+use tidegate_compat::{Broker, Client, Event, Job, Record, Server};
+use tidegate_protocol::records::Compression;
 
 use super::clients::Members;
 
@@ -69,4 +70,30 @@ fn a_live_classic_group_moves_over_and_back() {
     members.leave();
     members.settle();
     assert_eq!(protocol(&broker), "classic");
+}
+
+#[test]
+fn a_pattern_takes_in_the_topics_that_match_it_now_or_later() {
+    let broker = Broker::start(&[QUICK_HEARTBEATS, "offsets.topic.num.partitions=1"]);
+    let create = |topic: &str| {
+        broker.admin(&[&format!("topic create {topic}")]);
+        broker.wire().append(topic, Compression::None, &[Record::new(topic)]);
+    };
+    let subscribe = |pattern: &str| {
+        let job = broker.client(Client::Java, pattern).group("g").by_pattern();
+        job.set("group.protocol", "consumer").consumer()
+    };
+    // The pattern must match a whole name.
+    ["orders-eu", "old-orders-eu", "orders-eu2"].into_iter().for_each(create);
+    let mut consumer = subscribe("orders-[a-z]+");
+    assert_eq!(consumer.take(1)[0].text(), "orders-eu");
+    create("orders-us");
+    assert_eq!(consumer.take(1)[0].text(), "orders-us");
+    assert_eq!(consumer.close(), []);
+
+    let event = subscribe("orders-[").next_event();
+    assert!(
+        matches!(&event, Event::Error(it) if it.contains("InvalidRegularExpression")),
+        "{event:?}"
+    );
 }

@@ -1,7 +1,7 @@
 //! Topic policies and record policies.
 
 use serde_json::json;
-use tidegate_compat::{Client, Run, Server};
+use tidegate_compat::{Client, Producer, Run, Server, wait_until};
 use tidegate_protocol::{ErrorCode, ProducerEpoch};
 
 use super::*;
@@ -73,7 +73,7 @@ fn a_topic_policy_amends_and_in_shadow_only_logs() {
 
 #[test]
 fn json_schema_refuses_one_record_and_rolls_out_through_shadow() {
-    let broker = Broker::start(&[]);
+    let broker = Broker::start(&["transaction.state.log.num.partitions=1"]);
     broker.write_file("v1.json", r#"{"required": ["id"]}"#);
     broker.write_file("v2.json", r#"{"required": ["id", "currency"]}"#);
     let attach = "plugin attach json-schema --topic-pattern orders.*";
@@ -113,11 +113,14 @@ fn json_schema_refuses_one_record_and_rolls_out_through_shadow() {
     // A topic that its first record creates is covered, and one outside the pattern is not.
     broker.cli_command("produce orders.us").run_with_input("{}\n").fails_with("line 1 was refused");
     broker.cli_command("produce other").run_with_input("{}\n").succeeds();
+
+    // Here rather than in a test of its own, which would compile the plugin again.
+    abort_a_refusal_and_commit(&broker, "orders.us", good, "{}");
 }
 
 /// A broker whose topic `orders` refuses the value "poison".
 fn refusing_poison() -> Broker {
-    let broker = Broker::start(&[]);
+    let broker = Broker::start(&["transaction.state.log.num.partitions=1"]);
     deploy_misbehaving(&broker, "record-policy");
     broker.admin(&[
         "topic create orders",
@@ -181,4 +184,42 @@ fn a_retry_is_found_before_any_plugin_and_a_refused_first_batch_is_remembered() 
     broker.admin(&["plugin attach bad-record-policy --cluster --param act=panic"]);
     assert_eq!(send(other, "stored"), ErrorCode::NONE);
     assert_eq!(values(&broker.records("orders")), ["first", "stored"]);
+}
+
+/// Each client has `bad` refused in a transaction and aborts it, and then commits `good`.
+fn abort_a_refusal_and_commit(broker: &Broker, topic: &str, good: &str, bad: &str) {
+    let mut committed = Vec::new();
+    for client in [Client::Java, Client::Librdkafka, Client::FranzGo] {
+        let name = format!("{client:?}");
+        let mut producer = broker.client(client, topic).transactional(&name).producer();
+        let send = |producer: &mut Producer, value: &str, key: &str| {
+            producer.send([Record::new(value).key(key)]);
+            producer.flush().remove(0)
+        };
+        producer.transaction("begin");
+        send(&mut producer, good, "aborted").unwrap();
+        send(&mut producer, bad, "refused").unwrap_err();
+        producer.transaction("abort");
+
+        producer.transaction("begin");
+        if let Err(error) = send(&mut producer, good, &name) {
+            // It skips the refused sequence number, and takes a new epoch only once told so.
+            assert_eq!(client, Client::Librdkafka, "{error}");
+            assert!(producer.process.log().contains("OUT_OF_ORDER_SEQUENCE_NUMBER"), "{error}");
+            producer.transaction("abort");
+            producer.transaction("begin");
+            send(&mut producer, good, &name).unwrap();
+        }
+        producer.transaction("commit");
+        producer.finish();
+        committed.push(name);
+    }
+    wait_until("the commits", || broker.records(topic).len() >= committed.len());
+    let keys: Vec<_> = broker.records(topic).into_iter().filter_map(|it| it.key).collect();
+    assert_eq!(keys, committed);
+}
+
+#[test]
+fn a_failed_policy_lets_its_transaction_abort_and_a_later_one_commit() {
+    abort_a_refusal_and_commit(&refusing_poison(), "orders", "fine", "poison");
 }

@@ -125,6 +125,29 @@ fn a_kill_at_each_stage_of_a_batch_loses_and_repeats_nothing() {
 }
 
 #[test]
+fn a_full_backlog_refuses_retriably_until_its_destination_is_back() {
+    let mut cluster = calm_cluster(&["route.backlog.max.bytes=1"]);
+    cluster[0]
+        .admin(&["topic create orders --partitions 3", "plugin attach round-robin --topic orders"]);
+    let producer = cluster.wire().new_producer();
+    let numbered =
+        |base_sequence, values| batch_of(BatchHeader { base_sequence, ..producer }, values);
+    let (first, second) = (numbered(0, &["a", "b", "c"]), numbered(3, &["d", "e", "f"]));
+    let [source, _, absent] = leaders(&cluster[0], "orders");
+    cluster[absent].kill();
+    send_unacknowledged(&cluster[source], "orders", &first);
+
+    let refusal = cluster[source].wire().produce("orders", 0, &second);
+    assert_eq!(refusal.error_code, ErrorCode::NOT_ENOUGH_REPLICAS);
+    assert!(refusal.error_message.unwrap().contains("waiting for their destinations"));
+
+    cluster[absent].restart();
+    retry(&cluster, "orders", &second);
+    retry(&cluster, "orders", &first);
+    assert_eq!(sorted_values(&cluster[0], "orders"), "abcdef");
+}
+
+#[test]
 fn the_reply_waits_for_the_destinations_and_reports_no_offset() {
     let broker = Broker::start(&[]);
     broker

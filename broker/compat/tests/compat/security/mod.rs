@@ -1,6 +1,7 @@
 //! Logins, certificates, ACLs and quotas.
 
 mod admin_calls;
+mod bare_tokens;
 mod kafka_apis;
 mod logins;
 mod tenants;
