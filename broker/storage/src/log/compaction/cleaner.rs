@@ -138,12 +138,11 @@ impl Cleaner {
                     }
                     let records =
                         scanner.batch().records(&mut scratch, self.config.max_decompressed_bytes);
-                    for record in records.map_err(|error| scanner.damage(error))?.take(count) {
-                        let record = record.map_err(|error| scanner.damage(error))?;
-                        record
-                            .key
-                            .into_iter()
-                            .for_each(|key| map.insert(key, record.offset(&header)));
+                    let records: Vec<_> = records
+                        .and_then(|records| records.take(count).collect())
+                        .map_err(|error| scanner.damage(error))?;
+                    for (record, key) in records.iter().zip(map.hash_all(&records)) {
+                        key.into_iter().for_each(|key| map.insert(key, record.offset(&header)));
                     }
                 }
                 scanner.skip(&header);

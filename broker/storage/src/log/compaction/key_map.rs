@@ -1,11 +1,20 @@
 //! The newest offset of each key, in a fixed amount of memory.
 
 use std::hash::{BuildHasher, Hasher, RandomState};
+use std::hint::black_box;
 
 use tidegate_protocol::Offset;
+use tidegate_protocol::records::Record;
 
 /// A 96-bit hash of the key, then 1 + the offset above the map's base. Zero is an empty slot.
 type Slot = [u32; 4];
+
+#[derive(Clone, Copy)]
+pub(super) struct Hashed {
+    hash: [u32; 3],
+    /// Where the search for its slot starts.
+    home: usize,
+}
 
 /// An open-addressed table. The hashes have secret keys, so a producer cannot make two keys collide.
 pub(super) struct KeyMap {
@@ -34,30 +43,41 @@ impl KeyMap {
             && last_offset - self.base < u32::MAX.into()
     }
 
-    /// The key's slot, or the empty one where it belongs, and its hash.
-    fn find(&self, key: &[u8]) -> (usize, [u32; 3]) {
+    /// Hashes the keys of a batch, and reads each one's slot. Those reads do not wait for each other,
+    /// so their cache misses overlap, as those of whole lookups would not.
+    pub fn hash_all(&self, records: &[Record<'_>]) -> Vec<Option<Hashed>> {
+        let hashed: Vec<_> = records.iter().map(|record| Some(self.hash(record.key?))).collect();
+        black_box(hashed.iter().flatten().fold(0, |seen, key| seen | self.slots[key.home][3]));
+        hashed
+    }
+
+    fn hash(&self, key: &[u8]) -> Hashed {
         let [first, second] = self.hashers.each_ref().map(|state| {
             let mut hasher = state.build_hasher();
             hasher.write(key);
             hasher.finish()
         });
         let hash = [(first >> 32) as u32, first as u32, second as u32];
-        let mut index = ((u128::from(second) * self.slots.len() as u128) >> 64) as usize;
+        Hashed { hash, home: ((u128::from(second) * self.slots.len() as u128) >> 64) as usize }
+    }
+
+    /// The key's slot, or the empty one where it belongs.
+    fn find(&self, Hashed { hash, home: mut index }: Hashed) -> usize {
         while self.slots[index][3] != 0 && self.slots[index][..3] != hash {
             index = if index + 1 == self.slots.len() { 0 } else { index + 1 };
         }
-        (index, hash)
+        index
     }
 
-    pub fn insert(&mut self, key: &[u8], offset: Offset) {
-        let (index, [a, b, c]) = self.find(key);
+    pub fn insert(&mut self, key: Hashed, offset: Offset) {
+        let (index, [a, b, c]) = (self.find(key), key.hash);
         self.count += usize::from(self.slots[index][3] == 0);
         self.slots[index] = [a, b, c, (offset - self.base + 1) as u32];
     }
 
     /// Whether the key has a record after `offset`.
-    pub fn supersedes(&self, key: &[u8], offset: Offset) -> bool {
-        let newest = self.slots[self.find(key).0][3];
+    pub fn supersedes(&self, key: Hashed, offset: Offset) -> bool {
+        let newest = self.slots[self.find(key)][3];
         newest != 0 && self.base + i64::from(newest - 1) > offset
     }
 }

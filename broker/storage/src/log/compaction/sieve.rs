@@ -89,10 +89,11 @@ impl Sieve {
             kept = records.collect::<Result<_, _>>()?;
             needs_horizon = !is_needed;
         } else {
-            for record in records.filter(|_| !self.aborts.cover(header)) {
-                let record = record?;
+            let is_aborted = self.aborts.cover(header);
+            let records: Vec<_> = records.filter(|_| !is_aborted).collect::<Result<_, _>>()?;
+            for (&record, key) in records.iter().zip(self.keys.hash_all(&records)) {
                 let is_newest =
-                    record.key.is_some_and(|key| !self.keys.supersedes(key, record.offset(header)));
+                    key.is_some_and(|key| !self.keys.supersedes(key, record.offset(header)));
                 if is_newest && (record.value.is_some() || !is_past_horizon) {
                     kept.push(record);
                 }
