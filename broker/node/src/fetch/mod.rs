@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use self::partition::Found;
 use self::session::Session;
 pub(crate) use self::session::Sessions;
-pub(crate) use self::view::DroppedRuns;
+pub(crate) use self::view::{DroppedRuns, ScanTurns};
 use crate::{Caller, Node};
 
 /// The longest that a fetch is held, whatever it asks for.

@@ -4,7 +4,7 @@
 //! dropped run is left out when a kept record follows it, and otherwise stands as a control batch.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -18,6 +18,7 @@ use tidegate_protocol::records::{
 };
 use tidegate_protocol::{ApiError, ErrorCode, Offset, ProducerEpoch, ProducerId};
 use tidegate_storage::{FileRange, FirstBatch};
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::Fetch;
@@ -33,6 +34,18 @@ const MAX_DROPPED_RUNS: usize = 10_000;
 /// next fetch starts there, or a run longer than one scan would stall it.
 #[derive(Default)]
 pub(crate) struct DroppedRuns(Mutex<HashMap<Reader, Offset>>);
+
+/// Limits the readers of a view that have a step of the log in hand. More would only wait for an
+/// instance of the filter, while their steps took memory and fell out of the CPU's cache.
+pub(crate) struct ScanTurns(Semaphore);
+
+impl Default for ScanTurns {
+    fn default() -> Self {
+        static CORES: LazyLock<usize> =
+            LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+        Self(Semaphore::new(*CORES * 2))
+    }
+}
 
 /// A principal, a client id, a partition and the fetch offset.
 type Reader = (Arc<str>, Arc<str>, i32, Offset);
@@ -136,6 +149,7 @@ impl Node {
             if scanned_bytes > 0 {
                 tokio::task::yield_now().await;
             }
+            let _turn = scan.chain.scan_turns.0.acquire().await;
             let step = ReadSpec {
                 offset: scan.next_offset,
                 max_bytes: STEP_BYTES,

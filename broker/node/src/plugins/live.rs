@@ -16,7 +16,7 @@ use tokio::sync::OnceCell;
 use super::journal::{Journal, Pen};
 use super::{Counters, Plugins};
 use crate::Caller;
-use crate::fetch::DroppedRuns;
+use crate::fetch::{DroppedRuns, ScanTurns};
 
 /// A module with its parameters and limits, loaded when it is first needed.
 pub(crate) struct Instance {
@@ -151,6 +151,7 @@ pub(crate) struct Chain {
     /// The first filter that is disabled, which closes the view.
     pub disabled: Option<String>,
     pub dropped_runs: DroppedRuns,
+    pub scan_turns: ScanTurns,
 }
 
 #[derive(Default)]
@@ -314,6 +315,7 @@ impl Plugins {
                     filters: filters.collect(),
                     disabled,
                     dropped_runs: DroppedRuns::default(),
+                    scan_turns: ScanTurns::default(),
                 }),
             )
         });
