@@ -1,6 +1,8 @@
 //! The periodic work on all of a broker's partitions.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -13,6 +15,24 @@ use crate::{Cluster, Intent, Snapshot, millis};
 const TICK: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const PARALLEL_CHORES: usize = 16;
+
+/// Whether any partition may need upkeep before the next retention check or checkpoint. Without it
+/// an idle broker would visit every partition at every tick.
+#[derive(Default)]
+pub(crate) struct Activity(AtomicBool);
+
+impl Activity {
+    /// It mostly only reads, so that busy cores do not fight over the flag.
+    pub fn note(&self) {
+        if !self.0.load(Relaxed) {
+            self.0.store(true, Relaxed);
+        }
+    }
+
+    fn take(&self) -> bool {
+        self.0.swap(false, Relaxed)
+    }
+}
 
 impl Cluster {
     pub(crate) async fn keep_up(self: Arc<Self>) {
@@ -31,6 +51,9 @@ impl Cluster {
                 retention: is_due(&mut retained, retention),
                 checkpoint: is_due(&mut checkpointed, checkpoint),
             };
+            if !(self.host.activity.take() || round.retention || round.checkpoint) {
+                continue;
+            }
             let due: Vec<_> = self
                 .snapshot()
                 .partitions()
@@ -71,6 +94,7 @@ impl Cluster {
             .filter_map(|partition| Some((partition.id(), partition.must_withdraw(image)?)));
         let partitions: Vec<_> = unopened.chain(broken).collect();
         if !partitions.is_empty() {
+            self.host.activity.note();
             let command = Command::Withdraw { broker: self.id(), partitions };
             if let Err(error) = self.submit(command, Actor::internal(), Intent::Apply).await {
                 tracing::warn!(%error, "cannot give up partitions whose logs have failed");

@@ -235,7 +235,10 @@ impl Partition {
     ) -> Result<BatchHeader, ApiError> {
         let epoch = state.placement.leader_epoch;
         let lane = state.lane_mut(kind).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
-        let stored = lane.log.append(header, payload, epoch, now)?;
+        let stored = lane
+            .log
+            .append(header, payload, epoch, now)
+            .inspect_err(|_| self.host.activity.note())?;
         state.followers.fire();
         Ok(stored)
     }

@@ -30,7 +30,7 @@ impl Partition {
         let state = &mut *self.state.lock();
         let (flush_ms, start_before) = (state.config.flush_ms, state.main.log.start_offset());
         let delivered = state.leadership.as_ref().map(|leadership| leadership.delivery.reached);
-        let (mut has_chores, mut owes_sync) = (false, false);
+        let (mut has_chores, mut owes_sync, mut has_timers) = (false, false, false);
         for (kind, lane) in state.lanes_mut() {
             if let Some(delivered) =
                 delivered.filter(|&to| kind == LaneKind::Intake && to > lane.log.start_offset())
@@ -48,6 +48,8 @@ impl Partition {
             }
             let grown = lane.log.bytes_since_checkpoint();
             lane.wants_checkpoint |= grown > CHECKPOINT_BYTES || checkpoint && grown > 0;
+            has_timers |= lane.log.next_purge().is_some()
+                || lane.unsynced_since.is_some() && flush_ms < i64::MAX;
             has_chores |= lane.wants_checkpoint
                 || lane.log.needs_repair()
                 || lane.log.next_purge().is_some_and(|at| at <= now);
@@ -58,6 +60,9 @@ impl Partition {
         }
         if owes_sync {
             self.advance(state);
+        }
+        if has_chores || has_timers {
+            self.host.activity.note();
         }
         has_chores
     }

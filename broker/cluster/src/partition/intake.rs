@@ -109,6 +109,7 @@ impl Partition {
             delivery.reached = delivery.reached.max(reached);
             delivery.backlog_bytes = delivery.backlog_bytes.saturating_sub(bytes as u64);
             delivery.waiters.release(reached);
+            self.host.activity.note();
         }
     }
 

@@ -185,6 +185,7 @@ impl Partition {
     /// Acts on any change to the logs, the followers or the ISR: starts the syncs that are owed,
     /// and moves the high watermarks.
     pub(super) fn advance(self: &Arc<Self>, state: &mut State) {
+        self.host.activity.note();
         let lacks_replicas = state.lacks_replicas();
         let State { placement, config, leadership, main, intake, consumers, .. } = state;
         let lanes = [(LaneKind::Main, Some(main)), (LaneKind::Intake, intake.as_deref_mut())];

@@ -32,6 +32,7 @@ use tidegate_storage::{DataFolder, INTAKE_FOLDER, Log, StorageError};
 use tokio::sync::mpsc;
 
 use crate::Histogram;
+use crate::upkeep::Activity;
 use crate::watcher::Watches;
 
 /// What all of a broker's partitions share.
@@ -41,6 +42,7 @@ pub(crate) struct Host {
     pub config: Arc<StaticConfig>,
     pub sync_times: Histogram,
     pub refusals: sequence::Refusals,
+    pub activity: Activity,
     /// A partition is in each queue at most once, which is what bounds them.
     isr_proposals: mpsc::UnboundedSender<Arc<Partition>>,
     deliveries: mpsc::UnboundedSender<Arc<Partition>>,
@@ -56,9 +58,10 @@ impl Host {
     pub fn new(folder: DataFolder, config: Arc<StaticConfig>) -> (Arc<Self>, Chores) {
         let (isr_proposals, isr_queue) = mpsc::unbounded_channel();
         let (deliveries, delivery_queue) = mpsc::unbounded_channel();
-        let (me, sync_times, refusals) =
-            (NodeId(config.broker.node_id), Histogram::default(), Default::default());
-        let host = Self { me, folder, config, sync_times, refusals, isr_proposals, deliveries };
+        let me = NodeId(config.broker.node_id);
+        let (sync_times, refusals, activity) = Default::default();
+        let host =
+            Self { me, folder, config, sync_times, refusals, activity, isr_proposals, deliveries };
         (Arc::new(host), Chores { isr_proposals: isr_queue, deliveries: delivery_queue })
     }
 }
