@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use tidegate_compat::{Broker, Run, in_checkout};
 use tidegate_protocol::records::Records;
 
-use crate::against_kafka::server_jvm;
+use crate::against_kafka::{UNSYNCED, server_jvm};
 use crate::load::{Shape, Target};
 use crate::rounds::{Bench, P99, RETAINED, RETENTION_CHECK, Work, launch, ms};
 
@@ -45,12 +45,18 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     ]);
     bench.compare("check partitioner", BATCHES_OF_100, [&checked, &single])?;
     bench.compare("route partitioner", BATCHES_OF_100, [&routed, &plain])?;
+    let unsynced = |name| bench.create(&tidegate, name, 4, &[&RETAINED, UNSYNCED[0]]);
+    let (routed, unrouted) = (unsynced("routed-unsynced")?, unsynced("plain-unsynced")?);
+    broker.admin(&["plugin attach round-robin --topic routed-unsynced"]);
+    bench.compare("route partitioner, durability=write", BATCHES_OF_100, [&routed, &unrouted])?;
     bench.compare(
         "no plugin, beside topics that have them",
         BATCHES_OF_100,
         [&plain, &Sibling::start(bench, &[])?.target],
     )?;
-    compare_view(bench, &broker, &tidegate)?;
+    if bench.wants("a view that keeps 1 in 100") {
+        compare_view(bench, &broker, &tidegate)?;
+    }
 
     let live = topic(bench, "live", 1)?;
     bench.compare_by("a looping plugin on another topic", |bench, side| {

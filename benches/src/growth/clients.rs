@@ -16,7 +16,7 @@ use tidegate_protocol::records::Compression;
 use super::{RESTART, SCALES, crash, start};
 use crate::load::{Shape, Target};
 use crate::machine::{cpu_seconds, resident_mib};
-use crate::rounds::{Bench, RESIDENT, RETAINED, Work, cost, ms};
+use crate::rounds::{Bench, RESIDENT, RETAINED, RETENTION_CHECK, Work, cost, ms};
 
 const GROWN: &str = "MiB more than idle";
 
@@ -24,7 +24,7 @@ const GROWN: &str = "MiB more than idle";
 pub fn connections(bench: &mut Bench, name: &str) -> Result<()> {
     let (mut sides, mut idle) = (Vec::new(), Vec::new());
     for (side, scale) in SCALES.into_iter().enumerate() {
-        let (broker, topic) = start(bench, 4, &RETAINED)?;
+        let (broker, topic) = start(bench, &[RETENTION_CHECK], 4, &RETAINED)?;
         for _ in 0..scale * 5 {
             idle.push(bench.runtime.block_on(try_join_all((0..100).map(|_| topic.connect())))?);
         }
@@ -38,7 +38,7 @@ pub fn connections(bench: &mut Bench, name: &str) -> Result<()> {
 pub fn view_readers(bench: &mut Bench, name: &str) -> Result<()> {
     let mut sides = Vec::new();
     for _ in SCALES {
-        let (broker, topic) = start(bench, 1, &[])?;
+        let (broker, topic) = start(bench, &[], 1, &[])?;
         bench.fill(&topic, 16_000, 100)?;
         broker.admin(&["view create eu --topic grown --plugin header-filter --param name=region --param equals=eu"]);
         sides.push((broker, Target { topic: "eu".into(), ..topic }));
@@ -58,7 +58,7 @@ pub fn view_readers(bench: &mut Bench, name: &str) -> Result<()> {
 /// Each group has one member, which joins and commits.
 pub fn groups(bench: &mut Bench, name: &str) -> Result<()> {
     for (side, scale) in SCALES.into_iter().enumerate() {
-        let (mut broker, mut topic) = start(bench, 1, &[])?;
+        let (mut broker, mut topic) = start(bench, &["offsets.topic.num.partitions=4"], 1, &[])?;
         let (count, mut wire) = (scale * 2000, broker.wire());
         let find = FindCoordinatorRequest { key: "0".into(), ..Default::default() };
         wait_until("a coordinator", || wire.call_at(0, &find).error_code.is_ok());
@@ -113,7 +113,7 @@ fn join_and_commit(wire: &mut Wire, group_id: String) -> Result<()> {
 /// Each idempotent producer writes one batch, all to one partition.
 pub fn producers(bench: &mut Bench, name: &str) -> Result<()> {
     for (side, scale) in SCALES.into_iter().enumerate() {
-        let (mut broker, mut topic) = start(bench, 1, &[])?;
+        let (mut broker, mut topic) = start(bench, &[], 1, &[])?;
         let (mut wire, cpu_before, idle) =
             (broker.wire(), cpu_seconds(&topic)?, resident_mib(&topic)?);
         for number in 0..scale * 10_000 {

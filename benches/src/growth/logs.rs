@@ -12,25 +12,30 @@ use crate::load::Shape;
 use crate::machine::{cpu_seconds, open_files, peak_resident_mib, resident_mib};
 use crate::rounds::{Bench, RESIDENT, Work, cost};
 
+/// Long enough for the broker to close the files that were written.
+const SETTLING: Duration = Duration::from_secs(21);
 const IDLE: Duration = Duration::from_secs(10);
 
 pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
     let spread = Shape { batches_per_request: 100, ..Shape::of(1) };
     let mut sides = Vec::new();
     for scale in SCALES {
-        let (broker, topic) = start(bench, scale as i32 * 1000, &[])?;
+        let (broker, topic) = start(bench, &[], scale as i32 * 1000, &[])?;
         let each_once =
             topic.produce(Shape { connections: 1, ..spread }, Duration::MAX, scale * 10);
         bench.runtime.block_on(each_once)?;
         sides.push((broker, topic));
     }
+    for (side, (_, topic)) in sides.iter().enumerate() {
+        bench.record(name, "open files after a write to each", side, open_files(topic)?);
+    }
+    std::thread::sleep(SETTLING);
     let before = [cpu_seconds(&sides[0].1)?, cpu_seconds(&sides[1].1)?];
     std::thread::sleep(IDLE);
     for (side, (_, topic)) in sides.iter().enumerate() {
         let idle = (cpu_seconds(topic)? - before[side]) / IDLE.as_secs_f64() * 100.0;
         bench.record(name, "idle % of a core", side, idle);
         bench.record(name, RESIDENT, side, resident_mib(topic)?);
-        bench.record(name, "open files", side, open_files(topic)?);
     }
     for (side, (broker, topic)) in sides.iter_mut().enumerate() {
         let ready = crash(bench, broker, topic)?;
@@ -39,12 +44,13 @@ pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
     bench.compare(name, Work::Produce(spread), [&sides[0].1, &sides[1].1])
 }
 
-/// Fetches of single batches from anywhere in the log.
+/// Fetches of single batches from anywhere in the log. The restart follows a checkpoint.
 pub fn size(bench: &mut Bench, name: &str) -> Result<()> {
     const BATCH_RECORDS: usize = 16;
     let mut sides = Vec::new();
     for scale in SCALES {
-        let (broker, topic) = start(bench, 1, &[])?;
+        let (broker, topic) =
+            start(bench, &["log.flush.offset.checkpoint.interval.ms=2000"], 1, &[])?;
         bench.fill(&topic, scale << 20, BATCH_RECORDS)?;
         sides.push((broker, topic));
     }
@@ -64,8 +70,12 @@ pub fn size(bench: &mut Bench, name: &str) -> Result<()> {
 pub fn compaction(bench: &mut Bench, name: &str) -> Result<()> {
     const SEGMENT_MB: u64 = 16;
     for (side, scale) in SCALES.into_iter().enumerate() {
-        let (broker, topic) =
-            start(bench, 1, &[("segment.bytes", &format!("{SEGMENT_MB}000000"))])?;
+        let (broker, topic) = start(
+            bench,
+            &["log.cleaner.backoff.ms=20"],
+            1,
+            &[("segment.bytes", &format!("{SEGMENT_MB}000000"))],
+        )?;
         let (keys, mut wire) = (scale as u64 * 1_000_000, broker.wire());
         for first in (0..keys * 2).step_by(10_000) {
             append(&mut wire, (first..first + 10_000).map(|number| number % keys), &[7; 16])?;

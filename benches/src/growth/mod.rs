@@ -7,7 +7,7 @@ use anyhow::Result;
 use tidegate_compat::Broker;
 
 use crate::load::Target;
-use crate::rounds::{Bench, RETENTION_CHECK, launch, ms};
+use crate::rounds::{Bench, launch, ms};
 
 /// By side.
 const SCALES: [usize; 2] = [10, 1];
@@ -35,13 +35,13 @@ pub fn run(bench: &mut Bench) -> Result<()> {
 }
 
 /// A new broker that does not wait for its disk, with one topic.
-fn start(bench: &Bench, partitions: i32, configs: &[(&str, &str)]) -> Result<(Broker, Target)> {
-    let mut broker = Broker::new(&[
-        "log.durability=write",
-        "log.cleaner.backoff.ms=20",
-        "offsets.topic.num.partitions=4",
-        RETENTION_CHECK,
-    ]);
+fn start(
+    bench: &Bench,
+    settings: &[&str],
+    partitions: i32,
+    configs: &[(&str, &str)],
+) -> Result<(Broker, Target)> {
+    let mut broker = Broker::new(&[&["log.durability=write"], settings].concat());
     let topic = bench.create(&launch(bench, &mut broker)?.0, "grown", partitions, &[configs])?;
     Ok((broker, topic))
 }
