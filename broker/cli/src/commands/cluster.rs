@@ -54,7 +54,7 @@ enum Verb {
         /// Show only what is set at run time for all brokers
         #[arg(long)]
         cluster_defaults: bool,
-        /// Print only the revision of what is set at run time
+        /// Print only the revision of what is set at run time: for this broker, or for all
         #[arg(long)]
         revision: bool,
     },

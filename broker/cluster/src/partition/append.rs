@@ -164,6 +164,9 @@ impl Partition {
         let batch = Batch::parse(batch)?;
         let state = &mut *self.state.lock();
         state.check_writable(epoch, Acks::All)?;
+        if batch.header.size_bytes > state.config.segment_bytes as usize {
+            return Err(ErrorCode::RECORD_LIST_TOO_LARGE.because("the batch exceeds segment.bytes"));
+        }
         if batch.header.is_transactional() {
             if let Some(known) = state.main.log.producer(batch.header.producer_id) {
                 check_epoch(known, batch.header.producer_epoch)?;

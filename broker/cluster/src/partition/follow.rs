@@ -55,7 +55,8 @@ impl Partition {
         state.check_follower(epoch)?;
         let syncs_anyway = state.config.syncs_every_write();
         let Some(lane) = state.lane_mut(kind) else { return Ok(()) };
-        let appended = lane.log.append_replicated(&chunk, now);
+        let appended =
+            lane.log.append_replicated(&chunk, now).inspect_err(|_| self.host.activity.note());
         if !syncs_anyway && Batches::new(&chunk).flatten().any(|batch| batch.header.is_control()) {
             lane.sync_through = lane.log.end_offset();
         }

@@ -51,11 +51,6 @@ impl Log {
         self.contents.epochs.assign(epoch, self.contents.end_offset);
     }
 
-    /// The newest epoch, even if nothing was written in it.
-    pub fn latest_epoch(&self) -> Option<LeaderEpoch> {
-        self.contents.epochs.at(Offset::MAX)
-    }
-
     /// The epoch of the last batch, which is what a follower reports when it fetches.
     pub fn last_batch_epoch(&self) -> Option<LeaderEpoch> {
         self.contents.epochs.at(self.contents.end_offset + -1)

@@ -62,7 +62,10 @@ async fn truncation_rolls_state_back(place: Place) {
     assert_eq!(log.finish_sync(overtaken_sync.run().await).unwrap(), Offset(13));
     assert!(log.finish_checkpoint(overtaken_checkpoint.run().await).is_err());
     for log in [&mut place.open(&small_segments(730)).await, &mut log] {
-        assert_eq!((log.end_offset(), log.latest_epoch()), (Offset(13), Some(LeaderEpoch(2))));
+        assert_eq!(
+            (log.end_offset(), log.epoch_at(Offset::MAX)),
+            (Offset(13), Some(LeaderEpoch(2)))
+        );
         assert_eq!(log.producer(ProducerId(1)).unwrap().last_sequence(), Some(0));
         assert_eq!(
             (log.last_stable_offset(Offset(13)), log.aborted_transactions(Offset(0), Offset(20))),

@@ -138,11 +138,12 @@ impl Cleaner {
                     }
                     let records =
                         scanner.batch().records(&mut scratch, self.config.max_decompressed_bytes);
-                    let records: Vec<_> = records
-                        .and_then(|records| records.take(count).collect())
-                        .map_err(|error| scanner.damage(error))?;
-                    for (record, key) in records.iter().zip(map.hash_all(&records)) {
-                        key.into_iter().for_each(|key| map.insert(key, record.offset(&header)));
+                    let damage = |error| scanner.damage(error);
+                    let mut records = records.map_err(damage)?.take(count);
+                    while let Some(hashed) = map.hash_next(&mut records).map_err(damage)? {
+                        for (record, key) in hashed {
+                            map.insert(key, record.offset(&header));
+                        }
                     }
                 }
                 scanner.skip(&header);

@@ -4,7 +4,9 @@ use std::hash::{BuildHasher, Hasher, RandomState};
 use std::hint::black_box;
 
 use tidegate_protocol::Offset;
-use tidegate_protocol::records::Record;
+use tidegate_protocol::records::{BatchError, Record};
+
+const KEYS_AT_ONCE: usize = 256;
 
 /// A 96-bit hash of the key, then 1 + the offset above the map's base. Zero is an empty slot.
 type Slot = [u32; 4];
@@ -43,12 +45,22 @@ impl KeyMap {
             && last_offset - self.base < u32::MAX.into()
     }
 
-    /// Hashes the keys of a batch, and reads each one's slot. Those reads do not wait for each other,
-    /// so their cache misses overlap, as those of whole lookups would not.
-    pub fn hash_all(&self, records: &[Record<'_>]) -> Vec<Option<Hashed>> {
-        let hashed: Vec<_> = records.iter().map(|record| Some(self.hash(record.key?))).collect();
-        black_box(hashed.iter().flatten().fold(0, |seen, key| seen | self.slots[key.home][3]));
-        hashed
+    /// Takes the next records that have keys, and hashes those. It also reads each key's slot.
+    /// These reads do not wait for each other as whole lookups would, so their cache misses overlap.
+    pub fn hash_next<'a>(
+        &self,
+        records: &mut impl Iterator<Item = Result<Record<'a>, BatchError>>,
+    ) -> Result<Option<Vec<(Record<'a>, Hashed)>>, BatchError> {
+        let mut hashed = Vec::new();
+        for record in records {
+            let record = record?;
+            hashed.extend(record.key.map(|key| (record, self.hash(key))));
+            if hashed.len() == KEYS_AT_ONCE {
+                break;
+            }
+        }
+        black_box(hashed.iter().fold(0, |seen, (_, key)| seen | self.slots[key.home][3]));
+        Ok((!hashed.is_empty()).then_some(hashed))
     }
 
     fn hash(&self, key: &[u8]) -> Hashed {

@@ -90,12 +90,13 @@ impl Sieve {
             needs_horizon = !is_needed;
         } else {
             let is_aborted = self.aborts.cover(header);
-            let records: Vec<_> = records.filter(|_| !is_aborted).collect::<Result<_, _>>()?;
-            for (&record, key) in records.iter().zip(self.keys.hash_all(&records)) {
-                let is_newest =
-                    key.is_some_and(|key| !self.keys.supersedes(key, record.offset(header)));
-                if is_newest && (record.value.is_some() || !is_past_horizon) {
-                    kept.push(record);
+            let mut records = records.filter(|_| !is_aborted);
+            while let Some(hashed) = self.keys.hash_next(&mut records)? {
+                for (record, key) in hashed {
+                    let is_newest = !self.keys.supersedes(key, record.offset(header));
+                    if is_newest && (record.value.is_some() || !is_past_horizon) {
+                        kept.push(record);
+                    }
                 }
             }
             if kept.is_empty() && !must_stay {
