@@ -87,6 +87,7 @@ impl LogStore {
         let path = folder.join("log");
         let bytes = disk.read_file(&path).await?.unwrap_or_default();
         let (mut contents, mut position) = (Contents { owner: me, ..Contents::default() }, 0);
+        let mut last_line = 0;
         let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
         while let Some(line) = lines.next() {
             match unseal(line) {
@@ -104,7 +105,7 @@ impl LogStore {
                     break;
                 }
             }
-            position += line.len();
+            (last_line, position) = (position, position + line.len());
         }
         if contents.owner != me {
             let owner = contents.owner;
@@ -117,8 +118,10 @@ impl LogStore {
             disk.replace_file(&path, &whole).await?;
             position = whole.len();
         } else {
-            // A killed process may have left its last line in the page cache alone.
-            disk.file(&path).sync().await?;
+            // The last line may be in the page cache alone, and after a failed sync marked as clean.
+            let file = disk.file(&path);
+            file.write_at(&mut [IoSlice::new(&bytes[last_line..])], last_line as u64)?;
+            file.sync().await?;
         }
         let tail = tokio::sync::Mutex::new((disk.file(&path), position as u64));
         Ok(Self(Arc::new(Shared { disk, path, contents: Mutex::new(contents), tail })))

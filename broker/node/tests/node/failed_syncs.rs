@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_cluster::Partition;
-use tidegate_node::Node;
+use tidegate_cluster::{Intent, Partition};
+use tidegate_node::{Node, TopicSpec};
 use tidegate_protocol::records::{BatchBuilder, Compression};
 use tidegate_protocol::{ApiError, LeaderEpoch};
 use tidegate_storage::{DataFolder, FakeDisk};
@@ -39,6 +39,21 @@ async fn a_stop_is_clean_only_once_the_log_has_recovered() {
         let folder = DataFolder::open(disk.after_power_loss().shared(), "/data").await.unwrap();
         assert_eq!(folder.stopped_cleanly(), is_clean);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_metadata_log_outlives_a_failed_sync_a_kill_and_a_power_loss() {
+    let disk = FakeDisk::new(1);
+    let node = start(&disk).await;
+    create_topic(&node, "before", 1).await;
+    disk.fail_syncs(1);
+    let doomed = TopicSpec { name: "doomed".into(), ..TopicSpec::default() };
+    assert!(node.create_topic(&caller(), doomed, Intent::Apply).await.is_err());
+
+    let disk = disk.after_kill();
+    create_topic(&*start(&disk).await, "after", 1).await;
+    let image = start(&disk.after_power_loss()).await.cluster().image();
+    assert!(image.topics.contains_key("before") && image.topics.contains_key("after"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -10,6 +10,10 @@ pub(super) const CHECKPOINT: &str = "checkpoint";
 /// the recovery after a kill would see nothing to sync, and a power loss could undo them later.
 pub(super) const CUTTING: &str = "cutting";
 
+/// An empty file that is there from a failed sync until its batches have been written again. Linux
+/// marks their pages clean, so after a kill the next process would sync nothing and trust them.
+pub(super) const SYNC_FAILED: &str = "sync-failed";
+
 pub(super) const LOG: &str = "log";
 pub(super) const INDEX: &str = "index";
 pub(super) const TIME_INDEX: &str = "timeindex";

@@ -56,6 +56,7 @@ struct Listing {
     deleted_below: Option<Offset>,
     has_checkpoint: bool,
     was_cutting: bool,
+    sync_failed: bool,
 }
 
 impl Listing {
@@ -77,6 +78,7 @@ impl Listing {
                     listing.companions.push((base, path))
                 }
                 _ if entry.name == names::CUTTING => listing.was_cutting = true,
+                _ if entry.name == names::SYNC_FAILED => listing.sync_failed = true,
                 _ if entry.name == names::CHECKPOINT => listing.has_checkpoint = true,
                 _ if entry.name.strip_suffix(TEMPORARY_SUFFIX) == Some(names::CHECKPOINT) => {
                     listing.leftovers.push(path)
@@ -91,9 +93,10 @@ impl Listing {
 pub(super) async fn recover(
     home: Arc<Home>,
     index_interval_bytes: u64,
-    target: Target,
+    mut target: Target,
 ) -> Result<Recovered> {
     let mut listing = Listing::read(&home)?;
+    target.rewrite_from = target.rewrite_from.or(listing.sync_failed.then_some(Offset::ZERO));
     let checkpoint =
         if listing.has_checkpoint { Contents::read_checkpoint(&home).await? } else { None };
     let mut contents =
@@ -117,6 +120,9 @@ pub(super) async fn recover(
         is_cutting: listing.was_cutting,
     };
     let mut recovery = replay.run(&mut contents, &listing.segments).await?;
+    if listing.sync_failed {
+        home.disk.remove_file(&home.folder.join(names::SYNC_FAILED))?;
+    }
 
     if let (Some(offset), Some((epoch, producers))) = (target.end_limit, target.restart) {
         let dropped =

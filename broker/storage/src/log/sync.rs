@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use tidegate_protocol::Offset;
 
 use super::segment::Segment;
-use super::{Generation, Home, Log};
+use super::{Generation, Home, Log, names};
 use crate::disk::parent_of;
 use crate::{File, INTAKE_FOLDER, Result};
 
@@ -57,7 +57,11 @@ impl SyncJob {
             return Err(self.home.unavailable("an earlier sync failed"));
         }
         for file in &self.files {
-            file.sync().await.inspect_err(|_| *failed_in = Some(self.generation))?;
+            file.sync().await.inspect_err(|_| {
+                *failed_in = Some(self.generation);
+                // It need not be durable, since a reboot drops the pages in doubt.
+                let _ = self.home.disk.create(&self.home.folder.join(names::SYNC_FAILED));
+            })?;
         }
         match self.from.segments_created {
             None => Box::pin(self.home.sync_folder_and_parents()).await,

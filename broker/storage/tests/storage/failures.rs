@@ -128,6 +128,20 @@ async fn a_failed_sync_blocks_writes_until_a_repair_has_written_the_tail_again()
         .await;
 }
 
+#[tokio::test]
+async fn a_start_after_a_failed_sync_and_a_kill_writes_the_tail_again() {
+    let (disk, config) = (FakeDisk::new(1), LogConfig::default());
+    let mut log = Place::fake(&disk).open(&config).await;
+    disk.shared().sync_folder("/".as_ref()).await.unwrap();
+    fill(&mut log, 3);
+    disk.fail_syncs(1);
+    assert!(sync(&mut log).await.is_err());
+
+    let disk = disk.after_kill();
+    assert_eq!(Place::fake(&disk).open(&config).await.synced_offset(), Offset(3));
+    assert_holds(&Place::fake(&disk.after_power_loss()).open(&config).await, 0..3).await;
+}
+
 /// Fills the disk, and lets retention make room.
 async fn fill_up_and_recover(disk: &FakeDisk, config: &LogConfig, power_steps: u64) -> Result<Log> {
     let mut log = Place::fake(disk).open(config).await;
