@@ -167,3 +167,51 @@ fn times_are_found_inside_batches_and_epochs_only_rise() {
         );
     }
 }
+
+/// A broker whose topic `a` has offsets 0 to 2 from one epoch, and 3 and 4 from the present one.
+fn with_two_epochs() -> (Broker, [LeaderEpoch; 2]) {
+    let mut broker = Broker::start(&[]);
+    broker.admin(&["topic create a"]);
+    broker.wire().append("a", Compression::None, &numbered(0..3));
+    broker.restart();
+    broker.wire().append("a", Compression::None, &numbered(3..5));
+    let epochs =
+        [0, 3].map(|offset| batches(&broker.wire().fetch("a", 0, offset))[0].0.leader_epoch);
+    (broker, epochs)
+}
+
+#[test]
+fn a_reader_with_a_stale_or_a_future_leader_epoch_is_refused() {
+    let (broker, [old, new]) = with_two_epochs();
+    let mut wire = broker.wire();
+    for (epoch, code, served, end) in [
+        (old, ErrorCode::FENCED_LEADER_EPOCH, 0, -1),
+        (new, ErrorCode::NONE, 2, 5),
+        (LeaderEpoch(new.0 + 1), ErrorCode::UNKNOWN_LEADER_EPOCH, 0, -1),
+    ] {
+        let mut request = fetch(&[0], 1 << 20);
+        request.topics[0].partitions[0].current_leader_epoch = epoch;
+        let data = wire.call_at(12, &request).responses.remove(0).partitions.remove(0);
+        assert_eq!((data.error_code, batches(&data).len()), (code, served));
+
+        let mut request = list_offsets("a", -1);
+        request.topics[0].partitions[0].current_leader_epoch = epoch;
+        let found = wire.call(&request).topics.remove(0).partitions.remove(0);
+        assert_eq!((found.error_code, found.offset.0), (code, end));
+    }
+}
+
+#[test]
+fn a_reader_past_the_end_of_its_last_epoch_is_told_where_it_diverged() {
+    let (broker, [old, new]) = with_two_epochs();
+    let read = |offset, last_fetched_epoch| {
+        let mut request = fetch(&[offset], 1 << 20);
+        request.topics[0].partitions[0].last_fetched_epoch = last_fetched_epoch;
+        let data = broker.wire().call_at(12, &request).responses.remove(0).partitions.remove(0);
+        assert_eq!(data.error_code, ErrorCode::NONE);
+        (data.diverging_epoch.epoch, data.diverging_epoch.end_offset.0, batches(&data).len())
+    };
+    assert_eq!(read(3, old), (LeaderEpoch::NONE, -1, 1));
+    assert_eq!(read(4, old), (old, 3, 0));
+    assert_eq!(read(9, new), (new, 5, 0));
+}

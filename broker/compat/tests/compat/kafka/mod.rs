@@ -7,7 +7,7 @@ mod consumer_protocol;
 mod crashes;
 mod differential;
 mod exactly_once;
-mod fetching;
+pub mod fetching;
 pub mod hostile;
 mod producing;
 mod spring;
@@ -36,7 +36,7 @@ fn on_each_backend(settings: &[&str]) -> impl Iterator<Item = Broker> {
     IO_BACKENDS.iter().map(move |backend| Broker::start(&[settings, &[*backend]].concat()))
 }
 
-fn produce(topic: &str, index: i32, batch: Bytes) -> ProduceRequest {
+pub fn produce(topic: &str, index: i32, batch: Bytes) -> ProduceRequest {
     let partition_data = vec![PartitionProduceData { index, records: Records::Inline(batch) }];
     ProduceRequest {
         acks: -1,
@@ -51,7 +51,7 @@ fn produce(topic: &str, index: i32, batch: Bytes) -> ProduceRequest {
 }
 
 /// Asks about partition 0.
-fn list_offsets(topic: &str, time: i64) -> ListOffsetsRequest {
+pub fn list_offsets(topic: &str, time: i64) -> ListOffsetsRequest {
     let partitions =
         vec![ListOffsetsPartition { timestamp: Timestamp(time), ..Default::default() }];
     ListOffsetsRequest {

@@ -202,3 +202,25 @@ fn a_refused_first_batch_holds_back_the_next() {
     ];
     assert_eq!([(0, 600), (1, 1), (0, 1), (1, 1)].map(send), expected);
 }
+
+#[test]
+fn a_record_from_too_long_ago_refuses_its_batch() {
+    const HOUR_MS: i64 = 3_600_000;
+    let broker = Broker::start(&[]);
+    broker.admin(&[&format!(
+        "topic create a --config message.timestamp.before.max.ms={}",
+        2 * HOUR_MS
+    )]);
+    let send = |ages_in_hours: [i64; 2]| {
+        let records = ages_in_hours.map(|age| Record::new(age).at_time(now_ms() - age * HOUR_MS));
+        let reply = broker.wire().produce(
+            "a",
+            0,
+            &batch(BatchHeader::default(), Compression::None, &records),
+        );
+        (reply.error_code, Vec::from_iter(reply.record_errors.iter().map(|it| it.batch_index)))
+    };
+    assert_eq!(send([0, 3]), (ErrorCode::INVALID_TIMESTAMP, vec![1]));
+    assert_eq!(send([0, 1]), (ErrorCode::NONE, vec![]));
+    assert_eq!(numbers(&broker.records("a")), [0, 1]);
+}

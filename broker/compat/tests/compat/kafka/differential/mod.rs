@@ -1,5 +1,6 @@
 //! The same seeded requests, mistakes included, go to Tidegate and to Apache Kafka.
 
+mod catalog;
 mod groups;
 mod records;
 mod topics;
@@ -38,6 +39,15 @@ struct Session {
 }
 
 impl Session {
+    fn new(server: &impl Server, seed: u64) -> Self {
+        Self {
+            wire: server.wire(),
+            random: Rng::with_seed(seed),
+            prefix: format!("s{seed}-"),
+            transcript: Vec::new(),
+        }
+    }
+
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices[self.random.usize(..choices.len())].clone()
     }
@@ -88,12 +98,7 @@ impl Session {
 type Script = fn(&mut Session);
 
 fn transcript(server: &impl Server, seed: u64, script: Script) -> Vec<(String, String)> {
-    let mut session = Session {
-        wire: server.wire(),
-        random: Rng::with_seed(seed),
-        prefix: format!("s{seed}-"),
-        transcript: Vec::new(),
-    };
+    let mut session = Session::new(server, seed);
     for key_type in [0, 1] {
         session.settled(
             3,

@@ -11,11 +11,20 @@ use crate::kafka::fetching::fetch;
 use crate::kafka::{list_offsets, produce};
 
 impl Session {
+    /// Fetches, and asks for the end, at both isolation levels.
+    pub fn read(&mut self, topic: &str, offset: i64) {
+        let version = self.random.i16(10..=12);
+        for isolation_level in [0, 1] {
+            self.fetch(version, topic, offset, isolation_level);
+            let latest = ListOffsetsRequest { isolation_level, ..list_offsets(topic, -1) };
+            self.ask_viewing(7, &latest, Clone::clone);
+        }
+    }
+
     /// Compares the offsets, the aborted transactions and the records, but not the batches' bytes.
-    pub fn fetch(&mut self, topic: &str, offset: i64, isolation_level: i8) {
+    fn fetch(&mut self, version: i16, topic: &str, offset: i64, isolation_level: i8) {
         let mut request = FetchRequest { isolation_level, ..fetch(&[offset], 1 << 20) };
         request.topics[0].topic = topic.into();
-        let version = self.random.i16(10..=12);
         self.ask_viewing(version, &request, |reply| {
             let data = &reply.responses[0].partitions[0];
             let records: Vec<_> = batches(data)
@@ -121,7 +130,7 @@ pub fn script(session: &mut Session) {
                     producer = BatchHeader { base_sequence: header.base_sequence + 2, ..header };
                 }
             }
-            5 | 6 => session.fetch(&topic, offset, 0),
+            5 | 6 => session.read(&topic, offset),
             7 | 8 => {
                 let time = session.random.i64(0..110);
                 let request = list_offsets(&topic, session.pick(&[-1, -2, time, time]));

@@ -12,7 +12,7 @@ use tidegate_protocol::messages::*;
 use super::Session;
 use crate::kafka::list_offsets;
 
-const TOPIC: i8 = 2;
+pub const TOPIC: i8 = 2;
 const CONFIGS: [(&str, &str); 8] = [
     ("retention.ms", "1000000"),
     ("retention.ms", "soon"),

@@ -126,7 +126,7 @@ fn script(session: &mut Session, is_v2: bool) {
                 successor = Some((reply.producer_id, reply.producer_epoch))
                     .filter(|_| reply.error_code.is_ok() && is_v2);
             }
-            13 => session.fetch(&topic, 0, 1),
+            13 => session.read(&topic, 0),
             14 => session.fetch_offsets(&topic),
             _ => {
                 let outline = |reply: &DescribeTransactionsResponse| {
