@@ -95,3 +95,16 @@ fn an_admin_port_beyond_loopback_needs_a_login_or_so_many_words() {
         serve(&format!("--set {setting}")).fails_with(&format!("cannot listen on {everywhere}"));
     }
 }
+
+#[test]
+fn an_unknown_variable_only_warns() {
+    let mut broker = Broker::new(&[]);
+    // Kubernetes sets this for a Service named tidegate.
+    broker.variables.push(("TIDEGATE_PORT".into(), format!("tcp://{}", broker.kafka)));
+    broker.restart();
+    let log = broker.process().log();
+    assert!(
+        log.lines().any(|it| it.contains("WARN") && it.contains("ignoring TIDEGATE_PORT")),
+        "{log}"
+    );
+}

@@ -128,3 +128,33 @@ fn a_change_is_in_force_on_every_broker_when_its_command_returns() {
         6
     );
 }
+
+#[test]
+fn a_view_runs_the_version_that_it_pins_and_the_lists_show_both() {
+    let broker = Broker::start(&[]);
+    write_modules(&broker);
+    broker.admin(&["topic create orders", "plugin deploy header-filter --name bad-filter"]);
+    deploy_misbehaving(&broker, "filter");
+    broker.admin(&[
+        "view create pinned --topic orders --plugin bad-filter@1 --param name=region --param equals=eu",
+        "view create current --topic orders --plugin bad-filter --param act=panic --param on=poison",
+    ]);
+    broker.cli("view create absent --topic orders --plugin bad-filter@3").fails_with("version 3");
+    let records = ["eu", "us"].map(|region| Record::new(region).header("region", region));
+    broker.wire().append("orders", Compression::None, &records);
+    assert_eq!(values(&broker.records("pinned")), ["eu"]);
+    assert_eq!(values(&broker.records("current")), ["eu", "us"]);
+
+    let views = broker.cli("view list -o json").json();
+    let outline = |it: &Value| json!([it["name"], it["topic"], it["filters"][0]["version"]]);
+    let outlines: Value = views.as_array().unwrap().iter().map(outline).collect();
+    assert_eq!(outlines, json!([["current", "orders", null], ["pinned", "orders", 1]]));
+    for (command, row) in [
+        ("view list", ["pinned", "orders", "bad-filter"]),
+        ("plugin list", ["bad-filter", "filter", "2"]),
+        ("plugin list", ["round-robin", "partitioner", "1"]),
+    ] {
+        let table = broker.cli(command).succeeds();
+        assert!(table.lines().any(|line| line.split_whitespace().take(3).eq(row)), "{table}");
+    }
+}

@@ -15,7 +15,7 @@ use tidegate_compat::{Broker, Cluster, Record, batch, in_checkout};
 use tidegate_protocol::records::{BatchHeader, Compression};
 
 /// Deploys the fixture that fails on purpose, as the plugin `bad-KIND`.
-fn deploy_misbehaving(broker: &Broker, kind: &str) {
+pub fn deploy_misbehaving(broker: &Broker, kind: &str) {
     let module = in_checkout(&format!("plugins/host/tests/fixtures/misbehave-{kind}.wasm"));
     broker.write_file("bad.wasm", std::fs::read(module).unwrap());
     broker.admin(&[&format!("plugin deploy bad.wasm --name bad-{kind}")]);

@@ -121,3 +121,19 @@ fn only_the_most_specific_partitioner_outside_shadow_acts() {
     broker.admin(&["plugin disable key-hash"]);
     assert_adds([1, 1, 1]);
 }
+
+#[test]
+fn of_two_partitioners_on_one_target_the_first_by_name_acts() {
+    let broker = Broker::start(&["num.partitions=3"]);
+    // key-hash leaves a record with no key where it is.
+    for (topic, name, expected) in [("spread", "z", [1, 1, 1]), ("left", "a", [0, 3, 0])] {
+        broker.admin(&[
+            &format!("topic create {topic}"),
+            &format!("plugin attach round-robin --topic {topic} --name m-{topic}"),
+            &format!("plugin attach key-hash --topic {topic} --name {name}"),
+        ]);
+        let mut produce = broker.cli_command(&format!("produce {topic} --partition 1"));
+        produce.run_with_input("a\nb\nc\n").succeeds();
+        assert_eq!(counts(&broker.records(topic)), expected, "{topic}");
+    }
+}

@@ -2,6 +2,8 @@
 
 use serde_json::json;
 use tidegate_compat::{Client, Producer, Run, Server, wait_until};
+use tidegate_protocol::messages::MetadataRequest;
+use tidegate_protocol::messages::metadata::MetadataRequestTopic;
 use tidegate_protocol::{ErrorCode, ProducerEpoch};
 
 use super::*;
@@ -45,6 +47,10 @@ fn topic_rules_refuses_each_bad_change_through_both_faces() {
         "topic-rules",
         &["client.id=Sarama", "auto-creation of topic typo", "must match"],
     );
+    let topics =
+        Some(vec![MetadataRequestTopic { name: Some("typo".into()), ..Default::default() }]);
+    let asked = broker.wire().call(&MetadataRequest { topics, ..Default::default() });
+    assert_eq!(asked.topics[0].error_code, ErrorCode::POLICY_VIOLATION);
     broker.client(Client::Java, "app-auto").produce([Record::new("kept")]);
 
     let topics = broker.cli("topic list -o json").json();
@@ -100,6 +106,11 @@ fn json_schema_refuses_one_record_and_rolls_out_through_shadow() {
     broker.admin(&[&format!("{attach} --name v2 --param schema=@v2.json --mode shadow")]);
     assert_eq!(send(&[r#"{"id":4}"#]), [""]);
     assert_logged(&broker, "json-schema", &["v2", "old-shop", "would refuse", "currency"]);
+    // librdkafka fails a whole batch whose success carries record errors.
+    broker.admin(&["topic create orders.raw"]);
+    let reply =
+        broker.wire().produce("orders.raw", 0, &batch_of(BatchHeader::default(), &[r#"{"id":4}"#]));
+    assert_eq!((reply.error_code, reply.record_errors), (ErrorCode::NONE, vec![]));
 
     broker.admin(&[
         &format!("{attach} --name v2 --param schema=@v2.json"),
@@ -222,4 +233,30 @@ fn abort_a_refusal_and_commit(broker: &Broker, topic: &str, good: &str, bad: &st
 #[test]
 fn a_failed_policy_lets_its_transaction_abort_and_a_later_one_commit() {
     abort_a_refusal_and_commit(&refusing_poison(), "orders", "fine", "poison");
+}
+
+#[test]
+fn policies_run_from_the_widest_target_to_the_narrowest_and_then_by_name() {
+    let broker = Broker::start(&[]);
+    deploy_misbehaving(&broker, "record-policy");
+    broker.admin(&["topic create orders"]);
+    let in_order = [
+        ("e-cluster", "--cluster"),
+        ("f-cluster", "--cluster"),
+        ("c-pattern", "--topic-pattern order*"),
+        ("d-pattern", "--topic-pattern o*"),
+        ("a-topic", "--topic orders"),
+        ("b-topic", "--topic orders"),
+    ];
+    for (name, target) in in_order.iter().rev() {
+        broker.admin(&[&format!(
+            "plugin attach bad-record-policy {target} --name {name} --param act=echo"
+        )]);
+    }
+    broker.wire().append("orders", Compression::None, &[Record::new("one")]);
+    let (log, names) =
+        (broker.cli("plugin logs bad-record-policy").succeeds(), in_order.map(|it| it.0));
+    let echoes = log.lines().filter(|line| line.contains("echo"));
+    let ran = echoes.filter_map(|line| names.into_iter().find(|name| line.contains(name)));
+    assert_eq!(Vec::from_iter(ran), names, "{log}");
 }

@@ -4,10 +4,12 @@ use std::ops::Range;
 use std::thread;
 use std::time::Duration;
 
-use tidegate_compat::{Client, Run, Server, Wire, batches, now_ms, wait_until};
-use tidegate_protocol::ErrorCode;
+use tidegate_compat::{Client, Run, Server, Wire, batches, eventually, now_ms, wait_until};
+use tidegate_protocol::messages::FetchRequest;
+use tidegate_protocol::{ErrorCode, ProducerId};
 
 use super::*;
+use crate::kafka::fetching::fetch;
 
 const KEEP_EU: &str = "--plugin header-filter --param name=region --param equals=eu";
 
@@ -290,4 +292,62 @@ fn a_view_is_read_only_and_keeps_its_commits_when_it_changes() {
     ]);
     assert_eq!(broker.cli(consume).succeeds(), "3\n5\n");
     broker.admin(&["view delete orders-eu", "topic delete orders"]);
+}
+
+#[test]
+fn a_skip_marker_stands_at_the_last_dropped_offset_in_that_batchs_epoch() {
+    let mut broker = Broker::start(&[]);
+    with_view(&broker, "orders");
+    broker.wire().append("orders", Compression::None, &numbered(0..3, |_| false));
+    broker.restart();
+    let mut wire = broker.wire();
+    let last_header =
+        |wire: &mut Wire, topic, offset| batches(&wire.fetch(topic, 0, offset)).pop().unwrap().0;
+    let first = last_header(&mut wire, "orders-eu", 0);
+    wire.append("orders", Compression::None, &numbered(3..5, |_| false));
+    let second = last_header(&mut wire, "orders-eu", 3);
+
+    let stored = batches(&wire.fetch("orders", 0, 0));
+    let (old, new) = (stored[0].0.leader_epoch, stored[1].0.leader_epoch);
+    assert!(old < new);
+    assert_eq!(
+        [first, second].map(|it| (
+            it.is_control(),
+            it.producer_id,
+            it.base_offset.0,
+            it.leader_epoch
+        )),
+        [(true, ProducerId::NONE, 2, old), (true, ProducerId::NONE, 4, new)]
+    );
+}
+
+#[test]
+fn an_aborted_transaction_is_listed_however_much_was_dropped_before_it() {
+    let broker = Broker::start(&["transaction.state.log.num.partitions=1"]);
+    with_view(&broker, "orders");
+    let mut wire = broker.wire();
+    // More than the 512 KiB that a scan reads at a time, and more than the fetch asks for.
+    let dropped = [Record::new("x".repeat(100_000))];
+    (0..12).for_each(|_| wire.append("orders", Compression::None, &dropped));
+    let mut producer = broker.client(Client::FranzGo, "orders").transactional("tx").producer();
+    producer.transaction("begin");
+    producer.send(numbered(12..13, |_| true));
+    producer.flush().remove(0).unwrap();
+    producer.transaction("abort");
+    producer.finish();
+
+    let mut request = FetchRequest {
+        isolation_level: 1,
+        max_wait_ms: 1000,
+        min_bytes: 1,
+        ..fetch(&[0], 1 << 16)
+    };
+    request.topics[0].topic = "orders-eu".into();
+    let (header, aborted) = eventually("one reply to reach the aborted record", || {
+        let data = wire.call_at(12, &request).responses.remove(0).partitions.remove(0);
+        let (header, _) = batches(&data).into_iter().find(|(header, _)| !header.is_control())?;
+        Some((header, data.aborted_transactions.unwrap_or_default()))
+    });
+    let listed = Vec::from_iter(aborted.iter().map(|it| (it.producer_id, it.first_offset.0)));
+    assert_eq!(listed, [(header.producer_id, 12)]);
 }

@@ -5,6 +5,7 @@ mod bare_tokens;
 mod kafka_apis;
 mod logins;
 mod tenants;
+mod violations;
 
 use tidegate_compat::{Broker, Finished, Port, Wire};
 
