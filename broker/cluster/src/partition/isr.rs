@@ -167,3 +167,60 @@ impl Partition {
 fn covers(ends: [Offset; 2], needed: [Offset; 2]) -> bool {
     ends[0] >= needed[0] && ends[1] >= needed[1]
 }
+
+#[cfg(test)]
+mod tests {
+    use tidegate_metadata::PartitionId;
+
+    use super::*;
+    use crate::partition::intake::Delivery;
+
+    fn ids(numbers: &[i32]) -> Vec<NodeId> {
+        numbers.iter().copied().map(NodeId).collect()
+    }
+
+    /// The followers that broker 1 counts, and how far they have each lane. Broker 2 is ahead of 3
+    /// in the main lane and behind it in the intake, and broker 4 has not fetched.
+    fn replicated(isr: &[i32], proposed: Option<&[i32]>) -> (Vec<i32>, [i64; 2]) {
+        let (leader_epoch, partition_epoch) = (LeaderEpoch(0), 0);
+        let placement = PartitionState {
+            replicas: ids(&[1, 2, 3, 4]),
+            isr: ids(isr),
+            eligible: Vec::new(),
+            leader: NodeId(1),
+            leader_epoch,
+            partition_epoch,
+            adding: Vec::new(),
+            removing: Vec::new(),
+        };
+        let proposal = proposed.map(|isr| IsrChange {
+            partition: PartitionId { topic: Default::default(), index: 0 },
+            leader_epoch,
+            partition_epoch,
+            isr: ids(isr),
+            joining: Vec::new(),
+        });
+        let mut leadership = Leadership {
+            followers: Vec::new(),
+            proposal,
+            direct_end: Offset::ZERO,
+            delivery: Delivery::starting_at(Offset::ZERO),
+        };
+        leadership.track(&placement, NodeId(1));
+        for (follower, ends) in leadership.followers.iter_mut().zip([[20, 2], [10, 3]]) {
+            follower.progress =
+                Some(Progress { broker_epoch: 0, ends: ends.map(Offset), log_start: Offset::ZERO });
+        }
+        let counted = leadership.counted(&placement).map(|follower| follower.id.0).collect();
+        (counted, LaneKind::BOTH.map(|lane| leadership.replicated_end(lane, &placement).0))
+    }
+
+    #[test]
+    fn the_watermark_waits_for_the_current_and_the_proposed_isr() {
+        assert_eq!(replicated(&[1], None), (vec![], [Offset::MAX.0; 2]));
+        assert_eq!(replicated(&[1, 2], None), (vec![2], [20, 2]));
+        assert_eq!(replicated(&[1, 2], Some(&[1, 2, 3])), (vec![2, 3], [10, 2]), "one joins");
+        assert_eq!(replicated(&[1, 2, 3], Some(&[1, 2])), (vec![2, 3], [10, 2]), "one leaves");
+        assert_eq!(replicated(&[1, 2, 4], None), (vec![2, 4], [0, 0]), "one has not fetched");
+    }
+}

@@ -6,10 +6,10 @@ use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use rustix::process::Signal;
-use tidegate_compat::{Broker, Client, Cluster, Job, Record, Server};
+use tidegate_compat::{Broker, Client, Cluster, Job, Record, Server, eventually, wait_until};
 
 use super::links::Links;
-use super::{REPLICATED, await_whole, numbered};
+use super::{REPLICATED, await_identical, await_whole, numbered};
 
 const TOPICS: [&str; 3] = ["plain", "routed", "transactional"];
 const RECORDS_PER_STEP: usize = 30;
@@ -36,7 +36,7 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
         .read_committed()
         .set("auto.commit.interval.ms", "200")
         .consumer();
-    let mut highest_commits = BTreeMap::new();
+    let mut highest_commits = [0; 3];
 
     let acknowledged = scope(|scope| {
         let writers = [
@@ -49,6 +49,7 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
             .map(|(topic, job)| scope.spawn(move || write(job, topic, is_over)));
         // Ends the writers even if a fault's own check fails.
         let ending = OnDrop(|| is_over.store(true, Ordering::Relaxed));
+        check_commits(&cluster[0], &mut highest_commits);
         let mut random = fastrand::Rng::with_seed(seed);
         let mut kinds = Vec::new();
         for number in 0..faults {
@@ -65,13 +66,7 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
                 Duration::from_millis(random.u64(200..3500)),
             );
             println!("seed {seed}, fault {number}: {name}, broker {}", victim + 1);
-            for (partition, offset) in commits(&cluster[victim]) {
-                let highest = highest_commits.entry(partition).or_insert(offset);
-                assert!(
-                    offset >= std::mem::replace(highest, offset),
-                    "the commit of partition {partition} went back to {offset}"
-                );
-            }
+            check_commits(&cluster[victim], &mut highest_commits);
         }
         drop(ending);
         writers.map(|writer| writer.join().unwrap())
@@ -85,10 +80,10 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
             .read_committed()
             .consume(acknowledged.len());
         assert_eq!(check(acknowledged, &stored), Ok(()), "{topic}");
+        // That client stopped at the count, and so would miss a surplus at the end.
+        assert_eq!(check(acknowledged, &cluster[0].records(topic)), Ok(()), "{topic}");
         println!("{topic}: {} acknowledged records", acknowledged.len());
     }
-    assert_eq!(check(&acknowledged[0], &cluster[0].records("plain")), Ok(()));
-    assert_eq!(check(&acknowledged[1], &cluster[0].records("routed")), Ok(()));
     // A group may deliver a record again after a rebalance, but never an aborted one.
     let mut unread = acknowledged[2].clone();
     while !unread.is_empty() {
@@ -98,13 +93,15 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
             unread.remove(&number);
         }
     }
-    for partition in
-        TOPICS.iter().flat_map(|topic| (0..3).map(move |index| format!("{topic}-{index}")))
-    {
-        let log = |broker| log_bytes(broker, &partition);
-        tidegate_compat::wait_until("identical replicas", || {
-            cluster.iter().all(|broker| log(broker) == log(&cluster[0]))
-        });
+    let stored = cluster[0].records("transactional");
+    wait_until("the group to commit all that it read", || {
+        check_commits(&cluster[0], &mut highest_commits);
+        stored.iter().all(|it| it.offset < Some(highest_commits[it.partition.unwrap() as usize]))
+    });
+    drop(reader);
+    // The internal topics stay within one segment, which compaction leaves alone.
+    for topic in TOPICS.iter().chain(&["__consumer_offsets", "__transaction_state"]) {
+        (0..3).for_each(|index| await_identical(&cluster, &format!("{topic}-{index}")));
     }
 }
 
@@ -123,16 +120,6 @@ fn the_checker_catches_a_topic_with_one_replica() {
         check(&acknowledged, &cluster[0].records("plain"))
             .is_err_and(|fault| fault.contains("lost"))
     );
-}
-
-/// Replicas roll their segments at different places.
-fn log_bytes(broker: &Broker, partition: &str) -> Vec<u8> {
-    let files = std::fs::read_dir(broker.data_dir().join(partition))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let segments: BTreeSet<_> =
-        files.filter(|path| path.extension().is_some_and(|it| it == "log")).collect();
-    segments.iter().flat_map(|path| std::fs::read(path).unwrap()).collect()
 }
 
 struct OnDrop<F: FnMut()>(F);
@@ -232,12 +219,23 @@ fn wipe(cluster: &mut Cluster, victim: usize) {
 }
 
 /// The group's offsets by partition. It has none before its first commit, or while it loads.
-fn commits(broker: &Broker) -> Vec<(i64, i64)> {
+fn commits(broker: &Broker) -> Option<[i64; 3]> {
     let group: serde_json::Value =
-        serde_json::from_str(&broker.cli("group describe readers -o json").stdout)
-            .unwrap_or_default();
-    let offsets = group["offsets"].as_array().into_iter().flatten();
-    offsets.filter_map(|it| Some((it["partition"].as_i64()?, it["offset"].as_i64()?))).collect()
+        serde_json::from_str(&broker.cli("group describe readers -o json").stdout).ok()?;
+    let offsets = group["offsets"].as_array()?;
+    let of =
+        |partition: i32| offsets.iter().find(|it| it["partition"] == partition)?["offset"].as_i64();
+    Some([of(0)?, of(1)?, of(2)?])
+}
+
+/// Waits until every partition shows a commit, and checks that none has gone back.
+fn check_commits(broker: &Broker, highest: &mut [i64; 3]) {
+    let seen = eventually("a commit on every partition", || commits(broker));
+    assert!(
+        seen.iter().zip(&*highest).all(|(now, before)| now >= before),
+        "the commits went back from {highest:?} to {seen:?}"
+    );
+    *highest = seen;
 }
 
 fn check(acknowledged: &BTreeSet<usize>, stored: &[Record]) -> Result<(), String> {

@@ -3,6 +3,7 @@ use std::process::Command;
 use tidegate_compat::{Authority, Broker, Client, Cluster, Run, Server, wait_until};
 
 use super::{REPLICATED, await_whole, describe_cluster, numbered, numbers_in};
+use crate::plugins::deploy_misbehaving;
 
 fn copy_data(from: &Broker, to: &Broker) {
     Command::new("cp").arg("-a").arg(from.data_dir()).arg(to.data_dir()).run().succeeds();
@@ -45,7 +46,10 @@ fn a_single_node_grows_into_a_cluster_and_is_then_drained_and_removed() {
 fn copied_data_folders_restore_into_a_fresh_cluster() {
     let settings = [&REPLICATED[..], &["acl.enable=true", "super.users=User:ANONYMOUS"]].concat();
     let mut old = Cluster::start(3, &settings);
+    deploy_misbehaving(&old[0], "record-policy");
     old[0].admin(&[
+        "topic create guarded",
+        "plugin attach bad-record-policy --topic guarded --param act=panic --param on=poison",
         "topic create orders --partitions 3",
         "plugin attach key-hash --topic orders --mode check",
     ]);
@@ -66,6 +70,10 @@ fn copied_data_folders_restore_into_a_fresh_cluster() {
     await_whole(&new[0], 3);
     assert_eq!(numbers_in(&new[0], "orders"), Vec::from_iter(0..300));
     assert_eq!(state(&new), before);
+    // The binary does not hold this module. Had it been lost, both records would be refused.
+    let produce = |line| new[0].cli_command("produce guarded").run_with_input(line);
+    produce("fine\n").succeeds();
+    produce("poison\n").fails_with("bad-record-policy");
 }
 
 #[test]

@@ -1,13 +1,24 @@
 //! Three real processes under real clients.
 
 mod chaos;
+mod elections;
 mod kubernetes;
 mod links;
 mod membership;
 mod replication;
 
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
 use serde_json::Value;
-use tidegate_compat::{Broker, Record, eventually};
+use tidegate_compat::{Broker, Record, Server, batch, eventually, wait_until};
+use tidegate_protocol::messages::create_topics::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
+};
+use tidegate_protocol::messages::metadata::MetadataResponsePartition;
+use tidegate_protocol::messages::{CreateTopicsRequest, MetadataRequest};
+use tidegate_protocol::records::{BatchHeader, Compression};
+use tidegate_protocol::{ErrorCode, NodeId};
 
 const REPLICATED: [&str; 4] = [
     "default.replication.factor=3",
@@ -42,4 +53,59 @@ fn await_whole(broker: &Broker, brokers: usize) {
             && cluster["unavailable_partitions"] == 0)
             .then_some(())
     });
+}
+
+/// Creates a topic of one partition, which the first of `replicas` leads.
+fn create_on(broker: &Broker, topic: &str, replicas: &[i32], configs: &[(&str, &str)]) {
+    let broker_ids = replicas.iter().copied().map(NodeId).collect();
+    let configs = configs.iter().map(|&(name, value)| CreatableTopicConfig {
+        name: name.into(),
+        value: Some(value.into()),
+    });
+    let topics = vec![CreatableTopic {
+        name: topic.into(),
+        num_partitions: -1,
+        replication_factor: -1,
+        assignments: vec![CreatableReplicaAssignment { partition_index: 0, broker_ids }],
+        configs: configs.collect(),
+    }];
+    let request = CreateTopicsRequest { topics, timeout_ms: 30_000, ..Default::default() };
+    assert_eq!(broker.wire().call(&request).topics[0].error_code, ErrorCode::NONE);
+}
+
+/// What `broker` believes of the topic's first partition.
+fn placement(broker: &Broker, topic: &str) -> MetadataResponsePartition {
+    let all = broker.wire().call(&MetadataRequest { topics: None, ..Default::default() }).topics;
+    all.into_iter().find(|it| it.name.as_deref() == Some(topic)).unwrap().partitions.remove(0)
+}
+
+fn batch_of(number: usize) -> Bytes {
+    batch(BatchHeader::default(), Compression::None, &[Record::new(number)])
+}
+
+/// Writes to the first partition with `acks=all`, as soon as `leader` knows that it leads.
+fn write_number(leader: &Broker, topic: &str, number: usize) {
+    let mut wire = leader.wire();
+    let outcome = eventually("the broker to lead", || {
+        Some(wire.produce(topic, 0, &batch_of(number)).error_code)
+            .filter(|&code| code != ErrorCode::NOT_LEADER_OR_FOLLOWER)
+    });
+    assert_eq!(outcome, ErrorCode::NONE);
+}
+
+fn await_identical(replicas: &[Broker], partition: &str) {
+    wait_until(&format!("identical replicas of {partition}"), || {
+        let first = log_bytes(&replicas[0], partition);
+        replicas[1..].iter().all(|broker| log_bytes(broker, partition) == first)
+    });
+}
+
+/// Replicas roll their segments at different places.
+fn log_bytes(broker: &Broker, partition: &str) -> Vec<u8> {
+    let files = std::fs::read_dir(broker.data_dir().join(partition))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let segments: BTreeSet<_> =
+        files.filter(|path| path.extension().is_some_and(|it| it == "log")).collect();
+    segments.iter().flat_map(|path| std::fs::read(path).unwrap()).collect()
 }

@@ -1,8 +1,17 @@
-use tidegate_compat::{Client, Cluster, Record, Server, batch, eventually, wait_until};
-use tidegate_protocol::ErrorCode;
-use tidegate_protocol::records::{BatchHeader, Compression};
+use std::time::Duration;
 
-use super::{REPLICATED, await_whole, numbered, numbers_in};
+use rustix::process::Signal;
+use tidegate_compat::{Broker, Client, Cluster, Record, Server, batch, eventually, wait_until};
+use tidegate_protocol::messages::{MetadataRequest, ProduceRequest};
+use tidegate_protocol::records::{BatchHeader, Compression};
+use tidegate_protocol::{ErrorCode, NodeId};
+
+use super::links::Links;
+use super::{
+    REPLICATED, await_identical, await_whole, batch_of, create_on, numbered, numbers_in, placement,
+    write_number,
+};
+use crate::kafka::{list_offsets, produce};
 
 #[test]
 fn kafkas_tools_tell_the_truth_as_brokers_stop_and_return() {
@@ -43,6 +52,14 @@ fn kafkas_tools_tell_the_truth_as_brokers_stop_and_return() {
         (1, 2),
         "{quorum}"
     );
+    let status = cluster.tool("kafka-metadata-quorum describe --status").succeeds();
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).expect(name).trim();
+    let cluster_id = cluster.wire().call(&MetadataRequest::default()).cluster_id;
+    assert_eq!(Some(field("ClusterId:")), cluster_id.as_deref());
+    assert!(["1", "2", "3"].contains(&field("LeaderId:")), "{status}");
+    assert!(field("HighWatermark:").parse::<i64>().unwrap() > 0, "{status}");
+    let is_voter = |id| field("CurrentVoters:").contains(&format!(r#""id": {id}"#));
+    assert!((1..=3).all(is_voter), "{status}");
 }
 
 #[test]
@@ -71,7 +88,7 @@ fn without_replicas_or_a_quorum_writes_are_refused_retriably_and_all_recovers() 
     cluster.tool("kafka-topics --create --topic wide --replica-assignment 1:3").succeeds();
     let (mut wire, one) =
         (cluster[0].wire(), batch(BatchHeader::default(), Compression::None, &[Record::new(0)]));
-    wire.wait = std::time::Duration::from_millis(300);
+    wire.wait = Duration::from_millis(300);
     assert!(cluster[1].stop().success());
     assert_eq!(wire.produce("strict", 0, &one).error_code, ErrorCode::NOT_ENOUGH_REPLICAS);
     cluster[2].kill();
@@ -162,4 +179,98 @@ fn a_follower_whose_retention_ran_before_its_leaders_goes_on_following() {
     );
     assert!(cluster.tool(&cut).succeeds().contains("low_watermark: 1"));
     wire.append("brief", Compression::None, &[Record::new(1)]);
+}
+
+/// What ListOffsets says of the end of the first partition, once `leader` knows that it leads.
+fn latest(leader: &Broker, topic: &str) -> Result<i64, ErrorCode> {
+    let found = eventually("the broker to lead", || {
+        let found =
+            leader.wire().call(&list_offsets(topic, -1)).topics.remove(0).partitions.remove(0);
+        (found.error_code != ErrorCode::NOT_LEADER_OR_FOLLOWER).then_some(found)
+    });
+    if found.error_code.is_ok() { Ok(found.offset.0) } else { Err(found.error_code) }
+}
+
+#[test]
+fn below_the_minimum_isr_the_high_watermark_stands_still_and_a_new_leader_names_no_end() {
+    let mut cluster = Cluster::start(3, &REPLICATED);
+    await_whole(&cluster[0], 3);
+    // With no sync to wait for, only the ISR can hold the watermark back.
+    create_on(&cluster[0], "strict", &[1, 2], &[("durability", "write")]);
+    write_number(&cluster[0], "strict", 0);
+    assert!(cluster[1].stop().success());
+    wait_until("the ISR to shrink", || placement(&cluster[0], "strict").isr_nodes == [NodeId(1)]);
+    let request = ProduceRequest { acks: 1, ..produce("strict", 0, batch_of(1)) };
+    let written =
+        cluster[0].wire().call_at(12, &request).responses.remove(0).partition_responses.remove(0);
+    assert_eq!((written.error_code, written.base_offset.0), (ErrorCode::NONE, 1));
+    assert_eq!(latest(&cluster[0], "strict"), Ok(1));
+
+    assert!(cluster[0].stop().success());
+    cluster[0].restart();
+    assert_eq!(latest(&cluster[0], "strict"), Err(ErrorCode::OFFSET_NOT_AVAILABLE));
+
+    cluster[1].restart();
+    wait_until("the record to be committed", || latest(&cluster[0], "strict") == Ok(2));
+}
+
+#[test]
+fn a_duplicate_waits_for_the_replicas_that_its_original_waits_for() {
+    // The paused follower must stay in the ISR.
+    let patient = ["broker.session.timeout.ms=90000", "replica.lag.time.max.ms=90000"];
+    let mut cluster = Cluster::start(3, &patient);
+    await_whole(&cluster[0], 3);
+    create_on(&cluster[0], "slow", &[1, 2], &[]);
+    write_number(&cluster[0], "slow", 0);
+    let mut wire = cluster[0].wire();
+    let one = batch(wire.new_producer(), Compression::None, &[Record::new(1)]);
+
+    cluster[1].process().signal(Signal::STOP);
+    wire.wait = Duration::from_millis(200);
+    let outcomes = [(); 2].map(|()| wire.produce("slow", 0, &one).error_code);
+    assert_eq!(outcomes, [ErrorCode::REQUEST_TIMED_OUT; 2]);
+
+    cluster[1].process().signal(Signal::CONT);
+    let retry = cluster[0].wire().produce("slow", 0, &one);
+    assert_eq!((retry.error_code, retry.base_offset.0), (ErrorCode::NONE, 1));
+    assert_eq!(numbers_in(&cluster[0], "slow"), [0, 1]);
+}
+
+#[test]
+fn a_deposed_leader_acknowledges_nothing() {
+    // One replica is enough here, so a leader that shrank its ISR on its own would acknowledge.
+    let mut cluster = Cluster::new(3, &["replica.lag.time.max.ms=2000"]);
+    let links = Links::install(&mut cluster);
+    cluster.restart();
+    await_whole(&cluster[0], 3);
+    create_on(&cluster[0], "split", &[1, 2], &[]);
+    write_number(&cluster[0], "split", 0);
+
+    let mut stale = cluster[0].wire();
+    for other in [1, 2] {
+        links.cut(0, other);
+        links.cut(other, 0);
+    }
+    wait_until("a new leader", || placement(&cluster[1], "split").leader_id == NodeId(2));
+    stale.wait = Duration::from_secs(3);
+    assert_eq!(stale.produce("split", 0, &batch_of(1)).error_code, ErrorCode::REQUEST_TIMED_OUT);
+    write_number(&cluster[1], "split", 2);
+
+    links.mend();
+    await_identical(&cluster[..2], "split-0");
+    assert_eq!(numbers_in(&cluster[1], "split"), [0, 2]);
+}
+
+#[test]
+fn a_restarted_broker_is_in_the_isr_as_soon_as_it_is_ready() {
+    let mut cluster = Cluster::start(3, &[]);
+    await_whole(&cluster[0], 3);
+    create_on(&cluster[0], "busy", &[1, 3], &[]);
+    assert!(cluster[2].stop().success());
+    // Enough that catching up outlasts starting.
+    let (mut wire, large) = (cluster[0].wire(), [Record::new("x".repeat(1_000_000))]);
+    (0..30).for_each(|_| wire.append("busy", Compression::None, &large));
+    assert_eq!(placement(&cluster[0], "busy").isr_nodes, [NodeId(1)]);
+    cluster[2].restart();
+    assert_eq!(placement(&cluster[2], "busy").isr_nodes, [NodeId(1), NodeId(3)]);
 }
