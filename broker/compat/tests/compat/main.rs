@@ -9,5 +9,7 @@ mod drivers;
 mod kafka;
 mod plugins;
 mod readme;
+#[cfg(target_os = "linux")]
+mod seccomp;
 mod security;
 mod telemetry;
