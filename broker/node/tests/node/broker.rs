@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tidegate_cluster::{Cluster, ClusterSetup, Envelope, Intent, Packet, Peers, Router};
 use tidegate_metadata::config::StaticConfig;
-use tidegate_metadata::{Endpoint, Face};
+use tidegate_metadata::{Configs, Endpoint, Face};
 use tidegate_node::{ANONYMOUS, Caller, Node, TopicSpec};
 use tidegate_plugin_api::{Bundled, Engine, LoadError, Module};
 use tidegate_protocol::{ApiError, ErrorCode};
@@ -45,13 +45,18 @@ pub fn caller() -> Caller {
     }
 }
 
+pub fn configs(pairs: &[(&str, &str)]) -> Configs {
+    pairs.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
 pub async fn start(disk: &FakeDisk) -> Arc<Node> {
-    let settings =
+    start_with(disk, &[]).await
+}
+
+pub async fn start_with(disk: &FakeDisk, settings: &[(&str, &str)]) -> Arc<Node> {
+    let small =
         [("offsets.topic.num.partitions", "1"), ("transaction.state.log.num.partitions", "1")];
-    let config = Arc::new(
-        StaticConfig::new(settings.map(|(key, value)| (key.to_owned(), value.to_owned())).into())
-            .unwrap(),
-    );
+    let config = Arc::new(StaticConfig::new(configs(&[&small, settings].concat())).unwrap());
     let setup = ClusterSetup {
         folder: DataFolder::open(disk.shared(), "/data").await.unwrap(),
         router: Router::new(tidegate_protocol::NodeId(config.broker.node_id)),

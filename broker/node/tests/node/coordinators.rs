@@ -6,6 +6,9 @@ use tidegate_cluster::{Intent, Isolation, MarkerEpoch, ReadSpec};
 use tidegate_metadata::AclOperation;
 use tidegate_node::{Node, OffsetReset, ResetPosition};
 use tidegate_protocol::messages::join_group::JoinGroupRequestProtocol;
+use tidegate_protocol::messages::offset_commit::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
 use tidegate_protocol::messages::offset_fetch::OffsetFetchRequestTopic;
 use tidegate_protocol::messages::produce::{PartitionProduceData, TopicProduceData};
 use tidegate_protocol::messages::txn_offset_commit::{
@@ -378,4 +381,32 @@ async fn an_operator_resets_and_deletes_a_group_without_members() {
         (node.all_groups(&caller()).await.unwrap().len(), stable_offset(&node).await),
         (0, Ok(-1))
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_larger_than_a_segment_is_refused_whole() {
+    let settings =
+        [("offsets.topic.segment.bytes", "1048576"), ("offset.metadata.max.bytes", "30000")];
+    let node = start_with(&FakeDisk::new(1), &settings).await;
+    create_topic(&node, TOPIC, 40).await;
+    let request = FindCoordinatorRequest { key: GROUP.into(), ..Default::default() };
+    assert_eq!(node.find_coordinator(&caller(), LISTENER, 3, request).await.host, "broker");
+    for (count, expected) in [(30, ErrorCode::NONE), (40, ErrorCode::INVALID_COMMIT_OFFSET_SIZE)] {
+        let partitions = (0..count).map(|partition_index| OffsetCommitRequestPartition {
+            partition_index,
+            committed_offset: Offset(count.into()),
+            committed_metadata: Some("x".repeat(30_000)),
+            ..Default::default()
+        });
+        let topics = vec![OffsetCommitRequestTopic {
+            name: TOPIC.into(),
+            partitions: partitions.collect(),
+            ..Default::default()
+        }];
+        let request = OffsetCommitRequest { group_id: GROUP.into(), topics, ..Default::default() };
+        let response = node.offset_commit(&caller(), 8, request).await;
+        let codes = Vec::from_iter(response.topics[0].partitions.iter().map(|it| it.error_code));
+        assert_eq!(codes, vec![expected; count as usize]);
+        assert_eq!(stable_offset(&node).await, Ok(30));
+    }
 }

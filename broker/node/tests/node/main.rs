@@ -3,3 +3,4 @@
 mod broker;
 mod coordinators;
 mod failed_syncs;
+mod flushing;

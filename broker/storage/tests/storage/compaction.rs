@@ -119,3 +119,24 @@ async fn a_small_key_map_takes_several_passes() {
     assert_eq!(passes, 15);
     assert_holds(&log, 200..301).await;
 }
+
+#[tokio::test]
+async fn retention_drops_compacted_records_only_under_compact_and_delete() {
+    for (delete, left) in [(false, vec![1, 2, 3]), (true, vec![])] {
+        let config = LogConfig {
+            cleanup_policy: CleanupPolicy { delete, compact: true },
+            retention_ms: Some(1000),
+            ..compacted(TINY_SEGMENT_BYTES)
+        };
+        let mut log = Place::fake(&FakeDisk::new(1)).open(&config).await;
+        for key in ["a", "a", "b", "active"] {
+            append(&mut log, &batch(&[(key, Some("value"))]));
+        }
+        assert!(compact(&mut log, NOW).await.unwrap());
+        checkpoint(&mut log).await.unwrap();
+        log.enforce_retention(Offset(4), NOW.plus_ms(1000));
+        assert_holds(&log, [1, 2, 3]).await;
+        log.enforce_retention(Offset(4), NOW.plus_ms(1001));
+        assert_holds(&log, left).await;
+    }
+}

@@ -7,3 +7,4 @@ mod harness;
 mod log;
 mod model;
 mod replication;
+mod rolling;
