@@ -105,6 +105,7 @@ impl Cluster {
         let command = Command::Register {
             registration: registration.clone(),
             clean_stop: self.folder().stopped_cleanly(),
+            follows: self.quorum.image.borrow().brokers.get(&self.id()).map(|known| known.epoch),
         };
         let Reply::Registered(epoch) =
             self.propose(command, Actor::internal(), Intent::Apply).await?.reply

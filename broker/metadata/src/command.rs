@@ -21,6 +21,9 @@ pub enum Command {
     Register {
         registration: Registration,
         clean_stop: bool,
+        /// The broker's last epoch, as the new process knows it. Without it, a request from a
+        /// process that has died could arrive late and depose its successor.
+        follows: Option<BrokerEpoch>,
     },
     Activate {
         broker: NodeId,

@@ -227,6 +227,10 @@ impl Quorum {
             ))
             .await?;
         }
+        // While the old voters count too, one more lost disk would end the quorum for good.
+        if !self.has_settled_members() {
+            return Ok(false);
+        }
         let stale: BTreeSet<_> = earlier_selves()
             .filter(|earlier| !earlier.is_voter)
             .map(QuorumMember::member)
@@ -235,6 +239,13 @@ impl Quorum {
             self.change(ChangeMembers::RemoveNodes(stale)).await?;
         }
         Ok(true)
+    }
+
+    fn has_settled_members(&self) -> bool {
+        self.metrics(|metrics| {
+            let members = &metrics.membership_config;
+            members.get_joint_config().len() == 1 && *members.log_id() <= metrics.last_applied
+        })
     }
 
     /// On the leader: makes the broker a learner.

@@ -30,7 +30,14 @@ fn run(seed: u64, acks: Acks) -> Result<(), String> {
             world.inject_fault(&mut random).await;
         }
         world.heal().await;
-        clients.finish().await?;
+        let finished = tokio::select! {
+            finished = clients.finish() => finished,
+            never = world.supervise() => never,
+        };
+        if let Err(fault) = finished {
+            println!("{}", world.describe().await);
+            return Err(fault);
+        }
         history.check(&world.stop().await)
     })
 }

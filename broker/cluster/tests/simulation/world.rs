@@ -78,7 +78,9 @@ impl World {
 
     pub async fn inject_fault(&self, random: &mut Rng) {
         let (broker, other) = (random.usize(..BROKERS), random.usize(..BROKERS));
-        match random.u8(..12) {
+        let kind = random.u8(..12);
+        println!("fault {kind} on broker {}", id(broker));
+        match kind {
             0 => self.crash(broker, FakeDisk::after_kill).await,
             1 => self.crash(broker, FakeDisk::after_power_loss).await,
             2 => {
@@ -143,16 +145,36 @@ impl World {
             }
         };
         if timeout(PATIENCE, healing).await.is_err() {
-            let images = (0..BROKERS)
-                .filter_map(|broker| self.broker(broker))
-                .map(|cluster| (cluster.controller_id(), cluster.image()));
-            let states: Vec<_> = images
-                .map(|(controller, image)| {
-                    (controller, image.revision, image.brokers.clone(), image.topics.clone())
-                })
-                .collect();
-            panic!("the cluster did not recover by itself: {states:?}");
+            panic!("the cluster did not recover by itself:\n{}", self.describe().await);
         }
+    }
+
+    /// Restarts a broker that gives up, as one does when a sync that was set to fail is its metadata's.
+    pub async fn supervise(&self) -> ! {
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            self.boot_all().await;
+        }
+    }
+
+    /// Each broker's own view, for a failure's message.
+    pub async fn describe(&self) -> String {
+        let mut text = String::new();
+        for cluster in (0..BROKERS).filter_map(|broker| self.broker(broker)) {
+            let (snapshot, failure) =
+                (cluster.snapshot(), timeout(Duration::ZERO, cluster.failed()).await.ok());
+            let (image, controller) = (&snapshot.image, cluster.controller_id());
+            text += &format!(
+                "broker {} at {}: {controller:?} {failure:?}\n",
+                cluster.id(),
+                image.revision
+            );
+            for partition in snapshot.partitions() {
+                text +=
+                    &format!("  {:?} {:?}\n", image.partition(partition.id()), partition.status());
+            }
+        }
+        text
     }
 
     /// Stops the brokers, and returns the bytes of each one's copy of each partition.

@@ -19,13 +19,21 @@ impl Draft {
         Ok(Reply::Done)
     }
 
-    pub(super) fn register(&mut self, registration: Registration, clean_stop: bool) -> Outcome {
+    pub(super) fn register(
+        &mut self,
+        registration: Registration,
+        clean_stop: bool,
+        follows: Option<BrokerEpoch>,
+    ) -> Outcome {
         let id = registration.id;
         let before = self.image.brokers.get(&id).cloned();
         if let Some(known) = &before
             && known.registration.incarnation == registration.incarnation
         {
             return Ok(Reply::Registered(known.epoch));
+        }
+        if before.as_ref().map(|old| old.epoch) != follows {
+            return Err(ErrorCode::STALE_BROKER_EPOCH.because("catching up with the metadata log"));
         }
         let lost_disk =
             before.as_ref().is_some_and(|old| old.registration.folder_id != registration.folder_id);

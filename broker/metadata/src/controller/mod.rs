@@ -52,8 +52,8 @@ impl Draft {
     fn run(&mut self, command: Command) -> Outcome {
         match command {
             Command::TakeOffice { agreed_defaults } => self.take_office(agreed_defaults),
-            Command::Register { registration, clean_stop } => {
-                self.register(registration, clean_stop)
+            Command::Register { registration, clean_stop, follows } => {
+                self.register(registration, clean_stop, follows)
             }
             Command::Activate { broker, epoch } => self.activate(broker, epoch),
             Command::Fence { broker, epoch } => self.fence(broker, epoch),

@@ -55,7 +55,8 @@ impl Controller {
             rack: None,
             software_version: String::new(),
         };
-        self.run(Command::Register { registration, clean_stop: false });
+        let follows = self.0.brokers.get(&id).map(|known| known.epoch);
+        self.run(Command::Register { registration, clean_stop: false, follows });
         self.run(Command::Activate { broker: id, epoch: self.epoch(id.0) });
     }
 
@@ -142,4 +143,16 @@ fn a_change_decided_on_another_revision_is_void() {
         serde_json::from_str::<Image>(&serde_json::to_string(&before).unwrap()).unwrap(),
         before
     );
+}
+
+#[test]
+fn a_late_registration_from_a_dead_process_does_not_depose_its_successor() {
+    let mut controller = Controller::new("sync");
+    let known = controller.0.brokers[&NodeId(1)].clone();
+    let registration = Registration { incarnation: Uuid(u128::MAX), ..known.registration.clone() };
+    let late = Command::Register { registration, clean_stop: false, follows: Some(known.epoch) };
+    controller.start(1, 1);
+    let occasion = Occasion { actor: Actor::internal(), now: Timestamp(0), fresh_id: Uuid(1) };
+    let refusal = decide(&controller.0, late, occasion).unwrap_err();
+    assert_eq!(refusal.code, ErrorCode::STALE_BROKER_EPOCH);
 }
