@@ -66,13 +66,21 @@ pub fn size(bench: &mut Bench, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Each key is written twice, and the time runs until every first copy is gone.
 pub fn compaction(bench: &mut Bench, name: &str) -> Result<()> {
+    compact(bench, name, &[])
+}
+
+pub fn compaction_in_one_pass(bench: &mut Bench, name: &str) -> Result<()> {
+    compact(bench, name, &["log.cleaner.dedupe.buffer.size=268435456"])
+}
+
+/// Each key is written twice, and the time runs until every first copy is gone.
+fn compact(bench: &mut Bench, name: &str, settings: &[&str]) -> Result<()> {
     const SEGMENT_MB: u64 = 16;
     for (side, scale) in SCALES.into_iter().enumerate() {
         let (broker, topic) = start(
             bench,
-            &["log.cleaner.backoff.ms=20"],
+            &[&["log.cleaner.backoff.ms=20"], settings].concat(),
             1,
             &[("segment.bytes", &format!("{SEGMENT_MB}000000"))],
         )?;

@@ -17,10 +17,11 @@ type Workload = fn(&mut Bench, &str) -> Result<()>;
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     bench.comparison = "Ten times / once";
-    let workloads: [(&str, Workload); 7] = [
+    let workloads: [(&str, Workload); 8] = [
         ("10,000 and 1,000 partitions", logs::partitions),
         ("10 and 1 GiB of log", logs::size),
         ("compacting 10 and 1 million keys", logs::compaction),
+        ("the same in one pass, with a key map of 256 MiB", logs::compaction_in_one_pass),
         ("5,000 and 500 connections", clients::connections),
         ("300 and 30 readers of a view", clients::view_readers),
         ("20,000 and 2,000 groups", clients::groups),
