@@ -25,6 +25,15 @@ pub enum Path {
     Routed,
 }
 
+impl Path {
+    fn lane(self) -> LaneKind {
+        match self {
+            Self::Direct => LaneKind::Main,
+            Self::Routed => LaneKind::Intake,
+        }
+    }
+}
+
 /// A producer's place in the log when its transaction was checked with the coordinator. If a marker
 /// comes before the append, the check is void: the batch would open a transaction that nobody ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,7 +131,7 @@ impl Partition {
             Admission::New(needed) => check_guard(needed, write.guard)?,
         }
         self.check_path(state, write.path)?;
-        let kind = if write.path == Path::Direct { LaneKind::Main } else { LaneKind::Intake };
+        let kind = write.path.lane();
         let stored = self.write(state, kind, write.header, write.payload, write.now)?;
         if let Some(leadership) = &mut state.leadership {
             match write.path {
@@ -206,8 +215,7 @@ impl Partition {
     pub fn when_synced(&self, path: Path, end: Offset) -> Commit {
         let state = &mut *self.state.lock();
         let config = state.config.clone();
-        let kind = if path == Path::Direct { LaneKind::Main } else { LaneKind::Intake };
-        state.lane_mut(kind).map_or(Commit::DONE, |lane| lane.when_durable(end, &config))
+        state.lane_mut(path.lane()).map_or(Commit::DONE, |lane| lane.when_durable(end, &config))
     }
 
     fn write_whole(

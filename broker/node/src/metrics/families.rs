@@ -23,6 +23,7 @@ impl Node {
         let apis = || {
             metrics
                 .apis
+                .0
                 .iter()
                 .filter_map(OnceLock::get)
                 .map(|api| (vec![label("api", api.name)], api))

@@ -46,8 +46,18 @@ impl ApiMetrics {
     }
 }
 
+/// By API key. An array this long has no `Default` of its own.
+struct Apis([OnceLock<Box<ApiMetrics>>; API_KEYS]);
+
+impl Default for Apis {
+    fn default() -> Self {
+        Self([const { OnceLock::new() }; API_KEYS])
+    }
+}
+
+#[derive(Default)]
 pub struct Metrics {
-    apis: [OnceLock<Box<ApiMetrics>>; API_KEYS],
+    apis: Apis,
     pub connections: AtomicI64,
     pub refused_connections: Counter,
     pub failed_logins: Counter,
@@ -56,33 +66,10 @@ pub struct Metrics {
     pub(crate) fetched_bytes: Counter,
 }
 
-impl Default for Metrics {
-    fn default() -> Self {
-        let (
-            connections,
-            refused_connections,
-            failed_logins,
-            produced_bytes,
-            produced_records,
-            fetched_bytes,
-        ) = Default::default();
-        let apis = std::array::from_fn(|_| OnceLock::new());
-        Self {
-            apis,
-            connections,
-            refused_connections,
-            failed_logins,
-            produced_bytes,
-            produced_records,
-            fetched_bytes,
-        }
-    }
-}
-
 impl Metrics {
     /// For a key that the listener serves.
     pub fn api(&self, key: ApiKey, name: &'static str) -> &ApiMetrics {
-        self.apis[key.0 as usize].get_or_init(|| {
+        self.apis.0[key.0 as usize].get_or_init(|| {
             Box::new(ApiMetrics { name, latency: Histogram::default(), errors: Mutex::default() })
         })
     }
