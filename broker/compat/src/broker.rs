@@ -28,12 +28,13 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// A broker that is not running yet. Each setting is `KEY=VALUE`.
+    /// A broker that is not running yet. Each setting is `KEY=VALUE`. New groups start at once.
     pub fn new(settings: &[&str]) -> Self {
         let [kafka, admin, metrics, peers] = [(); 4].map(|()| Port::reserve());
         let (arguments, variables, folder) = (Vec::new(), Vec::new(), TempDir::new().unwrap());
         let mut broker =
             Self { process: None, kafka, admin, metrics, peers, arguments, variables, folder };
+        broker.set("group.initial.rebalance.delay.ms=0");
         settings.iter().for_each(|setting| broker.set(setting));
         broker
     }

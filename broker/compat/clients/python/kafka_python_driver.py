@@ -49,6 +49,9 @@ def position(consumer: KafkaConsumer) -> None:
     partitions = [TopicPartition(JOB["topic"], index) for index in JOB["partitions"]]
     if not partitions:
         consumer.subscribe([JOB["topic"]], listener=Announcer())
+        # A leader that assigns before it knows the topic joins a second time. If a poll times out
+        # during that join, the library drops the assignment and never sends another heartbeat.
+        consumer.topics()
         return
     consumer.assign(partitions)
     for partition in partitions:

@@ -145,6 +145,15 @@ fn the_transactional_copier_copies_once_through_aborts_and_kills() {
         wait_until("the copier to write", || end_offset(&broker, "out") > before + 100);
         broker.restart();
         if kill % 4 == 1 {
+            // The tool asks for its position before it fences its predecessor, so offsets left in
+            // an open transaction would block it until that times out.
+            drop(copier);
+            let fence = InitProducerIdRequest {
+                transactional_id: Some("copier".into()),
+                transaction_timeout_ms: 60_000,
+                ..Default::default()
+            };
+            wait_until("the fence", || broker.wire().call(&fence).error_code.is_ok());
             copier = start(&broker);
         }
     }
