@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use chrono::{DateTime, SecondsFormat};
+use chrono::DateTime;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use tidegate_plugin_api::MAX_MODULE_BYTES;
 
@@ -76,14 +76,6 @@ pub fn time(text: &str) -> Result<i64> {
     let from_rfc3339 = |_| DateTime::parse_from_rfc3339(text).map(|time| time.timestamp_millis());
     let parsed = text.parse().or_else(from_rfc3339);
     parsed.ok().context("expected a time such as 2030-01-31T12:00:00Z, or Unix milliseconds")
-}
-
-pub fn format_time(unix_ms: i64) -> String {
-    let time = DateTime::from_timestamp_millis(unix_ms);
-    time.map_or_else(
-        || unix_ms.to_string(),
-        |time| time.to_rfc3339_opts(SecondsFormat::Millis, true),
-    )
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 use std::time::Duration;
 
+use chrono::{DateTime, SecondsFormat};
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
@@ -124,10 +125,18 @@ fn title(path: &str) -> String {
 pub fn cell(object: &Value, path: &str) -> String {
     match object.pointer(&format!("/{path}")).unwrap_or(&Value::Null) {
         Value::Number(ms) if path.ends_with("_unix_ms") => {
-            ms.as_i64().filter(|ms| *ms > 0).map_or("-".into(), crate::input::format_time)
+            ms.as_i64().filter(|ms| *ms > 0).map_or("-".into(), format_time)
         }
         value => Some(text(value)).filter(|text| !text.is_empty()).unwrap_or("-".into()),
     }
+}
+
+fn format_time(unix_ms: i64) -> String {
+    let time = DateTime::from_timestamp_millis(unix_ms);
+    time.map_or_else(
+        || unix_ms.to_string(),
+        |time| time.to_rfc3339_opts(SecondsFormat::Millis, true),
+    )
 }
 
 fn text(value: &Value) -> String {

@@ -13,7 +13,7 @@ use super::manifest::{
 };
 use super::state::{Actual, Scope};
 use crate::admin::{Admin, AdminCommand};
-use crate::commands::quota::to_typed;
+use crate::commands::quota::name_for_people;
 use crate::output::{self, Output};
 
 #[derive(clap::Args)]
@@ -40,8 +40,8 @@ impl AdminCommand for Export {
             configs: it.configs,
         });
         let quotas = actual.quotas.into_values().map(|it| QuotaEntry {
-            user: to_typed(it.user),
-            client_id: to_typed(it.client_id),
+            user: name_for_people(it.user),
+            client_id: name_for_people(it.client_id),
             producer_byte_rate: it.producer_byte_rate,
             consumer_byte_rate: it.consumer_byte_rate,
         });

@@ -15,7 +15,7 @@ use tidegate_proto::{
 use super::manifest::{AttachmentEntry, Manifest, Pairs, PluginEntry, TopicEntry, ViewEntry};
 use crate::admin::{Admin, all_pages};
 use crate::author::read_module;
-use crate::commands::quota::{from_typed, to_typed};
+use crate::commands::quota::{name_for_api, name_for_people};
 use crate::flags::LimitFlags;
 use crate::{input, output};
 
@@ -77,8 +77,8 @@ impl Wanted {
         }
         for entry in manifest.quotas {
             let quota = Quota {
-                user: from_typed(entry.user),
-                client_id: from_typed(entry.client_id),
+                user: name_for_api(entry.user),
+                client_id: name_for_api(entry.client_id),
                 producer_byte_rate: entry.producer_byte_rate,
                 consumer_byte_rate: entry.consumer_byte_rate,
                 revision: 0,
@@ -174,8 +174,9 @@ fn acl_name(acl: &Acl) -> String {
 
 fn quota_name(quota: &Quota) -> String {
     let halves = [("user", quota.user.clone()), ("client-id", quota.client_id.clone())];
-    let named =
-        halves.into_iter().filter_map(|(kind, it)| Some(format!("{kind}={}", to_typed(it)?)));
+    let named = halves
+        .into_iter()
+        .filter_map(|(kind, it)| Some(format!("{kind}={}", name_for_people(it)?)));
     named.collect::<Vec<_>>().join(",")
 }
 

@@ -56,16 +56,16 @@ struct Entity {
 
 impl Entity {
     fn unlimited(self) -> Quota {
-        let (user, client_id) = (from_typed(self.for_user), from_typed(self.for_client_id));
+        let (user, client_id) = (name_for_api(self.for_user), name_for_api(self.for_client_id));
         Quota { user, client_id, ..Default::default() }
     }
 }
 
-pub fn from_typed(name: Option<String>) -> Option<String> {
+pub fn name_for_api(name: Option<String>) -> Option<String> {
     name.map(|name| if name == DEFAULT { String::new() } else { name })
 }
 
-pub fn to_typed(name: Option<String>) -> Option<String> {
+pub fn name_for_people(name: Option<String>) -> Option<String> {
     name.map(|name| if name.is_empty() { DEFAULT.into() } else { name })
 }
 
@@ -81,12 +81,12 @@ impl AdminCommand for Quotas {
             Verb::List => {
                 let all = all_pages!(access, list_quotas, ListQuotasRequest::default(), quotas);
                 admin.output().print(&all, |_| {
-                    let typed = |it: Quota| Quota {
-                        user: to_typed(it.user),
-                        client_id: to_typed(it.client_id),
+                    let shown = |it: Quota| Quota {
+                        user: name_for_people(it.user),
+                        client_id: name_for_people(it.client_id),
                         ..it
                     };
-                    let rows: Vec<_> = all.iter().cloned().map(typed).collect();
+                    let rows: Vec<_> = all.iter().cloned().map(shown).collect();
                     let columns = "user client_id producer_byte_rate consumer_byte_rate revision";
                     output::table(&output::to_value(&rows), columns);
                 });

@@ -74,7 +74,7 @@ impl TopicClient {
         };
         // A wrong address should fail at once, so only a topic that is being created is waited for.
         if let Err(error) = topic.refresh().await {
-            if !(error.is::<ApiError>() && is_passing(&error)) {
+            if !(error.is::<ApiError>() && is_retriable(&error)) {
                 return Err(error);
             }
             topic.retry(Self::refresh).await?;
@@ -97,7 +97,7 @@ impl TopicClient {
     async fn call_any<R: Request>(&mut self, request: &R) -> Result<R::Response> {
         for _ in 1..self.brokers.len() {
             match self.call(&self.brokers[0].clone(), request).await {
-                Err(error) if is_passing(&error) => self.brokers.rotate_left(1),
+                Err(error) if is_retriable(&error) => self.brokers.rotate_left(1),
                 reply => return reply,
             }
         }
@@ -147,17 +147,17 @@ impl TopicClient {
         Ok(())
     }
 
-    /// Repeats `step`, with fresh metadata, for as long as its failure may pass.
+    /// Repeats `step`, with fresh metadata, while its failure is retriable, for up to [`RETRY_FOR`].
     async fn retry<T>(&mut self, mut step: impl AsyncFnMut(&mut Self) -> Result<T>) -> Result<T> {
         let started = Instant::now();
         loop {
             match step(self).await {
-                Err(error) if is_passing(&error) && started.elapsed() < RETRY_FOR => {}
+                Err(error) if is_retriable(&error) && started.elapsed() < RETRY_FOR => {}
                 outcome => return outcome,
             }
             tokio::time::sleep(RETRY_PAUSE).await;
             match self.refresh().await {
-                Err(error) if !is_passing(&error) => return Err(error),
+                Err(error) if !is_retriable(&error) => return Err(error),
                 _ => {}
             }
         }
@@ -172,8 +172,8 @@ fn check(code: ErrorCode, message: Option<&str>) -> Result<(), ApiError> {
     if code.is_ok() { Ok(()) } else { Err(ApiError { code, message: message.map(Into::into) }) }
 }
 
-fn is_passing(error: &anyhow::Error) -> bool {
-    const PASSING: [ErrorCode; 13] = [
+fn is_retriable(error: &anyhow::Error) -> bool {
+    const RETRIABLE: [ErrorCode; 13] = [
         ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
         ErrorCode::COORDINATOR_NOT_AVAILABLE,
         ErrorCode::KAFKA_STORAGE_ERROR,
@@ -189,5 +189,5 @@ fn is_passing(error: &anyhow::Error) -> bool {
         ErrorCode::UNSTABLE_OFFSET_COMMIT,
     ];
     matches!(error.downcast_ref(), Some(ClientError::Io { .. }))
-        || error.downcast_ref::<ApiError>().is_some_and(|error| PASSING.contains(&error.code))
+        || error.downcast_ref::<ApiError>().is_some_and(|error| RETRIABLE.contains(&error.code))
 }
