@@ -148,11 +148,22 @@ impl TopicClient {
     }
 
     /// Repeats `step`, with fresh metadata, while its failure is retriable, for up to [`RETRY_FOR`].
-    async fn retry<T>(&mut self, mut step: impl AsyncFnMut(&mut Self) -> Result<T>) -> Result<T> {
+    async fn retry<T>(&mut self, step: impl AsyncFnMut(&mut Self) -> Result<T>) -> Result<T> {
+        self.retry_observed(step, |_, _| {}).await
+    }
+
+    /// Like [`Self::retry`]. Before each repeat, `observe` gets the failure and the time so far.
+    async fn retry_observed<T>(
+        &mut self,
+        mut step: impl AsyncFnMut(&mut Self) -> Result<T>,
+        mut observe: impl FnMut(&anyhow::Error, Duration),
+    ) -> Result<T> {
         let started = Instant::now();
         loop {
             match step(self).await {
-                Err(error) if is_retriable(&error) && started.elapsed() < RETRY_FOR => {}
+                Err(error) if is_retriable(&error) && started.elapsed() < RETRY_FOR => {
+                    observe(&error, started.elapsed());
+                }
                 outcome => return outcome,
             }
             tokio::time::sleep(RETRY_PAUSE).await;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
@@ -17,12 +17,14 @@ use tidegate_protocol::{ErrorCode, Timestamp};
 
 use super::{KafkaFlags, MissingTopic, RETRY_FOR, TopicClient, check};
 use crate::flags::ClientFlags;
-use crate::input;
-use crate::output::counted;
+use crate::output::{counted, escape};
+use crate::{explain, input};
 
 /// Small enough for any usual `max.message.bytes`.
 const BATCH_BYTES: usize = 64 << 10;
 const MAX_LINE_BYTES: u64 = 64 << 20;
+/// Shorter trouble, such as a change of leader, is not worth a message.
+const WARN_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Produce {
@@ -75,8 +77,10 @@ impl Produce {
                 break;
             }
             let batch = Bytes::from(batch.finish());
-            let sending =
-                topic.retry(async |topic| send(topic, partition, &batch, first_line).await);
+            let sending = topic.retry_observed(
+                async |topic| send(topic, partition, &batch, first_line).await,
+                warn_once(first_line),
+            );
             sending.await.with_context(|| format!("stopped after {sent} records"))?;
             *sequence = sequence_after(*sequence, count as i32);
             sent += count;
@@ -84,6 +88,20 @@ impl Produce {
         let sentence = format!("Wrote {} to {}.", counted(sent, "record"), self.topic);
         self.client.output.done(&json!({"topic": self.topic, "records": sent}), &sentence);
         Ok(())
+    }
+}
+
+/// Names the cause on stderr, once, when a batch has been retried for [`WARN_AFTER`].
+fn warn_once(first_line: usize) -> impl FnMut(&anyhow::Error, Duration) {
+    let mut has_warned = false;
+    move |error, elapsed| {
+        if elapsed >= WARN_AFTER && !has_warned {
+            has_warned = true;
+            eprintln!(
+                "warning: still retrying from line {first_line}: {}",
+                escape(&explain(error))
+            );
+        }
     }
 }
 

@@ -1,7 +1,8 @@
-//! The commands that need no broker, run as a user runs them.
+//! The commands that need no real broker, run as a user runs them.
 
 mod authoring;
 mod mistakes;
+mod retries;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
