@@ -1,14 +1,16 @@
 //! The controller's decisions: a command and an image give records and a reply.
 
 mod access;
+mod attachments;
 mod brokers;
 mod leadership;
 mod placement;
 mod plugins;
 mod reassignment;
 mod topics;
+mod views;
 
-pub use plugins::effective_partitioner;
+pub use attachments::effective_partitioner;
 use tidegate_protocol::{ApiError, ErrorCode, ProducerId, Timestamp, Uuid};
 pub use topics::MAX_PARTITIONS_PER_TOPIC;
 

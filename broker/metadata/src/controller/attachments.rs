@@ -1,0 +1,120 @@
+//! Attaches policies and partitioners to topics, and detaches them.
+
+use std::sync::Arc;
+
+use tidegate_plugin_api::Kind;
+use tidegate_protocol::{ApiError, ErrorCode};
+
+use super::plugins::{check_sandbox, invalid, not_found};
+use super::{Draft, Outcome, check_revision, put_action};
+use crate::config::ReplicationConfig;
+use crate::{
+    Action, Attachment, Image, Mode, OnError, Record, Reply, Revision, Subject, Target, check_name,
+};
+
+/// The one partitioner that acts on a topic: the most specific that is enabled and not in shadow.
+pub fn effective_partitioner<'a>(image: &'a Image, topic: &str) -> Option<&'a Arc<Attachment>> {
+    (image.attachments.values())
+        .filter(|attachment| matches!(attachment.mode, Mode::Route | Mode::Check))
+        .filter(|attachment| attachment.target.covers(topic))
+        .filter(|attachment| !image.plugins[&attachment.plugin].disabled)
+        .min_by_key(|attachment| std::cmp::Reverse(attachment.target.specificity()))
+}
+
+impl Draft {
+    pub(super) fn put_attachment(
+        &mut self,
+        mut attachment: Attachment,
+        expected: Option<Revision>,
+    ) -> Outcome {
+        let name = attachment.name.clone();
+        if !(1..=512).contains(&name.len()) || !name.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(invalid(format!(
+                "attachment name {name:?} is not 1 to 512 visible ASCII characters"
+            )));
+        }
+        let before = self.image.attachments.get(&name).cloned();
+        check_revision(
+            &format!("attachment {name}"),
+            before.as_ref().map(|a| a.revision),
+            expected,
+        )?;
+        let Attachment { plugin, target, mode, .. } = &attachment;
+        let kind = self.plugin(plugin, attachment.version)?.kind;
+        if kind == Kind::Filter {
+            return Err(invalid(format!("{plugin} is a filter; use it in a view")));
+        }
+        if !Mode::offered(kind).contains(mode) {
+            let offered: Vec<_> = Mode::offered(kind).iter().map(|mode| mode.name()).collect();
+            return Err(invalid(format!(
+                "a {kind} has the modes {}, not {}",
+                offered.join(", "),
+                mode.name()
+            )));
+        }
+        if attachment.on_error == OnError::Drop {
+            return Err(invalid(
+                "on-error drop is for views; an attachment takes fail, retry or pass",
+            ));
+        }
+        check_sandbox(attachment.limits, [&attachment.params])?;
+        self.check_target(target)?;
+        attachment.revision = before.as_ref().map_or(0, |before| before.revision);
+        if before.as_deref() == Some(&attachment) {
+            return Ok(Reply::Done);
+        }
+        let detail = format!(
+            "{} on {} in mode {}",
+            attachment.plugin,
+            attachment.target,
+            attachment.mode.name()
+        );
+        attachment.revision = self.image.revision;
+        self.emit(Record::Attachment(attachment));
+        self.check_partitioners()?;
+        self.audit(Subject::Attachment, put_action(before), name, detail)
+    }
+
+    pub(super) fn delete_attachment(
+        &mut self,
+        name: String,
+        expected: Option<Revision>,
+    ) -> Outcome {
+        let attachment =
+            self.image.attachments.get(&name).ok_or_else(|| not_found("attachment", &name))?;
+        check_revision(&format!("attachment {name}"), Some(attachment.revision), expected)?;
+        let detail = format!("{} on {}", attachment.plugin, attachment.target);
+        self.emit(Record::RemoveAttachment(name.clone()));
+        self.check_partitioners()?;
+        self.audit(Subject::Attachment, Action::Deleted, name, detail)
+    }
+
+    pub(super) fn check_partitioners(&self) -> Result<(), ApiError> {
+        self.image.topics.keys().try_for_each(|topic| self.check_partitioner_of(topic))
+    }
+
+    /// Compaction keeps a key's last value per partition, so one key must stay in one partition.
+    pub(super) fn check_partitioner_of(&self, topic: &str) -> Result<(), ApiError> {
+        let Some(attachment) = effective_partitioner(&self.image, topic) else { return Ok(()) };
+        let version = self.image.plugins[&attachment.plugin].version(attachment.version);
+        if version.is_some_and(|version| version.uses_position)
+            && ReplicationConfig::of(&self.image, &self.image.topics[topic]).is_compacted
+        {
+            return Err(ErrorCode::POLICY_VIOLATION.because(format!(
+                "partitioner {} (attachment {}) reads the position, which would scatter the keys \
+                 of compacted topic {topic}",
+                attachment.plugin, attachment.name
+            )));
+        }
+        Ok(())
+    }
+
+    fn check_target(&self, target: &Target) -> Result<(), ApiError> {
+        match target {
+            Target::Cluster => Ok(()),
+            Target::Topic(name) => self.check_plain_topic(name),
+            Target::Pattern(glob) => check_name("Pattern", &glob.replace(['*', '?'], "x"))
+                .map_err(|_| invalid(format!("pattern {glob:?} is not a topic name with * and ?"))),
+        }
+    }
+}
