@@ -1,6 +1,7 @@
 //! Settings: their definitions, their layers, and their typed forms.
 
 mod broker;
+mod change;
 mod listeners;
 mod reference;
 mod resolve;
@@ -8,11 +9,10 @@ mod setting;
 mod topic;
 
 pub use broker::{BROKER_SETTINGS, BrokerConfig, StaticConfig, is_broker_key};
+pub use change::{ConfigEdit, apply_edits, check_topic_configs};
+pub(crate) use change::{check_dynamic_broker_configs, describe_difference};
 pub use listeners::{ClientAuth, Listener, TlsSettings};
 pub use reference::reference;
-pub use resolve::{
-    AGREED_SETTINGS, ConfigEdit, Described, Layers, ReplicationConfig, Source, apply_edits,
-    check_dynamic_broker_configs, check_topic_configs, describe_difference,
-};
+pub use resolve::{AGREED_SETTINGS, Described, Layers, ReplicationConfig, Source};
 pub use setting::{Secret, Setting, ValueType};
 pub use topic::{CleanupPolicy, Durability, TOPIC_SETTINGS, TopicCompression, TopicConfig};

@@ -1,0 +1,110 @@
+//! Edits configs, checks the result, and describes the difference.
+
+use serde::{Deserialize, Serialize};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId};
+
+use super::broker::{is_broker_key, topic_setting_behind};
+use super::setting::{Setting, ValueType, list_items, suggestion};
+use super::{AGREED_SETTINGS, Described, TOPIC_SETTINGS, TopicConfig};
+use crate::Configs;
+
+pub fn check_topic_configs(configs: &Configs) -> Result<(), ApiError> {
+    for (key, value) in configs {
+        let setting =
+            TOPIC_SETTINGS.iter().find(|setting| setting.name == key).ok_or_else(|| {
+                let hint = suggestion(key, TOPIC_SETTINGS.iter().map(|setting| setting.name));
+                invalid(format!("Unknown topic config name: {}{hint}", key.escape_debug()))
+            })?;
+        check_value(setting, key, value)?;
+    }
+    let config = TopicConfig::build(|setting| configs.get(setting.name).cloned());
+    if config.min_compaction_lag_ms > config.max_compaction_lag_ms {
+        return Err(invalid(
+            "min.compaction.lag.ms cannot be more than max.compaction.lag.ms".into(),
+        ));
+    }
+    Ok(())
+}
+
+/// Only the defaults for topics can change while a broker runs.
+pub(crate) fn check_dynamic_broker_configs(
+    broker: NodeId,
+    configs: &Configs,
+) -> Result<(), ApiError> {
+    configs.iter().try_for_each(|(key, value)| match topic_setting_behind(key) {
+        Some(_) if broker.is_set() && AGREED_SETTINGS.contains(&key.as_str()) => {
+            Err(invalid(format!("{key} is the same on every broker; set it with --entity-default")))
+        }
+        Some(setting) => check_value(setting, key, value),
+        None if is_broker_key(key) => Err(ErrorCode::INVALID_REQUEST
+            .because(format!("Cannot update these configs dynamically: [{key}]"))),
+        None => Err(invalid(format!("Tidegate has no broker config {key:?}"))),
+    })
+}
+
+fn check_value(setting: &Setting, key: &str, value: &str) -> Result<(), ApiError> {
+    (setting.check(value)).map_err(|fault| {
+        invalid(format!("Invalid value {value:?} for configuration {key}: {fault}"))
+    })
+}
+
+/// One step of IncrementalAlterConfigs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ConfigEdit {
+    Set(String),
+    Delete,
+    Append(String),
+    Subtract(String),
+}
+
+/// `in_effect` holds the described values, from which an edit of an unset list starts.
+pub fn apply_edits(
+    mut configs: Configs,
+    edits: &[(String, ConfigEdit)],
+    in_effect: &[Described],
+) -> Result<Configs, ApiError> {
+    let mut edited = std::collections::BTreeSet::new();
+    for (key, edit) in edits {
+        if !edited.insert(key) {
+            return Err(
+                ErrorCode::INVALID_REQUEST.because(format!("config {key:?} is changed twice"))
+            );
+        }
+        match edit {
+            ConfigEdit::Set(value) => drop(configs.insert(key.clone(), value.clone())),
+            ConfigEdit::Delete => drop(configs.remove(key)),
+            ConfigEdit::Append(items) | ConfigEdit::Subtract(items) => {
+                let list = (in_effect.iter())
+                    .find(|config| {
+                        config.name == key && config.setting.value_type == ValueType::List
+                    })
+                    .ok_or_else(|| invalid(format!("config {key:?} is not a list")))?;
+                let mut list: Vec<_> =
+                    list_items(list.value.as_deref().unwrap_or_default()).collect();
+                for item in list_items(items) {
+                    match edit {
+                        ConfigEdit::Append(_) if !list.contains(&item) => list.push(item),
+                        ConfigEdit::Subtract(_) => list.retain(|kept| *kept != item),
+                        _ => {}
+                    }
+                }
+                configs.insert(key.clone(), list.join(","));
+            }
+        }
+    }
+    Ok(configs)
+}
+
+/// For the audit log: `key=value` for what is set, and `-key` for what is removed.
+pub(crate) fn describe_difference(before: &Configs, after: &Configs) -> String {
+    let set = after.iter().filter(|(key, value)| before.get(*key) != Some(value));
+    let removed = before.keys().filter(|key| !after.contains_key(*key));
+    let parts = set
+        .map(|(key, value)| format!("{key}={value}"))
+        .chain(removed.map(|key| format!("-{key}")));
+    parts.collect::<Vec<_>>().join(" ")
+}
+
+fn invalid(fault: String) -> ApiError {
+    ErrorCode::INVALID_CONFIG.because(fault)
+}
