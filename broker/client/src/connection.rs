@@ -73,7 +73,7 @@ impl Connection {
     }
 
     /// The newest version that both sides speak.
-    pub fn version_of<R: Request>(&self) -> Result<i16, ClientError> {
+    fn version_of<R: Request>(&self) -> Result<i16, ClientError> {
         (self.max_versions.get(&R::KEY).map(|&theirs| theirs.min(*R::VERSIONS.end())))
             .filter(|version| R::VERSIONS.contains(version))
             .ok_or(ClientError::Unsupported(R::NAME))

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// How far back the audit log and the change stream reach.
-pub const MAX_EVENTS: usize = 10_000;
+const MAX_EVENTS: usize = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

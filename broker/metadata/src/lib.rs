@@ -11,6 +11,6 @@ mod model;
 mod record;
 
 pub use command::{Command, IsrChange, NewTopic, Reply, TopicEdit, UserEdit};
-pub use image::{Image, MAX_EVENTS};
+pub use image::Image;
 pub use model::*;
 pub use record::{Change, Record};

@@ -12,7 +12,6 @@ mod views;
 
 pub use attachments::effective_partitioner;
 use tidegate_protocol::{ApiError, ErrorCode, ProducerId, Timestamp, Uuid};
-pub use topics::MAX_PARTITIONS_PER_TOPIC;
 
 use crate::{
     Action, Actor, Change, Command, Event, Image, Record, Reply, Revised, Revision, Subject,

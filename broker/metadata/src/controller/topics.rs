@@ -9,7 +9,7 @@ use crate::{
     TopicEdit, check_name, config,
 };
 
-pub const MAX_PARTITIONS_PER_TOPIC: i32 = 10_000;
+const MAX_PARTITIONS_PER_TOPIC: i32 = 10_000;
 
 impl Draft {
     pub(super) fn create_topic(&mut self, topic: NewTopic) -> Outcome {

@@ -93,7 +93,7 @@ impl BatchHeader {
     /// The base offset and the length field, which the length does not count.
     const UNCOUNTED_BYTES: usize = 12;
     /// The CRC covers everything from here on, so not the base offset or the leader epoch.
-    pub const CRC_COVERS_FROM: usize = 21;
+    pub(super) const CRC_COVERS_FROM: usize = 21;
 
     /// Reads the header at the start of `bytes`, which need not hold the whole batch.
     #[inline]

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::{Version, Wire};
 
 /// The most memory that the arrays of one decoded message may take.
-pub const MAX_DECODED_BYTES: usize = 32 << 20;
+const MAX_DECODED_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
@@ -44,10 +44,6 @@ impl<'a> Decoder<'a> {
     /// A frame's header and body have separate versions.
     pub fn set_version(&mut self, version: Version) {
         self.version = version;
-    }
-
-    pub fn remaining(&self) -> usize {
-        self.rest.len()
     }
 
     pub fn read<T: Wire>(&mut self) -> Result<T, DecodeError> {

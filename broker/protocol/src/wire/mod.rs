@@ -5,7 +5,7 @@ mod decoder;
 mod encoder;
 mod types;
 
-pub use decoder::{DecodeError, Decoder, MAX_DECODED_BYTES};
+pub use decoder::{DecodeError, Decoder};
 pub use encoder::{Encoded, Encoder};
 pub use types::Records;
 
