@@ -106,7 +106,7 @@ impl<'a> Step<'a> {
         deadline
     }
 
-    pub fn wake_by(&mut self, deadline: Timestamp) {
+    fn wake_by(&mut self, deadline: Timestamp) {
         self.effects.timers.set_if_sooner(self.group_id, deadline);
     }
 

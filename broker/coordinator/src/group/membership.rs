@@ -22,15 +22,16 @@ impl<'a> Identity<'a> {
         Self { member_id, instance_id: instance_id.as_deref() }
     }
 
-    /// Checks that an instance id belongs to the member, given who holds it.
-    pub fn check_instance(
+    /// Checks that an instance id belongs to the member. `holder_of` gives its holder's member id.
+    pub fn check_instance<'group>(
         &self,
-        holder_of: impl FnOnce(&str) -> Option<bool>,
+        holder_of: impl FnOnce(&str) -> Option<&'group str>,
     ) -> Result<(), ErrorCode> {
-        match self.instance_id.map(holder_of) {
-            None | Some(Some(true)) => Ok(()),
-            Some(Some(false)) => Err(ErrorCode::FENCED_INSTANCE_ID),
-            Some(None) => Err(ErrorCode::UNKNOWN_MEMBER_ID),
+        let Some(instance_id) = self.instance_id else { return Ok(()) };
+        match holder_of(instance_id) {
+            Some(holder) if holder == self.member_id => Ok(()),
+            Some(_) => Err(ErrorCode::FENCED_INSTANCE_ID),
+            None => Err(ErrorCode::UNKNOWN_MEMBER_ID),
         }
     }
 }

@@ -69,7 +69,7 @@ impl ClassicGroup {
         self.generation
     }
 
-    /// When the last member left, if there ever was one and none is there now.
+    /// When an empty group lost its last member, or [`Timestamp::NONE`] if it never had one.
     pub fn empty_since(&self) -> Option<Timestamp> {
         self.is_empty().then_some(self.state_time)
     }
@@ -96,9 +96,7 @@ impl ClassicGroup {
     }
 
     fn check_member(&self, identity: Identity<'_>) -> Result<(), ErrorCode> {
-        identity.check_instance(|instance_id| {
-            self.members.holder_of(instance_id).map(|holder| holder == identity.member_id)
-        })?;
+        identity.check_instance(|instance_id| self.members.holder_of(instance_id))?;
         self.members.get(identity.member_id).map(drop).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
     }
 

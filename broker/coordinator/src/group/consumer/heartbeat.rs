@@ -150,9 +150,8 @@ impl ConsumerGroup {
     }
 
     pub(super) fn identified(&self, identity: Identity<'_>) -> Result<&Member, ErrorCode> {
-        identity.check_instance(|instance_id| {
-            self.instances.get(instance_id).map(|holder| holder == identity.member_id)
-        })?;
+        identity
+            .check_instance(|instance_id| self.instances.get(instance_id).map(String::as_str))?;
         self.member(identity.member_id)
     }
 

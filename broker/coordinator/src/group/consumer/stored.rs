@@ -16,15 +16,13 @@ fn group_tombstone(kind: i16, step: &Step<'_>) -> Record {
     Record::tombstone(kind, &step.group_id.to_owned())
 }
 
-fn member_tombstone(kind: i16, member_id: &str, step: &Step<'_>) -> Record {
-    Record::tombstone(
-        kind,
-        &PartKey { group_id: step.group_id.to_owned(), name: member_id.to_owned() },
-    )
+/// `name` is a member's id, or a pattern.
+pub(super) fn part_tombstone(kind: i16, name: &str, step: &Step<'_>) -> Record {
+    Record::tombstone(kind, &PartKey { group_id: step.group_id.to_owned(), name: name.to_owned() })
 }
 
 fn write(kind: i16, member_id: &str, value: &impl Wire, step: &mut Step<'_>) {
-    step.effects.journal.push(member_tombstone(kind, member_id, step).with(VERSION, value));
+    step.effects.journal.push(part_tombstone(kind, member_id, step).with(VERSION, value));
 }
 
 pub(super) fn write_details(member_id: &str, member: &Member, step: &mut Step<'_>) {
@@ -64,7 +62,7 @@ pub(super) fn write_member(member_id: &str, member: &Member, step: &mut Step<'_>
 /// The member's own record goes last, because a replay takes that as the end of the member.
 pub(super) fn write_member_tombstones(member_id: &str, step: &mut Step<'_>) {
     for kind in [kind::MEMBER_ASSIGNMENT, kind::MEMBER_TARGET, kind::MEMBER] {
-        step.effects.journal.push(member_tombstone(kind, member_id, step));
+        step.effects.journal.push(part_tombstone(kind, member_id, step));
     }
 }
 

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use regex::Regex;
 use tidegate_protocol::wire::Version;
 
-use crate::group::formats::{MemberValue, PartKey, PatternValue, kind};
+use super::stored::part_tombstone;
+use crate::group::formats::{MemberValue, PatternValue, kind};
 use crate::group::{Client, Step};
 use crate::{Record, pattern};
 
@@ -25,10 +26,7 @@ pub(super) struct Subscriptions {
 }
 
 fn tombstone(pattern: &str, step: &Step<'_>) -> Record {
-    Record::tombstone(
-        kind::PATTERN,
-        &PartKey { group_id: step.group_id.to_owned(), name: pattern.to_owned() },
-    )
+    part_tombstone(kind::PATTERN, pattern, step)
 }
 
 fn pattern_of(member: &MemberValue) -> Option<&String> {
