@@ -1,4 +1,5 @@
 use std::fmt;
+use std::net::Ipv6Addr;
 
 use serde::{Deserialize, Serialize};
 
@@ -106,7 +107,13 @@ impl Acl {
             || self.permission == Permission::Allow && self.operation.implies(operation);
         covers_operation
             && (self.principal == principal || self.principal == "User:*")
-            && (self.host == host || self.host == "*")
+            && self.covers_host(host)
+    }
+
+    /// `host` is in Rust's canonical form. An ACL may spell an IPv6 address in another, as Java does.
+    fn covers_host(&self, host: &str) -> bool {
+        let is_same_address = |own: Ipv6Addr| host.parse() == Ok(own.to_canonical());
+        self.host == host || self.host == "*" || self.host.parse().is_ok_and(is_same_address)
     }
 
     /// Sorts before every ACL of the resource.

@@ -48,3 +48,30 @@ fn the_search_for_acls_finds_what_a_scan_finds() {
         assert_eq!(found, scanned.collect::<Vec<_>>(), "{name}");
     }
 }
+
+#[test]
+fn an_acl_binds_its_address_however_that_is_spelled() {
+    let cases = [
+        ("::1", "::1", true),
+        ("0:0:0:0:0:0:0:1", "::1", true),
+        ("2001:DB8::A", "2001:db8::a", true),
+        ("::ffff:10.0.0.1", "10.0.0.1", true),
+        ("*", "::1", true),
+        ("0:0:0:0:0:0:0:1", "::2", false),
+        ("::1", "127.0.0.1", false),
+        ("10.0.0.1", "10.0.0.2", false),
+    ];
+    for (spelled, client, expected) in cases {
+        let acl = Acl {
+            resource_type: ResourceType::Topic,
+            pattern: PatternType::Literal,
+            resource: "t".into(),
+            principal: "User:a".into(),
+            host: spelled.into(),
+            operation: AclOperation::Read,
+            permission: Permission::Deny,
+        };
+        let applies = acl.applies_to("User:a", client, AclOperation::Read);
+        assert_eq!(applies, expected, "{spelled} for {client}");
+    }
+}
