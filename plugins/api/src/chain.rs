@@ -42,7 +42,6 @@ pub struct FilterCall<'a> {
     pub records: u32,
     /// With a `failure`, the records that [`OnFilterError::Drop`] gave up on.
     pub dropped: u32,
-    pub replaced: u32,
     pub elapsed: Duration,
     pub failure: Option<&'a Failure>,
 }
@@ -101,7 +100,6 @@ impl Step<'_> {
             step: self.step,
             records: batch.count,
             dropped: 0,
-            replaced: 0,
             elapsed: started.elapsed(),
             failure: outcome.as_ref().err(),
         };
@@ -109,7 +107,6 @@ impl Step<'_> {
         call.dropped += u32::from(gives_up);
         for verdict in outcome.iter().flatten() {
             call.dropped += u32::from(matches!(verdict, Verdict::Drop));
-            call.replaced += u32::from(matches!(verdict, Verdict::Replace(_)));
         }
         (self.observe)(call);
         if gives_up { Ok(vec![Verdict::Drop]) } else { outcome }
