@@ -26,11 +26,11 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn user(&self) -> &str {
+    pub(crate) fn user(&self) -> &str {
         self.principal.strip_prefix("User:").unwrap_or(&self.principal)
     }
 
-    pub fn actor(&self) -> Actor {
+    pub(crate) fn actor(&self) -> Actor {
         let [principal, host, client_id] = [&self.principal, &self.host, &self.client_id]
             .map(|text| text[..text.floor_char_boundary(256)].to_owned());
         Actor { principal, host, client_id, face: self.face }
@@ -85,7 +85,7 @@ impl Node {
     }
 
     /// Like [`Node::allows`], with Kafka's error for the kind of resource.
-    pub fn authorize(
+    pub(crate) fn authorize(
         &self,
         caller: &Caller,
         operation: AclOperation,
@@ -125,7 +125,7 @@ impl Node {
     }
 
     /// Whether the caller may use an idempotent producer: by that right, or by writing anywhere.
-    pub fn allows_idempotent_write(&self, caller: &Caller) -> bool {
+    pub(crate) fn allows_idempotent_write(&self, caller: &Caller) -> bool {
         let image = self.cluster.image();
         let may_write = |name: &str| {
             self.allows_in(&image, caller, AclOperation::Write, ResourceType::Topic, name)

@@ -26,7 +26,6 @@ pub use coordinators::{
 };
 pub use fetch::Fetched;
 pub use metrics::{ApiMetrics, Metrics};
-pub use offsets::{EARLIEST_TIME, LATEST_TIME};
 pub use plugins::{LogCursor, LogLine, PluginReport, Usage, Violation};
 pub use produce::PendingProduce;
 use tidegate_cluster::Cluster;

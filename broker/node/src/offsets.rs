@@ -18,8 +18,8 @@ use crate::admin::writable_topic;
 use crate::{Caller, Node};
 
 /// The times that ask for a log's end and for its start.
-pub const LATEST_TIME: Timestamp = Timestamp(LATEST);
-pub const EARLIEST_TIME: Timestamp = Timestamp(EARLIEST);
+pub(crate) const LATEST_TIME: Timestamp = Timestamp(LATEST);
+pub(crate) const EARLIEST_TIME: Timestamp = Timestamp(EARLIEST);
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(3);
 const LATEST: i64 = -1;
@@ -113,7 +113,7 @@ impl Rpc for FindOffsets {
 impl Node {
     /// Like [`Node::find_offset`], for partitions of topics or views anywhere in the cluster. It
     /// does not authorize.
-    pub async fn find_offsets(
+    pub(crate) async fn find_offsets(
         &self,
         partitions: &[TopicPartition],
         time: Timestamp,

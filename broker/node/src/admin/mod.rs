@@ -38,7 +38,7 @@ impl Node {
 
     /// Adds to the audit log a change that the metadata does not hold. The change has been made, so
     /// a failure here is only logged.
-    pub async fn audit(
+    pub(crate) async fn audit(
         &self,
         caller: &Caller,
         subject: Subject,

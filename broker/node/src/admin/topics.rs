@@ -213,7 +213,7 @@ impl Node {
     }
 
     /// Creates `__consumer_offsets` or `__transaction_state` if it does not exist.
-    pub async fn ensure_internal_topic(&self, name: &str) -> Result<Arc<Topic>, ApiError> {
+    pub(crate) async fn ensure_internal_topic(&self, name: &str) -> Result<Arc<Topic>, ApiError> {
         let (image, config) = (self.cluster.image(), self.config());
         if let Some(topic) = image.topics.get(name) {
             return Ok(topic.clone());

@@ -13,7 +13,8 @@ use super::group_calls::{
 };
 use super::shards::coordinator_of;
 use crate::admin::unknown_topic;
-use crate::{Caller, EARLIEST_TIME, LATEST_TIME, Node};
+use crate::offsets::{EARLIEST_TIME, LATEST_TIME};
+use crate::{Caller, Node};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// A group's id is stored as a Kafka string.
