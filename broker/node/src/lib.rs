@@ -37,7 +37,6 @@ pub struct Node {
     cluster: Arc<Cluster>,
     plugins: Arc<plugins::Plugins>,
     coordinators: coordinators::Coordinators,
-    producer_ids: admin::ProducerIds,
     fetch_sessions: fetch::Sessions,
     inflater: inflate::Inflater,
     reply_memory: reply_memory::ReplyMemory,
@@ -58,7 +57,6 @@ impl Node {
         let node = Arc::new(Self {
             plugins: plugins::Plugins::start(cluster.clone(), engine),
             coordinators: coordinators::Coordinators::new(&cluster),
-            producer_ids: Default::default(),
             fetch_sessions: fetch::Sessions::new(config.fetch_session_slots as usize),
             inflater: inflate::Inflater::new(config.decompressed_max_bytes as usize),
             reply_memory: reply_memory::ReplyMemory::new(config.view_reply_bytes as usize),

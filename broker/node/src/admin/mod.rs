@@ -7,8 +7,8 @@ mod topics;
 
 pub use configs::ConfigChange;
 use tidegate_cluster::Intent;
-use tidegate_metadata::{Action, Actor, Command, Reply, Subject};
-use tidegate_protocol::{ApiError, ErrorCode, ProducerId};
+use tidegate_metadata::{Action, Command, Reply, Revision, Subject};
+use tidegate_protocol::{ApiError, ErrorCode};
 pub use topics::{CreatedTopic, TopicAlteration, TopicSpec};
 pub(crate) use topics::{unknown_topic, writable_topic};
 
@@ -16,10 +16,6 @@ use crate::{Caller, Node};
 
 /// How often a read-modify-write starts again because someone else changed the resource first.
 const MAX_CONFLICTS: usize = 16;
-
-/// The rest of the block of producer ids that this broker was given.
-#[derive(Default)]
-pub(crate) struct ProducerIds(tokio::sync::Mutex<std::ops::Range<i64>>);
 
 impl Node {
     /// Returns once the change is in force on every live broker.
@@ -51,25 +47,11 @@ impl Node {
             tracing::warn!(%error, ?subject, ?action, name, principal = ?caller.principal, "a change is missing from the audit log");
         }
     }
-
-    pub async fn next_producer_id(&self) -> Result<ProducerId, ApiError> {
-        let mut block = self.producer_ids.0.lock().await;
-        if block.is_empty() {
-            let allocating =
-                self.cluster.submit(Command::AllocateProducerIds, Actor::internal(), Intent::Apply);
-            if let Ok(Reply::ProducerIds(first, end)) =
-                allocating.await.map(|submitted| submitted.reply)
-            {
-                *block = first.0..end.0;
-            }
-        }
-        block.next().map(ProducerId).ok_or_else(|| ErrorCode::COORDINATOR_LOAD_IN_PROGRESS.into())
-    }
 }
 
 /// Runs `attempt` again while it loses a compare-and-set, unless the caller chose the revision.
 pub(crate) async fn despite_conflicts<T, F>(
-    expected: Option<tidegate_metadata::Revision>,
+    expected: Option<Revision>,
     mut attempt: impl FnMut() -> F,
 ) -> Result<T, ApiError>
 where

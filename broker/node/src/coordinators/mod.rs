@@ -9,6 +9,7 @@ mod group_operations;
 mod markers;
 mod membership;
 mod offsets;
+mod producer_ids;
 mod shard;
 mod shards;
 mod transaction_admin;
@@ -27,6 +28,7 @@ use tidegate_protocol::ErrorCode;
 pub use self::group_calls::{GroupMember, GroupSummary};
 use self::group_machine::Groups;
 pub use self::group_operations::{GroupOffset, GroupReport, OffsetReset, ResetPosition};
+use self::producer_ids::ProducerIds;
 use self::shards::Shards;
 use self::transaction_machine::Transactions;
 use crate::{Caller, Node};
@@ -34,11 +36,16 @@ use crate::{Caller, Node};
 pub(crate) struct Coordinators {
     groups: Shards<Groups>,
     transactions: Shards<Transactions>,
+    producer_ids: ProducerIds,
 }
 
 impl Coordinators {
     pub fn new(cluster: &Arc<Cluster>) -> Self {
-        Self { groups: Shards::new(cluster), transactions: Shards::new(cluster) }
+        Self {
+            groups: Shards::new(cluster),
+            transactions: Shards::new(cluster),
+            producer_ids: ProducerIds::default(),
+        }
     }
 }
 
@@ -52,7 +59,7 @@ pub(crate) fn start(node: &Arc<Node>) {
 
 async fn follow_metadata(node: Arc<Node>) {
     let (mut revisions, mut before) = (node.cluster.revisions(), node.cluster.image());
-    let Coordinators { groups, transactions } = &node.coordinators;
+    let Coordinators { groups, transactions, .. } = &node.coordinators;
     loop {
         groups.follow_leadership();
         transactions.follow_leadership();

@@ -9,7 +9,7 @@ use tidegate_protocol::messages::{
     AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, EndTxnRequest, EndTxnResponse,
     InitProducerIdRequest, InitProducerIdResponse,
 };
-use tidegate_protocol::{ErrorCode, ProducerEpoch, ProducerId, TopicPartition};
+use tidegate_protocol::{ErrorCode, ProducerEpoch, TopicPartition};
 
 use super::markers::outcome_of;
 use super::shard::{Shard, World};
@@ -48,10 +48,6 @@ impl Node {
         self.coordinators.transactions.for_key(transactional_id).await
     }
 
-    async fn fresh_producer_id(&self) -> Result<ProducerId, ErrorCode> {
-        self.next_producer_id().await.map_err(|error| error.code)
-    }
-
     /// Runs an operation, and runs it again with a new producer id if it turns out to need one.
     async fn ask_for_producer(
         &self,
@@ -64,7 +60,7 @@ impl Node {
         if outcome != Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS) {
             return outcome;
         }
-        let id = self.fresh_producer_id().await?;
+        let id = self.coordinators.producer_ids.next(&self.cluster).await?;
         shard.apply(|loaded| loaded.machine.coordinator.supply_producer_id(id))?;
         shard.ask(&operation).await
     }
@@ -92,9 +88,12 @@ impl Node {
                 })
                 .await
             }
-            None if self.allows_idempotent_write(caller) => {
-                self.fresh_producer_id().await.map(|id| Producer { id, epoch: ProducerEpoch(0) })
-            }
+            None if self.allows_idempotent_write(caller) => self
+                .coordinators
+                .producer_ids
+                .next(&self.cluster)
+                .await
+                .map(|id| Producer { id, epoch: ProducerEpoch(0) }),
             None => Err(ErrorCode::CLUSTER_AUTHORIZATION_FAILED),
         };
         let (error_code, producer) = (
