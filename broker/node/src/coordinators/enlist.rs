@@ -1,4 +1,4 @@
-//! Getting partitions into a transaction: by the client itself, or by the leader that it writes to.
+//! A partition's leader has the coordinator confirm a transactional write, or add the partition.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,25 +6,15 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tidegate_cluster::{Partition, Rpc, TransactionGuard};
 use tidegate_coordinator::transaction::{Producer, Protocol};
-use tidegate_metadata::{
-    AclOperation, CLUSTER_RESOURCE, Image, ResourceType, TRANSACTIONS_TOPIC, is_internal_topic,
-};
-use tidegate_protocol::messages::add_partitions_to_txn::{
-    AddPartitionsToTxnPartitionResult, AddPartitionsToTxnResult, AddPartitionsToTxnTopic,
-    AddPartitionsToTxnTopicResult, AddPartitionsToTxnTransaction,
-};
-use tidegate_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
+use tidegate_metadata::{Image, TRANSACTIONS_TOPIC};
 use tidegate_protocol::records::BatchHeader;
 use tidegate_protocol::{ApiError, ErrorCode, ProducerEpoch, ProducerId, TopicPartition};
 
 use super::shards::coordinator_of;
-use super::transactions::{PRODUCER_FENCED_VERSION, code_for};
-use crate::{Caller, Node};
+use crate::Node;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ATTEMPTS: usize = 3;
-/// From here the request is for brokers, and has several transactions.
-const BROKER_VERSION: i16 = 4;
 const PRODUCE_ABORTABLE_VERSION: i16 = 11;
 const PRODUCE_V2_VERSION: i16 = 12;
 
@@ -44,7 +34,7 @@ impl Rpc for Enlist {
     type Reply = ();
 }
 
-fn exists(image: &Image, partition: &TopicPartition) -> bool {
+pub(super) fn exists(image: &Image, partition: &TopicPartition) -> bool {
     image
         .topics
         .get(&partition.topic)
@@ -155,129 +145,4 @@ impl Node {
             }
         })
     }
-
-    pub async fn add_partitions_to_txn(
-        &self,
-        caller: &Caller,
-        version: i16,
-        request: AddPartitionsToTxnRequest,
-    ) -> AddPartitionsToTxnResponse {
-        if version < BROKER_VERSION {
-            let transaction = AddPartitionsToTxnTransaction {
-                transactional_id: request.v3_and_below_transactional_id,
-                producer_id: request.v3_and_below_producer_id,
-                producer_epoch: request.v3_and_below_producer_epoch,
-                verify_only: false,
-                topics: request.v3_and_below_topics,
-            };
-            return AddPartitionsToTxnResponse {
-                results_by_topic_v3_and_below: self
-                    .add_partitions(caller, version, &transaction)
-                    .await,
-                ..Default::default()
-            };
-        }
-        if let Err(error_code) = self.check_right(
-            caller,
-            AclOperation::ClusterAction,
-            ResourceType::Cluster,
-            CLUSTER_RESOURCE,
-        ) {
-            return AddPartitionsToTxnResponse { error_code, ..Default::default() };
-        }
-        let mut results_by_transaction = Vec::new();
-        for transaction in request.transactions {
-            let topic_results = self.add_partitions(caller, version, &transaction).await;
-            results_by_transaction.push(AddPartitionsToTxnResult {
-                transactional_id: transaction.transactional_id,
-                topic_results,
-            });
-        }
-        AddPartitionsToTxnResponse { results_by_transaction, ..Default::default() }
-    }
-
-    /// Adds all of the partitions, or none.
-    async fn add_partitions(
-        &self,
-        caller: &Caller,
-        version: i16,
-        transaction: &AddPartitionsToTxnTransaction,
-    ) -> Vec<AddPartitionsToTxnTopicResult> {
-        let (id, producer) = (
-            &transaction.transactional_id,
-            Producer { id: transaction.producer_id, epoch: transaction.producer_epoch },
-        );
-        let (is_client, image) = (version < BROKER_VERSION, self.cluster.image());
-        let answer = |outcome: &dyn Fn(&TopicPartition) -> Result<(), ErrorCode>| {
-            results(&transaction.topics, |partition| {
-                code_for(&outcome(partition), version, PRODUCER_FENCED_VERSION)
-            })
-        };
-        if is_client
-            && let Err(error) =
-                self.check_right(caller, AclOperation::Write, ResourceType::TransactionalId, id)
-        {
-            return answer(&|_| Err(error));
-        }
-        let check = |partition: &TopicPartition| match &*partition.topic {
-            topic
-                if is_client
-                    && (is_internal_topic(topic)
-                        || !self.allows(
-                            caller,
-                            AclOperation::Write,
-                            ResourceType::Topic,
-                            topic,
-                        )) =>
-            {
-                Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED)
-            }
-            topic if image.views.contains_key(topic) => Err(ErrorCode::INVALID_TOPIC_EXCEPTION),
-            _ if exists(&image, partition) => Ok(()),
-            _ => Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
-        };
-        let partitions: Vec<_> = transaction.topics.iter().flat_map(partitions_of).collect();
-        if partitions.iter().any(|partition| check(partition).is_err()) {
-            return answer(&|partition| {
-                check(partition).and(Err(ErrorCode::OPERATION_NOT_ATTEMPTED))
-            });
-        }
-        let adding = async {
-            let shard = self.coordinators.transactions.for_key(id).await?;
-            let asking = shard.ask(|transactions, world| {
-                if transaction.verify_only {
-                    return Ok(answer(&|partition| {
-                        transactions.verify_partition(id, producer, partition)
-                    }));
-                }
-                transactions
-                    .add_partitions(id, producer, &partitions, Protocol::V1, world.now)
-                    .map(|()| answer(&|_| Ok(())))
-            });
-            asking.await
-        };
-        adding.await.unwrap_or_else(|error| answer(&|_| Err(error)))
-    }
-}
-
-fn partitions_of(topic: &AddPartitionsToTxnTopic) -> impl Iterator<Item = TopicPartition> {
-    let name: Arc<str> = topic.name.as_str().into();
-    topic.partitions.iter().map(move |&index| TopicPartition::new(name.clone(), index))
-}
-
-fn results(
-    topics: &[AddPartitionsToTxnTopic],
-    code: impl Fn(&TopicPartition) -> ErrorCode,
-) -> Vec<AddPartitionsToTxnTopicResult> {
-    let result = |partition: TopicPartition| AddPartitionsToTxnPartitionResult {
-        partition_index: partition.partition,
-        partition_error_code: code(&partition),
-    };
-    topics
-        .iter()
-        .map(|topic| AddPartitionsToTxnTopicResult {
-            name: topic.name.clone(),
-            results_by_partition: partitions_of(topic).map(result).collect(),
-        })
-        .collect()
 }

@@ -185,24 +185,3 @@ async fn set_offsets(
         Some(code) => Err(code.into()),
     }
 }
-
-impl Node {
-    /// Every offset committed in the groups that this broker coordinates, for the lag metric.
-    pub(crate) fn committed_offsets(&self) -> Vec<(String, TopicPartition, Offset)> {
-        let mut offsets = Vec::new();
-        for shard in self.coordinators.groups.loaded() {
-            // A shard that has just closed has nothing to report.
-            let _ = shard.apply(|loaded| {
-                let groups = &loaded.machine.coordinator;
-                for name in groups.group_ids() {
-                    offsets.extend(
-                        groups
-                            .committed_offsets(name)
-                            .map(|(partition, offset)| (name.to_owned(), partition, offset)),
-                    );
-                }
-            });
-        }
-        offsets
-    }
-}

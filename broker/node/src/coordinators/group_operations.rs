@@ -1,4 +1,4 @@
-//! What an operator can do to any group through any broker.
+//! Lists, inspects and deletes any group through any broker, for an operator.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,19 +6,16 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tidegate_cluster::{Intent, Rpc};
 use tidegate_metadata::{AclOperation, Action, OFFSETS_TOPIC, ResourceType, Subject};
-use tidegate_protocol::{ApiError, ErrorCode, Offset, Timestamp, TopicPartition};
+use tidegate_protocol::{ApiError, ErrorCode, Offset, TopicPartition};
 
 use super::group_calls::{
-    DeleteGroup, GroupMember, GroupState, GroupSummary, InspectGroup, ListGroups, SetOffsets,
+    DeleteGroup, GroupMember, GroupState, GroupSummary, InspectGroup, ListGroups,
 };
 use super::shards::coordinator_of;
-use crate::admin::unknown_topic;
-use crate::offsets::{EARLIEST_TIME, LATEST_TIME};
+use crate::offsets::LATEST_TIME;
 use crate::{Caller, Node};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// A group's id is stored as a Kafka string.
-const MAX_NAME_BYTES: usize = i16::MAX as usize;
 
 #[derive(Clone, Debug)]
 pub struct GroupOffset {
@@ -42,39 +39,21 @@ pub struct GroupReport {
     pub offsets: Vec<GroupOffset>,
 }
 
-/// The result is kept within the offsets that each partition has.
-#[derive(Clone, Copy, Debug)]
-pub enum ResetPosition {
-    Earliest,
-    Latest,
-    Offset(Offset),
-    /// The first record at or after the time, or else the end.
-    Time(Timestamp),
-    /// Added to the committed offset.
-    Shift(i64),
-}
-
-#[derive(Clone, Debug)]
-pub struct OffsetReset {
-    pub group: String,
-    /// A topic or a view. `None` is every partition that the group has committed.
-    pub topic: Option<String>,
-    /// Empty is all of the topic's.
-    pub partitions: Vec<i32>,
-    pub position: ResetPosition,
-}
-
 fn not_found(name: &str) -> ApiError {
     ErrorCode::GROUP_ID_NOT_FOUND.because(format!("there is no group {name:?}"))
 }
 
-fn has_members(name: &str) -> ApiError {
+pub(super) fn has_members(name: &str) -> ApiError {
     ErrorCode::NON_EMPTY_GROUP
         .because(format!("group {name:?} has members; stop its consumers first"))
 }
 
 impl Node {
-    async fn call_coordinator<R: Rpc>(&self, name: &str, call: &R) -> Result<R::Reply, ApiError> {
+    pub(super) async fn call_coordinator<R: Rpc>(
+        &self,
+        name: &str,
+        call: &R,
+    ) -> Result<R::Reply, ApiError> {
         let calling = async {
             self.cluster
                 .network()
@@ -92,7 +71,7 @@ impl Node {
         })
     }
 
-    async fn group_state(&self, name: &str) -> Result<Option<GroupState>, ApiError> {
+    pub(super) async fn group_state(&self, name: &str) -> Result<Option<GroupState>, ApiError> {
         if !self.cluster.image().topics.contains_key(OFFSETS_TOPIC) {
             return Ok(None);
         }
@@ -146,118 +125,6 @@ impl Node {
             end_offset: end.ok().flatten(),
         });
         Ok(GroupReport { summary, members, offsets: offsets.collect() })
-    }
-
-    /// Moves the offsets of a group that has no members. With a topic, the group need not exist yet.
-    pub async fn reset_group_offsets(
-        &self,
-        caller: &Caller,
-        reset: OffsetReset,
-        intent: Intent,
-    ) -> Result<Vec<GroupOffset>, ApiError> {
-        let name = &reset.group;
-        self.authorize(caller, AclOperation::Read, ResourceType::Group, name)?;
-        if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
-            return Err(ErrorCode::INVALID_GROUP_ID
-                .because(format!("a group's name has 1 to {MAX_NAME_BYTES} bytes")));
-        }
-        let state = self.group_state(name).await?;
-        if state.as_ref().is_some_and(|state| !state.members.is_empty()) {
-            return Err(has_members(name));
-        }
-        let committed: BTreeMap<_, _> =
-            state.map(|state| state.offsets).unwrap_or_default().into_iter().collect();
-        let partitions = self.partitions_to_reset(caller, &reset, &committed)?;
-        let offsets = self.new_offsets(partitions, reset.position, &committed).await?;
-        if intent == Intent::Apply {
-            self.ensure_internal_topic(OFFSETS_TOPIC).await?;
-            let moved =
-                offsets.iter().filter_map(|moved| Some((moved.partition.clone(), moved.offset?)));
-            self.call_coordinator(name, &SetOffsets(name.clone(), moved.collect())).await?;
-            let detail = format!(
-                "the offsets of {} partition(s) were reset to {:?}",
-                offsets.len(),
-                reset.position
-            );
-            self.audit(caller, Subject::Group, Action::Updated, name, detail).await;
-        }
-        Ok(offsets)
-    }
-
-    fn partitions_to_reset(
-        &self,
-        caller: &Caller,
-        reset: &OffsetReset,
-        committed: &BTreeMap<TopicPartition, Offset>,
-    ) -> Result<Vec<TopicPartition>, ApiError> {
-        let Some(topic) = &reset.topic else {
-            if committed.is_empty() || !reset.partitions.is_empty() {
-                return Err(ErrorCode::INVALID_REQUEST.because(
-                    "name a topic: partitions were given, or the group has no offsets yet",
-                ));
-            }
-            committed.keys().try_for_each(|partition| {
-                self.authorize_topic(caller, AclOperation::Read, &partition.topic)
-            })?;
-            return Ok(committed.keys().cloned().collect());
-        };
-        self.authorize_topic(caller, AclOperation::Read, topic)?;
-        let all = 0..self
-            .cluster
-            .image()
-            .topic_behind(topic)
-            .ok_or_else(|| unknown_topic(topic))?
-            .partition_count();
-        if let Some(index) = reset.partitions.iter().find(|index| !all.contains(index)) {
-            return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
-                .because(format!("{topic:?} has no partition {index}")));
-        }
-        let indexes = if reset.partitions.is_empty() {
-            all.collect()
-        } else {
-            super::distinct_by(reset.partitions.clone(), |&index| index)
-        };
-        Ok(indexes.into_iter().map(|index| TopicPartition::new(&**topic, index)).collect())
-    }
-
-    async fn new_offsets(
-        &self,
-        partitions: Vec<TopicPartition>,
-        position: ResetPosition,
-        committed: &BTreeMap<TopicPartition, Offset>,
-    ) -> Result<Vec<GroupOffset>, ApiError> {
-        let find = async |time| {
-            self.find_offsets(&partitions, time).await.into_iter().collect::<Result<Vec<_>, _>>()
-        };
-        let (starts, ends) = (find(EARLIEST_TIME).await?, find(LATEST_TIME).await?);
-        let at_time = if let ResetPosition::Time(time) = position {
-            find(time.max(Timestamp(0))).await?
-        } else {
-            Vec::new()
-        };
-        let offsets = partitions.iter().enumerate().map(|(index, partition)| {
-            let (start, end) =
-                starts[index].zip(ends[index]).ok_or(ErrorCode::OFFSET_NOT_AVAILABLE)?;
-            let nothing_to_shift = || {
-                ErrorCode::INVALID_REQUEST
-                    .because(format!("the group has no offset for {partition} to shift"))
-            };
-            let wanted = match position {
-                ResetPosition::Earliest => start,
-                ResetPosition::Latest => end,
-                ResetPosition::Offset(offset) => offset,
-                ResetPosition::Time(_) => at_time[index].unwrap_or(end),
-                ResetPosition::Shift(records) => {
-                    *committed.get(partition).ok_or_else(nothing_to_shift)? + records
-                }
-            };
-            Ok(GroupOffset {
-                partition: partition.clone(),
-                offset: Some(wanted.min(end).max(start)),
-                end_offset: Some(end),
-            })
-        });
-        offsets.collect()
     }
 
     /// Deletes a group that has no members, with its offsets.

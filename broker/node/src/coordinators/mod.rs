@@ -1,11 +1,13 @@
 //! Runs the group and transaction coordinators on the partitions that this broker leads.
 
+mod add_partitions;
 mod enlist;
 mod find;
 mod group_admin;
 mod group_calls;
 mod group_machine;
 mod group_operations;
+mod group_reset;
 mod markers;
 mod membership;
 mod offsets;
@@ -27,7 +29,8 @@ use tidegate_protocol::ErrorCode;
 
 pub use self::group_calls::{GroupMember, GroupSummary};
 use self::group_machine::Groups;
-pub use self::group_operations::{GroupOffset, GroupReport, OffsetReset, ResetPosition};
+pub use self::group_operations::{GroupOffset, GroupReport};
+pub use self::group_reset::{OffsetReset, ResetPosition};
 use self::producer_ids::ProducerIds;
 use self::shards::Shards;
 use self::transaction_machine::Transactions;

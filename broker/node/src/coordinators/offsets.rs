@@ -7,7 +7,6 @@ use tidegate_coordinator::Record;
 use tidegate_coordinator::group::{CommitRequest, Context, GroupCoordinator, PreparedCommit};
 use tidegate_coordinator::transaction::{Producer, Protocol};
 use tidegate_metadata::{AclOperation, ResourceType};
-use tidegate_protocol::ErrorCode;
 use tidegate_protocol::messages::offset_commit::OffsetCommitResponseTopic;
 use tidegate_protocol::messages::offset_fetch::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
@@ -22,6 +21,7 @@ use tidegate_protocol::messages::{
     OffsetFetchRequest, OffsetFetchResponse, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
 use tidegate_protocol::records::{Attributes, BatchHeader};
+use tidegate_protocol::{ErrorCode, Offset, TopicPartition};
 
 use super::group_machine::Groups;
 use super::membership::Asker;
@@ -249,6 +249,25 @@ impl Node {
             Ok(topics) => OffsetDeleteResponse { topics, ..Default::default() },
             Err(error_code) => OffsetDeleteResponse { error_code, ..Default::default() },
         }
+    }
+
+    /// Every offset committed in the groups that this broker coordinates, for the lag metric.
+    pub(crate) fn committed_offsets(&self) -> Vec<(String, TopicPartition, Offset)> {
+        let mut offsets = Vec::new();
+        for shard in self.coordinators.groups.loaded() {
+            // A shard that has just closed has nothing to report.
+            let _ = shard.apply(|loaded| {
+                let groups = &loaded.machine.coordinator;
+                for name in groups.group_ids() {
+                    offsets.extend(
+                        groups
+                            .committed_offsets(name)
+                            .map(|(partition, offset)| (name.to_owned(), partition, offset)),
+                    );
+                }
+            });
+        }
+        offsets
     }
 }
 
