@@ -3,6 +3,7 @@
 mod access;
 mod brokers;
 mod configs;
+mod internal_topics;
 mod topics;
 
 pub use configs::ConfigChange;
