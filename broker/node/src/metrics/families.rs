@@ -5,7 +5,6 @@ use std::sync::{Arc, OnceLock};
 
 use super::scrape::{Scrape, label, one};
 use crate::Node;
-use crate::plugins::Counters;
 
 impl Node {
     /// All metrics, in the OpenMetrics text format.
@@ -171,15 +170,12 @@ impl Node {
         let live = self.plugins.live(&self.cluster.image());
         let attached =
             live.attached.iter().map(|attached| (&*attached.attachment.name, &attached.instance));
-        let filters = live
-            .chains
-            .values()
-            .flat_map(|chain| chain.filters.iter().map(|filter| (&*chain.view.name, filter)));
-        let uses: Vec<_> = (attached.chain(filters))
+        let uses: Vec<_> = attached
+            .chain(live.filters())
             .map(|(source, instance)| {
                 (
                     vec![label("plugin", &instance.plugin_name), label("source", source)],
-                    Counters::usage(&instance.counters),
+                    instance.counters.usage(),
                 )
             })
             .collect();

@@ -4,129 +4,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use tidegate_metadata::controller::effective_partitioner;
-use tidegate_metadata::{Attachment, Image, Mode, OnError, Topic, View};
-use tidegate_plugin_api::{Failure, Kind, Limits, LogLevel, LogSink, Params, Plugin};
-use tidegate_protocol::{ApiError, ErrorCode, TopicId};
-use tokio::sync::OnceCell;
+use tidegate_metadata::{Attachment, Image, Topic, View};
+use tidegate_plugin_api::{Kind, Params};
+use tidegate_protocol::TopicId;
 
+use super::Plugins;
+use super::instance::{Attached, Instance, Setup};
 use super::journal::{Journal, Pen};
-use super::{Counters, Plugins};
-use crate::Caller;
 use crate::fetch::{DroppedRuns, ScanTurns};
-
-/// A module with its parameters and limits, loaded when it is first needed.
-pub(crate) struct Instance {
-    pub plugin_name: String,
-    pub counters: Arc<Counters>,
-    setup: Setup,
-    pen: Arc<Pen>,
-    loaded: OnceCell<Arc<dyn Plugin>>,
-}
-
-#[derive(PartialEq)]
-struct Setup {
-    digest: String,
-    params: Params,
-    limits: Limits,
-}
-
-impl Instance {
-    /// A module that cannot be loaded is the broker's fault, so the error is retriable whatever
-    /// the plugin's on-error says.
-    pub async fn get(&self, plugins: &Plugins) -> Result<&Arc<dyn Plugin>, ApiError> {
-        if let Some(plugin) = self.loaded.get() {
-            return Ok(plugin);
-        }
-        let Setup { digest, params, limits } = &self.setup;
-        let loading = self.loaded.get_or_try_init(|| async {
-            let module = plugins.load(digest).await.map_err(|error| error.to_string())?;
-            module.configure(params, *limits, self.pen.clone()).await
-        });
-        Box::pin(loading).await.map_err(|reason| {
-            self.log(LogLevel::Error, &format!("cannot be loaded: {reason}"));
-            ErrorCode::KAFKA_STORAGE_ERROR
-                .because(format!("plugin {} cannot be loaded: {reason}", self.plugin_name))
-        })
-    }
-
-    pub fn log(&self, level: LogLevel, message: &str) {
-        self.pen.log(level, message);
-    }
-
-    /// Records what the plugin did, and to whom.
-    pub fn log_for(&self, level: LogLevel, caller: &Caller, what: &str) {
-        self.log(
-            level,
-            &format!(
-                "principal={} client.id={}: {what}",
-                caller.principal,
-                caller.actor().client_id
-            ),
-        );
-    }
-}
-
-pub(crate) struct Attached {
-    pub attachment: Arc<Attachment>,
-    pub kind: Kind,
-    pub instance: Arc<Instance>,
-    /// A partitioner in shadow counts by itself, so that it does not disturb the one that acts.
-    pub shadow_position: AtomicU64,
-    is_enabled: bool,
-}
-
-impl Attached {
-    pub fn is_shadow(&self) -> bool {
-        self.attachment.mode == Mode::Shadow
-    }
-
-    /// Makes one call, counts it, and applies the attachment's on-error. `None` means that the
-    /// plugin failed and is to be treated as absent.
-    pub async fn call<'a, T, F>(
-        &'a self,
-        plugins: &Plugins,
-        caller: &Caller,
-        records: u32,
-        call: impl FnOnce(&'a dyn Plugin) -> F,
-    ) -> Result<Option<T>, ApiError>
-    where
-        F: Future<Output = Result<T, Failure>>,
-    {
-        let instance = &self.instance;
-        let plugin = match instance.get(plugins).await {
-            Err(_) if self.is_shadow() => return Ok(None),
-            plugin => plugin?,
-        };
-        let started = Instant::now();
-        let outcome = call(&**plugin).await;
-        instance.counters.add_call(records, started.elapsed());
-        let failure = match outcome {
-            Ok(verdict) => return Ok(Some(verdict)),
-            Err(failure) => failure,
-        };
-        instance.counters.add_failure();
-        let message = format!("plugin {} {failure}", instance.plugin_name);
-        instance.log_for(LogLevel::Error, caller, &message);
-        match self.attachment.on_error {
-            _ if self.is_shadow() => Ok(None),
-            OnError::Pass => Ok(None),
-            OnError::Retry => Err(ErrorCode::KAFKA_STORAGE_ERROR.because(message)),
-            OnError::Fail | OnError::Drop => Err(ErrorCode::POLICY_VIOLATION.because(message)),
-        }
-    }
-
-    /// Counts and logs a refusal, and says whether it stands or was only in shadow.
-    pub fn refuses(&self, caller: &Caller, count: usize, what: &str) -> bool {
-        self.instance.counters.add_refusals(count);
-        let verb = if self.is_shadow() { "would refuse" } else { "refused" };
-        self.instance.log_for(LogLevel::Warn, caller, &format!("{verb} {what}"));
-        !self.is_shadow()
-    }
-}
 
 /// What runs on the batches of one topic.
 pub(crate) struct TopicRules {
@@ -145,6 +33,7 @@ pub(crate) struct Traffic {
     pub turns: [tokio::sync::Mutex<()>; 32],
 }
 
+/// A view's filters, in order, with what its readers share.
 pub(crate) struct Chain {
     pub view: Arc<View>,
     pub filters: Vec<Arc<Instance>>,
@@ -180,7 +69,13 @@ impl Live {
             .iter()
             .filter(|attached| attached.is_enabled)
             .map(|attached| &attached.instance);
-        attached.chain(self.chains.values().flat_map(|chain| &chain.filters))
+        attached.chain(self.filters().map(|(_, filter)| filter))
+    }
+
+    /// The filters of all views, each with its view's name.
+    pub fn filters(&self) -> impl Iterator<Item = (&str, &Arc<Instance>)> {
+        let chains = self.chains.values();
+        chains.flat_map(|chain| chain.filters.iter().map(|filter| (&*chain.view.name, filter)))
     }
 
     pub fn covering(&self, topic: &str, kind: Kind) -> impl Iterator<Item = &Arc<Attached>> {
@@ -247,25 +142,11 @@ impl Plugins {
                 .map(|version| version.digest.clone())
                 .unwrap_or_default();
             let setup = Setup { digest, params: params.clone(), limits };
-            match earlier.filter(|earlier| earlier.plugin_name == *name) {
-                Some(earlier) if earlier.setup == setup => earlier.clone(),
-                earlier => {
-                    let journal = journals
-                        .entry(name.clone())
-                        .or_insert_with(|| Arc::new(Journal::new(self.cluster.id())))
-                        .clone();
-                    let counters =
-                        earlier.map(|earlier| earlier.counters.clone()).unwrap_or_default();
-                    let pen = Arc::new(Pen { journal, source: source.into() });
-                    Arc::new(Instance {
-                        plugin_name: name.clone(),
-                        counters,
-                        setup,
-                        pen,
-                        loaded: OnceCell::new(),
-                    })
-                }
-            }
+            Instance::reuse_or_new(earlier, name, setup, || {
+                let new = || Arc::new(Journal::new(self.cluster.id()));
+                let journal = journals.entry(name.clone()).or_insert_with(new).clone();
+                Pen { journal, source: source.into() }
+            })
         };
         let earlier: HashMap<_, _> = old
             .attached

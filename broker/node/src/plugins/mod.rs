@@ -2,6 +2,7 @@
 
 mod attach;
 mod deploy;
+mod instance;
 mod journal;
 mod live;
 mod modules;
@@ -12,9 +13,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-pub(crate) use journal::Counters;
+pub(crate) use instance::Attached;
 pub use journal::{LogLine, Usage};
-pub(crate) use live::{Attached, Chain, Live, TopicRules};
+pub(crate) use live::{Chain, Live, TopicRules};
 use parking_lot::Mutex;
 pub use report::{LogCursor, PluginReport, Violation};
 use tidegate_cluster::Cluster;

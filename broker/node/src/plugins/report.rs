@@ -62,17 +62,13 @@ impl Plugins {
         let live = self.live(&self.cluster.image());
         let attached =
             live.attached.iter().filter(|attached| attached.instance.plugin_name == plugin);
-        let filters = live
-            .chains
-            .values()
-            .flat_map(|chain| chain.filters.iter().map(|filter| (&chain.view.name, filter)));
         Ok([
             attached
                 .map(|attached| {
                     (attached.attachment.name.clone(), attached.instance.counters.usage())
                 })
                 .collect(),
-            filters
+            live.filters()
                 .filter(|(_, filter)| filter.plugin_name == plugin)
                 .map(|(view, filter)| (view.to_string(), filter.counters.usage()))
                 .collect(),
