@@ -8,7 +8,8 @@ use tidegate_cluster::{Chunk, Isolation, Snapshot, TopicKey, millis};
 use tidegate_metadata::CONSUMER_BYTE_RATE;
 use tidegate_protocol::messages::fetch::FetchableTopicResponse;
 use tidegate_protocol::messages::{FetchRequest, FetchResponse};
-use tidegate_storage::FirstBatch;
+use tidegate_protocol::{ApiError, TopicPartition};
+use tidegate_storage::{FirstBatch, StorageError};
 use tokio::time::{Instant, timeout_at};
 
 use self::partition::Found;
@@ -196,4 +197,10 @@ impl Node {
         session.active.append(&mut served);
         fetched
     }
+}
+
+/// A fetch reply has no place for a message, so the cause goes to the log.
+fn unreadable(partition: &TopicPartition, error: StorageError) -> ApiError {
+    tracing::error!(%partition, "cannot read: {error}");
+    error.into()
 }

@@ -11,7 +11,7 @@ use tidegate_protocol::{ApiError, ErrorCode, Offset};
 use tokio::time::Instant;
 
 use super::session::Entry;
-use super::{Fetch, Room};
+use super::{Fetch, Room, unreadable};
 use crate::Node;
 
 #[derive(Default)]
@@ -116,15 +116,12 @@ impl Node {
                 ))
                 .await?
             }
-            None => match read
-                .job
-                .run()
-                .await
-                .map_err(|error| self.unreadable(partition.name(), error))?
-            {
-                Some(located) => (vec![Chunk::File(located.range)], located.next_offset),
-                None => (Vec::new(), offset),
-            },
+            None => {
+                match read.job.run().await.map_err(|error| unreadable(partition.name(), error))? {
+                    Some(located) => (vec![Chunk::File(located.range)], located.next_offset),
+                    None => (Vec::new(), offset),
+                }
+            }
         };
         let has_more = next_offset < end;
         let is_urgent = match view {
@@ -156,15 +153,5 @@ impl Node {
                 self.tracer.as_ref().map(|_| (name.clone(), partition.id(), offset..next_offset));
         }
         Ok(found)
-    }
-
-    /// A fetch reply has no place for a message, so the cause goes to the log.
-    pub(super) fn unreadable(
-        &self,
-        partition: &tidegate_protocol::TopicPartition,
-        error: tidegate_storage::StorageError,
-    ) -> ApiError {
-        tracing::error!(%partition, "cannot read: {error}");
-        error.into()
     }
 }

@@ -14,14 +14,14 @@ use tidegate_plugin_api::{
     Context, FilterCall, LogLevel, OnFilterError, Plugin, Survivors, run_chain,
 };
 use tidegate_protocol::records::{
-    Batch, BatchHeader, Batches, Marker, Records, TimestampType, TransactionOutcome, reseal,
+    Batch, BatchHeader, Batches, Marker, Records, TransactionOutcome, reseal,
 };
 use tidegate_protocol::{ApiError, ErrorCode, Offset, ProducerEpoch, ProducerId};
 use tidegate_storage::{FileRange, FirstBatch};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::Fetch;
+use super::{Fetch, unreadable};
 use crate::Node;
 use crate::plugins::Chain;
 
@@ -156,14 +156,13 @@ impl Node {
                 first_batch: FirstBatch::AnySize,
                 ..scan.spec
             };
-            let unreadable = |error| self.unreadable(partition.name(), error);
-            let Some(located) = partition.read(step, None)?.job.run().await.map_err(unreadable)?
-            else {
+            let failed = |error| unreadable(partition.name(), error);
+            let Some(located) = partition.read(step, None)?.job.run().await.map_err(failed)? else {
                 break;
             };
-            let (bytes, mut position) = (located.range.read().await.map_err(unreadable)?, 0);
+            let (bytes, mut position) = (located.range.read().await.map_err(failed)?, 0);
             for batch in Batches::new(&bytes) {
-                let batch = batch.map_err(|damage| unreadable(damage.into()))?;
+                let batch = batch.map_err(|damage| failed(damage.into()))?;
                 let header = batch.header;
                 // The log may have grown since the watermarks in the reply were read.
                 if header.next_offset() > end {
@@ -220,14 +219,8 @@ impl Node {
             .take_while(|record| record.offset(&header) < scan.spec.offset);
         let (skipped, skipped_bytes) =
             earlier.fold((0, 0), |(count, bytes), record| (count + 1, bytes + record.raw.len()));
-        let input = tidegate_plugin_api::Batch {
-            records: &all[skipped_bytes..],
-            count: (header.record_count as u32).saturating_sub(skipped),
-            base_offset: header.base_offset,
-            base_timestamp: header.base_timestamp,
-            append_time: (header.timestamp_type() == TimestampType::LogAppendTime)
-                .then_some(header.max_timestamp),
-        };
+        let mut input = tidegate_plugin_api::Batch::stored(&header, &all[skipped_bytes..]);
+        input.count = input.count.saturating_sub(skipped);
         if input.count == 0 {
             return Ok(Kept::Nothing);
         }
