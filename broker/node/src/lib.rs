@@ -82,4 +82,10 @@ impl Node {
     pub fn metrics(&self) -> &Metrics {
         &self.metrics
     }
+
+    /// The size of the data folder's file system, and the space left on it.
+    pub fn disk_space(&self) -> Option<(u64, u64)> {
+        let stats = rustix::fs::statvfs(self.cluster.folder().path()).ok()?;
+        Some((stats.f_blocks * stats.f_frsize, stats.f_bavail * stats.f_frsize))
+    }
 }

@@ -42,7 +42,7 @@ impl Node {
             self.ensure_internal_topic(name).await.map(drop)
         } else {
             let spec = TopicSpec { name: name.into(), ..TopicSpec::default() };
-            self.create(caller, spec, Operation::AutoCreate, Intent::Apply).await.map(drop)
+            self.create_topic_as(caller, spec, Operation::AutoCreate, Intent::Apply).await.map(drop)
         };
         match outcome.as_ref().map_err(|error| error.code) {
             Err(ErrorCode::TOPIC_ALREADY_EXISTS) => self

@@ -58,10 +58,11 @@ pub(crate) async fn despite_conflicts<T, F>(
 where
     F: Future<Output = Result<T, ApiError>>,
 {
-    for pause_ms in (1..).take(if expected.is_some() { 0 } else { MAX_CONFLICTS }) {
+    for conflicts in (1..).take(if expected.is_some() { 0 } else { MAX_CONFLICTS }) {
         match attempt().await {
             Err(error) if error.code == ErrorCode::INVALID_UPDATE_VERSION => {
-                tokio::time::sleep(tidegate_cluster::millis(fastrand::i64(0..pause_ms * 10))).await;
+                let pause_ms = fastrand::i64(0..conflicts * 10);
+                tokio::time::sleep(tidegate_cluster::millis(pause_ms)).await;
             }
             outcome => return outcome,
         }

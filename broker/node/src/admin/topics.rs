@@ -51,10 +51,11 @@ impl Node {
         spec: TopicSpec,
         intent: Intent,
     ) -> Result<CreatedTopic, ApiError> {
-        self.create(caller, spec, Operation::Create, intent).await
+        self.create_topic_as(caller, spec, Operation::Create, intent).await
     }
 
-    pub(crate) async fn create(
+    /// `operation` is what the topic policies are told.
+    pub(crate) async fn create_topic_as(
         &self,
         caller: &Caller,
         spec: TopicSpec,

@@ -89,7 +89,7 @@ impl Node {
                 deployed_at: tidegate_cluster::now(),
                 replaced,
             });
-            check_users(&image, name, &*module).await?;
+            check_params_in_use(&image, name, &*module).await?;
             if intent == Intent::Apply {
                 self.put_plugin(caller, plugin.clone(), Intent::ValidateOnly).await?;
                 self.plugins.distribute(&bytes).await?;
@@ -123,7 +123,7 @@ impl Node {
             plugin.current = version.or(version_of(&plugin, None)?.replaced).ok_or_else(|| {
                 ErrorCode::INVALID_REQUEST.because(format!("plugin {name} is at its first version"))
             })?;
-            check_users(
+            check_params_in_use(
                 &image,
                 name,
                 &*self.plugins.load(&version_of(&plugin, None)?.digest).await?,
@@ -220,7 +220,11 @@ impl Node {
 }
 
 /// Checks the parameters of everything that follows the plugin's current version.
-async fn check_users(image: &Image, name: &str, module: &dyn Module) -> Result<(), ApiError> {
+async fn check_params_in_use(
+    image: &Image,
+    name: &str,
+    module: &dyn Module,
+) -> Result<(), ApiError> {
     for attachment in
         image.attachments.values().filter(|one| one.plugin == name && one.version.is_none())
     {
