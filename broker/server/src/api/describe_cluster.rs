@@ -1,14 +1,10 @@
-//! DescribeCluster and UnregisterBroker.
+//! DescribeCluster.
 
-use tidegate_cluster::Intent;
 use tidegate_protocol::ErrorCode;
 use tidegate_protocol::messages::describe_cluster::DescribeClusterBroker;
-use tidegate_protocol::messages::{
-    DescribeClusterRequest, DescribeClusterResponse, UnregisterBrokerRequest,
-    UnregisterBrokerResponse,
-};
+use tidegate_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
-use super::{Api, Session, split};
+use super::{Api, Session};
 
 const BROKER_ENDPOINTS: i8 = 1;
 
@@ -43,22 +39,6 @@ impl Api for DescribeClusterRequest {
             brokers: brokers.collect(),
             cluster_authorized_operations: session
                 .cluster_operations(self.include_cluster_authorized_operations),
-            ..Default::default()
-        }
-    }
-}
-
-impl Api for UnregisterBrokerRequest {
-    async fn handle(self, session: &mut Session) -> UnregisterBrokerResponse {
-        let (error, ()) = split(
-            session
-                .node()
-                .remove_broker(&session.caller, self.broker_id, None, Intent::Apply)
-                .await,
-        );
-        UnregisterBrokerResponse {
-            error_code: error.code,
-            error_message: error.message,
             ..Default::default()
         }
     }

@@ -1,14 +1,11 @@
 //! Metadata. A view shows as a topic, with the partitions of the one under it.
 
-use tidegate_metadata::{
-    AclOperation, CLUSTER_RESOURCE, Endpoint, Image, PartitionState, ResourceType,
-    is_internal_topic,
-};
+use tidegate_metadata::{Endpoint, Image, ResourceType, is_internal_topic};
 use tidegate_protocol::messages::metadata::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use tidegate_protocol::messages::{MetadataRequest, MetadataResponse};
-use tidegate_protocol::{ErrorCode, NodeId, TopicId};
+use tidegate_protocol::{ErrorCode, TopicId};
 
 use super::{Api, Session, distinct};
 
@@ -120,56 +117,5 @@ fn describe(session: &Session, image: &Image, name: String) -> MetadataResponseT
         name: Some(name),
         partitions: partitions.collect(),
         ..Default::default()
-    }
-}
-
-impl Session {
-    /// A live broker's address on the listener that this client came in by.
-    pub fn endpoint_of<'a>(&self, image: &'a Image, broker: NodeId) -> Option<&'a Endpoint> {
-        image
-            .brokers
-            .get(&broker)
-            .filter(|broker| broker.is_live())?
-            .registration
-            .listeners
-            .get(&self.listener.name)
-    }
-
-    pub(super) fn leader_of(&self, image: &Image, state: &PartitionState) -> (ErrorCode, NodeId) {
-        match self.endpoint_of(image, state.leader) {
-            Some(_) => (ErrorCode::NONE, state.leader),
-            None if state.leader.is_set() => (ErrorCode::LISTENER_NOT_FOUND, NodeId::NONE),
-            None => (ErrorCode::LEADER_NOT_AVAILABLE, NodeId::NONE),
-        }
-    }
-
-    pub(super) fn offline_replicas(&self, image: &Image, state: &PartitionState) -> Vec<NodeId> {
-        state
-            .replicas
-            .iter()
-            .copied()
-            .filter(|&replica| self.endpoint_of(image, replica).is_none())
-            .collect()
-    }
-
-    /// Any broker takes admin requests, so this one stands in while the controller is out of reach.
-    pub(super) fn controller_for_clients(&self, image: &Image) -> NodeId {
-        let cluster = self.node().cluster();
-        cluster
-            .controller_id()
-            .filter(|&id| self.endpoint_of(image, id).is_some())
-            .unwrap_or(cluster.id())
-    }
-
-    pub(super) fn cluster_operations(&self, is_wanted: bool) -> i32 {
-        match self.node().authorize_cluster(&self.caller, AclOperation::Describe) {
-            _ if !is_wanted => i32::MIN,
-            Ok(()) => self.node().authorized_operations(
-                &self.caller,
-                ResourceType::Cluster,
-                CLUSTER_RESOURCE,
-            ),
-            Err(_) => 0,
-        }
     }
 }

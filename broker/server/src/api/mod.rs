@@ -26,28 +26,27 @@ mod offset_for_leader_epoch;
 mod reassignments;
 mod sasl;
 mod scram_credentials;
+mod session;
 mod transactions;
+mod unregister_broker;
 
 use std::io;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tidegate_cluster::{Chunk, Intent};
-use tidegate_metadata::config::Listener;
-use tidegate_node::{Caller, Node};
+use tidegate_cluster::Intent;
+use tidegate_node::Node;
 use tidegate_protocol::frame::{RequestHead, decode_request, encode_response};
 use tidegate_protocol::messages::*;
 use tidegate_protocol::wire::DecodeError;
 use tidegate_protocol::{ApiError, Request};
 use tokio::time::Instant;
 
-use crate::KafkaServer;
+pub(crate) use self::session::Session;
 use crate::connection::protocol_error;
 use crate::outbox::Outbox;
-use crate::sasl::Login;
 
 /// An API that the listener serves, with the versions that it accepts.
 #[derive(Clone, Debug)]
@@ -152,46 +151,6 @@ served! {
 /// A request that is answered in its turn.
 pub(crate) trait Api: Request {
     fn handle(self, session: &mut Session) -> impl Future<Output = Self::Response> + Send;
-}
-
-/// What the requests of one connection share.
-pub(crate) struct Session {
-    pub server: Arc<KafkaServer>,
-    pub listener: Arc<Listener>,
-    pub caller: Caller,
-    pub login: Login,
-    /// The version of the request in hand.
-    pub version: i16,
-    /// How long the connection pauses after the reply, for a quota.
-    pub throttle_ms: i32,
-    /// Set by SaslHandshake v0.
-    sends_bare_tokens: bool,
-    /// The bytes of the reply's deferred record sets.
-    records: Vec<Vec<Chunk>>,
-}
-
-impl Session {
-    pub fn new(server: Arc<KafkaServer>, listener: Arc<Listener>, caller: Caller) -> Self {
-        let login = if listener.sasl_mechanisms.is_empty() {
-            Login::Done
-        } else {
-            Login::AwaitingHandshake
-        };
-        Self {
-            server,
-            listener,
-            caller,
-            login,
-            version: 0,
-            throttle_ms: 0,
-            sends_bare_tokens: false,
-            records: Vec::new(),
-        }
-    }
-
-    pub fn node(&self) -> &Arc<Node> {
-        &self.server.node
-    }
 }
 
 fn served<R: Request>() -> ServedApi {

@@ -1,0 +1,22 @@
+//! UnregisterBroker.
+
+use tidegate_cluster::Intent;
+use tidegate_protocol::messages::{UnregisterBrokerRequest, UnregisterBrokerResponse};
+
+use super::{Api, Session, split};
+
+impl Api for UnregisterBrokerRequest {
+    async fn handle(self, session: &mut Session) -> UnregisterBrokerResponse {
+        let (error, ()) = split(
+            session
+                .node()
+                .remove_broker(&session.caller, self.broker_id, None, Intent::Apply)
+                .await,
+        );
+        UnregisterBrokerResponse {
+            error_code: error.code,
+            error_message: error.message,
+            ..Default::default()
+        }
+    }
+}
