@@ -1,5 +1,6 @@
 //! Moves leaders and replicas between brokers.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tidegate_cluster::Intent;
@@ -96,8 +97,9 @@ impl Node {
         let image = self.cluster.image();
         let topic = writable_topic(&image, name, None)?;
         // Otherwise a reassignment would be a way around a policy on the replication factor.
-        let fewest = targets.iter().filter_map(|(_, target)| target.as_ref().map(Vec::len)).min();
-        if let Some(replicas) = fewest.filter(|&replicas| replicas != topic.replication_factor()) {
+        let counts: BTreeSet<_> =
+            targets.iter().filter_map(|(_, target)| target.as_ref().map(Vec::len)).collect();
+        for replicas in counts.into_iter().filter(|&count| count != topic.replication_factor()) {
             let before = self.existing_for_policy(&image, topic);
             let after = tidegate_plugin_api::Topic {
                 replication_factor: replicas as u32,

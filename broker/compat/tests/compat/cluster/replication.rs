@@ -82,6 +82,21 @@ fn kafka_reassign_partitions_moves_a_partition_with_its_records() {
 }
 
 #[test]
+fn a_topic_policy_sees_every_replica_count_of_a_reassignment() {
+    let cluster = Cluster::start(3, &[]);
+    cluster.tool("kafka-topics --create --topic moving --replica-assignment 1,2").succeeds();
+    cluster[0].admin(&["plugin attach topic-rules --cluster --param min-replication=3"]);
+    let moves = [(0, "[2]"), (1, "[2,3]")].map(|(partition, replicas)| {
+        format!(r#"{{"topic":"moving","partition":{partition},"replicas":{replicas}}}"#)
+    });
+    let plan = format!(r#"{{"version":1,"partitions":[{}]}}"#, moves.join(","));
+    cluster[0].write_file("plan.json", plan);
+    let file = cluster[0].folder().join("plan.json");
+    let line = format!("--reassignment-json-file {} --execute", file.display());
+    cluster.tool(&format!("kafka-reassign-partitions {line}")).fails_with("topic-rules");
+}
+
+#[test]
 fn without_replicas_or_a_quorum_writes_are_refused_retriably_and_all_recovers() {
     let mut cluster = Cluster::start(3, &REPLICATED);
     cluster.tool("kafka-topics --create --topic strict --replica-assignment 1:2").succeeds();
