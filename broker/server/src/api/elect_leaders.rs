@@ -6,6 +6,7 @@ use tidegate_protocol::messages::elect_leaders::*;
 
 use super::{Api, Session};
 
+const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
 
 impl Api for ElectLeadersRequest {
@@ -25,7 +26,10 @@ impl Api for ElectLeadersRequest {
         });
         let outcome = match self.election_type {
             UNCLEAN => node.elect_unclean(&session.caller, ids.collect()).await,
-            _ => node.elect_preferred(&session.caller, ids.collect()).await,
+            PREFERRED => node.elect_preferred(&session.caller, ids.collect()).await,
+            other => {
+                Err(ErrorCode::INVALID_REQUEST.because(format!("election type {other} is unknown")))
+            }
         };
         let failure = outcome.as_ref().err().cloned().unwrap_or_default();
         let mut errors = outcome.unwrap_or_default().into_iter();
