@@ -33,7 +33,7 @@ pub(crate) fn check_dynamic_broker_configs(
 ) -> Result<(), ApiError> {
     configs.iter().try_for_each(|(key, value)| match topic_setting_behind(key) {
         Some(_) if broker.is_set() && AGREED_SETTINGS.contains(&key.as_str()) => {
-            Err(invalid(format!("{key} is the same on every broker; set it with --entity-default")))
+            Err(invalid(format!("{key} is the same on every broker; set it for the whole cluster (--entity-default in kafka-configs)")))
         }
         Some(setting) => check_value(setting, key, value),
         None if is_broker_key(key) => Err(ErrorCode::INVALID_REQUEST

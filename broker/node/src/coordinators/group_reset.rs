@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use tidegate_cluster::Intent;
 use tidegate_metadata::{AclOperation, Action, OFFSETS_TOPIC, ResourceType, Subject};
+use tidegate_protocol::wire::MAX_STRING_BYTES;
 use tidegate_protocol::{ApiError, ErrorCode, Offset, Timestamp, TopicPartition};
 
 use super::group_calls::SetOffsets;
@@ -11,9 +12,6 @@ use super::group_operations::{GroupOffset, has_members};
 use crate::admin::unknown_topic;
 use crate::offsets::{EARLIEST_TIME, LATEST_TIME};
 use crate::{Caller, Node};
-
-/// A group's id is stored as a Kafka string.
-const MAX_NAME_BYTES: usize = i16::MAX as usize;
 
 /// The result is kept within the offsets that each partition has.
 #[derive(Clone, Copy, Debug)]
@@ -47,9 +45,9 @@ impl Node {
     ) -> Result<Vec<GroupOffset>, ApiError> {
         let name = &reset.group;
         self.authorize(caller, AclOperation::Read, ResourceType::Group, name)?;
-        if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
+        if !(1..=MAX_STRING_BYTES).contains(&name.len()) {
             return Err(ErrorCode::INVALID_GROUP_ID
-                .because(format!("a group's name has 1 to {MAX_NAME_BYTES} bytes")));
+                .because(format!("a group's name has 1 to {MAX_STRING_BYTES} bytes")));
         }
         let state = self.group_state(name).await?;
         if state.as_ref().is_some_and(|state| !state.members.is_empty()) {

@@ -5,7 +5,8 @@ use bytes::Bytes;
 use super::{DecodeError, Decoder, Encoder, Nullable, Wire};
 use crate::{ErrorCode, LeaderEpoch, NodeId, Offset, ProducerEpoch, ProducerId, Timestamp, Uuid};
 
-const MAX_STRING_BYTES: usize = i16::MAX as usize;
+/// The longest string that the protocol carries.
+pub const MAX_STRING_BYTES: usize = i16::MAX as usize;
 
 macro_rules! numbers {
     ($($number:ty),*) => {$(
