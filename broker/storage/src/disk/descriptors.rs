@@ -65,12 +65,16 @@ impl Descriptors {
         if may_block() { None } else { self.in_flight.acquire().await.ok() }
     }
 
-    /// Counts a newly opened file, and closes the least recently used if there are too many.
+    /// Counts a newly opened file. If there are too many, it closes the oldest if that is idle, and
+    /// otherwise the newest. Producers visit partitions in turn, so closing the least recently used
+    /// of busy files would close each just before its next write.
     pub fn register(&self, file: Weak<RealFile>) {
         let mut open = self.open.lock();
-        while open.len() >= self.limit {
-            let used_lately = open.pop_front().filter(stays_open);
-            open.extend(used_lately);
+        if open.len() >= self.limit
+            && let Some(busy) = open.pop_front().filter(stays_open)
+        {
+            open.pop_back().and_then(|newest| newest.upgrade()).inspect(|newest| newest.close());
+            open.push_back(busy);
         }
         open.push_back(file);
     }

@@ -1,5 +1,6 @@
 //! The one interface through which the store reaches files.
 
+mod allocation;
 mod descriptors;
 mod fake;
 mod real;

@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use rustix::io::retry_on_intr;
 
+use super::allocation::allocate_ahead;
 use super::descriptors::Descriptor;
 use super::real::{Backend, SlowCall, may_block};
 use super::{File, detached};
@@ -87,12 +88,19 @@ impl RealFile {
 
     /// Closes the descriptor unless it was used since the last call. Says whether to ask again.
     pub fn close_unless_used(&self) -> bool {
-        let mut state = self.state.lock();
-        let used = std::mem::take(&mut state.used);
-        if !used && !state.detached {
-            state.descriptor = None;
+        let used = std::mem::take(&mut self.state.lock().used);
+        if !used {
+            self.close();
         }
         used
+    }
+
+    /// Calls that are under way keep the descriptor, and so does a file that cannot be opened again.
+    pub fn close(&self) {
+        let mut state = self.state.lock();
+        if !state.detached {
+            state.descriptor = None;
+        }
     }
 
     fn open_descriptor(&self) -> Option<Arc<Descriptor>> {
@@ -150,6 +158,7 @@ impl File for RealFile {
     fn write_at(&self, mut parts: &mut [IoSlice<'_>], position: u64) -> Result<()> {
         let end = position + parts.iter().map(|part| part.len() as u64).sum::<u64>();
         self.with("write", |file| {
+            allocate_ahead(file, position..end);
             let mut next = position;
             while next < end {
                 let written = retry_on_intr(|| rustix::io::pwritev(file, parts, next))?;

@@ -4,12 +4,27 @@ use std::hash::BuildHasher;
 use std::io::IoSlice;
 
 use tidegate_protocol::records::{BatchHeader, Batches, Marker};
-use tidegate_protocol::{LeaderEpoch, Timestamp};
+use tidegate_protocol::{LeaderEpoch, Offset, Timestamp};
 
 use super::index::OFFSET_ENTRY_BYTES;
 use super::segment::{Segment, SegmentSummary, encode_snapshot};
 use super::{Log, LogConfig, names};
 use crate::{File, Result, StorageError};
+
+/// A batch that has its offsets, and is ready to be written.
+struct Checked<'a> {
+    header: BatchHeader,
+    header_bytes: [u8; BatchHeader::SIZE],
+    payload: &'a [u8],
+    marker: Option<Marker>,
+}
+
+impl<'a> Checked<'a> {
+    fn new(header: BatchHeader, payload: &'a [u8]) -> Result<Self> {
+        let marker = Marker::parse(&header, payload)?;
+        Ok(Self { header, header_bytes: header.to_bytes(), payload, marker })
+    }
+}
 
 impl Log {
     /// Writes a checked batch at the end of the log, to the page cache, and returns its header as
@@ -23,19 +38,8 @@ impl Log {
         leader_epoch: LeaderEpoch,
         now: Timestamp,
     ) -> Result<BatchHeader> {
-        assert_eq!(
-            header.size_bytes,
-            BatchHeader::SIZE + payload.len(),
-            "the header is sealed for the payload"
-        );
         self.check_writable()?;
-        let header = BatchHeader { base_offset: self.end_offset(), leader_epoch, ..*header };
-        if header.last_offset_delta < 0 {
-            return Err(StorageError::OutOfOrder {
-                offset: header.last_offset(),
-                end: self.end_offset(),
-            });
-        }
+        let header = placed(header, payload, self.end_offset(), leader_epoch)?;
         let marker = Marker::parse(&header, payload)?;
         self.must_roll |= !self
             .last_summary()
@@ -45,12 +49,29 @@ impl Log {
         Ok(header)
     }
 
+    /// [`Log::append`] for several batches. The kernel takes one large write far more cheaply than
+    /// many small ones. After an I/O error the first few may have been written.
+    pub fn append_all<'a>(
+        &mut self,
+        batches: impl IntoIterator<Item = (BatchHeader, &'a [u8])>,
+        leader_epoch: LeaderEpoch,
+        now: Timestamp,
+    ) -> Result<()> {
+        self.check_writable()?;
+        let (mut checked, mut end) = (Vec::new(), self.end_offset());
+        for (header, payload) in batches {
+            let header = placed(&header, payload, end, leader_epoch)?;
+            end = header.next_offset();
+            checked.push(Checked::new(header, payload)?);
+        }
+        self.write_all(&checked, now)
+    }
+
     /// Writes a leader's batches as they are. Offsets must rise, and may have gaps. Nothing is
     /// written unless all the batches are sound; after an I/O error some may have been.
     pub fn append_replicated(&mut self, bytes: &[u8], now: Timestamp) -> Result<()> {
         self.check_writable()?;
-        let mut batches = Vec::new();
-        let mut end = self.end_offset();
+        let (mut checked, mut end) = (Vec::new(), self.end_offset());
         for batch in Batches::new(bytes) {
             let batch = batch?;
             batch.verify_crc()?;
@@ -58,14 +79,16 @@ impl Log {
                 return Err(StorageError::OutOfOrder { offset: batch.header.base_offset, end });
             }
             end = batch.header.next_offset();
-            batches.push((batch.header, Marker::parse(&batch.header, batch.payload())?));
+            checked.push(Checked::new(batch.header, batch.payload())?);
         }
+        self.write_all(&checked, now)
+    }
 
-        let (mut bytes, mut batches) = (bytes, &batches[..]);
+    fn write_all(&mut self, mut batches: &[Checked<'_>], now: Timestamp) -> Result<()> {
         while !batches.is_empty() {
             // One write takes all that fit the last segment. A batch that does not starts the next.
             let mut run_bytes = 0;
-            let fitting = batches.iter().take_while(|(header, _)| {
+            let fitting = batches.iter().take_while(|Checked { header, .. }| {
                 let fits = |last: &SegmentSummary| {
                     fits(last, last.size_bytes + run_bytes, header, &self.config, now)
                 };
@@ -76,11 +99,10 @@ impl Log {
             let count = fitting.count();
             self.must_roll |= count == 0;
             let (run, rest) = batches.split_at(count.max(1));
-            let (written, unwritten) =
-                bytes.split_at(run.iter().map(|(header, _)| header.size_bytes).sum());
-            self.write(&mut [IoSlice::new(written)], now)?;
-            run.iter().for_each(|(header, marker)| self.observe(header, *marker, now));
-            (bytes, batches) = (unwritten, rest);
+            let parts = run.iter().flat_map(|batch| [&batch.header_bytes, batch.payload]);
+            self.write(&mut parts.map(IoSlice::new).collect::<Vec<_>>(), now)?;
+            run.iter().for_each(|batch| self.observe(&batch.header, batch.marker, now));
+            batches = rest;
         }
         Ok(())
     }
@@ -91,14 +113,35 @@ impl Log {
 
     #[inline]
     fn write(&mut self, parts: &mut [IoSlice<'_>], now: Timestamp) -> Result<()> {
-        match self.contents.segments.last() {
+        let outcome = match self.contents.segments.last() {
             Some(last) if !self.must_roll => {
                 let position = last.summary.size_bytes;
-                let Err(error) = last.file.write_at(parts, position) else { return Ok(()) };
-                let file = last.file.clone();
-                Err(self.undo_write(&*file, position, error))
+                let failed =
+                    last.file.write_at(parts, position).map_err(|it| (last.file.clone(), it));
+                failed.map_err(|(file, error)| self.undo_write(&*file, position, error))
             }
             _ => self.write_to_new_segment(parts, now),
+        };
+        if outcome.is_err() || self.lacks_space {
+            self.report_space(&outcome);
+        }
+        outcome
+    }
+
+    /// Logs only the changes, since producers retry without end.
+    #[cold]
+    fn report_space(&mut self, outcome: &Result<()>) {
+        let folder = &self.home.folder;
+        match outcome {
+            Err(error @ StorageError::Full { .. }) if !self.lacks_space => {
+                self.lacks_space = true;
+                tracing::error!(?folder, "writes are refused until there is space: {error}");
+            }
+            Ok(()) => {
+                self.lacks_space = false;
+                tracing::info!(?folder, "the disk has space again");
+            }
+            Err(_) => {}
         }
     }
 
@@ -138,6 +181,26 @@ impl Log {
         self.written.end_offset = header.next_offset();
         self.written.bytes += header.size_bytes as u64;
     }
+}
+
+/// The header that a leader stores for a batch at `end`.
+#[inline]
+fn placed(
+    header: &BatchHeader,
+    payload: &[u8],
+    end: Offset,
+    leader_epoch: LeaderEpoch,
+) -> Result<BatchHeader> {
+    assert_eq!(
+        header.size_bytes,
+        BatchHeader::SIZE + payload.len(),
+        "the header is sealed for the payload"
+    );
+    let header = BatchHeader { base_offset: end, leader_epoch, ..*header };
+    if header.last_offset_delta < 0 {
+        return Err(StorageError::OutOfOrder { offset: header.last_offset(), end });
+    }
+    Ok(header)
 }
 
 /// Whether the batch may go at `position` in the segment. A segment's age counts by its records'

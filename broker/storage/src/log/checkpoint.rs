@@ -75,14 +75,17 @@ impl Log {
             state: self.contents.encode_state(),
             discarded: self.discarded.clone(),
         };
-        Some(CheckpointJob { sync: self.begin_sync(), writer, covers })
+        // What has expired need never reach the disk, since this checkpoint lets it go.
+        Some(CheckpointJob { sync: self.begin_sync_from(writer.first_base), writer, covers })
     }
 
     /// Also advances the synced offset. Unless the sync is what failed, the log stays writable after
     /// an error, and the next checkpoint tries again.
     pub fn finish_checkpoint(&mut self, done: CheckpointDone) -> Result<()> {
         self.home.check_generation(done.generation)?;
-        done.sync.map(|sync| self.finish_sync(sync)).transpose()?;
+        // The sync left out what has expired, so its success counts only with the checkpoint's.
+        let sync = done.sync.filter(|sync| done.outcome.is_ok() || !sync.is_ok());
+        sync.map(|sync| self.finish_sync(sync)).transpose()?;
         let mut tags = done.outcome?;
         tags.sort_unstable();
         self.checkpointed = self.checkpointed.max(done.covers);

@@ -56,13 +56,17 @@ stored_struct! {
 pub(super) struct Index {
     base: Offset,
     offsets: Vec<OffsetEntry>,
+    /// For each of `offsets`, whether one batch is known to span the way from the entry before.
+    /// It is not saved.
+    ends_lone_batch: Vec<bool>,
     times: Vec<TimeEntry>,
     recent: VecDeque<OffsetEntry>,
 }
 
 impl Index {
     pub fn new(base: Offset) -> Self {
-        Self { base, offsets: Vec::new(), times: Vec::new(), recent: VecDeque::new() }
+        let (offsets, ends_lone_batch, times, recent) = Default::default();
+        Self { base, offsets, ends_lone_batch, times, recent }
     }
 
     /// Takes in a batch that starts at `start`, after batches that reach `earlier_max_timestamp`.
@@ -74,13 +78,15 @@ impl Index {
             return;
         };
         let entry = OffsetEntry { offset, position };
+        let last_indexed = self.offsets.last().map_or(0, |last| last.position);
+        let follows_indexed = self.recent.back().is_some_and(|last| last.position == last_indexed);
         if self.recent.len() == RECENT_BATCHES {
             self.recent.pop_front();
         }
         self.recent.push_back(entry);
-        if u64::from(position - self.offsets.last().map_or(0, |last| last.position))
-            >= interval_bytes.max(1)
-        {
+        if u64::from(position - last_indexed) >= interval_bytes.max(1) {
+            self.ends_lone_batch.resize(self.offsets.len(), false);
+            self.ends_lone_batch.push(follows_indexed);
             self.offsets.push(entry);
             if self.offsets.len().is_multiple_of(OFFSET_ENTRIES_PER_TIME_ENTRY) {
                 self.times.push(TimeEntry { timestamp: earlier_max_timestamp, offset });
@@ -99,17 +105,26 @@ impl Index {
     /// The last known boundary that `accepts`, which must hold for a prefix of the segment.
     #[inline]
     pub fn last_boundary(&self, accepts: impl Fn(Boundary) -> bool) -> Boundary {
-        let boundary = |entry: &OffsetEntry| Boundary {
-            position: entry.position.into(),
-            offset: self.base + entry.offset.into(),
-        };
-        let accepted = |entry: &OffsetEntry| accepts(boundary(entry));
+        let accepted = |entry: &OffsetEntry| accepts(self.boundary(entry));
         let found = if self.recent.front().is_some_and(accepted) {
             self.recent.get(self.recent.partition_point(accepted) - 1)
         } else {
             self.offsets[..self.offsets.partition_point(accepted)].last()
         };
-        found.map_or(Boundary { position: 0, offset: self.base }, boundary)
+        found.map_or(Boundary { position: 0, offset: self.base }, |entry| self.boundary(entry))
+    }
+
+    /// The boundary after the batch at `start`, if the index can tell.
+    #[inline]
+    pub fn end_of_batch(&self, start: Boundary) -> Option<Boundary> {
+        let next =
+            self.offsets.partition_point(|entry| u64::from(entry.position) <= start.position);
+        self.ends_lone_batch.get(next)?.then(|| self.boundary(&self.offsets[next]))
+    }
+
+    #[inline]
+    fn boundary(&self, entry: &OffsetEntry) -> Boundary {
+        Boundary { position: entry.position.into(), offset: self.base + entry.offset.into() }
     }
 
     /// The last indexed offset that `accepts`, given the latest timestamp below it, and that timestamp.

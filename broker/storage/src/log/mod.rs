@@ -110,6 +110,8 @@ pub struct Log {
     recovery: Recovery,
     /// Nothing more may go into the last segment.
     must_roll: bool,
+    /// The last write found the disk full.
+    lacks_space: bool,
     written: Progress,
     synced: Progress,
     /// Counts changes other than appends that a checkpoint must record.
@@ -162,6 +164,7 @@ impl Log {
             config,
             health: Health::Sound,
             must_roll: false,
+            lacks_space: false,
             written: Progress { segments_created: Some(0), ..synced },
             synced,
             changes: recovery.unclean.into(),

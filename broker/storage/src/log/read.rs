@@ -131,7 +131,13 @@ fn stop_near(
         boundary.position <= last_position && boundary.offset <= request.end_offset
     });
     if stop.position <= start.position {
-        return (start, false);
+        // If the first batch lies below the end offset, it is its size that does not fit.
+        let first_end = index.end_of_batch(start).filter(|end| end.offset <= request.end_offset);
+        return match (first_end, request.first_batch) {
+            (None, _) => (start, false),
+            (Some(first_end), FirstBatch::AnySize) => (first_end, true),
+            (Some(_), FirstBatch::MustFit) => (start, true),
+        };
     }
     // Stopping at an index entry lets the next read start without a scan. But a reader that is
     // close to the end offset gets all that there is.

@@ -96,11 +96,17 @@ impl Log {
 
     /// `None` if everything is synced, or if the log is not writable.
     pub fn begin_sync(&self) -> Option<SyncJob> {
+        // Until a checkpoint lets them go, recovery reaches later segments only through the discarded.
+        self.begin_sync_from(Offset::ZERO)
+    }
+
+    /// Leaves out the segments before `first_base`.
+    pub(super) fn begin_sync_from(&self, first_base: Offset) -> Option<SyncJob> {
         if !self.is_sound() || self.unsynced_bytes() == 0 {
             return None;
         }
-        let is_unsynced = |segment: &&Segment| segment.summary.base >= self.synced.last_base;
-        // Until a checkpoint lets them go, recovery reaches later segments only through the discarded.
+        let from = self.synced.last_base.max(first_base);
+        let is_unsynced = |segment: &&Segment| segment.summary.base >= from;
         let discarded =
             self.discarded.iter().map(|discarded| &discarded.segment).filter(is_unsynced);
         let unsynced = self.contents.segments.iter().rev().take_while(is_unsynced).chain(discarded);

@@ -142,6 +142,29 @@ async fn a_start_after_a_failed_sync_and_a_kill_writes_the_tail_again() {
     assert_holds(&Place::fake(&disk.after_power_loss()).open(&config).await, 0..3).await;
 }
 
+#[tokio::test]
+async fn a_checkpoint_that_skips_expired_segments_syncs_nothing_unless_it_is_written() {
+    let config = LogConfig { retention_bytes: Some(1000), ..small_segments(730) };
+    let mut failures = 0;
+    for power_steps in 0.. {
+        let disk = FakeDisk::new(power_steps);
+        let mut log = Place::fake(&disk).open(&config).await;
+        disk.shared().sync_folder("/".as_ref()).await.unwrap();
+        fill(&mut log, 45);
+        assert!(log.enforce_retention(Offset(45), NOW));
+        disk.cut_power_after(power_steps);
+        let outcome = checkpoint(&mut log).await;
+        let recovered = Place::fake(&disk.after_power_loss()).open(&config).await;
+        assert!(recovered.end_offset() >= log.synced_offset(), "after {power_steps} steps");
+        if outcome.is_ok() {
+            assert_holds(&recovered, 30..45).await;
+            break;
+        }
+        failures += 1;
+    }
+    assert!(failures > 5);
+}
+
 /// Fills the disk, and lets retention make room.
 async fn fill_up_and_recover(disk: &FakeDisk, config: &LogConfig, power_steps: u64) -> Result<Log> {
     let mut log = Place::fake(disk).open(config).await;

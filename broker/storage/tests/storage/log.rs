@@ -11,6 +11,7 @@ use tidegate_storage::*;
 use crate::harness::*;
 
 on_every_disk!(
+    appending_many_at_once_stores_what_appending_each_does,
     reads_give_whole_batches_within_their_limits,
     a_range_can_be_copied_and_sent,
     lookups_by_time_look_inside_batches,
@@ -25,7 +26,8 @@ async fn reads_give_whole_batches_within_their_limits(place: Place) {
     let mut random = fastrand::Rng::with_seed(7);
     let mut headers = Vec::new();
     for _ in 0..900 {
-        let value = "v".repeat(random.usize(..80));
+        let longest = if random.bool() { 80 } else { 400 };
+        let value = "v".repeat(random.usize(..longest));
         let bytes = batch(&vec![("k", Some(&*value)); random.usize(1..4)]);
         headers.push(BatchHeader {
             base_offset: append(&mut log, &bytes),
@@ -218,6 +220,36 @@ async fn sequential_and_tailing_readers_locate_without_reading() {
         2 * bytes.len()
     );
     assert_eq!(disk.bytes_read(), 0);
+}
+
+#[tokio::test]
+async fn batches_over_the_limit_are_located_without_reading() {
+    let disk = FakeDisk::new(1);
+    let mut log = Place::fake(&disk).open(&LogConfig::default()).await;
+    let bytes = batch(&[("k", Some(&"v".repeat(5000)))]);
+    (0..400).for_each(|_| _ = append(&mut log, &bytes));
+    for offset in (0..399).map(Offset) {
+        let request = ReadRequest { max_bytes: 1000, ..everything_from(offset) };
+        let located = locate(&log, request).await.unwrap();
+        assert_eq!((located.range.len, located.next_offset), (bytes.len(), offset + 1));
+        let strict = ReadRequest { first_batch: FirstBatch::MustFit, ..request };
+        assert!(locate(&log, strict).await.is_none());
+    }
+    assert_eq!(disk.bytes_read(), 0);
+}
+
+async fn appending_many_at_once_stores_what_appending_each_does(place: Place) {
+    let config = small_segments(700_000);
+    let mut together = place.open(&config).await;
+    let apart = Place::fake(&FakeDisk::new(2));
+    let mut single = apart.open(&config).await;
+    // More than one system call takes, and more than one segment.
+    let batches = Vec::from_iter((0..2000).map(|it| batch(&[("k", Some(&"v".repeat(it % 900)))])));
+    batches.iter().for_each(|bytes| _ = append(&mut single, bytes));
+    let parsed = batches.iter().map(|bytes| Batch::parse(bytes).unwrap());
+    together.append_all(parsed.map(|it| (it.header, it.payload())), LeaderEpoch(0), NOW).unwrap();
+    assert!(stored_bytes(&together).await == stored_bytes(&single).await);
+    assert_eq!((place.files(".log").len(), apart.files(".log").len()), (2, 2));
 }
 
 #[cfg(target_os = "linux")]
