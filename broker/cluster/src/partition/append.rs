@@ -236,7 +236,7 @@ impl Partition {
     }
 
     /// The caller has checked that this broker leads, and calls `advance` afterwards.
-    pub(super) fn write(
+    fn write(
         &self,
         state: &mut State,
         kind: LaneKind,

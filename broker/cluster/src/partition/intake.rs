@@ -1,6 +1,7 @@
 //! A partition's two ends of routing: the intake that holds routed batches until they are
 //! delivered, and the marks that make a repeated delivery harmless.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,27 +11,21 @@ use tidegate_storage::{FirstBatch, INTAKE_FOLDER, Log, ReadJob, ReadRequest};
 
 use super::lane::{Lane, Waiters};
 use super::{Acks, Commit, LaneKind, Partition, Path, State, WriteError};
-
-/// The most that one round of delivery reads.
-const ROUND_BYTES: usize = 4 << 20;
+use crate::routing::Source;
 
 pub(super) struct Delivery {
     /// Every destination has committed the entries below this.
     pub reached: Offset,
     pub backlog_bytes: u64,
     pub waiters: Waiters,
-    is_running: bool,
+    /// Whether its [`Source`] is in a queue or a round.
+    is_claimed: bool,
 }
 
 impl Delivery {
     /// A new leader starts from what was last trimmed. Destinations skip what they already have.
     pub fn starting_at(reached: Offset) -> Self {
-        Self { reached, backlog_bytes: 0, waiters: Waiters::default(), is_running: false }
-    }
-
-    /// Whether the caller must start a delivery task.
-    pub fn claim(&mut self, committed: Offset) -> bool {
-        self.reached < committed && !std::mem::replace(&mut self.is_running, true)
+        Self { reached, backlog_bytes: 0, waiters: Waiters::default(), is_claimed: false }
     }
 
     pub fn when_delivered(&mut self, end: Offset) -> Commit {
@@ -85,22 +80,44 @@ impl Partition {
         if other_path.is_done() { Ok(()) } else { Err(WriteError::Switching(other_path)) }
     }
 
-    /// The next committed entries to deliver. `None` ends the delivery task.
-    pub(crate) fn next_delivery(&self, epoch: LeaderEpoch) -> Option<Result<ReadJob, ApiError>> {
+    /// Queues the intake for a round, if it has entries to deliver. They need not be committed yet.
+    pub(super) fn offer_delivery(self: &Arc<Self>, state: &mut State) {
+        if let (Some(leadership), Some(intake)) = (&mut state.leadership, &state.intake)
+            && leadership.delivery.reached < intake.log.end_offset()
+            && !std::mem::replace(&mut leadership.delivery.is_claimed, true)
+        {
+            let source = Source { partition: self.clone(), epoch: state.placement.leader_epoch };
+            let _ = self.host.deliveries.send(source);
+        }
+    }
+
+    pub(crate) fn when_intake_committed(&self) -> Commit {
+        let intake = &mut self.state.lock().intake;
+        intake.as_mut().map_or(Commit::DONE, |lane| lane.when_committed(lane.log.end_offset()))
+    }
+
+    /// The next committed entries to deliver. `None` gives up the claim until more are committed.
+    pub(crate) fn begin_delivery(
+        &self,
+        epoch: LeaderEpoch,
+        max_bytes: usize,
+    ) -> Option<Result<ReadJob, ApiError>> {
         let state = &mut *self.state.lock();
         state.check_leader(epoch).ok()?;
         let (delivery, intake) = (&mut state.leadership.as_mut()?.delivery, state.intake.as_ref()?);
-        delivery.is_running = delivery.reached < intake.high_watermark;
-        let request = ReadRequest {
-            offset: delivery.reached,
-            max_bytes: ROUND_BYTES,
-            end_offset: intake.high_watermark,
-            first_batch: FirstBatch::AnySize,
-        };
-        delivery.is_running.then(|| intake.log.begin_read(request).map_err(ApiError::from))
+        let (offset, end_offset) = (delivery.reached, intake.high_watermark);
+        delivery.is_claimed = offset < end_offset;
+        let request =
+            ReadRequest { offset, max_bytes, end_offset, first_batch: FirstBatch::AnySize };
+        delivery.is_claimed.then(|| intake.log.begin_read(request).map_err(ApiError::from))
     }
 
-    pub(crate) fn finish_delivery(&self, epoch: LeaderEpoch, reached: Offset, bytes: usize) {
+    pub(crate) fn finish_delivery(
+        self: &Arc<Self>,
+        epoch: LeaderEpoch,
+        reached: Offset,
+        bytes: usize,
+    ) {
         let state = &mut *self.state.lock();
         if let Some(leadership) =
             state.leadership.as_mut().filter(|_| state.placement.leader_epoch == epoch)
@@ -109,12 +126,14 @@ impl Partition {
             delivery.reached = delivery.reached.max(reached);
             delivery.backlog_bytes = delivery.backlog_bytes.saturating_sub(bytes as u64);
             delivery.waiters.release(reached);
+            delivery.is_claimed = false;
             self.host.activity.note();
+            self.offer_delivery(state);
         }
     }
 
-    /// As a destination: appends those of one source's batches that are past its mark. They come in
-    /// order, and the source has seen everything before the first committed here.
+    /// As a destination: appends the batches that are past their source's mark. Those of a source
+    /// come in order, and it has seen everything before the first committed here.
     pub(crate) fn take_delivery(
         self: &Arc<Self>,
         batches: &[(RouteMark, Bytes)],
@@ -125,14 +144,19 @@ impl Partition {
             mark.stamp(&mut batch.header);
             sealed.push((*mark, reseal(batch.header, batch.payload()), batch.payload()));
         }
-        let (state, now) = (&mut *self.state.lock(), crate::now());
+        let state = &mut *self.state.lock();
         state.check_writable(LeaderEpoch::NONE, Acks::All)?;
-        let written = sealed.iter().try_for_each(|(mark, header, payload)| {
-            if state.main.log.route_mark(mark.source).is_some_and(|(applied, _)| applied >= *mark) {
-                return Ok(());
-            }
-            self.write(state, LaneKind::Main, header, payload, now).map(drop)
+        let (log, mut reached) = (&mut state.main.log, BTreeMap::new());
+        sealed.retain(|&(mark, ..)| {
+            let reached = (reached.entry(mark.source))
+                .or_insert_with(|| log.route_mark(mark.source).map(|(applied, _)| applied));
+            let is_new = *reached < Some(mark);
+            *reached = Some(mark).max(*reached);
+            is_new
         });
+        let new = sealed.into_iter().map(|(_, header, payload)| (header, payload));
+        let written = log.append_all(new, state.placement.leader_epoch, crate::now());
+        state.followers.fire();
         self.advance(state);
         written?;
         Ok(state.main.when_committed(state.main.log.end_offset()))

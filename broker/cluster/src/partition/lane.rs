@@ -183,7 +183,7 @@ impl Waiters {
 
 impl Partition {
     /// Acts on any change to the logs, the followers or the ISR: starts the syncs that are owed,
-    /// and moves the high watermarks.
+    /// moves the high watermarks, and queues the intake for delivery.
     pub(super) fn advance(self: &Arc<Self>, state: &mut State) {
         self.host.activity.note();
         let lacks_replicas = state.lacks_replicas();
@@ -207,10 +207,8 @@ impl Partition {
                     consumers.fire();
                 }
             }
-            if kind == LaneKind::Intake && leadership.delivery.claim(lane.high_watermark) {
-                let _ = self.host.deliveries.send(self.clone());
-            }
         }
+        self.offer_delivery(state);
     }
 
     /// Group commit: each sync covers whatever was appended while the one before it ran.

@@ -32,6 +32,7 @@ use tidegate_storage::{DataFolder, INTAKE_FOLDER, Log, StorageError};
 use tokio::sync::mpsc;
 
 use crate::Histogram;
+use crate::routing::Source;
 use crate::upkeep::Activity;
 use crate::watcher::Watches;
 
@@ -45,13 +46,13 @@ pub(crate) struct Host {
     pub activity: Activity,
     /// A partition is in each queue at most once, which is what bounds them.
     isr_proposals: mpsc::UnboundedSender<Arc<Partition>>,
-    deliveries: mpsc::UnboundedSender<Arc<Partition>>,
+    deliveries: mpsc::UnboundedSender<Source>,
 }
 
 /// The partitions that need the network.
 pub(crate) struct Chores {
     pub isr_proposals: mpsc::UnboundedReceiver<Arc<Partition>>,
-    pub deliveries: mpsc::UnboundedReceiver<Arc<Partition>>,
+    pub deliveries: mpsc::UnboundedReceiver<Source>,
 }
 
 impl Host {

@@ -237,14 +237,15 @@ impl<'a> Walked<'a, '_> {
             entry.add(destinations[0], &header, &payload);
         } else {
             let codec = config.compression.map_or(sent.compression(), Ok)?;
-            let mut builders = BTreeMap::new();
+            let mut shares = BTreeMap::<i32, Vec<_>>::new();
             for (record, &destination) in Records::new(self.records).zip(destinations) {
-                builders
-                    .entry(destination)
-                    .or_insert_with(|| BatchBuilder::new(codec))
-                    .push_copy(sent, &record?);
+                shares.entry(destination).or_default().push(record?);
             }
-            for (destination, builder) in builders {
+            let average_bytes = self.records.len().div_ceil(destinations.len());
+            for (destination, records) in shares {
+                let mut builder = BatchBuilder::new(codec);
+                builder.reserve((records.len() + 1) * average_bytes);
+                records.iter().for_each(|record| builder.push_copy(sent, record));
                 let bytes = builder.finish();
                 let batch = Batch::parse(&bytes)?;
                 check_size(bytes.len(), config)?;

@@ -49,6 +49,11 @@ impl BatchBuilder {
         self.header.base_timestamp = horizon;
     }
 
+    /// Makes room for this many more bytes of plain records.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve(bytes);
+    }
+
     pub fn record_count(&self) -> usize {
         self.header.record_count as usize
     }

@@ -1,0 +1,64 @@
+//! What the intake stores: a partitioner's decision, as ready batches.
+
+use std::collections::BTreeMap;
+
+use bytes::{Buf, Bytes};
+use tidegate_protocol::records::{Attributes, BatchHeader, Batches, RouteMark, reseal};
+use tidegate_protocol::{ApiError, ErrorCode, Offset};
+use tidegate_storage::ReadJob;
+
+/// The payload of an intake batch: for each destination, its index and a whole batch.
+#[derive(Debug, Default)]
+pub struct IntakeEntry(Vec<u8>);
+
+impl IntakeEntry {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self(Vec::with_capacity(bytes))
+    }
+
+    /// Each destination may be added once. The batch's CRC and producer are replaced on delivery.
+    pub fn add(&mut self, destination: i32, header: &BatchHeader, payload: &[u8]) {
+        self.0.extend_from_slice(&destination.to_be_bytes());
+        self.0.extend_from_slice(
+            &BatchHeader { size_bytes: BatchHeader::SIZE + payload.len(), ..*header }.to_bytes(),
+        );
+        self.0.extend_from_slice(payload);
+    }
+
+    /// The entry keeps the producer and the sequences of the batch that the client sent.
+    pub fn seal(self, sent: &BatchHeader) -> (BatchHeader, Vec<u8>) {
+        (reseal(BatchHeader { attributes: Attributes::default(), ..*sent }, &self.0), self.0)
+    }
+}
+
+/// Batches by their destination. Those of one source are in the order of its intake.
+pub(super) type Parcels = BTreeMap<i32, Vec<(RouteMark, Bytes)>>;
+
+/// Consecutive entries of one intake.
+pub(super) struct Unpacked {
+    pub parcels: Parcels,
+    /// The intake's offset after the entries.
+    pub end: Offset,
+    pub size_bytes: usize,
+}
+
+pub(super) async fn unpack(source: i32, job: ReadJob) -> Result<Unpacked, ApiError> {
+    let located = job.run().await?.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
+    let (entries, mut parcels) = (located.range.read().await?, Parcels::new());
+    for entry in Batches::new(&entries) {
+        let entry = entry?;
+        // Delivery seals the batches anew, which would hide damage that they took here.
+        entry.verify_crc()?;
+        let mark = RouteMark {
+            source,
+            leader_epoch: entry.header.leader_epoch,
+            intake_offset: entry.header.base_offset,
+        };
+        let mut rest = entries.slice_ref(entry.payload());
+        while let Ok(destination) = rest.try_get_i32() {
+            let size_bytes = BatchHeader::parse(&rest)?.size_bytes.min(rest.len());
+            parcels.entry(destination).or_default().push((mark, rest.split_to(size_bytes)));
+        }
+    }
+    Ok(Unpacked { parcels, end: located.next_offset, size_bytes: entries.len() })
+}
