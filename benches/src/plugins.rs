@@ -14,6 +14,8 @@ use crate::load::{Shape, Target};
 use crate::rounds::{Bench, P99, RETAINED, RETENTION_CHECK, Work, launch, ms};
 
 const LOG_RATE: &str = "million records of the log per second";
+/// Enough for the JVM's warm-up to be a small part of a read.
+const VIEWED_RECORDS: usize = 2_000_000;
 const BATCHES_OF_100: Work = Work::Produce(Shape::of(100));
 
 pub fn run(bench: &mut Bench) -> Result<()> {
@@ -113,7 +115,7 @@ fn build_header_policy(broker: &Broker) -> Result<()> {
 /// A view that keeps 1 record in 100, against a client that reads all and does the same test.
 fn compare_view(bench: &mut Bench, broker: &Broker, tidegate: &Target) -> Result<()> {
     let stored = bench.create(tidegate, "stored", 1, &[])?;
-    bench.fill(&stored, 256_000, 100)?;
+    bench.fill(&stored, VIEWED_RECORDS, 100)?;
     broker.admin(&["view create eu --topic stored --plugin header-filter --param name=region --param equals=eu"]);
     let sides = [Target { topic: "eu".into(), ..stored.clone() }, stored];
     bench.compare_by("a view that keeps 1 in 100, Java consumer", |_, side| {
@@ -124,7 +126,7 @@ fn compare_view(bench: &mut Bench, broker: &Broker, tidegate: &Target) -> Result
             "--topic",
             &sides[side].topic,
             "--num-records",
-            ["2560", "256000"][side],
+            &[VIEWED_RECORDS / 100, VIEWED_RECORDS][side].to_string(),
         ]);
         // The eighth column is the time after the consumer has joined its group.
         let report = tool.run().succeeds();
@@ -134,7 +136,7 @@ fn compare_view(bench: &mut Bench, broker: &Broker, tidegate: &Target) -> Result
             .and_then(|line| line.split(", ").nth(7))
             .unwrap_or_default()
             .parse()?;
-        Ok(vec![(LOG_RATE, 256.0 / fetch_ms)])
+        Ok(vec![(LOG_RATE, VIEWED_RECORDS as f64 / 1000.0 / fetch_ms)])
     })?;
     bench.compare_by("a view that keeps 1 in 100, bare Rust reader", |bench, side| {
         let (mut kept, started) = (0, Instant::now());

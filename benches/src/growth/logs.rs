@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use tidegate_compat::{Server, Wire, batches, now_ms, wait_until};
+use tidegate_compat::{Cluster, Server, Wire, batches, now_ms, wait_until};
 use tidegate_protocol::Timestamp;
 use tidegate_protocol::records::{BatchBuilder, Compression};
 
 use super::{RESTART, SCALES, crash, start};
-use crate::load::Shape;
-use crate::machine::{cpu_seconds, open_files, peak_resident_mib, resident_mib};
+use crate::load::{Shape, Target};
+use crate::machine::{cpu_seconds, on_broker_core, open_files, peak_resident_mib, resident_mib};
 use crate::rounds::{Bench, RESIDENT, Work, cost};
 
 /// Long enough for the broker to close the files that were written.
@@ -29,14 +29,7 @@ pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
     for (side, (_, topic)) in sides.iter().enumerate() {
         bench.record(name, "open files after a write to each", side, open_files(topic)?);
     }
-    std::thread::sleep(SETTLING);
-    let before = [cpu_seconds(&sides[0].1)?, cpu_seconds(&sides[1].1)?];
-    std::thread::sleep(IDLE);
-    for (side, (_, topic)) in sides.iter().enumerate() {
-        let idle = (cpu_seconds(topic)? - before[side]) / IDLE.as_secs_f64() * 100.0;
-        bench.record(name, "idle % of a core", side, idle);
-        bench.record(name, RESIDENT, side, resident_mib(topic)?);
-    }
+    record_idle(bench, name, [&sides[0].1, &sides[1].1])?;
     for (side, (broker, topic)) in sides.iter_mut().enumerate() {
         let ready = crash(bench, broker, topic)?;
         bench.record(name, RESTART, side, ready);
@@ -44,7 +37,35 @@ pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
     bench.compare(name, Work::Produce(spread), [&sides[0].1, &sides[1].1])
 }
 
-/// Fetches of single batches from anywhere in the log. The restart follows a checkpoint.
+/// Each of three brokers has a replica of every partition.
+pub fn replicated_partitions(bench: &mut Bench, name: &str) -> Result<()> {
+    let mut sides = Vec::new();
+    for scale in SCALES {
+        let mut cluster = Cluster::new(3, &[]);
+        on_broker_core(|| cluster.restart())?;
+        let members = cluster.iter_mut().map(|it| (it.bootstrap(), it.process().id()));
+        let topic = bench.create(&Target::of(members), "grown", scale as i32 * 1000, &[])?;
+        sides.push((cluster, topic));
+    }
+    record_idle(bench, name, [&sides[0].1, &sides[1].1])
+}
+
+/// The figures are for one broker.
+fn record_idle(bench: &mut Bench, name: &str, sides: [&Target; 2]) -> Result<()> {
+    std::thread::sleep(SETTLING);
+    let before = [cpu_seconds(sides[0])?, cpu_seconds(sides[1])?];
+    std::thread::sleep(IDLE);
+    for (side, topic) in sides.into_iter().enumerate() {
+        let brokers = topic.processes.len() as f64;
+        let idle = (cpu_seconds(topic)? - before[side]) / IDLE.as_secs_f64() * 100.0;
+        bench.record(name, "idle % of a core", side, idle / brokers);
+        bench.record(name, RESIDENT, side, resident_mib(topic)? / brokers);
+    }
+    Ok(())
+}
+
+/// Fetches of single batches. Those at 1,000 places stay in the page cache whatever the size of the
+/// log, and so show the broker's own cost. The restart follows a checkpoint.
 pub fn size(bench: &mut Bench, name: &str) -> Result<()> {
     const BATCH_RECORDS: usize = 16;
     let mut sides = Vec::new();
@@ -54,10 +75,13 @@ pub fn size(bench: &mut Bench, name: &str) -> Result<()> {
         bench.fill(&topic, scale << 20, BATCH_RECORDS)?;
         sides.push((broker, topic));
     }
-    bench.compare_by(name, |bench, side| {
-        let topic = &sides[side].1;
-        cost(topic, || bench.runtime.block_on(topic.seek(BATCH_RECORDS as i64, bench.length)))
-    })?;
+    for (reach, places) in [("at 1,000 places", 1000), ("anywhere", i64::MAX)] {
+        bench.compare_by(&format!("{name}, read {reach}"), |bench, side| {
+            let topic = &sides[side].1;
+            let seeking = topic.seek(BATCH_RECORDS as i64, places, bench.length);
+            cost(topic, || bench.runtime.block_on(seeking))
+        })?;
+    }
     for (side, (broker, topic)) in sides.iter_mut().enumerate() {
         let figures =
             vec![(RESIDENT, resident_mib(topic)?), (RESTART, crash(bench, broker, topic)?)];

@@ -17,8 +17,9 @@ type Workload = fn(&mut Bench, &str) -> Result<()>;
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     bench.comparison = "Ten times / once";
-    let workloads: [(&str, Workload); 8] = [
+    let workloads: [(&str, Workload); 9] = [
         ("10,000 and 1,000 partitions", logs::partitions),
+        ("10,000 and 1,000 replicas on each of three brokers", logs::replicated_partitions),
         ("10 and 1 GiB of log", logs::size),
         ("compacting 10 and 1 million keys", logs::compaction),
         ("the same in one pass, with a key map of 256 MiB", logs::compaction_in_one_pass),

@@ -32,12 +32,15 @@ impl Target {
         Ok((bytes, offsets))
     }
 
-    /// Reads single batches from all over a log whose batches have `records` each. Returns the bytes.
-    pub async fn seek(&self, records: i64, length: Duration) -> Result<usize> {
+    /// Reads single batches at random from a log whose batches have `records` each. It chooses among
+    /// at most `places` of them, evenly spread. Returns the bytes.
+    pub async fn seek(&self, records: i64, places: i64, length: Duration) -> Result<usize> {
         let mut reader = Reader::connect(self, 1).await?;
         let (started, mut random, mut bytes) = (Instant::now(), fastrand::Rng::new(), 0);
+        let batches = reader.end.0 / records;
+        let places = places.min(batches);
         while started.elapsed() < length {
-            reader.next = Offset(random.i64(0..reader.end.0 / records) * records);
+            reader.next = Offset(random.i64(0..places) * batches / places * records);
             bytes += reader.read(&mut |_| {}).await?;
         }
         Ok(bytes)
