@@ -10,7 +10,7 @@ const LONGEST_BYTES: u64 = 4 << 20;
 /// A stretch is at most this share of the file, since the last one is never used up.
 const SHARE_OF_FILE: u64 = 8;
 
-/// Call it before appending `written`. The file's size does not change, and a failure is left for
+/// Call it before writing `written`. The file's size does not change, and a failure is left for
 /// the write to meet.
 #[inline]
 pub(super) fn allocate_ahead(file: &fs::File, written: Range<u64>) {
@@ -34,7 +34,10 @@ fn allocate(file: &fs::File, range: Range<u64>) {
     use rustix::fs::{FallocateFlags, FsWord, fallocate, fstatfs};
 
     const EXT4_MAGIC: FsWord = 0xEF53;
-    if fstatfs(file).is_ok_and(|system| system.f_type == EXT4_MAGIC) {
+    /// A disk's last blocks are left for data.
+    const LEAST_FREE_BYTES: u64 = 256 << 20;
+    let Ok(system) = fstatfs(file) else { return };
+    if system.f_type == EXT4_MAGIC && system.f_bavail * system.f_bsize as u64 >= LEAST_FREE_BYTES {
         let _ = fallocate(file, FallocateFlags::KEEP_SIZE, range.start, range.end - range.start);
     }
 }

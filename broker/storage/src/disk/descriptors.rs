@@ -32,7 +32,7 @@ impl Descriptor {
     }
 }
 
-/// The files that hold a descriptor, oldest first. Only opening a file takes this lock.
+/// The files that hold a descriptor, oldest first. Only opening a file and the sweep take this lock.
 #[derive(Debug)]
 pub(super) struct Descriptors {
     open: Mutex<VecDeque<Weak<RealFile>>>,

@@ -77,6 +77,8 @@ pub trait File: Debug + Send + Sync + 'static {
     /// Says that the path may soon name another file. The handle then keeps the descriptor that it
     /// has, and fails if it has none.
     fn detach(&self);
+    /// Like [`File::detach`], but opens the file first if it can, so that readers can finish.
+    fn detach_open(&self);
     /// Whether the range can be read without waiting for the device.
     fn is_cached(&self, position: u64, length: usize) -> bool;
     /// Appends exactly the range to `out`. It blocks unless the range is cached.

@@ -196,6 +196,14 @@ impl File for RealFile {
         self.state.lock().detached = true;
     }
 
+    fn detach_open(&self) {
+        let opened = self.descriptor().ok();
+        let _naming = self.naming.lock();
+        // Another file's opening may have closed this one since.
+        let mut state = self.state.lock();
+        (state.descriptor, state.detached) = (opened, true);
+    }
+
     fn is_cached(&self, position: u64, length: usize) -> bool {
         let (range, now) = (position..position + length as u64, Instant::now());
         {

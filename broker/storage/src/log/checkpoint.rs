@@ -11,7 +11,8 @@ use super::{Generation, Home, Log, SyncDone, SyncJob, names};
 use crate::error::optional;
 use crate::{Result, StorageError};
 
-/// Syncs the log, records its state, and renames the files that retention and compaction changed.
+/// Syncs what has not expired, records the log's state, and renames the files that retention and
+/// compaction changed.
 #[derive(Debug)]
 pub struct CheckpointJob {
     sync: Option<SyncJob>,
@@ -25,6 +26,8 @@ struct Writer {
     generation: Generation,
     number: u64,
     first_base: Offset,
+    /// Where the newest batch of each routing source is.
+    mark_offsets: Vec<Offset>,
     segments: Vec<Segment>,
     state: Vec<u8>,
     discarded: Vec<Discarded>,
@@ -71,6 +74,7 @@ impl Log {
             generation: self.home.generation(),
             number: self.checkpoints_begun,
             first_base: self.contents.first_base(),
+            mark_offsets: self.contents.producers.marks.values().map(|mark| mark.1).collect(),
             segments: self.contents.segments.clone(),
             state: self.contents.encode_state(),
             discarded: self.discarded.clone(),
@@ -155,15 +159,28 @@ impl Writer {
     /// no block, tells recovery that the expired segments are meant to be missing.
     async fn commit_on_full_disk(&self) -> Result<()> {
         let Home { disk, folder, .. } = &*self.home;
-        let marker = self.home.path(self.first_base, names::START);
+        let first_kept = self.first_needed_base().await?;
+        let marker = self.home.path(first_kept, names::START);
         disk.create(&marker)?;
         disk.sync_folder(folder).await?;
-        for segment in self.expired() {
+        for segment in self.expired().filter(|segment| segment.summary.base < first_kept) {
             // An open descriptor would keep the blocks of a file that was only unlinked.
             optional(segment.file.truncate(0))?;
         }
         self.commit().await?;
         disk.remove_file(&marker)
+    }
+
+    /// Until a checkpoint records a source's mark, its segment must stay, expired or not. Otherwise
+    /// a crash would have that source's records delivered again.
+    async fn first_needed_base(&self) -> Result<Offset> {
+        let recorded = Contents::read_checkpoint(&self.home).await?;
+        let recorded_end = recorded.map_or(Offset::ZERO, |contents| contents.end_offset);
+        let needed = self.expired().map(|segment| segment.summary).filter(|summary| {
+            let unrecorded = summary.base.max(recorded_end)..summary.end_offset;
+            self.mark_offsets.iter().any(|offset| unrecorded.contains(offset))
+        });
+        Ok(needed.map(|summary| summary.base).min().unwrap_or(self.first_base))
     }
 
     fn rename_files(&self) -> Result<()> {

@@ -13,6 +13,7 @@ mod epochs;
 mod index;
 mod lookup;
 mod names;
+mod past_producers;
 mod producers;
 mod read;
 mod recovery;

@@ -142,27 +142,4 @@ impl Log {
             Ok((offset, seal(|out| state.put(out)).into()))
         }
     }
-
-    /// The producers at the start of the segment at `index`, or at the end of the log if there is none.
-    pub(super) fn producers_at(&self, index: usize) -> PastProducers {
-        match self.contents.segments.get(index) {
-            Some(segment) => PastProducers::AtStartOf(segment.clone()),
-            None => PastProducers::Known(self.contents.producers.clone()),
-        }
-    }
-}
-
-#[derive(Debug)]
-pub(super) enum PastProducers {
-    AtStartOf(super::segment::Segment),
-    Known(Producers),
-}
-
-impl PastProducers {
-    pub async fn load(self, home: &Home) -> Result<Producers> {
-        match self {
-            Self::AtStartOf(segment) => segment.producers_at_start(home).await,
-            Self::Known(producers) => Ok(producers),
-        }
-    }
 }

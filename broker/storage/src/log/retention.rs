@@ -43,9 +43,7 @@ impl PurgeJob {
 impl Home {
     /// Removes a segment's file. Whoever is reading it can finish.
     pub(super) fn remove(&self, file: &dyn File) -> Result<()> {
-        // Opens the descriptor that readers will go on with.
-        let _ = file.size_bytes();
-        file.detach();
+        file.detach_open();
         self.disk.remove_file(&file.path())
     }
 }

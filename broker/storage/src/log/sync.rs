@@ -22,7 +22,7 @@ pub(super) struct Progress {
     pub last_base: Offset,
 }
 
-/// Syncs everything that was appended when it began.
+/// Syncs everything that was appended when it began. A checkpoint's leaves out expired segments.
 #[derive(Debug)]
 pub struct SyncJob {
     home: Arc<Home>,

@@ -1,6 +1,7 @@
 //! Torn tails, damage, failed syncs and full disks.
 
-use tidegate_protocol::Offset;
+use tidegate_protocol::records::RouteMark;
+use tidegate_protocol::{LeaderEpoch, Offset};
 use tidegate_storage::*;
 
 use crate::harness::*;
@@ -163,6 +164,31 @@ async fn a_checkpoint_that_skips_expired_segments_syncs_nothing_unless_it_is_wri
         failures += 1;
     }
     assert!(failures > 5);
+}
+
+#[tokio::test]
+async fn a_crash_while_freeing_a_full_disk_keeps_a_mark_from_an_expired_segment() {
+    let config = LogConfig { retention_bytes: Some(1000), ..small_segments(730) };
+    let mark = RouteMark { source: 1, leader_epoch: LeaderEpoch(0), intake_offset: Offset(7) };
+    for power_steps in 0.. {
+        let disk = FakeDisk::new(power_steps);
+        let mut log = Place::fake(&disk).open(&config).await;
+        disk.shared().sync_folder("/".as_ref()).await.unwrap();
+        disk.set_capacity(Some(45 * 73 + 30));
+        fill(&mut log, 25);
+        append(&mut log, &routed(mark, &[("k", Some("0025"))]));
+        fill(&mut log, 19);
+        sync(&mut log).await.unwrap();
+        assert!(log.enforce_retention(Offset(45), NOW));
+        disk.cut_power_after(power_steps);
+        let outcome = checkpoint(&mut log).await;
+        assert!(outcome.is_ok() || disk.is_off(), "the segments before the mark make room");
+        let log = Place::fake(&disk.after_power_loss()).open(&config).await;
+        assert_eq!(log.route_mark(1), Some((mark, Offset(25))), "after {power_steps} steps");
+        if outcome.is_ok() {
+            break;
+        }
+    }
 }
 
 /// Fills the disk, and lets retention make room.

@@ -95,6 +95,11 @@ impl File for FakeFile {
         })
     }
 
+    fn detach_open(&self) {
+        let _ = self.size_bytes();
+        self.detach();
+    }
+
     fn detach(&self) {
         self.name.lock().detached = true;
     }

@@ -8,7 +8,7 @@ use tidegate_protocol::{Offset, Timestamp};
 
 use super::key_map::KeyMap;
 use super::sieve::{Aborts, Sieve, landmarks};
-use crate::log::repair::PastProducers;
+use crate::log::past_producers::PastProducers;
 use crate::log::scan::LONG_READ_BYTES;
 use crate::log::segment::Segment;
 use crate::log::{Generation, Home, names};

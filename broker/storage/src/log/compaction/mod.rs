@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tidegate_protocol::{Offset, Timestamp};
 
 use self::cleaner::{Cleaned, Cleaner};
-use super::repair::PastProducers;
+use super::past_producers::PastProducers;
 use super::segment::Segment;
 use super::{Generation, Log};
 use crate::Result;
