@@ -96,7 +96,7 @@ impl Partition {
         intake.as_mut().map_or(Commit::DONE, |lane| lane.when_committed(lane.log.end_offset()))
     }
 
-    /// The next committed entries to deliver. `None` gives up the claim until more are committed.
+    /// The next committed entries to deliver. `None` gives up the claim until the next change.
     pub(crate) fn begin_delivery(
         &self,
         epoch: LeaderEpoch,

@@ -26,6 +26,8 @@ const ROUND_BYTES: usize = 4 << 20;
 /// The longest that a round waits for entries that are about to commit, and for the round before it.
 const SHARING_WAIT: Duration = Duration::from_millis(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// Longer than a change of leader takes.
+const WARN_AFTER: Duration = Duration::from_secs(10);
 const UNREADABLE_PAUSE: Duration = Duration::from_secs(5);
 
 /// The right to deliver from a partition's intake. It exists once for each leadership, which bounds
@@ -105,6 +107,7 @@ impl Cluster {
     }
 
     async fn deliver(&self, topic: TopicId, mut loads: Vec<Load>) {
+        let mut warn_at = Some(Instant::now() + WARN_AFTER);
         loop {
             let done = self.send_parcels(topic, loads.iter().map(|(_, load)| &load.parcels)).await;
             loads.retain_mut(
@@ -118,6 +121,11 @@ impl Cluster {
             );
             if loads.is_empty() {
                 return;
+            }
+            if warn_at.take_if(|at| *at <= Instant::now()).is_some() {
+                let (source, Unpacked { parcels, .. }) = &loads[0];
+                let (partition, destination) = (source.partition.name(), parcels.keys().next());
+                tracing::warn!(%partition, destination, "routed records are waiting for a destination");
             }
             sleep(RETRY_PAUSE).await;
         }

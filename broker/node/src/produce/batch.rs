@@ -237,15 +237,11 @@ impl<'a> Walked<'a, '_> {
             entry.add(destinations[0], &header, &payload);
         } else {
             let codec = config.compression.map_or(sent.compression(), Ok)?;
-            let mut shares = BTreeMap::<i32, Vec<_>>::new();
-            for (record, &destination) in Records::new(self.records).zip(destinations) {
-                shares.entry(destination).or_default().push(record?);
+            let mut builders = builders_for(destinations, self.records.len(), codec);
+            for (record, destination) in Records::new(self.records).zip(destinations) {
+                builders.get_mut(destination).expect("each has one").push_copy(sent, &record?);
             }
-            let average_bytes = self.records.len().div_ceil(destinations.len());
-            for (destination, records) in shares {
-                let mut builder = BatchBuilder::new(codec);
-                builder.reserve((records.len() + 1) * average_bytes);
-                records.iter().for_each(|record| builder.push_copy(sent, record));
+            for (destination, builder) in builders {
                 let bytes = builder.finish();
                 let batch = Batch::parse(&bytes)?;
                 check_size(bytes.len(), config)?;
@@ -255,6 +251,23 @@ impl<'a> Walked<'a, '_> {
         let (header, payload) = entry.seal(&stamped(*sent, config, now));
         Ok((header, payload.into()))
     }
+}
+
+/// One for each destination, with room for its likely share of the records.
+fn builders_for(
+    destinations: &[i32],
+    records_bytes: usize,
+    codec: Compression,
+) -> BTreeMap<i32, BatchBuilder> {
+    let mut counts = BTreeMap::<i32, usize>::new();
+    destinations.iter().for_each(|&destination| *counts.entry(destination).or_default() += 1);
+    let average_bytes = records_bytes.div_ceil(destinations.len());
+    let builders = counts.into_iter().map(|(destination, count)| {
+        let mut builder = BatchBuilder::new(codec);
+        builder.reserve((count + 1) * average_bytes);
+        (destination, builder)
+    });
+    builders.collect()
 }
 
 fn stamped(header: BatchHeader, config: &TopicConfig, now: Timestamp) -> BatchHeader {
