@@ -118,14 +118,7 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
         ("TLS produce, 100 KB", produce(100), &secure),
         ("TLS fetch, 1 MB", Work::Fetch { max_bytes: 1 << 20 }, &secure_stored),
     ];
-    let wanted: Vec<_> = workloads.into_iter().filter(|(name, _, _)| bench.wants(name)).collect();
-    for (_, work, [tidegate, kafka]) in &wanted {
-        bench.run(*work, kafka, warm_up / wanted.len() as u32)?;
-        bench.run(*work, tidegate, warm_up / wanted.len() as u32 / 5)?;
-    }
-    for (name, work, sides) in wanted {
-        bench.compare(name, work, sides.each_ref())?;
-    }
+    bench.compare_warm(&workloads.map(|(name, work, sides)| (name, work, &sides[..])), warm_up)?;
     bench.compare(
         "defaults, 16 KiB: synced beside unsynced",
         produce(16),

@@ -79,19 +79,12 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
     }
 
     let produce = |records| Work::Produce(Shape { connections: BROKERS, ..Shape::of(records) });
-    let mut workloads = vec![
-        ("replicated, 16 KiB", produce(16), &unsynced),
-        ("replicated, 1 MB", produce(1000), &unsynced),
-        ("replicated and synced, 16 KiB", produce(16), &synced),
+    let workloads = [
+        ("replicated, 16 KiB", produce(16), &unsynced[..]),
+        ("replicated, 1 MB", produce(1000), &unsynced[..]),
+        ("replicated and synced, 16 KiB", produce(16), &synced[..]),
     ];
-    workloads.retain(|(name, _, _)| bench.wants(name));
-    for (_, work, sides) in &workloads {
-        bench.run(*work, &sides[1], warm_up / workloads.len() as u32)?;
-        bench.run(*work, &sides[0], warm_up / workloads.len() as u32 / 5)?;
-    }
-    for (name, work, sides) in workloads {
-        bench.compare(name, work, [&sides[0], &sides[1]])?;
-    }
+    bench.compare_warm(&workloads, warm_up)?;
     for (side, (members, topic)) in members.iter_mut().zip(&steady).enumerate() {
         if bench.wants("both cores overloaded") {
             let before = elections(bench, topic)?;

@@ -79,6 +79,22 @@ impl Bench {
         self.compare_by(workload, |bench, side| bench.run(work, sides[side], bench.length))
     }
 
+    /// Compares each workload after spreading `warm_up` over all of them. The second side is
+    /// Kafka's, and the first gets a fifth of that time.
+    pub fn compare_warm(
+        &mut self,
+        workloads: &[(&str, Work, &[Target])],
+        warm_up: Duration,
+    ) -> Result<()> {
+        let wanted: Vec<_> = workloads.iter().filter(|(name, _, _)| self.wants(name)).collect();
+        for (_, work, sides) in &wanted {
+            self.run(*work, &sides[1], warm_up / wanted.len() as u32)?;
+            self.run(*work, &sides[0], warm_up / wanted.len() as u32 / 5)?;
+        }
+        let mut wanted = wanted.into_iter();
+        wanted.try_for_each(|(name, work, sides)| self.compare(name, *work, [&sides[0], &sides[1]]))
+    }
+
     /// `round` gives the figures of one side. A first round of each side is not counted.
     pub fn compare_by(
         &mut self,

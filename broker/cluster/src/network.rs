@@ -105,21 +105,12 @@ impl Router {
         R: Rpc,
         F: Future<Output = Result<R::Reply, ApiError>> + Send + 'static,
     {
-        self.add::<O, R, _>(owner, move |owner, request, _| {
+        self.serve_with_body::<O, R, _>(owner, move |owner, request, _| {
             handle(owner, request).map(|reply| Ok((reply?, Vec::new())))
         });
     }
 
-    pub fn serve_with_body<O, R, F>(&self, owner: &Arc<O>, handle: fn(Arc<O>, R, Vec<Chunk>) -> F)
-    where
-        O: Send + Sync + 'static,
-        R: Rpc,
-        F: Future<Output = Result<(R::Reply, Vec<Chunk>), ApiError>> + Send + 'static,
-    {
-        self.add(owner, handle);
-    }
-
-    fn add<O, R, F>(
+    pub fn serve_with_body<O, R, F>(
         &self,
         owner: &Arc<O>,
         handle: impl Fn(Arc<O>, R, Vec<Chunk>) -> F + Send + Sync + 'static,

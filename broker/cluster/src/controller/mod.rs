@@ -1,5 +1,6 @@
 //! The controller: the quorum's leader decides commands one at a time and replicates the outcome.
 
+mod elections;
 mod patrol;
 mod sessions;
 

@@ -12,6 +12,9 @@ use super::{Commit, LaneKind, LaneNews, Partition, Position, State, Step};
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The better log compares greater: the last epoch, then the end of the log and of its intake.
+pub(crate) type LogEnd = (Option<LeaderEpoch>, Offset, Offset);
+
 impl Partition {
     /// Where to fetch from, once all that is written is as durable as the topic asks.
     pub(crate) async fn position(&self, leader: NodeId) -> Result<Position, ApiError> {
@@ -103,10 +106,7 @@ impl Partition {
     }
 
     /// How far the logs go, if this replica has seen the given partition epoch and so stands still.
-    pub(crate) fn log_end_at(
-        &self,
-        partition_epoch: i32,
-    ) -> Option<(Option<LeaderEpoch>, Offset, Offset)> {
+    pub(crate) fn log_end_at(&self, partition_epoch: i32) -> Option<LogEnd> {
         let state = self.state.lock();
         let [(end, last_epoch), (intake_end, intake_epoch)] = state.position().ends;
         (state.placement.partition_epoch == partition_epoch).then_some((

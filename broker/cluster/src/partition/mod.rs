@@ -18,6 +18,7 @@ pub use append::{
     Acks, Admission, Appended, MarkerEpoch, Path, TransactionGuard, Write, WriteError,
 };
 pub(crate) use chores::Round;
+pub(crate) use follow::LogEnd;
 pub use lane::Commit;
 use lane::Lane;
 pub(crate) use lane::LaneKind;
@@ -44,7 +45,7 @@ pub(crate) struct Host {
     pub sync_times: Histogram,
     pub refusals: sequence::Refusals,
     pub activity: Activity,
-    /// A partition is in each queue at most once, which is what bounds them.
+    /// A partition is in each queue at most once for each leadership, which is what bounds them.
     isr_proposals: mpsc::UnboundedSender<Arc<Partition>>,
     deliveries: mpsc::UnboundedSender<Source>,
 }

@@ -124,11 +124,16 @@ impl Quorum {
         Err(ErrorCode::NOT_CONTROLLER.because("catching up with the metadata log"))
     }
 
+    async fn probe(
+        &self,
+        nodes: &BTreeSet<NodeId>,
+    ) -> Vec<Result<<Probe as Rpc>::Reply, ApiError>> {
+        join_all(nodes.iter().map(|&node| self.network.call(node, &Probe, PROBE_TIMEOUT))).await
+    }
+
     /// It takes a majority to call this broker the stranger, or a stranger could stop its hosts.
     async fn check_not_foreign(&self, founders: &BTreeSet<NodeId>) -> Result<(), ApiError> {
-        let answers =
-            join_all(founders.iter().map(|&node| self.network.call(node, &Probe, PROBE_TIMEOUT)))
-                .await;
+        let answers = self.probe(founders).await;
         let mut refusals = answers
             .into_iter()
             .filter_map(Result::err)
@@ -149,9 +154,7 @@ impl Quorum {
         }
         let asked: BTreeSet<_> =
             founders.iter().chain(&voters).chain([&self.me.node]).copied().collect();
-        let answers =
-            join_all(asked.iter().map(|&node| self.network.call(node, &Probe, PROBE_TIMEOUT)))
-                .await;
+        let answers = self.probe(&asked).await;
         let known = || answers.iter().flatten();
         if let Some(status) =
             known().filter(|status| status.leader.is_set()).max_by_key(|status| status.term)
