@@ -141,7 +141,14 @@ impl Cluster {
 
     /// Runs `task` until the broker stops.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(task));
+        self.spawn_joinable(task);
+    }
+
+    pub(crate) fn spawn_joinable(
+        &self,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) -> tokio::task::JoinHandle<Option<()>> {
+        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(task))
     }
 
     pub async fn await_revision(

@@ -47,7 +47,7 @@ pub enum MarkerEpoch {
     Raised,
 }
 
-/// A client's batch, checked and sealed.
+/// A client's batch, checked. On the direct path it is also sealed.
 #[derive(Clone, Copy, Debug)]
 pub struct Write<'a> {
     pub header: &'a BatchHeader,

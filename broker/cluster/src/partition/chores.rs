@@ -7,7 +7,7 @@ use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp};
 use tidegate_storage::{RepairJob, StorageError};
 use tokio::time::Instant;
 
-use super::{LaneKind, Partition};
+use super::{Lane, LaneKind, Partition};
 
 /// A log that has grown by this much gets a checkpoint early, which bounds its recovery.
 const CHECKPOINT_BYTES: u64 = 1 << 30;
@@ -39,7 +39,7 @@ impl Partition {
                 let _ = lane.log.advance_start_offset(delivered, lane.high_watermark, now);
             }
             if retention || kind == LaneKind::Intake {
-                lane.wants_checkpoint |= lane.log.enforce_retention(lane.high_watermark, now);
+                has_chores |= lane.log.enforce_retention(lane.high_watermark, now);
             }
             lane.unsynced_since =
                 (lane.log.unsynced_bytes() > 0).then(|| lane.unsynced_since.unwrap_or(now));
@@ -69,9 +69,7 @@ impl Partition {
 
     pub(crate) async fn finish_upkeep(self: &Arc<Self>) {
         let mut outcome = self.repair().await;
-        if self.state.lock().lanes_mut().any(|(_, lane)| lane.wants_checkpoint) {
-            outcome = outcome.and(self.checkpoint().await);
-        }
+        outcome = outcome.and(self.write_checkpoints(|lane| lane.wants_checkpoint).await);
         let purges: Vec<_> = self
             .state
             .lock()
@@ -85,11 +83,23 @@ impl Partition {
     }
 
     pub(super) async fn checkpoint(self: &Arc<Self>) -> Result<(), StorageError> {
+        self.write_checkpoints(|_| true).await
+    }
+
+    /// A log that is not due for a checkpoint still lets go of the segments that it has discarded.
+    async fn write_checkpoints(
+        self: &Arc<Self>,
+        is_due: fn(&Lane) -> bool,
+    ) -> Result<(), StorageError> {
         let _one_at_a_time = self.checkpointing.lock().await;
         for kind in LaneKind::BOTH {
             let job = self.state.lock().lane_mut(kind).and_then(|lane| {
-                lane.wants_checkpoint = false;
-                lane.log.begin_checkpoint(lane.high_watermark)
+                if is_due(lane) {
+                    lane.wants_checkpoint = false;
+                    lane.log.begin_checkpoint(lane.high_watermark)
+                } else {
+                    lane.log.begin_release(lane.high_watermark)
+                }
             });
             let Some(job) = job else { continue };
             let done = job.run().await;

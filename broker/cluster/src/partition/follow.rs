@@ -66,6 +66,9 @@ impl Partition {
         lane.high_watermark =
             lane.high_watermark.max(news.high_watermark.min(lane.log.end_offset()));
         let start = news.log_start.min(lane.high_watermark);
+        if kind == LaneKind::Intake {
+            self.trim_intake(lane, start);
+        }
         if start > lane.log.start_offset() {
             lane.log.advance_start_offset(start, lane.high_watermark, now)?;
             lane.wants_checkpoint |= kind == LaneKind::Main;

@@ -112,6 +112,11 @@ impl Partition {
         delivery.is_claimed.then(|| intake.log.begin_read(request).map_err(ApiError::from))
     }
 
+    /// Gives up the claim with nothing delivered, which queues the intake again.
+    pub(crate) fn abandon_delivery(self: &Arc<Self>, epoch: LeaderEpoch) {
+        self.finish_delivery(epoch, Offset::ZERO, 0);
+    }
+
     pub(crate) fn finish_delivery(
         self: &Arc<Self>,
         epoch: LeaderEpoch,
@@ -129,6 +134,23 @@ impl Partition {
             delivery.is_claimed = false;
             self.host.activity.note();
             self.offer_delivery(state);
+            if let Some(intake) = &mut state.intake {
+                self.trim_intake(intake, reached);
+            }
+        }
+    }
+
+    /// Lets go of delivered segments at once, so that the next ones reuse their files. Left for
+    /// upkeep, they would push hundreds of megabytes that consumers want out of the page cache.
+    pub(super) fn trim_intake(self: &Arc<Self>, intake: &mut Lane, delivered: Offset) {
+        let segments = intake.log.segment_count();
+        if segments > 1 {
+            // A log that has failed refuses this, and upkeep repairs it.
+            let _ = intake.log.advance_start_offset(delivered, intake.high_watermark, crate::now());
+        }
+        if intake.log.segment_count() < segments {
+            let partition = self.clone();
+            tokio::spawn(async move { partition.finish_upkeep().await });
         }
     }
 

@@ -13,7 +13,9 @@ use tokio::time::Instant;
 
 use super::{Partition, State};
 
-const INTAKE_SEGMENT_BYTES: u64 = 32 << 20;
+const INTAKE_SEGMENT_BYTES: u64 = 16 << 20;
+/// How long a delivered segment's file waits to be reused.
+const INTAKE_SPARE_MS: i64 = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum LaneKind {
@@ -45,6 +47,7 @@ impl LaneKind {
             dedupe_buffer_bytes: broker.cleaner_buffer_bytes as usize,
             producer_id_expiration_ms: broker.producer_id_expiration_ms,
             max_decompressed_bytes: broker.decompressed_max_bytes as usize,
+            reuses_files: false,
         };
         match self {
             Self::Main => main,
@@ -53,7 +56,8 @@ impl LaneKind {
                 segment_bytes: INTAKE_SEGMENT_BYTES
                     .max(topic.max_message_bytes as u64 * 2)
                     .min(i32::MAX as u64),
-                file_delete_delay_ms: 0,
+                reuses_files: true,
+                file_delete_delay_ms: INTAKE_SPARE_MS,
                 retention_ms: None,
                 retention_bytes: None,
                 producer_id_expiration_ms: main.producer_id_expiration_ms,

@@ -93,12 +93,16 @@ impl Partition {
             (plans, news)
         };
         let mut chunks = Vec::new();
-        for (plan, news) in plans.into_iter().zip(&mut news) {
+        for ((plan, news), kind) in plans.into_iter().zip(&mut news).zip(LaneKind::BOTH) {
             match plan {
                 Plan::Step(step) => news.step = step,
                 Plan::Read(job) => {
                     if let Some(located) = job.run().await? {
-                        chunks.push(Chunk::File(located.range));
+                        chunks.push(match kind {
+                            LaneKind::Main => Chunk::File(located.range),
+                            // Its file may be written over while a socket still holds its pages.
+                            LaneKind::Intake => Chunk::Memory(located.range.read().await?),
+                        });
                         news.step = Step::Append;
                     }
                 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use bytes::{Buf, Bytes};
-use tidegate_protocol::records::{Attributes, BatchHeader, Batches, RouteMark, reseal};
+use tidegate_protocol::records::{
+    Attributes, BatchBuilder, BatchHeader, Batches, Compression, RouteMark,
+};
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
 use tidegate_storage::ReadJob;
 
@@ -25,9 +27,26 @@ impl IntakeEntry {
         self.0.extend_from_slice(payload);
     }
 
-    /// The entry keeps the producer and the sequences of the batch that the client sent.
-    pub fn seal(self, sent: &BatchHeader) -> (BatchHeader, Vec<u8>) {
-        (reseal(BatchHeader { attributes: Attributes::default(), ..*sent }, &self.0), self.0)
+    /// Like [`IntakeEntry::add`], for a batch that `fill` builds in place. Returns its size.
+    pub fn build(
+        &mut self,
+        destination: i32,
+        (header, codec): (BatchHeader, Compression),
+        fill: impl FnOnce(&mut BatchBuilder),
+    ) -> usize {
+        self.0.extend_from_slice(&destination.to_be_bytes());
+        let start = self.0.len();
+        let mut builder = BatchBuilder::after(std::mem::take(&mut self.0), header, codec);
+        fill(&mut builder);
+        self.0 = builder.finish_unsealed();
+        self.0.len() - start
+    }
+
+    /// The entry keeps the producer and the sequences of the batch that the client sent. The intake
+    /// gives it its CRC.
+    pub fn finish(self, sent: &BatchHeader) -> (BatchHeader, Vec<u8>) {
+        let size_bytes = BatchHeader::SIZE + self.0.len();
+        (BatchHeader { attributes: Attributes::default(), size_bytes, ..*sent }, self.0)
     }
 }
 

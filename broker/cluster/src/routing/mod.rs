@@ -12,9 +12,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_protocol::{LeaderEpoch, Offset, TopicId};
+use tidegate_protocol::{LeaderEpoch, TopicId};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
-use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
 pub use self::entry::IntakeEntry;
@@ -65,15 +64,10 @@ impl Cluster {
         while let Some(first) = queue.recv().await {
             let mut sources = gather(first, &mut queue).await.into_iter().peekable();
             while sources.peek().is_some() {
-                let (loads, (running, ended)) =
-                    (self.load(&mut sources).await, oneshot::channel::<()>());
-                let cluster = self.clone();
-                self.spawn(async move {
-                    cluster.deliver(topic, loads).await;
-                    drop(running);
-                });
+                let delivering = self.clone().deliver(topic, self.load(&mut sources).await);
+                let round = self.spawn_joinable(delivering);
                 if sources.peek().is_none() {
-                    let _ = timeout(SHARING_WAIT, ended).await;
+                    let _ = timeout(SHARING_WAIT, round).await;
                 }
             }
         }
@@ -98,7 +92,7 @@ impl Cluster {
                     tracing::error!(partition = %partition.name(), "cannot deliver routed records: {error}");
                     self.spawn(async move {
                         sleep(UNREADABLE_PAUSE).await;
-                        partition.finish_delivery(epoch, Offset::ZERO, 0);
+                        partition.abandon_delivery(epoch);
                     });
                 }
             }
@@ -106,7 +100,7 @@ impl Cluster {
         loads
     }
 
-    async fn deliver(&self, topic: TopicId, mut loads: Vec<Load>) {
+    async fn deliver(self: Arc<Self>, topic: TopicId, mut loads: Vec<Load>) {
         let mut warn_at = Some(Instant::now() + WARN_AFTER);
         loop {
             let done = self.send_parcels(topic, loads.iter().map(|(_, load)| &load.parcels)).await;

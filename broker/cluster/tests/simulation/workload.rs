@@ -135,7 +135,7 @@ impl Client {
             partition.ensure_intake().await?;
             let mut entry = IntakeEntry::default();
             entry.add(self.random.i32(0..PARTITIONS), &header, &payload);
-            (header, payload) = entry.seal(&header);
+            (header, payload) = entry.finish(&header);
         }
         let write = Write {
             header: &header,

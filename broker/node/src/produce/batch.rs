@@ -1,7 +1,6 @@
 //! One batch's way from a request into a log.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,7 +11,7 @@ use tidegate_cluster::{
 use tidegate_metadata::config::TopicConfig;
 use tidegate_metadata::{AclOperation, ResourceType};
 use tidegate_protocol::records::{
-    Attributes, Batch, BatchBuilder, BatchHeader, Compression, InvalidBatch, ProduceRules, Records,
+    Attributes, Batch, BatchHeader, Compression, InvalidBatch, ProduceRules, Records,
     TimestampType, check_produced, reseal, validate,
 };
 use tidegate_protocol::{ApiError, ErrorCode, Timestamp};
@@ -237,37 +236,34 @@ impl<'a> Walked<'a, '_> {
             entry.add(destinations[0], &header, &payload);
         } else {
             let codec = config.compression.map_or(sent.compression(), Ok)?;
-            let mut builders = builders_for(destinations, self.records.len(), codec);
-            for (record, destination) in Records::new(self.records).zip(destinations) {
-                builders.get_mut(destination).expect("each has one").push_copy(sent, &record?);
-            }
-            for (destination, builder) in builders {
-                let bytes = builder.finish();
-                let batch = Batch::parse(&bytes)?;
-                check_size(bytes.len(), config)?;
-                entry.add(destination, &stamped(batch.header, config, now), batch.payload());
+            let blank = stamped(BatchHeader::default(), config, now);
+            let places = places_by_destination(self.records, destinations);
+            for share in places.chunk_by(|one, next| one.0 == next.0) {
+                let size_bytes = entry.build(share[0].0, (blank, codec), |builder| {
+                    for &(_, position) in share {
+                        let record = Records::new(&self.records[position..]).flatten().next();
+                        builder.push_copy(sent, &record.expect("the records were validated"));
+                    }
+                });
+                check_size(size_bytes, config)?;
             }
         }
-        let (header, payload) = entry.seal(&stamped(*sent, config, now));
+        let (header, payload) = entry.finish(&stamped(*sent, config, now));
         Ok((header, payload.into()))
     }
 }
 
-/// One for each destination, with room for its likely share of the records.
-fn builders_for(
-    destinations: &[i32],
-    records_bytes: usize,
-    codec: Compression,
-) -> BTreeMap<i32, BatchBuilder> {
-    let mut counts = BTreeMap::<i32, usize>::new();
-    destinations.iter().for_each(|&destination| *counts.entry(destination).or_default() += 1);
-    let average_bytes = records_bytes.div_ceil(destinations.len());
-    let builders = counts.into_iter().map(|(destination, count)| {
-        let mut builder = BatchBuilder::new(codec);
-        builder.reserve((count + 1) * average_bytes);
-        (destination, builder)
-    });
-    builders.collect()
+/// Each record's destination and where it starts, sorted.
+fn places_by_destination(records: &[u8], destinations: &[i32]) -> Vec<(i32, usize)> {
+    let mut records = Records::new(records);
+    let place = |&destination| {
+        let position = records.position();
+        records.next();
+        (destination, position)
+    };
+    let mut places: Vec<_> = destinations.iter().map(place).collect();
+    places.sort_unstable();
+    places
 }
 
 fn stamped(header: BatchHeader, config: &TopicConfig, now: Timestamp) -> BatchHeader {

@@ -11,8 +11,9 @@ use crate::Timestamp;
 pub struct BatchBuilder {
     header: BatchHeader,
     codec: Compression,
-    /// Room for the header, then the plain records.
+    /// From `start` on: room for the header, then the plain records.
     bytes: Vec<u8>,
+    start: usize,
 }
 
 impl BatchBuilder {
@@ -24,13 +25,20 @@ impl BatchBuilder {
     /// Starts a batch with the base offset, leader epoch, flags and producer fields of `header`.
     /// The first record sets the base timestamp, unless that holds a delete horizon. Under
     /// `LogAppendTime` the header's max timestamp stays.
-    pub fn with_header(mut header: BatchHeader, codec: Compression) -> Self {
+    pub fn with_header(header: BatchHeader, codec: Compression) -> Self {
+        Self::after(Vec::new(), header, codec)
+    }
+
+    /// Like [`BatchBuilder::with_header`], but builds the batch in place at the end of `bytes`.
+    pub fn after(mut bytes: Vec<u8>, mut header: BatchHeader, codec: Compression) -> Self {
         header.record_count = 0;
         header.last_offset_delta = 0;
         if header.timestamp_type() == TimestampType::CreateTime {
             header.max_timestamp = Timestamp::NONE;
         }
-        Self { header, codec, bytes: vec![0; BatchHeader::SIZE] }
+        let start = bytes.len();
+        bytes.resize(start + BatchHeader::SIZE, 0);
+        Self { header, codec, bytes, start }
     }
 
     /// Starts a batch that takes the place of the one with `header`, as compaction writes it: the
@@ -49,11 +57,6 @@ impl BatchBuilder {
         self.header.base_timestamp = horizon;
     }
 
-    /// Makes room for this many more bytes of plain records.
-    pub fn reserve(&mut self, bytes: usize) {
-        self.bytes.reserve(bytes);
-    }
-
     pub fn record_count(&self) -> usize {
         self.header.record_count as usize
     }
@@ -64,7 +67,7 @@ impl BatchBuilder {
 
     /// The size that the batch would have without compression.
     pub fn plain_size_bytes(&self) -> usize {
-        self.bytes.len()
+        self.bytes.len() - self.start
     }
 
     /// Adds a record at the next offset.
@@ -166,17 +169,35 @@ impl BatchBuilder {
         varint::put_nullable(&mut self.bytes, value);
     }
 
-    /// Compresses the records and returns the whole batch.
+    /// Compresses the records and returns the whole batch, after any bytes that it was built behind.
     pub fn finish(self) -> Vec<u8> {
+        self.finish_with(reseal)
+    }
+
+    /// Like [`BatchBuilder::finish`], for a batch that will get its CRC later.
+    pub fn finish_unsealed(self) -> Vec<u8> {
+        self.finish_with(|header, payload| BatchHeader {
+            size_bytes: BatchHeader::SIZE + payload.len(),
+            ..header
+        })
+    }
+
+    fn finish_with(self, seal: impl FnOnce(BatchHeader, &[u8]) -> BatchHeader) -> Vec<u8> {
         let codec = if self.is_empty() { Compression::None } else { self.codec };
-        let Self { mut header, mut bytes, .. } = self;
+        let Self { mut header, mut bytes, start, .. } = self;
         if codec != Compression::None {
-            let plain = std::mem::replace(&mut bytes, vec![0; BatchHeader::SIZE]);
-            codec.compress(&plain[BatchHeader::SIZE..], &mut bytes);
+            // A view may hold the batch for long, so it must not keep the plain records' memory.
+            if start == 0 {
+                let plain = std::mem::replace(&mut bytes, vec![0; BatchHeader::SIZE]);
+                codec.compress(&plain[BatchHeader::SIZE..], &mut bytes);
+            } else {
+                let plain = bytes.split_off(start + BatchHeader::SIZE);
+                codec.compress(&plain, &mut bytes);
+            }
         }
         header.attributes = header.attributes.with_compression(codec);
-        let (head, payload) = bytes.split_at_mut(BatchHeader::SIZE);
-        head.copy_from_slice(&reseal(header, payload).to_bytes());
+        let (head, payload) = bytes[start..].split_at_mut(BatchHeader::SIZE);
+        head.copy_from_slice(&seal(header, payload).to_bytes());
         bytes
     }
 }

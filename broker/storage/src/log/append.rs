@@ -7,6 +7,7 @@ use tidegate_protocol::records::{BatchHeader, Batches, Marker};
 use tidegate_protocol::{LeaderEpoch, Offset, Timestamp};
 
 use super::index::OFFSET_ENTRY_BYTES;
+use super::reuse::{Secret, with_secret};
 use super::segment::{Segment, SegmentSummary, encode_snapshot};
 use super::{Log, LogConfig, names};
 use crate::{File, Result, StorageError};
@@ -28,8 +29,9 @@ impl<'a> Checked<'a> {
 
 impl Log {
     /// Writes a checked batch at the end of the log, to the page cache, and returns its header as
-    /// stored. `header` must be sealed for `payload`, which is what follows it on the wire. A batch
-    /// larger than a segment gets one of its own, since a routed batch must never be refused.
+    /// stored. Unless the log reuses files, `header` must be sealed for `payload`, which is what
+    /// follows it on the wire. A batch larger than a segment gets one of its own, since a routed
+    /// batch must never be refused.
     #[inline]
     pub fn append(
         &mut self,
@@ -39,11 +41,9 @@ impl Log {
         now: Timestamp,
     ) -> Result<BatchHeader> {
         self.check_writable()?;
-        let header = placed(header, payload, self.end_offset(), leader_epoch)?;
+        let header = self.placed(header, payload, self.end_offset(), leader_epoch)?;
         let marker = Marker::parse(&header, payload)?;
-        self.must_roll |= !self
-            .last_summary()
-            .is_some_and(|last| fits(last, last.size_bytes, &header, &self.config, now));
+        self.must_roll |= !self.fits_last(0, &header, now);
         self.write(&mut [IoSlice::new(&header.to_bytes()), IoSlice::new(payload)], now)?;
         self.observe(&header, marker, now);
         Ok(header)
@@ -60,7 +60,7 @@ impl Log {
         self.check_writable()?;
         let (mut checked, mut end) = (Vec::new(), self.end_offset());
         for (header, payload) in batches {
-            let header = placed(&header, payload, end, leader_epoch)?;
+            let header = self.placed(&header, payload, end, leader_epoch)?;
             end = header.next_offset();
             checked.push(Checked::new(header, payload)?);
         }
@@ -84,15 +84,33 @@ impl Log {
         self.write_all(&checked, now)
     }
 
+    /// The header that a leader stores for a batch at `end`.
+    #[inline]
+    fn placed(
+        &self,
+        header: &BatchHeader,
+        payload: &[u8],
+        end: Offset,
+        leader_epoch: LeaderEpoch,
+    ) -> Result<BatchHeader> {
+        assert_eq!(
+            header.size_bytes,
+            BatchHeader::SIZE + payload.len(),
+            "the header is sealed for the payload"
+        );
+        let header = BatchHeader { base_offset: end, leader_epoch, ..*header };
+        if header.last_offset_delta < 0 {
+            return Err(StorageError::OutOfOrder { offset: header.last_offset(), end });
+        }
+        Ok(if self.config.reuses_files { with_secret(header, payload) } else { header })
+    }
+
     fn write_all(&mut self, mut batches: &[Checked<'_>], now: Timestamp) -> Result<()> {
         while !batches.is_empty() {
             // One write takes all that fit the last segment. A batch that does not starts the next.
             let mut run_bytes = 0;
             let fitting = batches.iter().take_while(|Checked { header, .. }| {
-                let fits = |last: &SegmentSummary| {
-                    fits(last, last.size_bytes + run_bytes, header, &self.config, now)
-                };
-                let accepted = !self.must_roll && self.last_summary().is_some_and(fits);
+                let accepted = !self.must_roll && self.fits_last(run_bytes, header, now);
                 run_bytes += header.size_bytes as u64;
                 accepted
             });
@@ -107,8 +125,13 @@ impl Log {
         Ok(())
     }
 
-    fn last_summary(&self) -> Option<&SegmentSummary> {
-        self.contents.segments.last().map(|segment| &segment.summary)
+    /// Whether the batch may go in the last segment, after `pending_bytes` of others.
+    #[inline]
+    fn fits_last(&self, pending_bytes: u64, header: &BatchHeader, now: Timestamp) -> bool {
+        let has_room = |Segment { summary, .. }: &Segment| {
+            fits(summary, summary.size_bytes + pending_bytes, header, &self.config, now)
+        };
+        self.contents.segments.last().is_some_and(has_room) && self.shares_secret(header)
     }
 
     #[inline]
@@ -150,7 +173,7 @@ impl Log {
     #[cold]
     fn write_to_new_segment(&mut self, parts: &mut [IoSlice<'_>], now: Timestamp) -> Result<()> {
         let base = self.end_offset();
-        let file = self.home.disk.create(&self.home.path(base, names::LOG))?;
+        let file = self.reuse_or_create(&self.home.path(base, names::LOG))?;
         file.write_at(parts, 0).map_err(|error| self.undo_write(&*file, 0, error))?;
         self.contents.segments.push(Segment::new(
             file,
@@ -178,29 +201,10 @@ impl Log {
         let index_bytes =
             self.contents.observe(header, marker, self.config.index_interval_bytes, now);
         self.must_roll |= index_bytes + OFFSET_ENTRY_BYTES as u64 > self.config.segment_index_bytes;
+        self.last_secret = Some(Secret::of(header));
         self.written.end_offset = header.next_offset();
         self.written.bytes += header.size_bytes as u64;
     }
-}
-
-/// The header that a leader stores for a batch at `end`.
-#[inline]
-fn placed(
-    header: &BatchHeader,
-    payload: &[u8],
-    end: Offset,
-    leader_epoch: LeaderEpoch,
-) -> Result<BatchHeader> {
-    assert_eq!(
-        header.size_bytes,
-        BatchHeader::SIZE + payload.len(),
-        "the header is sealed for the payload"
-    );
-    let header = BatchHeader { base_offset: end, leader_epoch, ..*header };
-    if header.last_offset_delta < 0 {
-        return Err(StorageError::OutOfOrder { offset: header.last_offset(), end });
-    }
-    Ok(header)
 }
 
 /// Whether the batch may go at `position` in the segment. A segment's age counts by its records'

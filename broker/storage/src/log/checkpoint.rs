@@ -11,8 +11,8 @@ use super::{Generation, Home, Log, SyncDone, SyncJob, names};
 use crate::error::optional;
 use crate::{Result, StorageError};
 
-/// Syncs what has not expired, records the log's state, and renames the files that retention and
-/// compaction changed.
+/// Syncs what it vouches for, records the log's state there, and renames the files that retention
+/// and compaction changed.
 #[derive(Debug)]
 pub struct CheckpointJob {
     sync: Option<SyncJob>,
@@ -26,6 +26,8 @@ struct Writer {
     generation: Generation,
     number: u64,
     first_base: Offset,
+    /// Whether it ends where the first segment starts.
+    stops_short: bool,
     /// Where the newest batch of each routing source is.
     mark_offsets: Vec<Offset>,
     segments: Vec<Segment>,
@@ -68,19 +70,47 @@ impl Log {
             return None;
         }
         self.first_unstable_offset(high_watermark);
+        let writer = self.begin_writer(None);
+        // What has expired need never reach the disk, since this checkpoint lets it go.
+        Some(CheckpointJob { sync: self.begin_sync_from(writer.first_base), writer, covers })
+    }
+
+    /// The cheapest checkpoint that lets go of the discarded segments. `None` if there are none.
+    ///
+    /// If all that the last one vouched for has expired, this one ends where the first segment
+    /// starts, and so syncs no records. It then records no start offset within that segment.
+    pub fn begin_release(&mut self, high_watermark: Offset) -> Option<CheckpointJob> {
+        if !self.is_sound() || self.discarded.is_empty() {
+            return None;
+        }
+        let may_stop_short = self.vouched_end <= self.contents.first_base()
+            // The first sync is what makes the folder itself durable.
+            && self.synced.segments_created.is_some()
+            && !self.lacks_space;
+        let Some(past) = may_stop_short.then(|| self.contents.before_first_segment()).flatten()
+        else {
+            return self.begin_checkpoint(high_watermark);
+        };
+        let covers = (self.written.bytes - self.size_bytes(), self.checkpointed.1);
+        Some(CheckpointJob { sync: None, writer: self.begin_writer(Some(&past)), covers })
+    }
+
+    /// For the log as it is, or as it was in the `past`.
+    fn begin_writer(&mut self, past: Option<&Contents>) -> Writer {
+        let contents = past.unwrap_or(&self.contents);
         self.checkpoints_begun += 1;
-        let writer = Writer {
+        self.vouched_end = contents.end_offset;
+        Writer {
             home: self.home.clone(),
             generation: self.home.generation(),
             number: self.checkpoints_begun,
-            first_base: self.contents.first_base(),
-            mark_offsets: self.contents.producers.marks.values().map(|mark| mark.1).collect(),
-            segments: self.contents.segments.clone(),
-            state: self.contents.encode_state(),
+            first_base: contents.first_base(),
+            stops_short: past.is_some(),
+            mark_offsets: contents.producers.marks.values().map(|mark| mark.1).collect(),
+            segments: contents.segments.clone(),
+            state: contents.encode_state(),
             discarded: self.discarded.clone(),
-        };
-        // What has expired need never reach the disk, since this checkpoint lets it go.
-        Some(CheckpointJob { sync: self.begin_sync_from(writer.first_base), writer, covers })
+        }
     }
 
     /// Also advances the synced offset. Unless the sync is what failed, the log stays writable after
@@ -136,6 +166,10 @@ impl Writer {
     }
 
     async fn commit(&self) -> Result<()> {
+        if self.stops_short {
+            // Should the checkpoint be removed by hand, an index is what shows where the log starts.
+            self.home.disk.create(&self.home.path(self.first_base, names::INDEX))?;
+        }
         let mut has_new_names = false;
         for segment in &self.segments {
             has_new_names |= segment.save_snapshot(&self.home).await?;

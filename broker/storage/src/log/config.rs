@@ -5,7 +5,7 @@ pub struct CleanupPolicy {
     pub compact: bool,
 }
 
-/// A log's settings. Each has the meaning and the default of the Kafka setting with its name.
+/// A log's settings. One with a Kafka setting's name has its meaning and its default.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LogConfig {
     pub cleanup_policy: CleanupPolicy,
@@ -28,6 +28,10 @@ pub struct LogConfig {
     pub producer_id_expiration_ms: i64,
     /// The most that compaction and time lookups let one batch decompress to.
     pub max_decompressed_bytes: usize,
+    /// Whether a new segment writes over a file that is waiting out `file_delete_delay_ms`. It must
+    /// not change for a folder. Such a log takes each batch's base timestamp for itself and seals
+    /// the batch anew. Its ranges must not go by `sendfile`, since a socket holds on to the pages.
+    pub reuses_files: bool,
 }
 
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
@@ -51,6 +55,7 @@ impl Default for LogConfig {
             dedupe_buffer_bytes: 128 << 20,
             producer_id_expiration_ms: DAY_MS,
             max_decompressed_bytes: 256 << 20,
+            reuses_files: false,
         }
     }
 }

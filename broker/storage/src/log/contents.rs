@@ -90,6 +90,18 @@ impl Contents {
         dropped
     }
 
+    /// The log as it was when its first segment began. `None` if that takes a read, or if compaction
+    /// has replaced a segment.
+    pub fn before_first_segment(&self) -> Option<Self> {
+        if self.segments.iter().any(|segment| segment.summary.cleaned_tag.is_some()) {
+            return None;
+        }
+        let (producers, mut epochs) =
+            (self.segments.first()?.unsaved_producers()?, self.epochs.clone());
+        epochs.truncate(self.first_base());
+        Some(Self { producers, epochs, ..Self::empty_at(self.first_base()) })
+    }
+
     /// The part of a checkpoint that is not about segments.
     pub fn encode_state(&self) -> Vec<u8> {
         let mut out = Vec::new();

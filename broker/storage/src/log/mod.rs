@@ -20,6 +20,7 @@ mod recovery;
 mod repair;
 mod replay;
 mod retention;
+mod reuse;
 mod scan;
 mod segment;
 mod stored;
@@ -45,6 +46,7 @@ use self::recovery::{Recovered, Target};
 pub use self::repair::{RepairDone, RepairJob};
 use self::retention::Discarded;
 pub use self::retention::PurgeJob;
+use self::reuse::Secret;
 use self::sync::Progress;
 pub use self::sync::{SyncDone, SyncJob};
 pub use self::transactions::AbortedTransaction;
@@ -111,6 +113,8 @@ pub struct Log {
     recovery: Recovery,
     /// Nothing more may go into the last segment.
     must_roll: bool,
+    /// That of the last batch, if it was written since the log was opened.
+    last_secret: Option<Secret>,
     /// The last write found the disk full.
     lacks_space: bool,
     written: Progress,
@@ -120,6 +124,8 @@ pub struct Log {
     /// The appended bytes and the changes that the last checkpoint covers.
     checkpointed: (u64, u64),
     checkpoints_begun: u64,
+    /// No checkpoint, written or begun, reaches past this.
+    vouched_end: Offset,
     /// Segments that are gone from memory, but that the checkpoint on disk may still list.
     discarded: Vec<Discarded>,
     /// Files that only wait out `file.delete.delay.ms`, with the time when it ends.
@@ -142,8 +148,7 @@ impl Log {
             files: tokio::sync::Mutex::default(),
             syncing: tokio::sync::Mutex::default(),
         });
-        let recover =
-            recovery::recover(home.clone(), config.index_interval_bytes, Target::default());
+        let recover = recovery::recover(home.clone(), config.clone(), Target::default());
         let recovered = home.disk.offload(recover).await?;
         Ok(Self::from_recovered(home, config, recovered))
     }
@@ -165,12 +170,14 @@ impl Log {
             config,
             health: Health::Sound,
             must_roll: false,
+            last_secret: None,
             lacks_space: false,
             written: Progress { segments_created: Some(0), ..synced },
             synced,
             changes: recovery.unclean.into(),
             checkpointed: (0, 0),
             checkpoints_begun: 0,
+            vouched_end: contents.end_offset,
             discarded: Vec::new(),
             trash: Vec::new(),
             compaction: Weak::new(),

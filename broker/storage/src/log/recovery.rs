@@ -9,7 +9,7 @@ use tidegate_protocol::{LeaderEpoch, Offset};
 use super::contents::Contents;
 use super::producers::Producers;
 use super::replay::Replay;
-use super::{Home, names};
+use super::{Home, LogConfig, names};
 use crate::disk::TEMPORARY_SUFFIX;
 use crate::error::optional;
 use crate::{Result, StorageError};
@@ -17,7 +17,7 @@ use crate::{Result, StorageError};
 /// What recovery found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Recovery {
-    /// Something was written after the last checkpoint. If a power loss took all of that, the log
+    /// There were bytes after the last checkpoint. If a power loss took all of those, the log
     /// cannot tell; [`DataFolder::stopped_cleanly`](crate::DataFolder::stopped_cleanly) can.
     pub unclean: bool,
     pub replayed_bytes: u64,
@@ -92,7 +92,7 @@ impl Listing {
 
 pub(super) async fn recover(
     home: Arc<Home>,
-    index_interval_bytes: u64,
+    config: LogConfig,
     mut target: Target,
 ) -> Result<Recovered> {
     let mut listing = Listing::read(&home)?;
@@ -114,7 +114,7 @@ pub(super) async fn recover(
     }
     let replay = Replay {
         home: &home,
-        index_interval_bytes,
+        config: &config,
         target: &target,
         recovery: Recovery::default(),
         is_cutting: listing.was_cutting,

@@ -8,7 +8,7 @@ use tidegate_protocol::{LeaderEpoch, Offset};
 use super::producers::Producers;
 use super::recovery::{Recovered, Target, recover};
 use super::stored::{Stored, seal, unseal};
-use super::{Generation, Health, Home, Log};
+use super::{Generation, Health, Home, Log, LogConfig};
 use crate::Result;
 
 /// Rebuilds the log from its files. From its beginning to its finish, the log refuses reads and writes.
@@ -17,7 +17,7 @@ use crate::Result;
 pub struct RepairJob {
     home: Arc<Home>,
     generation: Generation,
-    index_interval_bytes: u64,
+    config: LogConfig,
     target: Target,
 }
 
@@ -31,7 +31,7 @@ pub struct RepairDone {
 
 impl RepairJob {
     pub async fn run(self) -> RepairDone {
-        let Self { home, generation, index_interval_bytes, target } = self;
+        let Self { home, generation, config, target } = self;
         let disk = home.disk.clone();
         let repair = async move {
             let mut last_checkpoint = home.files.lock().await;
@@ -41,7 +41,7 @@ impl RepairJob {
             let failed_in = home.syncing.lock().await;
             let rewrite_from =
                 target.rewrite_from.filter(|_| failed_in.is_some() || target.end_limit.is_none());
-            recover(home.clone(), index_interval_bytes, Target { rewrite_from, ..target }).await
+            recover(home.clone(), config, Target { rewrite_from, ..target }).await
         };
         RepairDone { generation, outcome: disk.offload(repair).await }
     }
@@ -101,12 +101,7 @@ impl Log {
         aim(&mut target);
         self.health = Health::Repairing { target: target.clone(), failure: None };
         let generation = self.next_generation();
-        RepairJob {
-            home: self.home.clone(),
-            generation,
-            index_interval_bytes: self.config.index_interval_bytes,
-            target,
-        }
+        RepairJob { home: self.home.clone(), generation, config: self.config.clone(), target }
     }
 
     /// On success the log is writable, and all of it is synced.

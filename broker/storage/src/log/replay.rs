@@ -9,14 +9,15 @@ use tidegate_protocol::{Offset, Timestamp};
 
 use super::contents::Contents;
 use super::recovery::{Recovery, Target};
+use super::reuse::OwnBatches;
 use super::scan::{LONG_READ_BYTES, Scanner};
 use super::segment::{Segment, encode_snapshot};
-use super::{Home, names};
+use super::{Home, LogConfig, names};
 use crate::{File, Result, StorageError};
 
 pub(super) struct Replay<'a> {
     pub home: &'a Arc<Home>,
-    pub index_interval_bytes: u64,
+    pub config: &'a LogConfig,
     pub target: &'a Target,
     pub recovery: Recovery,
     /// Whether the file [`names::CUTTING`] is there.
@@ -33,7 +34,7 @@ impl Replay<'_> {
     ) -> Result<Recovery> {
         let checkpointed_end = contents.end_offset;
         if let Some(last) = contents.segments.last() {
-            last.with_index(self.home, self.index_interval_bytes, |_| ()).await?;
+            last.with_index(self.home, self.config.index_interval_bytes, |_| ()).await?;
             let file_bytes = files[&last.summary.base];
             if file_bytes > last.summary.size_bytes || self.is_cutting {
                 self.replay_last(contents, file_bytes).await?;
@@ -117,7 +118,14 @@ impl Replay<'_> {
         file: &dyn File,
     ) -> Result<()> {
         let end_limit = self.target.end_limit.unwrap_or(Offset::MAX);
-        while let Some(header) = scanner.header().await? {
+        let own = match self.config.reuses_files {
+            true => Some(OwnBatches::of(file).await?),
+            false => None,
+        };
+        while let Some(header) = match &own {
+            Some(own) => own.header(scanner).await?,
+            None => scanner.header().await?,
+        } {
             scanner.load(&header).await?;
             if header.next_offset() > end_limit {
                 break;
@@ -128,7 +136,7 @@ impl Replay<'_> {
             if self.target.rewrite_from.is_some_and(|from| header.last_offset() >= from) {
                 file.write_at(&mut [IoSlice::new(batch.bytes())], scanner.at.position)?;
             }
-            contents.observe(&header, marker, self.index_interval_bytes, Timestamp::NONE);
+            contents.observe(&header, marker, self.config.index_interval_bytes, Timestamp::NONE);
             self.recovery.replayed_bytes += header.size_bytes as u64;
             scanner.skip(&header);
         }

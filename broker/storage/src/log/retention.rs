@@ -51,7 +51,7 @@ impl Home {
 impl Log {
     /// Drops the segments that time, size or the start offset no longer keep, but none that reaches
     /// past `high_watermark`. It also expires producers and frees idle indexes. If it returns true,
-    /// run a checkpoint, which is what lets go of the files.
+    /// [`Log::begin_release`] has files to let go of.
     pub fn enforce_retention(&mut self, high_watermark: Offset, now: Timestamp) -> bool {
         if !self.is_sound() {
             return false;

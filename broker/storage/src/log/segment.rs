@@ -271,18 +271,21 @@ impl Segment {
         *self.unsaved_snapshot.lock() = None;
     }
 
-    pub async fn producers_at_start(&self, home: &Home) -> Result<Producers> {
+    /// The producers at its start, unless they must be read from its snapshot file.
+    pub fn unsaved_producers(&self) -> Option<Producers> {
         if self.summary.snapshot_bytes == 0 {
-            return Ok(Producers::default());
+            return Some(Producers::default());
+        }
+        let snapshot = self.unsaved_snapshot.lock().clone()?;
+        Some(unseal(&snapshot, Producers::take).expect("this process encoded it"))
+    }
+
+    pub async fn producers_at_start(&self, home: &Home) -> Result<Producers> {
+        if let Some(producers) = self.unsaved_producers() {
+            return Ok(producers);
         }
         let path = home.path(self.summary.base, names::SNAPSHOT);
-        let unsaved = self.unsaved_snapshot.lock().clone();
-        let bytes = match unsaved {
-            Some(bytes) => bytes,
-            None => {
-                home.disk.file(&path).read_at(0, self.summary.snapshot_bytes as usize).await?.into()
-            }
-        };
+        let bytes = home.disk.file(&path).read_at(0, self.summary.snapshot_bytes as usize).await?;
         unseal(&bytes, Producers::take).map_err(|problem| StorageError::unusable(&path, problem))
     }
 }

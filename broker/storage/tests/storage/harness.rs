@@ -169,6 +169,11 @@ pub async fn checkpoint(log: &mut Log) -> Result<()> {
     log.finish_checkpoint(job.run().await)
 }
 
+pub async fn release(log: &mut Log) -> Result<()> {
+    let Some(job) = log.begin_release(log.end_offset()) else { return Ok(()) };
+    log.finish_checkpoint(job.run().await)
+}
+
 pub async fn truncate(log: &mut Log, offset: Offset) -> Result<()> {
     let Some(job) = log.begin_truncate(offset) else { return Ok(()) };
     log.finish_repair(job.run().await)

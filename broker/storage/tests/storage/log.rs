@@ -1,11 +1,11 @@
-//! Appending, reading, rolling and retention.
+//! Appending and reading.
 
 use std::io::Read;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use tidegate_protocol::records::*;
-use tidegate_protocol::{ErrorCode, LeaderEpoch, Offset, ProducerId, Timestamp};
+use tidegate_protocol::{ErrorCode, LeaderEpoch, Offset, Timestamp};
 use tidegate_storage::*;
 
 use crate::harness::*;
@@ -15,9 +15,6 @@ on_every_disk!(
     reads_give_whole_batches_within_their_limits,
     a_range_can_be_copied_and_sent,
     lookups_by_time_look_inside_batches,
-    retention_drops_whole_segments_after_the_delay,
-    a_raised_start_offset_survives_a_restart,
-    segments_roll_by_size_and_age,
 );
 
 async fn reads_give_whole_batches_within_their_limits(place: Place) {
@@ -118,81 +115,6 @@ async fn lookups_by_time_look_inside_batches(place: Place) {
             );
         }
     }
-}
-
-async fn retention_drops_whole_segments_after_the_delay(place: Place) {
-    // A batch has 73 bytes, so a segment holds ten.
-    let config =
-        LogConfig { retention_bytes: Some(1460), file_delete_delay_ms: 500, ..small_segments(730) };
-    let mut log = place.open(&config).await;
-    fill(&mut log, 45);
-    let old_range = locate(&log, everything_from(Offset(0))).await.unwrap().range;
-    assert!(log.enforce_retention(Offset(19), NOW));
-    assert_eq!(log.start_offset(), Offset(10), "the high watermark holds retention back");
-    log.enforce_retention(Offset(45), NOW);
-    assert_eq!((log.start_offset(), log.size_bytes()), (Offset(20), 25 * 73));
-
-    checkpoint(&mut log).await.unwrap();
-    assert_eq!(
-        [".deleted", ".log", ".index"].map(|extension| place.files(extension).len()),
-        [2, 3, 3]
-    );
-    assert!(log.begin_purge(NOW.plus_ms(499)).is_none());
-    log.begin_purge(NOW.plus_ms(500)).unwrap().run().await.unwrap();
-    assert!(place.files(".deleted").is_empty());
-    assert_eq!(Batches::new(&old_range.read().await.unwrap()).flatten().count(), 10);
-
-    log.set_config(LogConfig { retention_ms: Some(1000), ..config.clone() });
-    assert!(!log.enforce_retention(Offset(45), NOW.plus_ms(1000)));
-    assert!(log.enforce_retention(Offset(45), NOW.plus_ms(1001)));
-    checkpoint(&mut log).await.unwrap();
-    let mut log = place.open(&config).await;
-    assert_eq!(
-        (log.start_offset(), log.size_bytes(), log.last_batch_epoch()),
-        (Offset(45), 0, Some(LeaderEpoch(0)))
-    );
-    fill(&mut log, 1);
-    assert_holds(&log, [45]).await;
-}
-
-async fn a_raised_start_offset_survives_a_restart(place: Place) {
-    let mut log = place.open(&small_segments(730)).await;
-    fill(&mut log, 30);
-    assert_eq!(
-        log.advance_start_offset(Offset(26), Offset(25), NOW).unwrap_err().code(),
-        ErrorCode::OFFSET_OUT_OF_RANGE
-    );
-    assert_eq!(log.advance_start_offset(Offset(14), Offset(25), NOW).unwrap(), Offset(14));
-    assert_eq!(log.advance_start_offset(Offset(3), Offset(25), NOW).unwrap(), Offset(14));
-    let job = log.begin_checkpoint(Offset(25)).unwrap();
-    log.finish_checkpoint(job.run().await).unwrap();
-
-    let mut log = place.open(&small_segments(730)).await;
-    assert_eq!(
-        (log.recovery(), log.checkpointed_high_watermark(), log.segment_count()),
-        (Recovery::default(), Offset(25), 2)
-    );
-    assert!(log.begin_read(everything_from(Offset(13))).is_err());
-    assert!(log.begin_checkpoint(Offset(25)).is_none(), "an idle log costs no I/O");
-    assert_holds(&log, 14..30).await;
-}
-
-async fn segments_roll_by_size_and_age(place: Place) {
-    let mut log = place.open(&LogConfig { segment_ms: 100, ..small_segments(730) }).await;
-    assert!(place.files("").is_empty(), "an empty log has no files");
-    fill(&mut log, 11);
-    let bytes = batch(&[("k", None)]);
-    let late = Batch::parse(&bytes).unwrap();
-    for delay_ms in [100, 101] {
-        log.append(&late.header, late.payload(), LeaderEpoch(0), NOW.plus_ms(delay_ms)).unwrap();
-    }
-    assert_eq!(
-        place.files(".log"),
-        [0, 10, 12].map(|base| place.folder.join(format!("{base:020}.log")))
-    );
-    append(&mut log, &batch(&[("k", Some(&"v".repeat(730)))]));
-    fill(&mut log, 1);
-    assert_eq!(log.segment_count(), 5, "an oversized batch has a segment to itself");
 }
 
 #[tokio::test]
@@ -303,63 +225,4 @@ async fn an_idle_log_holds_no_descriptor() {
     assert_eq!(descriptors(), 0);
     fill(&mut log, 1);
     assert_holds(&log, 0..16).await;
-}
-
-#[tokio::test]
-async fn producers_keep_five_batches_and_expire_unless_in_a_transaction() {
-    let place = Place::fake(&FakeDisk::new(1));
-    let config = LogConfig { producer_id_expiration_ms: 100, ..LogConfig::default() };
-    let mut log = place.open(&config).await;
-    let sequences = [i32::MAX - 4, i32::MAX - 2, i32::MAX, 1, 3, 5];
-    let batches = sequences.map(|sequence| {
-        batch_with(idempotent(1, sequence), Compression::None, Timestamp(1), &[("k", None); 2])
-    });
-    batches.iter().for_each(|bytes| _ = append(&mut log, bytes));
-    append(&mut log, &transactional(2, 0, &[("k", None)]));
-    let mark = RouteMark { source: 4, leader_epoch: LeaderEpoch(1), intake_offset: Offset(8) };
-    append(&mut log, &routed(mark, &[("k", None)]));
-    checkpoint(&mut log).await.unwrap();
-
-    let mut log = place.open(&config).await;
-    let entry = log.producer(ProducerId(1)).unwrap();
-    let first_offsets = batches.map(|bytes| {
-        entry.duplicate_of(&BatchHeader::parse(&bytes).unwrap()).map(|batch| batch.first_offset.0)
-    });
-    assert_eq!(first_offsets, [None, Some(2), Some(4), Some(6), Some(8), Some(10)]);
-    assert_eq!(entry.batches[1].last_sequence, 0);
-    for (idle_ms, left) in [(99, 2), (100, 1)] {
-        log.enforce_retention(log.end_offset(), NOW.plus_ms(idle_ms));
-        assert_eq!(log.producers().len(), left);
-    }
-    assert_eq!(
-        (log.last_stable_offset(Offset(14)), log.route_mark(4)),
-        (Offset(12), Some((mark, Offset(13))))
-    );
-}
-
-#[tokio::test]
-async fn a_transaction_is_stable_once_its_marker_is_committed() {
-    let mut log = Place::fake(&FakeDisk::new(1)).open(&LogConfig::default()).await;
-    let abort = |id| marker(id, TransactionOutcome::Abort);
-    let write = |id| transactional(id, 0, &[("k", None)]);
-    for bytes in
-        [write(1), write(2), abort(2), write(3), abort(1), marker(3, TransactionOutcome::Commit)]
-    {
-        append(&mut log, &bytes);
-    }
-    assert_eq!(
-        [3, 4, 5, 6].map(|watermark| log.last_stable_offset(Offset(watermark)).0),
-        [0, 0, 3, 6]
-    );
-    let aborted = |from, until| {
-        Vec::from_iter(
-            log.aborted_transactions(Offset(from), Offset(until))
-                .iter()
-                .map(|aborted| aborted.producer_id.0),
-        )
-    };
-    assert_eq!(
-        [aborted(0, 6), aborted(0, 1), aborted(3, 6), aborted(5, 6)],
-        [vec![1, 2], vec![1], vec![1], vec![]]
-    );
 }

@@ -6,5 +6,8 @@ mod folder;
 mod harness;
 mod log;
 mod model;
+mod producers;
 mod replication;
+mod retention;
+mod reuse;
 mod rolling;

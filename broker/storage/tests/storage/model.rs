@@ -35,6 +35,9 @@ struct Model {
     highest_start: Offset,
     /// Never truncated, like the records below a high watermark.
     committed: Offset,
+    /// Segments are mostly let go before a full checkpoint has seen them.
+    trims_eagerly: bool,
+    has_checkpoint: bool,
 }
 
 /// How the transaction of the batch at `index` ended. A batch outside any counts as committed.
@@ -60,7 +63,7 @@ fn table(batches: &[Written], is_visible: impl Fn(usize) -> bool) -> BTreeMap<St
 }
 
 impl Model {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, config: &LogConfig) -> Self {
         let (random, zero) = (Rng::with_seed(seed), Offset::ZERO);
         Self {
             random,
@@ -71,6 +74,8 @@ impl Model {
             durable_start: zero,
             highest_start: zero,
             committed: zero,
+            has_checkpoint: false,
+            trims_eagerly: config.retention_bytes.is_some_and(|kept| kept < config.segment_bytes),
         }
     }
 
@@ -107,6 +112,22 @@ impl Model {
     async fn step(&mut self, log: &mut Log) -> Result<()> {
         self.now = self.now.plus_ms(20);
         match self.random.u8(..22) {
+            // Before its first checkpoint, a log cannot tell a lost segment from an expired one.
+            _ if self.trims_eagerly && !self.has_checkpoint => {
+                self.append(log)?;
+                checkpoint(log).await?;
+                self.has_checkpoint = true;
+            }
+            0 | 2 | 8..=10 if self.trims_eagerly => {
+                log.enforce_retention(self.commit_all(log), self.now);
+                self.highest_start = self.highest_start.max(log.start_offset());
+                let (job, start) = (log.begin_release(self.committed), log.first_segment_offset());
+                self.append(log)?;
+                if let Some(job) = job {
+                    log.finish_checkpoint(job.run().await)?;
+                    self.durable_start = self.durable_start.max(start);
+                }
+            }
             0 | 1 => sync(log).await?,
             2 | 3 => {
                 // Appends go on while the job runs.
@@ -260,7 +281,7 @@ async fn cut_power_at_every_step(config: LogConfig) {
     for seed in 6..9 + more_seeds {
         for cut_at in 0.. {
             println!("seed {seed}, power cut after step {cut_at}");
-            let mut model = Model::new(seed);
+            let mut model = Model::new(seed, &config);
             let disk = FakeDisk::new(seed << 32 | cut_at);
             drop(DataFolder::open(disk.shared(), "/data").await.unwrap());
             disk.cut_power_after(cut_at);
@@ -288,6 +309,20 @@ async fn with_retention() {
         ..small_segments(400)
     })
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_short_retention() {
+    cut_power_at_every_step(short_retention()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_reused_files() {
+    cut_power_at_every_step(LogConfig { reuses_files: true, ..short_retention() }).await;
+}
+
+fn short_retention() -> LogConfig {
+    LogConfig { retention_bytes: Some(100), file_delete_delay_ms: 500, ..small_segments(400) }
 }
 
 #[tokio::test(start_paused = true)]

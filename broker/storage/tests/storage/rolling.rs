@@ -1,4 +1,4 @@
-//! When a segment rolls although it has room.
+//! When a segment rolls.
 
 use std::collections::BTreeSet;
 
@@ -7,6 +7,26 @@ use tidegate_protocol::records::*;
 use tidegate_storage::*;
 
 use crate::harness::*;
+
+on_every_disk!(segments_roll_by_size_and_age);
+
+async fn segments_roll_by_size_and_age(place: Place) {
+    let mut log = place.open(&LogConfig { segment_ms: 100, ..small_segments(730) }).await;
+    assert!(place.files("").is_empty(), "an empty log has no files");
+    fill(&mut log, 11);
+    let bytes = batch(&[("k", None)]);
+    let late = Batch::parse(&bytes).unwrap();
+    for delay_ms in [100, 101] {
+        log.append(&late.header, late.payload(), LeaderEpoch(0), NOW.plus_ms(delay_ms)).unwrap();
+    }
+    assert_eq!(
+        place.files(".log"),
+        [0, 10, 12].map(|base| place.folder.join(format!("{base:020}.log")))
+    );
+    append(&mut log, &batch(&[("k", Some(&"v".repeat(730)))]));
+    fill(&mut log, 1);
+    assert_eq!(log.segment_count(), 5, "an oversized batch has a segment to itself");
+}
 
 /// Appends a record every 10 ms, and gives the distinct record counts of the closed segments.
 async fn segment_lengths(config: LogConfig) -> BTreeSet<i64> {

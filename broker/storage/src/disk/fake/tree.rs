@@ -10,6 +10,8 @@ pub(super) type Inode = usize;
 const ROOT: Inode = 0;
 /// A device loses whole sectors, so never just the few bytes of a batch that its CRC leaves out.
 const MIN_HOLE_BYTES: usize = 32;
+/// Nor does it tear the header with which a file starts.
+const FIRST_SECTOR_BYTES: usize = 64;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Contents {
@@ -51,6 +53,7 @@ impl Contents {
         self.dirty_from = None;
     }
 
+    /// What a write did not reach keeps its old bytes.
     fn after_power_loss(&self, random: &mut Rng) -> Self {
         let mut bytes = self.durable.clone();
         if let Some(from) = self.dirty_from
@@ -59,12 +62,17 @@ impl Contents {
             bytes.resize(from, 0);
             bytes.extend_from_slice(&self.cached[from..]);
             let torn_at = random.usize(from..=bytes.len());
+            let torn_at = if torn_at < FIRST_SECTOR_BYTES { from } else { torn_at };
             match random.u8(..3) {
-                0 => bytes.truncate(torn_at),
+                0 => {
+                    bytes.truncate(torn_at);
+                    bytes.extend(self.durable.get(torn_at..).unwrap_or_default());
+                }
                 1 => {
                     let hole_end =
                         (random.usize(torn_at..=bytes.len()) + MIN_HOLE_BYTES).min(bytes.len());
-                    bytes[torn_at..hole_end].fill(0);
+                    (torn_at..hole_end)
+                        .for_each(|at| bytes[at] = self.durable.get(at).copied().unwrap_or(0));
                 }
                 _ => {}
             }
