@@ -41,7 +41,7 @@ fn a_long_name_is_not_repeated_for_every_partition_or_kept_in_a_session() {
 }
 
 #[test]
-fn large_requests_that_together_exceed_the_request_memory_take_turns() {
+fn large_requests_that_together_exceed_the_request_memory_all_succeed() {
     let broker = Broker::start(&[
         "queued.max.request.bytes=8000000",
         "socket.request.max.bytes=7000000",

@@ -135,7 +135,8 @@ fn offsets_expire_only_once_nobody_subscribes() {
 #[test]
 fn a_recreated_topic_has_no_offsets_even_if_the_coordinator_was_down() {
     let mut world = World::new();
-    world.commit(commit_request("", -1, "t", 5));
+    assert_eq!(world.commit(commit_request("", -1, "t", 5)), ErrorCode::NONE);
+    assert_eq!(world.fetch("t"), Ok(5));
     world.topics.delete("t");
     world.topics.put("t", 1);
     assert_eq!(world.fetch("t"), Ok(-1));

@@ -74,7 +74,8 @@ fn delete_under_live_clients(broker: &impl Server, auto_create: bool) {
     let mut consumer =
         broker.client(Client::Java, "a").group("g").set("metadata.max.age.ms", 500).consumer();
     producer.send(numbered(0..3));
-    assert_eq!((producer.flush().len(), numbers(&consumer.take(3))), (3, vec![0, 1, 2]));
+    assert_eq!(producer.flush(), [Ok((0, 0)), Ok((0, 1)), Ok((0, 2))]);
+    assert_eq!(numbers(&consumer.take(3)), [0, 1, 2]);
 
     broker.tool("kafka-topics --delete --topic a").succeeds();
     producer.send([Record::new(3)]);

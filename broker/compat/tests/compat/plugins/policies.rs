@@ -155,11 +155,13 @@ fn after_a_refusal_every_clients_receipts_tell_the_truth() {
             Client::Librdkafka => job.set("batch.num.messages", 2),
             _ => job,
         };
-        let sent: Vec<_> =
+        let sent: Vec<String> =
             (0..40).map(|it| if it % 20 == 0 { "poison".into() } else { it.to_string() }).collect();
         let mut producer = job.producer();
         producer.send(sent.iter().map(Record::new));
         let receipts = producer.flush();
+        let mut poisoned = sent.iter().zip(&receipts).filter(|it| it.0 == "poison");
+        assert!(poisoned.all(|it| it.1.is_err()), "{client:?}: {receipts:?}");
         producer.send([Record::new("after")]);
         assert!(producer.finish()[0].is_ok(), "{client:?}");
 

@@ -260,7 +260,12 @@ fn every_client_recovers_when_a_closed_view_opens() {
 
     broker.admin(&["plugin disable header-filter"]);
     broker.wire().append("orders", Compression::None, &numbered(1..2, |_| true));
-    assert_eq!(consumers[0].next_event_within(Duration::from_secs(2)), None);
+    thread::sleep(Duration::from_secs(2));
+    for (client, consumer) in Client::ALL.into_iter().zip(&mut consumers) {
+        while let Some(event) = consumer.next_event_within(Duration::ZERO) {
+            assert_eq!(event.into_record(), None, "{client:?}");
+        }
+    }
     broker.admin(&["plugin enable header-filter"]);
     consumers.iter_mut().for_each(|consumer| assert_eq!(offsets(&consumer.take(1)), [1]));
 }
