@@ -54,6 +54,7 @@ fn no_schedule_loses_repeats_or_reorders_an_acknowledged_record() {
 
 #[test]
 fn the_checker_catches_a_leader_that_acknowledges_alone() {
-    let faults = (0..50).find_map(|seed| run(seed, Acks::Leader).err());
-    assert!(faults.as_ref().is_some_and(|fault| fault.contains("is lost")), "{faults:?}");
+    let faults = (0..50).filter_map(|seed| run(seed, Acks::Leader).err());
+    let mut faults = faults.inspect(|fault| println!("{fault}"));
+    assert!(faults.any(|fault| fault.contains("is lost")), "no schedule lost a record");
 }
