@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tidegate_client::TlsFiles;
-use tidegate_compat::{Authority, Broker, Kafka, Port, Run, Server, installed};
+use tidegate_compat::{Authority, Broker, IO_BACKENDS, Kafka, Port, Run, Server, installed};
 use tidegate_protocol::Offset;
 use tidegate_protocol::records::{Batch, Compression};
 
@@ -146,11 +146,23 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
         )?;
     }
     record_memory(bench, "after the whole run", &brokers)?;
+    compare_backends(bench)
+}
 
+/// Each broker is told its backend, since `auto` falls back to threads where io_uring is forbidden.
+fn compare_backends(bench: &mut Bench) -> Result<()> {
+    const ROW: &str = "synced, 16 KiB";
+    if !bench.wants(ROW) {
+        return Ok(());
+    }
     bench.comparison = "io_uring / threads";
-    let mut other = Broker::new(&[RETENTION_CHECK, "io.backend=threads"]);
-    let threads = bench.create(&launch(bench, &mut other)?.0, "synced", 4, &[&RETAINED])?;
-    bench.compare("synced, 16 KiB", produce(16), [&synced[0], &threads])
+    let mut brokers = IO_BACKENDS.map(|backend| Broker::new(&[RETENTION_CHECK, backend]));
+    let mut sides = Vec::new();
+    for broker in &mut brokers {
+        let started = launch(bench, broker)?.0;
+        sides.push(bench.create(&started, "synced", 4, &[&RETAINED])?);
+    }
+    bench.compare(ROW, Work::Produce(Shape::of(16)), [&sides[0], &sides[1]])
 }
 
 fn record_memory(bench: &mut Bench, when: &str, brokers: &[Target; 2]) -> Result<()> {
