@@ -16,7 +16,7 @@ mod soak;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 
 use crate::rounds::Bench;
@@ -66,5 +66,10 @@ fn main() -> Result<()> {
             Suite::Growth => growth::run(&mut bench)?,
         }
     }
+    // Some rows, such as the time to start, are recorded whatever was asked for.
+    ensure!(
+        bench.rows.iter().any(|row| bench.wants(&row.workload)),
+        "nothing was measured: no workload of these suites matches --only"
+    );
     report::write(&bench.rows, &options.out)
 }

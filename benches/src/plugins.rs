@@ -18,6 +18,11 @@ const LOG_RATE: &str = "million records of the log per second";
 const VIEWED_RECORDS: usize = 2_000_000;
 const BATCHES_OF_100: Work = Work::Produce(Shape::of(100));
 
+const DEPLOYMENT: &str = "deploy and attach a small plugin";
+const HEADER_POLICY: &str = "header policy";
+const VIEW_BY_JAVA: &str = "a view that keeps 1 in 100, Java consumer";
+const VIEW_BY_RUST: &str = "a view that keeps 1 in 100, bare Rust reader";
+
 pub fn run(bench: &mut Bench) -> Result<()> {
     bench.comparison = "With / without";
     let mut broker = Broker::new(&[RETENTION_CHECK]);
@@ -25,15 +30,15 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let topic =
         |bench: &Bench, name, partitions| bench.create(&tidegate, name, partitions, &[&RETAINED]);
     let (plain, single) = (topic(bench, "plain", 4)?, topic(bench, "single", 1)?);
-    if bench.wants("header policy") {
+    if bench.wants(HEADER_POLICY) || bench.wants(DEPLOYMENT) {
         build_header_policy(&broker)?;
         let (policed, started) = (topic(bench, "policed", 4)?, Instant::now());
         broker.admin(&[
             "plugin deploy policy/plugin.wasm --name policy",
             "plugin attach policy --topic policed --param header=region",
         ]);
-        bench.record("deploy and attach a small plugin", "ms", 0, ms(started.elapsed()));
-        bench.compare("header policy", BATCHES_OF_100, [&policed, &plain])?;
+        bench.record(DEPLOYMENT, "ms", 0, ms(started.elapsed()));
+        bench.compare(HEADER_POLICY, BATCHES_OF_100, [&policed, &plain])?;
     }
     // With one partition every key is in the right one, and each is still hashed.
     let (checked, routed, looping) =
@@ -56,7 +61,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         BATCHES_OF_100,
         [&plain, &Sibling::start(bench, &[])?.target],
     )?;
-    if bench.wants("a view that keeps 1 in 100") {
+    if bench.wants(VIEW_BY_JAVA) || bench.wants(VIEW_BY_RUST) {
         compare_view(bench, &broker, &tidegate)?;
     }
 
@@ -118,7 +123,7 @@ fn compare_view(bench: &mut Bench, broker: &Broker, tidegate: &Target) -> Result
     bench.fill(&stored, VIEWED_RECORDS, 100)?;
     broker.admin(&["view create eu --topic stored --plugin header-filter --param name=region --param equals=eu"]);
     let sides = [Target { topic: "eu".into(), ..stored.clone() }, stored];
-    bench.compare_by("a view that keeps 1 in 100, Java consumer", |_, side| {
+    bench.compare_by(VIEW_BY_JAVA, |_, side| {
         let mut tool = server_jvm("org.apache.kafka.tools.ConsumerPerformance");
         tool.args([
             "--bootstrap-server",
@@ -138,7 +143,7 @@ fn compare_view(bench: &mut Bench, broker: &Broker, tidegate: &Target) -> Result
             .parse()?;
         Ok(vec![(LOG_RATE, VIEWED_RECORDS as f64 / 1000.0 / fetch_ms)])
     })?;
-    bench.compare_by("a view that keeps 1 in 100, bare Rust reader", |bench, side| {
+    bench.compare_by(VIEW_BY_RUST, |bench, side| {
         let (mut kept, started) = (0, Instant::now());
         let reading = sides[side].fetch(1 << 20, bench.length, |batch| {
             let records = Records::new(batch.payload()).flatten();

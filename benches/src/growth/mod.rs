@@ -12,6 +12,9 @@ use crate::rounds::{Bench, launch, ms};
 /// By side.
 const SCALES: [usize; 2] = [10, 1];
 const RESTART: &str = "ms until it serves after kill -9";
+const LOG_SIZE: &str = "10 and 1 GiB of log";
+/// What [`logs::size`] adds to its name in the rows of its reads.
+const LOG_READS: [&str; 2] = [", read at 1,000 places", ", read anywhere"];
 
 type Workload = fn(&mut Bench, &str) -> Result<()>;
 
@@ -20,7 +23,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let workloads: [(&str, Workload); 9] = [
         ("10,000 and 1,000 partitions", logs::partitions),
         ("10,000 and 1,000 replicas on each of three brokers", logs::replicated_partitions),
-        ("10 and 1 GiB of log", logs::size),
+        (LOG_SIZE, logs::size),
         ("compacting 10 and 1 million keys", logs::compaction),
         ("the same in one pass, with a key map of 256 MiB", logs::compaction_in_one_pass),
         ("5,000 and 500 connections", clients::connections),
@@ -29,7 +32,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         ("100,000 and 10,000 producers", clients::producers),
     ];
     for (name, workload) in workloads {
-        if bench.wants(name) {
+        let endings: &[&str] = if name == LOG_SIZE { &LOG_READS } else { &[""] };
+        if endings.iter().any(|ending| bench.wants(&format!("{name}{ending}"))) {
             workload(bench, name)?;
         }
     }
