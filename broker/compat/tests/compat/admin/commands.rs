@@ -123,7 +123,7 @@ fn quotas_are_the_ones_that_kafkas_tools_see() {
 
 #[test]
 fn a_broker_is_drained_added_back_and_removed() {
-    let cluster = crate::plugins::calm_cluster(&[]);
+    let cluster = crate::cluster::calm_cluster(&[]);
     let entry = &cluster[0];
     entry.admin(&["topic create orders --partitions 3 --replication-factor 2"]);
     (0..3).for_each(|index| {

@@ -6,13 +6,13 @@ use tidegate_compat::{Broker, Cluster, Server, eventually};
 use tidegate_protocol::{ErrorCode, NodeId};
 
 use super::{
-    REPLICATED, await_identical, await_whole, batch_of, create_on, numbers_in, placement,
-    write_number,
+    REPLICATED, await_identical, await_whole, batch_of, calm_cluster, create_on, numbers_in,
+    placement, write_number,
 };
 
 #[test]
 fn after_every_replica_crashes_the_longest_log_leads() {
-    let mut cluster = Cluster::start(3, &REPLICATED);
+    let mut cluster = calm_cluster(&REPLICATED);
     await_whole(&cluster[0], 3);
     create_on(&cluster[0], "cached", &[1, 2, 3], &[("durability", "write")]);
     (0..10).for_each(|number| write_number(&cluster[0], "cached", number));

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use serde_json::Value;
-use tidegate_compat::{Broker, Record, Server, batch, eventually, wait_until};
+use tidegate_compat::{Broker, Cluster, Record, Server, batch, eventually, wait_until};
 use tidegate_protocol::messages::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
@@ -26,6 +26,12 @@ const REPLICATED: [&str; 4] = [
     "offsets.topic.num.partitions=3",
     "transaction.state.log.num.partitions=3",
 ];
+
+/// Three brokers that do not take a busy machine for each other's death.
+pub fn calm_cluster(settings: &[&str]) -> Cluster {
+    let calm = ["broker.session.timeout.ms=8000", "controller.quorum.election.timeout.ms=1500"];
+    Cluster::start(3, &[&calm, settings].concat())
+}
 
 fn numbered(numbers: std::ops::Range<usize>) -> impl Iterator<Item = Record> {
     numbers.map(Record::new)

@@ -8,14 +8,14 @@ use tidegate_protocol::{ErrorCode, NodeId};
 
 use super::links::Links;
 use super::{
-    REPLICATED, await_identical, await_whole, batch_of, create_on, numbered, numbers_in, placement,
-    write_number,
+    REPLICATED, await_identical, await_whole, batch_of, calm_cluster, create_on, numbered,
+    numbers_in, placement, write_number,
 };
 use crate::kafka::{list_offsets, produce};
 
 #[test]
 fn kafkas_tools_tell_the_truth_as_brokers_stop_and_return() {
-    let mut cluster = Cluster::start(3, &REPLICATED);
+    let mut cluster = calm_cluster(&REPLICATED);
     cluster.tool("kafka-topics --create --topic safe --replica-assignment 3:1:2").succeeds();
     cluster.tool("kafka-topics --create --topic lone --replica-assignment 3").succeeds();
     let describe = |cluster: &Cluster, flags: &str| {
@@ -98,7 +98,7 @@ fn a_topic_policy_sees_every_replica_count_of_a_reassignment() {
 
 #[test]
 fn without_replicas_or_a_quorum_writes_are_refused_retriably_and_all_recovers() {
-    let mut cluster = Cluster::start(3, &REPLICATED);
+    let mut cluster = calm_cluster(&REPLICATED);
     cluster.tool("kafka-topics --create --topic strict --replica-assignment 1:2").succeeds();
     cluster.tool("kafka-topics --create --topic wide --replica-assignment 1:3").succeeds();
     let (mut wire, one) =
@@ -208,7 +208,7 @@ fn latest(leader: &Broker, topic: &str) -> Result<i64, ErrorCode> {
 
 #[test]
 fn below_the_minimum_isr_the_high_watermark_stands_still_and_a_new_leader_names_no_end() {
-    let mut cluster = Cluster::start(3, &REPLICATED);
+    let mut cluster = calm_cluster(&REPLICATED);
     await_whole(&cluster[0], 3);
     // With no sync to wait for, only the ISR can hold the watermark back.
     create_on(&cluster[0], "strict", &[1, 2], &[("durability", "write")]);
@@ -278,7 +278,7 @@ fn a_deposed_leader_acknowledges_nothing() {
 
 #[test]
 fn a_restarted_broker_is_in_the_isr_as_soon_as_it_is_ready() {
-    let mut cluster = Cluster::start(3, &[]);
+    let mut cluster = calm_cluster(&[]);
     await_whole(&cluster[0], 3);
     create_on(&cluster[0], "busy", &[1, 3], &[]);
     assert!(cluster[2].stop().success());

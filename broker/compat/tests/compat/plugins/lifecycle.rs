@@ -10,6 +10,7 @@ use tidegate_protocol::ErrorCode;
 
 use super::load::{Load, idempotent_producers};
 use super::*;
+use crate::cluster::calm_cluster;
 
 /// The files of compiled code below a folder, and when each was written.
 fn compiled(folder: &Path) -> BTreeMap<PathBuf, SystemTime> {

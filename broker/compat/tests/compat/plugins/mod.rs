@@ -11,7 +11,7 @@ mod views;
 
 use bytes::Bytes;
 use serde_json::Value;
-use tidegate_compat::{Broker, Cluster, Record, batch, in_checkout};
+use tidegate_compat::{Broker, Record, batch, in_checkout};
 use tidegate_protocol::records::{BatchHeader, Compression};
 
 /// Deploys the fixture that fails on purpose, as the plugin `bad-KIND`.
@@ -45,10 +45,4 @@ fn assert_logged(broker: &Broker, plugin: &str, parts: &[&str]) {
         log.lines().any(|line| parts.iter().all(|part| line.contains(part))),
         "{parts:?}:\n{log}"
     );
-}
-
-/// Three brokers that do not take a busy machine for each other's death.
-pub fn calm_cluster(settings: &[&str]) -> Cluster {
-    let calm = ["broker.session.timeout.ms=8000", "controller.quorum.election.timeout.ms=1500"];
-    Cluster::start(3, &[&calm, settings].concat())
 }

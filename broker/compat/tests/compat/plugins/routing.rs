@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use rustix::process::Signal;
-use tidegate_compat::{Client, Server, Wire, eventually, wait_until};
+use tidegate_compat::{Client, Cluster, Server, Wire, eventually, wait_until};
 use tidegate_protocol::{ErrorCode, Offset};
 
 use super::load::{Load, idempotent_producers};
 use super::*;
+use crate::cluster::calm_cluster;
 
 /// Each step changes how the topic `orders` is routed.
 const CHANGES: [&str; 6] = [
