@@ -10,7 +10,7 @@ use tidegate_protocol::frame::encode_request;
 use tidegate_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic};
 use tidegate_protocol::records::Compression;
 
-use crate::kafka::hostile::{frame, reply, socket};
+use crate::kafka::sockets::{frame, reply, socket};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tidegate_compat::{Broker, Client, Event, Job, Record, Server};
 use tidegate_protocol::records::Compression;
 
-use super::clients::Members;
+use super::members::Members;
 
 const QUICK_HEARTBEATS: &str = "group.consumer.heartbeat.interval.ms=200";
 

@@ -10,7 +10,7 @@ use tidegate_protocol::records::{BatchHeader, Compression, TimestampType, reseal
 use tidegate_protocol::wire::Records;
 use tidegate_protocol::{ErrorCode, LeaderEpoch, ProducerEpoch, Timestamp};
 
-use super::hostile::{frame, reply, socket};
+use super::sockets::{frame, reply, socket};
 use super::{list_offsets, numbered, numbers, on_each_backend};
 
 #[test]

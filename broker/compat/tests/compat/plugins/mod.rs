@@ -3,9 +3,10 @@
 mod lifecycle;
 mod load;
 mod partitioners;
-mod policies;
+mod record_policies;
 mod routing;
 mod sandbox;
+mod topic_policies;
 mod tutorial;
 mod views;
 

@@ -12,7 +12,7 @@ use tidegate_protocol::scram::{ScramMechanism, attribute};
 use tidegate_protocol::{ErrorCode, Request};
 
 use super::*;
-use crate::kafka::hostile::reply;
+use crate::kafka::sockets::reply;
 
 fn call<R: Request>(socket: &mut TcpStream, request: &R) -> R::Response {
     let mut frame = Vec::new();
