@@ -1,18 +1,23 @@
 //! The store under the real binary: kills, clean stops, retention and compaction.
 
+use std::io::Write;
 use std::time::Duration;
 
 use tidegate_compat::{Broker, Client, Record, Server, now_ms, wait_until};
+use tidegate_protocol::frame::{decode_response, encode_request};
 use tidegate_protocol::messages::delete_records::{DeleteRecordsPartition, DeleteRecordsTopic};
 use tidegate_protocol::messages::offset_commit::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use tidegate_protocol::messages::{
-    DeleteRecordsRequest, FindCoordinatorRequest, OffsetCommitRequest, OffsetFetchRequest,
+    ApiKey, DeleteRecordsRequest, FetchRequest, FindCoordinatorRequest, OffsetCommitRequest,
+    OffsetFetchRequest,
 };
 use tidegate_protocol::records::Compression;
 use tidegate_protocol::{ErrorCode, Offset};
 
+use super::fetching::fetch;
+use super::sockets::{frame, reply, socket};
 use super::{list_offsets, numbered, numbers, on_each_backend};
 
 const EARLIEST: i64 = -2;
@@ -120,12 +125,17 @@ fn compaction_keeps_the_offsets_topic_small() {
 fn sigterm_answers_a_waiting_fetch_and_exits_cleanly() {
     for mut broker in on_each_backend(&[]) {
         broker.admin(&["topic create a --config durability=write"]);
-        let mut wire = broker.wire();
-        wire.append("a", Compression::None, &numbered(0..3));
-        let waiting = std::thread::spawn(move || wire.fetch("a", 0, 3));
-        std::thread::sleep(Duration::from_secs(1));
+        broker.wire().append("a", Compression::None, &numbered(0..3));
+        // The two requests go in one write, so the first reply shows that the fetch has been read.
+        let (mut socket, mut out) = (socket(&broker), frame(ApiKey::API_VERSIONS.0, 0, &[]));
+        let waiting = FetchRequest { max_wait_ms: 600_000, min_bytes: 1, ..fetch(&[3], 1 << 20) };
+        encode_request(&mut out, &waiting, 12, 8, &"test".into());
+        socket.write_all(&out).unwrap();
+        reply(&mut socket).unwrap();
         assert!(broker.stop().success());
-        assert_eq!(waiting.join().unwrap().high_watermark, Offset(3));
+        let answer = reply(&mut socket).expect("the fetch is answered");
+        let (_, fetched) = decode_response::<FetchRequest>(&answer.into(), 12).unwrap();
+        assert_eq!(fetched.responses[0].partitions[0].high_watermark, Offset(3));
         assert!(broker.data_dir().join(".clean-stop").exists());
         broker.restart();
         assert_eq!(numbers(&broker.records("a")), [0, 1, 2]);
