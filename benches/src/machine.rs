@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result};
 use rustix::fs::{Advice, fadvise};
 use rustix::thread::{CpuSet, sched_setaffinity};
+use tidegate_compat::Stopping;
 
 use crate::load::Target;
 
@@ -77,14 +78,13 @@ pub fn evict(partition: &Path) -> Result<()> {
 pub fn while_overloaded<T>(work: impl FnOnce() -> T) -> T {
     let is_over = &AtomicBool::new(false);
     std::thread::scope(|scope| {
+        let _stopping = Stopping(is_over);
         for core in [BROKER_CORE, LOAD_CORE].repeat(4) {
             scope.spawn(move || {
                 pin(core).expect("the benchmark already runs on this core");
                 while !is_over.load(Ordering::Relaxed) {}
             });
         }
-        let outcome = work();
-        is_over.store(true, Ordering::Relaxed);
-        outcome
+        work()
     })
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use tidegate_compat::{Broker, Client, Cluster, Job, Kafka, Record, Server, wait_until};
+use tidegate_compat::{Broker, Client, Cluster, Job, Kafka, Record, Server, Stopping, wait_until};
 use tidegate_protocol::messages::ElectLeadersRequest;
 
 use crate::against_kafka::{SYNCED, UNSYNCED, server_jvm};
@@ -144,8 +144,9 @@ fn disturb(
             writes.push(write());
             writes
         });
+        let stopping = Stopping(has_ended);
         end(member);
-        has_ended.store(true, Ordering::Relaxed);
+        drop(stopping);
         writer.join().expect("the producer reports every record")
     });
     on_broker_core(|| member.start())?;

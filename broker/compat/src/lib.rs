@@ -24,6 +24,7 @@ mod process;
 mod programs;
 mod record;
 mod server;
+mod stopping;
 mod wire;
 
 use std::time::{Duration, Instant};
@@ -39,6 +40,7 @@ pub use process::{Finished, Process, Run};
 pub use programs::{in_checkout, installed, java, tidegate};
 pub use record::Record;
 pub use server::Server;
+pub use stopping::Stopping;
 pub use wire::{Wire, batch, batches};
 
 /// Generous, because tests share the machine with each other's JVMs.

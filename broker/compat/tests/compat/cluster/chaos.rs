@@ -6,7 +6,9 @@ use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use rustix::process::Signal;
-use tidegate_compat::{Broker, Client, Cluster, Job, Record, Server, eventually, wait_until};
+use tidegate_compat::{
+    Broker, Client, Cluster, Job, Record, Server, Stopping, eventually, wait_until,
+};
 
 use super::links::Links;
 use super::{REPLICATED, await_identical, await_whole, numbered};
@@ -48,7 +50,7 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
             .map(|(client, topic)| (topic, job(client, topic)))
             .map(|(topic, job)| scope.spawn(move || write(job, topic, is_over)));
         // Ends the writers even if a fault's own check fails.
-        let ending = OnDrop(|| is_over.store(true, Ordering::Relaxed));
+        let ending = Stopping(is_over);
         check_commits(&cluster[0], &mut highest_commits);
         let mut random = fastrand::Rng::with_seed(seed);
         let mut kinds = Vec::new();
@@ -120,14 +122,6 @@ fn the_checker_catches_a_topic_with_one_replica() {
         check(&acknowledged, &cluster[0].records("plain"))
             .is_err_and(|fault| fault.contains("lost"))
     );
-}
-
-struct OnDrop<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for OnDrop<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
 }
 
 /// Returns the numbers that must be in the topic. Every third transaction is aborted.

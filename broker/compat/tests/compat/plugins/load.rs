@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread;
 use std::time::Duration;
 
-use tidegate_compat::{Client, Job, Record, now_ms, wait_until};
+use tidegate_compat::{Client, Job, Record, Stopping, now_ms, wait_until};
 
 const ROUND_RECORDS: usize = 60;
 const ROUND_PAUSE: Duration = Duration::from_millis(5);
@@ -16,15 +16,6 @@ pub struct Load {
     acknowledged: Vec<AtomicUsize>,
     stop: AtomicBool,
     started_ms: i64,
-}
-
-/// Lets the producers end even if the test fails.
-struct Stopping<'a>(&'a AtomicBool);
-
-impl Drop for Stopping<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, SeqCst);
-    }
 }
 
 pub fn idempotent_producers(job: impl Fn(Client) -> Job) -> Vec<Job> {
