@@ -65,7 +65,6 @@ pub struct Job {
     group: Option<String>,
     by_pattern: bool,
     partitions: Vec<i32>,
-    reset: String,
     offset: Option<i64>,
     time: Option<i64>,
     read_committed: bool,
@@ -88,7 +87,6 @@ impl Job {
             group: None,
             by_pattern: false,
             partitions: Vec::new(),
-            reset: "earliest".into(),
             offset: None,
             time: None,
             read_committed: false,
@@ -111,7 +109,7 @@ impl Job {
         Self { idempotent: Some(on), ..self }
     }
 
-    /// Not for sarama or kafkajs.
+    /// Only for Java, librdkafka and franz-go.
     pub fn transactional(self, id: &str) -> Self {
         Self { transactional_id: Some(id.into()), ..self }
     }
@@ -130,11 +128,6 @@ impl Job {
         Self { partitions: partitions.into_iter().collect(), ..self }
     }
 
-    /// `auto.offset.reset`.
-    pub fn reset(self, policy: &str) -> Self {
-        Self { reset: policy.into(), ..self }
-    }
-
     /// Seeks in each assigned partition.
     pub fn seek(self, offset: i64) -> Self {
         Self { offset: Some(offset), ..self }
@@ -144,17 +137,19 @@ impl Job {
         Self { time: Some(unix_ms), ..self }
     }
 
+    /// Not for sarama.
     pub fn read_committed(self) -> Self {
         Self { read_committed: true, ..self }
     }
 
     /// `identity` is a file from [`Authority::issue`](crate::Authority::issue).
+    /// Only for Java, librdkafka and franz-go.
     pub fn tls(self, ca: &Path, identity: Option<&Path>) -> Self {
         let identity = identity.map(PathBuf::from);
         Self { tls: Some(Tls { ca: ca.into(), cert: identity.clone(), key: identity }), ..self }
     }
 
-    /// Not for sarama.
+    /// Only for Java, librdkafka and franz-go.
     pub fn sasl(self, mechanism: &str, user: &str, password: &str) -> Self {
         let [mechanism, user, password] = [mechanism, user, password].map(String::from);
         Self { sasl: Some(Sasl { mechanism, user, password }), ..self }
@@ -263,7 +258,7 @@ impl Job {
         settings.extend([
             ("group.id", json!(self.group.as_deref().or(unused))),
             ("enable.auto.commit", json!(self.group.is_some())),
-            ("auto.offset.reset", json!(self.reset)),
+            ("auto.offset.reset", json!("earliest")),
             ("isolation.level", json!(isolation)),
         ]);
         settings
@@ -286,7 +281,6 @@ impl Job {
                     ("ssl.keystore.type", json!(cert.as_ref().map(|_| "PEM"))),
                     ("ssl.keystore.location", key),
                 ],
-                Client::KafkaPython => vec![("ssl.cafile", ca), ("ssl.certfile", key)],
                 _ => vec![
                     ("ssl.ca.location", ca),
                     ("ssl.certificate.location", json!(cert)),
@@ -304,9 +298,6 @@ impl Job {
             settings.push(("sasl.mechanism", json!(mechanism)));
             settings.extend(match self.library {
                 Client::Java => vec![("sasl.jaas.config", json!(jaas))],
-                Client::KafkaPython => {
-                    vec![("sasl.plain.username", user), ("sasl.plain.password", password)]
-                }
                 _ => vec![("sasl.username", user), ("sasl.password", password)],
             });
         }

@@ -2,8 +2,6 @@
 
 use std::process::Command;
 
-use tidegate_client::{ClientConfig, Connection};
-
 use crate::{Client, Finished, Job, Run, Wire, java};
 
 pub trait Server {
@@ -33,15 +31,6 @@ pub trait Server {
     fn wire(&self) -> Wire {
         Wire::connect(self.bootstrap().split(',').next().unwrap_or_default())
     }
-
-    /// A bare connection to the first broker, for requests that no client would send.
-    fn connect(&self) -> impl Future<Output = Connection> {
-        let bootstrap = self.bootstrap();
-        async move {
-            let first = bootstrap.split(',').next().unwrap_or_default();
-            Connection::connect(first, &ClientConfig::default()).await.unwrap()
-        }
-    }
 }
 
 /// Any other name is taken to be a class.
@@ -53,7 +42,6 @@ fn tool_class(script: &str) -> &str {
         "kafka-console-producer" => "org.apache.kafka.tools.ConsoleProducer",
         "kafka-consumer-groups" => "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand",
         "kafka-delete-records" => "org.apache.kafka.tools.DeleteRecordsCommand",
-        "kafka-get-offsets" => "org.apache.kafka.tools.GetOffsetShell",
         "kafka-leader-election" => "org.apache.kafka.tools.LeaderElectionCommand",
         "kafka-log-dirs" => "org.apache.kafka.tools.LogDirsCommand",
         "kafka-metadata-quorum" => "org.apache.kafka.tools.MetadataQuorumCommand",

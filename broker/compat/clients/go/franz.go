@@ -44,16 +44,10 @@ func franzClient(work job, options ...kgo.Opt) *kgo.Client {
 func franzOption(name, value string) kgo.Opt {
 	duration := func() time.Duration { return must(time.ParseDuration(value + "ms")) }
 	switch name {
-	case "linger.ms":
-		return kgo.ProducerLinger(duration())
-	case "delivery.timeout.ms":
-		return kgo.RecordDeliveryTimeout(duration())
 	case "session.timeout.ms":
 		return kgo.SessionTimeout(duration())
 	case "heartbeat.interval.ms":
 		return kgo.HeartbeatInterval(duration())
-	case "group.instance.id":
-		return kgo.InstanceID(value)
 	case "group.protocol":
 		if value == "consumer" {
 			return kgo.ServerSideBalancer()
@@ -140,8 +134,6 @@ func franzPosition(work job) []kgo.Opt {
 		start = kgo.NewOffset().At(*work.Offset)
 	case work.Time != nil:
 		start = kgo.NewOffset().AfterMilli(*work.Time)
-	case work.Reset == "latest":
-		start = kgo.NewOffset().AtEnd()
 	}
 	if len(work.Partitions) > 0 {
 		starts := map[int32]kgo.Offset{}

@@ -14,17 +14,17 @@ import (
 )
 
 type job struct {
-	Library, Bootstrap, Topic, Group, Reset, Compression string
-	ClientID                                             string `json:"client_id"`
-	TransactionalID                                      string `json:"transactional_id"`
-	ReadCommitted                                        bool   `json:"read_committed"`
-	Produce                                              bool
-	Idempotent                                           *bool
-	Partitions                                           []int32
-	Offset, Time                                         *int64
-	TLS                                                  *struct{ CA, Cert, Key string }
-	SASL                                                 *struct{ Mechanism, User, Password string }
-	Config                                               map[string]string
+	Library, Bootstrap, Topic, Group, Compression string
+	ClientID                                      string `json:"client_id"`
+	TransactionalID                               string `json:"transactional_id"`
+	ReadCommitted                                 bool   `json:"read_committed"`
+	Produce                                       bool
+	Idempotent                                    *bool
+	Partitions                                    []int32
+	Offset, Time                                  *int64
+	TLS                                           *struct{ CA, Cert, Key string }
+	SASL                                          *struct{ Mechanism, User, Password string }
+	Config                                        map[string]string
 }
 
 type input struct {

@@ -11,8 +11,8 @@ import (
 )
 
 func saramaClient(work job) sarama.Client {
-	if work.SASL != nil || work.TransactionalID != "" {
-		log.Fatal("the sarama driver has no SASL and no transactions")
+	if work.TLS != nil || work.SASL != nil || work.TransactionalID != "" || work.ReadCommitted {
+		log.Fatal("the sarama driver has no TLS, SASL, transactions or read_committed")
 	}
 	config := sarama.NewConfig()
 	config.ClientID = work.ClientID
@@ -25,18 +25,9 @@ func saramaClient(work job) sarama.Client {
 	if work.Idempotent != nil && *work.Idempotent {
 		config.Producer.Idempotent, config.Net.MaxOpenRequests = true, 1
 	}
-	if work.Reset == "earliest" {
-		config.Consumer.Offsets.Initial = sarama.OffsetOldest
-	}
-	if work.ReadCommitted {
-		config.Consumer.IsolationLevel = sarama.ReadCommitted
-	}
-	if work.TLS != nil {
-		config.Net.TLS.Enable, config.Net.TLS.Config = true, work.tlsConfig()
-	}
+	config.Consumer.Offsets.Initial = sarama.OffsetOldest
 	// sarama has no textual settings, so the ones that tests need go by Java's names.
 	durations := map[string]*time.Duration{
-		"linger.ms":             &config.Producer.Flush.Frequency,
 		"session.timeout.ms":    &config.Consumer.Group.Session.Timeout,
 		"heartbeat.interval.ms": &config.Consumer.Group.Heartbeat.Interval,
 	}

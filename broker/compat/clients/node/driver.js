@@ -1,6 +1,5 @@
 // Drives kafkajs. The protocol is described in the harness's driver module.
 
-const fs = require("node:fs");
 const readline = require("node:readline");
 const { CompressionTypes, Kafka, Partitioners, logLevel } = require("kafkajs");
 
@@ -9,21 +8,14 @@ const MAX_RECORDS_PER_SEND = 500;
 const job = JSON.parse(process.argv[2]);
 const topic = job.topic;
 const emit = (line) => console.log(JSON.stringify(line));
-const pem = (path) => path && fs.readFileSync(path, "utf8");
+
+if (job.tls || job.sasl || job.transactional_id) {
+  throw new Error("the kafkajs driver has no TLS, SASL or transactions");
+}
 
 const kafka = new Kafka({
   clientId: job.client_id,
   brokers: job.bootstrap.split(","),
-  ssl: job.tls && {
-    ca: pem(job.tls.ca),
-    cert: pem(job.tls.cert) ?? undefined,
-    key: pem(job.tls.key) ?? undefined,
-  },
-  sasl: job.sasl && {
-    mechanism: job.sasl.mechanism.toLowerCase(),
-    username: job.sasl.user,
-    password: job.sasl.password,
-  },
   retry: { retries: 20, maxRetryTime: 1000 },
   logLevel: logLevel.WARN,
   logCreator: () => (entry) => console.error(JSON.stringify(entry.log)),
@@ -101,7 +93,7 @@ async function consume() {
     consumer.events.CRASH,
     ({ payload }) => payload.restart || emit({ error: `${payload.error}` }),
   );
-  await consumer.subscribe({ topic, fromBeginning: job.reset === "earliest" });
+  await consumer.subscribe({ topic, fromBeginning: true });
   const eachMessage = async ({ partition, message }) => {
     if (job.partitions.length > 0 && !job.partitions.includes(partition)) return;
     emit({

@@ -1,5 +1,6 @@
 """Drives kafka-python."""
 
+import sys
 from functools import partial
 from typing import Any
 
@@ -17,11 +18,9 @@ def failed(index: int, error: Exception) -> None:
 
 def produce() -> None:
     producer = KafkaProducer(**JOB["config"])
-    if "transactional_id" in JOB["config"]:
-        producer.init_transactions()
     for line in inputs():
-        if action := line.get("do"):
-            getattr(producer, action if action == "flush" else f"{action}_transaction")()
+        if line.get("do") == "flush":
+            producer.flush()
             continue
         sending = producer.send(
             JOB["topic"],
@@ -75,4 +74,6 @@ def consume() -> None:
 
 
 if __name__ == "__main__":
+    if JOB["tls"] or JOB["sasl"] or JOB["transactional_id"]:
+        sys.exit("the kafka-python driver has no TLS, SASL or transactions")
     (produce if JOB["produce"] else consume)()

@@ -16,14 +16,13 @@ enum Without {
     Refused,
     /// A reply that leaves this out.
     Omits(&'static str),
-    /// The API needs no rights.
-    Same,
 }
 
 struct Row {
     key: i16,
     name: &'static str,
     send: Box<dyn Fn(&mut Wire) -> String>,
+    /// If there are none, every caller is served.
     rights: &'static [&'static str],
     without: Without,
 }
@@ -65,7 +64,7 @@ fn some(text: &str) -> Option<String> {
 
 #[rustfmt::skip]
 fn topic_rows() -> Vec<Row> {
-    use Without::{Omits, Refused, Same};
+    use Without::{Omits, Refused};
     let records = Records::Inline(batch(BatchHeader::default(), Compression::None, &[Record::new("x")]));
     let written = new!([produce::PartitionProduceData { records: records }]);
     let trimmed = new!([delete_records::DeleteRecordsPartition { offset: Offset::ZERO }]);
@@ -73,7 +72,7 @@ fn topic_rows() -> Vec<Row> {
     let listed = new!([list_offsets::ListOffsetsPartition { timestamp: Timestamp(-1) }]);
     let epochs = new!([offset_for_leader_epoch::OffsetForLeaderPartition {}]);
     vec![
-        row(new!(ApiVersionsRequest { client_software_name: "a", client_software_version: "1" }), Some(3), &[], Same),
+        row(new!(ApiVersionsRequest { client_software_name: "a", client_software_version: "1" }), Some(3), &[], Refused),
         row(new!(ProduceRequest { acks: 1_i16, topic_data: new!([produce::TopicProduceData { name: "orders", partition_data: written }]) }), Some(12), &["write --topic orders"], Refused),
         row(new!(FetchRequest { topics: new!([fetch::FetchTopic { topic: "orders", partitions: fetched }]) }), Some(12), &["read --topic orders"], Refused),
         row(new!(ListOffsetsRequest { topics: new!([list_offsets::ListOffsetsTopic { name: "orders", partitions: listed }]) }), None, DESCRIBE_TOPIC, Refused),
@@ -94,16 +93,16 @@ fn topic_rows() -> Vec<Row> {
 
 #[rustfmt::skip]
 fn cluster_rows() -> Vec<Row> {
-    use Without::{Refused, Same};
+    use Without::Refused;
     let acl = new!([create_acls::AclCreation { resource_type: 2_i8, resource_name: "t", principal: "User:x", host: "*", operation: 3_i8, permission_type: 3_i8 }]);
     let acl_filter = new!([delete_acls::DeleteAclsFilter { resource_type_filter: 1_i8, principal_filter: some("User:x"), operation: 1_i8, permission_type: 1_i8 }]);
     let entity = new!([alter_client_quotas::EntityData { entity_type: "user" }]);
     let moved = new!([alter_partition_reassignments::ReassignablePartition { replicas: vec![NodeId(1)] }]);
     let quorum = new!([describe_quorum::PartitionData {}]);
     vec![
-        row(new!(DescribeClusterRequest {}), None, &[], Same),
-        row(new!(SaslHandshakeRequest { mechanism: "PLAIN" }), None, &[], Same),
-        row(new!(SaslAuthenticateRequest {}), None, &[], Same),
+        row(new!(DescribeClusterRequest {}), None, &[], Refused),
+        row(new!(SaslHandshakeRequest { mechanism: "PLAIN" }), None, &[], Refused),
+        row(new!(SaslAuthenticateRequest {}), None, &[], Refused),
         row(new!(DescribeConfigsRequest { resources: new!([describe_configs::DescribeConfigsResource { resource_type: 4_i8, resource_name: "1" }]) }), None, &["describe-configs --cluster"], Refused),
         row(new!(IncrementalAlterConfigsRequest { resources: new!([incremental_alter_configs::AlterConfigsResource { resource_type: 4_i8 }]) }), None, &["alter-configs --cluster"], Refused),
         row(new!(ListConfigResourcesRequest { resource_types: [2_i8] }), None, &["describe-configs --cluster"], Refused),
@@ -225,7 +224,7 @@ fn every_request_needs_each_of_its_rights() {
             let reply = send(&mut wire);
             match without {
                 Without::Omits(hidden) => reply.contains(hidden),
-                Without::Refused | Without::Same => !reply.contains("AUTHORIZATION_FAILED"),
+                Without::Refused => !reply.contains("AUTHORIZATION_FAILED"),
             }
         };
         assert_eq!(is_served(broker.wire()), rights.is_empty(), "{name} as anonymous");
