@@ -41,7 +41,7 @@ pub use programs::{in_checkout, installed, java, tidegate};
 pub use record::Record;
 pub use server::Server;
 pub use stopping::Stopping;
-pub use wire::{Wire, batch, batches};
+pub use wire::{Wire, batch, batches, produce_request};
 
 /// Generous, because tests share the machine with each other's JVMs.
 pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -67,12 +67,8 @@ impl Wire {
     /// With `acks=all`.
     #[track_caller]
     pub fn produce(&mut self, topic: &str, index: i32, batch: &Bytes) -> PartitionProduceResponse {
-        let partition_data =
-            vec![PartitionProduceData { index, records: Records::Inline(batch.clone()) }];
-        let topic_data =
-            vec![TopicProduceData { name: topic.into(), partition_data, ..Default::default() }];
         let timeout_ms = self.wait.as_millis() as i32;
-        let request = ProduceRequest { acks: -1, timeout_ms, topic_data, transactional_id: None };
+        let request = ProduceRequest { timeout_ms, ..produce_request(topic, index, batch.clone()) };
         self.call_at(BY_NAME, &request).responses.remove(0).partition_responses.remove(0)
     }
 
@@ -99,6 +95,14 @@ impl Wire {
         };
         self.call_at(BY_NAME, &request).responses.remove(0).partitions.remove(0)
     }
+}
+
+/// Writes one batch to one partition, with `acks=all`.
+pub fn produce_request(topic: &str, index: i32, batch: Bytes) -> ProduceRequest {
+    let partition_data = vec![PartitionProduceData { index, records: Records::Inline(batch) }];
+    let topic_data =
+        vec![TopicProduceData { name: topic.into(), partition_data, ..Default::default() }];
+    ProduceRequest { acks: -1, timeout_ms: 30_000, topic_data, transactional_id: None }
 }
 
 /// A record with no timestamp gets the present.

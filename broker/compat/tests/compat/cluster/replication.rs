@@ -1,7 +1,9 @@
 use std::time::Duration;
 
 use rustix::process::Signal;
-use tidegate_compat::{Broker, Client, Cluster, Record, Server, batch, eventually, wait_until};
+use tidegate_compat::{
+    Broker, Client, Cluster, Record, Server, batch, eventually, produce_request, wait_until,
+};
 use tidegate_protocol::messages::{MetadataRequest, ProduceRequest};
 use tidegate_protocol::records::{BatchHeader, Compression};
 use tidegate_protocol::{ErrorCode, NodeId};
@@ -11,7 +13,7 @@ use super::{
     REPLICATED, await_identical, await_whole, batch_of, calm_cluster, create_on, numbered,
     numbers_in, placement, write_number,
 };
-use crate::kafka::{list_offsets, produce};
+use crate::kafka::list_offsets;
 
 #[test]
 fn kafkas_tools_tell_the_truth_as_brokers_stop_and_return() {
@@ -215,7 +217,7 @@ fn below_the_minimum_isr_the_high_watermark_stands_still_and_a_new_leader_names_
     write_number(&cluster[0], "strict", 0);
     assert!(cluster[1].stop().success());
     wait_until("the ISR to shrink", || placement(&cluster[0], "strict").isr_nodes == [NodeId(1)]);
-    let request = ProduceRequest { acks: 1, ..produce("strict", 0, batch_of(1)) };
+    let request = ProduceRequest { acks: 1, ..produce_request("strict", 0, batch_of(1)) };
     let written =
         cluster[0].wire().call_at(12, &request).responses.remove(0).partition_responses.remove(0);
     assert_eq!((written.error_code, written.base_offset.0), (ErrorCode::NONE, 1));

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tidegate_compat::{Broker, Client, Process, Record, Server, batch, java, now_ms, wait_until};
+use tidegate_compat::{
+    Broker, Client, Process, Record, Server, batch, java, now_ms, produce_request, wait_until,
+};
 use tidegate_protocol::ErrorCode;
 use tidegate_protocol::messages::{
     EndTxnRequest, FindCoordinatorRequest, InitProducerIdRequest, InitProducerIdResponse,
@@ -11,7 +13,7 @@ use tidegate_protocol::messages::{
 };
 use tidegate_protocol::records::{Attributes, BatchHeader, Compression};
 
-use super::{list_offsets, numbered, numbers, produce};
+use super::{list_offsets, numbered, numbers};
 
 const FEW_PARTITIONS: [&str; 2] =
     ["offsets.topic.num.partitions=2", "transaction.state.log.num.partitions=2"];
@@ -100,7 +102,7 @@ fn leave_open(broker: &Broker, id: &str, number: usize) -> EndTxnRequest {
     };
     let request = ProduceRequest {
         transactional_id,
-        ..produce("a", 0, batch(header, Compression::None, &[Record::new(number)]))
+        ..produce_request("a", 0, batch(header, Compression::None, &[Record::new(number)]))
     };
     assert_eq!(
         wire.call_at(12, &request).responses[0].partition_responses[0].error_code,

@@ -2,12 +2,10 @@
 
 use std::io::Write;
 
-use tidegate_compat::{Broker, Record, Server, batch, batches, now_ms};
+use tidegate_compat::{Broker, Record, Server, batch, batches, now_ms, produce_request};
 use tidegate_protocol::frame::encode_request;
-use tidegate_protocol::messages::produce::{PartitionProduceData, TopicProduceData};
 use tidegate_protocol::messages::{ApiKey, ApiVersionsRequest, MetadataRequest, ProduceRequest};
 use tidegate_protocol::records::{BatchHeader, Compression, TimestampType, reseal};
-use tidegate_protocol::wire::Records;
 use tidegate_protocol::{ErrorCode, LeaderEpoch, ProducerEpoch, Timestamp};
 
 use super::sockets::{frame, reply, socket};
@@ -65,23 +63,9 @@ fn replies_keep_their_order_and_acks_0_gets_none() {
     let broker = Broker::start(&[]);
     broker.admin(&["topic create a"]);
     let produce = |out: &mut Vec<u8>, id: i32, acks, index| {
-        let partition_data = vec![PartitionProduceData {
-            index,
-            records: Records::Inline(batch(
-                BatchHeader::default(),
-                Compression::None,
-                &[Record::new(id)],
-            )),
-        }];
-        let topic_data =
-            vec![TopicProduceData { name: "a".into(), partition_data, ..Default::default() }];
-        encode_request(
-            out,
-            &ProduceRequest { acks, timeout_ms: 30_000, topic_data, transactional_id: None },
-            9,
-            id,
-            &"test".into(),
-        );
+        let one = batch(BatchHeader::default(), Compression::None, &[Record::new(id)]);
+        let request = ProduceRequest { acks, ..produce_request("a", index, one) };
+        encode_request(out, &request, 9, id, &"test".into());
     };
     let (mut socket, mut out) = (socket(&broker), Vec::new());
     [(1, -1), (2, 0), (3, 1)].into_iter().for_each(|(id, acks)| produce(&mut out, id, acks, 0));

@@ -1,11 +1,9 @@
 //! One view that serves every tenant, and quotas that bind one.
 
-use tidegate_compat::{Record, Run, batch, batches};
+use tidegate_compat::{Record, Run, batch, batches, produce_request};
 use tidegate_protocol::Offset;
-use tidegate_protocol::messages::produce::{PartitionProduceData, TopicProduceData};
-use tidegate_protocol::messages::{FetchRequest, ProduceRequest, fetch};
+use tidegate_protocol::messages::{FetchRequest, fetch};
 use tidegate_protocol::records::{BatchHeader, Compression};
-use tidegate_protocol::wire::Records;
 
 use super::*;
 
@@ -48,16 +46,9 @@ fn a_quota_throttles_its_user_alone() {
     ] {
         as_root(&broker, line).succeeds();
     }
-    let records = Records::Inline(batch(
-        BatchHeader::default(),
-        Compression::None,
-        &[Record::new("x".repeat(100_000))],
-    ));
-    let partition_data = vec![PartitionProduceData { index: 0, records }];
-    let topic_data =
-        vec![TopicProduceData { name: "orders".into(), partition_data, ..Default::default() }];
+    let records = [Record::new("x".repeat(100_000))];
     let produce =
-        ProduceRequest { acks: -1, timeout_ms: 30_000, topic_data, transactional_id: None };
+        produce_request("orders", 0, batch(BatchHeader::default(), Compression::None, &records));
     let partitions =
         vec![fetch::FetchPartition { fetch_offset: Offset::ZERO, ..Default::default() }];
     let topics =

@@ -1,6 +1,6 @@
 //! Requests that write and read records.
 
-use tidegate_compat::{Record, batch, batches, wait_until};
+use tidegate_compat::{Record, batch, batches, produce_request, wait_until};
 use tidegate_protocol::messages::delete_records::{DeleteRecordsPartition, DeleteRecordsTopic};
 use tidegate_protocol::messages::*;
 use tidegate_protocol::records::{BatchHeader, Compression};
@@ -8,7 +8,7 @@ use tidegate_protocol::{Offset, ProducerEpoch};
 
 use super::Session;
 use crate::kafka::fetching::fetch;
-use crate::kafka::{list_offsets, produce};
+use crate::kafka::list_offsets;
 
 impl Session {
     /// Fetches, and asks for the end, at both isolation levels.
@@ -103,7 +103,7 @@ pub fn script(session: &mut Session) {
                 );
                 let request = ProduceRequest {
                     acks: if topic == topics[2] { -1 } else { acks },
-                    ..produce(&topic, index, bytes.into())
+                    ..produce_request(&topic, index, bytes.into())
                 };
                 let version = session.random.i16(7..=12);
                 let reply = session.ask_viewing(version, &request, |reply| {

@@ -1,6 +1,6 @@
 //! Requests of transactional producers, at either version of KIP-890.
 
-use tidegate_compat::{Record, batch, wait_until};
+use tidegate_compat::{Record, batch, produce_request, wait_until};
 use tidegate_protocol::messages::add_partitions_to_txn::AddPartitionsToTxnTopic;
 use tidegate_protocol::messages::txn_offset_commit::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
@@ -10,7 +10,6 @@ use tidegate_protocol::records::{Attributes, BatchHeader, Compression};
 use tidegate_protocol::{Offset, ProducerEpoch, ProducerId};
 
 use super::Session;
-use crate::kafka::produce;
 
 pub fn v1(session: &mut Session) {
     script(session, false);
@@ -77,7 +76,7 @@ fn script(session: &mut Session, is_v2: bool) {
                 };
                 let request = ProduceRequest {
                     transactional_id: Some(transactional_id),
-                    ..produce(
+                    ..produce_request(
                         &topic,
                         0,
                         batch(header, Compression::None, &[Record::new(step).at_time(1)]),
