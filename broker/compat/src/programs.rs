@@ -10,6 +10,11 @@ pub fn in_checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
+/// The bytes of a plugin that comes with the broker.
+pub fn bundled_module(name: &str) -> Vec<u8> {
+    std::fs::read(in_checkout(&format!("plugins/host/modules/{name}.wasm"))).unwrap()
+}
+
 /// Where `scripts/install-test-clients` puts a client.
 pub fn installed(name: &'static str) -> PathBuf {
     static PATHS: Mutex<BTreeMap<&str, PathBuf>> = Mutex::new(BTreeMap::new());

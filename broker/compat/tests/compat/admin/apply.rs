@@ -2,11 +2,9 @@
 
 use std::fs;
 
-use tidegate_compat::in_checkout;
+use tidegate_compat::{bundled_module, in_checkout};
 
 use super::*;
-
-const WITH_ACLS: [&str; 2] = ["acl.enable=true", "super.users=User:ANONYMOUS"];
 
 /// A broker with the manual's example in `shop.yaml`, and the files that it names.
 fn with_example() -> (Broker, String) {
@@ -20,8 +18,7 @@ fn with_example() -> (Broker, String) {
 }
 
 fn copy_module(broker: &Broker, name: &str) {
-    let module = in_checkout(&format!("plugins/host/modules/{name}.wasm"));
-    broker.write_file("pin.wasm", fs::read(module).unwrap());
+    broker.write_file("pin.wasm", bundled_module(name));
 }
 
 /// Each change as `ACTION KIND NAME`.
@@ -34,20 +31,16 @@ fn apply(broker: &Broker, flags: &str) -> Vec<String> {
     report["changes"].as_array().unwrap().iter().map(words).collect()
 }
 
-fn revision(broker: &Broker) -> Value {
-    broker.cli("cluster describe -o json").json()["revision"].clone()
-}
-
 #[test]
 fn apply_shows_the_difference_makes_it_and_then_changes_nothing() {
     let (broker, example) = with_example();
-    let before = revision(&broker);
+    let before = cluster_revision(&broker);
     let planned = apply(&broker, "-f shop.yaml --dry-run");
-    assert_eq!((planned.len(), revision(&broker)), (6, before));
+    assert_eq!((planned.len(), cluster_revision(&broker)), (6, before));
     assert_eq!(apply(&broker, "-f shop.yaml"), planned);
 
     broker.admin(&["plugin disable header-filter"]);
-    let settled = revision(&broker);
+    let settled = cluster_revision(&broker);
     broker.write_file("windows.yaml", format!("\u{feff}\r\n{}", example.replace('\n', "\r\n\r\n")));
     let toml =
         "\u{feff}\r\n[[topics]]\r\n\r\nname = 'shop.orders'\r\nconfigs.retention.ms = 86400000\r\n";
@@ -55,7 +48,7 @@ fn apply_shows_the_difference_makes_it_and_then_changes_nothing() {
     for file in ["shop.yaml", "windows.yaml", "windows.toml"] {
         assert_eq!(broker.cli(&format!("apply -f {file}")).succeeds(), "No changes.\n");
     }
-    assert_eq!(revision(&broker), settled);
+    assert_eq!(cluster_revision(&broker), settled);
 
     broker.write_file(
         "shop.yaml",
@@ -140,7 +133,7 @@ fn only_prune_deletes_and_only_under_its_prefix() {
 fn a_mistake_that_the_broker_finds_names_its_file_and_changes_nothing() {
     let broker = Broker::start(&[]);
     broker.admin(&["topic create wide --partitions 3"]);
-    let before = revision(&broker);
+    let before = cluster_revision(&broker);
     let cases = [
         ("{name: b, configs: {retention.mss: 1}}", "retention.ms"),
         ("{name: wide, partitions: 2}", "write 3 or more"),
@@ -151,5 +144,5 @@ fn a_mistake_that_the_broker_finds_names_its_file_and_changes_nothing() {
         assert!(outcome.stderr.contains("bad.yaml: topic "), "{outcome:?}");
         outcome.fails_with(advice);
     }
-    assert_eq!(revision(&broker), before);
+    assert_eq!(cluster_revision(&broker), before);
 }

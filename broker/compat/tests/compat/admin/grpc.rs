@@ -26,8 +26,7 @@ fn each_mistake_has_its_status_and_changes_nothing() {
         "topic create orders",
         "plugin attach topic-rules --cluster --param max-partitions=4",
     ]);
-    let revision = || broker.cli("cluster describe -o json").json()["revision"].clone();
-    let before = revision();
+    let before = cluster_revision(&broker);
     let view = |filter: Value| json!({"view": {"name": "v", "topic": "orders", "filters": [filter]}, "validate_only": true});
     let attachment = json!({"plugin": "key-hash", "topic": "orders"});
     let cases = [
@@ -103,7 +102,7 @@ fn each_mistake_has_its_status_and_changes_nothing() {
         let status = call(&broker, &[], method, &request).err().unwrap_or("OK".into());
         assert_eq!(status, expected, "{method} {request}");
     }
-    assert_eq!(revision(), before);
+    assert_eq!(cluster_revision(&broker), before);
 }
 
 #[test]
@@ -128,7 +127,7 @@ fn the_python_example_runs_against_a_generated_client() {
 #[test]
 fn the_audit_log_has_both_faces_and_a_watch_resumes_across_a_restart() {
     let mut broker = Broker::start(&[]);
-    let start = broker.cli("cluster describe -o json").json()["revision"].clone();
+    let start = cluster_revision(&broker);
     let mut watch =
         Process::spawn(&mut broker.cli_command(&format!("watch --after-revision {start} -o json")));
     broker.tool("kafka-topics --create --topic first").succeeds();

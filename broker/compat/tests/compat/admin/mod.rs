@@ -12,6 +12,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tidegate_compat::{Broker, Finished, Run, Server, installed};
 
+const WITH_ACLS: [&str; 2] = ["acl.enable=true", "super.users=User:ANONYMOUS"];
+
 /// grpcurl, with `flags` before the address and `words` after it.
 pub fn grpcurl(broker: &Broker, flags: &[&str], words: &[&str]) -> Finished {
     let mut command = Command::new(installed("grpcurl"));
@@ -36,4 +38,8 @@ pub fn call(
 /// One field of each item of a list.
 fn column(items: &Value, field: &str) -> Value {
     items.as_array().into_iter().flatten().map(|item| item[field].clone()).collect()
+}
+
+fn cluster_revision(broker: &Broker) -> Value {
+    broker.cli("cluster describe -o json").json()["revision"].clone()
 }

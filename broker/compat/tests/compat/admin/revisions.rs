@@ -2,8 +2,6 @@
 
 use super::*;
 
-const WITH_ACLS: [&str; 2] = ["acl.enable=true", "super.users=User:ANONYMOUS"];
-
 /// The revision at `pointer` in what `command` prints, or 0 if there is none.
 fn revision(broker: &Broker, command: &str, pointer: &str) -> u64 {
     let printed = broker.cli(&format!("{command} -o json")).json();

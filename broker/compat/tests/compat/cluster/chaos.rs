@@ -11,7 +11,7 @@ use tidegate_compat::{
 };
 
 use super::links::Links;
-use super::{REPLICATED, await_identical, await_whole, numbered};
+use super::{REPLICATED, await_identical, await_whole};
 
 const TOPICS: [&str; 3] = ["plain", "routed", "transactional"];
 const RECORDS_PER_STEP: usize = 30;
@@ -141,9 +141,7 @@ fn write(job: Job, topic: &str, is_over: &AtomicBool) -> BTreeSet<usize> {
         // Routing keeps the order of the records that were addressed to one partition.
         let partition = |number: usize| if topic == "routed" { 0 } else { number as i32 % 3 };
         producer.send(
-            numbered(numbers.clone())
-                .zip(numbers.clone())
-                .map(|(record, number)| record.to_partition(partition(number))),
+            numbers.clone().map(|number| Record::new(number).to_partition(partition(number))),
         );
         assert_eq!(producer.flush().into_iter().find(Result::is_err), None, "{topic}");
         if is_transactional {

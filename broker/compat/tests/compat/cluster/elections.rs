@@ -6,7 +6,7 @@ use tidegate_compat::{Broker, Cluster, Server, eventually};
 use tidegate_protocol::{ErrorCode, NodeId};
 
 use super::{
-    REPLICATED, await_identical, await_whole, batch_of, calm_cluster, create_on, numbers_in,
+    REPLICATED, await_identical, await_whole, batch_of_number, calm_cluster, create_on, numbers_in,
     placement, write_number,
 };
 
@@ -47,7 +47,7 @@ fn a_replica_that_fell_behind_leads_only_after_an_unclean_election() {
     cluster[0].kill();
     cluster[1].restart();
     assert_eq!(placement(&cluster[1], "risky").leader_id, NodeId::NONE);
-    let refused = cluster[1].wire().produce("risky", 0, &batch_of(9));
+    let refused = cluster[1].wire().produce("risky", 0, &batch_of_number(9));
     assert_eq!(refused.error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
 
     let elect = "kafka-leader-election --election-type unclean --topic risky --partition 0";

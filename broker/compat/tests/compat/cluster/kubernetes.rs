@@ -12,7 +12,7 @@ use tidegate_compat::{
     wait_until,
 };
 
-use super::numbered;
+use crate::kafka::numbered;
 
 struct ApiServer {
     _processes: [Process; 2],

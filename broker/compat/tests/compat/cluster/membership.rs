@@ -2,7 +2,8 @@ use std::process::Command;
 
 use tidegate_compat::{Authority, Broker, Client, Cluster, Run, Server, wait_until};
 
-use super::{REPLICATED, await_whole, describe_cluster, numbered, numbers_in};
+use super::{REPLICATED, await_whole, describe_cluster, numbers_in};
+use crate::kafka::numbered;
 use crate::plugins::deploy_misbehaving;
 
 fn copy_data(from: &Broker, to: &Broker) {

@@ -33,10 +33,6 @@ pub fn calm_cluster(settings: &[&str]) -> Cluster {
     Cluster::start(3, &[&calm, settings].concat())
 }
 
-fn numbered(numbers: std::ops::Range<usize>) -> impl Iterator<Item = Record> {
-    numbers.map(Record::new)
-}
-
 /// The topic's numbers, sorted.
 fn numbers_in(broker: &Broker, topic: &str) -> Vec<usize> {
     let mut numbers: Vec<_> =
@@ -85,7 +81,7 @@ fn placement(broker: &Broker, topic: &str) -> MetadataResponsePartition {
     all.into_iter().find(|it| it.name.as_deref() == Some(topic)).unwrap().partitions.remove(0)
 }
 
-fn batch_of(number: usize) -> Bytes {
+fn batch_of_number(number: usize) -> Bytes {
     batch(BatchHeader::default(), Compression::None, &[Record::new(number)])
 }
 
@@ -93,7 +89,7 @@ fn batch_of(number: usize) -> Bytes {
 fn write_number(leader: &Broker, topic: &str, number: usize) {
     let mut wire = leader.wire();
     let outcome = eventually("the broker to lead", || {
-        Some(wire.produce(topic, 0, &batch_of(number)).error_code)
+        Some(wire.produce(topic, 0, &batch_of_number(number)).error_code)
             .filter(|&code| code != ErrorCode::NOT_LEADER_OR_FOLLOWER)
     });
     assert_eq!(outcome, ErrorCode::NONE);

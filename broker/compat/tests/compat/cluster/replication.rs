@@ -10,10 +10,10 @@ use tidegate_protocol::{ErrorCode, NodeId};
 
 use super::links::Links;
 use super::{
-    REPLICATED, await_identical, await_whole, batch_of, calm_cluster, create_on, numbered,
-    numbers_in, placement, write_number,
+    REPLICATED, await_identical, await_whole, batch_of_number, calm_cluster, create_on, numbers_in,
+    placement, write_number,
 };
-use crate::kafka::list_offsets;
+use crate::kafka::{list_offsets, numbered};
 
 #[test]
 fn kafkas_tools_tell_the_truth_as_brokers_stop_and_return() {
@@ -131,6 +131,7 @@ fn a_rolling_restart_fails_no_send_and_plugins_work_on_every_broker() {
     for place in 0..3 {
         let records = |from| {
             numbered(from..from + 150)
+                .into_iter()
                 .zip(["eu", "us"].into_iter().cycle())
                 .map(|(it, region)| it.header("region", region))
         };
@@ -217,7 +218,7 @@ fn below_the_minimum_isr_the_high_watermark_stands_still_and_a_new_leader_names_
     write_number(&cluster[0], "strict", 0);
     assert!(cluster[1].stop().success());
     wait_until("the ISR to shrink", || placement(&cluster[0], "strict").isr_nodes == [NodeId(1)]);
-    let request = ProduceRequest { acks: 1, ..produce_request("strict", 0, batch_of(1)) };
+    let request = ProduceRequest { acks: 1, ..produce_request("strict", 0, batch_of_number(1)) };
     let written =
         cluster[0].wire().call_at(12, &request).responses.remove(0).partition_responses.remove(0);
     assert_eq!((written.error_code, written.base_offset.0), (ErrorCode::NONE, 1));
@@ -270,7 +271,10 @@ fn a_deposed_leader_acknowledges_nothing() {
     }
     wait_until("a new leader", || placement(&cluster[1], "split").leader_id == NodeId(2));
     stale.wait = Duration::from_secs(3);
-    assert_eq!(stale.produce("split", 0, &batch_of(1)).error_code, ErrorCode::REQUEST_TIMED_OUT);
+    assert_eq!(
+        stale.produce("split", 0, &batch_of_number(1)).error_code,
+        ErrorCode::REQUEST_TIMED_OUT
+    );
     write_number(&cluster[1], "split", 2);
 
     links.mend();

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use tidegate_compat::{
-    Broker, Client, Kafka, Port, Process, Server, eventually, installed, wait_until,
+    Broker, Client, Kafka, Port, Process, Server, eventually, http_put, installed, wait_until,
 };
 use tidegate_protocol::messages::OffsetFetchRequest;
 use tidegate_protocol::messages::describe_configs::{
@@ -11,7 +11,7 @@ use tidegate_protocol::messages::describe_configs::{
 };
 use tidegate_protocol::records::Compression;
 
-use super::{list_offsets, numbered, numbers};
+use super::{end_offset, numbered, numbers};
 
 fn start(broker: &Broker, class: &str, properties: &str) -> Process {
     broker.write_file("connect.properties", properties);
@@ -47,24 +47,9 @@ fn a_distributed_worker_runs_a_connector() {
         "heartbeats.topic.replication.factor": "1",
     });
     wait_until("the worker to take the connector", || {
-        put(&rest, "/connectors/beat/config", &connector.to_string()).is_some()
+        http_put(&rest, "/connectors/beat/config", &connector.to_string()).is_some()
     });
     assert!(broker.client(Client::FranzGo, "heartbeats").read_committed().consume(3).len() >= 3);
-}
-
-fn put(port: &Port, path: &str, body: &str) -> Option<()> {
-    use std::io::{Read, Write};
-    let mut socket = std::net::TcpStream::connect(port.to_string()).ok()?;
-    socket.set_read_timeout(Some(tidegate_compat::PATIENCE)).ok()?;
-    write!(
-        socket,
-        "PUT {path} HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
-        body.len()
-    )
-    .ok()?;
-    let mut reply = String::new();
-    socket.read_to_string(&mut reply).ok()?;
-    reply.split(' ').nth(1)?.starts_with('2').then_some(())
 }
 
 /// Gives `from` a topic with a config, and a group that has read part of it.
@@ -79,9 +64,7 @@ fn prepare(from: &impl Server, topic: &str) {
 }
 
 fn check_arrived(to: &impl Server, topic: &str) {
-    wait_until("the records to arrive", || {
-        to.wire().call(&list_offsets(topic, -1)).topics[0].partitions[0].offset.0 == 30
-    });
+    wait_until("the records to arrive", || end_offset(to, topic) == 30);
     let moved = eventually("the group's offset to arrive", || {
         let reply = to
             .wire()

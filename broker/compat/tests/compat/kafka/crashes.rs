@@ -18,22 +18,7 @@ use tidegate_protocol::{ErrorCode, Offset};
 
 use super::fetching::fetch;
 use super::sockets::{frame, reply, socket};
-use super::{list_offsets, numbered, numbers, on_each_backend};
-
-const EARLIEST: i64 = -2;
-const LATEST: i64 = -1;
-
-fn offset_at(broker: &Broker, topic: &str, time: i64) -> i64 {
-    broker.wire().call(&list_offsets(topic, time)).topics[0].partitions[0].offset.0
-}
-
-fn files(broker: &Broker, extension: &str) -> usize {
-    let names = std::fs::read_dir(broker.data_dir().join("a-0"))
-        .unwrap()
-        .flatten()
-        .map(|file| file.file_name());
-    names.filter(|name| name.to_string_lossy().ends_with(extension)).count()
-}
+use super::{count_files, end_offset, numbered, numbers, on_each_backend, start_offset};
 
 fn commit(broker: &Broker, offset: i64, metadata: &str) {
     let partitions = vec![OffsetCommitRequestPartition {
@@ -67,11 +52,11 @@ fn twenty_kills_under_load_lose_and_repeat_nothing() {
             .set("batch.size", 2000);
         let (mut producer, mut random) = (job.producer(), fastrand::Rng::with_seed(1));
         for round in 0..20 {
-            let before = offset_at(&broker, "a", LATEST);
+            let before = end_offset(&broker, "a");
             let record =
                 |number| Record::new(number).key("k".repeat(300)).header("kept", number % 100 == 0);
             producer.send((round * PER_ROUND..(round + 1) * PER_ROUND).map(record));
-            wait_until("the producer to write", || offset_at(&broker, "a", LATEST) > before);
+            wait_until("the producer to write", || end_offset(&broker, "a") > before);
             commit(&broker, round as i64, "note");
             std::thread::sleep(Duration::from_millis(random.u64(0..10)));
             broker.restart();
@@ -154,8 +139,8 @@ fn retention_and_delete_records_move_the_start_for_good() {
             );
         }
         wait_until("retention by size", || {
-            offset_at(&broker, "a", EARLIEST) == 3
-                && files(&broker, ".log") + files(&broker, ".deleted") == 3
+            start_offset(&broker, "a") == 3
+                && count_files(&broker, ".log") + count_files(&broker, ".deleted") == 3
         });
         let topics = vec![DeleteRecordsTopic {
             name: "a".into(),
@@ -174,9 +159,9 @@ fn retention_and_delete_records_move_the_start_for_good() {
             "topic alter a --config retention.ms=30000 --config file.delete.delay.ms=600000",
         ]);
         wait_until("retention by time", || {
-            offset_at(&broker, "a", EARLIEST) == 6 && files(&broker, ".log") == 0
+            start_offset(&broker, "a") == 6 && count_files(&broker, ".log") == 0
         });
-        assert!(files(&broker, ".deleted") >= 2);
+        assert!(count_files(&broker, ".deleted") >= 2);
     }
 }
 

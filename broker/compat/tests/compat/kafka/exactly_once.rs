@@ -13,14 +13,10 @@ use tidegate_protocol::messages::{
 };
 use tidegate_protocol::records::{Attributes, BatchHeader, Compression};
 
-use super::{list_offsets, numbered, numbers};
+use super::{end_offset, numbered, numbers};
 
 const FEW_PARTITIONS: [&str; 2] =
     ["offsets.topic.num.partitions=2", "transaction.state.log.num.partitions=2"];
-
-fn end_offset(broker: &Broker, topic: &str) -> i64 {
-    broker.wire().call(&list_offsets(topic, -1)).topics[0].partitions[0].offset.0
-}
 
 #[test]
 fn read_committed_sees_no_aborted_or_open_record_on_a_topic_or_a_view() {

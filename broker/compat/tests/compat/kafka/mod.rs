@@ -16,12 +16,12 @@ mod spring;
 mod tools;
 mod topic_life;
 
-use tidegate_compat::{Broker, IO_BACKENDS, Record};
+use tidegate_compat::{Broker, IO_BACKENDS, Record, Server};
 use tidegate_protocol::Timestamp;
 use tidegate_protocol::messages::ListOffsetsRequest;
 use tidegate_protocol::messages::list_offsets::{ListOffsetsPartition, ListOffsetsTopic};
 
-fn numbered(numbers: impl IntoIterator<Item = usize>) -> Vec<Record> {
+pub fn numbered(numbers: impl IntoIterator<Item = usize>) -> Vec<Record> {
     numbers.into_iter().map(Record::new).collect()
 }
 
@@ -43,4 +43,23 @@ pub fn list_offsets(topic: &str, time: i64) -> ListOffsetsRequest {
         timeout_ms: 30_000,
         ..Default::default()
     }
+}
+
+/// What ListOffsets says of partition 0.
+fn offset_at(broker: &impl Server, topic: &str, time: i64) -> i64 {
+    broker.wire().call(&list_offsets(topic, time)).topics[0].partitions[0].offset.0
+}
+
+fn start_offset(broker: &impl Server, topic: &str) -> i64 {
+    offset_at(broker, topic, -2)
+}
+
+fn end_offset(broker: &impl Server, topic: &str) -> i64 {
+    offset_at(broker, topic, -1)
+}
+
+/// How many files of the partition `a-0` have this ending.
+fn count_files(broker: &Broker, ending: &str) -> usize {
+    let files = std::fs::read_dir(broker.data_dir().join("a-0")).unwrap().flatten();
+    files.filter(|file| file.file_name().to_string_lossy().ends_with(ending)).count()
 }

@@ -4,7 +4,7 @@ use tidegate_compat::{Broker, Client, Record, Server, batch};
 use tidegate_protocol::ErrorCode;
 use tidegate_protocol::records::{BatchHeader, Compression};
 
-use super::{numbered, numbers};
+use super::{count_files, numbered, numbers};
 
 #[track_caller]
 fn assert_has(text: &str, parts: &[&str]) {
@@ -76,13 +76,7 @@ fn kafka_configs_sets_limits_that_are_enforced_and_takes_them_back() {
         )
         .error_code
     };
-    let segments = || {
-        std::fs::read_dir(broker.data_dir().join("a-0"))
-            .unwrap()
-            .flatten()
-            .filter(|file| file.file_name().to_string_lossy().ends_with(".log"))
-            .count()
-    };
+    let segments = || count_files(&broker, ".log");
 
     configs("--alter --add-config max.message.bytes=700000,segment.bytes=1048576");
     assert_eq!(

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde_json::json;
-use tidegate_compat::{Server, wait_until};
+use tidegate_compat::{Server, bundled_module, wait_until};
 use tidegate_protocol::ErrorCode;
 
 use super::load::{Load, idempotent_producers};

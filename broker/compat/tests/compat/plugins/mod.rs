@@ -22,10 +22,6 @@ pub fn deploy_misbehaving(broker: &Broker, kind: &str) {
     broker.admin(&[&format!("plugin deploy bad.wasm --name bad-{kind}")]);
 }
 
-fn bundled_module(name: &str) -> Vec<u8> {
-    std::fs::read(in_checkout(&format!("plugins/host/modules/{name}.wasm"))).unwrap()
-}
-
 /// An uncompressed batch of these values.
 fn batch_of(header: BatchHeader, values: &[&str]) -> Bytes {
     batch(header, Compression::None, &values.iter().map(Record::new).collect::<Vec<_>>())

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tidegate_compat::{Client, Process, Server, Wire, batches, wait_until};
+use tidegate_compat::{Client, Process, Server, Wire, batches, bundled_module, wait_until};
 use tidegate_protocol::ErrorCode;
 
 use super::load::Load;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
-use tidegate_compat::{Authority, Run, in_checkout};
+use tidegate_compat::{Authority, Run, bundled_module, in_checkout};
 
 use super::*;
 use crate::admin::{call, grpcurl};
@@ -30,8 +30,7 @@ fn calls() -> Vec<(&'static str, Value, &'static str, Without)> {
     let filters = json!([{"plugin": "header-filter", "params": {"name": "a", "equals": "b"}}]);
     let view =
         |name: &str| checked("view", json!({"name": name, "topic": "orders", "filters": filters}));
-    let module = std::fs::read(in_checkout("plugins/host/modules/round-robin.wasm"));
-    let module = BASE64_STANDARD.encode(module.unwrap());
+    let module = BASE64_STANDARD.encode(bundled_module("round-robin"));
     let acl = json!({
         "principal": "User:x", "host": "*", "permission": 3, "operation": 3, "resource_type": 2,
         "pattern": 3, "resource": "t",
