@@ -25,6 +25,38 @@ pub struct World {
     running: [Mutex<Option<Arc<Cluster>>>; BROKERS],
 }
 
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    PowerLoss,
+    PowerLossOfAll,
+    WipedDisk,
+    CleanRestart,
+    OneWayCut,
+    Isolation,
+    FailedSync,
+    PreferredElection,
+    /// The network is mended, and the brokers that are down start.
+    Recovery,
+}
+
+impl Fault {
+    fn draw(random: &mut Rng) -> Self {
+        match random.u8(..12) {
+            0 => Self::Kill,
+            1 => Self::PowerLoss,
+            2 => Self::PowerLossOfAll,
+            3 => Self::WipedDisk,
+            4 => Self::CleanRestart,
+            5 => Self::OneWayCut,
+            6 | 7 => Self::Isolation,
+            8 => Self::FailedSync,
+            9 => Self::PreferredElection,
+            _ => Self::Recovery,
+        }
+    }
+}
+
 fn id(broker: usize) -> NodeId {
     NodeId(broker as i32 + 1)
 }
@@ -78,25 +110,25 @@ impl World {
 
     pub async fn inject_fault(&self, random: &mut Rng) {
         let (broker, other) = (random.usize(..BROKERS), random.usize(..BROKERS));
-        let kind = random.u8(..12);
-        println!("fault {kind} on broker {}", id(broker));
-        match kind {
-            0 => self.crash(broker, FakeDisk::after_kill).await,
-            1 => self.crash(broker, FakeDisk::after_power_loss).await,
-            2 => {
+        let fault = Fault::draw(random);
+        println!("{fault:?} on broker {}", id(broker));
+        match fault {
+            Fault::Kill => self.crash(broker, FakeDisk::after_kill).await,
+            Fault::PowerLoss => self.crash(broker, FakeDisk::after_power_loss).await,
+            Fault::PowerLossOfAll => {
                 for broker in 0..BROKERS {
                     self.crash(broker, FakeDisk::after_power_loss).await;
                 }
                 self.boot_all().await;
             }
-            3 => {
+            Fault::WipedDisk => {
                 // No design survives the loss of every copy, so a disk goes only when all have one.
                 self.heal().await;
                 let seed = random.u64(..);
                 self.crash(broker, |_| FakeDisk::new(seed)).await;
                 self.boot(broker).await;
             }
-            4 => {
+            Fault::CleanRestart => {
                 if let Some(cluster) = self.broker(broker) {
                     cluster.hand_over().await;
                     let _ = cluster.stop().await;
@@ -104,12 +136,12 @@ impl World {
                 self.crash(broker, FakeDisk::after_kill).await;
                 self.boot(broker).await;
             }
-            5 => drop(self.network.cuts.lock().insert((id(broker), id(other)))),
-            6 | 7 => self.network.cuts.lock().extend(
+            Fault::OneWayCut => drop(self.network.cuts.lock().insert((id(broker), id(other)))),
+            Fault::Isolation => self.network.cuts.lock().extend(
                 (0..BROKERS).flat_map(|other| [(id(broker), id(other)), (id(other), id(broker))]),
             ),
-            8 => self.disks[broker].lock().fail_syncs(1),
-            9 => {
+            Fault::FailedSync => self.disks[broker].lock().fail_syncs(1),
+            Fault::PreferredElection => {
                 if let Some(cluster) = self.broker(broker) {
                     let partitions = cluster.image().partitions().map(|(_, id, _)| id).collect();
                     let _ = timeout(
@@ -123,7 +155,7 @@ impl World {
                     .await;
                 }
             }
-            _ => self.boot_all().await,
+            Fault::Recovery => self.boot_all().await,
         }
     }
 

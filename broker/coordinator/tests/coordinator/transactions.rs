@@ -240,23 +240,28 @@ struct Client {
 /// its client asked for one. An outcome that a client was told is final.
 #[test]
 fn every_transaction_is_atomic() {
+    // After the random steps, whatever is still open times out and gets its markers.
+    const TIMEOUT_STEP: u8 = 128;
+    const MARKERS_STEP: u8 = TIMEOUT_STEP + 1;
     let mut commits = 0;
     for seed in 0..400 {
         let (mut broker, mut random) = (Broker::new(), fastrand::Rng::with_seed(seed));
         let protocol = if seed % 2 == 0 { Protocol::V1 } else { Protocol::V2 };
         let (mut clients, mut unmarked) = (Vec::<Client>::new(), Vec::<(i32, u32)>::new());
         let (mut asked, mut outcomes) = (BTreeMap::new(), BTreeMap::new());
-        for step in 0..130 {
+        for step in 0..=MARKERS_STEP {
             let index = clients.len().saturating_sub(1 + usize::from(random.u8(..4) == 0));
-            match (if step < 128 { random.u8(..24) } else { step as u8 }, clients.get_mut(index)) {
+            let action = if step < TIMEOUT_STEP { random.u8(..24) } else { step };
+            match (action, clients.get_mut(index)) {
                 (0, _) | (_, None) => clients.extend(broker.init(None).map(|producer| Client {
                     producer,
-                    number: step,
+                    number: step.into(),
                     ending: None,
                 })),
                 (1, _) => broker.reload(),
-                (2 | 128, _) => broker.wait(if step < 128 { TIMEOUT_MS / 2 } else { TIMEOUT_MS }),
-                (3..9 | 129, _) => {
+                (2, _) => broker.wait(TIMEOUT_MS / 2),
+                (TIMEOUT_STEP, _) => broker.wait(TIMEOUT_MS),
+                (3..9 | MARKERS_STEP, _) => {
                     let Some(markers) = broker.write_markers() else { continue };
                     for (_, number) in unmarked.extract_if(.., |write| {
                         markers.partitions.iter().any(|marked| marked.partition == write.0)
@@ -298,7 +303,7 @@ fn every_transaction_is_atomic() {
                             outcome,
                             "seed {seed}"
                         );
-                        *client = Client { producer, number: step, ending: None };
+                        *client = Client { producer, number: step.into(), ending: None };
                     }
                 }
                 _ => {}

@@ -16,6 +16,29 @@ use super::{REPLICATED, await_identical, await_whole};
 const TOPICS: [&str; 3] = ["plain", "routed", "transactional"];
 const RECORDS_PER_STEP: usize = 30;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    Kill,
+    Pause,
+    Isolation,
+    OneWayPartition,
+    WipedDisk,
+    RollingRestart,
+    KillAll,
+}
+
+impl Fault {
+    const ALL: [Self; 7] = [
+        Self::Kill,
+        Self::Pause,
+        Self::Isolation,
+        Self::OneWayPartition,
+        Self::WipedDisk,
+        Self::RollingRestart,
+        Self::KillAll,
+    ];
+}
+
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
@@ -56,18 +79,13 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
         let mut kinds = Vec::new();
         for number in 0..faults {
             if kinds.is_empty() {
-                kinds.extend(0..7);
+                kinds.extend(Fault::ALL);
                 random.shuffle(&mut kinds);
             }
-            let (kind, victim) = (kinds.pop().unwrap(), random.usize(..3));
-            let name = inject(
-                &mut cluster,
-                &links,
-                kind,
-                victim,
-                Duration::from_millis(random.u64(200..3500)),
-            );
-            println!("seed {seed}, fault {number}: {name}, broker {}", victim + 1);
+            let (fault, victim) = (kinds.pop().unwrap(), random.usize(..3));
+            let length = Duration::from_millis(random.u64(200..3500));
+            println!("seed {seed}, fault {number}: {fault:?}, broker {}", victim + 1);
+            inject(&mut cluster, &links, fault, victim, length);
             check_commits(&cluster[victim], &mut highest_commits);
         }
         drop(ending);
@@ -155,52 +173,37 @@ fn write(job: Job, topic: &str, is_over: &AtomicBool) -> BTreeSet<usize> {
 }
 
 /// Each fault ends with every broker running again.
-fn inject(
-    cluster: &mut Cluster,
-    links: &Links,
-    kind: u8,
-    victim: usize,
-    length: Duration,
-) -> &'static str {
-    let others = [(victim + 1) % 3, (victim + 2) % 3];
-    let name = match kind {
-        0 => {
+fn inject(cluster: &mut Cluster, links: &Links, fault: Fault, victim: usize, length: Duration) {
+    match fault {
+        Fault::Kill => {
             cluster[victim].kill();
             sleep(length);
             cluster[victim].restart();
-            "kill -9"
         }
-        1 => {
+        Fault::Pause => {
             cluster[victim].process().signal(Signal::STOP);
             sleep(length);
             cluster[victim].process().signal(Signal::CONT);
-            "pause"
         }
-        2 | 3 => {
+        Fault::Isolation | Fault::OneWayPartition => {
+            let others = [(victim + 1) % 3, (victim + 2) % 3];
             others.iter().for_each(|&other| links.cut(other, victim));
-            others.iter().filter(|_| kind == 2).for_each(|&other| links.cut(victim, other));
+            if fault == Fault::Isolation {
+                others.iter().for_each(|&other| links.cut(victim, other));
+            }
             sleep(length);
             links.mend();
-            if kind == 2 { "isolation" } else { "one-way partition" }
         }
-        4 => {
-            wipe(cluster, victim);
-            "wiped disk"
-        }
-        5 => {
+        Fault::WipedDisk => wipe(cluster, victim),
+        Fault::RollingRestart => {
             for broker in cluster.iter_mut() {
                 assert!(broker.stop().success());
                 broker.restart();
             }
-            "rolling restart"
         }
-        _ => {
-            cluster.restart();
-            "kill -9 of all"
-        }
-    };
+        Fault::KillAll => cluster.restart(),
+    }
     cluster.iter().for_each(|broker| await_whole(broker, 3));
-    name
 }
 
 fn wipe(cluster: &mut Cluster, victim: usize) {
