@@ -1,7 +1,9 @@
 //! A harness that runs the real binary, or Apache Kafka, under real clients.
 //!
-//! Everything here panics on the unexpected, and waits no longer than [`PATIENCE`]. Each process is
-//! killed when its handle is dropped, and shows the end of its log if the test is failing.
+//! Everything here panics on the unexpected, and waits no longer than [`PATIENCE`], with three
+//! exceptions that have no limit: installing a client, building the binary, and writing to a
+//! process that does not read its input. Each process is killed when its handle is dropped, and
+//! shows the end of its log if the test is failing.
 //!
 //! ```no_run
 //! use tidegate_compat::{Broker, Client, Record, Server};

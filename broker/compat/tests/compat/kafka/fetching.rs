@@ -1,4 +1,4 @@
-//! Fetch and ListOffsets, at the points where other brokers went wrong.
+//! Fetch and ListOffsets: size limits, sessions, search by time, and leader epochs.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,4 @@
-//! Negotiation, batches and idempotence, at the points where other brokers went wrong.
+//! Version negotiation, the order of replies, the checks on a batch, and idempotent sequences.
 
 use std::io::Write;
 
