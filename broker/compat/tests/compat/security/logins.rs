@@ -1,5 +1,6 @@
 //! TLS and SASL under real clients, with users and ACLs from Kafka's own tools.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tidegate_compat::{Authority, Client, Event, Job, Record, Run, Server, wait_until};
@@ -11,6 +12,7 @@ const CLIENTS: [Client; 3] = [Client::Java, Client::Librdkafka, Client::FranzGo]
 struct Secured {
     broker: Broker,
     authority: Authority,
+    keystore: PathBuf,
     sasl: Port,
     mutual: Port,
 }
@@ -19,6 +21,7 @@ impl Secured {
     /// The usual Kafka port is plain, and its anonymous callers are the administrator.
     fn start() -> Self {
         let (authority, sasl, mutual) = (Authority::generate(), Port::reserve(), Port::reserve());
+        let keystore = authority.issue("broker");
         let mut broker = Broker::new(&[
             "acl.enable=true",
             "offsets.topic.num.partitions=1",
@@ -26,7 +29,7 @@ impl Secured {
         ]);
         for setting in [
             format!("listeners=PLAINTEXT://{},SASL_SSL://{sasl},MUTUAL://{mutual}", broker.kafka),
-            format!("ssl.keystore.location={}", authority.issue("broker").display()),
+            format!("ssl.keystore.location={}", keystore.display()),
             format!("ssl.truststore.location={}", authority.certificate().display()),
             "listener.security.protocol.map=MUTUAL:SSL".into(),
             "listener.name.mutual.ssl.client.auth=required".into(),
@@ -39,7 +42,7 @@ impl Secured {
             "topic create orders",
             "acl create --principal User:* --operation describe --group *",
         ]);
-        Self { broker, authority, sasl, mutual }
+        Self { broker, authority, keystore, sasl, mutual }
     }
 
     fn job(&self, client: Client, port: &Port) -> Job {
@@ -126,7 +129,7 @@ fn a_certificate_is_a_login_and_a_wrong_one_says_so() {
 #[test]
 fn a_changed_certificate_is_served_with_no_restart() {
     let (secured, successor) = (Secured::start(), Authority::generate());
-    let Secured { broker, authority, mutual, .. } = &secured;
+    let Secured { broker, authority, keystore, mutual, .. } = &secured;
     broker.admin(&["acl create --principal User:* --operation read --topic orders"]);
     let consume = |trusting: &Authority| {
         let (ca, identity) = (trusting.certificate(), authority.issue("ann"));
@@ -136,7 +139,7 @@ fn a_changed_certificate_is_served_with_no_restart() {
     };
     consume(authority).succeeds();
     consume(&successor).fails_with("certificate");
-    std::fs::copy(successor.issue("broker"), authority.issue("broker")).unwrap();
+    std::fs::copy(successor.issue("broker"), keystore).unwrap();
     wait_until("the new certificate", || consume(&successor).status.success());
     consume(authority).fails_with("certificate");
 }
