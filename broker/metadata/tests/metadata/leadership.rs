@@ -139,10 +139,14 @@ fn a_change_decided_on_another_revision_is_void() {
     let before = controller.0.clone();
     assert!(!controller.0.apply(late));
     assert_eq!(controller.0, before);
-    assert_eq!(
-        serde_json::from_str::<Image>(&serde_json::to_string(&before).unwrap()).unwrap(),
-        before
-    );
+}
+
+#[test]
+fn an_image_survives_a_round_trip_through_json() {
+    let mut controller = Controller::new("sync");
+    controller.fence(&[2]);
+    let json = serde_json::to_string(&controller.0).unwrap();
+    assert_eq!(serde_json::from_str::<Image>(&json).unwrap(), controller.0);
 }
 
 #[test]

@@ -43,6 +43,10 @@ fn a_refusal_names_the_key_and_the_fix() {
         let error = check_topic_configs(&configs(&[(key, value)])).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[test]
+fn every_topic_default_is_valid() {
     let defaults =
         TOPIC_SETTINGS.iter().map(|setting| (setting.name.into(), setting.default.into()));
     assert_eq!(check_topic_configs(&defaults.collect()), Ok(()));

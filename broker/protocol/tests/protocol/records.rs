@@ -54,6 +54,10 @@ fn another_implementation_reads_what_was_built() {
         decoded.records.iter().map(|record| (record.offset, record.timestamp)).eq((0..).zip(TIMES))
     );
     assert_eq!(decoded.records[2].key.as_deref(), Some(&b"c"[..]));
+}
+
+#[test]
+fn the_checksum_is_crc32c() {
     assert_eq!(crc32c(b"123456789"), 0xe306_9283);
 }
 
