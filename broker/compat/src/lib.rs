@@ -1,7 +1,9 @@
 //! A harness that runs the real binary, or Apache Kafka, under real clients.
 //!
-//! Everything here panics on the unexpected, and waits no longer than [`PATIENCE`]. Each process is
-//! killed when its handle is dropped, and shows the end of its log if the test is failing.
+//! Everything here panics on the unexpected, and waits no longer than [`PATIENCE`], with three
+//! exceptions that have no limit: installing a client, building the binary, and writing to a
+//! process that does not read its input. Each process is killed when its handle is dropped, and
+//! shows the end of its log if the test is failing.
 //!
 //! ```no_run
 //! use tidegate_compat::{Broker, Client, Record, Server};
@@ -24,6 +26,7 @@ mod process;
 mod programs;
 mod record;
 mod server;
+mod stopping;
 mod wire;
 
 use std::time::{Duration, Instant};
@@ -34,12 +37,13 @@ pub use collector::{Collector, Span};
 pub use driver::{Consumer, Event, Producer, Receipt};
 pub use job::{Client, Job};
 pub use kafka::Kafka;
-pub use ports::{Port, http_get};
+pub use ports::{Port, http_get, http_put};
 pub use process::{Finished, Process, Run};
-pub use programs::{in_checkout, installed, java, tidegate};
+pub use programs::{bundled_module, in_checkout, installed, java, tidegate};
 pub use record::Record;
 pub use server::Server;
-pub use wire::{Wire, batch, batches};
+pub use stopping::Stopping;
+pub use wire::{Wire, batch, batches, produce_request};
 
 /// Generous, because tests share the machine with each other's JVMs.
 pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -6,13 +6,38 @@ use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use rustix::process::Signal;
-use tidegate_compat::{Broker, Client, Cluster, Job, Record, Server, eventually, wait_until};
+use tidegate_compat::{
+    Broker, Client, Cluster, Job, Record, Server, Stopping, eventually, wait_until,
+};
 
 use super::links::Links;
-use super::{REPLICATED, await_identical, await_whole, numbered};
+use super::{REPLICATED, await_identical, await_whole};
 
 const TOPICS: [&str; 3] = ["plain", "routed", "transactional"];
 const RECORDS_PER_STEP: usize = 30;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    Kill,
+    Pause,
+    Isolation,
+    OneWayPartition,
+    WipedDisk,
+    RollingRestart,
+    KillAll,
+}
+
+impl Fault {
+    const ALL: [Self; 7] = [
+        Self::Kill,
+        Self::Pause,
+        Self::Isolation,
+        Self::OneWayPartition,
+        Self::WipedDisk,
+        Self::RollingRestart,
+        Self::KillAll,
+    ];
+}
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
@@ -48,24 +73,19 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
             .map(|(client, topic)| (topic, job(client, topic)))
             .map(|(topic, job)| scope.spawn(move || write(job, topic, is_over)));
         // Ends the writers even if a fault's own check fails.
-        let ending = OnDrop(|| is_over.store(true, Ordering::Relaxed));
+        let ending = Stopping(is_over);
         check_commits(&cluster[0], &mut highest_commits);
         let mut random = fastrand::Rng::with_seed(seed);
         let mut kinds = Vec::new();
         for number in 0..faults {
             if kinds.is_empty() {
-                kinds.extend(0..7);
+                kinds.extend(Fault::ALL);
                 random.shuffle(&mut kinds);
             }
-            let (kind, victim) = (kinds.pop().unwrap(), random.usize(..3));
-            let name = inject(
-                &mut cluster,
-                &links,
-                kind,
-                victim,
-                Duration::from_millis(random.u64(200..3500)),
-            );
-            println!("seed {seed}, fault {number}: {name}, broker {}", victim + 1);
+            let (fault, victim) = (kinds.pop().unwrap(), random.usize(..3));
+            let length = Duration::from_millis(random.u64(200..3500));
+            println!("seed {seed}, fault {number}: {fault:?}, broker {}", victim + 1);
+            inject(&mut cluster, &links, fault, victim, length);
             check_commits(&cluster[victim], &mut highest_commits);
         }
         drop(ending);
@@ -122,14 +142,6 @@ fn the_checker_catches_a_topic_with_one_replica() {
     );
 }
 
-struct OnDrop<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for OnDrop<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
-}
-
 /// Returns the numbers that must be in the topic. Every third transaction is aborted.
 fn write(job: Job, topic: &str, is_over: &AtomicBool) -> BTreeSet<usize> {
     let is_transactional = topic == "transactional";
@@ -147,9 +159,7 @@ fn write(job: Job, topic: &str, is_over: &AtomicBool) -> BTreeSet<usize> {
         // Routing keeps the order of the records that were addressed to one partition.
         let partition = |number: usize| if topic == "routed" { 0 } else { number as i32 % 3 };
         producer.send(
-            numbered(numbers.clone())
-                .zip(numbers.clone())
-                .map(|(record, number)| record.to_partition(partition(number))),
+            numbers.clone().map(|number| Record::new(number).to_partition(partition(number))),
         );
         assert_eq!(producer.flush().into_iter().find(Result::is_err), None, "{topic}");
         if is_transactional {
@@ -163,52 +173,37 @@ fn write(job: Job, topic: &str, is_over: &AtomicBool) -> BTreeSet<usize> {
 }
 
 /// Each fault ends with every broker running again.
-fn inject(
-    cluster: &mut Cluster,
-    links: &Links,
-    kind: u8,
-    victim: usize,
-    length: Duration,
-) -> &'static str {
-    let others = [(victim + 1) % 3, (victim + 2) % 3];
-    let name = match kind {
-        0 => {
+fn inject(cluster: &mut Cluster, links: &Links, fault: Fault, victim: usize, length: Duration) {
+    match fault {
+        Fault::Kill => {
             cluster[victim].kill();
             sleep(length);
             cluster[victim].restart();
-            "kill -9"
         }
-        1 => {
+        Fault::Pause => {
             cluster[victim].process().signal(Signal::STOP);
             sleep(length);
             cluster[victim].process().signal(Signal::CONT);
-            "pause"
         }
-        2 | 3 => {
+        Fault::Isolation | Fault::OneWayPartition => {
+            let others = [(victim + 1) % 3, (victim + 2) % 3];
             others.iter().for_each(|&other| links.cut(other, victim));
-            others.iter().filter(|_| kind == 2).for_each(|&other| links.cut(victim, other));
+            if fault == Fault::Isolation {
+                others.iter().for_each(|&other| links.cut(victim, other));
+            }
             sleep(length);
             links.mend();
-            if kind == 2 { "isolation" } else { "one-way partition" }
         }
-        4 => {
-            wipe(cluster, victim);
-            "wiped disk"
-        }
-        5 => {
+        Fault::WipedDisk => wipe(cluster, victim),
+        Fault::RollingRestart => {
             for broker in cluster.iter_mut() {
                 assert!(broker.stop().success());
                 broker.restart();
             }
-            "rolling restart"
         }
-        _ => {
-            cluster.restart();
-            "kill -9 of all"
-        }
-    };
+        Fault::KillAll => cluster.restart(),
+    }
     cluster.iter().for_each(|broker| await_whole(broker, 3));
-    name
 }
 
 fn wipe(cluster: &mut Cluster, victim: usize) {

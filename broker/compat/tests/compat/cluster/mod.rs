@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use serde_json::Value;
-use tidegate_compat::{Broker, Record, Server, batch, eventually, wait_until};
+use tidegate_compat::{Broker, Cluster, Record, Server, batch, eventually, wait_until};
 use tidegate_protocol::messages::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
@@ -27,8 +27,10 @@ const REPLICATED: [&str; 4] = [
     "transaction.state.log.num.partitions=3",
 ];
 
-fn numbered(numbers: std::ops::Range<usize>) -> impl Iterator<Item = Record> {
-    numbers.map(Record::new)
+/// Three brokers that do not take a busy machine for each other's death.
+pub fn calm_cluster(settings: &[&str]) -> Cluster {
+    let calm = ["broker.session.timeout.ms=8000", "controller.quorum.election.timeout.ms=1500"];
+    Cluster::start(3, &[&calm, settings].concat())
 }
 
 /// The topic's numbers, sorted.
@@ -79,7 +81,7 @@ fn placement(broker: &Broker, topic: &str) -> MetadataResponsePartition {
     all.into_iter().find(|it| it.name.as_deref() == Some(topic)).unwrap().partitions.remove(0)
 }
 
-fn batch_of(number: usize) -> Bytes {
+fn batch_of_number(number: usize) -> Bytes {
     batch(BatchHeader::default(), Compression::None, &[Record::new(number)])
 }
 
@@ -87,7 +89,7 @@ fn batch_of(number: usize) -> Bytes {
 fn write_number(leader: &Broker, topic: &str, number: usize) {
     let mut wire = leader.wire();
     let outcome = eventually("the broker to lead", || {
-        Some(wire.produce(topic, 0, &batch_of(number)).error_code)
+        Some(wire.produce(topic, 0, &batch_of_number(number)).error_code)
             .filter(|&code| code != ErrorCode::NOT_LEADER_OR_FOLLOWER)
     });
     assert_eq!(outcome, ErrorCode::NONE);

@@ -1,21 +1,23 @@
 use std::time::Duration;
 
 use rustix::process::Signal;
-use tidegate_compat::{Broker, Client, Cluster, Record, Server, batch, eventually, wait_until};
+use tidegate_compat::{
+    Broker, Client, Cluster, Record, Server, batch, eventually, produce_request, wait_until,
+};
 use tidegate_protocol::messages::{MetadataRequest, ProduceRequest};
 use tidegate_protocol::records::{BatchHeader, Compression};
 use tidegate_protocol::{ErrorCode, NodeId};
 
 use super::links::Links;
 use super::{
-    REPLICATED, await_identical, await_whole, batch_of, create_on, numbered, numbers_in, placement,
-    write_number,
+    REPLICATED, await_identical, await_whole, batch_of_number, calm_cluster, create_on, numbers_in,
+    placement, write_number,
 };
-use crate::kafka::{list_offsets, produce};
+use crate::kafka::{list_offsets, numbered};
 
 #[test]
 fn kafkas_tools_tell_the_truth_as_brokers_stop_and_return() {
-    let mut cluster = Cluster::start(3, &REPLICATED);
+    let mut cluster = calm_cluster(&REPLICATED);
     cluster.tool("kafka-topics --create --topic safe --replica-assignment 3:1:2").succeeds();
     cluster.tool("kafka-topics --create --topic lone --replica-assignment 3").succeeds();
     let describe = |cluster: &Cluster, flags: &str| {
@@ -98,7 +100,7 @@ fn a_topic_policy_sees_every_replica_count_of_a_reassignment() {
 
 #[test]
 fn without_replicas_or_a_quorum_writes_are_refused_retriably_and_all_recovers() {
-    let mut cluster = Cluster::start(3, &REPLICATED);
+    let mut cluster = calm_cluster(&REPLICATED);
     cluster.tool("kafka-topics --create --topic strict --replica-assignment 1:2").succeeds();
     cluster.tool("kafka-topics --create --topic wide --replica-assignment 1:3").succeeds();
     let (mut wire, one) =
@@ -129,6 +131,7 @@ fn a_rolling_restart_fails_no_send_and_plugins_work_on_every_broker() {
     for place in 0..3 {
         let records = |from| {
             numbered(from..from + 150)
+                .into_iter()
                 .zip(["eu", "us"].into_iter().cycle())
                 .map(|(it, region)| it.header("region", region))
         };
@@ -208,14 +211,14 @@ fn latest(leader: &Broker, topic: &str) -> Result<i64, ErrorCode> {
 
 #[test]
 fn below_the_minimum_isr_the_high_watermark_stands_still_and_a_new_leader_names_no_end() {
-    let mut cluster = Cluster::start(3, &REPLICATED);
+    let mut cluster = calm_cluster(&REPLICATED);
     await_whole(&cluster[0], 3);
     // With no sync to wait for, only the ISR can hold the watermark back.
     create_on(&cluster[0], "strict", &[1, 2], &[("durability", "write")]);
     write_number(&cluster[0], "strict", 0);
     assert!(cluster[1].stop().success());
     wait_until("the ISR to shrink", || placement(&cluster[0], "strict").isr_nodes == [NodeId(1)]);
-    let request = ProduceRequest { acks: 1, ..produce("strict", 0, batch_of(1)) };
+    let request = ProduceRequest { acks: 1, ..produce_request("strict", 0, batch_of_number(1)) };
     let written =
         cluster[0].wire().call_at(12, &request).responses.remove(0).partition_responses.remove(0);
     assert_eq!((written.error_code, written.base_offset.0), (ErrorCode::NONE, 1));
@@ -268,7 +271,10 @@ fn a_deposed_leader_acknowledges_nothing() {
     }
     wait_until("a new leader", || placement(&cluster[1], "split").leader_id == NodeId(2));
     stale.wait = Duration::from_secs(3);
-    assert_eq!(stale.produce("split", 0, &batch_of(1)).error_code, ErrorCode::REQUEST_TIMED_OUT);
+    assert_eq!(
+        stale.produce("split", 0, &batch_of_number(1)).error_code,
+        ErrorCode::REQUEST_TIMED_OUT
+    );
     write_number(&cluster[1], "split", 2);
 
     links.mend();
@@ -278,7 +284,7 @@ fn a_deposed_leader_acknowledges_nothing() {
 
 #[test]
 fn a_restarted_broker_is_in_the_isr_as_soon_as_it_is_ready() {
-    let mut cluster = Cluster::start(3, &[]);
+    let mut cluster = calm_cluster(&[]);
     await_whole(&cluster[0], 3);
     create_on(&cluster[0], "busy", &[1, 3], &[]);
     assert!(cluster[2].stop().success());

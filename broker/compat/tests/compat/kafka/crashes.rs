@@ -1,34 +1,24 @@
 //! The store under the real binary: kills, clean stops, retention and compaction.
 
+use std::io::Write;
 use std::time::Duration;
 
 use tidegate_compat::{Broker, Client, Record, Server, now_ms, wait_until};
+use tidegate_protocol::frame::{decode_response, encode_request};
 use tidegate_protocol::messages::delete_records::{DeleteRecordsPartition, DeleteRecordsTopic};
 use tidegate_protocol::messages::offset_commit::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use tidegate_protocol::messages::{
-    DeleteRecordsRequest, FindCoordinatorRequest, OffsetCommitRequest, OffsetFetchRequest,
+    ApiKey, DeleteRecordsRequest, FetchRequest, FindCoordinatorRequest, OffsetCommitRequest,
+    OffsetFetchRequest,
 };
 use tidegate_protocol::records::Compression;
 use tidegate_protocol::{ErrorCode, Offset};
 
-use super::{list_offsets, numbered, numbers, on_each_backend};
-
-const EARLIEST: i64 = -2;
-const LATEST: i64 = -1;
-
-fn offset_at(broker: &Broker, topic: &str, time: i64) -> i64 {
-    broker.wire().call(&list_offsets(topic, time)).topics[0].partitions[0].offset.0
-}
-
-fn files(broker: &Broker, extension: &str) -> usize {
-    let names = std::fs::read_dir(broker.data_dir().join("a-0"))
-        .unwrap()
-        .flatten()
-        .map(|file| file.file_name());
-    names.filter(|name| name.to_string_lossy().ends_with(extension)).count()
-}
+use super::fetching::fetch;
+use super::sockets::{frame, reply, socket};
+use super::{count_files, end_offset, numbered, numbers, on_each_backend, start_offset};
 
 fn commit(broker: &Broker, offset: i64, metadata: &str) {
     let partitions = vec![OffsetCommitRequestPartition {
@@ -62,11 +52,11 @@ fn twenty_kills_under_load_lose_and_repeat_nothing() {
             .set("batch.size", 2000);
         let (mut producer, mut random) = (job.producer(), fastrand::Rng::with_seed(1));
         for round in 0..20 {
-            let before = offset_at(&broker, "a", LATEST);
+            let before = end_offset(&broker, "a");
             let record =
                 |number| Record::new(number).key("k".repeat(300)).header("kept", number % 100 == 0);
             producer.send((round * PER_ROUND..(round + 1) * PER_ROUND).map(record));
-            wait_until("the producer to write", || offset_at(&broker, "a", LATEST) > before);
+            wait_until("the producer to write", || end_offset(&broker, "a") > before);
             commit(&broker, round as i64, "note");
             std::thread::sleep(Duration::from_millis(random.u64(0..10)));
             broker.restart();
@@ -120,12 +110,17 @@ fn compaction_keeps_the_offsets_topic_small() {
 fn sigterm_answers_a_waiting_fetch_and_exits_cleanly() {
     for mut broker in on_each_backend(&[]) {
         broker.admin(&["topic create a --config durability=write"]);
-        let mut wire = broker.wire();
-        wire.append("a", Compression::None, &numbered(0..3));
-        let waiting = std::thread::spawn(move || wire.fetch("a", 0, 3));
-        std::thread::sleep(Duration::from_secs(1));
+        broker.wire().append("a", Compression::None, &numbered(0..3));
+        // The two requests go in one write, so the first reply shows that the fetch has been read.
+        let (mut socket, mut out) = (socket(&broker), frame(ApiKey::API_VERSIONS.0, 0, &[]));
+        let waiting = FetchRequest { max_wait_ms: 600_000, min_bytes: 1, ..fetch(&[3], 1 << 20) };
+        encode_request(&mut out, &waiting, 12, 8, &"test".into());
+        socket.write_all(&out).unwrap();
+        reply(&mut socket).unwrap();
         assert!(broker.stop().success());
-        assert_eq!(waiting.join().unwrap().high_watermark, Offset(3));
+        let answer = reply(&mut socket).expect("the fetch is answered");
+        let (_, fetched) = decode_response::<FetchRequest>(&answer.into(), 12).unwrap();
+        assert_eq!(fetched.responses[0].partitions[0].high_watermark, Offset(3));
         assert!(broker.data_dir().join(".clean-stop").exists());
         broker.restart();
         assert_eq!(numbers(&broker.records("a")), [0, 1, 2]);
@@ -144,8 +139,8 @@ fn retention_and_delete_records_move_the_start_for_good() {
             );
         }
         wait_until("retention by size", || {
-            offset_at(&broker, "a", EARLIEST) == 3
-                && files(&broker, ".log") + files(&broker, ".deleted") == 3
+            start_offset(&broker, "a") == 3
+                && count_files(&broker, ".log") + count_files(&broker, ".deleted") == 3
         });
         let topics = vec![DeleteRecordsTopic {
             name: "a".into(),
@@ -164,9 +159,9 @@ fn retention_and_delete_records_move_the_start_for_good() {
             "topic alter a --config retention.ms=30000 --config file.delete.delay.ms=600000",
         ]);
         wait_until("retention by time", || {
-            offset_at(&broker, "a", EARLIEST) == 6 && files(&broker, ".log") == 0
+            start_offset(&broker, "a") == 6 && count_files(&broker, ".log") == 0
         });
-        assert!(files(&broker, ".deleted") >= 2);
+        assert!(count_files(&broker, ".deleted") >= 2);
     }
 }
 

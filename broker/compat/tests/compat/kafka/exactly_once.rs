@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tidegate_compat::{Broker, Client, Process, Record, Server, batch, java, now_ms, wait_until};
+use tidegate_compat::{
+    Broker, Client, Process, Record, Server, batch, java, now_ms, produce_request, wait_until,
+};
 use tidegate_protocol::ErrorCode;
 use tidegate_protocol::messages::{
     EndTxnRequest, FindCoordinatorRequest, InitProducerIdRequest, InitProducerIdResponse,
@@ -11,14 +13,10 @@ use tidegate_protocol::messages::{
 };
 use tidegate_protocol::records::{Attributes, BatchHeader, Compression};
 
-use super::{list_offsets, numbered, numbers, produce};
+use super::{end_offset, numbered, numbers};
 
 const FEW_PARTITIONS: [&str; 2] =
     ["offsets.topic.num.partitions=2", "transaction.state.log.num.partitions=2"];
-
-fn end_offset(broker: &Broker, topic: &str) -> i64 {
-    broker.wire().call(&list_offsets(topic, -1)).topics[0].partitions[0].offset.0
-}
 
 #[test]
 fn read_committed_sees_no_aborted_or_open_record_on_a_topic_or_a_view() {
@@ -100,7 +98,7 @@ fn leave_open(broker: &Broker, id: &str, number: usize) -> EndTxnRequest {
     };
     let request = ProduceRequest {
         transactional_id,
-        ..produce("a", 0, batch(header, Compression::None, &[Record::new(number)]))
+        ..produce_request("a", 0, batch(header, Compression::None, &[Record::new(number)]))
     };
     assert_eq!(
         wire.call_at(12, &request).responses[0].partition_responses[0].error_code,

@@ -8,22 +8,20 @@ mod crashes;
 mod differential;
 mod exactly_once;
 pub mod fetching;
-pub mod hostile;
+mod hostile;
+mod members;
 mod producing;
+pub mod sockets;
 mod spring;
 mod tools;
 mod topic_life;
 
-use bytes::Bytes;
-use tidegate_compat::{Broker, IO_BACKENDS, Record};
+use tidegate_compat::{Broker, IO_BACKENDS, Record, Server};
 use tidegate_protocol::Timestamp;
 use tidegate_protocol::messages::ListOffsetsRequest;
-use tidegate_protocol::messages::ProduceRequest;
 use tidegate_protocol::messages::list_offsets::{ListOffsetsPartition, ListOffsetsTopic};
-use tidegate_protocol::messages::produce::{PartitionProduceData, TopicProduceData};
-use tidegate_protocol::wire::Records;
 
-fn numbered(numbers: impl IntoIterator<Item = usize>) -> Vec<Record> {
+pub fn numbered(numbers: impl IntoIterator<Item = usize>) -> Vec<Record> {
     numbers.into_iter().map(Record::new).collect()
 }
 
@@ -36,20 +34,6 @@ fn on_each_backend(settings: &[&str]) -> impl Iterator<Item = Broker> {
     IO_BACKENDS.iter().map(move |backend| Broker::start(&[settings, &[*backend]].concat()))
 }
 
-pub fn produce(topic: &str, index: i32, batch: Bytes) -> ProduceRequest {
-    let partition_data = vec![PartitionProduceData { index, records: Records::Inline(batch) }];
-    ProduceRequest {
-        acks: -1,
-        timeout_ms: 30_000,
-        topic_data: vec![TopicProduceData {
-            name: topic.into(),
-            partition_data,
-            ..Default::default()
-        }],
-        transactional_id: None,
-    }
-}
-
 /// Asks about partition 0.
 pub fn list_offsets(topic: &str, time: i64) -> ListOffsetsRequest {
     let partitions =
@@ -59,4 +43,23 @@ pub fn list_offsets(topic: &str, time: i64) -> ListOffsetsRequest {
         timeout_ms: 30_000,
         ..Default::default()
     }
+}
+
+/// What ListOffsets says of partition 0.
+fn offset_at(broker: &impl Server, topic: &str, time: i64) -> i64 {
+    broker.wire().call(&list_offsets(topic, time)).topics[0].partitions[0].offset.0
+}
+
+fn start_offset(broker: &impl Server, topic: &str) -> i64 {
+    offset_at(broker, topic, -2)
+}
+
+fn end_offset(broker: &impl Server, topic: &str) -> i64 {
+    offset_at(broker, topic, -1)
+}
+
+/// How many files of the partition `a-0` have this ending.
+fn count_files(broker: &Broker, ending: &str) -> usize {
+    let files = std::fs::read_dir(broker.data_dir().join("a-0")).unwrap().flatten();
+    files.filter(|file| file.file_name().to_string_lossy().ends_with(ending)).count()
 }

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde_json::json;
-use tidegate_compat::{Server, wait_until};
+use tidegate_compat::{Server, bundled_module, wait_until};
 use tidegate_protocol::ErrorCode;
 
 use super::load::{Load, idempotent_producers};
 use super::*;
+use crate::cluster::calm_cluster;
 
 /// The files of compiled code below a folder, and when each was written.
 fn compiled(folder: &Path) -> BTreeMap<PathBuf, SystemTime> {

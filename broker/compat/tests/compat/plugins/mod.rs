@@ -3,15 +3,16 @@
 mod lifecycle;
 mod load;
 mod partitioners;
-mod policies;
+mod record_policies;
 mod routing;
 mod sandbox;
+mod topic_policies;
 mod tutorial;
 mod views;
 
 use bytes::Bytes;
 use serde_json::Value;
-use tidegate_compat::{Broker, Cluster, Record, batch, in_checkout};
+use tidegate_compat::{Broker, Record, batch, in_checkout};
 use tidegate_protocol::records::{BatchHeader, Compression};
 
 /// Deploys the fixture that fails on purpose, as the plugin `bad-KIND`.
@@ -19,10 +20,6 @@ pub fn deploy_misbehaving(broker: &Broker, kind: &str) {
     let module = in_checkout(&format!("plugins/host/tests/fixtures/misbehave-{kind}.wasm"));
     broker.write_file("bad.wasm", std::fs::read(module).unwrap());
     broker.admin(&[&format!("plugin deploy bad.wasm --name bad-{kind}")]);
-}
-
-fn bundled_module(name: &str) -> Vec<u8> {
-    std::fs::read(in_checkout(&format!("plugins/host/modules/{name}.wasm"))).unwrap()
 }
 
 /// An uncompressed batch of these values.
@@ -45,10 +42,4 @@ fn assert_logged(broker: &Broker, plugin: &str, parts: &[&str]) {
         log.lines().any(|line| parts.iter().all(|part| line.contains(part))),
         "{parts:?}:\n{log}"
     );
-}
-
-/// Three brokers that do not take a busy machine for each other's death.
-pub fn calm_cluster(settings: &[&str]) -> Cluster {
-    let calm = ["broker.session.timeout.ms=8000", "controller.quorum.election.timeout.ms=1500"];
-    Cluster::start(3, &[&calm, settings].concat())
 }
