@@ -1,7 +1,7 @@
 //! The periodic work on all of a broker's partitions.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -16,21 +16,25 @@ const TICK: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const PARALLEL_CHORES: usize = 16;
 
-/// Whether any partition may need upkeep before the next retention check or checkpoint. Without it
-/// an idle broker would visit every partition at every tick.
+/// Whether any partition has changed since each loop last asked. Without it an idle broker would
+/// visit every partition at every tick.
 #[derive(Default)]
-pub(crate) struct Activity(AtomicBool);
+pub(crate) struct Activity(AtomicU8);
 
 impl Activity {
-    /// It mostly only reads, so that busy cores do not fight over the flag.
+    const FOR_CHORES: u8 = 1;
+    const FOR_REPLICAS: u8 = 2;
+
+    /// It mostly only reads, so that busy cores do not fight over the flags.
     pub fn note(&self) {
-        if !self.0.load(Relaxed) {
-            self.0.store(true, Relaxed);
+        let both = Self::FOR_CHORES | Self::FOR_REPLICAS;
+        if self.0.load(Relaxed) != both {
+            self.0.store(both, Relaxed);
         }
     }
 
-    fn take(&self) -> bool {
-        self.0.swap(false, Relaxed)
+    fn take(&self, flag: u8) -> bool {
+        self.0.fetch_and(!flag, Relaxed) & flag != 0
     }
 }
 
@@ -51,7 +55,10 @@ impl Cluster {
                 retention: is_due(&mut retained, retention),
                 checkpoint: is_due(&mut checkpointed, checkpoint),
             };
-            if !(self.host.activity.take() || round.retention || round.checkpoint) {
+            if !(self.host.activity.take(Activity::FOR_CHORES)
+                || round.retention
+                || round.checkpoint)
+            {
                 continue;
             }
             let due: Vec<_> = self
@@ -74,10 +81,19 @@ impl Cluster {
 
     /// Apart from the disk's chores, so that a slow disk does not delay a change of ISR.
     async fn watch_replicas(self: Arc<Self>) {
+        // The revision of the metadata at which every follower last had everything.
+        let mut settled_at = None;
         loop {
             sleep(TICK / 2).await;
             let snapshot = self.snapshot();
-            snapshot.partitions().for_each(|partition| partition.review_isr(&snapshot.image));
+            let image = &snapshot.image;
+            if !self.host.activity.take(Activity::FOR_REPLICAS)
+                && settled_at == Some(image.revision)
+            {
+                continue;
+            }
+            let lagging = snapshot.partitions().filter(|partition| partition.review_isr(image));
+            settled_at = (lagging.count() == 0).then_some(image.revision);
             self.withdraw_broken(&snapshot).await;
         }
     }

@@ -26,6 +26,9 @@ impl Cluster {
             if before.elapsed() > pause + millis(config.session_timeout_ms) / 4 {
                 self.controller.sessions.forgive_all();
             }
+            if self.is_standalone() {
+                self.quorum.rest_while_leading();
+            }
             self.quorum.learn_addresses();
             if let Some(failure) = self.quorum.failure() {
                 return self.fail(format!("the metadata quorum stopped: {failure}"));

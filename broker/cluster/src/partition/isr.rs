@@ -13,8 +13,9 @@ pub(super) struct Follower {
     pub id: NodeId,
     /// `None` until it has fetched, with a log that matches, in this epoch.
     pub progress: Option<Progress>,
-    /// The leader's ends when the follower was last found to have kept up, and when that was.
-    goal: ([Offset; 2], Instant),
+    /// The leader's ends when the follower was last found to have kept up, and when it was first
+    /// found short of them.
+    goal: ([Offset; 2], Option<Instant>),
 }
 
 #[derive(Clone, Copy)]
@@ -34,7 +35,7 @@ impl Leadership {
                 self.followers.push(Follower {
                     id,
                     progress: None,
-                    goal: ([Offset::ZERO; 2], Instant::now()),
+                    goal: ([Offset::ZERO; 2], None),
                 });
             }
         }
@@ -67,12 +68,13 @@ impl Leadership {
 }
 
 impl Partition {
-    /// Called a few times a second, so that appends need not read the clock to measure lag.
-    pub(crate) fn review_isr(self: &Arc<Self>, image: &Image) {
+    /// Called a few times a second, so that appends need not read the clock to measure lag. Says
+    /// whether it must be called again even if nothing changes.
+    pub(crate) fn review_isr(self: &Arc<Self>, image: &Image) -> bool {
         let state = &mut *self.state.lock();
         let ends = LaneKind::BOTH
             .map(|kind| state.lane(kind).map_or(Offset::ZERO, |lane| lane.log.end_offset()));
-        let Some(leadership) = &mut state.leadership else { return };
+        let Some(leadership) = &mut state.leadership else { return false };
         let (now, max_lag) =
             (Instant::now(), millis(self.host.config.broker.replica_lag_time_max_ms));
         let mut isr = state.placement.isr.clone();
@@ -80,18 +82,25 @@ impl Partition {
             let kept_up =
                 follower.progress.is_some_and(|progress| covers(progress.ends, follower.goal.0));
             if kept_up || !isr.contains(&follower.id) {
-                follower.goal = (ends, now);
-            } else if now - follower.goal.1 > max_lag && leadership.proposal.is_none() {
+                follower.goal = (ends, None);
+            } else if now - *follower.goal.1.get_or_insert(now) > max_lag
+                && leadership.proposal.is_none()
+            {
                 // It must fetch again before it can come back.
                 follower.progress = None;
                 isr.retain(|&member| member != follower.id);
             }
         }
+        let has_all =
+            |follower: &Follower| follower.progress.is_some_and(|it| covers(it.ends, ends));
+        let is_waiting =
+            leadership.proposal.is_some() || !leadership.counted(&state.placement).all(has_all);
         if isr.len() < state.placement.isr.len() {
             self.propose(state, isr, Vec::new());
         } else {
             self.propose_joiners(state, image);
         }
+        is_waiting
     }
 
     pub(crate) fn consider_joiners(self: &Arc<Self>, image: &Image) {

@@ -94,6 +94,11 @@ impl Quorum {
         })
     }
 
+    /// For a broker with no peers. Once it leads, the quorum's clock would only keep it awake.
+    pub fn rest_while_leading(&self) {
+        self.raft.runtime_config().tick(self.own_term().is_none());
+    }
+
     pub fn voters(&self) -> Vec<NodeId> {
         self.metrics(|metrics| {
             metrics.membership_config.voter_ids().map(|member| member.node).collect()
@@ -110,7 +115,8 @@ fn raft_config(config: &BrokerConfig) -> Result<Arc<Config>, StartError> {
     let election_ms = config.election_timeout_ms as u64;
     let changes = config.metadata_snapshot_changes as u64;
     let config = Config {
-        heartbeat_interval: election_ms / 4,
+        // A follower waits out its leader's lease and then its own timeout, which is five of these.
+        heartbeat_interval: election_ms / 2,
         election_timeout_min: election_ms,
         election_timeout_max: election_ms * 3 / 2,
         install_snapshot_timeout: 60_000,
