@@ -82,6 +82,7 @@ impl Api for DeleteAclsRequest {
         let mut filter_results = Vec::new();
         for filter in self.filters {
             let deleting = async {
+                session.node().check_acls_enabled()?;
                 session
                     .node()
                     .delete_acls(&session.caller, to_filter(filter)?, None, Intent::Apply)

@@ -1,9 +1,11 @@
-//! The APIs and the topic configs that each broker says it has.
+//! The APIs and the topic configs that each broker says it has, and what it says of absent ACLs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use tidegate_compat::{Broker, Kafka, Server};
+use tidegate_protocol::ErrorCode;
+use tidegate_protocol::messages::delete_acls::{DeleteAclsFilter, DeleteAclsRequest};
 use tidegate_protocol::messages::describe_configs::DescribeConfigsResource;
 use tidegate_protocol::messages::{ApiKey, ApiVersionsRequest, DescribeConfigsRequest};
 
@@ -46,8 +48,19 @@ fn topic_configs(server: &impl Server) -> BTreeSet<String> {
     session.settled(4, &request).results.remove(0).configs.into_iter().map(|it| it.name).collect()
 }
 
+fn delete_every_acl(server: &impl Server) -> ErrorCode {
+    let any = DeleteAclsFilter {
+        resource_type_filter: 1,
+        pattern_type_filter: 1,
+        operation: 1,
+        permission_type: 1,
+        ..Default::default()
+    };
+    server.wire().call(&DeleteAclsRequest { filters: vec![any] }).filter_results[0].error_code
+}
+
 #[test]
-fn api_versions_and_topic_configs_are_those_of_apache_kafka() {
+fn api_versions_topic_configs_and_disabled_acls_are_those_of_apache_kafka() {
     let (kafka, tidegate) = (Kafka::start(&[]), Broker::start(&[]));
     let mut expected = versions(&kafka);
     expected.retain(|key, _| !MISSING_APIS.iter().any(|keys| keys.contains(key)));
@@ -58,4 +71,9 @@ fn api_versions_and_topic_configs_are_those_of_apache_kafka() {
     let (theirs, ours) = (topic_configs(&kafka), topic_configs(&tidegate));
     assert_eq!(&theirs - &ours, BTreeSet::new());
     assert_eq!(Vec::from_iter(&ours - &theirs), ["durability"]);
+
+    assert_eq!(
+        [delete_every_acl(&kafka), delete_every_acl(&tidegate)],
+        [ErrorCode::SECURITY_DISABLED; 2]
+    );
 }
