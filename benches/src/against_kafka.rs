@@ -92,6 +92,7 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
     let (secure, secure_stored) = (over_tls(&unsynced), over_tls(&stored));
 
     let produce = |records| Work::Produce(Shape::of(records));
+    let fetch = |max_bytes, readers| Work::Fetch { max_bytes, readers };
     let compressed = |codec| Work::Produce(Shape { codec, ..Shape::of(100) });
     let workloads = [
         ("produce, 1 KiB requests", produce(1), &unsynced),
@@ -99,8 +100,9 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
         ("produce, 1 MB", produce(1000), &unsynced),
         ("synced, 16 KiB", produce(16), &synced),
         ("synced, 1 MB", produce(1000), &synced),
-        ("fetch, 16 KiB", Work::Fetch { max_bytes: 16 << 10 }, &stored),
-        ("fetch, 1 MB", Work::Fetch { max_bytes: 1 << 20 }, &stored),
+        ("fetch, 16 KiB", fetch(16 << 10, 1), &stored),
+        ("fetch, 16 KiB, 8 consumers", fetch(16 << 10, 8), &stored),
+        ("fetch, 1 MB", fetch(1 << 20, 1), &stored),
         ("5,000 records a second", Work::Latency, &live),
         ("5,000 records a second, synced", Work::Latency, &live_synced),
         (
@@ -116,7 +118,7 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
             &unsynced,
         ),
         ("TLS produce, 100 KB", produce(100), &secure),
-        ("TLS fetch, 1 MB", Work::Fetch { max_bytes: 1 << 20 }, &secure_stored),
+        ("TLS fetch, 1 MB", fetch(1 << 20, 1), &secure_stored),
     ];
     bench.compare_warm(&workloads.map(|(name, work, sides)| (name, work, &sides[..])), warm_up)?;
     bench.compare(

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use serde::Serialize;
 use tidegate_compat::{Broker, Server};
 use tokio::runtime::Runtime;
@@ -36,7 +37,7 @@ pub struct Row {
 #[derive(Clone, Copy)]
 pub enum Work {
     Produce(Shape),
-    Fetch { max_bytes: i32 },
+    Fetch { max_bytes: i32, readers: usize },
     Latency,
 }
 
@@ -144,9 +145,10 @@ impl Bench {
             Work::Produce(shape) => {
                 cost(target, || runtime.block_on(target.produce(shape, length, usize::MAX)))
             }
-            Work::Fetch { max_bytes } => {
-                cost(target, || Ok(runtime.block_on(target.fetch(max_bytes, length, |_| {}))?.0))
-            }
+            Work::Fetch { max_bytes, readers } => cost(target, || {
+                let reading = (0..readers).map(|_| target.fetch(max_bytes, length, |_| {}));
+                Ok(runtime.block_on(try_join_all(reading))?.iter().map(|read| read.0).sum())
+            }),
             Work::Latency => Ok(vec![(P99, ms(runtime.block_on(target.latency_p99(length))?))]),
         }
     }
