@@ -15,7 +15,7 @@ use tidegate_protocol::messages::produce::{
 use tidegate_protocol::records::{
     Batch, BatchBuilder, BatchHeader, Compression, Header, reseal, sequence_after,
 };
-use tidegate_protocol::wire::Records;
+use tidegate_protocol::wire::RecordSet;
 
 use super::{BY_NAME, SETTLE_LIMIT, Target};
 
@@ -144,7 +144,7 @@ impl<'a> Producer<'a> {
             );
             PartitionProduceData {
                 index,
-                records: Records::Inline(Bytes::from(
+                records: RecordSet::Inline(Bytes::from(
                     [&header.to_bytes(), batch.payload()].concat(),
                 )),
             }

@@ -10,7 +10,7 @@ use tidegate_protocol::messages::produce::{
     PartitionProduceData, PartitionProduceResponse, ProduceRequest, TopicProduceData,
 };
 use tidegate_protocol::records::{BatchBuilder, BatchHeader, Batches, Compression, Header};
-use tidegate_protocol::wire::Records;
+use tidegate_protocol::wire::RecordSet;
 use tidegate_protocol::{Offset, Request, Timestamp};
 use tokio::runtime::Runtime;
 
@@ -99,7 +99,7 @@ impl Wire {
 
 /// Writes one batch to one partition, with `acks=all`.
 pub fn produce_request(topic: &str, index: i32, batch: Bytes) -> ProduceRequest {
-    let partition_data = vec![PartitionProduceData { index, records: Records::Inline(batch) }];
+    let partition_data = vec![PartitionProduceData { index, records: RecordSet::Inline(batch) }];
     let topic_data =
         vec![TopicProduceData { name: topic.into(), partition_data, ..Default::default() }];
     ProduceRequest { acks: -1, timeout_ms: 30_000, topic_data, transactional_id: None }

@@ -101,3 +101,8 @@ pub trait Plugin: Send + Sync + 'static {
 pub trait LogSink: Send + Sync + 'static {
     fn log(&self, level: LogLevel, message: &str);
 }
+
+/// The SHA-256 that names a module, in lowercase hexadecimal.
+pub fn digest(bytes: &[u8]) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
+}

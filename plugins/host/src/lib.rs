@@ -71,11 +71,6 @@ impl Host {
     }
 }
 
-/// The SHA-256 that names a module, in lowercase hexadecimal.
-pub fn digest(bytes: &[u8]) -> String {
-    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
-}
-
 #[async_trait]
 impl Engine for Host {
     fn bundled(&self) -> &[Bundled] {
@@ -87,7 +82,8 @@ impl Engine for Host {
             let limit_mib = MAX_MODULE_BYTES >> 20;
             return Err(LoadError(format!("the module is larger than {limit_mib} MiB")));
         }
-        let (digest, bytes) = self.blocking(move || (digest(&bytes), bytes)).await?;
+        let (digest, bytes) =
+            self.blocking(move || (tidegate_plugin_api::digest(&bytes), bytes)).await?;
         let mut slot = self.slot(&digest).lock_owned().await;
         if let Some(code) = slot.upgrade() {
             return Ok(Arc::new(WasmModule { code }));

@@ -74,7 +74,7 @@ impl Export {
             let request = GetModuleRequest { plugin: name.clone(), version: Some(version.version) };
             let module = admin.plugins().await?.get_module(request).await?.into_inner().module;
             // Named by its content, so that nothing the broker says becomes a path.
-            let path = folder.join(tidegate_plugin_host::digest(&module)).with_extension("wasm");
+            let path = folder.join(tidegate_plugin_api::digest(&module)).with_extension("wasm");
             fs::create_dir_all(folder)
                 .and_then(|()| fs::write(&path, module))
                 .with_context(|| format!("cannot write {}", path.display()))?;

@@ -101,7 +101,7 @@ fn insert<T>(all: &mut Sourced<T>, kind: &str, name: String, item: T, file: &Pat
 fn module(entry: &PluginEntry, folder: &Path) -> Result<Module> {
     let bytes = entry.file.as_ref().map(|file| read_module(&folder.join(file))).transpose()?;
     let stated = entry.digest.as_ref().map(|it| it.trim_start_matches("sha256:").to_lowercase());
-    let digest = match (stated, bytes.as_deref().map(tidegate_plugin_host::digest)) {
+    let digest = match (stated, bytes.as_deref().map(tidegate_plugin_api::digest)) {
         (Some(stated), Some(found)) if stated != found => {
             bail!("`file` has the digest {found}; correct `digest`, or build the file again")
         }

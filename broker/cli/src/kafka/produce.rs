@@ -12,7 +12,7 @@ use tidegate_protocol::messages::produce::{
     PartitionProduceData, ProduceRequest, TopicProduceData,
 };
 use tidegate_protocol::records::{BatchBuilder, BatchHeader, Compression, Header, sequence_after};
-use tidegate_protocol::wire::Records;
+use tidegate_protocol::wire::RecordSet;
 use tidegate_protocol::{ErrorCode, Timestamp};
 
 use super::{KafkaFlags, MissingTopic, RETRY_FOR, TopicClient, check};
@@ -131,7 +131,7 @@ async fn new_producer(topic: &mut TopicClient) -> Result<BatchHeader> {
 
 async fn send(topic: &mut TopicClient, index: i32, batch: &Bytes, first_line: usize) -> Result<()> {
     let partition_data =
-        vec![PartitionProduceData { index, records: Records::Inline(batch.clone()) }];
+        vec![PartitionProduceData { index, records: RecordSet::Inline(batch.clone()) }];
     let request = ProduceRequest {
         acks: -1,
         timeout_ms: RETRY_FOR.as_millis() as i32,

@@ -10,8 +10,8 @@ use tidegate_protocol::messages::{
 };
 use tidegate_protocol::{ApiError, ErrorCode};
 
-use super::distinct_by;
 use crate::{Caller, Node};
+use tidegate_protocol::distinct;
 
 /// Before this, a group that does not exist is described as dead.
 const GROUP_NOT_FOUND_VERSION: i16 = 6;
@@ -57,7 +57,7 @@ impl Node {
         request: DescribeGroupsRequest,
     ) -> DescribeGroupsResponse {
         let mut groups = Vec::new();
-        for group_id in distinct_by(request.groups, String::clone) {
+        for group_id in distinct(request.groups, String::clone) {
             let describing = async {
                 self.group_shard(caller, AclOperation::Describe, &group_id)
                     .await?
@@ -92,7 +92,7 @@ impl Node {
         request: ConsumerGroupDescribeRequest,
     ) -> ConsumerGroupDescribeResponse {
         let mut groups = Vec::new();
-        for group_id in distinct_by(request.group_ids, String::clone) {
+        for group_id in distinct(request.group_ids, String::clone) {
             let describing = async {
                 let shard = self.group_shard(caller, AclOperation::Describe, &group_id).await?;
                 let mut group = shard
@@ -137,7 +137,7 @@ impl Node {
         request: DeleteGroupsRequest,
     ) -> DeleteGroupsResponse {
         let mut results = Vec::new();
-        for group_id in distinct_by(request.groups_names, String::clone) {
+        for group_id in distinct(request.groups_names, String::clone) {
             let deleting = async {
                 self.group_shard(caller, AclOperation::Delete, &group_id)
                     .await?

@@ -1,6 +1,6 @@
 //! Lists, inspects and deletes any group through any broker, for an operator.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -83,10 +83,7 @@ impl Node {
         let image = self.cluster.image();
         let partitions =
             image.topics.get(OFFSETS_TOPIC).into_iter().flat_map(|topic| &topic.partitions);
-        let leaders =
-            super::distinct_by(partitions.map(|partition| partition.leader).collect(), |&leader| {
-                leader
-            });
+        let leaders: BTreeSet<_> = partitions.map(|partition| partition.leader).collect();
         if leaders.iter().any(|leader| !leader.is_set()) {
             return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE
                 .because(format!("a partition of {OFFSETS_TOPIC} has no leader")));

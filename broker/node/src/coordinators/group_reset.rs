@@ -100,10 +100,10 @@ impl Node {
             return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
                 .because(format!("{topic:?} has no partition {index}")));
         }
-        let indexes = if reset.partitions.is_empty() {
+        let indexes: Vec<_> = if reset.partitions.is_empty() {
             all.collect()
         } else {
-            super::distinct_by(reset.partitions.clone(), |&index| index)
+            tidegate_protocol::distinct(reset.partitions.clone(), |&index| index).collect()
         };
         Ok(indexes.into_iter().map(|index| TopicPartition::new(&**topic, index)).collect())
     }

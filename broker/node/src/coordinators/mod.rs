@@ -18,8 +18,6 @@ mod transaction_admin;
 mod transaction_machine;
 mod transactions;
 
-use std::collections::HashSet;
-use std::hash::Hash;
 use std::sync::Arc;
 
 use tidegate_cluster::Cluster;
@@ -97,13 +95,6 @@ impl Node {
     ) -> Result<(), ErrorCode> {
         self.authorize(caller, right, kind, name).map_err(|error| error.code)
     }
-}
-
-/// Drops repeats, with which a small request could ask for a huge reply.
-fn distinct_by<T, K: Eq + Hash>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
-    let mut seen = HashSet::new();
-    items.retain(|item| seen.insert(key(item)));
-    items
 }
 
 /// A listing is asked of a broker, not of a coordinator, so a client can only try the same one again.

@@ -168,7 +168,8 @@ impl Node {
         let asker = Asker { node: self, caller, version, topic_right: AclOperation::Describe };
         if version >= FETCH_BATCHED_VERSION {
             let mut groups = Vec::new();
-            for group in super::distinct_by(request.groups, |group| group.group_id.clone()) {
+            for group in tidegate_protocol::distinct(request.groups, |group| group.group_id.clone())
+            {
                 let outcome = self.fetch_offsets(&asker, &group, request.require_stable).await;
                 let error_code = outcome.as_ref().err().copied().unwrap_or_default();
                 groups.push(OffsetFetchResponseGroup {

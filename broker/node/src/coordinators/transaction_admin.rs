@@ -17,7 +17,9 @@ impl Node {
         request: DescribeTransactionsRequest,
     ) -> DescribeTransactionsResponse {
         let mut transaction_states = Vec::new();
-        for transactional_id in super::distinct_by(request.transactional_ids, String::clone) {
+        for transactional_id in
+            tidegate_protocol::distinct(request.transactional_ids, String::clone)
+        {
             let describing = async {
                 let shard = self
                     .transaction_shard(caller, AclOperation::Describe, &transactional_id)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tidegate_cluster::{Chunk, Isolation, ReadSpec, Snapshot, TopicKey, Watch};
 use tidegate_metadata::{AclOperation, PartitionId};
 use tidegate_protocol::messages::fetch::{AbortedTransaction, EpochEndOffset, PartitionData};
-use tidegate_protocol::wire::Records;
+use tidegate_protocol::wire::RecordSet;
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
 use tokio::time::Instant;
 
@@ -148,7 +148,7 @@ impl Node {
             found.data.aborted_transactions = Some(aborted.collect());
         }
         if !found.chunks.is_empty() {
-            found.data.records = Records::Deferred(found.size_bytes());
+            found.data.records = RecordSet::Deferred(found.size_bytes());
             found.delivered =
                 self.tracer.as_ref().map(|_| (name.clone(), partition.id(), offset..next_offset));
         }

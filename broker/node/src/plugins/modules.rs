@@ -63,7 +63,8 @@ impl Plugins {
                 .call_with_body(broker.id(), &GetModule(digest.into()), Vec::new(), FETCH_TIMEOUT)
                 .await;
             if let Some(chunk) = asking.ok().and_then(|((), mut body)| body.pop()) {
-                found = Some(chunk.into_bytes().await?).filter(|bytes| sha256(bytes) == digest);
+                found = Some(chunk.into_bytes().await?)
+                    .filter(|bytes| tidegate_plugin_api::digest(bytes) == digest);
             }
         }
         let bytes = found.ok_or_else(|| {
@@ -124,7 +125,8 @@ impl Plugins {
             (self.cluster.folder().disk().clone(), self.path_of(digest), digest.to_owned());
         let reading = async move {
             let bytes = disk.read_file(&path).await?;
-            let is_sound = bytes.as_ref().is_none_or(|bytes| sha256(bytes) == digest);
+            let is_sound =
+                bytes.as_ref().is_none_or(|bytes| tidegate_plugin_api::digest(bytes) == digest);
             if !is_sound {
                 tracing::error!(path = %path.display(), "the module does not match its digest");
             }
@@ -144,8 +146,4 @@ impl Plugins {
     fn path_of(&self, digest: &str) -> PathBuf {
         self.cluster.folder().path().join(FOLDER).join(format!("{digest}.wasm"))
     }
-}
-
-fn sha256(bytes: &[u8]) -> String {
-    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
 }

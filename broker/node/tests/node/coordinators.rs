@@ -18,7 +18,7 @@ use tidegate_protocol::messages::*;
 use tidegate_protocol::records::{
     Attributes, BatchBuilder, BatchHeader, Batches, Compression, Marker, TransactionOutcome,
 };
-use tidegate_protocol::wire::Records;
+use tidegate_protocol::wire::RecordSet;
 use tidegate_protocol::{ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp};
 use tidegate_storage::{FakeDisk, FirstBatch};
 
@@ -79,7 +79,7 @@ impl<'a> Producer<'a> {
         let mut batch = BatchBuilder::with_header(header, Compression::None);
         batch.push(Timestamp(number), None, None, &[]);
         let partition_data =
-            vec![PartitionProduceData { index, records: Records::Inline(batch.finish().into()) }];
+            vec![PartitionProduceData { index, records: RecordSet::Inline(batch.finish().into()) }];
         let topic_data =
             vec![TopicProduceData { name: TOPIC.into(), partition_data, ..Default::default() }];
         let request = ProduceRequest {

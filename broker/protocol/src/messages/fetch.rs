@@ -1,6 +1,6 @@
 //! The Fetch request and its reply.
 
-use crate::wire::Records;
+use crate::wire::RecordSet;
 use crate::{ErrorCode, LeaderEpoch, NodeId, Offset, ProducerId, Uuid, wire_structs};
 
 wire_structs! {
@@ -71,7 +71,7 @@ wire_structs! {
         log_start_offset: Offset [5..],
         aborted_transactions: Option<Vec<AbortedTransaction>>,
         preferred_read_replica: NodeId [11..],
-        records: Records,
+        records: RecordSet,
     } + tagged {
         0 => diverging_epoch: EpochEndOffset [12..],
         1 => current_leader: LeaderIdAndEpoch [12..],

@@ -1,6 +1,6 @@
 //! The Produce request and its reply.
 
-use crate::wire::Records;
+use crate::wire::RecordSet;
 use crate::{ErrorCode, LeaderEpoch, NodeId, Offset, Timestamp, Uuid, wire_structs};
 
 wire_structs! {
@@ -19,7 +19,7 @@ wire_structs! {
 
     PartitionProduceData {
         index: i32,
-        records: Records,
+        records: RecordSet,
     }
 
     ProduceResponse {

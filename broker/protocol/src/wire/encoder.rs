@@ -12,7 +12,7 @@ pub struct Encoder<'a> {
 /// What an encoder saw besides the bytes that it wrote.
 #[derive(Debug, Default)]
 pub struct Encoded {
-    /// The position in the output of each [`Records::Deferred`](super::Records::Deferred).
+    /// The position in the output of each [`RecordSet::Deferred`](super::RecordSet::Deferred).
     pub gaps: Vec<usize>,
     /// Their total size.
     pub deferred_bytes: usize,

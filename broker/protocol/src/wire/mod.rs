@@ -7,7 +7,7 @@ mod types;
 
 pub use decoder::{DecodeError, Decoder};
 pub use encoder::{Encoded, Encoder};
-pub use types::{MAX_STRING_BYTES, Records};
+pub use types::{MAX_STRING_BYTES, RecordSet};
 
 /// A value with a form on the wire. The version comes from the decoder or encoder.
 pub trait Wire: Sized {

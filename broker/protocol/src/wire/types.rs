@@ -139,13 +139,13 @@ impl<T: Wire> Nullable for Vec<T> {
 
 /// Record batches in a message. Null reads as empty and is never written: clients choke on it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Records {
+pub enum RecordSet {
     Inline(Bytes),
     /// This many bytes, which the sender splices in at the encoder's gap.
     Deferred(usize),
 }
 
-impl Records {
+impl RecordSet {
     /// The batches of a decoded message. Decoding never yields deferred records.
     pub fn into_bytes(self) -> Bytes {
         match self {
@@ -155,13 +155,13 @@ impl Records {
     }
 }
 
-impl Default for Records {
+impl Default for RecordSet {
     fn default() -> Self {
         Self::Inline(Bytes::new())
     }
 }
 
-impl Wire for Records {
+impl Wire for RecordSet {
     fn decode(decoder: &mut Decoder<'_>) -> Result<Self, DecodeError> {
         let len = decoder.length()?.unwrap_or(0);
         decoder.take_shared(len).map(Self::Inline)

@@ -41,7 +41,7 @@ use tidegate_node::Node;
 use tidegate_protocol::frame::{RequestHead, decode_request, encode_response};
 use tidegate_protocol::messages::*;
 use tidegate_protocol::wire::DecodeError;
-use tidegate_protocol::{ApiError, Request};
+use tidegate_protocol::{ApiError, Request, distinct, repeated};
 use tokio::time::Instant;
 
 pub(crate) use self::session::Session;
@@ -221,20 +221,4 @@ fn intent(validate_only: bool) -> Intent {
 /// An outcome as replies carry it: the error, which may be "none", and the value or its default.
 fn split<T: Default>(outcome: Result<T, ApiError>) -> (ApiError, T) {
     outcome.map_or_else(|error| (error, T::default()), |value| (ApiError::default(), value))
-}
-
-/// Drops the items whose key came before. Otherwise a small request could ask for one large answer
-/// a million times over.
-fn distinct<T, K: Ord>(
-    items: impl IntoIterator<Item = T>,
-    key: impl Fn(&T) -> K,
-) -> impl Iterator<Item = T> {
-    let mut seen = std::collections::BTreeSet::new();
-    items.into_iter().filter(move |item| seen.insert(key(item)))
-}
-
-/// The keys that a request names more than once.
-fn repeated<T: Ord>(keys: impl IntoIterator<Item = T>) -> std::collections::BTreeSet<T> {
-    let mut seen = std::collections::BTreeSet::new();
-    keys.into_iter().filter_map(|key| seen.replace(key)).collect()
 }

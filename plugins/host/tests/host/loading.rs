@@ -64,7 +64,7 @@ async fn compiled_code_is_reused_and_rebuilt_when_damaged_or_stale() {
     fs::rename(&file, file.with_extension("of-another-engine")).unwrap();
     assert_eq!(restart().await.0, file);
 
-    let digest = tidegate_plugin_host::digest(&bundled("round-robin"));
+    let digest = tidegate_plugin_api::digest(&bundled("round-robin"));
     Host::new(Some(folder.path().into())).evict(&digest).await;
     assert!(files(folder.path()).is_empty());
 }

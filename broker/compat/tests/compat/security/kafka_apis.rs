@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tidegate_compat::{Record, Server, batch, eventually};
 use tidegate_protocol::messages::*;
 use tidegate_protocol::records::{BatchHeader, Compression};
-use tidegate_protocol::wire::Records;
+use tidegate_protocol::wire::RecordSet;
 use tidegate_protocol::{NodeId, Offset, ProducerEpoch, ProducerId, Request, Timestamp};
 
 use super::*;
@@ -65,7 +65,7 @@ fn some(text: &str) -> Option<String> {
 #[rustfmt::skip]
 fn topic_rows() -> Vec<Row> {
     use Without::{Omits, Refused};
-    let records = Records::Inline(batch(BatchHeader::default(), Compression::None, &[Record::new("x")]));
+    let records = RecordSet::Inline(batch(BatchHeader::default(), Compression::None, &[Record::new("x")]));
     let written = new!([produce::PartitionProduceData { records: records }]);
     let trimmed = new!([delete_records::DeleteRecordsPartition { offset: Offset::ZERO }]);
     let fetched = new!([fetch::FetchPartition { fetch_offset: Offset::ZERO }]);
