@@ -18,6 +18,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// Each open file may also have a mapping, and Linux allows 65,530 of those by default.
 const MAX_OPEN_FILES: u64 = 16_384;
 const MIN_OPEN_FILES: u64 = 16;
+/// The ring runs no more slow calls than this at once.
+const MAX_IN_FLIGHT: u64 = 256;
 
 /// An open file.
 #[derive(Debug)]
@@ -44,11 +46,9 @@ pub(super) struct Descriptors {
 impl Descriptors {
     /// Takes up to half of the process's descriptors, and leaves the rest to connections.
     pub fn start() -> Arc<Self> {
-        let share =
-            getrlimit(Resource::Nofile).current.map_or(MAX_OPEN_FILES, |limit| limit / 5 * 2);
-        let limit = share.clamp(MIN_OPEN_FILES, MAX_OPEN_FILES) as usize;
+        let (limit, in_flight) = share_of(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
         let descriptors =
-            Arc::new(Self { open: Mutex::default(), limit, in_flight: Semaphore::new(limit / 4) });
+            Arc::new(Self { open: Mutex::default(), limit, in_flight: Semaphore::new(in_flight) });
         let weak = Arc::downgrade(&descriptors);
         tokio::spawn(async move {
             loop {
@@ -80,6 +80,24 @@ impl Descriptors {
     }
 }
 
+/// How many files may be open, and how many more descriptors slow calls may hold.
+fn share_of(process_limit: u64) -> (usize, usize) {
+    let in_flight = (process_limit / 10).clamp(MIN_OPEN_FILES / 4, MAX_IN_FLIGHT);
+    let open = (process_limit / 2).saturating_sub(in_flight).clamp(MIN_OPEN_FILES, MAX_OPEN_FILES);
+    (open as usize, in_flight as usize)
+}
+
 fn stays_open(file: &Weak<RealFile>) -> bool {
     file.upgrade().is_some_and(|file| file.close_unless_used())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_take_half_of_the_limit_within_fixed_bounds() {
+        let shares = [8, 1024, 20_000, u64::MAX].map(share_of);
+        assert_eq!(shares, [(16, 4), (410, 102), (9744, 256), (16_384, 256)]);
+    }
 }
