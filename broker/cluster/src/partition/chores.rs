@@ -105,7 +105,10 @@ impl Partition {
             let done = job.run().await;
             let state = &mut *self.state.lock();
             let Some(lane) = state.lane_mut(kind) else { continue };
-            lane.log.finish_checkpoint(done).inspect_err(|_| lane.wants_checkpoint = true)?;
+            lane.log.finish_checkpoint(done).inspect_err(|_| {
+                lane.wants_checkpoint = true;
+                self.host.activity.note();
+            })?;
             self.advance(state);
         }
         Ok(())
@@ -136,7 +139,7 @@ impl Partition {
         let state = &mut *self.state.lock();
         let Some(lane) = state.lane_mut(kind) else { return Ok(()) };
         let end_before = lane.log.end_offset();
-        lane.log.finish_repair(done)?;
+        lane.log.finish_repair(done).inspect_err(|_| self.host.activity.note())?;
         lane.clamp_to_log();
         let lost_records = lane.log.end_offset() < end_before;
         if lost_records {
