@@ -30,21 +30,21 @@ impl fmt::Display for Port {
 
 /// The body of a successful reply.
 pub fn http_get(port: &Port, path: &str) -> Option<String> {
-    exchange(port, &format!("GET {path} HTTP/1.0\r\n\r\n"))
+    exchange(port, &format!("GET {path} HTTP/1.0\r\n\r\n"), &["200"])
 }
 
 /// Sends JSON, and gives the body of a successful reply.
 pub fn http_put(port: &Port, path: &str, json: &str) -> Option<String> {
     let headers = format!("Content-Type: application/json\r\nContent-Length: {}", json.len());
-    exchange(port, &format!("PUT {path} HTTP/1.0\r\n{headers}\r\n\r\n{json}"))
+    exchange(port, &format!("PUT {path} HTTP/1.0\r\n{headers}\r\n\r\n{json}"), &["200", "201"])
 }
 
-fn exchange(port: &Port, request: &str) -> Option<String> {
+fn exchange(port: &Port, request: &str, successes: &[&str]) -> Option<String> {
     let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port.number)).ok()?;
     socket.set_read_timeout(Some(crate::PATIENCE)).ok()?;
     socket.write_all(request.as_bytes()).ok()?;
     let mut reply = String::new();
     socket.read_to_string(&mut reply).ok()?;
     let (head, body) = reply.split_once("\r\n\r\n")?;
-    head.split(' ').nth(1)?.starts_with('2').then(|| body.into())
+    successes.contains(&head.split(' ').nth(1)?).then(|| body.into())
 }
