@@ -21,6 +21,14 @@ pub fn effective_partitioner<'a>(image: &'a Image, topic: &str) -> Option<&'a Ar
         .min_by_key(|attachment| std::cmp::Reverse(attachment.target.specificity()))
 }
 
+/// Compaction keeps a key's last value per partition, so one key must stay in one partition.
+fn scattering_partitioner<'a>(image: &'a Image, topic: &str) -> Option<&'a Attachment> {
+    let attachment = effective_partitioner(image, topic)?;
+    let version = image.plugins[&attachment.plugin].version(attachment.version)?;
+    (version.uses_position && ReplicationConfig::of(image, image.topics.get(topic)?).is_compacted)
+        .then_some(attachment)
+}
+
 impl Draft {
     pub(super) fn put_attachment(
         &mut self,
@@ -93,20 +101,20 @@ impl Draft {
         self.image.topics.keys().try_for_each(|topic| self.check_partitioner_of(topic))
     }
 
-    /// Compaction keeps a key's last value per partition, so one key must stay in one partition.
+    /// Refuses only what the command adds. A restart with another `log.cleanup.policy` cannot be
+    /// refused, and what it leaves must not block other changes.
     pub(super) fn check_partitioner_of(&self, topic: &str) -> Result<(), ApiError> {
-        let Some(attachment) = effective_partitioner(&self.image, topic) else { return Ok(()) };
-        let version = self.image.plugins[&attachment.plugin].version(attachment.version);
-        if version.is_some_and(|version| version.uses_position)
-            && ReplicationConfig::of(&self.image, &self.image.topics[topic]).is_compacted
+        let Some(attachment) = scattering_partitioner(&self.image, topic) else { return Ok(()) };
+        if scattering_partitioner(&self.before, topic)
+            .is_some_and(|old| old.name == attachment.name && old.plugin == attachment.plugin)
         {
-            return Err(ErrorCode::POLICY_VIOLATION.because(format!(
-                "partitioner {} (attachment {}) reads the position, which would scatter the keys \
-                 of compacted topic {topic}",
-                attachment.plugin, attachment.name
-            )));
+            return Ok(());
         }
-        Ok(())
+        Err(ErrorCode::POLICY_VIOLATION.because(format!(
+            "partitioner {} (attachment {}) reads the position, which would scatter the keys \
+             of compacted topic {topic}",
+            attachment.plugin, attachment.name
+        )))
     }
 
     fn check_target(&self, target: &Target) -> Result<(), ApiError> {

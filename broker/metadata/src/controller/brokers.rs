@@ -131,6 +131,7 @@ impl Draft {
         }
         let detail = config::describe_difference(before, &after);
         self.reconfigure(Record::BrokerConfigs(id, after));
+        self.check_partitioners()?;
         let name = if id.is_set() { id.to_string() } else { "<default>".into() };
         self.audit(Subject::BrokerConfig, Action::Updated, name, detail)
     }

@@ -34,7 +34,7 @@ pub fn decide(
     occasion: Occasion,
 ) -> Result<(Change, Reply), ApiError> {
     let change = Change { based_on: image.revision, ..Change::default() };
-    let mut draft = Draft { image: image.clone(), change, occasion };
+    let mut draft = Draft { before: image.clone(), image: image.clone(), change, occasion };
     draft.image.revision += 1;
     let reply = draft.run(command)?;
     Ok((draft.change, reply))
@@ -42,6 +42,8 @@ pub fn decide(
 
 /// A change in the making. Its image already shows the records so far.
 struct Draft {
+    /// The image that the command found.
+    before: Image,
     image: Image,
     change: Change,
     occasion: Occasion,

@@ -2,4 +2,5 @@
 
 mod leadership;
 mod matching;
+mod partitioners;
 mod settings;
