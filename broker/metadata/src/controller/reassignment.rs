@@ -17,19 +17,47 @@ impl Draft {
     ) -> Result<(), ApiError> {
         let state = self.partition(id)?;
         let target = match target {
-            Some(target) => target,
-            None if state.is_reassigning() => without(&state.replicas, &state.adding),
-            None => return Err(ErrorCode::NO_REASSIGNMENT_IN_PROGRESS.into()),
+            Some(target) => {
+                check_replicas(&self.image, &target)?;
+                if keep_replica_count && target.len() != state.target_replicas().len() {
+                    return Err(ErrorCode::INVALID_REPLICATION_FACTOR
+                        .because("the reassignment would change the replication factor"));
+                }
+                self.move_to(id, state, target.clone());
+                target
+            }
+            None => self.cancel_move(id, state)?,
         };
-        check_replicas(&self.image, &target)?;
-        if keep_replica_count && target.len() != state.target_replicas().len() {
-            return Err(ErrorCode::INVALID_REPLICATION_FACTOR
-                .because("the reassignment would change the replication factor"));
-        }
         let detail = format!("partition {} is assigned to {}", id.index, join(&target));
-        self.move_to(id, state, target);
         let name = self.image.names[&id.topic].clone();
         self.audit(Subject::Topic, Action::Updated, name, detail).map(drop)
+    }
+
+    /// Drops the incoming replicas at once, and returns those that stay.
+    fn cancel_move(
+        &mut self,
+        id: PartitionId,
+        mut state: PartitionState,
+    ) -> Result<Vec<NodeId>, ApiError> {
+        if !state.is_reassigning() {
+            return Err(ErrorCode::NO_REASSIGNMENT_IN_PROGRESS.into());
+        }
+        let replicas = without(&state.replicas, &state.adding);
+        state.isr = without(&state.isr, &state.adding);
+        // A partition that has a leader must not lose it to a replica that is down.
+        let can_take_over = |id: &NodeId| {
+            state.eligible.contains(id) && (self.image.is_active(*id) || !state.leader.is_set())
+        };
+        if state.isr.is_empty() && !replicas.iter().any(can_take_over) {
+            return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(format!(
+                "cannot go back to {}, as none of them is up with every committed record",
+                join(&replicas)
+            )));
+        }
+        state.adding.clear();
+        state.removing.clear();
+        self.revise(id, PartitionState { replicas: replicas.clone(), ..state });
+        Ok(replicas)
     }
 
     fn move_to(&mut self, id: PartitionId, state: PartitionState, target: Vec<NodeId>) {

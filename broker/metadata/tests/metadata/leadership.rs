@@ -3,7 +3,7 @@ use tidegate_metadata::{
     Actor, Change, Command, Image, IsrChange, NewTopic, PartitionId, PartitionState, Registration,
     Reply,
 };
-use tidegate_protocol::{ErrorCode, NodeId, Timestamp, Uuid};
+use tidegate_protocol::{ErrorCode, LeaderEpoch, NodeId, Timestamp, Uuid};
 
 struct Controller(Image);
 
@@ -72,6 +72,13 @@ impl Controller {
 
     fn partition(&self) -> (PartitionId, &PartitionState) {
         self.0.partitions().map(|(_, id, state)| (id, state)).next().unwrap()
+    }
+
+    /// No target cancels.
+    fn reassign(&mut self, target: Option<&[i32]>) -> ErrorCode {
+        let targets = vec![(self.partition().0, target.map(ids))];
+        let reply = self.run(Command::Reassign { targets, keep_replica_count: false });
+        reply.into_partition_results(1)[0].code
     }
 
     fn admit(&mut self, follower: i32, broker_epoch: u64) -> ErrorCode {
@@ -159,4 +166,39 @@ fn a_late_registration_from_a_dead_process_does_not_depose_its_successor() {
     let occasion = Occasion { actor: Actor::internal(), now: Timestamp(0), fresh_id: Uuid(1) };
     let refusal = decide(&controller.0, late, occasion).unwrap_err();
     assert_eq!(refusal.code, ErrorCode::STALE_BROKER_EPOCH);
+}
+
+#[test]
+fn a_cancelled_reassignment_goes_back_at_once_even_below_the_minimum() {
+    let mut controller = Controller::new("sync");
+    controller.reassign(Some(&[1, 2]));
+    controller.fence(&[2]);
+    let before = controller.partition().1.clone();
+    controller.reassign(Some(&[1, 3]));
+    assert_eq!(controller.reassign(None), ErrorCode::NONE);
+    let (leader_epoch, partition_epoch) =
+        (LeaderEpoch(before.leader_epoch.0 + 1), before.partition_epoch + 2);
+    assert_eq!(
+        *controller.partition().1,
+        PartitionState { leader_epoch, partition_epoch, ..before }
+    );
+    assert_eq!(controller.reassign(None), ErrorCode::NO_REASSIGNMENT_IN_PROGRESS);
+}
+
+#[test]
+fn a_cancel_needs_an_original_replica_that_can_lead() {
+    let mut controller = Controller::new("sync");
+    controller.start(4, 4);
+    controller.reassign(Some(&[1, 2]));
+    controller.reassign(Some(&[3, 4]));
+    controller.admit(3, controller.epoch(3));
+    controller.fence(&[2, 1]);
+    assert_eq!(controller.reassign(None), ErrorCode::INVALID_REPLICA_ASSIGNMENT, "1 is down");
+    controller.start(2, 2);
+    assert_eq!(controller.reassign(None), ErrorCode::INVALID_REPLICA_ASSIGNMENT, "2 is behind");
+    controller.start(1, 1);
+    assert_eq!(controller.partition().1.leader, NodeId(3));
+    assert_eq!(controller.reassign(None), ErrorCode::NONE);
+    let state = controller.partition().1;
+    assert_eq!((state.leader, &state.isr, &state.replicas), (NodeId(1), &ids(&[1]), &ids(&[1, 2])));
 }
