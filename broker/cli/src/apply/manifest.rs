@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
+use serde_saphyr::Spanned;
 use tidegate_proto::{Mode, OnError};
 
 use crate::commands::acl::Rule;
@@ -102,6 +104,40 @@ fn params<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error>
     Ok(params.into_iter().map(|(key, value)| (key, text(value))).collect())
 }
 
+/// A YAML document or entry, for where its parameters stand in the text.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Outline {
+    attachments: Vec<Self>,
+    views: Vec<Self>,
+    filters: Vec<Self>,
+    params: BTreeMap<String, Spanned<Value>>,
+}
+
+impl Outline {
+    /// The line and name of a parameter that YAML reads as other than it is typed, such as `1.10`.
+    fn altered_param(&self, source: &str) -> Option<(usize, &str)> {
+        let own = self.params.iter().find_map(|(name, Spanned { value, defined, .. })| {
+            let (start, length) = (defined.span().byte_offset(), defined.span().byte_len());
+            let typed =
+                start.zip(length).and_then(|(at, n)| source.get(at as usize..(at + n) as usize));
+            let is_read = matches!(value, Value::Null | Value::Bool(_) | Value::Number(_));
+            (is_read && typed != Some(&value.to_string()))
+                .then_some((defined.line() as usize, &**name))
+        });
+        let mut entries = self.attachments.iter().chain(&self.views).chain(&self.filters);
+        own.or_else(|| entries.find_map(|entry| entry.altered_param(source)))
+    }
+}
+
+/// Only `true` and `false` are booleans, so `NO` and `on` stay text.
+fn yaml<T: DeserializeOwned>(source: &str) -> Result<Vec<T>, serde_saphyr::Error> {
+    serde_saphyr::from_multiple_with_options(
+        source,
+        serde_saphyr::options! { strict_booleans: true },
+    )
+}
+
 /// TOML reads an unquoted `retention.ms` as a table within a table, so those are joined again.
 fn configs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error> {
     let mut pending = Vec::from_iter(BTreeMap::<String, Value>::deserialize(deserializer)?);
@@ -113,6 +149,11 @@ fn configs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error
             }
             Value::Array(items) => {
                 configs.insert(key, items.into_iter().map(text).collect::<Vec<_>>().join(","));
+            }
+            Value::Null => {
+                return Err(D::Error::custom(format!(
+                    "{key} has no value; give one, or empty quotes"
+                )));
             }
             scalar => drop(configs.insert(key, text(scalar))),
         }
@@ -166,10 +207,18 @@ impl Manifest {
                 mistake(text[..start].matches('\n').count() + 1, error.message())
             });
         }
-        serde_saphyr::from_multiple(&text).map_err(|error| {
+        let yaml_mistake = |error: serde_saphyr::Error| {
             let reason = error.without_snippet().to_string();
             let reason = reason.rsplit_once(" at line ").map_or(&*reason, |(reason, _)| reason);
             mistake(error.location().map_or(1, |place| place.line() as usize), reason)
-        })
+        };
+        let manifests = yaml(&text).map_err(yaml_mistake)?;
+        let outlines = yaml::<Outline>(&text).map_err(yaml_mistake)?;
+        match outlines.iter().find_map(|outline| outline.altered_param(&text)) {
+            Some((line, name)) => {
+                Err(mistake(line, &format!("put the value of {name} in quotes, or YAML alters it")))
+            }
+            None => Ok(manifests),
+        }
     }
 }

@@ -42,6 +42,22 @@ fn a_mistake_in_a_file_for_apply_names_the_file_the_key_and_the_fix() {
 }
 
 #[test]
+fn a_value_that_would_not_be_stored_as_typed_must_be_quoted() {
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let (desk, apply) = (Desk::new(), format!("apply -f a.yaml --admin {closed}"));
+    for value in ["1.10", "+49", "007", "0x1F", "True", "~", ""] {
+        let filter = format!("  - plugin: é\n    params:\n      equals: {value}\n");
+        desk.write(
+            "a.yaml",
+            format!("---\n---\nviews:\n- name: v\n  topic: t\n  filters:\n{filter}"),
+        );
+        desk.fails(&apply, &["a.yaml line 9", "equals", "quotes"]);
+    }
+    desk.write("a.yaml", "topics: [{name: a, configs: {cleanup.policy: }}]");
+    desk.fails(&apply, &["a.yaml", "cleanup.policy", "quotes"]);
+}
+
+#[test]
 fn flags_that_do_not_fit_together_are_explained() {
     let desk = Desk::new();
     desk.fails("view create v --topic t --param a=b --plugin p", &["after the --plugin"]);

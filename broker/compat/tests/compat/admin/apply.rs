@@ -97,6 +97,26 @@ fn an_export_rebuilds_the_cluster_elsewhere() {
 }
 
 #[test]
+fn parameters_keep_their_text_through_apply_and_export() {
+    let broker = Broker::start(&[]);
+    broker.admin(&["topic create t --config min.cleanable.dirty.ratio=0.10"]);
+    let values = ["NO", "y", "off", "True", "1.10", "+49", "007", "0x1F", "1_000", "1e3", "", "~"];
+    for (index, value) in values.iter().enumerate() {
+        let filter = format!("--plugin header-filter --param name=n --param equals={value}");
+        broker.admin(&[&format!("view create v{index} --topic t {filter}")]);
+    }
+    let filters = "[{plugin: header-filter, params: {name: n, equals: NO}}]";
+    let by_hand = format!("views: [{{name: v0, topic: t, filters: {filters}}}]");
+    let exported = |flag| broker.cli(&format!("export {flag}")).succeeds();
+    for (file, text) in
+        [("a.yaml", by_hand), ("b.yaml", exported("")), ("c.toml", exported("--toml"))]
+    {
+        broker.write_file(file, &text);
+        assert_eq!(apply(&broker, &format!("-f {file}")), [""; 0], "{text}");
+    }
+}
+
+#[test]
 fn only_prune_deletes_and_only_under_its_prefix() {
     let (broker, _) = with_example();
     broker.admin(&[
