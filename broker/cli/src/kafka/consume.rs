@@ -1,6 +1,7 @@
 //! `tidegate consume`.
 
 use std::io::IsTerminal;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -9,6 +10,9 @@ use super::record::{JsonRecord, bytes};
 use super::{KafkaFlags, group};
 use crate::flags::ClientFlags;
 use crate::output::{self, Output};
+
+/// How often to look for new partitions.
+const REFRESH_EVERY: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Consume {
@@ -52,6 +56,8 @@ impl Consume {
 
         let mut remaining = self.count.unwrap_or(usize::MAX);
         let mut committed = Positions::new();
+        let reads_new_partitions = self.partition.is_none() && !self.until_end;
+        let mut refreshed = Instant::now();
         loop {
             // Committing after printing means that a record may come twice, but is never missed.
             if let Some(name) = self.group.as_ref().filter(|_| committed != reader.positions) {
@@ -62,6 +68,10 @@ impl Consume {
             }
             if remaining == 0 || (self.until_end && reader.has_reached(&ends)) {
                 return Ok(());
+            }
+            if reads_new_partitions && refreshed.elapsed() >= REFRESH_EVERY {
+                reader.add_new_partitions().await?;
+                refreshed = Instant::now();
             }
             let records = reader.poll(remaining).await?;
             remaining -= records.len();

@@ -57,6 +57,16 @@ impl Reader {
         Ok(offsets)
     }
 
+    /// Takes on every partition that has no position yet, at its start.
+    pub async fn add_new_partitions(&mut self) -> Result<()> {
+        self.topic.retry(TopicClient::refresh).await?;
+        for partition in self.positions.len() as i32..self.partition_count() as i32 {
+            let start = self.offsets(End::Earliest, Some(partition)).await?;
+            self.positions.extend(start);
+        }
+        Ok(())
+    }
+
     /// Whether every partition is read up to its offset in `ends`.
     pub fn has_reached(&self, ends: &Positions) -> bool {
         self.positions.iter().all(|(partition, position)| Some(position) >= ends.get(partition))

@@ -1,6 +1,6 @@
 //! The everyday commands.
 
-use tidegate_compat::{Client, Record, wait_until};
+use tidegate_compat::{Client, Process, Record, wait_until};
 
 use super::*;
 
@@ -54,6 +54,18 @@ fn produce_places_keys_as_java_does_and_consume_skips_aborted_records() {
     );
     assert!(records.iter().all(|record| record.partition == records[0].partition));
     assert_eq!(records[1].headers, [("a".into(), "1".into()), ("a".into(), "2".into())]);
+}
+
+#[test]
+fn a_running_consume_reads_a_new_partition_from_its_start() {
+    let broker = Broker::start(&[]);
+    broker.admin(&["topic create orders --partitions 1"]);
+    broker.cli_command("produce orders").run_with_input("old").succeeds();
+    let mut consume = Process::spawn(&mut broker.cli_command("consume orders --from-beginning"));
+    assert_eq!(consume.next_line().unwrap(), "old");
+    broker.admin(&["topic alter orders --partitions 2"]);
+    broker.cli_command("produce orders --partition 1").run_with_input("new").succeeds();
+    assert_eq!(consume.next_line().unwrap(), "new");
 }
 
 #[test]
