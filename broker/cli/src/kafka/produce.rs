@@ -2,18 +2,18 @@
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
 use serde_json::json;
+use tidegate_protocol::ErrorCode;
 use tidegate_protocol::messages::init_producer_id::InitProducerIdRequest;
 use tidegate_protocol::messages::produce::{
     PartitionProduceData, ProduceRequest, TopicProduceData,
 };
 use tidegate_protocol::records::{BatchBuilder, BatchHeader, Compression, Header, sequence_after};
 use tidegate_protocol::wire::RecordSet;
-use tidegate_protocol::{ErrorCode, Timestamp};
 
 use super::{KafkaFlags, MissingTopic, RETRY_FOR, TopicClient, check};
 use crate::flags::ClientFlags;
@@ -66,7 +66,7 @@ impl Produce {
             let header = BatchHeader { base_sequence: *sequence, ..producer };
             let mut batch = BatchBuilder::with_header(header, Compression::None);
             while let Some(line) = read_line(&mut stdin)? {
-                batch.push(now(), key, Some(&line), &headers);
+                batch.push(tidegate_cluster::now(), key, Some(&line), &headers);
                 // Waiting for more input would hold back what was already typed.
                 if !stdin.buffer().contains(&b'\n') || batch.plain_size_bytes() >= BATCH_BYTES {
                     break;
@@ -115,10 +115,6 @@ fn read_line(stdin: &mut impl BufRead) -> Result<Option<Vec<u8>>> {
         line.pop_if(|byte| *byte == b'\r');
     }
     Ok((length > 0).then_some(line))
-}
-
-fn now() -> Timestamp {
-    Timestamp(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64)
 }
 
 /// A batch header with a fresh producer id.
