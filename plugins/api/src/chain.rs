@@ -5,12 +5,24 @@ use std::time::{Duration, Instant};
 
 use crate::{Batch, Context, Failure, Plugin, Verdict, rewrite};
 
+/// How long a filter is retried record by record before the verdicts so far are handed back.
+const RETRY_TIME: Duration = Duration::from_millis(500);
+
 /// What a chain does when a filter fails. Letting the records through would leak them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnFilterError {
     Fail,
-    /// Retries the batch record by record, and drops those that fail. An open breaker still fails.
+    /// Retries the batch record by record, and drops those that fail. An open breaker, or the end
+    /// of the time for retries, stops it after the last record judged. With none, it fails.
     Drop,
+}
+
+/// What a chain made of a batch, or of its first records.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Judged {
+    pub survivors: Survivors,
+    /// If the chain stopped short, the offset delta of the last record that it judged.
+    pub stopped_after: Option<i32>,
 }
 
 /// The records that came through every filter.
@@ -53,8 +65,8 @@ pub async fn run_chain(
     batch: Batch<'_>,
     on_error: OnFilterError,
     observe: &mut (dyn FnMut(FilterCall<'_>) + Send),
-) -> Result<Survivors, ChainFailure> {
-    let mut survivors = Survivors::All;
+) -> Result<Judged, ChainFailure> {
+    let (mut survivors, mut stopped_after) = (Survivors::All, None);
     for (step, filter) in filters.iter().enumerate() {
         let input = match &survivors {
             Survivors::All => batch,
@@ -62,14 +74,15 @@ pub async fn run_chain(
             Survivors::Some { records, count } => Batch { records, count: *count, ..batch },
         };
         let mut run = Step { step, filter: filter.as_ref(), context, on_error, observe };
-        let outcome =
-            run.verdicts(input).await.and_then(|verdicts| rewrite::apply(input, &verdicts));
-        match outcome.map_err(|failure| ChainFailure { step, failure })? {
+        let failed = |failure| ChainFailure { step, failure };
+        let (verdicts, stop) = run.verdicts(input).await.map_err(failed)?;
+        stopped_after = stop.or(stopped_after);
+        match rewrite::apply(input, &verdicts).map_err(failed)? {
             Survivors::All => {}
             fewer => survivors = fewer,
         }
     }
-    Ok(survivors)
+    Ok(Judged { survivors, stopped_after })
 }
 
 struct Step<'a> {
@@ -81,21 +94,33 @@ struct Step<'a> {
 }
 
 impl Step<'_> {
-    async fn verdicts(&mut self, batch: Batch<'_>) -> Result<Vec<Verdict>, Failure> {
+    /// With too few verdicts comes the offset delta of the last record that has one.
+    async fn verdicts(&mut self, batch: Batch<'_>) -> Result<(Vec<Verdict>, Option<i32>), Failure> {
         match self.call(batch).await {
             Err(failure) if self.may_drop_after(&failure) => {}
-            outcome => return outcome,
+            outcome => return Ok((outcome?, None)),
         }
-        let mut verdicts = Vec::new();
+        let (mut verdicts, mut last, started) = (Vec::new(), None, Instant::now());
         for record in rewrite::split(batch)? {
-            verdicts.extend(self.call(Batch { records: record.raw, count: 1, ..batch }).await?);
+            if last.is_some() && started.elapsed() >= RETRY_TIME {
+                return Ok((verdicts, last));
+            }
+            match self.call(Batch { records: record.raw, count: 1, ..batch }).await {
+                Err(_) if last.is_some() => return Ok((verdicts, last)),
+                verdict => verdicts.extend(verdict?),
+            }
+            last = Some(record.offset_delta);
         }
-        Ok(verdicts)
+        Ok((verdicts, None))
     }
 
     async fn call(&mut self, batch: Batch<'_>) -> Result<Vec<Verdict>, Failure> {
         let started = Instant::now();
-        let outcome = self.filter.filter(self.context, batch).await;
+        let outcome = if self.on_error == OnFilterError::Drop && batch.count > 1 {
+            self.filter.filter_before_retry(self.context, batch).await
+        } else {
+            self.filter.filter(self.context, batch).await
+        };
         let mut call = FilterCall {
             step: self.step,
             records: batch.count,

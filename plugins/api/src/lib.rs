@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 pub use call::{Batch, Context, Header, Rejection, Replacement, Verdict};
-pub use chain::{ChainFailure, FilterCall, OnFilterError, Survivors, run_chain};
+pub use chain::{ChainFailure, FilterCall, Judged, OnFilterError, Survivors, run_chain};
 pub use failure::{Failure, LoadError};
 pub use settings::{Kind, Limits, LogLevel, Params};
 pub use topic::{Amendment, Operation, Topic, TopicChange, TopicVerdict};
@@ -95,6 +95,14 @@ pub trait Plugin: Send + Sync + 'static {
     /// Gives one verdict per record. Views go through [`run_chain`].
     async fn filter(&self, context: Context<'_>, batch: Batch<'_>)
     -> Result<Vec<Verdict>, Failure>;
+
+    /// As `filter`, but a timeout does not count towards the breaker. It is for a batch that is
+    /// then retried record by record, and would otherwise open the breaker ahead of its records.
+    async fn filter_before_retry(
+        &self,
+        context: Context<'_>,
+        batch: Batch<'_>,
+    ) -> Result<Vec<Verdict>, Failure>;
 }
 
 /// Receives a plugin's log lines, already limited in length and rate. They are not escaped.

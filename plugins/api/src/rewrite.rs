@@ -10,11 +10,13 @@ pub(crate) fn split(batch: Batch<'_>) -> Result<Vec<Record<'_>>, Failure> {
     records.map_err(|error| Failure::BadAnswer(format!("the batch is malformed: {error}")))
 }
 
+/// Records past the last verdict are left out.
 pub(crate) fn apply(batch: Batch<'_>, verdicts: &[Verdict]) -> Result<Survivors, Failure> {
     if verdicts.iter().all(|verdict| matches!(verdict, Verdict::Drop)) {
         return Ok(Survivors::None);
     }
-    if verdicts.iter().all(|verdict| matches!(verdict, Verdict::Keep)) {
+    let is_whole = verdicts.len() == batch.count as usize;
+    if is_whole && verdicts.iter().all(|verdict| matches!(verdict, Verdict::Keep)) {
         return Ok(Survivors::All);
     }
     let (mut records, mut count) = (Vec::new(), 0);

@@ -89,6 +89,13 @@ struct Pool {
     breaker: Mutex<Breaker>,
 }
 
+/// Only the timeout of a final attempt counts towards the breaker.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Attempt {
+    BeforeRetry,
+    Final,
+}
+
 impl Pool {
     async fn instantiate(&self) -> Result<Result<Instance, String>, Failure> {
         let mut instance = Instance::new(&self.code, self.limits, Some(self.log.clone())).await?;
@@ -102,6 +109,7 @@ impl Pool {
         select: impl FnOnce(Entry) -> Option<TypedFunc<Input, (Output,)>>,
         input: Input,
         max_answer_bytes: usize,
+        attempt: Attempt,
         check: impl FnOnce(Output) -> Result<Checked, String>,
     ) -> Result<Checked, Failure>
     where
@@ -130,7 +138,9 @@ impl Pool {
         .await;
         match outcome {
             Ok(_) => self.breaker.lock().answered(),
-            Err(Failure::Timeout { .. }) => self.breaker.lock().timed_out(Instant::now()),
+            Err(Failure::Timeout { .. }) if attempt == Attempt::Final => {
+                self.breaker.lock().timed_out(Instant::now())
+            }
             Err(_) => {}
         }
         outcome
@@ -149,11 +159,24 @@ macro_rules! entry {
     };
 }
 
+impl Pool {
+    async fn verdicts(
+        &self,
+        context: Context<'_>,
+        batch: Batch<'_>,
+        attempt: Attempt,
+    ) -> Result<Vec<Verdict>, Failure> {
+        let check = |answer| answers::verdicts(answer, batch.count);
+        let input = (context.into(), batch.into());
+        self.call(entry!(Apply), input, max_answer_bytes(batch), attempt, check).await
+    }
+}
+
 #[async_trait]
 impl Plugin for Pool {
     async fn review_topic(&self, change: &TopicChange) -> Result<TopicVerdict, Failure> {
         let check = |answer| answers::decision(answer, change.operation);
-        self.call(entry!(Review), (change.into(),), BASE_ANSWER_BYTES, check).await
+        self.call(entry!(Review), (change.into(),), BASE_ANSWER_BYTES, Attempt::Final, check).await
     }
 
     async fn check_records(
@@ -163,7 +186,7 @@ impl Plugin for Pool {
     ) -> Result<Vec<Rejection>, Failure> {
         let check = |answer| answers::rejections(answer, batch.count);
         let input = (context.into(), batch.into());
-        self.call(entry!(Check), input, max_answer_bytes(batch), check).await
+        self.call(entry!(Check), input, max_answer_bytes(batch), Attempt::Final, check).await
     }
 
     async fn partition(
@@ -176,7 +199,7 @@ impl Plugin for Pool {
         let check = |answer| answers::partitions(answer, batch.count, partition_count);
         let position = if self.code.uses_position { position } else { 0 };
         let input = (context.into(), batch.into(), partition_count, position);
-        self.call(entry!(Partition), input, max_answer_bytes(batch), check).await
+        self.call(entry!(Partition), input, max_answer_bytes(batch), Attempt::Final, check).await
     }
 
     async fn filter(
@@ -184,8 +207,14 @@ impl Plugin for Pool {
         context: Context<'_>,
         batch: Batch<'_>,
     ) -> Result<Vec<Verdict>, Failure> {
-        let check = |answer| answers::verdicts(answer, batch.count);
-        let input = (context.into(), batch.into());
-        self.call(entry!(Apply), input, max_answer_bytes(batch), check).await
+        self.verdicts(context, batch, Attempt::Final).await
+    }
+
+    async fn filter_before_retry(
+        &self,
+        context: Context<'_>,
+        batch: Batch<'_>,
+    ) -> Result<Vec<Verdict>, Failure> {
+        self.verdicts(context, batch, Attempt::BeforeRetry).await
     }
 }

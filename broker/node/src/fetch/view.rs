@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tidegate_cluster::{Chunk, Partition, ReadSpec};
 use tidegate_metadata::{Image, OnError};
 use tidegate_plugin_api::{
-    Context, FilterCall, LogLevel, OnFilterError, Plugin, Survivors, run_chain,
+    Context, FilterCall, Judged, LogLevel, OnFilterError, Plugin, Survivors, run_chain,
 };
 use tidegate_protocol::records::{
     Batch, BatchHeader, Batches, Marker, Records, TransactionOutcome, reseal,
@@ -168,7 +168,8 @@ impl Node {
                 if header.next_offset() > end {
                     return Ok(());
                 }
-                let chunk = match self.filter(scan, fetch, &bytes, batch).await? {
+                let (kept, judged) = self.filter(scan, fetch, &bytes, batch).await?;
+                let chunk = match kept {
                     Kept::Whole => {
                         Some(Chunk::File(located.range.slice(position, header.size_bytes)))
                     }
@@ -182,10 +183,10 @@ impl Node {
                     return Ok(());
                 }
                 (scan.next_offset, scan.dropped) =
-                    (header.next_offset(), chunk.is_none().then_some(header));
+                    (judged.next_offset(), chunk.is_none().then_some(judged));
                 chunk.into_iter().for_each(|chunk| scan.push(chunk));
                 position += header.size_bytes;
-                if Instant::now() >= scan.until {
+                if scan.next_offset < header.next_offset() || Instant::now() >= scan.until {
                     return Ok(());
                 }
             }
@@ -194,16 +195,17 @@ impl Node {
         Ok(())
     }
 
+    /// Also returns the batch's header, cut to end at the last record that was judged.
     async fn filter(
         &self,
         scan: &Scan<'_>,
         fetch: &Fetch<'_>,
         source: &Bytes,
         batch: Batch<'_>,
-    ) -> Result<Kept, ApiError> {
+    ) -> Result<(Kept, BatchHeader), ApiError> {
         let header = batch.header;
         if header.is_control() {
-            return Ok(Kept::Whole);
+            return Ok((Kept::Whole, header));
         }
         let damaged = |damage: tidegate_protocol::records::BatchError| {
             tracing::error!(view = scan.context.topic, partition = scan.context.partition, offset = %header.base_offset, "cannot filter a batch: {damage}");
@@ -216,13 +218,13 @@ impl Node {
         // A reply with only records below the fetch offset makes some clients creep.
         let earlier = Records::new(&all)
             .flatten()
-            .take_while(|record| record.offset(&header) < scan.spec.offset);
+            .take_while(|record| record.offset(&header) < scan.next_offset);
         let (skipped, skipped_bytes) =
             earlier.fold((0, 0), |(count, bytes), record| (count + 1, bytes + record.raw.len()));
         let mut input = tidegate_plugin_api::Batch::stored(&header, &all[skipped_bytes..]);
         input.count = input.count.saturating_sub(skipped);
         if input.count == 0 {
-            return Ok(Kept::Nothing);
+            return Ok((Kept::Nothing, header));
         }
         let on_error = if scan.chain.view.on_error == OnError::Drop {
             OnFilterError::Drop
@@ -242,12 +244,15 @@ impl Node {
                 filter.log_for(LogLevel::Error, fetch.caller, &what);
             }
         };
-        let survivors = run_chain(&scan.filters, scan.context, input, on_error, &mut observe)
-            .await
-            .map_err(|_| ErrorCode::KAFKA_STORAGE_ERROR)?;
+        let Judged { survivors, stopped_after } =
+            run_chain(&scan.filters, scan.context, input, on_error, &mut observe)
+                .await
+                .map_err(|_| ErrorCode::KAFKA_STORAGE_ERROR)?;
+        let last_offset_delta = stopped_after.unwrap_or(header.last_offset_delta);
+        let header = BatchHeader { last_offset_delta, ..header };
         let (records, count) = match &survivors {
-            Survivors::None => return Ok(Kept::Nothing),
-            Survivors::All if skipped == 0 => return Ok(Kept::Whole),
+            Survivors::None => return Ok((Kept::Nothing, header)),
+            Survivors::All if skipped == 0 => return Ok((Kept::Whole, header)),
             Survivors::All => (input.records, input.count),
             Survivors::Some { records, count } => (&records[..], *count),
         };
@@ -258,7 +263,7 @@ impl Node {
             &bytes[BatchHeader::SIZE..],
         );
         bytes[..BatchHeader::SIZE].copy_from_slice(&header.to_bytes());
-        Ok(Kept::Rewritten(bytes))
+        Ok((Kept::Rewritten(bytes), header))
     }
 }
 

@@ -17,7 +17,7 @@ async fn run(
         dropped[call.step] += call.dropped
     })
     .await;
-    let records = match survivors? {
+    let records = match survivors?.survivors {
         Survivors::All => batch.records.to_vec(),
         Survivors::None => Vec::new(),
         Survivors::Some { records, .. } => records,
@@ -66,8 +66,32 @@ async fn a_failure_stops_the_chain_or_drops_its_record_alone() {
 }
 
 #[tokio::test]
-async fn an_open_breaker_fails_even_a_chain_that_drops() {
+async fn a_chain_that_drops_stops_at_its_last_verdict_and_then_fails_on_the_open_breaker() {
     let filters = [plugin(fixture(Kind::Filter), &[("act", "loop")]).await];
-    let stopped = run(&filters, &["a"; 10], OnFilterError::Drop).await;
-    assert_eq!(stopped, Err(ChainFailure { step: 0, failure: Failure::BreakerOpen }));
+    let (sample, mut judged) = (Sample::of(&["a"; 10]), 0);
+    let stopped = loop {
+        match run_chain(&filters, CONTEXT, sample.batch(), OnFilterError::Drop, &mut |_| {}).await {
+            Ok(part) => {
+                assert_eq!(part.survivors, Survivors::None);
+                judged += part.stopped_after.unwrap() + 1;
+            }
+            Err(stopped) => break stopped,
+        }
+    };
+    assert_eq!((judged, stopped), (5, ChainFailure { step: 0, failure: Failure::BreakerOpen }));
+}
+
+#[tokio::test]
+async fn no_record_survives_past_the_point_where_any_filter_stopped() {
+    let looping = async |on| plugin(fixture(Kind::Filter), &[("act", "loop"), ("on", on)]).await;
+    let filters = [looping("first").await, looping("second").await];
+    let pairs = [["fine", "second"].repeat(4), ["fine", "first"].repeat(4)];
+    let sample = Sample::of(&pairs.concat());
+    let judged = run_chain(&filters, CONTEXT, sample.batch(), OnFilterError::Drop, &mut |_| {})
+        .await
+        .unwrap();
+    let Survivors::Some { records, .. } = judged.survivors else { panic!("{judged:?}") };
+    let kept: Vec<_> = Records::new(&records).map(|it| it.unwrap().offset_delta).collect();
+    let last = judged.stopped_after.unwrap();
+    assert!(last < 7 && kept.into_iter().eq((0..=last).step_by(2)));
 }

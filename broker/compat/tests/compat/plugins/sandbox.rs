@@ -138,6 +138,49 @@ fn repeated_timeouts_open_the_breaker_for_a_while() {
     wait_until("the breaker to close", || write(&mut wire, "fine").0.is_ok());
 }
 
+/// Reads `stored` through a view that drops what times out. Returns the values and the replies.
+fn read_past_timeouts(stored: &[&str], flags: &str) -> (Vec<String>, usize) {
+    let broker = Broker::start(&[]);
+    deploy_misbehaving(&broker, "filter");
+    broker.admin(&[
+        "topic create victim",
+        &format!(
+            "view create safe --topic victim --plugin bad-filter --param act=loop --param on=poison --on-error drop {LIMITS} {flags}"
+        ),
+    ]);
+    let mut wire = broker.wire();
+    wire.produce("victim", 0, &batch_of(BatchHeader::default(), stored));
+    wire.wait = HOLD;
+    let (mut offset, mut read, mut replies) = (0, Vec::new(), 0);
+    wait_until("the end of the view", || {
+        for (header, records) in batches(&wire.fetch("safe", 0, offset)) {
+            (offset, replies) = (header.next_offset().0, replies + 1);
+            if !header.is_control() {
+                read.extend(values(&records).into_iter().map(String::from));
+            }
+        }
+        offset == stored.len() as i64
+    });
+    (read, replies)
+}
+
+#[test]
+fn a_view_that_drops_gets_past_a_run_that_opens_the_breaker() {
+    let stored = [&["poison"; 6][..], &["a", "b"]].concat();
+    for flags in ["", "--skip-markers false"] {
+        assert_eq!(read_past_timeouts(&stored, flags).0, ["a", "b"], "{flags}");
+    }
+}
+
+#[test]
+fn a_view_that_drops_sends_a_slow_batch_in_parts() {
+    let fine: Vec<_> = (0..12).map(|number| number.to_string()).collect();
+    let stored: Vec<_> = fine.iter().flat_map(|value| [value, "poison"]).collect();
+    let (read, replies) = read_past_timeouts(&stored, "");
+    assert_eq!(read, fine);
+    assert!(replies > 1);
+}
+
 #[test]
 fn a_file_that_is_no_plugin_is_refused_at_deploy() {
     let broker = Broker::start(&[]);
