@@ -5,61 +5,104 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tidegate_metadata::{Image, QuotaEntity, QuotaName};
+use tidegate_metadata::{CONSUMER_BYTE_RATE, Image, PRODUCER_BYTE_RATE, QuotaEntity, QuotaName};
 use tokio::time::Instant;
 
 use crate::{Caller, Node};
 
 /// How much unused quota a client can save up.
 const BURST: Duration = Duration::from_secs(1);
-/// The longest single pause, which stays under clients' request timeouts. Debt carries over.
-const MAX_THROTTLE: Duration = Duration::from_secs(10);
+/// A consumer's longest pause, which stays under clients' request timeouts.
+const MAX_FETCH_PAUSE: Duration = Duration::from_secs(10);
+/// A producer's bytes have already come, so it pauses for its whole debt, up to this.
+const MAX_PRODUCE_PAUSE: Duration = Duration::from_secs(300);
 const SHARDS: usize = 32;
 
-/// For each quota in use, the time at which the bytes so far are paid for.
+/// What is owed on each quota in use.
 #[derive(Default)]
 pub(crate) struct Buckets {
-    shards: [Mutex<HashMap<Bucket, Instant>>; SHARDS],
+    shards: [Mutex<HashMap<Bucket, Debt>>; SHARDS],
     hasher: RandomState,
 }
 
 type Bucket = (&'static str, QuotaEntity);
 
+struct Debt {
+    /// When the bytes so far are paid for, at `rate`.
+    paid: Instant,
+    rate: f64,
+}
+
+/// The quota that binds one request.
+pub(crate) struct Quota<'a> {
+    shard: &'a Mutex<HashMap<Bucket, Debt>>,
+    bucket: Bucket,
+    /// In bytes a second.
+    rate: f64,
+    max_pause: Duration,
+}
+
 impl Node {
-    /// Charges `bytes` to the caller's quota, and returns how long it must pause, in milliseconds.
-    pub(crate) fn throttle_ms(
+    pub(crate) fn produce_quota(&self, image: &Image, caller: &Caller) -> Option<Quota<'_>> {
+        self.quota(image, caller, PRODUCER_BYTE_RATE, MAX_PRODUCE_PAUSE)
+    }
+
+    pub(crate) fn fetch_quota(&self, image: &Image, caller: &Caller) -> Option<Quota<'_>> {
+        self.quota(image, caller, CONSUMER_BYTE_RATE, MAX_FETCH_PAUSE)
+    }
+
+    fn quota(
         &self,
         image: &Image,
         caller: &Caller,
         key: &'static str,
-        bytes: usize,
-    ) -> i32 {
+        max_pause: Duration,
+    ) -> Option<Quota<'_>> {
         if image.quotas.is_empty() {
-            return 0;
+            return None;
         }
-        let mut candidates = QuotaEntity::candidates(caller.user(), &caller.client_id);
-        let Some((entity, rate)) = candidates
-            .find_map(|entity| Some((entity.clone(), *image.quotas.get(&entity)?.get(key)?)))
-        else {
-            return 0;
-        };
+        let (entity, rate) = QuotaEntity::candidates(caller.user(), &caller.client_id)
+            .find_map(|entity| Some((entity.clone(), *image.quotas.get(&entity)?.get(key)?)))?;
         let own = |name, actual: &str| {
             if name == QuotaName::Any { name } else { QuotaName::Named(actual.into()) }
         };
-        let bucket = QuotaEntity {
+        let entity = QuotaEntity {
             user: own(entity.user, caller.user()),
             client_id: own(entity.client_id, &caller.client_id),
         };
+        let shard = &self.quotas.shards[self.quotas.hasher.hash_one(&entity) as usize % SHARDS];
+        Some(Quota { shard, bucket: (key, entity), rate, max_pause })
+    }
+}
 
-        let shard = &self.quotas.shards[self.quotas.hasher.hash_one(&bucket) as usize % SHARDS];
-        let (now, mut buckets) = (Instant::now(), shard.lock());
+impl Quota<'_> {
+    /// What a client can save up.
+    pub fn burst_bytes(&self) -> usize {
+        (self.rate * BURST.as_secs_f64()) as usize
+    }
+
+    /// Whether the debt outlasts the longest pause. Pauses alone cannot hold the rate then, so no
+    /// records may pass.
+    pub fn is_overdrawn(&self) -> bool {
+        self.owe(0) > self.max_pause
+    }
+
+    /// Charges `bytes`, and returns how long the caller must pause, in milliseconds.
+    pub fn throttle_ms(&self, bytes: usize) -> i32 {
+        self.owe(bytes).min(self.max_pause).as_millis() as i32
+    }
+
+    /// Adds `bytes` to the debt, and returns how long until it is down to the burst.
+    fn owe(&self, bytes: usize) -> Duration {
+        let (now, rate, mut buckets) = (Instant::now(), self.rate, self.shard.lock());
         if buckets.len() == buckets.capacity() {
-            buckets.retain(|_, paid| *paid > now);
+            buckets.retain(|_, debt| debt.paid > now);
         }
-        let paid = buckets.entry((key, bucket)).or_insert(now);
-        // Capping the debt lets a raised quota take effect soon.
-        *paid = ((*paid).max(now) + Duration::from_secs_f64(bytes as f64 / rate))
-            .min(now + MAX_THROTTLE * 6);
-        paid.saturating_duration_since(now + BURST).min(MAX_THROTTLE).as_millis() as i32
+        let debt = buckets.entry(self.bucket.clone()).or_insert(Debt { paid: now, rate });
+        // A raised quota pays off the earlier bytes sooner. A lowered one binds only new bytes.
+        let earlier = debt.paid.saturating_duration_since(now).mul_f64((debt.rate / rate).min(1.0));
+        let owed = earlier + Duration::from_secs_f64(bytes as f64 / rate);
+        *debt = Debt { paid: now + owed, rate };
+        owed.saturating_sub(BURST)
     }
 }

@@ -5,7 +5,6 @@ mod session;
 mod view;
 
 use tidegate_cluster::{Chunk, Isolation, Snapshot, TopicKey, millis};
-use tidegate_metadata::CONSUMER_BYTE_RATE;
 use tidegate_protocol::messages::fetch::FetchableTopicResponse;
 use tidegate_protocol::messages::{FetchRequest, FetchResponse};
 use tidegate_protocol::{ApiError, TopicPartition};
@@ -16,6 +15,7 @@ use self::partition::Found;
 use self::session::Session;
 pub(crate) use self::session::Sessions;
 pub(crate) use self::view::{DroppedRuns, ScanTurns};
+use crate::quotas::Quota;
 use crate::{Caller, Node};
 
 /// The longest that a fetch is held, whatever it asks for.
@@ -38,6 +38,7 @@ struct Fetch<'a> {
     isolation: Isolation,
     max_bytes: usize,
     min_bytes: usize,
+    first_batch: FirstBatch,
     /// Followers have their own port, so whoever claims to be one here is refused.
     poses_as_replica: bool,
 }
@@ -61,13 +62,25 @@ impl Node {
         request: FetchRequest,
         hurry: impl Future<Output = ()>,
     ) -> Fetched {
-        let deadline = Instant::now() + millis(request.max_wait_ms.min(MAX_WAIT_MS));
-        let max_bytes = request.max_bytes.clamp(0, self.config().fetch_max_bytes) as usize;
+        let mut snapshot = self.cluster.snapshot();
+        let quota = self.fetch_quota(&snapshot.image, caller);
+        let (quota_bytes, first_batch, max_wait_ms) = match &quota {
+            Some(quota) if quota.is_overdrawn() => (0, FirstBatch::MustFit, 0),
+            quota => (
+                quota.as_ref().map_or(usize::MAX, Quota::burst_bytes),
+                FirstBatch::AnySize,
+                MAX_WAIT_MS,
+            ),
+        };
+        let deadline = Instant::now() + millis(request.max_wait_ms.min(max_wait_ms));
+        let max_bytes =
+            quota_bytes.min(request.max_bytes.clamp(0, self.config().fetch_max_bytes) as usize);
         let fetch = Fetch {
             caller,
             isolation: Isolation::from_code(request.isolation_level),
             max_bytes,
             min_bytes: (request.min_bytes.max(0) as usize).min(max_bytes.max(1)),
+            first_batch,
             poses_as_replica: request.replica_id.is_set()
                 || request.replica_state.replica_id.is_set(),
         };
@@ -83,23 +96,22 @@ impl Node {
             };
         let mut hurry = std::pin::pin!(hurry);
         let mut found = Vec::new();
-        let snapshot = loop {
-            let snapshot = self.cluster.snapshot();
+        loop {
             if self.gather(&fetch, &snapshot, &mut session, &mut found).await || session.is_empty()
             {
-                break snapshot;
+                break;
             }
             tokio::select! {
                 biased;
-                changed = timeout_at(deadline, session.watcher.changed()) => if changed.is_err() { break snapshot },
-                () = &mut hurry => break snapshot,
+                changed = timeout_at(deadline, session.watcher.changed()) => if changed.is_err() { break },
+                () = &mut hurry => break,
             }
-        };
+            snapshot = self.cluster.snapshot();
+        }
         let mut fetched = self.reply(&fetch, &mut session, found);
         let bytes = fetched.records.iter().flatten().map(Chunk::size_bytes).sum();
         self.metrics.fetched_bytes.add(bytes);
-        fetched.response.throttle_time_ms =
-            self.throttle_ms(&snapshot.image, caller, CONSUMER_BYTE_RATE, bytes);
+        fetched.response.throttle_time_ms = quota.map_or(0, |quota| quota.throttle_ms(bytes));
         fetched.response.session_id = self.fetch_sessions.close(session);
         fetched
     }
@@ -115,7 +127,7 @@ impl Node {
         session.collect_changes(snapshot.image.revision);
         let mut room = Room {
             bytes: fetch.max_bytes,
-            first_batch: FirstBatch::AnySize,
+            first_batch: fetch.first_batch,
             scan_until: Instant::now() + SCAN_TIME,
         };
         let (mut bytes, mut is_urgent) = (0, false);

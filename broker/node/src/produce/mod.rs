@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 pub use pending::PendingProduce;
 use tidegate_cluster::{Acks, HostedTopic, Snapshot, TopicKey, millis};
-use tidegate_metadata::{AclOperation, PRODUCER_BYTE_RATE, is_internal_topic};
+use tidegate_metadata::{AclOperation, is_internal_topic};
 use tidegate_protocol::messages::produce::{
     PartitionProduceResponse, TopicProduceData, TopicProduceResponse,
 };
@@ -18,6 +18,7 @@ use tidegate_protocol::{ApiError, ErrorCode, Timestamp};
 use tokio::time::Instant;
 
 use crate::admin::writable_topic;
+use crate::quotas::Quota;
 use crate::{Caller, Node};
 
 /// The longest that a reply waits for replicas, whatever the request allows.
@@ -58,9 +59,14 @@ impl Node {
             ProduceResponse { responses, ..Default::default() },
             produce.deadline,
         );
+        let quota = self.produce_quota(&snapshot.image, caller);
+        let is_overdrawn = quota.as_ref().is_some_and(Quota::is_overdrawn);
         let mut bytes = 0;
         for data in request.topic_data {
             let topic = self.writable(&produce, &data).and_then(|topic| match request.acks {
+                // A retriable code that even old clients know.
+                -1..=1 if is_overdrawn => Err(ErrorCode::REQUEST_TIMED_OUT
+                    .because("the client is too far over its producer_byte_rate")),
                 -1..=1 => Ok(topic),
                 _ => Err(ErrorCode::INVALID_REQUIRED_ACKS.into()),
             });
@@ -99,7 +105,9 @@ impl Node {
             }
         }
         self.metrics.produced_bytes.add(bytes);
-        pending.throttle(self.throttle_ms(&snapshot.image, caller, PRODUCER_BYTE_RATE, bytes));
+        if let Some(quota) = quota {
+            pending.throttle(quota.throttle_ms(if is_overdrawn { 0 } else { bytes }));
+        }
         pending
     }
 

@@ -100,6 +100,7 @@ impl Connection {
                             &mut self.session.throttle_ms,
                         ))))
                         .await;
+                    last_frame = Instant::now();
                 }
             }
             if !self.outbox.is_empty() {

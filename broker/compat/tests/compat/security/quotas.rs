@@ -1,0 +1,74 @@
+//! Quotas hold their rate, however much a client asks for and however many connections it has.
+
+use tidegate_compat::{Record, Server, batch, batches, produce_request};
+use tidegate_protocol::messages::{FetchRequest, fetch};
+use tidegate_protocol::records::{BatchHeader, Compression};
+use tidegate_protocol::{ErrorCode, Offset};
+
+use super::*;
+
+fn set_quota(broker: &Broker, rates: &str) {
+    broker.admin(&[&format!("quota set --for-user ANONYMOUS {rates}")]);
+}
+
+/// Writes a value of this size, and returns the error and the pause in whole seconds.
+fn write(wire: &mut Wire, partition: i32, bytes: usize) -> (ErrorCode, i32) {
+    let batch = batch(BatchHeader::default(), Compression::None, &[Record::new("x".repeat(bytes))]);
+    let reply = wire.call_at(12, &produce_request("orders", partition, batch));
+    (reply.responses[0].partition_responses[0].error_code, reply.throttle_time_ms / 1000)
+}
+
+#[test]
+fn a_fetch_is_cut_to_the_quota_and_is_empty_while_the_debt_outlasts_a_pause() {
+    let broker = Broker::start(&[]);
+    broker.admin(&["topic create orders --partitions 10"]);
+    for partition in 0..10 {
+        write(&mut broker.wire(), partition, 100_000);
+    }
+    let partitions = (0..10).map(|partition| fetch::FetchPartition {
+        partition,
+        fetch_offset: Offset::ZERO,
+        partition_max_bytes: 1 << 20,
+        ..Default::default()
+    });
+    let partitions = partitions.collect();
+    let topics =
+        vec![fetch::FetchTopic { topic: "orders".into(), partitions, ..Default::default() }];
+    let fetch = FetchRequest { topics, min_bytes: 1, max_wait_ms: 300_000, ..Default::default() };
+    let read = || {
+        let reply = broker.wire().call_at(12, &fetch);
+        (reply.responses[0].partitions.iter().flat_map(batches).count(), reply.throttle_time_ms)
+    };
+    set_quota(&broker, "--consumer-byte-rate 250000");
+    assert_eq!(read(), (2, 0));
+    set_quota(&broker, "--consumer-byte-rate 1000");
+    assert_eq!([read(), read()], [(1, 10_000), (0, 10_000)]);
+    set_quota(&broker, "--consumer-byte-rate 100000000");
+    assert_eq!(read(), (10, 0));
+}
+
+#[test]
+fn producers_pause_for_their_whole_debt_and_are_refused_past_the_longest_pause() {
+    let broker = Broker::start(&[]);
+    broker.admin(&["topic create orders"]);
+    set_quota(&broker, "--producer-byte-rate 1000");
+    let send = || write(&mut broker.wire(), 0, 120_000);
+    for owed_seconds in [120, 240, 300] {
+        let (code, pause) = send();
+        assert!(code.is_ok() && (owed_seconds - 20..=owed_seconds).contains(&pause), "{pause}");
+    }
+    assert_eq!(send(), (ErrorCode::REQUEST_TIMED_OUT, 300));
+    set_quota(&broker, "--producer-byte-rate 100000000");
+    assert_eq!(send(), (ErrorCode::NONE, 0));
+    assert_eq!(broker.records("orders").len(), 4);
+}
+
+#[test]
+fn a_pause_does_not_count_as_idle_time() {
+    let broker = Broker::start(&["connections.max.idle.ms=1000"]);
+    broker.admin(&["topic create orders"]);
+    set_quota(&broker, "--producer-byte-rate 10000");
+    let mut wire = broker.wire();
+    assert_eq!(write(&mut wire, 0, 25_000), (ErrorCode::NONE, 1));
+    assert_eq!(write(&mut wire, 0, 1).0, ErrorCode::NONE);
+}
