@@ -4,18 +4,17 @@ use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use tidegate_plugin_api::{
     Batch, Context, Failure, Kind, Limits, LoadError, LogSink, Module, Params, Plugin, Rejection,
     TopicChange, TopicVerdict, Verdict,
 };
-use tokio::sync::Semaphore;
 use wasmtime::component::{ComponentNamedList, Lift, Lower, TypedFunc};
 
 use crate::breaker::Breaker;
 use crate::compile::Code;
 use crate::instance::{BASE_ANSWER_BYTES, Entry, Instance};
 use crate::log::LimitedLog;
+use crate::slots::Slots;
 use crate::{answers, contract};
 
 /// More instances than cores would run no sooner, and would crowd out other topics.
@@ -67,14 +66,13 @@ impl Module for WasmModule {
             params: params.clone(),
             limits,
             log: Arc::new(LimitedLog::new(log)),
-            turns: Semaphore::new(*MAX_INSTANCES),
-            idle: Mutex::default(),
-            breaker: Mutex::default(),
+            instances: Slots::new(*MAX_INSTANCES),
+            breaker: Breaker::default(),
         };
         let _ticking = self.code.ticker.run();
         let first = pool.instantiate().await;
         let first = first.map_err(|failure| format!("on starting, the plugin {failure}"))??;
-        pool.idle.lock().push(first);
+        pool.instances.turn().await.put(first);
         Ok(Arc::new(pool))
     }
 }
@@ -84,9 +82,8 @@ struct Pool {
     params: Params,
     limits: Limits,
     log: Arc<LimitedLog>,
-    turns: Semaphore,
-    idle: Mutex<Vec<Instance>>,
-    breaker: Mutex<Breaker>,
+    instances: Slots<Instance>,
+    breaker: Breaker,
 }
 
 /// Only the timeout of a final attempt counts towards the breaker.
@@ -116,14 +113,13 @@ impl Pool {
         Input: ComponentNamedList + Lower,
         Output: Lift + 'static,
     {
-        let _turn = self.turns.acquire().await;
-        if self.breaker.lock().is_open(Instant::now) {
+        let turn = self.instances.turn().await;
+        if self.breaker.is_open(Instant::now) {
             return Err(Failure::BreakerOpen);
         }
         let _ticking = self.code.ticker.run();
         let outcome = async {
-            let idle = self.idle.lock().pop();
-            let mut instance = match idle {
+            let mut instance = match turn.take() {
                 Some(instance) => instance,
                 None => Box::pin(self.instantiate()).await?.map_err(Failure::BadAnswer)?,
             };
@@ -132,14 +128,14 @@ impl Pool {
             let answer =
                 instance.call(function, input, self.limits.timeout_ms, max_answer_bytes).await?;
             let checked = check(answer).map_err(Failure::BadAnswer)?;
-            self.idle.lock().push(instance);
+            turn.put(instance);
             Ok(checked)
         }
         .await;
         match outcome {
-            Ok(_) => self.breaker.lock().answered(),
+            Ok(_) => self.breaker.answered(),
             Err(Failure::Timeout { .. }) if attempt == Attempt::Final => {
-                self.breaker.lock().timed_out(Instant::now())
+                self.breaker.timed_out(Instant::now())
             }
             Err(_) => {}
         }
