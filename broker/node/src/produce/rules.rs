@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tidegate_metadata::Mode;
 use tidegate_metadata::config::TopicConfig;
 use tidegate_plugin_api::{Batch, Context, LogLevel};
-use tidegate_protocol::records::{InvalidBatch, RecordError, TimestampType};
+use tidegate_protocol::records::{InvalidBatch, MAX_RECORD_ERRORS, RecordError, TimestampType};
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
 
 use super::Produce;
@@ -13,9 +13,6 @@ use super::batch::Walked;
 use crate::Node;
 use crate::plugins::{Attached, TopicRules};
 use crate::trace::step;
-
-/// The most per-record errors in one reply.
-const MAX_RECORD_ERRORS: usize = 1000;
 
 impl Node {
     /// Returns each record's destination, if the batch is to be routed.
