@@ -21,9 +21,7 @@ impl IntakeEntry {
     /// Each destination may be added once. The batch's CRC and producer are replaced on delivery.
     pub fn add(&mut self, destination: i32, header: &BatchHeader, payload: &[u8]) {
         self.0.extend_from_slice(&destination.to_be_bytes());
-        self.0.extend_from_slice(
-            &BatchHeader { size_bytes: BatchHeader::SIZE + payload.len(), ..*header }.to_bytes(),
-        );
+        self.0.extend_from_slice(&header.sized_for(payload).to_bytes());
         self.0.extend_from_slice(payload);
     }
 
@@ -45,8 +43,7 @@ impl IntakeEntry {
     /// The entry keeps the producer and the sequences of the batch that the client sent. The intake
     /// gives it its CRC.
     pub fn finish(self, sent: &BatchHeader) -> (BatchHeader, Vec<u8>) {
-        let size_bytes = BatchHeader::SIZE + self.0.len();
-        (BatchHeader { attributes: Attributes::default(), size_bytes, ..*sent }, self.0)
+        (BatchHeader { attributes: Attributes::default(), ..sent.sized_for(&self.0) }, self.0)
     }
 }
 

@@ -1,8 +1,7 @@
 //! Builds new batches, and rewrites stored ones.
 
 use super::{
-    Attributes, BatchError, BatchHeader, Compression, Header, Record, Records, TimestampType,
-    reseal, varint,
+    Attributes, BatchError, BatchHeader, Compression, Header, Record, TimestampType, reseal, varint,
 };
 use crate::Timestamp;
 
@@ -176,57 +175,19 @@ impl BatchBuilder {
 
     /// Like [`BatchBuilder::finish`], for a batch that will get its CRC later.
     pub fn finish_unsealed(self) -> Vec<u8> {
-        self.finish_with(|header, payload| BatchHeader {
-            size_bytes: BatchHeader::SIZE + payload.len(),
-            ..header
-        })
+        self.finish_with(BatchHeader::sized_for)
     }
 
     fn finish_with(self, seal: impl FnOnce(BatchHeader, &[u8]) -> BatchHeader) -> Vec<u8> {
         let codec = if self.is_empty() { Compression::None } else { self.codec };
         let Self { mut header, mut bytes, start, .. } = self;
         if codec != Compression::None {
-            // A view may hold the batch for long, so it must not keep the plain records' memory.
-            if start == 0 {
-                let plain = std::mem::replace(&mut bytes, vec![0; BatchHeader::SIZE]);
-                codec.compress(&plain[BatchHeader::SIZE..], &mut bytes);
-            } else {
-                let plain = bytes.split_off(start + BatchHeader::SIZE);
-                codec.compress(&plain, &mut bytes);
-            }
+            let plain = bytes.split_off(start + BatchHeader::SIZE);
+            codec.compress(&plain, &mut bytes);
         }
         header.attributes = header.attributes.with_compression(codec);
         let (head, payload) = bytes[start..].split_at_mut(BatchHeader::SIZE);
         head.copy_from_slice(&seal(header, payload).to_bytes());
         bytes
     }
-}
-
-/// What [`rewrite`] does with one record.
-#[derive(Clone, Debug)]
-pub enum Change<'a> {
-    Keep,
-    Drop,
-    Replace { value: Option<&'a [u8]>, headers: Vec<Header<'a>> },
-}
-
-/// Rewrites a batch to the records that `decide` keeps, at their own offsets. `decide` gets each
-/// record with its index. The result is `None` when no record is left.
-pub fn rewrite<'a>(
-    header: &BatchHeader,
-    decompressed: &'a [u8],
-    mut decide: impl FnMut(usize, &Record<'a>) -> Change<'a>,
-) -> Result<Option<Vec<u8>>, BatchError> {
-    let mut builder = BatchBuilder::replacing(*header)?;
-    for (index, record) in Records::new(decompressed).enumerate() {
-        let record = record?;
-        match decide(index, &record) {
-            Change::Keep => builder.keep(header, &record),
-            Change::Drop => {}
-            Change::Replace { value, headers } => {
-                builder.keep_altered(header, &record, value, &headers)
-            }
-        }
-    }
-    Ok((!builder.is_empty()).then(|| builder.finish()))
 }

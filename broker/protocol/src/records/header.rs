@@ -147,6 +147,12 @@ impl BatchHeader {
         bytes
     }
 
+    /// This header with the size of a batch that has `payload`. The CRC stays as it is.
+    #[inline]
+    pub fn sized_for(self, payload: &[u8]) -> Self {
+        Self { size_bytes: Self::SIZE + payload.len(), ..self }
+    }
+
     #[inline]
     pub fn last_offset(&self) -> Offset {
         self.base_offset + i64::from(self.last_offset_delta)

@@ -12,11 +12,13 @@ mod validate;
 mod varint;
 
 pub use batch::{Batch, Batches, crc32c, reseal};
-pub use builder::{BatchBuilder, Change, rewrite};
+pub use builder::BatchBuilder;
 pub use compression::Compression;
 pub use control::{Marker, TransactionOutcome};
 pub use error::BatchError;
 pub use header::{Attributes, BatchHeader, TimestampType, sequence_after};
 pub use record::{Header, Headers, Record, Records};
 pub use route_mark::RouteMark;
-pub use validate::{InvalidBatch, ProduceRules, RecordError, Validated, check_produced, validate};
+pub use validate::{
+    InvalidBatch, MAX_RECORD_ERRORS, ProduceRules, RecordError, Validated, check_produced, validate,
+};

@@ -6,7 +6,7 @@ use super::{
 use crate::{ApiError, ErrorCode, Timestamp};
 
 /// The most per-record errors that one refusal carries.
-const MAX_RECORD_ERRORS: usize = 1000;
+pub const MAX_RECORD_ERRORS: usize = 1000;
 
 /// What a topic asks of produced records. The default asks nothing.
 #[derive(Clone, Copy, Debug)]

@@ -3,7 +3,7 @@
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::protocol::{Decodable, Encodable, Message};
 use tidegate_protocol::Request;
-use tidegate_protocol::messages::{self, MetadataRequest};
+use tidegate_protocol::messages::{self, ApiKey, ApiVisitor, MetadataRequest};
 use tidegate_protocol::wire::{DecodeError, Decoder, Encoder, Version, Wire};
 
 const SAMPLES: usize = 20;
@@ -33,23 +33,32 @@ fn agree<Ours: Wire, Theirs: Decodable + Encodable>(name: &str, version: Version
     }
 }
 
-fn agree_on_api<Ours: Request, Theirs: kafka_protocol::protocol::Request>() {
+fn agree_on_api<Ours: Request, Theirs: kafka_protocol::protocol::Request>() -> ApiKey {
     assert_eq!(Ours::KEY.0, Theirs::KEY);
     for number in Ours::VERSIONS.filter(|&number| number <= <Theirs as Message>::VERSIONS.max) {
         agree::<Ours, Theirs>(Ours::NAME, Ours::version(number));
         agree::<Ours::Response, Theirs::Response>(Ours::NAME, Ours::version(number));
     }
+    Ours::KEY
+}
+
+struct IsAmong<'a>(&'a [ApiKey]);
+
+impl ApiVisitor for IsAmong<'_> {
+    fn visit<R: Request>(self) {
+        assert!(self.0.contains(&R::KEY), "{} was not compared", R::NAME);
+    }
 }
 
 macro_rules! agree_on_apis {
     ($($request:ident)*) => {
-        $(agree_on_api::<messages::$request, kafka_protocol::messages::$request>();)*
+        [$(agree_on_api::<messages::$request, kafka_protocol::messages::$request>()),*]
     };
 }
 
 #[test]
 fn every_message_has_the_same_bytes_as_in_the_kafka_protocol_crate() {
-    agree_on_apis! {
+    let compared = agree_on_apis! {
         ProduceRequest FetchRequest ListOffsetsRequest MetadataRequest OffsetCommitRequest
         OffsetFetchRequest FindCoordinatorRequest JoinGroupRequest HeartbeatRequest
         LeaveGroupRequest SyncGroupRequest DescribeGroupsRequest ListGroupsRequest
@@ -66,7 +75,8 @@ fn every_message_has_the_same_bytes_as_in_the_kafka_protocol_crate() {
         DescribeProducersRequest UnregisterBrokerRequest DescribeTransactionsRequest
         ListTransactionsRequest ConsumerGroupHeartbeatRequest ConsumerGroupDescribeRequest
         ListConfigResourcesRequest DescribeTopicPartitionsRequest
-    }
+    };
+    (0..=i16::MAX).for_each(|key| ApiKey(key).visit(IsAmong(&compared)));
 }
 
 #[test]

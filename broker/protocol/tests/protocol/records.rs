@@ -199,12 +199,10 @@ fn a_rewritten_batch_keeps_offsets_producer_and_times() {
     };
     let mut scratch = Vec::new();
     let plain = batch.decompress(&mut scratch, LIMIT_BYTES).unwrap();
-    assert_eq!(rewrite(&header, plain, |_, _| Change::Drop), Ok(None));
-
-    let replace = Change::Replace { value: Some(b"new"), headers: REPEATED[..1].to_vec() };
-    let rewritten =
-        rewrite(&header, plain, |index, _| if index == 1 { replace.clone() } else { Change::Drop });
-    let rewritten = rewritten.unwrap().unwrap();
+    let second = Records::new(plain).nth(1).unwrap().unwrap();
+    let mut builder = BatchBuilder::replacing(header).unwrap();
+    builder.keep_altered(&header, &second, Some(b"new"), &REPEATED[..1]);
+    let rewritten = builder.finish();
     let batch = Batch::parse(&rewritten).unwrap();
     batch.verify_crc().unwrap();
     let new = batch.header;

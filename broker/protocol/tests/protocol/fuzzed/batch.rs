@@ -1,8 +1,8 @@
 //! No batch may make a reader panic or pass its limit, and one that is accepted must read back whole.
 
 use tidegate_protocol::records::{
-    Attributes, Batch, BatchHeader, Batches, Change, Compression, Marker, ProduceRules, Records,
-    RouteMark, check_produced, reseal, rewrite, validate,
+    Attributes, Batch, BatchBuilder, BatchHeader, Batches, Compression, Marker, ProduceRules,
+    Records, RouteMark, check_produced, reseal, validate,
 };
 
 const LIMIT_BYTES: usize = 64 << 10;
@@ -67,7 +67,9 @@ fn read(bytes: &[u8]) {
 
 /// Compaction and routing rebuild accepted batches, and must lose nothing that a consumer sees.
 fn check_accepted(header: &BatchHeader, plain: &[u8]) {
-    let rebuilt = rewrite(header, plain, |_, _| Change::Keep).unwrap().unwrap();
+    let mut builder = BatchBuilder::replacing(*header).unwrap();
+    Records::new(plain).for_each(|record| builder.keep(header, &record.unwrap()));
+    let rebuilt = builder.finish();
     let (rebuilt, mut scratch) = (Batch::parse(&rebuilt).unwrap(), Vec::new());
     rebuilt.verify_crc().unwrap();
     let copies: Vec<_> = rebuilt.records(&mut scratch, 16 * LIMIT_BYTES).unwrap().collect();
