@@ -101,7 +101,7 @@ settings! {
         request_read_timeout_ms: i64 = "socket.request.read.timeout.ms", "30000", in at_least(1);
 
         /// How long a new group waits for more members before its first assignment. At 0, kafka-python 3.0 can hang as it joins.
-        group_initial_rebalance_delay_ms: i32 = "group.initial.rebalance.delay.ms", "3000", in at_least(0);
+        group_initial_rebalance_delay_ms: i32 = "group.initial.rebalance.delay.ms", "250", in at_least(0);
         /// The shortest session that a classic member may ask for.
         group_min_session_timeout_ms: i32 = "group.min.session.timeout.ms", "6000", in at_least(0);
         /// The longest session that a classic member may ask for.
