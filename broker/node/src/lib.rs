@@ -8,6 +8,7 @@ mod auth;
 mod coordinators;
 mod fetch;
 mod inflate;
+mod login;
 mod metadata;
 mod metrics;
 mod offsets;
@@ -41,7 +42,7 @@ pub struct Node {
     inflater: inflate::Inflater,
     reply_memory: reply_memory::ReplyMemory,
     quotas: quotas::Buckets,
-    passwords: auth::Passwords,
+    passwords: login::Passwords,
     metrics: Metrics,
     /// `None` while tracing is off.
     tracer: Option<trace::Tracer>,

@@ -15,6 +15,8 @@ use tokio::task::JoinHandle;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 
+use super::ports;
+
 /// Further connections wait in the backlog.
 const MAX_CONNECTIONS: usize = 256;
 /// How long a new connection may hold its place before it says anything.
@@ -27,7 +29,7 @@ pub struct AdminPort {
 
 pub async fn bind(config: &StaticConfig) -> Result<AdminPort> {
     let listener = &config.admin_listener;
-    let address = super::resolve(&listener.bind, "--admin-listen").await?;
+    let address = ports::resolve(&listener.bind, "--admin-listen").await?;
     let is_guarded = listener.authenticates() || address.ip().is_loopback();
     if !is_guarded && !config.broker.admin_allow_unauthenticated {
         bail!(
@@ -37,7 +39,7 @@ pub async fn bind(config: &StaticConfig) -> Result<AdminPort> {
         );
     }
     let tls = listener.tls.clone().map(|tls| TlsAcceptor::new(tls, &["h2"])).transpose()?;
-    let port = super::listen(address, "--admin-listen")?;
+    let port = ports::listen(address, "--admin-listen")?;
     Ok(AdminPort { port, tls: tls.map(Arc::new) })
 }
 

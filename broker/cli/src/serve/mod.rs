@@ -5,12 +5,11 @@ mod config;
 mod exporter;
 mod health;
 mod metrics_port;
+mod ports;
 mod process;
 mod telemetry;
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,22 +18,21 @@ use anyhow::{Context, Result, anyhow, bail};
 pub use config::Serve;
 use futures_util::future::OptionFuture;
 use tidegate_cluster::{Cluster, ClusterSetup, Router};
-use tidegate_metadata::config::{Listener, StaticConfig};
-use tidegate_metadata::{Configs, Endpoint};
+use tidegate_metadata::Configs;
+use tidegate_metadata::config::StaticConfig;
 use tidegate_node::{Node, Sampling};
 use tidegate_plugin_host::Host;
 use tidegate_protocol::NodeId;
 use tidegate_server::{KafkaServer, TcpPeers, TlsAcceptor};
 use tidegate_storage::{DataFolder, IoBackend, open_disk};
-use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use self::health::Health;
+use self::ports::{advertised, bind, check_cluster_port};
 
 /// How long a stopping broker waits for the replies that it owes.
 const DRAIN_LIMIT: Duration = Duration::from_secs(3);
-const ACCEPT_BACKLOG: u32 = 4096;
 
 impl Serve {
     pub fn run(self) -> Result<()> {
@@ -140,62 +138,4 @@ async fn open_folder(config: &StaticConfig) -> Result<DataFolder> {
     let backend = if selected.backend == IoBackend::Uring { "io_uring" } else { "threads" };
     tracing::info!("disk I/O uses {backend}: {}", selected.reason);
     Ok(DataFolder::open(selected.disk, Path::new(&config.broker.data_dir)).await?)
-}
-
-async fn bind(endpoint: &Endpoint, flag: &str) -> Result<TcpListener> {
-    listen(resolve(endpoint, flag).await?, flag)
-}
-
-async fn resolve(endpoint: &Endpoint, flag: &str) -> Result<SocketAddr> {
-    let addresses = tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port)).await;
-    let first = addresses.and_then(|all| {
-        all.min_by_key(SocketAddr::is_ipv6).ok_or(std::io::ErrorKind::AddrNotAvailable.into())
-    });
-    first.with_context(|| cannot_listen(endpoint, flag))
-}
-
-fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
-    let binding = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(ACCEPT_BACKLOG)
-    };
-    binding().with_context(|| cannot_listen(&address, flag))
-}
-
-fn cannot_listen(address: &impl Display, flag: &str) -> String {
-    format!("cannot listen on {address} (choose another address with {flag})")
-}
-
-/// Like Kafka, a listener on all interfaces advertises the host's name.
-fn advertised(listener: &Listener, port: &TcpListener) -> Result<Endpoint> {
-    let bound = port.local_addr()?;
-    let own_name = || hostname::get().map(|name| name.to_string_lossy().into_owned());
-    let host = if bound.ip().is_unspecified() { own_name()? } else { listener.bind.host.clone() };
-    let endpoint = listener.advertise.clone().unwrap_or(Endpoint { host, port: bound.port() });
-    if endpoint.host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_unspecified()) {
-        bail!("clients cannot connect to {endpoint}; advertise an address that they can reach");
-    }
-    Ok(endpoint)
-}
-
-/// Whoever reaches the cluster port is a broker, and no ACL binds a broker.
-fn check_cluster_port(
-    config: &StaticConfig,
-    listener: &Listener,
-    port: &TcpListener,
-) -> Result<()> {
-    let is_open = listener.tls.is_none()
-        && config.broker.cluster_secret.0.is_empty()
-        && !port.local_addr()?.ip().is_loopback();
-    if is_open && config.broker.acl_enable {
-        bail!("acl.enable needs a guarded cluster port; set cluster.secret, or map CLUSTER to SSL");
-    } else if is_open {
-        tracing::warn!(
-            "anyone who reaches {} can act as a broker; set cluster.secret",
-            listener.bind
-        );
-    }
-    Ok(())
 }
