@@ -30,10 +30,9 @@ pub struct KafkaServer {
 impl KafkaServer {
     pub fn new(node: Arc<Node>) -> Arc<Self> {
         let config = node.config();
-        // The other half of the descriptors is for segments and for the other ports.
         let open_files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
         let max_connections = (config.max_connections as u64)
-            .min(open_files.map_or(u64::MAX, |limit| limit / 2))
+            .min(open_files.map_or(u64::MAX, connections_within))
             as usize;
         let request_memory = RequestMemory::new(
             config.queued_request_bytes as usize,
@@ -84,6 +83,12 @@ impl KafkaServer {
             );
         }
     }
+}
+
+/// The store takes half of the descriptors. The other ports, peers and the runtime need some too.
+fn connections_within(open_files: u64) -> u64 {
+    const MOST_RESERVED: u64 = 1024;
+    open_files / 2 - (open_files / 10).min(MOST_RESERVED)
 }
 
 /// The next connection. A failure, such as running out of descriptors, is logged and waited out.
@@ -157,4 +162,9 @@ impl Drop for Admitted {
         }
         self.server.node.metrics().connections.fetch_sub(1, Ordering::Relaxed);
     }
+}
+
+#[test]
+fn connections_leave_descriptors_for_the_store_and_the_other_ports() {
+    assert_eq!([1024, 20_000].map(connections_within), [410, 8976]);
 }

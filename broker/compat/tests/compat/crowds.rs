@@ -39,8 +39,8 @@ const ALLOWED_BYTES: usize = REQUEST_MEMORY_BYTES
 
 fn raise_open_file_limit() {
     let limit = getrlimit(Resource::Nofile);
-    // The broker inherits it, and gives half of it to connections.
-    let needed = 2 * (IDLE + 1000) as u64;
+    // The broker inherits it, and gives connections half of it, less 1,024.
+    let needed = 2 * (IDLE + 1500) as u64;
     assert!(
         limit.maximum.is_none_or(|most| most >= needed),
         "`ulimit -Hn` must be {needed} or more"
