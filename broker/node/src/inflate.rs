@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::ops::Deref;
 
 use bytes::Bytes;
+use tidegate_budget::{Budget, Share};
 use tidegate_protocol::records::{BatchError, Compression};
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// A worker gets through this much in about a millisecond.
 const INLINE_BYTES: usize = 1 << 20;
@@ -17,28 +17,28 @@ thread_local! {
 
 pub(crate) struct Inflater {
     limit_bytes: usize,
-    large: Semaphore,
-    /// One permit for each KiB of large batches that are in use, which a plugin may prolong.
-    held: Semaphore,
+    large: Budget,
+    /// The bytes of large batches that are in use, which a plugin may prolong.
+    held: Budget,
 }
 
 /// A batch's records, decompressed.
 pub(crate) enum Inflated<'a> {
     Plain(&'a [u8]),
     Small(Vec<u8>),
-    /// The permit bounds the memory that compression bombs can take.
-    Large(Vec<u8>, #[expect(dead_code)] SemaphorePermit<'a>),
+    /// The share bounds the memory that compression bombs can take.
+    Large(Vec<u8>, #[expect(dead_code)] Share),
 }
 
 impl Inflater {
     pub fn new(limit_bytes: usize) -> Self {
-        let held = Semaphore::new(limit_bytes / 1024 * CONCURRENT_LARGE);
-        Self { limit_bytes, large: Semaphore::new(CONCURRENT_LARGE), held }
+        let held = Budget::new(limit_bytes * CONCURRENT_LARGE);
+        Self { limit_bytes, large: Budget::new(CONCURRENT_LARGE), held }
     }
 
     /// `payload` is a part of `source`.
     pub async fn inflate<'a>(
-        &'a self,
+        &self,
         codec: Compression,
         source: &Bytes,
         payload: &'a [u8],
@@ -52,7 +52,7 @@ impl Inflater {
             Err(BatchError::TooLarge { .. }) if self.limit_bytes > INLINE_BYTES => SPARE.set(out),
             outcome => return outcome.map(|()| Inflated::Small(out)),
         }
-        let _turn = self.large.acquire().await.expect("the semaphore is never closed");
+        let _turn = self.large.take(1).await;
         let (payload, limit_bytes) = (source.slice_ref(payload), self.limit_bytes);
         let inflating = tokio::task::spawn_blocking(move || {
             let mut out = Vec::new();
@@ -61,8 +61,8 @@ impl Inflater {
         let stopped =
             |_| BatchError::BadCompression { codec, reason: "the broker is stopping".into() };
         let records = inflating.await.map_err(stopped)??;
-        let permit = self.held.acquire_many((records.len() / 1024) as u32).await;
-        Ok(Inflated::Large(records, permit.expect("the semaphore is never closed")))
+        let share = self.held.take(records.len()).await;
+        Ok(Inflated::Large(records, share))
     }
 }
 

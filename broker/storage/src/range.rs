@@ -8,9 +8,6 @@ use bytes::Bytes;
 
 use crate::{File, Result};
 
-/// Bounds the buffer that brings cold data into the page cache.
-const WARM_CHUNK_BYTES: usize = 1 << 20;
-
 /// Whole batches in a segment. The bytes never change: after a truncation or a deletion, reading
 /// either gives the old ones or fails.
 #[derive(Clone, Debug)]
@@ -28,16 +25,12 @@ impl FileRange {
     }
 
     /// Brings the range into the page cache, so that [`FileRange::copy_to`] and
-    /// [`FileRange::send_to`] do not block.
+    /// [`FileRange::send_to`] do not block. That may take a buffer as long as the range.
     pub async fn warm(&self) -> Result<()> {
-        for skip in (0..self.len).step_by(WARM_CHUNK_BYTES) {
-            let (position, length) =
-                (self.position + skip as u64, WARM_CHUNK_BYTES.min(self.len - skip));
-            if !self.file.is_cached(position, length) {
-                self.file.read_at(position, length).await?;
-            }
+        if self.file.is_cached(self.position, self.len) {
+            return Ok(());
         }
-        Ok(())
+        self.file.load(self.position, self.len).await
     }
 
     pub async fn read(&self) -> Result<Bytes> {

@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tidegate_budget::Budget;
 use tidegate_cluster::{Chunk, Partition, ReadSpec};
 use tidegate_metadata::{Image, OnError};
 use tidegate_plugin_api::{
@@ -18,7 +19,6 @@ use tidegate_protocol::records::{
 };
 use tidegate_protocol::{ApiError, ErrorCode, Offset, ProducerEpoch, ProducerId};
 use tidegate_storage::{FileRange, FirstBatch};
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::{Fetch, unreadable};
@@ -37,13 +37,13 @@ pub(crate) struct DroppedRuns(Mutex<HashMap<Reader, Offset>>);
 
 /// Limits the readers of a view that have a step of the log in hand. More would only wait for an
 /// instance of the filter, while their steps took memory and fell out of the CPU's cache.
-pub(crate) struct ScanTurns(Semaphore);
+pub(crate) struct ScanTurns(Budget);
 
 impl Default for ScanTurns {
     fn default() -> Self {
         static CORES: LazyLock<usize> =
             LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-        Self(Semaphore::new(*CORES * 2))
+        Self(Budget::new(*CORES * 2))
     }
 }
 
@@ -149,7 +149,7 @@ impl Node {
             if scanned_bytes > 0 {
                 tokio::task::yield_now().await;
             }
-            let _turn = scan.chain.scan_turns.0.acquire().await;
+            let _turn = scan.chain.scan_turns.0.take(1).await;
             let step = ReadSpec {
                 offset: scan.next_offset,
                 max_bytes: STEP_BYTES,

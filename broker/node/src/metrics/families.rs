@@ -31,9 +31,8 @@ impl Node {
             (labels, api.latency.buckets().iter().map(|(_, count)| *count as f64).sum())
         });
         let errors = apis().flat_map(|(labels, api)| {
-            let errors = api.errors.lock().clone();
-            errors.into_iter().map(move |(code, count)| {
-                ([&labels[..], &[label("error", &code.to_string())]].concat(), count as f64)
+            api.errors().map(move |(code, count)| {
+                ([&labels[..], &[label("error", &code.to_string())]].concat(), count)
             })
         });
         scrape.counter("requests", "Kafka requests.", requests);

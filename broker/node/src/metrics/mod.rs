@@ -5,17 +5,17 @@
 mod families;
 mod scrape;
 
-use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 
-use parking_lot::Mutex;
 use tidegate_cluster::Histogram;
 use tidegate_protocol::ErrorCode;
 use tidegate_protocol::messages::ApiKey;
 
 const API_KEYS: usize = 96;
+const ERROR_CODES: usize = 192;
+const LOWEST_ERROR: ErrorCode = ErrorCode::UNKNOWN_SERVER_ERROR;
 
 #[derive(Debug, Default)]
 pub struct Counter(AtomicU64);
@@ -35,14 +35,23 @@ pub struct ApiMetrics {
     name: &'static str,
     /// From a request's arrival until its reply is ready.
     pub latency: Histogram,
-    errors: Mutex<BTreeMap<ErrorCode, u64>>,
+    /// By code, from [`LOWEST_ERROR`] on.
+    errors: [Counter; ERROR_CODES],
 }
 
 impl ApiMetrics {
     pub fn count_error(&self, code: ErrorCode) {
         if !code.is_ok() {
-            *self.errors.lock().entry(code).or_default() += 1;
+            // A code that Kafka does not have counts as an unknown error.
+            let place = code.0.wrapping_sub(LOWEST_ERROR.0) as usize;
+            self.errors.get(place).unwrap_or(&self.errors[0]).add(1);
         }
+    }
+
+    /// The errors that have happened, with their counts.
+    fn errors(&self) -> impl Iterator<Item = (ErrorCode, f64)> {
+        let counts = (LOWEST_ERROR.0..).map(ErrorCode).zip(self.errors.iter().map(Counter::get));
+        counts.filter(|&(_, count)| count > 0.0)
     }
 }
 
@@ -70,7 +79,8 @@ impl Metrics {
     /// For a key that the listener serves.
     pub fn api(&self, key: ApiKey, name: &'static str) -> &ApiMetrics {
         self.apis.0[key.0 as usize].get_or_init(|| {
-            Box::new(ApiMetrics { name, latency: Histogram::default(), errors: Mutex::default() })
+            let errors = std::array::from_fn(|_| Counter::default());
+            Box::new(ApiMetrics { name, latency: Histogram::default(), errors })
         })
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tidegate_cluster::{Intent, Partition};
 use tidegate_node::{Node, TopicSpec};
 use tidegate_protocol::records::{BatchBuilder, Compression};
-use tidegate_protocol::{ApiError, LeaderEpoch};
+use tidegate_protocol::{ApiError, LeaderEpoch, Offset};
 use tidegate_storage::{DataFolder, FakeDisk};
 use tokio::time::{Instant, sleep};
 
@@ -39,6 +39,25 @@ async fn a_stop_is_clean_only_once_the_log_has_recovered() {
         let folder = DataFolder::open(disk.after_power_loss().shared(), "/data").await.unwrap();
         assert_eq!(folder.stopped_cleanly(), is_clean);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_broker_soon_writes_a_failed_checkpoint_again() {
+    let disk = FakeDisk::new(1);
+    let only_partition =
+        |node: &Node| node.cluster().snapshot().topic("t").unwrap().partition(0).unwrap().clone();
+    let node = start(&disk).await;
+    create_topic(&node, "t", 1).await;
+    let partition = only_partition(&node);
+    write(&partition).await.unwrap();
+    write(&partition).await.unwrap();
+    sleep(Duration::from_secs(5)).await;
+    disk.fail_syncs(1);
+    partition.delete_records(Offset(1), Instant::now()).await.unwrap_err();
+    sleep(Duration::from_secs(5)).await;
+
+    let restarted = only_partition(&*start(&disk.after_power_loss()).await);
+    assert_eq!(restarted.bounds(LeaderEpoch::NONE).unwrap().log_start, Offset(1));
 }
 
 #[tokio::test(start_paused = true)]

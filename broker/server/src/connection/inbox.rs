@@ -6,12 +6,11 @@
 use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use tidegate_budget::{Budget, Share};
 use tidegate_protocol::frame::SIZE_PREFIX_BYTES;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::protocol_error;
 use crate::transport::Transport;
@@ -26,17 +25,17 @@ thread_local! {
     static SPARES: RefCell<[Vec<BytesMut>; 2]> = RefCell::default();
 }
 
-/// The memory for frames, with one permit for each KiB. A frame draws on each pool at most once,
+/// The memory for frames, in bytes. A frame draws on each pool at most once,
 /// and in this order, so frames cannot hold all of it while they wait for more.
 pub(crate) struct RequestMemory {
-    large: Arc<Semaphore>,
-    huge: Arc<Semaphore>,
+    large: Budget,
+    huge: Budget,
 }
 
 impl RequestMemory {
     /// Each pool holds at least one frame, whatever the total.
     pub fn new(total_bytes: usize, max_frame_bytes: usize) -> Self {
-        let pool = |least: usize| Arc::new(Semaphore::new((total_bytes / 2).max(least) / 1024 + 1));
+        let pool = |least: usize| Budget::new((total_bytes / 2).max(least));
         Self { large: pool(LARGE_BYTES), huge: pool(max_frame_bytes) }
     }
 }
@@ -44,7 +43,7 @@ impl RequestMemory {
 pub(super) struct Frame {
     /// Without the size prefix.
     pub bytes: Bytes,
-    pub _memory: Option<OwnedSemaphorePermit>,
+    pub _memory: Option<Share>,
 }
 
 #[derive(Default)]
@@ -52,7 +51,7 @@ pub(super) struct Inbox {
     buffer: BytesMut,
     /// The size that `buffer` was made with, or 0 while there is none.
     buffer_bytes: usize,
-    memory: Option<OwnedSemaphorePermit>,
+    memory: Option<Share>,
 }
 
 impl Inbox {
@@ -100,7 +99,7 @@ impl Inbox {
         memory: &RequestMemory,
     ) -> io::Result<bool> {
         if self.buffer_bytes > 0 && self.buffer.len() == self.buffer_bytes {
-            self.grow(memory).await?;
+            self.grow(memory).await;
         }
         std::future::poll_fn(|cx| self.poll_fill(transport, cx)).await
     }
@@ -131,20 +130,18 @@ impl Inbox {
         read.map_ok(|bytes| bytes > 0)
     }
 
-    async fn grow(&mut self, memory: &RequestMemory) -> io::Result<()> {
+    async fn grow(&mut self, memory: &RequestMemory) {
         let wanted = self.wanted_bytes().unwrap_or_default();
         let (size, pool) = if self.buffer_bytes < LARGE_BYTES {
             (LARGE_BYTES, &memory.large)
         } else {
             (wanted, &memory.huge)
         };
-        let reserving = pool.clone().acquire_many_owned((size.min(wanted) / 1024) as u32);
-        let more = reserving.await.map_err(io::Error::other)?;
+        let more = pool.take(size.min(wanted)).await;
         let mut larger = take_spare(size);
         larger.extend_from_slice(&self.buffer);
         self.release();
         (self.buffer, self.buffer_bytes, self.memory) = (larger, size, Some(more));
-        Ok(())
     }
 
     fn release(&mut self) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tidegate_budget::{Budget, Share};
 
 use super::real::may_block;
 use super::real_file::RealFile;
@@ -34,13 +34,14 @@ impl Descriptor {
     }
 }
 
-/// The files that hold a descriptor, oldest first. Only opening a file and the sweep take this lock.
+/// The files that hold a descriptor, oldest first. Only opening a file and the sweep take this lock,
+/// and they close files after they have let go of it.
 #[derive(Debug)]
 pub(super) struct Descriptors {
     open: Mutex<VecDeque<Weak<RealFile>>>,
     limit: usize,
     /// A call that waits for the device holds its descriptor even if the file has let it go.
-    in_flight: Semaphore,
+    in_flight: Budget,
 }
 
 impl Descriptors {
@@ -48,32 +49,35 @@ impl Descriptors {
     pub fn start() -> Arc<Self> {
         let (limit, in_flight) = share_of(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
         let descriptors =
-            Arc::new(Self { open: Mutex::default(), limit, in_flight: Semaphore::new(in_flight) });
+            Arc::new(Self { open: Mutex::default(), limit, in_flight: Budget::new(in_flight) });
         let weak = Arc::downgrade(&descriptors);
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(SWEEP_INTERVAL).await;
                 let Some(descriptors) = weak.upgrade() else { return };
-                descriptors.open.lock().retain(stays_open);
+                let mut closing = Vec::new();
+                descriptors.open.lock().retain(|file| stays_open(file, &mut closing));
             }
         });
         descriptors
     }
 
     /// Waits for a turn to hold a descriptor across a slow call. Blocking jobs are few, and skip the queue.
-    pub async fn borrow_one(&self) -> Option<SemaphorePermit<'_>> {
-        if may_block() { None } else { self.in_flight.acquire().await.ok() }
+    pub async fn borrow_one(&self) -> Option<Share> {
+        if may_block() { None } else { Some(self.in_flight.take(1).await) }
     }
 
     /// Counts a newly opened file. If there are too many, it closes the oldest if that is idle, and
     /// otherwise the newest. Producers visit partitions in turn, so closing the least recently used
     /// of busy files would close each just before its next write.
     pub fn register(&self, file: Weak<RealFile>) {
+        let mut closing = Vec::new();
         let mut open = self.open.lock();
         if open.len() >= self.limit
-            && let Some(busy) = open.pop_front().filter(stays_open)
+            && let Some(busy) = open.pop_front().filter(|oldest| stays_open(oldest, &mut closing))
         {
-            open.pop_back().and_then(|newest| newest.upgrade()).inspect(|newest| newest.close());
+            closing
+                .extend(open.pop_back().and_then(|newest| newest.upgrade()?.give_up_descriptor()));
             open.push_back(busy);
         }
         open.push_back(file);
@@ -87,8 +91,14 @@ fn share_of(process_limit: u64) -> (usize, usize) {
     (open as usize, in_flight as usize)
 }
 
-fn stays_open(file: &Weak<RealFile>) -> bool {
-    file.upgrade().is_some_and(|file| file.close_unless_used())
+/// Whether the file was used since it was last asked. If not, its descriptor goes to `closing`.
+fn stays_open(file: &Weak<RealFile>, closing: &mut Vec<Arc<Descriptor>>) -> bool {
+    let Some(file) = file.upgrade() else { return false };
+    let was_used = file.take_used();
+    if !was_used {
+        closing.extend(file.give_up_descriptor());
+    }
+    was_used
 }
 
 #[cfg(test)]

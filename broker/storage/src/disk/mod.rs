@@ -3,6 +3,8 @@
 mod allocation;
 mod descriptors;
 mod fake;
+#[cfg(target_os = "linux")]
+mod loading;
 mod real;
 mod real_file;
 mod residency;
@@ -87,6 +89,10 @@ pub trait File: Debug + Send + Sync + 'static {
     fn send_to(&self, socket: BorrowedFd<'_>, position: u64, length: usize) -> io::Result<usize>;
     /// Reads exactly the range, without blocking the thread.
     async fn read_at(&self, position: u64, length: usize) -> Result<Vec<u8>>;
+    /// Brings the range into the page cache, without blocking the thread.
+    async fn load(&self, position: u64, length: usize) -> Result<()> {
+        self.read_at(position, length).await.map(drop)
+    }
     /// Makes the contents and the size durable.
     async fn sync(&self) -> Result<()>;
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
-use serde::{Deserialize, Serialize};
+use tidegate_budget::Budget;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
@@ -23,7 +23,7 @@ use crate::{Result, StorageError};
 
 /// How many recoveries, checkpoints, lookups and compactions run at once.
 const MAX_BLOCKING_JOBS: usize = 16;
-/// How many reads and syncs the thread backend has in flight.
+/// How many threads wait for reads and syncs at once.
 const MAX_WAITING_THREADS: usize = 64;
 
 thread_local! {
@@ -31,10 +31,8 @@ thread_local! {
 }
 
 /// The setting `io.backend`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IoBackend {
-    #[default]
     Auto,
     Uring,
     Threads,
@@ -52,20 +50,23 @@ pub struct SelectedDisk {
 
 /// Starts a backend on the current tokio runtime.
 pub fn open_disk(wanted: IoBackend) -> io::Result<SelectedDisk> {
-    let threads = || Waiter::Threads(Semaphore::new(MAX_WAITING_THREADS));
     let (waiter, backend, reason) = match wanted {
         IoBackend::Threads => {
-            (threads(), IoBackend::Threads, "io.backend is set to threads".to_owned())
+            (Waiter::Threads, IoBackend::Threads, "io.backend is set to threads".to_owned())
         }
         IoBackend::Uring => {
             (start_ring()?, IoBackend::Uring, "io.backend is set to uring".to_owned())
         }
         IoBackend::Auto => match start_ring() {
             Ok(ring) => (ring, IoBackend::Uring, "io_uring is available".to_owned()),
-            Err(error) => (threads(), IoBackend::Threads, error.to_string()),
+            Err(error) => (Waiter::Threads, IoBackend::Threads, error.to_string()),
         },
     };
-    let backend_parts = Arc::new(Backend { waiter, descriptors: Descriptors::start() });
+    let backend_parts = Arc::new(Backend {
+        waiter,
+        waiting_threads: Budget::new(MAX_WAITING_THREADS),
+        descriptors: Descriptors::start(),
+    });
     let disk = RealDisk {
         backend: backend_parts,
         blocking_jobs: Arc::new(Semaphore::new(MAX_BLOCKING_JOBS)),
@@ -121,13 +122,14 @@ impl SlowCall {
 enum Waiter {
     #[cfg(target_os = "linux")]
     Ring(Ring),
-    Threads(Semaphore),
+    Threads,
 }
 
 /// What a disk shares with its files.
 #[derive(Debug)]
 pub(super) struct Backend {
     waiter: Waiter,
+    waiting_threads: Budget,
     pub descriptors: Arc<Descriptors>,
 }
 
@@ -139,11 +141,16 @@ impl Backend {
         match &self.waiter {
             #[cfg(target_os = "linux")]
             Waiter::Ring(ring) => ring.call(descriptor, call).await,
-            Waiter::Threads(permits) => {
-                let _permit = permits.acquire().await;
-                tokio::task::spawn_blocking(move || call.block_on(&descriptor.file)).await?
-            }
+            Waiter::Threads => self.on_thread(move || call.block_on(&descriptor.file)).await,
         }
+    }
+
+    pub async fn on_thread<T: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let _turn = self.waiting_threads.take(1).await;
+        tokio::task::spawn_blocking(call).await?
     }
 }
 

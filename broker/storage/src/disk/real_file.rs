@@ -86,21 +86,15 @@ impl RealFile {
         file
     }
 
-    /// Closes the descriptor unless it was used since the last call. Says whether to ask again.
-    pub fn close_unless_used(&self) -> bool {
-        let used = std::mem::take(&mut self.state.lock().used);
-        if !used {
-            self.close();
-        }
-        used
+    /// Whether the file was used since the last call.
+    pub fn take_used(&self) -> bool {
+        std::mem::take(&mut self.state.lock().used)
     }
 
     /// Calls that are under way keep the descriptor, and so does a file that cannot be opened again.
-    pub fn close(&self) {
+    pub fn give_up_descriptor(&self) -> Option<Arc<Descriptor>> {
         let mut state = self.state.lock();
-        if !state.detached {
-            state.descriptor = None;
-        }
+        if state.detached { None } else { state.descriptor.take() }
     }
 
     fn open_descriptor(&self) -> Option<Arc<Descriptor>> {
@@ -284,6 +278,21 @@ impl File for RealFile {
         }
         self.state.lock().seen.add(position..position + length as u64, Instant::now());
         Ok(out)
+    }
+
+    #[cfg(target_os = "linux")]
+    async fn load(&self, position: u64, length: usize) -> Result<()> {
+        if let Some(sink) = super::loading::Sink::for_length(length) {
+            let range = position..position + length as u64;
+            let _turn = self.backend.descriptors.borrow_one().await;
+            let (descriptor, wanted) = (self.descriptor(), range.clone());
+            if self.backend.on_thread(move || sink.load(&descriptor?.file, wanted)).await.is_ok() {
+                self.state.lock().seen.add(range, Instant::now());
+                return Ok(());
+            }
+        }
+        // If sending failed for a fault of the file's, this reports it.
+        self.read_at(position, length).await.map(drop)
     }
 
     async fn sync(&self) -> Result<()> {

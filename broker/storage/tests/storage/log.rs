@@ -203,6 +203,14 @@ async fn cold_ranges_are_noticed_and_warmed() {
         fresh_handle().warm().await.unwrap();
         assert!(is_cached());
         evict();
+        let (short, is_short_cached) =
+            (|| fresh_handle().slice(0, 9000), |it: FileRange| it.file.is_cached(0, 9000));
+        assert!(!is_short_cached(short()));
+        short().warm().await.unwrap();
+        assert!(is_short_cached(short()));
+        let beyond_the_end = FileRange { len: 8 << 20, ..fresh_handle() }.warm().await.unwrap_err();
+        assert!(beyond_the_end.to_string().contains("end of file"), "{beyond_the_end}");
+        evict();
         Batch::parse(&fresh_handle().read().await.unwrap()).unwrap().verify_crc().unwrap();
     }
 }
