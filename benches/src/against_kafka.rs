@@ -4,17 +4,21 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tidegate_client::TlsFiles;
-use tidegate_compat::{Authority, Broker, IO_BACKENDS, Kafka, Port, Run, Server, installed};
+use tidegate_compat::{Authority, Broker, IO_BACKENDS, Kafka, Port, Server, installed};
 use tidegate_protocol::Offset;
 use tidegate_protocol::records::{Batch, Compression};
 
+use crate::floor::BareServer;
 use crate::load::{Shape, Target};
 use crate::machine::{evict, on_broker_core, resident_mib};
+use crate::perf_tools;
 use crate::rounds::{
     Bench, Figures, RESIDENT, RETAINED, RETENTION_CHECK, Work, cost, launch, ms, new_runtime,
 };
+
+const STORED_RECORDS: usize = 256_000;
 
 /// Tidegate's setting, and Kafka's.
 pub const UNSYNCED: [&[(&str, &str)]; 2] = [&[("durability", "write")], &[]];
@@ -80,7 +84,7 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
         both(bench, "live-synced", 1, SYNCED, &RETAINED)?,
     );
     let stored = both(bench, "stored", 1, UNSYNCED, &[])?;
-    stored.iter().try_for_each(|target| bench.fill(target, 256_000, 16))?;
+    stored.iter().try_for_each(|target| bench.fill(target, STORED_RECORDS, 16))?;
     let over_tls = |plain: &[Target; 2]| {
         [0, 1].map(|side| {
             let mut target =
@@ -121,19 +125,17 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
         ("TLS fetch, 1 MB", fetch(1 << 20, 1), &secure_stored),
     ];
     bench.compare_warm(&workloads.map(|(name, work, sides)| (name, work, &sides[..])), warm_up)?;
+    compare_floor(bench, &broker.folder().join("bare"), &unsynced[1], &stored[1])?;
     bench.compare(
         "defaults, 16 KiB: synced beside unsynced",
         produce(16),
         [&synced[0], &unsynced[1]],
     )?;
     bench.compare_by("kafka-producer-perf-test", |_, side| {
-        perf_test(
-            &unsynced[side],
-            "ProducerPerformance --num-records 256000 --record-size 1000 --throughput -1",
-        )
+        cost(&unsynced[side], || perf_tools::produce(&unsynced[side], STORED_RECORDS))
     })?;
     bench.compare_by("kafka-consumer-perf-test", |_, side| {
-        perf_test(&stored[side], "ConsumerPerformance --num-records 256000")
+        cost(&stored[side], || Ok(perf_tools::consume(&stored[side], STORED_RECORDS)?.0))
     })?;
     let folders = [broker.data_dir(), kafka.data_dir()].map(|data| data.join("stored-0"));
     bench.compare_by("a cold reader beside 5,000 records a second", |bench, side| {
@@ -149,6 +151,26 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
     }
     record_memory(bench, "after the whole run", &brokers)?;
     compare_backends(bench)
+}
+
+fn compare_floor(
+    bench: &mut Bench,
+    folder: &Path,
+    written: &Target,
+    stored: &Target,
+) -> Result<()> {
+    let outer = std::mem::replace(&mut bench.comparison, "A bare server / Apache Kafka");
+    let mut bare = BareServer::new(folder)?;
+    bench.compare_by("produce, 1 MB", |bench, side| match side {
+        0 => bare.produce(bench.length),
+        _ => bench.run(Work::Produce(Shape::of(1000)), written, bench.length),
+    })?;
+    bench.compare_by("fetch, 16 KiB", |bench, side| match side {
+        0 => bare.fetch(bench.length),
+        _ => bench.run(Work::Fetch { max_bytes: 16 << 10, readers: 1 }, stored, bench.length),
+    })?;
+    bench.comparison = outer;
+    Ok(std::fs::remove_dir_all(folder)?)
 }
 
 /// Each broker is told its backend, since `auto` falls back to threads where io_uring is forbidden.
@@ -187,17 +209,5 @@ fn read_cold(bench: &Bench, stored: &Target, folder: &Path, live: &Target) -> Re
         let reader = scope.spawn(move || cost(stored, reading));
         let latency = bench.run(Work::Latency, live, length)?;
         Ok([reader.join().expect("the reader does not panic")?, latency].concat())
-    })
-}
-
-/// Runs one of Kafka's own tools on 256 MB. The throughput includes the start of its JVM.
-fn perf_test(target: &Target, line: &str) -> Result<Figures> {
-    let (class, arguments) = line.split_once(' ').context("a class and its arguments")?;
-    let mut tool = tidegate_compat::java(&format!("org.apache.kafka.tools.{class}"));
-    tool.args(["--bootstrap-server", &target.addresses[0], "--topic", &target.topic])
-        .args(arguments.split(' '));
-    cost(target, || {
-        tool.run().succeeds();
-        Ok(256_000_000)
     })
 }

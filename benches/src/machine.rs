@@ -11,7 +11,7 @@ use tidegate_compat::Stopping;
 
 use crate::load::Target;
 
-const BROKER_CORE: usize = 0;
+pub const BROKER_CORE: usize = 0;
 pub const LOAD_CORE: usize = 1;
 
 pub fn pin(core: usize) -> Result<()> {

@@ -4,9 +4,11 @@
 //! round by round, so that a change in the machine's mood falls on both.
 
 mod against_kafka;
+mod floor;
 mod growth;
 mod load;
 mod machine;
+mod perf_tools;
 mod plugins;
 mod replicated;
 mod report;
@@ -65,11 +67,15 @@ fn main() -> Result<()> {
             Suite::Plugins => plugins::run(&mut bench)?,
             Suite::Growth => growth::run(&mut bench)?,
         }
+        // A later suite that fails must not take these figures with it.
+        report::write(&bench.rows, &options.out)?;
     }
     // Some rows, such as the time to start, are recorded whatever was asked for.
     ensure!(
         bench.rows.iter().any(|row| bench.wants(&row.workload)),
         "nothing was measured: no workload of these suites matches --only"
     );
-    report::write(&bench.rows, &options.out)
+    let tables = report::tables(&bench.rows);
+    println!("{tables}\nThese figures are in {}.", options.out.display());
+    Ok(())
 }

@@ -9,8 +9,9 @@ use anyhow::{Result, ensure};
 use tidegate_compat::{Broker, Run, in_checkout};
 use tidegate_protocol::records::Records;
 
-use crate::against_kafka::{UNSYNCED, server_jvm};
+use crate::against_kafka::UNSYNCED;
 use crate::load::{Shape, Target};
+use crate::perf_tools;
 use crate::rounds::{Bench, P99, RETAINED, RETENTION_CHECK, Work, launch, ms};
 
 const LOG_RATE: &str = "million records of the log per second";
@@ -124,23 +125,8 @@ fn compare_view(bench: &mut Bench, broker: &Broker, tidegate: &Target) -> Result
     broker.admin(&["view create eu --topic stored --plugin header-filter --param name=region --param equals=eu"]);
     let sides = [Target { topic: "eu".into(), ..stored.clone() }, stored];
     bench.compare_by(VIEW_BY_JAVA, |_, side| {
-        let mut tool = server_jvm("org.apache.kafka.tools.ConsumerPerformance");
-        tool.args([
-            "--bootstrap-server",
-            &tidegate.addresses[0],
-            "--topic",
-            &sides[side].topic,
-            "--num-records",
-            &[VIEWED_RECORDS / 100, VIEWED_RECORDS][side].to_string(),
-        ]);
-        // The eighth column is the time after the consumer has joined its group.
-        let report = tool.run().succeeds();
-        let fetch_ms: f64 = report
-            .lines()
-            .last()
-            .and_then(|line| line.split(", ").nth(7))
-            .unwrap_or_default()
-            .parse()?;
+        let records = [VIEWED_RECORDS / 100, VIEWED_RECORDS][side];
+        let (_, fetch_ms) = perf_tools::consume(&sides[side], records)?;
         Ok(vec![(LOG_RATE, VIEWED_RECORDS as f64 / 1000.0 / fetch_ms)])
     })?;
     bench.compare_by(VIEW_BY_RUST, |bench, side| {

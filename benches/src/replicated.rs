@@ -75,7 +75,7 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
         let create = |name, own| bench.create(&brokers, name, BROKERS as i32, &[own, &RETAINED]);
         unsynced.push(create("unsynced", UNSYNCED[side])?);
         synced.push(create("synced", SYNCED[side])?);
-        steady.push(create("steady", &[])?);
+        steady.push(create("steady", UNSYNCED[side])?);
     }
 
     let produce = |records| Work::Produce(Shape { connections: BROKERS, ..Shape::of(records) });

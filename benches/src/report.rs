@@ -49,21 +49,23 @@ impl Row {
     }
 }
 
+/// One table for each comparison.
+pub fn tables(rows: &[Row]) -> String {
+    let mut rows_by_table: Vec<_> = rows.iter().collect();
+    rows_by_table.sort_by_key(|row| rows.iter().position(|it| it.comparison == row.comparison));
+    let table = |rows: &[&Row]| {
+        let sides = rows[0].comparison.replace('/', "|");
+        let lines: String = rows.iter().map(|row| row.line()).collect();
+        format!("\n| Workload | Measure | {sides} | Ratio |\n|---|---|---|---|---|\n{lines}")
+    };
+    rows_by_table.chunk_by(|one, other| one.comparison == other.comparison).map(table).collect()
+}
+
 pub fn write(rows: &[Row], folder: &Path) -> Result<()> {
-    let mut tables = String::new();
-    for rows in rows.chunk_by(|one, other| one.comparison == other.comparison) {
-        writeln!(
-            tables,
-            "\n| Workload | Measure | {} | Ratio |\n|---|---|---|---|---|",
-            rows[0].comparison.replace('/', "|")
-        )?;
-        tables.extend(rows.iter().map(Row::line));
-    }
     std::fs::create_dir_all(folder)?;
     std::fs::write(folder.join("results.json"), serde_json::to_vec_pretty(rows)?)?;
-    std::fs::write(folder.join("results.md"), &tables)?;
+    std::fs::write(folder.join("results.md"), tables(rows))?;
     std::fs::write(folder.join("cpu.svg"), plot(rows)?)?;
-    println!("{tables}\nThese figures are in {}.", folder.display());
     Ok(())
 }
 
@@ -71,7 +73,8 @@ pub fn write(rows: &[Row], folder: &Path) -> Result<()> {
 fn plot(rows: &[Row]) -> Result<String> {
     const LEFT: f64 = 290.0;
     const KAFKA: f64 = 360.0;
-    let shown = rows.iter().filter(|row| row.comparison.contains("Kafka") && row.measure == CPU);
+    let shown =
+        rows.iter().filter(|row| row.comparison.starts_with("Tidegate") && row.measure == CPU);
     let bars: Vec<_> = shown.filter_map(|row| Some((&row.workload, row.ratio()?))).collect();
     let height = 50 + bars.len() * 24;
     let mut svg = format!(

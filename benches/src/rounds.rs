@@ -165,7 +165,7 @@ pub fn ms(time: Duration) -> f64 {
 /// The brokers' CPU and the throughput of `work`, which returns the bytes that it moved.
 pub fn cost(target: &Target, work: impl FnOnce() -> Result<usize>) -> Result<Figures> {
     let (cpu_before, started) = (cpu_seconds(target)?, Instant::now());
-    let (mib, seconds) = (work()? as f64 / f64::from(1 << 20), started.elapsed().as_secs_f64());
+    let (bytes, time) = (work()?, started.elapsed());
     // Flushes and deletions that the round left behind count for its own broker, and are kept out
     // of the other's round.
     let mut cpu = cpu_seconds(target)?;
@@ -176,7 +176,12 @@ pub fn cost(target: &Target, work: impl FnOnce() -> Result<usize>) -> Result<Fig
             break;
         }
     }
-    Ok(vec![(CPU, (cpu - cpu_before) / mib * 1024.0), (THROUGHPUT, mib / seconds)])
+    Ok(per_gib(cpu - cpu_before, bytes, time))
+}
+
+pub fn per_gib(cpu_seconds: f64, bytes: usize, time: Duration) -> Figures {
+    let mib = bytes as f64 / f64::from(1 << 20);
+    vec![(CPU, cpu_seconds / mib * 1024.0), (THROUGHPUT, mib / time.as_secs_f64())]
 }
 
 /// Starts the broker on its core, and returns the time until it answered a Kafka request.

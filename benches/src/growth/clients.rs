@@ -16,22 +16,25 @@ use tidegate_protocol::records::Compression;
 use super::{RESTART, SCALES, crash, start};
 use crate::load::{Shape, Target};
 use crate::machine::{cpu_seconds, resident_mib};
-use crate::rounds::{Bench, RESIDENT, RETAINED, RETENTION_CHECK, Work, cost, ms};
+use crate::rounds::{Bench, RESIDENT, RETAINED, RETENTION_CHECK, cost, ms};
 
 const GROWN: &str = "MiB more than idle";
 
-/// Four of the connections produce, and the others are idle.
+/// Every connection produces, in requests of 1 KiB.
 pub fn connections(bench: &mut Bench, name: &str) -> Result<()> {
-    let (mut sides, mut idle) = (Vec::new(), Vec::new());
-    for (side, scale) in SCALES.into_iter().enumerate() {
-        let (broker, topic) = start(bench, &[RETENTION_CHECK], 4, &RETAINED)?;
-        for _ in 0..scale * 5 {
-            idle.push(bench.runtime.block_on(try_join_all((0..100).map(|_| topic.connect())))?);
-        }
-        bench.record(name, RESIDENT, side, resident_mib(&topic)?);
-        sides.push((broker, topic));
-    }
-    bench.compare(name, Work::Produce(Shape::of(16)), [&sides[0].1, &sides[1].1])
+    let shapes = SCALES.map(|scale| Shape { connections: scale * 500, ..Shape::of(1) });
+    let new_broker = || start(bench, &[RETENTION_CHECK], 4, &RETAINED);
+    let sides = [new_broker()?, new_broker()?];
+    let connect = |side: usize| bench.runtime.block_on(sides[side].1.producers(shapes[side]));
+    let mut producers = [connect(0)?, connect(1)?];
+    bench.compare_by(name, |bench, side| {
+        let topic = &sides[side].1;
+        let sending =
+            topic.produce_with(&mut producers[side], shapes[side], bench.length, usize::MAX);
+        let mut figures = cost(topic, || bench.runtime.block_on(sending))?;
+        figures.push((RESIDENT, resident_mib(topic)?));
+        Ok(figures)
+    })
 }
 
 /// All read at once. The cost is per GiB of the log that was filtered.

@@ -14,7 +14,8 @@ use crate::rounds::{Bench, RESIDENT, Work, cost};
 
 /// Long enough for the broker to close the files that were written.
 const SETTLING: Duration = Duration::from_secs(21);
-const IDLE: Duration = Duration::from_secs(10);
+/// Takes in a round of checkpoints, which visits every partition.
+const IDLE: Duration = Duration::from_secs(60);
 
 pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
     let spread = Shape { batches_per_request: 100, ..Shape::of(1) };
@@ -34,7 +35,11 @@ pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
         let ready = crash(bench, broker, topic)?;
         bench.record(name, RESTART, side, ready);
     }
-    bench.compare(name, Work::Produce(spread), [&sides[0].1, &sides[1].1])
+    bench.compare(name, Work::Produce(spread), [&sides[0].1, &sides[1].1])?;
+    bench.compare_by(&format!("{name}, one read in a session of all"), |bench, side| {
+        let topic = &sides[side].1;
+        cost(topic, || bench.runtime.block_on(topic.fetch_in_session(bench.length)))
+    })
 }
 
 /// Each of three brokers has a replica of every partition.
@@ -64,6 +69,12 @@ fn record_idle(bench: &mut Bench, name: &str, sides: [&Target; 2]) -> Result<()>
     Ok(())
 }
 
+/// The rows of [`size`] that read, each with the number of places that it reads at.
+pub fn reads(name: &str) -> impl Iterator<Item = (String, i64)> {
+    let reaches = [("at 1,000 places", 1000), ("anywhere", i64::MAX)].into_iter();
+    reaches.map(move |(reach, places)| (format!("{name}, read {reach}"), places))
+}
+
 /// Fetches of single batches. Those at 1,000 places stay in the page cache whatever the size of the
 /// log, and so show the broker's own cost. The restart follows a checkpoint.
 pub fn size(bench: &mut Bench, name: &str) -> Result<()> {
@@ -75,8 +86,8 @@ pub fn size(bench: &mut Bench, name: &str) -> Result<()> {
         bench.fill(&topic, scale << 20, BATCH_RECORDS)?;
         sides.push((broker, topic));
     }
-    for (reach, places) in [("at 1,000 places", 1000), ("anywhere", i64::MAX)] {
-        bench.compare_by(&format!("{name}, read {reach}"), |bench, side| {
+    for (row, places) in reads(name) {
+        bench.compare_by(&row, |bench, side| {
             let topic = &sides[side].1;
             let seeking = topic.seek(BATCH_RECORDS as i64, places, bench.length);
             cost(topic, || bench.runtime.block_on(seeking))

@@ -13,8 +13,6 @@ use crate::rounds::{Bench, launch, ms};
 const SCALES: [usize; 2] = [10, 1];
 const RESTART: &str = "ms until it serves after kill -9";
 const LOG_SIZE: &str = "10 and 1 GiB of log";
-/// What [`logs::size`] adds to its name in the rows of its reads.
-const LOG_READS: [&str; 2] = [", read at 1,000 places", ", read anywhere"];
 
 type Workload = fn(&mut Bench, &str) -> Result<()>;
 
@@ -32,8 +30,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         ("100,000 and 10,000 producers", clients::producers),
     ];
     for (name, workload) in workloads {
-        let endings: &[&str] = if name == LOG_SIZE { &LOG_READS } else { &[""] };
-        if endings.iter().any(|ending| bench.wants(&format!("{name}{ending}"))) {
+        let wants_a_read = logs::reads(name).any(|(row, _)| bench.wants(&row));
+        if bench.wants(name) || name == LOG_SIZE && wants_a_read {
             workload(bench, name)?;
         }
     }

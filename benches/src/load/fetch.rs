@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use tidegate_client::Connection;
 use tidegate_protocol::Offset;
 use tidegate_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic};
-use tidegate_protocol::records::{Batch, Batches};
+use tidegate_protocol::records::{Batch, BatchError, Batches};
 
 use super::{BY_NAME, Target};
 
@@ -17,19 +17,17 @@ impl Target {
         &self,
         max_bytes: i32,
         length: Duration,
-        mut look: impl FnMut(Batch<'_>),
+        look: impl FnMut(Batch<'_>),
     ) -> Result<(usize, usize)> {
-        let mut reader = Reader::connect(self, max_bytes).await?;
-        let (started, mut bytes, mut offsets) = (Instant::now(), 0, 0);
-        while started.elapsed() < length {
-            let before = reader.next;
-            bytes += reader.read(&mut look).await?;
-            offsets += (reader.next - before) as usize;
-            if reader.next == reader.end {
-                reader.next = Offset::ZERO;
-            }
-        }
-        Ok((bytes, offsets))
+        Reader::connect(self, max_bytes).await?.read_for(length, look).await
+    }
+
+    /// Reads single batches in a fetch session that also waits at the end of every other partition,
+    /// as a consumer of the whole topic does. Returns the bytes.
+    pub async fn fetch_in_session(&self, length: Duration) -> Result<usize> {
+        let mut reader = Reader::connect(self, 1).await?;
+        reader.open_session().await?;
+        Ok(reader.read_for(length, |_| {}).await?.0)
     }
 
     /// Reads single batches at random from a log whose batches have `records` each. It chooses among
@@ -51,6 +49,8 @@ pub(super) struct Reader<'a> {
     target: &'a Target,
     connection: Connection,
     max_bytes: i32,
+    /// Its id, and the epoch of the last request.
+    session: Option<(i32, i32)>,
     pub next: Offset,
     /// Where the log ended when the reader connected.
     pub end: Offset,
@@ -60,7 +60,44 @@ impl<'a> Reader<'a> {
     pub async fn connect(target: &'a Target, max_bytes: i32) -> Result<Self> {
         let mut connection = target.connect().await?;
         let end = target.ends(&mut connection).await?[0];
-        Ok(Self { target, connection, max_bytes, next: Offset::ZERO, end })
+        Ok(Self { target, connection, max_bytes, session: None, next: Offset::ZERO, end })
+    }
+
+    async fn open_session(&mut self) -> Result<()> {
+        let ends = self.target.ends(&mut self.connection).await?;
+        let others = (0..).zip(ends).skip(1).map(|(partition, fetch_offset)| FetchPartition {
+            partition,
+            fetch_offset,
+            ..Default::default()
+        });
+        let request = FetchRequest { session_epoch: 0, ..self.request_for(others.collect()) };
+        let id = self.connection.call_at(&request, BY_NAME).await?.session_id;
+        ensure!(id != 0, "the broker opened no fetch session");
+        self.session = Some((id, 0));
+        Ok(())
+    }
+
+    fn request_for(&self, partitions: Vec<FetchPartition>) -> FetchRequest {
+        let topic =
+            FetchTopic { topic: self.target.topic.clone(), partitions, ..Default::default() };
+        FetchRequest { topics: vec![topic], ..Default::default() }
+    }
+
+    async fn read_for(
+        &mut self,
+        length: Duration,
+        mut look: impl FnMut(Batch<'_>),
+    ) -> Result<(usize, usize)> {
+        let (started, mut bytes, mut offsets) = (Instant::now(), 0, 0);
+        while started.elapsed() < length {
+            let before = self.next;
+            bytes += self.read(&mut look).await?;
+            offsets += (self.next - before) as usize;
+            if self.next == self.end {
+                self.next = Offset::ZERO;
+            }
+        }
+        Ok((bytes, offsets))
     }
 
     pub async fn read(&mut self, look: &mut impl FnMut(Batch<'_>)) -> Result<usize> {
@@ -69,9 +106,12 @@ impl<'a> Reader<'a> {
             partition_max_bytes: self.max_bytes,
             ..Default::default()
         }];
-        let topics =
-            vec![FetchTopic { topic: self.target.topic.clone(), partitions, ..Default::default() }];
-        let request = FetchRequest { max_wait_ms: 500, min_bytes: 1, topics, ..Default::default() };
+        let mut request =
+            FetchRequest { max_wait_ms: 500, min_bytes: 1, ..self.request_for(partitions) };
+        if let Some((id, epoch)) = &mut self.session {
+            *epoch += 1;
+            (request.session_id, request.session_epoch) = (*id, *epoch);
+        }
         let data = self
             .connection
             .call_at(&request, BY_NAME)
@@ -82,8 +122,12 @@ impl<'a> Reader<'a> {
             .remove(0);
         ensure!(data.error_code.is_ok(), "fetch failed: {}", data.error_code);
         let (bytes, mut whole_bytes) = (data.records.into_bytes(), 0);
-        // Kafka may end a reply with part of a batch.
-        for batch in Batches::new(&bytes).map_while(Result::ok) {
+        for batch in Batches::new(&bytes) {
+            // Kafka may end a reply with part of a batch.
+            if matches!(batch, Err(BatchError::Truncated { .. })) && whole_bytes > 0 {
+                break;
+            }
+            let batch = batch?;
             batch.verify_crc()?;
             ensure!(
                 batch.header.base_offset == self.next,

@@ -19,7 +19,7 @@ use tidegate_protocol::messages::metadata::{
 };
 use tidegate_protocol::{Offset, Timestamp};
 
-pub use self::produce::Shape;
+pub use self::produce::{IN_FLIGHT, Shape};
 
 /// The last version of Produce and of Fetch that takes a topic's name.
 const BY_NAME: i16 = 12;

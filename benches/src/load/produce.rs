@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt};
 use tidegate_client::{Connection, Sent};
-use tidegate_protocol::Timestamp;
 use tidegate_protocol::messages::InitProducerIdRequest;
 use tidegate_protocol::messages::produce::{
     PartitionProduceData, ProduceRequest, TopicProduceData,
@@ -16,10 +16,11 @@ use tidegate_protocol::records::{
     Batch, BatchBuilder, BatchHeader, Compression, Header, reseal, sequence_after,
 };
 use tidegate_protocol::wire::RecordSet;
+use tidegate_protocol::{Offset, Timestamp};
 
 use super::{BY_NAME, SETTLE_LIMIT, Target};
 
-const IN_FLIGHT: usize = 5;
+pub const IN_FLIGHT: usize = 5;
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -68,37 +69,50 @@ impl Target {
     /// Produces until `length` has passed or each connection has sent `most` requests. Returns the
     /// bytes of the values.
     pub async fn produce(&self, shape: Shape, length: Duration, most: usize) -> Result<usize> {
+        self.produce_with(&mut self.producers(shape).await?, shape, length, most).await
+    }
+
+    pub async fn producers(&self, shape: Shape) -> Result<Vec<Producer<'_>>> {
+        /// More at once could overflow the listener's backlog.
+        const CONNECTING: usize = 100;
+        let connecting = (0..shape.connections).map(|first| Producer::connect(self, first));
+        futures_util::stream::iter(connecting).buffered(CONNECTING).try_collect().await
+    }
+
+    /// [`Target::produce`], with connections that outlast it.
+    pub async fn produce_with(
+        &self,
+        producers: &mut [Producer<'_>],
+        shape: Shape,
+        length: Duration,
+        most: usize,
+    ) -> Result<usize> {
         let (template, started) = (shape.batch(), Instant::now());
         let batch = &Batch::parse(&template)?;
-        let connections = (0..shape.connections).map(|first| async move {
-            let (mut producer, mut sent) = (Producer::connect(self, first).await?, 0);
+        let spreads = self.partitions as usize > shape.connections;
+        let sending = producers.iter_mut().enumerate().map(|(first, producer)| async move {
+            let mut sent = 0;
             while sent < most && started.elapsed() < length {
-                let spreads = self.partitions as usize > shape.connections;
                 let next = first + if spreads { sent * shape.batches_per_request } else { 0 };
-                producer
-                    .send(
-                        batch,
-                        (next..next + shape.batches_per_request)
-                            .map(|place| place as i32 % self.partitions),
-                    )
-                    .await?;
+                let places = next..next + shape.batches_per_request;
+                producer.send(batch, places.map(|place| place as i32 % self.partitions)).await?;
                 sent += 1;
             }
             producer.await_replies(0).await.map(|()| sent)
         });
-        Ok(try_join_all(connections).await?.iter().sum::<usize>()
-            * shape.batches_per_request
-            * shape.records
-            * shape.value_bytes)
+        let requests: usize = try_join_all(sending).await?.iter().sum();
+        Ok(requests * shape.batches_per_request * shape.records * shape.value_bytes)
     }
 }
 
 /// An idempotent producer with `acks=all`.
-pub(super) struct Producer<'a> {
+pub struct Producer<'a> {
     target: &'a Target,
     connection: Connection,
     identity: BatchHeader,
     sequences: Vec<i32>,
+    /// Where each partition put this producer's last batch.
+    stored_at: Vec<Offset>,
     in_flight: VecDeque<Sent<ProduceRequest>>,
 }
 
@@ -120,6 +134,7 @@ impl<'a> Producer<'a> {
                     connection,
                     identity,
                     sequences: vec![0; target.partitions as usize],
+                    stored_at: vec![Offset::NONE; target.partitions as usize],
                     in_flight: VecDeque::new(),
                 });
             }
@@ -173,6 +188,11 @@ impl<'a> Producer<'a> {
                 .flat_map(|topic| &topic.partition_responses)
             {
                 ensure!(partition.error_code.is_ok(), "produce failed: {partition:?}");
+                let (offset, last) =
+                    (partition.base_offset, &mut self.stored_at[partition.index as usize]);
+                // A routed batch has no offset.
+                ensure!(offset > *last || !last.is_set(), "offset {offset} came after {last}");
+                *last = offset;
             }
         }
         Ok(())

@@ -1,0 +1,127 @@
+//! Bare servers, which do only what no broker can avoid. They show how low a ratio can go on this machine.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use rustix::time::{ClockId, clock_gettime};
+use tidegate_protocol::records::crc32c;
+
+use crate::load::IN_FLIGHT;
+use crate::machine::{BROKER_CORE, pin};
+use crate::rounds::{Figures, per_gib};
+
+const PRODUCED_BYTES: usize = 1_000_000;
+const FETCHED_BYTES: usize = 16 << 10;
+const STORED_BYTES: usize = 256 << 20;
+/// As in the brokers' topics: segments of 64 MiB, of which four partitions keep two each.
+const REQUESTS_PER_SEGMENT: usize = 67;
+const KEPT_SEGMENTS: usize = 8;
+const RETENTION_CHECK: Duration = Duration::from_millis(500);
+
+pub struct BareServer {
+    folder: PathBuf,
+    stored: File,
+    segments: VecDeque<PathBuf>,
+}
+
+impl BareServer {
+    pub fn new(folder: &Path) -> Result<Self> {
+        fs::create_dir(folder)?;
+        let mut stored = File::create_new(folder.join("stored"))?;
+        (0..STORED_BYTES / FETCHED_BYTES)
+            .try_for_each(|_| stored.write_all(&[7; FETCHED_BYTES]))?;
+        stored.sync_data()?;
+        Ok(Self { folder: folder.into(), stored, segments: VecDeque::new() })
+    }
+
+    /// It receives, checks a CRC, appends and replies.
+    pub fn produce(&mut self, length: Duration) -> Result<Figures> {
+        let request = vec![7; PRODUCED_BYTES];
+        let (crc, mut received) = (crc32c(&request), request.clone());
+        let serve = |mut socket: TcpStream| {
+            let mut checked = Instant::now();
+            'serving: loop {
+                let path = self.folder.join(fastrand::u64(..).to_string());
+                let mut segment = File::create_new(&path)?;
+                self.segments.push_back(path);
+                for _ in 0..REQUESTS_PER_SEGMENT {
+                    if socket.read_exact(&mut received).is_err() {
+                        break 'serving self.enforce_retention();
+                    }
+                    ensure!(crc32c(&received) == crc, "a request was damaged");
+                    segment.write_all(&received)?;
+                    socket.write_all(&[0])?;
+                }
+                if checked.elapsed() >= RETENTION_CHECK {
+                    checked = Instant::now();
+                    self.enforce_retention()?;
+                }
+            }
+        };
+        measure(serve, |mut socket| {
+            let (started, mut answered) = (Instant::now(), 0);
+            (0..IN_FLIGHT).try_for_each(|_| socket.write_all(&request))?;
+            while started.elapsed() < length {
+                socket.read_exact(&mut [0])?;
+                socket.write_all(&request)?;
+                answered += 1;
+            }
+            socket.read_exact(&mut [0; IN_FLIGHT])?;
+            Ok((answered + IN_FLIGHT) * PRODUCED_BYTES)
+        })
+    }
+
+    fn enforce_retention(&mut self) -> Result<()> {
+        let expired = self.segments.len().saturating_sub(KEPT_SEGMENTS);
+        Ok(self.segments.drain(..expired).try_for_each(fs::remove_file)?)
+    }
+
+    /// It answers each request of one byte with one `sendfile`.
+    pub fn fetch(&mut self, length: Duration) -> Result<Figures> {
+        let serve = |mut socket: TcpStream| {
+            let mut position = 0;
+            while socket.read(&mut [0])? > 0 {
+                rustix::fs::sendfile(&socket, &self.stored, Some(&mut position), FETCHED_BYTES)?;
+                position %= STORED_BYTES as u64;
+            }
+            Ok(())
+        };
+        measure(serve, |mut socket| {
+            let mut reply = [7; FETCHED_BYTES];
+            let (started, crc, mut bytes) = (Instant::now(), crc32c(&reply), 0);
+            while started.elapsed() < length {
+                socket.write_all(&[0])?;
+                socket.read_exact(&mut reply)?;
+                ensure!(crc32c(&reply) == crc, "a reply was damaged");
+                bytes += FETCHED_BYTES;
+            }
+            Ok(bytes)
+        })
+    }
+}
+
+/// Runs `serve` on the brokers' core until `load`, which returns the bytes that it moved, hangs up.
+fn measure(
+    serve: impl FnOnce(TcpStream) -> Result<()> + Send,
+    load: impl FnOnce(TcpStream) -> Result<usize>,
+) -> Result<Figures> {
+    let port = TcpListener::bind("127.0.0.1:0")?;
+    let (client, (server, _)) = (TcpStream::connect(port.local_addr()?)?, port.accept()?);
+    client.set_nodelay(true).and(server.set_nodelay(true))?;
+    std::thread::scope(|scope| {
+        let serving = scope.spawn(|| {
+            pin(BROKER_CORE)?;
+            serve(server)?;
+            anyhow::Ok(Duration::try_from(clock_gettime(ClockId::ThreadCPUTime))?)
+        });
+        let started = Instant::now();
+        let (bytes, time) = (load(client), started.elapsed());
+        let cpu = serving.join().expect("the server does not panic")?;
+        Ok(per_gib(cpu.as_secs_f64(), bytes?, time))
+    })
+}
