@@ -7,8 +7,8 @@ mod cluster;
 mod crowds;
 mod drivers;
 mod kafka;
+mod manual;
 mod plugins;
-mod readme;
 #[cfg(target_os = "linux")]
 mod seccomp;
 mod security;

@@ -1,39 +1,14 @@
 //! Runs the commands of the SDK's tutorial.
 
-use std::path::Path;
-use std::process::Command;
-
-use tidegate_compat::{Client, Run, Server, tidegate};
+use tidegate_compat::{Client, Server};
 
 use super::load::Load;
 use super::*;
-
-fn shell(broker: &Broker, script: &str) -> String {
-    let binary = tidegate();
-    let folder = Path::new(binary.get_program()).parent().unwrap();
-    let rustc =
-        Command::new(in_checkout("scripts/build-plugins")).arg("--toolchain").run().succeeds();
-    // A first build may take longer than the harness waits.
-    let output = Command::new("bash")
-        .args(["-euc", script])
-        .current_dir(broker.folder())
-        .env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()))
-        .env("RUSTC", rustc.trim())
-        .env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("new-projects"))
-        .env("TIDEGATE_ADMIN", broker.admin.to_string())
-        .env("TIDEGATE_BOOTSTRAP", broker.bootstrap())
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{script}{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
+use crate::manual::{commands_in, shell};
 
 #[test]
 fn tenant_pin_goes_from_a_new_project_to_live_traffic() {
-    let page = std::fs::read_to_string(in_checkout("docs/sdk-tutorial.md")).unwrap();
-    let blocks: Vec<_> =
-        page.split("```sh\n").skip(1).filter_map(|it| it.split("```").next()).collect();
-    let [write, try_out, shadow, live, change] = blocks[..] else {
+    let [write, try_out, shadow, live, change] = &commands_in("docs/sdk-tutorial.md")[..] else {
         panic!("the tutorial has other steps")
     };
     let broker = Broker::start(&[]);
