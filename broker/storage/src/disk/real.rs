@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::fs::{self, TryLockError};
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
+use rustix::io::{pread, retry_on_intr};
 use tidegate_budget::Budget;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -110,7 +110,9 @@ impl SlowCall {
         match self {
             Self::Read { position, length } => {
                 let mut buffer = vec![0; length];
-                file.read_exact_at(&mut buffer, position).map(|()| buffer)
+                let read = retry_on_intr(|| pread(file, &mut buffer[..], position))?;
+                buffer.truncate(read);
+                Ok(buffer)
             }
             Self::SyncData => file.sync_data().map(|()| Vec::new()),
             Self::SyncAll => file.sync_all().map(|()| Vec::new()),
