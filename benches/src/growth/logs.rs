@@ -12,8 +12,8 @@ use crate::load::{Shape, Target};
 use crate::machine::{cpu_seconds, on_broker_core, open_files, peak_resident_mib, resident_mib};
 use crate::rounds::{Bench, RESIDENT, Work, cost};
 
-/// Long enough for the broker to close the files that were written.
-const SETTLING: Duration = Duration::from_secs(21);
+/// Long enough for the broker to checkpoint the logs that were written, and to close their files.
+const SETTLING: Duration = Duration::from_secs(100);
 /// Takes in a round of checkpoints, which visits every partition.
 const IDLE: Duration = Duration::from_secs(60);
 
@@ -29,6 +29,12 @@ pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
     }
     for (side, (_, topic)) in sides.iter().enumerate() {
         bench.record(name, "open files after a write to each", side, open_files(topic)?);
+    }
+    let before = [cpu_seconds(&sides[0].1)?, cpu_seconds(&sides[1].1)?];
+    std::thread::sleep(SETTLING);
+    for (side, (_, topic)) in sides.iter().enumerate() {
+        let spent = cpu_seconds(topic)? - before[side];
+        bench.record(name, "CPU seconds to checkpoint them all", side, spent);
     }
     record_idle(bench, name, [&sides[0].1, &sides[1].1])?;
     for (side, (broker, topic)) in sides.iter_mut().enumerate() {
@@ -52,12 +58,12 @@ pub fn replicated_partitions(bench: &mut Bench, name: &str) -> Result<()> {
         let topic = bench.create(&Target::of(members), "grown", scale as i32 * 1000, &[])?;
         sides.push((cluster, topic));
     }
+    std::thread::sleep(SETTLING);
     record_idle(bench, name, [&sides[0].1, &sides[1].1])
 }
 
 /// The figures are for one broker.
 fn record_idle(bench: &mut Bench, name: &str, sides: [&Target; 2]) -> Result<()> {
-    std::thread::sleep(SETTLING);
     let before = [cpu_seconds(sides[0])?, cpu_seconds(sides[1])?];
     std::thread::sleep(IDLE);
     for (side, topic) in sides.into_iter().enumerate() {
