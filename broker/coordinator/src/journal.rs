@@ -28,13 +28,17 @@ pub(crate) fn encode(prefix: i16, version: Version, value: &impl Wire) -> Bytes 
 
 /// Decodes what follows the prefix, at the version that `version_of` makes of it.
 pub(crate) fn decode<T: Wire>(
-    bytes: &Bytes,
+    mut decoder: Decoder<'_>,
     version_of: impl FnOnce(i16) -> Version,
 ) -> Result<T, DecodeError> {
-    let mut decoder = Decoder::new(bytes, Version::classic(0));
     let prefix = decoder.read()?;
     decoder.set_version(version_of(prefix));
     decoder.read()
+}
+
+/// A record that was written must load, or its whole partition would be unavailable for good.
+fn stored(bytes: &Bytes) -> Decoder<'_> {
+    Decoder::trusting(bytes, Version::classic(0))
 }
 
 pub(crate) fn prefix_of(bytes: &[u8]) -> Option<i16> {
@@ -60,14 +64,17 @@ impl Record {
     }
 
     pub(crate) fn key<T: Wire>(&self) -> Result<T, DecodeError> {
-        decode(&self.key, |_| Version::classic(0))
+        decode(stored(&self.key), |_| Version::classic(0))
     }
 
     pub(crate) fn value<T: Wire>(&self, first_flexible: i16) -> Result<Option<T>, DecodeError> {
         self.value
             .as_ref()
             .map(|value| {
-                decode(value, |number| Version { number, flexible: number >= first_flexible })
+                decode(stored(value), |number| Version {
+                    number,
+                    flexible: number >= first_flexible,
+                })
             })
             .transpose()
     }
@@ -138,5 +145,22 @@ impl Journal {
 impl Extend<Record> for Journal {
     fn extend<T: IntoIterator<Item = Record>>(&mut self, records: T) {
         records.into_iter().for_each(|record| self.push(record));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_loads_even_if_a_request_of_its_size_is_refused() {
+        let (names, version) = (vec![String::new(); 1_500_000], Version::flexible(0));
+        let record = Record::tombstone(0, &0_i32).with(version, &names);
+        assert_eq!(record.value::<Vec<String>>(0).map(|read| read == Some(names)), Ok(true));
+        let request = record.value.unwrap().slice(2..);
+        assert_eq!(
+            Decoder::new(&request, version).read::<Vec<String>>().err(),
+            Some(DecodeError::TooManyElements)
+        );
     }
 }

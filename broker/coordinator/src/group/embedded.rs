@@ -5,7 +5,7 @@ use tidegate_protocol::TopicPartition;
 use tidegate_protocol::messages::consumer_protocol::{
     ConsumerProtocolAssignment, ConsumerProtocolSubscription,
 };
-use tidegate_protocol::wire::{Version, Wire};
+use tidegate_protocol::wire::{Decoder, Version, Wire};
 
 use crate::journal;
 
@@ -13,19 +13,24 @@ use crate::journal;
 pub(super) const CONSUMER: &str = "consumer";
 const NEWEST_VERSION: i16 = 3;
 
-/// A newer version only adds fields at the end.
-fn decode<T: Wire>(bytes: &Bytes) -> Option<T> {
-    journal::decode(bytes, |version| Version::classic(version.clamp(0, NEWEST_VERSION))).ok()
+/// The bytes are a client's, so they get a request's budget. A newer version only adds fields at the end.
+fn decode<T: Wire>(bytes: &Bytes, newest: i16) -> Option<T> {
+    let decoder = Decoder::new(bytes, Version::classic(0));
+    journal::decode(decoder, |version| Version::classic(version.clamp(0, newest))).ok()
 }
 
 pub(super) fn subscription(bytes: &Bytes) -> Option<ConsumerProtocolSubscription> {
     // Some clients state a version whose later fields they do not send.
-    decode(bytes).or_else(|| journal::decode(bytes, |_| Version::classic(0)).ok())
+    decode(bytes, NEWEST_VERSION).or_else(|| decode(bytes, 0))
 }
 
 /// No bytes at all are an empty assignment.
 pub(super) fn assignment(bytes: &Bytes) -> Option<ConsumerProtocolAssignment> {
-    if bytes.is_empty() { Some(ConsumerProtocolAssignment::default()) } else { decode(bytes) }
+    if bytes.is_empty() {
+        Some(ConsumerProtocolAssignment::default())
+    } else {
+        decode(bytes, NEWEST_VERSION)
+    }
 }
 
 /// The partitions in a classic member's assignment. Only a consumer's can be read.

@@ -37,6 +37,12 @@ impl<'a> Decoder<'a> {
         Self { source, rest: source, version, budget_bytes: MAX_DECODED_BYTES }
     }
 
+    /// For bytes that the broker wrote itself, which may combine several requests. Only their length
+    /// bounds the memory that it takes.
+    pub fn trusting(source: &'a Bytes, version: Version) -> Self {
+        Self { budget_bytes: usize::MAX, ..Self::new(source, version) }
+    }
+
     pub fn version(&self) -> Version {
         self.version
     }
