@@ -9,6 +9,8 @@ use tidegate_protocol::{Timestamp, TopicId};
 const TOPIC_ID_HEADER: &[u8] = b"topic-id";
 /// Independent changes start a new batch beyond this.
 const BATCH_TARGET_BYTES: usize = 256 << 10;
+/// The most that a batch adds to a record's key and value.
+const FRAMING_BYTES: usize = 48;
 
 /// One record of an internal topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -122,8 +124,17 @@ pub struct Journal {
 
 impl Journal {
     pub(crate) fn push(&mut self, record: Record) {
-        self.open_bytes += record.size_bytes();
+        self.open_bytes += record.size_bytes() + FRAMING_BYTES;
         self.open.push(record);
+    }
+
+    /// Adds the records of `change`, unless they are split or take more than `max_bytes`.
+    pub(crate) fn push_within(&mut self, change: Self, max_bytes: usize) -> bool {
+        let fits = change.full.is_empty() && change.open_bytes <= max_bytes;
+        if fits {
+            self.extend(change.open);
+        }
+        fits
     }
 
     /// Says that a crash may keep what is written so far and lose what follows.

@@ -13,11 +13,21 @@ pub struct GroupConfig {
     pub min_session_timeout_ms: i32,
     pub max_session_timeout_ms: i32,
     pub max_size: usize,
+    /// The largest batch that the log takes. It is at least 1 MiB.
+    pub max_batch_bytes: usize,
     pub consumer_session_timeout_ms: i32,
     pub consumer_heartbeat_interval_ms: i32,
     pub offset_metadata_max_bytes: usize,
     pub offsets_retention_ms: i64,
     pub offsets_retention_check_interval_ms: i64,
+}
+
+impl GroupConfig {
+    /// The most that clients can make a group write in one piece. The rest of a batch is left for
+    /// the ids and epochs that go with it, and for earlier changes.
+    pub(super) fn max_change_bytes(&self) -> usize {
+        self.max_batch_bytes / 4
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -120,6 +130,14 @@ impl<'a> Step<'a> {
 
     pub fn reply(&mut self, ticket: Option<Ticket>, reply: impl FnOnce() -> Reply) {
         self.effects.replies.extend(ticket.map(|ticket| (ticket, reply())));
+    }
+
+    /// Runs `write`, and takes its records back if they are too large for one change.
+    pub fn write_if_it_fits(&mut self, write: impl FnOnce(&mut Self)) -> bool {
+        let earlier = std::mem::take(&mut self.effects.journal);
+        write(self);
+        let change = std::mem::replace(&mut self.effects.journal, earlier);
+        self.effects.journal.push_within(change, self.config.max_change_bytes())
     }
 
     pub fn new_member_id(&mut self, prefix: &str) -> String {

@@ -156,6 +156,8 @@ impl GroupCoordinator {
         context: &Context<'_>,
     ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
         consumer::check_heartbeat(request, client)?;
+        let topic_names = request.subscribed_topic_names.as_deref().unwrap_or_default();
+        consumer::check_size(topic_names, 0, context.config)?;
         self.with_group(&request.group_id, context, |group, step| {
             if let Membership::Classic(classic) = &mut group.membership
                 && request.member_epoch == 0

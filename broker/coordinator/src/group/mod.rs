@@ -147,7 +147,7 @@ impl GroupCoordinator {
         let mut blank = Group::default();
         let group = self.groups.get_mut(group_id).unwrap_or(&mut blank);
         let outcome = operation(group, step);
-        if let Membership::Consumer(consumer) = &group.membership
+        if let Membership::Consumer(consumer) = &mut group.membership
             && let Some(classic) = consumer.downgrade(step)
         {
             group.membership = Membership::Classic(classic);

@@ -26,6 +26,8 @@ pub const GROUP: &str = "g";
 pub const SESSION_MS: i32 = 10_000;
 pub const REBALANCE_MS: i32 = 60_000;
 pub const RETENTION_MS: i64 = 1_000_000;
+/// The smallest that a topic can have.
+pub const SEGMENT_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Catalog {
@@ -91,6 +93,8 @@ pub struct World {
     pub now: Timestamp,
     pub version: i16,
     pub log: Vec<Entry>,
+    /// The lengths to which a crash may cut the log, until it is compacted.
+    pub batch_ends: Vec<usize>,
     pub replies: BTreeMap<Ticket, Reply>,
     tickets: u64,
 }
@@ -103,6 +107,7 @@ impl World {
             min_session_timeout_ms: 6_000,
             max_session_timeout_ms: 100_000,
             max_size: 100,
+            max_batch_bytes: SEGMENT_BYTES,
             consumer_session_timeout_ms: SESSION_MS,
             consumer_heartbeat_interval_ms: 500,
             offset_metadata_max_bytes: 10,
@@ -117,6 +122,7 @@ impl World {
             now: Timestamp(0),
             version: 9,
             log: Vec::new(),
+            batch_ends: Vec::new(),
             replies: BTreeMap::new(),
             tickets: 0,
         };
@@ -141,13 +147,11 @@ impl World {
             &client,
             &Context { now: self.now, config: &self.config, topics: &self.topics },
         );
-        self.log.extend(
-            self.coordinator
-                .journal()
-                .take_batches(self.now)
-                .iter()
-                .flat_map(|batch| entries_of(batch, None)),
-        );
+        for batch in self.coordinator.journal().take_batches(self.now) {
+            assert!(batch.len() <= SEGMENT_BYTES, "the log refuses {} bytes", batch.len());
+            self.log.extend(entries_of(&batch, None));
+            self.batch_ends.push(self.log.len());
+        }
         for (ticket, reply) in self.coordinator.take_replies() {
             assert!(self.replies.insert(ticket, reply).is_none(), "a request is answered once");
         }

@@ -3,6 +3,7 @@
 mod classic;
 mod consumer;
 mod harness;
+mod limits;
 mod offsets;
 mod rebalance_model;
 mod transactions;

@@ -50,6 +50,7 @@ impl Groups {
         world: &World<'_>,
         operation: impl FnOnce(&mut GroupCoordinator, &Context<'_>) -> T,
     ) -> T {
+        self.config.max_batch_bytes = world.max_batch_bytes;
         operation(
             &mut self.coordinator,
             &Context { now: world.now, config: &self.config, topics: world },
@@ -66,6 +67,7 @@ impl Machine for Groups {
             min_session_timeout_ms: config.group_min_session_timeout_ms,
             max_session_timeout_ms: config.group_max_session_timeout_ms,
             max_size: config.group_max_size as usize,
+            max_batch_bytes: config.offsets_topic_segment_bytes as usize,
             consumer_session_timeout_ms: config.consumer_session_timeout_ms,
             consumer_heartbeat_interval_ms: config.consumer_heartbeat_interval_ms,
             offset_metadata_max_bytes: config.offset_metadata_max_bytes as usize,

@@ -27,6 +27,8 @@ const LOAD_CHUNK_BYTES: usize = 256 << 10;
 pub(super) struct World<'a> {
     pub now: Timestamp,
     pub image: &'a Image,
+    /// The internal topic's `segment.bytes`.
+    pub max_batch_bytes: usize,
 }
 
 /// A state machine of the coordinator crate, with whatever waits on it.
@@ -160,10 +162,12 @@ impl<M: Machine> Shard<M> {
             .as_mut()
             .filter(|_| !self.closed.is_cancelled())
             .ok_or(ErrorCode::NOT_COORDINATOR)?;
-        let (now, image) = (self.now(), self.cluster.image());
+        let (now, snapshot) = (self.now(), self.cluster.snapshot());
+        let topic = snapshot.topic(M::TOPIC).ok_or(ErrorCode::NOT_COORDINATOR)?;
+        let max_batch_bytes = topic.config.segment_bytes as usize;
         let mut loaded = Loaded {
             machine: &mut state.machine,
-            world: World { now, image: &image },
+            world: World { now, image: &snapshot.image, max_batch_bytes },
             shard: self,
             written: &mut state.written,
         };

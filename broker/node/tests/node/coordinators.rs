@@ -410,3 +410,21 @@ async fn a_commit_larger_than_a_segment_is_refused_whole() {
         assert_eq!(stable_offset(&node).await, Ok(30));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_member_too_large_for_the_topics_segments_is_refused() {
+    let node = start_with(&FakeDisk::new(1), &[("offsets.topic.segment.bytes", "1048576")]).await;
+    let request = FindCoordinatorRequest { key: GROUP.into(), ..Default::default() };
+    assert_eq!(node.find_coordinator(&caller(), LISTENER, 3, request).await.host, "broker");
+    let metadata = vec![0; 1 << 20].into();
+    let request = JoinGroupRequest {
+        group_id: GROUP.into(),
+        session_timeout_ms: 10_000,
+        protocol_type: "test".into(),
+        protocols: vec![JoinGroupRequestProtocol { name: "p".into(), metadata }],
+        ..Default::default()
+    };
+    let refused = node.join_group(&caller(), 3, request).await;
+    assert_eq!(refused.error_code, ErrorCode::GROUP_MAX_SIZE_REACHED);
+    join(&node).await.unwrap();
+}

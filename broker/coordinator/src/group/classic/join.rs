@@ -13,6 +13,21 @@ pub(in crate::group) const MEMBER_ID_REQUIRED_VERSION: i16 = 4;
 /// From here a returning static leader can be told to keep the assignment (KIP-814).
 const SKIP_ASSIGNMENT_VERSION: i16 = 9;
 
+fn newcomer(request: &JoinGroupRequest) -> Member {
+    Member { instance_id: request.group_instance_id.clone(), ..Member::default() }
+}
+
+fn after_join(before: Member, request: &JoinGroupRequest, client: &Client<'_>) -> Member {
+    Member {
+        client_id: client.id.to_owned(),
+        client_host: client.host.to_owned(),
+        rebalance_timeout_ms: request.rebalance_timeout_ms,
+        session_timeout_ms: request.session_timeout_ms,
+        protocols: request.protocols.clone(),
+        ..before
+    }
+}
+
 impl ClassicGroup {
     pub fn join(
         &mut self,
@@ -26,10 +41,14 @@ impl ClassicGroup {
             .instance_id
             .and_then(|instance_id| self.members.holder_of(instance_id))
             .map(str::to_owned);
-        if holder.is_none()
-            && self.members.get(identity.member_id).is_none()
-            && self.members.len() >= step.config.max_size
-        {
+        let is_new = identity.member_id.is_empty();
+        let member_id = if is_new {
+            step.new_member_id(identity.instance_id.unwrap_or(client.id))
+        } else {
+            request.member_id.clone()
+        };
+        let place = holder.as_deref().unwrap_or(&member_id);
+        if !self.has_room(place, &member_id, request, client, step) {
             self.pending.remove(identity.member_id);
             return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
         }
@@ -37,8 +56,7 @@ impl ClassicGroup {
             return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
         }
 
-        if identity.member_id.is_empty() {
-            let member_id = step.new_member_id(identity.instance_id.unwrap_or(client.id));
+        if is_new {
             if let Some(old_id) = holder {
                 self.replace_static(&old_id, member_id, request, client, ticket, step);
             } else if identity.instance_id.is_none() && client.version >= MEMBER_ID_REQUIRED_VERSION
@@ -53,12 +71,31 @@ impl ClassicGroup {
         } else if identity.instance_id.is_none()
             && self.pending.remove(identity.member_id).is_some()
         {
-            self.add(request.member_id.clone(), request, client, ticket, step);
+            self.add(member_id, request, client, ticket, step);
         } else {
             self.check_member(identity)?;
             self.rejoin(request, client, ticket, step)?;
         }
         Ok(())
+    }
+
+    /// Whether the group stays within its limits if the joiner takes the place of member `old_id`,
+    /// who need not exist.
+    fn has_room(
+        &self,
+        old_id: &str,
+        member_id: &str,
+        request: &JoinGroupRequest,
+        client: &Client<'_>,
+        step: &Step<'_>,
+    ) -> bool {
+        let (before, freed_bytes) = match self.members.get(old_id) {
+            Some(before) => (before.clone(), before.size_bytes(old_id)),
+            None if self.members.len() >= step.config.max_size => return false,
+            None => (newcomer(request), 0),
+        };
+        let added_bytes = after_join(before, request, client).size_bytes(member_id);
+        self.members.size_bytes() - freed_bytes + added_bytes <= step.config.max_change_bytes()
     }
 
     fn supports(&self, request: &JoinGroupRequest) -> bool {
@@ -78,14 +115,7 @@ impl ClassicGroup {
         client: &Client<'_>,
         step: &mut Step<'_>,
     ) {
-        let mut member = Member {
-            client_id: client.id.to_owned(),
-            client_host: client.host.to_owned(),
-            rebalance_timeout_ms: request.rebalance_timeout_ms,
-            session_timeout_ms: request.session_timeout_ms,
-            protocols: request.protocols.clone(),
-            ..before
-        };
+        let mut member = after_join(before, request, client);
         member.keep_alive(step);
         self.members.insert(member_id.to_owned(), member);
     }
@@ -111,13 +141,7 @@ impl ClassicGroup {
     ) {
         self.protocol_type.clone_from(&request.protocol_type);
         self.leader.get_or_insert_with(|| member_id.clone());
-        self.admit(
-            &member_id,
-            Member { instance_id: request.group_instance_id.clone(), ..Member::default() },
-            request,
-            client,
-            step,
-        );
+        self.admit(&member_id, newcomer(request), request, client, step);
         if let State::Preparing { deadline, gathers_until: Some(latest) } = &mut self.state {
             *deadline =
                 step.now.plus_ms(step.config.initial_rebalance_delay_ms.into()).min(*latest);

@@ -42,9 +42,24 @@ impl Member {
         }
     }
 
+    /// At least what it takes in the group's record, whichever protocol is chosen.
+    pub fn size_bytes(&self, member_id: &str) -> usize {
+        const FIXED_BYTES: usize = 24;
+        let instance_id = self.instance_id.as_deref().unwrap_or_default();
+        let texts = [member_id, instance_id, &self.client_id, &self.client_host];
+        FIXED_BYTES
+            + texts.map(str::len).iter().sum::<usize>()
+            + protocols_bytes(&self.protocols)
+            + self.assignment.len()
+    }
+
     fn protocol_names(&self) -> BTreeSet<&str> {
         self.protocols.iter().map(|protocol| &*protocol.name).collect()
     }
+}
+
+pub(in crate::group) fn protocols_bytes(protocols: &[Protocol]) -> usize {
+    protocols.iter().map(|protocol| protocol.name.len() + protocol.metadata.len()).sum()
 }
 
 #[derive(Debug, Default)]
@@ -53,6 +68,8 @@ pub(super) struct Members {
     by_instance: BTreeMap<String, String>,
     /// How many members offer each protocol.
     support: BTreeMap<String, usize>,
+    /// The sum of [`Member::size_bytes`].
+    size_bytes: usize,
     /// The JoinGroup requests that wait, by member id.
     pub joining: BTreeMap<String, Ticket>,
 }
@@ -70,7 +87,7 @@ impl Members {
         self.by_id.iter()
     }
 
-    /// Not for changing a member's instance id or protocols.
+    /// Not for changing what counts toward a member's size.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&String, &mut Member)> {
         self.by_id.iter_mut()
     }
@@ -79,7 +96,7 @@ impl Members {
         self.by_id.get(member_id)
     }
 
-    /// Not for changing the member's instance id or protocols.
+    /// Not for changing what counts toward the member's size.
     pub fn get_mut(&mut self, member_id: &str) -> Result<&mut Member, ErrorCode> {
         self.by_id.get_mut(member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
     }
@@ -88,7 +105,26 @@ impl Members {
         self.by_instance.get(instance_id).map(String::as_str)
     }
 
+    pub fn size_bytes(&self) -> usize {
+        self.size_bytes
+    }
+
+    /// Gives each member its assignment, unless they would then take more than `max_bytes`.
+    pub fn assign(&mut self, assignment_of: impl Fn(&str) -> Bytes, max_bytes: usize) -> bool {
+        let size_bytes = self.iter().fold(self.size_bytes, |sum, (member_id, member)| {
+            sum + assignment_of(member_id).len() - member.assignment.len()
+        });
+        if size_bytes > max_bytes {
+            return false;
+        }
+        self.size_bytes = size_bytes;
+        self.iter_mut()
+            .for_each(|(member_id, member)| member.assignment = assignment_of(member_id));
+        true
+    }
+
     pub fn insert(&mut self, member_id: String, member: Member) {
+        self.size_bytes += member.size_bytes(&member_id);
         member
             .protocol_names()
             .into_iter()
@@ -106,6 +142,7 @@ impl Members {
         step: &mut Step<'_>,
     ) -> Option<Member> {
         let mut member = self.by_id.remove(member_id)?;
+        self.size_bytes -= member.size_bytes(member_id);
         step.reply(self.joining.remove(member_id), || Reply::join_error(error, member_id));
         member.refuse_sync(error, step);
         member.instance_id.iter().for_each(|instance_id| _ = self.by_instance.remove(instance_id));

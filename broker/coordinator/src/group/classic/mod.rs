@@ -13,8 +13,8 @@ use tidegate_protocol::messages::describe_groups::{DescribedGroup, DescribedGrou
 use tidegate_protocol::{ErrorCode, Timestamp};
 
 pub(super) use self::join::MEMBER_ID_REQUIRED_VERSION;
-pub(super) use self::members::Member;
 use self::members::Members;
+pub(super) use self::members::{Member, protocols_bytes};
 pub(super) use self::stored::tombstone;
 use super::embedded;
 use super::membership::Identity;

@@ -37,6 +37,11 @@ impl ClassicGroup {
         step.effects.journal.push(tombstone(step.group_id).with(VALUE_VERSION, &value));
     }
 
+    /// Whether its members could join again as they are.
+    pub fn is_within_size(&self, step: &Step<'_>) -> bool {
+        self.members.size_bytes() <= step.config.max_change_bytes()
+    }
+
     pub fn from_value(value: ClassicGroupValue) -> Self {
         let members = value.members.into_iter().map(|stored| {
             let protocol = JoinGroupRequestProtocol {

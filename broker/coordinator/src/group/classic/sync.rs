@@ -52,11 +52,21 @@ impl ClassicGroup {
             let assignments: HashMap<_, _> = request
                 .assignments
                 .iter()
-                .map(|given| (&given.member_id, &given.assignment))
+                .map(|given| (&*given.member_id, &given.assignment))
                 .collect();
-            for (member_id, member) in self.members.iter_mut() {
-                member.assignment =
-                    assignments.get(member_id).copied().cloned().unwrap_or_default();
+            let assignment_of =
+                |member_id: &str| assignments.get(member_id).copied().cloned().unwrap_or_default();
+            let max_bytes = step.config.max_change_bytes();
+            if !self.members.assign(assignment_of, max_bytes) {
+                tracing::warn!(group = ?step.group_id, max_bytes, "refusing an assignment that makes the group too large to store");
+                // Kafka's answer when its log refuses the record.
+                self.members
+                    .get_mut(&request.member_id)?
+                    .refuse_sync(ErrorCode::UNKNOWN_SERVER_ERROR, step);
+                self.rebalance("the assignment is too large", step);
+                return Ok(());
+            }
+            for (_, member) in self.members.iter_mut() {
                 if let Some(ticket) = member.awaiting_sync.take() {
                     step.reply(Some(ticket), || synced(&member.assignment));
                     member.keep_alive(step);

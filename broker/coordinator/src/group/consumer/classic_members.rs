@@ -14,10 +14,10 @@ use tidegate_protocol::messages::{
     JoinGroupRequest, JoinGroupResponse, SyncGroupRequest, SyncGroupResponse,
 };
 
-use super::heartbeat::topic_set;
+use super::heartbeat::{check_size, topic_set};
 use super::member::{Member, Progress, by_topic};
 use super::{ConsumerGroup, Partition};
-use crate::group::classic::MEMBER_ID_REQUIRED_VERSION;
+use crate::group::classic::{MEMBER_ID_REQUIRED_VERSION, protocols_bytes};
 use crate::group::formats::{ClassicDetails, MemberValue};
 use crate::group::membership::Identity;
 use crate::group::{Client, Reply, Step, Ticket, Topics, embedded};
@@ -84,6 +84,8 @@ impl ConsumerGroup {
             .ok_or(ErrorCode::INCONSISTENT_GROUP_PROTOCOL)?;
         let subscription = embedded::subscription(&first.metadata)
             .ok_or(ErrorCode::INCONSISTENT_GROUP_PROTOCOL)?;
+        check_size(&subscription.topics, protocols_bytes(&request.protocols), step.config)
+            .map_err(|error| error.code)?;
 
         let instance_id = request.group_instance_id.as_deref();
         let is_new = request.member_id.is_empty();

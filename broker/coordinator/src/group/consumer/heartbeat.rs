@@ -13,7 +13,7 @@ use super::member::{AWAY_EPOCH, Member, Progress, by_topic, flatten};
 use super::{ConsumerGroup, Partition, stored};
 use crate::group::formats::MemberValue;
 use crate::group::membership::Identity;
-use crate::group::{Client, Step};
+use crate::group::{Client, GroupConfig, Step};
 use crate::pattern;
 
 const JOIN_EPOCH: i32 = 0;
@@ -67,6 +67,22 @@ pub(in crate::group) fn check_heartbeat(
         return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED.into());
     }
     request.subscribed_topic_regex.iter().try_for_each(|text| pattern::whole_name(text).map(drop))
+}
+
+/// Checks that a member's record fits, with these topic names and `other_bytes` besides.
+pub(in crate::group) fn check_size(
+    topic_names: &[String],
+    other_bytes: usize,
+    config: &GroupConfig,
+) -> Result<(), ApiError> {
+    const LENGTH_BYTES: usize = 2;
+    let names_bytes: usize = topic_names.iter().map(|name| LENGTH_BYTES + name.len()).sum();
+    let max_bytes = config.max_change_bytes();
+    if names_bytes + other_bytes > max_bytes {
+        return Err(ErrorCode::GROUP_MAX_SIZE_REACHED
+            .because(format!("the subscription takes more than {max_bytes} bytes")));
+    }
+    Ok(())
 }
 
 /// Sorted and without repeats.
@@ -190,6 +206,7 @@ impl ConsumerGroup {
         (member.epoch, member.previous_epoch) = (JOIN_EPOCH, JOIN_EPOCH);
         stored::write_member_tombstones(&holder_id, step);
         stored::write_member(identity.member_id, &member, step);
+        step.effects.journal.allow_split();
         self.insert(identity.member_id.to_owned(), member);
         Ok(())
     }

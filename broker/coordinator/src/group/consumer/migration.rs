@@ -1,4 +1,6 @@
 //! Turning a live classic group into a consumer group, and back.
+//!
+//! A conversion is one batch, since half of one would lose members that still hold partitions.
 
 use tidegate_protocol::{ApiError, ErrorCode};
 
@@ -60,22 +62,32 @@ impl ConsumerGroup {
                 .ok_or_else(|| refusal("its members use an assignor with data of its own"))?;
             group.insert(member_id.clone(), member);
         }
+        let fits = step.write_if_it_fits(|step| {
+            step.effects.journal.push(classic::tombstone(step.group_id));
+            for (member_id, member) in &group.members {
+                stored::write_member(member_id, member, step);
+            }
+        });
+        if !fits {
+            return Err(ErrorCode::GROUP_MAX_SIZE_REACHED
+                .because("the classic group is too large to convert while it has members"));
+        }
         tracing::info!(group = ?step.group_id, "converting a classic group to a consumer group");
         classic.release_waiters(step);
-        step.effects.journal.push(classic::tombstone(step.group_id));
-        group
-            .members
-            .iter()
-            .for_each(|(member_id, member)| stored::write_member(member_id, member, step));
         group.write_target_epoch(step);
         group.resume(step);
         group.raise_epoch(step);
+        step.effects.journal.allow_split();
         Ok(group)
     }
 
     /// The classic group that takes this one's place, once only classic members are left.
-    pub fn downgrade(&self, step: &mut Step<'_>) -> Option<ClassicGroup> {
-        if self.is_empty() || self.classic_count < self.members.len() {
+    /// While that would be too large, they go on as members of this one.
+    pub fn downgrade(&mut self, step: &mut Step<'_>) -> Option<ClassicGroup> {
+        if self.is_empty()
+            || self.classic_count < self.members.len()
+            || self.oversized_epoch == Some(self.epoch)
+        {
             return None;
         }
         let members = self.members.iter().map(|(member_id, member)| {
@@ -96,8 +108,16 @@ impl ConsumerGroup {
         });
         let mut group =
             ClassicGroup::settled(embedded::CONSUMER.to_owned(), self.target_epoch, members);
-        self.write_tombstones(step);
-        group.store(step);
+        step.effects.journal.allow_split();
+        let fits = group.is_within_size(step)
+            && step.write_if_it_fits(|step| {
+                self.write_tombstones(step);
+                group.store(step);
+            });
+        if !fits {
+            self.oversized_epoch = Some(self.epoch);
+            return None;
+        }
         group.resume(step);
         Some(group)
     }

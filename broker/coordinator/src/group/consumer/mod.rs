@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use tidegate_protocol::{ErrorCode, Timestamp, TopicId};
 
-pub(super) use self::heartbeat::check_heartbeat;
+pub(super) use self::heartbeat::{check_heartbeat, check_size};
 use self::member::{Member, Progress};
 use self::subscriptions::Subscriptions;
 use super::Step;
@@ -43,6 +43,8 @@ pub(super) struct ConsumerGroup {
     holders: HashMap<Partition, u32>,
     /// How many members speak the classic protocol.
     classic_count: usize,
+    /// The epoch in which it was found too large to become a classic group.
+    oversized_epoch: Option<i32>,
     /// When a member last left. It is not stored, so after a load it is the time of the load.
     last_departure: Timestamp,
 }
@@ -107,6 +109,7 @@ impl ConsumerGroup {
             stored::write_member_tombstones(member_id, step);
             self.last_departure = step.now;
             self.raise_epoch(step);
+            step.effects.journal.allow_split();
         }
     }
 

@@ -96,6 +96,8 @@ impl ConsumerGroup {
         for ((member_id, member), target) in self.members.iter_mut().zip(targets) {
             if member.target != target {
                 member.target = target;
+                // Nobody acts on targets before their epoch is written; until then a load assigns anew.
+                step.effects.journal.allow_split();
                 stored::write_target(member_id, member, step);
             }
         }

@@ -1,0 +1,153 @@
+//! Groups and requests that are too large. The harness checks that every batch fits a segment.
+
+use bytes::Bytes;
+use tidegate_protocol::ErrorCode;
+use tidegate_protocol::messages::consumer_protocol::{ConsumerProtocolAssignment, TopicPartition};
+use tidegate_protocol::messages::leave_group::MemberIdentity;
+use tidegate_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, JoinGroupRequest, LeaveGroupRequest,
+};
+
+use crate::classic::settle;
+use crate::harness::*;
+
+const MAX_GROUP_BYTES: usize = SEGMENT_BYTES / 4;
+
+/// A static member whose subscription is followed by this many bytes.
+fn padded_join(instance_id: &str, padding_bytes: usize) -> JoinGroupRequest {
+    let mut request = join_request("", []);
+    let metadata = &mut request.protocols[0].metadata;
+    *metadata = [&metadata[..], &vec![0; padding_bytes]].concat().into();
+    JoinGroupRequest { group_instance_id: Some(instance_id.into()), ..request }
+}
+
+fn long_id(number: usize) -> String {
+    format!("{number:0>32000}")
+}
+
+/// A consumer group whose members' ids alone are more than a segment.
+fn crowd(world: &mut World) -> Vec<String> {
+    let member_ids = Vec::from_iter((0..40).map(long_id));
+    for member_id in &member_ids {
+        world.beat(&beat_request(member_id, 0, [])).unwrap();
+    }
+    member_ids
+}
+
+#[test]
+fn a_join_that_would_outgrow_the_groups_record_is_refused() {
+    let mut world = World::new();
+    let most = MAX_GROUP_BYTES * 3 / 5;
+    let first = world.join(padded_join("a", most));
+    world.send_sync(&first, Vec::new());
+    for request in [padded_join("b", most), padded_join("a", SEGMENT_BYTES)] {
+        assert_eq!(world.join(request).error_code, ErrorCode::GROUP_MAX_SIZE_REACHED);
+        assert_eq!(world.heartbeat(&first), ErrorCode::NONE);
+    }
+    let back = world.join(padded_join("a", most));
+    assert_eq!(back.error_code, ErrorCode::NONE, "its old self does not count");
+    world.leave(&back.member_id);
+    assert_eq!(world.join(padded_join("b", most)).error_code, ErrorCode::NONE);
+}
+
+#[test]
+fn an_assignment_that_would_outgrow_the_groups_record_is_refused() {
+    let mut world = World::new();
+    let mut member = settle(&mut world);
+    let most = MAX_GROUP_BYTES * 3 / 5;
+    for (size_bytes, error, state) in [
+        (most, ErrorCode::NONE, "classic Stable"),
+        (SEGMENT_BYTES, ErrorCode::UNKNOWN_SERVER_ERROR, "classic PreparingRebalance"),
+        (most, ErrorCode::NONE, "classic Stable"),
+    ] {
+        member = world.join(join_request(&member.member_id, []));
+        let assignment = Bytes::from(vec![0; size_bytes]);
+        let sync = world.send_sync(&member, vec![(member.member_id.clone(), assignment)]);
+        assert_eq!((world.synced(sync).error_code, &*world.state()), (error, state));
+    }
+    assert_eq!(world.join(padded_join("b", most)).error_code, ErrorCode::GROUP_MAX_SIZE_REACHED);
+}
+
+#[test]
+fn a_subscription_that_would_outgrow_its_record_is_refused() {
+    let mut world = World::new();
+    let greedy = ConsumerGroupHeartbeatRequest {
+        subscribed_topic_names: Some((0..40).map(long_id).collect()),
+        ..beat_request("a", 0, [])
+    };
+    assert_eq!(
+        (world.beat(&greedy), world.state()),
+        (Err(ErrorCode::GROUP_MAX_SIZE_REACHED), String::new())
+    );
+    world.beat(&beat_request("a", 0, [])).unwrap();
+    assert_eq!(
+        world.join(padded_join("b", SEGMENT_BYTES)).error_code,
+        ErrorCode::GROUP_MAX_SIZE_REACHED
+    );
+}
+
+#[test]
+fn any_number_of_members_can_expire_or_leave_at_once() {
+    let mut world = World::new();
+    crowd(&mut world);
+    world.wait(SESSION_MS);
+    world.reload();
+    assert_eq!(world.state(), "consumer Empty");
+
+    let leaving = |member_id| MemberIdentity { member_id, ..Default::default() };
+    let members = crowd(&mut world).into_iter().map(leaving).collect();
+    let request = LeaveGroupRequest { group_id: GROUP.into(), members, ..Default::default() };
+    world.run(|coordinator, _, context| coordinator.leave(request, 5, context));
+    world.reload();
+    assert_eq!(world.state(), "consumer Empty");
+}
+
+#[test]
+fn targets_that_a_crash_left_half_written_are_completed() {
+    let mut world = World::new();
+    crowd(&mut world);
+    world.topics.put("t", 400);
+    world.batch_ends.clear();
+    world.beat(&beat_request(&long_id(0), 0, [])).unwrap();
+    let (log, ends) = (world.log.clone(), world.batch_ends.clone());
+    assert!(ends.len() > 1);
+    for end in ends {
+        world.log = log[..end].to_vec();
+        world.reload();
+        world.beat(&beat_request(&long_id(0), 0, [])).unwrap();
+        let group = world.coordinator.describe_consumer(GROUP, &world.topics).unwrap();
+        let topics = group.members.into_iter().flat_map(|it| it.target_assignment.topic_partitions);
+        let mut partitions = Vec::from_iter(topics.flat_map(|topic| topic.partitions));
+        partitions.sort_unstable();
+        assert!(partitions.into_iter().eq(0..400));
+    }
+}
+
+#[test]
+fn a_group_too_large_for_one_batch_does_not_become_a_consumer_group() {
+    let mut world = World::new();
+    let member = settle(&mut world);
+    let member = world.join(join_request(&member.member_id, []));
+    let assigned_partitions =
+        vec![TopicPartition { topic: "t".into(), partitions: (0..60_000).collect() }];
+    let assignment = embed(&ConsumerProtocolAssignment { assigned_partitions, user_data: None });
+    world.send_sync(&member, vec![(member.member_id.clone(), assignment)]);
+    assert_eq!(world.beat(&beat_request("a", 0, [])), Err(ErrorCode::GROUP_MAX_SIZE_REACHED));
+    world.reload();
+    assert_eq!(world.state(), "classic Stable");
+}
+
+#[test]
+fn a_group_becomes_classic_again_only_once_it_fits_one_batch() {
+    let mut world = World::new();
+    world.beat(&beat_request("a", 0, [])).unwrap();
+    let members = Vec::from_iter(
+        (0..8).map(|number| world.join(padded_join(&number.to_string(), MAX_GROUP_BYTES * 3 / 5))),
+    );
+    world.beat(&beat_request("a", -1, [])).unwrap();
+    for member in &members[1..] {
+        assert!(world.state().starts_with("consumer"));
+        assert_eq!(world.leave(&member.member_id), ErrorCode::NONE);
+    }
+    assert_eq!(world.state(), "classic PreparingRebalance");
+}
