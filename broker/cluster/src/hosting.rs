@@ -179,8 +179,6 @@ impl Cluster {
     async fn delete_stray_folders(&self, image: &Image) {
         let deleting = async {
             for (name, topic) in self.folder().partitions().await? {
-                // A folder that names no topic id is not known to be the broker's own.
-                let Some(topic) = topic else { continue };
                 let state = image.partition(PartitionId { topic, index: name.partition });
                 if state.is_none_or(|state| !state.replicas.contains(&self.id())) {
                     tracing::info!(partition = %name, "deleting a replica that is no longer this broker's");

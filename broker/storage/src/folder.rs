@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tidegate_protocol::records::crc32c;
 use tidegate_protocol::{TopicId, TopicPartition, Uuid};
 
 use crate::disk::parent_of;
@@ -17,7 +18,7 @@ const FORMAT_VERSION: u32 = 1;
 const IDENTITY_FILE: &str = "tidegate.json";
 const LOCK_FILE: &str = ".lock";
 const CLEAN_STOP_FILE: &str = ".clean-stop";
-/// The id is the name of an empty file, so that it takes no block and no sync of its own.
+/// A partition's label is the name of an empty file, so that it takes no block and no sync of its own.
 const TOPIC_ID_PREFIX: &str = "topic-id.";
 /// No partition's folder ends like this, since those end in a digit.
 const DELETED_SUFFIX: &str = ".deleted";
@@ -31,6 +32,28 @@ struct Versioned {
 struct Identity {
     format_version: u32,
     folder_id: Uuid,
+}
+
+/// Says whose folder this is. The CRC of the folder's name tells it from a copy under another name.
+#[derive(Clone, Copy, PartialEq)]
+struct Label {
+    topic_id: TopicId,
+    name_crc: u32,
+}
+
+impl Label {
+    fn new(folder_name: &str, topic_id: TopicId) -> Self {
+        Self { topic_id, name_crc: crc32c(folder_name.as_bytes()) }
+    }
+
+    fn parse(file_name: &str) -> Option<Self> {
+        let (id, crc) = file_name.strip_prefix(TOPIC_ID_PREFIX)?.split_once('.')?;
+        Some(Self { topic_id: id.parse().ok()?, name_crc: u32::from_str_radix(crc, 16).ok()? })
+    }
+
+    fn file_name(self) -> String {
+        format!("{TOPIC_ID_PREFIX}{}.{:08x}", self.topic_id, self.name_crc)
+    }
 }
 
 /// A data folder that this process has locked.
@@ -89,13 +112,11 @@ impl DataFolder {
             }
         };
 
-        for entry in
-            entries.iter().filter(|entry| entry.is_folder && entry.name.ends_with(DELETED_SUFFIX))
-        {
-            disk.remove_folder(&path.join(&entry.name))?;
-        }
         let was_marked = entries.iter().any(|entry| entry.name == CLEAN_STOP_FILE);
         if stored.is_some() {
+            for entry in entries.iter().filter(|entry| entry.is_folder && is_doomed(&entry.name)) {
+                disk.remove_folder(&path.join(&entry.name))?;
+            }
             disk.remove_file(&path.join(CLEAN_STOP_FILE))?;
             disk.sync_folder(&path).await?;
         }
@@ -132,18 +153,28 @@ impl DataFolder {
         self.path.join(partition.to_string())
     }
 
-    /// The partitions that have a folder, each with its topic's id if the folder records one.
-    pub async fn partitions(&self) -> Result<Vec<(TopicPartition, Option<TopicId>)>> {
+    /// The partitions whose folders [`DataFolder::prepare_partition`] made, with their topics' ids.
+    /// Copies under other names and folders that cannot be read are left out.
+    pub async fn partitions(&self) -> Result<Vec<(TopicPartition, TopicId)>> {
         let (disk, path) = (self.disk.clone(), self.path.clone());
         let list = async move {
             let folders = disk.list(&path)?.into_iter().filter(|entry| entry.is_folder);
-            let partitions = folders
-                .filter_map(|entry| Some((parse_partition(&entry.name)?, path.join(entry.name))));
-            partitions
-                .map(|(partition, folder)| Ok((partition, recorded_topic_id(&*disk, &folder)?)))
-                .collect()
+            let own = folders.filter_map(|entry| {
+                let partition = parse_partition(&entry.name)?;
+                let label = read_label(&*disk, &path.join(&entry.name)).ok()??;
+                (label == Label::new(&entry.name, label.topic_id))
+                    .then_some((partition, label.topic_id))
+            });
+            Ok(own.collect())
         };
         self.disk.offload(list).await
+    }
+
+    /// Whether the folder that [`DataFolder::prepare_partition`] made is there.
+    pub async fn holds(&self, partition: &TopicPartition, topic_id: TopicId) -> Result<bool> {
+        let (disk, folder) = (self.disk.clone(), self.partition_path(partition));
+        let label = Label::new(&partition.to_string(), topic_id);
+        self.disk.offload(async move { Ok(read_label(&*disk, &folder)? == Some(label)) }).await
     }
 
     /// Returns the partition's folder, after creating it if need be. A folder left by an earlier
@@ -154,22 +185,27 @@ impl DataFolder {
         topic_id: TopicId,
     ) -> Result<PathBuf> {
         let (disk, folder) = (self.disk.clone(), self.partition_path(partition));
+        let label = Label::new(&partition.to_string(), topic_id);
         let prepare = async move {
-            match recorded_topic_id(&*disk, &folder)? {
-                Some(recorded) if recorded == topic_id => return Ok(folder),
+            match read_label(&*disk, &folder)? {
+                Some(found) if found == label => return Ok(folder),
                 Some(_) if !has_exactly(&*disk, &folder)? => {
                     let problem = "differs only in case from another topic's folder, \
                                    and this file system cannot tell the two apart";
                     return Err(StorageError::unusable(&folder, problem));
                 }
-                Some(recorded) => {
-                    tracing::info!(?folder, topic_id = %recorded, "deleting the folder of a deleted topic");
+                Some(found) if found.name_crc != label.name_crc => {
+                    let problem = "is a copy of another partition's folder; move it away";
+                    return Err(StorageError::unusable(&folder, problem));
+                }
+                Some(found) => {
+                    tracing::info!(?folder, topic_id = %found.topic_id, "deleting the folder of a deleted topic");
                     delete_folder(&*disk, &folder).await?;
                 }
                 None => {}
             }
             disk.create_folder(&folder)?;
-            disk.create(&folder.join(format!("{TOPIC_ID_PREFIX}{topic_id}")))?;
+            disk.create(&folder.join(label.file_name()))?;
             Ok(folder)
         };
         self.disk.offload(prepare).await
@@ -199,13 +235,19 @@ fn parse_partition(name: &str) -> Option<TopicPartition> {
     Some(TopicPartition::new(topic, number.parse().ok()?))
 }
 
-fn recorded_topic_id(disk: &dyn Disk, folder: &Path) -> Result<Option<TopicId>> {
+fn read_label(disk: &dyn Disk, folder: &Path) -> Result<Option<Label>> {
     let entries = optional(disk.list(folder))?.unwrap_or_default();
-    Ok(entries.iter().find_map(|entry| entry.name.strip_prefix(TOPIC_ID_PREFIX)?.parse().ok()))
+    Ok(entries.iter().find_map(|entry| Label::parse(&entry.name)))
 }
 
 fn has_exactly(disk: &dyn Disk, folder: &Path) -> Result<bool> {
     Ok(disk.list(parent_of(folder))?.iter().any(|entry| folder.ends_with(&entry.name)))
+}
+
+/// Whether [`delete_folder`] chose this name.
+fn is_doomed(name: &str) -> bool {
+    name.strip_suffix(DELETED_SUFFIX)
+        .is_some_and(|tag| tag.len() == 16 && tag.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 async fn delete_folder(disk: &dyn Disk, folder: &Path) -> Result<()> {

@@ -13,6 +13,8 @@ pub struct Network {
     pub routers: Mutex<BTreeMap<NodeId, Arc<Router>>>,
     /// From, and to.
     pub cuts: Mutex<BTreeSet<(NodeId, NodeId)>>,
+    /// The calls that do not reach a broker, by a part of their method's name or their head.
+    pub blocked: Mutex<BTreeSet<(NodeId, &'static str)>>,
     random: Mutex<fastrand::Rng>,
 }
 
@@ -22,7 +24,8 @@ pub struct Plug(pub Arc<Network>, pub Arc<Router>);
 impl Network {
     pub fn new(seed: u64) -> Arc<Self> {
         let random = Mutex::new(fastrand::Rng::with_seed(seed));
-        Arc::new(Self { routers: Mutex::default(), cuts: Mutex::default(), random })
+        let (routers, cuts, blocked) = Default::default();
+        Arc::new(Self { routers, cuts, blocked, random })
     }
 
     async fn carry(
@@ -51,8 +54,12 @@ impl Peers for Plug {
     async fn call(&self, _: &str, envelope: Envelope, packet: Packet) -> Result<Packet, ApiError> {
         let (network, from, to) = (self.0.clone(), envelope.from, envelope.to);
         let callee = network.routers.lock().get(&to).cloned();
+        let is_blocked = network.blocked.lock().iter().any(|&(node, part)| {
+            let head = String::from_utf8_lossy(&packet.head);
+            node == to && (envelope.method.contains(part) || head.contains(part))
+        });
         let callee = callee
-            .filter(|_| network.is_running(from, &self.1))
+            .filter(|_| !is_blocked && network.is_running(from, &self.1))
             .ok_or(ErrorCode::BROKER_NOT_AVAILABLE)?;
         // In a task of its own, because a call that its caller has given up on still arrives.
         let exchange = tokio::spawn(tokio::time::timeout(Duration::from_secs(30), async move {

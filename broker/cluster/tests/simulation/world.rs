@@ -16,11 +16,11 @@ use crate::network::{Network, Plug};
 
 pub const TOPIC: &str = "t";
 pub const PARTITIONS: i32 = 3;
-const BROKERS: usize = 3;
+pub const BROKERS: usize = 3;
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct World {
-    network: Arc<Network>,
+    pub network: Arc<Network>,
     disks: [Mutex<FakeDisk>; BROKERS],
     running: [Mutex<Option<Arc<Cluster>>>; BROKERS],
 }
@@ -57,22 +57,30 @@ impl Fault {
     }
 }
 
-fn id(broker: usize) -> NodeId {
+pub fn id(broker: usize) -> NodeId {
     NodeId(broker as i32 + 1)
 }
 
 impl World {
     pub async fn start(seed: u64) -> Arc<Self> {
+        Self::start_with(seed, &[("min.insync.replicas", "2")], Vec::new()).await
+    }
+
+    pub async fn start_with(
+        seed: u64,
+        configs: &[(&str, &str)],
+        assignment: Vec<Vec<NodeId>>,
+    ) -> Arc<Self> {
         let disks = [0, 1, 2].map(|broker| Mutex::new(FakeDisk::new(seed * 3 + broker)));
         let world =
             Arc::new(Self { network: Network::new(seed), disks, running: Default::default() });
         world.heal().await;
-        let configs = [("min.insync.replicas".into(), "2".into())].into();
+        let configs = configs.iter().map(|&(key, value)| (key.into(), value.into())).collect();
         let topic = NewTopic {
             name: TOPIC.into(),
             partitions: PARTITIONS,
             replication_factor: 3,
-            assignment: Vec::new(),
+            assignment,
             configs,
         };
         while !world.broker(0).unwrap().image().topics.contains_key(TOPIC) {
@@ -88,6 +96,10 @@ impl World {
 
     pub fn broker(&self, broker: usize) -> Option<Arc<Cluster>> {
         self.running[broker].lock().clone()
+    }
+
+    pub fn disk(&self, broker: usize) -> FakeDisk {
+        self.disks[broker].lock().clone()
     }
 
     /// The leader as some broker knows it, which may be out of date.
@@ -245,7 +257,7 @@ impl World {
         copies
     }
 
-    async fn crash(&self, broker: usize, aftermath: impl FnOnce(&FakeDisk) -> FakeDisk) {
+    pub async fn crash(&self, broker: usize, aftermath: impl FnOnce(&FakeDisk) -> FakeDisk) {
         self.network.routers.lock().remove(&id(broker));
         let after = aftermath(&self.disks[broker].lock());
         *self.disks[broker].lock() = after;
@@ -272,7 +284,7 @@ impl World {
         }
     }
 
-    async fn boot(&self, broker: usize) {
+    pub async fn boot(&self, broker: usize) {
         let settings = [
             ("node.id", &*id(broker).to_string()),
             ("cluster.listen", "unused:1"),

@@ -5,7 +5,12 @@ use tidegate_storage::*;
 
 use crate::harness::*;
 
-on_every_disk!(it_is_locked_versioned_and_knows_how_it_was_left, a_recreated_topic_starts_empty);
+on_every_disk!(
+    it_is_locked_versioned_and_knows_how_it_was_left,
+    a_recreated_topic_starts_empty,
+    a_copy_of_a_partition_is_neither_listed_nor_replaced,
+    a_start_removes_only_what_a_deletion_left
+);
 
 async fn it_is_locked_versioned_and_knows_how_it_was_left(place: Place) {
     let open = async || DataFolder::open(place.disk.clone(), &place.folder).await;
@@ -37,10 +42,38 @@ async fn a_recreated_topic_starts_empty(place: Place) {
         fill(&mut log, 2);
         log.close().await;
         assert!(try_append(&mut log, &batch(&[("k", None)]), 0).is_err());
-        assert_eq!(data.partitions().await.unwrap(), [(partition.clone(), Some(Uuid(topic_id)))]);
+        assert_eq!(data.partitions().await.unwrap(), [(partition.clone(), Uuid(topic_id))]);
     }
     data.delete_partition(&partition).await.unwrap();
     assert_eq!(data.partitions().await.unwrap(), []);
+}
+
+async fn a_copy_of_a_partition_is_neither_listed_nor_replaced(place: Place) {
+    let data = DataFolder::open(place.disk.clone(), &place.folder).await.unwrap();
+    let original = TopicPartition::new("orders", 0);
+    let folder = data.prepare_partition(&original, Uuid(1)).await.unwrap();
+    for copy in ["orders-0-20261226", "orders-00", "saved-0"].map(|name| place.folder.join(name)) {
+        place.disk.create_folder(&copy).unwrap();
+        for entry in place.disk.list(&folder).unwrap() {
+            place.disk.create(&copy.join(entry.name)).unwrap();
+        }
+    }
+    assert!(data.holds(&original, Uuid(1)).await.unwrap());
+    assert_eq!(data.partitions().await.unwrap(), [(original, Uuid(1))]);
+    let namesake = TopicPartition::new("saved", 0);
+    let refusal = data.prepare_partition(&namesake, Uuid(2)).await.unwrap_err();
+    assert!(refusal.to_string().contains("is a copy"), "{refusal}");
+    assert!(!data.holds(&namesake, Uuid(1)).await.unwrap());
+}
+
+async fn a_start_removes_only_what_a_deletion_left(place: Place) {
+    let folders =
+        ["photos.deleted", "0123456789abcdef.deleted"].map(|name| place.folder.join(name));
+    folders.iter().for_each(|folder| place.disk.create_folder(folder).unwrap());
+    for kept in [[true, true], [true, false]] {
+        DataFolder::open(place.disk.clone(), &place.folder).await.unwrap();
+        assert_eq!(folders.each_ref().map(|folder| place.disk.list(folder).is_ok()), kept);
+    }
 }
 
 #[tokio::test]
@@ -56,7 +89,7 @@ async fn a_first_sync_makes_the_partition_and_its_intake_durable() {
 
         let disk = disk.after_power_loss().shared();
         let data = DataFolder::open(disk.clone(), "/var/data").await.unwrap();
-        assert_eq!(data.partitions().await.unwrap(), [(partition, Some(Uuid(1)))]);
+        assert_eq!(data.partitions().await.unwrap(), [(partition, Uuid(1))]);
         assert_holds(&Log::open(disk, folder, LogConfig::default()).await.unwrap(), [0]).await;
     }
 }

@@ -1,0 +1,128 @@
+//! A world for one scripted fault. Broker 0 is the preferred leader of every partition.
+
+use std::io::IoSlice;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidegate_cluster::{Acks, Commit, IntakeEntry, Intent, Partition, Path, Write};
+use tidegate_metadata::{Actor, Command, Image, PartitionState};
+use tidegate_protocol::records::{Batch, BatchBuilder, Compression};
+use tidegate_storage::{FakeDisk, File};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::history::{History, Name};
+use crate::world::{BROKERS, PARTITIONS, PATIENCE, TOPIC, World, id};
+
+pub const FOLDER: &str = "/data/t-0";
+pub const SEGMENT: &str = "00000000000000000000.log";
+
+pub struct Scene {
+    pub world: Arc<World>,
+    history: History,
+    sent: i32,
+}
+
+impl Scene {
+    pub async fn start(configs: &[(&str, &str)]) -> Self {
+        let assignment = vec![(0..BROKERS).map(id).collect(); PARTITIONS as usize];
+        let world = World::start_with(1, configs, assignment).await;
+        sleep(Duration::from_secs(2)).await;
+        world.heal().await;
+        Self { world, history: History::default(), sent: 0 }
+    }
+
+    /// The newest that any broker has.
+    pub fn image(&self) -> Arc<Image> {
+        let images = (0..BROKERS).filter_map(|broker| Some(self.world.broker(broker)?.image()));
+        images.max_by_key(|image| image.revision).unwrap()
+    }
+
+    pub fn placement(&self) -> Arc<PartitionState> {
+        self.image().topics[TOPIC].partitions[0].clone()
+    }
+
+    /// The broker's replica of partition 0, if it is open.
+    pub fn replica(&self, broker: usize) -> Option<Arc<Partition>> {
+        self.world.broker(broker)?.snapshot().topic(TOPIC)?.partition(0).ok().cloned()
+    }
+
+    pub fn has_failed_to_open(&self, broker: usize) -> bool {
+        self.world.broker(broker).unwrap().snapshot().failed_partitions().next().is_some()
+    }
+
+    pub async fn until(&self, what: &str, has_happened: impl Fn(&Self) -> bool) {
+        let waiting = async {
+            while !has_happened(self) {
+                sleep(Duration::from_millis(2)).await;
+            }
+        };
+        if timeout(PATIENCE, waiting).await.is_err() {
+            panic!("never happened: {what}\n{}", self.world.describe().await);
+        }
+    }
+
+    pub async fn submit(&self, broker: usize, command: Command) {
+        let cluster = self.world.broker(broker).unwrap();
+        cluster.submit(command, Actor::internal(), Intent::Apply).await.unwrap();
+    }
+
+    /// Appends a record to partition 0. A routed one goes on to partition 1.
+    pub async fn send(&mut self, leader: usize, path: Path) -> (Name, Commit) {
+        let (name, now) = (Name { producer: 0, sequence: self.sent }, tidegate_cluster::now());
+        self.sent += 1;
+        let mut builder = BatchBuilder::new(Compression::None);
+        builder.push(now, None, Some(&name.to_bytes()), &[]);
+        let (bytes, partition) = (builder.finish(), self.replica(leader).unwrap());
+        let batch = Batch::parse(&bytes).unwrap();
+        let (mut header, mut payload) = (batch.header, batch.payload().to_vec());
+        if path == Path::Routed {
+            partition.ensure_intake().await.unwrap();
+            let mut entry = IntakeEntry::default();
+            entry.add(1, &header, &payload);
+            (header, payload) = entry.finish(&header);
+        }
+        let write =
+            Write { header: &header, payload: &payload, path, acks: Acks::All, guard: None, now };
+        (name, partition.append(write).unwrap().commit)
+    }
+
+    /// Writes records that must never be lost.
+    pub async fn write(&mut self, leader: usize, path: Path, count: usize) {
+        for _ in 0..count {
+            let (name, commit) = self.send(leader, path).await;
+            commit.wait(Instant::now() + PATIENCE).await.unwrap();
+            self.history.acknowledge(name);
+        }
+    }
+
+    pub fn block(&self, broker: usize, calls: &'static str) {
+        self.world.network.blocked.lock().insert((id(broker), calls));
+    }
+
+    pub fn unblock(&self) {
+        self.world.network.blocked.lock().clear();
+    }
+
+    /// A clean stop, with no hand-over.
+    pub async fn stop(&self, broker: usize) {
+        self.world.broker(broker).unwrap().stop().await.unwrap();
+        self.world.crash(broker, FakeDisk::after_kill).await;
+    }
+
+    /// A file in the broker's folder of partition 0.
+    pub fn file(&self, broker: usize, name: &str) -> Arc<dyn File> {
+        self.world.disk(broker).shared().file(&PathBuf::from(FOLDER).join(name))
+    }
+
+    /// Changes the file's last bytes.
+    pub fn damage(&self, broker: usize, name: &str) {
+        let file = self.file(broker, name);
+        file.write_at(&mut [IoSlice::new(b"rot")], file.size_bytes().unwrap() - 3).unwrap();
+    }
+
+    pub async fn assert_every_replica_has_every_record(self) {
+        self.unblock();
+        assert_eq!(self.history.check(&self.world.stop().await), Ok(()));
+    }
+}
