@@ -1,5 +1,7 @@
 //! Listing, describing and deleting groups.
 
+use std::collections::HashSet;
+
 use tidegate_protocol::messages::list_groups::ListedGroup;
 use tidegate_protocol::messages::{ListGroupsRequest, consumer_group_describe, describe_groups};
 use tidegate_protocol::{ApiError, ErrorCode};
@@ -10,12 +12,15 @@ fn not_found(group_id: &str, kind: &str) -> ApiError {
     ErrorCode::GROUP_ID_NOT_FOUND.because(format!("Group {group_id} {kind}."))
 }
 
+/// Passes the names in `wanted`, in any case, or every name if there are none.
+fn filter(wanted: &[String]) -> impl Fn(&str) -> bool {
+    let wanted: HashSet<_> = wanted.iter().map(|name| name.trim().to_ascii_lowercase()).collect();
+    move |name| wanted.is_empty() || wanted.contains(&name.to_ascii_lowercase())
+}
+
 impl GroupCoordinator {
     pub fn list(&self, request: &ListGroupsRequest) -> Vec<ListedGroup> {
-        let passes = |filter: &[String], value: &str| {
-            filter.is_empty()
-                || filter.iter().any(|wanted| wanted.trim().eq_ignore_ascii_case(value))
-        };
+        let (states, types) = (filter(&request.states_filter), filter(&request.types_filter));
         let listed = self.groups.iter().filter_map(|(group_id, group)| {
             let (group_type, protocol_type, state) = match &group.membership {
                 Membership::Classic(group) => {
@@ -23,13 +28,12 @@ impl GroupCoordinator {
                 }
                 Membership::Consumer(group) => ("consumer", embedded::CONSUMER, group.state_name()),
             };
-            (passes(&request.states_filter, state) && passes(&request.types_filter, group_type))
-                .then(|| ListedGroup {
-                    group_id: group_id.clone(),
-                    protocol_type: protocol_type.to_owned(),
-                    group_state: state.to_owned(),
-                    group_type: group_type.to_owned(),
-                })
+            (states(state) && types(group_type)).then(|| ListedGroup {
+                group_id: group_id.clone(),
+                protocol_type: protocol_type.to_owned(),
+                group_state: state.to_owned(),
+                group_type: group_type.to_owned(),
+            })
         });
         listed.collect()
     }

@@ -10,6 +10,9 @@ use tidegate_protocol::{ApiError, ErrorCode};
 use super::consumer::{self, ConsumerGroup};
 use super::{Client, Context, GroupCoordinator, Membership, Reply, Ticket};
 
+/// Clients offer a few. Each is compared with those of the other members.
+const MAX_PROTOCOLS: usize = 32;
+
 /// How a request names its sender.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Identity<'a> {
@@ -58,6 +61,9 @@ impl GroupCoordinator {
                 .contains(&request.session_timeout_ms)
             {
                 return Err(ErrorCode::INVALID_SESSION_TIMEOUT);
+            }
+            if request.protocols.len() > MAX_PROTOCOLS {
+                return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
             }
             if group.is_blank() && !request.member_id.is_empty() {
                 return Err(ErrorCode::UNKNOWN_MEMBER_ID);

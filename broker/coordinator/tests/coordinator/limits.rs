@@ -1,17 +1,30 @@
 //! Groups and requests that are too large. The harness checks that every batch fits a segment.
 
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
 use bytes::Bytes;
+use tidegate_coordinator::group::Client;
 use tidegate_protocol::ErrorCode;
 use tidegate_protocol::messages::consumer_protocol::{ConsumerProtocolAssignment, TopicPartition};
 use tidegate_protocol::messages::leave_group::MemberIdentity;
 use tidegate_protocol::messages::{
-    ConsumerGroupHeartbeatRequest, JoinGroupRequest, LeaveGroupRequest,
+    ConsumerGroupHeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, ListGroupsRequest,
 };
 
 use crate::classic::settle;
 use crate::harness::*;
 
 const MAX_GROUP_BYTES: usize = SEGMENT_BYTES / 4;
+
+/// For work that holds up every group of a partition. The bound leaves room for a busy machine.
+#[track_caller]
+fn briefly<T>(work: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let outcome = work();
+    assert!(start.elapsed() < Duration::from_secs(10), "it took {:?}", start.elapsed());
+    outcome
+}
 
 /// A static member whose subscription is followed by this many bytes.
 fn padded_join(instance_id: &str, padding_bytes: usize) -> JoinGroupRequest {
@@ -150,4 +163,53 @@ fn a_group_becomes_classic_again_only_once_it_fits_one_batch() {
         assert_eq!(world.leave(&member.member_id), ErrorCode::NONE);
     }
     assert_eq!(world.state(), "classic PreparingRebalance");
+}
+
+#[test]
+fn a_member_of_either_kind_of_group_offers_at_most_32_protocols() {
+    for is_consumer_group in [false, true] {
+        let mut world = World::new();
+        if is_consumer_group {
+            world.beat(&beat_request("a", 0, [])).unwrap();
+        }
+        for (count, error) in [(33, ErrorCode::INCONSISTENT_GROUP_PROTOCOL), (32, ErrorCode::NONE)]
+        {
+            let mut request = padded_join("b", 0);
+            request.protocols = vec![request.protocols[0].clone(); count];
+            assert_eq!(world.join(request).error_code, error);
+        }
+    }
+}
+
+#[test]
+fn a_commit_that_is_too_large_is_not_read_to_its_end() {
+    let mut world = World::new();
+    let mut request = commit_request("", -1, "t", 1);
+    request.group_id = long_id(0);
+    request.topics = vec![request.topics[0].clone(); 10_000];
+    let topics_read = Cell::new(0);
+    let may_use_topic = &|_: &str| {
+        topics_read.set(topics_read.get() + 1);
+        true
+    };
+    let prepared = world.run(|coordinator, client, context| {
+        coordinator.prepare_commit(&request.into(), &Client { may_use_topic, ..*client }, context)
+    });
+    let errors = prepared.topics.iter().map(|topic| topic.partitions[0].error_code);
+    assert!(errors.eq([ErrorCode::INVALID_COMMIT_OFFSET_SIZE; 10_000]));
+    assert!(prepared.records.is_empty() && topics_read.get() < 300, "{topics_read:?}");
+}
+
+#[test]
+fn a_long_filter_is_not_read_again_for_each_group() {
+    let mut world = World::new();
+    for number in 0..5_000 {
+        let mut request = commit_request("", -1, "t", 1);
+        request.group_id = number.to_string();
+        world.commit(request);
+    }
+    let mut states_filter = vec!["Stable".to_owned(); 200_000];
+    states_filter.push(" EMPTY ".into());
+    let request = ListGroupsRequest { states_filter, ..Default::default() };
+    assert_eq!(briefly(|| world.coordinator.list(&request)).len(), 5_000);
 }

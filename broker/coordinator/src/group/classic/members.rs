@@ -147,9 +147,11 @@ impl Members {
         member.refuse_sync(error, step);
         member.instance_id.iter().for_each(|instance_id| _ = self.by_instance.remove(instance_id));
         for name in member.protocol_names() {
-            self.support.get_mut(name).into_iter().for_each(|count| *count -= 1);
+            if let Some((name, count)) = self.support.remove_entry(name).filter(|entry| entry.1 > 1)
+            {
+                self.support.insert(name, count - 1);
+            }
         }
-        self.support.retain(|_, count| *count > 0);
         Some(member)
     }
 

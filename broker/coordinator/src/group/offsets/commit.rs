@@ -126,6 +126,9 @@ impl GroupCoordinator {
                     return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
                 }
                 committer?;
+                if size_bytes > MAX_COMMIT_BYTES {
+                    return Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
+                }
                 let metadata = partition.committed_metadata.clone().unwrap_or_default();
                 if metadata.len() > context.config.offset_metadata_max_bytes {
                     return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
@@ -147,17 +150,17 @@ impl GroupCoordinator {
                     tombstone(group_id, name, partition.partition_index).with(version, &value);
                 record.topic_id = info.id;
                 size_bytes += record.size_bytes();
-                prepared.records.extend((size_bytes <= MAX_COMMIT_BYTES).then_some(record));
+                prepared.records.push(record);
                 Ok(())
             };
             let answered = answer(topic, |partition| prepare(partition).err().unwrap_or_default());
             prepared.topics.push(answered);
-        }
-        if size_bytes > MAX_COMMIT_BYTES {
-            return PreparedCommit {
-                records: Vec::new(),
-                topics: request.refuse(ErrorCode::INVALID_COMMIT_OFFSET_SIZE),
-            };
+            if size_bytes > MAX_COMMIT_BYTES {
+                return PreparedCommit {
+                    records: Vec::new(),
+                    topics: request.refuse(ErrorCode::INVALID_COMMIT_OFFSET_SIZE),
+                };
+            }
         }
         prepared
     }
