@@ -8,8 +8,8 @@ use arc_swap::ArcSwap;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::config::StaticConfig;
-use tidegate_metadata::{BrokerEpoch, Endpoint, Image, Revision};
-use tidegate_protocol::{ApiError, ErrorCode, NodeId};
+use tidegate_metadata::{BrokerEpoch, Endpoint, Image, PartitionId, Revision};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicPartition};
 use tidegate_storage::{DataFolder, StorageError};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -44,6 +44,8 @@ pub struct Cluster {
     pub(crate) quorum: Arc<Quorum>,
     pub(crate) controller: Controller,
     pub(crate) follower_sessions: FollowerSessions,
+    /// The replicas that had a folder at the start.
+    pub(crate) found: BTreeMap<PartitionId, TopicPartition>,
     pub(crate) snapshot: ArcSwap<Snapshot>,
     /// The revision of `snapshot`.
     pub(crate) revision: watch::Sender<Revision>,
@@ -70,6 +72,9 @@ impl Cluster {
         if let Some(id) = lifecycle::stored_cluster_id(&folder).await? {
             router.adopt_cluster_id(id);
         }
+        let found = (folder.partitions().await?.into_iter())
+            .map(|(name, topic)| (PartitionId { topic, index: name.partition }, name))
+            .collect();
         let network = Arc::new(Network::new(router, peers, parse_voters(&config)?));
         let quorum = Quorum::start(&folder, network.clone(), &config.broker).await?;
         let (host, chores) = Host::new(folder, config.clone());
@@ -80,6 +85,7 @@ impl Cluster {
             quorum,
             controller: Controller::default(),
             follower_sessions: FollowerSessions::default(),
+            found,
             snapshot: ArcSwap::default(),
             revision: watch::Sender::default(),
             epoch: OnceLock::new(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use tidegate_metadata::config::{Layers, TopicConfig};
-use tidegate_metadata::{BrokerEpoch, Image, PartitionId, Topic};
+use tidegate_metadata::{BrokerEpoch, Image, PartitionId, PartitionState, Topic};
 use tidegate_protocol::{ApiError, ErrorCode, TopicId, TopicPartition};
 
 use crate::{Cluster, Partition};
@@ -105,10 +105,7 @@ impl Cluster {
     async fn reconcile(&self, image: Arc<Image>) -> Snapshot {
         let before = self.snapshot();
         for partition in before.partitions() {
-            if image
-                .partition(partition.id())
-                .is_none_or(|state| !state.replicas.contains(&self.id()))
-            {
+            if !self.is_replica(&image, partition.id()) {
                 partition.delete().await;
             }
         }
@@ -160,9 +157,7 @@ impl Cluster {
                     return earlier.cloned();
                 }
                 let name = TopicPartition::new(topic.name.clone(), id.index);
-                let opened = Partition::open(self.host.clone(), id, name.clone(), state, config)
-                    .await
-                    .map_err(ApiError::from);
+                let opened = self.open_replica(id, &name, state, config).await;
                 if let Err(error) = &opened
                     && earlier.and_then(|earlier| earlier.as_ref().err()) != Some(error)
                 {
@@ -175,20 +170,48 @@ impl Cluster {
         Arc::new(HostedTopic { topic: topic.clone(), config, replicas })
     }
 
+    async fn open_replica(
+        &self,
+        id: PartitionId,
+        name: &TopicPartition,
+        state: Arc<PartitionState>,
+        config: Arc<TopicConfig>,
+    ) -> Result<Arc<Partition>, ApiError> {
+        // An empty log that led in its place would make the other replicas drop their records.
+        let is_counted_on =
+            state.counts_on(self.id()) && state.replicas.len() > 1 && self.found.contains_key(&id);
+        if is_counted_on && !self.folder().holds(name, id.topic).await? {
+            return Err(ErrorCode::KAFKA_STORAGE_ERROR.because(format!(
+                "the folder of {name} is gone, and is made again once the controller knows that"
+            )));
+        }
+        Ok(Partition::open(self.host.clone(), id, name.clone(), state, config).await?)
+    }
+
     /// Deletes what was deleted or moved away while this broker was down.
     async fn delete_stray_folders(&self, image: &Image) {
-        let deleting = async {
-            for (name, topic) in self.folder().partitions().await? {
-                let state = image.partition(PartitionId { topic, index: name.partition });
-                if state.is_none_or(|state| !state.replicas.contains(&self.id())) {
-                    tracing::info!(partition = %name, "deleting a replica that is no longer this broker's");
-                    self.folder().delete_partition(&name).await?;
-                }
+        for (&id, name) in &self.found {
+            if !self.is_replica(image, id) {
+                self.delete_unopened(id, name).await;
             }
-            Ok::<_, tidegate_storage::StorageError>(())
+        }
+    }
+
+    /// Whatever else has the replica's name by now is left alone.
+    async fn delete_unopened(&self, id: PartitionId, name: &TopicPartition) {
+        let deleting = async {
+            if !self.folder().holds(name, id.topic).await? {
+                return Ok(());
+            }
+            tracing::info!(partition = %name, "deleting a replica that is no longer this broker's");
+            self.folder().delete_partition(name).await
         };
         if let Err(error) = deleting.await {
-            tracing::error!("cannot delete old partitions: {error}");
+            tracing::error!(partition = %name, "cannot delete the replica: {error}");
         }
+    }
+
+    fn is_replica(&self, image: &Image, id: PartitionId) -> bool {
+        image.partition(id).is_some_and(|state| state.replicas.contains(&self.id()))
     }
 }

@@ -105,6 +105,7 @@ impl Cluster {
         let command = Command::Register {
             registration: registration.clone(),
             clean_stop: self.folder().stopped_cleanly(),
+            held: self.found.keys().copied().collect(),
             follows: self.quorum.image.borrow().brokers.get(&self.id()).map(|known| known.epoch),
         };
         let Reply::Registered(epoch) =

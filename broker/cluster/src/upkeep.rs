@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tidegate_metadata::{Actor, Command};
+use tidegate_metadata::{Actor, Command, Withdrawal};
 use tokio::time::{Instant, sleep};
 
 use crate::partition::Round;
@@ -101,13 +101,20 @@ impl Cluster {
     /// Tells the controller of the replicas that it counts on, and that cannot serve.
     async fn withdraw_broken(&self, snapshot: &Snapshot) {
         let image = &snapshot.image;
+        // Nothing is known of a log that does not open. If it does after all, it may be the best.
         let unopened = snapshot.failed_partitions().filter_map(|id| {
             let state = image.partition(id)?;
-            image.can_spare(self.id(), state).then_some((id, state.leader_epoch))
+            let is_alone = !state.replicas.iter().any(|&it| it != self.id() && image.is_active(it));
+            (state.counts_on(self.id()) && !is_alone).then_some((
+                id,
+                state.leader_epoch,
+                Withdrawal::Incomplete,
+            ))
         });
-        let broken = snapshot
-            .partitions()
-            .filter_map(|partition| Some((partition.id(), partition.must_withdraw(image)?)));
+        let broken = snapshot.partitions().filter_map(|partition| {
+            let (epoch, why) = partition.must_withdraw(image)?;
+            Some((partition.id(), epoch, why))
+        });
         let partitions: Vec<_> = unopened.chain(broken).collect();
         if !partitions.is_empty() {
             self.host.activity.note();

@@ -1,6 +1,6 @@
 //! What brokers ask of the controller.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use tidegate_protocol::scram::{ScramCredential, ScramMechanism};
@@ -21,6 +21,8 @@ pub enum Command {
     Register {
         registration: Registration,
         clean_stop: bool,
+        /// The replicas whose folders it found. It has lost any other.
+        held: BTreeSet<PartitionId>,
         /// The broker's last epoch, as the new process knows it. Without it, a request from a
         /// process that has died could arrive late and depose its successor.
         follows: Option<BrokerEpoch>,
@@ -51,10 +53,10 @@ pub enum Command {
         epoch: BrokerEpoch,
         changes: Vec<IsrChange>,
     },
-    /// Takes a broker whose logs have failed out of their ISRs, where another replica can go on.
+    /// Gives up the standing of replicas whose logs have failed.
     Withdraw {
         broker: NodeId,
-        partitions: Vec<(PartitionId, LeaderEpoch)>,
+        partitions: Vec<(PartitionId, LeaderEpoch, Withdrawal)>,
     },
     ElectPreferred {
         partitions: Vec<PartitionId>,
@@ -172,6 +174,15 @@ pub struct TopicEdit {
 pub enum UserEdit {
     Set(ScramCredential),
     Remove(ScramMechanism),
+}
+
+/// Why a replica gives up its standing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Withdrawal {
+    /// It still has every committed record, so it leaves the ISR only if another can go on.
+    Failed,
+    /// It may lack committed records, so it goes even if that leaves the partition without a leader.
+    Incomplete,
 }
 
 /// A leader's compare-and-set of its ISR.

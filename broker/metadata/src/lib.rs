@@ -10,7 +10,7 @@ mod image;
 mod model;
 mod record;
 
-pub use command::{Command, IsrChange, NewTopic, Reply, TopicEdit, UserEdit};
+pub use command::{Command, IsrChange, NewTopic, Reply, TopicEdit, UserEdit, Withdrawal};
 pub use image::Image;
 pub use model::*;
 pub use record::{Change, Record};

@@ -1,10 +1,10 @@
-//! A partition's slow work: retention, checkpoints, repair, compaction and DeleteRecords.
+//! A partition's slow work: retention, checkpoints, compaction and DeleteRecords.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp};
-use tidegate_storage::{RepairJob, StorageError};
+use tidegate_storage::StorageError;
 use tokio::time::Instant;
 
 use super::{Lane, LaneKind, Partition};
@@ -114,45 +114,6 @@ impl Partition {
         Ok(())
     }
 
-    async fn repair(self: &Arc<Self>) -> Result<(), StorageError> {
-        if !self.state.lock().lanes_mut().any(|(_, lane)| lane.log.needs_repair()) {
-            return Ok(());
-        }
-        let _turn = self.turn.lock().await;
-        for kind in LaneKind::BOTH {
-            let job = self.state.lock().lane_mut(kind).and_then(|lane| lane.log.begin_repair());
-            if let Some(job) = job {
-                self.run_repair(kind, job).await?;
-                tracing::info!(partition = %self.name, "the log has recovered");
-            }
-        }
-        Ok(())
-    }
-
-    /// The caller holds the turn.
-    pub(super) async fn run_repair(
-        self: &Arc<Self>,
-        kind: LaneKind,
-        job: RepairJob,
-    ) -> Result<(), StorageError> {
-        let done = job.run().await;
-        let state = &mut *self.state.lock();
-        let Some(lane) = state.lane_mut(kind) else { return Ok(()) };
-        let end_before = lane.log.end_offset();
-        lane.log.finish_repair(done).inspect_err(|_| self.host.activity.note())?;
-        lane.clamp_to_log();
-        let lost_records = lane.log.end_offset() < end_before;
-        if lost_records {
-            // Followers may hold what was lost, so its offsets cannot be used again in this epoch.
-            state.step_down(ErrorCode::KAFKA_STORAGE_ERROR);
-        } else if state.leadership.is_some() {
-            let epoch = state.placement.leader_epoch;
-            state.lanes_mut().for_each(|(_, lane)| lane.log.assign_epoch(epoch));
-        }
-        self.advance(state);
-        Ok(())
-    }
-
     pub(crate) fn is_compacted(&self) -> bool {
         self.state.lock().config.cleanup_policy.compact
     }
@@ -217,7 +178,7 @@ impl Partition {
         Err(ErrorCode::REQUEST_TIMED_OUT.into())
     }
 
-    fn report(&self, work: &str, outcome: Result<(), StorageError>) {
+    pub(super) fn report(&self, work: &str, outcome: Result<(), StorageError>) {
         if let Err(error) = outcome
             && !self.state.lock().retired
         {

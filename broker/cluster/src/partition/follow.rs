@@ -90,17 +90,22 @@ impl Partition {
             state.check_follower(epoch)?;
             let Some(lane) = state.lane_mut(kind) else { return Ok(()) };
             tracing::info!(partition = %self.name, ?kind, end = %lane.log.end_offset(), ?step, "realigning with the leader");
-            match step {
+            let job = match step {
                 Step::Truncate(common_epoch, leader_end) => {
                     let own_end = lane
                         .log
                         .end_offset_for_epoch(common_epoch)
                         .map_or(Offset::MAX, |(_, end)| end);
-                    lane.log.begin_truncate(leader_end.min(own_end))
+                    let end = leader_end.min(own_end);
+                    lane.log.begin_truncate(end).map(|job| (job, end))
                 }
-                Step::Reset(offset) => Some(lane.log.begin_reset(offset, producers)?),
+                Step::Reset(offset) => Some((lane.log.begin_reset(offset, producers)?, offset)),
                 Step::Nothing | Step::Append => None,
-            }
+            };
+            job.map(|(job, end)| {
+                lane.truncating_to = lane.truncating_to.min(end);
+                job
+            })
         };
         match job {
             Some(job) => self.run_repair(kind, job).await.map_err(ApiError::from),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tidegate_metadata::{BrokerEpoch, Image, IsrChange, PartitionState};
-use tidegate_protocol::{LeaderEpoch, NodeId, Offset};
+use tidegate_protocol::{NodeId, Offset};
 use tokio::time::Instant;
 
 use super::{LaneKind, Leadership, Partition, State};
@@ -159,18 +159,6 @@ impl Partition {
     pub(crate) fn isr_proposal(&self) -> Option<IsrChange> {
         self.state.lock().leadership.as_ref()?.proposal.clone()
     }
-
-    /// The leader epoch, if the metadata counts on this replica although it cannot serve: its log
-    /// has failed, or it stepped down after a repair lost records that followers may hold.
-    pub(crate) fn must_withdraw(&self, image: &Image) -> Option<LeaderEpoch> {
-        let state = &mut *self.state.lock();
-        let is_broken = state.lanes_mut().any(|(_, lane)| lane.log.needs_repair());
-        let placement = &state.placement;
-        let has_stepped_down =
-            placement.leader == self.host.me && state.leadership.is_none() && !state.retired;
-        (if is_broken { image.can_spare(self.host.me, placement) } else { has_stepped_down })
-            .then_some(placement.leader_epoch)
-    }
 }
 
 fn covers(ends: [Offset; 2], needed: [Offset; 2]) -> bool {
@@ -180,6 +168,7 @@ fn covers(ends: [Offset; 2], needed: [Offset; 2]) -> bool {
 #[cfg(test)]
 mod tests {
     use tidegate_metadata::PartitionId;
+    use tidegate_protocol::LeaderEpoch;
 
     use super::*;
     use crate::partition::intake::Delivery;

@@ -77,6 +77,8 @@ pub(super) struct Lane {
     /// When upkeep first found records that are not synced.
     pub unsynced_since: Option<Timestamp>,
     pub wants_checkpoint: bool,
+    /// Until a truncation has succeeded, the offset from which the leader has no use for records.
+    pub truncating_to: Offset,
     pub committed: Waiters,
     pub synced: Waiters,
     is_syncing: bool,
@@ -91,6 +93,7 @@ impl Lane {
             sync_through: Offset::ZERO,
             unsynced_since: None,
             wants_checkpoint: false,
+            truncating_to: Offset::MAX,
             committed: Waiters::default(),
             synced: Waiters::default(),
             is_syncing: false,
@@ -105,6 +108,14 @@ impl Lane {
     /// How far this replica counts towards the high watermark.
     pub fn durable_end(&self, config: &TopicConfig) -> Offset {
         if self.owes_sync(config) { self.log.synced_offset() } else { self.log.end_offset() }
+    }
+
+    /// The furthest that this replica may ever have counted towards the high watermark.
+    pub fn promised_end(&self, config: &TopicConfig) -> Offset {
+        let log = &self.log;
+        let reported =
+            if config.syncs_every_write() { log.synced_offset() } else { log.end_offset() };
+        reported.max(self.high_watermark).min(self.truncating_to)
     }
 
     fn owes_sync(&self, config: &TopicConfig) -> bool {

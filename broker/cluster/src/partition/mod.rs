@@ -10,6 +10,7 @@ mod isr;
 mod lane;
 mod lead;
 mod read;
+mod repair;
 mod sequence;
 
 use std::sync::Arc;
@@ -89,6 +90,8 @@ struct State {
     intake: Option<Box<Lane>>,
     consumers: Watches,
     followers: Watches,
+    /// It has lost records that may be committed, and must not lead until the controller knows.
+    is_incomplete: bool,
     /// Set for good when the replica is deleted or the broker stops.
     retired: bool,
 }
@@ -132,6 +135,7 @@ impl Partition {
             intake,
             consumers,
             followers,
+            is_incomplete: false,
             retired: false,
         };
         let (turn, checkpointing) = Default::default();
@@ -168,6 +172,9 @@ impl Partition {
             state.placement.leader_epoch != placement.leader_epoch
         };
         let _turn = if new_epoch { Some(self.turn.lock().await) } else { None };
+        if new_epoch {
+            self.settle_loss(&placement).await;
+        }
         let state = &mut *self.state.lock();
         for (kind, lane) in state.lanes_mut() {
             lane.log.set_config(kind.log_config(&config, &self.host.config.broker));
@@ -196,7 +203,7 @@ impl Partition {
 
     fn take_role(self: &Arc<Self>, state: &mut State) {
         state.step_down(ErrorCode::NOT_LEADER_OR_FOLLOWER);
-        let is_sound = state.lanes_mut().all(|(_, lane)| !lane.log.needs_repair());
+        let is_sound = !state.needs_repair() && !state.is_incomplete;
         if state.placement.leader != self.host.me || state.retired || !is_sound {
             return;
         }
@@ -227,8 +234,11 @@ impl Partition {
     /// Says whether all that was written is durable, which after a failure is not known.
     pub(crate) async fn close(self: &Arc<Self>) -> Result<bool, StorageError> {
         let outcome = self.checkpoint().await;
-        let is_sound =
-            self.state.lock().lanes_mut().all(|(_, lane)| lane.log.check_writable().is_ok());
+        let is_sound = {
+            let mut state = self.state.lock();
+            !state.is_incomplete
+                && state.lanes_mut().all(|(_, lane)| lane.log.check_writable().is_ok())
+        };
         self.close_logs().await;
         outcome.map(|()| is_sound)
     }

@@ -3,6 +3,7 @@
 //! `TIDEGATE_SCHEDULES=FIRST..END` runs other seeds. A seed fixes the faults and the workload, but
 //! openraft draws its election timeouts by itself, so a failure may need several runs to recur.
 
+mod damage;
 mod folders;
 mod history;
 mod network;

@@ -1,11 +1,14 @@
 //! A broker's life: registered, active, fenced, drained and removed.
 
+use std::collections::BTreeSet;
+
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
 use super::{Draft, Outcome, put_action};
 use crate::config::{self, Durability};
 use crate::{
-    Action, Broker, BrokerEpoch, BrokerState, Configs, Record, Registration, Reply, Subject,
+    Action, Broker, BrokerEpoch, BrokerState, Configs, PartitionId, Record, Registration, Reply,
+    Subject,
 };
 
 impl Draft {
@@ -23,6 +26,7 @@ impl Draft {
         &mut self,
         registration: Registration,
         clean_stop: bool,
+        held: &BTreeSet<PartitionId>,
         follows: Option<BrokerEpoch>,
     ) -> Outcome {
         let id = registration.id;
@@ -45,11 +49,11 @@ impl Draft {
             state: BrokerState::Fenced,
             draining,
         }));
-        self.revise_all(|config, partition| {
+        self.revise_all(|partition_id, config, partition| {
             partition.isr.retain(|&member| member != id);
             // Followers report only synced offsets, so a crash costs a synced topic nothing.
-            let may_have_lost = lost_disk || !clean_stop && config.durability == Durability::Write;
-            may_have_lost.then_some(id)
+            let lost_writes = !clean_stop && config.durability == Durability::Write;
+            (lost_disk || !held.contains(&partition_id) || lost_writes).then_some(id)
         });
         self.audit(Subject::Broker, put_action(before), id, "registered".into())?;
         Ok(Reply::Registered(epoch))
@@ -82,7 +86,7 @@ impl Draft {
             return Ok(Reply::Done);
         }
         self.emit(Record::Broker(Broker { state, ..broker }));
-        self.revise_all(|_, partition| {
+        self.revise_all(|_, _, partition| {
             if state != BrokerState::Active {
                 partition.isr.retain(|&member| member != id);
             }

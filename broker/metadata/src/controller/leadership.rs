@@ -4,7 +4,7 @@ use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId};
 
 use super::{Draft, Outcome};
 use crate::config::ReplicationConfig;
-use crate::{BrokerEpoch, Image, IsrChange, PartitionId, PartitionState, Record};
+use crate::{BrokerEpoch, Image, IsrChange, PartitionId, PartitionState, Record, Withdrawal};
 
 impl Draft {
     pub(super) fn partition(&self, id: PartitionId) -> Result<PartitionState, ApiError> {
@@ -16,13 +16,13 @@ impl Draft {
     /// Edits every partition. `edit` returns a replica that may have lost committed records.
     pub(super) fn revise_all(
         &mut self,
-        edit: impl Fn(&ReplicationConfig, &mut PartitionState) -> Option<NodeId>,
+        edit: impl Fn(PartitionId, &ReplicationConfig, &mut PartitionState) -> Option<NodeId>,
     ) {
         for topic in self.image.topics.clone().values() {
             let config = ReplicationConfig::of(&self.image, topic);
             for (id, before) in topic.indexed_partitions() {
                 let mut after = PartitionState::clone(before);
-                let incomplete = edit(&config, &mut after);
+                let incomplete = edit(id, &config, &mut after);
                 self.settle(id, &config, after, incomplete);
             }
         }
@@ -124,20 +124,29 @@ impl Draft {
         broker: NodeId,
         id: PartitionId,
         epoch: LeaderEpoch,
+        why: Withdrawal,
     ) -> Result<(), ApiError> {
         let mut state = self.partition(id)?;
-        if state.leader_epoch != epoch || !state.isr.contains(&broker) {
+        let is_incomplete = why == Withdrawal::Incomplete;
+        if state.leader_epoch != epoch || !(is_incomplete || state.isr.contains(&broker)) {
             return Err(ErrorCode::FENCED_LEADER_EPOCH.into());
         }
-        if self.image.can_spare(broker, &state) {
-            state.isr.retain(|&member| member != broker);
-            let topic = self.image.topic_by_id(id.topic).expect("the partition was just read");
-            self.settle(id, &ReplicationConfig::of(&self.image, topic), state, Some(broker));
-        } else {
-            // It goes on leading, under a new epoch, so that followers drop what it has lost.
+        let leaves = is_incomplete || self.image.can_spare(broker, &state);
+        if is_incomplete || !leaves {
+            // Under a new epoch, a leader forgets how far this replica once was. If the replica
+            // goes on leading, its followers drop what it has lost.
             state.leader_epoch = LeaderEpoch(epoch.0 + 1);
-            self.revise(id, state);
         }
+        if leaves {
+            state.isr.retain(|&member| member != broker);
+        }
+        let topic = self.image.topic_by_id(id.topic).expect("the partition was just read");
+        self.settle(
+            id,
+            &ReplicationConfig::of(&self.image, topic),
+            state,
+            leaves.then_some(broker),
+        );
         Ok(())
     }
 

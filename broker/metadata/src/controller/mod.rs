@@ -55,8 +55,8 @@ impl Draft {
     fn run(&mut self, command: Command) -> Outcome {
         match command {
             Command::TakeOffice { agreed_defaults } => self.take_office(agreed_defaults),
-            Command::Register { registration, clean_stop, follows } => {
-                self.register(registration, clean_stop, follows)
+            Command::Register { registration, clean_stop, held, follows } => {
+                self.register(registration, clean_stop, &held, follows)
             }
             Command::Activate { broker, epoch } => self.activate(broker, epoch),
             Command::Fence { broker, epoch } => self.fence(broker, epoch),
@@ -68,9 +68,8 @@ impl Draft {
                 self.at(Revised::Broker(broker), expected)?.remove_broker(broker)
             }
             Command::AlterIsr { leader, epoch, changes } => self.alter_isrs(leader, epoch, changes),
-            Command::Withdraw { broker, partitions } => {
-                self.each(partitions, |draft, (id, epoch)| draft.withdraw(broker, id, epoch))
-            }
+            Command::Withdraw { broker, partitions } => self
+                .each(partitions, |draft, (id, epoch, why)| draft.withdraw(broker, id, epoch, why)),
             Command::ElectPreferred { partitions } => self.each(partitions, Self::elect_preferred),
             Command::ElectSurvivors { winners } => self.each(winners, Self::elect_survivor),
             Command::Reassign { targets, keep_replica_count } => self

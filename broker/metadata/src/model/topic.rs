@@ -102,6 +102,11 @@ impl PartitionState {
         (configured as usize).min(settled).max(1)
     }
 
+    /// Whether the replica is taken to hold every committed record.
+    pub fn counts_on(&self, replica: NodeId) -> bool {
+        self.isr.contains(&replica) || self.eligible.contains(&replica)
+    }
+
     /// Whether no replica is known to hold every committed record.
     pub fn needs_recovery(&self) -> bool {
         !self.leader.is_set() && self.isr.is_empty() && self.eligible.is_empty()

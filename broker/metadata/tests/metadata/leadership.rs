@@ -1,7 +1,9 @@
+use std::collections::BTreeSet;
+
 use tidegate_metadata::controller::{Occasion, decide};
 use tidegate_metadata::{
     Actor, Change, Command, Image, IsrChange, NewTopic, PartitionId, PartitionState, Registration,
-    Reply,
+    Reply, Withdrawal,
 };
 use tidegate_protocol::{ErrorCode, LeaderEpoch, NodeId, Timestamp, Uuid};
 
@@ -46,6 +48,10 @@ impl Controller {
 
     /// After a crash, with the given data folder.
     fn start(&mut self, id: i32, folder: u128) {
+        self.start_holding(id, folder, self.0.partitions().map(|(_, id, _)| id).collect());
+    }
+
+    fn start_holding(&mut self, id: i32, folder: u128, held: BTreeSet<PartitionId>) {
         let (id, incarnation) = (NodeId(id), Uuid(self.0.revision.into()));
         let registration = Registration {
             id,
@@ -56,7 +62,7 @@ impl Controller {
             software_version: String::new(),
         };
         let follows = self.0.brokers.get(&id).map(|known| known.epoch);
-        self.run(Command::Register { registration, clean_stop: false, follows });
+        self.run(Command::Register { registration, clean_stop: false, held, follows });
         self.run(Command::Activate { broker: id, epoch: self.epoch(id.0) });
     }
 
@@ -126,6 +132,28 @@ fn a_crash_costs_a_replica_its_standing_only_if_the_topic_does_not_sync() {
 }
 
 #[test]
+fn an_eligible_replica_whose_folder_is_gone_does_not_lead() {
+    let mut controller = Controller::new("sync");
+    controller.fence(&[3, 2, 1]);
+    controller.start_holding(1, 1, BTreeSet::new());
+    let state = controller.partition().1;
+    assert_eq!((state.leader, &state.eligible), (NodeId::NONE, &ids(&[2])));
+}
+
+#[test]
+fn the_last_replica_in_sync_withdraws_only_if_it_is_incomplete() {
+    for (why, leader) in [(Withdrawal::Failed, NodeId(1)), (Withdrawal::Incomplete, NodeId::NONE)] {
+        let mut controller = Controller::new("sync");
+        controller.fence(&[3, 2]);
+        let partitions = vec![(controller.partition().0, LeaderEpoch(0), why)];
+        controller.run(Command::Withdraw { broker: NodeId(1), partitions });
+        let state = controller.partition().1;
+        assert_eq!((state.leader, state.leader_epoch), (leader, LeaderEpoch(1)));
+        assert_eq!(state.eligible, ids(&[2]));
+    }
+}
+
+#[test]
 fn a_fenced_or_restarted_follower_cannot_join_on_an_old_fetch() {
     let mut controller = Controller::new("sync");
     let old_epoch = controller.epoch(3);
@@ -161,7 +189,8 @@ fn a_late_registration_from_a_dead_process_does_not_depose_its_successor() {
     let mut controller = Controller::new("sync");
     let known = controller.0.brokers[&NodeId(1)].clone();
     let registration = Registration { incarnation: Uuid(u128::MAX), ..known.registration.clone() };
-    let late = Command::Register { registration, clean_stop: false, follows: Some(known.epoch) };
+    let (held, follows) = (BTreeSet::new(), Some(known.epoch));
+    let late = Command::Register { registration, clean_stop: false, held, follows };
     controller.start(1, 1);
     let occasion = Occasion { actor: Actor::internal(), now: Timestamp(0), fresh_id: Uuid(1) };
     let refusal = decide(&controller.0, late, occasion).unwrap_err();

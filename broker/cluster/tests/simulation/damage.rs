@@ -1,0 +1,69 @@
+//! Replicas that lose records, or cannot read them.
+
+use std::time::Duration;
+
+use tidegate_cluster::Path;
+use tidegate_protocol::{NodeId, Offset};
+use tidegate_storage::FakeDisk;
+use tokio::time::sleep;
+
+use crate::scene::{FOLDER, SEGMENT, Scene};
+use crate::world::{BROKERS, TOPIC, id};
+
+/// Every replica has ten records, but only broker 0 is known to.
+async fn with_the_leader_alone_in_the_isr() -> Scene {
+    let mut scene = Scene::start(&[]).await;
+    scene.write(0, Path::Direct, 10).await;
+    scene.block(0, "replica.fetch");
+    sleep(Duration::from_secs(2)).await;
+    drop(scene.send(0, Path::Direct).await);
+    scene.until("the ISR shrinks", |scene| scene.placement().isr == [id(0)]).await;
+    scene
+}
+
+fn remove_folder(scene: &Scene, broker: usize) {
+    scene.world.disk(broker).shared().remove_folder(FOLDER.as_ref()).unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_folder_removed_from_a_stopped_broker_is_copied_back() {
+    let scene = with_the_leader_alone_in_the_isr().await;
+    scene.stop(0).await;
+    remove_folder(&scene, 0);
+    scene.assert_every_replica_has_every_record().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_folder_removed_between_attempts_to_open_it_is_copied_back() {
+    let scene = with_the_leader_alone_in_the_isr().await;
+    scene.stop(0).await;
+    scene.damage(0, "checkpoint");
+    scene.world.boot(0).await;
+    scene.until("the log fails to open", |scene| scene.has_failed_to_open(0)).await;
+    remove_folder(&scene, 0);
+    scene.assert_every_replica_has_every_record().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_folder_removed_under_an_open_log_is_copied_back() {
+    let mut scene = with_the_leader_alone_in_the_isr().await;
+    drop(scene.send(0, Path::Direct).await);
+    remove_folder(&scene, 0);
+    sleep(Duration::from_secs(5)).await;
+    scene.assert_every_replica_has_every_record().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_cannot_open_its_log_gives_way_and_nobody_leads_until_it_can() {
+    let mut scene = with_the_leader_alone_in_the_isr().await;
+    scene.write(0, Path::Direct, 1).await;
+    scene.stop(0).await;
+    let (disk, path) = (scene.world.disk(0).shared(), scene.file(0, "checkpoint").path());
+    let sound = disk.read_file(&path).await.unwrap().unwrap();
+    scene.damage(0, "checkpoint");
+    scene.world.boot(0).await;
+    sleep(Duration::from_secs(20)).await;
+    assert_eq!(scene.placement().leader, NodeId::NONE);
+    disk.replace_file(&path, &sound).await.unwrap();
+    scene.assert_every_replica_has_every_record().await;
+}
