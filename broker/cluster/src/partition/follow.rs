@@ -40,11 +40,13 @@ impl Partition {
         }
     }
 
-    /// Does what the leader of `epoch` said, unless the partition has moved on since.
+    /// Does what the leader of `epoch` said, unless the partition has moved on since. `told_end` is
+    /// where the leader was told that the log ends.
     pub(crate) async fn follow(
         self: &Arc<Self>,
         epoch: LeaderEpoch,
         kind: LaneKind,
+        told_end: Offset,
         news: LaneNews,
         chunk: Bytes,
     ) -> Result<(), ApiError> {
@@ -58,6 +60,11 @@ impl Partition {
         state.check_follower(epoch)?;
         let syncs_anyway = state.config.syncs_every_write();
         let Some(lane) = state.lane_mut(kind) else { return Ok(()) };
+        if lane.log.end_offset() != told_end {
+            // The log would take the batches after the gap, since compaction leaves gaps too.
+            return Err(ErrorCode::OFFSET_OUT_OF_RANGE
+                .because(format!("a repair has moved the log's end from {told_end}")));
+        }
         let appended =
             lane.log.append_replicated(&chunk, now).inspect_err(|_| self.host.activity.note());
         if !syncs_anyway && Batches::new(&chunk).flatten().any(|batch| batch.header.is_control()) {

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tidegate_metadata::PartitionId;
-use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::{MAX_WAIT, RETRY_PAUSE, ReplicaFetch};
-use crate::partition::{LaneKind, LaneNews, Step};
+use crate::partition::{LaneKind, LaneNews, Position, Step};
 use crate::{Chunk, Cluster, Partition};
 
 const FETCH_TIMEOUT: Duration = MAX_WAIT.saturating_add(Duration::from_secs(5));
@@ -67,7 +67,7 @@ impl Cluster {
                 moved: Vec::new(),
                 resting: Vec::new(),
                 retry_at: Instant::now(),
-                told_starts: BTreeMap::new(),
+                told: BTreeMap::new(),
                 realigning: &mut realigning,
             };
             match fetcher.run(&mut assignments).await {
@@ -93,8 +93,8 @@ struct Fetcher<'a> {
     /// Those that failed, which are named again at `retry_at`.
     resting: Vec<PartitionId>,
     retry_at: Instant,
-    /// The log starts that the leader was told. Retention here may have moved them since.
-    told_starts: BTreeMap<PartitionId, Offset>,
+    /// What the leader was told. Retention or a repair here may have moved the log since.
+    told: BTreeMap<PartitionId, Position>,
     /// A truncation rereads the log, so it runs in a task of its own, which holds the other end of
     /// this pointer. The partition rests meanwhile, across sessions too.
     realigning: &'a mut BTreeMap<PartitionId, Weak<()>>,
@@ -128,7 +128,7 @@ impl Fetcher<'_> {
                     _ => self.resting.push(id),
                 }
             }
-            self.told_starts.extend(moved.iter().map(|(id, position)| (*id, position.log_start)));
+            self.told.extend(moved.iter().copied());
             let (follower, session, hurry) =
                 (self.cluster.id(), self.session, !self.resting.is_empty());
             let fetch = ReplicaFetch { follower, broker_epoch, session, request, moved, hurry };
@@ -138,7 +138,7 @@ impl Fetcher<'_> {
             };
             let mut chunks = chunks.into_iter();
             for (id, lanes) in news {
-                let epoch = *self.assignment.get(&id).ok_or(ErrorCode::INVALID_REQUEST)?;
+                let told = *self.told.get(&id).ok_or(ErrorCode::INVALID_REQUEST)?;
                 let Ok(lanes) = lanes else {
                     self.resting.push(id);
                     continue;
@@ -154,14 +154,14 @@ impl Fetcher<'_> {
                     self.realigning.insert(id, Arc::downgrade(&running));
                     self.resting.push(id);
                     self.cluster.spawn(async move {
-                        apply(&partition, epoch, lanes, bodies).await;
+                        apply(&partition, told, lanes, bodies).await;
                         drop(running);
                     });
                     continue;
                 }
                 let awaits_position = lanes.iter().any(|lane| lane.step != Step::Nothing)
-                    || Some(&lanes[0].log_start) > self.told_starts.get(&id);
-                if !apply(partition, epoch, lanes, bodies).await {
+                    || lanes[0].log_start > told.log_start;
+                if !apply(partition, told, lanes, bodies).await {
                     self.resting.push(id);
                 } else if awaits_position {
                     self.moved.push(id);
@@ -187,12 +187,13 @@ async fn next_body(
 /// Says whether it succeeded.
 async fn apply(
     partition: &Arc<Partition>,
-    epoch: LeaderEpoch,
+    told: Position,
     lanes: [LaneNews; 2],
     bodies: [Bytes; 2],
 ) -> bool {
     for ((kind, news), body) in LaneKind::BOTH.into_iter().zip(lanes).zip(bodies) {
-        if let Err(error) = partition.follow(epoch, kind, news, body).await {
+        let (end, _) = told.ends[kind as usize];
+        if let Err(error) = partition.follow(told.leader_epoch, kind, end, news, body).await {
             if error.code != ErrorCode::FENCED_LEADER_EPOCH {
                 tracing::warn!(partition = %partition.name(), "cannot follow the leader: {error}");
             }

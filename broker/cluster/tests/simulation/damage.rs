@@ -67,3 +67,34 @@ async fn a_leader_that_cannot_open_its_log_gives_way_and_nobody_leads_until_it_c
     disk.replace_file(&path, &sound).await.unwrap();
     scene.assert_every_replica_has_every_record().await;
 }
+
+/// Broker 1 has reported ten records, and keeps five of them after a failed sync.
+async fn with_a_follower_that_lost_records() -> Scene {
+    let mut scene = Scene::start(&[("durability", "write")]).await;
+    let end = |scene: &Scene| scene.replica(1).unwrap().status().bounds.log_end;
+    // Just after a checkpoint, so that the next one finds all ten unsynced.
+    scene.write(0, Path::Direct, 1).await;
+    let checkpoint = scene.file(1, "checkpoint");
+    scene.until("a checkpoint", |_| checkpoint.size_bytes().is_ok()).await;
+    scene.write(0, Path::Direct, 9).await;
+    let segment = scene.file(1, SEGMENT);
+    segment.truncate(segment.size_bytes().unwrap() / 2).unwrap();
+    scene.world.disk(1).fail_syncs(1);
+    scene.until("the repair", |scene| end(scene) == Offset(5)).await;
+    scene
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_that_lost_records_appends_nothing_after_the_gap() {
+    let mut scene = with_a_follower_that_lost_records().await;
+    drop(scene.send(0, Path::Direct).await);
+    scene.assert_every_replica_has_every_record().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_that_lost_records_does_not_lead() {
+    let scene = with_a_follower_that_lost_records().await;
+    scene.world.crash(0, FakeDisk::after_kill).await;
+    scene.until("a failover", |scene| scene.placement().leader == id(2)).await;
+    scene.assert_every_replica_has_every_record().await;
+}
