@@ -12,8 +12,10 @@ use super::{Commit, LaneKind, LaneNews, Partition, Position, State, Step};
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The better log compares greater: the last epoch, then the end of the log and of its intake.
-pub(crate) type LogEnd = (Option<LeaderEpoch>, Offset, Offset);
+/// By lane, the last epoch and the end. The better replica compares greater. The lanes catch up
+/// apart, so the intake's epoch says nothing of the main log. It only breaks ties, since a routed
+/// record is acknowledged once it is in a main log.
+pub(crate) type LogEnd = [(Option<LeaderEpoch>, Offset); 2];
 
 impl Partition {
     /// Where to fetch from, once all that is written is as durable as the topic asks.
@@ -123,12 +125,8 @@ impl Partition {
     /// How far the logs go, if this replica has seen the given partition epoch and so stands still.
     pub(crate) fn log_end_at(&self, partition_epoch: i32) -> Option<LogEnd> {
         let state = self.state.lock();
-        let [(end, last_epoch), (intake_end, intake_epoch)] = state.position().ends;
-        (state.placement.partition_epoch == partition_epoch).then_some((
-            last_epoch.max(intake_epoch),
-            end,
-            intake_end,
-        ))
+        (state.placement.partition_epoch == partition_epoch)
+            .then(|| state.position().ends.map(|(end, last_epoch)| (last_epoch, end)))
     }
 }
 

@@ -98,3 +98,21 @@ async fn a_follower_that_lost_records_does_not_lead() {
     scene.until("a failover", |scene| scene.placement().leader == id(2)).await;
     scene.assert_every_replica_has_every_record().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_newer_intake_does_not_outrank_a_longer_log() {
+    let mut scene = Scene::start(&[("durability", "write")]).await;
+    scene.write(0, Path::Direct, 10).await;
+    scene.world.crash(0, FakeDisk::after_kill).await;
+    scene.until("a failover", |scene| scene.replica(1).unwrap().leader_epoch().is_some()).await;
+    sleep(Duration::from_secs(2)).await;
+    scene.write(1, Path::Routed, 1).await;
+    for broker in 1..BROKERS {
+        scene.world.crash(broker, FakeDisk::after_kill).await;
+        for name in [SEGMENT, "checkpoint"] {
+            let path = scene.file(broker, name).path();
+            scene.world.disk(broker).shared().remove_file(&path).unwrap();
+        }
+    }
+    scene.assert_every_replica_has_every_record().await;
+}
