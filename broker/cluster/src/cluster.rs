@@ -96,6 +96,7 @@ impl Cluster {
         cluster.network.router().serve(&cluster, |cluster, AwaitRevision(revision)| async move {
             cluster.await_revision(revision, Duration::from_secs(30)).await
         });
+        cluster.spawn(cluster.quorum.reserve.clone().keep_whole());
         crate::controller::start(&cluster);
         crate::replication::start(&cluster, chores.isr_proposals);
         crate::routing::start(&cluster, chores.deliveries);

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tidegate_protocol::NodeId;
 use tidegate_storage::{Disk, File};
 
-use super::{Member, Types, damaged, despite_full_disk, failed, seal, unseal};
+use super::{Member, Reserve, Types, damaged, failed, seal, unseal};
 use crate::StartError;
 
 #[derive(Serialize, Deserialize)]
@@ -76,6 +76,7 @@ pub(super) struct LogStore(Arc<Shared>);
 
 struct Shared {
     disk: Arc<dyn Disk>,
+    reserve: Arc<Reserve>,
     path: PathBuf,
     contents: Mutex<Contents>,
     /// The file, and where it ends.
@@ -83,7 +84,12 @@ struct Shared {
 }
 
 impl LogStore {
-    pub async fn open(disk: Arc<dyn Disk>, folder: &Path, me: NodeId) -> Result<Self, StartError> {
+    pub async fn open(
+        disk: Arc<dyn Disk>,
+        reserve: Arc<Reserve>,
+        folder: &Path,
+        me: NodeId,
+    ) -> Result<Self, StartError> {
         let path = folder.join("log");
         let bytes = disk.read_file(&path).await?.unwrap_or_default();
         let (mut contents, mut position) = (Contents { owner: me, ..Contents::default() }, 0);
@@ -101,7 +107,9 @@ impl LogStore {
                 }
                 None => {
                     tracing::warn!(path = %path.display(), position, "cutting off a torn metadata write");
-                    disk.replace_file(&folder.join("log.cut"), &bytes[position..]).await?;
+                    let cut = folder.join("log.cut");
+                    let saving = || disk.replace_file(&cut, &bytes[position..]);
+                    reserve.despite_full_disk(saving).await.map_err(failed)?;
                     break;
                 }
             }
@@ -113,18 +121,21 @@ impl LogStore {
                 "the data folder belongs to broker {owner}; start with --node-id {owner}"
             )));
         }
-        if bytes.is_empty() || position < bytes.len() {
+        if bytes.is_empty() {
             let whole = contents.to_file();
             disk.replace_file(&path, &whole).await?;
             position = whole.len();
         } else {
-            // The last line may be in the page cache alone, and after a failed sync marked as clean.
             let file = disk.file(&path);
-            file.write_at(&mut [IoSlice::new(&bytes[last_line..])], last_line as u64)?;
+            if position < bytes.len() {
+                file.truncate(position as u64)?;
+            }
+            // The last line may be in the page cache alone, and after a failed sync marked as clean.
+            file.write_at(&mut [IoSlice::new(&bytes[last_line..position])], last_line as u64)?;
             file.sync().await?;
         }
         let tail = tokio::sync::Mutex::new((disk.file(&path), position as u64));
-        Ok(Self(Arc::new(Shared { disk, path, contents: Mutex::new(contents), tail })))
+        Ok(Self(Arc::new(Shared { disk, reserve, path, contents: Mutex::new(contents), tail })))
     }
 
     /// Appends, in a term of its own, a membership of `me` alone.
@@ -150,11 +161,11 @@ impl LogStore {
         let bytes = seal(&line);
         let mut tail = self.0.tail.lock().await;
         let (file, position) = (&tail.0, tail.1);
-        despite_full_disk(|| async {
+        let writing = || async {
             file.write_at(&mut [IoSlice::new(&bytes)], position)?;
             file.sync().await
-        })
-        .await?;
+        };
+        self.0.reserve.despite_full_disk(writing).await?;
         tail.1 += bytes.len() as u64;
         self.0.contents.lock().apply(line);
         Ok(())
@@ -205,11 +216,11 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn purge(&mut self, through: LogIdOf<Types>) -> io::Result<()> {
-        let Shared { disk, path, contents, tail } = &*self.0;
+        let Shared { disk, reserve, path, contents, tail } = &*self.0;
         let mut tail = tail.lock().await;
         contents.lock().apply(Line::Purged(through));
         let whole = contents.lock().to_file();
-        despite_full_disk(|| disk.replace_file(path, &whole)).await?;
+        reserve.despite_full_disk(|| disk.replace_file(path, &whole)).await?;
         *tail = (disk.file(path), whole.len() as u64);
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod log_store;
 mod membership;
+mod reserve;
 mod state_machine;
 mod transport;
 
@@ -20,6 +21,7 @@ use tidegate_storage::DataFolder;
 use tokio::sync::watch;
 
 use self::log_store::LogStore;
+use self::reserve::Reserve;
 use self::state_machine::StateMachine;
 use crate::{Network, StartError};
 
@@ -44,6 +46,7 @@ pub(crate) struct Quorum {
     /// The newest image. It may be ahead of the partitions on this broker.
     pub image: watch::Receiver<Arc<Image>>,
     pub me: Member,
+    pub reserve: Arc<Reserve>,
     network: Arc<Network>,
     /// Held for a change of membership, since openraft takes one at a time.
     changing_members: tokio::sync::Mutex<()>,
@@ -59,7 +62,8 @@ impl Quorum {
         let (disk, path) = (folder.disk().clone(), folder.path().join(FOLDER));
         disk.create_folder(&path)?;
         disk.sync_folder(folder.path()).await?;
-        let log = LogStore::open(disk.clone(), &path, me.node).await?;
+        let reserve = Reserve::new(disk.clone(), &path);
+        let log = LogStore::open(disk.clone(), reserve.clone(), &path, me.node).await?;
         let request = folder.path().join(RECOVERY_REQUEST);
         if disk.read_file(&request).await?.is_some() {
             tracing::warn!("recovering the quorum: this broker is now its only voter");
@@ -67,13 +71,19 @@ impl Quorum {
             disk.remove_file(&request)?;
             disk.sync_folder(folder.path()).await?;
         }
-        let (machine, image) = StateMachine::open(disk, &path).await?;
+        let (machine, image) = StateMachine::open(disk, reserve.clone(), &path).await?;
         let transport = transport::Factory(network.clone());
         let raft = openraft::Raft::new(me, raft_config(config)?, transport, log, machine)
             .await
             .map_err(failed)?;
-        let quorum =
-            Arc::new(Self { raft, image, me, network, changing_members: Default::default() });
+        let quorum = Arc::new(Self {
+            raft,
+            image,
+            me,
+            reserve,
+            network,
+            changing_members: Default::default(),
+        });
         transport::serve(&quorum);
         membership::serve(&quorum);
         Ok(quorum)
@@ -153,22 +163,6 @@ fn unseal(line: &[u8]) -> Option<&[u8]> {
     let (crc, json) = line.strip_suffix(b"\n")?.split_at_checked(9)?;
     let crc = u32::from_str_radix(str::from_utf8(crc).ok()?.trim_end(), 16).ok()?;
     (crc == tidegate_protocol::records::crc32c(json)).then_some(json)
-}
-
-/// openraft stops for good at any storage error, so a full disk is waited out instead.
-async fn despite_full_disk<F>(mut attempt: impl FnMut() -> F) -> std::io::Result<()>
-where
-    F: Future<Output = tidegate_storage::Result<()>>,
-{
-    loop {
-        match attempt().await {
-            Err(error @ tidegate_storage::StorageError::Full { .. }) => {
-                tracing::error!("metadata changes are waiting: {error}");
-                tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-            }
-            outcome => return outcome.map_err(std::io::Error::other),
-        }
-    }
 }
 
 impl fmt::Display for Member {

@@ -12,7 +12,8 @@ use tidegate_metadata::Image;
 use tidegate_storage::Disk;
 use tokio::sync::{Mutex, watch};
 
-use super::{Types, damaged, despite_full_disk, seal, unseal};
+use super::reserve::wait_for_space;
+use super::{Reserve, Types, damaged, seal, unseal};
 use crate::StartError;
 
 type Meta = SnapshotMetaOf<Types>;
@@ -22,6 +23,7 @@ pub(crate) struct StateMachine {
     applied: Meta,
     image: watch::Sender<Arc<Image>>,
     store: Arc<SnapshotStore>,
+    reserve: Arc<Reserve>,
 }
 
 struct SnapshotStore {
@@ -33,6 +35,7 @@ struct SnapshotStore {
 impl StateMachine {
     pub(super) async fn open(
         disk: Arc<dyn Disk>,
+        reserve: Arc<Reserve>,
         folder: &Path,
     ) -> Result<(Self, watch::Receiver<Arc<Image>>), StartError> {
         let path = folder.join("snapshot");
@@ -45,20 +48,22 @@ impl StateMachine {
             Mutex::new(stored.clone().map(|(meta, snapshot)| Snapshot { meta, snapshot }));
         let (applied, image) = stored.unwrap_or_default();
         let (image, receiver) = watch::channel(image);
-        Ok((
-            Self { applied, image, store: Arc::new(SnapshotStore { disk, path, current }) },
-            receiver,
-        ))
+        let store = Arc::new(SnapshotStore { disk, path, current });
+        Ok((Self { applied, image, store, reserve }, receiver))
     }
 }
 
 impl SnapshotStore {
     /// A snapshot that was being built may finish after a newer one was installed.
-    async fn save(&self, new: &ImageSnapshot) -> io::Result<()> {
+    async fn save(&self, new: &ImageSnapshot, reserve: Option<&Reserve>) -> io::Result<()> {
         let mut current = self.current.lock().await;
         if current.as_ref().is_none_or(|old| old.meta.last_log_id < new.meta.last_log_id) {
             let bytes = seal(&(&new.meta, &new.snapshot));
-            despite_full_disk(|| self.disk.replace_file(&self.path, &bytes)).await?;
+            let saving = || self.disk.replace_file(&self.path, &bytes);
+            match reserve {
+                Some(reserve) => reserve.despite_full_disk(saving).await?,
+                None => wait_for_space(saving).await?,
+            }
             *current = Some(new.clone());
         }
         Ok(())
@@ -71,7 +76,8 @@ impl RaftSnapshotBuilder<Types> for Builder {
     type SnapshotData = Arc<Image>;
 
     async fn build_snapshot(&mut self) -> io::Result<ImageSnapshot> {
-        self.1.save(&self.0).await?;
+        // Changes go on meanwhile, and have more need of the reserve.
+        self.1.save(&self.0, None).await?;
         Ok(self.0.clone())
     }
 }
@@ -117,7 +123,8 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 
     async fn install_snapshot(&mut self, meta: &Meta, image: Arc<Image>) -> io::Result<()> {
-        self.store.save(&Snapshot { meta: meta.clone(), snapshot: image.clone() }).await?;
+        let new = Snapshot { meta: meta.clone(), snapshot: image.clone() };
+        self.store.save(&new, Some(&self.reserve)).await?;
         self.applied = meta.clone();
         self.image.send_replace(image);
         Ok(())

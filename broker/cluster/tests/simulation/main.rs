@@ -7,6 +7,7 @@ mod damage;
 mod folders;
 mod history;
 mod network;
+mod quorum;
 mod scene;
 mod workload;
 mod world;

@@ -1,0 +1,46 @@
+//! Brokers whose metadata cannot be written, or does not arrive.
+
+use std::io::IoSlice;
+use std::time::Duration;
+
+use tidegate_metadata::{Command, NewTopic, OFFSETS_TOPIC};
+use tidegate_storage::FakeDisk;
+use tokio::time::sleep;
+
+use crate::scene::{FOLDER, Scene};
+use crate::world::{BROKERS, TOPIC, id};
+
+/// Takes all the room that there is, as producers would.
+fn fill(disk: &FakeDisk) {
+    let path = std::path::Path::new("/data/filler");
+    let file = Some(disk.shared().file(path)).filter(|file| file.size_bytes().is_ok());
+    let file = file.unwrap_or_else(|| disk.shared().create(path).unwrap());
+    let block = [0; 4096];
+    while file.write_at(&mut [IoSlice::new(&block)], file.size_bytes().unwrap()).is_ok() {}
+}
+
+#[tokio::test(start_paused = true)]
+async fn brokers_with_full_disks_restart_and_delete_a_topic() {
+    let scene = Scene::start(&[]).await;
+    let disks = || (0..BROKERS).map(|broker| scene.world.disk(broker));
+    let reserve = || scene.world.disk(0).shared().file("/data/metadata/reserve".as_ref());
+    let reserved_bytes = reserve().size_bytes().ok();
+    for broker in 0..BROKERS {
+        scene.world.crash(broker, FakeDisk::after_kill).await;
+        // The start of a write that found no room.
+        let disk = scene.world.disk(broker);
+        let log = disk.shared().file("/data/metadata/log".as_ref());
+        log.write_at(&mut [IoSlice::new(b"0123")], log.size_bytes().unwrap()).unwrap();
+        disk.set_capacity(Some(disk.used_bytes()));
+    }
+    scene.world.heal().await;
+    disks().for_each(|disk| fill(&disk));
+    let topic = scene.image().topics[TOPIC].clone();
+    scene.submit(0, Command::DeleteTopic { id: topic.id, expected: topic.revision }).await;
+    let is_deleted = |disk: FakeDisk| disk.shared().list(FOLDER.as_ref()).is_err();
+    scene.until("the folders go", |_| disks().all(is_deleted)).await;
+
+    assert!(reserve().size_bytes().ok() < reserved_bytes);
+    disks().for_each(|disk| disk.set_capacity(None));
+    scene.until("the reserve is whole", |_| reserve().size_bytes().ok() == reserved_bytes).await;
+}
