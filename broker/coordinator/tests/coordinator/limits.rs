@@ -213,3 +213,23 @@ fn a_long_filter_is_not_read_again_for_each_group() {
     let request = ListGroupsRequest { states_filter, ..Default::default() };
     assert_eq!(briefly(|| world.coordinator.list(&request)).len(), 5_000);
 }
+
+#[test]
+fn members_that_can_take_nothing_do_not_slow_the_uniform_assignor() {
+    let mut world = World::new();
+    world.config.max_size = 102;
+    world.topics.put("large", 10_000);
+    for number in 0..100 {
+        world.beat(&beat_request(&number.to_string(), 0, [])).unwrap();
+    }
+    for member_id in ["a", "b"] {
+        let request = ConsumerGroupHeartbeatRequest {
+            subscribed_topic_names: Some(vec!["large".into()]),
+            ..beat_request(member_id, 0, [])
+        };
+        briefly(|| world.beat(&request)).unwrap();
+    }
+    let group = world.coordinator.describe_consumer(GROUP, &world.topics).unwrap();
+    let shares = group.members[100..].iter().map(|it| &it.target_assignment.topic_partitions[0]);
+    assert!(shares.map(|topic| topic.partitions.len()).eq([5_000; 2]));
+}

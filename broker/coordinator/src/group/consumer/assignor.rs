@@ -81,15 +81,20 @@ impl Loads {
     fn taker(&self, donor: usize, members: &[Subscriber<'_>]) -> Option<(usize, Partition)> {
         let share = &self.shares[donor];
         let mut lighter = self.by_size.iter().take_while(|(size, _)| size + 1 < share.len());
-        lighter.find_map(|&(_, taker)| {
-            Some((
-                taker,
-                *share
-                    .iter()
-                    .rev()
-                    .find(|partition| members[taker].topics.contains(&partition.0))?,
-            ))
-        })
+        lighter.find_map(|&(_, taker)| Some((taker, last_of(share, &members[taker].topics)?)))
+    }
+}
+
+/// The last partition of `share` in any of `topics`. Each set skips ahead to the other's next topic,
+/// so the cost does not grow with the partitions.
+fn last_of(share: &BTreeSet<Partition>, topics: &BTreeSet<TopicId>) -> Option<Partition> {
+    let mut last = *share.last()?;
+    loop {
+        let topic = *topics.range(..=last.0).next_back()?;
+        if topic == last.0 {
+            return Some(last);
+        }
+        last = *share.range(..=(topic, i32::MAX)).next_back()?;
     }
 }
 
