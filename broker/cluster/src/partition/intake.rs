@@ -112,8 +112,14 @@ impl Partition {
         delivery.is_claimed.then(|| intake.log.begin_read(request).map_err(ApiError::from))
     }
 
-    /// Gives up the claim with nothing delivered, which queues the intake again.
+    /// Gives up the claim because the entries cannot be read, which queues the intake again.
     pub(crate) fn abandon_delivery(self: &Arc<Self>, epoch: LeaderEpoch) {
+        {
+            let state = &mut *self.state.lock();
+            if let Some(reached) = state.leadership.as_ref().map(|it| it.delivery.reached) {
+                self.note_failed_read(state, (LaneKind::Intake, reached));
+            }
+        }
         self.finish_delivery(epoch, Offset::ZERO, 0);
     }
 

@@ -13,6 +13,8 @@ pub(super) struct Follower {
     pub id: NodeId,
     /// `None` until it has fetched, with a log that matches, in this epoch.
     pub progress: Option<Progress>,
+    /// By lane, where it was last sent batches from.
+    pub sent_from: [Offset; 2],
     /// The leader's ends when the follower was last found to have kept up, and when it was first
     /// found short of them.
     goal: ([Offset; 2], Option<Instant>),
@@ -35,6 +37,7 @@ impl Leadership {
                 self.followers.push(Follower {
                     id,
                     progress: None,
+                    sent_from: [Offset::NONE; 2],
                     goal: ([Offset::ZERO; 2], None),
                 });
             }
@@ -203,6 +206,7 @@ mod tests {
             proposal,
             direct_end: Offset::ZERO,
             delivery: Delivery::starting_at(Offset::ZERO),
+            gives_way: false,
         };
         leadership.track(&placement, NodeId(1));
         for (follower, ends) in leadership.followers.iter_mut().zip([[20, 2], [10, 3]]) {

@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::{BrokerEpoch, Image};
+use tidegate_protocol::records::Batches;
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset};
 use tidegate_storage::{FirstBatch, ReadJob, ReadRequest};
 
@@ -59,7 +60,7 @@ impl Partition {
         image: &Image,
         watch: Option<Watch>,
     ) -> Result<([LaneNews; 2], Vec<Chunk>), ApiError> {
-        let (plans, mut news) = {
+        let (plans, repeats, mut news) = {
             let state = &mut *self.state.lock();
             state.check_leader(position.leader_epoch)?;
             let [main, intake] = LaneKind::BOTH
@@ -77,7 +78,13 @@ impl Partition {
                 ends: position.ends.map(|(end, _)| end),
                 log_start: position.log_start,
             };
-            known.ok_or(ErrorCode::UNKNOWN_LEADER_EPOCH)?.progress = logs_match.then_some(progress);
+            let known = known.ok_or(ErrorCode::UNKNOWN_LEADER_EPOCH)?;
+            known.progress = logs_match.then_some(progress);
+            let repeats = [0, 1].map(|lane| {
+                let end = progress.ends[lane];
+                matches!(plans[lane], Plan::Read(_))
+                    && std::mem::replace(&mut known.sent_from[lane], end) == end
+            });
             self.propose_joiners(state, image);
             self.advance(state);
             if let Some(watch) = watch {
@@ -90,30 +97,49 @@ impl Partition {
                     });
                 LaneNews { step: Step::Nothing, high_watermark, log_start }
             });
-            (plans, news)
+            (plans, repeats, news)
         };
         let mut chunks = Vec::new();
         for ((plan, news), kind) in plans.into_iter().zip(&mut news).zip(LaneKind::BOTH) {
-            match plan {
-                Plan::Step(step) => news.step = step,
-                Plan::Read(job) => {
-                    if let Some(located) = job.run().await? {
-                        chunks.push(match kind {
-                            LaneKind::Main => Chunk::File(located.range),
-                            // Its file may be written over while a socket still holds its pages.
-                            LaneKind::Intake => Chunk::Memory(located.range.read().await?),
-                        });
-                        news.step = Step::Append;
-                    }
-                }
-                Plan::Reset(reading) => {
-                    let (offset, producers) = reading.await?;
-                    chunks.push(Chunk::Memory(producers));
-                    news.step = Step::Reset(offset);
-                }
-            }
+            let (step, chunk) = plan.run(kind, repeats[kind as usize]).await.inspect_err(|_| {
+                let (end, _) = position.ends[kind as usize];
+                self.note_failed_read(&mut self.state.lock(), (kind, end));
+            })?;
+            news.step = step;
+            chunks.extend(chunk);
         }
         Ok((news, chunks))
+    }
+}
+
+impl Plan {
+    /// Batches are checked only when a follower asks for them again, as one does that found damage.
+    async fn run(self, kind: LaneKind, is_repeat: bool) -> Result<(Step, Option<Chunk>), ApiError> {
+        match self {
+            Self::Step(step) => Ok((step, None)),
+            Self::Read(job) => {
+                let Some(located) = job.run().await? else { return Ok((Step::Nothing, None)) };
+                // An intake's file may be written over while a socket still holds its pages.
+                if kind == LaneKind::Main && !is_repeat {
+                    return Ok((Step::Append, Some(Chunk::File(located.range))));
+                }
+                let bytes = located.range.read().await?;
+                if is_repeat {
+                    Batches::new(&bytes).try_for_each(|batch| batch?.verify_crc()).map_err(
+                        |fault| {
+                            let path = located.range.file.path();
+                            ErrorCode::KAFKA_STORAGE_ERROR
+                                .because(format!("{path:?} is damaged: {fault}"))
+                        },
+                    )?;
+                }
+                Ok((Step::Append, Some(Chunk::Memory(bytes))))
+            }
+            Self::Reset(reading) => {
+                let (offset, producers) = reading.await?;
+                Ok((Step::Reset(offset), Some(Chunk::Memory(producers))))
+            }
+        }
     }
 }
 

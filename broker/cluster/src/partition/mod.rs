@@ -92,6 +92,7 @@ struct State {
     followers: Watches,
     /// It has lost records that may be committed, and must not lead until the controller knows.
     is_incomplete: bool,
+    failed_read: Option<repair::FailedRead>,
     /// Set for good when the replica is deleted or the broker stops.
     retired: bool,
 }
@@ -104,6 +105,8 @@ struct Leadership {
     /// The end of what clients have written to the main log directly.
     direct_end: Offset,
     delivery: intake::Delivery,
+    /// It cannot read what a follower or a delivery needs, so another replica should lead.
+    gives_way: bool,
 }
 
 impl Partition {
@@ -136,6 +139,7 @@ impl Partition {
             consumers,
             followers,
             is_incomplete: false,
+            failed_read: None,
             retired: false,
         };
         let (turn, checkpointing) = Default::default();
@@ -217,6 +221,7 @@ impl Partition {
             proposal: None,
             direct_end: state.main.log.end_offset(),
             delivery,
+            gives_way: false,
         };
         leadership.track(&state.placement, self.host.me);
         state.leadership = Some(leadership);

@@ -1,14 +1,43 @@
 //! What a replica does when its log fails: it repairs the log, and gives way to sound replicas.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tidegate_metadata::{Image, PartitionState, Withdrawal};
 use tidegate_protocol::{ErrorCode, LeaderEpoch, Offset};
 use tidegate_storage::{RepairJob, StorageError};
+use tokio::time::Instant;
 
 use super::{LaneKind, Partition, State};
 
+/// One failed read may only have met retention or compaction. One that fails for this long has not.
+const READ_PATIENCE: Duration = Duration::from_secs(3);
+/// Replicas that all have damage would otherwise pass the leadership round without a pause.
+const GIVE_WAY_PAUSE: Duration = Duration::from_secs(60);
+
+pub(super) struct FailedRead {
+    place: (LaneKind, Offset),
+    give_way_at: Instant,
+}
+
 impl Partition {
+    /// Notes that the leader cannot read what a follower or a delivery needs next.
+    pub(super) fn note_failed_read(&self, state: &mut State, place: (LaneKind, Offset)) {
+        let (Some(leadership), now) = (&mut state.leadership, Instant::now()) else { return };
+        match &mut state.failed_read {
+            Some(failed) if now < failed.give_way_at => {}
+            Some(failed) if failed.place == place => {
+                let (kind, offset) = place;
+                tracing::error!(partition = %self.name, ?kind, %offset, "the log cannot be read, so another replica is to lead if one can");
+                (failed.give_way_at, leadership.gives_way) = (now + GIVE_WAY_PAUSE, true);
+                self.host.activity.note();
+            }
+            // Failures in two places must not keep taking each other's turn.
+            Some(failed) if now < failed.give_way_at + READ_PATIENCE => {}
+            failed => *failed = Some(FailedRead { place, give_way_at: now + READ_PATIENCE }),
+        }
+    }
+
     pub(super) async fn repair(self: &Arc<Self>) -> Result<(), StorageError> {
         if !self.state.lock().needs_repair() {
             return Ok(());
@@ -54,7 +83,7 @@ impl Partition {
         Ok(())
     }
 
-    /// What to tell the controller, if the replica has lost records, its log has failed, or it has
+    /// What to tell the controller, if the replica has lost records, cannot write or read, or has
     /// stepped down while the metadata names it the leader.
     pub(crate) fn must_withdraw(&self, image: &Image) -> Option<(LeaderEpoch, Withdrawal)> {
         let state = self.state.lock();
@@ -64,8 +93,13 @@ impl Partition {
         }
         let has_stepped_down =
             placement.leader == me && state.leadership.is_none() && !state.retired;
-        (if state.needs_repair() { image.can_spare(me, placement) } else { has_stepped_down })
-            .then_some((placement.leader_epoch, Withdrawal::Failed))
+        let gives_way = state.leadership.as_ref().is_some_and(|leadership| leadership.gives_way);
+        (if gives_way || state.needs_repair() {
+            image.can_spare(me, placement)
+        } else {
+            has_stepped_down
+        })
+        .then_some((placement.leader_epoch, Withdrawal::Failed))
     }
 
     /// A loss is settled by a new leader epoch that does not count on this replica, or that has no

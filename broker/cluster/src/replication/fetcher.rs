@@ -15,6 +15,7 @@ use crate::partition::{LaneKind, LaneNews, Position, Step};
 use crate::{Chunk, Cluster, Partition};
 
 const FETCH_TIMEOUT: Duration = MAX_WAIT.saturating_add(Duration::from_secs(5));
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The partitions to copy from one leader, with its epoch in each.
 type Assignment = BTreeMap<PartitionId, LeaderEpoch>;
@@ -68,6 +69,7 @@ impl Cluster {
                 resting: Vec::new(),
                 retry_at: Instant::now(),
                 told: BTreeMap::new(),
+                logged: BTreeMap::new(),
                 realigning: &mut realigning,
             };
             match fetcher.run(&mut assignments).await {
@@ -95,6 +97,8 @@ struct Fetcher<'a> {
     retry_at: Instant,
     /// What the leader was told. Retention or a repair here may have moved the log since.
     told: BTreeMap<PartitionId, Position>,
+    /// When each partition's failure was last logged.
+    logged: BTreeMap<PartitionId, Instant>,
     /// A truncation rereads the log, so it runs in a task of its own, which holds the other end of
     /// this pointer. The partition rests meanwhile, across sessions too.
     realigning: &'a mut BTreeMap<PartitionId, Weak<()>>,
@@ -139,30 +143,37 @@ impl Fetcher<'_> {
             let mut chunks = chunks.into_iter();
             for (id, lanes) in news {
                 let told = *self.told.get(&id).ok_or(ErrorCode::INVALID_REQUEST)?;
-                let Ok(lanes) = lanes else {
-                    self.resting.push(id);
-                    continue;
+                let partition = snapshot.partition(id)?;
+                let lanes = match lanes {
+                    Ok(lanes) => lanes,
+                    Err(error) => {
+                        self.rest_after(partition, &error);
+                        continue;
+                    }
                 };
                 let bodies = [
                     next_body(&mut chunks, lanes[0]).await?,
                     next_body(&mut chunks, lanes[1]).await?,
                 ];
-                let partition = snapshot.partition(id)?;
                 if lanes.iter().any(|lane| matches!(lane.step, Step::Truncate(..) | Step::Reset(_)))
                 {
                     let (partition, running) = (partition.clone(), Arc::new(()));
                     self.realigning.insert(id, Arc::downgrade(&running));
                     self.resting.push(id);
                     self.cluster.spawn(async move {
-                        apply(&partition, told, lanes, bodies).await;
+                        if let Err(error) = apply(&partition, told, lanes, bodies).await
+                            && !is_change_of_leader(&error)
+                        {
+                            tracing::warn!(partition = %partition.name(), "cannot realign with the leader: {error}");
+                        }
                         drop(running);
                     });
                     continue;
                 }
                 let awaits_position = lanes.iter().any(|lane| lane.step != Step::Nothing)
                     || lanes[0].log_start > told.log_start;
-                if !apply(partition, told, lanes, bodies).await {
-                    self.resting.push(id);
+                if let Err(error) = apply(partition, told, lanes, bodies).await {
+                    self.rest_after(partition, &error);
                 } else if awaits_position {
                     self.moved.push(id);
                 }
@@ -170,6 +181,29 @@ impl Fetcher<'_> {
         }
         Ok(())
     }
+
+    fn rest_after(&mut self, partition: &Partition, error: &ApiError) {
+        let id = partition.id();
+        self.resting.push(id);
+        if !is_change_of_leader(error)
+            && self.logged.get(&id).is_none_or(|at| at.elapsed() >= LOG_INTERVAL)
+        {
+            self.logged.insert(id, Instant::now());
+            tracing::warn!(partition = %partition.name(), leader = %self.leader, "cannot follow the leader: {error}");
+        }
+    }
+}
+
+/// Whether the error says only that two brokers have different revisions of the metadata.
+fn is_change_of_leader(error: &ApiError) -> bool {
+    matches!(
+        error.code,
+        ErrorCode::FENCED_LEADER_EPOCH
+            | ErrorCode::UNKNOWN_LEADER_EPOCH
+            | ErrorCode::NOT_LEADER_OR_FOLLOWER
+            | ErrorCode::UNKNOWN_TOPIC_ID
+            | ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+    )
 }
 
 async fn next_body(
@@ -184,21 +218,15 @@ async fn next_body(
     }
 }
 
-/// Says whether it succeeded.
 async fn apply(
     partition: &Arc<Partition>,
     told: Position,
     lanes: [LaneNews; 2],
     bodies: [Bytes; 2],
-) -> bool {
+) -> Result<(), ApiError> {
     for ((kind, news), body) in LaneKind::BOTH.into_iter().zip(lanes).zip(bodies) {
         let (end, _) = told.ends[kind as usize];
-        if let Err(error) = partition.follow(told.leader_epoch, kind, end, news, body).await {
-            if error.code != ErrorCode::FENCED_LEADER_EPOCH {
-                tracing::warn!(partition = %partition.name(), "cannot follow the leader: {error}");
-            }
-            return false;
-        }
+        partition.follow(told.leader_epoch, kind, end, news, body).await?;
     }
-    true
+    Ok(())
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tidegate_cluster::Path;
+use tidegate_metadata::Command;
 use tidegate_protocol::{NodeId, Offset};
 use tidegate_storage::FakeDisk;
 use tokio::time::sleep;
@@ -115,4 +116,45 @@ async fn a_newer_intake_does_not_outrank_a_longer_log() {
         }
     }
     scene.assert_every_replica_has_every_record().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_cannot_read_its_intake_gives_way() {
+    let mut scene = Scene::start(&[]).await;
+    // The entry stays uncommitted, and so unread, until broker 1 has its copy.
+    scene.world.crash(2, FakeDisk::after_kill).await;
+    drop(scene.send(0, Path::Routed).await);
+    let entry = format!("intake/{SEGMENT}");
+    let is_copied = |scene: &Scene| scene.file(1, &entry).size_bytes().is_ok_and(|size| size > 0);
+    scene.until("a copy", is_copied).await;
+    scene.damage(0, &entry);
+    let is_delivered = |scene: &Scene| {
+        let snapshot = scene.world.broker(1).unwrap().snapshot();
+        snapshot.topic(TOPIC).unwrap().partition(1).unwrap().status().bounds.log_end == Offset(1)
+    };
+    scene.until("the delivery", is_delivered).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_cannot_serve_a_follower_gives_way() {
+    // The store checks only batches from before a start, so the two are found in different ways.
+    for restarts in [false, true] {
+        let mut scene = Scene::start(&[]).await;
+        scene.write(0, Path::Direct, 10).await;
+        if restarts {
+            scene.stop(0).await;
+            scene.world.heal().await;
+            let partitions = scene.image().partitions().map(|(_, id, _)| id).collect();
+            scene.submit(0, Command::ElectPreferred { partitions }).await;
+        }
+        assert_eq!(scene.placement().leader, id(0));
+        scene.damage(0, SEGMENT);
+        scene.stop(2).await;
+        remove_folder(&scene, 2);
+        scene.world.boot(2).await;
+        let is_refilled = |scene: &Scene| {
+            scene.replica(2).is_some_and(|replica| replica.status().bounds.log_end == Offset(10))
+        };
+        scene.until("the follower catches up", is_refilled).await;
+    }
 }
