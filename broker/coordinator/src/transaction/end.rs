@@ -48,7 +48,11 @@ impl TransactionCoordinator {
     ) -> Result<Producer, ErrorCode> {
         let current = self.get(transactional_id)?;
         if protocol == Protocol::V2 && current.ended_epoch_of(producer) {
-            return current.repeat(outcome);
+            let successor = current.repeat(outcome)?;
+            if successor.epoch <= LAST_EPOCH {
+                return Ok(successor);
+            }
+            return self.renew_id(transactional_id, current.clone(), now);
         }
         if producer != current.successor() {
             current.check_producer(producer)?;
@@ -79,6 +83,20 @@ impl TransactionCoordinator {
         let successor = transaction.successor();
         self.update(transactional_id, transaction, now);
         Ok(successor)
+    }
+
+    /// Replaces an id whose last epoch went to [`Self::fence`]. A timeout cannot wait for a spare id,
+    /// so this is left until the producer asks what to go on as.
+    fn renew_id(
+        &mut self,
+        transactional_id: &str,
+        transaction: Transaction,
+        now: Timestamp,
+    ) -> Result<Producer, ErrorCode> {
+        let producer = Producer { id: self.take_spare_id()?, epoch: ProducerEpoch(0) };
+        let previous_id = transaction.producer.id;
+        self.update(transactional_id, Transaction { producer, previous_id, ..transaction }, now);
+        Ok(producer)
     }
 
     /// Aborts an open transaction under a new epoch, so that its producer can write no more.

@@ -72,6 +72,16 @@ impl Broker {
         self.run(|coordinator, now| coordinator.init_producer(ID, TIMEOUT_MS, current, now))
     }
 
+    /// The producer in its last epoch.
+    fn exhaust_epochs(&mut self) -> Producer {
+        let mut last = self.init(None).unwrap();
+        while last.epoch.0 < i16::MAX - 1 {
+            last = self.init(None).unwrap();
+        }
+        self.log.drain(..self.log.len() - 1);
+        last
+    }
+
     fn add(
         &mut self,
         producer: Producer,
@@ -168,11 +178,7 @@ fn a_new_producer_fences_the_old_but_a_timeout_lets_it_go_on() {
 #[test]
 fn a_producer_gets_a_new_id_when_its_epochs_run_out() {
     let mut broker = Broker::new();
-    let mut last = broker.init(None).unwrap();
-    while last.epoch.0 < i16::MAX - 1 {
-        last = broker.init(None).unwrap();
-    }
-    broker.log.drain(..broker.log.len() - 1);
+    let last = broker.exhaust_epochs();
     let exhausted = broker.log.clone();
     broker.add(last, 0, Protocol::V2).unwrap();
     let next = broker.end(last, Commit, Protocol::V2).unwrap();
@@ -192,6 +198,28 @@ fn a_producer_gets_a_new_id_when_its_epochs_run_out() {
     broker.reload();
     let next = broker.init(Some(last)).unwrap();
     assert!(next.id != last.id && broker.init(Some(last)) == Ok(next));
+}
+
+#[test]
+fn a_producer_that_times_out_in_its_last_epoch_goes_on_with_a_new_id() {
+    let mut broker = Broker::new();
+    let last = broker.exhaust_epochs();
+    broker.add(last, 0, Protocol::V2).unwrap();
+    broker.wait(TIMEOUT_MS);
+    assert_eq!(broker.end(last, Abort, Protocol::V2), Err(ErrorCode::CONCURRENT_TRANSACTIONS));
+    broker.write_markers().unwrap();
+    let aborted = broker.log.clone();
+    assert_eq!(broker.end(last, Commit, Protocol::V2), Err(ErrorCode::PRODUCER_FENCED));
+    let next = broker.end(last, Abort, Protocol::V2).unwrap();
+    assert!(next.id != last.id && next.epoch.0 == 0, "{next:?}");
+    broker.reload();
+    assert_eq!(broker.end(last, Abort, Protocol::V2), Ok(next), "a retry gets the same answer");
+    assert_eq!(broker.add(next, 0, Protocol::V2), Ok(()));
+
+    broker.log = aborted;
+    broker.reload();
+    let next = broker.init(Some(last)).unwrap();
+    assert!(next.id != last.id && broker.add(next, 0, Protocol::V2).is_ok());
 }
 
 #[test]
