@@ -154,6 +154,7 @@ impl Cluster {
                 let beat = Heartbeat {
                     broker: self.id(),
                     epoch,
+                    revision: self.quorum.image.borrow().revision,
                     wants_work: !self.leaving.is_cancelled(),
                 };
                 // A slow voter must not delay the others' heartbeats, and a lost one is not missed.

@@ -44,3 +44,28 @@ async fn brokers_with_full_disks_restart_and_delete_a_topic() {
     disks().for_each(|disk| disk.set_capacity(None));
     scene.until("the reserve is whole", |_| reserve().size_bytes().ok() == reserved_bytes).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_is_fenced_while_its_metadata_stands_still_behind_the_controllers() {
+    let scene = Scene::start(&[]).await;
+    let controller = scene.world.broker(0).unwrap().controller_id().unwrap().0 as usize - 1;
+    let stalled = (controller + 1) % BROKERS;
+    let is_active_after = async |seconds| {
+        for _ in 0..seconds {
+            let before = scene.image().is_active(id(stalled));
+            sleep(Duration::from_secs(1)).await;
+            assert!(before || !scene.image().is_active(id(stalled)), "it came back");
+        }
+        scene.image().is_active(id(stalled))
+    };
+    scene.block(stalled, "raft.");
+    assert!(is_active_after(60).await, "it has missed nothing");
+    scene.submit(controller, Command::AllocateProducerIds).await;
+    assert!(is_active_after(25).await, "it may only be slow");
+    assert!(!is_active_after(10).await);
+    let fenced_at = scene.image().revision;
+    assert!(!is_active_after(60).await);
+    assert_eq!(scene.image().revision, fenced_at);
+    scene.unblock();
+    scene.world.heal().await;
+}
