@@ -62,11 +62,13 @@ wire_structs! {
         name: String,
     }
 
-    /// The group's epoch, or its target assignment's, which has no hash.
+    /// The group's epoch, or its target assignment's, which has no tagged fields.
     EpochValue {
         epoch: i32,
     } + tagged {
         0 => topics_hash: i64 [0..],
+        // Kafka has no such field, and skips tags that it does not know.
+        10_000 => last_departure: Timestamp [0..],
     }
 
     MemberValue {

@@ -133,6 +133,23 @@ fn offsets_expire_only_once_nobody_subscribes() {
 }
 
 #[test]
+fn a_consumer_groups_offsets_expire_from_its_last_departure_across_failovers() {
+    let mut world = World::new();
+    assert_eq!(world.commit(commit_request("", -1, "t", 5)), ErrorCode::NONE);
+    world.wait(RETENTION_MS / 2);
+    for epoch in [0, -1] {
+        world.beat(&beat_request("a", epoch, [])).unwrap();
+    }
+    world.wait(RETENTION_MS / 2);
+    world.compact(world.log.len());
+    world.reload();
+    world.wait(RETENTION_MS / 2 - 1);
+    assert_eq!(world.fetch("t"), Ok(5));
+    world.wait(1);
+    assert_eq!((world.fetch("t"), world.state()), (Ok(-1), String::new()));
+}
+
+#[test]
 fn a_recreated_topic_has_no_offsets_even_if_the_coordinator_was_down() {
     let mut world = World::new();
     assert_eq!(world.commit(commit_request("", -1, "t", 5)), ErrorCode::NONE);

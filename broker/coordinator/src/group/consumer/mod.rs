@@ -45,7 +45,7 @@ pub(super) struct ConsumerGroup {
     classic_count: usize,
     /// The epoch in which it was found too large to become a classic group.
     oversized_epoch: Option<i32>,
-    /// When a member last left. It is not stored, so after a load it is the time of the load.
+    /// When a member last left. An empty group's offsets expire from then.
     last_departure: Timestamp,
 }
 

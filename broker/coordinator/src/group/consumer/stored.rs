@@ -98,7 +98,11 @@ impl ConsumerGroup {
     ];
 
     pub(super) fn write_epoch(&self, step: &mut Step<'_>) {
-        let value = EpochValue { epoch: self.epoch, topics_hash: self.topics_hash };
+        let value = EpochValue {
+            epoch: self.epoch,
+            topics_hash: self.topics_hash,
+            last_departure: self.last_departure,
+        };
         step.effects
             .journal
             .push(group_tombstone(kind::CONSUMER_GROUP, step).with(VERSION, &value));
@@ -119,12 +123,13 @@ impl ConsumerGroup {
 
     pub fn replay(&mut self, kind: i16, record: &Record) -> Result<(), DecodeError> {
         if kind == kind::CONSUMER_GROUP || kind == kind::TARGET_EPOCH {
-            let EpochValue { epoch, topics_hash } =
+            let EpochValue { epoch, topics_hash, last_departure } =
                 record.value(VERSION.number)?.unwrap_or_default();
             if kind == kind::TARGET_EPOCH {
                 self.target_epoch = epoch
             } else {
-                (self.epoch, self.topics_hash) = (epoch, topics_hash)
+                (self.epoch, self.topics_hash, self.last_departure) =
+                    (epoch, topics_hash, last_departure)
             }
             return Ok(());
         }
@@ -152,7 +157,6 @@ impl ConsumerGroup {
     }
 
     pub fn resume(&mut self, step: &mut Step<'_>) {
-        self.last_departure = step.now;
         for member in self.members.values_mut() {
             member.keep_alive(step);
             if member.progress == Progress::Revoking {
