@@ -3,6 +3,7 @@
 mod allocation;
 mod descriptors;
 mod fake;
+mod known_cached;
 #[cfg(target_os = "linux")]
 mod loading;
 mod real;

@@ -2,11 +2,10 @@
 
 use std::fs;
 use std::io::{self, IoSlice};
-use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -14,35 +13,13 @@ use rustix::io::retry_on_intr;
 
 use super::allocation::allocate_ahead;
 use super::descriptors::Descriptor;
+use super::known_cached::KnownCached;
 use super::real::{Backend, SlowCall, may_block};
 use super::{File, detached};
 use crate::{Result, StorageError};
 
-/// How long pages that were just written or seen are trusted to stay in memory.
-const TRUST_CACHE_FOR: Duration = Duration::from_secs(1);
 /// How far beyond a range the kernel is asked, so that a sequential reader asks seldom.
 const LOOK_AHEAD_BYTES: u64 = 512 << 10;
-
-/// A range that was in memory a moment ago.
-#[derive(Debug, Default)]
-struct KnownCached(Option<(Range<u64>, Instant)>);
-
-impl KnownCached {
-    fn covers(&self, wanted: &Range<u64>, now: Instant) -> bool {
-        self.0.as_ref().is_some_and(|(range, until)| {
-            now < *until && range.start <= wanted.start && wanted.end <= range.end
-        })
-    }
-
-    fn add(&mut self, added: Range<u64>, now: Instant) {
-        match &mut self.0 {
-            Some((range, until)) if now < *until && range.end == added.start => {
-                range.end = added.end
-            }
-            known => *known = Some((added, now + TRUST_CACHE_FOR)),
-        }
-    }
-}
 
 #[derive(Debug)]
 struct State {
@@ -199,19 +176,20 @@ impl File for RealFile {
     }
 
     fn is_cached(&self, position: u64, length: usize) -> bool {
-        let (range, now) = (position..position + length as u64, Instant::now());
-        {
+        let (end, now) = (position + length as u64, Instant::now());
+        let known_until = {
             let state = self.state.lock();
-            if state.written.covers(&range, now) || state.seen.covers(&range, now) {
-                return true;
-            }
+            state.written.reach(position, now).max(state.seen.reach(position, now))
+        };
+        if known_until >= end {
+            return true;
         }
         let Ok(descriptor) = self.descriptor() else { return false };
         let cached_until = descriptor
             .residency
-            .cached_until(&descriptor.file, position..range.end + LOOK_AHEAD_BYTES);
-        self.state.lock().seen.add(position..cached_until, now);
-        cached_until >= range.end
+            .cached_until(&descriptor.file, known_until..end + LOOK_AHEAD_BYTES);
+        self.state.lock().seen.add(known_until..cached_until, now);
+        cached_until >= end
     }
 
     #[allow(unsafe_code)]
