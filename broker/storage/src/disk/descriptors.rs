@@ -18,8 +18,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// Each open file may also have a mapping, and Linux allows 65,530 of those by default.
 const MAX_OPEN_FILES: u64 = 16_384;
 const MIN_OPEN_FILES: u64 = 16;
-/// The ring runs no more slow calls than this at once.
-const MAX_IN_FLIGHT: u64 = 256;
+/// The most slow calls at once. The ring's queues have this size, and so cannot overflow.
+pub(super) const MAX_IN_FLIGHT: usize = 256;
 
 /// An open file.
 #[derive(Debug)]
@@ -86,7 +86,7 @@ impl Descriptors {
 
 /// How many files may be open, and how many more descriptors slow calls may hold.
 fn share_of(process_limit: u64) -> (usize, usize) {
-    let in_flight = (process_limit / 10).clamp(MIN_OPEN_FILES / 4, MAX_IN_FLIGHT);
+    let in_flight = (process_limit / 10).clamp(MIN_OPEN_FILES / 4, MAX_IN_FLIGHT as u64);
     let open = (process_limit / 2).saturating_sub(in_flight).clamp(MIN_OPEN_FILES, MAX_OPEN_FILES);
     (open as usize, in_flight as usize)
 }

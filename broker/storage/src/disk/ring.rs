@@ -14,11 +14,9 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{mpsc, oneshot};
 
-use super::descriptors::Descriptor;
+use super::descriptors::{Descriptor, MAX_IN_FLIGHT};
 use super::real::SlowCall;
 
-/// With no more than this in flight, neither of the ring's queues can overflow.
-const MAX_IN_FLIGHT: usize = 256;
 const MAX_READ_BYTES: usize = 1 << 30;
 const SUBMIT_RETRY_DELAY: Duration = Duration::from_millis(1);
 

@@ -135,7 +135,7 @@ impl CheckpointJob {
         let Self { sync, writer, covers } = self;
         let (home, generation) = (writer.home.clone(), writer.generation);
         let sync = match sync {
-            Some(job) => Some(job.run().await),
+            Some(job) => Some(job.run_to_its_end().await),
             None => None,
         };
         let outcome = if sync.as_ref().is_none_or(SyncDone::is_ok) {

@@ -132,6 +132,8 @@ pub struct Log {
     trash: Vec<(Timestamp, Arc<dyn File>)>,
     /// Alive while a compaction is.
     compaction: Weak<()>,
+    /// No compaction begins before this.
+    compaction_resumes: Timestamp,
 }
 
 impl Log {
@@ -181,6 +183,7 @@ impl Log {
             discarded: Vec::new(),
             trash: Vec::new(),
             compaction: Weak::new(),
+            compaction_resumes: Timestamp::NONE,
             contents,
             recovery,
         }

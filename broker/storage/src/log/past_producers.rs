@@ -1,7 +1,11 @@
 //! The producers as they were at the start of a segment, for compaction and for new replicas.
 
+use bytes::Bytes;
+use tidegate_protocol::Offset;
+
 use super::producers::Producers;
 use super::segment::Segment;
+use super::stored::{Stored, seal};
 use super::{Home, Log};
 use crate::Result;
 
@@ -26,6 +30,26 @@ impl Log {
         match self.contents.segments.get(index) {
             Some(segment) => PastProducers::AtStartOf(segment.clone()),
             None => PastProducers::Known(self.contents.producers.clone()),
+        }
+    }
+
+    /// Where the first segment starts, which may be below the start offset.
+    pub fn first_segment_offset(&self) -> Offset {
+        self.contents.first_base()
+    }
+
+    /// The first segment's offset, and the producers, route marks and leader epoch as they were
+    /// there. A follower that has fallen behind it gives both to [`Log::begin_reset`], and reads on
+    /// with [`Log::begin_replica_read`].
+    pub fn state_at_start(&self) -> impl Future<Output = Result<(Offset, Bytes)>> + Send + use<> {
+        let (home, offset, readable) =
+            (self.home.clone(), self.contents.first_base(), self.check_readable());
+        let epoch = self.contents.epochs.at(offset + -1).unwrap_or_default();
+        let producers = self.producers_at(0);
+        async move {
+            readable?;
+            let state = (epoch, producers.load(&home).await?);
+            Ok((offset, seal(|out| state.put(out)).into()))
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Building a log's state from its folder.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -88,6 +88,11 @@ impl Listing {
         }
         Ok(listing)
     }
+
+    /// The segments that some checkpoint has seen.
+    fn once_checkpointed(&self) -> BTreeSet<Offset> {
+        self.companions.iter().map(|companion| companion.0).collect()
+    }
 }
 
 pub(super) async fn recover(
@@ -112,12 +117,20 @@ pub(super) async fn recover(
         write_checkpoint(&home, &contents).await?;
         remove_start_markers(&home).await?;
     }
+    // Only a checkpoint records the gaps between segments, and it may have been removed by hand.
+    let has_unknown_gaps =
+        config.cleanup_policy.compact && !listing.has_checkpoint && !listing.was_cutting;
     let replay = Replay {
         home: &home,
         config: &config,
         target: &target,
         recovery: Recovery::default(),
         is_cutting: listing.was_cutting,
+        may_follow_gap: if has_unknown_gaps {
+            listing.once_checkpointed()
+        } else {
+            BTreeSet::new()
+        },
     };
     let mut recovery = replay.run(&mut contents, &listing.segments).await?;
     if listing.sync_failed {
@@ -147,9 +160,8 @@ pub(super) async fn recover(
 /// the checkpoint removed by hand, starts at its first. A lost first segment looks the same, and
 /// the batches after it keep their offsets either way.
 fn first_offset_without_checkpoint(listing: &Listing) -> Offset {
-    let was_checkpointed =
-        |base: &Offset| listing.companions.iter().any(|companion| companion.0 == *base);
-    listing.segments.keys().next().copied().filter(was_checkpointed).unwrap_or(Offset::ZERO)
+    let first = listing.segments.keys().next().copied();
+    first.filter(|base| listing.once_checkpointed().contains(base)).unwrap_or(Offset::ZERO)
 }
 
 fn skip_deleted(contents: &mut Contents, base: Offset) {

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use tidegate_protocol::{LeaderEpoch, Offset};
 
 use super::producers::Producers;
 use super::recovery::{Recovered, Target, recover};
-use super::stored::{Stored, seal, unseal};
+use super::stored::{Stored, unseal};
 use super::{Generation, Health, Home, Log, LogConfig};
 use crate::Result;
 
@@ -116,25 +115,5 @@ impl Log {
         // Bytes that a reader was promised are never written over.
         self.must_roll = true;
         Ok(())
-    }
-
-    /// Where the first segment starts, which may be below the start offset.
-    pub fn first_segment_offset(&self) -> Offset {
-        self.contents.first_base()
-    }
-
-    /// The first segment's offset, and the producers, route marks and leader epoch as they were
-    /// there. A follower that has fallen behind it gives both to [`Log::begin_reset`], and reads on
-    /// with [`Log::begin_replica_read`].
-    pub fn state_at_start(&self) -> impl Future<Output = Result<(Offset, Bytes)>> + Send + use<> {
-        let (home, offset, readable) =
-            (self.home.clone(), self.contents.first_base(), self.check_readable());
-        let epoch = self.contents.epochs.at(offset + -1).unwrap_or_default();
-        let producers = self.producers_at(0);
-        async move {
-            readable?;
-            let state = (epoch, producers.load(&home).await?);
-            Ok((offset, seal(|out| state.put(out)).into()))
-        }
     }
 }

@@ -1,7 +1,8 @@
 //! The part of recovery that reads what was written after the checkpoint.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::IoSlice;
+use std::path::Path;
 use std::sync::Arc;
 
 use tidegate_protocol::records::Marker;
@@ -22,6 +23,8 @@ pub(super) struct Replay<'a> {
     pub recovery: Recovery,
     /// Whether the file [`names::CUTTING`] is there.
     pub is_cutting: bool,
+    /// The segments that may start after a gap which compaction left.
+    pub may_follow_gap: BTreeSet<Offset>,
 }
 
 impl Replay<'_> {
@@ -43,6 +46,11 @@ impl Replay<'_> {
         for (&base, &file_bytes) in files.range(checkpointed_end..) {
             self.recovery.unclean = true;
             let path = self.home.path(base, names::LOG);
+            let is_past_limit = self.target.end_limit.is_some_and(|limit| base >= limit);
+            if self.may_follow_gap.contains(&base) && self.recovery.cut_bytes == 0 && !is_past_limit
+            {
+                contents.end_offset = contents.end_offset.max(base);
+            }
             if base == contents.end_offset {
                 let snapshot = encode_snapshot(&contents.producers);
                 contents.segments.push(Segment::new(
@@ -56,7 +64,7 @@ impl Replay<'_> {
                     self.begin_cutting()?;
                     self.home.disk.remove_file(&path)?;
                 }
-            } else if file_bytes == 0 || self.target.end_limit.is_some_and(|limit| base >= limit) {
+            } else if file_bytes == 0 || is_past_limit {
                 self.begin_cutting()?;
                 self.home.disk.remove_file(&path)?;
             } else {
@@ -94,12 +102,9 @@ impl Replay<'_> {
                 let side =
                     names::tagged_path(&self.home.folder, base, fastrand::u64(..), names::CUT);
                 tracing::warn!(%damage, kept_in = ?side, "cutting off a torn tail");
-                self.copy_tail(
-                    &*file,
-                    scanner.at.position..file_bytes,
-                    &*self.home.disk.create(&side)?,
-                )
-                .await?;
+                let copied = self.copy_tail(&*file, scanner.at.position..file_bytes, &side).await;
+                // Recovery is tried again and again, and each try has a new name.
+                copied.inspect_err(|_| drop(self.home.disk.remove_file(&side)))?;
             }
             outcome => outcome?,
         }
@@ -147,8 +152,9 @@ impl Replay<'_> {
         &mut self,
         file: &dyn File,
         tail: std::ops::Range<u64>,
-        side: &dyn File,
+        side: &Path,
     ) -> Result<()> {
+        let side = self.home.disk.create(side)?;
         for position in tail.clone().step_by(LONG_READ_BYTES) {
             let bytes =
                 file.read_at(position, LONG_READ_BYTES.min((tail.end - position) as usize)).await?;

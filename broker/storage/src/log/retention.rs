@@ -31,10 +31,10 @@ impl PurgeJob {
         let disk = home.disk.clone();
         let purge = async move {
             // After a repair or a deletion, the files are gone already.
-            files
-                .into_iter()
-                .filter(|_| home.generation() == generation)
-                .try_for_each(|file| home.remove(&*file))
+            let present = files.into_iter().filter(|_| home.generation() == generation);
+            // Nothing comes back for these, so one failure must not keep the rest.
+            let outcomes: Vec<_> = present.map(|file| home.remove(&*file)).collect();
+            outcomes.into_iter().collect()
         };
         disk.offload(purge).await
     }
@@ -56,17 +56,7 @@ impl Log {
         if !self.is_sound() {
             return false;
         }
-        self.first_unstable_offset(high_watermark);
-        self.changes +=
-            u64::from(self.contents.producers.expire(now, self.config.producer_id_expiration_ms));
-        let count = self.contents.segments.len();
-        for (index, segment) in self.contents.segments.iter_mut().enumerate() {
-            segment.release_idle_index(index + 1 == count);
-            if !segment.summary.created.is_set() {
-                segment.summary.created = now;
-            }
-        }
-
+        self.age(high_watermark, now);
         let config = &self.config;
         let mut excess_bytes =
             config.retention_bytes.and_then(|limit| self.size_bytes().checked_sub(limit));
@@ -81,6 +71,20 @@ impl Log {
         let count = self.count_droppable(high_watermark, is_expired);
         self.drop_first(count, now);
         !self.discarded.is_empty()
+    }
+
+    /// Forgets idle producers and indexes, and dates the segments that recovery found.
+    fn age(&mut self, high_watermark: Offset, now: Timestamp) {
+        self.first_unstable_offset(high_watermark);
+        self.changes +=
+            u64::from(self.contents.producers.expire(now, self.config.producer_id_expiration_ms));
+        let count = self.contents.segments.len();
+        for (index, segment) in self.contents.segments.iter_mut().enumerate() {
+            segment.release_idle_index(index + 1 == count);
+            if !segment.summary.created.is_set() {
+                segment.summary.created = now;
+            }
+        }
     }
 
     /// Raises the start offset, as DeleteRecords does on a leader and a fetch reply on a follower,

@@ -51,6 +51,16 @@ impl SyncJob {
         SyncDone { generation: self.generation, outcome: self.sync().await.map(|()| self.to) }
     }
 
+    /// Goes on if the caller is dropped. Linux reports a write error once, so a later sync would
+    /// otherwise vouch for the lost pages.
+    pub(super) async fn run_to_its_end(self) -> SyncDone {
+        let (home, generation) = (self.home.clone(), self.generation);
+        tokio::spawn(self.run()).await.unwrap_or_else(|_| SyncDone {
+            generation,
+            outcome: Err(home.unavailable("the broker is stopping")),
+        })
+    }
+
     async fn sync(&self) -> Result<()> {
         let mut failed_in = self.home.syncing.lock().await;
         if *failed_in >= Some(self.generation) {

@@ -140,3 +140,46 @@ async fn retention_drops_compacted_records_only_under_compact_and_delete() {
         assert_holds(&log, left).await;
     }
 }
+
+/// Segments of ten batches, of which compaction drops the last of each.
+fn fill_to_leave_gaps(log: &mut Log) {
+    for offset in 0..35 {
+        let key = if offset % 10 == 9 { 34 } else { offset };
+        append(log, &batch(&[(&format!("{key:04}"), Some("v"))]));
+    }
+    append(log, &batch(&[("last", Some(&"v".repeat(400)))]));
+}
+
+#[tokio::test]
+async fn a_compacted_log_is_whole_without_its_checkpoint() {
+    let (disk, config) = (FakeDisk::new(1), compacted(730));
+    let mut log = Place::fake(&disk).open(&config).await;
+    fill_to_leave_gaps(&mut log);
+    assert!(compact(&mut log, NOW).await.unwrap());
+    checkpoint(&mut log).await.unwrap();
+    let without_checkpoint = || {
+        let place = Place::fake(&disk.after_kill());
+        place.disk.remove_file(&place.folder.join("checkpoint")).unwrap();
+        place
+    };
+    let kept = |end| (0..end).filter(|offset| offset % 10 != 9);
+    assert_holds(&without_checkpoint().open(&config).await, kept(36)).await;
+
+    let damaged = without_checkpoint();
+    damaged.overwrite(&damaged.files(".log")[1], 2 * 73 + 70, b"!");
+    assert_holds(&damaged.open(&config).await, kept(12)).await;
+}
+
+#[tokio::test]
+async fn a_compaction_that_finds_no_room_gives_it_back_and_pauses() {
+    let disk = FakeDisk::new(1);
+    let mut log = Place::fake(&disk).open(&compacted(730)).await;
+    fill_to_leave_gaps(&mut log);
+    let used_bytes = disk.used_bytes();
+    disk.set_capacity(Some(used_bytes + 1000));
+    assert!(matches!(compact(&mut log, NOW).await, Err(StorageError::Full { .. })));
+    assert_eq!(disk.used_bytes(), used_bytes);
+    disk.set_capacity(None);
+    assert!(!compact(&mut log, NOW.plus_ms(3_599_999)).await.unwrap());
+    assert!(compact(&mut log, NOW.plus_ms(3_600_000)).await.unwrap());
+}

@@ -223,3 +223,32 @@ async fn a_full_disk_refuses_writes_until_retention_frees_space() {
         assert_holds(&log, log.start_offset().0..45).await;
     }
 }
+
+#[tokio::test]
+async fn a_torn_tail_that_finds_no_room_leaves_no_side_file() {
+    let (disk, config) = (FakeDisk::new(1), LogConfig::default());
+    let place = Place::fake(&disk);
+    fill(&mut place.open(&config).await, 5);
+    place.overwrite(&place.files(".log")[0], 73 + 70, b"!");
+    disk.set_capacity(Some(disk.used_bytes() + 100));
+    let refusal = Log::open(disk.shared(), FOLDER, config.clone()).await.unwrap_err();
+    assert!(matches!(refusal, StorageError::Full { .. }), "{refusal}");
+    assert_eq!(place.files(".cut").len(), 0);
+    disk.set_capacity(None);
+    assert_eq!(place.open(&config).await.recovery().cut_bytes, 4 * 73);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_checkpoint_that_is_given_up_still_notes_that_its_sync_failed() {
+    let (disk, latency) = (FakeDisk::new(1), std::time::Duration::from_secs(2));
+    let place = Place::fake(&disk);
+    let mut log = place.open(&LogConfig::default()).await;
+    fill(&mut log, 3);
+    disk.set_sync_latency(latency);
+    disk.fail_syncs(1);
+    assert!(tokio::time::timeout(latency / 2, checkpoint(&mut log)).await.is_err());
+    tokio::time::sleep(latency).await;
+    assert_eq!(place.files("sync-failed").len(), 1);
+    let refusal = checkpoint(&mut log).await.unwrap_err().to_string();
+    assert!(refusal.contains("an earlier sync failed"), "{refusal}");
+}

@@ -12,7 +12,10 @@ use self::cleaner::{Cleaned, Cleaner};
 use super::past_producers::PastProducers;
 use super::segment::Segment;
 use super::{Generation, Log};
-use crate::Result;
+use crate::{Result, StorageError};
+
+/// A pass that finds no room has filled the disk for every topic, and the next would do so again.
+const PAUSE_AFTER_FULL_MS: i64 = 3_600_000;
 
 /// Writes compacted copies of the log's closed segments, off the async workers.
 #[derive(Debug)]
@@ -52,6 +55,7 @@ impl Log {
         if !self.config.cleanup_policy.compact
             || !self.is_sound()
             || self.compaction.strong_count() > 0
+            || now < self.compaction_resumes
         {
             return None;
         }
@@ -111,6 +115,9 @@ impl Log {
     pub fn finish_compaction(&mut self, done: CompactionDone) -> Result<()> {
         if done.generation != self.home.generation() {
             return Ok(());
+        }
+        if matches!(done.outcome, Err(StorageError::Full { .. })) {
+            self.compaction_resumes = done.now.plus_ms(PAUSE_AFTER_FULL_MS);
         }
         let Cleaned { replaced, segments, clean_offset, dropped_markers } = done.outcome?;
         let contents = &mut self.contents;
