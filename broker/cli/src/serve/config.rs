@@ -34,6 +34,10 @@ const ALIASES: [(&str, &str); 4] = [
     ("broker.id", "node.id"),
 ];
 
+/// Each sets the first listener's address in one of Kafka's lists.
+const ADDRESS_KEYS: [(&str, &str); 2] =
+    [("listen", "listeners"), ("advertise", "advertised.listeners")];
+
 #[derive(clap::Args)]
 pub struct Serve {
     /// A TOML file of settings
@@ -100,13 +104,7 @@ impl Serve {
             |key: &&String| !variables.contains_key(*key) && !flags.contains_key(*key);
         let keys = file.keys().filter(is_in_force).cloned().collect();
         let origin = FromFile { path: self.config.clone().unwrap_or_default(), keys };
-        let layers = [file, variables, flags];
-        let mut settings: Configs = layers
-            .into_iter()
-            .fold(Figment::new(), |all, layer| all.merge(Serialized::defaults(layer)))
-            .extract()?;
-        address_first_listener(&mut settings);
-        Ok((settings, origin, warnings))
+        Ok((merge([file, variables, flags])?, origin, warnings))
     }
 
     fn flags(&self) -> Result<Configs> {
@@ -136,6 +134,21 @@ impl Serve {
     }
 }
 
+/// A later layer wins, and so its list also replaces an earlier layer's address.
+fn merge(mut layers: [Configs; 3]) -> Result<Configs> {
+    for (key, list) in ADDRESS_KEYS {
+        let last_with_list = layers.iter().rposition(|layer| layer.contains_key(list));
+        for earlier in &mut layers[..last_with_list.unwrap_or(0)] {
+            earlier.remove(key);
+        }
+    }
+    let merged =
+        layers.into_iter().fold(Figment::new(), |all, it| all.merge(Serialized::defaults(it)));
+    let mut settings = merged.extract()?;
+    address_first_listener(&mut settings);
+    Ok(settings)
+}
+
 fn canonical(key: &str) -> String {
     let key =
         if key.starts_with("listener.name.") { key.into() } else { key.replace(['_', '-'], ".") };
@@ -143,7 +156,7 @@ fn canonical(key: &str) -> String {
 }
 
 fn is_address_key(key: &str) -> bool {
-    key == "listen" || key == "advertise"
+    ADDRESS_KEYS.iter().any(|(address, _)| *address == key)
 }
 
 fn put(settings: &mut Configs, key: &str, value: &str) -> Result<()> {
@@ -235,7 +248,7 @@ fn address_first_listener(settings: &mut Configs) {
         .first()
         .and_then(|entry| Some(entry.split_once("://")?.0.to_owned()));
     let scheme = format!("{}://", first.as_deref().unwrap_or("PLAINTEXT"));
-    for (key, list) in [("listen", "listeners"), ("advertise", "advertised.listeners")] {
+    for (key, list) in ADDRESS_KEYS {
         if let Some(address) = settings.remove(key) {
             let others = entries(settings, list)
                 .into_iter()
@@ -249,5 +262,16 @@ fn address_first_listener(settings: &mut Configs) {
                     .join(","),
             );
         }
+    }
+}
+
+#[test]
+fn the_later_of_an_address_and_its_list_wins() {
+    for (key, list) in ADDRESS_KEYS {
+        let address = || Configs::from_iter([(key.into(), "a:1".into())]);
+        let whole = || Configs::from_iter([(list.into(), "PLAINTEXT://b:2".into())]);
+        let outcome = |layers| merge(layers).unwrap()[list].clone();
+        assert_eq!(outcome([address(), Configs::new(), whole()]), "PLAINTEXT://b:2");
+        assert_eq!(outcome([whole(), address(), Configs::new()]), "PLAINTEXT://a:1");
     }
 }
