@@ -17,6 +17,7 @@ use tidegate_protocol::records::{
 };
 use tidegate_protocol::wire::RecordSet;
 use tidegate_protocol::{Offset, Timestamp};
+use tokio::task::unconstrained;
 
 use super::{BY_NAME, SETTLE_LIMIT, Target};
 
@@ -100,7 +101,8 @@ impl Target {
             }
             producer.await_replies(0).await.map(|()| sent)
         });
-        let requests: usize = try_join_all(sending).await?.iter().sum();
+        // With tokio's budget spent, each turn would poll thousands of producers for nothing.
+        let requests: usize = unconstrained(try_join_all(sending)).await?.iter().sum();
         Ok(requests * shape.batches_per_request * shape.records * shape.value_bytes)
     }
 }
