@@ -2,12 +2,12 @@
 
 use tidegate_protocol::messages::leave_group::{MemberIdentity, MemberResponse};
 use tidegate_protocol::messages::{
-    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest,
-    JoinGroupRequest, LeaveGroupRequest, LeaveGroupResponse, SyncGroupRequest,
+    ConsumerGroupHeartbeatResponse, HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest,
+    LeaveGroupResponse, SyncGroupRequest,
 };
 use tidegate_protocol::{ApiError, ErrorCode};
 
-use super::consumer::{self, ConsumerGroup};
+use super::consumer::{self, CheckedHeartbeat, ConsumerGroup};
 use super::{Client, Context, GroupCoordinator, Membership, Reply, Ticket};
 
 /// Clients offer a few. Each is compared with those of the other members.
@@ -157,11 +157,11 @@ impl GroupCoordinator {
     /// The one request of KIP-848 members. The first of them converts a classic group.
     pub fn consumer_heartbeat(
         &mut self,
-        request: &ConsumerGroupHeartbeatRequest,
+        heartbeat: CheckedHeartbeat<'_>,
         client: &Client<'_>,
         context: &Context<'_>,
     ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
-        consumer::check_heartbeat(request, client)?;
+        let request = heartbeat.request;
         let topic_names = request.subscribed_topic_names.as_deref().unwrap_or_default();
         consumer::check_size(topic_names, 0, context.config)?;
         self.with_group(&request.group_id, context, |group, step| {
@@ -171,7 +171,7 @@ impl GroupCoordinator {
                 group.membership = Membership::Consumer(ConsumerGroup::upgrade(classic, step)?);
             }
             match &mut group.membership {
-                Membership::Consumer(group) => group.heartbeat(request, client, step),
+                Membership::Consumer(group) => group.heartbeat(heartbeat, client, step),
                 Membership::Classic(_) => Err(ErrorCode::GROUP_ID_NOT_FOUND
                     .because(format!("there is no consumer group {:?}", request.group_id))),
             }

@@ -15,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tidegate_protocol::{ProducerId, Timestamp};
 
 use self::classic::ClassicGroup;
+pub use self::consumer::CheckedHeartbeat;
 use self::consumer::ConsumerGroup;
 pub use self::context::{Client, Context, GroupConfig, Reply, Ticket, TopicInfo, Topics};
 use self::context::{Effects, Step};

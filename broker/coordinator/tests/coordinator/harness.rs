@@ -279,7 +279,7 @@ impl World {
         request: &ConsumerGroupHeartbeatRequest,
     ) -> Result<ConsumerGroupHeartbeatResponse, ErrorCode> {
         self.run(|coordinator, client, context| {
-            coordinator.consumer_heartbeat(request, client, context)
+            coordinator.consumer_heartbeat(CheckedHeartbeat::new(request, client)?, client, context)
         })
         .map_err(|error| error.code)
     }

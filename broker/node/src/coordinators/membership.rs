@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidegate_coordinator::group::{Client, Reply};
+use tidegate_coordinator::group::{CheckedHeartbeat, Client, Reply};
 use tidegate_metadata::{AclOperation, ResourceType};
 use tidegate_protocol::messages::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest,
@@ -140,9 +140,10 @@ impl Node {
         let asker = Asker { node: self, caller, version, topic_right: AclOperation::Describe };
         let beating = async {
             let shard = self.group_shard(caller, AclOperation::Read, &request.group_id).await?;
+            let heartbeat = asker.with(|client| CheckedHeartbeat::new(&request, client))?;
             shard
                 .ask(|groups, context| {
-                    asker.with(|client| groups.consumer_heartbeat(&request, client, context))
+                    asker.with(|client| groups.consumer_heartbeat(heartbeat, client, context))
                 })
                 .await?
         };

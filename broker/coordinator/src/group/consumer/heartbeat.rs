@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use regex::Regex;
 use tidegate_protocol::messages::consumer_group_heartbeat::Assignment;
 use tidegate_protocol::messages::{
     ConsumerGroupHeartbeatRequest as Request, ConsumerGroupHeartbeatResponse as Response,
@@ -19,11 +20,24 @@ use crate::pattern;
 const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;
 
-/// The checks that need no group.
-pub(in crate::group) fn check_heartbeat(
-    request: &Request,
-    client: &Client<'_>,
-) -> Result<(), ApiError> {
+/// A heartbeat that has passed the checks that need no group. They can be slow, so they are made
+/// before the coordinator is locked.
+#[derive(Debug)]
+pub struct CheckedHeartbeat<'a> {
+    pub(in crate::group) request: &'a Request,
+    /// The request's pattern, compiled.
+    regex: Option<Regex>,
+}
+
+impl<'a> CheckedHeartbeat<'a> {
+    pub fn new(request: &'a Request, client: &Client<'_>) -> Result<Self, ApiError> {
+        check_fields(request, client)?;
+        let text = request.subscribed_topic_regex.as_deref().filter(|text| !text.is_empty());
+        Ok(Self { request, regex: text.map(pattern::whole_name).transpose()? })
+    }
+}
+
+fn check_fields(request: &Request, client: &Client<'_>) -> Result<(), ApiError> {
     let is_joining = request.member_epoch == JOIN_EPOCH;
     let is_blank = |text: &Option<String>| text.as_ref().is_some_and(|text| text.trim().is_empty());
     let faults = [
@@ -66,7 +80,7 @@ pub(in crate::group) fn check_heartbeat(
     if request.subscribed_topic_names.iter().flatten().any(|name| !(client.may_use_topic)(name)) {
         return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED.into());
     }
-    request.subscribed_topic_regex.iter().try_for_each(|text| pattern::whole_name(text).map(drop))
+    Ok(())
 }
 
 /// Checks that a member's record fits, with these topic names and `other_bytes` besides.
@@ -117,7 +131,7 @@ fn updated_details(old: MemberValue, request: &Request, client: &Client<'_>) -> 
 impl ConsumerGroup {
     pub fn heartbeat(
         &mut self,
-        request: &Request,
+        CheckedHeartbeat { request, regex }: CheckedHeartbeat<'_>,
         client: &Client<'_>,
         step: &mut Step<'_>,
     ) -> Result<Response, ApiError> {
@@ -145,8 +159,12 @@ impl ConsumerGroup {
             self.members.get(&member_id).map(|member| member.details.clone()).unwrap_or_default();
         let details = updated_details(old, request, client);
         let mut has_changed = self.update_details(&member_id, details, step);
-        has_changed |=
-            self.subscriptions.refresh_pattern(&self.members[&member_id].details, client, step);
+        has_changed |= self.subscriptions.refresh_pattern(
+            &self.members[&member_id].details,
+            regex,
+            client,
+            step,
+        );
         self.update_target(has_changed, step);
         let is_reassigned = self.reconcile(&member_id, owned.as_ref(), step);
 

@@ -18,7 +18,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use tidegate_protocol::{ErrorCode, Timestamp, TopicId};
 
-pub(super) use self::heartbeat::{check_heartbeat, check_size};
+pub use self::heartbeat::CheckedHeartbeat;
+pub(super) use self::heartbeat::check_size;
 use self::member::{Member, Progress};
 use self::subscriptions::Subscriptions;
 use super::Step;

@@ -76,10 +76,11 @@ impl Subscriptions {
     }
 
     /// Matches the member's pattern against the topics that its client may see, if they have
-    /// changed. Says whether the result has.
+    /// changed. Says whether the result has. `compiled` is that pattern, if the request had it.
     pub fn refresh_pattern(
         &mut self,
         member: &MemberValue,
+        compiled: Option<Regex>,
         client: &Client<'_>,
         step: &mut Step<'_>,
     ) -> bool {
@@ -96,6 +97,7 @@ impl Subscriptions {
             .matched
             .take()
             .map(|matched| matched.1)
+            .or(compiled)
             .or_else(|| pattern::whole_name(text).ok())
         else {
             return false;
