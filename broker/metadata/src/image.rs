@@ -139,12 +139,18 @@ impl Image {
             }
             Record::Topic { id, name, configs } => {
                 let name = Arc::<str>::from(name);
-                let partitions =
-                    self.topics.get(&name).map(|old| old.partitions.clone()).unwrap_or_default();
+                let old = self.topics.get(&name);
+                let (synced_since, partitions) =
+                    old.map(|old| (old.synced_since, old.partitions.clone())).unwrap_or_default();
                 let revision = self.revision;
-                let topic = Topic { id, name: name.clone(), revision, configs, partitions };
+                let topic =
+                    Topic { id, name: name.clone(), revision, configs, synced_since, partitions };
                 self.names.insert(id, name.clone());
                 self.topics.insert(name, topic.into());
+            }
+            Record::SyncedSince(id, revision) => {
+                let topic = self.names.get(&id).and_then(|name| self.topics.get_mut(name));
+                Arc::make_mut(topic.expect("the topic exists")).synced_since = revision;
             }
             Record::Partition(id, state) => {
                 let topic = self.names.get(&id.topic).and_then(|name| self.topics.get_mut(name));

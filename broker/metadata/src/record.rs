@@ -24,6 +24,8 @@ pub enum Record {
         name: String,
         configs: Configs,
     },
+    /// Sets [`Topic::synced_since`](crate::Topic::synced_since).
+    SyncedSince(TopicId, Revision),
     /// Replaces a partition's state, or adds the next partition.
     Partition(PartitionId, PartitionState),
     RemoveTopic(TopicId),

@@ -49,10 +49,13 @@ impl Draft {
             state: BrokerState::Fenced,
             draining,
         }));
-        self.revise_all(|partition_id, config, partition| {
+        self.revise_all(|topic, partition_id, config, partition| {
             partition.isr.retain(|&member| member != id);
-            // Followers report only synced offsets, so a crash costs a synced topic nothing.
-            let lost_writes = !clean_stop && config.durability == Durability::Write;
+            // Followers report only synced offsets, so a crash costs a topic nothing if it has been
+            // synced since before the run that crashed.
+            let was_synced =
+                config.durability != Durability::Write && Some(topic.synced_since) <= follows;
+            let lost_writes = !clean_stop && !was_synced;
             (lost_disk || !held.contains(&partition_id) || lost_writes).then_some(id)
         });
         self.audit(Subject::Broker, put_action(before), id, "registered".into())?;
@@ -86,7 +89,7 @@ impl Draft {
             return Ok(Reply::Done);
         }
         self.emit(Record::Broker(Broker { state, ..broker }));
-        self.revise_all(|_, _, partition| {
+        self.revise_all(|_, _, _, partition| {
             if state != BrokerState::Active {
                 partition.isr.retain(|&member| member != id);
             }

@@ -3,8 +3,10 @@
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId};
 
 use super::{Draft, Outcome};
-use crate::config::ReplicationConfig;
-use crate::{BrokerEpoch, Image, IsrChange, PartitionId, PartitionState, Record, Withdrawal};
+use crate::config::{Durability, ReplicationConfig};
+use crate::{
+    BrokerEpoch, Image, IsrChange, PartitionId, PartitionState, Record, Topic, Withdrawal,
+};
 
 impl Draft {
     pub(super) fn partition(&self, id: PartitionId) -> Result<PartitionState, ApiError> {
@@ -16,13 +18,13 @@ impl Draft {
     /// Edits every partition. `edit` returns a replica that may have lost committed records.
     pub(super) fn revise_all(
         &mut self,
-        edit: impl Fn(PartitionId, &ReplicationConfig, &mut PartitionState) -> Option<NodeId>,
+        edit: impl Fn(&Topic, PartitionId, &ReplicationConfig, &mut PartitionState) -> Option<NodeId>,
     ) {
         for topic in self.image.topics.clone().values() {
             let config = ReplicationConfig::of(&self.image, topic);
             for (id, before) in topic.indexed_partitions() {
                 let mut after = PartitionState::clone(before);
-                let incomplete = edit(id, &config, &mut after);
+                let incomplete = edit(topic, id, &config, &mut after);
                 self.settle(id, &config, after, incomplete);
             }
         }
@@ -65,11 +67,21 @@ impl Draft {
         self.emit(Record::Partition(id, after));
     }
 
-    /// Emits a record that may change `min.insync.replicas`. A lower minimum lets the high
-    /// watermark move on without the eligible replicas, so they must stop being eligible.
+    /// Emits a record that may change `durability` or `min.insync.replicas`. A lower minimum lets
+    /// the high watermark move on without the eligible replicas, so they must stop being eligible.
     pub(super) fn reconfigure(&mut self, record: Record) {
         let before = self.image.clone();
+        let only = if let Record::Topic { id, .. } = record { Some(id) } else { None };
         self.emit(record);
+        for topic in before.topics.values().filter(|topic| only.is_none_or(|id| id == topic.id)) {
+            let durability =
+                |image: &Image| ReplicationConfig::of(image, &image.topics[&topic.name]).durability;
+            if durability(&before) == Durability::Write
+                && durability(&self.image) != Durability::Write
+            {
+                self.emit(Record::SyncedSince(topic.id, self.image.revision));
+            }
+        }
         let waiting: Vec<_> = (before.partitions())
             .filter(|(_, _, state)| state.leader.is_set() && !state.eligible.is_empty())
             .map(|(_, id, state)| (id, state.clone()))

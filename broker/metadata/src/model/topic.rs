@@ -45,6 +45,8 @@ pub struct Topic {
     pub revision: Revision,
     /// Only those set on the topic itself.
     pub configs: Configs,
+    /// The revision at which its durability last went from `write` to `sync`, or 0.
+    pub synced_since: Revision,
     pub partitions: imbl::Vector<Arc<PartitionState>>,
 }
 

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use tidegate_metadata::controller::{Occasion, decide};
 use tidegate_metadata::{
     Actor, Change, Command, Image, IsrChange, NewTopic, PartitionId, PartitionState, Registration,
-    Reply, Withdrawal,
+    Reply, TopicEdit, Withdrawal,
 };
 use tidegate_protocol::{ErrorCode, LeaderEpoch, NodeId, Timestamp, Uuid};
 
@@ -128,6 +128,40 @@ fn a_crash_costs_a_replica_its_standing_only_if_the_topic_does_not_sync() {
         (1..=3).for_each(|id| controller.start(id, id as u128));
         assert_eq!(controller.partition().1.leader, leader);
         assert_eq!(controller.partition().1.needs_recovery(), durability == "write");
+    }
+}
+
+#[test]
+fn switching_to_sync_does_not_hide_what_a_crash_lost_before() {
+    for is_the_default in [false, true] {
+        let mut controller = Controller::new("write");
+        let set_own = |controller: &mut Controller, durability: Option<&str>| {
+            let topic = controller.0.topics["t"].clone();
+            let mut configs = topic.configs.clone();
+            configs.remove("durability");
+            configs.extend(durability.map(|value| ("durability".into(), value.into())));
+            let edit = TopicEdit { configs, partitions: None, assignment: None };
+            controller.run(Command::AlterTopic { id: topic.id, expected: topic.revision, edit });
+        };
+        if is_the_default {
+            let agreed_defaults = [("log.durability".into(), "write".into())].into();
+            controller.run(Command::TakeOffice { agreed_defaults });
+            set_own(&mut controller, None);
+        }
+        controller.fence(&[3, 2, 1]);
+        if is_the_default {
+            controller.run(Command::TakeOffice { agreed_defaults: Default::default() });
+        } else {
+            set_own(&mut controller, Some("sync"));
+        }
+        (1..=3).for_each(|id| controller.start(id, id as u128));
+        let (id, state) = controller.partition();
+        assert!(state.needs_recovery());
+
+        let winners = vec![(id, state.partition_epoch, NodeId(2), controller.epoch(2))];
+        controller.run(Command::ElectSurvivors { winners });
+        controller.start(2, 2);
+        assert_eq!(controller.partition().1.leader, NodeId(2), "its last run synced everything");
     }
 }
 
