@@ -109,6 +109,10 @@ impl Cluster {
                 partition.delete().await;
             }
         }
+        for id in before.failed_partitions().filter(|&id| !self.is_replica(&image, id)) {
+            let topic = before.topics[&id.topic].topic.name.clone();
+            self.delete_unopened(id, &TopicPartition::new(topic, id.index)).await;
+        }
         let same_defaults = image.broker_configs == before.image.broker_configs
             && image.agreed_defaults == before.image.agreed_defaults;
         let mut topics = HashMap::with_capacity(image.topics.len());

@@ -180,11 +180,15 @@ impl Cluster {
         Ok(Submitted { reply, revision: image.revision + 1 })
     }
 
-    /// For the controller's own commands, which the next patrol repeats if they fail.
-    async fn order(&self, command: Command) {
-        if let Err(error) = self.execute(command, Actor::internal(), Intent::Apply).await {
-            tracing::debug!(%error, "a command of the controller's own failed");
-        }
+    /// For the controller's own commands, which the next patrol repeats if they fail. Says whether
+    /// it succeeded.
+    async fn order(&self, command: Command) -> bool {
+        let outcome = self.execute(command, Actor::internal(), Intent::Apply).await;
+        outcome
+            .inspect_err(
+                |error| tracing::debug!(%error, "a command of the controller's own failed"),
+            )
+            .is_ok()
     }
 }
 

@@ -62,8 +62,10 @@ impl Cluster {
                     (OFFSETS_TOPIC.into(), config.offsets_topic_replication_factor as usize),
                     (TRANSACTIONS_TOPIC.into(), config.transaction_log_replication_factor as usize),
                 ]);
-                self.order(Command::GrowInternalTopics { replication_factors }).await;
-                quiet_at = self.recover_leaderless(&image).await.then_some(image.revision);
+                let has_grown =
+                    self.order(Command::GrowInternalTopics { replication_factors }).await;
+                let has_leaders = self.recover_leaderless(&image).await;
+                quiet_at = (has_grown && has_leaders).then_some(image.revision);
             }
             if config.auto_leader_rebalance && rebalanced.elapsed() >= rebalance_interval {
                 rebalanced = Instant::now();

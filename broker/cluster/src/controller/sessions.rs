@@ -97,7 +97,9 @@ impl Cluster {
             && self.quorum.own_term().is_some()
         {
             let cluster = self.clone();
-            self.spawn(async move { cluster.order(Command::Activate { broker, epoch }).await });
+            self.spawn(async move {
+                cluster.order(Command::Activate { broker, epoch }).await;
+            });
         }
         Ok(())
     }

@@ -31,3 +31,16 @@ async fn a_start_deletes_the_folder_of_a_deleted_topic_and_not_its_copies() {
     assert!(disk.list(FOLDER.as_ref()).is_err());
     assert!(copies.iter().all(|copy| disk.list(copy.as_ref()).is_ok()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_failed_to_open_goes_with_its_topic() {
+    let mut scene = Scene::start(&[]).await;
+    scene.write(0, tidegate_cluster::Path::Direct, 1).await;
+    scene.stop(0).await;
+    scene.damage(0, "checkpoint");
+    scene.world.boot(0).await;
+    scene.until("the log fails to open", |scene| scene.has_failed_to_open(0)).await;
+    delete_topic(&scene).await;
+    let disk = scene.world.disk(0).shared();
+    scene.until("the folder goes", |_| disk.list(FOLDER.as_ref()).is_err()).await;
+}

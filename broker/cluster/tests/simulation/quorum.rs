@@ -69,3 +69,22 @@ async fn a_broker_is_fenced_while_its_metadata_stands_still_behind_the_controlle
     scene.unblock();
     scene.world.heal().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn internal_topics_grow_although_the_first_attempts_fail() {
+    let scene = Scene::start(&[]).await;
+    let topic = NewTopic {
+        name: OFFSETS_TOPIC.into(),
+        partitions: 1,
+        replication_factor: 1,
+        assignment: Vec::new(),
+        configs: Default::default(),
+    };
+    scene.submit(0, Command::CreateTopic(topic)).await;
+    // Controllers are elected, and can commit nothing.
+    (0..BROKERS).for_each(|broker| scene.block(broker, "Append"));
+    sleep(Duration::from_secs(25)).await;
+    scene.unblock();
+    let has_grown = |scene: &Scene| scene.image().topics[OFFSETS_TOPIC].replication_factor() == 3;
+    scene.until("the topic grows", has_grown).await;
+}
