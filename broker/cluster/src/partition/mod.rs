@@ -30,7 +30,7 @@ pub use sequence::TopicKey;
 use tidegate_metadata::config::{StaticConfig, TopicConfig};
 use tidegate_metadata::{PartitionId, PartitionState};
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, TopicPartition};
-use tidegate_storage::{DataFolder, INTAKE_FOLDER, Log, StorageError};
+use tidegate_storage::{DataFolder, INTAKE_FOLDER, Log, Recovery, StorageError};
 use tokio::sync::mpsc;
 
 use crate::Histogram;
@@ -46,7 +46,7 @@ pub(crate) struct Host {
     pub sync_times: Histogram,
     pub refusals: sequence::Refusals,
     pub activity: Activity,
-    /// A partition is in each queue at most once for each leadership, which is what bounds them.
+    /// A partition joins these only with a new proposal, or with its one claim to deliver.
     isr_proposals: mpsc::UnboundedSender<Arc<Partition>>,
     deliveries: mpsc::UnboundedSender<Source>,
 }
@@ -130,7 +130,7 @@ impl Partition {
             )));
         }
         let (consumers, followers) = Default::default();
-        let state = State {
+        let mut state = State {
             placement,
             config,
             leadership: None,
@@ -142,6 +142,14 @@ impl Partition {
             failed_read: None,
             retired: false,
         };
+        for (kind, lane) in state.lanes_mut() {
+            let Recovery { replayed_bytes, cut_bytes, .. } = lane.log.recovery();
+            if cut_bytes > 0 {
+                tracing::warn!(partition = %name, ?kind, replayed_bytes, cut_bytes, "recovery has cut the log");
+            } else if replayed_bytes > 0 {
+                tracing::debug!(partition = %name, ?kind, replayed_bytes, "recovery has replayed the log");
+            }
+        }
         let (turn, checkpointing) = Default::default();
         let partition =
             Arc::new(Self { id, name, host, state: Mutex::new(state), turn, checkpointing });

@@ -254,10 +254,7 @@ impl Quorum {
     /// On the leader: makes the broker a learner.
     pub async fn withdraw_vote(&self, node: NodeId) -> Result<(), ApiError> {
         let _only_change = self.changing_members.lock().await;
-        let change = ChangeMembers::RemoveVoters(self.members_of(node));
-        let changing =
-            tokio::time::timeout(CHANGE_TIMEOUT, self.raft.change_membership(change, true));
-        changing.await.map_err(not_changed)?.map(drop).map_err(not_changed)
+        self.change(ChangeMembers::RemoveVoters(self.members_of(node))).await
     }
 
     /// On the leader: drops a learner from the quorum.
@@ -309,8 +306,12 @@ impl Quorum {
 
     async fn change(&self, change: ChangeMembers<Member, BasicNode>) -> Result<(), ApiError> {
         tracing::info!(?change, "changing the quorum's members");
-        let changing =
-            tokio::time::timeout(CHANGE_TIMEOUT, self.raft.change_membership(change, false));
+        // A voter that is removed goes on learning. One that is replaced has lost its disk.
+        let keeps_learning = matches!(change, ChangeMembers::RemoveVoters(_));
+        let changing = tokio::time::timeout(
+            CHANGE_TIMEOUT,
+            self.raft.change_membership(change, keeps_learning),
+        );
         changing.await.map_err(not_changed)?.map(drop).map_err(not_changed)
     }
 }

@@ -1,4 +1,4 @@
-//! Who leads a partition, and who is in its ISR. Every such change goes through `revise`.
+//! Who leads a partition, and who is in its ISR. Every such change goes through `settle`.
 
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId};
 
