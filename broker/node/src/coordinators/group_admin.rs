@@ -40,7 +40,7 @@ impl Node {
     ) -> Result<Vec<ListedGroup>, ErrorCode> {
         let mut groups = Vec::new();
         for shard in self.coordinators.groups.all().await? {
-            groups.extend(shard.ask(|groups, _| groups.list(request)).await?);
+            groups.extend(shard.look(|groups, _| groups.list(request)).await?);
         }
         Ok(groups)
     }
@@ -61,7 +61,7 @@ impl Node {
             let describing = async {
                 self.group_shard(caller, AclOperation::Describe, &group_id)
                     .await?
-                    .ask(|groups, _| groups.describe_classic(&group_id))
+                    .look(|groups, _| groups.describe_classic(&group_id))
                     .await?
             };
             let mut group = describing.await.unwrap_or_else(|error: ApiError| {
@@ -96,7 +96,7 @@ impl Node {
             let describing = async {
                 let shard = self.group_shard(caller, AclOperation::Describe, &group_id).await?;
                 let mut group = shard
-                    .ask(|groups, context| groups.describe_consumer(&group_id, context.topics))
+                    .look(|groups, context| groups.describe_consumer(&group_id, context.topics))
                     .await??;
                 let topics = group
                     .members

@@ -96,7 +96,7 @@ pub(super) fn serve(node: &Arc<Node>) {
             .groups
             .for_key(&name)
             .await?
-            .ask(|groups, context| inspect(groups, &name, context))
+            .look(|groups, context| inspect(groups, &name, context))
             .await?)
     });
     router.serve(node, set_offsets);

@@ -125,6 +125,20 @@ impl Shard<Groups> {
         self.call(|loaded| loaded.machine.with(&loaded.world, operation)).await
     }
 
+    /// Like [`Self::ask`], for what changes nothing. It works while the log takes no writes.
+    pub async fn look<T>(
+        &self,
+        look: impl FnOnce(&GroupCoordinator, &Context<'_>) -> T,
+    ) -> Result<T, ErrorCode> {
+        self.read(|groups, world| {
+            look(
+                &groups.coordinator,
+                &Context { now: world.now, config: &groups.config, topics: world },
+            )
+        })
+        .await
+    }
+
     /// Runs an operation whose reply may have to wait, for at most the group's rebalance timeout.
     pub async fn await_reply(
         self: &Arc<Self>,

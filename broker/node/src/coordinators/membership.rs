@@ -109,8 +109,10 @@ impl Node {
         });
         let error_code = match outcome {
             Ok((error_code, _)) => error_code,
-            // Every member gets a new session when the load ends.
-            Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS) => ErrorCode::NONE,
+            // Every member gets a new session when the shard is next loaded for writing.
+            Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS | ErrorCode::COORDINATOR_NOT_AVAILABLE) => {
+                ErrorCode::NONE
+            }
             Err(error_code) => error_code,
         };
         HeartbeatResponse { error_code, ..Default::default() }

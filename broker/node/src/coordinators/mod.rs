@@ -69,7 +69,7 @@ async fn follow_metadata(node: Arc<Node>) {
             && before.names.keys().any(|id| !image.names.contains_key(id))
         {
             for shard in groups.loaded() {
-                // A shard that has closed does this when it next loads.
+                // A shard that is closed or read-only does this when it next loads.
                 let _ = shard.apply(|loaded| {
                     loaded
                         .machine

@@ -225,7 +225,7 @@ impl Node {
     ) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
         let shard = self.group_shard(asker.caller, AclOperation::Describe, &group.group_id).await?;
         shard
-            .ask(|groups, context| {
+            .look(|groups, context| {
                 asker.with(|client| groups.fetch_offsets(group, require_stable, client, context))
             })
             .await?
@@ -257,8 +257,8 @@ impl Node {
         let mut offsets = Vec::new();
         for shard in self.coordinators.groups.loaded() {
             // A shard that has just closed has nothing to report.
-            let _ = shard.apply(|loaded| {
-                let groups = &loaded.machine.coordinator;
+            let _ = shard.peek(|groups, _| {
+                let groups = &groups.coordinator;
                 for name in groups.group_ids() {
                     offsets.extend(
                         groups

@@ -22,6 +22,8 @@ use tokio_util::sync::CancellationToken;
 pub(super) const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A load yields after each of these.
 const LOAD_CHUNK_BYTES: usize = 256 << 10;
+/// How often a read-only shard looks whether its log takes writes again.
+const WRITABLE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What a state machine is told with each operation.
 pub(super) struct World<'a> {
@@ -84,6 +86,9 @@ pub(super) struct Shard<M> {
     pub cluster: Arc<Cluster>,
     pub partition: Arc<Partition>,
     pub epoch: LeaderEpoch,
+    /// It was loaded below `min.insync.replicas`. It refuses operations before they run, since each
+    /// refused append would cost a load, and it keeps no time.
+    is_read_only: bool,
     /// `None` once it is closed.
     state: Mutex<Option<State<M>>>,
     closed: CancellationToken,
@@ -111,7 +116,12 @@ impl<M: Machine> Shard<M> {
         epoch: LeaderEpoch,
         closed: CancellationToken,
     ) -> Result<Arc<Self>, ApiError> {
-        partition.when_all_committed(epoch)?.wait(Instant::now() + COMMIT_TIMEOUT).await?;
+        let bounds = partition.bounds(epoch)?;
+        let is_read_only =
+            bounds.high_watermark >= bounds.log_end && lacks_replicas(&partition, epoch);
+        if !is_read_only {
+            partition.when_all_committed(epoch)?.wait(Instant::now() + COMMIT_TIMEOUT).await?;
+        }
         let bounds = partition.bounds(epoch)?;
         let mut machine = M::new(&cluster.config().broker);
         let mut offset = bounds.log_start;
@@ -138,17 +148,52 @@ impl<M: Machine> Shard<M> {
             cluster,
             partition,
             epoch,
+            is_read_only,
             state,
             closed,
             timer_moved: Notify::new(),
             clock,
         });
-        shard.apply(|loaded| loaded.machine.finish_loading(&loaded.world))?;
+        if is_read_only {
+            // What this leaves to write or to send is dropped. The next load finds it again.
+            shard.locked(|state, world| state.machine.finish_loading(&world))?;
+        } else {
+            shard.apply(|loaded| loaded.machine.finish_loading(&loaded.world))?;
+        }
         Ok(shard)
     }
 
     fn now(&self) -> Timestamp {
         self.clock.0.plus_ms(self.clock.1.elapsed().as_millis() as i64)
+    }
+
+    fn locked<T>(
+        &self,
+        operation: impl FnOnce(&mut State<M>, World<'_>) -> T,
+    ) -> Result<T, ErrorCode> {
+        let mut guard = self.state.lock();
+        let state = guard
+            .as_mut()
+            .filter(|_| !self.closed.is_cancelled())
+            .ok_or(ErrorCode::NOT_COORDINATOR)?;
+        let snapshot = self.cluster.snapshot();
+        let topic = snapshot.topic(M::TOPIC).ok_or(ErrorCode::NOT_COORDINATOR)?;
+        let max_batch_bytes = topic.config.segment_bytes as usize;
+        Ok(operation(state, World { now: self.now(), image: &snapshot.image, max_batch_bytes }))
+    }
+
+    /// Looks at the machine, whose state is committed only once the returned offset is.
+    pub fn peek<T>(
+        &self,
+        look: impl FnOnce(&M, &World<'_>) -> T,
+    ) -> Result<(T, Offset), ErrorCode> {
+        self.locked(|state, world| (look(&state.machine, &world), state.written))
+    }
+
+    /// [`Shard::peek`], and the wait.
+    pub async fn read<T>(&self, look: impl FnOnce(&M, &World<'_>) -> T) -> Result<T, ErrorCode> {
+        let (seen, written) = self.peek(look)?;
+        self.committed(written).await.map(|()| seen)
     }
 
     /// Runs an operation and appends its records. Its outcome may be shown to a client only once the
@@ -157,25 +202,25 @@ impl<M: Machine> Shard<M> {
         self: &Arc<Self>,
         operation: impl FnOnce(&mut Loaded<'_, M>) -> T,
     ) -> Result<(T, Offset), ErrorCode> {
-        let mut guard = self.state.lock();
-        let state = guard
-            .as_mut()
-            .filter(|_| !self.closed.is_cancelled())
-            .ok_or(ErrorCode::NOT_COORDINATOR)?;
-        let (now, snapshot) = (self.now(), self.cluster.snapshot());
-        let topic = snapshot.topic(M::TOPIC).ok_or(ErrorCode::NOT_COORDINATOR)?;
-        let max_batch_bytes = topic.config.segment_bytes as usize;
-        let mut loaded = Loaded {
-            machine: &mut state.machine,
-            world: World { now, image: &snapshot.image, max_batch_bytes },
-            shard: self,
-            written: &mut state.written,
-        };
+        if self.is_read_only {
+            return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE);
+        }
+        self.locked(|state, world| self.run_and_append(state, world, operation))?
+    }
+
+    fn run_and_append<T>(
+        self: &Arc<Self>,
+        state: &mut State<M>,
+        world: World<'_>,
+        operation: impl FnOnce(&mut Loaded<'_, M>) -> T,
+    ) -> Result<(T, Offset), ErrorCode> {
+        let now = world.now;
+        let mut loaded =
+            Loaded { machine: &mut state.machine, world, shard: self, written: &mut state.written };
         let outcome = operation(&mut loaded);
         let batches = loaded.machine.journal().take_batches(now);
         if let Err(error) = batches.iter().try_for_each(|batch| loaded.append(batch, None)) {
             tracing::warn!(partition = %self.partition.name(), %error, "the coordinator cannot write, and will load again");
-            *guard = None;
             self.closed.cancel();
             return Err(coordinator_error(&error));
         }
@@ -204,7 +249,7 @@ impl<M: Machine> Shard<M> {
         wait.await.map_err(|error| coordinator_error(&error))
     }
 
-    /// [`Shard::apply`], and the wait. A read waits too, since what it saw may not be committed.
+    /// [`Shard::apply`], and the wait. It waits even if it wrote nothing, for what it saw.
     pub async fn call<T>(
         self: &Arc<Self>,
         operation: impl FnOnce(&mut Loaded<'_, M>) -> T,
@@ -219,9 +264,16 @@ impl<M: Machine> Shard<M> {
         self.cluster.spawn(async move { _ = task.await });
     }
 
-    /// Wakes the machine at its deadlines until the shard closes.
+    /// Wakes the machine at its deadlines until the shard closes. A read-only shard returns once it
+    /// can be loaded for writing, which gives every member a new session.
     pub async fn keep_time(self: &Arc<Self>) {
         let ticking = async {
+            if self.is_read_only {
+                while lacks_replicas(&self.partition, self.epoch) {
+                    tokio::time::sleep(WRITABLE_CHECK_INTERVAL).await;
+                }
+                return;
+            }
             loop {
                 let deadline = self.state.lock().as_mut().and_then(|state| {
                     state.timer = state.machine.next_deadline();
@@ -244,6 +296,12 @@ impl<M> Shard<M> {
         self.closed.cancel();
         *self.state.lock() = None;
     }
+}
+
+fn lacks_replicas(partition: &Partition, epoch: LeaderEpoch) -> bool {
+    partition
+        .when_all_committed(epoch)
+        .is_err_and(|error| error.code == ErrorCode::NOT_ENOUGH_REPLICAS)
 }
 
 fn replay(

@@ -24,7 +24,7 @@ impl Node {
                 let shard = self
                     .transaction_shard(caller, AclOperation::Describe, &transactional_id)
                     .await?;
-                shard.ask(|transactions, _| transactions.describe(&transactional_id)).await
+                shard.read(|machine, _| machine.coordinator.describe(&transactional_id)).await?
             };
             let mut state = describing.await.unwrap_or_else(|error_code| TransactionState {
                 error_code,
@@ -51,7 +51,7 @@ impl Node {
             for shard in self.coordinators.transactions.all().await? {
                 transaction_states.extend(
                     shard
-                        .ask(|transactions, world| Ok(transactions.list(&filter, world.now)))
+                        .read(|machine, world| machine.coordinator.list(&filter, world.now))
                         .await?,
                 );
             }

@@ -1,6 +1,7 @@
 //! Three real processes under real clients.
 
 mod chaos;
+mod coordinators;
 mod elections;
 mod kubernetes;
 mod links;
