@@ -25,6 +25,18 @@ impl<'a> Identity<'a> {
         Self { member_id, instance_id: instance_id.as_deref() }
     }
 
+    /// The member that a LeaveGroup means. An administrator may name a static member by its instance
+    /// id alone. `holder_of` gives the member id of an instance id's holder.
+    pub fn leaver<'group>(
+        &self,
+        holder_of: impl Fn(&str) -> Option<&'group str>,
+    ) -> Result<String, ErrorCode> {
+        let holder = self.instance_id.and_then(&holder_of).filter(|_| self.member_id.is_empty());
+        let member_id = holder.unwrap_or(self.member_id);
+        Identity { member_id, ..*self }.check_instance(holder_of)?;
+        Ok(member_id.to_owned())
+    }
+
     /// Checks that an instance id belongs to the member. `holder_of` gives its holder's member id.
     pub fn check_instance<'group>(
         &self,

@@ -38,20 +38,15 @@ impl ClassicGroup {
         self.state == State::Completing
     }
 
-    /// An administrator may name a static member by its instance id alone.
     pub fn leave(&mut self, identity: Identity<'_>, step: &mut Step<'_>) -> Result<(), ErrorCode> {
         if self.pending.remove(identity.member_id).is_some() {
             self.advance_join(step);
             return Ok(());
         }
-        let holder =
-            identity.instance_id.and_then(|instance_id| self.members.holder_of(instance_id));
-        let member_id = holder
-            .filter(|_| identity.member_id.is_empty())
-            .unwrap_or(identity.member_id)
-            .to_owned();
-        self.check_member(Identity { member_id: &member_id, ..identity })?;
-        self.members.remove(&member_id, ErrorCode::UNKNOWN_MEMBER_ID, step);
+        let member_id = identity.leaver(|instance_id| self.members.holder_of(instance_id))?;
+        self.members
+            .remove(&member_id, ErrorCode::UNKNOWN_MEMBER_ID, step)
+            .ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
         self.rebalance("a member left", step);
         Ok(())
     }

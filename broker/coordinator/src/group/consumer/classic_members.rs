@@ -200,12 +200,8 @@ impl ConsumerGroup {
         identity: Identity<'_>,
         step: &mut Step<'_>,
     ) -> Result<(), ErrorCode> {
-        let holder = identity.instance_id.and_then(|instance_id| self.instances.get(instance_id));
-        let member_id = holder
-            .filter(|_| identity.member_id.is_empty())
-            .map_or(identity.member_id, String::as_str)
-            .to_owned();
-        self.identified(Identity { member_id: &member_id, ..identity })?;
+        let member_id = identity.leaver(|instance_id| self.holder_of(instance_id))?;
+        self.member(&member_id)?;
         self.remove(&member_id, "it left", step);
         Ok(())
     }

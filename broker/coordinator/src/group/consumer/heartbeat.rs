@@ -184,8 +184,7 @@ impl ConsumerGroup {
     }
 
     pub(super) fn identified(&self, identity: Identity<'_>) -> Result<&Member, ErrorCode> {
-        identity
-            .check_instance(|instance_id| self.instances.get(instance_id).map(String::as_str))?;
+        identity.check_instance(|instance_id| self.holder_of(instance_id))?;
         self.member(identity.member_id)
     }
 

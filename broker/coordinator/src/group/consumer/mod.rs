@@ -79,6 +79,10 @@ impl ConsumerGroup {
         self.members.get(member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
     }
 
+    fn holder_of(&self, instance_id: &str) -> Option<&str> {
+        self.instances.get(instance_id).map(String::as_str)
+    }
+
     fn insert(&mut self, member_id: String, member: Member) {
         self.instances.extend(
             member.details.instance_id.clone().map(|instance_id| (instance_id, member_id.clone())),
