@@ -1,6 +1,7 @@
 //! Kafka's requests to list, describe and delete groups.
 
-use tidegate_metadata::{AclOperation, Action, CLUSTER_RESOURCE, ResourceType, Subject};
+use tidegate_cluster::Intent;
+use tidegate_metadata::{AclOperation, CLUSTER_RESOURCE, ResourceType};
 use tidegate_protocol::messages::delete_groups::DeletableGroupResult;
 use tidegate_protocol::messages::list_groups::ListedGroup;
 use tidegate_protocol::messages::{
@@ -138,16 +139,9 @@ impl Node {
     ) -> DeleteGroupsResponse {
         let mut results = Vec::new();
         for group_id in distinct(request.groups_names, String::clone) {
-            let deleting = async {
-                self.group_shard(caller, AclOperation::Delete, &group_id)
-                    .await?
-                    .ask(|groups, context| groups.delete(&group_id, context))
-                    .await?
-            };
-            let error_code = deleting.await.err().unwrap_or_default();
-            if error_code.is_ok() {
-                self.audit(caller, Subject::Group, Action::Deleted, &group_id, String::new()).await;
-            }
+            let deletion = self.delete_local_group(&group_id);
+            let outcome = self.run_group_deletion(caller, &group_id, Intent::Apply, deletion).await;
+            let error_code = outcome.map_or_else(|error| error.code, |()| ErrorCode::NONE);
             results.push(DeletableGroupResult { group_id, error_code, error_message: None });
         }
         DeleteGroupsResponse { results, ..Default::default() }

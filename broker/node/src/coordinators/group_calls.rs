@@ -100,15 +100,8 @@ pub(super) fn serve(node: &Arc<Node>) {
             .await?)
     });
     router.serve(node, set_offsets);
-    router.serve(node, |node, DeleteGroup(name)| async move {
-        Ok(node
-            .coordinators
-            .groups
-            .for_key(&name)
-            .await?
-            .ask(|groups, context| groups.delete(&name, context))
-            .await??)
-    });
+    router
+        .serve(node, |node, DeleteGroup(name)| async move { node.delete_local_group(&name).await });
 }
 
 fn inspect(groups: &GroupCoordinator, name: &str, context: &Context<'_>) -> Option<GroupState> {

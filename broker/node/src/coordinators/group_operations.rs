@@ -131,14 +131,38 @@ impl Node {
         name: &str,
         intent: Intent,
     ) -> Result<(), ApiError> {
+        self.run_group_deletion(caller, name, intent, async {
+            if !self.group_state(name).await?.ok_or_else(|| not_found(name))?.members.is_empty() {
+                return Err(has_members(name));
+            }
+            if intent == Intent::Apply {
+                self.call_coordinator(name, &DeleteGroup(name.to_owned())).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Authorizes and audits a deletion for both faces. They differ in how `deletion` reaches the
+    /// coordinator: a Kafka client must have come to it.
+    pub(super) async fn run_group_deletion(
+        &self,
+        caller: &Caller,
+        name: &str,
+        intent: Intent,
+        deletion: impl Future<Output = Result<(), ApiError>>,
+    ) -> Result<(), ApiError> {
         self.authorize(caller, AclOperation::Delete, ResourceType::Group, name)?;
-        if !self.group_state(name).await?.ok_or_else(|| not_found(name))?.members.is_empty() {
-            return Err(has_members(name));
-        }
+        deletion.await?;
         if intent == Intent::Apply {
-            self.call_coordinator(name, &DeleteGroup(name.to_owned())).await?;
             self.audit(caller, Subject::Group, Action::Deleted, name, String::new()).await;
         }
         Ok(())
+    }
+
+    /// Deletes a group that this broker coordinates.
+    pub(super) async fn delete_local_group(&self, name: &str) -> Result<(), ApiError> {
+        let shard = self.coordinators.groups.for_key(name).await?;
+        Ok(shard.ask(|groups, context| groups.delete(name, context)).await??)
     }
 }
