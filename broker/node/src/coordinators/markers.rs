@@ -1,29 +1,23 @@
 //! Transaction markers: sending them to the partitions' leaders, and writing them there.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tidegate_cluster::{Cluster, MarkerEpoch, Rpc};
 use tidegate_coordinator::transaction::{Markers, Protocol};
-use tidegate_metadata::{AclOperation, CLUSTER_RESOURCE, OFFSETS_TOPIC, ResourceType};
-use tidegate_protocol::messages::write_txn_markers::{
-    WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
-};
-use tidegate_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
+use tidegate_metadata::OFFSETS_TOPIC;
 use tidegate_protocol::records::{Marker, TransactionOutcome};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId, ProducerEpoch, ProducerId, TopicPartition};
 use tokio::time::Instant;
 
 use super::shard::{COMMIT_TIMEOUT, Machine};
-use crate::{Caller, Node};
+use crate::Node;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_millis(500);
-const TRANSACTION_V2: i8 = 2;
 
 pub(super) fn outcome_of(committed: bool) -> TransactionOutcome {
     if committed { TransactionOutcome::Commit } else { TransactionOutcome::Abort }
@@ -31,13 +25,13 @@ pub(super) fn outcome_of(committed: bool) -> TransactionOutcome {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct WriteMarkers {
-    producer_id: ProducerId,
-    producer_epoch: ProducerEpoch,
-    coordinator_epoch: i32,
-    committed: bool,
+    pub producer_id: ProducerId,
+    pub producer_epoch: ProducerEpoch,
+    pub coordinator_epoch: i32,
+    pub committed: bool,
     /// Whether the epoch is above that of the transaction's records.
-    epoch_is_raised: bool,
-    partitions: Vec<TopicPartition>,
+    pub epoch_is_raised: bool,
+    pub partitions: Vec<TopicPartition>,
 }
 
 impl Rpc for WriteMarkers {
@@ -145,51 +139,5 @@ impl Node {
             Ok(())
         });
         marking.await?
-    }
-
-    /// Brokers do not use this request. It is how an operator aborts a hanging transaction.
-    pub async fn write_txn_markers(
-        &self,
-        caller: &Caller,
-        request: WriteTxnMarkersRequest,
-    ) -> WriteTxnMarkersResponse {
-        let is_allowed = [AclOperation::Alter, AclOperation::ClusterAction]
-            .into_iter()
-            .any(|right| self.allows(caller, right, ResourceType::Cluster, CLUSTER_RESOURCE));
-        let mut markers = Vec::new();
-        for marker in request.markers {
-            let mut topics = Vec::new();
-            for topic in marker.topics {
-                let name: Arc<str> = topic.name.as_str().into();
-                let call = WriteMarkers {
-                    producer_id: marker.producer_id,
-                    producer_epoch: marker.producer_epoch,
-                    coordinator_epoch: marker.coordinator_epoch,
-                    committed: marker.transaction_result,
-                    epoch_is_raised: marker.transaction_version >= TRANSACTION_V2,
-                    partitions: topic
-                        .partition_indexes
-                        .iter()
-                        .map(|&index| TopicPartition::new(name.clone(), index))
-                        .collect(),
-                };
-                let codes = if is_allowed { self.write_markers(call).await } else { Vec::new() };
-                let codes = codes
-                    .into_iter()
-                    .chain(std::iter::repeat(ErrorCode::CLUSTER_AUTHORIZATION_FAILED));
-                let partitions = topic.partition_indexes.into_iter().zip(codes).map(
-                    |(partition_index, error_code)| WritableTxnMarkerPartitionResult {
-                        partition_index,
-                        error_code,
-                    },
-                );
-                topics.push(WritableTxnMarkerTopicResult {
-                    name: topic.name,
-                    partitions: partitions.collect(),
-                });
-            }
-            markers.push(WritableTxnMarkerResult { producer_id: marker.producer_id, topics });
-        }
-        WriteTxnMarkersResponse { markers }
     }
 }

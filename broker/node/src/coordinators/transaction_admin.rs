@@ -1,14 +1,23 @@
 //! The requests behind `kafka-transactions`.
 
+use std::sync::Arc;
+
 use tidegate_coordinator::transaction::TransactionFilter;
-use tidegate_metadata::{AclOperation, ResourceType};
+use tidegate_metadata::{AclOperation, CLUSTER_RESOURCE, ResourceType};
 use tidegate_protocol::messages::describe_transactions::TransactionState;
+use tidegate_protocol::messages::write_txn_markers::{
+    WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
+};
 use tidegate_protocol::messages::{
     DescribeTransactionsRequest, DescribeTransactionsResponse, ListTransactionsRequest,
-    ListTransactionsResponse,
+    ListTransactionsResponse, WriteTxnMarkersRequest, WriteTxnMarkersResponse,
 };
+use tidegate_protocol::{ErrorCode, TopicPartition};
 
+use super::markers::WriteMarkers;
 use crate::{Caller, Node};
+
+const TRANSACTION_V2: i8 = 2;
 
 impl Node {
     pub async fn describe_transactions(
@@ -73,5 +82,51 @@ impl Node {
             error_code: super::listing_error(error_code),
             ..Default::default()
         })
+    }
+
+    /// Brokers do not use this request. It is how an operator aborts a hanging transaction.
+    pub async fn write_txn_markers(
+        &self,
+        caller: &Caller,
+        request: WriteTxnMarkersRequest,
+    ) -> WriteTxnMarkersResponse {
+        let is_allowed = [AclOperation::Alter, AclOperation::ClusterAction]
+            .into_iter()
+            .any(|right| self.allows(caller, right, ResourceType::Cluster, CLUSTER_RESOURCE));
+        let mut markers = Vec::new();
+        for marker in request.markers {
+            let mut topics = Vec::new();
+            for topic in marker.topics {
+                let name: Arc<str> = topic.name.as_str().into();
+                let call = WriteMarkers {
+                    producer_id: marker.producer_id,
+                    producer_epoch: marker.producer_epoch,
+                    coordinator_epoch: marker.coordinator_epoch,
+                    committed: marker.transaction_result,
+                    epoch_is_raised: marker.transaction_version >= TRANSACTION_V2,
+                    partitions: topic
+                        .partition_indexes
+                        .iter()
+                        .map(|&index| TopicPartition::new(name.clone(), index))
+                        .collect(),
+                };
+                let codes = if is_allowed { self.write_markers(call).await } else { Vec::new() };
+                let codes = codes
+                    .into_iter()
+                    .chain(std::iter::repeat(ErrorCode::CLUSTER_AUTHORIZATION_FAILED));
+                let partitions = topic.partition_indexes.into_iter().zip(codes).map(
+                    |(partition_index, error_code)| WritableTxnMarkerPartitionResult {
+                        partition_index,
+                        error_code,
+                    },
+                );
+                topics.push(WritableTxnMarkerTopicResult {
+                    name: topic.name,
+                    partitions: partitions.collect(),
+                });
+            }
+            markers.push(WritableTxnMarkerResult { producer_id: marker.producer_id, topics });
+        }
+        WriteTxnMarkersResponse { markers }
     }
 }
