@@ -1,4 +1,4 @@
-//! Kafka's requests to list, describe and delete groups.
+//! Kafka's requests to list, describe and delete groups, and to delete their offsets.
 
 use tidegate_cluster::Intent;
 use tidegate_metadata::{AclOperation, CLUSTER_RESOURCE, ResourceType};
@@ -7,12 +7,13 @@ use tidegate_protocol::messages::list_groups::ListedGroup;
 use tidegate_protocol::messages::{
     ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, DeleteGroupsRequest,
     DeleteGroupsResponse, DescribeGroupsRequest, DescribeGroupsResponse, ListGroupsRequest,
-    ListGroupsResponse, consumer_group_describe, describe_groups,
+    ListGroupsResponse, OffsetDeleteRequest, OffsetDeleteResponse, consumer_group_describe,
+    describe_groups,
 };
-use tidegate_protocol::{ApiError, ErrorCode};
+use tidegate_protocol::{ApiError, ErrorCode, distinct};
 
+use super::membership::Asker;
 use crate::{Caller, Node};
-use tidegate_protocol::distinct;
 
 /// Before this, a group that does not exist is described as dead.
 const GROUP_NOT_FOUND_VERSION: i16 = 6;
@@ -145,5 +146,26 @@ impl Node {
             results.push(DeletableGroupResult { group_id, error_code, error_message: None });
         }
         DeleteGroupsResponse { results, ..Default::default() }
+    }
+
+    pub async fn offset_delete(
+        &self,
+        caller: &Caller,
+        version: i16,
+        request: OffsetDeleteRequest,
+    ) -> OffsetDeleteResponse {
+        let asker = Asker { node: self, caller, version, topic_right: AclOperation::Read };
+        let deleting = async {
+            let shard = self.group_shard(caller, AclOperation::Delete, &request.group_id).await?;
+            shard
+                .ask(|groups, context| {
+                    asker.with(|client| groups.delete_offsets(&request, client, context))
+                })
+                .await?
+        };
+        match deleting.await {
+            Ok(topics) => OffsetDeleteResponse { topics, ..Default::default() },
+            Err(error_code) => OffsetDeleteResponse { error_code, ..Default::default() },
+        }
     }
 }

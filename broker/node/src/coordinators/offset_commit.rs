@@ -1,4 +1,4 @@
-//! Committing, fetching and deleting a group's offsets.
+//! OffsetCommit and TxnOffsetCommit.
 
 use std::sync::Arc;
 
@@ -7,29 +7,21 @@ use tidegate_coordinator::Record;
 use tidegate_coordinator::group::{CommitRequest, Context, GroupCoordinator, PreparedCommit};
 use tidegate_coordinator::transaction::{Producer, Protocol};
 use tidegate_metadata::{AclOperation, ResourceType};
+use tidegate_protocol::ErrorCode;
 use tidegate_protocol::messages::offset_commit::OffsetCommitResponseTopic;
-use tidegate_protocol::messages::offset_fetch::{
-    OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
-    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponseTopic,
-    OffsetFetchResponseTopics,
-};
 use tidegate_protocol::messages::txn_offset_commit::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use tidegate_protocol::messages::{
-    OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
-    OffsetFetchRequest, OffsetFetchResponse, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
+    OffsetCommitRequest, OffsetCommitResponse, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
 use tidegate_protocol::records::{Attributes, BatchHeader};
-use tidegate_protocol::{ErrorCode, Offset, TopicPartition};
 
 use super::group_machine::Groups;
 use super::membership::Asker;
 use super::shard::{Machine, Shard, coordinator_error};
 use crate::{Caller, Node};
 
-const FETCH_GROUP_ERROR_VERSION: i16 = 2;
-const FETCH_BATCHED_VERSION: i16 = 8;
 const TRANSACTION_ABORTABLE_VERSION: i16 = 4;
 const TRANSACTION_V2_VERSION: i16 = 5;
 
@@ -158,127 +150,4 @@ impl Node {
         });
         TxnOffsetCommitResponse { topics: topics.collect(), ..Default::default() }
     }
-
-    pub async fn offset_fetch(
-        &self,
-        caller: &Caller,
-        version: i16,
-        request: OffsetFetchRequest,
-    ) -> OffsetFetchResponse {
-        let asker = Asker { node: self, caller, version, topic_right: AclOperation::Describe };
-        if version >= FETCH_BATCHED_VERSION {
-            let mut groups = Vec::new();
-            for group in tidegate_protocol::distinct(request.groups, |group| group.group_id.clone())
-            {
-                let outcome = self.fetch_offsets(&asker, &group, request.require_stable).await;
-                let error_code = outcome.as_ref().err().copied().unwrap_or_default();
-                groups.push(OffsetFetchResponseGroup {
-                    group_id: group.group_id,
-                    topics: outcome.unwrap_or_default(),
-                    error_code,
-                });
-            }
-            return OffsetFetchResponse { groups, ..Default::default() };
-        }
-
-        let batched = |topic: &OffsetFetchRequestTopic| OffsetFetchRequestTopics {
-            name: topic.name.clone(),
-            partition_indexes: topic.partition_indexes.clone(),
-            ..Default::default()
-        };
-        let topics = request.topics.as_ref().map(|topics| topics.iter().map(batched).collect());
-        let group =
-            OffsetFetchRequestGroup { group_id: request.group_id, topics, ..Default::default() };
-        match self.fetch_offsets(&asker, &group, request.require_stable).await {
-            Ok(topics) => OffsetFetchResponse {
-                topics: topics.into_iter().map(unbatched).collect(),
-                ..Default::default()
-            },
-            Err(error_code) => {
-                let topics = request
-                    .topics
-                    .into_iter()
-                    .flatten()
-                    .filter(|_| version < FETCH_GROUP_ERROR_VERSION)
-                    .map(|topic| {
-                        let failed = |partition_index| OffsetFetchResponsePartition {
-                            partition_index,
-                            error_code,
-                            metadata: Some(String::new()),
-                            ..Default::default()
-                        };
-                        OffsetFetchResponseTopic {
-                            name: topic.name,
-                            partitions: topic.partition_indexes.into_iter().map(failed).collect(),
-                        }
-                    });
-                OffsetFetchResponse { topics: topics.collect(), error_code, ..Default::default() }
-            }
-        }
-    }
-
-    async fn fetch_offsets(
-        &self,
-        asker: &Asker<'_>,
-        group: &OffsetFetchRequestGroup,
-        require_stable: bool,
-    ) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
-        let shard = self.group_shard(asker.caller, AclOperation::Describe, &group.group_id).await?;
-        shard
-            .look(|groups, context| {
-                asker.with(|client| groups.fetch_offsets(group, require_stable, client, context))
-            })
-            .await?
-    }
-
-    pub async fn offset_delete(
-        &self,
-        caller: &Caller,
-        version: i16,
-        request: OffsetDeleteRequest,
-    ) -> OffsetDeleteResponse {
-        let asker = Asker { node: self, caller, version, topic_right: AclOperation::Read };
-        let deleting = async {
-            let shard = self.group_shard(caller, AclOperation::Delete, &request.group_id).await?;
-            shard
-                .ask(|groups, context| {
-                    asker.with(|client| groups.delete_offsets(&request, client, context))
-                })
-                .await?
-        };
-        match deleting.await {
-            Ok(topics) => OffsetDeleteResponse { topics, ..Default::default() },
-            Err(error_code) => OffsetDeleteResponse { error_code, ..Default::default() },
-        }
-    }
-
-    /// Every offset committed in the groups that this broker coordinates, for the lag metric.
-    pub(crate) fn committed_offsets(&self) -> Vec<(String, TopicPartition, Offset)> {
-        let mut offsets = Vec::new();
-        for shard in self.coordinators.groups.loaded() {
-            // A shard that has just closed has nothing to report.
-            let _ = shard.peek(|groups, _| {
-                let groups = &groups.coordinator;
-                for name in groups.group_ids() {
-                    offsets.extend(
-                        groups
-                            .committed_offsets(name)
-                            .map(|(partition, offset)| (name.to_owned(), partition, offset)),
-                    );
-                }
-            });
-        }
-        offsets
-    }
-}
-
-fn unbatched(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
-    let partitions = topic.partitions.into_iter().map(|partition| OffsetFetchResponsePartition {
-        partition_index: partition.partition_index,
-        committed_offset: partition.committed_offset,
-        committed_leader_epoch: partition.committed_leader_epoch,
-        metadata: partition.metadata,
-        error_code: partition.error_code,
-    });
-    OffsetFetchResponseTopic { name: topic.name, partitions: partitions.collect() }
 }
