@@ -129,6 +129,7 @@ impl Cluster {
                 "the data folder belongs to cluster {ours}, not to cluster {cluster_id}"
             )));
         }
+        self.folder().mark_in_use().await?;
         Ok(epoch)
     }
 

@@ -67,8 +67,7 @@ pub struct DataFolder {
 }
 
 impl DataFolder {
-    /// Locks the folder, and sets it up if it is new. Until [`DataFolder::mark_clean_stop`], the
-    /// next start counts this run as unclean.
+    /// Locks the folder, and sets it up if it is new.
     pub async fn open(disk: Arc<dyn Disk>, path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
         let missing = path
@@ -117,7 +116,6 @@ impl DataFolder {
             for entry in entries.iter().filter(|entry| entry.is_folder && is_doomed(&entry.name)) {
                 disk.remove_folder(&path.join(&entry.name))?;
             }
-            disk.remove_file(&path.join(CLEAN_STOP_FILE))?;
             disk.sync_folder(&path).await?;
         }
         let is_new = stored.is_none();
@@ -137,10 +135,16 @@ impl DataFolder {
         self.id
     }
 
-    /// Whether the last run ended with [`DataFolder::mark_clean_stop`]. If not, writes that were
+    /// Whether the last use ended with [`DataFolder::mark_clean_stop`]. If not, writes that were
     /// never synced may be gone without a trace in their logs. A new folder counts as clean.
     pub fn stopped_cleanly(&self) -> bool {
         self.stopped_cleanly
+    }
+
+    /// Call it before any log is opened. A start that ends sooner leaves the last stop as it was.
+    pub async fn mark_in_use(&self) -> Result<()> {
+        self.disk.remove_file(&self.path.join(CLEAN_STOP_FILE))?;
+        self.disk.sync_folder(&self.path).await
     }
 
     /// Records that every log was synced and takes no more writes.

@@ -20,9 +20,11 @@ async fn it_is_locked_versioned_and_knows_how_it_was_left(place: Place) {
     assert!(open().await.unwrap_err().to_string().contains("in use"));
     first.mark_clean_stop().await.unwrap();
     drop(first);
+    drop(open().await.unwrap());
     for stopped_cleanly in [true, false] {
         let folder = open().await.unwrap();
         assert_eq!((folder.id(), folder.stopped_cleanly()), (id, stopped_cleanly));
+        folder.mark_in_use().await.unwrap();
     }
     place
         .disk

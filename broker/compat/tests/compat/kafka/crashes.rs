@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::Duration;
 
-use tidegate_compat::{Broker, Client, Record, Server, now_ms, wait_until};
+use tidegate_compat::{Broker, Client, Record, Run, Server, now_ms, wait_until};
 use tidegate_protocol::frame::{decode_response, encode_request};
 use tidegate_protocol::messages::delete_records::{DeleteRecordsPartition, DeleteRecordsTopic};
 use tidegate_protocol::messages::offset_commit::{
@@ -121,8 +121,13 @@ fn sigterm_answers_a_waiting_fetch_and_exits_cleanly() {
         let answer = reply(&mut socket).expect("the fetch is answered");
         let (_, fetched) = decode_response::<FetchRequest>(&answer.into(), 12).unwrap();
         assert_eq!(fetched.responses[0].partitions[0].high_watermark, Offset(3));
-        assert!(broker.data_dir().join(".clean-stop").exists());
+        let taken = std::net::TcpListener::bind(broker.bootstrap()).unwrap();
+        broker.serve_command().run().fails_with("cannot listen");
+        drop(taken);
+        let mark = broker.data_dir().join(".clean-stop");
+        assert!(mark.exists(), "a start that fails leaves the stop clean");
         broker.restart();
+        assert!(!mark.exists());
         assert_eq!(numbers(&broker.records("a")), [0, 1, 2]);
     }
 }
