@@ -47,13 +47,16 @@ impl Cluster {
         let config = &self.config.broker;
         let (retention, checkpoint) =
             (millis(config.retention_check_interval_ms), millis(config.checkpoint_interval_ms));
-        let (mut retained, mut checkpointed) = (Instant::now(), Instant::now());
+        let tick = TICK.min(retention).min(checkpoint);
+        let [mut began, mut retained, mut checkpointed] = [Instant::now(); 3];
         loop {
-            sleep(TICK.min(retention).min(checkpoint).max(SHORTEST_PAUSE)).await;
+            // The chores' own time is part of the tick, or a busy log would outgrow its retention more.
+            sleep(tick.saturating_sub(began.elapsed()).max(SHORTEST_PAUSE)).await;
+            began = Instant::now();
             let round = Round {
                 now: crate::now(),
-                retention: is_due(&mut retained, retention),
-                checkpoint: is_due(&mut checkpointed, checkpoint),
+                retention: is_due(&mut retained, retention, began),
+                checkpoint: is_due(&mut checkpointed, checkpoint, began),
             };
             if !(self.host.activity.take(Activity::FOR_CHORES)
                 || round.retention
@@ -143,10 +146,10 @@ impl Cluster {
     }
 }
 
-fn is_due(last: &mut Instant, interval: Duration) -> bool {
-    let is_due = last.elapsed() >= interval;
+fn is_due(last: &mut Instant, interval: Duration, now: Instant) -> bool {
+    let is_due = now - *last >= interval;
     if is_due {
-        *last = Instant::now();
+        *last = now;
     }
     is_due
 }
