@@ -161,9 +161,11 @@ fn compare_floor(
 ) -> Result<()> {
     let outer = std::mem::replace(&mut bench.comparison, "A bare server / Apache Kafka");
     let mut bare = BareServer::new(folder)?;
-    bench.compare_by("produce, 1 MB", |bench, side| match side {
-        0 => bare.produce(bench.length),
-        _ => bench.run(Work::Produce(Shape::of(1000)), written, bench.length),
+    bench.compare_by("produce, 1 MB", |bench, side| {
+        bench.after_lead_in(|length| match side {
+            0 => bare.produce(length),
+            _ => bench.run(Work::Produce(Shape::of(1000)), written, length),
+        })
     })?;
     bench.compare_by("fetch, 16 KiB", |bench, side| match side {
         0 => bare.fetch(bench.length),

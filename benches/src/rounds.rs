@@ -77,7 +77,23 @@ impl Bench {
     }
 
     pub fn compare(&mut self, workload: &str, work: Work, sides: [&Target; 2]) -> Result<()> {
-        self.compare_by(workload, |bench, side| bench.run(work, sides[side], bench.length))
+        self.compare_by(workload, |bench, side| {
+            let run = |length| bench.run(work, sides[side], length);
+            match work {
+                Work::Produce(_) => bench.after_lead_in(run),
+                Work::Fetch { .. } | Work::Latency => run(bench.length),
+            }
+        })
+    }
+
+    /// For a round that writes. A virtual machine may give its free memory back during the other
+    /// side's turn, and the first use of that memory then costs more than all the broker's work.
+    pub fn after_lead_in(
+        &self,
+        mut run: impl FnMut(Duration) -> Result<Figures>,
+    ) -> Result<Figures> {
+        run(self.length / 2)?;
+        run(self.length)
     }
 
     /// Compares each workload after spreading `warm_up` over all of them. The second side is
