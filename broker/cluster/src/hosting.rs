@@ -182,14 +182,26 @@ impl Cluster {
         config: Arc<TopicConfig>,
     ) -> Result<Arc<Partition>, ApiError> {
         // An empty log that led in its place would make the other replicas drop their records.
-        let is_counted_on =
-            state.counts_on(self.id()) && state.replicas.len() > 1 && self.found.contains_key(&id);
-        if is_counted_on && !self.folder().holds(name, id.topic).await? {
+        if self.hides_lost_folder(id, &state).await? {
             return Err(ErrorCode::KAFKA_STORAGE_ERROR.because(format!(
                 "the folder of {name} is gone, and is made again once the controller knows that"
             )));
         }
         Ok(Partition::open(self.host.clone(), id, name.clone(), state, config).await?)
+    }
+
+    /// Whether the replica's folder has gone since the start, and other replicas still count on it.
+    pub(crate) async fn hides_lost_folder(
+        &self,
+        id: PartitionId,
+        state: &PartitionState,
+    ) -> Result<bool, ApiError> {
+        match self.found.get(&id) {
+            Some(name) if state.counts_on(self.id()) && state.replicas.len() > 1 => {
+                Ok(!self.folder().holds(name, id.topic).await?)
+            }
+            _ => Ok(false),
+        }
     }
 
     /// Deletes what was deleted or moved away while this broker was down.

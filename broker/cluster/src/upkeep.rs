@@ -104,21 +104,20 @@ impl Cluster {
     /// Tells the controller of the replicas that it counts on, and that cannot serve.
     async fn withdraw_broken(&self, snapshot: &Snapshot) {
         let image = &snapshot.image;
-        // Nothing is known of a log that does not open. If it does after all, it may be the best.
-        let unopened = snapshot.failed_partitions().filter_map(|id| {
-            let state = image.partition(id)?;
-            let is_alone = !state.replicas.iter().any(|&it| it != self.id() && image.is_active(it));
-            (state.counts_on(self.id()) && !is_alone).then_some((
-                id,
-                state.leader_epoch,
-                Withdrawal::Incomplete,
-            ))
-        });
-        let broken = snapshot.partitions().filter_map(|partition| {
+        let mut partitions = Vec::new();
+        for id in snapshot.failed_partitions() {
+            let Some(state) = image.partition(id) else { continue };
+            // Any other failure may pass, and the last complete replica must then lead at once.
+            if self.hides_lost_folder(id, state).await.unwrap_or(false) {
+                partitions.push((id, state.leader_epoch, Withdrawal::Incomplete));
+            } else if image.can_spare(self.id(), state) {
+                partitions.push((id, state.leader_epoch, Withdrawal::Failed));
+            }
+        }
+        partitions.extend(snapshot.partitions().filter_map(|partition| {
             let (epoch, why) = partition.must_withdraw(image)?;
             Some((partition.id(), epoch, why))
-        });
-        let partitions: Vec<_> = unopened.chain(broken).collect();
+        }));
         if !partitions.is_empty() {
             self.host.activity.note();
             let command = Command::Withdraw { broker: self.id(), partitions };

@@ -206,7 +206,7 @@ mod tests {
             proposal,
             direct_end: Offset::ZERO,
             delivery: Delivery::starting_at(Offset::ZERO),
-            gives_way: false,
+            gives_way_until: None,
         };
         leadership.track(&placement, NodeId(1));
         for (follower, ends) in leadership.followers.iter_mut().zip([[20, 2], [10, 3]]) {

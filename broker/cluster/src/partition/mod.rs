@@ -106,7 +106,7 @@ struct Leadership {
     direct_end: Offset,
     delivery: intake::Delivery,
     /// It cannot read what a follower or a delivery needs, so another replica should lead.
-    gives_way: bool,
+    gives_way_until: Option<tokio::time::Instant>,
 }
 
 impl Partition {
@@ -229,7 +229,7 @@ impl Partition {
             proposal: None,
             direct_end: state.main.log.end_offset(),
             delivery,
-            gives_way: false,
+            gives_way_until: None,
         };
         leadership.track(&state.placement, self.host.me);
         state.leadership = Some(leadership);

@@ -12,6 +12,8 @@ use super::{LaneKind, Partition, State};
 
 /// One failed read may only have met retention or compaction. One that fails for this long has not.
 const READ_PATIENCE: Duration = Duration::from_secs(3);
+/// A read that fails is tried again sooner than this, so an older failure has passed.
+const FAILURE_LIFETIME: Duration = Duration::from_secs(10);
 /// Replicas that all have damage would otherwise pass the leadership round without a pause.
 const GIVE_WAY_PAUSE: Duration = Duration::from_secs(60);
 
@@ -26,14 +28,17 @@ impl Partition {
         let (Some(leadership), now) = (&mut state.leadership, Instant::now()) else { return };
         match &mut state.failed_read {
             Some(failed) if now < failed.give_way_at => {}
-            Some(failed) if failed.place == place => {
+            Some(failed) if now < failed.give_way_at + FAILURE_LIFETIME => {
+                // Failures in two places must not keep taking each other's turn.
+                if failed.place != place {
+                    return;
+                }
                 let (kind, offset) = place;
                 tracing::error!(partition = %self.name, ?kind, %offset, "the log cannot be read, so another replica is to lead if one can");
-                (failed.give_way_at, leadership.gives_way) = (now + GIVE_WAY_PAUSE, true);
+                failed.give_way_at = now + GIVE_WAY_PAUSE;
+                leadership.gives_way_until = Some(now + FAILURE_LIFETIME);
                 self.host.activity.note();
             }
-            // Failures in two places must not keep taking each other's turn.
-            Some(failed) if now < failed.give_way_at + READ_PATIENCE => {}
             failed => *failed = Some(FailedRead { place, give_way_at: now + READ_PATIENCE }),
         }
     }
@@ -93,7 +98,8 @@ impl Partition {
         }
         let has_stepped_down =
             placement.leader == me && state.leadership.is_none() && !state.retired;
-        let gives_way = state.leadership.as_ref().is_some_and(|leadership| leadership.gives_way);
+        let gives_way = (state.leadership.as_ref().and_then(|it| it.gives_way_until))
+            .is_some_and(|until| Instant::now() < until);
         (if gives_way || state.needs_repair() {
             image.can_spare(me, placement)
         } else {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tidegate_cluster::Path;
 use tidegate_metadata::Command;
-use tidegate_protocol::{NodeId, Offset};
+use tidegate_protocol::Offset;
 use tidegate_storage::FakeDisk;
 use tokio::time::sleep;
 
@@ -55,7 +55,7 @@ async fn a_folder_removed_under_an_open_log_is_copied_back() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_leader_that_cannot_open_its_log_gives_way_and_nobody_leads_until_it_can() {
+async fn the_last_complete_replica_leads_as_soon_as_its_log_opens_even_if_another_is_down() {
     let mut scene = with_the_leader_alone_in_the_isr().await;
     scene.write(0, Path::Direct, 1).await;
     scene.stop(0).await;
@@ -63,9 +63,13 @@ async fn a_leader_that_cannot_open_its_log_gives_way_and_nobody_leads_until_it_c
     let sound = disk.read_file(&path).await.unwrap().unwrap();
     scene.damage(0, "checkpoint");
     scene.world.boot(0).await;
+    scene.world.crash(2, FakeDisk::after_kill).await;
     sleep(Duration::from_secs(20)).await;
-    assert_eq!(scene.placement().leader, NodeId::NONE);
+    assert!(scene.has_failed_to_open(0));
     disk.replace_file(&path, &sound).await.unwrap();
+    scene
+        .until("it leads", |scene| scene.replica(0).is_some_and(|it| it.leader_epoch().is_some()))
+        .await;
     scene.assert_every_replica_has_every_record().await;
 }
 
@@ -157,4 +161,20 @@ async fn a_leader_that_cannot_serve_a_follower_gives_way() {
         };
         scene.until("the follower catches up", is_refilled).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_whose_reads_have_recovered_keeps_its_place() {
+    let scene = with_the_leader_alone_in_the_isr().await;
+    let (disk, segment) = (scene.world.disk(0).shared(), scene.file(0, SEGMENT));
+    let sound = disk.read_file(&segment.path()).await.unwrap().unwrap();
+    scene.damage(0, SEGMENT);
+    scene.unblock();
+    sleep(Duration::from_secs(30)).await;
+    assert_eq!(scene.placement().isr, [id(0)]);
+    let epoch = scene.placement().leader_epoch;
+    segment.write_at(&mut [std::io::IoSlice::new(&sound)], 0).unwrap();
+    scene.until("the followers are back", |scene| scene.placement().isr.len() == BROKERS).await;
+    sleep(Duration::from_secs(5)).await;
+    assert_eq!(scene.placement().leader_epoch, epoch);
 }

@@ -46,6 +46,7 @@ pub struct Topic {
     /// Only those set on the topic itself.
     pub configs: Configs,
     /// The revision at which its durability last went from `write` to `sync`, or 0.
+    #[serde(default)]
     pub synced_since: Revision,
     pub partitions: imbl::Vector<Arc<PartitionState>>,
 }
