@@ -46,10 +46,10 @@ fn setting(name: &str, default: u64) -> u64 {
 #[test]
 fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
     let (faults, seed) = (setting("TIDEGATE_CHAOS_FAULTS", 7), setting("TIDEGATE_CHAOS_SEED", 1));
-    let mut cluster = Cluster::new(
-        3,
-        &[&REPLICATED[..], &["replica.lag.time.max.ms=2000", "num.partitions=3"]].concat(),
-    );
+    // A truncation closes a segment on one replica, which alone would then compact the internal topics.
+    let no_compaction = "log.cleaner.backoff.ms=86400000";
+    let settings = ["replica.lag.time.max.ms=2000", "num.partitions=3", no_compaction];
+    let mut cluster = Cluster::new(3, &[&REPLICATED[..], &settings].concat());
     let links = Links::install(&mut cluster);
     cluster.restart();
     TOPICS.iter().for_each(|topic| cluster[0].admin(&[&format!("topic create {topic}")]));
@@ -119,7 +119,6 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
         stored.iter().all(|it| it.offset < Some(highest_commits[it.partition.unwrap() as usize]))
     });
     drop(reader);
-    // The internal topics stay within one segment, which compaction leaves alone.
     for topic in TOPICS.iter().chain(&["__consumer_offsets", "__transaction_state"]) {
         (0..3).for_each(|index| await_identical(&cluster, &format!("{topic}-{index}")));
     }
