@@ -41,6 +41,7 @@ struct Fetch<'a> {
     first_batch: FirstBatch,
     /// Followers have their own port, so whoever claims to be one here is refused.
     poses_as_replica: bool,
+    wants_skip_markers: bool,
 }
 
 /// What is left of a reply's room.
@@ -83,6 +84,7 @@ impl Node {
             first_batch,
             poses_as_replica: request.replica_id.is_set()
                 || request.replica_state.replica_id.is_set(),
+            wants_skip_markers: request.wants_skip_markers,
         };
         let mut session =
             match self.fetch_sessions.open(caller, version >= FIRST_VERSION_WITH_IDS, request) {

@@ -100,7 +100,7 @@ impl Node {
             principal: &caller.principal,
             client_id: &caller.client_id,
         };
-        let reader = (!chain.view.skip_markers)
+        let reader = (!chain.view.skip_markers && !fetch.wants_skip_markers)
             .then(|| (caller.principal.clone(), caller.client_id.clone(), index, spec.offset));
         let known = reader.as_ref().and_then(|reader| chain.dropped_runs.0.lock().remove(reader));
         let next_offset = known.unwrap_or(spec.offset).min(end).max(spec.offset);

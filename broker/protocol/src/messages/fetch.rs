@@ -18,6 +18,9 @@ wire_structs! {
     } + tagged {
         0 => cluster_id: Option<String> [12..],
         1 => replica_state: ReplicaState [15..],
+        // Tidegate's own, which Kafka ignores: a view ends a dropped run with a control batch
+        // whatever its settings, so that the reader can tell when it has reached the end.
+        10000 => wants_skip_markers: bool [12..],
     }
 
     ReplicaState {
