@@ -20,6 +20,9 @@ use crate::quorum::Quorum;
 use crate::replication::FollowerSessions;
 use crate::{Histogram, Network, Peers, QuorumStatus, Router, Rpc, Snapshot, lifecycle};
 
+/// How often a call that waits looks whether its broker has been fenced.
+const FENCE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
 pub struct ClusterSetup {
     pub config: Arc<StaticConfig>,
     pub folder: DataFolder,
@@ -156,6 +159,25 @@ impl Cluster {
         task: impl Future<Output = ()> + Send + 'static,
     ) -> tokio::task::JoinHandle<Option<()>> {
         tokio::spawn(self.stopped.clone().run_until_cancelled_owned(task))
+    }
+
+    /// Gives up on a call to `broker` once that is fenced. One that loses power or freezes closes no
+    /// connection, and its successor would stand idle until the call's timeout.
+    pub async fn unless_fenced<T>(
+        &self,
+        broker: NodeId,
+        call: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<T, ApiError> {
+        let mut call = std::pin::pin!(call);
+        loop {
+            if let Ok(outcome) = tokio::time::timeout(FENCE_CHECK_INTERVAL, &mut call).await {
+                return outcome;
+            }
+            if !self.image().brokers.get(&broker).is_some_and(|it| it.is_live()) {
+                let cause = format!("broker {broker} was fenced before it answered");
+                return Err(ErrorCode::REQUEST_TIMED_OUT.because(cause));
+            }
+        }
     }
 
     pub async fn await_revision(

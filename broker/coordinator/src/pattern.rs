@@ -4,19 +4,42 @@ use regex::{Regex, RegexBuilder};
 use tidegate_protocol::{ApiError, ErrorCode};
 
 const MAX_COMPILED_BYTES: usize = 1 << 20;
+/// A few bytes of pattern can compile to a megabyte, so only what fits in this is kept in a group.
+const MAX_KEPT_BYTES: usize = 16 << 10;
 
-/// Compiles a pattern that must match a whole name.
-pub(crate) fn whole_name(pattern: &str) -> Result<Regex, ApiError> {
-    let ascii = with_ascii_classes(pattern);
-    // Alone first, since the wrapping could balance a stray parenthesis. With no room, it is only parsed.
-    let compiled = match RegexBuilder::new(&ascii).size_limit(0).build() {
-        Err(error @ regex::Error::Syntax(_)) => Err(error),
-        _ => RegexBuilder::new(&format!("^(?:{ascii})$")).size_limit(MAX_COMPILED_BYTES).build(),
-    };
-    compiled.map_err(|error| {
-        ErrorCode::INVALID_REGULAR_EXPRESSION
-            .because(format!("{pattern:?} is not a valid regular expression: {error}"))
-    })
+/// A pattern that must match a whole name.
+#[derive(Debug)]
+pub(crate) struct WholeName {
+    regex: Regex,
+    is_small: bool,
+}
+
+impl WholeName {
+    pub fn new(pattern: &str) -> Result<Self, ApiError> {
+        let ascii = with_ascii_classes(pattern);
+        let whole = format!("^(?:{ascii})$");
+        let within =
+            |bytes| RegexBuilder::new(&whole).size_limit(bytes).dfa_size_limit(bytes).build();
+        // Alone first, since the wrapping could balance a stray parenthesis. With no room, it is only parsed.
+        let compiled = match RegexBuilder::new(&ascii).size_limit(0).build() {
+            Err(error @ regex::Error::Syntax(_)) => Err(error),
+            _ => within(MAX_KEPT_BYTES).map(|regex| Self { regex, is_small: true }).or_else(|_| {
+                within(MAX_COMPILED_BYTES).map(|regex| Self { regex, is_small: false })
+            }),
+        };
+        compiled.map_err(|error| {
+            ErrorCode::INVALID_REGULAR_EXPRESSION
+                .because(format!("{pattern:?} is not a valid regular expression: {error}"))
+        })
+    }
+
+    pub fn is_match(&self, name: &str) -> bool {
+        self.regex.is_match(name)
+    }
+
+    pub fn if_small(self) -> Option<Self> {
+        self.is_small.then_some(self)
+    }
 }
 
 /// Gives `\w` and its kin the meaning that they have in RE2. Turning Unicode off as a whole would
@@ -42,7 +65,7 @@ fn with_ascii_classes(pattern: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::whole_name;
+    use super::WholeName;
 
     #[test]
     fn classes_are_ascii_and_other_characters_are_not() {
@@ -61,10 +84,17 @@ mod tests {
             (r"\\w", r"\w", true),
             (r"a|b", "ab", false),
         ] {
-            assert_eq!(whole_name(pattern).unwrap().is_match(name), matches, "{pattern}");
+            assert_eq!(WholeName::new(pattern).unwrap().is_match(name), matches, "{pattern}");
         }
         for pattern in ["a)(b", r"a\", r"(.{1000}){1000}"] {
-            assert!(whole_name(pattern).is_err(), "{pattern}");
+            assert!(WholeName::new(pattern).is_err(), "{pattern}");
         }
+    }
+
+    #[test]
+    fn only_small_patterns_are_kept() {
+        let is_kept = |pattern| WholeName::new(pattern).unwrap().if_small().is_some();
+        assert!(is_kept(r"(orders|payments)\.[\w-]+\.v\d+.*"));
+        assert!(!is_kept(".{249}"));
     }
 }

@@ -51,11 +51,8 @@ impl Cluster {
             }
         }
         let sending = calls.into_iter().map(|(leader, (call, body))| async move {
-            self.network
-                .call_with_body(leader, &call, body, COMMIT_TIMEOUT)
-                .await
-                .map(|(done, _)| done)
-                .unwrap_or_default()
+            let calling = self.network.call_with_body(leader, &call, body, COMMIT_TIMEOUT);
+            self.unless_fenced(leader, calling).await.map(|(done, _)| done).unwrap_or_default()
         });
         join_all(sending).await.into_iter().flatten().collect()
     }

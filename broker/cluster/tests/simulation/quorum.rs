@@ -4,8 +4,9 @@ use std::io::IoSlice;
 use std::time::Duration;
 
 use tidegate_metadata::{Command, NewTopic, OFFSETS_TOPIC};
+use tidegate_protocol::ErrorCode;
 use tidegate_storage::FakeDisk;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::scene::{FOLDER, Scene};
 use crate::world::{BROKERS, TOPIC, id};
@@ -87,4 +88,16 @@ async fn internal_topics_grow_although_the_first_attempts_fail() {
     scene.unblock();
     let has_grown = |scene: &Scene| scene.image().topics[OFFSETS_TOPIC].replication_factor() == 3;
     scene.until("the topic grows", has_grown).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_to_a_silent_broker_ends_when_that_is_fenced_and_no_sooner() {
+    let scene = Scene::start(&[]).await;
+    let caller = scene.world.broker(0).unwrap();
+    let unanswered = caller.unless_fenced(id(1), std::future::pending::<Result<(), _>>());
+    let mut unanswered = std::pin::pin!(unanswered);
+    assert!(timeout(Duration::from_secs(60), &mut unanswered).await.is_err());
+    scene.world.crash(1, FakeDisk::after_power_loss).await;
+    let ended = timeout(Duration::from_secs(10), unanswered).await.unwrap();
+    assert_eq!(ended.unwrap_err().code, ErrorCode::REQUEST_TIMED_OUT);
 }

@@ -129,6 +129,19 @@ impl GroupCoordinator {
         outcome.err().unwrap_or_default()
     }
 
+    /// A heartbeat that keeps no session alive, for a coordinator that cannot write. It still tells
+    /// a member that was removed, so that it stops consuming.
+    pub fn check_sender(&self, request: &HeartbeatRequest) -> ErrorCode {
+        let identity = Identity::new(&request.member_id, &request.group_instance_id);
+        let generation = request.generation_id;
+        let outcome = match self.groups.get(&request.group_id).map(|group| &group.membership) {
+            Some(Membership::Classic(group)) => group.check_generation(identity, generation),
+            Some(Membership::Consumer(group)) => group.check_classic(identity, generation),
+            None => Err(ErrorCode::UNKNOWN_MEMBER_ID),
+        };
+        outcome.err().unwrap_or_default()
+    }
+
     pub fn leave(
         &mut self,
         request: LeaveGroupRequest,

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use regex::Regex;
 use tidegate_protocol::messages::{
     ListTransactionsRequest, describe_transactions, list_transactions,
 };
@@ -10,7 +9,7 @@ use tidegate_protocol::{ErrorCode, ProducerId, Timestamp};
 
 use super::stored::{STATES, by_topic};
 use super::{State, TransactionCoordinator};
-use crate::pattern;
+use crate::pattern::WholeName;
 
 /// States that Kafka has, and so are no mistake in a filter, but that nothing is ever in here.
 const UNUSED_STATE_NAMES: [&str; 2] = ["Dead", "PrepareEpochFence"];
@@ -27,7 +26,7 @@ pub struct TransactionFilter {
     states: HashSet<String>,
     producer_ids: HashSet<ProducerId>,
     longer_than_ms: i64,
-    pattern: Option<Regex>,
+    pattern: Option<WholeName>,
 }
 
 impl TransactionFilter {
@@ -38,7 +37,7 @@ impl TransactionFilter {
             states: request.state_filters.iter().cloned().collect(),
             producer_ids: request.producer_id_filters.iter().copied().collect(),
             longer_than_ms: request.duration_filter,
-            pattern: pattern.map(pattern::whole_name).transpose().map_err(|error| error.code)?,
+            pattern: pattern.map(WholeName::new).transpose().map_err(|error| error.code)?,
         })
     }
 
@@ -70,7 +69,9 @@ impl TransactionCoordinator {
             transaction_start_time_ms: transaction.start_time,
             producer_id: transaction.producer.id,
             producer_epoch: transaction.producer.epoch,
-            topics: by_topic(&transaction.partitions),
+            topics: by_topic(&transaction.partitions)
+                .map(|(topic, partitions)| describe_transactions::TopicData { topic, partitions })
+                .collect(),
         })
     }
 

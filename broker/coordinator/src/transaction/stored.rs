@@ -1,8 +1,7 @@
 //! The records of `__transaction_state`, as Apache Kafka writes them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use tidegate_protocol::messages::describe_transactions::TopicData;
 use tidegate_protocol::records::TransactionOutcome::{Abort, Commit};
 use tidegate_protocol::wire::{DecodeError, Version};
 use tidegate_protocol::{ProducerEpoch, ProducerId, Timestamp, TopicPartition, wire_structs};
@@ -36,7 +35,7 @@ wire_structs! {
         producer_epoch: ProducerEpoch,
         timeout_ms: i32,
         state: i8,
-        topics: Option<Vec<TopicData>>,
+        topics: Option<Vec<TopicValue>>,
         update_time: Timestamp,
         start_time: Timestamp,
     } + tagged {
@@ -47,17 +46,21 @@ wire_structs! {
         10_000 => replaced_epoch: ProducerEpoch [1..],
         10_001 => was_fenced: bool [1..],
     }
+
+    TopicValue {
+        topic: String,
+        partitions: Vec<i32>,
+    }
 }
 
-pub(super) fn by_topic(partitions: &BTreeSet<TopicPartition>) -> Vec<TopicData> {
-    let partitions: Vec<_> = partitions.iter().collect();
-    let topics = partitions.chunk_by(|left, right| left.topic == right.topic);
-    topics
-        .map(|of_topic| TopicData {
-            topic: of_topic[0].topic.to_string(),
-            partitions: of_topic.iter().map(|one| one.partition).collect(),
-        })
-        .collect()
+pub(super) fn by_topic(
+    partitions: &BTreeSet<TopicPartition>,
+) -> impl Iterator<Item = (String, Vec<i32>)> {
+    let mut topics = BTreeMap::<&str, Vec<i32>>::new();
+    for partition in partitions {
+        topics.entry(&partition.topic).or_default().push(partition.partition);
+    }
+    topics.into_iter().map(|(topic, indexes)| (topic.to_owned(), indexes))
 }
 
 pub(super) fn tombstone(transactional_id: &str) -> Record {
@@ -65,12 +68,14 @@ pub(super) fn tombstone(transactional_id: &str) -> Record {
 }
 
 pub(super) fn record(transactional_id: &str, transaction: &Transaction) -> Record {
+    let topics = by_topic(&transaction.partitions)
+        .map(|(topic, partitions)| TopicValue { topic, partitions });
     let value = Value {
         producer_id: transaction.producer.id,
         producer_epoch: transaction.producer.epoch,
         timeout_ms: transaction.timeout_ms,
         state: transaction.state.id() as i8,
-        topics: (transaction.state != State::Empty).then(|| by_topic(&transaction.partitions)),
+        topics: (transaction.state != State::Empty).then(|| topics.collect()),
         update_time: transaction.update_time,
         start_time: transaction.start_time,
         previous_id: transaction.previous_id,

@@ -202,6 +202,31 @@ impl World {
         self.log.splice(..0, kept.into_iter().rev());
     }
 
+    /// Like [`World::compact`], with transactions: it stops at the first open one, drops what was
+    /// aborted, and lets a committed record replace earlier ones.
+    pub fn compact_decided(&mut self, count: usize) {
+        let outcome_at = |place: usize| match self.log[place] {
+            Entry::Record { transaction: Some(producer), .. } => {
+                self.log[place..].iter().find_map(|later| match *later {
+                    Entry::Marker(of, outcome) if of == producer => Some(outcome),
+                    _ => None,
+                })
+            }
+            _ => Some(TransactionOutcome::Commit),
+        };
+        let outcomes: Vec<_> = (0..count).map_while(outcome_at).collect();
+        let mut seen = HashSet::new();
+        let is_kept = |(entry, outcome): &(Entry, &TransactionOutcome)| match entry {
+            Entry::Record { key, .. } => {
+                **outcome == TransactionOutcome::Commit && seen.insert(key.clone())
+            }
+            Entry::Marker(..) => true,
+        };
+        let decided = self.log.drain(..outcomes.len()).zip(&outcomes);
+        let kept: Vec<_> = decided.rev().filter(is_kept).collect();
+        self.log.splice(..0, kept.into_iter().rev().map(|(entry, _)| entry));
+    }
+
     fn ticket(&mut self) -> Ticket {
         self.tickets += 1;
         Ticket(self.tickets)

@@ -97,7 +97,10 @@ fn transactional_and_plain_commits_follow_the_order_of_the_log() {
                     world.append(Entry::Marker(ProducerId(producer), Abort));
                     commits.retain(|commit| commit.1 != Some(producer));
                 }
-                _ => world.reload(),
+                _ => {
+                    world.compact_decided(random.usize(..=world.log.len()));
+                    world.reload()
+                }
             }
             let is_stable = commits.iter().all(|commit| commit.1.is_none());
             let expected = if is_stable {
@@ -153,10 +156,12 @@ fn a_consumer_groups_offsets_expire_from_its_last_departure_across_failovers() {
 fn a_recreated_topic_has_no_offsets_even_if_the_coordinator_was_down() {
     let mut world = World::new();
     assert_eq!(world.commit(commit_request("", -1, "t", 5)), ErrorCode::NONE);
-    assert_eq!(world.fetch("t"), Ok(5));
+    let reported =
+        |world: &World| world.coordinator.committed_offsets(GROUP, &world.topics).count();
+    assert_eq!((world.fetch("t"), reported(&world)), (Ok(5), 1));
     world.topics.delete("t");
     world.topics.put("t", 1);
-    assert_eq!(world.fetch("t"), Ok(-1));
+    assert_eq!((world.fetch("t"), reported(&world)), (Ok(-1), 0));
     world.reload();
     assert_eq!((world.fetch("t"), world.state()), (Ok(-1), String::new()));
 }

@@ -129,6 +129,7 @@ impl Consumer {
 }
 
 fn fail_over(world: &mut World, consumers: &mut [Consumer], random: &mut Rng) {
+    // A classic group is stored only between rebalances, so it has nothing to compare here.
     let before = world.coordinator.describe_consumer(GROUP, &world.topics).ok();
     world.compact(random.usize(..=world.log.len()));
     world.reload();

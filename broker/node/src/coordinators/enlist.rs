@@ -134,15 +134,14 @@ impl Node {
             partition: partition.clone(),
             add: protocol == Protocol::V2,
         };
-        self.cluster.network().call(coordinator, &call, CALL_TIMEOUT).await.map_err(|error| {
-            match error.code {
-                ErrorCode::PRODUCER_FENCED
-                | ErrorCode::INVALID_PRODUCER_ID_MAPPING
-                | ErrorCode::TRANSACTION_ABORTABLE
-                | ErrorCode::CONCURRENT_TRANSACTIONS
-                | ErrorCode::INVALID_REQUEST => error.code,
-                _ => ErrorCode::COORDINATOR_NOT_AVAILABLE,
-            }
+        let calling = self.cluster.network().call(coordinator, &call, CALL_TIMEOUT);
+        self.cluster.unless_fenced(coordinator, calling).await.map_err(|error| match error.code {
+            ErrorCode::PRODUCER_FENCED
+            | ErrorCode::INVALID_PRODUCER_ID_MAPPING
+            | ErrorCode::TRANSACTION_ABORTABLE
+            | ErrorCode::CONCURRENT_TRANSACTIONS
+            | ErrorCode::INVALID_REQUEST => error.code,
+            _ => ErrorCode::COORDINATOR_NOT_AVAILABLE,
         })
     }
 }

@@ -12,7 +12,7 @@ use tidegate_protocol::messages::{
 };
 use tidegate_protocol::{ApiError, ErrorCode, distinct};
 
-use super::membership::Asker;
+use super::asker::Asker;
 use crate::{Caller, Node};
 
 /// Before this, a group that does not exist is described as dead.

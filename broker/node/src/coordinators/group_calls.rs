@@ -136,7 +136,8 @@ fn inspect(groups: &GroupCoordinator, name: &str, context: &Context<'_>) -> Opti
         (group.group_state, "consumer", members.collect())
     };
     let summary = GroupSummary { name: name.to_owned(), state, protocol: protocol.to_owned() };
-    Some(GroupState { summary, members, offsets: groups.committed_offsets(name).collect() })
+    let offsets = groups.committed_offsets(name, context.topics).collect();
+    Some(GroupState { summary, members, offsets })
 }
 
 async fn set_offsets(

@@ -55,14 +55,9 @@ impl Node {
         call: &R,
     ) -> Result<R::Reply, ApiError> {
         let calling = async {
-            self.cluster
-                .network()
-                .call(
-                    coordinator_of(&self.cluster.image(), OFFSETS_TOPIC, name)?,
-                    call,
-                    CALL_TIMEOUT,
-                )
-                .await
+            let coordinator = coordinator_of(&self.cluster.image(), OFFSETS_TOPIC, name)?;
+            let calling = self.cluster.network().call(coordinator, call, CALL_TIMEOUT);
+            self.cluster.unless_fenced(coordinator, calling).await
         };
         calling.await.map_err(|error| match error.code {
             ErrorCode::GROUP_ID_NOT_FOUND => not_found(name),

@@ -16,6 +16,7 @@ use super::shard::{COMMIT_TIMEOUT, Machine};
 use crate::Node;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_MARKERS_AT_ONCE: usize = 4096;
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_millis(500);
 
@@ -68,8 +69,8 @@ pub(super) async fn deliver(cluster: &Cluster, markers: &Markers, coordinator_ep
             }
         }
         let calls = calls.into_iter().map(|(leader, call)| async move {
-            let codes =
-                cluster.network().call(leader, &call, CALL_TIMEOUT).await.unwrap_or_default();
+            let calling = cluster.network().call(leader, &call, CALL_TIMEOUT);
+            let codes = cluster.unless_fenced(leader, calling).await.unwrap_or_default();
             // A partition that has seen a later epoch has had this transaction's marker.
             let is_done = |index: &usize| {
                 matches!(
@@ -102,14 +103,16 @@ impl Node {
             outcome: outcome_of(call.committed),
         };
         let epoch = if call.epoch_is_raised { MarkerEpoch::Raised } else { MarkerEpoch::Any };
-        let outcomes = join_all(
-            call.partitions.iter().map(|partition| self.write_marker(partition, marker, epoch)),
-        )
-        .await;
-        outcomes
-            .into_iter()
-            .map(|outcome| outcome.map_or_else(|error| error.code, |()| ErrorCode::NONE))
-            .collect()
+        let mut codes = Vec::new();
+        for partitions in call.partitions.chunks(MAX_MARKERS_AT_ONCE) {
+            let writes = partitions.iter().map(|it| self.write_marker(it, marker, epoch));
+            let outcomes = join_all(writes).await.into_iter();
+            codes.extend(
+                outcomes.map(|it| it.map_or_else(|error| error.code, |()| ErrorCode::NONE)),
+            );
+            tokio::task::coop::consume_budget().await;
+        }
+        codes
     }
 
     async fn write_marker(

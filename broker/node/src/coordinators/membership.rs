@@ -1,9 +1,7 @@
 //! The requests by which members join, stay in and leave their groups.
 
-use std::sync::Arc;
-
-use tidegate_coordinator::group::{CheckedHeartbeat, Client, Reply};
-use tidegate_metadata::{AclOperation, ResourceType};
+use tidegate_coordinator::group::{CheckedHeartbeat, Reply};
+use tidegate_metadata::AclOperation;
 use tidegate_protocol::messages::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest,
     HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse,
@@ -11,46 +9,10 @@ use tidegate_protocol::messages::{
 };
 use tidegate_protocol::{ApiError, ErrorCode};
 
-use super::group_machine::Groups;
-use super::shard::Shard;
+use super::asker::Asker;
 use crate::{Caller, Node};
 
-/// A caller, as the group coordinator is told of it.
-pub(super) struct Asker<'a> {
-    pub node: &'a Node,
-    pub caller: &'a Caller,
-    pub version: i16,
-    /// What it must be allowed on the topics that it names.
-    pub topic_right: AclOperation,
-}
-
-impl Asker<'_> {
-    pub fn with<T>(&self, operation: impl FnOnce(&Client<'_>) -> T) -> T {
-        let Self { node, caller, version, topic_right } = *self;
-        let may_use_topic =
-            &|topic: &str| node.allows(caller, topic_right, ResourceType::Topic, topic);
-        // Kafka shows a host as Java prints an address.
-        operation(&Client {
-            id: &caller.client_id,
-            host: &format!("/{}", caller.host),
-            version,
-            may_use_topic,
-        })
-    }
-}
-
 impl Node {
-    /// The coordinator of a group on which the caller has the right.
-    pub(super) async fn group_shard(
-        &self,
-        caller: &Caller,
-        right: AclOperation,
-        group_id: &str,
-    ) -> Result<Arc<Shard<Groups>>, ErrorCode> {
-        self.check_right(caller, right, ResourceType::Group, group_id)?;
-        self.coordinators.groups.for_key(group_id).await
-    }
-
     pub async fn join_group(
         &self,
         caller: &Caller,
@@ -101,6 +63,9 @@ impl Node {
     pub async fn heartbeat(&self, caller: &Caller, request: HeartbeatRequest) -> HeartbeatResponse {
         let shard = self.group_shard(caller, AclOperation::Read, &request.group_id).await;
         let outcome = shard.and_then(|shard| {
+            if shard.is_read_only {
+                return shard.peek(|groups, _| groups.coordinator.check_sender(&request));
+            }
             shard.apply(|loaded| {
                 loaded
                     .machine

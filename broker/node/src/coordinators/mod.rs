@@ -1,6 +1,7 @@
 //! Runs the group and transaction coordinators on the partitions that this broker leads.
 
 mod add_partitions;
+mod asker;
 mod enlist;
 mod find;
 mod group_admin;

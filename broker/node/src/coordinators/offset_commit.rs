@@ -17,8 +17,8 @@ use tidegate_protocol::messages::{
 };
 use tidegate_protocol::records::{Attributes, BatchHeader};
 
+use super::asker::Asker;
 use super::group_machine::Groups;
-use super::membership::Asker;
 use super::shard::{Machine, Shard, coordinator_error};
 use crate::{Caller, Node};
 

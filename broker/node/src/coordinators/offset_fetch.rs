@@ -9,7 +9,7 @@ use tidegate_protocol::messages::offset_fetch::{
 use tidegate_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use tidegate_protocol::{ErrorCode, Offset, TopicPartition};
 
-use super::membership::Asker;
+use super::asker::Asker;
 use crate::{Caller, Node};
 
 const FETCH_GROUP_ERROR_VERSION: i16 = 2;
@@ -93,12 +93,12 @@ impl Node {
         let mut offsets = Vec::new();
         for shard in self.coordinators.groups.loaded() {
             // A shard that has just closed has nothing to report.
-            let _ = shard.peek(|groups, _| {
+            let _ = shard.peek(|groups, world| {
                 let groups = &groups.coordinator;
                 for name in groups.group_ids() {
                     offsets.extend(
                         groups
-                            .committed_offsets(name)
+                            .committed_offsets(name, world)
                             .map(|(partition, offset)| (name.to_owned(), partition, offset)),
                     );
                 }

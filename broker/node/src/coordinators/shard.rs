@@ -88,7 +88,7 @@ pub(super) struct Shard<M> {
     pub epoch: LeaderEpoch,
     /// It was loaded below `min.insync.replicas`. It refuses operations before they run, since each
     /// refused append would cost a load, and it keeps no time.
-    is_read_only: bool,
+    pub is_read_only: bool,
     /// `None` once it is closed.
     state: Mutex<Option<State<M>>>,
     closed: CancellationToken,

@@ -10,22 +10,39 @@ use tidegate_coordinator::partition_for;
 use tidegate_metadata::Image;
 use tidegate_protocol::{ErrorCode, LeaderEpoch, NodeId};
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::shard::{Machine, Shard};
 
-/// How long a request waits for a load before its client is told to try again.
+/// Requests wait for a load until this long after it began, and are then told to try again. If each
+/// had a wait of its own, a request for many groups would outlast its client.
 const LOAD_WAIT: Duration = Duration::from_secs(2);
 const FIRST_RELOAD_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_RELOAD_PAUSE: Duration = Duration::from_secs(5);
 
-type Current<M> = Option<Arc<Shard<M>>>;
+enum Current<M> {
+    Loading { since: Instant },
+    Loaded(Arc<Shard<M>>),
+}
+
+impl<M> Current<M> {
+    fn loading() -> Self {
+        Self::Loading { since: Instant::now() }
+    }
+
+    fn shard(&self) -> Option<Arc<Shard<M>>> {
+        match self {
+            Self::Loading { .. } => None,
+            Self::Loaded(shard) => Some(shard.clone()),
+        }
+    }
+}
 
 /// One term as a partition's leader.
 struct Term<M> {
     partition: Arc<Partition>,
     epoch: LeaderEpoch,
-    /// `None` while it loads.
     shard: watch::Receiver<Current<M>>,
     _end: DropGuard,
 }
@@ -73,7 +90,8 @@ impl<M: Machine> Shards<M> {
     }
 
     fn start_term(&self, partition: &Arc<Partition>, epoch: LeaderEpoch) -> Term<M> {
-        let (ended, (sender, shard)) = (CancellationToken::new(), watch::channel(None));
+        let (ended, (sender, shard)) =
+            (CancellationToken::new(), watch::channel(Current::loading()));
         let serve =
             serve(self.cluster.clone(), partition.clone(), epoch, ended.clone(), Published(sender));
         let serve = ended.clone().run_until_cancelled_owned(serve);
@@ -111,17 +129,24 @@ impl<M: Machine> Shards<M> {
 
     /// The shards that are loaded now.
     pub fn loaded(&self) -> Vec<Arc<Shard<M>>> {
-        self.terms.lock().values().filter_map(|term| term.shard.borrow().clone()).collect()
+        self.terms.lock().values().filter_map(|term| term.shard.borrow().shard()).collect()
     }
 }
 
 async fn when_loaded<M>(
     mut shard: watch::Receiver<Current<M>>,
 ) -> Result<Arc<Shard<M>>, ErrorCode> {
-    let loaded = tokio::time::timeout(LOAD_WAIT, shard.wait_for(Option::is_some))
+    let deadline = match &*shard.borrow() {
+        Current::Loading { since } => *since + LOAD_WAIT,
+        Current::Loaded(shard) => return Ok(shard.clone()),
+    };
+    if deadline <= Instant::now() {
+        return Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
+    }
+    let loaded = timeout_at(deadline, shard.wait_for(|current| current.shard().is_some()))
         .await
         .map_err(|_| ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)?;
-    loaded.ok().and_then(|shard| shard.clone()).ok_or(ErrorCode::NOT_COORDINATOR)
+    loaded.ok().and_then(|current| current.shard()).ok_or(ErrorCode::NOT_COORDINATOR)
 }
 
 /// Shows requests the current shard, and closes it however the term ends.
@@ -129,13 +154,15 @@ struct Published<M>(watch::Sender<Current<M>>);
 
 impl<M> Published<M> {
     fn replace(&self, shard: Current<M>) {
-        self.0.send_replace(shard).into_iter().for_each(|old| old.close());
+        if let Current::Loaded(old) = self.0.send_replace(shard) {
+            old.close();
+        }
     }
 }
 
 impl<M> Drop for Published<M> {
     fn drop(&mut self) {
-        self.replace(None);
+        self.replace(Current::loading());
     }
 }
 
@@ -150,9 +177,9 @@ async fn serve<M: Machine>(
     loop {
         match Shard::load(cluster.clone(), partition.clone(), epoch, ended.child_token()).await {
             Ok(shard) => {
-                published.replace(Some(shard.clone()));
+                published.replace(Current::Loaded(shard.clone()));
                 shard.keep_time().await;
-                published.replace(None);
+                published.replace(Current::loading());
                 pause = FIRST_RELOAD_PAUSE;
             }
             Err(error) if pause == LONGEST_RELOAD_PAUSE => {

@@ -12,7 +12,7 @@ use tidegate_protocol::messages::{
     DescribeTransactionsRequest, DescribeTransactionsResponse, ListTransactionsRequest,
     ListTransactionsResponse, WriteTxnMarkersRequest, WriteTxnMarkersResponse,
 };
-use tidegate_protocol::{ErrorCode, TopicPartition};
+use tidegate_protocol::{ErrorCode, TopicPartition, distinct};
 
 use super::markers::WriteMarkers;
 use crate::{Caller, Node};
@@ -26,9 +26,7 @@ impl Node {
         request: DescribeTransactionsRequest,
     ) -> DescribeTransactionsResponse {
         let mut transaction_states = Vec::new();
-        for transactional_id in
-            tidegate_protocol::distinct(request.transactional_ids, String::clone)
-        {
+        for transactional_id in distinct(request.transactional_ids, String::clone) {
             let describing = async {
                 let shard = self
                     .transaction_shard(caller, AclOperation::Describe, &transactional_id)
@@ -98,28 +96,26 @@ impl Node {
             let mut topics = Vec::new();
             for topic in marker.topics {
                 let name: Arc<str> = topic.name.as_str().into();
-                let call = WriteMarkers {
+                let indexes = Vec::from_iter(distinct(topic.partition_indexes, |&index| index));
+                let call = || WriteMarkers {
                     producer_id: marker.producer_id,
                     producer_epoch: marker.producer_epoch,
                     coordinator_epoch: marker.coordinator_epoch,
                     committed: marker.transaction_result,
                     epoch_is_raised: marker.transaction_version >= TRANSACTION_V2,
-                    partitions: topic
-                        .partition_indexes
+                    partitions: indexes
                         .iter()
                         .map(|&index| TopicPartition::new(name.clone(), index))
                         .collect(),
                 };
-                let codes = if is_allowed { self.write_markers(call).await } else { Vec::new() };
+                let codes = if is_allowed { self.write_markers(call()).await } else { Vec::new() };
                 let codes = codes
                     .into_iter()
                     .chain(std::iter::repeat(ErrorCode::CLUSTER_AUTHORIZATION_FAILED));
-                let partitions = topic.partition_indexes.into_iter().zip(codes).map(
-                    |(partition_index, error_code)| WritableTxnMarkerPartitionResult {
-                        partition_index,
-                        error_code,
-                    },
-                );
+                let partitions =
+                    indexes.into_iter().zip(codes).map(|(partition_index, error_code)| {
+                        WritableTxnMarkerPartitionResult { partition_index, error_code }
+                    });
                 topics.push(WritableTxnMarkerTopicResult {
                     name: topic.name,
                     partitions: partitions.collect(),

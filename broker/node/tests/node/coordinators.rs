@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tidegate_cluster::{Intent, Isolation, MarkerEpoch, ReadSpec};
-use tidegate_metadata::AclOperation;
+use tidegate_metadata::{AclOperation, OFFSETS_TOPIC};
 use tidegate_node::{Node, OffsetReset, ResetPosition};
 use tidegate_protocol::messages::join_group::JoinGroupRequestProtocol;
 use tidegate_protocol::messages::offset_commit::{
@@ -21,6 +21,7 @@ use tidegate_protocol::records::{
 use tidegate_protocol::wire::RecordSet;
 use tidegate_protocol::{ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp};
 use tidegate_storage::{FakeDisk, FirstBatch};
+use tokio::time::Instant;
 
 use crate::broker::*;
 
@@ -261,12 +262,9 @@ async fn a_fenced_producer_writes_nothing_and_a_late_marker_ends_nothing() {
         coordinator_epoch: i32::MAX,
         outcome: TransactionOutcome::Abort,
     };
-    assert!(
-        node.replica(&caller(), AclOperation::Read, TOPIC, 0)
-            .unwrap()
-            .append_marker(late, MarkerEpoch::Raised)
-            .is_err()
-    );
+    let replica = node.replica(&caller(), AclOperation::Read, TOPIC, 0).unwrap();
+    let refusal = replica.append_marker(late, MarkerEpoch::Raised).err();
+    assert_eq!(refusal.map(|error| error.code), Some(ErrorCode::INVALID_PRODUCER_EPOCH));
     new.end(TransactionOutcome::Commit).await.unwrap();
     tokio::time::sleep(Duration::from_secs(1)).await;
     assert_eq!((committed_numbers(&node, 0).await, stable_offset(&node).await), (vec![3], Ok(-1)));
@@ -427,4 +425,27 @@ async fn a_member_too_large_for_the_topics_segments_is_refused() {
     let refused = node.join_group(&caller(), 3, request).await;
     assert_eq!(refused.error_code, ErrorCode::GROUP_MAX_SIZE_REACHED);
     join(&node).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn groups_of_a_coordinator_that_cannot_load_share_one_wait() {
+    let disk = FakeDisk::new(1);
+    let node = set_up(&disk).await;
+    join(&node).await.unwrap();
+    // The key of a group that ends early.
+    let mut unreadable = BatchBuilder::new(Compression::None);
+    unreadable.push(Timestamp(1), Some(&[0, 2, 0]), None, &[]);
+    let log = node.replica(&caller(), AclOperation::Read, OFFSETS_TOPIC, 0).unwrap();
+    let appended = log.append_internal(&unreadable.finish(), LeaderEpoch::NONE, None).unwrap();
+    appended.commit.wait(Instant::now() + TIMEOUT).await.unwrap();
+    let disk = disk.after_power_loss();
+    node.cluster().abandon().await;
+
+    let (node, began) = (start(&disk).await, Instant::now());
+    let groups = (0..20).map(|number| number.to_string()).collect();
+    let request = DescribeGroupsRequest { groups, ..Default::default() };
+    let described = node.describe_groups(&caller(), 5, request).await.groups;
+    let codes = Vec::from_iter(described.iter().map(|group| group.error_code));
+    assert_eq!(codes, [ErrorCode::COORDINATOR_LOAD_IN_PROGRESS; 20]);
+    assert!(began.elapsed() < Duration::from_secs(3), "{:?}", began.elapsed());
 }

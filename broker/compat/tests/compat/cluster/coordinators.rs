@@ -5,7 +5,7 @@ use tidegate_protocol::messages::offset_commit::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use tidegate_protocol::messages::{
-    ConsumerGroupHeartbeatRequest, DescribeGroupsRequest, FindCoordinatorRequest,
+    ConsumerGroupHeartbeatRequest, DescribeGroupsRequest, FindCoordinatorRequest, HeartbeatRequest,
     ListGroupsRequest, OffsetCommitRequest, OffsetFetchRequest,
 };
 use tidegate_protocol::{ErrorCode, Offset};
@@ -52,6 +52,9 @@ fn below_the_minimum_isr_groups_can_be_read_but_not_changed() {
     assert_eq!(wire.call_at(7, &fetch).topics[0].partitions[0].committed_offset, Offset(7));
     assert_eq!(wire.call(&describe).groups[0].group_state, "Empty");
     assert_eq!(wire.call(&ListGroupsRequest::default()).groups[0].group_id, "g");
+    let of_a_stranger =
+        HeartbeatRequest { group_id: "g".into(), member_id: "gone".into(), ..Default::default() };
+    assert_eq!(wire.call(&of_a_stranger).error_code, ErrorCode::UNKNOWN_MEMBER_ID);
 
     cluster[follower].restart();
     wait_until("a join", || wire.call(&join).error_code.is_ok());

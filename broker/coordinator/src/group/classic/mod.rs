@@ -100,7 +100,11 @@ impl ClassicGroup {
         self.members.get(identity.member_id).map(drop).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
     }
 
-    fn check_generation(&self, identity: Identity<'_>, generation: i32) -> Result<(), ErrorCode> {
+    pub fn check_generation(
+        &self,
+        identity: Identity<'_>,
+        generation: i32,
+    ) -> Result<(), ErrorCode> {
         self.check_member(identity)?;
         if generation == self.generation { Ok(()) } else { Err(ErrorCode::ILLEGAL_GENERATION) }
     }

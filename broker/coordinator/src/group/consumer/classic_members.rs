@@ -14,7 +14,8 @@ use tidegate_protocol::messages::{
     JoinGroupRequest, JoinGroupResponse, SyncGroupRequest, SyncGroupResponse,
 };
 
-use super::heartbeat::{check_size, topic_set};
+use super::check::check_size;
+use super::heartbeat::topic_set;
 use super::member::{Member, Progress, by_topic};
 use super::{ConsumerGroup, Partition};
 use crate::group::classic::{MEMBER_ID_REQUIRED_VERSION, protocols_bytes};
@@ -134,15 +135,19 @@ impl ConsumerGroup {
         Ok(())
     }
 
+    pub fn check_classic(&self, identity: Identity<'_>, generation: i32) -> Result<(), ErrorCode> {
+        if !self.identified(identity)?.is_classic() {
+            return Err(ErrorCode::UNKNOWN_MEMBER_ID);
+        }
+        self.check_epoch(identity.member_id, generation)
+    }
+
     fn classic_member(
         &mut self,
         identity: Identity<'_>,
         generation: i32,
     ) -> Result<&mut Member, ErrorCode> {
-        if !self.identified(identity)?.is_classic() {
-            return Err(ErrorCode::UNKNOWN_MEMBER_ID);
-        }
-        self.check_epoch(identity.member_id, generation)?;
+        self.check_classic(identity, generation)?;
         self.members.get_mut(identity.member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
     }
 

@@ -4,6 +4,7 @@
 //! computed for that epoch, and each member moves toward its part through its own heartbeats.
 
 mod assignor;
+mod check;
 mod classic_members;
 mod describe;
 mod heartbeat;
@@ -18,8 +19,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use tidegate_protocol::{ErrorCode, Timestamp, TopicId};
 
-pub use self::heartbeat::CheckedHeartbeat;
-pub(super) use self::heartbeat::check_size;
+pub use self::check::CheckedHeartbeat;
+pub(super) use self::check::check_size;
 use self::member::{Member, Progress};
 use self::subscriptions::Subscriptions;
 use super::Step;

@@ -2,20 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use regex::Regex;
 use tidegate_protocol::wire::Version;
 
 use super::stored::part_tombstone;
+use crate::Record;
 use crate::group::formats::{MemberValue, PatternValue, kind};
 use crate::group::{Client, Step};
-use crate::{Record, pattern};
+use crate::pattern::WholeName;
 
 #[derive(Debug, Default)]
 struct Pattern {
     subscribers: usize,
     topic_names: Vec<String>,
-    /// The revision of the topics that it was last matched against, and its compiled form.
-    matched: Option<(u64, Regex)>,
+    /// The revision of the topics that it was last matched against.
+    matched_at: Option<u64>,
+    compiled: Option<WholeName>,
 }
 
 #[derive(Debug, Default)]
@@ -35,13 +36,12 @@ fn pattern_of(member: &MemberValue) -> Option<&String> {
 
 impl Subscriptions {
     pub fn add(&mut self, member: &MemberValue) {
-        member
-            .topic_names
-            .iter()
-            .for_each(|name| *self.names.entry(name.clone()).or_default() += 1);
-        pattern_of(member)
-            .into_iter()
-            .for_each(|pattern| self.patterns.entry(pattern.clone()).or_default().subscribers += 1);
+        for name in &member.topic_names {
+            *self.names.entry(name.clone()).or_default() += 1;
+        }
+        if let Some(pattern) = pattern_of(member) {
+            self.patterns.entry(pattern.clone()).or_default().subscribers += 1;
+        }
     }
 
     /// A pattern with no subscriber stays until [`Subscriptions::drop_unused_patterns`].
@@ -51,10 +51,9 @@ impl Subscriptions {
                 self.names.insert(name, count - 1);
             }
         }
-        pattern_of(member)
-            .and_then(|pattern| self.patterns.get_mut(pattern))
-            .into_iter()
-            .for_each(|pattern| pattern.subscribers -= 1);
+        if let Some(pattern) = pattern_of(member).and_then(|text| self.patterns.get_mut(text)) {
+            pattern.subscribers -= 1;
+        }
     }
 
     /// May repeat names.
@@ -80,7 +79,7 @@ impl Subscriptions {
     pub fn refresh_pattern(
         &mut self,
         member: &MemberValue,
-        compiled: Option<Regex>,
+        compiled: Option<WholeName>,
         client: &Client<'_>,
         step: &mut Step<'_>,
     ) -> bool {
@@ -90,22 +89,18 @@ impl Subscriptions {
         else {
             return false;
         };
-        if pattern.matched.as_ref().is_some_and(|matched| matched.0 == revision) {
+        if pattern.matched_at == Some(revision) {
             return false;
         }
-        let Some(regex) = pattern
-            .matched
-            .take()
-            .map(|matched| matched.1)
-            .or(compiled)
-            .or_else(|| pattern::whole_name(text).ok())
+        let Some(regex) =
+            pattern.compiled.take().or(compiled).or_else(|| WholeName::new(text).ok())
         else {
             return false;
         };
         let matching =
             step.topics.names().filter(|name| regex.is_match(name) && (client.may_use_topic)(name));
         let topic_names: Vec<_> = matching.map(str::to_owned).collect();
-        pattern.matched = Some((revision, regex));
+        (pattern.matched_at, pattern.compiled) = (Some(revision), regex.if_small());
         if topic_names == pattern.topic_names {
             return false;
         }

@@ -14,6 +14,11 @@ use crate::group::formats::OffsetValue;
 use crate::group::membership::Identity;
 use crate::group::{Client, Context, Group, GroupCoordinator, Membership, Step, TopicInfo};
 
+const TOPIC_IDS_VERSION: i16 = 10;
+const EPOCH_ERRORS_VERSION: i16 = 9;
+const TXN_TOPIC_IDS_VERSION: i16 = 6;
+const TXN_EPOCH_ERRORS_VERSION: i16 = 6;
+
 /// The most that one request may write. Each of its records repeats the group's id.
 const MAX_COMMIT_BYTES: usize = 8 << 20;
 
@@ -66,12 +71,15 @@ impl CommitRequest {
     }
 
     fn names_topics_by_id(&self, version: i16) -> bool {
-        version >= if self.transaction.is_some() { 6 } else { 10 }
+        let is_transactional = self.transaction.is_some();
+        version >= if is_transactional { TXN_TOPIC_IDS_VERSION } else { TOPIC_IDS_VERSION }
     }
 
     /// Older versions have one error for every kind of stale member.
     fn error_for(&self, error: ErrorCode, version: i16) -> ErrorCode {
-        let is_old = version < if self.transaction.is_some() { 6 } else { 9 };
+        let is_transactional = self.transaction.is_some();
+        let is_old = version
+            < if is_transactional { TXN_EPOCH_ERRORS_VERSION } else { EPOCH_ERRORS_VERSION };
         match error {
             ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::STALE_MEMBER_EPOCH if is_old => {
                 ErrorCode::ILLEGAL_GENERATION
@@ -96,8 +104,8 @@ fn answer(
     }
 }
 
-/// A checked commit. Unlike other operations it has changed nothing, since the log may still refuse
-/// a fenced producer: append the records as one batch, and then replay them.
+/// A checked commit. Its offsets are not applied yet, since the log may still refuse a fenced
+/// producer: append the records as one batch, and then replay them.
 #[derive(Debug, Default)]
 pub struct PreparedCommit {
     pub records: Vec<Record>,

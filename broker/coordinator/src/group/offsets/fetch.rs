@@ -9,7 +9,7 @@ use tidegate_protocol::messages::offset_fetch::{
 use tidegate_protocol::{ErrorCode, Offset, TopicPartition};
 
 use super::{Offsets, entries};
-use crate::group::{Client, Context, GroupCoordinator, Membership};
+use crate::group::{Client, Context, GroupCoordinator, Membership, Topics};
 
 const TOPIC_IDS_VERSION: i16 = 10;
 
@@ -26,13 +26,15 @@ impl GroupCoordinator {
     pub fn committed_offsets(
         &self,
         group_id: &str,
+        topics: &dyn Topics,
     ) -> impl Iterator<Item = (TopicPartition, Offset)> {
         let all = self
             .groups
             .get(group_id)
             .into_iter()
             .flat_map(|group| entries(&group.offsets.committed));
-        all.map(|(topic, partition, committed)| {
+        let live = all.filter(|(topic, _, committed)| !committed.is_orphan(topic, topics));
+        live.map(|(topic, partition, committed)| {
             (TopicPartition::new(topic, partition), committed.value.offset)
         })
     }
