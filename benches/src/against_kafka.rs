@@ -11,7 +11,7 @@ use tidegate_protocol::Offset;
 use tidegate_protocol::records::{Batch, Compression};
 
 use crate::floor::BareServer;
-use crate::load::{Shape, Target};
+use crate::load::{IN_FLIGHT, Shape, Target};
 use crate::machine::{evict, on_broker_core, resident_mib};
 use crate::perf_tools;
 use crate::rounds::{
@@ -19,6 +19,13 @@ use crate::rounds::{
 };
 
 const STORED_RECORDS: usize = 256_000;
+const STORED_BATCH_RECORDS: usize = 16;
+const SMALL_FETCH: (&str, Work) =
+    ("fetch, 16 KiB", Work::Fetch { max_bytes: 16 << 10, readers: 1 });
+const SMALL_FETCH_AHEAD: (&str, Work) = (
+    "fetch, 16 KiB, 5 in flight",
+    Work::FetchAhead { max_bytes: 16 << 10, batch_records: STORED_BATCH_RECORDS },
+);
 
 /// Tidegate's setting, and Kafka's.
 pub const UNSYNCED: [&[(&str, &str)]; 2] = [&[("durability", "write")], &[]];
@@ -84,7 +91,9 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
         both(bench, "live-synced", 1, SYNCED, &RETAINED)?,
     );
     let stored = both(bench, "stored", 1, UNSYNCED, &[])?;
-    stored.iter().try_for_each(|target| bench.fill(target, STORED_RECORDS, 16))?;
+    stored
+        .iter()
+        .try_for_each(|target| bench.fill(target, STORED_RECORDS, STORED_BATCH_RECORDS))?;
     let over_tls = |plain: &[Target; 2]| {
         [0, 1].map(|side| {
             let mut target =
@@ -104,7 +113,8 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
         ("produce, 1 MB", produce(1000), &unsynced),
         ("synced, 16 KiB", produce(16), &synced),
         ("synced, 1 MB", produce(1000), &synced),
-        ("fetch, 16 KiB", fetch(16 << 10, 1), &stored),
+        (SMALL_FETCH.0, SMALL_FETCH.1, &stored),
+        (SMALL_FETCH_AHEAD.0, SMALL_FETCH_AHEAD.1, &stored),
         ("fetch, 16 KiB, 8 consumers", fetch(16 << 10, 8), &stored),
         ("fetch, 1 MB", fetch(1 << 20, 1), &stored),
         ("5,000 records a second", Work::Latency, &live),
@@ -167,10 +177,12 @@ fn compare_floor(
             _ => bench.run(Work::Produce(Shape::of(1000)), written, length),
         })
     })?;
-    bench.compare_by("fetch, 16 KiB", |bench, side| match side {
-        0 => bare.fetch(bench.length),
-        _ => bench.run(Work::Fetch { max_bytes: 16 << 10, readers: 1 }, stored, bench.length),
-    })?;
+    for ((name, work), in_flight) in [(SMALL_FETCH, 1), (SMALL_FETCH_AHEAD, IN_FLIGHT)] {
+        bench.compare_by(name, |bench, side| match side {
+            0 => bare.fetch(in_flight, bench.length),
+            _ => bench.run(work, stored, bench.length),
+        })?;
+    }
     bench.comparison = outer;
     Ok(std::fs::remove_dir_all(folder)?)
 }

@@ -82,7 +82,7 @@ impl BareServer {
     }
 
     /// It answers each request of one byte with one `sendfile`.
-    pub fn fetch(&mut self, length: Duration) -> Result<Figures> {
+    pub fn fetch(&mut self, in_flight: usize, length: Duration) -> Result<Figures> {
         let serve = |mut socket: TcpStream| {
             let mut position = 0;
             while socket.read(&mut [0])? > 0 {
@@ -94,13 +94,19 @@ impl BareServer {
         measure(serve, |mut socket| {
             let mut reply = [7; FETCHED_BYTES];
             let (started, crc, mut bytes) = (Instant::now(), crc32c(&reply), 0);
-            while started.elapsed() < length {
-                socket.write_all(&[0])?;
+            let mut owed = 0;
+            loop {
+                while owed < in_flight && started.elapsed() < length {
+                    socket.write_all(&[0])?;
+                    owed += 1;
+                }
+                if owed == 0 {
+                    return Ok(bytes);
+                }
                 socket.read_exact(&mut reply)?;
                 ensure!(crc32c(&reply) == crc, "a reply was damaged");
-                bytes += FETCHED_BYTES;
+                (owed, bytes) = (owed - 1, bytes + FETCHED_BYTES);
             }
-            Ok(bytes)
         })
     }
 }

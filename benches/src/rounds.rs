@@ -38,6 +38,7 @@ pub struct Row {
 pub enum Work {
     Produce(Shape),
     Fetch { max_bytes: i32, readers: usize },
+    FetchAhead { max_bytes: i32, batch_records: usize },
     Latency,
 }
 
@@ -81,7 +82,7 @@ impl Bench {
             let run = |length| bench.run(work, sides[side], length);
             match work {
                 Work::Produce(_) => bench.after_lead_in(run),
-                Work::Fetch { .. } | Work::Latency => run(bench.length),
+                Work::Fetch { .. } | Work::FetchAhead { .. } | Work::Latency => run(bench.length),
             }
         })
     }
@@ -164,6 +165,9 @@ impl Bench {
             Work::Fetch { max_bytes, readers } => cost(target, || {
                 let reading = (0..readers).map(|_| target.fetch(max_bytes, length, |_| {}));
                 Ok(runtime.block_on(try_join_all(reading))?.iter().map(|read| read.0).sum())
+            }),
+            Work::FetchAhead { max_bytes, batch_records } => cost(target, || {
+                runtime.block_on(target.fetch_ahead(max_bytes, batch_records as i64, length))
             }),
             Work::Latency => Ok(vec![(P99, ms(runtime.block_on(target.latency_p99(length))?))]),
         }

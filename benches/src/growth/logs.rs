@@ -37,15 +37,16 @@ pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
         bench.record(name, "CPU seconds to checkpoint them all", side, spent);
     }
     record_idle(bench, name, [&sides[0].1, &sides[1].1])?;
+    // It reads before the next writes, whose checkpoints would fall into its rounds.
+    bench.compare_by(&format!("{name}, one read in a session of all"), |bench, side| {
+        let topic = &sides[side].1;
+        cost(topic, || bench.runtime.block_on(topic.fetch_in_session(bench.length)))
+    })?;
     for (side, (broker, topic)) in sides.iter_mut().enumerate() {
         let ready = crash(bench, broker, topic)?;
         bench.record(name, RESTART, side, ready);
     }
-    bench.compare(name, Work::Produce(spread), [&sides[0].1, &sides[1].1])?;
-    bench.compare_by(&format!("{name}, one read in a session of all"), |bench, side| {
-        let topic = &sides[side].1;
-        cost(topic, || bench.runtime.block_on(topic.fetch_in_session(bench.length)))
-    })
+    bench.compare(name, Work::Produce(spread), [&sides[0].1, &sides[1].1])
 }
 
 /// Each of three brokers has a replica of every partition.

@@ -1,14 +1,15 @@
 //! Readers of partition 0, which check the CRC and offsets of every batch.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use tidegate_client::Connection;
+use tidegate_client::{Connection, Sent};
 use tidegate_protocol::Offset;
 use tidegate_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic};
 use tidegate_protocol::records::{Batch, BatchError, Batches};
 
-use super::{BY_NAME, Target};
+use super::{BY_NAME, IN_FLIGHT, Target};
 
 impl Target {
     /// Reads from the start, again and again, and gives each batch to `look`. Returns the bytes read
@@ -20,6 +21,31 @@ impl Target {
         look: impl FnMut(Batch<'_>),
     ) -> Result<(usize, usize)> {
         Reader::connect(self, max_bytes).await?.read_for(length, look).await
+    }
+
+    /// Reads a log whose batches have `records` each, one batch to a request, with several requests
+    /// in flight. No consumer does that, but it keeps the broker from sleeping. Returns the bytes.
+    pub async fn fetch_ahead(
+        &self,
+        max_bytes: i32,
+        records: i64,
+        length: Duration,
+    ) -> Result<usize> {
+        let mut reader = Reader::connect(self, max_bytes).await?;
+        let mut offsets = (0..reader.end.0).step_by(records as usize).map(Offset).cycle();
+        let (started, mut in_flight, mut bytes) = (Instant::now(), VecDeque::new(), 0);
+        loop {
+            while in_flight.len() < IN_FLIGHT
+                && started.elapsed() < length
+                && let Some(offset) = offsets.next()
+            {
+                in_flight.push_back((offset, reader.ask(offset).await?));
+            }
+            let Some((offset, sent)) = in_flight.pop_front() else { return Ok(bytes) };
+            reader.next = offset;
+            bytes += reader.check_reply(sent, &mut |_| {}).await?;
+            ensure!(reader.next == offset + records, "a reply was not one whole batch");
+        }
     }
 
     /// Reads single batches in a fetch session that also waits at the end of every other partition,
@@ -101,8 +127,13 @@ impl<'a> Reader<'a> {
     }
 
     pub async fn read(&mut self, look: &mut impl FnMut(Batch<'_>)) -> Result<usize> {
+        let sent = self.ask(self.next).await?;
+        self.check_reply(sent, look).await
+    }
+
+    async fn ask(&mut self, fetch_offset: Offset) -> Result<Sent<FetchRequest>> {
         let partitions = vec![FetchPartition {
-            fetch_offset: self.next,
+            fetch_offset,
             partition_max_bytes: self.max_bytes,
             ..Default::default()
         }];
@@ -112,14 +143,15 @@ impl<'a> Reader<'a> {
             *epoch += 1;
             (request.session_id, request.session_epoch) = (*id, *epoch);
         }
-        let data = self
-            .connection
-            .call_at(&request, BY_NAME)
-            .await?
-            .responses
-            .remove(0)
-            .partitions
-            .remove(0);
+        Ok(self.connection.send(&request, BY_NAME).await?)
+    }
+
+    async fn check_reply(
+        &mut self,
+        sent: Sent<FetchRequest>,
+        look: &mut impl FnMut(Batch<'_>),
+    ) -> Result<usize> {
+        let data = self.connection.receive(sent).await?.responses.remove(0).partitions.remove(0);
         ensure!(data.error_code.is_ok(), "fetch failed: {}", data.error_code);
         let (bytes, mut whole_bytes) = (data.records.into_bytes(), 0);
         for batch in Batches::new(&bytes) {
