@@ -1,6 +1,8 @@
 //! Tells a fetch which of its partitions have changed, so that its cost follows the busy
 //! partitions and not all that it names.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -8,18 +10,40 @@ use tokio::sync::Notify;
 
 #[derive(Debug, Default)]
 pub struct Watcher {
-    changed: Mutex<Vec<usize>>,
+    tokens: Mutex<Tokens>,
+    /// Rises with each cancellation, which tells a token's later watches from its earlier ones.
+    era: AtomicU64,
     wake: Notify,
+}
+
+#[derive(Debug, Default)]
+struct Tokens {
+    changed: Vec<usize>,
+    /// By token, the era before which its watches are void. Empty until one is cancelled.
+    valid_from: Vec<u64>,
+}
+
+impl Tokens {
+    fn wants(&self, watch: &Watch) -> bool {
+        self.valid_from.get(watch.token).is_none_or(|&era| era <= watch.era)
+    }
 }
 
 impl Watcher {
     /// Asks for `token` to be reported once, at the next change of whatever takes the watch.
     pub fn watch(self: &Arc<Self>, token: usize) -> Watch {
-        Watch { watcher: Arc::downgrade(self), token }
+        Watch { watcher: Arc::downgrade(self), token, era: self.era.load(Relaxed) }
+    }
+
+    /// Voids the watches that `token` has out, so that it can stand for another partition.
+    pub fn cancel(&self, token: usize) {
+        let valid_from = &mut self.tokens.lock().valid_from;
+        valid_from.resize(valid_from.len().max(token + 1), 0);
+        valid_from[token] = self.era.fetch_add(1, Relaxed) + 1;
     }
 
     pub fn take_changed(&self) -> Vec<usize> {
-        std::mem::take(&mut self.changed.lock())
+        std::mem::take(&mut self.tokens.lock().changed)
     }
 
     /// Waits until something may have changed.
@@ -37,6 +61,15 @@ impl Watcher {
 pub struct Watch {
     watcher: Weak<Watcher>,
     token: usize,
+    era: u64,
+}
+
+impl Watch {
+    fn is_wanted(&self) -> bool {
+        self.watcher.upgrade().is_some_and(|watcher| {
+            watcher.era.load(Relaxed) == self.era || watcher.tokens.lock().wants(self)
+        })
+    }
 }
 
 #[derive(Debug, Default)]
@@ -44,19 +77,37 @@ pub(crate) struct Watches(Vec<Watch>);
 
 impl Watches {
     pub fn add(&mut self, watch: Watch) {
-        // An idle partition never fires, so the watches of finished fetches are dropped here.
+        // An idle partition never fires, so finished and cancelled watches are dropped here.
         if self.0.len() == self.0.capacity() {
-            self.0.retain(|watch| watch.watcher.strong_count() > 0);
+            self.0.retain(Watch::is_wanted);
+            // Or a sweep that frees little would run again at once.
+            self.0.reserve(self.0.len());
         }
         self.0.push(watch);
     }
 
     pub fn fire(&mut self) {
-        for Watch { watcher, token } in self.0.drain(..) {
-            if let Some(watcher) = watcher.upgrade() {
-                watcher.changed.lock().push(token);
+        for watch in self.0.drain(..) {
+            let Some(watcher) = watch.watcher.upgrade() else { continue };
+            let mut tokens = watcher.tokens.lock();
+            if tokens.wants(&watch) {
+                tokens.changed.push(watch.token);
+                drop(tokens);
                 watcher.interrupt();
             }
         }
     }
+}
+
+#[test]
+fn cancelled_watches_neither_fire_nor_pile_up() {
+    let (watcher, mut watches) = (Arc::<Watcher>::default(), Watches::default());
+    watches.add(watcher.watch(0));
+    for _ in 0..1000 {
+        watcher.cancel(1);
+        watches.add(watcher.watch(1));
+    }
+    assert!(watches.0.len() <= 8);
+    watches.fire();
+    assert_eq!(watcher.take_changed(), [0, 1]);
 }

@@ -46,6 +46,19 @@ impl<'a> Batch<'a> {
     }
 }
 
+/// What follows if a filter's call times out, which decides how the breaker counts it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attempt {
+    /// The records are given up on. It counts.
+    Final,
+    /// The batch is retried record by record. It does not count, or it would open the breaker
+    /// ahead of its records.
+    BeforeRetry,
+    /// The reader stays at this batch and asks for it again. It counts once, and after that only
+    /// against the batch, so that one batch does not close the view's other partitions.
+    Repeated,
+}
+
 /// A record that a policy refuses.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejection {

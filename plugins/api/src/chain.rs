@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::{Batch, Context, Failure, Plugin, Verdict, rewrite};
+use crate::{Attempt, Batch, Context, Failure, Plugin, Verdict, rewrite};
 
 /// How long a filter is retried record by record before the verdicts so far are handed back.
 const RETRY_TIME: Duration = Duration::from_millis(500);
@@ -12,8 +12,8 @@ const RETRY_TIME: Duration = Duration::from_millis(500);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnFilterError {
     Fail,
-    /// Retries the batch record by record, and drops those that fail. An open breaker, or the end
-    /// of the time for retries, stops it after the last record judged. With none, it fails.
+    /// Retries the batch record by record, and drops those that fail. A call that cannot be made,
+    /// or the end of the time for retries, stops it after the last record judged. With none, it fails.
     Drop,
 }
 
@@ -116,11 +116,12 @@ impl Step<'_> {
 
     async fn call(&mut self, batch: Batch<'_>) -> Result<Vec<Verdict>, Failure> {
         let started = Instant::now();
-        let outcome = if self.on_error == OnFilterError::Drop && batch.count > 1 {
-            self.filter.filter_before_retry(self.context, batch).await
-        } else {
-            self.filter.filter(self.context, batch).await
+        let attempt = match self.on_error {
+            OnFilterError::Fail => Attempt::Repeated,
+            OnFilterError::Drop if batch.count > 1 => Attempt::BeforeRetry,
+            OnFilterError::Drop => Attempt::Final,
         };
+        let outcome = self.filter.attempt_filter(self.context, batch, attempt).await;
         let mut call = FilterCall {
             step: self.step,
             records: batch.count,
@@ -137,7 +138,9 @@ impl Step<'_> {
         if gives_up { Ok(vec![Verdict::Drop]) } else { outcome }
     }
 
+    /// A filter that was not called has found no fault with the records.
     fn may_drop_after(&self, failure: &Failure) -> bool {
-        self.on_error == OnFilterError::Drop && *failure != Failure::BreakerOpen
+        self.on_error == OnFilterError::Drop
+            && !matches!(failure, Failure::BreakerOpen | Failure::NoInstance(_))
     }
 }

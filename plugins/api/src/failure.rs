@@ -16,6 +16,9 @@ pub enum Failure {
     BadAnswer(String),
     #[error("was not called, because repeated timeouts have opened its breaker")]
     BreakerOpen,
+    /// The same module and parameters have started before, so this is the broker's fault.
+    #[error("was not called, because a new instance {0}")]
+    NoInstance(String),
 }
 
 /// Why some bytes cannot be used as a plugin.

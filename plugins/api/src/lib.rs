@@ -16,7 +16,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-pub use call::{Batch, Context, Header, Rejection, Replacement, Verdict};
+pub use call::{Attempt, Batch, Context, Header, Rejection, Replacement, Verdict};
 pub use chain::{ChainFailure, FilterCall, Judged, OnFilterError, Survivors, run_chain};
 pub use failure::{Failure, LoadError};
 pub use settings::{Kind, Limits, LogLevel, Params};
@@ -93,15 +93,20 @@ pub trait Plugin: Send + Sync + 'static {
     ) -> Result<Vec<Option<i32>>, Failure>;
 
     /// Gives one verdict per record. Views go through [`run_chain`].
-    async fn filter(&self, context: Context<'_>, batch: Batch<'_>)
-    -> Result<Vec<Verdict>, Failure>;
-
-    /// As `filter`, but a timeout does not count towards the breaker. It is for a batch that is
-    /// then retried record by record, and would otherwise open the breaker ahead of its records.
-    async fn filter_before_retry(
+    async fn filter(
         &self,
         context: Context<'_>,
         batch: Batch<'_>,
+    ) -> Result<Vec<Verdict>, Failure> {
+        self.attempt_filter(context, batch, Attempt::Final).await
+    }
+
+    /// As `filter`, for a caller that may come back to the records after a timeout.
+    async fn attempt_filter(
+        &self,
+        context: Context<'_>,
+        batch: Batch<'_>,
+        attempt: Attempt,
     ) -> Result<Vec<Verdict>, Failure>;
 }
 

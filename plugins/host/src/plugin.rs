@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use tidegate_plugin_api::{
-    Batch, Context, Failure, Kind, Limits, LoadError, LogSink, Module, Params, Plugin, Rejection,
-    TopicChange, TopicVerdict, Verdict,
+    Attempt, Batch, Context, Failure, Kind, Limits, LoadError, LogSink, Module, Params, Plugin,
+    Rejection, TopicChange, TopicVerdict, Verdict,
 };
 use wasmtime::component::{ComponentNamedList, Lift, Lower, TypedFunc};
 
-use crate::breaker::Breaker;
+use crate::breaker::{Breaker, Place};
 use crate::compile::Code;
 use crate::instance::{BASE_ANSWER_BYTES, Entry, Instance};
 use crate::log::LimitedLog;
@@ -61,14 +61,7 @@ impl Module for WasmModule {
         log: Arc<dyn LogSink>,
     ) -> Result<Arc<dyn Plugin>, String> {
         limits.validate()?;
-        let pool = Pool {
-            code: self.code.clone(),
-            params: params.clone(),
-            limits,
-            log: Arc::new(LimitedLog::new(log)),
-            instances: Slots::new(*MAX_INSTANCES),
-            breaker: Breaker::default(),
-        };
+        let pool = Pool::new(self.code.clone(), params.clone(), limits, log);
         let _ticking = self.code.ticker.run();
         let first = pool.instantiate().await;
         let first = first.map_err(|failure| format!("on starting, the plugin {failure}"))??;
@@ -86,17 +79,34 @@ struct Pool {
     breaker: Breaker,
 }
 
-/// Only the timeout of a final attempt counts towards the breaker.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Attempt {
-    BeforeRetry,
-    Final,
+/// What the timeout of a call counts against in the breaker.
+#[derive(Clone, Copy)]
+enum Blame {
+    Nothing,
+    Plugin,
+    Batch(Place),
 }
 
 impl Pool {
+    fn new(code: Arc<Code>, params: Params, limits: Limits, log: Arc<dyn LogSink>) -> Self {
+        let (log, instances) = (Arc::new(LimitedLog::new(log)), Slots::new(*MAX_INSTANCES));
+        Self { code, params, limits, log, instances, breaker: Breaker::default() }
+    }
+
     async fn instantiate(&self) -> Result<Result<Instance, String>, Failure> {
         let mut instance = Instance::new(&self.code, self.limits, Some(self.log.clone())).await?;
         Ok(instance.configure(&self.params).await?.map(|()| instance))
+    }
+
+    /// For a call that finds its slot empty.
+    async fn another_instance(&self) -> Result<Instance, Failure> {
+        let started = self.instantiate().await.map_err(|failure| {
+            if matches!(failure, Failure::Timeout { .. }) {
+                self.breaker.timed_out(None, Instant::now());
+            }
+            Failure::NoInstance(failure.to_string())
+        })?;
+        started.map_err(|reason| Failure::NoInstance(format!("refused its parameters: {reason}")))
     }
 
     /// An instance returns to the pool only after a good answer, so a failed or cancelled call
@@ -106,7 +116,7 @@ impl Pool {
         select: impl FnOnce(Entry) -> Option<TypedFunc<Input, (Output,)>>,
         input: Input,
         max_answer_bytes: usize,
-        attempt: Attempt,
+        blame: Blame,
         check: impl FnOnce(Output) -> Result<Checked, String>,
     ) -> Result<Checked, Failure>
     where
@@ -114,14 +124,15 @@ impl Pool {
         Output: Lift + 'static,
     {
         let turn = self.instances.turn().await;
-        if self.breaker.is_open(Instant::now) {
+        let place = if let Blame::Batch(place) = blame { Some(place) } else { None };
+        if self.breaker.is_open(place, Instant::now) {
             return Err(Failure::BreakerOpen);
         }
         let _ticking = self.code.ticker.run();
         let outcome = async {
             let mut instance = match turn.take() {
                 Some(instance) => instance,
-                None => Box::pin(self.instantiate()).await?.map_err(Failure::BadAnswer)?,
+                None => Box::pin(self.another_instance()).await?,
             };
             let function = select(instance.entry)
                 .ok_or_else(|| Failure::BadAnswer(format!("it is a {}", self.code.kind)))?;
@@ -133,9 +144,9 @@ impl Pool {
         }
         .await;
         match outcome {
-            Ok(_) => self.breaker.answered(),
-            Err(Failure::Timeout { .. }) if attempt == Attempt::Final => {
-                self.breaker.timed_out(Instant::now())
+            Ok(_) => self.breaker.answered(place),
+            Err(Failure::Timeout { .. }) if !matches!(blame, Blame::Nothing) => {
+                self.breaker.timed_out(place, Instant::now())
             }
             Err(_) => {}
         }
@@ -155,24 +166,11 @@ macro_rules! entry {
     };
 }
 
-impl Pool {
-    async fn verdicts(
-        &self,
-        context: Context<'_>,
-        batch: Batch<'_>,
-        attempt: Attempt,
-    ) -> Result<Vec<Verdict>, Failure> {
-        let check = |answer| answers::verdicts(answer, batch.count);
-        let input = (context.into(), batch.into());
-        self.call(entry!(Apply), input, max_answer_bytes(batch), attempt, check).await
-    }
-}
-
 #[async_trait]
 impl Plugin for Pool {
     async fn review_topic(&self, change: &TopicChange) -> Result<TopicVerdict, Failure> {
         let check = |answer| answers::decision(answer, change.operation);
-        self.call(entry!(Review), (change.into(),), BASE_ANSWER_BYTES, Attempt::Final, check).await
+        self.call(entry!(Review), (change.into(),), BASE_ANSWER_BYTES, Blame::Plugin, check).await
     }
 
     async fn check_records(
@@ -182,7 +180,7 @@ impl Plugin for Pool {
     ) -> Result<Vec<Rejection>, Failure> {
         let check = |answer| answers::rejections(answer, batch.count);
         let input = (context.into(), batch.into());
-        self.call(entry!(Check), input, max_answer_bytes(batch), Attempt::Final, check).await
+        self.call(entry!(Check), input, max_answer_bytes(batch), Blame::Plugin, check).await
     }
 
     async fn partition(
@@ -195,22 +193,55 @@ impl Plugin for Pool {
         let check = |answer| answers::partitions(answer, batch.count, partition_count);
         let position = if self.code.uses_position { position } else { 0 };
         let input = (context.into(), batch.into(), partition_count, position);
-        self.call(entry!(Partition), input, max_answer_bytes(batch), Attempt::Final, check).await
+        self.call(entry!(Partition), input, max_answer_bytes(batch), Blame::Plugin, check).await
     }
 
-    async fn filter(
+    async fn attempt_filter(
         &self,
         context: Context<'_>,
         batch: Batch<'_>,
+        attempt: Attempt,
     ) -> Result<Vec<Verdict>, Failure> {
-        self.verdicts(context, batch, Attempt::Final).await
+        let blame = match attempt {
+            Attempt::Final => Blame::Plugin,
+            Attempt::BeforeRetry => Blame::Nothing,
+            Attempt::Repeated => {
+                Blame::Batch(Place { partition: context.partition, offset: batch.base_offset.0 })
+            }
+        };
+        let check = |answer| answers::verdicts(answer, batch.count);
+        let input = (context.into(), batch.into());
+        self.call(entry!(Apply), input, max_answer_bytes(batch), blame, check).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tidegate_plugin_api::{LogLevel, OnFilterError, run_chain};
+    use tidegate_protocol::records::BatchHeader;
+
+    use super::*;
+    use crate::compile::Compiler;
+
+    struct Unheard;
+
+    impl LogSink for Unheard {
+        fn log(&self, _: LogLevel, _: &str) {}
     }
 
-    async fn filter_before_retry(
-        &self,
-        context: Context<'_>,
-        batch: Batch<'_>,
-    ) -> Result<Vec<Verdict>, Failure> {
-        self.verdicts(context, batch, Attempt::BeforeRetry).await
+    #[tokio::test]
+    async fn no_record_is_dropped_because_an_instance_does_not_start() {
+        let module = include_bytes!("../modules/header-filter.wasm");
+        let code = Compiler::new(None).unwrap().compile(String::new(), module).unwrap();
+        // Without its parameters, every instance of this filter fails to start.
+        let pool = Pool::new(Arc::new(code), Params::default(), Limits::DEFAULT, Arc::new(Unheard));
+        let filters: [Arc<dyn Plugin>; 1] = [Arc::new(pool)];
+        let context = Context { topic: "", partition: 0, principal: "", client_id: "" };
+        let batch = Batch::stored(&BatchHeader { record_count: 1, ..BatchHeader::default() }, &[]);
+        let mut dropped = 0;
+        let mut observe = |call: tidegate_plugin_api::FilterCall<'_>| dropped += call.dropped;
+        let outcome = run_chain(&filters, context, batch, OnFilterError::Drop, &mut observe).await;
+        assert!(matches!(outcome.unwrap_err().failure, Failure::NoInstance(_)));
+        assert_eq!(dropped, 0);
     }
 }

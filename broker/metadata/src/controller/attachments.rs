@@ -24,9 +24,19 @@ pub fn effective_partitioner<'a>(image: &'a Image, topic: &str) -> Option<&'a Ar
 /// Compaction keeps a key's last value per partition, so one key must stay in one partition.
 fn scattering_partitioner<'a>(image: &'a Image, topic: &str) -> Option<&'a Attachment> {
     let attachment = effective_partitioner(image, topic)?;
-    let version = image.plugins[&attachment.plugin].version(attachment.version)?;
-    (version.uses_position && ReplicationConfig::of(image, image.topics.get(topic)?).is_compacted)
+    (reads_position(image, attachment)
+        && ReplicationConfig::of(image, image.topics.get(topic)?).is_compacted)
         .then_some(attachment)
+}
+
+fn reads_position(image: &Image, attachment: &Attachment) -> bool {
+    let version = image.plugins[&attachment.plugin].version(attachment.version);
+    version.is_some_and(|version| version.uses_position)
+}
+
+/// No client knows the position, so such a check would refuse nearly every batch.
+fn checks_position(image: &Image, attachment: &Attachment) -> bool {
+    attachment.mode == Mode::Check && reads_position(image, attachment)
 }
 
 impl Draft {
@@ -98,7 +108,24 @@ impl Draft {
     }
 
     pub(super) fn check_partitioners(&self) -> Result<(), ApiError> {
+        self.image.attachments.values().try_for_each(|attachment| self.check_mode(attachment))?;
         self.image.topics.keys().try_for_each(|topic| self.check_partitioner_of(topic))
+    }
+
+    /// Refuses only what the command adds, so that a stored attachment blocks no other change.
+    fn check_mode(&self, attachment: &Attachment) -> Result<(), ApiError> {
+        let Attachment { name, plugin, .. } = attachment;
+        let was_so =
+            |old: &Arc<Attachment>| old.plugin == *plugin && checks_position(&self.before, old);
+        if !checks_position(&self.image, attachment)
+            || self.before.attachments.get(name).is_some_and(was_so)
+        {
+            return Ok(());
+        }
+        Err(invalid(format!(
+            "partitioner {plugin} (attachment {name}) reads the position, which no client can \
+             follow, so mode check would refuse nearly every batch; use route or shadow"
+        )))
     }
 
     /// Refuses only what the command adds. A restart with another `log.cleanup.policy` cannot be

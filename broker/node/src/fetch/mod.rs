@@ -1,20 +1,26 @@
 //! Fetch: finds file ranges, waits without spinning, and sends views through their filters.
 
+mod dropped_runs;
 mod partition;
+mod rewrite;
 mod session;
 mod view;
 
-use tidegate_cluster::{Chunk, Isolation, Snapshot, TopicKey, millis};
+use std::pin::{Pin, pin};
+
+use futures_util::FutureExt;
+use tidegate_cluster::{Chunk, Isolation, Snapshot, TopicKey, Watcher, millis};
 use tidegate_protocol::messages::fetch::FetchableTopicResponse;
 use tidegate_protocol::messages::{FetchRequest, FetchResponse};
 use tidegate_protocol::{ApiError, TopicPartition};
 use tidegate_storage::{FirstBatch, StorageError};
 use tokio::time::{Instant, timeout_at};
 
+pub(crate) use self::dropped_runs::DroppedRuns;
 use self::partition::Found;
 use self::session::Session;
 pub(crate) use self::session::Sessions;
-pub(crate) use self::view::{DroppedRuns, ScanTurns};
+pub(crate) use self::view::ScanTurns;
 use crate::quotas::Quota;
 use crate::{Caller, Node};
 
@@ -96,18 +102,12 @@ impl Node {
                     };
                 }
             };
-        let mut hurry = std::pin::pin!(hurry);
+        let mut hurry = pin!(hurry);
         let mut found = Vec::new();
-        loop {
-            if self.gather(&fetch, &snapshot, &mut session, &mut found).await || session.is_empty()
-            {
-                break;
-            }
-            tokio::select! {
-                biased;
-                changed = timeout_at(deadline, session.watcher.changed()) => if changed.is_err() { break },
-                () = &mut hurry => break,
-            }
+        while !self.gather(&fetch, &snapshot, &mut session, &mut found).await
+            && !session.is_empty()
+            && wait_for_news(&session.watcher, deadline, hurry.as_mut()).await
+        {
             snapshot = self.cluster.snapshot();
         }
         let mut fetched = self.reply(&fetch, &mut session, found);
@@ -144,7 +144,7 @@ impl Node {
                     fetch,
                     snapshot,
                     &mut session.entries[token],
-                    session.watcher.watch(token),
+                    &session.watcher,
                     room,
                 )
                 .await;
@@ -213,8 +213,42 @@ impl Node {
     }
 }
 
+/// Says whether to look again. A busy partition always has news, which must not keep a fetch that
+/// finds nothing to send past its deadline or a drain.
+async fn wait_for_news(
+    watcher: &Watcher,
+    deadline: Instant,
+    hurry: Pin<&mut impl Future<Output = ()>>,
+) -> bool {
+    if Instant::now() >= deadline {
+        return false;
+    }
+    let mut changed = pin!(watcher.changed());
+    if changed.as_mut().now_or_never().is_some() {
+        return hurry.now_or_never().is_none();
+    }
+    // Polling `hurry` takes a lock that all connections share, so a wake-up for news skips it.
+    tokio::select! {
+        biased;
+        changed = timeout_at(deadline, changed) => changed.is_ok(),
+        () = hurry => false,
+    }
+}
+
 /// A fetch reply has no place for a message, so the cause goes to the log.
 fn unreadable(partition: &TopicPartition, error: StorageError) -> ApiError {
     tracing::error!(%partition, "cannot read: {error}");
     error.into()
+}
+
+#[tokio::test(start_paused = true)]
+async fn constant_news_outlasts_neither_the_deadline_nor_a_drain() {
+    use std::future::{pending, ready};
+    let (watcher, now) = (Watcher::default(), Instant::now());
+    watcher.interrupt();
+    assert!(wait_for_news(&watcher, now + SCAN_TIME, pin!(pending())).await);
+    watcher.interrupt();
+    assert!(!wait_for_news(&watcher, now, pin!(pending())).await);
+    watcher.interrupt();
+    assert!(!wait_for_news(&watcher, now + SCAN_TIME, pin!(ready(()))).await);
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tidegate_cluster::{Chunk, Isolation, ReadSpec, Snapshot, TopicKey, Watch};
+use tidegate_cluster::{Chunk, Isolation, ReadSpec, Snapshot, TopicKey, Watcher};
 use tidegate_metadata::{AclOperation, PartitionId};
 use tidegate_protocol::messages::fetch::{AbortedTransaction, EpochEndOffset, PartitionData};
 use tidegate_protocol::wire::RecordSet;
@@ -11,8 +11,12 @@ use tidegate_protocol::{ApiError, ErrorCode, Offset};
 use tokio::time::Instant;
 
 use super::session::Entry;
+use super::view::ViewRead;
 use super::{Fetch, Room, unreadable};
 use crate::Node;
+
+/// No topic's name is longer.
+const MAX_NAME_BYTES: usize = 249;
 
 #[derive(Default)]
 pub(super) struct Found {
@@ -40,11 +44,11 @@ impl Node {
         fetch: &Fetch<'_>,
         snapshot: &Snapshot,
         entry: &mut Entry,
-        watch: Watch,
+        watcher: &Arc<Watcher>,
         room: Room,
     ) -> Found {
         let mut found =
-            self.try_read(fetch, snapshot, entry, watch, room).await.unwrap_or_else(|error| {
+            self.try_read(fetch, snapshot, entry, watcher, room).await.unwrap_or_else(|error| {
                 let is_held = error.code == ErrorCode::KAFKA_STORAGE_ERROR;
                 Found {
                     data: PartitionData { error_code: error.code, ..Default::default() },
@@ -62,11 +66,15 @@ impl Node {
         fetch: &Fetch<'_>,
         snapshot: &Snapshot,
         entry: &mut Entry,
-        watch: Watch,
+        watcher: &Arc<Watcher>,
         room: Room,
     ) -> Result<Found, ApiError> {
         let (image, wanted) = (&snapshot.image, &entry.wanted);
         let name = match &entry.topic {
+            // Looking up a huge name for each of its partitions would hold the worker for minutes.
+            TopicKey::Name(name) if name.len() > MAX_NAME_BYTES => {
+                return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.into());
+            }
             TopicKey::Name(name) => name,
             TopicKey::Id(id) => image.names.get(id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?,
         };
@@ -101,20 +109,14 @@ impl Node {
             isolation: fetch.isolation,
             leader_epoch: wanted.current_leader_epoch,
         };
-        let read = partition.read(spec, (!entry.is_watched).then_some(watch))?;
-        entry.is_watched = true;
+        let read = partition.read(spec, entry.watch(watcher, partition.id()))?;
+        entry.watched = Some(partition.id());
         let end = read.bounds.end(fetch.isolation);
         let (chunks, next_offset) = match view {
             Some(view) => {
-                Box::pin(self.read_view(
-                    fetch,
-                    image,
-                    &view.name,
-                    partition,
-                    spec,
-                    (end, room.scan_until),
-                ))
-                .await?
+                let read =
+                    ViewRead { name: &view.name, partition, spec, end, until: room.scan_until };
+                Box::pin(self.read_view(fetch, image, read)).await?
             }
             None => {
                 match read.job.run().await.map_err(|error| unreadable(partition.name(), error))? {
@@ -149,6 +151,7 @@ impl Node {
         }
         if !found.chunks.is_empty() {
             found.data.records = RecordSet::Deferred(found.size_bytes());
+            let name = view.map_or(&topic.topic.name, |view| &view.name);
             found.delivered =
                 self.tracer.as_ref().map(|_| (name.clone(), partition.id(), offset..next_offset));
         }

@@ -1,13 +1,13 @@
 //! Fetch sessions (KIP-227). A fetch without one gets a session that is not kept.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tidegate_cluster::{TopicKey, Watcher};
-use tidegate_metadata::Revision;
+use tidegate_cluster::{TopicKey, Watch, Watcher};
+use tidegate_metadata::{PartitionId, Revision};
 use tidegate_protocol::messages::FetchRequest;
 use tidegate_protocol::messages::fetch::FetchPartition;
 use tidegate_protocol::{ErrorCode, Offset, TopicId};
@@ -51,7 +51,8 @@ pub(super) struct Session {
     pub entries: Vec<Entry>,
     /// The entries that may have news, in the order in which they are served.
     pub active: Vec<usize>,
-    tokens: HashMap<(TopicKey, i32), usize>,
+    /// By topic and then by index, so that a name is not hashed again for each partition.
+    tokens: HashMap<TopicKey, BTreeMap<i32, usize>>,
     forgotten: Vec<usize>,
     revision: Revision,
     /// The most that it has taken, which forgetting partitions does not give back.
@@ -66,8 +67,33 @@ pub(super) struct Entry {
     /// The watermarks that the client was last sent.
     pub told: Option<[Offset; 3]>,
     pub is_active: bool,
-    pub is_watched: bool,
+    /// The partition that holds its watch. A name can come to stand for another one.
+    pub watched: Option<PartitionId>,
+    token: usize,
     is_forgotten: bool,
+}
+
+impl Entry {
+    /// The watch to leave on `partition`, unless that has one.
+    pub fn watch(&mut self, watcher: &Arc<Watcher>, partition: PartitionId) -> Option<Watch> {
+        if self.watched == Some(partition) {
+            return None;
+        }
+        self.unwatch(watcher);
+        Some(watcher.watch(self.token))
+    }
+
+    fn activate(&mut self, active: &mut Vec<usize>) {
+        if !self.is_forgotten && !std::mem::replace(&mut self.is_active, true) {
+            active.push(self.token);
+        }
+    }
+
+    fn unwatch(&mut self, watcher: &Watcher) {
+        if self.watched.take().is_some() {
+            watcher.cancel(self.token);
+        }
+    }
 }
 
 impl Sessions {
@@ -190,67 +216,70 @@ impl Session {
             if uses_ids { TopicKey::Id(id) } else { TopicKey::Name(name.into()) }
         };
         for topic in request.topics {
-            let key = key(topic.topic, topic.topic_id);
-            topic.partitions.into_iter().for_each(|wanted| self.want(&key, wanted));
+            self.want(key(topic.topic, topic.topic_id), topic.partitions);
         }
+        let forgotten_before = self.forgotten.len();
         for topic in request.forgotten_topics_data {
-            let key = key(topic.topic, topic.topic_id);
-            for token in topic
-                .partitions
-                .into_iter()
-                .filter_map(|index| self.tokens.remove(&(key.clone(), index)))
-            {
-                let entry = &mut self.entries[token];
-                (entry.is_forgotten, entry.is_active) = (true, false);
-                self.forgotten.push(token);
-            }
+            self.forget(&key(topic.topic, topic.topic_id), &topic.partitions);
+        }
+        if self.forgotten.len() > forgotten_before {
             self.active.retain(|&token| !self.entries[token].is_forgotten);
         }
     }
 
-    fn want(&mut self, topic: &TopicKey, wanted: FetchPartition) {
-        let key = (topic.clone(), wanted.partition);
-        let token = match self.tokens.get(&key) {
-            Some(&token) => {
-                self.entries[token].wanted = wanted;
-                token
-            }
-            None => {
+    fn want(&mut self, topic: TopicKey, partitions: Vec<FetchPartition>) {
+        if partitions.is_empty() {
+            return;
+        }
+        let name_bytes = if let TopicKey::Name(name) = &topic { name.len() } else { 0 };
+        let tokens = self.tokens.entry(topic);
+        // Entries share one copy of the name, which also makes comparing them cheap.
+        let topic = tokens.key().clone();
+        let tokens = tokens.or_default();
+        for wanted in partitions {
+            let token = *tokens.entry(wanted.partition).or_insert_with(|| {
+                let token = self.forgotten.pop().unwrap_or(self.entries.len());
                 let entry = Entry {
                     topic: topic.clone(),
-                    wanted,
+                    wanted: FetchPartition::default(),
                     told: None,
                     is_active: false,
-                    is_watched: false,
+                    watched: None,
+                    token,
                     is_forgotten: false,
                 };
-                let token = self.forgotten.pop().unwrap_or(self.entries.len());
                 self.entries.splice(token..self.entries.len().min(token + 1), [entry]);
-                self.tokens.insert(key, token);
-                let name_bytes = if let TopicKey::Name(name) = topic { name.len() } else { 0 };
-                self.longest_name = self.longest_name.max(name_bytes);
-                self.size_bytes = self.entries.len() * (ENTRY_BYTES + self.longest_name);
                 token
-            }
-        };
-        self.activate(token);
+            });
+            self.entries[token].wanted = wanted;
+            self.entries[token].activate(&mut self.active);
+        }
+        self.longest_name = self.longest_name.max(name_bytes);
+        self.size_bytes = self.entries.len() * (ENTRY_BYTES + self.longest_name);
+    }
+
+    /// The caller takes the entries out of `active`, once for all topics.
+    fn forget(&mut self, topic: &TopicKey, partitions: &[i32]) {
+        let Some(tokens) = self.tokens.get_mut(topic) else { return };
+        for token in partitions.iter().filter_map(|index| tokens.remove(index)) {
+            let entry = &mut self.entries[token];
+            (entry.is_forgotten, entry.is_active) = (true, false);
+            entry.unwatch(&self.watcher);
+            self.forgotten.push(token);
+        }
+        if tokens.is_empty() {
+            self.tokens.remove(topic);
+        }
     }
 
     /// Activates what has changed. New metadata may change anything, an ACL or a view included.
     pub fn collect_changes(&mut self, revision: Revision) {
         for token in self.watcher.take_changed() {
-            self.entries[token].is_watched = false;
-            self.activate(token);
+            self.entries[token].watched = None;
+            self.entries[token].activate(&mut self.active);
         }
         if std::mem::replace(&mut self.revision, revision) != revision {
-            (0..self.entries.len()).for_each(|token| self.activate(token));
-        }
-    }
-
-    fn activate(&mut self, token: usize) {
-        let entry = &mut self.entries[token];
-        if !entry.is_forgotten && !std::mem::replace(&mut entry.is_active, true) {
-            self.active.push(token);
+            self.entries.iter_mut().for_each(|entry| entry.activate(&mut self.active));
         }
     }
 }

@@ -9,6 +9,7 @@ use tidegate_metadata::{AclOperation, Command, Image, Plugin, PluginVersion, Rev
 use tidegate_plugin_api::{Bundled, Limits, LogLevel, LogSink, Module, Params};
 use tidegate_protocol::{ApiError, ErrorCode, Timestamp};
 
+use super::modules::named_modules;
 use crate::admin::despite_conflicts;
 use crate::{Caller, Node};
 
@@ -44,7 +45,8 @@ impl Node {
         self.plugins.module_bytes(&version_of(&plugin, version)?.digest).await
     }
 
-    /// Adds a version and makes it current. The same bytes as the current version change nothing.
+    /// Adds a version and makes it current. The same bytes as the current version only replace
+    /// the brokers' copies, which may be lost or damaged.
     pub async fn deploy_plugin(
         &self,
         caller: &Caller,
@@ -76,6 +78,10 @@ impl Node {
                 )));
             }
             if plugin.version(None).is_some_and(|current| current.digest == module.digest()) {
+                // An unused bundled plugin has no copies.
+                if intent == Intent::Apply && plugin.revision > 0 {
+                    self.plugins.distribute(&bytes).await?;
+                }
                 return Ok(plugin);
             }
             let replaced = plugin.version(None).map(|current| current.number);
@@ -99,9 +105,7 @@ impl Node {
         .await;
         // Nothing else would ever remove the compiled code of a module that was refused. That of
         // one that passed a dry run stays, because its deploy is likely to follow.
-        let image = self.cluster.image();
-        let mut versions = image.plugins.values().flat_map(|plugin| &plugin.versions);
-        if outcome.is_err() && !versions.any(|version| version.digest == module.digest()) {
+        if outcome.is_err() && !named_modules(&self.cluster.image()).contains(module.digest()) {
             self.plugins.engine.evict(module.digest()).await;
         }
         outcome

@@ -87,6 +87,7 @@ impl Instance {
 pub(crate) struct Attached {
     pub attachment: Arc<Attachment>,
     pub kind: Kind,
+    pub uses_position: bool,
     pub instance: Arc<Instance>,
     /// A partitioner in shadow counts by itself, so that it does not disturb the one that acts.
     pub shadow_position: AtomicU64,
@@ -127,17 +128,20 @@ impl Attached {
         instance.log_for(LogLevel::Error, caller, &message);
         match self.attachment.on_error {
             _ if self.is_shadow() => Ok(None),
+            // The broker's fault, as in `Instance::get`.
+            _ if matches!(failure, Failure::NoInstance(_)) => {
+                Err(ErrorCode::KAFKA_STORAGE_ERROR.because(message))
+            }
             OnError::Pass => Ok(None),
             OnError::Retry => Err(ErrorCode::KAFKA_STORAGE_ERROR.because(message)),
             OnError::Fail | OnError::Drop => Err(ErrorCode::POLICY_VIOLATION.because(message)),
         }
     }
 
-    /// Counts and logs a refusal, and says whether it stands or was only in shadow.
-    pub fn refuses(&self, caller: &Caller, count: usize, what: &str) -> bool {
+    /// Counts and logs a refusal, or in shadow what would have been one.
+    pub fn note_refusal(&self, caller: &Caller, count: usize, what: &str) {
         self.instance.counters.add_refusals(count);
         let verb = if self.is_shadow() { "would refuse" } else { "refused" };
         self.instance.log_for(LogLevel::Warn, caller, &format!("{verb} {what}"));
-        !self.is_shadow()
     }
 }

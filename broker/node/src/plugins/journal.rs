@@ -18,7 +18,8 @@ const MAX_LINE_BYTES: usize = 2048;
 pub struct Usage {
     pub calls: u64,
     pub records: u64,
-    /// Records or topic changes that were refused, dropped or moved, or in shadow would have been.
+    /// Records or topic changes that were refused or dropped, or in shadow would have been refused
+    /// or moved.
     pub refusals: u64,
     pub failures: u64,
     pub time_nanos: u64,

@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arc_swap::ArcSwap;
 use tidegate_metadata::controller::effective_partitioner;
-use tidegate_metadata::{Attachment, Image, Topic, View};
-use tidegate_plugin_api::{Kind, Params};
-use tidegate_protocol::TopicId;
+use tidegate_metadata::{Attachment, Image, Plugin, Topic, View};
+use tidegate_plugin_api::{Kind, Limits, Params};
+use tidegate_protocol::{NodeId, TopicId};
 
 use super::Plugins;
 use super::instance::{Attached, Instance, Setup};
@@ -131,85 +131,97 @@ impl Plugins {
             return old;
         }
         journals.retain(|name, _| image.plugins.contains_key(name));
-        let mut instance = |earlier: Option<&Arc<Instance>>,
-                            source: &str,
-                            name: &String,
-                            version,
-                            params: &Params,
-                            limits| {
-            let digest = image.plugins[name]
-                .version(version)
-                .map(|version| version.digest.clone())
-                .unwrap_or_default();
-            let setup = Setup { digest, params: params.clone(), limits };
-            Instance::reuse_or_new(earlier, name, setup, || {
-                let new = || Arc::new(Journal::new(self.cluster.id()));
-                let journal = journals.entry(name.clone()).or_insert_with(new).clone();
-                Pen { journal, source: source.into() }
-            })
-        };
-        let earlier: HashMap<_, _> = old
-            .attached
-            .iter()
-            .map(|attached| (&attached.attachment.name, &attached.instance))
-            .collect();
-        let mut attached: Vec<_> = (image.attachments.values())
-            .map(|attachment| {
-                let Attachment { name, plugin, version, params, limits, .. } = &**attachment;
-                let instance =
-                    instance(earlier.get(name).copied(), name, plugin, *version, params, *limits);
-                let (kind, is_enabled) =
-                    (image.plugins[plugin].kind, !image.plugins[plugin].disabled);
-                Arc::new(Attached {
-                    attachment: attachment.clone(),
-                    kind,
-                    instance,
-                    shadow_position: AtomicU64::new(0),
-                    is_enabled,
-                })
-            })
-            .collect();
-        attached.sort_by_key(|attached| attached.attachment.target.specificity());
-        let chains = image.views.values().map(|view| {
-            let earlier = old.chains.get(&view.name).filter(|chain| chain.view.id == view.id);
-            let filters = view.filters.iter().enumerate().map(|(step, filter)| {
-                let earlier = earlier.and_then(|chain| chain.filters.get(step));
-                instance(
-                    earlier,
-                    &view.name,
-                    &filter.plugin,
-                    filter.version,
-                    &filter.params,
-                    view.limits,
-                )
-            });
-            let disabled = view
-                .filters
-                .iter()
-                .map(|filter| &filter.plugin)
-                .find(|name| image.plugins[*name].disabled)
-                .cloned();
-            (
-                view.name.clone(),
-                Arc::new(Chain {
-                    view: view.clone(),
-                    filters: filters.collect(),
-                    disabled,
-                    dropped_runs: DroppedRuns::default(),
-                    scan_turns: ScanTurns::default(),
-                }),
-            )
-        });
-        let (checked, traffic) = (AtomicU64::new(image.revision), old.traffic.clone());
+        let mut builder =
+            Builder { image, old: &old, journals: &mut journals, broker: self.cluster.id() };
         let new = Arc::new(Live {
             image: image.clone(),
-            checked,
-            attached,
-            chains: chains.collect(),
+            checked: AtomicU64::new(image.revision),
+            attached: builder.attached(),
+            chains: image
+                .views
+                .values()
+                .map(|view| (view.name.clone(), builder.chain(view)))
+                .collect(),
             rules: ArcSwap::default(),
-            traffic,
+            traffic: old.traffic.clone(),
         });
         self.live.store(new.clone());
         new
     }
+}
+
+/// Makes the parts of a new [`Live`], keeping the instances of the old one that still fit.
+struct Builder<'a> {
+    image: &'a Image,
+    old: &'a Live,
+    journals: &'a mut HashMap<String, Arc<Journal>>,
+    broker: NodeId,
+}
+
+impl Builder<'_> {
+    fn attached(&mut self) -> Vec<Arc<Attached>> {
+        let (image, old) = (self.image, self.old);
+        let earlier: HashMap<_, _> = (old.attached.iter())
+            .map(|attached| (&attached.attachment.name, &attached.instance))
+            .collect();
+        let attach = |attachment: &Arc<Attachment>| {
+            let Attachment { name, version, params, limits, .. } = &**attachment;
+            let plugin = &image.plugins[&attachment.plugin];
+            let setup = setup(plugin, *version, params, *limits);
+            Arc::new(Attached {
+                attachment: attachment.clone(),
+                kind: plugin.kind,
+                uses_position: plugin.version(*version).is_some_and(|it| it.uses_position),
+                instance: self.instance(earlier.get(name).copied(), name, plugin, setup),
+                shadow_position: AtomicU64::new(0),
+                is_enabled: !plugin.disabled,
+            })
+        };
+        let mut attached: Vec<_> = image.attachments.values().map(attach).collect();
+        attached.sort_by_key(|attached| attached.attachment.target.specificity());
+        attached
+    }
+
+    fn chain(&mut self, view: &Arc<View>) -> Arc<Chain> {
+        let (plugins, old) = (&self.image.plugins, self.old);
+        let earlier = old.chains.get(&view.name).filter(|chain| chain.view.id == view.id);
+        let filters = view.filters.iter().enumerate().map(|(step, filter)| {
+            let plugin = &plugins[&filter.plugin];
+            let setup = setup(plugin, filter.version, &filter.params, view.limits);
+            self.instance(
+                earlier.and_then(|chain| chain.filters.get(step)),
+                &view.name,
+                plugin,
+                setup,
+            )
+        });
+        let mut names = view.filters.iter().map(|filter| &filter.plugin);
+        Arc::new(Chain {
+            view: view.clone(),
+            filters: filters.collect(),
+            disabled: names.find(|name| plugins[*name].disabled).cloned(),
+            dropped_runs: DroppedRuns::default(),
+            scan_turns: ScanTurns::default(),
+        })
+    }
+
+    /// `source` is the attachment or the view, for the plugin's log.
+    fn instance(
+        &mut self,
+        earlier: Option<&Arc<Instance>>,
+        source: &str,
+        plugin: &Plugin,
+        setup: Setup,
+    ) -> Arc<Instance> {
+        Instance::reuse_or_new(earlier, &plugin.name, setup, || {
+            let new = || Arc::new(Journal::new(self.broker));
+            let journal = self.journals.entry(plugin.name.clone()).or_insert_with(new).clone();
+            Pen { journal, source: source.into() }
+        })
+    }
+}
+
+fn setup(plugin: &Plugin, version: Option<u32>, params: &Params, limits: Limits) -> Setup {
+    let digest = plugin.version(version).map(|version| version.digest.clone()).unwrap_or_default();
+    Setup { digest, params: params.clone(), limits }
 }

@@ -21,6 +21,9 @@ pub use report::{LogCursor, PluginReport, Violation};
 use tidegate_cluster::Cluster;
 use tidegate_metadata::Image;
 use tidegate_plugin_api::Engine;
+use tokio::time::{Instant, timeout};
+
+use self::modules::{UNNAMED_FOR, named_modules};
 
 pub(crate) struct Plugins {
     cluster: Arc<Cluster>,
@@ -28,14 +31,14 @@ pub(crate) struct Plugins {
     live: ArcSwap<Live>,
     /// Held to replace `live`.
     journals: Mutex<HashMap<String, Arc<journal::Journal>>>,
-    /// Held to write a module's file.
-    storing: tokio::sync::Mutex<()>,
+    /// When each module was stored that the metadata has yet to name. Held to change their files.
+    arrivals: tokio::sync::Mutex<HashMap<String, Instant>>,
 }
 
 impl Plugins {
     pub fn start(cluster: Arc<Cluster>, engine: Arc<dyn Engine>) -> Arc<Self> {
-        let (live, journals, storing) = Default::default();
-        let plugins = Arc::new(Self { cluster, engine, live, journals, storing });
+        let (live, journals, arrivals) = Default::default();
+        let plugins = Arc::new(Self { cluster, engine, live, journals, arrivals });
         let router = plugins.cluster.network().router();
         router.serve_with_body(&plugins, Self::serve_module);
         router.serve_with_body(&plugins, Self::accept_module);
@@ -45,35 +48,39 @@ impl Plugins {
         plugins
     }
 
-    /// Loads plugins before traffic needs them, and keeps a copy of every module on this broker.
+    /// Loads plugins before traffic needs them, and keeps on this broker a copy of every module
+    /// and of no other.
     async fn keep_ready(self: Arc<Self>) {
         let mut revisions = self.cluster.revisions();
+        // The first image that is published holds this run's registration, and so all before it.
+        if revisions.wait_for(|&revision| revision > 0).await.is_err() {
+            return;
+        }
         let (mut stored, mut last) = (BTreeSet::new(), Arc::<Image>::default());
-        while revisions.changed().await.is_ok() {
+        let mut next_sweep = Instant::now();
+        loop {
             let image = self.cluster.image();
-            let wanted: BTreeSet<_> = image
-                .plugins
-                .values()
-                .flat_map(|plugin| &plugin.versions)
-                .map(|version| version.digest.clone())
-                .collect();
             let before = std::mem::replace(&mut last, image.clone());
-            if !live::same_plugins(&image, &before) {
+            let has_changed = !live::same_plugins(&image, &before);
+            if has_changed {
                 let live = self.live(&image);
                 futures_util::future::join_all(
                     live.instances().map(|instance| instance.get(&self)),
                 )
                 .await;
             }
-            for digest in wanted.difference(&stored.clone()) {
-                if self.module_bytes(digest).await.is_ok() {
-                    stored.insert(digest.clone());
+            for digest in named_modules(&image) {
+                if !stored.contains(&digest) && self.module_bytes(&digest).await.is_ok() {
+                    stored.insert(digest);
                 }
             }
-            for digest in
-                stored.extract_if(.., |digest| !wanted.contains(digest)).collect::<Vec<_>>()
-            {
-                self.forget_module(&digest).await;
+            if has_changed || Instant::now() >= next_sweep {
+                let named = self.sweep_modules().await;
+                stored.retain(|digest| named.contains(digest));
+                next_sweep = Instant::now() + UNNAMED_FOR;
+            }
+            if let Ok(Err(_)) = timeout(UNNAMED_FOR, revisions.changed()).await {
+                return;
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Plugin modules, stored by digest on every broker, outside the metadata.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +9,11 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tidegate_cluster::{Chunk, Rpc};
+use tidegate_metadata::Image;
 use tidegate_plugin_api::Module;
 use tidegate_protocol::{ApiError, ErrorCode};
 use tidegate_storage::StorageError;
+use tokio::time::Instant;
 
 use super::Plugins;
 
@@ -18,6 +21,8 @@ const FOLDER: &str = "plugins";
 const FETCH_TIMEOUT: Duration = Duration::from_secs(20);
 /// A module that embeds an interpreter takes many seconds to compile.
 const PREPARE_TIMEOUT: Duration = Duration::from_secs(180);
+/// How long a module is kept for the metadata to name it. A deploy has long ended by then.
+pub(super) const UNNAMED_FOR: Duration = Duration::from_secs(600);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct GetModule(String);
@@ -34,6 +39,12 @@ pub(super) struct PutModule;
 impl Rpc for PutModule {
     const METHOD: &'static str = "plugin.put-module.v1";
     type Reply = ();
+}
+
+/// The digests of all versions of all plugins.
+pub(super) fn named_modules(image: &Image) -> BTreeSet<String> {
+    let versions = image.plugins.values().flat_map(|plugin| &plugin.versions);
+    versions.map(|version| version.digest.clone()).collect()
 }
 
 impl Plugins {
@@ -91,11 +102,26 @@ impl Plugins {
         join_all(calls).await.into_iter().collect()
     }
 
-    pub(super) async fn forget_module(&self, digest: &str) {
-        self.engine.evict(digest).await;
-        if let Err(error) = self.cluster.folder().disk().remove_file(&self.path_of(digest)) {
-            tracing::warn!("cannot remove a deleted plugin's module: {error}");
+    /// Removes the modules that no plugin names and no deploy is about to, with their compiled
+    /// code. Returns those that are named. The metadata must have caught up since the start.
+    pub(super) async fn sweep_modules(&self) -> BTreeSet<String> {
+        let mut arrivals = self.arrivals.lock().await;
+        let named = named_modules(&self.cluster.image());
+        arrivals.retain(|digest, at| !named.contains(digest) && at.elapsed() < UNNAMED_FOR);
+        let (disk, folder) =
+            (self.cluster.folder().disk(), self.cluster.folder().path().join(FOLDER));
+        // The folder is made with the first module.
+        for file in disk.list(&folder).unwrap_or_default() {
+            // A write that a crash cut short has a longer suffix.
+            let Some((digest, _)) = file.name.split_once(".wasm") else { continue };
+            if !named.contains(digest) && !arrivals.contains_key(digest) {
+                self.engine.evict(digest).await;
+                if let Err(error) = disk.remove_file(&folder.join(&file.name)) {
+                    tracing::warn!("cannot remove a module that no plugin uses: {error}");
+                }
+            }
         }
+        named
     }
 
     pub(super) async fn serve_module(
@@ -136,7 +162,8 @@ impl Plugins {
     }
 
     async fn store_module(&self, digest: &str, bytes: &[u8]) -> Result<(), StorageError> {
-        let _one_at_a_time = self.storing.lock().await;
+        let mut arrivals = self.arrivals.lock().await;
+        arrivals.insert(digest.into(), Instant::now());
         let folder = self.cluster.folder();
         folder.disk().create_folder(&folder.path().join(FOLDER))?;
         folder.disk().sync_folder(folder.path()).await?;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use tidegate_metadata::Image;
-use tidegate_plugin_api::{Kind, LogLevel, Operation, Topic, TopicChange, TopicVerdict};
+use tidegate_plugin_api::{Amendment, Kind, LogLevel, Operation, Topic, TopicChange, TopicVerdict};
 use tidegate_protocol::{ApiError, ErrorCode};
 
-use super::Plugins;
+use super::{Attached, Plugins};
 use crate::Caller;
 
 impl Plugins {
@@ -29,8 +29,7 @@ impl Plugins {
         let mut change = TopicChange { operation, principal, client_id, before, after };
         let live = self.live(image);
         let policies: Vec<_> = live.covering(&name, Kind::TopicPolicy).collect();
-        // A later policy's amendment must not get past an earlier policy, so those look again.
-        let mut last_amender = 0;
+        let mut amenders = Vec::new();
         for (place, policy) in policies.iter().enumerate() {
             match policy.call(self, caller, 0, |plugin| plugin.review_topic(&change)).await? {
                 Some(TopicVerdict::Amend(amendment)) if policy.is_shadow() => {
@@ -41,28 +40,59 @@ impl Plugins {
                     );
                 }
                 Some(TopicVerdict::Amend(amendment)) => {
-                    change.after.iter_mut().for_each(|topic| amendment.clone().apply_to(topic));
-                    last_amender = place;
+                    if let Some(topic) = amended(&change, amendment) {
+                        change.after = Some(topic);
+                        amenders.push(place);
+                    }
                 }
                 verdict => heed(policy, caller, &change, &name, verdict)?,
             }
         }
-        for policy in policies[..last_amender].iter().filter(|policy| !policy.is_shadow()) {
+        // A later policy's amendment must not get past an earlier policy, so those look again.
+        let earlier = policies.iter().enumerate().take(amenders.last().copied().unwrap_or(0));
+        for (place, policy) in earlier.filter(|(_, policy)| !policy.is_shadow()) {
             let verdict =
-                policy.call(self, caller, 0, |plugin| plugin.review_topic(&change)).await?;
+                match policy.call(self, caller, 0, |plugin| plugin.review_topic(&change)).await? {
+                    // It enforces by amending, and neither policy may overrule the other.
+                    Some(TopicVerdict::Amend(amendment)) => amended(&change, amendment).map(|_| {
+                        let later = amenders.iter().filter(|&&later| later > place);
+                        TopicVerdict::Deny(conflict(policy, later.map(|&later| &**policies[later])))
+                    }),
+                    verdict => verdict,
+                };
             heed(policy, caller, &change, &name, verdict)?;
         }
         Ok(change.after)
     }
 }
 
+/// The topic with the amendment, if that changes it.
+fn amended(change: &TopicChange, amendment: Amendment) -> Option<Topic> {
+    let mut topic = change.after.clone()?;
+    amendment.apply_to(&mut topic);
+    Some(topic).filter(|topic| change.after.as_ref() != Some(topic))
+}
+
+fn conflict<'a>(policy: &Attached, later: impl Iterator<Item = &'a Attached>) -> String {
+    let named = |other: &Attached| {
+        format!("{} (attachment {})", other.instance.plugin_name, other.attachment.name)
+    };
+    let later: Vec<_> = later.map(named).collect();
+    format!(
+        "attachment {} disagrees with the amendments of {}",
+        policy.attachment.name,
+        later.join(", ")
+    )
+}
+
 fn heed(
-    policy: &super::Attached,
+    policy: &Attached,
     caller: &Caller,
     change: &TopicChange,
     name: &str,
     verdict: Option<TopicVerdict>,
 ) -> Result<(), ApiError> {
+    let Some(TopicVerdict::Deny(reason)) = verdict else { return Ok(()) };
     let what = match change.operation {
         Operation::Create => "the creation",
         Operation::AutoCreate => "the auto-creation",
@@ -70,13 +100,9 @@ fn heed(
         Operation::AddPartitions => "more partitions",
         Operation::Delete => "the deletion",
     };
-    match verdict {
-        Some(TopicVerdict::Deny(reason))
-            if policy.refuses(caller, 1, &format!("{what} of topic {name}: {reason}")) =>
-        {
-            Err(ErrorCode::POLICY_VIOLATION
-                .because(format!("{}: {reason}", policy.instance.plugin_name)))
-        }
-        _ => Ok(()),
+    policy.note_refusal(caller, 1, &format!("{what} of topic {name}: {reason}"));
+    if policy.is_shadow() {
+        return Ok(());
     }
+    Err(ErrorCode::POLICY_VIOLATION.because(format!("{}: {reason}", policy.instance.plugin_name)))
 }

@@ -1,35 +1,45 @@
 //! One batch's way from a request into a log.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use tidegate_cluster::{
-    Admission, Appended, Commit, HostedTopic, IntakeEntry, Partition, Path, TransactionGuard,
-    Write, WriteError,
+    Admission, Appended, Commit, HostedTopic, Partition, Path, TransactionGuard, Write, WriteError,
 };
 use tidegate_metadata::config::TopicConfig;
 use tidegate_metadata::{AclOperation, ResourceType};
 use tidegate_protocol::records::{
-    Attributes, Batch, BatchHeader, Compression, InvalidBatch, ProduceRules, Records,
-    TimestampType, check_produced, reseal, validate,
+    Batch, Compression, InvalidBatch, ProduceRules, TimestampType, check_produced, validate,
 };
 use tidegate_protocol::{ApiError, ErrorCode, Timestamp};
 
 use super::Produce;
 use super::pending::{Traced, Written};
+use super::seal::check_size;
 use crate::Node;
+use crate::inflate::Inflated;
 use crate::plugins::TopicRules;
 use crate::trace::{Parents, ProduceTrace, step};
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+
+/// A batch that may be written if its records pass.
+struct Admitted<'a> {
+    topic: &'a HostedTopic,
+    partition: &'a Arc<Partition>,
+    batch: Batch<'a>,
+    /// The buffer that `batch` is in.
+    source: &'a Bytes,
+    rules: Option<&'a TopicRules>,
+    guard: Option<TransactionGuard>,
+}
 
 /// A sound batch, with its records at hand.
 pub(super) struct Walked<'a, 'r> {
     pub topic: &'r HostedTopic,
     pub index: i32,
     pub batch: Batch<'a>,
-    pub records: &'r [u8],
+    pub records: &'r Inflated<'a>,
     pub max_timestamp: Timestamp,
     pub trace: Option<&'r ProduceTrace>,
 }
@@ -74,15 +84,9 @@ impl Node {
             }
         }
         let mut trace = None;
-        let writing = self.walk_and_append(
-            produce,
-            topic,
-            partition,
-            (batch, bytes),
-            (rules.as_deref(), guard),
-            &mut trace,
-        );
-        match writing.await {
+        let admitted =
+            Admitted { topic, partition, batch, source: bytes, rules: rules.as_deref(), guard };
+        match self.walk_and_append(produce, admitted, &mut trace).await {
             Ok((appended, path)) => Ok(self.finish(trace, partition, appended, path)),
             Err(refusal) => {
                 trace.inspect(|trace| trace.fail(refusal.error.code));
@@ -98,10 +102,7 @@ impl Node {
     async fn walk_and_append(
         &self,
         produce: &Produce<'_>,
-        topic: &HostedTopic,
-        partition: &Arc<Partition>,
-        (batch, source): (Batch<'_>, &Bytes),
-        (rules, guard): (Option<&TopicRules>, Option<TransactionGuard>),
+        Admitted { topic, partition, batch, source, rules, guard }: Admitted<'_>,
         trace: &mut Option<ProduceTrace>,
     ) -> Result<(Appended, Path), InvalidBatch> {
         let (header, config, index) = (&batch.header, &*topic.config, partition.id().index);
@@ -143,9 +144,10 @@ impl Node {
             None => None,
         };
         let (path, (header, payload)) = match destinations {
-            None => (Path::Direct, walked.as_stored(produce.now)?),
+            None => (Path::Direct, walked.as_stored(&self.inflater, produce.now).await?),
             Some(destinations) => {
-                (Path::Routed, walked.as_intake_entry(&destinations, produce.now)?)
+                let entry = walked.as_intake_entry(&self.inflater, destinations, produce.now);
+                (Path::Routed, Box::pin(entry).await?)
             }
         };
         drop(records);
@@ -203,80 +205,6 @@ impl Node {
     }
 }
 
-type Sealed<'a> = (BatchHeader, Cow<'a, [u8]>);
-
-impl<'a> Walked<'a, '_> {
-    /// The batch as it came, unless the topic or a wrong max timestamp calls for another header.
-    fn as_stored(&self, now: Timestamp) -> Result<Sealed<'a>, ApiError> {
-        let (sent, config) = (self.batch.header, &*self.topic.config);
-        let mut header =
-            stamped(BatchHeader { max_timestamp: self.max_timestamp, ..sent }, config, now);
-        let mut payload = Cow::Borrowed(self.batch.payload());
-        if let Some(codec) = config.compression.filter(|&codec| Ok(codec) != sent.compression()) {
-            let mut recoded = Vec::new();
-            codec.compress(self.records, &mut recoded);
-            check_size(BatchHeader::SIZE + recoded.len(), config)?;
-            (header.attributes, payload) =
-                (header.attributes.with_compression(codec), recoded.into());
-        }
-        Ok((if header == sent { sent } else { reseal(header, &payload) }, payload))
-    }
-
-    /// Splits the records by destination, in their order. All that a destination could refuse is
-    /// checked here, since it must not.
-    fn as_intake_entry(
-        &self,
-        destinations: &[i32],
-        now: Timestamp,
-    ) -> Result<Sealed<'a>, ApiError> {
-        let (sent, config) = (&self.batch.header, &*self.topic.config);
-        let mut entry = IntakeEntry::with_capacity(sent.size_bytes + sent.size_bytes / 16);
-        if destinations.iter().all(|&destination| destination == destinations[0]) {
-            let (header, payload) = self.as_stored(now)?;
-            entry.add(destinations[0], &header, &payload);
-        } else {
-            let codec = config.compression.map_or(sent.compression(), Ok)?;
-            let blank = stamped(BatchHeader::default(), config, now);
-            let places = places_by_destination(self.records, destinations);
-            for share in places.chunk_by(|one, next| one.0 == next.0) {
-                let size_bytes = entry.build(share[0].0, (blank, codec), |builder| {
-                    for &(_, position) in share {
-                        let record = Records::new(&self.records[position..]).flatten().next();
-                        builder.push_copy(sent, &record.expect("the records were validated"));
-                    }
-                });
-                check_size(size_bytes, config)?;
-            }
-        }
-        let (header, payload) = entry.finish(&stamped(*sent, config, now));
-        Ok((header, payload.into()))
-    }
-}
-
-/// Each record's destination and where it starts, sorted.
-fn places_by_destination(records: &[u8], destinations: &[i32]) -> Vec<(i32, usize)> {
-    let mut records = Records::new(records);
-    let place = |&destination| {
-        let position = records.position();
-        records.next();
-        (destination, position)
-    };
-    let mut places: Vec<_> = destinations.iter().map(place).collect();
-    places.sort_unstable();
-    places
-}
-
-fn stamped(header: BatchHeader, config: &TopicConfig, now: Timestamp) -> BatchHeader {
-    match config.timestamp_type {
-        TimestampType::CreateTime => header,
-        TimestampType::LogAppendTime => BatchHeader {
-            attributes: header.attributes.with(Attributes::LOG_APPEND_TIME),
-            max_timestamp: now,
-            ..header
-        },
-    }
-}
-
 fn record_limits(config: &TopicConfig, now: Timestamp) -> ProduceRules {
     let mut limits =
         ProduceRules { key_required: config.cleanup_policy.compact, ..ProduceRules::default() };
@@ -285,15 +213,4 @@ fn record_limits(config: &TopicConfig, now: Timestamp) -> ProduceRules {
         limits.max_timestamp = now.plus_ms(config.timestamp_after_max_ms);
     }
     limits
-}
-
-fn check_size(size_bytes: usize, config: &TopicConfig) -> Result<(), ApiError> {
-    let (code, setting, limit) = if size_bytes > config.max_message_bytes as usize {
-        (ErrorCode::MESSAGE_TOO_LARGE, "max.message.bytes", config.max_message_bytes)
-    } else if size_bytes > config.segment_bytes as usize {
-        (ErrorCode::RECORD_LIST_TOO_LARGE, "segment.bytes", config.segment_bytes)
-    } else {
-        return Ok(());
-    };
-    Err(code.because(format!("the batch has {size_bytes} bytes, more than {setting} ({limit})")))
 }

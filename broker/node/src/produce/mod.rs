@@ -3,6 +3,7 @@
 mod batch;
 mod pending;
 mod rules;
+mod seal;
 
 use std::sync::Arc;
 

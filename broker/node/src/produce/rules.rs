@@ -1,12 +1,13 @@
 //! Runs a topic's record policies and partitioners on a batch.
 
+use std::fmt::{self, Display};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tidegate_metadata::Mode;
 use tidegate_metadata::config::TopicConfig;
 use tidegate_plugin_api::{Batch, Context, LogLevel};
 use tidegate_protocol::records::{InvalidBatch, MAX_RECORD_ERRORS, RecordError, TimestampType};
-use tidegate_protocol::{ApiError, ErrorCode, Offset};
+use tidegate_protocol::{ApiError, ErrorCode};
 
 use super::Produce;
 use super::batch::Walked;
@@ -26,17 +27,8 @@ impl Node {
             .partitioner
             .as_ref()
             .filter(|partitioner| partitioner.attachment.mode == Mode::Route);
-        if let Some(partitioner) = routes.filter(|_| walked.batch.header.is_transactional()) {
-            let reason = format!(
-                "partitioner {} routes this topic's records, which a transaction cannot follow; attach it with --mode check",
-                partitioner.instance.plugin_name
-            );
-            partitioner.refuses(
-                produce.caller,
-                walked.count(),
-                &format!("a transactional batch for {}", walked.place()),
-            );
-            return Err(ErrorCode::POLICY_VIOLATION.because(reason).into());
+        if let Some(partitioner) = routes {
+            check_routable(partitioner, produce, walked)?;
         }
         let (context, batch) = walked.for_plugin(produce);
         let mut verdict = Ok(());
@@ -47,24 +39,16 @@ impl Node {
                     plugin.check_records(context, batch)
                 })
                 .await?;
-            let faults = rejections
-                .into_iter()
-                .flatten()
-                .map(|rejection| (rejection.index, rejection.reason));
-            verdict = verdict.and(refuse(policy, produce, walked, faults.collect()));
+            let rejections = rejections.unwrap_or_default();
+            let faults = rejections.iter().map(|rejection| (rejection.index, &rejection.reason));
+            verdict = verdict.and(refuse(policy, produce, walked, faults));
         }
         verdict?;
         for shadow in &rules.shadow_partitioners {
             let chosen = self.choose(shadow, &shadow.shadow_position, produce, walked).await?;
-            let misplaced = misplaced(&chosen, walked.index);
-            if let Some((record, reason)) = misplaced.first() {
-                shadow.instance.counters.add_refusals(misplaced.len());
-                let what = format!(
-                    "would move {} of {} records for {}; record {record}: {reason}",
-                    misplaced.len(),
-                    walked.count(),
-                    walked.place()
-                );
+            if let Some((count, summary)) = walked.summarize(misplaced(&chosen, walked.index)) {
+                shadow.instance.counters.add_refusals(count);
+                let what = format!("would move {summary}");
                 shadow.instance.log_for(LogLevel::Info, produce.caller, &what);
             }
         }
@@ -102,13 +86,52 @@ impl Node {
     }
 }
 
-fn misplaced(chosen: &[i32], sent_to: i32) -> Vec<(u32, String)> {
-    let wrong = (0..).zip(chosen).filter(|(_, right)| **right != sent_to);
-    wrong
-        .map(|(record, right)| {
-            (record, format!("the record belongs in partition {right}, not {sent_to}"))
-        })
-        .collect()
+/// Refuses the writes that routing would harm.
+fn check_routable(
+    partitioner: &Attached,
+    produce: &Produce<'_>,
+    walked: &Walked<'_, '_>,
+) -> Result<(), ApiError> {
+    let (what, fault) = if walked.batch.header.is_transactional() {
+        (
+            "a transactional batch",
+            "routes this topic's records, which a transaction cannot follow; attach one that \
+             places by key with --mode check",
+        )
+    } else if partitioner.uses_position && walked.topic.config.cleanup_policy.compact {
+        // The controller refuses this pair, but cannot refuse a restart with another default.
+        (
+            "a batch to be compacted",
+            "reads the position, which would scatter the keys of this compacted topic; detach it, \
+             or set the topic's cleanup.policy to delete",
+        )
+    } else {
+        return Ok(());
+    };
+    partitioner.note_refusal(
+        produce.caller,
+        walked.count(),
+        &format!("{what} for {}", walked.place()),
+    );
+    let plugin = &partitioner.instance.plugin_name;
+    Err(ErrorCode::POLICY_VIOLATION.because(format!("partitioner {plugin} {fault}")))
+}
+
+/// A reason that is only written out if it is shown.
+struct Misplaced {
+    right: i32,
+    sent_to: i32,
+}
+
+impl Display for Misplaced {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the record belongs in partition {}, not {}", self.right, self.sent_to)
+    }
+}
+
+fn misplaced(chosen: &[i32], sent_to: i32) -> impl Iterator<Item = (u32, Misplaced)> + Clone {
+    let wrong = (0..).zip(chosen).filter(move |(_, right)| **right != sent_to);
+    wrong.map(move |(record, &right)| (record, Misplaced { right, sent_to }))
 }
 
 /// Refuses the whole batch for its faulty records, unless the plugin is in shadow.
@@ -116,20 +139,15 @@ fn refuse(
     by: &Attached,
     produce: &Produce<'_>,
     walked: &Walked<'_, '_>,
-    faults: Vec<(u32, String)>,
+    faults: impl Iterator<Item = (u32, impl Display)> + Clone,
 ) -> Result<(), InvalidBatch> {
-    let Some((first, reason)) = faults.first() else { return Ok(()) };
-    let summary = format!(
-        "{} of {} records for {}; record {first}: {reason}",
-        faults.len(),
-        walked.count(),
-        walked.place()
-    );
-    if !by.refuses(produce.caller, faults.len(), &summary) {
+    let Some((count, summary)) = walked.summarize(faults.clone()) else { return Ok(()) };
+    by.note_refusal(produce.caller, count, &summary);
+    if by.is_shadow() {
         return Ok(());
     }
     let plugin = &by.instance.plugin_name;
-    let records = faults.into_iter().take(MAX_RECORD_ERRORS).map(|(index, reason)| RecordError {
+    let records = faults.take(MAX_RECORD_ERRORS).map(|(index, reason)| RecordError {
         index: index as i32,
         message: format!("{plugin}: {reason}"),
     });
@@ -148,6 +166,16 @@ impl Walked<'_, '_> {
         format!("{}-{}", self.topic.topic.name, self.index)
     }
 
+    /// How many faults there are, and a line that names the first. `None` if there are none.
+    fn summarize(
+        &self,
+        mut faults: impl Iterator<Item = (u32, impl Display)>,
+    ) -> Option<(usize, String)> {
+        let (first, reason) = faults.next()?;
+        let (count, all, place) = (1 + faults.count(), self.count(), self.place());
+        Some((count, format!("{count} of {all} records for {place}; record {first}: {reason}")))
+    }
+
     fn for_plugin<'a>(&'a self, produce: &'a Produce<'_>) -> (Context<'a>, Batch<'a>) {
         let (caller, header) = (produce.caller, &self.batch.header);
         let TopicConfig { timestamp_type, .. } = *self.topic.config;
@@ -158,13 +186,6 @@ impl Walked<'_, '_> {
             client_id: &caller.client_id,
         };
         let append_time = (timestamp_type == TimestampType::LogAppendTime).then_some(produce.now);
-        let batch = Batch {
-            records: self.records,
-            count: header.record_count as u32,
-            base_offset: Offset::NONE,
-            base_timestamp: header.base_timestamp,
-            append_time,
-        };
-        (context, batch)
+        (context, Batch { append_time, ..Batch::produced(header, self.records) })
     }
 }

@@ -1,8 +1,9 @@
 //! Refuses records whose value breaks a JSON Schema.
 
+mod strict;
+
 use jsonschema::Validator;
 use serde::Deserialize;
-use serde_json::Value;
 use tidegate_sdk::{Context, Record, RecordPolicy};
 
 #[derive(Deserialize)]
@@ -28,8 +29,10 @@ impl RecordPolicy for JsonSchema {
     fn check(&self, _: &Context, record: &Record) -> Result<(), String> {
         let Some(value) = record.value else { return Ok(()) };
         let json = matching::json::split_prefix(value).1;
-        let value: Value =
-            serde_json::from_slice(json).map_err(|why| format!("the value is not JSON: {why}"))?;
+        let value = strict::parse(json).map_err(|why| match why.is_data() {
+            true => format!("the value is ambiguous: {why}"),
+            false => format!("the value is not JSON: {why}"),
+        })?;
         // Reasons reach the plugin's log, whose readers may have no right to the records.
         self.schema.0.validate(&value).map_err(|why| match why.instance_path().as_str() {
             "" => why.masked().to_string(),
@@ -78,6 +81,13 @@ mod tests {
         assert_eq!(reason("{}"), r#""id" is a required property"#);
         assert_eq!(reason(r#"{"id": "secret"}"#), r#"at /id: value is not of type "integer""#);
         assert!(reason("{").starts_with("the value is not JSON"));
+    }
+
+    #[test]
+    fn reads_every_kind_of_value() {
+        let json = r#"{"a": [null, true, -1, 18446744073709551615, 1.5e3, "\u00e9"], "b": {}}"#;
+        let usual: serde_json::Value = serde_json::from_str(json).unwrap();
+        assert_eq!(strict::parse(json.as_bytes()).unwrap(), usual);
     }
 
     #[test]

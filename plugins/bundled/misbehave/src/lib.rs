@@ -16,6 +16,8 @@ pub struct Misbehave {
     act: Act,
     #[serde(default)]
     on: String,
+    /// What an echoing topic policy amends a topic to.
+    partitions: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -119,7 +121,7 @@ impl TopicPolicy for Misbehave {
         let topic = change.after.as_ref().or(change.before.as_ref());
         let partitions = match self.perform(topic.map(|topic| topic.name.as_bytes())) {
             Some(Act::OutOfRange) => Some(0),
-            Some(Act::Echo) => Some(5),
+            Some(Act::Echo) => self.partitions.or(Some(5)),
             _ => return Decision::Allow,
         };
         Decision::Amend(

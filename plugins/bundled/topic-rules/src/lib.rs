@@ -46,6 +46,12 @@ struct TopicRules {
 
 const UNLIMITED: u64 = u64::MAX;
 
+/// Read as the broker reads it: a signed number, so that "-0" is 0, and "for ever" below that.
+fn retention_ms(topic: &Topic) -> u64 {
+    let signed = topic.config("retention.ms").and_then(|ms| ms.trim().parse::<i64>().ok());
+    signed.and_then(|ms| ms.try_into().ok()).unwrap_or(UNLIMITED)
+}
+
 impl TryFrom<Rules> for TopicRules {
     type Error = String;
 
@@ -65,11 +71,7 @@ impl TryFrom<Rules> for TopicRules {
             },
             Bound {
                 what: "retention.ms",
-                // Kafka writes "for ever" as -1.
-                measure: |topic| {
-                    let retention_ms = topic.config("retention.ms");
-                    retention_ms.and_then(|ms| ms.trim().parse().ok()).unwrap_or(UNLIMITED)
-                },
+                measure: retention_ms,
                 least: rules.min_retention_ms,
                 most: rules.max_retention_ms,
             },

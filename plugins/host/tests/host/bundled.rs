@@ -75,3 +75,28 @@ async fn an_instance_gives_back_the_memory_of_each_call() {
         assert!(matches!(verdicts[..], [Verdict::Replace(_)]));
     }
 }
+
+#[tokio::test]
+async fn json_schema_judges_the_value_that_every_consumer_would_read() {
+    let schema = r#"{"required": ["id"], "properties": {"id": {"type": "integer"}}}"#;
+    let policy = plugin(bundled("json-schema"), &[("schema", schema)]).await;
+    for (value, reason) in [
+        (r#"{"id": "text", "id": 1}"#, "an object repeats a name"),
+        (r#"{"id": 1, "in": [{"a": 1, "\u0061": 2}]}"#, "an object repeats a name"),
+        (r#"{"$serde_json::private::RawValue": "{\"id\": 1}"}"#, "is a required property"),
+    ] {
+        let rejections = policy.check_records(CONTEXT, Sample::of(&[value]).batch()).await.unwrap();
+        assert!(matches!(&rejections[..], [it] if it.reason.contains(reason)), "{rejections:?}");
+    }
+}
+
+#[tokio::test]
+async fn topic_rules_reads_a_retention_as_the_broker_does() {
+    let rules = plugin(bundled("topic-rules"), &[("min-retention-ms", "1000")]).await;
+    for (retention, is_allowed) in [("-0", false), ("+999", false), ("1000", true), ("-1", true)] {
+        let mut change = create("orders");
+        change.after.as_mut().unwrap().configs.insert("retention.ms".into(), retention.into());
+        let verdict = rules.review_topic(&change).await.unwrap();
+        assert_eq!(verdict == TopicVerdict::Allow, is_allowed, "{retention}");
+    }
+}

@@ -159,3 +159,28 @@ fn a_view_runs_the_version_that_it_pins_and_the_lists_show_both() {
         assert!(table.lines().any(|line| line.split_whitespace().take(3).eq(row)), "{table}");
     }
 }
+
+#[test]
+fn a_lost_module_is_put_back_by_its_deploy_and_a_stray_one_is_removed() {
+    let mut broker = Broker::start(&[]);
+    deploy_misbehaving(&broker, "record-policy");
+    broker.admin(&[
+        "topic create orders",
+        "plugin attach bad-record-policy --topic orders --param act=panic --param on=poison",
+    ]);
+    broker.kill();
+    let folder = broker.data_dir().join("plugins");
+    let mut files = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let module = files.find(|path| path.extension().is_some_and(|it| it == "wasm")).unwrap();
+    let stray = folder.join(format!("{}.wasm", "0".repeat(64)));
+    std::fs::rename(module, &stray).unwrap();
+    broker.restart();
+    wait_until("the stray module to go", || !stray.exists());
+
+    let batch = batch_of(BatchHeader::default(), &["x"]);
+    let code = || broker.wire().produce("orders", 0, &batch).error_code;
+    assert_eq!(code(), ErrorCode::KAFKA_STORAGE_ERROR);
+    deploy_misbehaving(&broker, "record-policy");
+    wait_until("the policy to run again", || code() == ErrorCode::NONE);
+    assert_eq!(describe(&broker, "bad-record-policy")["plugin"]["current_version"], 1);
+}

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use tidegate_compat::{Client, Run, Server};
+use tidegate_protocol::ErrorCode;
 
 use super::*;
 
@@ -136,4 +137,20 @@ fn of_two_partitioners_on_one_target_the_first_by_name_acts() {
         produce.run_with_input("a\nb\nc\n").succeeds();
         assert_eq!(counts(&broker.records(topic)), expected, "{topic}");
     }
+}
+
+#[test]
+fn a_partitioner_that_reads_the_position_neither_checks_nor_scatters_compacted_keys() {
+    let mut broker = Broker::start(&[]);
+    broker.admin(&["topic create orders --partitions 2"]);
+    broker.cli("plugin attach round-robin --cluster --mode check").fails_with("reads the position");
+
+    broker.admin(&["plugin attach round-robin --topic orders"]);
+    broker.set("log.cleanup.policy=compact");
+    broker.restart();
+    let keyed = batch(BatchHeader::default(), Compression::None, &[Record::new("v").key("k")]);
+    let code = || broker.wire().produce("orders", 0, &keyed).error_code;
+    assert_eq!(code(), ErrorCode::POLICY_VIOLATION);
+    broker.admin(&["topic alter orders --config cleanup.policy=delete"]);
+    assert_eq!(code(), ErrorCode::NONE);
 }

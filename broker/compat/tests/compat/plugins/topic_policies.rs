@@ -76,3 +76,22 @@ fn a_topic_policy_amends_and_in_shadow_only_logs() {
     );
     assert_logged(&broker, "topic-rules", &["would refuse", "at most 1, not 5"]);
 }
+
+#[test]
+fn amendments_that_disagree_deny_the_change() {
+    let broker = Broker::start(&[]);
+    deploy_misbehaving(&broker, "topic-policy");
+    let attach = |name, partitions| {
+        broker.admin(&[&format!(
+            "plugin attach bad-topic-policy --cluster --name {name} --param act=echo \
+             --param partitions={partitions}"
+        )]);
+    };
+    attach("first", 2);
+    attach("second", 3);
+    broker.cli("topic create orders").fails_with(
+        "attachment first disagrees with the amendments of bad-topic-policy (attachment second)",
+    );
+    attach("second", 2);
+    assert_eq!(broker.cli("topic create orders -o json").json()["partitions"], 2);
+}

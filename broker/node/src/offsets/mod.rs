@@ -1,4 +1,6 @@
-//! Questions about one partition's log, and DeleteRecords.
+//! Questions about one partition's log.
+
+mod delete;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,14 +9,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tidegate_cluster::{Isolation, Partition, Rpc};
-use tidegate_metadata::{AclOperation, Action, PartitionId, Subject};
+use tidegate_metadata::{AclOperation, PartitionId};
 use tidegate_protocol::{
     ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, Timestamp, TopicPartition,
 };
 use tidegate_storage::{TimeQuery, TimedOffset};
-use tokio::time::Instant;
 
-use crate::admin::writable_topic;
 use crate::{Caller, Node};
 
 /// The times that ask for a log's end and for its start.
@@ -69,35 +69,6 @@ impl Node {
         };
         let end = partition.settled_bounds(leader_epoch)?.end(isolation);
         Ok(partition.begin_lookup(query, end)?.run().await?)
-    }
-
-    pub async fn delete_records(
-        &self,
-        caller: &Caller,
-        name: &str,
-        index: i32,
-        offset: Offset,
-        deadline: Instant,
-    ) -> Result<Offset, ApiError> {
-        let partition = self.replica(caller, AclOperation::Delete, name, index)?;
-        writable_topic(&self.cluster.image(), name, None)?;
-        if tidegate_metadata::is_internal_topic(name) {
-            return Err(ErrorCode::INVALID_TOPIC_EXCEPTION.into());
-        }
-        let before = partition.status().bounds.log_start;
-        let start = partition.delete_records(offset, deadline).await?;
-        // Kafka Streams trims its own topics all the time, which would crowd out the audit log.
-        if start > before && !name.ends_with("-repartition") {
-            self.audit(
-                caller,
-                Subject::Topic,
-                Action::Updated,
-                name,
-                format!("partition {index} starts at offset {start}"),
-            )
-            .await;
-        }
-        Ok(start)
     }
 }
 

@@ -1,0 +1,114 @@
+//! Puts one stored batch through a view's filters, and makes a batch of what is left.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tidegate_metadata::OnError;
+use tidegate_plugin_api::{
+    Context, FilterCall, Judged, LogLevel, OnFilterError, Plugin, Survivors, run_chain,
+};
+use tidegate_protocol::records::{Batch, BatchError, BatchHeader, Compression, Records, reseal};
+use tidegate_protocol::{ApiError, ErrorCode, Offset};
+
+use crate::Caller;
+use crate::inflate::{Inflated, Inflater};
+use crate::plugins::Chain;
+
+/// A view's filters, loaded, for one reader of one partition.
+pub(super) struct Filters<'a> {
+    pub chain: &'a Chain,
+    pub plugins: Vec<Arc<dyn Plugin>>,
+    pub caller: &'a Caller,
+    pub context: Context<'a>,
+}
+
+pub(super) enum Kept {
+    Whole,
+    Rewritten(Vec<u8>),
+    Nothing,
+}
+
+impl Filters<'_> {
+    /// Judges the records at `from` and after. Also returns the batch's header, cut to end at the
+    /// last record that was judged. `batch` is a part of `source`.
+    pub async fn apply(
+        &self,
+        inflater: &Inflater,
+        source: &Bytes,
+        batch: Batch<'_>,
+        from: Offset,
+    ) -> Result<(Kept, BatchHeader), ApiError> {
+        let header = batch.header;
+        if header.is_control() {
+            return Ok((Kept::Whole, header));
+        }
+        let Context { topic: view, partition, .. } = self.context;
+        let damaged = |damage: BatchError| {
+            tracing::error!(view, partition, offset = %header.base_offset, "cannot filter a batch: {damage}");
+            ApiError::from(ErrorCode::KAFKA_STORAGE_ERROR)
+        };
+        // A rewritten or dropped batch would hide damage from the consumer's own check.
+        batch.verify_crc().map_err(damaged)?;
+        let codec = header.compression().map_err(damaged)?;
+        let all = inflater.inflate(codec, source, batch.payload()).await.map_err(damaged)?;
+        // A reply with only records below the fetch offset makes some clients creep.
+        let earlier =
+            Records::new(&all).flatten().take_while(|record| record.offset(&header) < from);
+        let (skipped, skipped_bytes) =
+            earlier.fold((0, 0), |(count, bytes), record| (count + 1, bytes + record.raw.len()));
+        let mut input = tidegate_plugin_api::Batch::stored(&header, &all[skipped_bytes..]);
+        input.count = input.count.saturating_sub(skipped);
+        if input.count == 0 {
+            return Ok((Kept::Nothing, header));
+        }
+        let Judged { survivors, stopped_after } = self.judge(input).await?;
+        let last_offset_delta = stopped_after.unwrap_or(header.last_offset_delta);
+        let header = BatchHeader { last_offset_delta, ..header };
+        let fewer;
+        let (records, start, count) = match survivors {
+            Survivors::None => return Ok((Kept::Nothing, header)),
+            Survivors::All if skipped == 0 => return Ok((Kept::Whole, header)),
+            Survivors::All => (&all, skipped_bytes, input.count),
+            Survivors::Some { records, count } => {
+                fewer = Inflated::Shared(records.into());
+                (&fewer, 0, count)
+            }
+        };
+        let header = BatchHeader { record_count: count as i32, ..header };
+        let sealing =
+            inflater.deflate(codec, records, move |all| seal(header, codec, &all[start..]));
+        let (bytes, header) = sealing.await.map_err(damaged)?;
+        Ok((Kept::Rewritten(bytes), header))
+    }
+
+    /// Runs the chain, and counts and logs its calls.
+    async fn judge(&self, input: tidegate_plugin_api::Batch<'_>) -> Result<Judged, ApiError> {
+        let on_error = match self.chain.view.on_error {
+            OnError::Drop => OnFilterError::Drop,
+            _ => OnFilterError::Fail,
+        };
+        let mut observe = |call: FilterCall<'_>| {
+            let filter = &self.chain.filters[call.step];
+            filter.counters.add_call(call.records, call.elapsed);
+            filter.counters.add_refusals(call.dropped as usize);
+            if let Some(failure) = call.failure {
+                filter.counters.add_failure();
+                let what = format!(
+                    "plugin {} {failure}, in partition {} at offset {}",
+                    filter.plugin_name, self.context.partition, input.base_offset
+                );
+                filter.log_for(LogLevel::Error, self.caller, &what);
+            }
+        };
+        let judged = run_chain(&self.plugins, self.context, input, on_error, &mut observe).await;
+        judged.map_err(|_| ErrorCode::KAFKA_STORAGE_ERROR.into())
+    }
+}
+
+fn seal(header: BatchHeader, codec: Compression, records: &[u8]) -> (Vec<u8>, BatchHeader) {
+    let mut bytes = vec![0; BatchHeader::SIZE];
+    codec.compress(records, &mut bytes);
+    let header = reseal(header, &bytes[BatchHeader::SIZE..]);
+    bytes[..BatchHeader::SIZE].copy_from_slice(&header.to_bytes());
+    (bytes, header)
+}

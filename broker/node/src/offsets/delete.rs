@@ -1,0 +1,40 @@
+//! DeleteRecords: moves the start of a partition's log.
+
+use tidegate_metadata::{AclOperation, Action, Subject};
+use tidegate_protocol::{ApiError, ErrorCode, Offset};
+use tokio::time::Instant;
+
+use crate::admin::writable_topic;
+use crate::{Caller, Node};
+
+impl Node {
+    /// Returns the log's new start.
+    pub async fn delete_records(
+        &self,
+        caller: &Caller,
+        name: &str,
+        index: i32,
+        offset: Offset,
+        deadline: Instant,
+    ) -> Result<Offset, ApiError> {
+        let partition = self.replica(caller, AclOperation::Delete, name, index)?;
+        writable_topic(&self.cluster.image(), name, None)?;
+        if tidegate_metadata::is_internal_topic(name) {
+            return Err(ErrorCode::INVALID_TOPIC_EXCEPTION.into());
+        }
+        let before = partition.status().bounds.log_start;
+        let start = partition.delete_records(offset, deadline).await?;
+        // Kafka Streams trims its own topics all the time, which would crowd out the audit log.
+        if start > before && !name.ends_with("-repartition") {
+            self.audit(
+                caller,
+                Subject::Topic,
+                Action::Updated,
+                name,
+                format!("partition {index} starts at offset {start}"),
+            )
+            .await;
+        }
+        Ok(start)
+    }
+}
