@@ -5,10 +5,16 @@ use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::transport::server::Connected;
+
+/// What every HTTP/2 client sends first.
+const PREFACE: &[u8; 24] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+/// hyper would wait for the preface for ever. After it, pings find a client that has stalled.
+const PREFACE_LIMIT: Duration = Duration::from_secs(10);
 
 trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -17,6 +23,8 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Socket for S {}
 /// An accepted connection, after any TLS handshake.
 pub struct Connection {
     stream: Box<dyn Socket>,
+    /// What is left to hand on of the preface, which has been read from `stream`.
+    preface: &'static [u8],
     peer: Peer,
     _slot: OwnedSemaphorePermit,
 }
@@ -28,16 +36,21 @@ pub struct Peer {
 }
 
 impl Connection {
-    /// `certified_principal` is that of the client's certificate, if it showed one. `slot` is
-    /// given back when the connection closes.
-    pub fn new(
-        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    /// Waits for the client to begin HTTP/2. `certified_principal` is that of its certificate, if
+    /// it showed one. `slot` is given back when the connection closes.
+    pub async fn accept(
+        mut stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         address: IpAddr,
         certified_principal: Option<Arc<str>>,
         slot: OwnedSemaphorePermit,
-    ) -> Self {
-        let host = address.to_canonical().to_string().into();
-        Self { stream: Box::new(stream), peer: Peer { host, certified_principal }, _slot: slot }
+    ) -> io::Result<Self> {
+        let mut first = [0; PREFACE.len()];
+        tokio::time::timeout(PREFACE_LIMIT, stream.read_exact(&mut first)).await??;
+        if first != *PREFACE {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "it does not speak HTTP/2"));
+        }
+        let peer = Peer { host: address.to_canonical().to_string().into(), certified_principal };
+        Ok(Self { stream: Box::new(stream), preface: PREFACE, peer, _slot: slot })
     }
 }
 
@@ -55,6 +68,9 @@ impl AsyncRead for Connection {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
+        if !self.preface.is_empty() {
+            return Pin::new(&mut self.preface).poll_read(context, buffer);
+        }
         Pin::new(&mut self.stream).poll_read(context, buffer)
     }
 }

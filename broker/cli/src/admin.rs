@@ -22,7 +22,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tonic::{Request, Status};
 
-use crate::flags::ClientFlags;
+use crate::flags::{ClientFlags, Mistake};
 use crate::input::read_text;
 use crate::output::Output;
 
@@ -110,7 +110,7 @@ impl Admin {
         let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
             .ok()
             .filter(|endpoint| endpoint.uri().port().is_some())
-            .with_context(|| format!("--admin takes HOST:PORT, not {address:?}"))?
+            .with_context(|| Mistake(format!("--admin takes HOST:PORT, not {address:?}")))?
             .user_agent("tidegate")?
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)

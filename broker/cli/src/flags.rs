@@ -1,5 +1,6 @@
 //! Flags that several commands share.
 
+use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -8,6 +9,18 @@ use tidegate_plugin_api::Limits;
 
 use crate::input;
 use crate::output::Output;
+
+/// A mistake in the flags that clap cannot see. It ends the program with the same status as clap's.
+#[derive(Debug)]
+pub struct Mistake(pub String);
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Mistake {}
 
 /// How any client command prints, and how it proves who it is.
 #[derive(Clone, clap::Args)]
@@ -38,10 +51,10 @@ impl ClientFlags {
         let identity = match (&self.tls_cert, &self.tls_key) {
             (Some(cert), Some(key)) => Some((cert.clone(), key.clone())),
             (None, None) => None,
-            _ => bail!("--tls-cert and --tls-key go together"),
+            _ => bail!(Mistake("--tls-cert and --tls-key go together".into())),
         };
         if identity.is_some() && self.tls_ca.is_none() {
-            bail!("--tls-cert needs --tls-ca, to check the broker's certificate");
+            bail!(Mistake("--tls-cert needs --tls-ca, to check the broker's certificate".into()));
         }
         Ok(self.tls_ca.clone().map(|ca| TlsFiles { ca, identity }))
     }
@@ -53,7 +66,7 @@ impl ClientFlags {
                 Ok(Some((user.clone(), input::expand(password, "".as_ref())?)))
             }
             (None, None) => Ok(None),
-            _ => bail!("--user and --password (or TIDEGATE_PASSWORD) go together"),
+            _ => bail!(Mistake("--user and --password (or TIDEGATE_PASSWORD) go together".into())),
         }
     }
 }

@@ -61,7 +61,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {}", output::escape(&explain(&error)));
-            ExitCode::FAILURE
+            ExitCode::from(if error.is::<flags::Mistake>() { 2 } else { 1 })
         }
     }
 }

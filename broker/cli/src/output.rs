@@ -27,12 +27,24 @@ pub fn escape(text: &str) -> Cow<'_, str> {
     text.chars().map(spell).collect::<String>().into()
 }
 
-/// Writes to stdout. A reader that has gone, as `head` does, ends the program quietly.
+/// Writes to stdout. If the reader has gone, as `head` does, the command still does its work, and
+/// its exit status still says how that went.
 pub fn write(bytes: &[u8]) {
+    write_unless_closed(bytes);
+}
+
+/// For a command that only prints, and may do so for ever. It ends quietly with its reader.
+pub fn stream(bytes: &[u8]) {
+    if !write_unless_closed(bytes) {
+        std::process::exit(0);
+    }
+}
+
+fn write_unless_closed(bytes: &[u8]) -> bool {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Ok(()) => {}
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
+        Ok(()) => true,
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => false,
         Err(error) => {
             eprintln!("error: cannot write the output: {error}");
             std::process::exit(1);
@@ -79,9 +91,15 @@ impl Output {
 
     /// Prints one item of a stream, whose columns cannot be aligned ahead of time.
     pub fn row(self, item: &impl Serialize, columns: &str) {
-        self.print(item, |item| {
-            line(&columns.split(' ').map(|path| cell(item, path)).collect::<Vec<_>>().join(" "));
-        });
+        let text = match self {
+            Self::Json => json_line(item),
+            Self::Table => {
+                let item = to_value(item);
+                let cells: Vec<_> = columns.split(' ').map(|path| cell(&item, path)).collect();
+                cells.join(" ") + "\n"
+            }
+        };
+        stream(text.as_bytes());
     }
 
     pub fn list(self, rows: &impl Serialize, columns: &str) {

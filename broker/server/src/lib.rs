@@ -6,6 +6,7 @@ mod listener;
 mod outbox;
 mod peers;
 mod sasl;
+mod subject;
 mod tls;
 mod transport;
 

@@ -11,7 +11,8 @@ use tidegate_client::{TlsError, crypto_provider, read_certificates, read_key, re
 use tidegate_metadata::config::{ClientAuth, TlsSettings};
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
-use x509_parser::objects::{oid_registry, oid2abbrev};
+
+use crate::subject::rfc2253;
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -106,21 +107,8 @@ fn load(settings: &TlsSettings, protocols: &[Vec<u8>]) -> Result<Arc<ServerConfi
     Ok(Arc::new(config))
 }
 
-/// `User:` and the subject as RFC 2253 writes it, which is how Kafka names it.
 fn principal_of(certificate: &[u8]) -> io::Result<Arc<str>> {
     let (_, certificate) =
         x509_parser::parse_x509_certificate(certificate).map_err(io::Error::other)?;
-    let mut parts = Vec::new();
-    for attribute in certificate.subject().iter_attributes() {
-        let name = oid2abbrev(attribute.attr_type(), oid_registry())
-            .map_or_else(|_| attribute.attr_type().to_id_string(), String::from);
-        let value = attribute.as_str().map_err(io::Error::other)?;
-        let escaped: String = value
-            .chars()
-            .flat_map(|c| ",+\"\\<>;".contains(c).then_some('\\').into_iter().chain([c]))
-            .collect();
-        parts.push(format!("{name}={escaped}"));
-    }
-    parts.reverse();
-    Ok(format!("User:{}", parts.join(",")).into())
+    Ok(format!("User:{}", rfc2253(certificate.subject())?).into())
 }

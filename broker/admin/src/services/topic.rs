@@ -74,6 +74,7 @@ impl Call {
             partitions: topic.partitions.cast_unsigned(),
             replication_factor: topic.replication_factor.cast_unsigned(),
             configs: topic.configs,
+            configs_hidden: false,
             internal: false,
             revision: stored.map_or(0, |stored| stored.revision),
         };
@@ -123,6 +124,7 @@ impl Call {
             id: topic.id.to_string(),
             partitions: topic.partitions.len() as u32,
             replication_factor: topic.replication_factor() as u32,
+            configs_hidden: configs.is_none(),
             configs: configs.unwrap_or_default(),
             internal: is_internal_topic(&topic.name),
             revision: topic.revision,

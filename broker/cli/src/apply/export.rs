@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tidegate_plugin_api::Limits;
 use tidegate_proto::attachment::Target;
 use tidegate_proto::{self as proto, Attachment, GetModuleRequest, OnError, Plugin, View};
@@ -29,6 +29,13 @@ pub struct Export {
 impl AdminCommand for Export {
     async fn run(self, admin: &Admin) -> Result<()> {
         let actual = Actual::fetch(admin, Scope::ALL).await?;
+        if let Some(topic) = actual.topics.values().find(|topic| topic.configs_hidden) {
+            bail!(
+                "exporting topic {} needs DESCRIBE_CONFIGS on it; applying a file without its \
+                 configs would reset them",
+                topic.name
+            );
+        }
         let mut plugins = Vec::new();
         for plugin in actual.plugins.into_values() {
             plugins.extend(self.plugin(admin, plugin).await?);

@@ -1,6 +1,6 @@
 //! The files that `apply` reads and `export` writes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -167,18 +167,23 @@ pub fn files(path: &Path) -> Result<Vec<PathBuf>> {
         return Ok(vec![path.into()]);
     }
     let (mut folders, mut files) = (vec![path.to_owned()], Vec::new());
+    // Links are followed, and may lead to a folder twice or in a circle.
+    let mut visited = HashSet::new();
+    let cannot_read = |path: &Path| format!("cannot read {}", path.display());
     while let Some(folder) = folders.pop() {
-        for entry in
-            folder.read_dir().with_context(|| format!("cannot read {}", folder.display()))?
-        {
+        if !visited.insert(folder.canonicalize().with_context(|| cannot_read(&folder))?) {
+            continue;
+        }
+        for entry in folder.read_dir().with_context(|| cannot_read(&folder))? {
             let entry = entry?;
             let path = entry.path();
-            // A plugin's project may lie beside the files that deploy it.
+            // A mounted ConfigMap has each file again in hidden folders. A plugin's project may
+            // lie beside the files that deploy it.
             if entry.file_name().to_string_lossy().starts_with('.')
                 || path.join("Cargo.toml").exists()
             {
                 continue;
-            } else if entry.file_type()?.is_dir() {
+            } else if path.metadata().with_context(|| cannot_read(&path))?.is_dir() {
                 folders.push(path);
             } else if path.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "toml")
             {
@@ -192,7 +197,7 @@ pub fn files(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 impl Manifest {
-    /// One for each YAML document, or one for a TOML file.
+    /// One for each YAML document, or one for a TOML file. Mere blanks and comments give none.
     pub fn read(path: &Path) -> Result<Vec<Self>> {
         let text = input::read_text(path)?;
         let mistake = |number: usize, reason: &str| {
@@ -202,6 +207,9 @@ impl Manifest {
             anyhow!("{} line {number} (`{line}`): {reason}", path.display())
         };
         if path.extension().is_some_and(|extension| extension == "toml") {
+            if text.parse::<toml::Table>().is_ok_and(|table| table.is_empty()) {
+                return Ok(Vec::new());
+            }
             return toml::from_str(&text).map(|manifest| vec![manifest]).map_err(|error| {
                 let start = error.span().map_or(0, |span| span.start);
                 mistake(text[..start].matches('\n').count() + 1, error.message())

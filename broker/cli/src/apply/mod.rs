@@ -8,7 +8,7 @@ mod state;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
 pub use export::Export;
 use serde_json::json;
@@ -38,7 +38,15 @@ impl AdminCommand for Apply {
         let mut wanted = Wanted::default();
         for path in &self.paths {
             for file in manifest::files(path)? {
-                for manifest in Manifest::read(&file)? {
+                let manifests = Manifest::read(&file)?;
+                // Most likely the program that should have written it has failed.
+                ensure!(
+                    self.prune.is_none() || !manifests.is_empty(),
+                    "{} is empty, so --prune would delete what it should name; if that is meant, \
+                     write an empty list such as `topics: []`",
+                    if file.as_os_str() == "-" { "stdin".into() } else { file.to_string_lossy() }
+                );
+                for manifest in manifests {
                     wanted.add(manifest, &file).with_context(|| file.display().to_string())?;
                 }
             }

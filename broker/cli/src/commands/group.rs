@@ -104,7 +104,12 @@ impl AdminCommand for Groups {
                 let request =
                     ResetGroupOffsetsRequest { name, topic, partitions, position, validate_only };
                 let reply = groups.reset_group_offsets(request).await?;
-                admin.output().list(&reply.get_ref().offsets, OFFSET_COLUMNS);
+                admin.output().print(&reply.get_ref().offsets, |offsets| {
+                    if validate_only {
+                        output::line(DryRun::NOTICE);
+                    }
+                    output::table(offsets, OFFSET_COLUMNS);
+                });
             }
             Verb::Delete { name, dry_run } => {
                 let validate_only = dry_run.validate_only;

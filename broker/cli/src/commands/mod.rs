@@ -24,10 +24,11 @@ pub struct DryRun {
 }
 
 impl DryRun {
+    const NOTICE: &str = "Dry run, so nothing changed. Otherwise:";
+
     /// Reports a change, which `sentence` tells in the past tense.
     fn report(self, admin: &Admin, result: &impl Serialize, sentence: &str) {
-        let prefix =
-            if self.validate_only { "Dry run, so nothing changed. Otherwise: " } else { "" };
+        let prefix = if self.validate_only { format!("{} ", Self::NOTICE) } else { String::new() };
         admin.output().done(result, &format!("{prefix}{sentence}."));
     }
 

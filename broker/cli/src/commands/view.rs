@@ -10,7 +10,7 @@ use tidegate_proto::{
 
 use super::{DryRun, Guard, guarded};
 use crate::admin::{Admin, AdminCommand, all_pages};
-use crate::flags::LimitFlags;
+use crate::flags::{LimitFlags, Mistake};
 use crate::{input, output};
 
 #[derive(clap::Args)]
@@ -137,7 +137,10 @@ impl AdminCommand for Views {
         let mut views = admin.views().await?;
         match self.verb {
             Verb::Create { name, topic, settings, dry_run } => {
-                ensure!(!settings.chain.0.is_empty(), "a view needs at least one --plugin");
+                ensure!(
+                    !settings.chain.0.is_empty(),
+                    Mistake("a view needs at least one --plugin".into())
+                );
                 let sentence = format!("Created view {name} of {topic}");
                 let view = Some(settings.apply_to(View { name, topic, ..Default::default() }));
                 let request = CreateViewRequest { view, validate_only: dry_run.validate_only };

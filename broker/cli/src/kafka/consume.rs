@@ -91,6 +91,6 @@ impl Consume {
                 Output::Table => [value, b"\n"].concat(),
             }
         };
-        output::write(&records.iter().map(line).collect::<Vec<_>>().concat());
+        output::stream(&records.iter().map(line).collect::<Vec<_>>().concat());
     }
 }

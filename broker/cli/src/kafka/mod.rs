@@ -20,6 +20,8 @@ use crate::flags::ClientFlags;
 /// How long a step is tried again while the cluster is electing a leader or restarting.
 const RETRY_FOR: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// The longest pause that a broker imposes for a quota.
+const MAX_THROTTLE: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output and connection")]
@@ -51,6 +53,8 @@ struct TopicClient {
     brokers: Vec<String>,
     config: ClientConfig,
     connections: HashMap<String, Connection>,
+    /// When each broker's pause for a quota ends. It would read no request before then.
+    throttled_until: HashMap<String, Instant>,
 }
 
 impl TopicClient {
@@ -71,6 +75,7 @@ impl TopicClient {
             brokers: kafka.bootstrap.split(',').map(|address| address.trim().into()).collect(),
             config: ClientConfig { tls: client.tls()?, credentials, ..ClientConfig::default() },
             connections: HashMap::new(),
+            throttled_until: HashMap::new(),
         };
         // A wrong address should fail at once, so only a topic that is being created is waited for.
         if let Err(error) = topic.refresh().await {
@@ -82,14 +87,24 @@ impl TopicClient {
         Ok(topic)
     }
 
+    /// A broker that fails goes to the back, so that the next question is not put to it too.
     async fn call<R: Request>(&mut self, address: &str, request: &R) -> Result<R::Response> {
-        let connection = match self.connections.entry(address.into()) {
-            Entry::Occupied(open) => open.into_mut(),
-            Entry::Vacant(slot) => slot.insert(Connection::connect(address, &self.config).await?),
+        if let Some(end) = self.throttled_until.remove(address) {
+            tokio::time::sleep_until(end.into()).await;
+        }
+        let calling = async {
+            let connection = match self.connections.entry(address.into()) {
+                Entry::Occupied(open) => open.into_mut(),
+                Entry::Vacant(slot) => {
+                    slot.insert(Connection::connect(address, &self.config).await?)
+                }
+            };
+            connection.call(request).await
         };
-        let reply = connection.call(request).await;
+        let reply = calling.await;
         if reply.is_err() {
             self.connections.remove(address);
+            self.brokers.sort_by_key(|broker| broker == address);
         }
         Ok(reply?)
     }
@@ -97,11 +112,18 @@ impl TopicClient {
     async fn call_any<R: Request>(&mut self, request: &R) -> Result<R::Response> {
         for _ in 1..self.brokers.len() {
             match self.call(&self.brokers[0].clone(), request).await {
-                Err(error) if is_retriable(&error) => self.brokers.rotate_left(1),
+                Err(error) if is_retriable(&error) => {}
                 reply => return reply,
             }
         }
         self.call(&self.brokers[0].clone(), request).await
+    }
+
+    fn throttle(&mut self, address: &str, throttle_time_ms: i32) {
+        if let Ok(pause_ms @ 1..) = u64::try_from(throttle_time_ms) {
+            let end = Instant::now() + Duration::from_millis(pause_ms).min(MAX_THROTTLE);
+            self.throttled_until.insert(address.into(), end);
+        }
     }
 
     fn leader(&self, partition: i32) -> Result<String> {
@@ -147,7 +169,13 @@ impl TopicClient {
         Ok(())
     }
 
+    /// Metadata that cannot be had just now is no failure, since the leaders may not have changed.
+    async fn refresh_if_possible(&mut self) -> Result<()> {
+        self.refresh().await.or_else(|error| if is_retriable(&error) { Ok(()) } else { Err(error) })
+    }
+
     /// Repeats `step`, with fresh metadata, while its failure is retriable, for up to [`RETRY_FOR`].
+    /// That counts from the first failure, which takes longer by itself if a broker is silent.
     async fn retry<T>(&mut self, step: impl AsyncFnMut(&mut Self) -> Result<T>) -> Result<T> {
         self.retry_observed(step, |_, _| {}).await
     }
@@ -158,19 +186,19 @@ impl TopicClient {
         mut step: impl AsyncFnMut(&mut Self) -> Result<T>,
         mut observe: impl FnMut(&anyhow::Error, Duration),
     ) -> Result<T> {
-        let started = Instant::now();
+        let mut failing_since = None;
         loop {
-            match step(self).await {
-                Err(error) if is_retriable(&error) && started.elapsed() < RETRY_FOR => {
-                    observe(&error, started.elapsed());
-                }
+            let error = match step(self).await {
+                Err(error) if is_retriable(&error) => error,
                 outcome => return outcome,
+            };
+            let elapsed = failing_since.get_or_insert_with(Instant::now).elapsed();
+            if elapsed >= RETRY_FOR {
+                return Err(error);
             }
+            observe(&error, elapsed);
             tokio::time::sleep(RETRY_PAUSE).await;
-            match self.refresh().await {
-                Err(error) if !is_retriable(&error) => return Err(error),
-                _ => {}
-            }
+            self.refresh_if_possible().await?;
         }
     }
 }

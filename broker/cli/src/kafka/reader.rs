@@ -1,6 +1,7 @@
 //! Reads the committed records of a topic or a view.
 
 use std::collections::{BTreeMap, HashSet};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use tidegate_client::MAX_REPLY_BYTES;
@@ -12,7 +13,7 @@ use tidegate_protocol::records::Batches;
 use tidegate_protocol::{ErrorCode, Offset, Timestamp};
 
 use super::record::JsonRecord;
-use super::{KafkaFlags, MissingTopic, TopicClient, check};
+use super::{KafkaFlags, MissingTopic, RETRY_FOR, RETRY_PAUSE, TopicClient, check, is_retriable};
 use crate::flags::ClientFlags;
 
 const READ_COMMITTED: i8 = 1;
@@ -34,13 +35,17 @@ pub enum End {
 pub struct Reader {
     pub(super) topic: TopicClient,
     pub positions: Positions,
+    /// The partitions whose last fetch failed, and when each began to.
+    failing_since: BTreeMap<i32, Instant>,
+    /// What ends the reading, once the records that came with it are handed over.
+    fatal: Option<anyhow::Error>,
 }
 
 impl Reader {
     /// The reader has no partitions until `positions` is set.
     pub async fn open(name: &str, kafka: &KafkaFlags, client: &ClientFlags) -> Result<Self> {
         let topic = TopicClient::open(name, MissingTopic::Fail, kafka, client).await?;
-        Ok(Self { topic, positions: Positions::new() })
+        Ok(Self { topic, positions: Positions::new(), failing_since: BTreeMap::new(), fatal: None })
     }
 
     pub fn partition_count(&self) -> u32 {
@@ -72,17 +77,104 @@ impl Reader {
         self.positions.iter().all(|(partition, position)| Some(position) >= ends.get(partition))
     }
 
-    /// Waits briefly for up to `limit` records, and moves the positions past them.
+    /// Waits briefly for up to `limit` records, and moves the positions past them. One partition's
+    /// trouble holds back no other, and is an error once it is fatal or has lasted [`RETRY_FOR`].
     pub async fn poll(&mut self, limit: usize) -> Result<Vec<JsonRecord>> {
-        let (positions, mut records) = (&mut self.positions, Vec::new());
-        let fetching = self.topic.retry(async |topic| {
-            match fetch(topic, positions, limit, &mut records).await {
-                // What one partition gave is not held back by another's trouble.
-                Err(_) if !records.is_empty() => Ok(()),
-                outcome => outcome,
+        if let Some(error) = self.fatal.take() {
+            return Err(error);
+        }
+        if !self.failing_since.is_empty() {
+            self.topic.refresh_if_possible().await?;
+        }
+        let (by_leader, mut records) = (self.partitions_by_leader(), Vec::new());
+        let wait_ms = POLL_MS / by_leader.len().max(1) as i32;
+        for (leader, partitions) in by_leader {
+            let wait_ms = if records.is_empty() { wait_ms } else { 0 };
+            match self.fetch(&leader, &partitions, wait_ms).await {
+                Ok(answers) => {
+                    for data in answers {
+                        let partition = data.partition_index;
+                        match self.take(data, limit, &mut records).await {
+                            Ok(()) => drop(self.failing_since.remove(&partition)),
+                            Err(error) => self.note_failure(&[partition], error),
+                        }
+                    }
+                }
+                Err(error) => self.note_failure(&partitions, error),
             }
+        }
+        if records.is_empty() && !self.failing_since.is_empty() {
+            self.fatal.take().map_or(Ok(()), Err)?;
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+        Ok(records)
+    }
+
+    fn partitions_by_leader(&mut self) -> BTreeMap<String, Vec<i32>> {
+        let mut by_leader = BTreeMap::<_, Vec<_>>::new();
+        for partition in Vec::from_iter(self.positions.keys().copied()) {
+            match self.topic.leader(partition) {
+                Ok(leader) => by_leader.entry(leader).or_default().push(partition),
+                Err(error) => self.note_failure(&[partition], error),
+            }
+        }
+        by_leader
+    }
+
+    fn note_failure(&mut self, partitions: &[i32], error: anyhow::Error) {
+        let now = Instant::now();
+        let starts = partitions.iter().map(|&it| *self.failing_since.entry(it).or_insert(now));
+        let elapsed = now - starts.min().unwrap_or(now);
+        if elapsed >= RETRY_FOR || !is_retriable(&error) {
+            self.fatal.get_or_insert(error);
+        }
+    }
+
+    async fn fetch(
+        &mut self,
+        leader: &str,
+        partitions: &[i32],
+        max_wait_ms: i32,
+    ) -> Result<Vec<PartitionData>> {
+        let partitions = partitions.iter().map(|&partition| FetchPartition {
+            partition,
+            fetch_offset: self.positions[&partition],
+            partition_max_bytes: PARTITION_MAX_BYTES,
+            ..Default::default()
         });
-        fetching.await.map(|()| records)
+        let (topic, topic_id) = (self.topic.name.clone(), self.topic.id);
+        let request = FetchRequest {
+            max_wait_ms,
+            min_bytes: 1,
+            max_bytes: FETCH_MAX_BYTES,
+            isolation_level: READ_COMMITTED,
+            topics: vec![FetchTopic { topic, topic_id, partitions: partitions.collect() }],
+            // Without them a position could not pass the records that a view drops at its end.
+            wants_skip_markers: true,
+            ..Default::default()
+        };
+        let reply = self.topic.call(leader, &request).await?;
+        self.topic.throttle(leader, reply.throttle_time_ms);
+        check(reply.error_code, None)?;
+        Ok(reply.responses.into_iter().flat_map(|topic| topic.partitions).collect())
+    }
+
+    async fn take(
+        &mut self,
+        data: PartitionData,
+        limit: usize,
+        records: &mut Vec<JsonRecord>,
+    ) -> Result<()> {
+        let partition = data.partition_index;
+        let Some(position) = self.positions.get_mut(&partition) else { return Ok(()) };
+        if data.error_code == ErrorCode::OFFSET_OUT_OF_RANGE {
+            let earliest = list_offset(&mut self.topic, partition, End::Earliest).await?;
+            eprintln!("partition {partition} has no offset {position}; going on from {earliest}");
+            *position = earliest;
+            return Ok(());
+        }
+        decode(data, position, limit, records)
+            .with_context(|| format!("cannot read {}-{partition}", self.topic.name))
     }
 }
 
@@ -100,51 +192,6 @@ async fn list_offset(topic: &mut TopicClient, partition_index: i32, end: End) ->
     let found = found.context("the broker's reply leaves out the partition")?;
     check(found.error_code, None).with_context(|| format!("cannot read {}", topic.name))?;
     Ok(found.offset)
-}
-
-async fn fetch(
-    topic: &mut TopicClient,
-    positions: &mut Positions,
-    limit: usize,
-    records: &mut Vec<JsonRecord>,
-) -> Result<()> {
-    let mut by_leader = BTreeMap::<_, Vec<_>>::new();
-    for (&partition, &fetch_offset) in &*positions {
-        by_leader.entry(topic.leader(partition)?).or_default().push(FetchPartition {
-            partition,
-            fetch_offset,
-            partition_max_bytes: PARTITION_MAX_BYTES,
-            ..Default::default()
-        });
-    }
-    let wait_ms = POLL_MS / by_leader.len().max(1) as i32;
-    for (leader, partitions) in by_leader {
-        let request = FetchRequest {
-            max_wait_ms: if records.is_empty() { wait_ms } else { 0 },
-            min_bytes: 1,
-            max_bytes: FETCH_MAX_BYTES,
-            isolation_level: READ_COMMITTED,
-            topics: vec![FetchTopic { topic: topic.name.clone(), topic_id: topic.id, partitions }],
-            ..Default::default()
-        };
-        let reply = topic.call(&leader, &request).await?;
-        check(reply.error_code, None)?;
-        for data in reply.responses.into_iter().flat_map(|topic| topic.partitions) {
-            let partition = data.partition_index;
-            let Some(position) = positions.get_mut(&partition) else { continue };
-            if data.error_code == ErrorCode::OFFSET_OUT_OF_RANGE {
-                let earliest = list_offset(topic, partition, End::Earliest).await?;
-                eprintln!(
-                    "partition {partition} has no offset {position}; going on from {earliest}"
-                );
-                *position = earliest;
-                continue;
-            }
-            decode(data, position, limit, records)
-                .with_context(|| format!("cannot read {}-{partition}", topic.name))?;
-        }
-    }
-    Ok(())
 }
 
 fn decode(

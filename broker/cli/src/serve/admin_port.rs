@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 use tidegate_admin::Connection;
@@ -19,8 +18,6 @@ use super::ports;
 
 /// Further connections wait in the backlog.
 const MAX_CONNECTIONS: usize = 256;
-/// How long a new connection may hold its place before it says anything.
-const SILENCE_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct AdminPort {
     port: TcpListener,
@@ -82,9 +79,8 @@ async fn greet(
     slot: OwnedSemaphorePermit,
 ) -> std::io::Result<Connection> {
     let Some(tls) = tls else {
-        tokio::time::timeout(SILENCE_LIMIT, socket.peek(&mut [0])).await??;
-        return Ok(Connection::new(socket, peer.ip(), None, slot));
+        return Connection::accept(socket, peer.ip(), None, slot).await;
     };
     let (stream, principal) = tls.accept(socket).await?;
-    Ok(Connection::new(stream, peer.ip(), principal, slot))
+    Connection::accept(stream, peer.ip(), principal, slot).await
 }

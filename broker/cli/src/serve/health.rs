@@ -20,7 +20,7 @@ pub struct Health {
     is_serving: AtomicBool,
     /// Once set it stays, or one slow partition would take the whole broker out of its Service.
     has_caught_up: AtomicBool,
-    /// Held for a scrape, so that many at once cost no more than one.
+    /// Held for a scrape, so that many at once take turns and cannot occupy every thread.
     scraping: tokio::sync::Mutex<()>,
 }
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result, bail};
 use tidegate_metadata::Endpoint;
-use tidegate_metadata::config::{Listener, StaticConfig};
+use tidegate_metadata::config::{ClientAuth, Listener, StaticConfig, TlsSettings};
 use tokio::net::{TcpListener, TcpSocket};
 
 const ACCEPT_BACKLOG: u32 = 4096;
@@ -54,16 +54,45 @@ pub fn check_cluster_port(
     listener: &Listener,
     port: &TcpListener,
 ) -> Result<()> {
-    let is_open = listener.tls.is_none()
-        && config.broker.cluster_secret.0.is_empty()
-        && !port.local_addr()?.ip().is_loopback();
-    if is_open && config.broker.acl_enable {
-        bail!("acl.enable needs a guarded cluster port; set cluster.secret, or map CLUSTER to SSL");
-    } else if is_open {
-        tracing::warn!(
-            "anyone who reaches {} can act as a broker; set cluster.secret",
-            listener.bind
-        );
+    if !config.broker.cluster_secret.0.is_empty() {
+        return Ok(());
     }
+    let (who, or_else) = match &listener.tls {
+        None if port.local_addr()?.ip().is_loopback() => return Ok(()),
+        None => (format!("anyone who reaches {}", listener.bind), "map CLUSTER to SSL"),
+        Some(tls) => match sharing_an_authority(config, tls)? {
+            None => return Ok(()),
+            Some(Listener { name, .. }) => (
+                format!("a client with a certificate for {name}"),
+                "give CLUSTER its own authority in listener.name.cluster.ssl.truststore.location",
+            ),
+        },
+    };
+    let fault = format!("{who} can act as a broker; set cluster.secret, or {or_else}");
+    if config.broker.acl_enable {
+        bail!("acl.enable needs a guarded cluster port, but {fault}");
+    }
+    tracing::warn!("{fault}");
     Ok(())
+}
+
+/// A listener whose clients' certificates would pass at the cluster port too. Keys are compared
+/// rather than paths, since one authority may be in several files.
+fn sharing_an_authority<'a>(
+    config: &'a StaticConfig,
+    cluster: &TlsSettings,
+) -> Result<Option<&'a Listener>> {
+    let trusted_keys = |tls: &TlsSettings| -> Result<Vec<_>> {
+        let store = tls.truststore.as_deref().map(tidegate_client::read_roots).transpose()?;
+        Ok(store.into_iter().flat_map(|it| it.roots).map(|it| it.subject_public_key_info).collect())
+    };
+    let for_brokers = trusted_keys(cluster)?;
+    for listener in config.kafka_listeners.iter().chain([&config.admin_listener]) {
+        if let Some(tls) = listener.tls.as_ref().filter(|tls| tls.client_auth != ClientAuth::None)
+            && trusted_keys(tls)?.iter().any(|key| for_brokers.contains(key))
+        {
+            return Ok(Some(listener));
+        }
+    }
+    Ok(None)
 }

@@ -1,6 +1,7 @@
 //! The commands that need no real broker, run as a user runs them.
 
 mod authoring;
+mod fake;
 mod mistakes;
 mod retries;
 

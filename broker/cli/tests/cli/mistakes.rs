@@ -70,6 +70,15 @@ fn flags_that_do_not_fit_together_are_explained() {
 }
 
 #[test]
+fn a_mistake_in_the_flags_exits_with_2() {
+    for flags in ["--user ann", "--tls-key k", "--tls-cert c --tls-key k", "--admin nowhere"] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
+        let output = command.args(["topic", "list"]).args(flags.split(' ')).output().unwrap();
+        assert_eq!(output.status.code(), Some(2), "{flags}");
+    }
+}
+
+#[test]
 fn a_broker_that_is_not_there_is_named() {
     let closed =
         std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();

@@ -132,9 +132,6 @@ fn listener(
             (key == wanted && same_name(&name, listener)).then(|| value.clone())
         })
     };
-    let own = BrokerConfig::build(|setting| {
-        overridden(setting.name).or_else(|| given.get(setting.name).cloned())
-    });
     let mapped = (config.protocol_map.iter().filter_map(|entry| entry.split_once(':')))
         .find(|(listener, _)| listener.trim().eq_ignore_ascii_case(&name))
         .map(|(_, protocol)| protocol.trim().to_ascii_uppercase());
@@ -144,6 +141,12 @@ fn listener(
         let choices = PROTOCOLS.join(", ");
         return Err(format!("listener.security.protocol.map must map {name} to one of {choices}"));
     }
+    // As on Kafka (KIP-684), a SASL listener asks for certificates only under its own prefix.
+    let inherits = |key: &str| key != "ssl.client.auth" || !protocol.starts_with("SASL");
+    let own = BrokerConfig::build(|setting| {
+        let shared = || given.get(setting.name).filter(|_| inherits(setting.name)).cloned();
+        overridden(setting.name).or_else(shared)
+    });
     let tls = protocol.ends_with("SSL").then(|| tls_settings(&name, &own)).transpose()?;
     let mut sasl_mechanisms = Vec::new();
     if protocol.starts_with("SASL") {

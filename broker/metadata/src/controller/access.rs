@@ -32,6 +32,7 @@ impl Draft {
                 }
                 UserEdit::Set(new) => {
                     details.push(format!("set {}", new.mechanism.name()));
+                    // The newest goes last, since plain passwords are checked against it.
                     credentials.retain(|old| old.mechanism != new.mechanism);
                     credentials.push(new);
                 }
@@ -45,7 +46,6 @@ impl Draft {
                 }
             }
         }
-        credentials.sort_by_key(|credential| credential.mechanism);
         let action = action(existed.then_some(()), credentials.first());
         self.emit(Record::User(name.clone(), credentials));
         self.audit(Subject::User, action, name, details.join(", "))

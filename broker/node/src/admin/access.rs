@@ -20,7 +20,9 @@ impl Node {
         self.authorize_cluster(caller, AclOperation::Describe)?;
         let image = self.cluster.image();
         let users = image.users.iter().map(|(name, all)| {
-            (name.clone(), all.iter().map(|one| (one.mechanism, one.iterations)).collect())
+            let mut known: Vec<_> = all.iter().map(|one| (one.mechanism, one.iterations)).collect();
+            known.sort();
+            (name.clone(), known)
         });
         Ok(users.collect())
     }

@@ -8,6 +8,10 @@ use tidegate_protocol::messages::describe_log_dirs::*;
 use super::{Api, Session};
 
 impl Api for DescribeLogDirsRequest {
+    fn entry_count(&self) -> usize {
+        self.topics.iter().flatten().map(|topic| topic.partitions.len()).sum()
+    }
+
     async fn handle(self, session: &mut Session) -> DescribeLogDirsResponse {
         let node = session.node();
         if let Err(error) = node.authorize_cluster(&session.caller, AclOperation::Describe) {

@@ -6,6 +6,10 @@ use tidegate_protocol::messages::describe_producers::*;
 use super::{Api, Session, distinct, split};
 
 impl Api for DescribeProducersRequest {
+    fn entry_count(&self) -> usize {
+        self.topics.iter().map(|topic| topic.partition_indexes.len()).sum()
+    }
+
     async fn handle(self, session: &mut Session) -> DescribeProducersResponse {
         let topics = distinct(self.topics, |topic| topic.name.clone()).map(
             |TopicRequest { name, partition_indexes }| {

@@ -8,6 +8,10 @@ use super::{Api, Session};
 const MAX_PAGE_PARTITIONS: i32 = 2000;
 
 impl Api for DescribeTopicPartitionsRequest {
+    fn entry_count(&self) -> usize {
+        self.topics.len()
+    }
+
     async fn handle(self, session: &mut Session) -> DescribeTopicPartitionsResponse {
         let (node, caller, image) =
             (session.node(), &session.caller, session.node().cluster().image());

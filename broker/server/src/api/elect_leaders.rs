@@ -10,6 +10,10 @@ const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
 
 impl Api for ElectLeadersRequest {
+    fn entry_count(&self) -> usize {
+        self.topic_partitions.iter().flatten().map(|topic| topic.partitions.len()).sum()
+    }
+
     async fn handle(self, session: &mut Session) -> ElectLeadersResponse {
         let (node, image) = (session.node(), session.node().cluster().image());
         let is_for_all = self.topic_partitions.is_none();

@@ -5,6 +5,10 @@ use tidegate_protocol::messages::{FindCoordinatorRequest, FindCoordinatorRespons
 use super::{Api, Session};
 
 impl Api for FindCoordinatorRequest {
+    fn entry_count(&self) -> usize {
+        self.coordinator_keys.len()
+    }
+
     async fn handle(self, session: &mut Session) -> FindCoordinatorResponse {
         session
             .node()

@@ -20,6 +20,12 @@ impl Api for TxnOffsetCommitRequest {
 }
 
 impl Api for OffsetFetchRequest {
+    fn entry_count(&self) -> usize {
+        let single = self.topics.iter().flatten().map(|topic| topic.partition_indexes.len());
+        let batched = self.groups.iter().flat_map(|group| group.topics.iter().flatten());
+        single.chain(batched.map(|topic| topic.partition_indexes.len())).sum()
+    }
+
     async fn handle(self, session: &mut Session) -> OffsetFetchResponse {
         session.node().offset_fetch(&session.caller, session.version, self).await
     }

@@ -15,18 +15,30 @@ impl Api for ListGroupsRequest {
 }
 
 impl Api for DescribeGroupsRequest {
+    fn entry_count(&self) -> usize {
+        self.groups.len()
+    }
+
     async fn handle(self, session: &mut Session) -> DescribeGroupsResponse {
         session.node().describe_groups(&session.caller, session.version, self).await
     }
 }
 
 impl Api for ConsumerGroupDescribeRequest {
+    fn entry_count(&self) -> usize {
+        self.group_ids.len()
+    }
+
     async fn handle(self, session: &mut Session) -> ConsumerGroupDescribeResponse {
         session.node().consumer_group_describe(&session.caller, self).await
     }
 }
 
 impl Api for DeleteGroupsRequest {
+    fn entry_count(&self) -> usize {
+        self.groups_names.len()
+    }
+
     async fn handle(self, session: &mut Session) -> DeleteGroupsResponse {
         session.node().delete_groups(&session.caller, self).await
     }

@@ -48,6 +48,9 @@ pub(crate) use self::session::Session;
 use crate::connection::protocol_error;
 use crate::outbox::Outbox;
 
+/// The limit on [`Api::entry_count`]. The decoder's budget alone would let in 8 million partitions.
+const MAX_ENTRIES: usize = 200_000;
+
 /// An API that the listener serves, with the versions that it accepts.
 #[derive(Clone, Debug)]
 pub struct ServedApi {
@@ -150,6 +153,11 @@ served! {
 
 /// A request that is answered in its turn.
 pub(crate) trait Api: Request {
+    /// How many things it names, where each takes a few bytes to ask for and many more to answer.
+    fn entry_count(&self) -> usize {
+        0
+    }
+
     fn handle(self, session: &mut Session) -> impl Future<Output = Self::Response> + Send;
 }
 
@@ -184,6 +192,13 @@ async fn answer<R: Api>(
         decode_request(&frame, head.version).map_err(|fault| malformed(R::NAME, head, fault))?;
     // A long poll must not pin the read buffer.
     drop(frame);
+    let count = request.entry_count();
+    if count > MAX_ENTRIES {
+        return Err(protocol_error(format!(
+            "a {} request names {count} entries, and the limit is {MAX_ENTRIES}",
+            R::NAME
+        )));
+    }
     let response = request.handle(session).await;
     for (gap, chunks) in write_reply::<R>(&session.server.node, head, arrived, &response, outbox)
         .into_iter()

@@ -7,6 +7,10 @@ use tidegate_protocol::messages::list_partition_reassignments::*;
 use super::{Api, Session};
 
 impl Api for AlterPartitionReassignmentsRequest {
+    fn entry_count(&self) -> usize {
+        self.topics.iter().map(|topic| topic.partitions.len()).sum()
+    }
+
     async fn handle(self, session: &mut Session) -> AlterPartitionReassignmentsResponse {
         let (node, allow_replication_factor_change) =
             (session.node(), self.allow_replication_factor_change);
@@ -45,6 +49,10 @@ impl Api for AlterPartitionReassignmentsRequest {
 }
 
 impl Api for ListPartitionReassignmentsRequest {
+    fn entry_count(&self) -> usize {
+        self.topics.iter().flatten().map(|topic| topic.partition_indexes.len()).sum()
+    }
+
     async fn handle(self, session: &mut Session) -> ListPartitionReassignmentsResponse {
         if let Err(error) =
             session.node().authorize_cluster(&session.caller, AclOperation::Describe)

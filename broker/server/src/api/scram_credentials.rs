@@ -12,6 +12,10 @@ use tidegate_protocol::{ApiError, ErrorCode};
 use super::{Api, Session, split};
 
 impl Api for DescribeUserScramCredentialsRequest {
+    fn entry_count(&self) -> usize {
+        self.users.as_ref().map_or(0, Vec::len)
+    }
+
     async fn handle(self, session: &mut Session) -> DescribeUserScramCredentialsResponse {
         let (error, users) = split(session.node().list_users(&session.caller));
         let asked = self.users.filter(|asked| !asked.is_empty() && error.code.is_ok());

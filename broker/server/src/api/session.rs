@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tidegate_budget::Share;
 use tidegate_cluster::Chunk;
 use tidegate_metadata::config::Listener;
 use tidegate_metadata::{
@@ -23,6 +24,9 @@ pub(crate) struct Session {
     pub version: i16,
     /// How long the connection pauses after the reply, for a quota.
     pub throttle_ms: i32,
+    /// What the request in hand has reserved. One that waits for other clients gives it back
+    /// first, since they may need it.
+    pub request_memory: Option<Share>,
     /// Set by SaslHandshake v0.
     pub(super) sends_bare_tokens: bool,
     /// The bytes of the reply's deferred record sets.
@@ -43,6 +47,7 @@ impl Session {
             login,
             version: 0,
             throttle_ms: 0,
+            request_memory: None,
             sends_bare_tokens: false,
             records: Vec::new(),
         }

@@ -17,6 +17,11 @@ impl Api for InitProducerIdRequest {
 }
 
 impl Api for AddPartitionsToTxnRequest {
+    fn entry_count(&self) -> usize {
+        let batched = self.transactions.iter().flat_map(|transaction| &transaction.topics);
+        batched.chain(&self.v3_and_below_topics).map(|topic| topic.partitions.len()).sum()
+    }
+
     async fn handle(self, session: &mut Session) -> AddPartitionsToTxnResponse {
         session.node().add_partitions_to_txn(&session.caller, session.version, self).await
     }
@@ -35,12 +40,21 @@ impl Api for EndTxnRequest {
 }
 
 impl Api for WriteTxnMarkersRequest {
+    fn entry_count(&self) -> usize {
+        let topics = self.markers.iter().flat_map(|marker| &marker.topics);
+        topics.map(|topic| topic.partition_indexes.len()).sum()
+    }
+
     async fn handle(self, session: &mut Session) -> WriteTxnMarkersResponse {
         session.node().write_txn_markers(&session.caller, self).await
     }
 }
 
 impl Api for DescribeTransactionsRequest {
+    fn entry_count(&self) -> usize {
+        self.transactional_ids.len()
+    }
+
     async fn handle(self, session: &mut Session) -> DescribeTransactionsResponse {
         session.node().describe_transactions(&session.caller, self).await
     }

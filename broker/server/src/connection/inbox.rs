@@ -1,7 +1,8 @@
 //! Cuts a connection's bytes into frames.
 //!
 //! A connection borrows a buffer from its thread only while it has bytes in hand, so idle ones hold
-//! none. A frame too large for that buffer reserves memory as its bytes arrive, and not as it claims.
+//! none. A larger frame reserves memory in two steps, so that a claim alone costs nothing: up to
+//! [`LARGE_BYTES`] once it has filled that buffer, and its whole size once it has filled those.
 
 use std::cell::RefCell;
 use std::io;
@@ -43,7 +44,7 @@ impl RequestMemory {
 pub(super) struct Frame {
     /// Without the size prefix.
     pub bytes: Bytes,
-    pub _memory: Option<Share>,
+    pub memory: Option<Share>,
 }
 
 #[derive(Default)]
@@ -85,7 +86,7 @@ impl Inbox {
         }
         self.buffer.advance(SIZE_PREFIX_BYTES);
         let frame =
-            Frame { bytes: self.buffer.split_to(size).freeze(), _memory: self.memory.take() };
+            Frame { bytes: self.buffer.split_to(size).freeze(), memory: self.memory.take() };
         if self.buffer_bytes > BUFFER_BYTES {
             self.release();
         }

@@ -1,6 +1,7 @@
 //! One task per connection. It appends each buffered produce request in order and queues its reply;
 //! ready replies leave from the head of the queue in one write. Other requests wait their turn.
 
+mod deadlines;
 mod inbox;
 mod replies;
 
@@ -18,6 +19,7 @@ use tidegate_protocol::frame::{RequestHead, decode_request};
 use tidegate_protocol::messages::{ApiKey, ProduceRequest};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use self::deadlines::Deadlines;
 pub(crate) use self::inbox::RequestMemory;
 use self::inbox::{BUFFER_BYTES, Frame, Inbox};
 use self::replies::Replies;
@@ -75,9 +77,7 @@ impl Connection {
     async fn serve(&mut self) -> io::Result<()> {
         let server = self.session.server.clone();
         let read_limit = millis(server.node.config().request_read_timeout_ms);
-        let (opened, mut last_frame) = (Instant::now(), Instant::now());
-        let mut partial_since = None;
-        // It is set for the earliest that any limit could pass, and not moved by each request.
+        let mut deadlines = Deadlines::new(Instant::now(), self.idle_limit, read_limit);
         let mut alarm = std::pin::pin!(sleep(read_limit.min(self.idle_limit)));
         let draining = server.draining.child_token();
         let mut draining = std::pin::pin!(draining.cancelled());
@@ -85,8 +85,8 @@ impl Connection {
             while !self.replies.is_full()
                 && let Some(frame) = self.next_frame()?
             {
-                (last_frame, partial_since) = (Instant::now(), None);
-                self.handle(frame, last_frame).await?;
+                deadlines.note_frame();
+                self.handle(frame, Instant::now()).await?;
                 if matches!(self.session.login, Login::Failed) {
                     server.node.metrics().failed_logins.add(1);
                     sleep(FAILED_LOGIN_DELAY).await;
@@ -94,34 +94,28 @@ impl Connection {
                 }
                 if self.session.throttle_ms > 0 {
                     self.send_all().await?;
-                    server
-                        .draining
-                        .run_until_cancelled(sleep(millis(std::mem::take(
-                            &mut self.session.throttle_ms,
-                        ))))
-                        .await;
-                    last_frame = Instant::now();
+                    let pause = millis(std::mem::take(&mut self.session.throttle_ms));
+                    server.draining.run_until_cancelled(sleep(pause)).await;
                 }
             }
             if !self.outbox.is_empty() {
                 self.outbox.send(&mut self.transport, self.idle_limit).await?;
-            }
-            if !self.inbox.is_empty() && !self.replies.is_full() {
-                partial_since.get_or_insert_with(Instant::now);
+                deadlines.note_activity();
             }
             let has_room = !self.replies.is_full();
+            if has_room && !self.inbox.is_empty() {
+                deadlines.note_partial_frame(Instant::now);
+            }
             tokio::select! {
                 biased;
                 () = self.replies.deliver(&server.node, &mut self.outbox), if !self.replies.is_empty() => {}
                 () = &mut draining => return Ok(()),
                 () = &mut alarm => {
-                    let is_logging_in = !matches!(self.session.login, Login::Done);
-                    let limits = [Some(last_frame + self.idle_limit), partial_since.map(|since| since + read_limit), is_logging_in.then(|| opened + read_limit)];
-                    let first = limits.into_iter().flatten().min().unwrap_or(opened);
-                    if first <= Instant::now() {
-                        return Err(io::ErrorKind::TimedOut.into());
+                    if !self.replies.is_empty() {
+                        deadlines.note_activity();
                     }
-                    alarm.set(sleep_until(first.min(Instant::now() + read_limit)));
+                    let next = deadlines.check(Instant::now(), &self.session.login);
+                    alarm.set(sleep_until(next.ok_or(io::ErrorKind::TimedOut)?));
                 }
                 more = self.inbox.fill(&mut self.transport, &server.request_memory), if has_room => if !more? { return Ok(()) },
             }
@@ -161,7 +155,11 @@ impl Connection {
             return self.produce(head, &frame.bytes, arrived).await;
         }
         self.send_all().await?;
-        api::dispatch(&mut self.session, head, frame.bytes, arrived, &mut self.outbox).await
+        self.session.request_memory = frame.memory;
+        let outcome =
+            api::dispatch(&mut self.session, head, frame.bytes, arrived, &mut self.outbox).await;
+        self.session.request_memory = None;
+        outcome
     }
 
     async fn produce(

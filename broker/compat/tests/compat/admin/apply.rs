@@ -166,3 +166,32 @@ fn a_mistake_that_the_broker_finds_names_its_file_and_changes_nothing() {
     }
     assert_eq!(cluster_revision(&broker), before);
 }
+
+#[test]
+fn prune_sees_through_links_and_refuses_input_that_is_missing() {
+    use std::os::unix::fs::symlink;
+    let broker = Broker::start(&[]);
+    broker.admin(&["topic create shop.a", "topic create shop.b"]);
+    // As Kubernetes mounts a ConfigMap, with a circle besides.
+    let team = broker.folder().join("team");
+    fs::create_dir_all(team.join("..v1/more")).unwrap();
+    broker.write_file("team/..v1/a.yaml", "topics: [{name: shop.a}]");
+    broker.write_file("team/..v1/more/b.yaml", "topics: [{name: shop.b}]");
+    for (link, target) in
+        [("..data", "..v1"), ("a.yaml", "..data/a.yaml"), ("more", "..data/more"), ("again", ".")]
+    {
+        symlink(target, team.join(link)).unwrap();
+    }
+    assert_eq!(apply(&broker, "-f team --prune shop."), [""; 0]);
+    fs::remove_dir_all(team.join("..v1/more")).unwrap();
+    broker.cli("apply -f team --prune shop.").fails_with("cannot read team/more");
+
+    let from_stdin = |flags, text| {
+        broker.cli_command(&format!("apply {flags} -f - --prune shop.")).run_with_input(text)
+    };
+    from_stdin("", "").fails_with("stdin is empty");
+    from_stdin("-f team/a.yaml", "---\n# Nothing.\n").fails_with("stdin is empty");
+    broker.write_file("empty.toml", "# Nothing.\n");
+    broker.cli("apply -f empty.toml --prune shop.").fails_with("empty.toml is empty");
+    assert!(from_stdin("", "topics: []").succeeds().ends_with("Made 2 changes.\n"));
+}

@@ -69,6 +69,44 @@ fn a_running_consume_reads_a_new_partition_from_its_start() {
 }
 
 #[test]
+fn reading_to_the_end_passes_the_dropped_tail_of_a_view_without_skip_markers() {
+    let broker = Broker::start(&[]);
+    let filter = "header-filter --param name=region --param equals=eu";
+    broker.admin(&[
+        "topic create orders",
+        &format!("view create eu --topic orders --skip-markers false --plugin {filter}"),
+    ]);
+    broker.cli_command("produce orders --header region=eu").run_with_input("kept").succeeds();
+    broker.cli_command("produce orders").run_with_input("dropped").succeeds();
+    assert_eq!(broker.cli("consume eu --from-beginning --until-end").succeeds(), "kept\n");
+    broker.admin(&[&format!("plugin test {filter} --topic eu")]);
+}
+
+#[test]
+fn a_closed_stdout_ends_only_the_commands_that_stream() {
+    let broker = Broker::start(&[]);
+    let status = |line: &str| {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut child = broker.cli_command(line).stdout(writer).spawn().unwrap();
+        wait_until(line, || child.try_wait().unwrap().is_some());
+        child.wait().unwrap().code()
+    };
+    broker.write_file("orders.yaml", "topics: [{name: orders}]");
+    assert_eq!(status("apply -f orders.yaml"), Some(0));
+    broker.admin(&["topic describe orders"]);
+
+    broker.write_file("records", "{}");
+    broker.write_file("expected", "9");
+    let trial = "plugin test round-robin --partitions 1 --input records --expect expected";
+    assert_eq!(status(trial), Some(1));
+
+    broker.cli_command("produce orders").run_with_input("one").succeeds();
+    assert_eq!(status("consume orders --from-beginning"), Some(0));
+    assert_eq!(status("watch --after-revision 0"), Some(0));
+}
+
+#[test]
 fn groups_show_their_lag_and_are_reset() {
     let broker = Broker::start(&["offsets.topic.num.partitions=1"]);
     let start_ms = tidegate_compat::now_ms() - 1000;
@@ -82,6 +120,8 @@ fn groups_show_their_lag_and_are_reset() {
     );
     let lag = || column(&broker.cli("group describe billing -o json").json()["offsets"], "lag");
     assert_eq!(lag(), json!([7]));
+    let dry_run = broker.cli("group reset-offsets billing --to-latest --dry-run").succeeds();
+    assert!(dry_run.starts_with("Dry run, so nothing changed."), "{dry_run}");
     let by_time = format!("--to-datetime {}", start_ms + 6);
     let resets = [
         ("--to-latest --dry-run", 7),

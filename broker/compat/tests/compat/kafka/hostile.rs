@@ -4,8 +4,10 @@ use std::io::Write;
 use std::net::Shutdown;
 
 use tidegate_compat::{Broker, Record, Server, batch};
-use tidegate_protocol::ErrorCode;
+use tidegate_protocol::frame::encode_request;
+use tidegate_protocol::messages::*;
 use tidegate_protocol::records::{Attributes, BatchHeader, Compression, reseal};
+use tidegate_protocol::{ErrorCode, Offset, Request};
 
 use super::sockets::{frame, reply, socket};
 use super::{numbered, numbers};
@@ -50,6 +52,103 @@ fn bad_frames_close_their_connection_and_no_other() {
         }
     }
     assert!(numbers(&broker.records("a")).into_iter().eq(0..cases.len()));
+}
+
+/// A request's frame, with `padding` more bytes at its end.
+fn padded<R: Request>(request: &R, version: i16, padding: usize) -> Vec<u8> {
+    let mut frame = Vec::new();
+    encode_request(&mut frame, request, version, 7, &String::new());
+    frame.resize(frame.len() + padding, 0);
+    let size = frame.len() as u32 - 4;
+    frame[..4].copy_from_slice(&size.to_be_bytes());
+    frame
+}
+
+fn fetch_of_nothing_yet(topic: &str, max_wait_ms: i32) -> FetchRequest {
+    let partitions =
+        vec![fetch::FetchPartition { fetch_offset: Offset::ZERO, ..Default::default() }];
+    let topics = vec![fetch::FetchTopic { topic: topic.into(), partitions, ..Default::default() }];
+    FetchRequest { max_wait_ms, min_bytes: 1, topics, ..Default::default() }
+}
+
+#[test]
+fn a_request_that_names_too_many_entries_is_not_answered() {
+    let broker = Broker::start(&[]);
+    let requests = |count: usize| {
+        let (name, indexes) = (String::from("a"), || Vec::from_iter(0..count as i32));
+        let elect = elect_leaders::TopicPartitions { topic: name.clone(), partitions: indexes() };
+        let producers =
+            describe_producers::TopicRequest { name: name.clone(), partition_indexes: indexes() };
+        let offsets = offset_fetch::OffsetFetchRequestTopic { name, partition_indexes: indexes() };
+        let coordinator_keys = vec![String::new(); count];
+        [
+            padded(
+                &ElectLeadersRequest { topic_partitions: Some(vec![elect]), ..Default::default() },
+                1,
+                0,
+            ),
+            padded(&DescribeProducersRequest { topics: vec![producers] }, 0, 0),
+            padded(&OffsetFetchRequest { topics: Some(vec![offsets]), ..Default::default() }, 7, 0),
+            padded(&FindCoordinatorRequest { coordinator_keys, ..Default::default() }, 4, 0),
+        ]
+    };
+    for (count, is_answered) in [(200_001, false), (2, true)] {
+        for (number, request) in requests(count).iter().enumerate() {
+            let mut socket = socket(&broker);
+            socket.write_all(request).unwrap();
+            assert_eq!(reply(&mut socket).is_some(), is_answered, "request {number} of {count}");
+        }
+    }
+}
+
+#[test]
+fn large_requests_that_wait_for_other_clients_hold_up_no_other_large_request() {
+    const LARGE_BYTES: usize = 900_000;
+    let broker = Broker::start(&[
+        "queued.max.request.bytes=2400000",
+        "offsets.topic.num.partitions=1",
+        "group.initial.rebalance.delay.ms=300000",
+    ]);
+    broker.admin(&[
+        "topic create quiet",
+        "topic create busy",
+        "consume quiet --group g --until-end",
+    ]);
+    let protocol = join_group::JoinGroupRequestProtocol { name: "p".into(), metadata: "m".into() };
+    let join = JoinGroupRequest {
+        group_id: "g".into(),
+        session_timeout_ms: 300_000,
+        rebalance_timeout_ms: 300_000,
+        protocol_type: "t".into(),
+        protocols: vec![protocol],
+        ..Default::default()
+    };
+    let fetch = fetch_of_nothing_yet("quiet", 300_000);
+    for request in [padded(&fetch, 12, LARGE_BYTES), padded(&join, 3, LARGE_BYTES)] {
+        let mut waiting = socket(&broker);
+        waiting.write_all(&request).unwrap();
+        // The first of these might pass before the broker has read the other request.
+        for _ in 0..3 {
+            broker.wire().append(
+                "busy",
+                Compression::None,
+                &[Record::new("x".repeat(LARGE_BYTES))],
+            );
+        }
+    }
+}
+
+#[test]
+fn the_time_for_which_the_broker_holds_a_request_is_not_idle_time() {
+    let mut broker = Broker::start(&[]);
+    broker.admin(&["topic create quiet"]);
+    broker.set("connections.max.idle.ms=3000");
+    broker.restart();
+    let mut socket = socket(&broker);
+    for max_wait_ms in [3500, 0] {
+        socket.write_all(&padded(&fetch_of_nothing_yet("quiet", max_wait_ms), 12, 0)).unwrap();
+        assert!(reply(&mut socket).is_some());
+    }
 }
 
 #[cfg(target_os = "linux")]

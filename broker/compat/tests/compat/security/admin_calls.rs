@@ -187,7 +187,7 @@ fn a_guarded_port_takes_a_password_or_a_certificate() {
     broker.set("listener.security.protocol.map=ADMIN:SASL_SSL");
     broker.set(&format!("ssl.keystore.location={}", authority.issue("broker").display()));
     broker.set(&format!("ssl.truststore.location={}", authority.certificate().display()));
-    broker.set("ssl.client.auth=requested");
+    broker.set("listener.name.admin.ssl.client.auth=requested");
     broker.restart();
     let trusting =
         |authority: &Authority| format!("--tls-ca {}", authority.certificate().display());
@@ -221,4 +221,17 @@ fn a_guarded_port_takes_a_password_or_a_certificate() {
         .fails_with("Invalid username");
     let audit = as_root(&broker, &format!("audit {tls}")).succeeds();
     assert!(audit.contains("User:CN=ops") && !(audit + &broker.process().log()).contains("sesame"));
+}
+
+#[test]
+fn an_export_fails_rather_than_leave_out_configs_that_its_caller_may_not_see() {
+    let broker = Broker::start(&GUARDED);
+    as_root(&broker, "topic create orders --config retention.ms=-1").succeeds();
+    let export = || broker.cli("export --user holder --password secret");
+    holding(&broker, &["describe,describe-configs --cluster", "describe --topic orders"], || {
+        export().fails_with("topic orders needs DESCRIBE_CONFIGS");
+        holding(&broker, &["describe-configs --topic orders"], || {
+            assert!(export().succeeds().contains("retention.ms"));
+        });
+    });
 }

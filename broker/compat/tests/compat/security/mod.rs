@@ -4,6 +4,7 @@ mod admin_calls;
 mod bare_tokens;
 mod kafka_apis;
 mod logins;
+mod ports;
 mod quotas;
 mod tenants;
 mod violations;

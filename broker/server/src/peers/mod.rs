@@ -1,22 +1,19 @@
 //! Carries calls between brokers over TCP, one at a time on each pooled connection.
 //!
-//! A message is a length, a JSON header that lists the sizes of its parts, and the parts. This port
-//! has its own limits, so clients cannot starve replication.
+//! This port has its own limits, so clients cannot starve replication.
+
+mod link;
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use bytes::{BufMut, Bytes, BytesMut};
-use futures_util::FutureExt;
 use parking_lot::Mutex;
 use ring::hmac;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tidegate_client::{TlsError, TlsFiles};
-use tidegate_cluster::{Chunk, Envelope, Packet, Peers, Router};
+use tidegate_cluster::{Envelope, Packet, Peers, Router};
 use tidegate_metadata::config::{ClientAuth, StaticConfig, TlsSettings};
 use tidegate_protocol::scram::secure_random;
 use tidegate_protocol::{ApiError, ErrorCode};
@@ -25,22 +22,18 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use self::link::Link;
 use crate::connection::protocol_error;
-use crate::outbox::Outbox;
 use crate::transport::Transport;
 use crate::{TlsAcceptor, accept};
 
 const GREETING: &[u8; 8] = b"tidegat1";
-const MAX_HEADER_BYTES: usize = 4 << 20;
-const MAX_MESSAGE_BYTES: usize = 512 << 20;
-const READ_BYTES: usize = 16 << 10;
-/// The largest buffer that a connection keeps between messages.
-const KEPT_BYTES: usize = 32 << 20;
-const MAX_CALLS_PER_PEER: usize = 256;
+/// To each broker. Counted by method, so that calls which wait on replicas never hold up the
+/// heartbeats and fetches that they wait for.
+const MAX_CALLS_PER_METHOD: usize = 128;
 const MAX_IDLE_PER_PEER: usize = 16;
 const MAX_INCOMING: usize = 2048;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
-const WRITE_PATIENCE: Duration = Duration::from_secs(30);
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 
 pub struct TcpPeers {
@@ -49,22 +42,10 @@ pub struct TcpPeers {
     pools: Mutex<HashMap<String, Arc<Pool>>>,
 }
 
+#[derive(Default)]
 struct Pool {
-    calls: Semaphore,
-    idle: Mutex<Vec<(Link, std::time::Instant)>>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Header<T> {
-    /// An envelope, or whether the call succeeded.
-    about: T,
-    /// The packet's head, then each chunk of its body.
-    sizes: Vec<usize>,
-}
-
-struct Link {
-    transport: Transport,
-    input: BytesMut,
+    calls: Mutex<HashMap<String, Arc<Semaphore>>>,
+    idle: Mutex<Vec<(Link, Instant)>>,
 }
 
 impl TcpPeers {
@@ -158,7 +139,7 @@ impl TcpPeers {
         transport.read_exact(&mut proof).await?;
         hmac::verify(&self.secret, &[&[1 - side as u8], &ours[..], theirs].concat(), &proof)
             .map_err(|_| protocol_error("it has another cluster.secret".into()))?;
-        Ok(Link { transport, input: BytesMut::new() })
+        Ok(Link::new(transport))
     }
 }
 
@@ -176,10 +157,9 @@ impl Peers for TcpPeers {
         envelope: Envelope,
         packet: Packet,
     ) -> Result<Packet, ApiError> {
-        let new_pool =
-            || Arc::new(Pool { calls: Semaphore::new(MAX_CALLS_PER_PEER), idle: Mutex::default() });
-        let pool = self.pools.lock().entry(address.into()).or_insert_with(new_pool).clone();
-        let _turn = pool.calls.acquire().await;
+        let pool = self.pools.lock().entry(address.into()).or_default().clone();
+        let calls = pool.calls_of(&envelope.method);
+        let _turn = calls.acquire().await;
         let to = envelope.to;
         let failure = |code: ErrorCode, cause: io::Error| {
             code.because(format!("cannot reach broker {to} at {address}: {cause}"))
@@ -201,74 +181,77 @@ impl Peers for TcpPeers {
             exchange.await.map_err(|cause| failure(ErrorCode::NETWORK_EXCEPTION, cause))?;
         let mut idle = pool.idle.lock();
         if idle.len() < MAX_IDLE_PER_PEER {
-            idle.push((link, std::time::Instant::now()));
+            idle.push((link, Instant::now()));
         }
         outcome.map(|()| reply)
     }
 }
 
 impl Pool {
+    fn calls_of(&self, method: &str) -> Arc<Semaphore> {
+        let new = || Arc::new(Semaphore::new(MAX_CALLS_PER_METHOD));
+        self.calls.lock().entry(method.into()).or_insert_with(new).clone()
+    }
+
     /// Skips the links that the other side has closed, on which a call's outcome would be unknown.
     fn take_idle(&self) -> Option<Link> {
         std::iter::from_fn(|| self.idle.lock().pop()).find_map(|(mut link, since)| {
-            let is_open = since.elapsed() < IDLE_LIMIT / 2
-                && link.transport.read(&mut [0]).now_or_never().is_none();
-            is_open.then_some(link)
+            (since.elapsed() < IDLE_LIMIT / 2 && link.is_open()).then_some(link)
         })
     }
 }
 
-impl Link {
-    async fn send(
-        &mut self,
-        about: impl Serialize,
-        Packet { head, body }: Packet,
-    ) -> io::Result<()> {
-        let sizes = [head.len()].into_iter().chain(body.iter().map(Chunk::size_bytes)).collect();
-        let header = serde_json::to_vec(&Header { about, sizes })?;
-        let mut outbox = Outbox::default();
-        outbox.bytes = [&(header.len() as u32).to_be_bytes()[..], &header, &head].concat();
-        outbox.splice(outbox.bytes.len(), body);
-        outbox.send(&mut self.transport, WRITE_PATIENCE).await
+#[cfg(test)]
+mod tests {
+    use serde::{Deserialize, Serialize};
+    use tidegate_cluster::Rpc;
+    use tidegate_protocol::{NodeId, Uuid};
+
+    use super::*;
+
+    #[derive(Serialize, Deserialize)]
+    struct Stall;
+
+    impl Rpc for Stall {
+        const METHOD: &'static str = "stall.v1";
+        type Reply = ();
     }
 
-    async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<(T, Packet)> {
-        let too_large = || protocol_error("a message between brokers is too large".into());
-        let prefix = self.take(4).await?;
-        let header_bytes =
-            u32::from_be_bytes([prefix[0], prefix[1], prefix[2], prefix[3]]) as usize;
-        drop(prefix);
-        if header_bytes > MAX_HEADER_BYTES {
-            return Err(too_large());
-        }
-        let Header { about, sizes } = serde_json::from_slice(&self.take(header_bytes).await?)?;
-        let total = sizes
-            .iter()
-            .try_fold(0_usize, |sum, &size| sum.checked_add(size))
-            .filter(|&total| total <= MAX_MESSAGE_BYTES)
-            .ok_or_else(too_large)?;
-        let mut all = self.take(total).await?;
-        if total > KEPT_BYTES {
-            self.input = BytesMut::new();
-        }
-        let mut parts = sizes.into_iter().map(|size| all.split_to(size));
-        Ok((
-            about,
-            Packet {
-                head: parts.next().unwrap_or_default(),
-                body: parts.map(Chunk::Memory).collect(),
-            },
-        ))
+    #[derive(Serialize, Deserialize)]
+    struct Ping;
+
+    impl Rpc for Ping {
+        const METHOD: &'static str = "ping.v1";
+        type Reply = ();
     }
 
-    async fn take(&mut self, bytes: usize) -> io::Result<Bytes> {
-        while self.input.len() < bytes {
-            let room = (bytes - self.input.len()).max(READ_BYTES);
-            self.input.reserve(room);
-            if self.transport.read_buf(&mut (&mut self.input).limit(room)).await? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
+    #[tokio::test]
+    async fn calls_that_wait_hold_up_only_their_own_method() {
+        let secret = hmac::Key::new(hmac::HMAC_SHA256, b"secret");
+        let peers = Arc::new(TcpPeers { secret, tls: None, pools: Mutex::default() });
+        let (router, stalled) = (Router::new(NodeId(1)), Arc::new(Semaphore::new(0)));
+        router.serve(&stalled, |stalled, _: Stall| {
+            stalled.add_permits(1);
+            std::future::pending()
+        });
+        router.serve(&stalled, |_, _: Ping| async { Ok(()) });
+        let port = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = port.local_addr().unwrap().to_string();
+        peers.listen(port, router).unwrap();
+        let call = |method: &str| {
+            let (peers, address, method) = (peers.clone(), address.clone(), method.into());
+            let envelope =
+                Envelope { cluster_id: Uuid::default(), from: NodeId(2), to: NodeId(1), method };
+            let packet = Packet { head: "null".into(), body: Vec::new() };
+            tokio::spawn(async move { peers.call(&address, envelope, packet).await })
+        };
+        let patience = Duration::from_secs(30);
+        for _ in 0..MAX_CALLS_PER_METHOD {
+            call(Stall::METHOD);
+            timeout(patience, stalled.acquire()).await.unwrap().unwrap().forget();
         }
-        Ok(self.input.split_to(bytes).freeze())
+        call(Stall::METHOD);
+        timeout(patience, call(Ping::METHOD)).await.unwrap().unwrap().unwrap();
+        assert_eq!(stalled.available_permits(), 0, "a call beyond the limit ran");
     }
 }
