@@ -8,6 +8,7 @@ mod auth;
 mod coordinators;
 mod fetch;
 mod inflate;
+mod log_limiter;
 mod login;
 mod metadata;
 mod metrics;
@@ -26,6 +27,7 @@ pub use coordinators::{
     GroupMember, GroupOffset, GroupReport, GroupSummary, OffsetReset, ResetPosition,
 };
 pub use fetch::Fetched;
+pub use log_limiter::LogLimiter;
 pub use metrics::{ApiMetrics, Metrics};
 pub use plugins::{LogCursor, LogLine, PluginReport, Usage, Violation};
 pub use produce::PendingProduce;
