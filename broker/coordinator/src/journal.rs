@@ -12,6 +12,21 @@ const BATCH_TARGET_BYTES: usize = 256 << 10;
 /// The most that a batch adds to a record's key and value.
 const FRAMING_BYTES: usize = 48;
 
+/// Why a stored record cannot be loaded. Skipping it would lose an offset, a group or a transaction.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    Malformed(#[from] DecodeError),
+    #[error("it has the unknown {what} {number}, so it is damaged or a newer release wrote it")]
+    Unknown { what: &'static str, number: i16 },
+}
+
+impl LoadError {
+    pub(crate) fn unknown(what: &'static str, number: impl Into<i16>) -> Self {
+        Self::Unknown { what, number: number.into() }
+    }
+}
+
 /// One record of an internal topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
@@ -38,7 +53,7 @@ pub(crate) fn decode<T: Wire>(
     decoder.read()
 }
 
-/// A record that was written must load, or its whole partition would be unavailable for good.
+/// The limits on requests do not apply, since a record that was written must load.
 fn stored(bytes: &Bytes) -> Decoder<'_> {
     Decoder::trusting(bytes, Version::classic(0))
 }
@@ -61,24 +76,24 @@ impl Record {
         self.value.is_none()
     }
 
-    pub(crate) fn kind(&self) -> Option<i16> {
-        prefix_of(&self.key)
+    pub(crate) fn kind(&self) -> Result<i16, DecodeError> {
+        stored(&self.key).read()
     }
 
     pub(crate) fn key<T: Wire>(&self) -> Result<T, DecodeError> {
         decode(stored(&self.key), |_| Version::classic(0))
     }
 
-    pub(crate) fn value<T: Wire>(&self, first_flexible: i16) -> Result<Option<T>, DecodeError> {
-        self.value
-            .as_ref()
-            .map(|value| {
-                decode(stored(value), |number| Version {
-                    number,
-                    flexible: number >= first_flexible,
-                })
-            })
-            .transpose()
+    /// In every stored format, `newest` is the highest version and the only flexible one.
+    pub(crate) fn value<T: Wire>(&self, newest: i16) -> Result<Option<T>, LoadError> {
+        let Some(value) = &self.value else { return Ok(None) };
+        let mut decoder = stored(value);
+        let number = decoder.read()?;
+        if !(0..=newest).contains(&number) {
+            return Err(LoadError::unknown("value version", number));
+        }
+        decoder.set_version(Version { number, flexible: number == newest });
+        Ok(Some(decoder.read()?))
     }
 
     pub(crate) fn size_bytes(&self) -> usize {

@@ -11,7 +11,7 @@ mod pattern;
 mod timers;
 pub mod transaction;
 
-pub use journal::{Journal, Record};
+pub use journal::{Journal, LoadError, Record};
 
 /// The partition of an internal topic that holds a group id or a transactional id. It is Kafka's
 /// choice, from Java's `String.hashCode`, so that tools which compute it look in the right place.

@@ -1,11 +1,10 @@
 //! Rebuilding groups from their records.
 
 use tidegate_protocol::ProducerId;
-use tidegate_protocol::wire::DecodeError;
 
 use super::formats::{FIRST_FLEXIBLE, kind};
 use super::{ClassicGroup, ConsumerGroup, Context, GroupCoordinator, Membership, Step};
-use crate::Record;
+use crate::{LoadError, Record};
 
 impl GroupCoordinator {
     /// Applies a record of the log. `transaction` is the producer of a transactional batch.
@@ -15,10 +14,10 @@ impl GroupCoordinator {
         &mut self,
         record: &Record,
         transaction: Option<ProducerId>,
-    ) -> Result<(), DecodeError> {
-        match record.kind() {
-            Some(kind::LEGACY_OFFSET | kind::OFFSET) => self.replay_offset(record, transaction),
-            Some(kind::CLASSIC_GROUP) => {
+    ) -> Result<(), LoadError> {
+        match record.kind()? {
+            kind::LEGACY_OFFSET | kind::OFFSET => self.replay_offset(record, transaction),
+            kind::CLASSIC_GROUP => {
                 let membership = &mut self.groups.entry(record.key()?).or_default().membership;
                 match record.value(FIRST_FLEXIBLE)? {
                     Some(value) => {
@@ -31,7 +30,7 @@ impl GroupCoordinator {
                 }
                 Ok(())
             }
-            Some(kind) if ConsumerGroup::RECORD_KINDS.contains(&kind) => {
+            kind if ConsumerGroup::RECORD_KINDS.contains(&kind) => {
                 let membership = &mut self.groups.entry(record.key()?).or_default().membership;
                 let mut group = match std::mem::take(membership) {
                     Membership::Consumer(group) => group,
@@ -47,8 +46,7 @@ impl GroupCoordinator {
                 }
                 Ok(())
             }
-            // A later release may write kinds that this one has no use for.
-            _ => Ok(()),
+            kind => Err(LoadError::unknown("key type", kind)),
         }
     }
 

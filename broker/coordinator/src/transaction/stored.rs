@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tidegate_protocol::records::TransactionOutcome::{Abort, Commit};
-use tidegate_protocol::wire::{DecodeError, Version};
+use tidegate_protocol::wire::Version;
 use tidegate_protocol::{ProducerEpoch, ProducerId, Timestamp, TopicPartition, wire_structs};
 
 use super::{Producer, Protocol, State, Transaction, TransactionCoordinator};
-use crate::Record;
+use crate::{LoadError, Record};
 
 const KEY_KIND: i16 = 0;
 const VALUE_VERSION: Version = Version::flexible(1);
@@ -87,36 +87,45 @@ pub(super) fn record(transactional_id: &str, transaction: &Transaction) -> Recor
     tombstone(transactional_id).with(VALUE_VERSION, &value)
 }
 
-fn from_value(value: Value) -> Option<Transaction> {
+fn from_value(value: Value) -> Result<Transaction, LoadError> {
+    let state = usize::try_from(value.state).ok().and_then(|id| STATES.get(id));
+    let &(state, _) = state.ok_or(LoadError::unknown("transaction state", value.state))?;
+    let protocol = match value.protocol {
+        0..PROTOCOL_V2 => Protocol::V1,
+        PROTOCOL_V2 => Protocol::V2,
+        other => return Err(LoadError::unknown("transaction version", other)),
+    };
     let topics = value.topics.unwrap_or_default();
     let partitions = topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|&index| TopicPartition::new(&*topic.topic, index))
     });
-    Some(Transaction {
+    Ok(Transaction {
         producer: Producer { id: value.producer_id, epoch: value.producer_epoch },
         previous_id: value.previous_id,
         next_id: value.next_id,
         replaced_epoch: value.replaced_epoch,
         was_fenced: value.was_fenced,
         timeout_ms: value.timeout_ms,
-        state: STATES.get(value.state as usize)?.0,
+        state,
         partitions: partitions.collect(),
         start_time: value.start_time,
         update_time: value.update_time,
-        protocol: if value.protocol >= PROTOCOL_V2 { Protocol::V2 } else { Protocol::V1 },
+        protocol,
     })
 }
 
 impl TransactionCoordinator {
     /// Applies a record of the log.
-    pub fn replay(&mut self, record: &Record) -> Result<(), DecodeError> {
-        if record.kind() == Some(KEY_KIND) {
-            let transactional_id: String = record.key()?;
-            match record.value(VALUE_VERSION.number)?.and_then(from_value) {
-                Some(transaction) => self.transactions.insert(transactional_id, transaction),
-                None => self.transactions.remove(&transactional_id),
-            };
+    pub fn replay(&mut self, record: &Record) -> Result<(), LoadError> {
+        let kind = record.kind()?;
+        if kind != KEY_KIND {
+            return Err(LoadError::unknown("key type", kind));
         }
+        let transactional_id: String = record.key()?;
+        match record.value(VALUE_VERSION.number)?.map(from_value).transpose()? {
+            Some(transaction) => self.transactions.insert(transactional_id, transaction),
+            None => self.transactions.remove(&transactional_id),
+        };
         Ok(())
     }
 

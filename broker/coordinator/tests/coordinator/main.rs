@@ -7,6 +7,7 @@ mod limits;
 mod offsets;
 mod rebalance_model;
 mod transactions;
+mod unknown_records;
 
 #[test]
 fn keys_go_to_the_partitions_that_kafka_chooses() {

@@ -6,11 +6,10 @@ use std::sync::Arc;
 use tidegate_coordinator::group::{
     Context, GroupConfig, GroupCoordinator, Reply, Ticket, TopicInfo, Topics,
 };
-use tidegate_coordinator::{Journal, Record};
+use tidegate_coordinator::{Journal, LoadError, Record};
 use tidegate_metadata::OFFSETS_TOPIC;
 use tidegate_metadata::config::BrokerConfig;
 use tidegate_protocol::records::{BatchHeader, Marker};
-use tidegate_protocol::wire::DecodeError;
 use tidegate_protocol::{ErrorCode, Offset, Timestamp, TopicId};
 use tokio::sync::oneshot;
 
@@ -82,7 +81,7 @@ impl Machine for Groups {
         }
     }
 
-    fn replay(&mut self, batch: &BatchHeader, record: &Record) -> Result<(), DecodeError> {
+    fn replay(&mut self, batch: &BatchHeader, record: &Record) -> Result<(), LoadError> {
         self.coordinator.replay(record, batch.is_transactional().then_some(batch.producer_id))
     }
 

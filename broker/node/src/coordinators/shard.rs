@@ -7,11 +7,10 @@ use parking_lot::Mutex;
 use tidegate_cluster::{
     Appended, Cluster, Isolation, Partition, ReadSpec, TransactionGuard, millis,
 };
-use tidegate_coordinator::{Journal, Record};
+use tidegate_coordinator::{Journal, LoadError, Record};
 use tidegate_metadata::Image;
 use tidegate_metadata::config::BrokerConfig;
 use tidegate_protocol::records::{BatchHeader, Batches, Marker};
-use tidegate_protocol::wire::DecodeError;
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp};
 use tidegate_storage::FirstBatch;
 use tokio::sync::Notify;
@@ -38,7 +37,7 @@ pub(super) trait Machine: Send + Sized + 'static {
     const TOPIC: &'static str;
 
     fn new(config: &BrokerConfig) -> Self;
-    fn replay(&mut self, batch: &BatchHeader, record: &Record) -> Result<(), DecodeError>;
+    fn replay(&mut self, batch: &BatchHeader, record: &Record) -> Result<(), LoadError>;
     fn replay_marker(&mut self, _: Marker) {}
     fn finish_loading(&mut self, world: &World<'_>);
     fn next_deadline(&self) -> Option<Timestamp>;

@@ -182,6 +182,10 @@ async fn serve<M: Machine>(
                 published.replace(Current::loading());
                 pause = FIRST_RELOAD_PAUSE;
             }
+            Err(error) if error.code == ErrorCode::CORRUPT_MESSAGE => {
+                tracing::error!(partition = %partition.name(), %error, "the coordinator cannot load");
+                pause = LONGEST_RELOAD_PAUSE;
+            }
             Err(error) if pause == LONGEST_RELOAD_PAUSE => {
                 tracing::warn!(partition = %partition.name(), %error, "the coordinator cannot load")
             }

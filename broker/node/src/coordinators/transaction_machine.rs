@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidegate_coordinator::transaction::{Markers, TransactionConfig, TransactionCoordinator};
-use tidegate_coordinator::{Journal, Record};
+use tidegate_coordinator::{Journal, LoadError, Record};
 use tidegate_metadata::TRANSACTIONS_TOPIC;
 use tidegate_metadata::config::BrokerConfig;
 use tidegate_protocol::records::BatchHeader;
-use tidegate_protocol::wire::DecodeError;
 use tidegate_protocol::{ErrorCode, Offset, Timestamp};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -41,7 +40,7 @@ impl Machine for Transactions {
         }
     }
 
-    fn replay(&mut self, _: &BatchHeader, record: &Record) -> Result<(), DecodeError> {
+    fn replay(&mut self, _: &BatchHeader, record: &Record) -> Result<(), LoadError> {
         self.coordinator.replay(record)
     }
 

@@ -1,14 +1,14 @@
 //! A consumer group's records: two for its epochs, three for each member, and one for each pattern.
 
-use tidegate_protocol::wire::{DecodeError, Version, Wire};
+use tidegate_protocol::wire::{Version, Wire};
 
 use super::ConsumerGroup;
 use super::member::{Held, Member, Progress, by_topic, flatten};
-use crate::Record;
 use crate::group::Step;
 use crate::group::formats::{
     AssignmentValue, EpochValue, HeldPartitions, PartKey, TargetValue, kind,
 };
+use crate::{LoadError, Record};
 
 const VERSION: Version = Version::flexible(0);
 
@@ -66,7 +66,7 @@ pub(super) fn write_member_tombstones(member_id: &str, step: &mut Step<'_>) {
     }
 }
 
-fn load_assignment(member: &mut Member, value: AssignmentValue) {
+fn load_assignment(member: &mut Member, value: AssignmentValue) -> Result<(), LoadError> {
     let held = |topics: &[HeldPartitions]| {
         let partitions = topics.iter().flat_map(|topic| {
             let epochs = topic
@@ -81,10 +81,11 @@ fn load_assignment(member: &mut Member, value: AssignmentValue) {
     };
     (member.epoch, member.previous_epoch) = (value.epoch, value.previous_epoch);
     (member.assigned, member.revoking) = (held(&value.assigned), held(&value.revoking));
-    member.progress = [Progress::Stable, Progress::Revoking]
+    member.progress = [Progress::Stable, Progress::Revoking, Progress::Waiting]
         .into_iter()
         .find(|&known| known as i8 == value.state)
-        .unwrap_or(Progress::Waiting);
+        .ok_or(LoadError::unknown("member state", value.state))?;
+    Ok(())
 }
 
 impl ConsumerGroup {
@@ -121,7 +122,7 @@ impl ConsumerGroup {
         }
     }
 
-    pub fn replay(&mut self, kind: i16, record: &Record) -> Result<(), DecodeError> {
+    pub fn replay(&mut self, kind: i16, record: &Record) -> Result<(), LoadError> {
         if kind == kind::CONSUMER_GROUP || kind == kind::TARGET_EPOCH {
             let EpochValue { epoch, topics_hash, last_departure } =
                 record.value(VERSION.number)?.unwrap_or_default();
@@ -150,7 +151,7 @@ impl ConsumerGroup {
                     &record.value::<TargetValue>(VERSION.number)?.unwrap_or_default().topics,
                 )
             }
-            _ => load_assignment(&mut member, record.value(VERSION.number)?.unwrap_or_default()),
+            _ => load_assignment(&mut member, record.value(VERSION.number)?.unwrap_or_default())?,
         }
         self.insert(name, member);
         Ok(())

@@ -138,7 +138,8 @@ impl GroupCoordinator {
                     return Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
                 }
                 let metadata = partition.committed_metadata.clone().unwrap_or_default();
-                if metadata.len() > context.config.offset_metadata_max_bytes {
+                // Despite the setting's name, Kafka counts the UTF-16 units of a Java string.
+                if metadata.encode_utf16().count() > context.config.offset_metadata_max_bytes {
                     return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
                 }
                 let retention_ms = request.offsets.retention_time_ms;

@@ -7,13 +7,12 @@ mod fetch;
 use std::collections::BTreeMap;
 
 use tidegate_protocol::records::TransactionOutcome;
-use tidegate_protocol::wire::DecodeError;
 use tidegate_protocol::{ProducerId, TopicId};
 
 pub use self::commit::{CommitRequest, PreparedCommit};
 use super::formats::{FIRST_FLEXIBLE, OffsetKey, OffsetValue, kind};
 use super::{GroupCoordinator, Step, Topics};
-use crate::Record;
+use crate::{LoadError, Record};
 
 #[derive(Clone, Debug)]
 pub(super) struct Committed {
@@ -101,7 +100,7 @@ impl GroupCoordinator {
         &mut self,
         record: &Record,
         transaction: Option<ProducerId>,
-    ) -> Result<(), DecodeError> {
+    ) -> Result<(), LoadError> {
         let OffsetKey { group_id, topic, partition } = record.key()?;
         let Some(value) = record.value(FIRST_FLEXIBLE)? else {
             self.groups
