@@ -77,7 +77,7 @@ impl FromStr for ScramMechanism {
 }
 
 /// What a broker keeps of a password. It can check one, but cannot log in with it.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ScramCredential {
     pub mechanism: ScramMechanism,
     pub iterations: u32,

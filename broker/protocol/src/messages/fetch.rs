@@ -78,6 +78,8 @@ wire_structs! {
     } + tagged {
         0 => diverging_epoch: EpochEndOffset [12..],
         1 => current_leader: LeaderIdAndEpoch [12..],
+        // Tidegate's own, for a request with `wants_skip_markers`: why a view cannot be read.
+        10000 => error_message: Option<String> [12..],
     }
 
     EpochEndOffset {

@@ -7,6 +7,7 @@ mod control;
 mod error;
 mod header;
 mod record;
+mod renumber;
 mod route_mark;
 mod validate;
 mod varint;
@@ -18,6 +19,7 @@ pub use control::{Marker, TransactionOutcome};
 pub use error::BatchError;
 pub use header::{Attributes, BatchHeader, TimestampType, sequence_after};
 pub use record::{Header, Headers, Record, Records};
+pub use renumber::renumbered;
 pub use route_mark::RouteMark;
 pub use validate::{
     InvalidBatch, MAX_RECORD_ERRORS, ProduceRules, RecordError, Validated, check_produced, validate,

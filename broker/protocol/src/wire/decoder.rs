@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Version, Wire};
+use super::{MAX_STRING_BYTES, Version, Wire};
 
 /// The most memory that the arrays of one decoded message may take.
 const MAX_DECODED_BYTES: usize = 32 << 20;
@@ -17,8 +17,6 @@ pub enum DecodeError {
     TooManyElements,
     #[error("a field that must have a value is null")]
     UnexpectedNull,
-    #[error("a string is not UTF-8")]
-    NotUtf8,
     #[error("a string of {0} bytes is longer than Kafka allows")]
     StringTooLong(usize),
     #[error("a variable-length integer has more than five bytes")]
@@ -110,12 +108,30 @@ impl<'a> Decoder<'a> {
         Ok(usize::try_from(i32::from_be_bytes(self.take_array()?)).ok())
     }
 
+    /// As in Java, each byte sequence that is not UTF-8 becomes U+FFFD. That can triple the length,
+    /// so the result is charged to the budget and cut to what the protocol can carry.
+    pub(super) fn take_string(&mut self, len: usize) -> Result<String, DecodeError> {
+        let bytes = self.take(len)?;
+        if let Ok(text) = str::from_utf8(bytes) {
+            return Ok(text.to_owned());
+        }
+        let mut text = String::from_utf8_lossy(bytes).into_owned();
+        self.charge(text.len())?;
+        text.truncate(text.floor_char_boundary(MAX_STRING_BYTES));
+        Ok(text)
+    }
+
+    fn charge(&mut self, bytes: usize) -> Result<(), DecodeError> {
+        let left = self.budget_bytes.checked_sub(bytes);
+        self.budget_bytes = left.ok_or(DecodeError::TooManyElements)?;
+        Ok(())
+    }
+
     pub(super) fn reserve<T>(&mut self, count: usize) -> Result<Vec<T>, DecodeError> {
         if count > self.rest.len() {
             return Err(DecodeError::ImpossibleCount { count, remaining: self.rest.len() });
         }
-        self.budget_bytes = (self.budget_bytes.checked_sub(count.saturating_mul(size_of::<T>())))
-            .ok_or(DecodeError::TooManyElements)?;
+        self.charge(count.saturating_mul(size_of::<T>()))?;
         Ok(Vec::with_capacity(count))
     }
 

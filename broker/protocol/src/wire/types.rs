@@ -87,8 +87,7 @@ impl Nullable for String {
         if len > MAX_STRING_BYTES {
             return Err(DecodeError::StringTooLong(len));
         }
-        let text = str::from_utf8(decoder.take(len)?).map_err(|_| DecodeError::NotUtf8)?;
-        Ok(Some(text.to_owned()))
+        decoder.take_string(len).map(Some)
     }
 
     /// Only an error message that quotes a client's text can be too long, so it is cut to fit.

@@ -257,3 +257,21 @@ fn route_marks_fit_non_negative_producer_fields() {
 fn sequences_wrap_to_zero() {
     assert_eq!([sequence_after(i32::MAX, 1), sequence_after(i32::MAX - 1, 4)], [0, 2]);
 }
+
+#[test]
+fn records_with_wrong_offset_deltas_are_renumbered_and_otherwise_unchanged() {
+    let bytes = sample(Compression::None);
+    let batch = Batch::parse(&bytes).unwrap();
+    assert_eq!(renumbered(&batch.header, batch.payload()), None);
+
+    let mut builder = BatchBuilder::replacing(batch.header).unwrap();
+    for mut record in Records::new(batch.payload()).flatten() {
+        record.offset_delta = 0;
+        builder.keep(&batch.header, &record);
+    }
+    let misnumbered = builder.finish();
+    let Batch { header, .. } = check_produced(&misnumbered).unwrap();
+    let records = &misnumbered[BatchHeader::SIZE..];
+    assert_eq!(renumbered(&header, records), Some(bytes));
+    assert_eq!(renumbered(&header, &records[..records.len() - 1]), None);
+}
