@@ -68,28 +68,33 @@ impl<'a> Layers<'a> {
         .filter_map(|(value, source)| Some((value?, source)))
     }
 
-    /// The values of a topic setting in its own unit, the winner first, without the built-in one.
+    /// The values of a topic setting as they were given, the winner first, without the built-in one.
     fn topic_values(
         self,
         setting: &'static Setting,
         own: &'a Configs,
     ) -> impl Iterator<Item = (&'static str, String, Source)> {
-        let inherited = setting.synonyms.iter().flat_map(move |&(key, unit)| {
-            self.broker_values(key).map(move |(value, source)| match value.trim().parse::<i64>() {
-                Ok(number) if number > 0 => (key, number.saturating_mul(unit).to_string(), source),
-                _ => (key, value.clone(), source),
-            })
+        let inherited = setting.synonyms.iter().flat_map(move |&(key, _)| {
+            self.broker_values(key).map(move |(value, source)| (key, value.clone(), source))
         });
         own.get(setting.name)
-            .map(|value| (setting.name, value.clone(), Source::Topic))
+            .map(|value| (setting.name, setting.normalize(value), Source::Topic))
             .into_iter()
             .chain(inherited)
     }
 
-    pub fn topic_config(self, own: &Configs) -> TopicConfig {
-        TopicConfig::build(|setting| {
-            self.topic_values(setting, own).next().map(|(_, value, _)| value)
+    /// The winning value in the topic setting's own unit.
+    fn topic_value(self, setting: &'static Setting, own: &'a Configs) -> Option<String> {
+        let (key, value, _) = self.topic_values(setting, own).next()?;
+        let unit = setting.synonyms.iter().find(|(name, _)| *name == key).map_or(1, |it| it.1);
+        Some(match value.trim().parse::<i64>() {
+            Ok(number) if number > 0 => number.saturating_mul(unit).to_string(),
+            _ => value,
         })
+    }
+
+    pub fn topic_config(self, own: &Configs) -> TopicConfig {
+        TopicConfig::build(|setting| self.topic_value(setting, own))
     }
 
     pub fn describe_topic(self, own: &Configs) -> Vec<Described> {
@@ -99,9 +104,16 @@ impl<'a> Layers<'a> {
         let mut all: Vec<_> = shown
             .map(|setting| {
                 let mut layers: Vec<_> = self.topic_values(setting, own).collect();
-                let name = setting.synonyms.first().map_or(setting.name, |(name, _)| name);
-                layers.push((name, setting.default.into(), Source::Default));
-                described(setting.name, setting, layers, false)
+                // As in Kafka, a default that has several units is listed only behind a broker's value.
+                let is_inherited = layers.iter().any(|(_, _, source)| *source != Source::Topic);
+                if setting.synonyms.len() <= 1 || is_inherited {
+                    let (name, unit) =
+                        setting.synonyms.last().copied().unwrap_or((setting.name, 1));
+                    layers.push((name, default_in(setting, unit), Source::Default));
+                }
+                let value = self.topic_value(setting, own);
+                let value = Some(setting.normalize(value.as_deref().unwrap_or(setting.default)));
+                Described { value, ..described(setting.name, setting, layers, false) }
             })
             .collect();
         all.sort_by_key(|config| config.name);
@@ -115,10 +127,8 @@ impl<'a> Layers<'a> {
         let topic_defaults = TOPIC_SETTINGS.iter().flat_map(|setting| {
             setting.synonyms.iter().enumerate().map(move |(place, &(name, unit))| {
                 // As in Kafka, of several synonyms only the coarsest has a default.
-                let scaled =
-                    setting.default.parse::<i64>().map(|number| (number / unit).to_string());
-                let default = scaled.unwrap_or_else(|_| setting.default.into());
-                (name, setting, (place + 1 == setting.synonyms.len()).then_some(default))
+                let is_coarsest = place + 1 == setting.synonyms.len();
+                (name, setting, is_coarsest.then(|| default_in(setting, unit)))
             })
         });
         let mut all: Vec<_> = (own.chain(topic_defaults))
@@ -142,6 +152,12 @@ impl<'a> Layers<'a> {
     }
 }
 
+/// A topic setting's default, in the unit of one of its synonyms.
+fn default_in(setting: &Setting, unit: i64) -> String {
+    let scaled = setting.default.parse::<i64>().map(|number| (number / unit).to_string());
+    scaled.unwrap_or_else(|_| setting.default.into())
+}
+
 fn described(
     name: &'static str,
     setting: &'static Setting,
@@ -152,7 +168,7 @@ fn described(
     if setting.value_type == ValueType::Password {
         layers.clear();
     }
-    let value = layers.first().map(|(_, value, _)| value.clone());
+    let value = layers.first().map(|(_, value, _)| setting.normalize(value));
     Described { name, setting, value, source, read_only, layers }
 }
 

@@ -35,6 +35,19 @@ impl Setting {
         self.parse.is_some()
     }
 
+    /// A checked value as Kafka describes it, however it was typed.
+    pub(super) fn normalize(&self, text: &str) -> String {
+        let text = text.trim();
+        let normal = match self.value_type {
+            ValueType::Boolean => Some(text.to_ascii_lowercase()),
+            ValueType::Int | ValueType::Long => text.parse::<i64>().ok().map(|it| it.to_string()),
+            ValueType::Double => text.parse().ok().map(ratio_as_in_java),
+            ValueType::List => Some(list_items(text).collect::<Vec<_>>().join(",")),
+            ValueType::String | ValueType::Password => None,
+        };
+        normal.unwrap_or_else(|| text.into())
+    }
+
     pub fn check(&self, text: &str) -> Result<(), String> {
         let Some(parse) = self.parse else {
             if text.trim().eq_ignore_ascii_case(self.default) {
@@ -53,6 +66,15 @@ impl Setting {
             _ => Ok(()),
         }
     }
+}
+
+/// `Double.toString`, for a number from 0 to 1.
+fn ratio_as_in_java(ratio: f64) -> String {
+    if ratio == 0.0 || ratio >= 1e-3 {
+        return format!("{ratio:?}");
+    }
+    let scientific = format!("{ratio:E}");
+    if scientific.contains('.') { scientific } else { scientific.replace('E', ".0E") }
 }
 
 pub(super) trait Value: Sized {

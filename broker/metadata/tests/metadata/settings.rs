@@ -66,3 +66,11 @@ fn the_configuration_page_lists_the_settings_of_the_code() {
         "run this test with TIDEGATE_REWRITE_DOCS=1"
     );
 }
+
+#[test]
+fn a_synonym_is_shown_in_its_own_unit() {
+    let local = StaticConfig::new(configs(&[("log.retention.hours", "2")])).unwrap();
+    let described = Layers::new(&Image::default(), &local).describe_topic(&Configs::new());
+    let retention = described.iter().find(|it| it.name == "retention.ms").unwrap();
+    assert_eq!(retention.layers[0], ("log.retention.hours", "2".into(), Source::Static));
+}
