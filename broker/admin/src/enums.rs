@@ -41,7 +41,7 @@ same_variants! {
         All Read Write Create Delete Alter Describe ClusterAction DescribeConfigs AlterConfigs
         IdempotentWrite
     }
-    model::Action => Action { Created Updated Deleted }
+    model::Action => Action { Created Updated Deleted Refused }
     model::BrokerState => BrokerState { Fenced Active ShuttingDown }
     model::Face => Face { Kafka Grpc Internal }
     model::Mode => Mode { Enforce Route Check Shadow }
@@ -49,7 +49,9 @@ same_variants! {
     model::PatternType => PatternType { Literal Prefixed }
     model::Permission => Permission { Deny Allow }
     model::ResourceType => ResourceType { Topic Group Cluster TransactionalId }
-    model::Subject => Subject { Topic View Plugin Attachment User Acl Quota Broker BrokerConfig Group }
+    model::Subject => Subject {
+        Topic View Plugin Attachment User Acl Quota Broker BrokerConfig Group Cluster TransactionalId
+    }
     model::config::Source => ConfigSource { Topic DynamicBroker DynamicDefault Static Default }
     plugin::Kind => PluginKind { TopicPolicy RecordPolicy Partitioner Filter }
     plugin::LogLevel => LogLevel { Debug Info Warn Error }

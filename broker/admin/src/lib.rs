@@ -1,10 +1,12 @@
 //! The gRPC admin services: a thin face on the operations of a [`Node`].
 
 mod connection;
+mod deadline;
 mod entry;
 mod enums;
 mod page;
 mod services;
+mod span;
 mod status;
 
 use std::convert::Infallible;
@@ -85,6 +87,7 @@ pub async fn serve(
     tonic::transport::Server::builder()
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
         .http2_keepalive_interval(Some(PING_INTERVAL))
+        .layer(tower::util::MapRequestLayer::new(deadline::note))
         .add_routes(routes)
         .serve_with_incoming_shutdown(connections.map(Ok::<_, Infallible>), stopping)
         .await?;

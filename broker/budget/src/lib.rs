@@ -42,6 +42,12 @@ impl Budget {
         }
         Share { of: self.0.clone(), units }
     }
+
+    /// `None` unless `units` are free now and nobody waits for them.
+    pub fn try_take(&self, units: usize) -> Option<Share> {
+        let is_taken = self.0.waiters.load(SeqCst) == 0 && self.0.try_take(units);
+        is_taken.then(|| Share { of: self.0.clone(), units })
+    }
 }
 
 impl Shared {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use tidegate_client::TlsConnector;
 use tidegate_proto::MAX_MESSAGE_BYTES;
 use tidegate_proto::access_service_client::AccessServiceClient;
 use tidegate_proto::cluster_service_client::ClusterServiceClient;
@@ -19,11 +20,11 @@ use tokio::sync::OnceCell;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Status};
 
 use crate::flags::{ClientFlags, Mistake};
-use crate::input::read_text;
+use crate::grpc_tls;
 use crate::output::Output;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -107,7 +108,7 @@ impl Admin {
     async fn connect(&self) -> Result<Connection> {
         let (address, tls) = (&self.address, self.client.tls()?);
         let scheme = if tls.is_some() { "https" } else { "http" };
-        let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
+        let endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
             .ok()
             .filter(|endpoint| endpoint.uri().port().is_some())
             .with_context(|| Mistake(format!("--admin takes HOST:PORT, not {address:?}")))?
@@ -115,20 +116,15 @@ impl Admin {
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .timeout(CALL_TIMEOUT);
-        if let Some(files) = tls {
-            // This names a bad file, which tonic would not.
-            tidegate_client::client_config(&files)?;
-            let ca = Certificate::from_pem(read_text(&files.ca)?);
-            let mut config = ClientTlsConfig::new().ca_certificate(ca).timeout(CONNECT_TIMEOUT);
-            if let Some((chain, key)) = &files.identity {
-                config = config.identity(Identity::from_pem(read_text(chain)?, read_text(key)?));
-            }
-            endpoint = endpoint.tls_config(config)?;
-        }
+        let tls = tls.as_ref().map(TlsConnector::from_files).transpose()?;
         let header = self.client.login()?.map(|(user, password)| {
             format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))).parse()
         });
-        let channel = endpoint.connect().await.map_err(|error| {
+        let channel = match tls {
+            Some(tls) => endpoint.connect_with_connector(grpc_tls::connector(tls)).await,
+            None => endpoint.connect().await,
+        };
+        let channel = channel.map_err(|error| {
             let cause = anyhow::Error::from(error).root_cause().to_string();
             anyhow::anyhow!("cannot reach the admin port at {address}: {cause}")
         })?;

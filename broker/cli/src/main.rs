@@ -5,6 +5,7 @@ mod apply;
 mod author;
 mod commands;
 mod flags;
+mod grpc_tls;
 mod input;
 mod kafka;
 mod output;

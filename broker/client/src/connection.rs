@@ -12,7 +12,7 @@ use tidegate_protocol::messages::{ApiKey, ApiVersionsRequest};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::{ClientConfig, ClientError, sasl, tls};
+use crate::{ClientConfig, ClientError, TlsConnector, sasl};
 
 pub const MAX_REPLY_BYTES: usize = 256 << 20;
 const READ_BYTES: usize = 64 << 10;
@@ -41,14 +41,12 @@ pub struct Sent<R> {
 impl Connection {
     /// Connects to `HOST:PORT`, learns the broker's versions and logs in.
     pub async fn connect(address: &str, config: &ClientConfig) -> Result<Self, ClientError> {
-        let tls = config.tls.as_ref().map(tls::client_config).transpose()?;
+        let tls = config.tls.as_ref().map(TlsConnector::from_files).transpose()?;
         let stream = within(config.timeout, address, async {
             let socket = TcpStream::connect(address).await?;
             socket.set_nodelay(true)?;
             Ok(match tls {
-                Some(tls) => {
-                    Box::new(tls::handshake(socket, address, tls).await?) as Box<dyn Stream>
-                }
+                Some(tls) => Box::new(tls.connect(socket, address).await?) as Box<dyn Stream>,
                 None => Box::new(socket),
             })
         });

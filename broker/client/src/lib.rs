@@ -12,8 +12,8 @@ pub use connection::{Connection, MAX_REPLY_BYTES, Sent};
 pub use sasl::{Credentials, SaslMechanism};
 use tidegate_protocol::wire::DecodeError;
 pub use tls::{
-    TlsError, TlsFiles, client_config, crypto_provider, handshake, read_certificates, read_key,
-    read_roots,
+    TlsConnector, TlsError, TlsFiles, TlsStream, handshake_error, read_certificates, read_key,
+    tls_context,
 };
 
 #[derive(Clone)]

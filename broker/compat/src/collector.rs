@@ -26,6 +26,9 @@ pub struct Span {
     pub trace_id: String,
     pub span_id: String,
     pub parent_span_id: String,
+    pub trace_state: String,
+    /// Its `code` is 2 for an error.
+    pub status: Value,
     links: Vec<Value>,
     attributes: Value,
 }

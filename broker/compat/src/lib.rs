@@ -32,7 +32,7 @@ mod wire;
 use std::time::{Duration, Instant};
 
 pub use broker::{Broker, Cluster, IO_BACKENDS};
-pub use certificates::Authority;
+pub use certificates::{Authority, KeyType, Profile};
 pub use collector::{Collector, Span};
 pub use driver::{Consumer, Event, Producer, Receipt};
 pub use job::{Client, Job};

@@ -1,9 +1,10 @@
 //! Single Kafka requests, for tests that need an exact batch, retry or error code.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tidegate_client::{ClientConfig, Connection, Credentials, SaslMechanism};
+use tidegate_client::{ClientConfig, ClientError, Connection, Credentials, SaslMechanism};
 use tidegate_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic, PartitionData};
 use tidegate_protocol::messages::init_producer_id::InitProducerIdRequest;
 use tidegate_protocol::messages::produce::{
@@ -34,8 +35,12 @@ impl Wire {
     }
 
     pub fn log_in(address: &str, user: &str, password: &str) -> Self {
+        Self::log_in_by(SaslMechanism::Plain, address, user, password)
+    }
+
+    pub fn log_in_by(mechanism: SaslMechanism, address: &str, user: &str, password: &str) -> Self {
         let (user, password) = (user.into(), password.into());
-        let credentials = Some(Credentials { mechanism: SaslMechanism::Plain, user, password });
+        let credentials = Some(Credentials { mechanism, user, password });
         Self::connect_with(address, &ClientConfig { credentials, ..ClientConfig::default() })
     }
 
@@ -53,6 +58,20 @@ impl Wire {
     #[track_caller]
     pub fn call_at<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
         self.runtime.block_on(self.connection.call_at(request, version)).unwrap()
+    }
+
+    /// `None` if the broker closes the connection in place of a reply.
+    pub fn try_call_at<R: Request>(&mut self, version: i16, request: &R) -> Option<R::Response> {
+        match self.runtime.block_on(self.connection.call_at(request, version)) {
+            Err(ClientError::Io { cause, .. }) if cause.kind() != ErrorKind::TimedOut => None,
+            reply => Some(reply.unwrap()),
+        }
+    }
+
+    /// Does not wait for a reply.
+    #[track_caller]
+    pub fn send<R: Request>(&mut self, version: i16, request: &R) {
+        self.runtime.block_on(self.connection.send(request, version)).unwrap();
     }
 
     /// The header of a new idempotent producer's first batch.

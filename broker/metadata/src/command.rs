@@ -148,6 +148,8 @@ pub enum Command {
         name: String,
         detail: String,
     },
+    /// Adds refused calls to the audit log. The controller sets their revision.
+    AuditRefusals(Vec<crate::Event>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -14,6 +14,7 @@ use crate::{
 
 /// How far back the audit log and the change stream reach.
 const MAX_EVENTS: usize = 10_000;
+const MAX_REFUSALS: usize = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -42,6 +43,8 @@ pub struct Image {
     pub events: Vector<Arc<Event>>,
     /// The revision of the newest event that has been forgotten.
     pub events_forgotten_through: Revision,
+    /// Refused calls, oldest first. They are kept apart so that they cannot push out `events`.
+    pub refusals: Vector<Arc<Event>>,
 }
 
 impl Image {
@@ -100,6 +103,10 @@ impl Image {
         self.events.extend(change.events.into_iter().map(Arc::new));
         while self.events.len() > MAX_EVENTS {
             self.events_forgotten_through = self.events.pop_front().map_or(0, |old| old.revision);
+        }
+        self.refusals.extend(change.refusals.into_iter().map(Arc::new));
+        while self.refusals.len() > MAX_REFUSALS {
+            self.refusals.pop_front();
         }
         true
     }
@@ -213,4 +220,22 @@ mod as_pairs {
     {
         Vec::<(K, V)>::deserialize(deserializer).map(OrdMap::from_iter)
     }
+}
+
+#[test]
+fn a_flood_of_refusals_pushes_no_change_out_of_the_audit_log() {
+    use crate::{Action, Actor, Subject};
+    let event = |action| Event {
+        revision: 1,
+        time: tidegate_protocol::Timestamp(0),
+        actor: Actor::internal(),
+        subject: Subject::Topic,
+        action,
+        name: "orders".into(),
+        detail: String::new(),
+    };
+    let refusals = vec![event(Action::Refused); MAX_EVENTS + 1];
+    let mut image = Image::default();
+    image.apply(Change { events: vec![event(Action::Deleted)], refusals, ..Change::default() });
+    assert_eq!([image.events.len(), image.refusals.len()], [1, MAX_REFUSALS]);
 }

@@ -53,11 +53,13 @@ pub struct Change {
     pub records: Vec<Record>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<Event>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Event>,
 }
 
 impl Change {
     pub fn is_empty(&self) -> bool {
-        self.records.is_empty() && self.events.is_empty()
+        self.records.is_empty() && self.events.is_empty() && self.refusals.is_empty()
     }
 }
 

@@ -16,7 +16,9 @@ mod offsets;
 mod plugins;
 mod produce;
 mod quotas;
+mod refusals;
 mod reply_memory;
+mod sessions;
 mod trace;
 
 use std::sync::Arc;
@@ -31,6 +33,7 @@ pub use log_limiter::LogLimiter;
 pub use metrics::{ApiMetrics, Metrics};
 pub use plugins::{LogCursor, LogLine, PluginReport, Usage, Violation};
 pub use produce::PendingProduce;
+pub use sessions::Authenticated;
 use tidegate_cluster::Cluster;
 use tidegate_metadata::config::BrokerConfig;
 use tidegate_plugin_api::Engine;
@@ -45,6 +48,8 @@ pub struct Node {
     reply_memory: reply_memory::ReplyMemory,
     quotas: quotas::Buckets,
     passwords: login::Passwords,
+    sessions: Arc<sessions::Sessions>,
+    refusals: refusals::Refusals,
     metrics: Metrics,
     /// `None` while tracing is off.
     tracer: Option<trace::Tracer>,
@@ -65,6 +70,8 @@ impl Node {
             reply_memory: reply_memory::ReplyMemory::new(config.view_reply_bytes as usize),
             quotas: Default::default(),
             passwords: Default::default(),
+            sessions: sessions::Sessions::start(&cluster),
+            refusals: refusals::Refusals::start(&cluster),
             metrics: Metrics::default(),
             tracer: sampling.map(trace::Tracer::new),
             cluster,

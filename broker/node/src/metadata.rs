@@ -33,10 +33,11 @@ impl Node {
         image.id_of(name).map(drop).ok_or_else(|| crate::admin::unknown_topic(name))
     }
 
-    /// Creates a missing topic that a client has asked about, if the broker is set to.
-    pub async fn auto_create(&self, caller: &Caller, name: &str) -> Result<(), ApiError> {
+    /// Creates a missing topic that a client has asked about, if the broker is set to, and returns
+    /// the error for the reply. As on Kafka, only the client's next request finds the topic.
+    pub async fn auto_create(&self, caller: &Caller, name: &str) -> ErrorCode {
         if !self.config().auto_create_topics {
-            return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.into());
+            return ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
         }
         let outcome = if is_internal_topic(name) {
             self.ensure_internal_topic(name).await.map(drop)
@@ -44,16 +45,16 @@ impl Node {
             let spec = TopicSpec { name: name.into(), ..TopicSpec::default() };
             self.create_topic_as(caller, spec, Operation::AutoCreate, Intent::Apply).await.map(drop)
         };
-        match outcome.as_ref().map_err(|error| error.code) {
-            Err(ErrorCode::TOPIC_ALREADY_EXISTS) => self
-                .await_topic(name)
-                .await
-                .map(drop)
-                .ok_or_else(|| ErrorCode::LEADER_NOT_AVAILABLE.into()),
+        match outcome.map_err(|error| error.code) {
+            Ok(()) => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            Err(ErrorCode::TOPIC_ALREADY_EXISTS) => match self.await_topic(name).await {
+                Some(_) => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+                None => ErrorCode::LEADER_NOT_AVAILABLE,
+            },
             Err(ErrorCode::REQUEST_TIMED_OUT | ErrorCode::KAFKA_STORAGE_ERROR) => {
-                Err(ErrorCode::LEADER_NOT_AVAILABLE.into())
+                ErrorCode::LEADER_NOT_AVAILABLE
             }
-            _ => outcome,
+            Err(code) => code,
         }
     }
 }

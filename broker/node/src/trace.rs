@@ -21,6 +21,8 @@ use crate::{Caller, Node};
 const MAX_LINKS: usize = 32;
 /// How many of a partition's latest traced batches a fetch can be linked to.
 const REMEMBERED_BATCHES: usize = 256;
+/// What the W3C asks every vendor to pass on. A longer `tracestate` is dropped.
+const MAX_TRACESTATE_BYTES: usize = 512;
 const SHARDS: usize = 16;
 const PARTITIONS_PER_SHARD: usize = 256;
 
@@ -44,7 +46,8 @@ pub(crate) struct Tracer {
 #[derive(Default)]
 pub(crate) struct Parents {
     sampled: Vec<SpanContext>,
-    has_unsampled: bool,
+    /// Of the unsampled ones, that which a ratio would take first.
+    unsampled: Option<SpanContext>,
 }
 
 impl Parents {
@@ -52,29 +55,38 @@ impl Parents {
         if self.sampled.len() > MAX_LINKS {
             return;
         }
-        let header = record.headers().find(|header| header.key == b"traceparent");
-        match header.and_then(|header| header.value).filter(|value| value.len() >= 55) {
-            // The low bit of the last hexadecimal digit, read first so that most are not parsed.
-            Some(value) if !b"13579bdf".contains(&value[54]) => self.has_unsampled = true,
-            Some(value) => self
-                .sampled
-                .extend(parse_traceparent(value).filter(|new| !self.sampled.contains(new))),
-            None => {}
+        let header = |key: &[u8]| record.headers().find(|header| header.key == key)?.value;
+        let Some(value) = header(b"traceparent").filter(|value| value.len() >= 55) else { return };
+        let parse = || parse_traceparent(value, header(b"tracestate"));
+        // The flag and the trace id's low half are read in place, so that most are never parsed.
+        if b"13579bdf".contains(&value[54]) {
+            self.sampled.extend(parse().filter(|new| !self.sampled.contains(new)));
+        } else if let Ok(Ok(low)) =
+            str::from_utf8(&value[19..35]).map(|it| u64::from_str_radix(it, 16))
+            && self.unsampled.as_ref().is_none_or(|best| low < low_half(best))
+        {
+            self.unsampled = parse().or(self.unsampled.take());
         }
     }
 }
 
-fn parse_traceparent(value: &[u8]) -> Option<SpanContext> {
+fn low_half(context: &SpanContext) -> u64 {
+    u128::from_be_bytes(context.trace_id().to_bytes()) as u64
+}
+
+fn parse_traceparent(value: &[u8], state: Option<&[u8]>) -> Option<SpanContext> {
     let mut parts = str::from_utf8(value).ok()?.split('-');
     let (version, trace, span) = (parts.next()?, parts.next()?, parts.next()?);
     let is_well_formed =
         version.len() == 2 && version != "ff" && trace.len() == 32 && span.len() == 16;
+    let state = state.filter(|state| state.len() <= MAX_TRACESTATE_BYTES);
+    let state = state.and_then(|state| str::from_utf8(state).ok()?.parse().ok());
     let context = SpanContext::new(
         TraceId::from_hex(trace).ok()?,
         SpanId::from_hex(span).ok()?,
         TraceFlags::SAMPLED,
         true,
-        TraceState::NONE,
+        state.unwrap_or(TraceState::NONE),
     );
     (is_well_formed && context.is_valid()).then_some(context)
 }
@@ -89,9 +101,10 @@ pub(crate) struct ProduceTrace {
 impl Node {
     /// Whether to trace an admin call. `parent` is not valid if the call names none.
     pub fn traces_call(&self, parent: &SpanContext) -> bool {
-        self.tracer.as_ref().is_some_and(|tracer| {
-            let parent_decides = tracer.sampling.parent_based && parent.is_valid();
-            if parent_decides { parent.is_sampled() } else { tracer.draws() }
+        self.tracer.as_ref().is_some_and(|tracer| match parent.is_valid() {
+            true if tracer.sampling.parent_based => parent.is_sampled(),
+            true => tracer.ratio_takes(parent),
+            false => tracer.draws(),
         })
     }
 }
@@ -109,14 +122,17 @@ impl Tracer {
         records: i32,
         parents: Parents,
     ) -> Option<ProduceTrace> {
-        let parents_decide =
-            self.sampling.parent_based && (parents.has_unsampled || !parents.sampled.is_empty());
-        if !(if parents_decide { !parents.sampled.is_empty() } else { self.draws() }) {
+        let Parents { sampled: mut linked, unsampled } = parents;
+        let has_parents = unsampled.is_some() || !linked.is_empty();
+        if !self.sampling.parent_based {
+            linked.extend(unsampled);
+            linked.retain(|parent| self.ratio_takes(parent));
+        }
+        if linked.is_empty() && (has_parents || !self.draws()) {
             return None;
         }
-        let span = messaging_span("produce", "process", caller, topic, partition);
+        let span = messaging_span("produce", caller, topic, partition);
         span.record("messaging.batch.message_count", records);
-        let mut linked = parents.sampled;
         if let Some(first) = (!linked.is_empty()).then(|| linked.remove(0)) {
             // This fails only if no exporter is listening.
             let _ = span.set_parent(Context::new().with_remote_span_context(first));
@@ -160,12 +176,19 @@ impl Tracer {
         if links.is_empty() && !self.draws() {
             return None;
         }
-        let span = messaging_span("fetch", "receive", caller, topic, partition.index);
+        let span = messaging_span("fetch", caller, topic, partition.index);
         span.record("messaging.kafka.offset", offsets.start.0);
         links.into_iter().for_each(|link| span.add_link(link));
         Some(span)
     }
 
+    /// The rule of OpenTelemetry's `traceidratio` in Go, Python and Rust, so that the broker takes
+    /// the same traces as an application with the same ratio.
+    fn ratio_takes(&self, context: &SpanContext) -> bool {
+        low_half(context) >> 1 < (self.sampling.ratio * (1_u64 << 63) as f64) as u64
+    }
+
+    /// For a span that starts a new trace.
     fn draws(&self) -> bool {
         fastrand::f64() < self.sampling.ratio
     }
@@ -175,13 +198,7 @@ impl Tracer {
     }
 }
 
-fn messaging_span(
-    operation: &str,
-    kind: &str,
-    caller: &Caller,
-    topic: &str,
-    partition: i32,
-) -> Span {
+fn messaging_span(operation: &str, caller: &Caller, topic: &str, partition: i32) -> Span {
     tracing::info_span!(
         target: "tidegate::trace",
         parent: None,
@@ -191,7 +208,6 @@ fn messaging_span(
         otel.status_code = Empty,
         messaging.system = "kafka",
         messaging.operation.name = operation,
-        "messaging.operation.type" = kind,
         messaging.destination.name = topic,
         messaging.destination.partition.id = partition.to_string(),
         messaging.client.id = caller.actor().client_id,

@@ -14,13 +14,14 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::TlsAcceptor;
-use crate::connection::{Connection, RequestMemory};
+use crate::connection::{Connection, RequestMemory, Spool};
 use crate::transport::Transport;
 
 /// What all of a broker's Kafka listeners share.
 pub struct KafkaServer {
     pub(crate) node: Arc<Node>,
     pub(crate) request_memory: RequestMemory,
+    pub(crate) spool: Spool,
     pub(crate) draining: CancellationToken,
     max_connections: usize,
     connections_by_address: Mutex<HashMap<IpAddr, usize>>,
@@ -38,10 +39,13 @@ impl KafkaServer {
             config.queued_request_bytes as usize,
             config.request_max_bytes as usize,
         );
+        let free_bytes = node.disk_space().map(|(_, free)| free);
+        let spool = Spool::new(node.cluster().folder().path(), free_bytes);
         let draining = CancellationToken::new();
         Arc::new(Self {
             node,
             request_memory,
+            spool,
             draining,
             max_connections,
             connections_by_address: Mutex::default(),
@@ -135,10 +139,10 @@ impl Admitted {
         let (transport, principal) = match tls {
             None => (Transport::Plain(socket), None),
             Some(tls) => match Box::pin(tls.accept(socket)).await {
-                Ok((stream, principal)) => (Transport::Tls(Box::new(stream.into())), principal),
+                Ok((stream, principal)) => (Transport::Tls(Box::new(stream)), principal),
                 Err(error) => {
-                    self.server.node.metrics().failed_logins.add(1);
-                    return tracing::info!(client = %self.address, "TLS handshake failed: {error}");
+                    let node = &self.server.node;
+                    return node.note_failed_handshake(self.address, &listener.name, &error);
                 }
             },
         };

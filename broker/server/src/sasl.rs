@@ -1,10 +1,8 @@
 //! A connection's login, by SASL PLAIN or SCRAM.
 
-use std::sync::Arc;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use tidegate_node::Node;
+use tidegate_node::{Caller, Node};
 use tidegate_protocol::scram::{ScramCredential, ScramMechanism, attribute, secure_random};
 use tidegate_protocol::{ApiError, ErrorCode};
 
@@ -35,46 +33,56 @@ impl Login {
         mechanism.parse().map_or(Self::Plain, Self::ScramFirst)
     }
 
-    /// Takes the client's next token. Gives the answer, and at the end the principal.
+    /// Takes the client's next token and gives the answer. The last step logs `caller` in.
     pub async fn step(
         &mut self,
         node: &Node,
+        caller: &mut Caller,
         token: &[u8],
-    ) -> Result<(String, Option<Arc<str>>), ApiError> {
+    ) -> Result<String, ApiError> {
         let token = str::from_utf8(token).unwrap_or_default();
-        let (next, answer, principal) = match std::mem::take(self) {
+        let (next, answer) = match std::mem::take(self) {
             Self::Plain => match token.split('\0').collect::<Vec<_>>()[..] {
                 [acting_as, user, password] if acting_as.is_empty() || acting_as == user => {
-                    (Self::Done, String::new(), Some(node.log_in(user, password).await?))
+                    caller.log_in(node.log_in(caller, user, password).await?);
+                    (Self::Done, String::new())
                 }
                 _ => {
-                    return Err(failed(
-                        "the PLAIN token is malformed, or asks to act as another user",
-                    ));
+                    let reason = "the PLAIN token is malformed, or asks to act as another user";
+                    node.refuse_login(caller, "", reason).await;
+                    return Err(failed(reason));
                 }
             },
             Self::ScramFirst(mechanism) => {
-                let (challenge, answer) = challenge(node, mechanism, token)
-                    .ok_or_else(|| failed("the first SCRAM message is malformed"))?;
-                (Self::ScramFinal(Box::new(challenge)), answer, None)
+                let Some((challenge, answer)) = challenge(node, mechanism, token) else {
+                    let reason = "the first SCRAM message is malformed";
+                    node.refuse_login(caller, "", reason).await;
+                    return Err(failed(reason));
+                };
+                (Self::ScramFinal(Box::new(challenge)), answer)
             }
             Self::ScramFinal(challenge) => {
-                let mechanism = challenge.credential.mechanism.name();
-                let answer = challenge.verify(token).ok_or_else(|| {
-                    failed(&format!("invalid credentials with SASL mechanism {mechanism}"))
-                })?;
-                (Self::Done, answer, Some(format!("User:{}", challenge.user).into()))
+                let mechanism = challenge.credential.mechanism;
+                let Some(answer) = challenge.verify(token) else {
+                    node.refuse_password(caller, &challenge.user, mechanism).await;
+                    let name = mechanism.name();
+                    return Err(failed(&format!("invalid credentials with SASL mechanism {name}")));
+                };
+                caller.log_in(node.open_session(&challenge.user, challenge.credential)?);
+                (Self::Done, answer)
             }
             Self::Done => {
                 *self = Self::Done;
                 return Err(ErrorCode::ILLEGAL_SASL_STATE.because("the connection needs no login"));
             }
             Self::AwaitingHandshake | Self::Failed => {
-                return Err(ErrorCode::ILLEGAL_SASL_STATE.because("SaslHandshake comes first"));
+                let reason = "SaslHandshake comes first";
+                node.refuse_login(caller, "", reason).await;
+                return Err(ErrorCode::ILLEGAL_SASL_STATE.because(reason));
             }
         };
         *self = next;
-        Ok((answer, principal))
+        Ok(answer)
     }
 }
 

@@ -1,16 +1,18 @@
 //! Accepts TLS with certificates that are read again when their files change.
 
 use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use openssl::ssl::{AlpnError, Ssl, SslContext, SslVerifyMode, select_next_proto};
+use openssl::x509::X509Ref;
 use parking_lot::Mutex;
-use rustls::ServerConfig;
-use rustls::server::WebPkiClientVerifier;
-use tidegate_client::{TlsError, crypto_provider, read_certificates, read_key, read_roots};
+use tidegate_client::{TlsError, TlsStream, handshake_error, read_certificates, tls_context};
 use tidegate_metadata::config::{ClientAuth, TlsSettings};
 use tokio::net::TcpStream;
-use tokio_rustls::server::TlsStream;
+use x509_parser::asn1_rs::FromDer;
+use x509_parser::x509::X509Name;
 
 use crate::subject::rfc2253;
 
@@ -19,57 +21,63 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct TlsAcceptor {
     settings: TlsSettings,
-    protocols: Vec<Vec<u8>>,
+    /// In ALPN's wire format: each name after its length.
+    protocols: &'static [u8],
     loaded: Mutex<Loaded>,
 }
 
 struct Loaded {
-    config: Arc<ServerConfig>,
+    context: SslContext,
     stamps: Vec<Option<(SystemTime, u64)>>,
     checked: Instant,
 }
 
 impl TlsAcceptor {
-    /// `protocols` are offered through ALPN.
-    pub fn new(settings: TlsSettings, protocols: &[&str]) -> Result<Self, TlsError> {
-        let protocols: Vec<_> = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
+    pub fn new(settings: TlsSettings) -> Result<Self, TlsError> {
+        Self::offering(settings, b"")
+    }
+
+    /// Agrees to HTTP/2 through ALPN, which gRPC requires.
+    pub fn for_grpc(settings: TlsSettings) -> Result<Self, TlsError> {
+        Self::offering(settings, b"\x02h2")
+    }
+
+    fn offering(settings: TlsSettings, protocols: &'static [u8]) -> Result<Self, TlsError> {
         let loaded = Loaded {
             stamps: stamps(&settings),
-            config: load(&settings, &protocols)?,
+            context: load(&settings, protocols)?,
             checked: Instant::now(),
         };
         Ok(Self { settings, protocols, loaded: Mutex::new(loaded) })
     }
 
     /// Also gives the principal of the client's certificate, if it showed one.
-    pub async fn accept(
-        &self,
-        socket: TcpStream,
-    ) -> io::Result<(TlsStream<TcpStream>, Option<Arc<str>>)> {
-        let handshake = tokio_rustls::TlsAcceptor::from(self.current()).accept(socket);
-        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await??;
-        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let principal = certificate.map(|certificate| principal_of(certificate)).transpose()?;
+    pub async fn accept(&self, socket: TcpStream) -> io::Result<(TlsStream, Option<Arc<str>>)> {
+        let mut stream = TlsStream::new(Ssl::new(&self.current())?, socket)?;
+        let outcome =
+            tokio::time::timeout(HANDSHAKE_TIMEOUT, Pin::new(&mut stream).accept()).await?;
+        outcome.map_err(|error| handshake_error(error, stream.ssl()))?;
+        let principal = stream.ssl().peer_certificate().as_deref().map(principal_of).transpose()?;
         Ok((stream, principal))
     }
 
-    fn current(&self) -> Arc<ServerConfig> {
+    fn current(&self) -> SslContext {
         let mut loaded = self.loaded.lock();
         if loaded.checked.elapsed() >= RELOAD_INTERVAL {
             loaded.checked = Instant::now();
             let stamps = stamps(&self.settings);
             if stamps != loaded.stamps {
                 loaded.stamps = stamps;
-                match load(&self.settings, &self.protocols) {
-                    Ok(config) => {
+                match load(&self.settings, self.protocols) {
+                    Ok(context) => {
                         tracing::info!(file = %self.settings.certificates.display(), "reloaded the TLS certificates");
-                        loaded.config = config;
+                        loaded.context = context;
                     }
                     Err(error) => tracing::error!("keeping the old TLS certificates: {error}"),
                 }
             }
         }
-        loaded.config.clone()
+        loaded.context.clone()
     }
 }
 
@@ -80,35 +88,28 @@ fn stamps(settings: &TlsSettings) -> Vec<Option<(SystemTime, u64)>> {
         .collect()
 }
 
-fn load(settings: &TlsSettings, protocols: &[Vec<u8>]) -> Result<Arc<ServerConfig>, TlsError> {
-    let verifier = match (&settings.truststore, settings.client_auth) {
-        (None, _) | (_, ClientAuth::None) => WebPkiClientVerifier::no_client_auth(),
-        (Some(roots), client_auth) => {
-            let strict = WebPkiClientVerifier::builder_with_provider(
-                read_roots(roots)?.into(),
-                crypto_provider(),
-            );
-            let builder = if client_auth == ClientAuth::Required {
-                strict
-            } else {
-                strict.allow_unauthenticated()
-            };
-            builder.build().map_err(|cause| TlsError::new(roots, cause))?
-        }
-    };
-    let (chain, key) = (read_certificates(&settings.certificates)?, read_key(&settings.key)?);
-    let mut config = ServerConfig::builder_with_provider(crypto_provider())
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| {
-            builder.with_client_cert_verifier(verifier).with_single_cert(chain, key)
-        })
-        .map_err(|cause| TlsError::new(&settings.key, cause))?;
-    config.alpn_protocols = protocols.to_vec();
-    Ok(Arc::new(config))
+fn load(settings: &TlsSettings, protocols: &'static [u8]) -> Result<SslContext, TlsError> {
+    let truststore = settings.truststore.as_deref();
+    let truststore = truststore.filter(|_| settings.client_auth != ClientAuth::None);
+    let trusted = truststore.map(read_certificates).transpose()?.unwrap_or_default();
+    let mut context = tls_context(&trusted, Some((&settings.certificates, &settings.key)))?;
+    context.set_verify(match settings.client_auth {
+        ClientAuth::None => SslVerifyMode::NONE,
+        ClientAuth::Requested => SslVerifyMode::PEER,
+        ClientAuth::Required => SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT,
+    });
+    // A client with several certificates chooses by these names.
+    trusted.iter().try_for_each(|certificate| context.add_client_ca(certificate))?;
+    if !protocols.is_empty() {
+        context.set_alpn_select_callback(move |_, offered| {
+            select_next_proto(protocols, offered).ok_or(AlpnError::ALERT_FATAL)
+        });
+    }
+    Ok(context.build())
 }
 
-fn principal_of(certificate: &[u8]) -> io::Result<Arc<str>> {
-    let (_, certificate) =
-        x509_parser::parse_x509_certificate(certificate).map_err(io::Error::other)?;
-    Ok(format!("User:{}", rfc2253(certificate.subject())?).into())
+fn principal_of(certificate: &X509Ref) -> io::Result<Arc<str>> {
+    let subject = certificate.subject_name().to_der()?;
+    let (_, subject) = X509Name::from_der(&subject).map_err(io::Error::other)?;
+    Ok(format!("User:{}", rfc2253(&subject)?).into())
 }

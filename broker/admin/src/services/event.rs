@@ -1,5 +1,8 @@
 //! `EventService`.
 
+use std::cmp::Ordering;
+use std::sync::Arc;
+
 use futures_util::stream::{self, Stream, StreamExt};
 use tidegate_metadata::{AclOperation, Event, Image, Revision};
 use tidegate_proto as proto;
@@ -22,7 +25,7 @@ impl Call {
         self.node.authorize_cluster(&self.caller, AclOperation::Describe)?;
         let image = self.image();
         // A revision's events are told apart by their place in it.
-        let keyed = after(&image, request.after_revision).scan((0, 0), |key, event| {
+        let keyed = after(&image, request.after_revision, true).scan((0, 0), |key, event| {
             *key = (event.revision, if key.0 == event.revision { key.1 + 1 } else { 0_u32 });
             Some((*key, event))
         });
@@ -36,11 +39,12 @@ impl Call {
         request: proto::WatchRequest,
     ) -> Outcome<impl Stream<Item = Outcome<proto::WatchResponse>> + use<>> {
         let revision = request.after_revision.unwrap_or(self.image().revision);
-        self.next_change(revision)?;
-        let changes = stream::try_unfold((self, revision), async |(call, seen)| {
+        let include_refused = request.include_refused;
+        self.next_change(revision, include_refused)?;
+        let changes = stream::try_unfold((self, revision), move |(call, seen)| async move {
             let mut revisions = call.node.cluster().revisions();
             loop {
-                if let Some(change) = call.next_change(seen)? {
+                if let Some(change) = call.next_change(seen, include_refused)? {
                     let seen = change.revision;
                     return Ok(Some((change, (call, seen))));
                 }
@@ -51,7 +55,11 @@ impl Call {
     }
 
     /// Authorizes each time, so that a watcher who loses the right stops seeing changes.
-    fn next_change(&self, seen: Revision) -> Outcome<Option<proto::WatchResponse>> {
+    fn next_change(
+        &self,
+        seen: Revision,
+        include_refused: bool,
+    ) -> Outcome<Option<proto::WatchResponse>> {
         self.node.authorize_cluster(&self.caller, AclOperation::Describe)?;
         let image = self.image();
         if seen < image.events_forgotten_through {
@@ -60,19 +68,26 @@ impl Call {
                 image.events_forgotten_through
             )));
         }
-        Ok(after(&image, seen).next().map(|&Event { revision, .. }| {
-            let events = after(&image, seen).take_while(|event| event.revision == revision);
+        Ok(after(&image, seen, include_refused).next().map(|&Event { revision, .. }| {
+            let events =
+                after(&image, seen, include_refused).take_while(|event| event.revision == revision);
             proto::WatchResponse { revision, events: events.map(to_proto).collect() }
         }))
     }
 }
 
-fn after(image: &Image, revision: Revision) -> impl Iterator<Item = &Event> {
-    let side = |event: &std::sync::Arc<Event>| {
-        event.revision.cmp(&revision).then(std::cmp::Ordering::Less)
-    };
-    let (Ok(start) | Err(start)) = image.events.binary_search_by(side);
-    (start..image.events.len()).map(|index| &*image.events[index])
+/// The events after `revision`, oldest first.
+fn after(image: &Image, revision: Revision, include_refused: bool) -> impl Iterator<Item = &Event> {
+    let [mut changes, mut refusals] = [&image.events, &image.refusals].map(|events| {
+        let side = |event: &Arc<Event>| event.revision.cmp(&revision).then(Ordering::Less);
+        let (Ok(start) | Err(start)) = events.binary_search_by(side);
+        (start..events.len()).map(move |index| &*events[index]).peekable()
+    });
+    std::iter::from_fn(move || {
+        let next_change = changes.peek().map_or(Revision::MAX, |change| change.revision);
+        let refusal = refusals.next_if(|it| include_refused && it.revision < next_change);
+        refusal.or_else(|| changes.next())
+    })
 }
 
 fn to_proto(event: &Event) -> proto::Event {

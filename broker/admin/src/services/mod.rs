@@ -36,7 +36,7 @@ macro_rules! service {
                     request: tonic::Request<proto::$stream_request>,
                 ) -> Result<tonic::Response<Self::$stream>, tonic::Status> {
                     let (call, request) = self.begin(request)?;
-                    self.stream(call.$streaming(request).await)
+                    self.stream(call.caller.clone(), call.$streaming(request).await)
                 }
             )?
         }
@@ -75,17 +75,27 @@ impl Services {
         Ok((Call { node: self.node.clone(), caller }, message))
     }
 
-    /// A stream that the broker's stop cuts short ends in an error, so that its reader resumes it.
+    /// A stream ends in an error when the broker stops, so that its reader resumes it, and when the
+    /// caller's password is no longer valid.
     fn stream<T: Send + 'static>(
         &self,
+        caller: Caller,
         items: Outcome<impl Stream<Item = Outcome<T>> + Send + 'static>,
     ) -> Result<Response<BoxStream<'static, Result<T, Status>>>, Status> {
-        let shutdown = self.shutdown.clone();
-        let items = items.map_err(status)?.take_until(shutdown.clone().cancelled_owned());
-        let stopping = ErrorCode::BROKER_NOT_AVAILABLE.because("the broker is stopping");
-        let last = stream::iter([Err(stopping)])
-            .filter(move |_| std::future::ready(shutdown.is_cancelled()));
-        Ok(Response::new(items.chain(last).map(|item| item.map_err(status)).boxed()))
+        let state = (items.map_err(status)?.boxed(), self.clone(), caller);
+        let guarded = stream::try_unfold(state, async |(mut items, services, caller)| {
+            let item = tokio::select! {
+                biased;
+                () = services.shutdown.cancelled() => {
+                    return Err(ErrorCode::BROKER_NOT_AVAILABLE.because("the broker is stopping"));
+                }
+                error = caller.until_revoked() => return Err(error),
+                item = items.next() => item.transpose()?,
+            };
+            services.node.check_session(&caller)?;
+            Ok(item.map(|item| (item, (items, services, caller))))
+        });
+        Ok(Response::new(guarded.map(|item| item.map_err(status)).boxed()))
     }
 }
 

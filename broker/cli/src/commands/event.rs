@@ -32,11 +32,17 @@ pub struct Watch {
     /// Stop after this many events
     #[arg(long, value_name = "N")]
     count: Option<usize>,
+    /// Show refused calls and failed logins as well as changes
+    #[arg(long)]
+    include_refused: bool,
 }
 
 impl AdminCommand for Watch {
     async fn run(self, admin: &Admin) -> Result<()> {
-        let request = WatchRequest { after_revision: self.after_revision };
+        let request = WatchRequest {
+            after_revision: self.after_revision,
+            include_refused: self.include_refused,
+        };
         let mut changes = admin.events().await?.watch(request).await?.into_inner();
         let mut remaining = self.count.unwrap_or(usize::MAX);
         while remaining > 0 {

@@ -146,7 +146,15 @@ impl TopicClient {
             allow_auto_topic_creation: self.missing == MissingTopic::Create,
             ..Default::default()
         };
-        let reply = self.call_any(&request).await?;
+        let mut reply = self.call_any(&request).await?;
+        // The request that creates a topic is answered as if it were missing.
+        let mut codes = reply.topics.iter().map(|topic| topic.error_code);
+        if request.allow_auto_topic_creation
+            && codes.any(|code| code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+        {
+            tokio::time::sleep(RETRY_PAUSE).await;
+            reply = self.call_any(&request).await?;
+        }
         let topic = reply.topics.first().context("the broker did not describe the topic")?;
         match topic.error_code {
             ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => bail!("there is no topic {}", self.name),

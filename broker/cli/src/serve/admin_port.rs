@@ -8,19 +8,19 @@ use tidegate_admin::Connection;
 use tidegate_metadata::config::StaticConfig;
 use tidegate_node::Node;
 use tidegate_server::TlsAcceptor;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinHandle;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 
-use super::ports;
+use super::ports::{self, BoundPort};
 
 /// Further connections wait in the backlog.
 const MAX_CONNECTIONS: usize = 256;
 
 pub struct AdminPort {
-    port: TcpListener,
+    port: BoundPort,
     tls: Option<Arc<TlsAcceptor>>,
 }
 
@@ -35,52 +35,53 @@ pub async fn bind(config: &StaticConfig) -> Result<AdminPort> {
             listener.bind
         );
     }
-    let tls = listener.tls.clone().map(|tls| TlsAcceptor::new(tls, &["h2"])).transpose()?;
-    let port = ports::listen(address, "--admin-listen")?;
+    let tls = listener.tls.clone().map(TlsAcceptor::for_grpc).transpose()?;
+    let port = BoundPort::bind_to(address, "--admin-listen")?;
     Ok(AdminPort { port, tls: tls.map(Arc::new) })
 }
 
 impl AdminPort {
-    pub fn address(&self) -> Result<SocketAddr> {
-        Ok(self.port.local_addr()?)
+    pub fn address(&self) -> SocketAddr {
+        self.port.address
     }
 
     /// The task ends once `stopping` is cancelled and the running calls have been answered.
-    pub fn serve(self, node: Arc<Node>, stopping: CancellationToken) -> JoinHandle<()> {
+    pub fn serve(self, node: Arc<Node>, stopping: CancellationToken) -> Result<JoinHandle<()>> {
         let (sender, connections) = mpsc::channel(1);
-        tokio::spawn(stopping.clone().run_until_cancelled_owned(self.accept(sender)));
-        tokio::spawn(async {
+        let accepting = accept(self.port.listen()?, self.tls, node.clone(), sender);
+        tokio::spawn(stopping.clone().run_until_cancelled_owned(accepting));
+        Ok(tokio::spawn(async {
             let connections = ReceiverStream::new(connections);
             if let Err(error) = tidegate_admin::serve(node, connections, stopping).await {
                 tracing::error!("the admin port has failed: {error}");
             }
-        })
-    }
-
-    async fn accept(self, connections: mpsc::Sender<Connection>) {
-        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(slot) = slots.clone().acquire_owned().await {
-            let (socket, peer) = tidegate_server::accept(&self.port).await;
-            let (tls, connections) = (self.tls.clone(), connections.clone());
-            tokio::spawn(async move {
-                match greet(socket, peer, tls.as_deref(), slot).await {
-                    Ok(connection) => drop(connections.send(connection).await),
-                    Err(error) => tracing::info!(%peer, "closed an admin connection: {error}"),
-                }
-            });
-        }
+        }))
     }
 }
 
-async fn greet(
-    socket: TcpStream,
-    peer: SocketAddr,
-    tls: Option<&TlsAcceptor>,
-    slot: OwnedSemaphorePermit,
-) -> std::io::Result<Connection> {
-    let Some(tls) = tls else {
-        return Connection::accept(socket, peer.ip(), None, slot).await;
-    };
-    let (stream, principal) = tls.accept(socket).await?;
-    Connection::accept(stream, peer.ip(), principal, slot).await
+async fn accept(
+    port: TcpListener,
+    tls: Option<Arc<TlsAcceptor>>,
+    node: Arc<Node>,
+    connections: mpsc::Sender<Connection>,
+) {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(slot) = slots.clone().acquire_owned().await {
+        let (socket, peer) = tidegate_server::accept(&port).await;
+        let (tls, node, connections) = (tls.clone(), node.clone(), connections.clone());
+        tokio::spawn(async move {
+            let client = peer.ip().to_canonical();
+            let greeted = match tls {
+                None => Connection::accept(socket, client, None, slot).await,
+                Some(tls) => match tls.accept(socket).await {
+                    Ok((stream, name)) => Connection::accept(stream, client, name, slot).await,
+                    Err(error) => return node.note_failed_handshake(client, "ADMIN", &error),
+                },
+            };
+            match greeted {
+                Ok(connection) => drop(connections.send(connection).await),
+                Err(error) => tracing::info!(%peer, "closed an admin connection: {error}"),
+            }
+        });
+    }
 }

@@ -1,21 +1,26 @@
 //! Sends spans to the collector that the standard `OTEL_EXPORTER_OTLP_*` variables describe.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use opentelemetry_otlp::{SpanExporter, WithHttpConfig, WithTonicConfig};
+use openssl::x509::X509;
+use opentelemetry_otlp::{
+    Protocol, SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig,
+};
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::SpanData;
 use opentelemetry_sdk::{Resource, trace};
-use rustls::RootCertStore;
-use tidegate_client::{TlsError, crypto_provider, read_certificates, read_key, read_roots};
-use tonic::transport::{ClientTlsConfig, Identity};
+use tidegate_client::{TlsConnector, read_certificates, read_key};
+use tonic::transport::Endpoint;
 
-use crate::input::read_text;
+use super::otel_variables::{Parser, otlp_variable};
+use crate::grpc_tls;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// What the specification suggests for a timeout of 0, which means no limit.
+const LONGEST_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
 
 /// The OTLP exporter, which by itself would fail in silence.
 #[derive(Debug)]
@@ -25,29 +30,38 @@ pub struct Exporter {
 }
 
 impl Exporter {
-    pub fn from_variables(runtime: &tokio::runtime::Runtime) -> Result<Self> {
+    pub fn from_variables(parser: &mut Parser, runtime: &tokio::runtime::Runtime) -> Result<Self> {
         let endpoint = otlp_variable("ENDPOINT").unwrap_or_default();
+        let is_grpc = parser.get_otlp("PROTOCOL", "grpc or http/protobuf", |name| match name {
+            "grpc" => Some(true),
+            "http/protobuf" => Some(false),
+            _ => None,
+        });
         // The specification's default is HTTP, but an endpoint on OTLP's gRPC port can only mean gRPC.
-        let is_grpc_port = endpoint.trim_end_matches('/').ends_with(":4317");
-        let protocol = otlp_variable("PROTOCOL")
-            .unwrap_or(if is_grpc_port { "grpc" } else { "http/protobuf" }.into());
-        let is_secure = match endpoint.split_once("://") {
-            Some(("http", _)) => false,
-            Some(("https", _)) => true,
-            None if protocol == "grpc" => {
-                !otlp_variable("INSECURE").is_some_and(|value| value.eq_ignore_ascii_case("true"))
+        let is_grpc = is_grpc.unwrap_or(endpoint.trim_end_matches('/').ends_with(":4317"));
+        let (is_secure, address) = match endpoint.split_once("://") {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (false, rest),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (true, rest),
+            None if is_grpc => {
+                let is_insecure =
+                    parser.get_otlp("INSECURE", "true or false", |it| it.parse().ok());
+                (is_insecure != Some(true), &*endpoint)
             }
             _ => bail!(
                 "OTEL_EXPORTER_OTLP_ENDPOINT cannot be {endpoint:?}: it must start with http:// or https://"
             ),
         };
+        let timeout = parser.get_otlp("TIMEOUT", "a number of milliseconds", |it| it.parse().ok());
+        let timeout = match timeout {
+            None => DEFAULT_TIMEOUT,
+            Some(0) => LONGEST_TIMEOUT,
+            Some(limit_ms) => Duration::from_millis(limit_ms).min(LONGEST_TIMEOUT),
+        };
         let tls = is_secure.then(Tls::from_variables).transpose()?;
-        let otlp = match protocol.as_str() {
-            "grpc" => runtime.block_on(async { over_grpc(tls) }),
-            "http/protobuf" => over_http(tls.unwrap_or_else(Tls::trusting_nobody)),
-            other => bail!(
-                "OTEL_EXPORTER_OTLP_PROTOCOL cannot be {other:?}: it must be grpc or http/protobuf"
-            ),
+        let otlp = if is_grpc {
+            runtime.block_on(async { over_grpc(address, tls, timeout) })
+        } else {
+            over_http(tls, timeout)
         };
         let otlp = otlp.context("cannot set up the OTLP exporter")?;
         Ok(Self { otlp, is_failing: AtomicBool::new(false) })
@@ -78,85 +92,70 @@ impl trace::SpanExporter for Exporter {
 }
 
 struct Tls {
-    roots: RootCertStore,
+    trusted: Vec<X509>,
     /// The certificate chain and its key, for mutual TLS.
     identity: Option<(PathBuf, PathBuf)>,
 }
 
 impl Tls {
-    fn trusting_nobody() -> Self {
-        Self { roots: RootCertStore::empty(), identity: None }
-    }
-
     fn from_variables() -> Result<Self> {
         let path = |name: &str| otlp_variable(name).map(PathBuf::from);
-        let roots = match path("CERTIFICATE") {
-            Some(file) => read_roots(&file).context("OTEL_EXPORTER_OTLP_CERTIFICATE")?,
-            None => system_roots()?,
+        let trusted = match path("CERTIFICATE") {
+            Some(file) => read_certificates(&file).context("OTEL_EXPORTER_OTLP_CERTIFICATE")?,
+            None => system_authorities()?,
         };
         let (chain, key) = (path("CLIENT_CERTIFICATE"), path("CLIENT_KEY"));
         ensure!(
             chain.is_some() == key.is_some(),
             "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY go together"
         );
-        Ok(Self { roots, identity: chain.zip(key) })
+        Ok(Self { trusted, identity: chain.zip(key) })
     }
 
-    fn to_rustls(&self) -> Result<rustls::ClientConfig> {
-        let builder = rustls::ClientConfig::builder_with_provider(crypto_provider())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(self.roots.clone());
-        let Some((chain, key)) = &self.identity else { return Ok(builder.with_no_client_auth()) };
-        let config = builder.with_client_auth_cert(read_certificates(chain)?, read_key(key)?);
-        Ok(config.map_err(|cause| TlsError::new(key, cause))?)
-    }
-
-    fn into_tonic(self) -> Result<ClientTlsConfig> {
-        // This names a bad file, which tonic would not.
-        self.to_rustls()?;
-        let config = ClientTlsConfig::new().trust_anchors(self.roots.roots);
-        Ok(match &self.identity {
-            Some((chain, key)) => {
-                config.identity(Identity::from_pem(read_text(chain)?, read_text(key)?))
-            }
-            None => config,
-        })
+    fn identity(&self) -> Option<(&Path, &Path)> {
+        self.identity.as_ref().map(|(chain, key)| (&**chain, &**key))
     }
 }
 
-fn system_roots() -> Result<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+fn system_authorities() -> Result<Vec<X509>> {
+    let found = rustls_native_certs::load_native_certs().certs;
+    let authorities: Vec<_> = found.iter().filter_map(|der| X509::from_der(der).ok()).collect();
     ensure!(
-        !roots.is_empty(),
+        !authorities.is_empty(),
         "this system trusts no certificate authority; name the collector's in OTEL_EXPORTER_OTLP_CERTIFICATE"
     );
-    Ok(roots)
+    Ok(authorities)
 }
 
-fn over_grpc(tls: Option<Tls>) -> Result<SpanExporter> {
-    let builder = SpanExporter::builder().with_tonic();
-    Ok(match tls {
-        Some(tls) => builder.with_tls_config(tls.into_tonic()?).build(),
-        None => builder.build(),
-    }?)
+fn over_grpc(address: &str, tls: Option<Tls>, timeout: Duration) -> Result<SpanExporter> {
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    let endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
+        .context("OTEL_EXPORTER_OTLP_ENDPOINT")?
+        .connect_timeout(timeout)
+        .timeout(timeout);
+    let channel = match tls {
+        Some(tls) => {
+            let tls = TlsConnector::new(&tls.trusted, tls.identity())?;
+            endpoint.connect_with_connector_lazy(grpc_tls::connector(tls))
+        }
+        None => endpoint.connect_lazy(),
+    };
+    let builder = SpanExporter::builder().with_tonic().with_protocol(Protocol::Grpc);
+    Ok(builder.with_channel(channel).with_timeout(timeout).build()?)
 }
 
 /// The exporter's own client would read none of the TLS variables.
-fn over_http(tls: Tls) -> Result<SpanExporter> {
-    let timeout_ms = otlp_variable("TIMEOUT").and_then(|text| text.parse().ok());
-    let client = reqwest::blocking::Client::builder()
-        .tls_backend_preconfigured(tls.to_rustls()?)
-        .timeout(timeout_ms.map_or(DEFAULT_TIMEOUT, Duration::from_millis))
-        .build()?;
-    Ok(SpanExporter::builder().with_http().with_http_client(client).build()?)
-}
-
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-pub fn otlp_variable(name: &str) -> Option<String> {
-    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
-        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+fn over_http(tls: Option<Tls>, timeout: Duration) -> Result<SpanExporter> {
+    let trusted = tls.iter().flat_map(|tls| &tls.trusted);
+    let trusted = trusted.map(|it| Ok(reqwest::Certificate::from_der(&it.to_der()?)?));
+    let trusted = trusted.collect::<Result<Vec<_>>>()?;
+    let mut client = reqwest::blocking::Client::builder().tls_certs_only(trusted).timeout(timeout);
+    if let Some((chain, key)) = tls.as_ref().and_then(Tls::identity) {
+        let chain = read_certificates(chain)?;
+        let chain = chain.iter().map(|it| it.to_pem()).collect::<Result<Vec<_>, _>>()?;
+        let key = read_key(key)?.private_key_to_pem_pkcs8()?;
+        client = client.identity(reqwest::Identity::from_pkcs8_pem(&chain.concat(), &key)?);
+    }
+    let builder = SpanExporter::builder().with_http().with_protocol(Protocol::HttpBinary);
+    Ok(builder.with_http_client(client.build()?).with_timeout(timeout).build()?)
 }

@@ -5,6 +5,7 @@ mod config;
 mod exporter;
 mod health;
 mod metrics_port;
+mod otel_variables;
 mod ports;
 mod process;
 mod telemetry;
@@ -29,7 +30,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use self::health::Health;
-use self::ports::{advertised, bind, check_cluster_port};
+use self::ports::{BoundPort, advertised, open_cluster_port};
 
 /// How long a stopping broker waits for the replies that it owes.
 const DRAIN_LIMIT: Duration = Duration::from_secs(3);
@@ -59,26 +60,28 @@ async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let folder = open_folder(&config).await?;
     // Every port is bound first, so that a taken one fails the start before the broker joins.
-    // Clients that connect early wait in the backlog.
+    // The ports for clients listen only once the broker can answer.
     let mut kafka_ports = Vec::new();
     for listener in &config.kafka_listeners {
-        let tls = listener.tls.clone().map(|tls| TlsAcceptor::new(tls, &[])).transpose()?;
-        kafka_ports.push((bind(&listener.bind, "--listen").await?, listener.clone(), tls));
+        let tls = listener.tls.clone().map(TlsAcceptor::new).transpose()?;
+        kafka_ports.push((
+            BoundPort::bind(&listener.bind, "--listen").await?,
+            listener.clone(),
+            tls,
+        ));
     }
     let admin_port = admin_port::bind(&config).await?;
     let metrics_address =
         config.broker.metrics_listen.parse().map_err(|fault| anyhow!("metrics.listen: {fault}"))?;
-    let metrics_port = bind(&metrics_address, "--metrics-listen").await?;
+    let metrics_port = BoundPort::bind(&metrics_address, "--metrics-listen").await?.listen()?;
     let (peers, router) = (TcpPeers::new(&config), Router::new(NodeId(config.broker.node_id)));
     if let Some(listener) = &config.cluster_listener {
-        let port = bind(&listener.bind, "--cluster-listen").await?;
-        check_cluster_port(&config, listener, &port)?;
-        peers.listen(port, router.clone())?;
+        peers.listen(open_cluster_port(&config, listener).await?, router.clone())?;
     }
 
-    let listeners = kafka_ports
-        .iter()
-        .map(|(port, listener, _)| Ok((listener.name.clone(), advertised(listener, port)?)));
+    let listeners = kafka_ports.iter().map(|(port, listener, _)| {
+        Ok((listener.name.clone(), advertised(listener, port.address)?))
+    });
     let listeners: BTreeMap<_, _> = listeners.collect::<Result<_>>()?;
     let engine = Arc::new(Host::new(Some(folder.path().join("plugins").join("cache"))));
     let cluster = Cluster::start(ClusterSetup {
@@ -91,17 +94,17 @@ async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()
     .await?;
     let node = Node::start(cluster.clone(), engine, sampling);
     let (server, stopping) = (KafkaServer::new(node.clone()), CancellationToken::new());
-    let (admin, metrics) = (admin_port.address()?, metrics_port.local_addr()?);
+    let (admin, metrics) = (admin_port.address(), metrics_port.local_addr()?);
     let health = Health::serve(metrics_port, node.clone());
 
     let mut admin_calls = None;
     let serving = async {
         cluster.serving().await;
         node.create_bootstrap_users().await?;
-        admin_calls = Some(admin_port.serve(node.clone(), stopping.clone()));
-        kafka_ports
-            .into_iter()
-            .for_each(|(port, listener, tls)| server.listen(port, listener, tls));
+        admin_calls = Some(admin_port.serve(node.clone(), stopping.clone())?);
+        for (port, listener, tls) in kafka_ports {
+            server.listen(port.listen()?, listener, tls);
+        }
         health.set_serving(true);
         let kafka = listeners.values().map(ToString::to_string).collect::<Vec<_>>().join(",");
         tracing::info!(node = %cluster.id(), %kafka, %admin, %metrics, "ready");

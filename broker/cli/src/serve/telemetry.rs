@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use opentelemetry::KeyValue;
-use opentelemetry::trace::TracerProvider;
+use opentelemetry::trace::{SpanId, TraceId, TracerProvider};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider};
+use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator, Sampler, SdkTracerProvider};
 use tidegate_metadata::config::BrokerConfig;
 use tidegate_node::Sampling;
 use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
@@ -16,7 +16,8 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
 
-use super::exporter::{Exporter, otlp_variable, variable};
+use super::exporter::Exporter;
+use super::otel_variables::{Parser, otlp_variable, variable};
 
 /// Spans with this target are exported, and no others.
 const TRACE_TARGET: &str = "tidegate::trace";
@@ -48,8 +49,9 @@ pub fn start(config: &BrokerConfig, runtime: &tokio::runtime::Runtime) -> Result
         )
     })?;
 
-    let sampling = sampling()?;
-    let provider = sampling.map(|sampling| provider(config, sampling, runtime)).transpose()?;
+    let mut parser = Parser::default();
+    let sampling = sampling(&mut parser);
+    let provider = sampling.map(|it| provider(config, it, &mut parser, runtime)).transpose()?;
     let spans = provider.as_ref().map(|provider| {
         let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("tidegate"));
         let layer = layer
@@ -61,6 +63,7 @@ pub fn start(config: &BrokerConfig, runtime: &tokio::runtime::Runtime) -> Result
     });
     let events = filter_fn(|metadata| metadata.is_event());
     tracing_subscriber::registry().with(logs.with_filter(levels.and(events))).with(spans).init();
+    parser.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     Ok(Telemetry { sampling, provider })
 }
 
@@ -74,36 +77,41 @@ impl Telemetry {
     }
 }
 
-fn sampling() -> Result<Option<Sampling>> {
-    let is_off = variable("OTEL_SDK_DISABLED")
-        .is_some_and(|value| value.eq_ignore_ascii_case("true"))
-        || variable("OTEL_TRACES_EXPORTER").is_some_and(|value| value == "none");
-    if is_off || otlp_variable("ENDPOINT").is_none() {
-        return Ok(None);
+fn sampling(parser: &mut Parser) -> Option<Sampling> {
+    otlp_variable("ENDPOINT")?;
+    let is_disabled = parser.get("OTEL_SDK_DISABLED", "true or false", |it| it.parse().ok());
+    let exports = parser.get("OTEL_TRACES_EXPORTER", "otlp or none", |names| {
+        let has = |wanted| names.split(',').any(|name| name.trim() == wanted);
+        (has("otlp") || has("none")).then(|| has("otlp"))
+    });
+    if is_disabled == Some(true) || exports == Some(false) {
+        return None;
     }
-    let name = variable("OTEL_TRACES_SAMPLER").unwrap_or("parentbased_always_on".into());
-    let root = name.strip_prefix("parentbased_");
-    let ratio = match root.unwrap_or(&name) {
-        "always_on" => 1.0,
-        "always_off" if root.is_none() => return Ok(None),
-        "always_off" => 0.0,
-        "traceidratio" => {
-            let text = variable("OTEL_TRACES_SAMPLER_ARG").unwrap_or("1".into());
-            let ratio = text.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
-            ratio.with_context(|| {
-                format!("OTEL_TRACES_SAMPLER_ARG cannot be {text:?}: it must be from 0 to 1")
-            })?
-        }
-        _ => bail!(
-            "OTEL_TRACES_SAMPLER cannot be {name:?}: it must be always_on, always_off or traceidratio, with or without parentbased_"
-        ),
-    };
-    Ok(Some(Sampling { ratio, parent_based: root.is_some() }))
+    let samplers = "always_on, always_off or traceidratio, with or without parentbased_";
+    let sampler = parser.get("OTEL_TRACES_SAMPLER", samplers, |name| {
+        let root = name.strip_prefix("parentbased_");
+        let fixed_ratio = match root.unwrap_or(name) {
+            "always_on" => Some(1.0),
+            "always_off" => Some(0.0),
+            "traceidratio" => None,
+            _ => return None,
+        };
+        Some((root.is_some(), fixed_ratio))
+    });
+    let (parent_based, fixed_ratio) = sampler.unwrap_or((true, Some(1.0)));
+    let ratio = fixed_ratio.or_else(|| {
+        parser.get("OTEL_TRACES_SAMPLER_ARG", "from 0 to 1", |text| {
+            text.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio))
+        })
+    });
+    let ratio = ratio.unwrap_or(1.0);
+    (parent_based || ratio > 0.0).then_some(Sampling { ratio, parent_based })
 }
 
 fn provider(
     config: &BrokerConfig,
     sampling: Sampling,
+    parser: &mut Parser,
     runtime: &tokio::runtime::Runtime,
 ) -> Result<SdkTracerProvider> {
     let mut resource = Resource::builder().with_attributes([
@@ -122,7 +130,26 @@ fn provider(
     } else {
         Sampler::AlwaysOn
     };
-    let builder =
-        SdkTracerProvider::builder().with_resource(resource.build()).with_sampler(sampler);
-    Ok(builder.with_batch_exporter(Exporter::from_variables(runtime)?).build())
+    let builder = SdkTracerProvider::builder()
+        .with_resource(resource.build())
+        .with_sampler(sampler)
+        .with_id_generator(SampledIds(sampling.ratio));
+    Ok(builder.with_batch_exporter(Exporter::from_variables(parser, runtime)?).build())
+}
+
+/// The node samples a new trace before it has an id. This gives it one that `traceidratio` takes at
+/// the same ratio, so that any other sampler agrees.
+#[derive(Debug)]
+struct SampledIds(f64);
+
+impl IdGenerator for SampledIds {
+    fn new_trace_id(&self) -> TraceId {
+        let id = u128::from_be_bytes(RandomIdGenerator::default().new_trace_id().to_bytes());
+        let low = (id as u64).checked_rem((self.0 * u64::MAX as f64) as u64).unwrap_or(id as u64);
+        TraceId::from(id >> 64 << 64 | u128::from(low))
+    }
+
+    fn new_span_id(&self) -> SpanId {
+        RandomIdGenerator::default().new_span_id()
+    }
 }

@@ -133,6 +133,8 @@ fn a_crowd_leaves_other_clients_served_and_memory_within_the_limit() {
     assert_eq!(broker.client(Client::FranzGo, "orders").group("g").consume(100).len(), 100);
     assert_eq!(broker.records("halved").len(), BATCHES + 1);
     assert!(connections(&broker) >= IDLE + dribblers.len() + hogs.len() + stalled.len());
+    // The hogs have asked for more memory than there is, and still hold up nobody.
+    wire.append("bulk", Compression::None, &large);
     let grown_mib = (broker.process().peak_memory_bytes() - before) / MIB;
     println!("{idle_bytes} bytes an idle connection, and {grown_mib} MiB in all");
     assert!(grown_mib < ALLOWED_BYTES / MIB, "{grown_mib} MiB, over {}", ALLOWED_BYTES / MIB);
@@ -142,6 +144,38 @@ fn a_crowd_leaves_other_clients_served_and_memory_within_the_limit() {
     assert!(idle.iter_mut().all(is_answered));
     drop((idle, wire));
     wait_until("every connection to be let go", || connections(&broker) == 0);
+}
+
+#[test]
+fn senders_that_stall_hold_up_no_other_large_request_and_can_go_on_later() {
+    let broker = Broker::start(&[
+        "queued.max.request.bytes=8388608",
+        "socket.request.max.bytes=4194304",
+        "socket.request.read.timeout.ms=600000",
+    ]);
+    broker.admin(&["topic create bulk --config max.message.bytes=4000000"]);
+    let sizes = [(900 * KIB, 200 * KIB), (3 * MIB, 3 * MIB / 2)].repeat(8);
+    let stall = |(size, sent)| {
+        let (request, mut socket) = (frame(3, 1, &vec![0; size]), socket(&broker));
+        socket.write_all(&request[..sent]).unwrap();
+        (socket, request[sent..].to_vec())
+    };
+    let mut stalled: Vec<_> = sizes.into_iter().map(stall).collect();
+    let spooled = || std::fs::read_dir(broker.data_dir().join("spool")).map_or(0, Iterator::count);
+    wait_until("the memory to be taken", || spooled() >= 12);
+
+    let values = [200 * KIB, 900 * KIB, 3 * MIB]
+        .map(|size| String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(size)));
+    let mut wire = broker.wire();
+    values.iter().for_each(|it| wire.append("bulk", Compression::None, &[Record::new(it)]));
+    assert!(broker.records("bulk").iter().map(Record::text).eq(&values));
+
+    for (mut socket, rest) in stalled.drain(..8) {
+        socket.write_all(&[rest, frame(3, 1, &[0; 4])].concat()).unwrap();
+        assert!(reply(&mut socket).is_some() && reply(&mut socket).is_some());
+    }
+    drop(stalled);
+    wait_until("the spool to be empty", || spooled() == 0);
 }
 
 #[test]

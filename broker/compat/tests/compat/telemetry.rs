@@ -52,6 +52,7 @@ fn one_trace_holds_the_applications_send_the_produce_the_plugin_and_the_sync() {
     assert_eq!([&produce.trace_id, &produce.parent_span_id], [&send.trace_id, &send.span_id]);
     assert_eq!(produce.attribute("messaging.system"), Some("kafka"));
     assert_eq!(produce.attribute("messaging.destination.name"), Some("orders"));
+    assert_eq!(produce.attribute("messaging.operation.type"), None);
     for name in ["plugin key-hash", "append", "sync", "wait for replicas"] {
         let step = collector.span(name);
         assert_eq!([&step.trace_id, &step.parent_span_id], [&send.trace_id, &produce.span_id]);
@@ -98,6 +99,66 @@ fn a_grpc_call_joins_its_callers_trace() {
     let call = collector.span("tidegate.admin.v1.TopicService/ListTopics");
     assert_eq!([&call.trace_id, &call.parent_span_id], [&trace, CALLER]);
     assert_eq!(collector.spans.len(), 1, "{:?}", collector.spans);
+
+    let method = "TopicService/GetTopic";
+    crate::admin::call(&broker, &flags, method, &json!({"name": "missing"})).unwrap_err();
+    let mistake = collector.span(&format!("tidegate.admin.v1.{method}"));
+    assert_eq!(
+        ["rpc.system.name", "rpc.method", "rpc.response.status_code"]
+            .map(|it| mistake.attribute(it)),
+        ["grpc", &mistake.name, "NOT_FOUND"].map(Some)
+    );
+    assert_ne!(mistake.status["code"], 2, "a client's mistake is not the server's error");
+}
+
+#[test]
+fn a_ratio_goes_by_the_trace_id_and_the_trace_state_is_kept() {
+    let mut collector = Collector::start(None);
+    let mut broker = exporting_to("grpc", &collector.endpoint("grpc"));
+    let variables = [("OTEL_TRACES_SAMPLER", "TraceIdRatio"), ("OTEL_TRACES_SAMPLER_ARG", "0.5")];
+    broker.variables.extend(variables.map(|(name, value)| (name.into(), value.into())));
+    broker.restart();
+    broker.admin(&["topic create orders", "topic create last"]);
+    let trace = |low: u64| format!("{:016x}{low:016x}", 1);
+    let traces: Vec<_> = (0..32).map(|step| trace(step << 59)).collect();
+    let mut wire = broker.wire();
+    for (trace, flags) in traces.iter().zip(["00", "01"].repeat(16)) {
+        wire.append("orders", Compression::None, &[record_in(trace, flags)]);
+    }
+    let last = record_in(&trace(1), "01").header("tracestate", "shop=7,other=x");
+    wire.append("last", Compression::None, &[last]);
+
+    assert_eq!(collector.span("produce last").trace_state, "shop=7,other=x");
+    let taken = collector.spans.iter().filter(|span| span.name == "produce orders");
+    assert_eq!(Vec::from_iter(taken.map(|span| span.trace_id.clone())), traces[..16]);
+}
+
+#[test]
+fn a_tracing_value_that_is_not_understood_is_ignored_with_a_warning() {
+    let unknown = [
+        ("OTEL_TRACES_SAMPLER", "parentbased_jaeger_remote"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "soon"),
+        ("OTEL_TRACES_EXPORTER", "zipkin"),
+    ];
+    let odd = [
+        ("OTEL_TRACES_SAMPLER_ARG", "half"),
+        ("OTEL_TRACES_SAMPLER", "PARENTBASED_TRACEIDRATIO"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "HTTP/Protobuf"),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "0"),
+    ];
+    let mut collector = Collector::start(None);
+    for (topic, variables, ignored) in [("unknown", unknown, 4), ("odd", odd, 1)] {
+        let mut broker = exporting_to("http/protobuf", &collector.endpoint("http/protobuf"));
+        broker.variables.extend(variables.map(|(name, value)| (name.into(), value.into())));
+        broker.restart();
+        broker.admin(&[&format!("topic create {topic}")]);
+        broker.wire().append(topic, Compression::None, &[Record::new("untraced")]);
+        collector.span(&format!("produce {topic}"));
+        let log = broker.process().log();
+        let warned = variables.map(|(name, _)| log.contains(&format!("ignoring {name}=")));
+        assert_eq!(warned, std::array::from_fn(|place| place < ignored), "{log}");
+    }
 }
 
 #[test]
@@ -135,11 +196,10 @@ fn spans_travel_over_mutual_tls_and_only_to_a_trusted_collector() {
 }
 
 #[test]
-fn a_mistake_in_the_exporters_variables_stops_the_start() {
+fn a_mistake_in_the_exporters_address_or_certificates_stops_the_start() {
     let port = Port::reserve();
     let cases = [
         ("ENDPOINT", &*port.to_string(), "must start with http:// or https://"),
-        ("PROTOCOL", "http/json", "must be grpc or http/protobuf"),
         ("CERTIFICATE", "missing.pem", "cannot use missing.pem"),
         ("CLIENT_KEY", "key.pem", "go together"),
     ];

@@ -21,9 +21,9 @@ settings! {
         /// A level such as `debug`, or a filter such as `info,tidegate_cluster=debug`.
         log_level: String = "logging.level", "info";
 
-        /// The Kafka listeners, each `NAME://HOST:PORT`.
+        /// The Kafka listeners, each `NAME://HOST:PORT`. An empty host means every interface, in IPv4 and IPv6.
         listeners: Vec<String> = "listeners", "PLAINTEXT://127.0.0.1:9092";
-        /// The addresses that clients are told to use, each `NAME://HOST:PORT`.
+        /// The addresses that clients are told to use, each `NAME://HOST:PORT`. An empty host means this machine's canonical name.
         advertised_listeners: Vec<String> = "advertised.listeners", "";
         /// `NAME:PROTOCOL` for each listener that is not named after its protocol. `ADMIN` names
         /// the gRPC port and `CLUSTER` the port between brokers.
@@ -41,7 +41,7 @@ settings! {
         cluster_advertise: String = "cluster.advertise", "";
         /// The founding voters, each `ID@HOST:PORT`. A broker that is not listed joins them.
         voters: Vec<String> = "controller.quorum.voters", "";
-        /// A secret that brokers must prove to each other that they share.
+        /// A secret that brokers must prove to each other that they share. A cluster port beyond loopback needs it, or TLS with an authority of its own.
         cluster_secret: Secret = "cluster.secret", "";
         /// How long voters wait for a silent controller before they elect another.
         election_timeout_ms: i32 = "controller.quorum.election.timeout.ms", "500", in 100..=60_000;

@@ -20,8 +20,9 @@ const PER_LISTENER: [&str; 5] = [
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
     pub name: String,
+    /// An empty host means every interface, in IPv4 and IPv6.
     pub bind: Endpoint,
-    /// `None` advertises the bound address.
+    /// `None` advertises the bound address, and an empty host this machine's name.
     pub advertise: Option<Endpoint>,
     pub tls: Option<TlsSettings>,
     /// Empty when the listener asks for no login.
@@ -77,6 +78,12 @@ pub(super) fn parse(
         if ["ADMIN", "CLUSTER"].contains(&&*name) || kafka.iter().any(|other| other.name == name) {
             return Err(format!("listeners: the name {name} is taken; choose another"));
         }
+        if is_for_controllers(config, &name, &bind) {
+            return Err(format!(
+                "listeners: {name} is for Kafka's controllers, and here it would serve clients; \
+                 remove it, and give its address in cluster.listen if there are several brokers"
+            ));
+        }
         kafka.push(listener(config, given, name, bind)?);
     }
     if kafka.is_empty() {
@@ -113,6 +120,17 @@ pub(super) fn parse(
         }
     }
     Ok((kafka, admin, cluster))
+}
+
+/// Whether a listener was copied from a Kafka node's controller role. It shows by its name, or by
+/// holding the port that the voters list for this node.
+fn is_for_controllers(config: &BrokerConfig, name: &str, bind: &Endpoint) -> bool {
+    let port_of = |address: &str| Some(address.parse::<Endpoint>().ok()?.port);
+    let mut voters = config.voters.iter().filter_map(|voter| voter.split_once('@'));
+    let own = voters.find(|(id, _)| id.trim().parse() == Ok(config.node_id));
+    let has_voter_port = own.and_then(|(_, address)| port_of(address)) == Some(bind.port);
+    name.contains("CONTROLLER")
+        || has_voter_port && port_of(&config.cluster_listen) != Some(bind.port)
 }
 
 /// Environment variables turn every `_` of a key into `.`.
@@ -183,9 +201,5 @@ fn named_endpoint(key: &str, entry: &str) -> Result<(String, Endpoint), String> 
 }
 
 fn endpoint(key: &str, address: &str) -> Result<Endpoint, String> {
-    let mut endpoint: Endpoint = address.parse().map_err(|fault| format!("{key}: {fault}"))?;
-    if endpoint.host.is_empty() {
-        endpoint.host = "0.0.0.0".into();
-    }
-    Ok(endpoint)
+    address.parse().map_err(|fault| format!("{key}: {fault}"))
 }

@@ -8,8 +8,8 @@ use tidegate_protocol::{ApiError, ErrorCode};
 
 use super::{Draft, Outcome};
 use crate::{
-    Acl, AclFilter, Action, CLUSTER_RESOURCE, CONSUMER_BYTE_RATE, PRODUCER_BYTE_RATE, QuotaEntity,
-    QuotaName, Record, Reply, ResourceType, Subject, UserEdit,
+    Acl, AclFilter, Action, CLUSTER_RESOURCE, CONSUMER_BYTE_RATE, Event, PRODUCER_BYTE_RATE,
+    QuotaEntity, QuotaName, Record, Reply, ResourceType, Subject, UserEdit,
 };
 
 impl Draft {
@@ -18,9 +18,9 @@ impl Draft {
         if name.is_empty() || name == "ANONYMOUS" || name == "*" {
             return unacceptable(format!("{name:?} cannot be a user's name"));
         }
-        let mut credentials = self.image.users.get(&name).cloned().unwrap_or_default();
-        let existed = !credentials.is_empty();
-        let mut details = Vec::new();
+        let before = self.image.users.get(&name).cloned().unwrap_or_default();
+        let (mut credentials, mut details) = (before.clone(), Vec::new());
+        let mut changes_password = false;
         for edit in edits {
             match edit {
                 UserEdit::Set(new)
@@ -32,6 +32,8 @@ impl Draft {
                 }
                 UserEdit::Set(new) => {
                     details.push(format!("set {}", new.mechanism.name()));
+                    changes_password |=
+                        before.iter().any(|old| old.mechanism == new.mechanism && *old != new);
                     // The newest goes last, since plain passwords are checked against it.
                     credentials.retain(|old| old.mechanism != new.mechanism);
                     credentials.push(new);
@@ -46,9 +48,20 @@ impl Draft {
                 }
             }
         }
-        let action = action(existed.then_some(()), credentials.first());
+        // The old password must not stay valid under the other mechanism. Adding a mechanism removes
+        // nothing, so a script can still set the two in turn.
+        for old in credentials.extract_if(.., |kept| changes_password && before.contains(kept)) {
+            details.push(format!("removed {}", old.mechanism.name()));
+        }
+        let action = action(before.first(), credentials.first());
         self.emit(Record::User(name.clone(), credentials));
         self.audit(Subject::User, action, name, details.join(", "))
+    }
+
+    pub(super) fn audit_refusals(&mut self, refusals: Vec<Event>) -> Outcome {
+        let revision = self.image.revision;
+        self.change.refusals.extend(refusals.into_iter().map(|event| Event { revision, ..event }));
+        Ok(Reply::Done)
     }
 
     pub(super) fn create_acls(&mut self, acls: Vec<Acl>) -> Outcome {

@@ -42,6 +42,8 @@ pub enum Subject {
     Broker,
     BrokerConfig,
     Group,
+    Cluster,
+    TransactionalId,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +52,8 @@ pub enum Action {
     Created,
     Updated,
     Deleted,
+    /// A call or a login was refused, and nothing changed.
+    Refused,
 }
 
 /// One line of the audit log, and one item of the change stream.

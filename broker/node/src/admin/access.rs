@@ -1,6 +1,7 @@
 //! Users, ACLs and quotas.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tidegate_cluster::Intent;
 use tidegate_metadata::{
@@ -10,6 +11,8 @@ use tidegate_protocol::scram::{MIN_ITERATIONS, ScramCredential, ScramMechanism};
 use tidegate_protocol::{ApiError, ErrorCode};
 
 use crate::{Caller, Node};
+
+const BOOTSTRAP_RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 impl Node {
     /// Each user with the mechanisms and iterations of its credentials, sorted by name.
@@ -62,13 +65,16 @@ impl Node {
             let (name, password) = (entry.trim().split_once(':')).ok_or_else(|| {
                 ErrorCode::INVALID_CONFIG.because("each of bootstrap.users must be NAME:PASSWORD")
             })?;
-            if !self.cluster.image().users.contains_key(name) {
-                let command = Command::AlterUser {
-                    name: name.into(),
-                    edits: credentials_for(password).await?,
-                    expected: None,
-                };
-                self.cluster.submit(command, Actor::internal(), Intent::Apply).await?;
+            // Brokers that start together all try. The first wins, so that no session is ended.
+            while !self.cluster.image().users.contains_key(name) {
+                let (name, edits) = (name.into(), credentials_for(password).await?);
+                let command = Command::AlterUser { name, edits, expected: Some(0) };
+                match self.cluster.submit(command, Actor::internal(), Intent::Apply).await {
+                    Err(error) if error.code == ErrorCode::INVALID_UPDATE_VERSION => {
+                        tokio::time::sleep(BOOTSTRAP_RETRY_PAUSE).await
+                    }
+                    outcome => drop(outcome?),
+                }
             }
         }
         Ok(())

@@ -6,7 +6,7 @@ use tidegate_cluster::Intent;
 use tidegate_metadata::config::Layers;
 use tidegate_metadata::controller::check_revision;
 use tidegate_metadata::{
-    AclOperation, Command, Configs, Image, NewTopic, Reply, Revision, Topic, TopicEdit,
+    AclOperation, Command, Configs, Image, NewTopic, Reply, Revision, Subject, Topic, TopicEdit,
     is_internal_topic,
 };
 use tidegate_plugin_api::Operation;
@@ -63,8 +63,9 @@ impl Node {
         intent: Intent,
     ) -> Result<CreatedTopic, ApiError> {
         let TopicSpec { name, partitions, replication_factor, assignment, configs } = spec;
-        (self.authorize_cluster(caller, AclOperation::Create))
-            .or_else(|_| self.authorize_topic(caller, AclOperation::Create, &name))?;
+        if !self.allows_cluster(caller, AclOperation::Create) {
+            self.authorize_topic(caller, AclOperation::Create, &name)?;
+        }
         if is_internal_topic(&name) && !self.cluster.image().topics.contains_key(&*name) {
             return Err(
                 ErrorCode::INVALID_REQUEST.because(format!("the broker creates {name} itself"))
@@ -95,8 +96,11 @@ impl Node {
                 replication_factor as usize,
                 topic.configs,
             );
-            let amended =
-                self.plugins.review_topic(&image, caller, operation, None, Some(asked)).await?;
+            let amended = self
+                .plugins
+                .review_topic(&image, caller, operation, None, Some(asked))
+                .await
+                .inspect_err(|error| self.report_refusal(caller, &topic.name, intent, error))?;
             let amended = amended.ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?;
             (topic.partitions, topic.replication_factor) =
                 (amended.partitions as i32, amended.replication_factor as i32);
@@ -170,12 +174,20 @@ impl Node {
                 let amended = self
                     .plugins
                     .review_topic(&image, caller, operation, Some(before), Some(after))
-                    .await?;
+                    .await
+                    .inspect_err(|error| self.report_refusal(caller, name, intent, error))?;
                 edit.configs = amended.ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?.configs;
             }
         }
         self.change(caller, command(&edit), intent).await?;
         Ok(edit.configs)
+    }
+
+    /// A dry run asks whether a change would pass, so its refusal is only an answer.
+    fn report_refusal(&self, caller: &Caller, topic: &str, intent: Intent, error: &ApiError) {
+        if intent == Intent::Apply {
+            self.refusals.report(caller, Subject::Topic, topic, &error.to_string());
+        }
     }
 
     /// Returns the deleted topic's id.
@@ -186,8 +198,9 @@ impl Node {
         expected: Option<Revision>,
         intent: Intent,
     ) -> Result<TopicId, ApiError> {
-        (self.authorize_cluster(caller, AclOperation::Delete))
-            .or_else(|_| self.authorize_topic(caller, AclOperation::Delete, name))?;
+        if !self.allows_cluster(caller, AclOperation::Delete) {
+            self.authorize_topic(caller, AclOperation::Delete, name)?;
+        }
         if !self.config().delete_topic_enable {
             return Err(ErrorCode::TOPIC_DELETION_DISABLED.because("Topic deletion is disabled."));
         }
@@ -201,7 +214,8 @@ impl Node {
             let before = self.existing_for_policy(&image, topic);
             self.plugins
                 .review_topic(&image, caller, Operation::Delete, Some(before), None)
-                .await?;
+                .await
+                .inspect_err(|error| self.report_refusal(caller, name, intent, error))?;
             self.change(
                 caller,
                 Command::DeleteTopic { id: topic.id, expected: topic.revision },

@@ -86,12 +86,7 @@ impl Node {
             topic
                 if is_client
                     && (is_internal_topic(topic)
-                        || !self.allows(
-                            caller,
-                            AclOperation::Write,
-                            ResourceType::Topic,
-                            topic,
-                        )) =>
+                        || self.authorize_topic(caller, AclOperation::Write, topic).is_err()) =>
             {
                 Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED)
             }

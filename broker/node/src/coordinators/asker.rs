@@ -22,8 +22,11 @@ pub(super) struct Asker<'a> {
 impl Asker<'_> {
     pub fn with<T>(&self, operation: impl FnOnce(&Client<'_>) -> T) -> T {
         let Self { node, caller, version, topic_right } = *self;
-        let may_use_topic =
-            &|topic: &str| node.allows(caller, topic_right, ResourceType::Topic, topic);
+        // `Describe` also filters the topics of a listing or a pattern, which refuses nothing.
+        let may_use_topic = &|topic: &str| match topic_right {
+            AclOperation::Describe => node.allows(caller, topic_right, ResourceType::Topic, topic),
+            _ => node.authorize_topic(caller, topic_right, topic).is_ok(),
+        };
         // Kafka shows a host as Java prints an address.
         operation(&Client {
             id: &caller.client_id,

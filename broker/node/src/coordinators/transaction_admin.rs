@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tidegate_coordinator::transaction::TransactionFilter;
-use tidegate_metadata::{AclOperation, CLUSTER_RESOURCE, ResourceType};
+use tidegate_metadata::{AclOperation, ResourceType};
 use tidegate_protocol::messages::describe_transactions::TransactionState;
 use tidegate_protocol::messages::write_txn_markers::{
     WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
@@ -88,9 +88,8 @@ impl Node {
         caller: &Caller,
         request: WriteTxnMarkersRequest,
     ) -> WriteTxnMarkersResponse {
-        let is_allowed = [AclOperation::Alter, AclOperation::ClusterAction]
-            .into_iter()
-            .any(|right| self.allows(caller, right, ResourceType::Cluster, CLUSTER_RESOURCE));
+        let is_allowed = self.allows_cluster(caller, AclOperation::ClusterAction)
+            || self.authorize_cluster(caller, AclOperation::Alter).is_ok();
         let mut markers = Vec::new();
         for marker in request.markers {
             let mut topics = Vec::new();

@@ -88,7 +88,7 @@ impl Node {
                 })
                 .await
             }
-            None if self.allows_idempotent_write(caller) => self
+            None if self.authorize_idempotent_write(caller).is_ok() => self
                 .coordinators
                 .producer_ids
                 .next(&self.cluster)

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tidegate_cluster::{Cluster, ClusterSetup, Envelope, Intent, Packet, Peers, Router};
 use tidegate_metadata::config::StaticConfig;
 use tidegate_metadata::{Configs, Endpoint, Face};
-use tidegate_node::{ANONYMOUS, Caller, Node, TopicSpec};
+use tidegate_node::{Caller, Node, TopicSpec};
 use tidegate_plugin_api::{Bundled, Engine, LoadError, Module};
 use tidegate_protocol::{ApiError, ErrorCode};
 use tidegate_storage::{DataFolder, FakeDisk};
@@ -37,12 +37,7 @@ impl Engine for Alone {
 }
 
 pub fn caller() -> Caller {
-    Caller {
-        principal: ANONYMOUS.into(),
-        host: "127.0.0.1".into(),
-        client_id: "test".into(),
-        face: Face::Kafka,
-    }
+    Caller { client_id: "test".into(), ..Caller::anonymous("127.0.0.1".into(), Face::Kafka) }
 }
 
 pub fn configs(pairs: &[(&str, &str)]) -> Configs {

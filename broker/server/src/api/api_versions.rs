@@ -16,8 +16,15 @@ const FEATURES: [(&str, i16); 4] = [
     ("transaction.version", 2),
 ];
 
+const MAX_SOFTWARE_NAME_BYTES: usize = 64;
+
 impl Api for ApiVersionsRequest {
     async fn handle(self, session: &mut Session) -> ApiVersionsResponse {
+        let name = &self.client_software_name;
+        if !name.is_empty() {
+            let name = &name[..name.floor_char_boundary(MAX_SOFTWARE_NAME_BYTES)];
+            session.caller.software_name = name.into();
+        }
         let cluster = session.node().cluster();
         let is_elsewhere = self.node_id.is_set() && self.node_id != cluster.id()
             || self.cluster_id.is_some_and(|id| id != cluster.image().cluster_id.to_string());

@@ -1,6 +1,7 @@
 //! CreateTopics.
 
 use tidegate_metadata::AclOperation;
+use tidegate_metadata::ResourceType;
 use tidegate_metadata::config::Layers;
 use tidegate_node::{CreatedTopic, TopicSpec};
 use tidegate_protocol::messages::create_topics::*;
@@ -67,12 +68,15 @@ fn failed(name: String, error: ApiError) -> CreatableTopicResult {
 
 fn created(session: &Session, CreatedTopic { id, topic }: CreatedTopic) -> CreatableTopicResult {
     let (node, image) = (session.node(), session.node().cluster().image());
-    if let Err(error) =
-        node.authorize_topic(&session.caller, AclOperation::DescribeConfigs, &topic.name)
-    {
+    if !node.allows(
+        &session.caller,
+        AclOperation::DescribeConfigs,
+        ResourceType::Topic,
+        &topic.name,
+    ) {
         return CreatableTopicResult {
             topic_id: id,
-            topic_config_error_code: error.code,
+            topic_config_error_code: ErrorCode::TOPIC_AUTHORIZATION_FAILED,
             ..failed(topic.name, ApiError::default())
         };
     }

@@ -2,6 +2,7 @@
 
 use tidegate_cluster::Intent;
 use tidegate_metadata::AclOperation;
+use tidegate_metadata::ResourceType;
 use tidegate_protocol::messages::delete_topics::*;
 use tidegate_protocol::{ErrorCode, TopicId};
 
@@ -33,9 +34,8 @@ impl Api for DeleteTopicsRequest {
                     .map(|id| topic_id = id),
                 (None, Some(topic)) => {
                     name = node
-                        .authorize_topic(caller, AclOperation::Describe, &topic.name)
-                        .ok()
-                        .map(|()| topic.name.to_string());
+                        .allows(caller, AclOperation::Describe, ResourceType::Topic, &topic.name)
+                        .then(|| topic.name.to_string());
                     node.delete_topic(caller, &topic.name, Some(topic.revision), Intent::Apply)
                         .await
                         .map(drop)

@@ -8,7 +8,7 @@ use super::{Api, Session};
 impl Api for FetchRequest {
     async fn handle(self, session: &mut Session) -> FetchResponse {
         session.request_memory = None;
-        let hurry = session.server.draining.cancelled();
+        let hurry = session.until_ending();
         let Fetched { response, records } =
             session.node().fetch(&session.caller, session.version, self, hurry).await;
         (session.records, session.throttle_ms) = (records, response.throttle_time_ms);

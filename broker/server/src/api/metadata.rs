@@ -43,7 +43,7 @@ impl Api for MetadataRequest {
                                 && self.allow_auto_topic_creation
                                 && creates.next().is_some() =>
                         {
-                            node.auto_create(caller, &name).await
+                            Err(node.auto_create(caller, &name).await.into())
                         }
                         outcome => outcome,
                     };

@@ -199,7 +199,12 @@ async fn answer<R: Api>(
             R::NAME
         )));
     }
+    session.caller.call = R::NAME.into();
     let response = request.handle(session).await;
+    // A request that waited, such as a fetch, may have outlasted its login.
+    if R::KEY == ApiKey::FETCH || R::KEY == ApiKey::JOIN_GROUP || R::KEY == ApiKey::SYNC_GROUP {
+        session.check_login()?;
+    }
     for (gap, chunks) in write_reply::<R>(&session.server.node, head, arrived, &response, outbox)
         .into_iter()
         .zip(session.records.drain(..))

@@ -19,6 +19,10 @@ impl Api for SaslHandshakeRequest {
             Login::AwaitingHandshake => (Login::Failed, ErrorCode::UNSUPPORTED_SASL_MECHANISM),
             _ => (Login::Failed, ErrorCode::ILLEGAL_SASL_STATE),
         };
+        if matches!(login, Login::Failed) {
+            let reason = format!("the mechanism {} got {error_code}", self.mechanism);
+            session.node().refuse_login(&session.caller, "", &reason).await;
+        }
         (session.login, session.sends_bare_tokens) = (login, session.version == 0);
         SaslHandshakeResponse { error_code, mechanisms }
     }
@@ -42,10 +46,6 @@ impl Session {
     }
 
     pub async fn take_token(&mut self, token: &[u8]) -> Result<String, ApiError> {
-        let (answer, principal) = self.login.step(&self.server.node, token).await?;
-        if let Some(principal) = principal {
-            self.caller.principal = principal;
-        }
-        Ok(answer)
+        self.login.step(&self.server.node, &mut self.caller, token).await
     }
 }

@@ -1,5 +1,6 @@
 //! One connection's state, and the cluster as it looks from that connection's listener.
 
+use std::io;
 use std::sync::Arc;
 
 use tidegate_budget::Share;
@@ -57,6 +58,15 @@ impl Session {
         &self.server.node
     }
 
+    /// Completes when the broker stops or the login is revoked, and so nothing should wait longer.
+    pub async fn until_ending(&self) {
+        self.server.draining.run_until_cancelled(self.caller.until_revoked()).await;
+    }
+
+    pub fn check_login(&self) -> io::Result<()> {
+        self.node().check_session(&self.caller).map_err(io::Error::other)
+    }
+
     /// A live broker's address on the listener that this client came in by.
     pub(super) fn endpoint_of<'a>(&self, image: &'a Image, broker: NodeId) -> Option<&'a Endpoint> {
         image
@@ -95,14 +105,14 @@ impl Session {
     }
 
     pub(super) fn cluster_operations(&self, is_wanted: bool) -> i32 {
-        match self.node().authorize_cluster(&self.caller, AclOperation::Describe) {
+        match self.node().allows_cluster(&self.caller, AclOperation::Describe) {
             _ if !is_wanted => i32::MIN,
-            Ok(()) => self.node().authorized_operations(
+            true => self.node().authorized_operations(
                 &self.caller,
                 ResourceType::Cluster,
                 CLUSTER_RESOURCE,
             ),
-            Err(_) => 0,
+            false => 0,
         }
     }
 }

@@ -1,8 +1,7 @@
 //! Cuts a connection's bytes into frames.
 //!
 //! A connection borrows a buffer from its thread only while it has bytes in hand, so idle ones hold
-//! none. A larger frame reserves memory in two steps, so that a claim alone costs nothing: up to
-//! [`LARGE_BYTES`] once it has filled that buffer, and its whole size once it has filled those.
+//! none. A larger frame moves to memory of its own, or to the spool, once it has filled that buffer.
 
 use std::cell::RefCell;
 use std::io;
@@ -10,35 +9,22 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use tidegate_budget::{Budget, Share};
+use tidegate_budget::Share;
 use tidegate_protocol::frame::SIZE_PREFIX_BYTES;
 
+use super::memory::RequestMemory;
 use super::protocol_error;
+use super::spool::{Spool, SpooledRequest};
 use crate::transport::Transport;
 
 pub(super) const BUFFER_BYTES: usize = 128 << 10;
-/// A large frame's first reservation, which holds any request at Kafka's default limits.
+/// The size of the reusable large buffers, which hold any request at Kafka's default limits.
 const LARGE_BYTES: usize = 1152 << 10;
 const SPARES_PER_THREAD: usize = 8;
 
 thread_local! {
     /// Those of [`BUFFER_BYTES`], and those of [`LARGE_BYTES`].
     static SPARES: RefCell<[Vec<BytesMut>; 2]> = RefCell::default();
-}
-
-/// The memory for frames, in bytes. A frame draws on each pool at most once,
-/// and in this order, so frames cannot hold all of it while they wait for more.
-pub(crate) struct RequestMemory {
-    large: Budget,
-    huge: Budget,
-}
-
-impl RequestMemory {
-    /// Each pool holds at least one frame, whatever the total.
-    pub fn new(total_bytes: usize, max_frame_bytes: usize) -> Self {
-        let pool = |least: usize| Budget::new((total_bytes / 2).max(least));
-        Self { large: pool(LARGE_BYTES), huge: pool(max_frame_bytes) }
-    }
 }
 
 pub(super) struct Frame {
@@ -53,22 +39,25 @@ pub(super) struct Inbox {
     /// The size that `buffer` was made with, or 0 while there is none.
     buffer_bytes: usize,
     memory: Option<Share>,
+    /// The start of the frame in hand, if `buffer` holds only a later part of it.
+    spooled: Option<Box<SpooledRequest>>,
 }
 
 impl Inbox {
     /// The start of the next frame, as far as it has arrived.
     pub fn peek(&self) -> &[u8] {
-        self.buffer.get(SIZE_PREFIX_BYTES..).unwrap_or_default()
+        self.buffer.get(SIZE_PREFIX_BYTES..).filter(|_| self.spooled.is_none()).unwrap_or_default()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.buffer.is_empty()
+        self.buffer.is_empty() && self.spooled.is_none()
     }
 
     /// The next frame's size with its prefix, once that has arrived.
     fn wanted_bytes(&self) -> Option<usize> {
         self.buffer
             .first_chunk()
+            .filter(|_| self.spooled.is_none())
             .map(|prefix| u32::from_be_bytes(*prefix) as usize + SIZE_PREFIX_BYTES)
     }
 
@@ -93,15 +82,20 @@ impl Inbox {
         Ok(Some(frame))
     }
 
+    /// Whether [`Self::make_room`] must come before the next read.
+    pub fn is_full(&self) -> bool {
+        self.buffer_bytes > 0 && self.buffer.len() == self.read_limit()
+    }
+
+    /// A large frame is read by itself, so that its memory can be given back right after.
+    fn read_limit(&self) -> usize {
+        let own = self.wanted_bytes().filter(|_| self.memory.is_some());
+        let missing = self.spooled.as_ref().map(|spooled| spooled.missing_bytes);
+        missing.or(own).map_or(self.buffer_bytes, |limit| limit.min(self.buffer_bytes))
+    }
+
     /// Reads more. Returns false at the end of the stream. It can be cancelled without loss.
-    pub async fn fill(
-        &mut self,
-        transport: &mut Transport,
-        memory: &RequestMemory,
-    ) -> io::Result<bool> {
-        if self.buffer_bytes > 0 && self.buffer.len() == self.buffer_bytes {
-            self.grow(memory).await;
-        }
+    pub async fn fill(&mut self, transport: &mut Transport) -> io::Result<bool> {
         std::future::poll_fn(|cx| self.poll_fill(transport, cx)).await
     }
 
@@ -113,12 +107,7 @@ impl Inbox {
         if self.buffer_bytes == 0 {
             (self.buffer, self.buffer_bytes) = (take_spare(BUFFER_BYTES), BUFFER_BYTES);
         }
-        // A large buffer takes its one frame alone, so that it can be given back right after.
-        let end = self
-            .wanted_bytes()
-            .filter(|_| self.buffer_bytes > BUFFER_BYTES)
-            .map_or(self.buffer_bytes, |wanted| wanted.min(self.buffer_bytes));
-        let room = end - self.buffer.len();
+        let room = self.read_limit() - self.buffer.len();
         self.buffer.reserve(room);
         let read = tokio_util::io::poll_read_buf(
             Pin::new(transport),
@@ -131,18 +120,31 @@ impl Inbox {
         read.map_ok(|bytes| bytes > 0)
     }
 
-    async fn grow(&mut self, memory: &RequestMemory) {
-        let wanted = self.wanted_bytes().unwrap_or_default();
-        let (size, pool) = if self.buffer_bytes < LARGE_BYTES {
-            (LARGE_BYTES, &memory.large)
-        } else {
-            (wanted, &memory.huge)
-        };
-        let more = pool.take(size.min(wanted)).await;
-        let mut larger = take_spare(size);
-        larger.extend_from_slice(&self.buffer);
+    /// For a full buffer in which [`Self::next_frame`] has found no frame. It may complete one.
+    pub async fn make_room(&mut self, memory: &RequestMemory, spool: &Spool) -> io::Result<()> {
+        let wanted = self.wanted_bytes();
+        if let Some(wanted) = wanted
+            && let Some(share) = memory.for_arriving(wanted)
+        {
+            let size = wanted.max(LARGE_BYTES);
+            let mut larger = take_spare(size);
+            larger.extend_from_slice(&self.buffer);
+            self.release();
+            (self.buffer, self.buffer_bytes, self.memory) = (larger, size, Some(share));
+            return Ok(());
+        }
+        let begin = || Box::new(spool.begin(wanted.unwrap_or_default()));
+        let mut request = self.spooled.take().unwrap_or_else(begin);
+        spool.append(&mut request, self.buffer.split().freeze()).await?;
         self.release();
-        (self.buffer, self.buffer_bytes, self.memory) = (larger, size, Some(more));
+        if request.missing_bytes > 0 {
+            self.spooled = Some(request);
+            return Ok(());
+        }
+        self.memory = Some(memory.for_complete(request.size_bytes).await);
+        self.buffer = request.read().await?.into();
+        self.buffer_bytes = self.buffer.len();
+        Ok(())
     }
 
     fn release(&mut self) {

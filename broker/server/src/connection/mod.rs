@@ -3,34 +3,35 @@
 
 mod deadlines;
 mod inbox;
+mod memory;
 mod replies;
+mod spool;
+mod throttle;
 
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use tidegate_cluster::millis;
 use tidegate_metadata::Face;
 use tidegate_metadata::config::Listener;
-use tidegate_node::{ANONYMOUS, Caller};
+use tidegate_node::Caller;
+use tidegate_protocol::Request;
 use tidegate_protocol::frame::{RequestHead, decode_request};
-use tidegate_protocol::messages::{ApiKey, ProduceRequest};
+use tidegate_protocol::messages::{ApiKey, ProduceRequest, SaslAuthenticateRequest};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::deadlines::Deadlines;
-pub(crate) use self::inbox::RequestMemory;
 use self::inbox::{BUFFER_BYTES, Frame, Inbox};
+pub(crate) use self::memory::RequestMemory;
 use self::replies::Replies;
+pub(crate) use self::spool::Spool;
 use crate::KafkaServer;
 use crate::api::{self, Session};
 use crate::outbox::Outbox;
 use crate::sasl::Login;
 use crate::transport::Transport;
-
-/// Slows down the guessing of passwords, as Kafka does.
-const FAILED_LOGIN_DELAY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Connection {
     session: Session,
@@ -49,13 +50,9 @@ impl Connection {
         address: IpAddr,
         principal: Option<Arc<str>>,
     ) -> Self {
-        let principal = principal.unwrap_or_else(|| ANONYMOUS.into());
-        let caller = Caller {
-            principal,
-            host: address.to_string().into(),
-            client_id: "".into(),
-            face: Face::Kafka,
-        };
+        let mut caller = Caller::anonymous(address.to_string().into(), Face::Kafka);
+        caller.principal = principal.unwrap_or(caller.principal);
+        caller.listener = listener.name.as_str().into();
         let idle_limit = millis(server.node.config().connections_max_idle_ms);
         let (inbox, replies, outbox) = Default::default();
         Self {
@@ -86,30 +83,34 @@ impl Connection {
                 && let Some(frame) = self.next_frame()?
             {
                 deadlines.note_frame();
+                self.session.check_login()?;
                 self.handle(frame, Instant::now()).await?;
                 if matches!(self.session.login, Login::Failed) {
-                    server.node.metrics().failed_logins.add(1);
-                    sleep(FAILED_LOGIN_DELAY).await;
-                    return Err(protocol_error("the login failed".into()));
+                    return Ok(());
                 }
                 if self.session.throttle_ms > 0 {
                     self.send_all().await?;
                     let pause = millis(std::mem::take(&mut self.session.throttle_ms));
-                    server.draining.run_until_cancelled(sleep(pause)).await;
+                    Box::pin(throttle::pause(&self.session, pause)).await;
                 }
             }
             if !self.outbox.is_empty() {
-                self.outbox.send(&mut self.transport, self.idle_limit).await?;
+                self.send().await?;
                 deadlines.note_activity();
             }
             let has_room = !self.replies.is_full();
             if has_room && !self.inbox.is_empty() {
                 deadlines.note_partial_frame(Instant::now);
             }
+            if has_room && self.inbox.is_full() {
+                Box::pin(self.inbox.make_room(&server.request_memory, &server.spool)).await?;
+                continue;
+            }
             tokio::select! {
                 biased;
                 () = self.replies.deliver(&server.node, &mut self.outbox), if !self.replies.is_empty() => {}
                 () = &mut draining => return Ok(()),
+                error = self.session.caller.until_revoked() => return Err(io::Error::other(error)),
                 () = &mut alarm => {
                     if !self.replies.is_empty() {
                         deadlines.note_activity();
@@ -117,7 +118,7 @@ impl Connection {
                     let next = deadlines.check(Instant::now(), &self.session.login);
                     alarm.set(sleep_until(next.ok_or(io::ErrorKind::TimedOut)?));
                 }
-                more = self.inbox.fill(&mut self.transport, &server.request_memory), if has_room => if !more? { return Ok(()) },
+                more = self.inbox.fill(&mut self.transport), if has_room => if !more? { return Ok(()) },
             }
         }
     }
@@ -152,10 +153,10 @@ impl Connection {
         }
         self.session.version = head.version;
         if head.key == ApiKey::PRODUCE {
-            return self.produce(head, &frame.bytes, arrived).await;
+            return self.produce(head, &frame, arrived).await;
         }
-        self.send_all().await?;
         self.session.request_memory = frame.memory;
+        self.send_all().await?;
         let outcome =
             api::dispatch(&mut self.session, head, frame.bytes, arrived, &mut self.outbox).await;
         self.session.request_memory = None;
@@ -165,12 +166,17 @@ impl Connection {
     async fn produce(
         &mut self,
         head: RequestHead,
-        frame: &Bytes,
+        frame: &Frame,
         arrived: Instant,
     ) -> io::Result<()> {
-        let request: ProduceRequest = decode_request(frame, head.version)
+        let request: ProduceRequest = decode_request(&frame.bytes, head.version)
             .map_err(|fault| api::malformed("Produce", head, fault))?;
+        self.session.caller.call = ProduceRequest::NAME.into();
         let (node, wants_reply) = (self.session.node(), request.acks != 0);
+        if !wants_reply && node.is_produce_quota_overdrawn(&self.session.caller) {
+            Box::pin(throttle::await_quota(&self.session, frame)).await;
+            self.session.check_login()?;
+        }
         let pending = node.produce(&self.session.caller, head.version, request).await;
         let throttle_ms = pending.response().throttle_time_ms;
         if wants_reply {
@@ -184,6 +190,7 @@ impl Connection {
 
     /// After SaslHandshake v0, tokens have a length and no header.
     async fn handle_bare_token(&mut self, token: &[u8]) -> io::Result<()> {
+        self.session.caller.call = SaslAuthenticateRequest::NAME.into();
         if let Ok(answer) = self.session.take_token(token).await {
             self.outbox.bytes.extend_from_slice(&(answer.len() as u32).to_be_bytes());
             self.outbox.bytes.extend_from_slice(answer.as_bytes());
@@ -195,10 +202,18 @@ impl Connection {
         while !self.replies.is_empty() {
             self.replies.deliver(self.session.node(), &mut self.outbox).await;
         }
-        if self.outbox.is_empty() {
-            Ok(())
-        } else {
-            self.outbox.send(&mut self.transport, self.idle_limit).await
+        if self.outbox.is_empty() { Ok(()) } else { self.send().await }
+    }
+
+    /// A client that stops reading must not keep the memory of the request that waits its turn.
+    async fn send(&mut self) -> io::Result<()> {
+        let sending = self.outbox.send(&mut self.transport, self.idle_limit);
+        let holds_memory = self.session.request_memory.is_some();
+        let memory = &self.session.server.request_memory;
+        tokio::select! {
+            biased;
+            sent = sending => sent,
+            error = async { Box::pin(memory.until_needed()).await }, if holds_memory => Err(error),
         }
     }
 }

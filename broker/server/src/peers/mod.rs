@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use ring::hmac;
-use tidegate_client::{TlsError, TlsFiles};
+use tidegate_client::{TlsConnector, TlsError, TlsFiles};
 use tidegate_cluster::{Envelope, Packet, Peers, Router};
 use tidegate_metadata::config::{ClientAuth, StaticConfig, TlsSettings};
 use tidegate_protocol::scram::secure_random;
@@ -63,8 +63,7 @@ impl TcpPeers {
         port: TcpListener,
         router: Arc<Router>,
     ) -> Result<(), TlsError> {
-        let acceptor =
-            Arc::new(self.tls.clone().map(|tls| TlsAcceptor::new(tls, &[])).transpose()?);
+        let acceptor = Arc::new(self.tls.clone().map(TlsAcceptor::new).transpose()?);
         let (peers, slots) = (self.clone(), Arc::new(Semaphore::new(MAX_INCOMING)));
         tokio::spawn(async move {
             loop {
@@ -89,7 +88,7 @@ impl TcpPeers {
         router: &Router,
     ) -> io::Result<()> {
         let transport = match tls {
-            Some(tls) => Transport::Tls(Box::new(tls.accept(socket).await?.0.into())),
+            Some(tls) => Transport::Tls(Box::new(tls.accept(socket).await?.0)),
             None => Transport::Plain(socket),
         };
         let mut link = timeout(HANDSHAKE_TIMEOUT, self.greet(transport, Side::Answering)).await??;
@@ -113,10 +112,8 @@ impl TcpPeers {
                     ca: truststore.clone().unwrap_or_default(),
                     identity: Some((certificates.clone(), key.clone())),
                 };
-                let config = tidegate_client::client_config(&files).map_err(io::Error::other)?;
-                Transport::Tls(Box::new(
-                    tidegate_client::handshake(socket, address, config).await?.into(),
-                ))
+                let tls = TlsConnector::from_files(&files).map_err(io::Error::other)?;
+                Transport::Tls(Box::new(tls.connect(socket, address).await?))
             }
         };
         self.greet(transport, Side::Calling).await

@@ -1,6 +1,6 @@
 //! The API as grpcurl and a generated client see it.
 
-use tidegate_compat::{Process, in_checkout};
+use tidegate_compat::{Process, in_checkout, wait_until};
 
 use super::*;
 
@@ -102,7 +102,14 @@ fn each_mistake_has_its_status_and_changes_nothing() {
         let status = call(&broker, &[], method, &request).err().unwrap_or("OK".into());
         assert_eq!(status, expected, "{method} {request}");
     }
-    assert_eq!(cluster_revision(&broker), before);
+    // The one revision since then holds the audit event of the policy's refusal.
+    let after = before.as_u64().unwrap() + 1;
+    wait_until("the refusal to be audited", || cluster_revision(&broker) != before);
+    let events = broker.cli(&format!("audit --after-revision {before} -o json")).json();
+    assert_eq!(
+        [column(&events, "action"), cluster_revision(&broker)],
+        [json!(["refused"]), json!(after)]
+    );
 }
 
 #[test]
@@ -154,4 +161,31 @@ fn the_audit_log_has_both_faces_and_a_watch_resumes_across_a_restart() {
         resumed.succeeds().lines().map(|it| serde_json::from_str(it).unwrap()).collect();
     assert_eq!(&resumed, missed);
     assert_eq!(resumed.last().unwrap()["action"], "deleted");
+}
+
+#[test]
+fn a_message_over_the_limit_and_a_passed_deadline_have_the_codes_of_grpc() {
+    let broker = Broker::start(&[]);
+    let mut large = Command::new(installed("grpcurl"));
+    large.args(["-plaintext", "-d", "@", &broker.admin.to_string()]);
+    large.arg("tidegate.admin.v1.TopicService/GetTopic");
+    let request = json!({"name": "x".repeat(5 << 20)}).to_string();
+    large.run_with_input(&request).fails_with("Code: ResourceExhausted");
+
+    // A real client gives up by itself at its deadline, so this one states a deadline and waits on.
+    // The call is slow because a wrong password is delayed.
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let status = runtime.block_on(async {
+        let socket = tokio::net::TcpStream::connect(broker.admin.to_string()).await.unwrap();
+        let (mut client, connection) = h2::client::handshake(socket).await.unwrap();
+        tokio::spawn(connection);
+        let request =
+            http::Request::post("http://localhost/tidegate.admin.v1.TopicService/ListTopics")
+                .header("content-type", "application/grpc")
+                .header("authorization", "Basic YTpi")
+                .header("grpc-timeout", "20m");
+        let (response, _body) = client.send_request(request.body(()).unwrap(), false).unwrap();
+        response.await.unwrap().headers()["grpc-status"].clone()
+    });
+    assert_eq!(status, "4", "DEADLINE_EXCEEDED");
 }

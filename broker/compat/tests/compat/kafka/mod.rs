@@ -10,6 +10,7 @@ mod exactly_once;
 pub mod fetching;
 mod hostile;
 mod members;
+mod ordinary_input;
 mod producing;
 pub mod sockets;
 mod spring;

@@ -143,18 +143,3 @@ fn a_changed_certificate_is_served_with_no_restart() {
     wait_until("the new certificate", || consume(&successor).status.success());
     consume(authority).fails_with("certificate");
 }
-
-#[test]
-fn a_plain_password_is_checked_against_the_credential_that_was_set_last() {
-    let broker = Broker::start(&["bootstrap.users=ann:first"]);
-    let log_in = |password| broker.cli(&format!("user list --user ann --password {password}"));
-    log_in("first").succeeds();
-    for (mechanism, old, new) in [("512", "first", "second"), ("256", "second", "third")] {
-        let credential = format!("SCRAM-SHA-{mechanism}=[password={new}]");
-        broker
-            .tool(&format!("kafka-configs --alter --user ann --add-config {credential}"))
-            .succeeds();
-        log_in(old).fails_with("Invalid username or password");
-        assert!(log_in(new).succeeds().contains("SCRAM-SHA-256,SCRAM-SHA-512"));
-    }
-}

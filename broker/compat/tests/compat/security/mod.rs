@@ -2,10 +2,13 @@
 
 mod admin_calls;
 mod bare_tokens;
+mod certificates;
 mod kafka_apis;
 mod logins;
 mod ports;
 mod quotas;
+mod refusals;
+mod sessions;
 mod tenants;
 mod violations;
 

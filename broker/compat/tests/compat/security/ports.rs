@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tidegate_client::{TlsFiles, client_config, handshake};
+use tidegate_client::{TlsConnector, TlsFiles};
 use tidegate_compat::{Authority, Cluster, PATIENCE, Run};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -65,8 +65,62 @@ async fn the_admin_port_closes_a_connection_that_stalls_before_http2_begins() {
     use_tls(&mut secured, &authority, "ADMIN:SSL");
     secured.restart();
     let connect = async |port: &Port| TcpStream::connect(port.to_string()).await.unwrap();
-    let config = client_config(&TlsFiles { ca: authority.certificate(), identity: None }).unwrap();
+    let files = TlsFiles { ca: authority.certificate(), identity: None };
+    let tls = TlsConnector::from_files(&files).unwrap();
     let address = secured.admin.to_string();
-    let over_tls = handshake(connect(&secured.admin).await, &address, config).await.unwrap();
+    let over_tls = tls.connect(connect(&secured.admin).await, &address).await.unwrap();
     tokio::join!(stall(over_tls), stall(connect(&plain.admin).await));
+}
+
+#[test]
+fn a_cluster_port_beyond_loopback_needs_a_secret_or_its_own_authority() {
+    let (authority, broker) = (Authority::generate(), Broker::new(&[]));
+    // While the port is taken no run can open it, and one that tries says so.
+    let _taken = std::net::TcpListener::bind(broker.peers.to_string()).unwrap();
+    let serve = |host: &str, settings: &[&str]| {
+        let mut command = broker.serve_command();
+        command.arg(format!("--cluster-listen={host}:{}", broker.peers.number));
+        command.arg(format!("--set=ssl.keystore.location={}", authority.issue("b").display()));
+        command.arg(format!("--set=ssl.truststore.location={}", authority.certificate().display()));
+        command.args(settings.iter().map(|setting| format!("--set={setting}"))).run()
+    };
+    for host in ["0.0.0.0", ""] {
+        serve(host, &[]).fails_with("could act as a broker; set cluster.secret");
+        serve(host, &["cluster.secret= "]).fails_with("set cluster.secret");
+        let shared =
+            ["listener.security.protocol.map=CLUSTER:SSL,ADMIN:SSL", "ssl.client.auth=required"];
+        serve(host, &shared).fails_with("a certificate for ADMIN can act as a broker");
+        for guard in ["cluster.secret=sesame", "listener.security.protocol.map=CLUSTER:SSL"] {
+            serve(host, &[guard]).fails_with("cannot listen on");
+        }
+    }
+}
+
+#[test]
+fn a_controller_listener_from_kafka_never_serves_clients() {
+    for (name, is_voter) in [("CONTROLLER", false), ("controller", false), ("QUORUM", true)] {
+        let mut broker = Broker::new(&[]);
+        let (kafka, controller) = (broker.kafka.to_string(), broker.peers.to_string());
+        broker.set(&format!("listeners=SASL_PLAINTEXT://{kafka},{name}://{controller}"));
+        broker.set(&format!("listener.security.protocol.map={name}:PLAINTEXT"));
+        if is_voter {
+            broker.set(&format!("controller.quorum.voters=1@{controller}"));
+        }
+        broker.serve_command().run().fails_with("is for Kafka's controllers");
+    }
+}
+
+#[test]
+fn a_broker_that_cannot_answer_yet_holds_its_ports_and_refuses_connections() {
+    let mut cluster = Cluster::new(2, &["broker.session.timeout.ms=8000"]);
+    cluster[0].launch();
+    tidegate_compat::wait_until("the start", || cluster[0].http_get("/healthz").is_some());
+    for port in [&cluster[0].kafka, &cluster[0].admin] {
+        let refusal = std::net::TcpStream::connect(port.to_string()).unwrap_err();
+        assert_eq!(refusal.kind(), std::io::ErrorKind::ConnectionRefused);
+        assert!(std::net::TcpListener::bind(port.to_string()).is_err());
+    }
+    cluster[1].launch();
+    cluster[0].wait_until_ready();
+    cluster[0].admin(&["produce orders"]);
 }

@@ -72,3 +72,19 @@ fn a_pause_does_not_count_as_idle_time() {
     assert_eq!(write(&mut wire, 0, 25_000), (ErrorCode::NONE, 1));
     assert_eq!(write(&mut wire, 0, 1).0, ErrorCode::NONE);
 }
+
+#[test]
+fn writes_with_no_acknowledgement_wait_for_the_quota_and_are_all_stored() {
+    let broker = Broker::start(&[]);
+    broker.admin(&["topic create orders"]);
+    set_quota(&broker, "--producer-byte-rate 2000");
+    assert_eq!(write(&mut broker.wire(), 0, 900_000), (ErrorCode::NONE, 300));
+    let producer = broker.client(tidegate_compat::Client::Java, "orders");
+    let producer = producer.set("acks", 0).set("enable.idempotence", false).set("batch.size", 200);
+    assert!(producer.try_produce((0..100).map(Record::new)).iter().all(Result::is_ok));
+    assert_eq!(broker.records("orders").len(), 1);
+
+    // This stands in for the minutes that the debt would take.
+    set_quota(&broker, "--producer-byte-rate 100000000");
+    tidegate_compat::wait_until("the late records", || broker.records("orders").len() == 101);
+}

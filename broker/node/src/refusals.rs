@@ -1,0 +1,59 @@
+//! Reports refused calls and failed logins in the log and in the audit log.
+//!
+//! Anyone who reaches a port can cause them, so both are rate-limited, and the audit log gets them
+//! in batches that no call waits for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidegate_cluster::{Cluster, Intent};
+use tidegate_metadata::{Action, Actor, Command, Event, Subject};
+use tokio::sync::mpsc;
+
+use crate::auth::shortened;
+use crate::{Caller, LogLimiter};
+
+/// Refusals that wait for the controller. Any more are only logged.
+const MAX_QUEUED: usize = 256;
+const PAUSE_BETWEEN_BATCHES: Duration = Duration::from_secs(1);
+
+pub(crate) struct Refusals {
+    limiter: LogLimiter,
+    queue: mpsc::Sender<Event>,
+}
+
+impl Refusals {
+    pub fn start(cluster: &Arc<Cluster>) -> Self {
+        let (queue, queued) = mpsc::channel(MAX_QUEUED);
+        cluster.spawn(write_audit_log(cluster.clone(), queued));
+        Self { limiter: LogLimiter::default(), queue }
+    }
+
+    pub fn report(&self, caller: &Caller, subject: Subject, name: &str, reason: &str) {
+        let Caller { principal, host, call, .. } = caller;
+        let cause = (call, subject as u8, name, reason);
+        let Some(suppressed) = self.limiter.admit((principal, host), cause) else { return };
+        let (actor, name, reason) = (caller.actor(), shortened(name), shortened(reason));
+        let (principal, client_id) = (&actor.principal, &actor.client_id);
+        tracing::warn!(?principal, %host, ?client_id, ?subject, ?name, ?reason, suppressed, "refused {call}");
+
+        let mut detail = format!("{call}: {reason}");
+        if suppressed > 0 {
+            detail += &format!(" ({suppressed} earlier refusals were left out)");
+        }
+        let (time, action, name) = (tidegate_cluster::now(), Action::Refused, name.into());
+        let event = Event { revision: 0, time, actor, subject, action, name, detail };
+        let _ = self.queue.try_send(event);
+    }
+}
+
+async fn write_audit_log(cluster: Arc<Cluster>, mut queued: mpsc::Receiver<Event>) {
+    let mut batch = Vec::new();
+    while queued.recv_many(&mut batch, MAX_QUEUED).await > 0 {
+        let (count, command) = (batch.len(), Command::AuditRefusals(std::mem::take(&mut batch)));
+        if let Err(error) = cluster.submit(command, Actor::internal(), Intent::Apply).await {
+            tracing::warn!(%error, count, "refused calls are missing from the audit log");
+        }
+        tokio::time::sleep(PAUSE_BETWEEN_BATCHES).await;
+    }
+}

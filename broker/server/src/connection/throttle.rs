@@ -1,0 +1,50 @@
+//! The waits by which a connection keeps to its quota.
+
+use std::time::Duration;
+
+use tidegate_protocol::Request;
+use tidegate_protocol::messages::ProduceRequest;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::inbox::Frame;
+use crate::api::Session;
+
+/// How often a waiting producer looks whether its quota has been raised.
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The pause after a request. A producer's ends early if its quota is raised.
+pub(super) async fn pause(session: &Session, length: Duration) {
+    let end = Instant::now() + length;
+    let owed = async {
+        if session.caller.call != ProduceRequest::NAME {
+            return std::future::pending().await;
+        }
+        loop {
+            match session.node().produce_pause(&session.caller) {
+                left if left <= CHECK_INTERVAL => return sleep(left).await,
+                _ => sleep(CHECK_INTERVAL).await,
+            }
+        }
+    };
+    tokio::select! {
+        () = sleep_until(end) => {}
+        () = owed => {}
+        () = session.until_ending() => {}
+    }
+}
+
+/// A request with `acks=0` cannot be told to come back later, so it waits here until its quota lets
+/// it in. It goes ahead early if the broker stops, or if other requests need its memory.
+pub(super) async fn await_quota(session: &Session, frame: &Frame) {
+    let overdrawn = async {
+        while session.node().is_produce_quota_overdrawn(&session.caller) {
+            sleep(CHECK_INTERVAL).await;
+        }
+    };
+    let memory = &session.server.request_memory;
+    tokio::select! {
+        () = overdrawn => {}
+        () = session.until_ending() => {}
+        _ = memory.until_needed(), if frame.memory.is_some() => {}
+    }
+}
