@@ -12,4 +12,4 @@ WORKDIR /var/lib/tidegate
 VOLUME /var/lib/tidegate
 EXPOSE 9092 9464 9644
 ENTRYPOINT ["tidegate"]
-CMD ["serve", "--listen", "0.0.0.0:9092", "--metrics-listen", "0.0.0.0:9464"]
+CMD ["serve", "--listen", ":9092", "--metrics-listen", ":9464"]

@@ -2,7 +2,7 @@
 # Nothing here asks for a login, so every port is published on loopback alone.
 x-broker: &broker
   image: tidegate:0.1.0
-  build: {context: .., dockerfile: deploy/Dockerfile}
+  pull_policy: never
   command: [serve]
   stop_grace_period: 1m
 
@@ -11,6 +11,8 @@ x-settings: &settings
   TIDEGATE_ADMIN_LISTEN: 0.0.0.0:9644
   TIDEGATE_ADMIN_ALLOW_UNAUTHENTICATED: "true"
   TIDEGATE_CLUSTER_LISTEN: 0.0.0.0:9093
+  # The cluster port is not published, so only these containers and their host reach it.
+  TIDEGATE_CLUSTER_SECRET: ${TIDEGATE_CLUSTER_SECRET:-for-a-laptop-only}
   TIDEGATE_VOTERS: 1@one:9093,2@two:9093,3@three:9093
   TIDEGATE_DEFAULT_REPLICATION_FACTOR: 3
   TIDEGATE_MIN_INSYNC_REPLICAS: 2
@@ -18,6 +20,9 @@ x-settings: &settings
 services:
   one:
     <<: *broker
+    # Only one service builds, because parallel builds of one tag collide.
+    build: {context: .., dockerfile: deploy/Dockerfile}
+    pull_policy: build
     environment: {<<: *settings, TIDEGATE_NODE_ID: 1, TIDEGATE_ADVERTISE: "localhost:9092"}
     ports: ["127.0.0.1:9092:9092", "127.0.0.1:9644:9644"]
     volumes: ["one:/var/lib/tidegate"]

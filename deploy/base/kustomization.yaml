@@ -8,6 +8,7 @@ resources:
   - statefulset.yaml
   - services.yaml
   - disruption-budget.yaml
+  - network-policy.yaml
 configMapGenerator:
   - name: tidegate
     files:

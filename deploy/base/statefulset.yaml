@@ -21,13 +21,15 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile:
           type: RuntimeDefault
+      # A spread constraint would let two voters share a node where there are only two nodes.
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: tidegate
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: DoNotSchedule
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: tidegate
         - topologyKey: topology.kubernetes.io/zone
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
@@ -59,7 +61,7 @@ spec:
                 fieldRef:
                   fieldPath: metadata.labels['apps.kubernetes.io/pod-index']
             - name: TIDEGATE_ADVERTISED_LISTENERS
-              value: PLAINTEXT://$(POD_NAME).$(BROKERS_DOMAIN):9092
+              value: SASL_SSL://$(POD_NAME).$(BROKERS_DOMAIN):9092
             - name: TIDEGATE_CLUSTER_ADVERTISE
               value: $(POD_NAME).$(BROKERS_DOMAIN):9093
             - name: TIDEGATE_VOTERS
@@ -108,10 +110,14 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /var/lib/tidegate}
             - {name: config, mountPath: /etc/tidegate, readOnly: true}
+            - {name: tls, mountPath: /etc/tidegate-tls, readOnly: true}
       volumes:
         - name: config
           configMap:
             name: tidegate
+        - name: tls
+          secret:
+            secretName: tidegate-tls
   volumeClaimTemplates:
     - metadata:
         name: data

@@ -15,20 +15,20 @@ spec:
             - name: EXTERNAL_DOMAIN
               value: kafka.example.com
             - name: TIDEGATE_LISTENERS
-              value: PLAINTEXT://0.0.0.0:9092,EXTERNAL://0.0.0.0:9094
+              value: SASL_SSL://:9092,EXTERNAL://:9094
             - name: TIDEGATE_ADVERTISED_LISTENERS
-              value: PLAINTEXT://$(POD_NAME).$(BROKERS_DOMAIN):9092,EXTERNAL://$(POD_NAME).$(EXTERNAL_DOMAIN):9094
+              value: SASL_SSL://$(POD_NAME).$(BROKERS_DOMAIN):9092,EXTERNAL://$(POD_NAME).$(EXTERNAL_DOMAIN):9094
             - name: TIDEGATE_LISTENER_SECURITY_PROTOCOL_MAP
-              value: ADMIN:SASL_PLAINTEXT,EXTERNAL:SASL_SSL
-            - name: TIDEGATE_SSL_KEYSTORE_LOCATION
-              value: /etc/tidegate-tls/tls.crt
-            - name: TIDEGATE_SSL_KEY_LOCATION
-              value: /etc/tidegate-tls/tls.key
+              value: ADMIN:SASL_SSL,CLUSTER:SSL,EXTERNAL:SASL_SSL
+            - name: TIDEGATE_LISTENER_NAME_EXTERNAL_SSL_KEYSTORE_LOCATION
+              value: /etc/tidegate-external-tls/tls.crt
+            - name: TIDEGATE_LISTENER_NAME_EXTERNAL_SSL_KEY_LOCATION
+              value: /etc/tidegate-external-tls/tls.key
           ports:
             - {name: external, containerPort: 9094}
           volumeMounts:
-            - {name: tls, mountPath: /etc/tidegate-tls, readOnly: true}
+            - {name: external-tls, mountPath: /etc/tidegate-external-tls, readOnly: true}
       volumes:
-        - name: tls
+        - name: external-tls
           secret:
-            secretName: tidegate-tls
+            secretName: tidegate-external-tls

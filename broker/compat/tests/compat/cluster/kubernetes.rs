@@ -5,11 +5,12 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use regex::Regex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tidegate_compat::{
-    Authority, Client, Finished, Job, Port, Process, Run, in_checkout, installed, tidegate,
-    wait_until,
+    Authority, Client, Finished, Job, Port, Process, Profile, Run, in_checkout, installed,
+    tidegate, wait_until,
 };
 
 use crate::kafka::numbered;
@@ -96,42 +97,102 @@ fn the_manifests_pass_the_restricted_level_and_start_a_working_cluster() {
         kubectl("create --dry-run=server -f -", &pod.to_string())
             .fails_with("violates PodSecurity");
 
+        let apart = &pod["spec"]["affinity"]["podAntiAffinity"];
+        let on_own_node =
+            json!([{"topologyKey": "kubernetes.io/hostname", "labelSelector": brokers()}]);
+        assert_eq!(apart["requiredDuringSchedulingIgnoredDuringExecution"], on_own_node);
+        assert_eq!(set["selector"], brokers());
+        check_policies(overlay, &kubectl("get networkpolicies -o json", "").json()["items"], &set);
+
         let config =
             kubectl("get configmaps -l app.kubernetes.io/name=tidegate -o json", "").json();
         run_pods(overlay, &set, config["items"][0]["data"]["tidegate.toml"].as_str().unwrap());
     }
 }
 
+fn brokers() -> Value {
+    json!({"matchLabels": {"app.kubernetes.io/name": "tidegate"}})
+}
+
+/// Every port of the container is open to those whom the manual names, and to nobody else.
+fn check_policies(overlay: &str, policies: &Value, set: &Value) {
+    let mut callers = BTreeMap::new();
+    for policy in policies.as_array().unwrap().iter().map(|policy| &policy["spec"]) {
+        assert_eq!(
+            [&policy["podSelector"], &policy["policyTypes"]],
+            [&brokers(), &json!(["Ingress"])]
+        );
+        for rule in policy["ingress"].as_array().unwrap() {
+            for port in rule["ports"].as_array().unwrap() {
+                assert_eq!(callers.insert(port["port"].as_str().unwrap(), &rule["from"]), None);
+            }
+        }
+    }
+    let labelled = |label: &str| {
+        assert!(manual().contains(&format!("`{label}=true`")));
+        let selector =
+            json!({"matchExpressions": [{"key": label, "operator": "In", "values": ["true"]}]});
+        json!([{"podSelector": selector}, {"namespaceSelector": selector}])
+    };
+    for port in set["template"]["spec"]["containers"][0]["ports"].as_array().unwrap() {
+        let name = port["name"].as_str().unwrap();
+        let expected = match name {
+            "cluster" => json!([{"podSelector": brokers()}]),
+            "kafka" => labelled("tidegate-client"),
+            "external" if overlay == "external" => Value::Null,
+            _ => labelled(&format!("tidegate-{name}")),
+        };
+        assert_eq!(callers.remove(name), Some(&expected), "{name}");
+    }
+    assert!(callers.is_empty(), "{callers:?}");
+}
+
+fn manual() -> String {
+    fs::read_to_string(in_checkout("docs/kubernetes.md")).unwrap()
+}
+
 /// Each pod gets a loopback address in place of its DNS names, and a folder as its root.
 fn run_pods(namespace: &str, set: &Value, config: &str) {
-    let (authority, subnet) =
-        (Authority::generate(), format!("127.{}.{}", fastrand::u8(1..), fastrand::u8(..)));
-    let count = set["replicas"].as_u64().unwrap();
+    let (count, subnet) = (set["replicas"].as_u64().unwrap(), loopback_subnet());
+    let addresses: Vec<_> = (1..=count).map(|host| format!("{subnet}.{host}")).collect();
+    // The manual's certificate, with the addresses that stand for the names under its wildcard.
+    assert!(manual().contains("DNS:*.tidegate-brokers.$NAMESPACE.svc"));
+    let hosts: Vec<_> = addresses.iter().map(String::as_str).collect();
+    let profile = Profile { hosts: &hosts, is_authority: true, ..Profile::USUAL };
+    let certificate = Authority::self_signed("tidegate", profile);
+    let (trusted, identity) = (certificate.certificate(), certificate.identity());
+
+    let (spec, empty_host) = (&set["template"]["spec"], Regex::new(r#"("|//):(\d+)"#).unwrap());
     let mut pods = Vec::new();
-    for index in 0..count {
+    for (index, address) in (0..).zip(&addresses) {
         let root = TempDir::new().unwrap();
         let localize = |text: &str| {
-            let text = text.replace("0.0.0.0", &format!("{subnet}.{}", index + 1));
+            let text = empty_host.replace_all(text, format!("${{1}}{address}:$2")).into_owned();
             let text = ["/etc/", "/var/"].iter().fold(text, |text, path| {
                 text.replace(path, &format!("{}{path}", root.path().display()))
             });
-            (0..count).fold(text, |text, pod| {
-                text.replace(
-                    &format!("tidegate-{pod}.tidegate-brokers.{namespace}.svc"),
-                    &format!("{subnet}.{}", pod + 1),
-                )
+            addresses.iter().enumerate().fold(text, |text, (pod, address)| {
+                text.replace(&format!("tidegate-{pod}.tidegate-brokers.{namespace}.svc"), address)
             })
         };
-        let certificate = fs::read_to_string(authority.issue("broker")).unwrap();
-        for (path, content) in [
-            ("/etc/tidegate/tidegate.toml", &localize(config)),
-            ("/etc/tidegate-tls/tls.crt", &certificate),
-            ("/etc/tidegate-tls/tls.key", &certificate),
-        ] {
-            fs::create_dir_all(Path::new(&localize(path)).parent().unwrap()).unwrap();
-            fs::write(localize(path), content).unwrap();
+        let container = &spec["containers"][0];
+        for mount in container["volumeMounts"].as_array().unwrap() {
+            let folder = localize(mount["mountPath"].as_str().unwrap());
+            let folder = Path::new(&folder);
+            fs::create_dir_all(folder).unwrap();
+            let mut volumes = spec["volumes"].as_array().unwrap().iter();
+            let Some(volume) = volumes.find(|it| it["name"] == mount["name"]) else { continue };
+            if let Some(secret) = volume["secret"]["secretName"].as_str() {
+                assert!(manual().contains(secret), "{secret}");
+                for (name, file) in
+                    [("tls.crt", &trusted), ("ca.crt", &trusted), ("tls.key", &identity)]
+                {
+                    fs::copy(file, folder.join(name)).unwrap();
+                }
+            } else {
+                fs::write(folder.join("tidegate.toml"), localize(config)).unwrap();
+            }
         }
-        let container = &set["template"]["spec"]["containers"][0];
         let mut command = tidegate();
         command.args(
             container["command"].as_array().unwrap()[1..]
@@ -152,17 +213,74 @@ fn run_pods(namespace: &str, set: &Value, config: &str) {
         });
         assert!(!process.log().contains("WARN"), "{}", process.log());
     }
-    let admin =
-        |line: &str| tidegate().args(line.split(' ')).arg(format!("--admin={subnet}.1:9644")).run();
-    admin("topic create orders").fails_with("user");
-    admin("topic create orders --user admin --password from-admin-password").succeeds();
-    let topic =
-        admin("topic describe orders -o json --user admin --password from-admin-password").json();
+    let run = |line: &str, flags: &str| {
+        let mut command = tidegate();
+        command.args(line.split(' ')).args(flags.split_whitespace());
+        command.env("TIDEGATE_ADMIN", format!("{subnet}.1:9644"));
+        command.env("TIDEGATE_BOOTSTRAP", format!("{subnet}.1:9092")).run_with_input("secret\n")
+    };
+    let (tls, login) =
+        (format!("--tls-ca {}", trusted.display()), "--user admin --password from-admin-password");
+    let admin = |line: &str| run(line, &format!("{tls} {login}"));
+    admin("topic create orders").succeeds();
+    for (line, flags) in [
+        ("topic list", &*tls),
+        ("topic list", login),
+        ("produce orders", &tls),
+        ("produce orders", login),
+    ] {
+        assert!(!run(line, flags).status.success(), "{line} {flags}");
+    }
+    let topic = admin("topic describe orders -o json").json();
     assert_eq!(topic["partitions"][0]["replicas"].as_array().unwrap().len() as u64, count);
-    assert_eq!(
-        Job::new(Client::FranzGo, &format!("{subnet}.1:9092"), "orders").produce(numbered(0..2)),
-        [(0, 0), (0, 1)]
-    );
+
+    admin("user set shop --password-file -").succeeds();
+    run("produce orders --user shop --password secret", &tls).fails_with("AUTHORIZATION_FAILED");
+    admin("acl create --principal User:shop --operation read,write --topic orders").succeeds();
+    let job = Job::new(Client::FranzGo, &format!("{subnet}.1:9092"), "orders");
+    let job = job.tls(&trusted, None).sasl("SCRAM-SHA-512", "shop", "secret");
+    assert_eq!(job.produce(numbered(0..2)), [(0, 0), (0, 1)]);
+}
+
+fn loopback_subnet() -> String {
+    format!("127.{}.{}", fastrand::u8(1..), fastrand::u8(..))
+}
+
+#[test]
+fn the_compose_file_builds_its_image_once_and_its_settings_start_a_cluster() {
+    let text = fs::read_to_string(in_checkout("deploy/compose.yaml")).unwrap();
+    let file: Value = serde_saphyr::from_str(&text).unwrap();
+    let (services, subnet) = (file["services"].as_object().unwrap(), loopback_subnet());
+    let (builders, others): (Vec<_>, Vec<_>) =
+        services.values().partition(|it| it["build"].is_object());
+    assert_eq!(builders.len(), 1);
+    assert!(others.iter().all(|service| service["pull_policy"] == "never"));
+
+    let (folder, default) = (TempDir::new().unwrap(), Regex::new(r"\$\{\w+:-(.*)\}").unwrap());
+    let start = |(host, service): (u8, &Value)| {
+        // On loopback the brokers would start without it, and in their containers they would not.
+        assert!(service["environment"]["TIDEGATE_CLUSTER_SECRET"].is_string());
+        let mut command = tidegate();
+        command.args(["serve", "--metrics-listen", &format!("{subnet}.{host}:9464"), "--data-dir"]);
+        for (name, value) in service["environment"].as_object().unwrap() {
+            let value =
+                value.as_str().map_or(value.to_string(), |text| default.replace(text, "$1").into());
+            let value = (1..).zip(services.keys()).fold(value, |value, (peer, name)| {
+                value.replace(&format!("@{name}:"), &format!("@{subnet}.{peer}:"))
+            });
+            command.env(name, value.replace("0.0.0.0", &format!("{subnet}.{host}")));
+        }
+        Process::spawn(command.arg(folder.path().join(host.to_string())))
+    };
+    let mut brokers: Vec<_> = (1..).zip(services.values()).map(start).collect();
+    for broker in &mut brokers {
+        wait_until("a broker to be ready", || {
+            assert_eq!(broker.exit_status(), None, "the broker has ended");
+            broker.log().contains(" ready ")
+        });
+    }
+    let create = ["topic", "create", "orders", "--admin", &format!("{subnet}.1:9644")];
+    tidegate().args(create).run().succeeds();
 }
 
 /// As in Kubernetes, `$(NAME)` stands for an earlier variable only.
