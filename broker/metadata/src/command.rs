@@ -119,6 +119,11 @@ pub enum Command {
         edits: Vec<UserEdit>,
         expected: Option<Revision>,
     },
+    /// Applies an entry of `bootstrap.users`. A user that exists is left as it is.
+    BootstrapUser {
+        name: String,
+        edits: Vec<UserEdit>,
+    },
     CreateAcls {
         acls: Vec<Acl>,
         expected: Option<Revision>,

@@ -33,6 +33,8 @@ pub struct Image {
     pub plugins: OrdMap<String, Arc<Plugin>>,
     pub attachments: OrdMap<String, Arc<Attachment>>,
     pub users: OrdMap<String, Vec<ScramCredential>>,
+    /// The entries of `bootstrap.users` that have been applied, with a verifier of each password.
+    pub bootstrapped: OrdMap<String, ScramCredential>,
     pub acls: Acls,
     #[serde(with = "as_pairs")]
     pub quotas: OrdMap<QuotaEntity, Quotas>,
@@ -189,6 +191,7 @@ impl Image {
                 self.users.remove(&name);
             }
             Record::User(name, credentials) => drop(self.users.insert(name, credentials)),
+            Record::Bootstrapped(name, verifier) => drop(self.bootstrapped.insert(name, verifier)),
             Record::Acl(acl) => drop(self.acls.0.insert(acl)),
             Record::RemoveAcl(acl) => drop(self.acls.0.remove(&acl)),
             Record::Quotas(entity, quotas) if quotas.is_empty() => {

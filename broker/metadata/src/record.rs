@@ -37,6 +37,8 @@ pub enum Record {
     RemoveAttachment(String),
     /// No credentials removes the user.
     User(String, Vec<ScramCredential>),
+    /// Notes that an entry of `bootstrap.users` has been applied.
+    Bootstrapped(String, ScramCredential),
     Acl(Acl),
     RemoveAcl(Acl),
     /// No quotas removes the entity.

@@ -7,7 +7,7 @@ use figment::Figment;
 use figment::providers::{Format, Serialized, Toml};
 use figment::value::{Dict, Value};
 use tidegate_metadata::Configs;
-use tidegate_metadata::config::{StaticConfig, is_broker_key};
+use tidegate_metadata::config::{StaticConfig, is_broker_key, resembles_broker_key};
 
 use crate::input;
 
@@ -213,7 +213,8 @@ fn to_text(value: &Value) -> Option<String> {
     }
 }
 
-/// An unknown variable only warns, because Kubernetes sets several for a Service named `tidegate`.
+/// An unknown variable is an error only if it resembles a setting, because others share the prefix:
+/// Kubernetes sets several for each Service whose name starts with `tidegate`.
 fn from_variables(
     variables: impl Iterator<Item = (String, String)>,
 ) -> Result<(Configs, Vec<String>)> {
@@ -225,9 +226,16 @@ fn from_variables(
         else {
             continue;
         };
-        if is_broker_key(&key) || is_address_key(&key) {
+        if OTHER_VARIABLES.contains(&&name[PREFIX.len()..]) {
+            continue;
+        }
+        let is_for_service = key.split('.').any(|word| word == "port" || word == "service");
+        if is_broker_key(&key)
+            || is_address_key(&key)
+            || resembles_broker_key(&key) && !is_for_service
+        {
             put(&mut settings, &key, &value).context(name)?;
-        } else if !OTHER_VARIABLES.contains(&&name[PREFIX.len()..]) {
+        } else {
             warnings.push(format!("ignoring {}, which names no setting", name.escape_debug()));
         }
     }

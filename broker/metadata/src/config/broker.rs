@@ -147,7 +147,7 @@ settings! {
         ssl_client_auth: listeners::ClientAuth = "ssl.client.auth", "none";
         /// The mechanisms that SASL listeners offer.
         sasl_mechanisms: Vec<String> = "sasl.enabled.mechanisms", "SCRAM-SHA-512,SCRAM-SHA-256,PLAIN";
-        /// `NAME:PASSWORD` pairs, separated by commas. Each user is created if it does not exist.
+        /// `NAME:PASSWORD` pairs, separated by commas. Each pair is applied once, and creates its user if that does not exist.
         bootstrap_users: Secret = "bootstrap.users", "";
         /// Turns ACLs on. Whatever no ACL allows is then denied.
         acl_enable: bool = "acl.enable", "false";
@@ -211,6 +211,15 @@ impl StaticConfig {
 
 pub fn is_broker_key(key: &str) -> bool {
     find(key).is_some()
+}
+
+/// Whether an unknown key was surely meant as a setting: it is a slip away from one, or it is about
+/// who may connect and what they may do.
+pub fn resembles_broker_key(key: &str) -> bool {
+    const SECURITY_PREFIXES: [&str; 7] =
+        ["acl.", "authorizer.", "controller.listener.", "listener.", "sasl.", "ssl.", "super."];
+    SECURITY_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+        || broker_keys().any(|known| strsim::damerau_levenshtein(key, known) <= 2)
 }
 
 fn find(key: &str) -> Option<&'static Setting> {

@@ -8,7 +8,9 @@ mod resolve;
 mod setting;
 mod topic;
 
-pub use broker::{BROKER_SETTINGS, BrokerConfig, StaticConfig, is_broker_key};
+pub use broker::{
+    BROKER_SETTINGS, BrokerConfig, StaticConfig, is_broker_key, resembles_broker_key,
+};
 pub use change::{ConfigEdit, apply_edits, check_topic_configs};
 pub(crate) use change::{check_dynamic_broker_configs, describe_difference};
 pub use listeners::{ClientAuth, Listener, TlsSettings};

@@ -58,6 +58,17 @@ impl Draft {
         self.audit(Subject::User, action, name, details.join(", "))
     }
 
+    pub(super) fn bootstrap_user(&mut self, name: String, edits: Vec<UserEdit>) -> Outcome {
+        if let Some(UserEdit::Set(verifier)) = edits.first() {
+            self.emit(Record::Bootstrapped(name.clone(), verifier.clone()));
+        }
+        if self.image.users.contains_key(&name) {
+            Ok(Reply::Done)
+        } else {
+            self.alter_user(name, edits)
+        }
+    }
+
     pub(super) fn audit_refusals(&mut self, refusals: Vec<Event>) -> Outcome {
         let revision = self.image.revision;
         self.change.refusals.extend(refusals.into_iter().map(|event| Event { revision, ..event }));

@@ -101,6 +101,7 @@ impl Draft {
             Command::AlterUser { name, edits, expected } => {
                 self.at(Revised::User(name.clone()), expected)?.alter_user(name, edits)
             }
+            Command::BootstrapUser { name, edits } => self.bootstrap_user(name, edits),
             Command::CreateAcls { acls, expected } => {
                 self.at(Revised::Acls, expected)?.create_acls(acls)
             }

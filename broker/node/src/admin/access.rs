@@ -1,7 +1,6 @@
 //! Users, ACLs and quotas.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use tidegate_cluster::Intent;
 use tidegate_metadata::{
@@ -11,8 +10,6 @@ use tidegate_protocol::scram::{MIN_ITERATIONS, ScramCredential, ScramMechanism};
 use tidegate_protocol::{ApiError, ErrorCode};
 
 use crate::{Caller, Node};
-
-const BOOTSTRAP_RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 impl Node {
     /// Each user with the mechanisms and iterations of its credentials, sorted by name.
@@ -57,7 +54,8 @@ impl Node {
         self.alter_user(caller, name, credentials_for(password).await?, expected, intent).await
     }
 
-    /// Creates those of `bootstrap.users` that do not exist.
+    /// Creates those of `bootstrap.users` that do not exist. Each entry is applied once, so that a
+    /// restart does not bring a deleted user back with its first password.
     pub async fn create_bootstrap_users(&self) -> Result<(), ApiError> {
         for entry in
             self.config().bootstrap_users.0.split(',').filter(|entry| !entry.trim().is_empty())
@@ -65,16 +63,11 @@ impl Node {
             let (name, password) = (entry.trim().split_once(':')).ok_or_else(|| {
                 ErrorCode::INVALID_CONFIG.because("each of bootstrap.users must be NAME:PASSWORD")
             })?;
-            // Brokers that start together all try. The first wins, so that no session is ended.
-            while !self.cluster.image().users.contains_key(name) {
+            let applied = self.cluster.image().bootstrapped.get(name).cloned();
+            if !applied.is_some_and(|verifier| verifier.matches_password(password)) {
                 let (name, edits) = (name.into(), credentials_for(password).await?);
-                let command = Command::AlterUser { name, edits, expected: Some(0) };
-                match self.cluster.submit(command, Actor::internal(), Intent::Apply).await {
-                    Err(error) if error.code == ErrorCode::INVALID_UPDATE_VERSION => {
-                        tokio::time::sleep(BOOTSTRAP_RETRY_PAUSE).await
-                    }
-                    outcome => drop(outcome?),
-                }
+                let command = Command::BootstrapUser { name, edits };
+                self.cluster.submit(command, Actor::internal(), Intent::Apply).await?;
             }
         }
         Ok(())

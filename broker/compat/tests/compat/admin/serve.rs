@@ -108,3 +108,16 @@ fn an_unknown_variable_only_warns() {
         "{log}"
     );
 }
+
+#[test]
+fn a_variable_that_was_meant_as_a_setting_stops_the_start() {
+    for (name, advice) in [
+        ("TIDEGATE_ACL_ENABLED", "did you mean acl.enable?"),
+        ("TIDEGATE_MIN_INSYNC_REPLICA", "did you mean min.insync.replicas?"),
+        ("TIDEGATE_AUTHORIZER_CLASS_NAME", "unknown setting"),
+    ] {
+        let outcome = Broker::new(&[]).serve_command().env(name, "true").run();
+        assert!(outcome.stderr.contains(name), "{outcome:?}");
+        outcome.fails_with(advice);
+    }
+}

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use tidegate_compat::{Broker, Kafka, Server, Wire, eventually};
+use tidegate_compat::{Broker, Kafka, Server, Wire, eventually, in_checkout};
 use tidegate_protocol::frame::{decode_response, encode_request};
 use tidegate_protocol::messages::*;
 use tidegate_protocol::{ErrorCode, Offset, Request};
@@ -124,4 +124,40 @@ fn commit_metadata(server: &impl Server) -> Vec<String> {
         format!("{code} {:?}", call_mangled(server, 5, &fetch).topics)
     };
     ["\0\0\0\0\0\0\0~".into(), "~".repeat(4096), "~".repeat(4097)].map(commit).into()
+}
+
+/// Kafka's defaults come from a running Kafka, so the list in the manual cannot fall behind.
+#[test]
+fn the_manual_lists_every_default_that_differs_from_kafka() {
+    const DEFAULT: i8 = 5;
+    let defaults = |wire: &mut Wire| {
+        let resources = vec![describe_configs::DescribeConfigsResource {
+            resource_type: 4,
+            resource_name: "1".into(),
+            configuration_keys: None,
+        }];
+        let request =
+            DescribeConfigsRequest { resources, include_synonyms: true, ..Default::default() };
+        let configs = wire.call(&request).results.remove(0).configs.into_iter();
+        let default = |config: describe_configs::DescribeConfigsResourceResult| {
+            let own =
+                config.synonyms.iter().find(|it| it.source == DEFAULT && it.name == config.name);
+            let value = own?.value.clone()?;
+            Some((config.name, value))
+        };
+        configs.filter_map(default).collect::<std::collections::BTreeMap<_, _>>()
+    };
+    let (kafka, tidegate) = (Kafka::start(&[]), Broker::start(&[]));
+    let (theirs, ours) = (defaults(&mut kafka.wire()), defaults(&mut tidegate.wire()));
+    assert!(ours.keys().filter(|name| theirs.contains_key(*name)).count() > 50);
+    let page = std::fs::read_to_string(in_checkout("docs/configuration.md")).unwrap();
+    let listed = page.split("## Broker settings").next().unwrap();
+    for (name, ours) in &ours {
+        if let Some(theirs) = theirs.get(name).filter(|theirs| *theirs != ours) {
+            assert!(
+                listed.contains(&format!("| `{name}` |")),
+                "{name} is {ours}, and on Kafka {theirs}"
+            );
+        }
+    }
 }

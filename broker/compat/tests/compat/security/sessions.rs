@@ -111,3 +111,16 @@ fn replacing_a_verifier_removes_the_other_and_adding_one_removes_nothing() {
     assert_eq!([accepted("old"), accepted("new")], [[false; 3], [true; 3]]);
     assert!(is_served(&mut session));
 }
+
+#[test]
+fn a_restart_does_not_bring_back_a_deleted_bootstrap_user_unless_its_password_is_new() {
+    let mut broker = Broker::start(&["bootstrap.users=ann:first"]);
+    broker.admin(&["user delete ann"]);
+    broker.restart();
+    broker.cli("user list --user ann --password first").fails_with("Invalid username or password");
+    for password in ["second", "third"] {
+        broker.set(&format!("bootstrap.users=ann:{password}"));
+        broker.restart();
+        broker.admin(&["user list --user ann --password second"]);
+    }
+}
