@@ -18,6 +18,7 @@ pub const CRATE: &[(&str, &str)] = embed![
     "src/params.rs",
     "src/record.rs",
     "src/topic.rs",
+    "src/value.rs",
     "wit/plugin.wit",
 ];
 

@@ -34,11 +34,12 @@ mod log;
 mod params;
 mod record;
 mod topic;
+mod value;
 
 use serde::de::DeserializeOwned;
 
 pub use log::{Level, write_log};
-pub use params::{ParamError, configure};
+pub use params::{ParamError, Verbatim, configure};
 pub use record::{Header, Record, TestRecord};
 pub use topic::{Amendment, Decision, Operation, Topic, TopicChange};
 

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor};
+
+use crate::value::Value;
 
 /// Why a plugin refuses its parameters.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,12 +26,23 @@ impl de::Error for ParamError {
     fn missing_field(name: &'static str) -> Self {
         Self(format!("the parameter `{name}` is missing"))
     }
+
+    fn duplicate_field(name: &'static str) -> Self {
+        Self(format!("the parameter `{name}` is given twice"))
+    }
 }
+
+/// A parameter's text as it was given, for a plugin that parses it itself. Unlike a `String`, it
+/// takes text that is a JSON list.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename = "tidegate_sdk::Verbatim")]
+pub struct Verbatim(pub String);
 
 /// Builds a plugin from its parameters, as the broker does.
 ///
 /// A field can be a string, a number, a `bool`, an enum of unit variants, an `Option`, a list
-/// (`a,b,c`) or a map (`a:1,b:2`). A parameter with no field is an error. To check or prepare
+/// (`a,b` or `["a", "b"]`) or a map (`a:1,b:2` or `{"a": 1}`). A parameter with no field is an
+/// error, and so is a list for a field that takes one value. To check or prepare
 /// the values, put `#[serde(try_from = "Params")]` on the plugin.
 pub fn configure<T: DeserializeOwned>(params: &[(&str, &str)]) -> Result<T, ParamError> {
     T::deserialize(Params(params))
@@ -96,7 +108,7 @@ impl<'de> de::MapAccess<'de> for Params<'_> {
     where
         S: DeserializeSeed<'de>,
     {
-        self.0.first().map(|(name, _)| seed.deserialize(Text(name))).transpose()
+        self.0.first().map(|(name, _)| seed.deserialize(name.into_deserializer())).transpose()
     }
 
     fn next_value_seed<S>(&mut self, seed: S) -> Result<S::Value, ParamError>
@@ -104,96 +116,8 @@ impl<'de> de::MapAccess<'de> for Params<'_> {
         S: DeserializeSeed<'de>,
     {
         let (name, value) = self.0.split_off_first().expect("serde reads a key before its value");
-        seed.deserialize(Text(value))
+        seed.deserialize(Value::new(value))
             .map_err(|why| ParamError(format!("parameter `{name}`: {why}")))
-    }
-}
-
-/// One value, read as whatever type its field has.
-struct Text<'a>(&'a str);
-
-impl<'a> Text<'a> {
-    fn items(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.0.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty())
-    }
-}
-
-impl<'de> IntoDeserializer<'de, ParamError> for Text<'_> {
-    type Deserializer = Self;
-
-    fn into_deserializer(self) -> Self {
-        self
-    }
-}
-
-macro_rules! parsed {
-    ($($method:ident $visit:ident $expected:literal)*) => {$(
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParamError> {
-            let wrong = |_| ParamError(format!("expected {}, not `{}`", $expected, self.0));
-            visitor.$visit(self.0.trim().parse().map_err(wrong)?)
-        }
-    )*};
-}
-
-impl<'de> de::Deserializer<'de> for Text<'_> {
-    type Error = ParamError;
-
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParamError> {
-        visitor.visit_str(self.0)
-    }
-
-    // Serde's own visitors check that a number fits a narrower type.
-    parsed! {
-        deserialize_bool visit_bool "true or false"
-        deserialize_i8 visit_i64 "a whole number"
-        deserialize_i16 visit_i64 "a whole number"
-        deserialize_i32 visit_i64 "a whole number"
-        deserialize_i64 visit_i64 "a whole number"
-        deserialize_u8 visit_u64 "a whole number from 0"
-        deserialize_u16 visit_u64 "a whole number from 0"
-        deserialize_u32 visit_u64 "a whole number from 0"
-        deserialize_u64 visit_u64 "a whole number from 0"
-        deserialize_f32 visit_f64 "a number"
-        deserialize_f64 visit_f64 "a number"
-    }
-
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParamError> {
-        visitor.visit_some(self)
-    }
-
-    fn deserialize_newtype_struct<V: Visitor<'de>>(
-        self,
-        _: &'static str,
-        visitor: V,
-    ) -> Result<V::Value, ParamError> {
-        visitor.visit_newtype_struct(self)
-    }
-
-    fn deserialize_enum<V: Visitor<'de>>(
-        self,
-        _: &'static str,
-        _: &'static [&'static str],
-        visitor: V,
-    ) -> Result<V::Value, ParamError> {
-        visitor.visit_enum(self.0.trim().into_deserializer())
-    }
-
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParamError> {
-        visitor.visit_seq(SeqDeserializer::new(self.items().map(Text)))
-    }
-
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParamError> {
-        let entries = self.items().map(|item| match item.split_once(':') {
-            Some((key, value)) => Ok((Text(key.trim()), Text(value.trim()))),
-            None => Err(ParamError(format!("expected KEY:VALUE, not `{item}`"))),
-        });
-        let entries = entries.collect::<Result<Vec<_>, _>>()?;
-        visitor.visit_map(MapDeserializer::new(entries.into_iter()))
-    }
-
-    serde::forward_to_deserialize_any! {
-        char str string bytes byte_buf unit unit_struct tuple tuple_struct struct identifier
-        ignored_any
     }
 }
 
@@ -211,6 +135,14 @@ mod tests {
         strict: Option<bool>,
         fields: Option<Vec<String>>,
         pins: Option<BTreeMap<String, u32>>,
+        side: Option<Side>,
+        raw: Option<super::Verbatim>,
+    }
+
+    #[derive(Debug, PartialEq, serde::Deserialize)]
+    #[serde(rename_all = "kebab-case")]
+    enum Side {
+        Left,
     }
 
     #[test]
@@ -228,8 +160,37 @@ mod tests {
             strict: Some(true),
             fields: Some(vec!["a".into(), "b.c".into()]),
             pins: Some([("x".into(), 1), ("y".into(), 2)].into()),
+            ..Plugin::default()
         };
         assert_eq!(configure(&params), Ok(expected));
+    }
+
+    #[test]
+    fn reads_json_lists_and_maps_and_any_letter_case() {
+        let params = [
+            ("name", "[a-z]"),
+            ("strict", "True"),
+            ("side", "LEFT"),
+            ("fields", r#"["a,b", 1.10, "[1]"]"#),
+            ("pins", r#"{"x:y": 1, "z": "2"}"#),
+            ("raw", "[1]"),
+        ];
+        let expected = Plugin {
+            name: "[a-z]".into(),
+            max_size: None,
+            strict: Some(true),
+            fields: Some(vec!["a,b".into(), "1.10".into(), "[1]".into()]),
+            pins: Some([("x:y".into(), 1), ("z".into(), 2)].into()),
+            side: Some(Side::Left),
+            raw: Some(super::Verbatim("[1]".into())),
+        };
+        assert_eq!(configure(&params), Ok(expected));
+    }
+
+    #[test]
+    fn refuses_a_parameter_that_is_given_twice() {
+        let error = configure::<Plugin>(&[("name", "a"), ("name", "b")]).unwrap_err();
+        assert_eq!(error.to_string(), "the parameter `name` is given twice");
     }
 
     #[test]
@@ -240,6 +201,14 @@ mod tests {
             (("strict", "yes"), "parameter `strict`: expected true or false, not `yes`"),
             (("max-size", "256"), "parameter `max-size`: invalid value: integer `256`"),
             (("pins", "x"), "parameter `pins`: expected KEY:VALUE, not `x`"),
+            (("pins", "x:1,x:2"), "parameter `pins`: the key `x` is given twice"),
+            (("pins", r#"{"x":1,"x":2}"#), "parameter `pins`: the key `x` is given twice"),
+            (("pins", "{x: 1}"), "parameter `pins`: expected a map"),
+            (("name", r#"["a", "b"]"#), "parameter `name`: expected one value, not a list"),
+            (("fields", "[a, b]"), "parameter `fields`: expected a list"),
+            (("fields", r#"{"a": "b"}"#), "parameter `fields`: expected a list"),
+            (("fields", r#"[["a"]]"#), "parameter `fields`: expected one value, not a list"),
+            (("fields", "[null]"), "parameter `fields`: an item has no value"),
         ];
         for (param, expected) in cases {
             let error = configure::<Plugin>(&[param]).unwrap_err().to_string();

@@ -10,6 +10,7 @@ pub enum Operation {
     AutoCreate,
     AlterConfig,
     AddPartitions,
+    /// Deleting the topic, or its records with DeleteRecords.
     Delete,
 }
 

@@ -1,7 +1,7 @@
 //! Keeps the records whose JSON value has a given field value.
 
-use matching::json::{self, Path, Text};
-use matching::{Tombstones, Wanted};
+use matching::json::{self, Text};
+use matching::{Path, Tombstones, Values, Wanted, is_spelling_of};
 use serde::Deserialize;
 use tidegate_sdk::{Context, Filter, Record, Verdict};
 
@@ -9,7 +9,7 @@ use tidegate_sdk::{Context, Filter, Record, Verdict};
 #[serde(rename_all = "kebab-case")]
 struct Params {
     field: Path,
-    equals: Option<String>,
+    equals: Option<Values>,
     #[serde(default)]
     equals_principal: bool,
     tombstones: Option<Tombstones>,
@@ -41,25 +41,41 @@ impl Filter for JsonFilter {
     fn filter(&self, context: &Context, record: &Record) -> Verdict {
         let Some(value) = record.value else { return self.tombstones.verdict() };
         let json = str::from_utf8(json::split_prefix(value).1);
-        let wanted = self.wanted.text(context);
-        Verdict::keep_if(json.is_ok_and(|json| holds(json, &self.field.0, wanted)))
+        Verdict::keep_if(json.is_ok_and(|json| self.holds(context, json, &self.field.0)))
     }
 }
 
 tidegate_sdk::export!(filter: JsonFilter);
 
-fn holds(json: &str, path: &[String], wanted: &str) -> bool {
-    let Some((first, rest)) = path.split_first() else {
-        return match json.as_bytes().first() {
-            Some(b'"') => serde_json::from_str(json).is_ok_and(|Text(text)| text == wanted),
-            Some(b'{' | b'[') => false,
-            _ => json == wanted,
+impl JsonFilter {
+    fn holds(&self, context: &Context, json: &str, path: &[String]) -> bool {
+        let Some((first, rest)) = path.split_first() else {
+            return match json.as_bytes().first() {
+                Some(b'"') => serde_json::from_str(json)
+                    .is_ok_and(|Text(text)| self.wanted.matches(context, text.as_bytes())),
+                Some(b'{' | b'[') => false,
+                _ => self.wanted.matches_literal(context, json),
+            };
         };
-    };
-    let members = json::members(json).unwrap_or_default();
-    let mut found = members.iter().filter(|(name, _)| name.0 == *first).peekable();
-    // Parsers disagree on which of a repeated name counts, so all of them must match.
-    found.peek().is_some() && found.all(|(_, value)| holds(value.get(), rest, wanted))
+        let members = json::members(json).unwrap_or_default();
+        // Parsers disagree on which of a repeated name counts, so all of them must match.
+        let mut exact = members.iter().filter(|(name, _)| name.0 == *first).peekable();
+        if exact.peek().is_some() {
+            return exact.all(|(_, value)| self.holds(context, value.get(), rest));
+        }
+        let mut alike = members
+            .iter()
+            .filter_map(|(name, value)| Some((below(path, &name.0)?, value)))
+            .peekable();
+        alike.peek().is_some() && alike.all(|(rest, value)| self.holds(context, value.get(), rest))
+    }
+}
+
+/// The rest of `path` inside a member, whose name may itself have dots.
+fn below<'a>(path: &'a [String], member: &str) -> Option<&'a [String]> {
+    member.split('.').try_fold(path, |path, name| {
+        path.split_first().filter(|(first, _)| is_spelling_of(first, name)).map(|(_, rest)| rest)
+    })
 }
 
 #[cfg(test)]
@@ -83,6 +99,10 @@ mod tests {
             ("\0\0\0\0\x01{\"a\": {\"b\": 7}}", true),
             (r#"{"a": {"b": 7, "b": 8}}"#, false),
             (r#"{"a": {"b": 8}, "a": {"b": 7}}"#, false),
+            (r#"{"A": {"B": 7}}"#, true),
+            (r#"{"a.b": 7}"#, true),
+            (r#"{"A": {"b": 7}, "a": {"b": 8}}"#, false),
+            (r#"{"A": {"b": 7}, "a.b": 8}"#, false),
             (r#"{"a": {"b": 77}}"#, false),
             (r#"{"a": [{"b": 7}]}"#, false),
             (r#"{"a": {"b": 7}} {}"#, false),
@@ -98,6 +118,17 @@ mod tests {
                     "{value}"
                 );
             }
+        }
+    }
+
+    #[test]
+    fn any_value_of_a_list_matches() {
+        let equals = [("equals", r#"["Lisbon", "Porto", 1.10, "True"]"#)];
+        let kept = [r#""Lisbon""#, r#""Porto""#, "1.1", "1.100", "true", r#""1.10""#];
+        let dropped = [r#""Faro""#, r#""lisbon""#, "11", r#""1.1""#, "false"];
+        for value in kept.into_iter().chain(dropped) {
+            let record = TestRecord::default().value(format!(r#"{{"a": {{"b": {value}}}}}"#));
+            assert_eq!(keeps(&equals, record), kept.contains(&value), "{value}");
         }
     }
 

@@ -1,7 +1,7 @@
 //! Removes fields from JSON values, and drops whatever it cannot read.
 
-use matching::Tombstones;
-use matching::json::{self, Path, Text};
+use matching::json::{self, Text};
+use matching::{Path, Tombstones, is_spelling_of};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tidegate_sdk::{Context, Filter, Record, Verdict};
@@ -44,6 +44,15 @@ impl Filter for JsonRedact {
 
 tidegate_sdk::export!(filter: JsonRedact);
 
+/// The rest of `path` inside a member, whose name may have dots, as in a flattened object. It is
+/// empty if the member is the field or a part of it.
+fn below<'a>(path: &'a [String], member: &str) -> Option<&'a [String]> {
+    member.split('.').try_fold(path, |path, name| match path.split_first() {
+        Some((first, rest)) => is_spelling_of(first, name).then_some(rest),
+        None => Some(path),
+    })
+}
+
 /// Copies JSON without the members at some paths.
 struct Copy {
     out: Vec<u8>,
@@ -54,8 +63,7 @@ impl Copy {
     fn object(&mut self, json: &str, paths: &[&[String]], depth: u32) -> Option<()> {
         self.out.push(b'{');
         for (Text(name), value) in json::members(json)? {
-            let below = paths.iter().filter(|path| path[0] == name).map(|path| &path[1..]);
-            let below: Vec<_> = below.collect();
+            let below: Vec<_> = paths.iter().filter_map(|path| below(path, &name)).collect();
             if below.iter().any(|path| path.is_empty()) {
                 self.removed_any = true;
                 continue;
@@ -116,6 +124,8 @@ mod tests {
             (r#"{"ssn": 1, "id": 1.50}"#, r#"{"id":1.50}"#),
             (r#"{"ssn": 1, "a\n": 2, "ssn": {"x": 3}}"#, r#"{"a\n":2}"#),
             (r#"{"s\u0073n": 1}"#, "{}"),
+            (r#"{"SSN": 1, "s_s_n": 2, "Card": {"Number": 3}}"#, r#"{"Card":{}}"#),
+            (r#"{"card.number": 1, "ssn.area": 2, "card.kind": 3}"#, r#"{"card.kind":3}"#),
             (r#"{"card": {"number": 1, "kind": 2}, "card": 3}"#, r#"{"card":{"kind":2},"card":3}"#),
             (r#"{"card": [{"number": 1}, [{"number": 2}], 3]}"#, r#"{"card":[{},[{}],3]}"#),
             ("\0\0\0\0\x07{\"ssn\": 1}", "\0\0\0\0\x07{}"),
@@ -137,7 +147,7 @@ mod tests {
 
     #[test]
     fn needs_well_formed_fields() {
-        for fields in ["", "a..b", "a."] {
+        for fields in ["", "[]", "a..b", "a.", "/a/b", "a[*].b", "[a.b]", "a b", r#"{"a":"b"}"#] {
             assert!(configure::<JsonRedact>(&[("fields", fields)]).is_err(), "{fields}");
         }
     }

@@ -2,7 +2,7 @@
 
 mod strict;
 
-use jsonschema::Validator;
+use schemas::Validator;
 use serde::Deserialize;
 use tidegate_sdk::{Context, Record, RecordPolicy};
 
@@ -19,9 +19,9 @@ impl TryFrom<String> for Schema {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let schema = serde_json::from_str(&text).map_err(|why| format!("not JSON: {why}"))?;
-        let validator = jsonschema::validator_for(&schema);
-        validator.map(Self).map_err(|why| format!("not a usable JSON Schema: {why}"))
+        let json = text.trim_start_matches('\u{feff}').as_bytes();
+        let schema = strict::parse(json).map_err(|why| format!("not JSON: {why}"))?;
+        schemas::compile(&schema).map(Self)
     }
 }
 
@@ -91,8 +91,43 @@ mod tests {
     }
 
     #[test]
+    fn checks_formats_in_every_draft() {
+        let drafts = ["", r#""$schema": "http://json-schema.org/draft-07/schema#","#];
+        let cases = [
+            ("email", "a@example.com"),
+            ("uuid", "123e4567-e89b-12d3-a456-426614174000"),
+            ("date", "2030-01-31"),
+        ];
+        for (draft, (format, good)) in drafts.into_iter().flat_map(|it| cases.map(|c| (it, c))) {
+            let schema = format!(r#"{{{draft} "format": "{format}"}}"#);
+            let plugin: JsonSchema = configure(&[("schema", &schema)]).unwrap();
+            let passes = |text: &str| {
+                let record = TestRecord::default().value(format!("{text:?}"));
+                plugin.check(&Context::default(), &record.as_record()).is_ok()
+            };
+            assert!(passes(good) && !passes("neither"), "{schema}");
+        }
+    }
+
+    #[test]
+    fn takes_annotations_and_any_name_of_a_property() {
+        let schema = r#"{"id": "a", "example": {"Type": 1}, "x-types": 1, "format": "int64",
+            "properties": {"Required": {"const": {"requried": 1}}}}"#;
+        assert!(configure::<JsonSchema>(&[("schema", schema)]).is_ok());
+    }
+
+    #[test]
     fn refuses_a_schema_that_it_cannot_use() {
-        for schema in ["{", r#"{"type": 7}"#, r#"{"$ref": "other.json"}"#] {
+        for schema in [
+            "{",
+            r#"{"type": 7}"#,
+            r#"{"$ref": "other.json"}"#,
+            r#"{"required": ["a"], "required": []}"#,
+            r#"{"requried": ["id"]}"#,
+            r#"{"properties": {"id": {"anyOf": [{"min_length": 1}]}}}"#,
+            r#"{"items": {"format": "Email"}}"#,
+            r#"{"format": "datetime"}"#,
+        ] {
             assert!(configure::<JsonSchema>(&[("schema", schema)]).is_err(), "{schema}");
         }
     }

@@ -12,22 +12,6 @@ pub fn split_prefix(value: &[u8]) -> (&[u8], &[u8]) {
     value.split_at(if matches!(value, [0, _, _, _, _, ..]) { 5 } else { 0 })
 }
 
-/// Member names from the outside in, written with dots.
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-pub struct Path(pub Vec<String>);
-
-impl TryFrom<String> for Path {
-    type Error = String;
-
-    fn try_from(dotted: String) -> Result<Self, String> {
-        if dotted.split('.').any(str::is_empty) {
-            return Err(format!("`{dotted}` is not a path such as `customer.region`"));
-        }
-        Ok(Self(dotted.split('.').map(String::from).collect()))
-    }
-}
-
 /// A JSON string with its escapes resolved.
 #[derive(Deserialize)]
 pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);

@@ -1,35 +1,13 @@
 //! What the bundled filters and JSON plugins share.
 
 pub mod json;
+mod path;
+mod wanted;
 
+pub use path::{Path, is_spelling_of};
 use serde::Deserialize;
-use tidegate_sdk::{Context, Verdict};
-
-/// What a header or field has to equal.
-pub enum Wanted {
-    Text(String),
-    /// The name of the user who reads the view.
-    Principal,
-}
-
-impl Wanted {
-    /// From the parameters `equals` and `equals-principal`.
-    pub fn new(equals: Option<String>, equals_principal: bool) -> Result<Self, &'static str> {
-        match (equals, equals_principal) {
-            (Some(text), false) => Ok(Self::Text(text)),
-            (None, true) => Ok(Self::Principal),
-            _ => Err("give either `equals` or `equals-principal=true`"),
-        }
-    }
-
-    #[inline]
-    pub fn text<'a>(&'a self, context: &Context<'a>) -> &'a str {
-        match self {
-            Self::Text(text) => text,
-            Self::Principal => context.user(),
-        }
-    }
-}
+use tidegate_sdk::Verdict;
+pub use wanted::{Values, Wanted};
 
 /// What to do with a record that has no value to look at.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]

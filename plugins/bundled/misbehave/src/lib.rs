@@ -34,6 +34,8 @@ enum Act {
     OutOfRange,
     /// Does no harm: a filter describes the record in headers, and a topic policy amends.
     Echo,
+    /// A filter answers with the bits of 0 / 0, which processors differ on.
+    DivideZeros,
 }
 
 thread_local! {
@@ -71,7 +73,7 @@ impl Misbehave {
                 (0..10_000).for_each(|_| tidegate_sdk::write_log(tidegate_sdk::Level::Warn, &line));
             }
             Act::WrongLength => SPOIL_ANSWER.set(true),
-            Act::OutOfRange => {}
+            Act::OutOfRange | Act::DivideZeros => {}
             Act::Echo => log!("echo"),
         }
         Some(self.act)
@@ -87,8 +89,13 @@ fn recurse(depth: u64) {
 
 impl Filter for Misbehave {
     fn filter(&self, context: &Context, record: &Record) -> Verdict {
-        if self.perform(record.value) != Some(Act::Echo) {
-            return Verdict::Keep;
+        match self.perform(record.value) {
+            Some(Act::Echo) => {}
+            Some(Act::DivideZeros) => {
+                let bits = (black_box(0_f64) / black_box(0_f64)).to_bits();
+                return Verdict::replace_value(format!("{bits:x}"));
+            }
+            _ => return Verdict::Keep,
         }
         let Context { topic, partition, principal, client_id } = context;
         let seen = format!(

@@ -1,8 +1,11 @@
 //! Enforces the names, sizes and retention of topics.
 
-use regex_lite::Regex;
+mod pattern;
+
 use serde::Deserialize;
 use tidegate_sdk::{Decision, Topic, TopicChange, TopicPolicy};
+
+use crate::pattern::Pattern;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -14,18 +17,6 @@ struct Rules {
     min_retention_ms: Option<u64>,
     max_retention_ms: Option<u64>,
     protect: Option<Pattern>,
-}
-
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct Pattern(Regex);
-
-impl TryFrom<String> for Pattern {
-    type Error = regex_lite::Error;
-
-    fn try_from(pattern: String) -> Result<Self, Self::Error> {
-        Regex::new(&pattern).map(Self)
-    }
 }
 
 /// A number that every topic has, and the range that it must stay in.
@@ -46,16 +37,33 @@ struct TopicRules {
 
 const UNLIMITED: u64 = u64::MAX;
 
-/// Read as the broker reads it: a signed number, so that "-0" is 0, and "for ever" below that.
-fn retention_ms(topic: &Topic) -> u64 {
-    let signed = topic.config("retention.ms").and_then(|ms| ms.trim().parse::<i64>().ok());
-    signed.and_then(|ms| ms.try_into().ok()).unwrap_or(UNLIMITED)
+/// Read as the broker reads it: a signed number, so that "-0" is 0, and no limit below that.
+fn limit(topic: &Topic, config: &str) -> u64 {
+    let signed = topic.config(config).and_then(|value| value.trim().parse::<i64>().ok());
+    signed.and_then(|value| value.try_into().ok()).unwrap_or(UNLIMITED)
+}
+
+/// The config whose change would let the broker remove records that it now keeps.
+fn removes_records(before: &Topic, after: &Topic) -> Option<&'static str> {
+    let cleans = |topic: &Topic, way: &str| {
+        let policy = topic.config("cleanup.policy").unwrap_or("delete");
+        policy.split(',').any(|listed| listed.trim().eq_ignore_ascii_case(way))
+    };
+    if ["delete", "compact"].iter().any(|way| cleans(after, way) && !cleans(before, way)) {
+        return Some("cleanup.policy");
+    }
+    let is_lowered = |config: &&str| limit(after, config) < limit(before, config);
+    ["retention.ms", "retention.bytes"].into_iter().find(is_lowered)
 }
 
 impl TryFrom<Rules> for TopicRules {
     type Error = String;
 
     fn try_from(rules: Rules) -> Result<Self, String> {
+        // In `protect`, such a star only widens what is protected.
+        if rules.name_pattern.as_ref().is_some_and(Pattern::ends_in_glob_star) {
+            return Err("`name-pattern` is a regular expression: write `.*` for any text".into());
+        }
         let bounds = [
             Bound {
                 what: "the number of partitions",
@@ -71,7 +79,7 @@ impl TryFrom<Rules> for TopicRules {
             },
             Bound {
                 what: "retention.ms",
-                measure: retention_ms,
+                measure: |topic| limit(topic, "retention.ms"),
                 least: rules.min_retention_ms,
                 most: rules.max_retention_ms,
             },
@@ -102,11 +110,16 @@ impl TopicPolicy for TopicRules {
     fn review(&self, change: &TopicChange) -> Decision {
         let mut complaints = Vec::new();
         match (&change.before, &change.after, &self.name_pattern, &self.protect) {
-            (None, Some(new), Some(Pattern(pattern)), _) if !pattern.is_match(&new.name) => {
+            (None, Some(new), Some(pattern), _) if !pattern.is_match(&new.name) => {
                 complaints.push(format!("the name must match {pattern}"));
             }
-            (Some(old), None, _, Some(Pattern(pattern))) if pattern.is_match(&old.name) => {
+            (Some(old), None, _, Some(pattern)) if pattern.is_match(&old.name) => {
                 complaints.push(format!("topics that match {pattern} are protected from deletion"));
+            }
+            (Some(old), Some(new), _, Some(pattern)) if pattern.is_match(&old.name) => {
+                complaints.extend(removes_records(old, new).map(|config| {
+                    format!("topics that match {pattern} are protected, and this {config} would remove records")
+                }));
             }
             _ => {}
         }
@@ -170,8 +183,37 @@ mod tests {
     }
 
     #[test]
+    fn protects_records_from_retention_and_compaction() {
+        let plugin: TopicRules = configure(&[("protect", r#"["^audit$", "^ledger$"]"#)]).unwrap();
+        let allows = |name, config: &str, value: &str| {
+            let (before, mut after) = (topic(name, 1, "1000"), topic(name, 1, "1000"));
+            after.as_mut().unwrap().configs.insert(config.into(), value.into());
+            plugin.review(&TopicChange { before, after, ..Default::default() }) == Decision::Allow
+        };
+        for (config, value, is_harmless) in [
+            ("retention.ms", "999", false),
+            ("retention.ms", "-1", true),
+            ("retention.bytes", "0", false),
+            ("retention.bytes", "-1", true),
+            ("cleanup.policy", "delete, compact", false),
+            ("cleanup.policy", "", true),
+        ] {
+            assert_eq!(allows("ledger", config, value), is_harmless, "{config}={value}");
+            assert!(allows("other", config, value));
+        }
+    }
+
+    #[test]
     fn refuses_rules_that_make_no_sense() {
-        assert!(configure::<TopicRules>(&[("protect", "(")]).is_err());
+        let void =
+            ["(", "a,b", "[a, b]", "a b", "/^a/", "'a'", "True", "[]", "*.a", "a-*-b", "a\nb"];
+        for pattern in void {
+            assert!(configure::<TopicRules>(&[("protect", pattern)]).is_err(), "{pattern}");
+        }
+        assert!(configure::<TopicRules>(&[("name-pattern", "app-*")]).is_err());
+        for pattern in [r"^[a-z]{2,5}\.(?:a|b)*\w*.*$", "[123]", r"^[^/ ]+$"] {
+            assert!(configure::<TopicRules>(&[("name-pattern", pattern)]).is_ok(), "{pattern}");
+        }
         assert!(
             configure::<TopicRules>(&[("min-partitions", "3"), ("max-partitions", "2")]).is_err()
         );
