@@ -27,7 +27,7 @@ pub fn installed(name: &'static str) -> PathBuf {
 
 /// A JVM that runs `class`, with Kafka's jars and the programs in `clients/java`.
 pub fn java(class: &str) -> Command {
-    let mut command = Command::new("java");
+    let mut command = Command::new(installed("jvm"));
     command.arg(format!("@{}", installed("java").display())).arg(class);
     command
 }
