@@ -1,12 +1,16 @@
 //! Reads what users type and save.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use chrono::DateTime;
-use serde::de::{DeserializeOwned, IntoDeserializer};
+use chrono::{DateTime, NaiveDateTime};
+use serde::de::{DeserializeOwned, Error, IntoDeserializer};
+use serde::{Deserialize, Deserializer};
 use tidegate_plugin_api::MAX_MODULE_BYTES;
+
+use crate::flags::Mistake;
 
 /// Reads a file, or stdin for `-`.
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
@@ -47,6 +51,22 @@ pub fn pair(text: &str) -> Result<(String, String)> {
     }
 }
 
+/// Gathers the pairs of a repeated flag. Keeping only the last value of a key would void the others.
+pub fn distinct(
+    flag: &str,
+    pairs: Vec<(String, String)>,
+) -> Result<BTreeMap<String, String>, Mistake> {
+    let mut all = BTreeMap::new();
+    for (key, value) in pairs {
+        if all.insert(key.clone(), value).is_some_and(|earlier| earlier != all[&key]) {
+            return Err(Mistake(format!(
+                "{flag} {key} is given twice; give it once, with a list if it takes one"
+            )));
+        }
+    }
+    Ok(all)
+}
+
 /// Parses `KEY=VALUE` or `KEY=@FILE`.
 pub fn param(text: &str) -> Result<(String, String), String> {
     let parse = || pair(text).and_then(|(key, value)| Ok((key, expand(&value, Path::new(""))?)));
@@ -64,18 +84,82 @@ pub fn expand(value: &str, folder: &Path) -> Result<String> {
 
 /// Parses the name of one of the admin API's enum values, such as `shadow` or `describe-configs`.
 pub fn named<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    let name = text.to_lowercase().replace('_', "-");
+    let mut name = String::new();
+    for (before, letter) in " ".chars().chain(text.trim().chars()).zip(text.trim().chars()) {
+        // Kafka's tools write `DescribeConfigs`.
+        name.extend((before.is_lowercase() && letter.is_uppercase()).then_some('-'));
+        name.push(if letter == '_' { '-' } else { letter.to_ascii_lowercase() });
+    }
     // Protobuf gives every enum this value, and it is not one to choose.
     let name = if name == "unspecified" { String::new() } else { name };
     T::deserialize(name.into_deserializer())
         .map_err(|error: serde::de::value::Error| error.to_string().replace("`unspecified`, ", ""))
 }
 
-/// Parses RFC 3339, or milliseconds since the Unix epoch.
+/// Reads one of the admin API's enum values from a file, as [`named`] does from a flag.
+pub struct Named<T>(pub T);
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Named<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        named(&String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+    }
+}
+
+/// Reads a list of such values, or one, or several with commas between them.
+pub fn named_list<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a name, or a list of names")]
+    enum Names {
+        One(String),
+        Several(Vec<String>),
+    }
+    let text = match Names::deserialize(deserializer)? {
+        Names::One(text) => text,
+        Names::Several(names) => names.join(","),
+    };
+    text.split_terminator(',').map(|name| named(name).map_err(D::Error::custom)).collect()
+}
+
+/// Parses RFC 3339, or milliseconds since the Unix epoch. As in Kafka's tools, no zone means UTC.
 pub fn time(text: &str) -> Result<i64> {
-    let from_rfc3339 = |_| DateTime::parse_from_rfc3339(text).map(|time| time.timestamp_millis());
-    let parsed = text.parse().or_else(from_rfc3339);
-    parsed.ok().context("expected a time such as 2030-01-31T12:00:00Z, or Unix milliseconds")
+    /// From 1973 to the year 5138. A number outside this range is in another unit.
+    const LIKELY_MS: std::ops::Range<i64> = 100_000_000_000..100_000_000_000_000;
+    match text.parse() {
+        Ok(ms) if ms == 0 || LIKELY_MS.contains(&ms) => return Ok(ms),
+        Ok(_) => {
+            bail!("a number is read as Unix milliseconds, which have 13 digits; add 000 to seconds")
+        }
+        Err(_) => {}
+    }
+    let zoned = DateTime::parse_from_rfc3339(text)
+        .or_else(|_| DateTime::parse_from_str(text, "%FT%T%.f%#z"));
+    let parsed = zoned
+        .map(|time| time.naive_utc())
+        .or_else(|_| text.replace(' ', "T").parse::<NaiveDateTime>());
+    let time = parsed
+        .ok()
+        .context("expected a time such as 2030-01-31T12:00:00Z, or Unix milliseconds")?;
+    Ok(time.and_utc().timestamp_millis())
+}
+
+#[test]
+fn a_time_is_read_as_kafkas_tools_read_it_or_refused() {
+    let same = [
+        "2026-12-31T07:00:00.000",
+        "2026-12-31 07:00:00",
+        "2026-12-31T07:00:00Z",
+        "2026-12-31T08:00:00.000+01",
+        "2026-12-31T08:00:00.000+0100",
+        "1798700400000",
+    ];
+    for text in same {
+        assert_eq!(time(text).unwrap(), 1_798_700_400_000, "{text}");
+    }
+    for text in ["1798700400", "1798700400000000", "20261231", "-5", "31/12/2026"] {
+        assert!(time(text).is_err(), "{text}");
+    }
 }
 
 #[test]

@@ -1,7 +1,11 @@
 //! The input and the verdicts of the plugins that see records.
 
-use tidegate_protocol::records::{BatchHeader, TimestampType};
+use tidegate_protocol::records::{BatchHeader, Records, TimestampType};
 use tidegate_protocol::{Offset, Timestamp};
+
+/// The most that one call is given, short of a single larger record.
+const PART_BYTES: usize = 256 << 10;
+const PART_RECORDS: u32 = 4096;
 
 /// Who is writing or reading, and where.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +47,31 @@ impl<'a> Batch<'a> {
     /// For a batch that is not written yet.
     pub fn produced(header: &BatchHeader, records: &'a [u8]) -> Self {
         Self { base_offset: Offset::NONE, ..Self::stored(header, records) }
+    }
+
+    /// Cuts the batch between records. Each part is one call, so that a plugin's limits on time and
+    /// memory need not depend on how many records a producer puts in a batch.
+    pub fn parts(self) -> impl Iterator<Item = Self> {
+        let mut remainder = Some(self);
+        std::iter::from_fn(move || {
+            let rest = remainder.take()?;
+            if rest.records.len() <= PART_BYTES && rest.count <= PART_RECORDS {
+                return Some(rest);
+            }
+            let (mut count, mut size_bytes) = (0, 0);
+            for record in Records::new(rest.records).flatten().take(PART_RECORDS as usize) {
+                if count > 0 && size_bytes + record.raw.len() > PART_BYTES {
+                    break;
+                }
+                (count, size_bytes) = (count + 1, size_bytes + record.raw.len());
+            }
+            if count == 0 || count >= rest.count {
+                return Some(rest);
+            }
+            let (records, later) = rest.records.split_at(size_bytes);
+            remainder = Some(Self { records: later, count: rest.count - count, ..rest });
+            Some(Self { records, count, ..rest })
+        })
     }
 }
 

@@ -54,6 +54,7 @@ pub struct FilterCall<'a> {
     pub records: u32,
     /// With a `failure`, the records that [`OnFilterError::Drop`] gave up on.
     pub dropped: u32,
+    pub rewritten: u32,
     pub elapsed: Duration,
     pub failure: Option<&'a Failure>,
 }
@@ -126,6 +127,7 @@ impl Step<'_> {
             step: self.step,
             records: batch.count,
             dropped: 0,
+            rewritten: 0,
             elapsed: started.elapsed(),
             failure: outcome.as_ref().err(),
         };
@@ -133,6 +135,7 @@ impl Step<'_> {
         call.dropped += u32::from(gives_up);
         for verdict in outcome.iter().flatten() {
             call.dropped += u32::from(matches!(verdict, Verdict::Drop));
+            call.rewritten += u32::from(matches!(verdict, Verdict::Replace(_)));
         }
         (self.observe)(call);
         if gives_up { Ok(vec![Verdict::Drop]) } else { outcome }

@@ -21,6 +21,18 @@ pub enum Failure {
     NoInstance(String),
 }
 
+impl Failure {
+    /// The message without the plugin's own words, which may quote a record.
+    pub fn summary(&self) -> String {
+        match self {
+            Self::Trap(_) => "crashed".into(),
+            Self::BadAnswer(_) => "gave a bad answer".into(),
+            Self::NoInstance(_) => "was not called, because a new instance did not start".into(),
+            Self::Timeout { .. } | Self::OutOfMemory { .. } | Self::BreakerOpen => self.to_string(),
+        }
+    }
+}
+
 /// Why some bytes cannot be used as a plugin.
 #[derive(Clone, Debug, PartialEq, Eq, Error)]
 #[error("{0}")]

@@ -31,6 +31,10 @@ pub struct Bundled {
     pub name: &'static str,
     pub kind: Kind,
     pub uses_position: bool,
+    /// Whether it is a filter whose purpose is to rewrite records.
+    pub rewrites: bool,
+    /// Rises with each change to the module, from one release to the next.
+    pub edition: u32,
     /// The SHA-256 of `bytes`, in lowercase hexadecimal.
     pub digest: &'static str,
     pub bytes: &'static [u8],

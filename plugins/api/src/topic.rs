@@ -11,6 +11,7 @@ pub enum Operation {
     AutoCreate,
     AlterConfig,
     AddPartitions,
+    /// Deleting the topic, or its records with DeleteRecords.
     Delete,
 }
 

@@ -45,9 +45,11 @@ pub(crate) fn partitions(
     Ok(answer.into_iter().map(|partition| (partition >= 0).then_some(partition)).collect())
 }
 
+/// `first` is the index, in the whole batch, of the first record that the plugin was given.
 pub(crate) fn rejections(
     answer: Vec<wit::Rejection>,
     records: u32,
+    first: u32,
 ) -> Result<Vec<Rejection>, String> {
     if !answer.is_sorted_by(|earlier, later| earlier.index < later.index) {
         return Err("its rejections are out of order or repeated".into());
@@ -55,7 +57,8 @@ pub(crate) fn rejections(
     if let Some(last) = answer.last().filter(|last| last.index >= records) {
         return Err(format!("it rejects record {} of a batch that has {records}", last.index));
     }
-    let rejection = |it: wit::Rejection| Rejection { index: it.index, reason: shorten(&it.reason) };
+    let rejection =
+        |it: wit::Rejection| Rejection { index: first + it.index, reason: shorten(&it.reason) };
     Ok(answer.into_iter().map(rejection).collect())
 }
 

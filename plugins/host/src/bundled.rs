@@ -8,6 +8,8 @@ macro_rules! bundled {
             name: $name,
             kind: Kind::$kind,
             uses_position: false,
+            rewrites: false,
+            edition: include!(concat!("../modules/", $name, ".edition")),
             digest: include_str!(concat!("../modules/", $name, ".sha256")).trim_ascii(),
             bytes: include_bytes!(concat!("../modules/", $name, ".wasm")),
         }
@@ -17,7 +19,7 @@ macro_rules! bundled {
 pub(crate) static BUNDLED: [Bundled; 7] = [
     bundled!("header-filter", Filter),
     bundled!("json-filter", Filter),
-    bundled!("json-redact", Filter),
+    Bundled { rewrites: true, ..bundled!("json-redact", Filter) },
     bundled!("json-schema", RecordPolicy),
     bundled!("key-hash", Partitioner),
     Bundled { uses_position: true, ..bundled!("round-robin", Partitioner) },

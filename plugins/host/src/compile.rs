@@ -10,14 +10,16 @@ use tidegate_plugin_api::{Kind, LoadError};
 use wasmtime::component::{Component, InstancePre, Linker};
 use wasmtime::{Config, Engine};
 
-use crate::contract;
 use crate::instance::{self, Sandbox};
 use crate::ticker::Ticker;
+use crate::{contract, size};
 
 /// A module that is ready to instantiate.
 pub(crate) struct Code {
     pub digest: String,
     pub kind: Kind,
+    /// The full name of the interface that it exports, with its version.
+    pub interface: String,
     /// Only running the module tells, so this is false until it has been probed.
     pub uses_position: bool,
     pub linked: InstancePre<Sandbox>,
@@ -37,7 +39,7 @@ impl Compiler {
             let mut config = Config::new();
             config.epoch_interruption(true).wasm_backtrace_max_frames(None);
             // Every broker must get the same answer from a plugin, whatever its processor.
-            config.relaxed_simd_deterministic(true);
+            config.relaxed_simd_deterministic(true).cranelift_nan_canonicalization(true);
             let engine = Engine::new(&config)?;
             let ticker = Arc::new(Ticker::start(engine.clone())?);
             wasmtime::Result::Ok(Self {
@@ -57,6 +59,7 @@ impl Compiler {
         if let Some(component) = path.as_deref().and_then(|path| self.read_cache(path)) {
             return self.link(digest, &component);
         }
+        size::check(bytes)?;
         let component = Component::from_binary(&self.engine, &contract::to_component(bytes)?)
             .map_err(|error| LoadError(format!("the module does not compile: {error:#}")))?;
         let code = self.link(digest, &component)?;
@@ -70,7 +73,7 @@ impl Compiler {
 
     fn link(&self, digest: String, component: &Component) -> Result<Code, LoadError> {
         let shape = component.component_type();
-        let kind = contract::classify(
+        let contract::Export { kind, version } = contract::classify(
             shape.imports(&self.engine).map(|(name, _)| name),
             shape.exports(&self.engine).map(|(name, _)| name),
         )?;
@@ -78,7 +81,15 @@ impl Compiler {
             .linker
             .instantiate_pre(component)
             .map_err(|error| contract::mismatch(kind, error))?;
-        Ok(Code { digest, kind, uses_position: false, linked, ticker: self.ticker.clone() })
+        let interface = contract::interface(kind.name(), version);
+        Ok(Code {
+            digest,
+            kind,
+            interface,
+            uses_position: false,
+            linked,
+            ticker: self.ticker.clone(),
+        })
     }
 
     /// The name changes with wasmtime's version and settings, and with the processor.

@@ -7,40 +7,62 @@ use wasmparser::{Parser, Payload};
 use wit_component::{ComponentEncoder, StringEncoding};
 
 const PACKAGE: &str = "tidegate:plugin/";
-const VERSION: &str = "1.0.0";
+/// The version in `plugin.wit`.
+pub(crate) const VERSION: &str = "1.0.0";
 
 /// The full name of one of the WIT's interfaces.
-pub(crate) fn interface(name: &str) -> String {
-    format!("{PACKAGE}{name}@{VERSION}")
+pub(crate) fn interface(name: &str, version: &str) -> String {
+    format!("{PACKAGE}{name}@{version}")
+}
+
+/// What a plugin exports.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Export<'a> {
+    pub kind: Kind,
+    pub version: &'a str,
+}
+
+/// Versions of one major number only add to each other. A module that needs an addition which
+/// this broker lacks fails to link, with that function's name.
+fn is_compatible(version: &str) -> bool {
+    let numbers: Vec<_> = version.split('.').collect();
+    numbers.len() == 3
+        && numbers.iter().all(|number| number.parse::<u32>().is_ok())
+        && VERSION.split('.').next() == Some(numbers[0])
+}
+
+/// The interface and the version in the name of an import or an export, if it is one of the WIT's.
+fn parse_name(name: &str) -> Option<(&str, &str)> {
+    let name = name.strip_prefix(PACKAGE)?;
+    let name = name.split_once('#').map_or(name, |(interface, _function)| interface);
+    Some(name.split_once('@').unwrap_or((name, "none")))
 }
 
 /// Finds the kind of a plugin from the names of what it imports and exports.
 pub(crate) fn classify<'a>(
     mut imports: impl Iterator<Item = &'a str>,
     exports: impl Iterator<Item = &'a str>,
-) -> Result<Kind, LoadError> {
-    let mut kinds = Vec::new();
-    for export in exports {
-        let Some(name) = export.strip_prefix(PACKAGE) else { continue };
-        let name = name.split_once('#').map_or(name, |(interface, _function)| interface);
-        let (name, version) = name.split_once('@').unwrap_or((name, "none"));
-        if version != VERSION {
+) -> Result<Export<'a>, LoadError> {
+    let mut found = Vec::new();
+    for (name, version) in exports.filter_map(parse_name) {
+        if !is_compatible(version) {
             return Err(LoadError(format!(
-                "the module is for version {} of the plugin WIT, and this broker knows {VERSION}",
+                "the module is for version {} of the plugin WIT, which is not compatible with this \
+                 broker's {VERSION}",
                 version.escape_debug()
             )));
         }
-        kinds.extend(name.parse::<Kind>());
+        found.extend(name.parse().map(|kind| Export { kind, version }));
     }
-    let allowed = ["host", "types"].map(interface);
-    if let Some(import) = imports.find(|import| !allowed.iter().any(|name| name == import)) {
+    let is_allowed = |import| matches!(parse_name(import), Some(("host" | "types", version)) if is_compatible(version));
+    if let Some(import) = imports.find(|import| !is_allowed(import)) {
         return Err(LoadError(format!(
             "the module imports {import:?}, which is forbidden: a plugin has no files, network, \
              clock or randomness, so build it for wasm32-unknown-unknown or without WASI"
         )));
     }
-    match kinds.split_first() {
-        Some((kind, others)) if others.iter().all(|other| other == kind) => Ok(*kind),
+    match found.split_first() {
+        Some((export, others)) if others.iter().all(|other| other == export) => Ok(*export),
         Some(_) => Err(LoadError("the module exports more than one kind of plugin".into())),
         None => Err(LoadError(
             "the module exports no plugin; with the Rust SDK, name its type in `export!`".into(),
@@ -58,10 +80,13 @@ pub(crate) fn to_component(bytes: &[u8]) -> Result<Cow<'_, [u8]>, LoadError> {
     }
     let (imports, exports) = core_names(bytes)
         .map_err(|error| LoadError(format!("the file is damaged WebAssembly: {error}")))?;
-    let kind = classify(imports.into_iter(), exports.into_iter())?;
+    let Export { kind, version } = classify(imports.into_iter(), exports.into_iter())?;
     let wrap = || {
         let mut resolve = wit_parser::Resolve::default();
-        let package = resolve.push_str("plugin.wit", tidegate_sdk::files::WIT)?;
+        // A core module's names carry the version that it was built for.
+        let wit =
+            tidegate_sdk::files::WIT.replacen(&format!("@{VERSION};"), &format!("@{version};"), 1);
+        let package = resolve.push_str("plugin.wit", &wit)?;
         let world = resolve.select_world(&[package], Some(&format!("{kind}-plugin")))?;
         let mut module = bytes.to_vec();
         wit_component::embed_component_metadata(

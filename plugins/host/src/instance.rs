@@ -4,20 +4,23 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
 use tidegate_plugin_api::{Failure, Kind, Limits, Params};
 use wasmtime::component::{ComponentNamedList, Lift, Linker, Lower, TypedFunc, WasmStr};
 use wasmtime::{Engine, ResourceLimiter, Store, StoreContextMut, Trap, UpdateDeadline};
 
 use crate::compile::Code;
 use crate::log::{LimitedLog, shorten};
-use crate::{contract, wit};
+use crate::{contract, size, wit};
 
 /// Starting up may parse a schema or compile a pattern, which no call has to pay for again.
 const SETUP_TIMEOUT_MS: u32 = 5000;
 /// A call that has only just begun is likely to end before the next tick.
 const SHORTEST_SLICE: Duration = Duration::from_micros(250);
 const TURNS_PER_PAUSE: usize = 3;
-/// A slice that took longer was held up by the operating system, not by the plugin.
+/// What a call's first slice counts as at most, since it is not measured on the processor's clock.
+const FIRST_SLICE: Duration = Duration::from_millis(1);
+/// A slice that took longer was held up by the machine, not by the plugin.
 const LONGEST_SLICE: Duration = Duration::from_millis(20);
 /// Every answer may be this large. One about a batch may grow with the batch.
 pub(crate) const BASE_ANSWER_BYTES: usize = 1 << 20;
@@ -29,21 +32,47 @@ pub(crate) struct Sandbox {
     timeout_ms: u32,
     spent: Duration,
     /// Shared with the future that yields, since time spent waiting for a thread does not count.
-    resumed_at: Arc<Mutex<Instant>>,
+    slice: Arc<Mutex<Slice>>,
     log: Option<Arc<LimitedLog>>,
+}
+
+/// The part of a call since it last got a thread.
+#[derive(Clone, Copy)]
+struct Slice {
+    began_at: Instant,
+    /// The thread's processor time then. Reading it is a system call, so a call's first slice, which
+    /// is usually its only one, goes without.
+    processor_time: Option<Duration>,
+}
+
+impl Slice {
+    fn first() -> Self {
+        Self { began_at: Instant::now(), processor_time: None }
+    }
+
+    /// A broker that is short of processor time must not take a good plugin for a slow one.
+    fn running_time(self) -> Duration {
+        let most =
+            self.processor_time.map_or(FIRST_SLICE, |then| processor_time().saturating_sub(then));
+        most.min(self.began_at.elapsed()).min(LONGEST_SLICE)
+    }
+}
+
+fn processor_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 impl Sandbox {
     fn on_tick(&mut self) -> wasmtime::Result<UpdateDeadline> {
-        let slice = self.resumed_at.lock().elapsed();
-        if slice < SHORTEST_SLICE {
+        let slice = *self.slice.lock();
+        if slice.began_at.elapsed() < SHORTEST_SLICE {
             return Ok(UpdateDeadline::Continue(1));
         }
-        self.spent += slice.min(LONGEST_SLICE);
+        self.spent += slice.running_time();
         if self.spent >= Duration::from_millis(self.timeout_ms.into()) {
             return Err(Failure::Timeout { limit_ms: self.timeout_ms }.into());
         }
-        let resumed_at = self.resumed_at.clone();
+        let slice = self.slice.clone();
         // Wasmtime's own yield wakes itself at once, and tokio then rarely polls its sockets.
         let pause = async move {
             // A sync's kernel threads may be waiting for this core.
@@ -52,7 +81,8 @@ impl Sandbox {
             for _ in 0..TURNS_PER_PAUSE {
                 tokio::task::yield_now().await;
             }
-            *resumed_at.lock() = Instant::now();
+            *slice.lock() =
+                Slice { began_at: Instant::now(), processor_time: Some(processor_time()) };
         };
         Ok(UpdateDeadline::YieldCustom(1, Box::pin(pause)))
     }
@@ -91,6 +121,10 @@ impl ResourceLimiter for Sandbox {
     fn memories(&self) -> usize {
         4
     }
+
+    fn instances(&self) -> usize {
+        size::MAX_CORE_INSTANCES
+    }
 }
 
 /// Provides the WIT's `host` interface.
@@ -99,7 +133,7 @@ pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Sandbox>> {
         text.to_str(store).map_or_else(|_| "(not valid text)".into(), |text| shorten(&text))
     }
     let mut linker = Linker::<Sandbox>::new(engine);
-    let mut host = linker.instance(&contract::interface("host"))?;
+    let mut host = linker.instance(&contract::interface("host", contract::VERSION))?;
     host.func_wrap("log", |store, (level, message): (wit::Level, WasmStr)| {
         if let Some(log) = &store.data().log {
             log.write(level.into(), || read(&store, &message));
@@ -135,15 +169,9 @@ impl Instance {
         limits: Limits,
         log: Option<Arc<LimitedLog>>,
     ) -> Result<Self, Failure> {
-        let resumed_at = Arc::new(Mutex::new(Instant::now()));
-        let sandbox = Sandbox {
-            limits,
-            memory_bytes: 0,
-            timeout_ms: 0,
-            spent: Duration::ZERO,
-            resumed_at,
-            log,
-        };
+        let slice = Arc::new(Mutex::new(Slice::first()));
+        let sandbox =
+            Sandbox { limits, memory_bytes: 0, timeout_ms: 0, spent: Duration::ZERO, slice, log };
         let mut store = Store::new(code.linked.engine(), sandbox);
         store.limiter(|sandbox| sandbox);
         store.epoch_deadline_callback(|mut store| store.data_mut().on_tick());
@@ -151,7 +179,7 @@ impl Instance {
         let instance = code.linked.instantiate_async(&mut store).await.map_err(failure)?;
 
         let component = code.linked.component();
-        let interface = component.get_export_index(None, contract::interface(code.kind.name()));
+        let interface = component.get_export_index(None, code.interface.as_str());
         macro_rules! function {
             ($name:literal) => {{
                 let wrong = |why| Failure::BadAnswer(format!("its function `{}` {why}", $name));
@@ -206,7 +234,7 @@ impl Instance {
 fn start_clock(store: &mut Store<Sandbox>, timeout_ms: u32) {
     let sandbox = store.data_mut();
     (sandbox.timeout_ms, sandbox.spent) = (timeout_ms, Duration::ZERO);
-    *sandbox.resumed_at.lock() = Instant::now();
+    *sandbox.slice.lock() = Slice::first();
     store.set_epoch_deadline(1);
 }
 

@@ -8,6 +8,7 @@ mod contract;
 mod instance;
 mod log;
 mod plugin;
+mod size;
 mod slots;
 mod ticker;
 mod wit;

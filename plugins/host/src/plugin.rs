@@ -87,6 +87,12 @@ enum Blame {
     Batch(Place),
 }
 
+impl Blame {
+    fn place(self) -> Option<Place> {
+        if let Self::Batch(place) = self { Some(place) } else { None }
+    }
+}
+
 impl Pool {
     fn new(code: Arc<Code>, params: Params, limits: Limits, log: Arc<dyn LogSink>) -> Self {
         let (log, instances) = (Arc::new(LimitedLog::new(log)), Slots::new(*MAX_INSTANCES));
@@ -124,7 +130,7 @@ impl Pool {
         Output: Lift + 'static,
     {
         let turn = self.instances.turn().await;
-        let place = if let Blame::Batch(place) = blame { Some(place) } else { None };
+        let place = blame.place();
         if self.breaker.is_open(place, Instant::now) {
             return Err(Failure::BreakerOpen);
         }
@@ -143,14 +149,37 @@ impl Pool {
             Ok(checked)
         }
         .await;
-        match outcome {
-            Ok(_) => self.breaker.answered(place),
-            Err(Failure::Timeout { .. }) if !matches!(blame, Blame::Nothing) => {
-                self.breaker.timed_out(place, Instant::now())
-            }
-            Err(_) => {}
+        if matches!(outcome, Err(Failure::Timeout { .. })) && !matches!(blame, Blame::Nothing) {
+            self.breaker.timed_out(place, Instant::now());
         }
         outcome
+    }
+
+    /// Joins the answers for a batch's parts. `call` also gets the index of the part's first record.
+    /// Only a whole batch resets the breaker, or one that always times out in a late part never
+    /// would open it.
+    async fn call_in_parts<'a, T, F>(
+        &self,
+        batch: Batch<'a>,
+        blame: Blame,
+        call: impl Fn(Batch<'a>, u32) -> F,
+    ) -> Result<Vec<T>, Failure>
+    where
+        F: Future<Output = Result<Vec<T>, Failure>>,
+    {
+        let (mut answers, mut first) = (Vec::new(), 0);
+        for part in batch.parts() {
+            if first == 0 {
+                answers = call(part, first).await?;
+            } else {
+                // A part may end before the tick that would make it give up its thread.
+                tokio::task::yield_now().await;
+                answers.extend(call(part, first).await?);
+            }
+            first += part.count;
+        }
+        self.breaker.answered(blame.place());
+        Ok(answers)
     }
 }
 
@@ -170,7 +199,11 @@ macro_rules! entry {
 impl Plugin for Pool {
     async fn review_topic(&self, change: &TopicChange) -> Result<TopicVerdict, Failure> {
         let check = |answer| answers::decision(answer, change.operation);
-        self.call(entry!(Review), (change.into(),), BASE_ANSWER_BYTES, Blame::Plugin, check).await
+        let input = (change.into(),);
+        let verdict =
+            self.call(entry!(Review), input, BASE_ANSWER_BYTES, Blame::Plugin, check).await?;
+        self.breaker.answered(None);
+        Ok(verdict)
     }
 
     async fn check_records(
@@ -178,9 +211,12 @@ impl Plugin for Pool {
         context: Context<'_>,
         batch: Batch<'_>,
     ) -> Result<Vec<Rejection>, Failure> {
-        let check = |answer| answers::rejections(answer, batch.count);
-        let input = (context.into(), batch.into());
-        self.call(entry!(Check), input, max_answer_bytes(batch), Blame::Plugin, check).await
+        self.call_in_parts(batch, Blame::Plugin, |part, first| {
+            let check = move |answer| answers::rejections(answer, part.count, first);
+            let input = (context.into(), part.into());
+            self.call(entry!(Check), input, max_answer_bytes(part), Blame::Plugin, check)
+        })
+        .await
     }
 
     async fn partition(
@@ -190,10 +226,14 @@ impl Plugin for Pool {
         partition_count: u32,
         position: u64,
     ) -> Result<Vec<Option<i32>>, Failure> {
-        let check = |answer| answers::partitions(answer, batch.count, partition_count);
-        let position = if self.code.uses_position { position } else { 0 };
-        let input = (context.into(), batch.into(), partition_count, position);
-        self.call(entry!(Partition), input, max_answer_bytes(batch), Blame::Plugin, check).await
+        self.call_in_parts(batch, Blame::Plugin, |part, first| {
+            let check = move |answer| answers::partitions(answer, part.count, partition_count);
+            let position =
+                if self.code.uses_position { position.wrapping_add(first.into()) } else { 0 };
+            let input = (context.into(), part.into(), partition_count, position);
+            self.call(entry!(Partition), input, max_answer_bytes(part), Blame::Plugin, check)
+        })
+        .await
     }
 
     async fn attempt_filter(
@@ -209,9 +249,12 @@ impl Plugin for Pool {
                 Blame::Batch(Place { partition: context.partition, offset: batch.base_offset.0 })
             }
         };
-        let check = |answer| answers::verdicts(answer, batch.count);
-        let input = (context.into(), batch.into());
-        self.call(entry!(Apply), input, max_answer_bytes(batch), blame, check).await
+        self.call_in_parts(batch, blame, |part, _| {
+            let check = move |answer| answers::verdicts(answer, part.count);
+            let input = (context.into(), part.into());
+            self.call(entry!(Apply), input, max_answer_bytes(part), blame, check)
+        })
+        .await
     }
 }
 

@@ -1,6 +1,6 @@
 //! The part of `PluginService` that is about attachments.
 
-use tidegate_metadata::{AclOperation, Attachment, Mode, OnError, Target};
+use tidegate_metadata::{AclOperation, Attachment, Coverage, Mode, Notice, OnError, Target};
 use tidegate_plugin_api::Limits;
 use tidegate_proto as proto;
 use tidegate_proto::attachment::Target as ProtoTarget;
@@ -54,10 +54,20 @@ impl Call {
             revision: 0,
         };
         let (expected, intent) = (request.expected_revision, intent(request.validate_only));
+        if !request.allow_missing_topic {
+            self.node.check_attached_topic(&attachment)?;
+        }
         self.node.put_attachment(&self.caller, attachment.clone(), expected, intent).await?;
         attachment.revision =
             self.image().attachments.get(&attachment.name).map_or(0, |it| it.revision);
-        Ok(proto::PutAttachmentResponse { attachment: Some(to_proto(&attachment)) })
+        let Coverage { topics, near_misses } = self.node.coverage(&self.caller, &attachment.target);
+        let [topics, near_misses] =
+            [topics, near_misses].map(|it| it.iter().map(ToString::to_string).collect());
+        Ok(proto::PutAttachmentResponse {
+            attachment: Some(to_proto(&attachment)),
+            topics,
+            near_misses,
+        })
     }
 
     pub(super) async fn delete_attachment(
@@ -80,6 +90,11 @@ pub(super) fn to_proto(attachment: &Attachment) -> proto::Attachment {
     });
     let (mode, on_error, limits) = (mode.number(), on_error.number(), limits_to(limits));
     proto::Attachment { name, plugin, version, target, params, mode, on_error, limits, revision }
+}
+
+pub(super) fn notices(found: Vec<Notice>) -> Vec<proto::Notice> {
+    let notice = |Notice { source, plugin, message }| proto::Notice { source, plugin, message };
+    found.into_iter().map(notice).collect()
 }
 
 pub(super) fn limits_to(Limits { timeout_ms, memory_mib }: Limits) -> Option<proto::Limits> {

@@ -59,6 +59,7 @@ impl Call {
             topic: Some(request.topic).filter(|topic| !topic.is_empty()),
             partitions: request.partitions.into_iter().map(count).collect(),
             position,
+            creates_group: request.create,
         };
         let moved = self
             .node
@@ -86,6 +87,6 @@ fn offset(found: &GroupOffset) -> proto::GroupOffset {
         partition: found.partition.partition.cast_unsigned(),
         offset: found.offset.map(|offset| offset.0),
         end_offset: found.end_offset.map(|offset| offset.0),
-        lag: found.lag(),
+        lag: found.lag,
     }
 }

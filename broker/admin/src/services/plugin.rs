@@ -61,6 +61,7 @@ impl Call {
             attachments: attachments.collect(),
             views: views.collect(),
             violations: report.violations.into_iter().map(violation).collect(),
+            notices: attachment::notices(report.notices),
         })
     }
 
@@ -169,8 +170,10 @@ fn to_proto(plugin: Plugin) -> proto::Plugin {
     }
 }
 
-fn stats(Usage { calls, records, refusals, failures, time_nanos }: Usage) -> Option<proto::Stats> {
-    Some(proto::Stats { calls, records, refusals, failures, time_us: time_nanos / 1000 })
+fn stats(
+    Usage { calls, records, refusals, rewrites, failures, time_nanos }: Usage,
+) -> Option<proto::Stats> {
+    Some(proto::Stats { calls, records, refusals, rewrites, failures, time_us: time_nanos / 1000 })
 }
 
 fn log_line(line: LogLine) -> proto::StreamPluginLogsResponse {

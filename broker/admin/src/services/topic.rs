@@ -6,7 +6,7 @@ use tidegate_proto as proto;
 use tidegate_protocol::{ErrorCode, NodeId};
 
 use super::config::{configs, edits};
-use super::{Call, Outcome, asked_page, count, intent, not_found};
+use super::{Call, Outcome, asked_page, attachment, count, intent, not_found};
 use crate::page::page;
 
 service!(topic_service_server::TopicService {
@@ -46,7 +46,16 @@ impl Call {
         let views =
             image.views.values().filter(|it| it.topic == topic.name && self.may_describe(&it.name));
         let described = self.node.describe_topic_configs(&self.caller, &topic.name);
+        let (attachments, notices) =
+            self.node.topic_rules(&self.caller, &topic.name).await.unwrap_or_default();
+        let records = match request.count_records {
+            true => Some(self.node.count_records(&self.caller, &topic.name).await?),
+            false => None,
+        };
         Ok(proto::GetTopicResponse {
+            attachments: attachments.iter().map(|it| attachment::to_proto(it)).collect(),
+            notices: attachment::notices(notices),
+            records,
             topic: Some(self.summary(topic)),
             partitions: partitions.collect(),
             configs: described.map(configs).unwrap_or_default(),

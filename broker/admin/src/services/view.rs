@@ -1,10 +1,10 @@
 //! `ViewService`.
 
-use tidegate_metadata::{AclOperation, OnError, Revision, View, ViewFilter};
+use tidegate_metadata::{AclOperation, OnError, ResourceType, Revision, View, ViewFilter};
 use tidegate_proto as proto;
 use tidegate_protocol::TopicId;
 
-use super::attachment::{limits_from, limits_to};
+use super::attachment::{limits_from, limits_to, notices};
 use super::{Call, Outcome, asked_page, intent, not_found};
 use crate::enums::Numbered;
 use crate::page::page;
@@ -24,8 +24,7 @@ impl Call {
         request: proto::ListViewsRequest,
     ) -> Outcome<proto::ListViewsResponse> {
         let image = self.image();
-        let visible =
-            image.views.values().filter(|view| self.authorize_definition(&view.name).is_ok());
+        let visible = image.views.values().filter(|view| self.may_see_definition(&view.name));
         let (views, next_page_token) = page(visible, |it| it.name.clone(), asked_page!(request))?;
         let views = views.into_iter().map(|view| to_proto(view)).collect();
         Ok(proto::ListViewsResponse { views, next_page_token })
@@ -36,6 +35,7 @@ impl Call {
         let view = self.image().views.get(&*request.name).map(|view| to_proto(view));
         Ok(proto::GetViewResponse {
             view: Some(view.ok_or_else(|| not_found("view", &request.name))?),
+            notices: notices(self.node.view_notices(&self.caller, &request.name).await),
         })
     }
 
@@ -83,10 +83,21 @@ impl Call {
     }
 
     /// The right to read a view does not show what its filters hide.
+    fn may_see_definition(&self, name: &str) -> bool {
+        self.node.allows_cluster(&self.caller, AclOperation::Describe)
+            || self.node.allows(
+                &self.caller,
+                AclOperation::DescribeConfigs,
+                ResourceType::Topic,
+                name,
+            )
+    }
+
     fn authorize_definition(&self, name: &str) -> Outcome<()> {
-        (self.node.authorize_cluster(&self.caller, AclOperation::Describe)).or_else(|_| {
-            self.node.authorize_topic(&self.caller, AclOperation::DescribeConfigs, name)
-        })
+        if self.may_see_definition(name) {
+            return Ok(());
+        }
+        self.node.authorize_topic(&self.caller, AclOperation::DescribeConfigs, name)
     }
 }
 

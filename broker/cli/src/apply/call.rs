@@ -4,6 +4,7 @@ use anyhow::Result;
 use tidegate_proto as proto;
 
 use crate::admin::Admin;
+use crate::commands::attachment::warn_of_near_misses;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effect {
@@ -12,7 +13,7 @@ pub enum Effect {
 }
 
 macro_rules! calls {
-    ($($variant:ident($request:ident) => $service:ident.$method:ident,)*) => {
+    ($($variant:ident($request:ident) => $service:ident.$method:ident $(then $after:ident)?,)*) => {
         pub enum Call {
             $($variant(proto::$request),)*
         }
@@ -29,7 +30,8 @@ macro_rules! calls {
                 match self {$(
                     Self::$variant(request) => {
                         let request = proto::$request { validate_only, ..request.clone() };
-                        admin.$service().await?.$method(request).await?;
+                        let _reply = admin.$service().await?.$method(request).await?;
+                        $($after(_reply.get_ref(), effect);)?
                     }
                 )*}
                 Ok(())
@@ -48,9 +50,16 @@ calls! {
     DeleteTopic(DeleteTopicRequest) => topics.delete_topic,
     DeleteView(DeleteViewRequest) => views.delete_view,
     DeployPlugin(DeployPluginRequest) => plugins.deploy_plugin,
-    PutAttachment(PutAttachmentRequest) => plugins.put_attachment,
+    PutAttachment(PutAttachmentRequest) => plugins.put_attachment then report_coverage,
     PutQuota(PutQuotaRequest) => access.put_quota,
     RollbackPlugin(RollbackPluginRequest) => plugins.rollback_plugin,
+    SetPluginDisabled(SetPluginDisabledRequest) => plugins.set_plugin_disabled,
     UpdateTopic(UpdateTopicRequest) => topics.update_topic,
     UpdateView(UpdateViewRequest) => views.update_view,
+}
+
+fn report_coverage(reply: &proto::PutAttachmentResponse, effect: Effect) {
+    if let Some(attachment) = reply.attachment.as_ref().filter(|_| effect == Effect::Change) {
+        warn_of_near_misses(&attachment.name, &reply.near_misses);
+    }
 }

@@ -40,6 +40,15 @@ impl AdminCommand for Export {
         for plugin in actual.plugins.into_values() {
             plugins.extend(self.plugin(admin, plugin).await?);
         }
+        let attachments =
+            actual.attachments.into_values().map(attachment).map(|entry| AttachmentEntry {
+                allow_missing_topic: entry
+                    .topic
+                    .as_ref()
+                    .is_some_and(|it| !actual.topics.contains_key(it)),
+                ..entry
+            });
+        let attachments = attachments.collect();
         let topics = actual.topics.into_values().map(|it| TopicEntry {
             name: it.name,
             partitions: Some(it.partitions),
@@ -55,7 +64,7 @@ impl AdminCommand for Export {
         let manifest = Manifest {
             plugins,
             topics: topics.collect(),
-            attachments: actual.attachments.into_values().map(attachment).collect(),
+            attachments,
             views: actual.views.into_values().map(view).collect(),
             acls: actual.acls.values().map(Into::into).collect(),
             quotas: quotas.collect(),
@@ -71,14 +80,19 @@ impl AdminCommand for Export {
 }
 
 impl Export {
-    /// A plugin that runs its bundled module needs no entry.
+    /// A plugin that is enabled and runs its bundled module needs no entry.
     async fn plugin(&self, admin: &Admin, plugin: Plugin) -> Result<Option<PluginEntry>> {
-        let Plugin { name, versions, current_version, .. } = plugin;
+        let Plugin { name, versions, current_version, disabled, .. } = plugin;
+        let entry = PluginEntry {
+            name: name.clone(),
+            disabled: disabled.then_some(true),
+            ..Default::default()
+        };
         let deployed = versions.into_iter().find(|it| it.version == current_version && !it.bundled);
-        let Some(version) = deployed else { return Ok(None) };
+        let Some(version) = deployed else { return Ok(disabled.then_some(entry)) };
         let mut file = None;
         if let Some(folder) = &self.modules {
-            let request = GetModuleRequest { plugin: name.clone(), version: Some(version.version) };
+            let request = GetModuleRequest { plugin: name, version: Some(version.version) };
             let module = admin.plugins().await?.get_module(request).await?.into_inner().module;
             // Named by its content, so that nothing the broker says becomes a path.
             let path = folder.join(tidegate_plugin_api::digest(&module)).with_extension("wasm");
@@ -87,7 +101,7 @@ impl Export {
                 .with_context(|| format!("cannot write {}", path.display()))?;
             file = Some(path);
         }
-        Ok(Some(PluginEntry { name, file, digest: Some(version.digest) }))
+        Ok(Some(PluginEntry { file, digest: Some(version.digest), ..entry }))
     }
 }
 

@@ -3,26 +3,28 @@
 mod call;
 mod export;
 mod manifest;
+mod parse;
 mod plan;
+mod sources;
 mod state;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 pub use export::Export;
 use serde_json::json;
 
 use self::call::{Call, Effect};
-use self::manifest::Manifest;
 use self::plan::{Action, Step};
+use self::sources::Sources;
 use self::state::{Actual, Scope, Wanted};
 use crate::admin::{Admin, AdminCommand};
 use crate::output::{self, Output};
 
 #[derive(clap::Args)]
 pub struct Apply {
-    /// A YAML or TOML file, a folder of them, or - for YAML on stdin
+    /// A YAML, TOML or JSON file, a folder of them, or - for YAML on stdin
     #[arg(long = "file", short = 'f', value_name = "FILE|DIR", required = true)]
     paths: Vec<PathBuf>,
     /// Print the difference and check it, but change nothing
@@ -31,14 +33,24 @@ pub struct Apply {
     /// Also delete what the files leave out, where its name starts with this
     #[arg(long, value_name = "PREFIX", value_parser = NonEmptyStringValueParser::new())]
     prune: Option<String>,
+    /// Let --prune delete topics that hold records
+    #[arg(long, requires = "prune")]
+    delete_records: bool,
 }
 
 impl AdminCommand for Apply {
     async fn run(self, admin: &Admin) -> Result<()> {
         let mut wanted = Wanted::default();
         for path in &self.paths {
-            for file in manifest::files(path)? {
-                let manifests = Manifest::read(&file)?;
+            let Sources { manifests, doubtful } = Sources::read(path)?;
+            if let Some(file) = doubtful.first().filter(|_| self.prune.is_some()) {
+                bail!(
+                    "{} is not read as a manifest, so --prune would delete what it names; name it \
+                     .yaml, .toml or .json and correct it, or move it out of the folder",
+                    file.display()
+                );
+            }
+            for (file, manifests) in manifests {
                 // Most likely the program that should have written it has failed.
                 ensure!(
                     self.prune.is_none() || !manifests.is_empty(),
@@ -59,12 +71,19 @@ impl AdminCommand for Apply {
             steps.iter().for_each(print_step);
         }
 
+        for step in &steps {
+            self.check_no_records_go(admin, step).await?;
+        }
         validate(admin, &steps).await?;
         let count = steps.len();
         if !self.dry_run {
             let bar = output::progress("Applying", count as u64);
             for (done, step) in steps.iter().enumerate() {
-                let outcome = step.make(admin, Effect::Change).await;
+                // Records may have arrived during the steps before this one.
+                let outcome = match self.check_no_records_go(admin, step).await {
+                    Ok(()) => step.make(admin, Effect::Change).await,
+                    refusal => refusal,
+                };
                 outcome.with_context(|| format!("stopped after {done} of {count} changes"))?;
                 bar.inc(1);
             }
@@ -75,6 +94,23 @@ impl AdminCommand for Apply {
             (_, false) => format!("Made {}.", output::counted(count, "change")),
         };
         admin.output().done(&json!({"dry_run": self.dry_run, "changes": steps}), &sentence);
+        Ok(())
+    }
+}
+
+impl Apply {
+    async fn check_no_records_go(&self, admin: &Admin, step: &Step) -> Result<()> {
+        if self.delete_records || !matches!(step.call, Call::DeleteTopic(_)) {
+            return Ok(());
+        }
+        let request =
+            tidegate_proto::GetTopicRequest { name: step.name.clone(), count_records: true };
+        let records = admin.topics().await?.get_topic(request).await?.into_inner().records;
+        ensure!(
+            records == Some(0),
+            "topic {} holds records, and no file names it; to delete it with them, add --delete-records",
+            step.name
+        );
         Ok(())
     }
 }
@@ -111,6 +147,7 @@ async fn validate(admin: &Admin, steps: &[Step]) -> Result<()> {
     for step in steps {
         let rests_on: &[&str] = match (step.kind, step.action) {
             ("plugin", Action::Delete) => &["attachment", "view"],
+            _ if matches!(step.call, Call::SetPluginDisabled(_)) => &["plugin"],
             ("topic", Action::Delete) => &["plugin", "attachment", "view"],
             ("topic", _) => &["plugin", "attachment"],
             ("attachment" | "view", _) => &["plugin", "topic"],

@@ -11,7 +11,7 @@ use tidegate_proto::{self as proto, Attachment, Mode, Quota, Topic, View};
 
 use super::call::Call;
 use super::manifest::TopicEntry;
-use super::state::{Actual, Module, Named, Sourced, Wanted};
+use super::state::{Actual, Named, Sourced, Wanted, WantedPlugin};
 use crate::output;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -41,14 +41,17 @@ type Change = Option<(Call, Vec<String>)>;
 pub fn plan(wanted: &Wanted, actual: &Actual, prune: Option<&str>) -> Result<Vec<Step>> {
     let mut steps = Vec::new();
     put(&mut steps, "plugin", &wanted.plugins, &actual.plugins, plugin)?;
+    put(&mut steps, "plugin", &wanted.plugins, &actual.plugins, |name, new, old| {
+        Ok(switch(name, new, old))
+    })?;
     // A rule for many topics goes first, so that it covers the new ones from their start.
     let on_topic = |it: &Attachment| matches!(it.target, Some(Target::Topic(_)));
     put(&mut steps, "attachment", &wanted.attachments, &actual.attachments, |_, new, old| {
-        Ok(attachment(new, old).filter(|_| !on_topic(new)))
+        Ok(attachment(wanted, new, old).filter(|_| !on_topic(new)))
     })?;
     put(&mut steps, "topic", &wanted.topics, &actual.topics, topic)?;
     put(&mut steps, "attachment", &wanted.attachments, &actual.attachments, |_, new, old| {
-        Ok(attachment(new, old).filter(|_| on_topic(new)))
+        Ok(attachment(wanted, new, old).filter(|_| on_topic(new)))
     })?;
     put(&mut steps, "view", &wanted.views, &actual.views, |_, new, old| Ok(view(new, old)))?;
     put(&mut steps, "acl", &wanted.acls, &actual.acls, |_, new, old| {
@@ -91,12 +94,13 @@ pub fn locate(file: Option<&Path>, kind: &str, name: &str) -> String {
     file.map_or(format!("{kind} {name}"), |file| format!("{}: {kind} {name}", file.display()))
 }
 
-fn plugin(name: &str, new: &Module, old: Option<&proto::Plugin>) -> Result<Change> {
+fn plugin(name: &str, new: &WantedPlugin, old: Option<&proto::Plugin>) -> Result<Change> {
+    let Some(digest) = &new.digest else { return Ok(None) };
     let versions = old.map_or(&[][..], |old| &old.versions);
     let current = versions.iter().find(|it| Some(it.version) == old.map(|old| old.current_version));
     let (name, expected_revision) = (name.into(), old.map(|old| old.revision));
-    let call = match (versions.iter().rfind(|it| it.digest == new.digest), new.bytes.clone()) {
-        _ if current.is_some_and(|current| current.digest == new.digest) => return Ok(None),
+    let call = match (versions.iter().rfind(|it| it.digest == *digest), new.bytes.clone()) {
+        _ if current.is_some_and(|current| current.digest == *digest) => return Ok(None),
         (Some(known), _) => {
             let version = Some(known.version);
             proto::RollbackPluginRequest { name, version, expected_revision, validate_only: false }
@@ -109,7 +113,16 @@ fn plugin(name: &str, new: &Module, old: Option<&proto::Plugin>) -> Result<Chang
         (None, None) => bail!("no version has that `digest`; add a `file` with the module"),
     };
     let before = current.map_or(String::new(), |current| format!("{} -> ", current.digest));
-    Ok(Some((call, vec![format!("digest: {before}{}", new.digest)])))
+    Ok(Some((call, vec![format!("digest: {before}{digest}")])))
+}
+
+/// It expects no revision, since a deploy in the same run comes before it.
+fn switch(name: &str, new: &WantedPlugin, old: Option<&proto::Plugin>) -> Change {
+    let was_disabled = old.is_some_and(|old| old.disabled);
+    let disabled = new.disabled.filter(|wanted| *wanted != was_disabled)?;
+    let request =
+        proto::SetPluginDisabledRequest { name: name.into(), disabled, ..Default::default() };
+    Some((request.into(), vec![format!("disabled: {was_disabled} -> {disabled}")]))
 }
 
 fn topic(name: &str, new: &TopicEntry, old: Option<&Topic>) -> Result<Change> {
@@ -150,7 +163,7 @@ fn topic(name: &str, new: &TopicEntry, old: Option<&Topic>) -> Result<Change> {
     Ok((after != *old).then(|| (request.into(), differences(Some(old), &after))))
 }
 
-fn attachment(new: &Attachment, old: Option<&Attachment>) -> Change {
+fn attachment(wanted: &Wanted, new: &Attachment, old: Option<&Attachment>) -> Change {
     let mut new = Attachment { revision: old.map_or(0, |old| old.revision), ..new.clone() };
     // The default mode depends on the plugin's kind, but each kind has only one of these two.
     if let Some(old) = old.filter(|old| matches!(old.mode(), Mode::Enforce | Mode::Route))
@@ -160,8 +173,13 @@ fn attachment(new: &Attachment, old: Option<&Attachment>) -> Change {
         new.mode = old.mode;
     }
     let (attachment, expected_revision) = (Some(new.clone()), Some(new.revision));
-    let request =
-        proto::PutAttachmentRequest { attachment, expected_revision, validate_only: false };
+    let allow_missing_topic = wanted.allow_missing_topic.contains(&new.name);
+    let request = proto::PutAttachmentRequest {
+        attachment,
+        expected_revision,
+        allow_missing_topic,
+        validate_only: false,
+    };
     (old != Some(&new)).then(|| (request.into(), differences(old, &new)))
 }
 

@@ -1,6 +1,6 @@
 //! Resources in the admin API's form: those that files ask for, and those that a cluster has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -25,16 +25,20 @@ pub type Named<T> = BTreeMap<String, T>;
 /// A resource and the file that asks for it.
 pub type Sourced<T> = Named<(T, PathBuf)>;
 
-pub struct Module {
-    pub digest: String,
+/// What is `None` stays as it is.
+pub struct WantedPlugin {
+    pub digest: Option<String>,
     pub bytes: Option<Vec<u8>>,
+    pub disabled: Option<bool>,
 }
 
 #[derive(Default)]
 pub struct Wanted {
-    pub plugins: Sourced<Module>,
+    pub plugins: Sourced<WantedPlugin>,
     pub topics: Sourced<TopicEntry>,
     pub attachments: Sourced<Attachment>,
+    /// The attachments whose topic need not exist.
+    pub allow_missing_topic: BTreeSet<String>,
     pub views: Sourced<View>,
     pub acls: Sourced<Acl>,
     pub quotas: Sourced<Quota>,
@@ -53,16 +57,18 @@ impl Wanted {
     pub fn add(&mut self, manifest: Manifest, file: &Path) -> Result<()> {
         let folder = file.parent().unwrap_or(Path::new(""));
         for entry in manifest.plugins {
-            let module =
-                module(&entry, folder).with_context(|| format!("plugin {}", entry.name))?;
-            insert(&mut self.plugins, "plugin", entry.name, module, file)?;
+            let plugin =
+                plugin(&entry, folder).with_context(|| format!("plugin {}", entry.name))?;
+            insert(&mut self.plugins, "plugin", entry.name, plugin, file)?;
         }
         for entry in manifest.topics {
             insert(&mut self.topics, "topic", entry.name.clone(), entry, file)?;
         }
         for entry in manifest.attachments {
             let which = format!("an attachment of {}", entry.plugin);
+            let allows_missing_topic = entry.allow_missing_topic;
             let attachment = attachment(entry, folder).context(which)?;
+            self.allow_missing_topic.extend(allows_missing_topic.then(|| attachment.name.clone()));
             insert(&mut self.attachments, "attachment", attachment.name.clone(), attachment, file)?;
         }
         for entry in manifest.views {
@@ -98,16 +104,20 @@ fn insert<T>(all: &mut Sourced<T>, kind: &str, name: String, item: T, file: &Pat
     }
 }
 
-fn module(entry: &PluginEntry, folder: &Path) -> Result<Module> {
+fn plugin(entry: &PluginEntry, folder: &Path) -> Result<WantedPlugin> {
     let bytes = entry.file.as_ref().map(|file| read_module(&folder.join(file))).transpose()?;
     let stated = entry.digest.as_ref().map(|it| it.trim_start_matches("sha256:").to_lowercase());
     let digest = match (stated, bytes.as_deref().map(tidegate_plugin_api::digest)) {
         (Some(stated), Some(found)) if stated != found => {
             bail!("`file` has the digest {found}; correct `digest`, or build the file again")
         }
-        (stated, found) => stated.or(found).context("give it a `file`, a `digest` or both")?,
+        (stated, found) => stated.or(found),
     };
-    Ok(Module { digest, bytes })
+    ensure!(
+        digest.is_some() || entry.disabled.is_some(),
+        "give it a `file`, a `digest` or `disabled`"
+    );
+    Ok(WantedPlugin { digest, bytes, disabled: entry.disabled })
 }
 
 fn expand(params: Pairs, folder: &Path) -> Result<Pairs> {

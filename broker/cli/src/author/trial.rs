@@ -80,7 +80,7 @@ impl Trial {
         let module = module.with_context(|| self.module.display().to_string())?;
 
         let (kind, log) = (module.kind(), Arc::<StderrLog>::default());
-        let params = self.params.iter().cloned().collect();
+        let params = input::distinct("--param", self.params.clone())?;
         let plugin = module.configure(&params, self.limits.or(Limits::DEFAULT), log.clone()).await;
         let plugin = plugin.map_err(|reason| anyhow!(reason))?;
         let is_partitioner = kind == Kind::Partitioner;

@@ -61,6 +61,7 @@ pub struct Rule {
     /// all, read, write, create, delete, alter, describe, describe-configs, alter-configs, ...
     #[arg(long = "operation", value_name = "OP", required = true, value_delimiter = ',')]
     #[arg(value_parser = input::named::<Operation>)]
+    #[serde(deserialize_with = "input::named_list")]
     operations: Vec<Operation>,
     /// A topic or a view, or * for all
     #[arg(long)]

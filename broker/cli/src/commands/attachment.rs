@@ -1,11 +1,11 @@
 //! `tidegate plugin attach` and `detach`.
 
 use anyhow::{Result, bail};
-use serde_json::json;
+use serde_json::{Value, json};
 use tidegate_proto::attachment::Target;
 use tidegate_proto::{
     Attachment, DeleteAttachmentRequest, Limits, ListAttachmentsRequest, Mode, OnError,
-    PutAttachmentRequest,
+    PutAttachmentRequest, PutAttachmentResponse,
 };
 
 use super::{Guard, guarded};
@@ -16,10 +16,10 @@ use crate::{input, output};
 #[derive(clap::Args)]
 #[group(skip)]
 struct TargetFlags {
-    /// One topic
+    /// One topic; the attachment stays if the topic is deleted
     #[arg(long, value_name = "T", group = "target")]
     topic: Option<String>,
-    /// Every topic that matches, now or later; * is any text and ? is one character
+    /// Every topic that matches this glob, now or later: * is any text, ? is one character, and a dot is a dot
     #[arg(long, value_name = "GLOB", group = "target")]
     topic_pattern: Option<String>,
     /// Every topic
@@ -69,7 +69,7 @@ impl Attach {
             plugin: self.plugin,
             version: self.version,
             target: self.target.into_target(),
-            params: self.params.into_iter().collect(),
+            params: input::distinct("--param", self.params)?,
             mode: self.mode.unwrap_or_default().into(),
             on_error: self.on_error.unwrap_or_default().into(),
             limits: Some(Limits {
@@ -79,15 +79,48 @@ impl Attach {
             revision: 0,
         });
         let mut plugins = admin.plugins().await?;
-        let attaching =
-            plugins.put_attachment(guarded!(self.guard, PutAttachmentRequest { attachment }));
+        let attaching = plugins.put_attachment(guarded!(
+            self.guard,
+            PutAttachmentRequest { attachment, allow_missing_topic: false }
+        ));
         let reply = output::spin("Starting the plugin", attaching).await?;
-        let made = reply.into_inner().attachment.unwrap_or_default();
-        let mode = output::cell(&output::to_value(&made), "mode");
-        let sentence = format!("Attached {} as {}, in mode {mode}", made.plugin, made.name);
-        self.guard.dry_run.report(admin, &made, &sentence);
+        let PutAttachmentResponse { attachment, topics, near_misses } = reply.into_inner();
+        let made = attachment.unwrap_or_default();
+        let mut result = output::to_value(&made);
+        let mode = output::cell(&result, "mode");
+        let mut sentence = format!("Attached {} as {}, in mode {mode}", made.plugin, made.name);
+        if matches!(made.target, Some(Target::TopicPattern(_))) {
+            sentence += &format!(". The pattern matches {}", list_topics(&topics));
+        }
+        (result["topics"], result["near_misses"]) = (json!(topics), json!(near_misses));
+        self.guard.dry_run.report(admin, &result, &sentence);
+        warn_of_near_misses(&made.name, &near_misses);
         Ok(())
     }
+}
+
+fn list_topics(names: &[String]) -> String {
+    const MAX_SHOWN: usize = 20;
+    match names.split_at(names.len().min(MAX_SHOWN)) {
+        ([], _) => "no topic yet".into(),
+        (all, []) => all.join(", "),
+        (shown, rest) => format!("{} and {} more", shown.join(", "), rest.len()),
+    }
+}
+
+pub fn warn_of_near_misses(attachment: &str, near_misses: &[String]) {
+    if !near_misses.is_empty() {
+        let warning = format!(
+            "{attachment} does not match {}; a pattern is a glob, in which a dot is a dot and letter case counts",
+            list_topics(near_misses)
+        );
+        eprintln!("warning: {}", output::escape(&warning));
+    }
+}
+
+/// The part of a description that shows which rules may not do what was meant.
+pub fn print_notices(reply: &Value) {
+    output::section("Notices", &reply["notices"], "source plugin message");
 }
 
 #[derive(clap::Args)]

@@ -35,6 +35,9 @@ enum Verb {
         partitions: Vec<u32>,
         #[command(flatten)]
         to: Destination,
+        /// Make the group if it does not exist
+        #[arg(long, requires = "topic")]
+        create: bool,
         #[command(flatten)]
         dry_run: DryRun,
     },
@@ -58,7 +61,7 @@ struct Destination {
     /// To this offset, or the nearest that exists
     #[arg(long, value_name = "N")]
     to_offset: Option<i64>,
-    /// To the first record at or after this time: RFC 3339, or Unix milliseconds
+    /// To the first record at or after this time: RFC 3339 (UTC if it has no zone), or Unix milliseconds
     #[arg(long, value_name = "TIME", value_parser = input::time)]
     to_datetime: Option<i64>,
     /// Forward by this many offsets, or back if negative
@@ -98,11 +101,18 @@ impl AdminCommand for Groups {
                 topic,
                 partitions,
                 to,
+                create,
                 dry_run: DryRun { validate_only },
             } => {
                 let (topic, position) = (topic.unwrap_or_default(), to.position());
-                let request =
-                    ResetGroupOffsetsRequest { name, topic, partitions, position, validate_only };
+                let request = ResetGroupOffsetsRequest {
+                    name,
+                    topic,
+                    partitions,
+                    position,
+                    validate_only,
+                    create,
+                };
                 let reply = groups.reset_group_offsets(request).await?;
                 admin.output().print(&reply.get_ref().offsets, |offsets| {
                     if validate_only {

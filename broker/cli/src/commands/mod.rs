@@ -1,7 +1,7 @@
 //! The admin commands, one file for each noun.
 
 pub mod acl;
-mod attachment;
+pub mod attachment;
 pub mod cluster;
 pub mod event;
 pub mod group;

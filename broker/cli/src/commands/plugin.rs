@@ -10,7 +10,7 @@ use tidegate_proto::{
     RollbackPluginRequest, SetPluginDisabledRequest, StreamPluginLogsRequest,
 };
 
-use super::attachment::{Attach, Detach};
+use super::attachment::{Attach, Detach, print_notices};
 use super::{Guard, guarded};
 use crate::admin::{Admin, AdminCommand, all_pages};
 use crate::author::trial::Trial;
@@ -162,10 +162,11 @@ fn print_description(reply: &Value) {
                    attachment/version attachment/mode attachment/on_error attachment/params";
     output::section("Attachments", &reply["attachments"], columns);
     output::section("Activity", &reply["attachments"], &format!("attachment/name {STATS}"));
-    output::section("Views", &reply["views"], &format!("view {STATS}"));
+    output::section("Views", &reply["views"], &format!("view {STATS} stats/rewrites"));
     output::section(
         "Topics that break the policy",
         &reply["violations"],
         "topic attachment reason",
     );
+    print_notices(reply);
 }

@@ -5,6 +5,7 @@ use tidegate_proto::{
     CreateTopicRequest, DeleteTopicRequest, GetTopicRequest, ListTopicsRequest, UpdateTopicRequest,
 };
 
+use super::attachment::print_notices;
 use super::{DryRun, Guard, guarded};
 use crate::admin::{Admin, AdminCommand, all_pages};
 use crate::{input, output};
@@ -38,7 +39,7 @@ enum Verb {
         #[arg(long)]
         internal: bool,
     },
-    /// Show a topic's partitions and configs
+    /// Show a topic's partitions, configs and rules
     Describe {
         name: String,
         /// Also show the configs that the topic does not set
@@ -76,7 +77,7 @@ impl AdminCommand for Topics {
             Verb::Create { name, partitions, replication_factor, configs, dry_run } => {
                 let sentence = format!("Created topic {name}");
                 let (configs, validate_only) =
-                    (configs.into_iter().collect(), dry_run.validate_only);
+                    (input::distinct("--config", configs)?, dry_run.validate_only);
                 let request = CreateTopicRequest {
                     name,
                     partitions,
@@ -94,13 +95,22 @@ impl AdminCommand for Topics {
                 admin.output().list(&all, "name partitions replication_factor configs");
             }
             Verb::Describe { name, all_configs } => {
-                let reply = topics.get_topic(GetTopicRequest { name }).await?.into_inner();
+                let reply = topics
+                    .get_topic(GetTopicRequest { name, count_records: false })
+                    .await?
+                    .into_inner();
                 admin.output().print(&reply, |reply| {
                     let fields = "topic/name topic/id topic/revision topic/partitions \
                                   topic/replication_factor topic/configs views";
                     output::fields(reply, fields);
                     let columns = "index leader leader_epoch replicas isr";
                     output::section("Partitions", &reply["partitions"], columns);
+                    output::section(
+                        "Rules",
+                        &reply["attachments"],
+                        "name plugin mode on_error params",
+                    );
+                    print_notices(reply);
                     if all_configs {
                         output::section("Configs", &reply["configs"], "name value source");
                     }
@@ -108,7 +118,7 @@ impl AdminCommand for Topics {
             }
             Verb::Alter { name, partitions, configs, unset_configs, guard } => {
                 let (sentence, set_configs) =
-                    (format!("Altered topic {name}"), configs.into_iter().collect());
+                    (format!("Altered topic {name}"), input::distinct("--config", configs)?);
                 let request = guarded!(
                     guard,
                     UpdateTopicRequest { name, partitions, set_configs, unset_configs }

@@ -8,6 +8,7 @@ use tidegate_proto::{
     UpdateViewRequest, View, ViewFilter,
 };
 
+use super::attachment::print_notices;
 use super::{DryRun, Guard, guarded};
 use crate::admin::{Admin, AdminCommand, all_pages};
 use crate::flags::{LimitFlags, Mistake};
@@ -34,7 +35,7 @@ enum Verb {
     },
     /// List views
     List,
-    /// Show a view's filters and limits
+    /// Show a view's filters and limits, and whether a filter fails or has never matched
     Describe { name: String },
     /// Change a view from the next fetch on; --plugin replaces the whole chain
     Alter {
@@ -61,7 +62,7 @@ struct Settings {
     on_error: Option<OnError>,
     #[command(flatten)]
     limits: LimitFlags,
-    /// Whether a control batch moves consumers past a dropped run; false suits kafka-go
+    /// Whether a control batch moves consumers past a dropped run; clients that would deliver it never get one
     #[arg(long, value_name = "BOOL")]
     skip_markers: Option<bool>,
 }
@@ -106,13 +107,18 @@ impl clap::FromArgMatches for Chain {
         let mut filters: Vec<ViewFilter> =
             matches.get_many("plugin").into_iter().flatten().cloned().collect();
         let params = matches.get_many::<(String, String)>("param").into_iter().flatten();
-        for (place, (key, value)) in places("param").zip(params) {
+        let mut pairs = vec![Vec::new(); filters.len()];
+        for (place, pair) in places("param").zip(params) {
             let owner =
                 places("plugin").take_while(|earlier| *earlier < place).count().checked_sub(1);
             let misplaced = "put each --param after the --plugin that it is for";
             let owner =
                 owner.ok_or_else(|| clap::Error::raw(ErrorKind::InvalidValue, misplaced))?;
-            filters[owner].params.insert(key.clone(), value.clone());
+            pairs[owner].push(pair.clone());
+        }
+        for (filter, pairs) in filters.iter_mut().zip(pairs) {
+            filter.params = input::distinct("--param", pairs)
+                .map_err(|mistake| clap::Error::raw(ErrorKind::ArgumentConflict, mistake))?;
         }
         Ok(Self(filters))
     }
@@ -160,12 +166,15 @@ impl AdminCommand for Views {
                 });
             }
             Verb::Describe { name } => {
-                let view = views.get_view(GetViewRequest { name }).await?.into_inner().view;
+                let reply = views.get_view(GetViewRequest { name }).await?.into_inner();
+                let mut view = output::to_value(&reply.view.unwrap_or_default());
+                view["notices"] = output::to_value(&reply.notices);
                 admin.output().print(&view, |view| {
                     let fields = "name topic revision on_error limits/timeout_ms limits/memory_mib \
                                   no_skip_markers";
                     output::fields(view, fields);
                     output::section("Filters", &view["filters"], "plugin version params");
+                    print_notices(view);
                 });
             }
             Verb::Alter { name, settings, mut guard } => {

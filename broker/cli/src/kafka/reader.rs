@@ -15,6 +15,7 @@ use tidegate_protocol::{ErrorCode, Offset, Timestamp};
 use super::record::JsonRecord;
 use super::{KafkaFlags, MissingTopic, RETRY_FOR, RETRY_PAUSE, TopicClient, check, is_retriable};
 use crate::flags::ClientFlags;
+use crate::output::escape;
 
 const READ_COMMITTED: i8 = 1;
 const PARTITION_MAX_BYTES: i32 = 1 << 20;
@@ -173,6 +174,13 @@ impl Reader {
             *position = earliest;
             return Ok(());
         }
+        if let Some(cause) = &data.error_message
+            && !self.failing_since.contains_key(&partition)
+        {
+            eprintln!("warning: retrying {}-{partition}: {}", self.topic.name, escape(cause));
+        }
+        // A view goes on from the log's start, where there may be nothing to move the position.
+        *position = data.log_start_offset.max(*position);
         decode(data, position, limit, records)
             .with_context(|| format!("cannot read {}-{partition}", self.topic.name))
     }
@@ -200,7 +208,7 @@ fn decode(
     limit: usize,
     records: &mut Vec<JsonRecord>,
 ) -> Result<()> {
-    check(data.error_code, None)?;
+    check(data.error_code, data.error_message.as_deref())?;
     let mut aborts = data.aborted_transactions.unwrap_or_default().into_iter().peekable();
     let (mut aborting, mut scratch) = (HashSet::new(), Vec::new());
     let bytes = data.records.into_bytes();

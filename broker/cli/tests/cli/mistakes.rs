@@ -4,7 +4,9 @@ use super::*;
 
 #[test]
 fn a_mistake_in_a_file_for_apply_names_the_file_the_key_and_the_fix() {
-    let cases: [(_, _, &[_]); 8] = [
+    let cases: [(_, _, &[_]); 10] = [
+        ("a.yaml", "topics: {name: a}", &["line 1", "expected a list"]),
+        ("a.yaml", "topics: [orders]", &["line 1", "`name: orders`"]),
         (
             "a.yaml",
             "topics:\n  - name: a\n    partitons: 3\n",
@@ -45,7 +47,16 @@ fn a_mistake_in_a_file_for_apply_names_the_file_the_key_and_the_fix() {
 fn a_value_that_would_not_be_stored_as_typed_must_be_quoted() {
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let (desk, apply) = (Desk::new(), format!("apply -f a.yaml --admin {closed}"));
-    for value in ["1.10", "+49", "007", "0x1F", "True", "~", ""] {
+    for value in ["1.10", "+49", "0x1F", "1e3", "2030-01-31", "['a', 1.10]"] {
+        let view = "[[views]]\nname = 'v'\ntopic = 't'\n[[views.filters]]\nplugin = 'p'";
+        for params in
+            [format!("params.equals = {value}"), format!("params = {{ equals = {value} }}")]
+        {
+            desk.write("a.toml", format!("{view}\n{params}\n"));
+            desk.fails(&apply.replace("yaml", "toml"), &["a.toml line 6", "equals", "quotes"]);
+        }
+    }
+    for value in ["1.10", "+49", "007", "0x1F", "True", "~", "", "[a, 007]"] {
         let filter = format!("  - plugin: é\n    params:\n      equals: {value}\n");
         desk.write(
             "a.yaml",

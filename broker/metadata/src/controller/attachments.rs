@@ -76,7 +76,9 @@ impl Draft {
             ));
         }
         check_sandbox(attachment.limits, [&attachment.params])?;
-        self.check_target(target)?;
+        if before.as_ref().is_none_or(|before| before.target != *target) {
+            self.check_target(target)?;
+        }
         attachment.revision = before.as_ref().map_or(0, |before| before.revision);
         if before.as_deref() == Some(&attachment) {
             return Ok(Reply::Done);
@@ -147,9 +149,22 @@ impl Draft {
     fn check_target(&self, target: &Target) -> Result<(), ApiError> {
         match target {
             Target::Cluster => Ok(()),
-            Target::Topic(name) => self.check_plain_topic(name),
-            Target::Pattern(glob) => check_name("Pattern", &glob.replace(['*', '?'], "x"))
-                .map_err(|_| invalid(format!("pattern {glob:?} is not a topic name with * and ?"))),
+            // An attachment outlives its topic, so the topic need not exist.
+            Target::Topic(name) => check_name("Topic", name).and(self.check_plain_name(name)),
+            Target::Pattern(glob) => check_glob(glob),
         }
     }
+}
+
+fn check_glob(glob: &str) -> Result<(), ApiError> {
+    if glob.starts_with(".*")
+        || glob.contains(['^', '$', '+', '|', '\\', '(', ')', '[', ']', '{', '}'])
+    {
+        return Err(invalid(format!(
+            "pattern {glob:?} is written as a regular expression, but a topic pattern is a glob: * is \
+             any text, ? is one character, and a dot is a dot"
+        )));
+    }
+    check_name("Pattern", &glob.replace(['*', '?'], "x"))
+        .map_err(|_| invalid(format!("pattern {glob:?} is not a topic name with * and ?")))
 }

@@ -50,13 +50,18 @@ impl Draft {
         self.audit(Subject::Plugin, Action::Deleted, name, String::new())
     }
 
-    pub(super) fn check_plain_topic(&self, name: &str) -> Result<(), ApiError> {
+    pub(super) fn check_plain_name(&self, name: &str) -> Result<(), ApiError> {
         if self.image.views.contains_key(name) {
             return Err(invalid(format!("{name} is a view; name the topic under it")));
         }
         if is_internal_topic(name) {
             return Err(invalid(format!("{name} is internal, and plugins do not run on it")));
         }
+        Ok(())
+    }
+
+    pub(super) fn check_plain_topic(&self, name: &str) -> Result<(), ApiError> {
+        self.check_plain_name(name)?;
         if !self.image.topics.contains_key(name) {
             return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
                 .because(format!("there is no topic {name:?}")));

@@ -5,7 +5,7 @@ use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, TopicId};
 use super::placement::{Placer, check_replicas};
 use super::{Draft, Outcome, check_revision};
 use crate::{
-    Action, NewTopic, PartitionId, PartitionState, Record, Reply, Revision, Subject, Target, Topic,
+    Action, NewTopic, PartitionId, PartitionState, Record, Reply, Revision, Subject, Topic,
     TopicEdit, check_name, config,
 };
 
@@ -77,12 +77,6 @@ impl Draft {
             )));
         }
         self.emit(Record::RemoveTopic(id));
-        // A later topic of the same name must not inherit this one's rules unawares.
-        for attachment in self.image.attachments.clone().values() {
-            if attachment.target == Target::Topic(name.to_string()) {
-                self.delete_attachment(attachment.name.clone(), None)?;
-            }
-        }
         self.audit(Subject::Topic, Action::Deleted, name, String::new())
     }
 

@@ -37,6 +37,9 @@ pub struct PluginVersion {
     pub uses_position: bool,
     /// Whether the module came with the binary rather than from a deploy.
     pub bundled: bool,
+    /// For a bundled module, which of two is the newer. Those of the first release have 0.
+    #[serde(default)]
+    pub edition: u32,
     pub deployed_at: Timestamp,
     /// The version that was current until then, which is where a rollback goes.
     pub replaced: Option<u32>,
@@ -60,6 +63,14 @@ impl Target {
                 Self::Pattern(glob) => glob_matches(glob.as_bytes(), topic.as_bytes()),
                 Self::Topic(name) => name == topic,
             }
+    }
+
+    /// Whether a pattern misses the topic only because it is a glob, in which `.` is a dot and letter
+    /// case counts. `orders.*` misses `orders` in this way.
+    pub fn nearly_covers(&self, topic: &str) -> bool {
+        let Self::Pattern(glob) = self else { return false };
+        let loose = glob.to_ascii_lowercase().replace(".*", "*").replace('.', "?");
+        !self.covers(topic) && Self::Pattern(loose).covers(&topic.to_ascii_lowercase())
     }
 
     /// The name of an attachment that was given none.
@@ -88,6 +99,22 @@ impl fmt::Display for Target {
             Self::Topic(name) => write!(f, "topic {name}"),
         }
     }
+}
+
+/// The existing topics that a target covers, and those that it nearly does, by name.
+#[derive(Clone, Debug, Default)]
+pub struct Coverage {
+    pub topics: Vec<Arc<str>>,
+    pub near_misses: Vec<Arc<str>>,
+}
+
+/// A sign that an attachment or a view's filter does not do what its author meant. It is not stored.
+#[derive(Clone, Debug)]
+pub struct Notice {
+    /// The attachment or the view.
+    pub source: String,
+    pub plugin: String,
+    pub message: String,
 }
 
 /// Backs up only to the last `*`, so the time is at most the product of the lengths.

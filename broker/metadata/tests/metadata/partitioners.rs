@@ -19,6 +19,7 @@ fn deploy(name: &str, uses_position: bool) -> Command {
         digest: String::new(),
         size_bytes: 0,
         uses_position,
+        edition: 0,
         bundled: false,
         deployed_at: Timestamp(0),
         replaced: None,

@@ -76,6 +76,7 @@ impl Node {
             let before = image.broker_configs.get(&broker).cloned().unwrap_or_default();
             let after = change
                 .apply(&before, &Layers::new(&image, self.cluster.config()).describe_broker())?;
+            self.review_defaults(&image, caller, broker, &after).await?;
             self.change(
                 caller,
                 Command::PutBrokerConfigs { broker, before, after, expected },

@@ -17,6 +17,7 @@ use tidegate_protocol::records::BatchHeader;
 use tidegate_protocol::{ApiError, ErrorCode, Offset, TopicPartition};
 
 use crate::Node;
+use crate::fetch::Reader;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GroupSummary {
@@ -41,6 +42,7 @@ pub(super) struct GroupState {
     pub summary: GroupSummary,
     pub members: Vec<GroupMember>,
     pub offsets: Vec<(TopicPartition, Offset)>,
+    pub reader: Option<Reader>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -91,12 +93,13 @@ pub(super) fn serve(node: &Arc<Node>) {
             .collect())
     });
     router.serve(node, |node, InspectGroup(name)| async move {
+        let reader = node.coordinators.readers.get(&name);
         Ok(node
             .coordinators
             .groups
             .for_key(&name)
             .await?
-            .look(|groups, context| inspect(groups, &name, context))
+            .look(|groups, context| inspect(groups, &name, reader, context))
             .await?)
     });
     router.serve(node, set_offsets);
@@ -104,7 +107,12 @@ pub(super) fn serve(node: &Arc<Node>) {
         .serve(node, |node, DeleteGroup(name)| async move { node.delete_local_group(&name).await });
 }
 
-fn inspect(groups: &GroupCoordinator, name: &str, context: &Context<'_>) -> Option<GroupState> {
+fn inspect(
+    groups: &GroupCoordinator,
+    name: &str,
+    reader: Option<Reader>,
+    context: &Context<'_>,
+) -> Option<GroupState> {
     let (state, protocol, members) = if let Ok(group) = groups.describe_classic(name) {
         let members = group.members.into_iter().map(|member| GroupMember {
             partitions: partitions_in(&group.protocol_type, &member.member_assignment),
@@ -137,7 +145,7 @@ fn inspect(groups: &GroupCoordinator, name: &str, context: &Context<'_>) -> Opti
     };
     let summary = GroupSummary { name: name.to_owned(), state, protocol: protocol.to_owned() };
     let offsets = groups.committed_offsets(name, context.topics).collect();
-    Some(GroupState { summary, members, offsets })
+    Some(GroupState { summary, members, offsets, reader })
 }
 
 async fn set_offsets(

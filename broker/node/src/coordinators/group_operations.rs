@@ -12,6 +12,7 @@ use super::group_calls::{
     DeleteGroup, GroupMember, GroupState, GroupSummary, InspectGroup, ListGroups,
 };
 use super::shards::coordinator_of;
+use crate::fetch::{Backlog, Reader};
 use crate::offsets::LATEST_TIME;
 use crate::{Caller, Node};
 
@@ -24,12 +25,8 @@ pub struct GroupOffset {
     pub offset: Option<Offset>,
     /// `None` while the partition is unavailable.
     pub end_offset: Option<Offset>,
-}
-
-impl GroupOffset {
-    pub fn lag(&self) -> Option<i64> {
-        Some((self.end_offset? - self.offset?).max(0))
-    }
+    /// On a view, only the records that the group would get.
+    pub lag: Option<i64>,
 }
 
 #[derive(Clone, Debug)]
@@ -95,7 +92,7 @@ impl Node {
     /// It leaves out the topics that the caller may not describe.
     pub async fn group_report(&self, caller: &Caller, name: &str) -> Result<GroupReport, ApiError> {
         self.authorize(caller, AclOperation::Describe, ResourceType::Group, name)?;
-        let GroupState { summary, mut members, offsets } =
+        let GroupState { summary, mut members, offsets, reader } =
             self.group_state(name).await?.ok_or_else(|| not_found(name))?;
         let is_visible = |partition: &TopicPartition| {
             self.allows(caller, AclOperation::Describe, ResourceType::Topic, &partition.topic)
@@ -115,8 +112,47 @@ impl Node {
             partition,
             offset,
             end_offset: end.ok().flatten(),
+            lag: None,
         });
-        Ok(GroupReport { summary, members, offsets: offsets.collect() })
+        Ok(GroupReport {
+            summary,
+            members,
+            offsets: self.with_lag(offsets.collect(), reader).await,
+        })
+    }
+
+    pub(super) async fn with_lag(
+        &self,
+        mut offsets: Vec<GroupOffset>,
+        reader: Option<Reader>,
+    ) -> Vec<GroupOffset> {
+        let known = offsets.iter_mut().filter_map(|it| {
+            let (partition, reader) = (it.partition.clone(), reader.clone());
+            Some((
+                &mut it.lag,
+                Backlog { partition, committed: it.offset?, end: it.end_offset?, reader },
+            ))
+        });
+        let (places, backlogs): (Vec<_>, Vec<_>) = known.unzip();
+        for (place, lag) in places.into_iter().zip(self.lags(backlogs).await) {
+            *place = Some(lag);
+        }
+        offsets
+    }
+
+    /// For the metric: each group that this broker coordinates, with a partition and its lag.
+    pub(crate) async fn local_lags(&self) -> Vec<((String, TopicPartition), i64)> {
+        let committed = self.committed_offsets();
+        let partitions: Vec<_> =
+            committed.iter().map(|(_, partition, _)| partition.clone()).collect();
+        let ends = self.find_offsets(&partitions, LATEST_TIME).await;
+        let known =
+            committed.into_iter().zip(ends).filter_map(|((group, partition, committed), end)| {
+                let (end, reader) = (end.ok()??, self.coordinators.readers.get(&group));
+                Some(((group, partition.clone()), Backlog { partition, committed, end, reader }))
+            });
+        let (places, backlogs): (Vec<_>, Vec<_>) = known.unzip();
+        places.into_iter().zip(self.lags(backlogs).await).collect()
     }
 
     /// Deletes a group that has no members, with its offsets.

@@ -33,10 +33,12 @@ pub struct OffsetReset {
     /// Empty is all of the topic's.
     pub partitions: Vec<i32>,
     pub position: ResetPosition,
+    /// Whether a group that does not exist is made. Otherwise its name is taken to be misspelled.
+    pub creates_group: bool,
 }
 
 impl Node {
-    /// Moves the offsets of a group that has no members. With a topic, the group need not exist yet.
+    /// Moves the offsets of a group that has no members.
     pub async fn reset_group_offsets(
         &self,
         caller: &Caller,
@@ -53,6 +55,11 @@ impl Node {
         if state.as_ref().is_some_and(|state| !state.members.is_empty()) {
             return Err(has_members(name));
         }
+        if state.is_none() && !reset.creates_group {
+            return Err(ErrorCode::GROUP_ID_NOT_FOUND
+                .because(format!("there is no group {name:?}; to make it, add --create")));
+        }
+        let reader = state.as_ref().and_then(|state| state.reader.clone());
         let committed: BTreeMap<_, _> =
             state.map(|state| state.offsets).unwrap_or_default().into_iter().collect();
         let partitions = self.partitions_to_reset(caller, &reset, &committed)?;
@@ -69,7 +76,7 @@ impl Node {
             );
             self.audit(caller, Subject::Group, Action::Updated, name, detail).await;
         }
-        Ok(offsets)
+        Ok(self.with_lag(offsets, reader).await)
     }
 
     fn partitions_to_reset(
@@ -143,6 +150,7 @@ impl Node {
                 partition: partition.clone(),
                 offset: Some(wanted.min(end).max(start)),
                 end_offset: Some(end),
+                lag: None,
             })
         });
         offsets.collect()

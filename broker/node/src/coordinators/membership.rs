@@ -1,5 +1,7 @@
 //! The requests by which members join, stay in and leave their groups.
 
+use std::sync::Arc;
+
 use tidegate_coordinator::group::{CheckedHeartbeat, Reply};
 use tidegate_metadata::AclOperation;
 use tidegate_protocol::messages::{
@@ -10,9 +12,23 @@ use tidegate_protocol::messages::{
 use tidegate_protocol::{ApiError, ErrorCode};
 
 use super::asker::Asker;
+use super::group_machine::Groups;
+use super::shard::Shard;
 use crate::{Caller, Node};
 
 impl Node {
+    async fn member_shard(
+        &self,
+        member: &Caller,
+        group: &str,
+    ) -> Result<Arc<Shard<Groups>>, ErrorCode> {
+        let shard = self.group_shard(member, AclOperation::Read, group).await?;
+        if !self.cluster.image().views.is_empty() {
+            self.coordinators.readers.note(group, member);
+        }
+        Ok(shard)
+    }
+
     pub async fn join_group(
         &self,
         caller: &Caller,
@@ -22,7 +38,7 @@ impl Node {
         let member_id = request.member_id.clone();
         let asker = Asker { node: self, caller, version, topic_right: AclOperation::Describe };
         let joining = async {
-            let shard = self.group_shard(caller, AclOperation::Read, &request.group_id).await?;
+            let shard = self.member_shard(caller, &request.group_id).await?;
             shard
                 .await_reply(|groups, ticket, context| {
                     asker.with(|client| groups.join(request, client, ticket, context))
@@ -42,7 +58,7 @@ impl Node {
         request: SyncGroupRequest,
     ) -> SyncGroupResponse {
         let syncing = async {
-            let shard = self.group_shard(caller, AclOperation::Read, &request.group_id).await?;
+            let shard = self.member_shard(caller, &request.group_id).await?;
             shard
                 .await_reply(|groups, ticket, context| groups.sync(&request, ticket, context))
                 .await
@@ -61,7 +77,7 @@ impl Node {
 
     /// It waits for no write: a heartbeat promises nothing that a failover could take back.
     pub async fn heartbeat(&self, caller: &Caller, request: HeartbeatRequest) -> HeartbeatResponse {
-        let shard = self.group_shard(caller, AclOperation::Read, &request.group_id).await;
+        let shard = self.member_shard(caller, &request.group_id).await;
         let outcome = shard.and_then(|shard| {
             if shard.is_read_only {
                 return shard.peek(|groups, _| groups.coordinator.check_sender(&request));
@@ -90,7 +106,7 @@ impl Node {
         request: LeaveGroupRequest,
     ) -> LeaveGroupResponse {
         let leaving = async {
-            let shard = self.group_shard(caller, AclOperation::Read, &request.group_id).await?;
+            let shard = self.member_shard(caller, &request.group_id).await?;
             shard.ask(|groups, context| groups.leave(request, version, context)).await
         };
         leaving
@@ -106,7 +122,7 @@ impl Node {
     ) -> ConsumerGroupHeartbeatResponse {
         let asker = Asker { node: self, caller, version, topic_right: AclOperation::Describe };
         let beating = async {
-            let shard = self.group_shard(caller, AclOperation::Read, &request.group_id).await?;
+            let shard = self.member_shard(caller, &request.group_id).await?;
             let heartbeat = asker.with(|client| CheckedHeartbeat::new(&request, client))?;
             shard
                 .ask(|groups, context| {

@@ -8,6 +8,7 @@ mod group_admin;
 mod group_calls;
 mod group_machine;
 mod group_operations;
+mod group_readers;
 mod group_reset;
 mod markers;
 mod membership;
@@ -30,6 +31,7 @@ use tidegate_protocol::ErrorCode;
 pub use self::group_calls::{GroupMember, GroupSummary};
 use self::group_machine::Groups;
 pub use self::group_operations::{GroupOffset, GroupReport};
+use self::group_readers::GroupReaders;
 pub use self::group_reset::{OffsetReset, ResetPosition};
 use self::producer_ids::ProducerIds;
 use self::shards::Shards;
@@ -38,6 +40,7 @@ use crate::{Caller, Node};
 
 pub(crate) struct Coordinators {
     groups: Shards<Groups>,
+    readers: GroupReaders,
     transactions: Shards<Transactions>,
     producer_ids: ProducerIds,
 }
@@ -46,6 +49,7 @@ impl Coordinators {
     pub fn new(cluster: &Arc<Cluster>) -> Self {
         Self {
             groups: Shards::new(cluster),
+            readers: GroupReaders::default(),
             transactions: Shards::new(cluster),
             producer_ids: ProducerIds::default(),
         }
@@ -56,6 +60,7 @@ pub(crate) fn start(node: &Arc<Node>) {
     let router = node.cluster.network().router();
     router.serve(node, Node::serve_enlist);
     router.serve(node, |node, call| async move { Ok(node.write_markers(call).await) });
+    router.serve(node, Node::serve_kept_counts);
     group_calls::serve(node);
     node.cluster.spawn(follow_metadata(node.clone()));
 }

@@ -7,9 +7,10 @@ use tidegate_protocol::messages::offset_fetch::{
     OffsetFetchResponseTopics,
 };
 use tidegate_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
-use tidegate_protocol::{ErrorCode, Offset, TopicPartition};
+use tidegate_protocol::{ErrorCode, LeaderEpoch, Offset, TopicPartition};
 
 use super::asker::Asker;
+use crate::offsets::EARLIEST_TIME;
 use crate::{Caller, Node};
 
 const FETCH_GROUP_ERROR_VERSION: i16 = 2;
@@ -81,15 +82,43 @@ impl Node {
         require_stable: bool,
     ) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
         let shard = self.group_shard(asker.caller, AclOperation::Describe, &group.group_id).await?;
-        shard
+        let mut topics = shard
             .look(|groups, context| {
                 asker.with(|client| groups.fetch_offsets(group, require_stable, client, context))
             })
-            .await?
+            .await??;
+        self.pass_expired_offsets_of_views(&mut topics).await;
+        Ok(topics)
+    }
+
+    /// A commit on a view stays before a dropped run, until retention passes it. Some clients check
+    /// such an offset themselves and reset to the latest, which would skip kept records. So they are
+    /// given the log's start.
+    async fn pass_expired_offsets_of_views(&self, topics: &mut [OffsetFetchResponseTopics]) {
+        let image = self.cluster.image();
+        let (mut partitions, mut commits) = (Vec::new(), Vec::new());
+        for topic in topics {
+            let name = image.names.get(&topic.topic_id).map_or(&*topic.name, |name| name);
+            let Some(view) = image.views.get(name) else { continue };
+            for commit in topic.partitions.iter_mut().filter(|it| it.committed_offset.is_set()) {
+                partitions.push(TopicPartition::new(view.name.clone(), commit.partition_index));
+                commits.push(commit);
+            }
+        }
+        for (commit, start) in
+            commits.into_iter().zip(self.find_offsets(&partitions, EARLIEST_TIME).await)
+        {
+            if let Some(start) =
+                start.ok().flatten().filter(|start| *start > commit.committed_offset)
+            {
+                (commit.committed_offset, commit.committed_leader_epoch) =
+                    (start, LeaderEpoch::NONE);
+            }
+        }
     }
 
     /// Every offset committed in the groups that this broker coordinates, for the lag metric.
-    pub(crate) fn committed_offsets(&self) -> Vec<(String, TopicPartition, Offset)> {
+    pub(super) fn committed_offsets(&self) -> Vec<(String, TopicPartition, Offset)> {
         let mut offsets = Vec::new();
         for shard in self.coordinators.groups.loaded() {
             // A shard that has just closed has nothing to report.

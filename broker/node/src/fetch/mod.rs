@@ -1,7 +1,8 @@
 //! Fetch: finds file ranges, waits without spinning, and sends views through their filters.
 
-mod dropped_runs;
+mod lag;
 mod partition;
+mod progress;
 mod rewrite;
 mod session;
 mod view;
@@ -16,11 +17,13 @@ use tidegate_protocol::{ApiError, TopicPartition};
 use tidegate_storage::{FirstBatch, StorageError};
 use tokio::time::{Instant, timeout_at};
 
-pub(crate) use self::dropped_runs::DroppedRuns;
+pub(crate) use self::lag::{Backlog, KeptCount};
 use self::partition::Found;
+pub(crate) use self::progress::{Reader, ScanProgress};
 use self::session::Session;
 pub(crate) use self::session::Sessions;
 pub(crate) use self::view::ScanTurns;
+use crate::produce::LeaderHints;
 use crate::quotas::Quota;
 use crate::{Caller, Node};
 
@@ -30,6 +33,7 @@ const MAX_WAIT_MS: i32 = 300_000;
 /// outlast the client's timeout, every time.
 const SCAN_TIME: std::time::Duration = std::time::Duration::from_millis(500);
 const FIRST_VERSION_WITH_IDS: i16 = 13;
+const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 16;
 
 /// A reply, and the bytes for each of its deferred record sets, in order.
 #[derive(Default)]
@@ -41,12 +45,14 @@ pub struct Fetched {
 /// What the partitions of one request share.
 struct Fetch<'a> {
     caller: &'a Caller,
+    version: i16,
     isolation: Isolation,
     max_bytes: usize,
     min_bytes: usize,
     first_batch: FirstBatch,
     /// Followers have their own port, so whoever claims to be one here is refused.
     poses_as_replica: bool,
+    /// Set by `tidegate consume`, which also takes a message with an error.
     wants_skip_markers: bool,
 }
 
@@ -84,6 +90,7 @@ impl Node {
             quota_bytes.min(request.max_bytes.clamp(0, self.config().fetch_max_bytes) as usize);
         let fetch = Fetch {
             caller,
+            version,
             isolation: Isolation::from_code(request.isolation_level),
             max_bytes,
             min_bytes: (request.min_bytes.max(0) as usize).min(max_bytes.max(1)),
@@ -111,6 +118,11 @@ impl Node {
             snapshot = self.cluster.snapshot();
         }
         let mut fetched = self.reply(&fetch, &mut session, found);
+        let mut partitions = fetched.response.responses.iter().flat_map(|topic| &topic.partitions);
+        if version >= FIRST_VERSION_WITH_LEADER_HINTS && partitions.any(|it| !it.error_code.is_ok())
+        {
+            LeaderHints::new(self, caller).add_to_fetch(&mut fetched.response);
+        }
         let bytes = fetched.records.iter().flatten().map(Chunk::size_bytes).sum();
         self.metrics.fetched_bytes.add(bytes);
         fetched.response.throttle_time_ms = quota.map_or(0, |quota| quota.throttle_ms(bytes));

@@ -6,17 +6,20 @@ use std::sync::Arc;
 use tidegate_cluster::{Chunk, Isolation, ReadSpec, Snapshot, TopicKey, Watcher};
 use tidegate_metadata::{AclOperation, PartitionId};
 use tidegate_protocol::messages::fetch::{AbortedTransaction, EpochEndOffset, PartitionData};
+use tidegate_protocol::records::Compression;
 use tidegate_protocol::wire::RecordSet;
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
 use tokio::time::Instant;
 
 use super::session::Entry;
-use super::view::ViewRead;
+use super::view::{ViewRead, has_expired};
 use super::{Fetch, Room, unreadable};
 use crate::Node;
 
 /// No topic's name is longer.
 const MAX_NAME_BYTES: usize = 249;
+const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 6;
+const FIRST_VERSION_WITH_ZSTD: i16 = 10;
 
 #[derive(Default)]
 pub(super) struct Found {
@@ -50,8 +53,14 @@ impl Node {
         let mut found =
             self.try_read(fetch, snapshot, entry, watcher, room).await.unwrap_or_else(|error| {
                 let is_held = error.code == ErrorCode::KAFKA_STORAGE_ERROR;
+                let error_code = if is_held && fetch.version < FIRST_VERSION_WITH_STORAGE_ERROR {
+                    ErrorCode::NOT_LEADER_OR_FOLLOWER
+                } else {
+                    error.code
+                };
+                let error_message = error.message.filter(|_| is_held && fetch.wants_skip_markers);
                 Found {
-                    data: PartitionData { error_code: error.code, ..Default::default() },
+                    data: PartitionData { error_code, error_message, ..Default::default() },
                     is_urgent: !is_held,
                     is_held,
                     ..Found::default()
@@ -87,8 +96,20 @@ impl Node {
             .topic(view.map_or(name, |view| &view.topic))
             .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
         let partition = topic.partition(wanted.partition)?;
-        let offset = wanted.fetch_offset;
-        if wanted.last_fetched_epoch.is_set() {
+        if fetch.version < FIRST_VERSION_WITH_ZSTD
+            && topic.config.compression == Some(Compression::Zstd)
+        {
+            return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE.into());
+        }
+        // A view's reader can stand before a dropped run for as long as nothing is kept. If retention
+        // passes it there, a reset to the latest offset would skip the kept records that follow.
+        let offset = match view {
+            Some(_) if wanted.fetch_offset.is_set() => {
+                wanted.fetch_offset.max(partition.bounds(wanted.current_leader_epoch)?.log_start)
+            }
+            _ => wanted.fetch_offset,
+        };
+        if wanted.last_fetched_epoch.is_set() && offset == wanted.fetch_offset {
             let (epoch, end_offset) = partition
                 .end_of_epoch(wanted.last_fetched_epoch, wanted.current_leader_epoch)?
                 .ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
@@ -109,7 +130,11 @@ impl Node {
             isolation: fetch.isolation,
             leader_epoch: wanted.current_leader_epoch,
         };
-        let read = partition.read(spec, entry.watch(watcher, partition.id()))?;
+        let read = partition.read(spec, entry.watch(watcher, partition.id())).map_err(|error| {
+            // Retention has moved on since the offset was chosen. Every client retries after this code.
+            let must_retry = view.is_some() && has_expired(partition, offset, &error);
+            if must_retry { ErrorCode::NOT_LEADER_OR_FOLLOWER.into() } else { error }
+        })?;
         entry.watched = Some(partition.id());
         let end = read.bounds.end(fetch.isolation);
         let (chunks, next_offset) = match view {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tidegate_metadata::OnError;
 use tidegate_plugin_api::{
-    Context, FilterCall, Judged, LogLevel, OnFilterError, Plugin, Survivors, run_chain,
+    ChainFailure, Context, FilterCall, Judged, OnFilterError, Plugin, Survivors, run_chain,
 };
 use tidegate_protocol::records::{Batch, BatchError, BatchHeader, Compression, Records, reseal};
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
@@ -20,6 +20,8 @@ pub(super) struct Filters<'a> {
     pub plugins: Vec<Arc<dyn Plugin>>,
     pub caller: &'a Caller,
     pub context: Context<'a>,
+    /// Whether an error may carry a filter's own words, which can quote a record.
+    pub shows_details: bool,
 }
 
 pub(super) enum Kept {
@@ -52,12 +54,8 @@ impl Filters<'_> {
         let codec = header.compression().map_err(damaged)?;
         let all = inflater.inflate(codec, source, batch.payload()).await.map_err(damaged)?;
         // A reply with only records below the fetch offset makes some clients creep.
-        let earlier =
-            Records::new(&all).flatten().take_while(|record| record.offset(&header) < from);
-        let (skipped, skipped_bytes) =
-            earlier.fold((0, 0), |(count, bytes), record| (count + 1, bytes + record.raw.len()));
-        let mut input = tidegate_plugin_api::Batch::stored(&header, &all[skipped_bytes..]);
-        input.count = input.count.saturating_sub(skipped);
+        let input = records_from(&header, &all, from);
+        let skipped_bytes = all.len() - input.records.len();
         if input.count == 0 {
             return Ok((Kept::Nothing, header));
         }
@@ -67,7 +65,7 @@ impl Filters<'_> {
         let fewer;
         let (records, start, count) = match survivors {
             Survivors::None => return Ok((Kept::Nothing, header)),
-            Survivors::All if skipped == 0 => return Ok((Kept::Whole, header)),
+            Survivors::All if skipped_bytes == 0 => return Ok((Kept::Whole, header)),
             Survivors::All => (&all, skipped_bytes, input.count),
             Survivors::Some { records, count } => {
                 fewer = Inflated::Shared(records.into());
@@ -83,26 +81,46 @@ impl Filters<'_> {
 
     /// Runs the chain, and counts and logs its calls.
     async fn judge(&self, input: tidegate_plugin_api::Batch<'_>) -> Result<Judged, ApiError> {
-        let on_error = match self.chain.view.on_error {
-            OnError::Drop => OnFilterError::Drop,
-            _ => OnFilterError::Fail,
-        };
+        let place =
+            || format!(", in partition {} at offset {}", self.context.partition, input.base_offset);
         let mut observe = |call: FilterCall<'_>| {
             let filter = &self.chain.filters[call.step];
             filter.counters.add_call(call.records, call.elapsed);
             filter.counters.add_refusals(call.dropped as usize);
+            filter.counters.add_rewrites(call.rewritten);
             if let Some(failure) = call.failure {
-                filter.counters.add_failure();
-                let what = format!(
-                    "plugin {} {failure}, in partition {} at offset {}",
-                    filter.plugin_name, self.context.partition, input.base_offset
-                );
-                filter.log_for(LogLevel::Error, self.caller, &what);
+                filter.note_failure(self.caller, failure, &place());
             }
         };
-        let judged = run_chain(&self.plugins, self.context, input, on_error, &mut observe).await;
-        judged.map_err(|_| ErrorCode::KAFKA_STORAGE_ERROR.into())
+        let judged =
+            run_chain(&self.plugins, self.context, input, on_error(self.chain), &mut observe).await;
+        judged.map_err(|ChainFailure { step, failure }| {
+            let plugin = &self.chain.filters[step].plugin_name;
+            let cause = if self.shows_details { failure.to_string() } else { failure.summary() };
+            ErrorCode::KAFKA_STORAGE_ERROR.because(format!("plugin {plugin} {cause}{}", place()))
+        })
     }
+}
+
+pub(super) fn on_error(chain: &Chain) -> OnFilterError {
+    match chain.view.on_error {
+        OnError::Drop => OnFilterError::Drop,
+        _ => OnFilterError::Fail,
+    }
+}
+
+/// The records of a stored batch that are at `from` or after. `all` is its payload, decompressed.
+pub(super) fn records_from<'a>(
+    header: &BatchHeader,
+    all: &'a [u8],
+    from: Offset,
+) -> tidegate_plugin_api::Batch<'a> {
+    let earlier = Records::new(all).flatten().take_while(|record| record.offset(header) < from);
+    let (skipped, skipped_bytes) =
+        earlier.fold((0, 0), |(count, bytes), record| (count + 1, bytes + record.raw.len()));
+    let mut rest = tidegate_plugin_api::Batch::stored(header, &all[skipped_bytes..]);
+    rest.count = rest.count.saturating_sub(skipped);
+    rest
 }
 
 fn seal(header: BatchHeader, codec: Compression, records: &[u8]) -> (Vec<u8>, BatchHeader) {

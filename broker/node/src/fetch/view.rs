@@ -2,27 +2,32 @@
 //!
 //! Clients stall on an empty reply below the high watermark, and some choke on an empty batch. So a
 //! dropped run is left out when a kept record follows it, and otherwise stands as a control batch.
+//! A client that might hand that to its application gets none: the broker remembers how far it has
+//! scanned for that reader instead.
 
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use tidegate_budget::Budget;
-use tidegate_cluster::{Chunk, Partition, ReadSpec};
+use tidegate_cluster::{Chunk, Isolation, Partition, ReadSpec};
 use tidegate_metadata::Image;
-use tidegate_plugin_api::Context;
+use tidegate_plugin_api::{Context, Plugin};
 use tidegate_protocol::records::{BatchHeader, Batches, Marker, TransactionOutcome};
-use tidegate_protocol::{ApiError, ErrorCode, Offset, ProducerEpoch, ProducerId};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId};
 use tidegate_storage::{FileRange, FirstBatch};
 use tokio::time::Instant;
 
-use super::dropped_runs::RunStart;
+use super::progress::ScanStart;
 use super::rewrite::{Filters, Kept};
 use super::{Fetch, unreadable};
 use crate::Node;
+use crate::plugins::Chain;
 
 /// How much of the log one fetch filters for one partition, and how much it reads at a time.
 const SCAN_BYTES: usize = 16 << 20;
-const STEP_BYTES: usize = 512 << 10;
+pub(super) const STEP_BYTES: usize = 512 << 10;
+/// The libraries that deliver control records, kafka-go and kafka-python 2.0, stop short of this.
+const FIRST_VERSION_OF_RECENT_CLIENTS: i16 = 12;
 
 /// Limits the readers of a view that have a step of the log in hand. More would only wait for an
 /// instance of the filter, while their steps took memory and fell out of the CPU's cache.
@@ -56,6 +61,24 @@ struct Scan<'a> {
     next_offset: Offset,
     /// The last batch, if it was dropped.
     dropped: Option<BatchHeader>,
+    /// Whether the markers of real transactions are left out too.
+    drops_control_batches: bool,
+}
+
+impl Fetch<'_> {
+    /// Whether the client is known to keep control records from its application. Those that do not
+    /// send old versions, and do not name their library.
+    fn hides_control_records(&self) -> bool {
+        (self.version >= FIRST_VERSION_OF_RECENT_CLIENTS || !self.caller.software_name.is_empty())
+            && !self.caller.client_id.ends_with("(github.com/segmentio/kafka-go)")
+    }
+}
+
+/// Whether a read failed because retention has passed `offset`.
+pub(super) fn has_expired(partition: &Partition, offset: Offset, error: &ApiError) -> bool {
+    error.code == ErrorCode::OFFSET_OUT_OF_RANGE
+        && offset.is_set()
+        && partition.bounds(LeaderEpoch::NONE).is_ok_and(|bounds| offset < bounds.log_start)
 }
 
 impl Node {
@@ -72,32 +95,34 @@ impl Node {
             .get(name)
             .filter(|chain| Some(chain.view.id) == image.id_of(name))
             .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
-        if chain.disabled.is_some() {
-            return Err(ErrorCode::KAFKA_STORAGE_ERROR.into());
-        }
-        let mut plugins = Vec::with_capacity(chain.filters.len());
-        for filter in &chain.filters {
-            plugins.push(filter.get(&self.plugins).await?.clone());
-        }
         let (caller, index) = (fetch.caller, partition.id().index);
+        let shows_details = fetch.wants_skip_markers && self.may_see_fault_details(caller);
+        let plugins = self.load_filters(chain, shows_details).await?;
         let context = Context {
             topic: name,
             partition: index,
             principal: &caller.principal,
             client_id: &caller.client_id,
         };
-        let run = (!chain.view.skip_markers && !fetch.wants_skip_markers)
-            .then(|| RunStart::new(caller, index, spec.offset));
-        let known = run.as_ref().and_then(|run| chain.dropped_runs.take_end(run));
+        let gets_markers =
+            fetch.wants_skip_markers || chain.view.skip_markers && fetch.hides_control_records();
+        let run = (!gets_markers).then(|| ScanStart {
+            reader: caller.into(),
+            partition: index,
+            offset: spec.offset,
+        });
+        let known = run.as_ref().and_then(|run| chain.dropped_runs.take(run));
         let next_offset = known.unwrap_or(spec.offset).min(end).max(spec.offset);
         let mut scan = Scan {
-            filters: Filters { chain, plugins, caller, context },
+            filters: Filters { chain, plugins, caller, context, shows_details },
             spec,
             until,
             chunks: Vec::new(),
             size_bytes: 0,
             next_offset,
             dropped: None,
+            // Under `read_committed`, a client needs them to tell where an aborted transaction ends.
+            drops_control_batches: !gets_markers && fetch.isolation == Isolation::ReadUncommitted,
         };
         let outcome = self.scan(&mut scan, partition, end).await;
         match (run, scan.dropped) {
@@ -109,9 +134,34 @@ impl Node {
         }
         // What came before a failure is delivered, and the next fetch meets the failure first.
         match outcome {
-            Err(error) if scan.chunks.is_empty() => Err(error),
+            Err(error)
+                if scan.chunks.is_empty() && !has_expired(partition, scan.next_offset, &error) =>
+            {
+                Err(error)
+            }
             _ => Ok((scan.chunks, scan.next_offset)),
         }
+    }
+
+    /// A closed view's readers get an error after which they all try again.
+    pub(super) async fn load_filters(
+        &self,
+        chain: &Chain,
+        shows_details: bool,
+    ) -> Result<Vec<Arc<dyn Plugin>>, ApiError> {
+        let closed =
+            |plugin, why| ErrorCode::KAFKA_STORAGE_ERROR.because(format!("plugin {plugin} {why}"));
+        if let Some(plugin) = &chain.disabled {
+            return Err(closed(plugin, "is disabled"));
+        }
+        let mut plugins = Vec::with_capacity(chain.filters.len());
+        for filter in &chain.filters {
+            let loaded = filter.get(&self.plugins).await.map_err(|error| {
+                if shows_details { error } else { closed(&filter.plugin_name, "cannot be loaded") }
+            });
+            plugins.push(loaded?.clone());
+        }
+        Ok(plugins)
     }
 
     async fn scan(
@@ -150,6 +200,7 @@ impl Node {
                 let (kept, judged) =
                     scan.filters.apply(&self.inflater, &bytes, batch, scan.next_offset).await?;
                 let chunk = match kept {
+                    Kept::Whole if header.is_control() && scan.drops_control_batches => None,
                     Kept::Whole => {
                         Some(Chunk::File(located.range.slice(position, header.size_bytes)))
                     }

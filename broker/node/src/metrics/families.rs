@@ -203,15 +203,8 @@ impl Node {
     }
 
     async fn scrape_lag(&self, scrape: &mut Scrape) {
-        let committed = self.committed_offsets();
-        let partitions: Vec<_> =
-            committed.iter().map(|(_, partition, _)| partition.clone()).collect();
-        let ends = self.find_offsets(&partitions, crate::offsets::LATEST_TIME).await;
-        let lags = committed.iter().zip(ends).filter_map(|((group, partition, offset), end)| {
-            Some((
-                vec![label("group", group), label("topic", &partition.topic)],
-                (end.ok()?? - *offset).max(0) as f64,
-            ))
+        let lags = self.local_lags().await.into_iter().map(|((group, partition), lag)| {
+            (vec![label("group", &group), label("topic", &partition.topic)], lag as f64)
         });
         scrape.gauge(
             "consumer_lag_records",

@@ -1,6 +1,7 @@
 //! DeleteRecords: moves the start of a partition's log.
 
 use tidegate_metadata::{AclOperation, Action, Subject};
+use tidegate_plugin_api::Operation;
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
 use tokio::time::Instant;
 
@@ -18,9 +19,14 @@ impl Node {
         deadline: Instant,
     ) -> Result<Offset, ApiError> {
         let partition = self.replica(caller, AclOperation::Delete, name, index)?;
-        writable_topic(&self.cluster.image(), name, None)?;
+        let image = self.cluster.image();
+        let topic = writable_topic(&image, name, None)?;
         if tidegate_metadata::is_internal_topic(name) {
             return Err(ErrorCode::INVALID_TOPIC_EXCEPTION.into());
+        }
+        if self.plugins.has_topic_policies(&image, name) {
+            let before = Some(self.existing_for_policy(&image, topic));
+            self.plugins.review_topic(&image, caller, Operation::Delete, before, None).await?;
         }
         let before = partition.status().bounds.log_start;
         let start = partition.delete_records(offset, deadline).await?;

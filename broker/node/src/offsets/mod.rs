@@ -15,6 +15,7 @@ use tidegate_protocol::{
 };
 use tidegate_storage::{TimeQuery, TimedOffset};
 
+use crate::admin::unknown_topic;
 use crate::{Caller, Node};
 
 /// The times that ask for a log's end and for its start.
@@ -113,6 +114,30 @@ impl Node {
             places.iter().zip(answers).for_each(|(&place, answer)| found[place] = answer);
         }
         found
+    }
+
+    /// How many offsets lie between the start and the end of a topic's partitions, in all.
+    pub async fn count_records(&self, caller: &Caller, name: &str) -> Result<u64, ApiError> {
+        self.authorize_topic(caller, AclOperation::Describe, name)?;
+        let count = self
+            .cluster
+            .image()
+            .topic_behind(name)
+            .ok_or_else(|| unknown_topic(name))?
+            .partition_count();
+        let partitions: Vec<_> = (0..count).map(|index| TopicPartition::new(name, index)).collect();
+        let starts = self.find_offsets(&partitions, EARLIEST_TIME).await;
+        let ends = self.find_offsets(&partitions, LATEST_TIME).await;
+        let lengths =
+            partitions.iter().zip(starts).zip(ends).map(|((partition, start), end)| {
+                match (start, end) {
+                    (Ok(Some(start)), Ok(Some(end))) => Ok((end - start).max(0).cast_unsigned()),
+                    _ => Err(ErrorCode::LEADER_NOT_AVAILABLE.because(format!(
+                        "{partition} is unavailable, so its records cannot be counted"
+                    ))),
+                }
+            });
+        lengths.sum()
     }
 
     pub(crate) async fn serve_offsets(

@@ -4,11 +4,12 @@
 //! topic to whoever has an ACL on the view.
 
 use tidegate_cluster::Intent;
-use tidegate_metadata::{AclOperation, Attachment, Command, Mode, Plugin, Revision, View};
+use tidegate_metadata::{AclOperation, Attachment, Command, Mode, Plugin, Revision, Target, View};
 use tidegate_plugin_api::{Limits, Params};
 use tidegate_protocol::{ApiError, ErrorCode};
 
 use super::deploy::{check_params, version_of};
+use crate::admin::unknown_topic;
 use crate::{Caller, Node};
 
 impl Node {
@@ -17,6 +18,18 @@ impl Node {
         self.authorize_cluster(caller, AclOperation::Alter)?;
         let kind = self.find_plugin(&self.cluster.image(), plugin)?.kind;
         Ok(Mode::offered(kind).first().copied().unwrap_or(Mode::Enforce))
+    }
+
+    /// Refuses an attachment to a topic that does not exist, which is most likely misspelled. One that
+    /// has outlived its topic can still be replaced.
+    pub fn check_attached_topic(&self, attachment: &Attachment) -> Result<(), ApiError> {
+        let image = self.cluster.image();
+        let before = image.attachments.get(&attachment.name);
+        match &attachment.target {
+            target if before.is_some_and(|before| before.target == *target) => Ok(()),
+            Target::Topic(name) if image.id_of(name).is_none() => Err(unknown_topic(name)),
+            _ => Ok(()),
+        }
     }
 
     /// Creates the attachment, or replaces the one of its name. Its `revision` is not read.

@@ -6,9 +6,10 @@ use bytes::Bytes;
 use tidegate_cluster::Intent;
 use tidegate_metadata::controller::check_revision;
 use tidegate_metadata::{AclOperation, Command, Image, Plugin, PluginVersion, Revision};
-use tidegate_plugin_api::{Bundled, Limits, LogLevel, LogSink, Module, Params};
-use tidegate_protocol::{ApiError, ErrorCode, Timestamp};
+use tidegate_plugin_api::{Limits, LogLevel, LogSink, Module, Params};
+use tidegate_protocol::{ApiError, ErrorCode};
 
+use super::bundled::as_plugin;
 use super::modules::named_modules;
 use crate::admin::despite_conflicts;
 use crate::{Caller, Node};
@@ -92,6 +93,7 @@ impl Node {
                 size_bytes: bytes.len() as u64,
                 uses_position: module.uses_position(),
                 bundled: false,
+                edition: 0,
                 deployed_at: tidegate_cluster::now(),
                 replaced,
             });
@@ -177,9 +179,7 @@ impl Node {
     }
 
     pub(super) fn find_plugin(&self, image: &Image, name: &str) -> Result<Plugin, ApiError> {
-        let bundled = || {
-            self.plugins.engine.bundled().iter().find(|bundled| bundled.name == name).map(as_plugin)
-        };
+        let bundled = || self.plugins.bundled(name).map(as_plugin);
         (image.plugins.get(name).map(|plugin| Plugin::clone(plugin)).or_else(bundled)).ok_or_else(
             || {
                 ErrorCode::RESOURCE_NOT_FOUND.because(format!(
@@ -278,25 +278,4 @@ pub(super) fn version_of(
     let missing =
         || format!("plugin {} has no version {}", plugin.name, version.unwrap_or(plugin.current));
     plugin.version(version).ok_or_else(|| ErrorCode::RESOURCE_NOT_FOUND.because(missing()))
-}
-
-fn as_plugin(bundled: &Bundled) -> Plugin {
-    let Bundled { name, kind, uses_position, digest, bytes } = *bundled;
-    let version = PluginVersion {
-        number: 1,
-        digest: digest.into(),
-        size_bytes: bytes.len() as u64,
-        uses_position,
-        bundled: true,
-        deployed_at: Timestamp(0),
-        replaced: None,
-    };
-    Plugin {
-        name: name.into(),
-        kind,
-        versions: vec![version],
-        current: 1,
-        disabled: false,
-        revision: 0,
-    }
 }

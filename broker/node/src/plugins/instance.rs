@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use tidegate_metadata::{Attachment, Mode, OnError};
 use tidegate_plugin_api::{Failure, Kind, Limits, LogLevel, LogSink, Params, Plugin};
 use tidegate_protocol::{ApiError, ErrorCode};
 use tokio::sync::OnceCell;
 
 use super::Plugins;
-use super::journal::{Counters, Pen};
+use super::journal::{Counters, Pen, Usage};
+use super::notices::{Activity, Fault};
 use crate::Caller;
 
 /// A module with its parameters and limits, loaded when it is first needed.
@@ -20,6 +22,9 @@ pub(crate) struct Instance {
     setup: Setup,
     pen: Arc<Pen>,
     loaded: OnceCell<Arc<dyn Plugin>>,
+    /// The counters when this module and these parameters took over.
+    inherited: Usage,
+    last_fault: Mutex<Option<Fault>>,
 }
 
 #[derive(PartialEq)]
@@ -45,6 +50,8 @@ impl Instance {
                 setup,
                 pen: Arc::new(pen()),
                 loaded: OnceCell::new(),
+                inherited: earlier.map(|earlier| earlier.counters.usage()).unwrap_or_default(),
+                last_fault: Mutex::default(),
             }),
         }
     }
@@ -58,13 +65,49 @@ impl Instance {
         let Setup { digest, params, limits } = &self.setup;
         let loading = self.loaded.get_or_try_init(|| async {
             let module = plugins.load(digest).await.map_err(|error| error.to_string())?;
-            module.configure(params, *limits, self.pen.clone()).await
+            let plugin = module.configure(params, *limits, self.pen.clone()).await?;
+            self.last_fault.lock().take();
+            Ok(plugin)
         });
-        Box::pin(loading).await.map_err(|reason| {
-            self.log(LogLevel::Error, &format!("cannot be loaded: {reason}"));
-            ErrorCode::KAFKA_STORAGE_ERROR
-                .because(format!("plugin {} cannot be loaded: {reason}", self.plugin_name))
+        Box::pin(loading).await.map_err(|reason: String| {
+            let (plugin, fault) = (&self.plugin_name, Fault::of_loading(&reason));
+            self.log(LogLevel::Error, &fault.details);
+            let error = ErrorCode::KAFKA_STORAGE_ERROR
+                .because(format!("plugin {plugin} {}", fault.details));
+            if self.last_fault.lock().replace(fault).is_none() {
+                let rule = &self.pen.source;
+                tracing::error!(
+                    rule,
+                    plugin,
+                    reason,
+                    "a rule cannot start, so what it guards is refused until it is put right"
+                );
+            }
+            error
         })
+    }
+
+    /// Counts, logs and remembers a call that gave no verdict. `place` is empty, or starts with a comma.
+    pub fn note_failure(&self, caller: &Caller, failure: &Failure, place: &str) {
+        self.counters.add_failure();
+        self.log_for(
+            LogLevel::Error,
+            caller,
+            &format!("plugin {} {failure}{place}", self.plugin_name),
+        );
+        *self.last_fault.lock() = Some(Fault::of_call(failure, place));
+    }
+
+    /// What this module has done with these parameters.
+    pub(super) fn activity(&self) -> Activity {
+        let (now, then) = (self.counters.usage(), self.inherited);
+        Activity {
+            calls: now.calls - then.calls,
+            records: now.records - then.records,
+            refusals: now.refusals - then.refusals,
+            rewrites: now.rewrites - then.rewrites,
+            last_fault: self.last_fault.lock().clone(),
+        }
     }
 
     pub fn log(&self, level: LogLevel, message: &str) {
@@ -123,9 +166,8 @@ impl Attached {
             Ok(verdict) => return Ok(Some(verdict)),
             Err(failure) => failure,
         };
-        instance.counters.add_failure();
+        instance.note_failure(caller, &failure, "");
         let message = format!("plugin {} {failure}", instance.plugin_name);
-        instance.log_for(LogLevel::Error, caller, &message);
         match self.attachment.on_error {
             _ if self.is_shadow() => Ok(None),
             // The broker's fault, as in `Instance::get`.
@@ -133,6 +175,10 @@ impl Attached {
                 Err(ErrorCode::KAFKA_STORAGE_ERROR.because(message))
             }
             OnError::Pass => Ok(None),
+            // The plugin has not seen this request, so it has found no fault with it.
+            _ if failure == Failure::BreakerOpen => {
+                Err(ErrorCode::KAFKA_STORAGE_ERROR.because(message))
+            }
             OnError::Retry => Err(ErrorCode::KAFKA_STORAGE_ERROR.because(message)),
             OnError::Fail | OnError::Drop => Err(ErrorCode::POLICY_VIOLATION.because(message)),
         }

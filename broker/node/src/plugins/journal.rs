@@ -21,6 +21,8 @@ pub struct Usage {
     /// Records or topic changes that were refused or dropped, or in shadow would have been refused
     /// or moved.
     pub refusals: u64,
+    /// Records that a filter changed.
+    pub rewrites: u64,
     pub failures: u64,
     pub time_nanos: u64,
 }
@@ -30,6 +32,7 @@ impl std::ops::AddAssign for Usage {
         self.calls += other.calls;
         self.records += other.records;
         self.refusals += other.refusals;
+        self.rewrites += other.rewrites;
         self.failures += other.failures;
         self.time_nanos += other.time_nanos;
     }
@@ -40,6 +43,7 @@ pub(crate) struct Counters {
     calls: AtomicU64,
     records: AtomicU64,
     refusals: AtomicU64,
+    rewrites: AtomicU64,
     failures: AtomicU64,
     time_nanos: AtomicU64,
 }
@@ -55,15 +59,25 @@ impl Counters {
         self.refusals.fetch_add(count as u64, Relaxed);
     }
 
+    pub fn add_rewrites(&self, count: u32) {
+        self.rewrites.fetch_add(count.into(), Relaxed);
+    }
+
     pub fn add_failure(&self) {
         self.failures.fetch_add(1, Relaxed);
     }
 
     pub fn usage(&self) -> Usage {
-        let [calls, records, refusals, failures, time_nanos] =
-            [&self.calls, &self.records, &self.refusals, &self.failures, &self.time_nanos]
-                .map(|counter| counter.load(Relaxed));
-        Usage { calls, records, refusals, failures, time_nanos }
+        let [calls, records, refusals, rewrites, failures, time_nanos] = [
+            &self.calls,
+            &self.records,
+            &self.refusals,
+            &self.rewrites,
+            &self.failures,
+            &self.time_nanos,
+        ]
+        .map(|counter| counter.load(Relaxed));
+        Usage { calls, records, refusals, rewrites, failures, time_nanos }
     }
 }
 

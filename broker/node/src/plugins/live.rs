@@ -9,12 +9,16 @@ use arc_swap::ArcSwap;
 use tidegate_metadata::controller::effective_partitioner;
 use tidegate_metadata::{Attachment, Image, Plugin, Topic, View};
 use tidegate_plugin_api::{Kind, Limits, Params};
-use tidegate_protocol::{NodeId, TopicId};
+use tidegate_protocol::{Offset, TopicId};
 
 use super::Plugins;
 use super::instance::{Attached, Instance, Setup};
 use super::journal::{Journal, Pen};
-use crate::fetch::{DroppedRuns, ScanTurns};
+use crate::fetch::{KeptCount, ScanProgress, ScanTurns};
+use crate::produce::ProducerLocks;
+
+/// A bundled filter looks at its reader only when it has this parameter.
+const READER_PARAM: &str = "equals-principal";
 
 /// What runs on the batches of one topic.
 pub(crate) struct TopicRules {
@@ -28,9 +32,7 @@ pub(crate) struct TopicRules {
 #[derive(Default)]
 pub(crate) struct Traffic {
     pub position: AtomicU64,
-    /// By producer and partition, hashed. A retry on a new connection waits here for its original,
-    /// or a plugin could refuse the one while the other is being stored.
-    pub turns: [tokio::sync::Mutex<()>; 32],
+    pub producer_locks: ProducerLocks,
 }
 
 /// A view's filters, in order, with what its readers share.
@@ -39,7 +41,12 @@ pub(crate) struct Chain {
     pub filters: Vec<Arc<Instance>>,
     /// The first filter that is disabled, which closes the view.
     pub disabled: Option<String>,
-    pub dropped_runs: DroppedRuns,
+    /// Whether two readers may get different records.
+    pub depends_on_reader: bool,
+    /// Where the dropped run ends that a reader without skip markers stands before.
+    pub dropped_runs: ScanProgress<Offset>,
+    /// For lag: the records that are kept after a committed offset.
+    pub kept_counts: ScanProgress<KeptCount>,
     pub scan_turns: ScanTurns,
 }
 
@@ -131,8 +138,7 @@ impl Plugins {
             return old;
         }
         journals.retain(|name, _| image.plugins.contains_key(name));
-        let mut builder =
-            Builder { image, old: &old, journals: &mut journals, broker: self.cluster.id() };
+        let mut builder = Builder { image, old: &old, journals: &mut journals, plugins: self };
         let new = Arc::new(Live {
             image: image.clone(),
             checked: AtomicU64::new(image.revision),
@@ -155,7 +161,7 @@ struct Builder<'a> {
     image: &'a Image,
     old: &'a Live,
     journals: &'a mut HashMap<String, Arc<Journal>>,
-    broker: NodeId,
+    plugins: &'a Plugins,
 }
 
 impl Builder<'_> {
@@ -167,7 +173,7 @@ impl Builder<'_> {
         let attach = |attachment: &Arc<Attachment>| {
             let Attachment { name, version, params, limits, .. } = &**attachment;
             let plugin = &image.plugins[&attachment.plugin];
-            let setup = setup(plugin, *version, params, *limits);
+            let setup = self.setup(plugin, *version, params, *limits);
             Arc::new(Attached {
                 attachment: attachment.clone(),
                 kind: plugin.kind,
@@ -187,7 +193,7 @@ impl Builder<'_> {
         let earlier = old.chains.get(&view.name).filter(|chain| chain.view.id == view.id);
         let filters = view.filters.iter().enumerate().map(|(step, filter)| {
             let plugin = &plugins[&filter.plugin];
-            let setup = setup(plugin, filter.version, &filter.params, view.limits);
+            let setup = self.setup(plugin, filter.version, &filter.params, view.limits);
             self.instance(
                 earlier.and_then(|chain| chain.filters.get(step)),
                 &view.name,
@@ -196,11 +202,17 @@ impl Builder<'_> {
             )
         });
         let mut names = view.filters.iter().map(|filter| &filter.plugin);
+        let depends_on_reader = view.filters.iter().any(|filter| {
+            let version = plugins[&filter.plugin].version(filter.version);
+            filter.params.contains_key(READER_PARAM) || !version.is_some_and(|it| it.bundled)
+        });
         Arc::new(Chain {
             view: view.clone(),
             filters: filters.collect(),
             disabled: names.find(|name| plugins[*name].disabled).cloned(),
-            dropped_runs: DroppedRuns::default(),
+            depends_on_reader,
+            dropped_runs: ScanProgress::default(),
+            kept_counts: ScanProgress::default(),
             scan_turns: ScanTurns::default(),
         })
     }
@@ -214,14 +226,23 @@ impl Builder<'_> {
         setup: Setup,
     ) -> Arc<Instance> {
         Instance::reuse_or_new(earlier, &plugin.name, setup, || {
-            let new = || Arc::new(Journal::new(self.broker));
+            let new = || Arc::new(Journal::new(self.plugins.cluster.id()));
             let journal = self.journals.entry(plugin.name.clone()).or_insert_with(new).clone();
             Pen { journal, source: source.into() }
         })
     }
-}
 
-fn setup(plugin: &Plugin, version: Option<u32>, params: &Params, limits: Limits) -> Setup {
-    let digest = plugin.version(version).map(|version| version.digest.clone()).unwrap_or_default();
-    Setup { digest, params: params.clone(), limits }
+    /// A bundled plugin's fixes apply from this broker's first request, before the metadata has them.
+    fn setup(
+        &self,
+        plugin: &Plugin,
+        version: Option<u32>,
+        params: &Params,
+        limits: Limits,
+    ) -> Setup {
+        let upgraded = self.plugins.upgraded(plugin);
+        let version = upgraded.as_ref().unwrap_or(plugin).version(version);
+        let digest = version.map(|version| version.digest.clone()).unwrap_or_default();
+        Setup { digest, params: params.clone(), limits }
+    }
 }

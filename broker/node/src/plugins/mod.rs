@@ -1,16 +1,19 @@
 //! The plugins at work on this broker, and the operations that manage them.
 
 mod attach;
+mod bundled;
 mod deploy;
 mod instance;
 mod journal;
 mod live;
 mod modules;
+mod notices;
 mod report;
 mod topic_policy;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 pub(crate) use instance::Attached;
@@ -24,6 +27,8 @@ use tidegate_plugin_api::Engine;
 use tokio::time::{Instant, timeout};
 
 use self::modules::{UNNAMED_FOR, named_modules};
+
+const UPGRADE_RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Plugins {
     cluster: Arc<Cluster>,
@@ -44,6 +49,7 @@ impl Plugins {
         router.serve_with_body(&plugins, Self::accept_module);
         router.serve(&plugins, Self::serve_usage);
         router.serve(&plugins, Self::serve_lines);
+        router.serve(&plugins, Self::serve_activity);
         plugins.cluster.spawn(plugins.clone().keep_ready());
         plugins
     }
@@ -61,6 +67,9 @@ impl Plugins {
         loop {
             let image = self.cluster.image();
             let before = std::mem::replace(&mut last, image.clone());
+            // Usually another broker has been quicker, and the next revision shows it.
+            let upgrading = self.record_upgrades(&image).await;
+            let pause = if upgrading.is_ok() { UNNAMED_FOR } else { UPGRADE_RETRY_PAUSE };
             let has_changed = !live::same_plugins(&image, &before);
             if has_changed {
                 let live = self.live(&image);
@@ -79,7 +88,7 @@ impl Plugins {
                 stored.retain(|digest| named.contains(digest));
                 next_sweep = Instant::now() + UNNAMED_FOR;
             }
-            if let Ok(Err(_)) = timeout(UNNAMED_FOR, revisions.changed()).await {
+            if let Ok(Err(_)) = timeout(pause, revisions.changed()).await {
                 return;
             }
         }

@@ -7,10 +7,11 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tidegate_cluster::Rpc;
-use tidegate_metadata::{AclOperation, Attachment, Plugin, ResourceType};
+use tidegate_metadata::{AclOperation, Attachment, Notice, Plugin, ResourceType};
 use tidegate_plugin_api::{Kind, Operation, TopicChange, TopicVerdict};
 use tidegate_protocol::{ApiError, NodeId};
 
+use super::notices::GetActivity;
 use super::{LogLine, Plugins, Usage};
 use crate::{Caller, Node};
 
@@ -23,6 +24,7 @@ pub struct PluginReport {
     pub attachments: Vec<(Arc<Attachment>, Usage)>,
     pub views: Vec<(String, Usage)>,
     pub violations: Vec<Violation>,
+    pub notices: Vec<Notice>,
 }
 
 /// An existing topic that a topic policy would not let anyone create.
@@ -88,7 +90,7 @@ impl Plugins {
     }
 
     /// The answers of the brokers that give one.
-    async fn ask_all<R: Rpc>(&self, question: impl Fn(NodeId) -> R) -> Vec<R::Reply> {
+    pub(super) async fn ask_all<R: Rpc>(&self, question: impl Fn(NodeId) -> R) -> Vec<R::Reply> {
         let questions: Vec<_> = self
             .cluster
             .image()
@@ -144,8 +146,9 @@ impl Node {
                     before: None,
                     after: Some(self.existing_for_policy(&image, topic)),
                 };
-                if let Ok(TopicVerdict::Deny(reason)) =
-                    policy.instance.get(&self.plugins).await?.review_topic(&change).await
+                // The notices say why a policy cannot be loaded.
+                if let Ok(plugin) = policy.instance.get(&self.plugins).await
+                    && let Ok(TopicVerdict::Deny(reason)) = plugin.review_topic(&change).await
                     && violations.len() < MAX_VIOLATIONS
                 {
                     violations.push(Violation {
@@ -161,6 +164,7 @@ impl Node {
             attachments: attachments.collect(),
             views: by_view.into_iter().collect(),
             violations,
+            notices: self.notices(caller, GetActivity::Plugin(name.into())).await,
         })
     }
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use tidegate_metadata::Image;
+use tidegate_metadata::{Configs, Image};
 use tidegate_plugin_api::{Amendment, Kind, LogLevel, Operation, Topic, TopicChange, TopicVerdict};
-use tidegate_protocol::{ApiError, ErrorCode};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
 use super::{Attached, Plugins};
-use crate::Caller;
+use crate::{Caller, Node};
 
 impl Plugins {
     pub fn has_topic_policies(&self, image: &Arc<Image>, topic: &str) -> bool {
@@ -63,6 +63,50 @@ impl Plugins {
             heed(policy, caller, &change, &name, verdict)?;
         }
         Ok(change.after)
+    }
+}
+
+impl Node {
+    /// Puts new defaults, for one broker or for all, before the policies of each topic that would
+    /// inherit a change. Amendments are ignored, since no topic is altered.
+    pub(crate) async fn review_defaults(
+        &self,
+        image: &Arc<Image>,
+        caller: &Caller,
+        broker: NodeId,
+        configs: &Configs,
+    ) -> Result<(), ApiError> {
+        let as_seen_by_broker = |configs: Option<&Configs>| {
+            let (mut image, me) = (Image::clone(image), self.cluster.id());
+            image.broker_configs.remove(&me);
+            let layer = if broker.is_set() { me } else { NodeId::NONE };
+            image.broker_configs.insert(layer, configs.cloned().unwrap_or_default());
+            image
+        };
+        let images = [image.broker_configs.get(&broker), Some(configs)].map(as_seen_by_broker);
+        for topic in
+            image.topics.values().filter(|it| self.plugins.has_topic_policies(image, &it.name))
+        {
+            let [before, after] = images.each_ref().map(|it| self.existing_for_policy(it, topic));
+            let is_inherited = |(name, value): (&String, &String)| {
+                before.defaults.get(name) != Some(value) && !after.configs.contains_key(name)
+            };
+            if after.defaults.iter().any(is_inherited) {
+                let reviewing = self.plugins.review_topic(
+                    image,
+                    caller,
+                    Operation::AlterConfig,
+                    Some(before),
+                    Some(after),
+                );
+                reviewing.await.map_err(|error| {
+                    error
+                        .code
+                        .because(format!("topic {} would inherit the change: {error}", topic.name))
+                })?;
+            }
+        }
+        Ok(())
     }
 }
 

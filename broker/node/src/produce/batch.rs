@@ -9,7 +9,8 @@ use tidegate_cluster::{
 use tidegate_metadata::config::TopicConfig;
 use tidegate_metadata::{AclOperation, ResourceType};
 use tidegate_protocol::records::{
-    Batch, Compression, InvalidBatch, ProduceRules, TimestampType, check_produced, validate,
+    Batch, Compression, InvalidBatch, ProduceRules, TimestampType, check_produced, renumbered,
+    validate,
 };
 use tidegate_protocol::{ApiError, ErrorCode, Timestamp};
 
@@ -62,18 +63,14 @@ impl Node {
             self.authorize(produce.caller, AclOperation::Write, ResourceType::TransactionalId, id)?;
         }
         let rules = self.plugins.rules_for(&produce.snapshot.image, &topic.topic);
-        let _turn = match rules.as_ref().filter(|_| header.producer_id.is_set()) {
-            Some(rules) => {
-                let turns = &rules.traffic.turns;
-                Some(
-                    turns[(header.producer_id.0 as usize)
-                        .wrapping_mul(7)
-                        .wrapping_add(index as usize)
-                        % turns.len()]
-                    .lock()
-                    .await,
-                )
-            }
+        let _lock = match rules.as_ref().filter(|_| header.producer_id.is_set()) {
+            Some(rules) => Some(
+                rules
+                    .traffic
+                    .producer_locks
+                    .lock(header.producer_id, index, produce.deadline)
+                    .await?,
+            ),
             None => None,
         };
         let mut guard = None;
@@ -86,7 +83,18 @@ impl Node {
         let mut trace = None;
         let admitted =
             Admitted { topic, partition, batch, source: bytes, rules: rules.as_deref(), guard };
-        match self.walk_and_append(produce, admitted, &mut trace).await {
+        let mut outcome = self.walk_and_append(produce, admitted, &mut trace).await;
+        if outcome
+            .as_ref()
+            .is_err_and(|it| it.error.code == ErrorCode::INVALID_RECORD && it.records.is_empty())
+            && let Some(mended) = Box::pin(self.renumber(&batch, bytes)).await?
+        {
+            let (batch, source) = (check_produced(&mended)?, &mended);
+            let admitted =
+                Admitted { topic, partition, batch, source, rules: rules.as_deref(), guard };
+            outcome = Box::pin(self.walk_and_append(produce, admitted, &mut trace)).await;
+        }
+        match outcome {
             Ok((appended, path)) => Ok(self.finish(trace, partition, appended, path)),
             Err(refusal) => {
                 trace.inspect(|trace| trace.fail(refusal.error.code));
@@ -97,6 +105,20 @@ impl Node {
                 }
             }
         }
+    }
+
+    /// Kafka takes records with the wrong offset deltas. They are rare, so they are looked for only
+    /// after a refusal.
+    async fn renumber(
+        &self,
+        batch: &Batch<'_>,
+        source: &Bytes,
+    ) -> Result<Option<Bytes>, InvalidBatch> {
+        let (header, codec) = (batch.header, batch.header.compression()?);
+        let records = self.inflater.inflate(codec, source, batch.payload()).await?;
+        let mending =
+            self.inflater.deflate(codec, &records, move |records| renumbered(&header, records));
+        Ok(mending.await?.map(Bytes::from))
     }
 
     async fn walk_and_append(

@@ -1,13 +1,18 @@
 //! Produce: each batch is checked, walked once, put before its plugins and appended.
 
 mod batch;
+mod leader_hints;
 mod pending;
+mod producer_locks;
+mod refusal_log;
 mod rules;
 mod seal;
 
 use std::sync::Arc;
 
+pub(crate) use leader_hints::LeaderHints;
 pub use pending::PendingProduce;
+pub(crate) use producer_locks::ProducerLocks;
 use tidegate_cluster::{Acks, HostedTopic, Snapshot, TopicKey, millis};
 use tidegate_metadata::{AclOperation, is_internal_topic};
 use tidegate_protocol::messages::produce::{
@@ -15,7 +20,7 @@ use tidegate_protocol::messages::produce::{
 };
 use tidegate_protocol::messages::{ProduceRequest, ProduceResponse};
 use tidegate_protocol::records::BatchHeader;
-use tidegate_protocol::{ApiError, ErrorCode, Timestamp};
+use tidegate_protocol::{ApiError, ErrorCode, Offset, Timestamp};
 use tokio::time::Instant;
 
 use crate::admin::writable_topic;
@@ -24,7 +29,11 @@ use crate::{Caller, Node};
 
 /// The longest that a reply waits for replicas, whatever the request allows.
 const MAX_WAIT_MS: i32 = 300_000;
+const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 10;
 const FIRST_VERSION_WITH_IDS: i16 = 13;
+/// Libraries that report -1 for every record when a batch's offset is -1. Java's `hasOffset`, which
+/// MirrorMaker goes by, takes any other number for a real offset.
+const KNOW_UNKNOWN_OFFSET: [&str; 3] = ["apache-kafka-java", "kafka-python", "kgo"];
 
 /// What the batches of one request share.
 struct Produce<'a> {
@@ -59,9 +68,11 @@ impl Node {
         let mut pending = PendingProduce::new(
             ProduceResponse { responses, ..Default::default() },
             produce.deadline,
+            (version >= FIRST_VERSION_WITH_LEADER_HINTS).then(|| LeaderHints::new(self, caller)),
         );
         let quota = self.produce_quota(&snapshot.image, caller);
-        let is_overdrawn = quota.as_ref().is_some_and(Quota::is_overdrawn);
+        // With acks=0 a refusal would lose the records, so the connection has waited instead.
+        let is_overdrawn = request.acks != 0 && quota.as_ref().is_some_and(Quota::is_overdrawn);
         let mut bytes = 0;
         for data in request.topic_data {
             let topic = self.writable(&produce, &data).and_then(|topic| match request.acks {
@@ -82,9 +93,17 @@ impl Node {
                     Err(error) => Err(error.clone().into()),
                 };
                 match outcome {
-                    Ok(written) => pending.add_written(index, written),
+                    Ok(mut written) => {
+                        if !written.appended.base_offset.is_set() {
+                            written.appended.base_offset = unknown_offset(caller, &records);
+                        }
+                        pending.add_written(index, written)
+                    }
                     Err(refusal) => {
                         let named = pending.current_topic();
+                        let name =
+                            snapshot.image.names.get(&named.topic_id).map_or(&*named.name, |it| it);
+                        refusal_log::log_refusal(caller, name, index, &refusal);
                         let key = if version >= FIRST_VERSION_WITH_IDS {
                             TopicKey::Id(named.topic_id)
                         } else {
@@ -105,6 +124,7 @@ impl Node {
                 }
             }
         }
+        pending.name_leaders();
         self.metrics.produced_bytes.add(bytes);
         if let Some(quota) = quota {
             pending.throttle(quota.throttle_ms(if is_overdrawn { 0 } else { bytes }));
@@ -134,4 +154,14 @@ impl Node {
             .topic(name)
             .ok_or_else(|| writable_topic(image, name, None).err().unwrap_or_default())
     }
+}
+
+/// The offset in the reply for a routed batch, whose records went to other partitions. Most clients
+/// count up from it, so it is low enough for every record's to be negative.
+fn unknown_offset(caller: &Caller, batch: &[u8]) -> Offset {
+    if KNOW_UNKNOWN_OFFSET.contains(&&*caller.software_name) {
+        return Offset::NONE;
+    }
+    BatchHeader::parse(batch)
+        .map_or(Offset::NONE, |header| Offset(-i64::from(header.record_count.max(1))))
 }

@@ -9,6 +9,7 @@ use tidegate_protocol::messages::produce::{
 use tidegate_protocol::records::InvalidBatch;
 use tokio::time::Instant;
 
+use super::LeaderHints;
 use crate::trace::{ProduceTrace, step};
 
 /// The most messages in one reply. Later refusals carry their code alone.
@@ -39,11 +40,17 @@ pub struct PendingProduce {
     waits: SmallVec<[Wait; 1]>,
     deadline: Instant,
     explanations: usize,
+    /// `None` for a version that has no place for them.
+    leader_hints: Option<LeaderHints>,
 }
 
 impl PendingProduce {
-    pub(super) fn new(response: ProduceResponse, deadline: Instant) -> Self {
-        Self { response, waits: SmallVec::new(), deadline, explanations: 0 }
+    pub(super) fn new(
+        response: ProduceResponse,
+        deadline: Instant,
+        leader_hints: Option<LeaderHints>,
+    ) -> Self {
+        Self { response, waits: SmallVec::new(), deadline, explanations: 0, leader_hints }
     }
 
     pub(super) fn open_topic(&mut self, topic: TopicProduceResponse) {
@@ -81,6 +88,12 @@ impl PendingProduce {
         self.current_topic().partition_responses.push(response);
     }
 
+    pub(super) fn name_leaders(&mut self) {
+        if let Some(hints) = &self.leader_hints {
+            hints.add_to_produce(&mut self.response);
+        }
+    }
+
     pub(super) fn throttle(&mut self, ms: i32) {
         self.response.throttle_time_ms = ms;
     }
@@ -96,7 +109,9 @@ impl PendingProduce {
     }
 
     pub async fn settle(mut self) -> ProduceResponse {
-        for Wait { place: (topic, partition), commit, mut traced } in self.waits {
+        for Wait { place: (topic, partition), commit, mut traced } in
+            std::mem::take(&mut self.waits)
+        {
             if let Some((_span, sync)) = traced.as_mut().and_then(|traced| traced.sync.take()) {
                 // The commit fails too if this does.
                 let _ = sync.wait(self.deadline).await;
@@ -110,6 +125,7 @@ impl PendingProduce {
                     PartitionProduceResponse { index: response.index, ..refused(error.into()) };
             }
         }
+        self.name_leaders();
         self.response
     }
 }

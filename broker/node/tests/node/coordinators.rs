@@ -342,8 +342,13 @@ async fn an_operator_resets_and_deletes_a_group_without_members() {
     }
     tokio::time::sleep(Duration::from_secs(1)).await;
     let reset = async |position, intent| {
-        let reset =
-            OffsetReset { group: GROUP.into(), topic: None, partitions: Vec::new(), position };
+        let reset = OffsetReset {
+            creates_group: false,
+            group: GROUP.into(),
+            topic: None,
+            partitions: Vec::new(),
+            position,
+        };
         node.reset_group_offsets(&caller(), reset, intent)
             .await
             .map(|offsets| offsets[0].offset.unwrap().0)
@@ -361,7 +366,7 @@ async fn an_operator_resets_and_deletes_a_group_without_members() {
         );
     }
     assert_eq!(reset(ResetPosition::Latest, Intent::ValidateOnly).await, Ok(4));
-    assert_eq!(node.group_report(&caller(), GROUP).await.unwrap().offsets[0].lag(), Some(4));
+    assert_eq!(node.group_report(&caller(), GROUP).await.unwrap().offsets[0].lag, Some(4));
 
     join(&node).await.unwrap();
     assert_eq!(

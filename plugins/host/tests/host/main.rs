@@ -3,6 +3,7 @@
 mod bundled;
 mod chain;
 mod loading;
+mod released;
 mod sandbox;
 
 use std::sync::{Arc, LazyLock};

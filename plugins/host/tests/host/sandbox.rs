@@ -1,6 +1,6 @@
 //! A plugin that misbehaves costs its own call alone.
 
-use tidegate_plugin_api::Failure;
+use tidegate_plugin_api::{Failure, Verdict};
 
 use super::*;
 
@@ -68,4 +68,50 @@ async fn a_looping_call_shares_its_thread_and_can_be_cancelled() {
         }
     }
     assert_eq!(call(Kind::Filter, &*plugin, "harmless").await, Ok(()));
+}
+
+#[tokio::test]
+async fn a_nan_has_the_same_bits_on_every_processor() {
+    let plugin = plugin(fixture(Kind::Filter), &[("act", "divide-zeros")]).await;
+    let verdicts = plugin.filter(CONTEXT, Sample::of(&[""]).batch()).await.unwrap();
+    let [Verdict::Replace(with)] = &verdicts[..] else { panic!("{verdicts:?}") };
+    assert_eq!(with.value.as_deref(), Some(&b"7ff8000000000000"[..]));
+}
+
+/// Holds up its plugin's thread, as a machine that is short of processor time does.
+struct Stalling;
+
+impl LogSink for Stalling {
+    fn log(&self, _: LogLevel, _: &str) {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+}
+
+#[tokio::test]
+async fn time_off_the_processor_does_not_count_against_a_call() {
+    let (params, limits) =
+        ([("act".into(), "echo".into())].into(), Limits { timeout_ms: 200, memory_mib: 16 });
+    let module = HOST.load(fixture(Kind::RecordPolicy)).await.unwrap();
+    let plugin = module.configure(&params, limits, Arc::new(Stalling)).await.unwrap();
+    assert_eq!(plugin.check_records(CONTEXT, Sample::of(&[""; 60]).batch()).await, Ok(vec![]));
+}
+
+#[tokio::test]
+async fn a_batch_larger_than_the_limits_allow_at_once_is_judged_in_parts() {
+    let padded = format!(r#"{{"id": "{}"}}"#, "x".repeat(2000));
+    let mut values = vec![padded.as_str(); 10_000];
+    values[9_000] = "{}";
+    let sample = Sample::of(&values);
+
+    let policy = plugin(bundled("json-schema"), &[("schema", r#"{"required": ["id"]}"#)]).await;
+    let rejections = policy.check_records(CONTEXT, sample.batch()).await.unwrap();
+    assert_eq!(Vec::from_iter(rejections.iter().map(|it| it.index)), [9_000]);
+
+    let partitioner = plugin(bundled("round-robin"), &[]).await;
+    let chosen = partitioner.partition(CONTEXT, sample.batch(), 7, 3).await.unwrap();
+    assert!(chosen.into_iter().eq((3..10_003).map(|position| Some(position % 7))));
+
+    let filter = plugin(bundled("header-filter"), &[("name", "region"), ("equals", "eu")]).await;
+    let verdicts = filter.filter(CONTEXT, sample.batch()).await.unwrap();
+    assert!(verdicts.iter().map(|it| *it == Verdict::Keep).eq((0..10_000).map(|n| n % 2 == 0)));
 }

@@ -83,12 +83,14 @@ fn an_export_rebuilds_the_cluster_elsewhere() {
         "plugin attach shop.pin --cluster --mode check --on-error pass",
         "acl create --principal User:* --operation describe,alter --group shop. --prefixed --deny --host ::1",
         "quota set --for-client-id <default> --consumer-byte-rate 1000",
+        "plugin disable shop.pin",
+        "plugin disable header-filter",
     ]);
     let modules = format!("--modules {}", source.folder().join("modules").display());
     for (file, flag) in [("all.yaml", ""), ("all.toml", "--toml"), ("all.json", "-o json")] {
         let (exported, copy) =
             (source.cli(&format!("export {modules} {flag}")).succeeds(), Broker::start(&WITH_ACLS));
-        for (broker, changes) in [(&source, 0), (&copy, 11)] {
+        for (broker, changes) in [(&source, 0), (&copy, 13)] {
             broker.write_file(file, &exported);
             assert_eq!(apply(broker, &format!("-f {file}")).len(), changes, "{exported}");
         }
@@ -194,4 +196,64 @@ fn prune_sees_through_links_and_refuses_input_that_is_missing() {
     broker.write_file("empty.toml", "# Nothing.\n");
     broker.cli("apply -f empty.toml --prune shop.").fails_with("empty.toml is empty");
     assert!(from_stdin("", "topics: []").succeeds().ends_with("Made 2 changes.\n"));
+}
+
+#[test]
+fn prune_reads_json_and_stops_at_a_file_that_it_cannot_place() {
+    let broker = Broker::start(&[]);
+    broker.admin(&["topic create shop.a", "topic create shop.b", "topic create shop.pay"]);
+    fs::create_dir(broker.folder().join("team")).unwrap();
+    let filter = "{plugin: header-filter, params: {name: n, equals: '@values.json'}}";
+    for (file, text) in [
+        (
+            "a.yaml",
+            &*format!(
+                "{{topics: [{{name: shop.a}}], views: [{{name: v, topic: shop.a, filters: [{filter}]}}]}}"
+            ),
+        ),
+        ("b.TOML", "[[topics]]\nname = 'shop.b'"),
+        ("pay.json", r#"{"topics": [{"name": "shop.pay"}]}"#),
+        ("values.json", r#"["eu"]"#),
+        ("schema.json", r#"{"type": "object"}"#),
+        ("README.md", "# Our topics\n"),
+    ] {
+        broker.write_file(&format!("team/{file}"), text);
+    }
+    assert_eq!(apply(&broker, "-f team --prune shop."), ["create view v"]);
+    for (file, text) in
+        [("c.json", r#"{"topcs": []}"#), ("c.json", "{"), ("c.yaml.txt", "topics: []")]
+    {
+        broker.write_file(&format!("team/{file}"), text);
+        broker.cli("apply -f team --prune shop.").fails_with(&format!("team/{file}"));
+        fs::remove_file(broker.folder().join("team").join(file)).unwrap();
+    }
+}
+
+#[test]
+fn prune_deletes_records_only_when_told_to() {
+    let broker = Broker::start(&[]);
+    broker.cli_command("produce shop.pay").run_with_input("one").succeeds();
+    broker.admin(&["plugin attach key-hash --topic shop.pay"]);
+    broker.write_file("none.yaml", "topics: []");
+    let before = cluster_revision(&broker);
+    broker.cli("apply -f none.yaml --prune shop.").fails_with("add --delete-records");
+    assert_eq!(cluster_revision(&broker), before);
+    assert_eq!(apply(&broker, "-f none.yaml --prune shop. --delete-records").len(), 2);
+}
+
+#[test]
+fn empty_keys_single_values_and_any_letter_case_are_read() {
+    let broker = Broker::start(&WITH_ACLS);
+    let manifest = "views:\ntopics:\n- name: a\n  configs:\n\
+        attachments:\n- plugin: key-hash\n  topic: a\n  mode: Shadow\n  on-error: PASS\n  params:\n\
+        acls:\n- {principal: 'User:a', topic: a, operations: read}\n\
+        - {principal: 'User:b', topic: a, operations: [Read, DescribeConfigs]}\n---\nacls:\n";
+    broker.write_file("a.yaml", manifest);
+    assert_eq!(apply(&broker, "-f a.yaml").len(), 5);
+    let exported = broker.cli("export -o json").json();
+    assert_eq!(column(&exported["attachments"], "mode"), json!(["shadow"]));
+    assert_eq!(
+        column(&exported["acls"], "operations"),
+        json!([["read"], ["describe-configs"], ["read"]])
+    );
 }

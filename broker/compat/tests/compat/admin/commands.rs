@@ -122,6 +122,9 @@ fn groups_show_their_lag_and_are_reset() {
     assert_eq!(lag(), json!([7]));
     let dry_run = broker.cli("group reset-offsets billing --to-latest --dry-run").succeeds();
     assert!(dry_run.starts_with("Dry run, so nothing changed."), "{dry_run}");
+    broker.cli("group reset-offsets biling --topic orders --to-latest").fails_with("add --create");
+    let in_seconds = format!("group reset-offsets billing --to-datetime {}", start_ms / 1000);
+    broker.cli(&in_seconds).fails_with("add 000 to seconds");
     let by_time = format!("--to-datetime {}", start_ms + 6);
     let resets = [
         ("--to-latest --dry-run", 7),

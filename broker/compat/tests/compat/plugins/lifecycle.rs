@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::process::Command;
+use std::time::{Duration, SystemTime};
 
 use serde_json::json;
-use tidegate_compat::{Server, bundled_module, wait_until};
+use tidegate_compat::{Run, Server, bundled_module, wait_until};
 use tidegate_protocol::ErrorCode;
 
 use super::load::{Load, idempotent_producers};
@@ -183,4 +184,42 @@ fn a_lost_module_is_put_back_by_its_deploy_and_a_stray_one_is_removed() {
     deploy_misbehaving(&broker, "record-policy");
     wait_until("the policy to run again", || code() == ErrorCode::NONE);
     assert_eq!(describe(&broker, "bad-record-policy")["plugin"]["current_version"], 1);
+}
+
+/// In the folder, which the first release wrote, three views should hide `email` and none does.
+/// `key-hash` has a module that a user deployed.
+#[test]
+fn a_bundled_plugin_gets_its_fixes_with_the_binary() {
+    let mut broker = Broker::new(&[]);
+    let archive = in_checkout("plugins/host/tests/released/bundled-in-use.tar.gz");
+    Command::new("tar").arg("-xzf").arg(archive).current_dir(broker.folder()).run().succeeds();
+    broker.restart();
+    let (hidden, whole) = ([r#"{"id":1}"#], [r#"{"id":1,"email":"SECRET"}"#]);
+    assert_eq!(values(&broker.records("listed")), hidden);
+    assert_eq!(values(&broker.records("pinned")), whole);
+
+    wait_until("the rule with a refused parameter to be named", || {
+        let log = broker.process().log();
+        log.lines().any(|it| {
+            ["ERROR", "pointer", "json-redact", "/email"].iter().all(|part| it.contains(part))
+        })
+    });
+    let mut wire = broker.wire();
+    wire.wait = Duration::from_millis(1);
+    assert_eq!(wire.fetch("pointer", 0, 0).error_code, ErrorCode::KAFKA_STORAGE_ERROR);
+    assert!(broker.cli("view describe pointer").succeeds().contains("`/email` is not a path"));
+
+    let versions = |broker: &Broker, name| {
+        let plugin = &describe(broker, name)["plugin"];
+        json!([plugin["current_version"], plugin["versions"].as_array().unwrap().len()])
+    };
+    assert_eq!(versions(&broker, "json-redact"), json!([2, 2]));
+    assert_eq!(versions(&broker, "key-hash"), json!([2, 2]));
+    broker.admin(&["view alter pointer --plugin json-redact --param fields=email"]);
+    assert_eq!(values(&broker.records("pointer")), hidden);
+
+    broker.admin(&["plugin rollback json-redact"]);
+    broker.restart();
+    assert_eq!(values(&broker.records("listed")), whole);
+    assert_eq!(versions(&broker, "json-redact"), json!([1, 2]));
 }

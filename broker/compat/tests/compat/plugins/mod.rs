@@ -2,12 +2,16 @@
 
 mod lifecycle;
 mod load;
+mod parameters;
 mod partitioners;
+mod reach;
 mod record_policies;
+mod replies;
 mod routing;
 mod sandbox;
 mod topic_policies;
 mod tutorial;
+mod view_offsets;
 mod views;
 
 use bytes::Bytes;

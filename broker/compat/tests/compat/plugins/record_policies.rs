@@ -55,6 +55,24 @@ fn json_schema_refuses_one_record_and_rolls_out_through_shadow() {
 
     // Here rather than in a test of its own, which would compile the plugin again.
     abort_a_refusal_and_commit(&broker, "orders.us", good, "{}");
+    store_a_large_batch_and_refuse_a_bad_format(&broker);
+}
+
+fn store_a_large_batch_and_refuse_a_bad_format(broker: &Broker) {
+    broker.write_file(
+        "user.json",
+        r#"{"properties": {"email": {"format": "email"}, "id": {"pattern": "^[a-z0-9]+$"}}}"#,
+    );
+    broker.admin(&[
+        "topic create users",
+        "plugin attach json-schema --topic users --param schema=@user.json",
+    ]);
+    let good =
+        r#"{"id": "a1", "email": "ann@example.com", "items": [{"n": 1}, {"n": 2}, {"n": 3}]}"#;
+    let mut wire = broker.wire();
+    wire.append("users", Compression::Zstd, &vec![Record::new(good); 150_000]);
+    let bad = batch_of(BatchHeader::default(), &[r#"{"email": "not-an-email"}"#]);
+    assert_eq!(wire.produce("users", 0, &bad).error_code, ErrorCode::INVALID_RECORD);
 }
 
 /// A broker whose topic `orders` refuses the value "poison".
@@ -75,7 +93,9 @@ fn after_a_refusal_every_clients_receipts_tell_the_truth() {
         let topic = format!("{client:?}");
         broker.admin(&[&format!("topic create {topic}")]);
         // kafka-python's idempotent producer takes any refusal as fatal, and kafkajs's is experimental.
-        let is_idempotent = !matches!(client, Client::KafkaPython | Client::Kafkajs);
+        // kafka-go and kafka-python 2.0 have none.
+        let is_idempotent =
+            matches!(client, Client::Java | Client::Librdkafka | Client::FranzGo | Client::Sarama);
         let job = broker.client(client, &topic).idempotent(is_idempotent);
         // Small batches, so that several are in flight behind the refused first one.
         let job = match client {

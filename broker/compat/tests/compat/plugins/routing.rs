@@ -160,7 +160,7 @@ fn the_reply_waits_for_the_destinations_and_reports_no_offset() {
             batch_of(BatchHeader { base_sequence: round * 3, ..producer }, &["a", "b", "c"]);
         for _attempt in 0..2 {
             let reply = wire.produce("orders", 0, &batch);
-            assert_eq!((reply.error_code, reply.base_offset), (ErrorCode::NONE, Offset::NONE));
+            assert_eq!((reply.error_code, reply.base_offset), (ErrorCode::NONE, Offset(-3)));
             let ends = [0, 1, 2].map(|index| wire.fetch("orders", index, 0).high_watermark);
             assert_eq!(ends, [Offset(i64::from(round) + 1); 3]);
         }

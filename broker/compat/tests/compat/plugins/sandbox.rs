@@ -134,7 +134,9 @@ fn repeated_timeouts_open_the_breaker_for_a_while() {
     for _ in 0..5 {
         assert!(write(&mut wire, "poison").1.contains("time limit"));
     }
-    assert!(write(&mut wire, "fine").1.contains("breaker"));
+    // The plugin has not seen this batch, so its producer may try again.
+    let (code, message) = write(&mut wire, "fine");
+    assert!(code == ErrorCode::KAFKA_STORAGE_ERROR && message.contains("breaker"), "{message}");
     wait_until("the breaker to close", || write(&mut wire, "fine").0.is_ok());
 }
 

@@ -14,7 +14,7 @@ use crate::kafka::fetching::fetch;
 const KEEP_EU: &str = "--plugin header-filter --param name=region --param equals=eu";
 
 /// Creates a topic, and the view `TOPIC-eu` of it.
-fn with_view(broker: &Broker, topic: &str) {
+pub(super) fn with_view(broker: &Broker, topic: &str) {
     broker.admin(&[
         &format!("topic create {topic}"),
         &format!("view create {topic}-eu --topic {topic} {KEEP_EU}"),
@@ -22,20 +22,20 @@ fn with_view(broker: &Broker, topic: &str) {
 }
 
 /// Each record's value is its offset.
-fn numbered(offsets: Range<i64>, mut is_kept: impl FnMut(i64) -> bool) -> Vec<Record> {
+pub(super) fn numbered(offsets: Range<i64>, mut is_kept: impl FnMut(i64) -> bool) -> Vec<Record> {
     offsets
         .map(|it| Record::new(it).header("region", if is_kept(it) { "eu" } else { "us" }))
         .collect()
 }
 
 #[track_caller]
-fn offsets(records: &[Record]) -> Vec<i64> {
+pub(super) fn offsets(records: &[Record]) -> Vec<i64> {
     assert!(records.iter().all(|it| it.text().parse().ok() == it.offset), "{records:?}");
     records.iter().filter_map(|record| record.offset).collect()
 }
 
 /// Each client gets a thread of its name, which a failure shows.
-fn for_each_client(test: impl Fn(Client) + Sync) {
+pub(super) fn for_each_client(test: impl Fn(Client) + Sync) {
     thread::scope(|scope| {
         for client in Client::ALL {
             let (test, named) = (&test, thread::Builder::new().name(format!("{client:?}")));

@@ -142,7 +142,7 @@ fn every_call_needs_its_right() {
         "plugin deploy module --name spare",
         "plugin attach key-hash --topic orders --name attached",
         "view create shown --topic orders --plugin header-filter --param name=a --param equals=b",
-        "group reset-offsets readers --topic orders --to-earliest",
+        "group reset-offsets readers --create --topic orders --to-earliest",
         "acl create --principal User:holder --operation read --topic orders",
     ] {
         as_root(&broker, line).succeeds();
