@@ -15,24 +15,33 @@ pub enum Client {
     Librdkafka,
     FranzGo,
     Sarama,
+    KafkaGo,
     KafkaPython,
+    /// Release 2.0.2, which is still widely used.
+    KafkaPython2,
     Kafkajs,
 }
 
 impl Client {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
         Self::Java,
         Self::Librdkafka,
         Self::FranzGo,
         Self::Sarama,
+        Self::KafkaGo,
         Self::KafkaPython,
+        Self::KafkaPython2,
         Self::Kafkajs,
     ];
 
     /// What it can write and read.
     pub fn codecs(self) -> &'static [&'static str] {
         let all = &["none", "gzip", "snappy", "lz4", "zstd"];
-        if self == Self::Kafkajs { &all[..2] } else { all }
+        match self {
+            Self::Kafkajs => &all[..2],
+            Self::KafkaPython2 => &all[..4],
+            _ => all,
+        }
     }
 }
 
@@ -206,9 +215,14 @@ impl Job {
             Client::Java => java("Driver"),
             Client::Librdkafka => script(installed("python"), "python/librdkafka_driver.py"),
             Client::KafkaPython => script(installed("python"), "python/kafka_python_driver.py"),
-            Client::FranzGo | Client::Sarama => Command::new(installed("go")),
+            Client::KafkaPython2 => {
+                let mut python = script(installed("python"), "python/kafka_python_driver.py");
+                python.env("PYTHONPATH", installed("kafka-python-2"));
+                python
+            }
+            Client::FranzGo | Client::Sarama | Client::KafkaGo => Command::new(installed("go")),
             Client::Kafkajs => {
-                let mut node = script("node".into(), "node/driver.js");
+                let mut node = script(installed("nodejs"), "node/driver.js");
                 node.env("NODE_PATH", installed("node"));
                 node
             }
@@ -225,13 +239,13 @@ impl Job {
             || all().filter(|it| !it.1.is_null()).map(|(name, value)| (name.to_owned(), value));
         match self.library {
             Client::Kafkajs => own.collect(),
-            Client::FranzGo | Client::Sarama => {
+            Client::FranzGo | Client::Sarama | Client::KafkaGo => {
                 let text =
                     |value: Value| if value.is_string() { value } else { value.to_string().into() };
                 own.map(|(name, value)| (name, text(value))).collect()
             }
             Client::Java | Client::Librdkafka => all().chain(own).collect(),
-            Client::KafkaPython => {
+            Client::KafkaPython | Client::KafkaPython2 => {
                 all().chain(own).map(|(name, it)| (name.replace('.', "_"), it)).collect()
             }
         }
@@ -239,15 +253,17 @@ impl Job {
 
     fn common_settings(&self) -> Vec<(&'static str, Value)> {
         let servers = match self.library {
-            Client::KafkaPython => self.bootstrap.split(',').collect(),
+            Client::KafkaPython | Client::KafkaPython2 => self.bootstrap.split(',').collect(),
             _ => json!(self.bootstrap),
         };
         let mut settings =
             vec![("bootstrap.servers", servers), ("client.id", json!(self.client_id))];
+        // That release refuses settings that it does not know, so it gets them only when they are on.
+        let is_old = self.library == Client::KafkaPython2;
         if self.produce {
             settings.extend([
                 ("compression.type", json!(Some(&self.compression).filter(|it| *it != "none"))),
-                ("enable.idempotence", json!(self.idempotent)),
+                ("enable.idempotence", json!(self.idempotent.filter(|on| *on || !is_old))),
                 ("transactional.id", json!(self.transactional_id)),
             ]);
             return settings;
@@ -259,7 +275,7 @@ impl Job {
             ("group.id", json!(self.group.as_deref().or(unused))),
             ("enable.auto.commit", json!(self.group.is_some())),
             ("auto.offset.reset", json!("earliest")),
-            ("isolation.level", json!(isolation)),
+            ("isolation.level", json!((self.read_committed || !is_old).then_some(isolation))),
         ]);
         settings
     }

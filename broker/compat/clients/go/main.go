@@ -1,4 +1,4 @@
-// Drives franz-go and sarama. The protocol is described in the harness's driver module.
+// Drives franz-go, sarama and kafka-go. The protocol is described in the harness's driver module.
 package main
 
 import (
@@ -48,6 +48,10 @@ func main() {
 		franzProduce(work)
 	case work.Library == "franz-go":
 		franzConsume(untilInputEnds(), work)
+	case work.Library == "kafka-go" && work.Produce:
+		kafkaGoProduce(work)
+	case work.Library == "kafka-go":
+		kafkaGoConsume(untilInputEnds(), work)
 	case work.Produce:
 		saramaProduce(work)
 	default:

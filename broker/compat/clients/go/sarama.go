@@ -32,6 +32,10 @@ func saramaClient(work job) sarama.Client {
 		"heartbeat.interval.ms": &config.Consumer.Group.Heartbeat.Interval,
 	}
 	for name, value := range work.Config {
+		if name == "auto.offset.reset" && value == "latest" {
+			config.Consumer.Offsets.Initial = sarama.OffsetNewest
+			continue
+		}
 		if durations[name] == nil {
 			log.Fatalf("the sarama driver has no setting %s", name)
 		}

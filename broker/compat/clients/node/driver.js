@@ -47,7 +47,8 @@ async function produce() {
       for (const { index, partition } of messages) {
         const offset = next.get(partition);
         emit({ index, partition, offset });
-        if (offset >= 0) next.set(partition, offset + 1);
+        // This counts up from any offset, as an application would.
+        next.set(partition, offset + 1);
       }
     } catch (error) {
       for (const { index } of messages) emit({ index, error: `${error.type}: ${error.message}` });
@@ -80,11 +81,12 @@ async function starts() {
 // kafkajs cannot be assigned partitions, so it reads all of them in a group of its own.
 async function consume() {
   const groupId = job.group ?? `alone-${process.pid}`;
+  const { fromBeginning = true, ...config } = job.config;
   const consumer = kafka.consumer({
     groupId,
     maxWaitTimeInMs: 200,
     readUncommitted: !job.read_committed,
-    ...job.config,
+    ...config,
   });
   consumer.on(consumer.events.GROUP_JOIN, ({ payload }) =>
     emit({ assigned: payload.memberAssignment[topic] ?? [] }),
@@ -93,7 +95,7 @@ async function consume() {
     consumer.events.CRASH,
     ({ payload }) => payload.restart || emit({ error: `${payload.error}` }),
   );
-  await consumer.subscribe({ topic, fromBeginning: true });
+  await consumer.subscribe({ topic, fromBeginning });
   const eachMessage = async ({ partition, message }) => {
     if (job.partitions.length > 0 && !job.partitions.includes(partition)) return;
     emit({

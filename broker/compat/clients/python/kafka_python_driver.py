@@ -1,4 +1,4 @@
-"""Drives kafka-python."""
+"""Drives kafka-python, 3.0 or 2.0."""
 
 import sys
 from functools import partial
