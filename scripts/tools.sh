@@ -76,7 +76,19 @@ conda() {
   micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
 }
 
-conda_java() { conda "$PWD/env" openjdk=17 maven; }
+conda_java() {
+  conda "$PWD/env" openjdk=17 maven
+  # Like Debian's own JDK, it trusts the authorities that were added to the machine, such as a proxy's.
+  local store=env/lib/jvm/lib/security/cacerts authority
+  # The file is a hard link into micromamba's cache.
+  cp "$store" cacerts
+  for authority in /usr/local/share/ca-certificates/*.crt; do
+    [[ -e $authority ]] || continue
+    env/bin/keytool -importcert -noprompt -keystore cacerts -storepass changeit -alias "$authority" -file "$authority"
+  done
+  mv cacerts "$store"
+}
+
 conda_go() { conda "$PWD/env" 'go-nocgo>=1.26'; }
 conda_python() { conda "$PWD/env" python=3.11 pip; }
 conda_node() { conda "$PWD/env" 'nodejs>=20'; }
