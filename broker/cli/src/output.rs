@@ -57,6 +57,11 @@ pub fn line(text: &str) {
     write(format!("{}\n", escape(text)).as_bytes());
 }
 
+/// Prints one line on stderr.
+pub fn warn(text: &str) {
+    eprintln!("warning: {}", escape(text));
+}
+
 /// Such as "1 record" or "2 records".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -57,6 +57,7 @@ impl Call {
         if !request.allow_missing_topic {
             self.node.check_attached_topic(&attachment)?;
         }
+        let replaced = self.image().attachments.get(&attachment.name).map(|it| to_proto(it));
         self.node.put_attachment(&self.caller, attachment.clone(), expected, intent).await?;
         attachment.revision =
             self.image().attachments.get(&attachment.name).map_or(0, |it| it.revision);
@@ -67,6 +68,7 @@ impl Call {
             attachment: Some(to_proto(&attachment)),
             topics,
             near_misses,
+            replaced,
         })
     }
 

@@ -11,7 +11,7 @@ use tidegate_proto::{self as proto, Attachment, GetModuleRequest, OnError, Plugi
 use super::manifest::{
     AttachmentEntry, FilterEntry, Manifest, Pairs, PluginEntry, QuotaEntry, TopicEntry, ViewEntry,
 };
-use super::state::{Actual, Scope};
+use super::state::{Actual, Named, Scope};
 use crate::admin::{Admin, AdminCommand};
 use crate::commands::quota::name_for_people;
 use crate::output::{self, Output};
@@ -37,17 +37,19 @@ impl AdminCommand for Export {
             );
         }
         let mut plugins = Vec::new();
-        for plugin in actual.plugins.into_values() {
+        for plugin in actual.plugins.values().cloned() {
             plugins.extend(self.plugin(admin, plugin).await?);
         }
         let attachments =
-            actual.attachments.into_values().map(attachment).map(|entry| AttachmentEntry {
-                allow_missing_topic: entry
-                    .topic
-                    .as_ref()
-                    .is_some_and(|it| !actual.topics.contains_key(it)),
-                ..entry
-            });
+            actual.attachments.into_values().map(|it| attachment(it, &actual.plugins)).map(
+                |entry| AttachmentEntry {
+                    allow_missing_topic: entry
+                        .topic
+                        .as_ref()
+                        .is_some_and(|it| !actual.topics.contains_key(it)),
+                    ..entry
+                },
+            );
         let attachments = attachments.collect();
         let topics = actual.topics.into_values().map(|it| TopicEntry {
             name: it.name,
@@ -65,7 +67,7 @@ impl AdminCommand for Export {
             plugins,
             topics: topics.collect(),
             attachments,
-            views: actual.views.into_values().map(view).collect(),
+            views: actual.views.into_values().map(|it| view(it, &actual.plugins)).collect(),
             acls: actual.acls.values().map(Into::into).collect(),
             quotas: quotas.collect(),
         };
@@ -121,11 +123,17 @@ fn limits(limits: Option<proto::Limits>) -> (Option<u32>, Option<u32>) {
     (unless(usual.timeout_ms, limits.timeout_ms), unless(usual.memory_mib, limits.memory_mib))
 }
 
-fn attachment(attachment: Attachment) -> AttachmentEntry {
+fn pinned_digest(plugins: &Named<Plugin>, plugin: &str, version: Option<u32>) -> Option<String> {
+    let pinned = plugins.get(plugin)?.versions.iter().find(|it| Some(it.version) == version)?;
+    Some(pinned.digest.clone())
+}
+
+fn attachment(attachment: Attachment, plugins: &Named<Plugin>) -> AttachmentEntry {
     let (timeout_ms, memory_mib) = limits(attachment.limits);
     let entry = AttachmentEntry {
         mode: Some(attachment.mode()),
         on_error: unless(OnError::Fail, attachment.on_error()),
+        digest: pinned_digest(plugins, &attachment.plugin, attachment.version),
         plugin: attachment.plugin,
         name: Some(attachment.name),
         version: attachment.version,
@@ -141,10 +149,11 @@ fn attachment(attachment: Attachment) -> AttachmentEntry {
     }
 }
 
-fn view(view: View) -> ViewEntry {
+fn view(view: View, plugins: &Named<Plugin>) -> ViewEntry {
     let (timeout_ms, memory_mib) = limits(view.limits);
     let on_error = unless(OnError::Fail, view.on_error());
     let filters = view.filters.into_iter().map(|it| FilterEntry {
+        digest: pinned_digest(plugins, &it.plugin, it.version),
         plugin: it.plugin,
         version: it.version,
         params: literal(it.params),

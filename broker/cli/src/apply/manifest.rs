@@ -62,6 +62,7 @@ entries! {
         plugin,;
         name: Option<String>,
         version: Option<u32>,
+        digest: Option<String>,
         topic: Option<String>,
         allow_missing_topic: bool,
         topic_pattern: Option<String>,
@@ -88,6 +89,7 @@ entries! {
     FilterEntry {
         plugin,;
         version: Option<u32>,
+        digest: Option<String>,
         #[serde(deserialize_with = "params")]
         params: Pairs,
     }

@@ -4,6 +4,7 @@ mod call;
 mod export;
 mod manifest;
 mod parse;
+mod pins;
 mod plan;
 mod sources;
 mod state;
@@ -65,6 +66,7 @@ impl AdminCommand for Apply {
         }
         let scope = if self.prune.is_some() { Scope::ALL } else { Scope::of(&wanted) };
         let actual = Actual::fetch(admin, scope).await?;
+        pins::resolve(&mut wanted, &actual)?;
         let steps = plan::plan(&wanted, &actual, self.prune.as_deref())?;
         let steps = without_amended(admin, steps, &actual).await?;
         if admin.output() == Output::Table {

@@ -161,6 +161,8 @@ enum Param {
 
 fn altered_line(Spanned { value, defined, .. }: &Spanned<Param>, source: &str) -> Option<usize> {
     match value {
+        // A template writes `null` for a value that it lacks.
+        Param::Converted(Value::Null) => Some(defined.line() as usize),
         Param::Converted(stored) => {
             let (start, length) = (defined.span().byte_offset(), defined.span().byte_len());
             let typed =

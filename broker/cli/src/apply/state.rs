@@ -13,6 +13,7 @@ use tidegate_proto::{
 };
 
 use super::manifest::{AttachmentEntry, Manifest, Pairs, PluginEntry, TopicEntry, ViewEntry};
+use super::pins::Pin;
 use crate::admin::{Admin, all_pages};
 use crate::author::read_module;
 use crate::commands::quota::{name_for_api, name_for_people};
@@ -40,6 +41,7 @@ pub struct Wanted {
     /// The attachments whose topic need not exist.
     pub allow_missing_topic: BTreeSet<String>,
     pub views: Sourced<View>,
+    pub pins: Vec<Pin>,
     pub acls: Sourced<Acl>,
     pub quotas: Sourced<Quota>,
 }
@@ -66,13 +68,17 @@ impl Wanted {
         }
         for entry in manifest.attachments {
             let which = format!("an attachment of {}", entry.plugin);
-            let allows_missing_topic = entry.allow_missing_topic;
+            let (allows_missing_topic, digest) = (entry.allow_missing_topic, entry.digest.clone());
             let attachment = attachment(entry, folder).context(which)?;
+            self.pin(&attachment.name, None, digest.as_deref());
             self.allow_missing_topic.extend(allows_missing_topic.then(|| attachment.name.clone()));
             insert(&mut self.attachments, "attachment", attachment.name.clone(), attachment, file)?;
         }
         for entry in manifest.views {
             let name = entry.name.clone();
+            for (step, filter) in entry.filters.iter().enumerate() {
+                self.pin(&name, Some(step), filter.digest.as_deref());
+            }
             let view = view(entry, folder).with_context(|| format!("view {name}"))?;
             insert(&mut self.views, "view", name, view, file)?;
         }
@@ -95,6 +101,14 @@ impl Wanted {
         }
         Ok(())
     }
+
+    fn pin(&mut self, name: &str, step: Option<usize>, digest: Option<&str>) {
+        self.pins.extend(digest.map(|it| Pin { name: name.into(), step, digest: bare_digest(it) }));
+    }
+}
+
+fn bare_digest(text: &str) -> String {
+    text.to_lowercase().trim_start_matches("sha256:").into()
 }
 
 fn insert<T>(all: &mut Sourced<T>, kind: &str, name: String, item: T, file: &Path) -> Result<()> {
@@ -106,7 +120,7 @@ fn insert<T>(all: &mut Sourced<T>, kind: &str, name: String, item: T, file: &Pat
 
 fn plugin(entry: &PluginEntry, folder: &Path) -> Result<WantedPlugin> {
     let bytes = entry.file.as_ref().map(|file| read_module(&folder.join(file))).transpose()?;
-    let stated = entry.digest.as_ref().map(|it| it.trim_start_matches("sha256:").to_lowercase());
+    let stated = entry.digest.as_deref().map(bare_digest);
     let digest = match (stated, bytes.as_deref().map(tidegate_plugin_api::digest)) {
         (Some(stated), Some(found)) if stated != found => {
             bail!("`file` has the digest {found}; correct `digest`, or build the file again")
@@ -203,7 +217,9 @@ impl Scope {
 
     pub fn of(wanted: &Wanted) -> Self {
         Self {
-            plugins: !wanted.plugins.is_empty() || !wanted.attachments.is_empty(),
+            plugins: !wanted.plugins.is_empty()
+                || !wanted.attachments.is_empty()
+                || !wanted.pins.is_empty(),
             acls: !wanted.acls.is_empty(),
             quotas: !wanted.quotas.is_empty(),
         }

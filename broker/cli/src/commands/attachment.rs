@@ -84,7 +84,8 @@ impl Attach {
             PutAttachmentRequest { attachment, allow_missing_topic: false }
         ));
         let reply = output::spin("Starting the plugin", attaching).await?;
-        let PutAttachmentResponse { attachment, topics, near_misses } = reply.into_inner();
+        let PutAttachmentResponse { attachment, topics, near_misses, replaced } =
+            reply.into_inner();
         let made = attachment.unwrap_or_default();
         let mut result = output::to_value(&made);
         let mode = output::cell(&result, "mode");
@@ -95,6 +96,13 @@ impl Attach {
         (result["topics"], result["near_misses"]) = (json!(topics), json!(near_misses));
         self.guard.dry_run.report(admin, &result, &sentence);
         warn_of_near_misses(&made.name, &near_misses);
+        let earlier = replaced.iter().flat_map(|it| it.params.keys());
+        for name in earlier.filter(|name| !made.params.contains_key(*name)) {
+            output::warn(&format!(
+                "this replaces {}, without its parameter {name}; to have both, give another --name",
+                made.name
+            ));
+        }
         Ok(())
     }
 }
@@ -114,7 +122,7 @@ pub fn warn_of_near_misses(attachment: &str, near_misses: &[String]) {
             "{attachment} does not match {}; a pattern is a glob, in which a dot is a dot and letter case counts",
             list_topics(near_misses)
         );
-        eprintln!("warning: {}", output::escape(&warning));
+        output::warn(&warning);
     }
 }
 

@@ -183,10 +183,20 @@ impl AdminCommand for Views {
                 let before = before.view.unwrap_or_default();
                 // What is not given is copied, so a change made meanwhile must not be undone.
                 guard.expected_revision.get_or_insert(before.revision);
+                let earlier = before.filters.clone();
                 let request =
                     guarded!(guard, UpdateViewRequest { view: Some(settings.apply_to(before)) });
                 let view = views.update_view(request).await?.into_inner().view;
                 guard.dry_run.report(admin, &view, &sentence);
+                let kept = view.unwrap_or_default().filters;
+                for gone in
+                    earlier.iter().filter(|old| kept.iter().all(|it| it.plugin != old.plugin))
+                {
+                    output::warn(&format!(
+                        "the new chain does not have the filter {}",
+                        gone.plugin
+                    ));
+                }
             }
             Verb::Delete { name, guard } => {
                 views

@@ -15,7 +15,7 @@ use tidegate_protocol::{ErrorCode, Offset, Timestamp};
 use super::record::JsonRecord;
 use super::{KafkaFlags, MissingTopic, RETRY_FOR, RETRY_PAUSE, TopicClient, check, is_retriable};
 use crate::flags::ClientFlags;
-use crate::output::escape;
+use crate::output;
 
 const READ_COMMITTED: i8 = 1;
 const PARTITION_MAX_BYTES: i32 = 1 << 20;
@@ -177,7 +177,7 @@ impl Reader {
         if let Some(cause) = &data.error_message
             && !self.failing_since.contains_key(&partition)
         {
-            eprintln!("warning: retrying {}-{partition}: {}", self.topic.name, escape(cause));
+            output::warn(&format!("retrying {}-{partition}: {cause}", self.topic.name));
         }
         // A view goes on from the log's start, where there may be nothing to move the position.
         *position = data.log_start_offset.max(*position);

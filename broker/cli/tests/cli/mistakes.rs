@@ -56,7 +56,7 @@ fn a_value_that_would_not_be_stored_as_typed_must_be_quoted() {
             desk.fails(&apply.replace("yaml", "toml"), &["a.toml line 6", "equals", "quotes"]);
         }
     }
-    for value in ["1.10", "+49", "007", "0x1F", "True", "~", "", "[a, 007]"] {
+    for value in ["1.10", "+49", "007", "0x1F", "True", "~", "null", "", "[a, 007]"] {
         let filter = format!("  - plugin: é\n    params:\n      equals: {value}\n");
         desk.write(
             "a.yaml",

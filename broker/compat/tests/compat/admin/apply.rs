@@ -257,3 +257,21 @@ fn empty_keys_single_values_and_any_letter_case_are_read() {
         json!([["read"], ["describe-configs"], ["read"]])
     );
 }
+
+#[test]
+fn an_exported_pin_names_the_same_module_in_any_cluster() {
+    let (source, copy) = (Broker::start(&[]), Broker::start(&[]));
+    for module in ["round-robin", "key-hash"] {
+        copy_module(&source, module);
+        source.admin(&["plugin deploy pin.wasm --name router"]);
+    }
+    let apply_export = |version: u32| {
+        source.admin(&[&format!("plugin attach router --cluster --version {version}")]);
+        let modules = format!("export --modules {}", source.folder().display());
+        copy.cli_command("apply -f -").run_with_input(&source.cli(&modules).succeeds())
+    };
+    apply_export(1).fails_with("pins a module that plugin router does not have here");
+    apply_export(2).succeeds();
+    assert_eq!(column(&copy.cli("export -o json").json()["attachments"], "version"), json!([1]));
+    assert_eq!(apply_export(2).succeeds(), "No changes.\n");
+}

@@ -146,3 +146,26 @@ fn a_protected_topic_keeps_its_records() {
         .fails_with("would remove records");
     assert_eq!(values(&broker.records("ledger")), ["x"]);
 }
+
+#[test]
+fn a_change_that_replaces_a_rule_says_what_goes() {
+    let broker = Broker::start(&[]);
+    let (redact, filter) = (
+        "--plugin json-redact --param fields=a",
+        "--plugin header-filter --param name=a --param equals=b",
+    );
+    broker.admin(&[
+        "topic create orders",
+        "plugin attach key-hash --cluster --param algorithm=crc32",
+        &format!("view create shown --topic orders {redact}"),
+    ]);
+    assert!(
+        broker
+            .cli("plugin attach key-hash --cluster")
+            .stderr
+            .contains("without its parameter algorithm")
+    );
+    assert!(
+        broker.cli(&format!("view alter shown {filter}")).stderr.contains("the filter json-redact")
+    );
+}
