@@ -6,7 +6,6 @@ use std::sync::Arc;
 use tidegate_cluster::{Chunk, Isolation, ReadSpec, Snapshot, TopicKey, Watcher};
 use tidegate_metadata::{AclOperation, PartitionId};
 use tidegate_protocol::messages::fetch::{AbortedTransaction, EpochEndOffset, PartitionData};
-use tidegate_protocol::records::Compression;
 use tidegate_protocol::wire::RecordSet;
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
 use tokio::time::Instant;
@@ -19,7 +18,6 @@ use crate::Node;
 /// No topic's name is longer.
 const MAX_NAME_BYTES: usize = 249;
 const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 6;
-const FIRST_VERSION_WITH_ZSTD: i16 = 10;
 
 #[derive(Default)]
 pub(super) struct Found {
@@ -96,11 +94,6 @@ impl Node {
             .topic(view.map_or(name, |view| &view.topic))
             .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
         let partition = topic.partition(wanted.partition)?;
-        if fetch.version < FIRST_VERSION_WITH_ZSTD
-            && topic.config.compression == Some(Compression::Zstd)
-        {
-            return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE.into());
-        }
         // A view's reader can stand before a dropped run for as long as nothing is kept. If retention
         // passes it there, a reset to the latest offset would skip the kept records that follow.
         let offset = match view {

@@ -1,10 +1,10 @@
 //! What producers and consumers are told when a write is routed, slow, refused or misdirected.
 
-use tidegate_compat::{Client, Server, Wire, produce_request, wait_until};
+use tidegate_compat::{Client, Kafka, Server, Wire, batches, produce_request, wait_until};
 use tidegate_protocol::messages::MetadataRequest;
 use tidegate_protocol::{ErrorCode, ProducerId};
 
-use super::views::{for_each_client, with_view};
+use super::views::for_each_client;
 use super::*;
 use crate::cluster::calm_cluster;
 use crate::kafka::fetching::fetch;
@@ -66,22 +66,35 @@ fn a_refused_batch_is_logged_once_with_who_what_and_why() {
 }
 
 #[test]
-fn an_old_fetch_gets_only_errors_and_codecs_that_it_knows() {
+fn an_old_fetch_gets_only_errors_that_it_knows() {
     let broker = Broker::start(&[]);
-    with_view(&broker, "orders");
-    broker
-        .admin(&["topic create a --config compression.type=zstd", "plugin disable header-filter"]);
-    let code = |topic: &str, version| {
-        let mut request = fetch(&[0], 1 << 20);
-        request.topics[0].topic = topic.into();
-        broker.wire().call_at(version, &request).responses[0].partitions[0].error_code
+    broker.admin(&[
+        "topic create orders",
+        "view create a --topic orders --plugin header-filter --param name=n --param equals=v",
+        "plugin disable header-filter",
+    ]);
+    let code = |version| {
+        broker.wire().call_at(version, &fetch(&[0], 1 << 20)).responses[0].partitions[0].error_code
     };
     assert_eq!(
-        [code("a", 9), code("a", 10)],
-        [ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, ErrorCode::NONE]
+        [code(5), code(6)],
+        [ErrorCode::NOT_LEADER_OR_FOLLOWER, ErrorCode::KAFKA_STORAGE_ERROR]
     );
-    let closed = [code("orders-eu", 5), code("orders-eu", 6)];
-    assert_eq!(closed, [ErrorCode::NOT_LEADER_OR_FOLLOWER, ErrorCode::KAFKA_STORAGE_ERROR]);
+}
+
+/// Kafka 3 refused this below v10. kafka-python 2.0 reads zstd with v4.
+#[test]
+fn an_old_fetch_reads_a_zstd_topic_as_it_does_from_kafka() {
+    let servers: [&dyn Server; 2] = [&Kafka::start(&[]), &Broker::start(&[])];
+    for server in servers {
+        server.tool("kafka-topics --create --topic a --config compression.type=zstd").succeeds();
+        server.client(Client::FranzGo, "a").produce([Record::new("x")]);
+        let reply = server.wire().call_at(4, &fetch(&[0], 1 << 20));
+        assert_eq!(
+            batches(&reply.responses[0].partitions[0])[0].0.compression(),
+            Ok(Compression::Zstd)
+        );
+    }
 }
 
 #[test]
