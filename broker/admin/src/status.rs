@@ -23,6 +23,7 @@ pub(crate) fn status(error: ApiError) -> Status {
         | ErrorCode::POLICY_VIOLATION
         | ErrorCode::REASSIGNMENT_IN_PROGRESS
         | ErrorCode::SECURITY_DISABLED
+        | ErrorCode::UNSUPPORTED_VERSION
         | ErrorCode::TOPIC_DELETION_DISABLED => Code::FailedPrecondition,
         ErrorCode::INVALID_UPDATE_VERSION => Code::Aborted,
         ErrorCode::OFFSET_OUT_OF_RANGE => Code::OutOfRange,

@@ -25,6 +25,8 @@ use crate::commands::{acl, cluster, event, group, plugin, quota, topic, user, vi
 enum Command {
     /// Run a broker
     Serve(serve::Serve),
+    /// Make a stopped broker the only voter, after most voters are gone for good
+    RecoverQuorum(serve::RecoverQuorum),
     /// Manage topics
     Topic(WithAdmin<topic::Topics>),
     /// Manage views: read-only topics that filter another
@@ -70,6 +72,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<()> {
     match command {
         Command::Serve(command) => command.run(),
+        Command::RecoverQuorum(command) => block_on(command.run()),
         Command::Topic(command) => block_on(command.run()),
         Command::View(command) => block_on(command.run()),
         Command::Plugin(command) => block_on(command.run()),

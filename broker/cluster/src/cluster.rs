@@ -1,6 +1,7 @@
 //! One broker's part in the cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -12,16 +13,19 @@ use tidegate_metadata::{BrokerEpoch, Endpoint, Image, PartitionId, Revision};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicPartition};
 use tidegate_storage::{DataFolder, StorageError};
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::controller::Controller;
 use crate::partition::Host;
 use crate::quorum::Quorum;
 use crate::replication::FollowerSessions;
-use crate::{Histogram, Network, Peers, QuorumStatus, Router, Rpc, Snapshot, lifecycle};
+use crate::{Histogram, Network, Peers, QuorumStatus, Router, Rpc, Snapshot, millis};
 
 /// How often a call that waits looks whether its broker has been fenced.
 const FENCE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+const QUORUM_LOST_AFTER_ELECTIONS: u32 = 10;
 
 pub struct ClusterSetup {
     pub config: Arc<StaticConfig>,
@@ -40,6 +44,14 @@ pub enum StartError {
     Refused(String),
 }
 
+/// A broker's counts of damage since its start.
+#[derive(Clone, Copy, Debug)]
+pub struct Health {
+    pub damage_found: u64,
+    pub repairs: u64,
+    pub scrubbed_bytes: u64,
+}
+
 pub struct Cluster {
     pub(crate) config: Arc<StaticConfig>,
     pub(crate) host: Arc<Host>,
@@ -53,6 +65,8 @@ pub struct Cluster {
     /// The revision of `snapshot`.
     pub(crate) revision: watch::Sender<Revision>,
     pub(crate) epoch: OnceLock<BrokerEpoch>,
+    /// When a controller last said that a majority follows it.
+    pub(crate) quorum_confirmed: parking_lot::Mutex<Option<Instant>>,
     pub(crate) failure: watch::Sender<Option<String>>,
     /// Set when the broker starts to hand its work over.
     pub(crate) leaving: CancellationToken,
@@ -72,7 +86,7 @@ impl Cluster {
     /// Opens the metadata log, and joins the cluster in the background. See [`Cluster::serving`].
     pub async fn start(setup: ClusterSetup) -> Result<Arc<Self>, StartError> {
         let ClusterSetup { config, folder, router, peers, listeners } = setup;
-        if let Some(id) = lifecycle::stored_cluster_id(&folder).await? {
+        if let Some(id) = folder.cluster_id() {
             router.adopt_cluster_id(id);
         }
         let found = (folder.partitions().await?.into_iter())
@@ -92,6 +106,7 @@ impl Cluster {
             snapshot: ArcSwap::default(),
             revision: watch::Sender::default(),
             epoch: OnceLock::new(),
+            quorum_confirmed: Default::default(),
             failure: watch::Sender::default(),
             leaving: CancellationToken::new(),
             stopped: CancellationToken::new(),
@@ -137,8 +152,31 @@ impl Cluster {
         self.revision.subscribe()
     }
 
+    /// `None` during an election, and while the quorum is lost.
     pub fn controller_id(&self) -> Option<NodeId> {
-        self.quorum.leader()
+        self.quorum.leader().filter(|_| self.has_quorum())
+    }
+
+    /// Whether this broker has lately reached a controller that a majority of the voters follows.
+    /// It stays true through an ordinary change of controller.
+    pub fn has_quorum(&self) -> bool {
+        let limit = millis(self.config.broker.election_timeout_ms) * QUORUM_LOST_AFTER_ELECTIONS;
+        self.quorum_confirmed.lock().is_some_and(|at| at.elapsed() < limit)
+            || self.quorum.has_majority()
+    }
+
+    /// Those of the brokers that answer now.
+    pub async fn reachable(&self, brokers: &BTreeSet<NodeId>) -> BTreeSet<NodeId> {
+        self.quorum.reachable(brokers).await
+    }
+
+    pub fn health(&self) -> Health {
+        let (host, metadata_repairs) = (&self.host, self.quorum.repairs.load(Relaxed));
+        Health {
+            damage_found: host.damage_found.load(Relaxed) + metadata_repairs,
+            repairs: host.repairs.load(Relaxed) + metadata_repairs,
+            scrubbed_bytes: host.scrubbed_bytes.load(Relaxed),
+        }
     }
 
     pub async fn quorum_status(&self) -> Result<QuorumStatus, ApiError> {
@@ -231,7 +269,9 @@ impl Cluster {
     }
 }
 
-fn parse_voters(config: &StaticConfig) -> Result<BTreeMap<NodeId, Arc<str>>, StartError> {
+pub(crate) fn parse_voters(
+    config: &StaticConfig,
+) -> Result<BTreeMap<NodeId, Arc<str>>, StartError> {
     let refuse = |fault: String| StartError::Refused(format!("controller.quorum.voters: {fault}"));
     let mut voters = BTreeMap::new();
     for entry in &config.broker.voters {

@@ -25,9 +25,9 @@ impl Histogram {
         self.sum_nanos.load(Relaxed) as f64 / 1e9
     }
 
-    /// Each bucket's upper bound in seconds, and its own count. The last bound is `f64::MAX`.
+    /// Each bucket's upper bound in seconds, and its own count. The last bound is infinite.
     pub fn buckets(&self) -> Vec<(f64, u64)> {
-        let bounds = BOUNDS_MICROS.iter().map(|&micros| micros as f64 / 1e6).chain([f64::MAX]);
+        let bounds = BOUNDS_MICROS.iter().map(|&micros| micros as f64 / 1e6).chain([f64::INFINITY]);
         bounds.zip(self.counts.iter().map(|count| count.load(Relaxed))).collect()
     }
 }

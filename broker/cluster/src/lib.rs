@@ -13,12 +13,14 @@ mod partition;
 mod quorum;
 mod replication;
 mod routing;
+mod scrub;
+mod unsynced;
 mod upkeep;
 mod watcher;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-pub use cluster::{Cluster, ClusterSetup, StartError};
+pub use cluster::{Cluster, ClusterSetup, Health, StartError};
 pub use controller::{Intent, Submitted};
 pub use histogram::Histogram;
 pub use hosting::{HostedTopic, Snapshot};
@@ -27,7 +29,7 @@ pub use partition::{
     Acks, Admission, Appended, Bounds, Commit, Isolation, MarkerEpoch, Partition, Path, Read,
     ReadSpec, ReplicaStatus, TopicKey, TransactionGuard, Write, WriteError,
 };
-pub use quorum::{QuorumMember, QuorumStatus};
+pub use quorum::{QuorumMember, QuorumStatus, Survivor, recover_quorum};
 pub use routing::IntakeEntry;
 use tidegate_protocol::scram::secure_random;
 use tidegate_protocol::{Timestamp, Uuid};

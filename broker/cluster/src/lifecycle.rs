@@ -6,27 +6,21 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use tidegate_metadata::{Actor, BrokerEpoch, Command, Endpoint, Registration, Reply};
-use tidegate_protocol::{ApiError, ErrorCode, Uuid};
-use tidegate_storage::{DataFolder, StorageError};
-use tokio::time::{sleep, timeout};
+use tidegate_metadata::{
+    Actor, BrokerEpoch, Command, Endpoint, FolderReport, Image, Registration, Reply,
+};
+use tidegate_protocol::{ApiError, ErrorCode};
+use tidegate_storage::StorageError;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::controller::Heartbeat;
-use crate::{Cluster, Intent, StartError, millis, random_uuid};
+use crate::{Cluster, Intent, millis, random_uuid};
 
-const CLUSTER_ID_FILE: &str = "cluster-id";
 /// The pause between attempts to join doubles, since a sole voter needs only a moment.
 const FIRST_JOIN_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_JOIN_PAUSE: Duration = Duration::from_millis(100);
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(5);
 const PARALLEL_CLOSES: usize = 64;
-
-pub(crate) async fn stored_cluster_id(folder: &DataFolder) -> Result<Option<Uuid>, StartError> {
-    let path = folder.path().join(CLUSTER_ID_FILE);
-    let Some(text) = folder.disk().read_file(&path).await? else { return Ok(None) };
-    let id = String::from_utf8_lossy(&text).trim().parse();
-    id.map(Some).map_err(|fault| StartError::Refused(format!("{}: {fault}", path.display())))
-}
 
 impl Cluster {
     /// Returns once the broker is active and its logs are open.
@@ -68,13 +62,35 @@ impl Cluster {
             listeners,
             rack: Some(self.config.broker.rack.clone()).filter(|rack| !rack.is_empty()),
             software_version: env!("CARGO_PKG_VERSION").into(),
+            feature_level: self.network.router().supported_level(),
         };
+        let Some(()) = self.keep_trying(|| self.upgrade_folder()).await else { return };
+        let cluster = self.clone();
+        self.spawn(async move {
+            if let Err(error) = cluster.quorum.rejoin(cluster.folder()).await {
+                cluster.fail(format!("the metadata quorum stopped: {error}"));
+            }
+        });
+        let Some(epoch) = self.keep_trying(|| self.enter(&registration)).await else { return };
+        self.epoch.get_or_init(|| epoch);
+        self.spawn(self.clone().follow_metadata(epoch));
+        self.spawn(self.clone().keep_up());
+        let _ = self.revisions().wait_for(|&revision| revision >= epoch).await;
+        self.beat(epoch).await;
+    }
+
+    /// Repeats a step of joining. `None` if it can never succeed, which stops the broker.
+    async fn keep_trying<T, F>(&self, attempt: impl Fn() -> F) -> Option<T>
+    where
+        F: Future<Output = Result<T, ApiError>>,
+    {
         let (mut last_reported, mut pause) = (None, FIRST_JOIN_PAUSE);
-        let epoch = loop {
-            match self.enter(&registration).await {
-                Ok(epoch) => break *self.epoch.get_or_init(|| epoch),
+        loop {
+            match attempt().await {
+                Ok(outcome) => return Some(outcome),
                 Err(error) if error.code == ErrorCode::INCONSISTENT_CLUSTER_ID => {
-                    return self.fail(error.to_string());
+                    self.fail(error.to_string());
+                    return None;
                 }
                 Err(error) if last_reported.as_ref() == Some(&error) => {}
                 Err(error) => {
@@ -83,11 +99,21 @@ impl Cluster {
             }
             sleep(pause).await;
             pause = LONGEST_JOIN_PAUSE.min(pause * 2);
-        };
-        self.spawn(self.clone().follow_metadata(epoch));
-        self.spawn(self.clone().keep_up());
-        let _ = self.revisions().wait_for(|&revision| revision >= epoch).await;
-        self.beat(epoch).await;
+        }
+    }
+
+    /// A broker that its peers refuse leaves its folder as it was, so that its old binary still starts.
+    async fn upgrade_folder(&self) -> Result<(), ApiError> {
+        self.quorum.check_peers().await?;
+        self.despite_full_disk(|| self.folder().write_identity()).await
+    }
+
+    async fn despite_full_disk<F>(&self, attempt: impl Fn() -> F) -> Result<(), ApiError>
+    where
+        F: Future<Output = Result<(), StorageError>>,
+    {
+        let outcome = self.quorum.reserve.despite_full_disk(attempt).await;
+        outcome.map_err(|error| ErrorCode::KAFKA_STORAGE_ERROR.because(error.to_string()))
     }
 
     async fn enter(&self, registration: &Registration) -> Result<BrokerEpoch, ApiError> {
@@ -102,10 +128,16 @@ impl Cluster {
         self.quorum.join(address.as_deref().unwrap_or(own)).await?;
         self.quorum.learn_addresses();
 
+        let last_run = self.folder().last_run();
+        let folder = FolderReport {
+            clean_stop: self.folder().stopped_cleanly(),
+            last_epoch: last_run.map(|run| run.broker_epoch),
+            is_exact: last_run.is_some_and(|run| run.is_exact),
+            held: last_run.is_none().then(|| self.found.keys().copied().collect()),
+        };
         let command = Command::Register {
             registration: registration.clone(),
-            clean_stop: self.folder().stopped_cleanly(),
-            held: self.found.keys().copied().collect(),
+            folder,
             follows: self.quorum.image.borrow().brokers.get(&self.id()).map(|known| known.epoch),
         };
         let Reply::Registered(epoch) =
@@ -113,53 +145,88 @@ impl Cluster {
         else {
             return Err(ErrorCode::UNKNOWN_SERVER_ERROR.into());
         };
-        let mut image = self.quorum.image.clone();
+        let mut images = self.quorum.image.clone();
         let replayed =
-            timeout(Duration::from_secs(60), image.wait_for(|image| image.revision >= epoch)).await;
-        let cluster_id =
-            replayed.ok().and_then(Result::ok).ok_or(ErrorCode::REQUEST_TIMED_OUT)?.cluster_id;
-        if !self.network.router().cluster_id().is_set() {
-            let path = self.folder().path().join(CLUSTER_ID_FILE);
-            let text = format!("{cluster_id}\n");
-            self.folder().disk().replace_file(&path, text.as_bytes()).await?;
-        }
+            timeout(Duration::from_secs(60), images.wait_for(|image| image.revision >= epoch))
+                .await;
+        let image = replayed.ok().and_then(Result::ok).ok_or(ErrorCode::REQUEST_TIMED_OUT)?.clone();
+        let cluster_id = image.cluster_id;
         let ours = self.network.router().adopt_cluster_id(cluster_id);
         if ours != cluster_id {
             return Err(ErrorCode::INCONSISTENT_CLUSTER_ID.because(format!(
                 "the data folder belongs to cluster {ours}, not to cluster {cluster_id}"
             )));
         }
-        self.folder().mark_in_use().await?;
+        if last_run.map_or(0, |run| run.broker_epoch) < image.recovered_at {
+            self.set_unknown_folders_aside(&image).await?;
+        }
+        self.despite_full_disk(|| self.folder().mark_in_use(cluster_id, epoch)).await?;
         Ok(epoch)
+    }
+
+    /// A recovered quorum may have forgotten partitions, so those that it does not know are kept.
+    async fn set_unknown_folders_aside(&self, image: &Image) -> Result<(), StorageError> {
+        for (&id, name) in &self.found {
+            if image.partition(id).is_none_or(|state| !state.replicas.contains(&self.id()))
+                && let Some(kept_in) = self.folder().set_unknown_aside(name, id.topic).await?
+            {
+                tracing::warn!(partition = %name, ?kept_in, "the recovered metadata does not know this replica");
+            }
+        }
+        Ok(())
+    }
+
+    /// Why the run with this epoch must end, if it must.
+    pub(crate) fn why_deposed(&self, image: &Image, epoch: BrokerEpoch) -> Option<String> {
+        let id = self.id();
+        match image.brokers.get(&id) {
+            _ if image.recovered_at > epoch => Some(
+                "the metadata quorum was recovered from another broker; start this one again"
+                    .into(),
+            ),
+            None => Some(format!("broker {id} was removed from the cluster")),
+            Some(me) => (me.epoch != epoch)
+                .then(|| format!("another process has registered as broker {id}")),
+        }
     }
 
     async fn beat(self: &Arc<Self>, epoch: BrokerEpoch) {
         let config = &self.config.broker;
         let (interval, session) =
             (millis(config.heartbeat_interval_ms), millis(config.session_timeout_ms));
+        let mut had_quorum = true;
+        *self.quorum_confirmed.lock() = Some(Instant::now());
         loop {
-            let me = self.quorum.image.borrow().brokers.get(&self.id()).cloned();
-            match me {
-                None => {
-                    return self.fail(format!("broker {} was removed from the cluster", self.id()));
-                }
-                Some(me) if me.epoch != epoch => {
-                    return self
-                        .fail(format!("another process has registered as broker {}", self.id()));
-                }
-                Some(me) if me.is_active() && self.is_standalone() => return,
-                Some(_) => {}
+            let image = self.quorum.image.borrow().clone();
+            if let Some(reason) = self.why_deposed(&image, epoch) {
+                return self.fail(reason);
+            }
+            if image.is_active(self.id()) && self.is_standalone() {
+                return;
+            }
+            match (std::mem::replace(&mut had_quorum, self.has_quorum()), had_quorum) {
+                (true, false) => tracing::error!(
+                    voters = ?self.quorum.voters(),
+                    "the metadata quorum is lost: this broker reaches no majority of the voters, so \
+                     no leader can change"
+                ),
+                (false, true) => tracing::info!("the metadata quorum is back"),
+                _ => {}
             }
             for voter in self.quorum.voters() {
-                let network = self.network.clone();
+                let cluster = self.clone();
                 let beat = Heartbeat {
                     broker: self.id(),
                     epoch,
-                    revision: self.quorum.image.borrow().revision,
+                    revision: image.revision,
                     wants_work: !self.leaving.is_cancelled(),
                 };
                 // A slow voter must not delay the others' heartbeats, and a lost one is not missed.
-                self.spawn(async move { drop(network.call(voter, &beat, session / 2).await) });
+                self.spawn(async move {
+                    if cluster.network.call(voter, &beat, session / 2).await == Ok(true) {
+                        *cluster.quorum_confirmed.lock() = Some(Instant::now());
+                    }
+                });
             }
             sleep(interval).await;
         }

@@ -2,6 +2,8 @@
 //! body of chunks, so that records travel without a copy.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -12,6 +14,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tidegate_metadata::FeatureLevel;
 use tidegate_protocol::{ApiError, ErrorCode, NodeId, Uuid};
 use tidegate_storage::FileRange;
 
@@ -63,6 +66,12 @@ pub struct Envelope {
     pub from: NodeId,
     pub to: NodeId,
     pub method: String,
+    /// The highest feature level that the caller supports.
+    #[serde(default)]
+    pub supports: FeatureLevel,
+    /// The lowest that it can work with: its cluster's, as far as it knows.
+    #[serde(default)]
+    pub needs: FeatureLevel,
 }
 
 /// Carries calls to other brokers.
@@ -90,12 +99,21 @@ type Handler = Arc<dyn Fn(Packet) -> BoxFuture<'static, Result<Packet, ApiError>
 pub struct Router {
     me: NodeId,
     cluster_id: OnceLock<Uuid>,
+    supported_level: FeatureLevel,
+    needed_level: AtomicU32,
     handlers: RwLock<HashMap<&'static str, Handler>>,
 }
 
 impl Router {
     pub fn new(me: NodeId) -> Arc<Self> {
-        Arc::new(Self { me, cluster_id: OnceLock::new(), handlers: RwLock::default() })
+        Self::supporting(me, FeatureLevel::SUPPORTED)
+    }
+
+    /// For a broker that acts as one of another release, as in a simulation.
+    pub fn supporting(me: NodeId, supported_level: FeatureLevel) -> Arc<Self> {
+        let ((cluster_id, handlers), needed_level) =
+            (Default::default(), FeatureLevel::OLDEST_PEER.0.into());
+        Arc::new(Self { me, cluster_id, supported_level, needed_level, handlers })
     }
 
     /// Serves `R` for as long as `owner` lives.
@@ -136,6 +154,7 @@ impl Router {
                 envelope.from, self.me
             )));
         }
+        self.check_levels(envelope)?;
         if envelope.to != self.me {
             return Err(not_serving(&format!("broker {} has its address", self.me)));
         }
@@ -146,6 +165,38 @@ impl Router {
         .await
     }
 
+    fn check_levels(&self, envelope: &Envelope) -> Result<(), ApiError> {
+        let (old, supported, needed) = match envelope {
+            Envelope { from, supports, .. } if *supports < FeatureLevel::OLDEST_PEER => {
+                return Err(mixed_releases(*from));
+            }
+            Envelope { from, supports, .. } if *supports < self.needed_level() => {
+                (*from, *supports, self.needed_level())
+            }
+            Envelope { needs, .. } if self.supported_level < *needs => {
+                (self.me, self.supported_level, *needs)
+            }
+            _ => return Ok(()),
+        };
+        Err(ErrorCode::INCONSISTENT_CLUSTER_ID.because(format!(
+            "the cluster is at feature level {needed}, and broker {old} supports only {supported}; \
+             start a newer release there"
+        )))
+    }
+
+    pub(crate) fn supported_level(&self) -> FeatureLevel {
+        self.supported_level
+    }
+
+    fn needed_level(&self) -> FeatureLevel {
+        FeatureLevel(self.needed_level.load(Relaxed))
+    }
+
+    /// From now on, brokers that do not support the level are refused.
+    pub(crate) fn need_level(&self, level: FeatureLevel) {
+        self.needed_level.fetch_max(level.0, Relaxed);
+    }
+
     pub(crate) fn cluster_id(&self) -> Uuid {
         self.cluster_id.get().copied().unwrap_or_default()
     }
@@ -154,6 +205,14 @@ impl Router {
     pub(crate) fn adopt_cluster_id(&self, id: Uuid) -> Uuid {
         *self.cluster_id.get_or_init(|| id)
     }
+}
+
+/// The code is the one that makes a broker of any release stop, if a majority answers with it.
+pub(crate) fn mixed_releases(old: NodeId) -> ApiError {
+    ErrorCode::INCONSISTENT_CLUSTER_ID.because(format!(
+        "broker {old} runs a release that cannot share a cluster with the newer one; stop every \
+         broker, and then start them all on the newer release"
+    ))
 }
 
 fn not_serving(why: &str) -> ApiError {
@@ -186,6 +245,12 @@ impl Network {
         self.configured.keys().copied()
     }
 
+    /// Those that have an address.
+    pub(crate) fn known_brokers(&self) -> impl Iterator<Item = NodeId> {
+        let learned: Vec<_> = self.learned.read().keys().copied().collect();
+        self.configured_voters().chain(learned)
+    }
+
     pub(crate) fn learn(&self, node: NodeId, address: &str) {
         if self.learned.read().get(&node).is_none_or(|known| **known != *address) {
             self.learned.write().insert(node, address.into());
@@ -213,7 +278,8 @@ impl Network {
         timeout: Duration,
     ) -> Result<(R::Reply, Vec<Chunk>), ApiError> {
         let (from, cluster_id) = (self.router.me, self.router.cluster_id());
-        let envelope = Envelope { cluster_id, from, to, method: R::METHOD.into() };
+        let (supports, needs) = (self.router.supported_level, self.router.needed_level());
+        let envelope = Envelope { cluster_id, from, to, method: R::METHOD.into(), supports, needs };
         let packet = Packet::new(request, body);
         let calling = async {
             if to == from {

@@ -40,10 +40,10 @@ impl Activity {
 
 impl Cluster {
     pub(crate) async fn keep_up(self: Arc<Self>) {
-        if !self.is_standalone() {
-            self.spawn(self.clone().watch_replicas());
-        }
+        self.spawn(self.clone().watch_replicas());
         self.spawn(self.clone().compact());
+        self.spawn(self.clone().scrub());
+        self.spawn(self.clone().sync_recovery_points());
         let config = &self.config.broker;
         let (retention, checkpoint) =
             (millis(config.retention_check_interval_ms), millis(config.checkpoint_interval_ms));
@@ -76,9 +76,6 @@ impl Cluster {
                     partition.finish_upkeep().await
                 })
                 .await;
-            if self.is_standalone() {
-                self.withdraw_broken(&self.snapshot()).await;
-            }
         }
     }
 
@@ -87,7 +84,7 @@ impl Cluster {
         // The revision of the metadata at which every follower last had everything.
         let mut settled_at = None;
         loop {
-            sleep(TICK / 2).await;
+            sleep(if self.is_standalone() { TICK } else { TICK / 2 }).await;
             let snapshot = self.snapshot();
             let image = &snapshot.image;
             if !self.host.activity.take(Activity::FOR_REPLICAS)
@@ -105,12 +102,17 @@ impl Cluster {
     async fn withdraw_broken(&self, snapshot: &Snapshot) {
         let image = &snapshot.image;
         let mut partitions = Vec::new();
-        for id in snapshot.failed_partitions() {
+        let me = self.id();
+        for (id, failure) in snapshot.failures() {
             let Some(state) = image.partition(id) else { continue };
-            // Any other failure may pass, and the last complete replica must then lead at once.
-            if self.hides_lost_folder(id, state).await.unwrap_or(false) {
-                partitions.push((id, state.leader_epoch, Withdrawal::Incomplete));
-            } else if image.can_spare(self.id(), state) {
+            let is_released = state.damage_of(me).is_some()
+                && !state.isr.contains(&me)
+                && (!state.counts_on(me) || state.is_last_complete(me));
+            if failure.is_damage && !is_released {
+                let why = Withdrawal::Incomplete(failure.error.to_string());
+                partitions.push((id, state.leader_epoch, why));
+            } else if image.can_spare(me, state) {
+                // This failure may pass, and the last complete replica must then lead at once.
                 partitions.push((id, state.leader_epoch, Withdrawal::Failed));
             }
         }
@@ -123,6 +125,15 @@ impl Cluster {
             let command = Command::Withdraw { broker: self.id(), partitions };
             if let Err(error) = self.submit(command, Actor::internal(), Intent::Apply).await {
                 tracing::warn!(%error, "cannot give up partitions whose logs have failed");
+            }
+        }
+    }
+
+    async fn sync_recovery_points(self: Arc<Self>) {
+        loop {
+            sleep(TICK).await;
+            if let Err(error) = self.folder().recovery_points().sync().await {
+                tracing::warn!("cannot sync the recovery points: {error}");
             }
         }
     }

@@ -12,6 +12,17 @@ use crate::{Finished, Port, Process, Record, Run, Server, http_get, tidegate, wa
 /// Settings that select each way of reaching the disk.
 pub const IO_BACKENDS: [&str; 2] = ["io.backend=uring", "io.backend=threads"];
 
+/// What the data folders in `released` were written with. Nothing in them may ever expire.
+pub const RELEASED_SETTINGS: [&str; 7] = [
+    "acl.enable=true",
+    "super.users=User:ANONYMOUS",
+    "log.retention.ms=-1",
+    "offsets.retention.minutes=2147483647",
+    "offsets.topic.num.partitions=1",
+    "transaction.state.log.num.partitions=1",
+    "transactional.id.expiration.ms=2147483647",
+];
+
 /// It keeps its ports and its data across restarts.
 pub struct Broker {
     /// First, so that it ends before its folder goes.
@@ -24,6 +35,8 @@ pub struct Broker {
     /// Added to `tidegate serve` at each start.
     pub arguments: Vec<String>,
     pub variables: Vec<(String, String)>,
+    /// Another binary than the one under test, for the broker and its commands.
+    pub binary: Option<PathBuf>,
     folder: TempDir,
 }
 
@@ -32,8 +45,17 @@ impl Broker {
     pub fn new(settings: &[&str]) -> Self {
         let [kafka, admin, metrics, peers] = [(); 4].map(|()| Port::reserve());
         let (arguments, variables, folder) = (Vec::new(), Vec::new(), TempDir::new().unwrap());
-        let mut broker =
-            Self { process: None, kafka, admin, metrics, peers, arguments, variables, folder };
+        let mut broker = Self {
+            process: None,
+            kafka,
+            admin,
+            metrics,
+            peers,
+            arguments,
+            variables,
+            binary: None,
+            folder,
+        };
         broker.set("group.initial.rebalance.delay.ms=0");
         settings.iter().for_each(|setting| broker.set(setting));
         broker
@@ -65,8 +87,20 @@ impl Broker {
 
     /// A `listeners` setting replaces the one plaintext listener.
     pub fn serve_command(&self) -> Command {
-        let mut command = tidegate();
-        command.arg("serve").arg("--data-dir").arg(self.data_dir()).current_dir(self.folder());
+        self.with_settings("serve")
+    }
+
+    pub fn recover_quorum_command(&self) -> Command {
+        self.with_settings("recover-quorum")
+    }
+
+    fn program(&self) -> Command {
+        self.binary.as_deref().map_or_else(tidegate, crate::programs::tidegate_at)
+    }
+
+    fn with_settings(&self, verb: &str) -> Command {
+        let mut command = self.program();
+        command.arg(verb).arg("--data-dir").arg(self.data_dir()).current_dir(self.folder());
         if !self.arguments.iter().any(|argument| argument.starts_with("listeners=")) {
             command.arg(format!("--listen={}", self.kafka));
         }
@@ -125,7 +159,7 @@ impl Broker {
 
     /// A `tidegate` command that talks to this broker. The line is split at spaces.
     pub fn cli_command(&self, line: &str) -> Command {
-        let mut command = tidegate();
+        let mut command = self.program();
         command.args(line.split_whitespace()).current_dir(self.folder());
         command.env("TIDEGATE_ADMIN", self.admin.to_string());
         command.env("TIDEGATE_BOOTSTRAP", self.bootstrap());

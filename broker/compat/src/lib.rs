@@ -31,7 +31,7 @@ mod wire;
 
 use std::time::{Duration, Instant};
 
-pub use broker::{Broker, Cluster, IO_BACKENDS};
+pub use broker::{Broker, Cluster, IO_BACKENDS, RELEASED_SETTINGS};
 pub use certificates::{Authority, KeyType, Profile};
 pub use collector::{Collector, Span};
 pub use driver::{Consumer, Event, Producer, Receipt};

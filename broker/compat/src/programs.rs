@@ -36,7 +36,11 @@ pub fn java(class: &str) -> Command {
 pub fn tidegate() -> Command {
     static BINARY: LazyLock<PathBuf> =
         LazyLock::new(|| env::var_os("TIDEGATE_TEST_BINARY").map_or_else(build, Into::into));
-    let mut command = Command::new(&*BINARY);
+    tidegate_at(&BINARY)
+}
+
+pub(crate) fn tidegate_at(binary: &Path) -> Command {
+    let mut command = Command::new(binary);
     remove_variables(&mut command, &["TIDEGATE_", "OTEL_"]);
     command
 }

@@ -20,9 +20,7 @@ pub enum Command {
     },
     Register {
         registration: Registration,
-        clean_stop: bool,
-        /// The replicas whose folders it found. It has lost any other.
-        held: BTreeSet<PartitionId>,
+        folder: FolderReport,
         /// The broker's last epoch, as the new process knows it. Without it, a request from a
         /// process that has died could arrive late and depose its successor.
         follows: Option<BrokerEpoch>,
@@ -61,10 +59,13 @@ pub enum Command {
     ElectPreferred {
         partitions: Vec<PartitionId>,
     },
-    /// Elects replicas that may lack committed records. Each names the partition epoch at which
-    /// the logs were compared, and the broker epoch of the winner.
+    /// Elects replicas whose logs were compared with the others'.
     ElectSurvivors {
-        winners: Vec<(PartitionId, i32, NodeId, BrokerEpoch)>,
+        winners: Vec<Winner>,
+    },
+    /// Lets partitions go on with what their replicas can still read.
+    AcceptLoss {
+        partitions: Vec<PartitionId>,
     },
     /// No target cancels the partition's reassignment.
     Reassign {
@@ -183,13 +184,42 @@ pub enum UserEdit {
     Remove(ScramMechanism),
 }
 
-/// Why a replica gives up its standing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What a starting broker knows of its data folder.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FolderReport {
+    /// Every log was synced when the broker last stopped.
+    pub clean_stop: bool,
+    /// The run that last opened its logs, if the folder says.
+    pub last_epoch: Option<BrokerEpoch>,
+    /// That run recorded exactly where it left each log, so a log that falls short will not open.
+    pub is_exact: bool,
+    /// Only without `last_epoch`: the replicas whose folders it found. It has lost any other.
+    pub held: Option<BTreeSet<PartitionId>>,
+}
+
+/// Why a replica gives up its standing. The text says what is wrong, for an operator.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Withdrawal {
-    /// It still has every committed record, so it leaves the ISR only if another can go on.
+    /// It cannot write or read just now. It leaves the ISR only if another can go on.
     Failed,
-    /// It may lack committed records, so it goes even if that leaves the partition without a leader.
-    Incomplete,
+    /// Some of its records are damaged. It leaves the ISR once another can go on.
+    Unreadable(String),
+    /// Its log ends too early, so it goes even if that leaves the partition without a leader.
+    Incomplete(String),
+    /// It holds committed records that the leader lacks, and refuses to drop them.
+    Diverged(String),
+}
+
+/// The replica with the best log of a partition that has no leader.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Winner {
+    pub partition: PartitionId,
+    /// At which the logs were compared.
+    pub partition_epoch: i32,
+    pub broker: NodeId,
+    pub broker_epoch: BrokerEpoch,
+    /// Someone asked for a leader even if it lacks committed records.
+    pub is_unclean: bool,
 }
 
 /// A leader's compare-and-set of its ISR.

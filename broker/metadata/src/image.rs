@@ -8,8 +8,8 @@ use tidegate_protocol::scram::ScramCredential;
 use tidegate_protocol::{NodeId, TopicId, Uuid};
 
 use crate::{
-    Acls, Attachment, Broker, Change, Configs, Event, PartitionId, PartitionState, Plugin,
-    QuotaEntity, Quotas, Record, Revised, Revision, Topic, View,
+    Acls, Attachment, Broker, Change, Configs, Damage, Event, FeatureLevel, PartitionId,
+    PartitionState, Plugin, QuotaEntity, Quotas, Record, Revised, Revision, Topic, View,
 };
 
 /// How far back the audit log and the change stream reach.
@@ -21,6 +21,9 @@ const MAX_REFUSALS: usize = 1000;
 pub struct Image {
     pub revision: Revision,
     pub cluster_id: Uuid,
+    pub feature_level: FeatureLevel,
+    /// The revision at which a lost quorum was last recovered, or 0. Changes before it may be missing.
+    pub recovered_at: Revision,
     /// The controller's values of the [`AGREED_SETTINGS`](crate::config::AGREED_SETTINGS).
     pub agreed_defaults: Configs,
     /// Set at run time, for one broker or under [`NodeId::NONE`] for all.
@@ -82,10 +85,21 @@ impl Image {
         self.brokers.get(&id).is_some_and(|broker| broker.is_active())
     }
 
-    /// Whether `broker` is in the ISR, and another active broker is known to have all that it has.
+    /// Whether `broker` is in the ISR, and another replica would lead at once without it.
     pub fn can_spare(&self, broker: NodeId, state: &PartitionState) -> bool {
-        let mut complete = state.isr.iter().chain(&state.eligible);
-        state.isr.contains(&broker) && complete.any(|&id| id != broker && self.is_active(id))
+        let is_ready = |id: &NodeId| self.is_active(*id) && state.damage_of(*id).is_none();
+        let others = state.isr.iter().chain(&state.eligible).filter(|&&id| id != broker);
+        let ready: Vec<_> = others.clone().filter(|id| is_ready(id)).collect();
+        state.isr.contains(&broker)
+            && (ready.iter().any(|id| !state.unverified.contains(id))
+                || ready.len() >= PartitionState::logs_to_compare(others.count()))
+    }
+
+    /// Whether a replica is running, but the partition has no leader, or damage that nothing mends.
+    pub fn awaits_operator(&self, state: &PartitionState) -> bool {
+        let is_stuck = |damage: &Damage| damage.broker == state.leader || damage.needs_operator;
+        (!state.leader.is_set() || state.damage.iter().any(is_stuck))
+            && state.replicas.iter().any(|&id| self.is_active(id))
     }
 
     /// The revision of the last change to it, or 0 if it does not exist.
@@ -139,6 +153,7 @@ impl Image {
         self.note_revision(&record);
         match record {
             Record::ClusterId(id) => self.cluster_id = id,
+            Record::FeatureLevel(level) => self.feature_level = level,
             Record::AgreedDefaults(configs) => self.agreed_defaults = configs,
             Record::BrokerConfigs(id, configs) => drop(self.broker_configs.insert(id, configs)),
             Record::Broker(broker) => drop(self.brokers.insert(broker.id(), broker.into())),

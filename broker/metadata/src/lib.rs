@@ -6,11 +6,15 @@
 mod command;
 pub mod config;
 pub mod controller;
+mod features;
 mod image;
 mod model;
 mod record;
 
-pub use command::{Command, IsrChange, NewTopic, Reply, TopicEdit, UserEdit, Withdrawal};
+pub use command::{
+    Command, FolderReport, IsrChange, NewTopic, Reply, TopicEdit, UserEdit, Winner, Withdrawal,
+};
+pub use features::{Feature, FeatureLevel};
 pub use image::Image;
 pub use model::*;
 pub use record::{Change, Record};

@@ -5,14 +5,15 @@ use tidegate_protocol::scram::ScramCredential;
 use tidegate_protocol::{NodeId, ProducerId, TopicId, Uuid};
 
 use crate::{
-    Acl, Attachment, Broker, Configs, Event, PartitionId, PartitionState, Plugin, QuotaEntity,
-    Quotas, Revision, View,
+    Acl, Attachment, Broker, Configs, Event, FeatureLevel, PartitionId, PartitionState, Plugin,
+    QuotaEntity, Quotas, Revision, View,
 };
 
 /// Each record states a new value in full, so replaying it needs no judgement.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {
     ClusterId(Uuid),
+    FeatureLevel(FeatureLevel),
     AgreedDefaults(Configs),
     /// For one broker, or with [`NodeId::NONE`] for all.
     BrokerConfigs(NodeId, Configs),

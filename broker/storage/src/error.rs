@@ -15,7 +15,14 @@ pub enum StorageError {
     Full { action: &'static str, path: PathBuf },
     #[error("{path:?} is damaged at byte {position}, offset {offset}: {reason}")]
     Damaged { path: PathBuf, position: u64, offset: Offset, reason: String },
-    /// A file or folder other than a segment is not what it must be.
+    #[error(
+        "the log in {folder:?} lacks synced records, from offset {from} up to {until}: {reason}"
+    )]
+    Lost { folder: PathBuf, from: Offset, until: Offset, reason: String },
+    /// A checkpoint or a snapshot is not what was written.
+    #[error("{path:?} {problem}")]
+    Corrupt { path: PathBuf, problem: String },
+    /// A file or folder is sound, but cannot be used.
     #[error("{path:?} {problem}")]
     Unusable { path: PathBuf, problem: String },
     #[error("the log in {folder:?} is unavailable: {reason}")]
@@ -45,6 +52,22 @@ impl StorageError {
 
     pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
+
+    /// Whether stored bytes are gone or changed, so that trying again will not help.
+    pub fn is_damage(&self) -> bool {
+        match self {
+            Self::Damaged { .. } | Self::Lost { .. } | Self::Corrupt { .. } => true,
+            Self::Io { action, cause, .. } => {
+                let is_bad_sector = *action == "read" && cause.raw_os_error() == Some(libc::EIO);
+                is_bad_sector
+                    || matches!(
+                        cause.kind(),
+                        io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof
+                    )
+            }
+            _ => false,
+        }
     }
 
     /// The code that a client gets for it.

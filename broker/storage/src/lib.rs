@@ -8,14 +8,17 @@ mod error;
 mod folder;
 mod log;
 mod range;
+mod recovery_points;
+mod stored;
 
 pub use disk::{Disk, Entry, FakeDisk, File, FolderLock, IoBackend, SelectedDisk, open_disk};
 pub use error::{Result, StorageError};
-pub use folder::{DataFolder, INTAKE_FOLDER};
+pub use folder::{DataFolder, INTAKE_FOLDER, LastRun};
 pub use log::{
-    AbortedTransaction, CheckpointDone, CheckpointJob, CleanupPolicy, CompactionDone,
-    CompactionJob, FirstBatch, Located, Log, LogConfig, LookupJob, ProducerEntry, PurgeJob,
-    ReadJob, ReadRequest, Recovery, RepairDone, RepairJob, StoredBatch, SyncDone, SyncJob,
-    TimeQuery, TimedOffset,
+    AbortedTransaction, AbortsVersion, CheckpointDone, CheckpointJob, CleanupPolicy,
+    CompactionDone, CompactionJob, FileCheckJob, FirstBatch, Located, Log, LogConfig, LookupJob,
+    ProducerEntry, PurgeJob, ReadJob, ReadRequest, Recovery, RecoveryPoint, RepairDone, RepairJob,
+    ScrubDone, ScrubJob, Scrubbed, StoredBatch, SyncDone, SyncJob, TimeQuery, TimedOffset,
 };
 pub use range::FileRange;
+pub use recovery_points::{Condition, RecoveryPoints, ReplicaKey, ReplicaPoints};

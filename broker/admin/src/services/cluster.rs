@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tidegate_metadata::{AclOperation, Revised};
 use tidegate_proto as proto;
-use tidegate_protocol::NodeId;
+use tidegate_protocol::{NodeId, TopicPartition};
 
 use super::{Call, Outcome, intent};
 use crate::enums::Numbered;
@@ -14,16 +14,21 @@ service!(cluster_service_server::ClusterService {
     add_broker(AddBrokerRequest) -> AddBrokerResponse,
     drain_broker(DrainBrokerRequest) -> DrainBrokerResponse,
     remove_broker(RemoveBrokerRequest) -> RemoveBrokerResponse,
+    accept_loss(AcceptLossRequest) -> AcceptLossResponse,
 });
 
 impl Call {
     async fn get_cluster(&self, _: proto::GetClusterRequest) -> Outcome<proto::GetClusterResponse> {
         self.node.authorize_cluster(&self.caller, AclOperation::Describe)?;
         // An operator needs this call most when there is no quorum to ask.
-        let quorum = self.node.cluster().quorum_status().await.ok();
+        let (cluster, image) = (self.node.cluster(), self.image());
+        let quorum = cluster.quorum_status().await.ok();
+        let reachable = match quorum.is_none() && !cluster.has_quorum() {
+            true => Some(cluster.reachable(&image.brokers.keys().copied().collect()).await),
+            false => None,
+        };
         let is_voter =
             |id| quorum.as_ref().map(|it| it.members.iter().any(|it| it.id == id && it.is_voter));
-        let image = self.image();
         let describe = |(&id, broker): (&NodeId, &std::sync::Arc<tidegate_metadata::Broker>)| {
             let listeners = broker.registration.listeners.iter();
             let broker = proto::Broker {
@@ -35,6 +40,8 @@ impl Call {
                 rack: broker.registration.rack.clone(),
                 version: broker.registration.software_version.clone(),
                 revision: image.revision_of(&Revised::Broker(id)),
+                feature_level: broker.registration.feature_level.0,
+                reachable: reachable.as_ref().map(|ids| ids.contains(&id)),
                 ..Default::default()
             };
             (id, broker)
@@ -59,6 +66,9 @@ impl Call {
             brokers: brokers.into_values().collect(),
             under_replicated_partitions,
             unavailable_partitions,
+            feature_level: image.feature_level.0,
+            quorum_lost: reachable.is_some(),
+            damaged_replicas: image.partitions().map(|(_, _, it)| it.damage.len() as u32).sum(),
         })
     }
 
@@ -89,5 +99,21 @@ impl Call {
         let (broker, intent) = (NodeId(request.id), intent(request.validate_only));
         self.node.remove_broker(&self.caller, broker, request.expected_revision, intent).await?;
         Ok(proto::RemoveBrokerResponse {})
+    }
+
+    async fn accept_loss(
+        &self,
+        request: proto::AcceptLossRequest,
+    ) -> Outcome<proto::AcceptLossResponse> {
+        let (topic, intent) =
+            (Some(&*request.topic).filter(|it| !it.is_empty()), intent(request.validate_only));
+        let losses =
+            self.node.accept_loss(&self.caller, topic, &request.partitions, intent).await?;
+        let describe = |(name, cause): (TopicPartition, String)| proto::AcceptedLoss {
+            topic: name.topic.to_string(),
+            partition: name.partition as u32,
+            cause,
+        };
+        Ok(proto::AcceptLossResponse { partitions: losses.into_iter().map(describe).collect() })
     }
 }

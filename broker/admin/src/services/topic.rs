@@ -42,6 +42,10 @@ impl Call {
             leader_epoch: state.leader_epoch.0,
             replicas: ids(&state.replicas),
             isr: ids(&state.isr),
+            damage: (state.damage.iter())
+                .map(|it| proto::Damage { broker: it.broker.0, cause: it.cause.clone() })
+                .collect(),
+            repairs: state.repairs,
         });
         let views =
             image.views.values().filter(|it| it.topic == topic.name && self.may_describe(&it.name));

@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::json;
 use tidegate_proto::{
-    AddBrokerRequest, DrainBrokerRequest, GetBrokerConfigsRequest, GetClusterRequest,
-    RemoveBrokerRequest, UpdateBrokerConfigsRequest,
+    AcceptLossRequest, AddBrokerRequest, DrainBrokerRequest, GetBrokerConfigsRequest,
+    GetClusterRequest, RemoveBrokerRequest, UpdateBrokerConfigsRequest,
 };
 
-use super::{Guard, guarded, print_revision};
+use super::{DryRun, Guard, guarded, print_revision};
 use crate::admin::{Admin, AdminCommand};
 use crate::{input, output};
 
@@ -49,6 +49,20 @@ enum Verb {
         #[command(flatten)]
         guard: Guard,
     },
+    /// Let offline or damaged partitions go on, without the records that cannot be read
+    #[command(group = clap::ArgGroup::new("which").required(true))]
+    AcceptLoss {
+        #[arg(group = "which")]
+        topic: Option<String>,
+        /// Only this partition, and not each one that waits
+        #[arg(long = "partition", value_name = "INDEX", requires = "topic")]
+        partitions: Vec<u32>,
+        /// In every topic
+        #[arg(long, group = "which")]
+        all: bool,
+        #[command(flatten)]
+        dry_run: DryRun,
+    },
     /// Show the settings of the broker at --admin, and where each comes from
     Configs {
         /// Show only what is set at run time for all brokers
@@ -82,12 +96,21 @@ impl AdminCommand for Cluster {
             Verb::Describe => {
                 let reply = cluster.get_cluster(GetClusterRequest {}).await?;
                 admin.output().print(reply.get_ref(), |reply| {
-                    let fields = "cluster_id controller_id revision under_replicated_partitions \
-                                  unavailable_partitions";
+                    let is_lost = reply["quorum_lost"] == true;
+                    if is_lost {
+                        output::line(
+                            "The metadata quorum is lost: this broker reaches no majority of the \
+                             voters. What follows may be out of date.",
+                        );
+                    }
+                    let fields = "cluster_id controller_id feature_level revision \
+                                  under_replicated_partitions unavailable_partitions damaged_replicas";
                     output::fields(reply, fields);
-                    let columns =
-                        "id state voter draining replicas leaders rack version revision listeners";
-                    output::section("Brokers", &reply["brokers"], columns);
+                    let presence = if is_lost { "reachable" } else { "state voter" };
+                    let columns = format!(
+                        "id {presence} draining replicas leaders rack version feature_level revision listeners"
+                    );
+                    output::section("Brokers", &reply["brokers"], &columns);
                 });
             }
             Verb::Add { id, guard } => {
@@ -115,6 +138,16 @@ impl AdminCommand for Cluster {
                     &json!({"removed": id}),
                     &format!("Removed broker {id}"),
                 );
+                let brokers = cluster.get_cluster(GetClusterRequest {}).await?.into_inner().brokers;
+                if brokers.iter().filter(|it| it.voter == Some(true) && it.id != id).count() == 2 {
+                    eprintln!(
+                        "warning: with two voters, the loss of either stops the cluster; add a broker"
+                    );
+                }
+            }
+            Verb::AcceptLoss { topic, partitions, all: _, dry_run } => {
+                let (topic, validate_only) = (topic.unwrap_or_default(), dry_run.validate_only);
+                accept_loss(admin, AcceptLossRequest { topic, partitions, validate_only }).await?;
             }
             Verb::Configs { cluster_defaults, revision } => {
                 let request = GetBrokerConfigsRequest { cluster_defaults };
@@ -134,6 +167,35 @@ impl AdminCommand for Cluster {
         }
         Ok(())
     }
+}
+
+/// Waits until the partitions have leaders. Interrupting this leaves the work running.
+async fn accept_loss(admin: &Admin, request: AcceptLossRequest) -> Result<()> {
+    let mut cluster = admin.cluster().await?;
+    let accepted = cluster.accept_loss(request.clone()).await?.into_inner();
+    ensure!(
+        !accepted.partitions.is_empty(),
+        "no partition there waits for a loss to be accepted: each has a sound leader, or no running replica"
+    );
+    let (is_dry_run, listing) =
+        (request.validate_only, AcceptLossRequest { validate_only: true, ..request });
+    let salvaging = async {
+        while !is_dry_run
+            && !cluster.accept_loss(listing.clone()).await?.get_ref().partitions.is_empty()
+        {
+            tokio::time::sleep(DRAIN_POLL).await;
+        }
+        anyhow::Ok(())
+    };
+    output::spin("Salvaging the logs", salvaging).await?;
+    admin.output().print(&accepted, |reply| {
+        output::table(&reply["partitions"], "topic partition cause");
+        output::line(match is_dry_run {
+            true => "These would go on without their lost records.",
+            false => "These go on without their lost records. `tidegate audit` lists the offsets.",
+        });
+    });
+    Ok(())
 }
 
 /// Interrupting this leaves the moves running.

@@ -103,8 +103,13 @@ impl AdminCommand for Topics {
                     let fields = "topic/name topic/id topic/revision topic/partitions \
                                   topic/replication_factor topic/configs views";
                     output::fields(reply, fields);
-                    let columns = "index leader leader_epoch replicas isr";
+                    let columns = "index leader leader_epoch replicas isr repairs";
                     output::section("Partitions", &reply["partitions"], columns);
+                    output::section(
+                        "Damage",
+                        &damage_of(&reply["partitions"]),
+                        "partition broker cause",
+                    );
                     output::section(
                         "Rules",
                         &reply["attachments"],
@@ -135,4 +140,14 @@ impl AdminCommand for Topics {
         }
         Ok(())
     }
+}
+
+/// One row for each damaged replica.
+fn damage_of(partitions: &serde_json::Value) -> serde_json::Value {
+    let rows = partitions.as_array().into_iter().flatten().flat_map(|partition| {
+        (partition["damage"].as_array().into_iter().flatten()).map(|damage| {
+            serde_json::json!({"partition": partition["index"], "broker": damage["broker"], "cause": damage["cause"]})
+        })
+    });
+    rows.collect()
 }

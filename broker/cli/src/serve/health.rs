@@ -46,6 +46,9 @@ async fn readiness(State(health): State<Arc<Health>>) -> impl IntoResponse {
     if !health.is_serving.load(Ordering::Relaxed) {
         return (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n");
     }
+    if !health.node.cluster().has_quorum() {
+        return (StatusCode::SERVICE_UNAVAILABLE, "the metadata quorum is lost\n");
+    }
     if !health.has_caught_up.load(Ordering::Relaxed) && !health.node.cluster().has_caught_up() {
         return (StatusCode::SERVICE_UNAVAILABLE, "catching up with the leaders\n");
     }

@@ -8,6 +8,7 @@ mod metrics_port;
 mod otel_variables;
 mod ports;
 mod process;
+mod recover_quorum;
 mod telemetry;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 pub use config::Serve;
 use futures_util::future::OptionFuture;
+pub use recover_quorum::RecoverQuorum;
 use tidegate_cluster::{Cluster, ClusterSetup, Router};
 use tidegate_metadata::Configs;
 use tidegate_metadata::config::StaticConfig;

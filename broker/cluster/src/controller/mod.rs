@@ -1,5 +1,6 @@
 //! The controller: the quorum's leader decides commands one at a time and replicates the outcome.
 
+mod best_log;
 mod elections;
 mod patrol;
 mod sessions;
@@ -7,10 +8,11 @@ mod sessions;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use best_log::{LogTail, Report};
 use serde::{Deserialize, Serialize};
 pub(crate) use sessions::Heartbeat;
 use tidegate_metadata::controller::{Occasion, decide};
-use tidegate_metadata::{Actor, Command, Reply, Revision};
+use tidegate_metadata::{Actor, Command, Record, Reply, Revision};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -26,6 +28,8 @@ pub(crate) struct Controller {
     /// The term in which this broker last took office. Holding the lock is the right to decide.
     term_in_office: tokio::sync::Mutex<Option<u64>>,
     sessions: sessions::Sessions,
+    /// Tells the periodic tasks that a partition may need an election.
+    election_due: tokio::sync::Notify,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,7 +53,7 @@ struct Submit {
 }
 
 impl Rpc for Submit {
-    const METHOD: &'static str = "controller.submit.v1";
+    const METHOD: &'static str = "controller.submit.v2";
     type Reply = Submitted;
 }
 
@@ -71,8 +75,15 @@ impl Cluster {
         actor: Actor,
         intent: Intent,
     ) -> Result<Submitted, ApiError> {
+        let altered = if let Command::AlterTopic { id, .. } = command { Some(id) } else { None };
         let submitted = self.propose(command, actor, intent).await?;
         self.await_revision(submitted.revision, SUBMIT_TIMEOUT).await?;
+        if let Some(id) = if let Reply::Created(id) = submitted.reply { Some(id) } else { altered }
+        {
+            // The topic exists even if its logs take longer than this to open.
+            let is_open = |_: &_| self.snapshot().topic_by_id(id).is_none_or(|it| !it.is_opening());
+            let _ = timeout(SUBMIT_TIMEOUT, self.revisions().wait_for(is_open)).await;
+        }
         Ok(submitted)
     }
 
@@ -151,6 +162,7 @@ impl Cluster {
         let submitted = self.commit(command, actor, Intent::Apply).await?;
         sleep(millis(self.config.broker.election_timeout_ms)).await;
         self.quorum.expel(broker).await.map_err(|_| unknown_outcome())?;
+        self.fill_vacancy().await;
         Ok(submitted)
     }
 
@@ -167,10 +179,18 @@ impl Cluster {
             return Ok(Submitted { reply, revision: image.revision });
         }
         let events = change.events.clone();
+        let may_need_election = change.records.iter().any(|record| match record {
+            Record::Broker(broker) => broker.is_active(),
+            Record::Partition(_, state) => !state.leader.is_set(),
+            _ => false,
+        });
         let written = timeout(COMMIT_TIMEOUT, self.quorum.raft.client_write(change)).await;
         let took_effect = written.ok().and_then(Result::ok).ok_or_else(unknown_outcome)?.data;
         if !took_effect {
             return Err(ErrorCode::NOT_CONTROLLER.into());
+        }
+        if may_need_election {
+            self.controller.election_due.notify_one();
         }
         for event in events {
             let Actor { principal, host, face, .. } = &event.actor;
@@ -178,6 +198,13 @@ impl Cluster {
             tracing::info!(target: "tidegate::audit", revision = event.revision, ?principal, ?host, ?face, ?name, ?detail, "{:?} {:?}", event.subject, event.action);
         }
         Ok(Submitted { reply, revision: image.revision + 1 })
+    }
+
+    /// The caller holds `term_in_office`, so that a broker that is being removed is not chosen.
+    async fn fill_vacancy(&self) {
+        if let Err(error) = self.quorum.fill_vacancy().await {
+            tracing::warn!(%error, "the quorum has fewer voters than it was founded with");
+        }
     }
 
     /// For the controller's own commands, which the next patrol repeats if they fail. Says whether

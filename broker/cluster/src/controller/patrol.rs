@@ -4,12 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_metadata::{Command, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
-use tokio::time::{Instant, sleep};
+use tidegate_metadata::{Command, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{Cluster, millis};
 
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+/// How soon an election that could not be held is tried again, at first.
+const FIRST_RETRY: Duration = Duration::from_millis(25);
+/// How long a partition may be offline before the log says why. A restart takes less.
+const EXPLAIN_AFTER: Duration = Duration::from_secs(3);
 
 impl Cluster {
     pub(super) async fn patrol(self: Arc<Self>) {
@@ -34,6 +38,7 @@ impl Cluster {
                 return self.fail(format!("the metadata quorum stopped: {failure}"));
             }
             let image = self.quorum.image.borrow().clone();
+            self.network.router().need_level(image.feature_level);
             if !self.quorum.voters().contains(&self.id()) {
                 // It hears no heartbeats, so it must start afresh if it ever gets a vote.
                 self.controller.sessions.forgive_all();
@@ -47,14 +52,19 @@ impl Cluster {
     async fn review(self: Arc<Self>) {
         let config = &self.config.broker;
         let rebalance_interval = millis(config.leader_imbalance_check_seconds * 1000);
-        let (mut rebalanced, mut quiet_at) = (Instant::now(), None);
+        let (mut rebalanced, mut quiet_at) = ((Instant::now(), 0), None);
+        let (mut pause, mut offline) = (REVIEW_INTERVAL, Offline::default());
         loop {
-            sleep(REVIEW_INTERVAL).await;
+            let is_due = timeout(pause, self.controller.election_due.notified()).await.is_ok();
+            pause = if is_due { FIRST_RETRY } else { REVIEW_INTERVAL.min(pause * 2) };
             if self.quorum.own_term().is_none() {
                 continue;
             }
             if let Err(error) = self.quorum.leave_joint_membership().await {
                 tracing::warn!(%error, "the quorum's voters are still changing");
+            }
+            if let Ok(_deciding) = self.controller.term_in_office.try_lock() {
+                self.fill_vacancy().await;
             }
             let image = self.quorum.image.borrow().clone();
             if quiet_at != Some(image.revision) {
@@ -64,18 +74,46 @@ impl Cluster {
                 ]);
                 let has_grown =
                     self.order(Command::GrowInternalTopics { replication_factors }).await;
-                let has_leaders = self.recover_leaderless(&image).await;
-                quiet_at = (has_grown && has_leaders).then_some(image.revision);
+                let obstacles = self.recover_leaderless(&image).await;
+                quiet_at = (has_grown && obstacles.is_none()).then_some(image.revision);
+                offline.explain(obstacles.unwrap_or_default());
             }
-            if config.auto_leader_rebalance && rebalanced.elapsed() >= rebalance_interval {
-                rebalanced = Instant::now();
-                let astray =
-                    image.partitions().filter(|(_, _, state)| state.leader != state.replicas[0]);
-                self.order(Command::ElectPreferred {
-                    partitions: astray.map(|(_, id, _)| id).collect(),
-                })
-                .await;
+            if config.auto_leader_rebalance
+                && rebalanced.0.elapsed() >= rebalance_interval
+                && rebalanced.1 != image.revision
+                && self.elect_preferred(&image).await
+            {
+                rebalanced = (Instant::now(), image.revision);
             }
+        }
+    }
+
+    /// Gives partitions back to their first replicas, where those are in sync.
+    async fn elect_preferred(&self, image: &Image) -> bool {
+        let astray = (image.partitions())
+            .filter(|(_, _, it)| it.leader != it.replicas[0] && it.isr.contains(&it.replicas[0]));
+        self.order(Command::ElectPreferred { partitions: astray.map(|(_, id, _)| id).collect() })
+            .await
+    }
+}
+
+/// Logs why partitions are offline, once the reason has held for a while.
+#[derive(Default)]
+struct Offline {
+    reason: String,
+    explain_at: Option<Instant>,
+}
+
+impl Offline {
+    fn explain(&mut self, reason: String) {
+        if reason != self.reason {
+            let explain_at = (!reason.is_empty()).then(|| Instant::now() + EXPLAIN_AFTER);
+            *self = Self { reason, explain_at };
+        } else if self.explain_at.take_if(|at| *at <= Instant::now()).is_some() {
+            tracing::error!(
+                "partitions are offline: {reason}. Bring the missing brokers or files back, or go on \
+                 without their records with `tidegate cluster accept-loss TOPIC`"
+            );
         }
     }
 }

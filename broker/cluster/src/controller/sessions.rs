@@ -29,8 +29,9 @@ pub(crate) struct Heartbeat {
 }
 
 impl Rpc for Heartbeat {
-    const METHOD: &'static str = "controller.heartbeat.v1";
-    type Reply = ();
+    const METHOD: &'static str = "controller.heartbeat.v2";
+    /// Whether the voter is the controller, and a majority follows it.
+    type Reply = bool;
 }
 
 #[derive(Default)]
@@ -82,11 +83,11 @@ impl Sessions {
 }
 
 impl Cluster {
-    pub(super) async fn hear_heartbeat(self: Arc<Self>, beat: Heartbeat) -> Result<(), ApiError> {
+    pub(super) async fn hear_heartbeat(self: Arc<Self>, beat: Heartbeat) -> Result<bool, ApiError> {
         let Heartbeat { broker, epoch, revision, wants_work } = beat;
         let image = self.quorum.image.borrow().clone();
         let Some(known) = image.brokers.get(&broker).filter(|known| known.epoch == epoch) else {
-            return Ok(());
+            return Ok(false);
         };
         self.controller.sessions.hear(&beat, image.revision);
         // One that has not read of its own fencing would not read of its leaderships either.
@@ -101,7 +102,7 @@ impl Cluster {
                 cluster.order(Command::Activate { broker, epoch }).await;
             });
         }
-        Ok(())
+        Ok(self.quorum.has_majority())
     }
 
     /// Commands that fence the brokers that are silent, or whose metadata has stalled.

@@ -10,6 +10,8 @@ use super::{Commit, LaneKind, Partition, State};
 
 /// Beyond this, a writer that would not wait for the disk is made to.
 const MAX_UNSYNCED_BYTES: u64 = 64 << 20;
+/// Beyond this, a routed writer that would not wait for its deliveries is made to.
+const MAX_UNAWAITED_BACKLOG_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Acks {
@@ -133,11 +135,8 @@ impl Partition {
         self.check_path(state, write.path)?;
         let kind = write.path.lane();
         let stored = self.write(state, kind, write.header, write.payload, write.now)?;
-        if let Some(leadership) = &mut state.leadership {
-            match write.path {
-                Path::Direct => leadership.direct_end = stored.next_offset(),
-                Path::Routed => leadership.delivery.backlog_bytes += stored.size_bytes as u64,
-            }
+        if let Some(leadership) = state.leadership.as_mut().filter(|_| write.path == Path::Direct) {
+            leadership.direct_end = stored.next_offset();
         }
         self.advance(state);
         Ok(state.receipt(
@@ -311,13 +310,21 @@ impl State {
             commit: Commit::DONE,
             backpressure: Commit::DONE,
         };
+        let has_backlog = kind == LaneKind::Intake
+            && acks == Acks::Leader
+            && self.backlog_bytes() > MAX_UNAWAITED_BACKLOG_BYTES;
         match (kind, &mut self.leadership) {
             (LaneKind::Intake, Some(leadership)) => {
                 receipt.base_offset = Offset::NONE;
-                receipt.commit = leadership.delivery.when_delivered(end);
+                // With `acks=1` the batch is stored now. A failure later would have it sent again.
+                if acks == Acks::All {
+                    receipt.commit = leadership.delivery.when_delivered(end);
+                } else if has_backlog {
+                    receipt.backpressure = leadership.delivery.when_delivered(end);
+                }
             }
             _ if acks == Acks::All => receipt.commit = self.main.when_committed(end),
-            _ if self.main.log.unsynced_bytes() > MAX_UNSYNCED_BYTES => {
+            _ if self.is_throttled || self.main.log.unsynced_bytes() > MAX_UNSYNCED_BYTES => {
                 receipt.backpressure = self.main.when_durable(end, &self.config)
             }
             _ => {}

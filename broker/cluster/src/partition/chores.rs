@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp};
-use tidegate_storage::StorageError;
+use tidegate_storage::{Condition, StorageError};
 use tokio::time::Instant;
 
 use super::{Lane, LaneKind, Partition};
@@ -50,10 +50,11 @@ impl Partition {
             lane.wants_checkpoint |= grown > CHECKPOINT_BYTES || checkpoint && grown > 0;
             has_timers |= lane.log.next_purge().is_some()
                 || lane.unsynced_since.is_some() && flush_ms < i64::MAX;
-            has_chores |= lane.wants_checkpoint
-                || lane.log.needs_repair()
-                || lane.log.next_purge().is_some_and(|at| at <= now);
+            has_chores |=
+                lane.wants_checkpoint || lane.log.next_purge().is_some_and(|at| at <= now);
         }
+        has_chores |= state.can_be_repaired() || state.recorded.condition == Condition::Recopying;
+        owes_sync |= state.unsynced_pages > 0 && self.host.unsynced.is_spent();
         if state.main.log.start_offset() != start_before {
             state.followers.fire();
             state.consumers.fire();
@@ -61,7 +62,7 @@ impl Partition {
         if owes_sync {
             self.advance(state);
         }
-        if has_chores || has_timers {
+        if has_chores || has_timers || state.awaits_role_since.is_some() {
             self.host.activity.note();
         }
         has_chores
@@ -79,7 +80,8 @@ impl Partition {
         for purge in purges {
             outcome = outcome.and(purge.run().await);
         }
-        self.report("upkeep", outcome);
+        outcome = outcome.and(self.release_damaged_copy().await);
+        self.report_failure("upkeep", outcome);
     }
 
     pub(super) async fn checkpoint(self: &Arc<Self>) -> Result<(), StorageError> {
@@ -115,7 +117,8 @@ impl Partition {
     }
 
     pub(crate) fn is_compacted(&self) -> bool {
-        self.state.lock().config.cleanup_policy.compact
+        let state = self.state.lock();
+        state.config.cleanup_policy.compact && state.damage.is_none()
     }
 
     pub(crate) async fn compact(self: &Arc<Self>) {
@@ -128,9 +131,9 @@ impl Partition {
             let done = job.run().await;
             let swapped = self.state.lock().main.log.finish_compaction(done);
             if swapped.is_err() {
-                return self.report("compaction", swapped);
+                return self.report_failure("compaction", swapped);
             }
-            self.report("compaction", self.checkpoint().await);
+            self.report_failure("compaction", self.checkpoint().await);
             // A log with more keys than one pass holds goes on at once, unless it is too busy to end.
             if self.state.lock().main.log.bytes_since_checkpoint() > 0 {
                 return;
@@ -178,11 +181,14 @@ impl Partition {
         Err(ErrorCode::REQUEST_TIMED_OUT.into())
     }
 
-    pub(super) fn report(&self, work: &str, outcome: Result<(), StorageError>) {
+    fn report_failure(self: &Arc<Self>, work: &str, outcome: Result<(), StorageError>) {
         if let Err(error) = outcome
             && !self.state.lock().retired
         {
             tracing::error!(partition = %self.name, "{work} failed: {error}");
+            if error.is_damage() {
+                LaneKind::BOTH.into_iter().for_each(|kind| self.investigate(kind, None));
+            }
         }
     }
 }

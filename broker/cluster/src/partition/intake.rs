@@ -16,7 +16,6 @@ use crate::routing::Source;
 pub(super) struct Delivery {
     /// Every destination has committed the entries below this.
     pub reached: Offset,
-    pub backlog_bytes: u64,
     pub waiters: Waiters,
     /// Whether its [`Source`] is in a queue or a round.
     is_claimed: bool,
@@ -25,7 +24,7 @@ pub(super) struct Delivery {
 impl Delivery {
     /// A new leader starts from what was last trimmed. Destinations skip what they already have.
     pub fn starting_at(reached: Offset) -> Self {
-        Self { reached, backlog_bytes: 0, waiters: Waiters::default(), is_claimed: false }
+        Self { reached, waiters: Waiters::default(), is_claimed: false }
     }
 
     pub fn when_delivered(&mut self, end: Offset) -> Commit {
@@ -33,9 +32,19 @@ impl Delivery {
     }
 }
 
+impl State {
+    /// What a leader has yet to deliver, including what earlier leaders left.
+    pub(super) fn backlog_bytes(&self) -> u64 {
+        let pending = self.leadership.as_ref().zip(self.intake.as_ref());
+        pending.map_or(0, |(leadership, intake)| {
+            intake.log.size_bytes_from(leadership.delivery.reached)
+        })
+    }
+}
+
 impl Partition {
     /// Creates the intake if there is none. A routed write needs it.
-    pub async fn ensure_intake(&self) -> Result<(), ApiError> {
+    pub async fn ensure_intake(self: &Arc<Self>) -> Result<(), ApiError> {
         if self.state.lock().intake.is_some() {
             return Ok(());
         }
@@ -51,26 +60,26 @@ impl Partition {
             )
         };
         let log = Box::pin(Log::open(self.host.folder.disk().clone(), path, config)).await?;
-        let (mut lane, mut state) = (Lane::new(log), self.state.lock());
+        let (mut lane, mut state) =
+            (Lane::new(LaneKind::Intake, log, Offset::ZERO), self.state.lock());
         if state.leadership.is_some() {
             lane.start_epoch(state.placement.leader_epoch);
         }
         state.intake = Some(Box::new(lane));
+        self.watch_for_damage(&state, LaneKind::Intake);
         Ok(())
     }
 
     /// A batch on one path waits until the other is committed and drained. That keeps a producer's
     /// order, and no failover can keep its later batch and lose its earlier one.
     pub(super) fn check_path(&self, state: &mut State, path: Path) -> Result<(), WriteError> {
+        let backlog_bytes = if path == Path::Routed { state.backlog_bytes() } else { 0 };
         let (Some(leadership), Some(intake)) = (&mut state.leadership, &state.intake) else {
             return Ok(());
         };
         let other_path = match path {
             Path::Direct => leadership.delivery.when_delivered(intake.log.end_offset()),
-            Path::Routed
-                if leadership.delivery.backlog_bytes
-                    > self.host.config.broker.route_backlog_bytes as u64 =>
-            {
+            Path::Routed if backlog_bytes > self.host.config.broker.route_backlog_bytes as u64 => {
                 return Err(ErrorCode::NOT_ENOUGH_REPLICAS
                     .because("too many routed records are waiting for their destinations")
                     .into());
@@ -118,24 +127,19 @@ impl Partition {
             let state = &mut *self.state.lock();
             if let Some(reached) = state.leadership.as_ref().map(|it| it.delivery.reached) {
                 self.note_failed_read(state, (LaneKind::Intake, reached));
+                self.investigate(LaneKind::Intake, Some(reached));
             }
         }
-        self.finish_delivery(epoch, Offset::ZERO, 0);
+        self.finish_delivery(epoch, Offset::ZERO);
     }
 
-    pub(crate) fn finish_delivery(
-        self: &Arc<Self>,
-        epoch: LeaderEpoch,
-        reached: Offset,
-        bytes: usize,
-    ) {
+    pub(crate) fn finish_delivery(self: &Arc<Self>, epoch: LeaderEpoch, reached: Offset) {
         let state = &mut *self.state.lock();
         if let Some(leadership) =
             state.leadership.as_mut().filter(|_| state.placement.leader_epoch == epoch)
         {
             let delivery = &mut leadership.delivery;
             delivery.reached = delivery.reached.max(reached);
-            delivery.backlog_bytes = delivery.backlog_bytes.saturating_sub(bytes as u64);
             delivery.waiters.release(reached);
             delivery.is_claimed = false;
             self.host.activity.note();

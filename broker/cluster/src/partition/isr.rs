@@ -145,6 +145,22 @@ impl Partition {
         }
     }
 
+    /// Asks the controller to let records be committed without the replicas that have left the ISR.
+    /// It first hears from the rest of the ISR, in case they have all failed together.
+    #[inline]
+    pub(super) fn propose_giving_up_eligible(self: &Arc<Self>, state: &mut State) {
+        let is_ready = |leadership: &Leadership| {
+            leadership.proposal.is_none()
+                && leadership.counted(&state.placement).all(|it| it.progress.is_some())
+        };
+        if !state.placement.eligible.is_empty()
+            && !state.lacks_replicas()
+            && state.leadership.as_ref().is_some_and(is_ready)
+        {
+            self.propose(state, state.placement.isr.clone(), Vec::new());
+        }
+    }
+
     fn propose(
         self: &Arc<Self>,
         state: &mut State,
@@ -187,12 +203,10 @@ mod tests {
         let placement = PartitionState {
             replicas: ids(&[1, 2, 3, 4]),
             isr: ids(isr),
-            eligible: Vec::new(),
             leader: NodeId(1),
             leader_epoch,
             partition_epoch,
-            adding: Vec::new(),
-            removing: Vec::new(),
+            ..PartitionState::default()
         };
         let proposal = proposed.map(|isr| IsrChange {
             partition: PartitionId { topic: Default::default(), index: 0 },

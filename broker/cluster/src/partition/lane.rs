@@ -26,7 +26,7 @@ pub(crate) enum LaneKind {
 impl LaneKind {
     pub const BOTH: [Self; 2] = [Self::Main, Self::Intake];
 
-    pub(super) fn log_config(self, topic: &TopicConfig, broker: &BrokerConfig) -> LogConfig {
+    pub(crate) fn log_config(self, topic: &TopicConfig, broker: &BrokerConfig) -> LogConfig {
         let main = LogConfig {
             cleanup_policy: CleanupPolicy {
                 delete: topic.cleanup_policy.delete,
@@ -68,6 +68,7 @@ impl LaneKind {
 }
 
 pub(super) struct Lane {
+    kind: LaneKind,
     pub log: Log,
     pub high_watermark: Offset,
     /// Where the current leader's epoch starts.
@@ -85,9 +86,11 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub fn new(log: Log) -> Self {
+    /// `committed` is what an earlier run knew to be.
+    pub fn new(kind: LaneKind, log: Log, committed: Offset) -> Self {
         Self {
-            high_watermark: log.checkpointed_high_watermark(),
+            kind,
+            high_watermark: log.checkpointed_high_watermark().max(committed.min(log.end_offset())),
             log,
             epoch_start: Offset::ZERO,
             sync_through: Offset::ZERO,
@@ -114,14 +117,20 @@ impl Lane {
     pub fn promised_end(&self, config: &TopicConfig) -> Offset {
         let log = &self.log;
         let reported =
-            if config.syncs_every_write() { log.synced_offset() } else { log.end_offset() };
+            if self.syncs_every_write(config) { log.synced_offset() } else { log.end_offset() };
         reported.max(self.high_watermark).min(self.truncating_to)
+    }
+
+    /// An intake always does. If it lost an entry that was delivered, the producer's retry would be
+    /// routed and stored again.
+    fn syncs_every_write(&self, config: &TopicConfig) -> bool {
+        self.kind == LaneKind::Intake || config.syncs_every_write()
     }
 
     fn owes_sync(&self, config: &TopicConfig) -> bool {
         let (synced, end) = (self.log.synced_offset(), self.log.end_offset());
         synced < end
-            && (config.syncs_every_write()
+            && (self.syncs_every_write(config)
                 || synced < self.sync_through
                 || end - synced >= config.flush_messages)
     }
@@ -201,29 +210,50 @@ impl Partition {
     /// moves the high watermarks, and queues the intake for delivery.
     pub(super) fn advance(self: &Arc<Self>, state: &mut State) {
         self.host.activity.note();
-        let lacks_replicas = state.lacks_replicas();
-        let State { placement, config, leadership, main, intake, consumers, .. } = state;
-        let lanes = [(LaneKind::Main, Some(main)), (LaneKind::Intake, intake.as_deref_mut())];
-        for (kind, lane) in lanes {
-            let Some(lane) = lane else { continue };
+        self.demand_syncs(state);
+        // An eligible replica may lead without more ado, so nothing is committed that it lacks.
+        let may_commit = !state.lacks_replicas() && state.placement.eligible.is_empty();
+        let State { placement, config, leadership, main, intake, .. } = state;
+        let mut has_committed = [false; 2];
+        for lane in std::iter::once(main).chain(intake.as_deref_mut()) {
             if !lane.is_syncing && lane.owes_sync(config) && !lane.log.needs_repair() {
                 lane.is_syncing = true;
-                tokio::spawn(self.clone().sync(kind));
+                tokio::spawn(self.clone().sync(lane.kind));
             }
             let own = lane.durable_end(config);
             lane.synced.release(own);
             let Some(leadership) = leadership else { continue };
-            let reached = leadership.replicated_end(kind, placement).min(own);
-            if reached > lane.high_watermark && !lacks_replicas {
-                lane.high_watermark = reached;
-                // Consumers go first: the task that is woken last runs first.
-                lane.committed.release(reached);
-                if kind == LaneKind::Main {
-                    consumers.fire();
-                }
+            let reached = leadership.replicated_end(lane.kind, placement).min(own);
+            if reached > lane.high_watermark && may_commit {
+                (lane.high_watermark, has_committed[lane.kind as usize]) = (reached, true);
             }
         }
+        if !state.retired {
+            self.record_progress(state);
+        }
+        for (_, lane) in state.lanes_mut().filter(|(kind, _)| has_committed[*kind as usize]) {
+            lane.committed.release(lane.high_watermark);
+        }
+        // Tokio runs the last woken task first, so consumers are woken after producers.
+        if has_committed[LaneKind::Main as usize] {
+            state.consumers.fire();
+        }
+        self.propose_giving_up_eligible(state);
         self.offer_delivery(state);
+    }
+
+    /// Counts what is unsynced, and asks for the syncs that `durability=write` must make all the same.
+    fn demand_syncs(&self, state: &mut State) {
+        let dirty_bytes = if state.retired { 0 } else { state.main.log.dirty_bytes() };
+        self.host.unsynced.account(&mut state.unsynced_pages, dirty_bytes);
+        state.is_throttled = self.host.unsynced.is_spent();
+        // A replica can win an election by its intake's epoch, so it must keep what came before that.
+        let intake_epoch = state.intake.as_ref().and_then(|lane| lane.log.last_batch_epoch());
+        if state.is_throttled
+            | (std::mem::replace(&mut state.intake_epoch, intake_epoch) != intake_epoch)
+        {
+            state.main.sync_through = state.main.log.end_offset();
+        }
     }
 
     /// Group commit: each sync covers whatever was appended while the one before it ran.

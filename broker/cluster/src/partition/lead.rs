@@ -7,7 +7,6 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::{BrokerEpoch, Image};
-use tidegate_protocol::records::Batches;
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset};
 use tidegate_storage::{FirstBatch, ReadJob, ReadRequest};
 
@@ -45,7 +44,7 @@ pub(crate) struct LaneNews {
 }
 
 enum Plan {
-    Read(ReadJob),
+    Read(Box<ReadJob>),
     Step(Step),
     Reset(BoxFuture<'static, tidegate_storage::Result<(Offset, Bytes)>>),
 }
@@ -60,7 +59,7 @@ impl Partition {
         image: &Image,
         watch: Option<Watch>,
     ) -> Result<([LaneNews; 2], Vec<Chunk>), ApiError> {
-        let (plans, repeats, mut news) = {
+        let (plans, is_doubted, mut news) = {
             let state = &mut *self.state.lock();
             state.check_leader(position.leader_epoch)?;
             let [main, intake] = LaneKind::BOTH
@@ -80,10 +79,13 @@ impl Partition {
             };
             let known = known.ok_or(ErrorCode::UNKNOWN_LEADER_EPOCH)?;
             known.progress = logs_match.then_some(progress);
-            let repeats = [0, 1].map(|lane| {
+            // A follower asks again for batches that it found damaged. One that catches up gets old
+            // batches, whose offsets and epochs it cannot check by itself.
+            let is_catching_up = !state.placement.isr.contains(&follower);
+            let is_doubted = [0, 1].map(|lane| {
                 let end = progress.ends[lane];
                 matches!(plans[lane], Plan::Read(_))
-                    && std::mem::replace(&mut known.sent_from[lane], end) == end
+                    && (std::mem::replace(&mut known.sent_from[lane], end) == end || is_catching_up)
             });
             self.propose_joiners(state, image);
             self.advance(state);
@@ -97,14 +99,15 @@ impl Partition {
                     });
                 LaneNews { step: Step::Nothing, high_watermark, log_start }
             });
-            (plans, repeats, news)
+            (plans, is_doubted, news)
         };
         let mut chunks = Vec::new();
         for ((plan, news), kind) in plans.into_iter().zip(&mut news).zip(LaneKind::BOTH) {
-            let (step, chunk) = plan.run(kind, repeats[kind as usize]).await.inspect_err(|_| {
-                let (end, _) = position.ends[kind as usize];
-                self.note_failed_read(&mut self.state.lock(), (kind, end));
-            })?;
+            let (step, chunk) =
+                plan.run(kind, is_doubted[kind as usize]).await.inspect_err(|_| {
+                    let (end, _) = position.ends[kind as usize];
+                    self.note_failed_read(&mut self.state.lock(), (kind, end));
+                })?;
             news.step = step;
             chunks.extend(chunk);
         }
@@ -113,27 +116,22 @@ impl Partition {
 }
 
 impl Plan {
-    /// Batches are checked only when a follower asks for them again, as one does that found damage.
-    async fn run(self, kind: LaneKind, is_repeat: bool) -> Result<(Step, Option<Chunk>), ApiError> {
+    async fn run(
+        self,
+        kind: LaneKind,
+        is_doubted: bool,
+    ) -> Result<(Step, Option<Chunk>), ApiError> {
         match self {
             Self::Step(step) => Ok((step, None)),
             Self::Read(job) => {
+                let job = if is_doubted { job.distrusting_cache() } else { *job };
                 let Some(located) = job.run().await? else { return Ok((Step::Nothing, None)) };
                 // An intake's file may be written over while a socket still holds its pages.
-                if kind == LaneKind::Main && !is_repeat {
-                    return Ok((Step::Append, Some(Chunk::File(located.range))));
-                }
-                let bytes = located.range.read().await?;
-                if is_repeat {
-                    Batches::new(&bytes).try_for_each(|batch| batch?.verify_crc()).map_err(
-                        |fault| {
-                            let path = located.range.file.path();
-                            ErrorCode::KAFKA_STORAGE_ERROR
-                                .because(format!("{path:?} is damaged: {fault}"))
-                        },
-                    )?;
-                }
-                Ok((Step::Append, Some(Chunk::Memory(bytes))))
+                let chunk = match kind {
+                    LaneKind::Main => Chunk::File(located.range),
+                    LaneKind::Intake => Chunk::Memory(located.range.read().await?),
+                };
+                Ok((Step::Append, Some(chunk)))
             }
             Self::Reset(reading) => {
                 let (offset, producers) = reading.await?;
@@ -171,7 +169,7 @@ fn plan(
                 end_offset: log.end_offset(),
                 first_batch: FirstBatch::AnySize,
             };
-            Plan::Read(log.begin_replica_read(request)?)
+            Plan::Read(log.begin_replica_read(request)?.into())
         }
     })
 }

@@ -4,6 +4,7 @@
 
 mod append;
 mod chores;
+mod damage;
 mod follow;
 mod intake;
 mod isr;
@@ -14,12 +15,12 @@ mod repair;
 mod sequence;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 pub use append::{
     Acks, Admission, Appended, MarkerEpoch, Path, TransactionGuard, Write, WriteError,
 };
 pub(crate) use chores::Round;
-pub(crate) use follow::LogEnd;
 pub use lane::Commit;
 use lane::Lane;
 pub(crate) use lane::LaneKind;
@@ -30,11 +31,13 @@ pub use sequence::TopicKey;
 use tidegate_metadata::config::{StaticConfig, TopicConfig};
 use tidegate_metadata::{PartitionId, PartitionState};
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, TopicPartition};
-use tidegate_storage::{DataFolder, INTAKE_FOLDER, Log, Recovery, StorageError};
+use tidegate_storage::{DataFolder, INTAKE_FOLDER, Log, Recovery, ReplicaPoints, StorageError};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use crate::Histogram;
 use crate::routing::Source;
+use crate::unsynced::UnsyncedBudget;
 use crate::upkeep::Activity;
 use crate::watcher::Watches;
 
@@ -46,6 +49,10 @@ pub(crate) struct Host {
     pub sync_times: Histogram,
     pub refusals: sequence::Refusals,
     pub activity: Activity,
+    pub unsynced: UnsyncedBudget,
+    pub damage_found: AtomicU64,
+    pub repairs: AtomicU64,
+    pub scrubbed_bytes: AtomicU64,
     /// A partition joins these only with a new proposal, or with its one claim to deliver.
     isr_proposals: mpsc::UnboundedSender<Arc<Partition>>,
     deliveries: mpsc::UnboundedSender<Source>,
@@ -63,8 +70,22 @@ impl Host {
         let (deliveries, delivery_queue) = mpsc::unbounded_channel();
         let me = NodeId(config.broker.node_id);
         let (sync_times, refusals, activity) = Default::default();
-        let host =
-            Self { me, folder, config, sync_times, refusals, activity, isr_proposals, deliveries };
+        let (damage_found, repairs, scrubbed_bytes) = Default::default();
+        let unsynced = UnsyncedBudget::new(config.broker.unsynced_max_bytes);
+        let host = Self {
+            me,
+            folder,
+            config,
+            sync_times,
+            refusals,
+            activity,
+            unsynced,
+            damage_found,
+            repairs,
+            scrubbed_bytes,
+            isr_proposals,
+            deliveries,
+        };
         (Arc::new(host), Chores { isr_proposals: isr_queue, deliveries: delivery_queue })
     }
 }
@@ -78,6 +99,8 @@ pub struct Partition {
     /// leader never finds its log halfway through one of those.
     turn: tokio::sync::Mutex<()>,
     checkpointing: tokio::sync::Mutex<()>,
+    /// By lane.
+    investigating: [tokio::sync::Mutex<()>; 2],
 }
 
 struct State {
@@ -90,8 +113,19 @@ struct State {
     intake: Option<Box<Lane>>,
     consumers: Watches,
     followers: Watches,
-    /// It has lost records that may be committed, and must not lead until the controller knows.
-    is_incomplete: bool,
+    /// What its slot among the recovery points says.
+    recorded: ReplicaPoints,
+    damage: Option<damage::Damage>,
+    /// Why it refuses to follow the current leader, which lacks committed records that it has.
+    divergence: Option<String>,
+    /// Set while it has yet to take the role that `placement` gives it.
+    awaits_role_since: Option<Instant>,
+    /// Its share of the broker's unsynced pages.
+    unsynced_pages: i64,
+    /// The broker has too much unsynced, so this partition's writers wait for the disk.
+    is_throttled: bool,
+    /// The intake's last epoch when the main log was last made to sync for it.
+    intake_epoch: Option<LeaderEpoch>,
     failed_read: Option<repair::FailedRead>,
     /// Set for good when the replica is deleted or the broker stops.
     retired: bool,
@@ -106,10 +140,11 @@ struct Leadership {
     direct_end: Offset,
     delivery: intake::Delivery,
     /// It cannot read what a follower or a delivery needs, so another replica should lead.
-    gives_way_until: Option<tokio::time::Instant>,
+    gives_way_until: Option<Instant>,
 }
 
 impl Partition {
+    /// It takes its role at its first [`Partition::update`].
     pub(crate) async fn open(
         host: Arc<Host>,
         id: PartitionId,
@@ -119,26 +154,35 @@ impl Partition {
     ) -> Result<Arc<Self>, StorageError> {
         let (path, disk) =
             (host.folder.prepare_partition(&name, id.topic).await?, host.folder.disk());
-        let main =
-            Log::open(disk.clone(), &path, LaneKind::Main.log_config(&config, &host.config.broker))
-                .await?;
+        let recorded = host.folder.recovery_points().replica((id.topic, id.index));
+        let open = async |kind: LaneKind, path| {
+            let (at, config) = (kind as usize, kind.log_config(&config, &host.config.broker));
+            let log = Log::open_at(disk.clone(), path, config, recorded.synced[at]).await?;
+            Ok::<_, StorageError>(Lane::new(kind, log, recorded.committed[at]))
+        };
+        let main = open(LaneKind::Main, path.clone()).await?;
         let mut intake = None;
-        if disk.list(&path)?.iter().any(|entry| entry.name == INTAKE_FOLDER) {
-            let config = LaneKind::Intake.log_config(&config, &host.config.broker);
-            intake = Some(Box::new(Lane::new(
-                Log::open(disk.clone(), path.join(INTAKE_FOLDER), config).await?,
-            )));
+        if recorded.synced[LaneKind::Intake as usize].end_offset > Offset::ZERO
+            || disk.list(&path)?.iter().any(|entry| entry.name == INTAKE_FOLDER)
+        {
+            intake = Some(Box::new(open(LaneKind::Intake, path.join(INTAKE_FOLDER)).await?));
         }
         let (consumers, followers) = Default::default();
         let mut state = State {
             placement,
             config,
             leadership: None,
-            main: Lane::new(main),
+            main,
             intake,
             consumers,
             followers,
-            is_incomplete: false,
+            recorded,
+            damage: damage::Damage::remembered(recorded.condition),
+            divergence: None,
+            awaits_role_since: Some(Instant::now()),
+            unsynced_pages: 0,
+            is_throttled: false,
+            intake_epoch: None,
             failed_read: None,
             retired: false,
         };
@@ -150,10 +194,12 @@ impl Partition {
                 tracing::debug!(partition = %name, ?kind, replayed_bytes, "recovery has replayed the log");
             }
         }
-        let (turn, checkpointing) = Default::default();
+        let ((turn, checkpointing, investigating), state) = (Default::default(), Mutex::new(state));
         let partition =
-            Arc::new(Self { id, name, host, state: Mutex::new(state), turn, checkpointing });
-        partition.take_role(&mut partition.state.lock());
+            Arc::new(Self { id, name, host, state, turn, checkpointing, investigating });
+        LaneKind::BOTH
+            .into_iter()
+            .for_each(|kind| partition.watch_for_damage(&partition.state.lock(), kind));
         Ok(partition)
     }
 
@@ -171,30 +217,28 @@ impl Partition {
         state.leadership.as_ref().map(|_| state.placement.leader_epoch)
     }
 
-    pub(crate) async fn update(
+    /// Never waits. If a log is being cut or repaired, a new role begins when that is done.
+    pub(crate) fn update(
         self: &Arc<Self>,
         placement: Arc<PartitionState>,
         config: Arc<TopicConfig>,
     ) {
-        let new_epoch = {
-            let state = self.state.lock();
-            if Arc::ptr_eq(&state.placement, &placement) && Arc::ptr_eq(&state.config, &config) {
-                return;
-            }
-            state.placement.leader_epoch != placement.leader_epoch
-        };
-        let _turn = if new_epoch { Some(self.turn.lock().await) } else { None };
-        if new_epoch {
-            self.settle_loss(&placement).await;
-        }
         let state = &mut *self.state.lock();
+        let has_role = state.awaits_role_since.is_none();
+        if has_role
+            && Arc::ptr_eq(&state.placement, &placement)
+            && Arc::ptr_eq(&state.config, &config)
+        {
+            return;
+        }
+        let new_epoch = !has_role || state.placement.leader_epoch != placement.leader_epoch;
         for (kind, lane) in state.lanes_mut() {
             lane.log.set_config(kind.log_config(&config, &self.host.config.broker));
         }
         let before = std::mem::replace(&mut state.placement, placement);
         state.config = config;
         if new_epoch {
-            self.take_role(state);
+            self.change_role(state);
         } else if let Some(leadership) = &mut state.leadership {
             leadership.track(&state.placement, self.host.me);
             leadership
@@ -213,9 +257,30 @@ impl Partition {
         self.advance(state);
     }
 
-    fn take_role(self: &Arc<Self>, state: &mut State) {
+    fn change_role(self: &Arc<Self>, state: &mut State) {
         state.step_down(ErrorCode::NOT_LEADER_OR_FOLLOWER);
-        let is_sound = !state.needs_repair() && !state.is_incomplete;
+        state.divergence = None;
+        if let Ok(_turn) = self.turn.try_lock() {
+            return self.take_role(state);
+        }
+        if state.awaits_role_since.is_none() {
+            state.awaits_role_since = Some(Instant::now());
+            let partition = self.clone();
+            tokio::spawn(async move {
+                let _turn = partition.turn.lock().await;
+                let state = &mut *partition.state.lock();
+                if state.awaits_role_since.is_some() {
+                    partition.take_role(state);
+                }
+            });
+        }
+    }
+
+    /// The caller holds the turn.
+    fn take_role(self: &Arc<Self>, state: &mut State) {
+        state.awaits_role_since = None;
+        self.settle_salvage(state);
+        let is_sound = !state.needs_repair() && !state.is_incomplete();
         if state.placement.leader != self.host.me || state.retired || !is_sound {
             return;
         }
@@ -237,31 +302,37 @@ impl Partition {
     }
 
     /// Stops leading and following for good. Whoever waits is told to look elsewhere.
-    pub(crate) async fn resign(&self) {
-        let _turn = self.turn.lock().await;
-        let mut state = self.state.lock();
+    pub(crate) fn retire(&self) {
+        let state = &mut *self.state.lock();
         state.retired = true;
         state.step_down(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        self.host.unsynced.account(&mut state.unsynced_pages, 0);
+    }
+
+    /// Retires, and waits for a truncation or repair that is under way.
+    pub(crate) async fn resign(&self) {
+        self.retire();
+        drop(self.turn.lock().await);
     }
 
     /// Says whether all that was written is durable, which after a failure is not known.
     pub(crate) async fn close(self: &Arc<Self>) -> Result<bool, StorageError> {
         let outcome = self.checkpoint().await;
-        let is_sound = {
-            let mut state = self.state.lock();
-            !state.is_incomplete
-                && state.lanes_mut().all(|(_, lane)| lane.log.check_writable().is_ok())
+        let (is_sound, is_damaged) = {
+            let state = &mut *self.state.lock();
+            self.record_progress(state);
+            let is_sound = state.lanes().all(|lane| lane.log.check_writable().is_ok());
+            (is_sound && outcome.is_ok(), state.damage.is_some())
         };
         self.close_logs().await;
-        outcome.map(|()| is_sound)
+        // Its recovery point remembers the damage.
+        outcome.or_else(|error| if is_damaged { Ok(()) } else { Err(error) }).map(|()| is_sound)
     }
 
-    pub(crate) async fn delete(&self) {
+    /// For a replica whose folder is about to be deleted or mended.
+    pub(crate) async fn close_without_sync(&self) {
         self.resign().await;
         self.close_logs().await;
-        if let Err(error) = self.host.folder.delete_partition(&self.name).await {
-            tracing::error!(partition = %self.name, "cannot delete the replica: {error}");
-        }
     }
 
     async fn close_logs(&self) {
@@ -275,6 +346,10 @@ impl State {
     fn lanes_mut(&mut self) -> impl Iterator<Item = (LaneKind, &mut Lane)> {
         let intake = self.intake.as_deref_mut().map(|lane| (LaneKind::Intake, lane));
         std::iter::once((LaneKind::Main, &mut self.main)).chain(intake)
+    }
+
+    fn lanes(&self) -> impl Iterator<Item = &Lane> {
+        std::iter::once(&self.main).chain(self.intake.as_deref())
     }
 
     fn lane(&self, kind: LaneKind) -> Option<&Lane> {

@@ -2,10 +2,11 @@
 
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, ProducerId};
 use tidegate_storage::{
-    AbortedTransaction, FirstBatch, LookupJob, ProducerEntry, ReadJob, ReadRequest, TimeQuery,
+    AbortedTransaction, AbortsVersion, FirstBatch, LookupJob, ProducerEntry, ReadJob, ReadRequest,
+    TimeQuery,
 };
 
-use super::{Commit, Partition, State};
+use super::{Commit, LaneKind, Partition, State};
 use crate::Watch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +30,7 @@ pub struct Bounds {
     pub high_watermark: Offset,
     pub log_end: Offset,
     pub leader_epoch: LeaderEpoch,
+    aborts_version: AbortsVersion,
 }
 
 impl Bounds {
@@ -86,9 +88,16 @@ impl Partition {
         Ok(Read { bounds, job })
     }
 
-    /// The aborted transactions that overlap `from..until`, sorted by first offset.
-    pub fn aborted_transactions(&self, from: Offset, until: Offset) -> Vec<AbortedTransaction> {
-        self.state.lock().main.log.aborted_transactions(from, until)
+    /// The aborted transactions that overlap `from..until`, sorted by first offset, for batches that
+    /// were read within `bounds`. `None` if retention or compaction may have forgotten some since:
+    /// the batches must then not be served.
+    pub fn aborted_transactions(
+        &self,
+        bounds: &Bounds,
+        from: Offset,
+        until: Offset,
+    ) -> Option<Vec<AbortedTransaction>> {
+        self.state.lock().main.log.aborted_as_of(bounds.aborts_version, from, until)
     }
 
     /// The bounds on the leader. They may lag behind those that the last leader showed.
@@ -139,6 +148,10 @@ impl Partition {
         self.state.lock().main.log.producers().map(|(id, entry)| (id, entry.clone())).collect()
     }
 
+    pub(crate) fn end_of(&self, kind: LaneKind) -> Offset {
+        self.state.lock().lane(kind).map_or(Offset::ZERO, |lane| lane.log.end_offset())
+    }
+
     pub fn status(&self) -> ReplicaStatus {
         let state = &mut *self.state.lock();
         let bounds = state.bounds();
@@ -150,10 +163,7 @@ impl Partition {
             is_leader: state.leadership.is_some(),
             is_writable: state.main.log.check_writable().is_ok(),
             follower_lag: lags.max().unwrap_or(0),
-            route_backlog_bytes: state
-                .leadership
-                .as_ref()
-                .map_or(0, |leadership| leadership.delivery.backlog_bytes),
+            route_backlog_bytes: state.backlog_bytes(),
             size_bytes: state.lanes_mut().map(|(_, lane)| lane.log.size_bytes()).sum(),
             bounds,
         }
@@ -170,6 +180,7 @@ impl State {
             high_watermark,
             log_end: log.end_offset(),
             leader_epoch,
+            aborts_version: log.aborts_version(),
         }
     }
 }

@@ -1,10 +1,9 @@
-//! What a replica does when its log fails: it repairs the log, and gives way to sound replicas.
+//! What a replica does when a write, a sync or a read fails: it repairs the log, or gives way.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_metadata::{Image, PartitionState, Withdrawal};
-use tidegate_protocol::{ErrorCode, LeaderEpoch, Offset};
+use tidegate_protocol::{ErrorCode, Offset};
 use tidegate_storage::{RepairJob, StorageError};
 use tokio::time::Instant;
 
@@ -44,7 +43,7 @@ impl Partition {
     }
 
     pub(super) async fn repair(self: &Arc<Self>) -> Result<(), StorageError> {
-        if !self.state.lock().needs_repair() {
+        if !self.state.lock().can_be_repaired() {
             return Ok(());
         }
         let _turn = self.turn.lock().await;
@@ -68,14 +67,28 @@ impl Partition {
         let state = &mut *self.state.lock();
         let config = state.config.clone();
         let Some(lane) = state.lane_mut(kind) else { return Ok(()) };
+        let committed =
+            (lane.log.epoch_at(lane.high_watermark + -1).unwrap_or_default(), lane.high_watermark);
         let (end_before, promised) = (lane.log.end_offset(), lane.promised_end(&config));
-        lane.log.finish_repair(done).inspect_err(|_| self.host.activity.note())?;
+        if let Err(error) = lane.log.finish_repair(done) {
+            self.host.activity.note();
+            if error.is_damage() {
+                self.note_damage(state, error.to_string(), true);
+            }
+            return Err(error);
+        }
         lane.truncating_to = Offset::MAX;
         lane.clamp_to_log();
         let end = lane.log.end_offset();
         if end < promised {
-            tracing::error!(partition = %self.name, ?kind, %end, %promised, "the replica has lost records");
-            state.is_incomplete = true;
+            state.recorded.committed[kind as usize] = committed.1;
+            if kind == LaneKind::Main {
+                state.recorded.committed_epoch = committed.0;
+            }
+            let cause = format!(
+                "after a failed write, the records from offset {end} up to {promised} are gone"
+            );
+            self.note_damage(state, cause, true);
         }
         if end < end_before {
             // Followers may hold what was lost, so its offsets cannot be used again in this epoch.
@@ -87,43 +100,15 @@ impl Partition {
         self.advance(state);
         Ok(())
     }
-
-    /// What to tell the controller, if the replica has lost records, cannot write or read, or has
-    /// stepped down while the metadata names it the leader.
-    pub(crate) fn must_withdraw(&self, image: &Image) -> Option<(LeaderEpoch, Withdrawal)> {
-        let state = self.state.lock();
-        let (me, placement) = (self.host.me, &state.placement);
-        if state.is_incomplete {
-            return Some((placement.leader_epoch, Withdrawal::Incomplete));
-        }
-        let has_stepped_down =
-            placement.leader == me && state.leadership.is_none() && !state.retired;
-        let gives_way = (state.leadership.as_ref().and_then(|it| it.gives_way_until))
-            .is_some_and(|until| Instant::now() < until);
-        (if gives_way || state.needs_repair() {
-            image.can_spare(me, placement)
-        } else {
-            has_stepped_down
-        })
-        .then_some((placement.leader_epoch, Withdrawal::Failed))
-    }
-
-    /// A loss is settled by a new leader epoch that does not count on this replica, or that has no
-    /// other. The caller holds the turn, and is about to start that epoch.
-    pub(super) async fn settle_loss(&self, next: &PartitionState) {
-        let is_settled = !next.counts_on(self.host.me) || next.replicas.len() == 1;
-        if is_settled && self.state.lock().is_incomplete {
-            // A repair makes a folder that was removed again, but with no label. Until now, that
-            // would have shown the loss to the next start.
-            let labelled = self.host.folder.prepare_partition(&self.name, self.id.topic).await;
-            self.report("labelling the folder", labelled.map(drop));
-            self.state.lock().is_incomplete = false;
-        }
-    }
 }
 
 impl State {
     pub(super) fn needs_repair(&self) -> bool {
-        LaneKind::BOTH.iter().filter_map(|&kind| self.lane(kind)).any(|it| it.log.needs_repair())
+        self.lanes().any(|lane| lane.log.needs_repair())
+    }
+
+    /// A log that has lost records is mended from a peer instead.
+    pub(super) fn can_be_repaired(&self) -> bool {
+        self.needs_repair() && !self.is_incomplete()
     }
 }

@@ -4,46 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use openraft::{BasicNode, ChangeMembers};
 use serde::{Deserialize, Serialize};
-use tidegate_protocol::{ApiError, ErrorCode, NodeId, Uuid};
+use tidegate_metadata::Broker;
+use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
-use super::{Member, Quorum};
+use super::probe::probe;
+use super::rejoin::Trust;
+use super::{Member, Quorum, QuorumMember, no_leader};
 use crate::Rpc;
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// The quorum as one broker sees it. Only the leader knows how far the others are.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct QuorumStatus {
-    pub leader: NodeId,
-    pub term: u64,
-    /// The number of committed entries.
-    pub committed: u64,
-    pub members: Vec<QuorumMember>,
-    me: Member,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct QuorumMember {
-    pub id: NodeId,
-    pub folder_id: Uuid,
-    pub address: String,
-    pub is_voter: bool,
-    /// The number of entries that it is known to hold.
-    pub entries: Option<u64>,
-    pub silent_ms: Option<u64>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Probe;
-
-impl Rpc for Probe {
-    const METHOD: &'static str = "quorum.probe.v1";
-    type Reply = QuorumStatus;
-}
 
 /// Asked again and again, until the answer is true.
 #[derive(Serialize, Deserialize)]
@@ -54,51 +25,18 @@ struct Join {
 }
 
 impl Rpc for Join {
-    const METHOD: &'static str = "quorum.join.v1";
+    const METHOD: &'static str = "quorum.join.v2";
     type Reply = bool;
 }
 
 pub(super) fn serve(quorum: &Arc<Quorum>) {
-    let router = quorum.network.router();
-    router.serve(quorum, |quorum, Probe| async move { Ok(quorum.status()) });
-    router.serve(quorum, |quorum, join: Join| async move {
+    quorum.network.router().serve(quorum, |quorum, join: Join| async move {
         // Dropping a change of membership halfway would leave the quorum in its joint form.
         tokio::spawn(async move { quorum.admit(join).await }).await.map_err(not_changed)?
     });
 }
 
 impl Quorum {
-    pub fn status(&self) -> QuorumStatus {
-        self.metrics(|metrics| {
-            let membership = &metrics.membership_config;
-            let members = membership.nodes().map(|(member, node)| {
-                let matched = metrics.replication.as_ref().and_then(|all| *all.get(member)?);
-                let heard = metrics.heartbeat.as_ref().and_then(|all| *all.get(member)?);
-                QuorumMember {
-                    id: member.node,
-                    folder_id: member.folder,
-                    address: node.addr.clone(),
-                    is_voter: membership.voter_ids().any(|voter| voter == *member),
-                    entries: matched.map(|id| id.index + 1),
-                    silent_ms: heard
-                        .map(|instant| openraft::Instant::elapsed(&*instant).as_millis() as u64),
-                }
-            });
-            QuorumStatus {
-                leader: metrics.current_leader.map_or(NodeId::NONE, |member| member.node),
-                term: metrics.current_term,
-                committed: metrics.last_applied.map_or(0, |id| id.index + 1),
-                members: members.collect(),
-                me: self.me,
-            }
-        })
-    }
-
-    pub async fn leader_status(&self) -> Result<QuorumStatus, ApiError> {
-        let leader = self.leader().ok_or_else(no_leader)?;
-        self.network.call(leader, &Probe, CHANGE_TIMEOUT).await
-    }
-
     /// Takes in the addresses that the membership holds.
     pub fn learn_addresses(&self) {
         self.metrics(|metrics| {
@@ -112,7 +50,7 @@ impl Quorum {
     pub async fn join(&self, address: &str) -> Result<(), ApiError> {
         let founders: BTreeSet<_> = self.network.configured_voters().collect();
         let wants_vote = founders.is_empty() || founders.contains(&self.me.node);
-        self.check_not_foreign(&founders).await?;
+        self.check_peers().await?;
         let leader = match self.leader() {
             Some(leader) if leader == self.me.node => leader,
             _ => self.find_leader(&founders, address).await?,
@@ -124,23 +62,6 @@ impl Quorum {
         Err(ErrorCode::NOT_CONTROLLER.because("catching up with the metadata log"))
     }
 
-    async fn probe(
-        &self,
-        nodes: &BTreeSet<NodeId>,
-    ) -> Vec<Result<<Probe as Rpc>::Reply, ApiError>> {
-        join_all(nodes.iter().map(|&node| self.network.call(node, &Probe, PROBE_TIMEOUT))).await
-    }
-
-    /// It takes a majority to call this broker the stranger, or a stranger could stop its hosts.
-    async fn check_not_foreign(&self, founders: &BTreeSet<NodeId>) -> Result<(), ApiError> {
-        let answers = self.probe(founders).await;
-        let mut refusals = answers
-            .into_iter()
-            .filter_map(Result::err)
-            .filter(|failure| failure.code == ErrorCode::INCONSISTENT_CLUSTER_ID);
-        refusals.nth(founders.len() / 2).map_or(Ok(()), Err)
-    }
-
     async fn find_leader(
         &self,
         founders: &BTreeSet<NodeId>,
@@ -149,13 +70,19 @@ impl Quorum {
         self.learn_addresses();
         let voters = self.voters();
         if voters == [self.me.node] {
+            let mut trust = self.trust.subscribe();
+            let rejoining = trust.wait_for(|trust| matches!(trust, Trust::Full));
+            tokio::time::timeout(CHANGE_TIMEOUT, rejoining)
+                .await
+                .map(drop)
+                .map_err(|_| no_leader())?;
             self.raft.trigger().elect(false).await.map_err(not_changed)?;
             return self.await_own_election().await;
         }
         let asked: BTreeSet<_> =
             founders.iter().chain(&voters).chain([&self.me.node]).copied().collect();
-        let answers = self.probe(&asked).await;
-        let known = || answers.iter().flatten();
+        let answers = probe(&self.network, &asked).await;
+        let known = || answers.iter().flatten().map(|answer| &answer.status);
         if let Some(status) =
             known().filter(|status| status.leader.is_set()).max_by_key(|status| status.term)
         {
@@ -171,14 +98,10 @@ impl Quorum {
         if !is_first_founder || known().any(|status| !status.members.is_empty()) {
             return Err(no_leader());
         }
-        // Just after a start, the metrics do not show the stored membership yet.
-        if self.raft.is_initialized().await.map_err(not_changed)? {
-            return Err(no_leader());
-        }
         let cluster_id = self.network.router().cluster_id();
         if cluster_id.is_set() {
             return Err(ErrorCode::INCONSISTENT_CLUSTER_ID.because(format!(
-                "the data folder belongs to cluster {cluster_id}, but its metadata folder is gone; restore it"
+                "the data folder belongs to cluster {cluster_id}, but no voter has its metadata; restore it"
             )));
         }
         let node = |member: Member| {
@@ -198,7 +121,7 @@ impl Quorum {
         let _only_change = self.changing_members.lock().await;
         self.own_term().ok_or_else(no_leader)?;
         let status = self.status();
-        let is_twin = |broker: &&Arc<tidegate_metadata::Broker>| {
+        let is_twin = |broker: &&Arc<Broker>| {
             broker.is_live() && broker.registration.folder_id != member.folder
         };
         if self.image.borrow().brokers.get(&member.node).filter(is_twin).is_some() {
@@ -210,6 +133,8 @@ impl Quorum {
         let Some(known) = status.members.iter().find(|known| known.member() == member) else {
             return self.change(ChangeMembers::AddNodes(nodes)).await.map(|()| false);
         };
+        // It has just come back, and would otherwise wait out the pause after a failed call.
+        self.raft.trigger().reset_backoff([member]).await.map_err(not_changed)?;
         if known.address != address {
             self.change(ChangeMembers::SetNodes(nodes)).await?;
         }
@@ -255,6 +180,32 @@ impl Quorum {
     pub async fn withdraw_vote(&self, node: NodeId) -> Result<(), ApiError> {
         let _only_change = self.changing_members.lock().await;
         self.change(ChangeMembers::RemoveVoters(self.members_of(node))).await
+    }
+
+    /// On the leader: gives a vote to a learner while there are fewer voters than founders, as after
+    /// one was replaced.
+    pub async fn fill_vacancy(&self) -> Result<(), ApiError> {
+        let Ok(_only_change) = self.changing_members.try_lock() else { return Ok(()) };
+        let founders: BTreeSet<_> = self.network.configured_voters().collect();
+        if self.voters().len() >= founders.len() {
+            return Ok(());
+        }
+        let (status, image) = (self.status(), self.image.borrow().clone());
+        let is_fit = |learner: &&QuorumMember| {
+            let broker = image.brokers.get(&learner.id);
+            let is_ready = |it: &Arc<Broker>| {
+                it.is_active() && !it.draining && it.registration.folder_id == learner.folder_id
+            };
+            !learner.is_voter
+                && learner.entries >= Some(status.committed)
+                && broker.is_some_and(is_ready)
+        };
+        match status.members.iter().filter(is_fit).max_by_key(|it| founders.contains(&it.id)) {
+            Some(learner) => {
+                self.change(ChangeMembers::AddVoterIds([learner.member()].into())).await
+            }
+            None => Ok(()),
+        }
     }
 
     /// On the leader: drops a learner from the quorum.
@@ -314,16 +265,6 @@ impl Quorum {
         );
         changing.await.map_err(not_changed)?.map(drop).map_err(not_changed)
     }
-}
-
-impl QuorumMember {
-    fn member(&self) -> Member {
-        Member { node: self.id, folder: self.folder_id }
-    }
-}
-
-fn no_leader() -> ApiError {
-    ErrorCode::NOT_CONTROLLER.because("the metadata quorum has no leader")
 }
 
 fn not_changed(cause: impl std::fmt::Display) -> ApiError {

@@ -2,40 +2,41 @@
 
 mod log_store;
 mod membership;
+mod probe;
+mod recovery;
+mod rejoin;
 mod reserve;
 mod state_machine;
+mod stored;
 mod transport;
+mod wire;
 
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
-pub use membership::{QuorumMember, QuorumStatus};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, Config, RaftMetrics, SnapshotPolicy};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tidegate_metadata::config::BrokerConfig;
 use tidegate_metadata::{Change, Image};
-use tidegate_protocol::{NodeId, Uuid};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 use tidegate_storage::DataFolder;
 use tokio::sync::watch;
 
 use self::log_store::LogStore;
+pub use self::probe::{QuorumMember, QuorumStatus};
+pub use self::recovery::{Survivor, recover_quorum};
+use self::rejoin::Trust;
 use self::reserve::Reserve;
-use self::state_machine::StateMachine;
-use crate::{Network, StartError};
+use self::state_machine::{SnapshotStore, StateMachine};
+use self::stored::{Contents, FOLDER, Stored};
+use self::wire::Member;
+use crate::{Network, StartError, millis};
 
-const FOLDER: &str = "metadata";
-/// An operator puts this file in the data folder to make the broker the only voter, once.
-const RECOVERY_REQUEST: &str = "recover-quorum";
-
-/// A broker with one data folder. One that lost its disk has forgotten its vote, so it comes back
-/// as another member, and learns before it votes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Member {
-    pub node: NodeId,
-    pub folder: Uuid,
-}
+/// A leader that no majority has answered for this many election timeouts has lost it.
+const LEASE_IN_ELECTIONS: u32 = 4;
 
 openraft::declare_raft_types!(
     pub(crate) Types: D = Change, R = bool, NodeId = Member, Node = BasicNode
@@ -47,7 +48,15 @@ pub(crate) struct Quorum {
     pub image: watch::Receiver<Arc<Image>>,
     pub me: Member,
     pub reserve: Arc<Reserve>,
+    /// How often the metadata's files were written again, or copied from the other voters.
+    pub repairs: AtomicU64,
     network: Arc<Network>,
+    log: LogStore,
+    snapshots: Arc<SnapshotStore>,
+    trust: watch::Sender<Trust>,
+    /// It is known to have lost metadata, and has not caught up yet.
+    is_recovering: AtomicBool,
+    election_timeout: Duration,
     /// Held for a change of membership, since openraft takes one at a time.
     changing_members: tokio::sync::Mutex<()>,
 }
@@ -60,33 +69,79 @@ impl Quorum {
     ) -> Result<Arc<Self>, StartError> {
         let me = Member { node: NodeId(config.node_id), folder: folder.id() };
         let (disk, path) = (folder.disk().clone(), folder.path().join(FOLDER));
+        let mut stored = Stored::read(folder, me.node, network.router().supported_level()).await?;
+        let has_peers = network.configured_voters().any(|voter| voter != me.node);
+        if let Some(damage) = stored.damage.as_ref().filter(|_| !has_peers) {
+            return Err(StartError::Refused(format!(
+                "the metadata is damaged: {damage}. Restore the data folder, or run `tidegate \
+                 recover-quorum` to go on with what can be read"
+            )));
+        }
         disk.create_folder(&path)?;
         disk.sync_folder(folder.path()).await?;
-        let reserve = Reserve::new(disk.clone(), &path);
-        let log = LogStore::open(disk.clone(), reserve.clone(), &path, me.node).await?;
-        let request = folder.path().join(RECOVERY_REQUEST);
-        if disk.read_file(&request).await?.is_some() {
-            tracing::warn!("recovering the quorum: this broker is now its only voter");
-            log.make_sole_voter(me).await?;
-            disk.remove_file(&request)?;
-            disk.sync_folder(folder.path()).await?;
+        if let Some(damage) = &stored.damage {
+            tracing::error!(
+                "the metadata is damaged, and is copied from the other voters: {damage}"
+            );
+            rejoin::set_damaged_aside(folder).await?;
+            let contents = Contents::owned_by(me.node);
+            stored = Stored { contents, is_recovering: true, ..Stored::default() };
         }
-        let (machine, image) = StateMachine::open(disk, reserve.clone(), &path).await?;
-        let transport = transport::Factory(network.clone());
-        let raft = openraft::Raft::new(me, raft_config(config)?, transport, log, machine)
-            .await
-            .map_err(failed)?;
+        let (is_recovering, has_members) =
+            (stored.is_recovering, !stored.membership().nodes.is_empty());
+        // A new member has promised nothing.
+        let is_new = stored.contents.vote.is_none() && !has_members && !is_recovering;
+        let reserve = Reserve::new(disk.clone(), &path);
+        let (machine, image) = StateMachine::new(folder, reserve.clone(), stored.snapshot.take());
+        let snapshots = machine.store.clone();
+        let log = LogStore::open(folder, reserve.clone(), stored).await?;
+        let (transport, settings) =
+            (transport::Factory(network.clone()), raft_config(config, is_new)?);
+        let raft = openraft::Raft::new(me, settings, transport, log.clone(), machine);
+        let raft = raft.await.map_err(failed)?;
+        if has_members {
+            let shows_members =
+                |now: &RaftMetrics<Types>| now.membership_config.nodes().count() > 0;
+            raft.wait(None).metrics(shows_members, "stored members").await.map_err(failed)?;
+        }
         let quorum = Arc::new(Self {
             raft,
             image,
             me,
             reserve,
+            repairs: AtomicU64::default(),
             network,
+            log,
+            snapshots,
+            trust: watch::Sender::new(if is_new { Trust::Full } else { Trust::None }),
+            is_recovering: is_recovering.into(),
+            election_timeout: millis(config.election_timeout_ms),
             changing_members: Default::default(),
         });
         transport::serve(&quorum);
+        probe::serve(&quorum);
         membership::serve(&quorum);
         Ok(quorum)
+    }
+
+    /// Writes the metadata's files again from memory, if they have been damaged or lost.
+    pub async fn mend(&self) -> std::io::Result<()> {
+        if self.log.mend().await? | self.snapshots.mend(&self.reserve).await? {
+            tracing::error!("the metadata's files were damaged, and have been written again");
+            self.repairs.fetch_add(1, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Whether this broker leads, and a majority of the voters has answered it lately.
+    pub fn has_majority(&self) -> bool {
+        self.metrics(|metrics| {
+            let is_fresh = metrics.last_quorum_acked.is_some_and(|at| {
+                openraft::Instant::elapsed(&*at) < self.election_timeout * LEASE_IN_ELECTIONS
+            });
+            let is_alone = metrics.membership_config.voter_ids().eq([self.me]);
+            metrics.state.is_leader() && (is_fresh || is_alone)
+        })
     }
 
     pub fn metrics<T>(&self, look: impl FnOnce(&RaftMetrics<Types>) -> T) -> T {
@@ -121,7 +176,7 @@ impl Quorum {
     }
 }
 
-fn raft_config(config: &BrokerConfig) -> Result<Arc<Config>, StartError> {
+fn raft_config(config: &BrokerConfig, may_stand: bool) -> Result<Arc<Config>, StartError> {
     let election_ms = config.election_timeout_ms as u64;
     let changes = config.metadata_snapshot_changes as u64;
     let config = Config {
@@ -136,7 +191,8 @@ fn raft_config(config: &BrokerConfig) -> Result<Arc<Config>, StartError> {
         enable_pre_vote: Some(true),
         // The commit index is not stored, so a restarted leader has to be elected again.
         enable_leader_restore: Some(false),
-        // A folder restored from a backup has a shorter log than its leader remembers.
+        enable_elect: may_stand,
+        // A voter that has lost entries gets them again. `rejoin` keeps it from voting meanwhile.
         allow_log_reversion: Some(true),
         ..Config::default()
     };
@@ -147,44 +203,6 @@ fn failed(cause: impl fmt::Display) -> StartError {
     StartError::Refused(format!("cannot start the metadata quorum: {cause}"))
 }
 
-fn damaged(path: &Path, cause: impl fmt::Display) -> StartError {
-    StartError::Refused(format!("{} is damaged: {cause}", path.display()))
-}
-
-/// A line that proves itself whole: a CRC in hexadecimal, a space and JSON.
-fn seal(value: &impl Serialize) -> Vec<u8> {
-    let json = serde_json::to_vec(value).expect("metadata has a JSON form");
-    let crc = tidegate_protocol::records::crc32c(&json);
-    [format!("{crc:08x} ").as_bytes(), &json, b"\n"].concat()
-}
-
-/// The JSON of a line that [`seal`] made, if it is whole.
-fn unseal(line: &[u8]) -> Option<&[u8]> {
-    let (crc, json) = line.strip_suffix(b"\n")?.split_at_checked(9)?;
-    let crc = u32::from_str_radix(str::from_utf8(crc).ok()?.trim_end(), 16).ok()?;
-    (crc == tidegate_protocol::records::crc32c(json)).then_some(json)
-}
-
-impl fmt::Display for Member {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.node, self.folder)
-    }
-}
-
-/// As text, because members are keys of JSON maps.
-impl Serialize for Member {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-impl<'de> Deserialize<'de> for Member {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)?;
-        (text.split_once('/'))
-            .and_then(|(node, folder)| {
-                Some(Self { node: NodeId(node.parse().ok()?), folder: folder.parse().ok()? })
-            })
-            .ok_or_else(|| serde::de::Error::custom(format!("{text:?} is not NODE/FOLDER")))
-    }
+fn no_leader() -> ApiError {
+    ErrorCode::NOT_CONTROLLER.because("the metadata quorum has no leader")
 }

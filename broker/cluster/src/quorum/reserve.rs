@@ -3,13 +3,17 @@
 use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tidegate_storage::{Disk, Result, StorageError};
 use tokio::sync::{Mutex, Notify};
 use tokio::time::sleep;
 
-const RESERVE_BYTES: u64 = 4 << 20;
+const BASE_BYTES: u64 = 4 << 20;
+/// A restart of every broker writes about eight records of each partition, and its recovery point.
+const BYTES_PER_PARTITION: u64 = 3 << 10;
 /// Producers take whatever a write leaves over, so the reserve goes a little at a time.
 const FIRST_RELEASE_BYTES: u64 = 8 << 10;
 const FILL_BYTES: u64 = 256 << 10;
@@ -20,13 +24,23 @@ pub(crate) struct Reserve {
     path: PathBuf,
     /// Held while the file changes size, and until the space that it gave up is used.
     resizing: Mutex<()>,
-    has_shrunk: Notify,
+    wanted_bytes: AtomicU64,
+    is_short: Notify,
 }
 
 impl Reserve {
     pub(super) fn new(disk: Arc<dyn Disk>, folder: &Path) -> Arc<Self> {
-        let (resizing, has_shrunk) = Default::default();
-        Arc::new(Self { disk, path: folder.join("reserve"), resizing, has_shrunk })
+        let ((resizing, is_short), wanted_bytes) = (Default::default(), BASE_BYTES.into());
+        Arc::new(Self { disk, path: folder.join("reserve"), resizing, wanted_bytes, is_short })
+    }
+
+    /// Makes the reserve large enough for a cluster of this many partitions.
+    pub fn cover(&self, partitions: usize) {
+        let wanted =
+            (BASE_BYTES + BYTES_PER_PARTITION * partitions as u64).next_multiple_of(FILL_BYTES);
+        if self.wanted_bytes.fetch_max(wanted, Relaxed) < wanted {
+            self.is_short.notify_one();
+        }
     }
 
     /// Makes the reserve whole whenever there is room. The start does not wait for that.
@@ -34,7 +48,7 @@ impl Reserve {
         loop {
             sleep(RETRY_PAUSE).await;
             match self.disk.offload(self.clone().fill()).await {
-                Ok(()) => self.has_shrunk.notified().await,
+                Ok(()) => self.is_short.notified().await,
                 Err(error) => tracing::debug!(%error, "cannot set space aside for the metadata"),
             }
         }
@@ -50,8 +64,9 @@ impl Reserve {
         // Random, since zeros take no space where the file system compresses.
         let mut block = vec![0; FILL_BYTES as usize];
         fastrand::fill(&mut block);
-        while size_bytes < RESERVE_BYTES {
-            let length = FILL_BYTES.min(RESERVE_BYTES - size_bytes);
+        let wanted_bytes = self.wanted_bytes.load(Relaxed);
+        while size_bytes < wanted_bytes {
+            let length = FILL_BYTES.min(wanted_bytes - size_bytes);
             file.write_at(&mut [IoSlice::new(&block[..length as usize])], size_bytes)?;
             size_bytes += length;
         }
@@ -59,7 +74,7 @@ impl Reserve {
     }
 
     /// Like [`wait_for_space`], but uses up the reserve before it waits.
-    pub(super) async fn despite_full_disk<F>(&self, attempt: impl Fn() -> F) -> io::Result<()>
+    pub async fn despite_full_disk<F>(&self, attempt: impl Fn() -> F) -> io::Result<()>
     where
         F: Future<Output = Result<()>>,
     {
@@ -79,7 +94,7 @@ impl Reserve {
 
     /// Says whether there was anything to give up.
     fn release(&self, bytes: u64) -> bool {
-        self.has_shrunk.notify_one();
+        self.is_short.notify_one();
         let file = self.disk.file(&self.path);
         (file.size_bytes())
             .is_ok_and(|size| size > 0 && file.truncate(size.saturating_sub(bytes)).is_ok())

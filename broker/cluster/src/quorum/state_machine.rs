@@ -1,7 +1,7 @@
 //! Replays committed changes into the image, and keeps its snapshot.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt};
@@ -9,12 +9,13 @@ use openraft::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::storage::{EntryResponder, RaftStateMachine, Snapshot};
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use tidegate_metadata::Image;
-use tidegate_storage::Disk;
+use tidegate_storage::{DataFolder, Disk};
 use tokio::sync::{Mutex, watch};
 
 use super::reserve::wait_for_space;
-use super::{Reserve, Types, damaged, seal, unseal};
-use crate::StartError;
+use super::stored::{SNAPSHOT, path_of, seal, unseal};
+use super::wire::{LogId, SnapshotMeta};
+use super::{Reserve, Types};
 
 type Meta = SnapshotMetaOf<Types>;
 pub(super) type ImageSnapshot = SnapshotOf<Types, Arc<Image>>;
@@ -22,43 +23,61 @@ pub(super) type ImageSnapshot = SnapshotOf<Types, Arc<Image>>;
 pub(crate) struct StateMachine {
     applied: Meta,
     image: watch::Sender<Arc<Image>>,
-    store: Arc<SnapshotStore>,
+    pub(super) store: Arc<SnapshotStore>,
     reserve: Arc<Reserve>,
 }
 
-struct SnapshotStore {
+pub(super) struct SnapshotStore {
     disk: Arc<dyn Disk>,
     path: PathBuf,
     current: Mutex<Option<ImageSnapshot>>,
 }
 
 impl StateMachine {
-    pub(super) async fn open(
-        disk: Arc<dyn Disk>,
+    pub(super) fn new(
+        folder: &DataFolder,
         reserve: Arc<Reserve>,
-        folder: &Path,
-    ) -> Result<(Self, watch::Receiver<Arc<Image>>), StartError> {
-        let path = folder.join("snapshot");
-        let mut stored: Option<(Meta, Arc<Image>)> = None;
-        if let Some(bytes) = disk.read_file(&path).await? {
-            let json = unseal(&bytes).ok_or_else(|| damaged(&path, "it fails its checksum"))?;
-            stored = Some(serde_json::from_slice(json).map_err(|cause| damaged(&path, cause))?);
-        }
+        stored: Option<(SnapshotMeta, Arc<Image>)>,
+    ) -> (Self, watch::Receiver<Arc<Image>>) {
+        let (disk, path) = (folder.disk().clone(), path_of(folder, SNAPSHOT));
+        let stored = stored.map(|(meta, image)| (Meta::from(meta), image));
         let current =
             Mutex::new(stored.clone().map(|(meta, snapshot)| Snapshot { meta, snapshot }));
         let (applied, image) = stored.unwrap_or_default();
         let (image, receiver) = watch::channel(image);
         let store = Arc::new(SnapshotStore { disk, path, current });
-        Ok((Self { applied, image, store, reserve }, receiver))
+        (Self { applied, image, store, reserve }, receiver)
     }
 }
 
+fn to_file(snapshot: &ImageSnapshot) -> Vec<u8> {
+    seal(&(SnapshotMeta::from(&snapshot.meta), &snapshot.snapshot))
+}
+
 impl SnapshotStore {
+    /// Writes the file again from memory if it is missing or damaged. Says whether it did.
+    pub async fn mend(&self, reserve: &Reserve) -> io::Result<bool> {
+        let current = self.current.lock().await;
+        let Some(current) = &*current else { return Ok(false) };
+        let stored = self.disk.read_file(&self.path).await.ok().flatten().unwrap_or_default();
+        // The position comes first in the line, and tells an old copy from this one.
+        let position = serde_json::to_vec(&current.meta.last_log_id.map(LogId::from))?;
+        let start = [br#"[{"last_log_id":"#, &position[..]].concat();
+        if unseal(&stored).is_some_and(|json| json.starts_with(&start)) {
+            return Ok(false);
+        }
+        let bytes = to_file(current);
+        reserve
+            .despite_full_disk(|| self.disk.replace_file(&self.path, &bytes))
+            .await
+            .map(|()| true)
+    }
+
     /// A snapshot that was being built may finish after a newer one was installed.
     async fn save(&self, new: &ImageSnapshot, reserve: Option<&Reserve>) -> io::Result<()> {
         let mut current = self.current.lock().await;
         if current.as_ref().is_none_or(|old| old.meta.last_log_id < new.meta.last_log_id) {
-            let bytes = seal(&(&new.meta, &new.snapshot));
+            let bytes = to_file(new);
             let saving = || self.disk.replace_file(&self.path, &bytes);
             match reserve {
                 Some(reserve) => reserve.despite_full_disk(saving).await?,

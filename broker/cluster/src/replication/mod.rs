@@ -34,7 +34,7 @@ struct ReplicaFetch {
 }
 
 impl Rpc for ReplicaFetch {
-    const METHOD: &'static str = "replica.fetch.v1";
+    const METHOD: &'static str = "replica.fetch.v2";
     /// A partition that has anything but plain news leaves the session until it is named again.
     type Reply = Vec<(PartitionId, Result<[LaneNews; 2], ApiError>)>;
 }
@@ -46,8 +46,8 @@ pub(crate) fn start(cluster: &Arc<Cluster>, isr_proposals: UnboundedReceiver<Arc
             .router()
             .serve_with_body(cluster, |cluster, fetch, _| cluster.serve_replica_fetch(fetch));
         cluster.spawn(cluster.clone().run_fetchers());
-        cluster.spawn(cluster.clone().send_isr_proposals(isr_proposals));
     }
+    cluster.spawn(cluster.clone().send_isr_proposals(isr_proposals));
 }
 
 impl Cluster {

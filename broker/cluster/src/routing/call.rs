@@ -26,7 +26,7 @@ pub(super) struct Deliver {
 }
 
 impl Rpc for Deliver {
-    const METHOD: &'static str = "route.deliver.v1";
+    const METHOD: &'static str = "route.deliver.v2";
     /// The destinations that have committed their batches.
     type Reply = Vec<i32>;
 }

@@ -104,15 +104,13 @@ impl Cluster {
         let mut warn_at = Some(Instant::now() + WARN_AFTER);
         loop {
             let done = self.send_parcels(topic, loads.iter().map(|(_, load)| &load.parcels)).await;
-            loads.retain_mut(
-                |(Source { partition, epoch }, Unpacked { parcels, end, size_bytes })| {
-                    parcels.retain(|destination, _| !done.contains(destination));
-                    if parcels.is_empty() {
-                        partition.finish_delivery(*epoch, *end, *size_bytes);
-                    }
-                    !parcels.is_empty() && partition.leader_epoch() == Some(*epoch)
-                },
-            );
+            loads.retain_mut(|(Source { partition, epoch }, Unpacked { parcels, end, .. })| {
+                parcels.retain(|destination, _| !done.contains(destination));
+                if parcels.is_empty() {
+                    partition.finish_delivery(*epoch, *end);
+                }
+                !parcels.is_empty() && partition.leader_epoch() == Some(*epoch)
+            });
             if loads.is_empty() {
                 return;
             }

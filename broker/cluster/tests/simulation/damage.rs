@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidegate_cluster::Path;
+use tidegate_cluster::{Acks, Path};
 use tidegate_metadata::Command;
 use tidegate_protocol::Offset;
 use tidegate_storage::FakeDisk;
@@ -11,9 +11,9 @@ use tokio::time::sleep;
 use crate::scene::{FOLDER, SEGMENT, Scene};
 use crate::world::{BROKERS, TOPIC, id};
 
-/// Every replica has ten records, but only broker 0 is known to.
-async fn with_the_leader_alone_in_the_isr() -> Scene {
-    let mut scene = Scene::start(&[]).await;
+/// Every replica has ten records, and broker 0 an eleventh. With a minimum of 1 that is committed.
+async fn with_the_leader_alone_in_the_isr(min_isr: &str) -> Scene {
+    let mut scene = Scene::start(&[("min.insync.replicas", min_isr)]).await;
     scene.write(0, Path::Direct, 10).await;
     scene.block(0, "replica.fetch");
     sleep(Duration::from_secs(2)).await;
@@ -28,7 +28,7 @@ fn remove_folder(scene: &Scene, broker: usize) {
 
 #[tokio::test(start_paused = true)]
 async fn a_folder_removed_from_a_stopped_broker_is_copied_back() {
-    let scene = with_the_leader_alone_in_the_isr().await;
+    let scene = with_the_leader_alone_in_the_isr("2").await;
     scene.stop(0).await;
     remove_folder(&scene, 0);
     scene.assert_every_replica_has_every_record().await;
@@ -36,7 +36,7 @@ async fn a_folder_removed_from_a_stopped_broker_is_copied_back() {
 
 #[tokio::test(start_paused = true)]
 async fn a_folder_removed_between_attempts_to_open_it_is_copied_back() {
-    let scene = with_the_leader_alone_in_the_isr().await;
+    let scene = with_the_leader_alone_in_the_isr("2").await;
     scene.stop(0).await;
     scene.damage(0, "checkpoint");
     scene.world.boot(0).await;
@@ -47,16 +47,30 @@ async fn a_folder_removed_between_attempts_to_open_it_is_copied_back() {
 
 #[tokio::test(start_paused = true)]
 async fn a_folder_removed_under_an_open_log_is_copied_back() {
-    let mut scene = with_the_leader_alone_in_the_isr().await;
-    drop(scene.send(0, Path::Direct).await);
+    let mut scene = with_the_leader_alone_in_the_isr("2").await;
+    drop(scene.append(0, Path::Direct, Acks::Leader).await);
     remove_folder(&scene, 0);
     sleep(Duration::from_secs(5)).await;
     scene.assert_every_replica_has_every_record().await;
 }
 
 #[tokio::test(start_paused = true)]
+async fn replicas_that_lack_a_committed_record_do_not_lead_unasked() {
+    let scene = with_the_leader_alone_in_the_isr("1").await;
+    scene.stop(0).await;
+    remove_folder(&scene, 0);
+    scene.world.boot(0).await;
+    sleep(Duration::from_secs(30)).await;
+    assert_eq!(scene.leader(), None);
+    let partitions = vec![scene.image().partitions().next().unwrap().1];
+    scene.submit(1, Command::AcceptLoss { partitions }).await;
+    scene.until("a leader", |scene| scene.leader().is_some()).await;
+    scene.assert_every_replica_has_every_record().await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_last_complete_replica_leads_as_soon_as_its_log_opens_even_if_another_is_down() {
-    let mut scene = with_the_leader_alone_in_the_isr().await;
+    let mut scene = with_the_leader_alone_in_the_isr("1").await;
     scene.write(0, Path::Direct, 1).await;
     scene.stop(0).await;
     let (disk, path) = (scene.world.disk(0).shared(), scene.file(0, "checkpoint").path());
@@ -81,6 +95,8 @@ async fn with_a_follower_that_lost_records() -> Scene {
     scene.write(0, Path::Direct, 1).await;
     let checkpoint = scene.file(1, "checkpoint");
     scene.until("a checkpoint", |_| checkpoint.size_bytes().is_ok()).await;
+    // The recovery points are synced meanwhile, so that the failure is the segment's.
+    sleep(Duration::from_millis(1100)).await;
     scene.write(0, Path::Direct, 9).await;
     let segment = scene.file(1, SEGMENT);
     segment.truncate(segment.size_bytes().unwrap() / 2).unwrap();
@@ -164,17 +180,15 @@ async fn a_leader_that_cannot_serve_a_follower_gives_way() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_leader_whose_reads_have_recovered_keeps_its_place() {
-    let scene = with_the_leader_alone_in_the_isr().await;
+async fn a_damaged_leader_keeps_its_place_until_a_follower_can_take_over() {
+    let scene = with_the_leader_alone_in_the_isr("1").await;
     let (disk, segment) = (scene.world.disk(0).shared(), scene.file(0, SEGMENT));
     let sound = disk.read_file(&segment.path()).await.unwrap().unwrap();
     scene.damage(0, SEGMENT);
     scene.unblock();
     sleep(Duration::from_secs(30)).await;
-    assert_eq!(scene.placement().isr, [id(0)]);
-    let epoch = scene.placement().leader_epoch;
+    assert_eq!((scene.leader(), scene.placement().damage.len()), (Some(0), 1));
     segment.write_at(&mut [std::io::IoSlice::new(&sound)], 0).unwrap();
-    scene.until("the followers are back", |scene| scene.placement().isr.len() == BROKERS).await;
-    sleep(Duration::from_secs(5)).await;
-    assert_eq!(scene.placement().leader_epoch, epoch);
+    scene.until("the repair", |scene| scene.placement().repairs == 1).await;
+    scene.assert_every_replica_has_every_record().await;
 }

@@ -3,11 +3,14 @@
 //! `TIDEGATE_SCHEDULES=FIRST..END` runs other seeds. A seed fixes the faults and the workload, but
 //! openraft draws its election timeouts by itself, so a failure may need several runs to recur.
 
+mod bad_disk;
 mod damage;
 mod folders;
 mod history;
+mod hosting;
 mod network;
 mod quorum;
+mod repairs;
 mod scene;
 mod workload;
 mod world;

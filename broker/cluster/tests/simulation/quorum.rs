@@ -1,13 +1,16 @@
-//! Brokers whose metadata cannot be written, or does not arrive.
+//! Brokers whose metadata cannot be written, does not arrive, or is of another feature level.
 
 use std::io::IoSlice;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_metadata::{Command, NewTopic, OFFSETS_TOPIC};
+use tidegate_cluster::{Intent, Path, Router, recover_quorum};
+use tidegate_metadata::{Command, FeatureLevel, NewTopic, OFFSETS_TOPIC};
 use tidegate_protocol::ErrorCode;
-use tidegate_storage::FakeDisk;
+use tidegate_storage::{DataFolder, FakeDisk};
 use tokio::time::{sleep, timeout};
 
+use crate::network::Plug;
 use crate::scene::{FOLDER, Scene};
 use crate::world::{BROKERS, TOPIC, id};
 
@@ -83,7 +86,7 @@ async fn internal_topics_grow_although_the_first_attempts_fail() {
     };
     scene.submit(0, Command::CreateTopic(topic)).await;
     // Controllers are elected, and can commit nothing.
-    (0..BROKERS).for_each(|broker| scene.block(broker, "Append"));
+    (0..BROKERS).for_each(|broker| scene.block(broker, "raft.append"));
     sleep(Duration::from_secs(25)).await;
     scene.unblock();
     let has_grown = |scene: &Scene| scene.image().topics[OFFSETS_TOPIC].replication_factor() == 3;
@@ -100,4 +103,103 @@ async fn a_call_to_a_silent_broker_ends_when_that_is_fenced_and_no_sooner() {
     scene.world.crash(1, FakeDisk::after_power_loss).await;
     let ended = timeout(Duration::from_secs(10), unanswered).await.unwrap();
     assert_eq!(ended.unwrap_err().code, ErrorCode::REQUEST_TIMED_OUT);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_controller_without_a_majority_knows_that_the_quorum_is_lost() {
+    let scene = Scene::start(&[]).await;
+    let controller = scene.world.broker(0).unwrap().controller_id().unwrap().0 as usize - 1;
+    let survivor = scene.world.broker(controller).unwrap();
+    for broker in (0..BROKERS).filter(|&broker| broker != controller) {
+        sleep(Duration::from_secs(10)).await;
+        assert!(survivor.has_quorum());
+        scene.world.crash(broker, FakeDisk::after_kill).await;
+    }
+    sleep(Duration::from_secs(10)).await;
+    assert!(!survivor.has_quorum() && survivor.controller_id().is_none());
+    assert!(survivor.quorum_status().await.is_err());
+    scene.world.heal().await;
+    assert!(survivor.has_quorum());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_feature_level_rises_with_the_last_broker_and_then_keeps_older_ones_out() {
+    let scene = Scene::start(&[]).await;
+    let (old, new) = (FeatureLevel::SUPPORTED, FeatureLevel(FeatureLevel::SUPPORTED.0 + 1));
+    for broker in 0..BROKERS {
+        assert_eq!(scene.image().feature_level, old);
+        scene.stop(broker).await;
+        scene.world.feature_levels.lock()[broker] = new;
+        scene.world.heal().await;
+    }
+    assert_eq!(scene.image().feature_level, new);
+
+    scene.stop(0).await;
+    scene.world.feature_levels.lock()[0] = old;
+    let log = async || {
+        scene.world.disk(0).shared().read_file("/data/metadata/log".as_ref()).await.unwrap()
+    };
+    let (before, refusal) = (log().await, scene.world.try_boot(0).await.unwrap_err().to_string());
+    assert!(refusal.contains("start a newer release") && log().await == before, "{refusal}");
+
+    scene.world.crash(0, |_| FakeDisk::new(9)).await;
+    sleep(Duration::from_secs(10)).await;
+    let revision = scene.image().revision;
+    scene.world.boot(0).await;
+    let refusal = scene.world.broker(0).unwrap().failed().await;
+    assert!(refusal.contains("broker 1 supports only"), "{refusal}");
+    assert_eq!(scene.image().revision, revision);
+}
+
+/// Broker 1 has missed a topic, a block of producer ids and some leader epochs.
+#[tokio::test(start_paused = true)]
+async fn a_recovered_quorum_deletes_nothing_and_issues_nothing_twice() {
+    let mut scene = Scene::start(&[]).await;
+    scene.write(0, Path::Direct, 5).await;
+    scene.stop(0).await;
+    scene.until("a failover", |scene| scene.leader() == Some(1)).await;
+    let (name, assignment, configs) = ("newer".into(), vec![vec![id(1)]], Default::default());
+    let newer = NewTopic { name, partitions: 1, replication_factor: 1, assignment, configs };
+    scene.submit(1, Command::CreateTopic(newer)).await;
+    scene.submit(1, Command::AllocateProducerIds).await;
+    scene.write(1, Path::Direct, 5).await;
+    let (issued_ids, issued_epoch) =
+        (scene.image().next_producer_id, scene.placement().leader_epoch);
+
+    let recover = async |broker: usize| {
+        let folder = DataFolder::open(scene.world.disk(broker).shared(), "/data").await.unwrap();
+        let router = Router::new(id(broker));
+        scene.world.network.routers.lock().insert(id(broker), router.clone());
+        let peers = Arc::new(Plug(scene.world.network.clone(), router));
+        let outcome =
+            recover_quorum(&scene.world.config(broker), &folder, peers, Intent::Apply).await;
+        outcome.map(drop).map_err(|refusal| refusal.to_string())
+    };
+    assert!(recover(0).await.unwrap_err().contains("is not lost"));
+    scene.world.crash(1, FakeDisk::after_kill).await;
+    scene.world.crash(2, |_| FakeDisk::new(9)).await;
+    recover(0).await.unwrap();
+    scene.world.heal().await;
+
+    let image = scene.image();
+    assert!(image.next_producer_id > issued_ids && scene.placement().leader_epoch > issued_epoch);
+    let folders = scene.world.disk(1).shared().list("/data".as_ref()).unwrap();
+    assert!(
+        folders.iter().any(|it| it.name.starts_with("newer-0.") && it.name.ends_with(".unknown"))
+    );
+    assert_eq!(
+        scene
+            .world
+            .broker(0)
+            .unwrap()
+            .quorum_status()
+            .await
+            .unwrap()
+            .members
+            .iter()
+            .filter(|it| it.is_voter)
+            .count(),
+        3
+    );
+    scene.assert_every_replica_has_every_record().await;
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_cluster::{Acks, Commit, IntakeEntry, Intent, Partition, Path, Write};
+use tidegate_cluster::{Acks, Appended, Commit, IntakeEntry, Intent, Partition, Path, Write};
 use tidegate_metadata::{Actor, Command, Image, PartitionState};
 use tidegate_protocol::records::{Batch, BatchBuilder, Compression};
 use tidegate_storage::{FakeDisk, File};
@@ -25,8 +25,27 @@ pub struct Scene {
 
 impl Scene {
     pub async fn start(configs: &[(&str, &str)]) -> Self {
-        let assignment = vec![(0..BROKERS).map(id).collect(); PARTITIONS as usize];
-        let world = World::start_with(1, configs, assignment).await;
+        Self::start_on(&[0, 1, 2], configs, &[]).await
+    }
+
+    pub async fn start_without_checkpoints(configs: &[(&str, &str)]) -> Self {
+        Self::start_on(
+            &[0, 1, 2],
+            configs,
+            &[("log.flush.offset.checkpoint.interval.ms", "3600000")],
+        )
+        .await
+    }
+
+    /// Leaders stay where they are, unless `settings` say otherwise.
+    pub async fn start_on(
+        replicas: &[usize],
+        configs: &[(&str, &str)],
+        settings: &[(&str, &str)],
+    ) -> Self {
+        let assignment = vec![replicas.iter().copied().map(id).collect(); PARTITIONS as usize];
+        let settings = [&[("auto.leader.rebalance.enable", "false")], settings].concat();
+        let world = World::start_with(1, configs, &settings, assignment).await;
         sleep(Duration::from_secs(2)).await;
         world.heal().await;
         Self { world, history: History::default(), sent: 0 }
@@ -45,6 +64,11 @@ impl Scene {
     /// The broker's replica of partition 0, if it is open.
     pub fn replica(&self, broker: usize) -> Option<Arc<Partition>> {
         self.world.broker(broker)?.snapshot().topic(TOPIC)?.partition(0).ok().cloned()
+    }
+
+    /// The broker that acts as the leader of partition 0.
+    pub fn leader(&self) -> Option<usize> {
+        (0..BROKERS).find(|&it| self.replica(it).is_some_and(|it| it.leader_epoch().is_some()))
     }
 
     pub fn has_failed_to_open(&self, broker: usize) -> bool {
@@ -69,6 +93,11 @@ impl Scene {
 
     /// Appends a record to partition 0. A routed one goes on to partition 1.
     pub async fn send(&mut self, leader: usize, path: Path) -> (Name, Commit) {
+        let (name, appended) = self.append(leader, path, Acks::All).await;
+        (name, appended.commit)
+    }
+
+    pub async fn append(&mut self, leader: usize, path: Path, acks: Acks) -> (Name, Appended) {
         let (name, now) = (Name { producer: 0, sequence: self.sent }, tidegate_cluster::now());
         self.sent += 1;
         let mut builder = BatchBuilder::new(Compression::None);
@@ -82,9 +111,8 @@ impl Scene {
             entry.add(1, &header, &payload);
             (header, payload) = entry.finish(&header);
         }
-        let write =
-            Write { header: &header, payload: &payload, path, acks: Acks::All, guard: None, now };
-        (name, partition.append(write).unwrap().commit)
+        let write = Write { header: &header, payload: &payload, path, acks, guard: None, now };
+        (name, partition.append(write).unwrap())
     }
 
     /// Writes records that must never be lost.

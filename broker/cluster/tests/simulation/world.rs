@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use tidegate_cluster::{Cluster, ClusterSetup, Intent, Partition, Router};
+use tidegate_cluster::{Cluster, ClusterSetup, Intent, Partition, Router, StartError};
 use tidegate_metadata::config::StaticConfig;
-use tidegate_metadata::{Actor, Command, NewTopic};
+use tidegate_metadata::{Actor, Command, Configs, FeatureLevel, NewTopic};
 use tidegate_protocol::{NodeId, TopicPartition};
 use tidegate_storage::{DataFolder, FakeDisk, FirstBatch, Log, LogConfig, ReadRequest};
 use tokio::time::{sleep, timeout};
 
+use crate::bad_disk::{self, Harm, Moment};
 use crate::network::{Network, Plug};
 
 pub const TOPIC: &str = "t";
@@ -23,6 +24,16 @@ pub struct World {
     pub network: Arc<Network>,
     disks: [Mutex<FakeDisk>; BROKERS],
     running: [Mutex<Option<Arc<Cluster>>>; BROKERS],
+    settings: Configs,
+    /// The highest that each broker's binary supports.
+    pub feature_levels: Mutex<[FeatureLevel; BROKERS]>,
+    /// The one broker whose disk is damaged, again and again.
+    bad_disk: usize,
+    spares_identity: bool,
+    /// That disk as it was before each fault so far.
+    backups: Mutex<Vec<FakeDisk>>,
+    /// A wiped disk may not have been filled again yet.
+    has_new_disk: Mutex<bool>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -38,11 +49,12 @@ enum Fault {
     PreferredElection,
     /// The network is mended, and the brokers that are down start.
     Recovery,
+    BadDisk,
 }
 
 impl Fault {
     fn draw(random: &mut Rng) -> Self {
-        match random.u8(..12) {
+        match random.u8(..16) {
             0 => Self::Kill,
             1 => Self::PowerLoss,
             2 => Self::PowerLossOfAll,
@@ -52,7 +64,8 @@ impl Fault {
             6 | 7 => Self::Isolation,
             8 => Self::FailedSync,
             9 => Self::PreferredElection,
-            _ => Self::Recovery,
+            10 | 11 => Self::Recovery,
+            _ => Self::BadDisk,
         }
     }
 }
@@ -61,25 +74,39 @@ pub fn id(broker: usize) -> NodeId {
     NodeId(broker as i32 + 1)
 }
 
+fn to_configs(pairs: &[(&str, &str)]) -> Configs {
+    pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()
+}
+
 impl World {
     pub async fn start(seed: u64) -> Arc<Self> {
-        Self::start_with(seed, &[("min.insync.replicas", "2")], Vec::new()).await
+        Self::start_with(seed, &[], &[("log.scrub.interval.ms", "2000")], Vec::new()).await
     }
 
     pub async fn start_with(
         seed: u64,
         configs: &[(&str, &str)],
+        settings: &[(&str, &str)],
         assignment: Vec<Vec<NodeId>>,
     ) -> Arc<Self> {
         let disks = [0, 1, 2].map(|broker| Mutex::new(FakeDisk::new(seed * 3 + broker)));
-        let world =
-            Arc::new(Self { network: Network::new(seed), disks, running: Default::default() });
+        let world = Arc::new(Self {
+            network: Network::new(seed),
+            disks,
+            running: Default::default(),
+            settings: to_configs(settings),
+            feature_levels: Mutex::new([FeatureLevel::SUPPORTED; BROKERS]),
+            bad_disk: seed as usize % BROKERS,
+            spares_identity: seed.is_multiple_of(2),
+            backups: Mutex::default(),
+            has_new_disk: Mutex::default(),
+        });
         world.heal().await;
-        let configs = configs.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+        let configs = to_configs(configs);
         let topic = NewTopic {
             name: TOPIC.into(),
             partitions: PARTITIONS,
-            replication_factor: 3,
+            replication_factor: assignment.first().map_or(BROKERS, Vec::len) as i32,
             assignment,
             configs,
         };
@@ -124,6 +151,7 @@ impl World {
         let (broker, other) = (random.usize(..BROKERS), random.usize(..BROKERS));
         let fault = Fault::draw(random);
         println!("{fault:?} on broker {}", id(broker));
+        self.backups.lock().push(self.disk(self.bad_disk).copy());
         match fault {
             Fault::Kill => self.crash(broker, FakeDisk::after_kill).await,
             Fault::PowerLoss => self.crash(broker, FakeDisk::after_power_loss).await,
@@ -135,24 +163,21 @@ impl World {
             }
             Fault::WipedDisk => {
                 // No design survives the loss of every copy, so a disk goes only when all have one.
-                self.heal().await;
+                self.heal_and_scrub().await;
                 let seed = random.u64(..);
                 self.crash(broker, |_| FakeDisk::new(seed)).await;
                 self.boot(broker).await;
+                *self.has_new_disk.lock() = true;
             }
             Fault::CleanRestart => {
-                if let Some(cluster) = self.broker(broker) {
-                    cluster.hand_over().await;
-                    let _ = cluster.stop().await;
-                }
-                self.crash(broker, FakeDisk::after_kill).await;
+                self.stop_cleanly(broker).await;
                 self.boot(broker).await;
             }
             Fault::OneWayCut => drop(self.network.cuts.lock().insert((id(broker), id(other)))),
             Fault::Isolation => self.network.cuts.lock().extend(
                 (0..BROKERS).flat_map(|other| [(id(broker), id(other)), (id(other), id(broker))]),
             ),
-            Fault::FailedSync => self.disks[broker].lock().fail_syncs(1),
+            Fault::FailedSync => self.disks[broker].lock().fail_syncs(random.u32(1..=2)),
             Fault::PreferredElection => {
                 if let Some(cluster) = self.broker(broker) {
                     let partitions = cluster.image().partitions().map(|(_, id, _)| id).collect();
@@ -168,7 +193,49 @@ impl World {
                 }
             }
             Fault::Recovery => self.boot_all().await,
+            Fault::BadDisk => self.damage_bad_disk(random).await,
         }
+    }
+
+    async fn stop_cleanly(&self, broker: usize) {
+        if let Some(cluster) = self.broker(broker) {
+            cluster.hand_over().await;
+            let _ = cluster.stop().await;
+        }
+        self.crash(broker, FakeDisk::after_kill).await;
+    }
+
+    /// Whatever else is wrong at the time.
+    async fn damage_bad_disk(&self, random: &mut Rng) {
+        if std::mem::take(&mut *self.has_new_disk.lock()) {
+            self.heal().await;
+        }
+        let ((harm, moment), broker) = (bad_disk::draw(random), self.bad_disk);
+        println!("  of broker {}, {moment:?}", id(broker));
+        let involves_all = matches!(moment, Moment::AfterAllAreKilled | Moment::AfterAllLosePower);
+        for stopping in (0..BROKERS).filter(|&it| it == broker || involves_all) {
+            match moment {
+                Moment::WhileRunning => {}
+                Moment::AfterCleanStop => self.stop_cleanly(stopping).await,
+                Moment::AfterAllLosePower => self.crash(stopping, FakeDisk::after_power_loss).await,
+                _ => self.crash(stopping, FakeDisk::after_kill).await,
+            }
+        }
+        let old = random.choice(self.backups.lock().iter()).unwrap().clone();
+        bad_disk::inflict(harm, &self.disk(broker), &old, self.spares_identity, random).await;
+        // With one voter away, an old copy and a voter that was behind look like an ordinary restart.
+        if involves_all || harm == Harm::OldFolder {
+            self.boot_all().await;
+        } else if self.broker(broker).is_none() {
+            self.boot(broker).await;
+        }
+    }
+
+    /// Also leaves no damage that has yet to be found.
+    async fn heal_and_scrub(&self) {
+        self.heal().await;
+        sleep(Duration::from_secs(5)).await;
+        self.heal().await;
     }
 
     /// Returns once every replica is in sync again.
@@ -177,7 +244,7 @@ impl World {
             let image = cluster.image();
             cluster.has_caught_up()
                 && image.live_brokers().count() == BROKERS
-                && image.partitions().all(|(_, _, state)| state.isr.len() == BROKERS)
+                && image.partitions().all(|(_, _, state)| state.isr.len() == state.replicas.len())
         };
         let healing = async {
             loop {
@@ -223,9 +290,7 @@ impl World {
 
     /// Stops the brokers, and returns the bytes of each one's copy of each partition.
     pub async fn stop(&self) -> Vec<Vec<Vec<u8>>> {
-        self.heal().await;
-        sleep(Duration::from_secs(5)).await;
-        self.heal().await;
+        self.heal_and_scrub().await;
         let mut copies = Vec::new();
         for broker in 0..BROKERS {
             self.crash(broker, FakeDisk::after_power_loss).await;
@@ -268,7 +333,7 @@ impl World {
     }
 
     /// Mends the network, and starts the brokers that are down or have given up.
-    async fn boot_all(&self) {
+    pub async fn boot_all(&self) {
         self.network.cuts.lock().clear();
         for broker in 0..BROKERS {
             if let Some(cluster) = self.broker(broker)
@@ -285,6 +350,10 @@ impl World {
     }
 
     pub async fn boot(&self, broker: usize) {
+        self.try_boot(broker).await.unwrap();
+    }
+
+    pub fn config(&self, broker: usize) -> StaticConfig {
         let settings = [
             ("node.id", &*id(broker).to_string()),
             ("cluster.listen", "unused:1"),
@@ -293,18 +362,22 @@ impl World {
             ("metadata.snapshot.changes", "10"),
             ("log.flush.offset.checkpoint.interval.ms", "2000"),
         ];
-        let config = Arc::new(
-            StaticConfig::new(settings.map(|(key, value)| (key.into(), value.into())).into())
-                .unwrap(),
-        );
-        let (disk, router) = (self.disks[broker].lock().clone(), Router::new(id(broker)));
+        let settings = to_configs(&settings).into_iter().chain(self.settings.clone()).collect();
+        StaticConfig::new(settings).unwrap()
+    }
+
+    pub async fn try_boot(&self, broker: usize) -> Result<(), StartError> {
+        let config = Arc::new(self.config(broker));
+        let router = Router::supporting(id(broker), self.feature_levels.lock()[broker]);
+        let disk = self.disk(broker);
         disk.fail_syncs(0);
         disk.set_sync_latency(Duration::from_millis(2));
         let folder = DataFolder::open(disk.shared(), "/data").await.unwrap();
         let peers = Arc::new(Plug(self.network.clone(), router.clone()));
         self.network.routers.lock().insert(id(broker), router.clone());
         let setup = ClusterSetup { config, folder, router, peers, listeners: Default::default() };
-        let cluster = Cluster::start(setup).await.unwrap();
+        let cluster = Cluster::start(setup).await?;
         *self.running[broker].lock() = Some(cluster);
+        Ok(())
     }
 }

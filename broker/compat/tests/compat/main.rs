@@ -13,3 +13,4 @@ mod plugins;
 mod seccomp;
 mod security;
 mod telemetry;
+mod upgrade;

@@ -56,7 +56,7 @@ settings! {
         /// Whether leaders return to the preferred replica by themselves.
         auto_leader_rebalance: bool = "auto.leader.rebalance.enable", "true";
         /// The time between those checks.
-        leader_imbalance_check_seconds: i64 = "leader.imbalance.check.interval.seconds", "300", in 1..=86_400;
+        leader_imbalance_check_seconds: i64 = "leader.imbalance.check.interval.seconds", "5", in 1..=86_400;
 
         /// Whether producing to or subscribing to a missing topic creates it.
         auto_create_topics: bool = "auto.create.topics.enable", "true";
@@ -74,6 +74,13 @@ settings! {
         cleaner_buffer_bytes: i64 = "log.cleaner.dedupe.buffer.size", "134217728", in at_least(1 << 16);
         /// The time between checkpoints, which bound the work of recovery.
         checkpoint_interval_ms: i64 = "log.flush.offset.checkpoint.interval.ms", "60000", in at_least(1);
+        /// How fast the background scrub reads the logs, looking for damage.
+        scrub_bytes_per_second: i64 = "log.scrub.bytes.per.second", "8388608", in at_least(1 << 16);
+        /// The longest pause between two scrubs of all logs. A short scrub is repeated sooner.
+        scrub_interval_ms: i64 = "log.scrub.interval.ms", "86400000", in at_least(1);
+        /// The most that all logs may have unsynced before writers wait for the disk. -1 is half of
+        /// what makes Linux put a writer to sleep.
+        unsynced_max_bytes: i64 = "log.unsynced.max.bytes", "-1", in at_least(-1);
         /// How long a partition remembers a silent producer.
         producer_id_expiration_ms: i64 = "producer.id.expiration.ms", "86400000", in at_least(1);
         /// The most that a routed partition may have undelivered before it refuses, retriably.

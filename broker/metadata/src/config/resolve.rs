@@ -44,11 +44,27 @@ pub struct Described {
 pub struct Layers<'a> {
     image: &'a Image,
     local: Option<&'a StaticConfig>,
+    /// The topic's replication factor.
+    replicas: usize,
 }
 
 impl<'a> Layers<'a> {
     pub fn new(image: &'a Image, local: &'a StaticConfig) -> Self {
-        Self { image, local: Some(local) }
+        Self { image, local: Some(local), replicas: 1 }
+    }
+
+    /// The defaults of a topic with this replication factor.
+    pub fn for_replicas(self, replicas: usize) -> Self {
+        Self { replicas, ..self }
+    }
+
+    /// With three replicas, each acknowledged record is on two disks, and one broker can still be down.
+    fn default_of(self, setting: &'static Setting) -> &'static str {
+        if setting.name == "min.insync.replicas" && self.replicas >= 3 {
+            "2"
+        } else {
+            setting.default
+        }
     }
 
     /// The values of a broker setting, the winner first.
@@ -94,7 +110,9 @@ impl<'a> Layers<'a> {
     }
 
     pub fn topic_config(self, own: &Configs) -> TopicConfig {
-        TopicConfig::build(|setting| self.topic_value(setting, own))
+        TopicConfig::build(|setting| {
+            self.topic_value(setting, own).or_else(|| Some(self.default_of(setting).into()))
+        })
     }
 
     pub fn describe_topic(self, own: &Configs) -> Vec<Described> {
@@ -109,10 +127,11 @@ impl<'a> Layers<'a> {
                 if setting.synonyms.len() <= 1 || is_inherited {
                     let (name, unit) =
                         setting.synonyms.last().copied().unwrap_or((setting.name, 1));
-                    layers.push((name, default_in(setting, unit), Source::Default));
+                    layers.push((name, in_unit(self.default_of(setting), unit), Source::Default));
                 }
                 let value = self.topic_value(setting, own);
-                let value = Some(setting.normalize(value.as_deref().unwrap_or(setting.default)));
+                let value =
+                    Some(setting.normalize(value.as_deref().unwrap_or(self.default_of(setting))));
                 Described { value, ..described(setting.name, setting, layers, false) }
             })
             .collect();
@@ -128,7 +147,7 @@ impl<'a> Layers<'a> {
             setting.synonyms.iter().enumerate().map(move |(place, &(name, unit))| {
                 // As in Kafka, of several synonyms only the coarsest has a default.
                 let is_coarsest = place + 1 == setting.synonyms.len();
-                (name, setting, is_coarsest.then(|| default_in(setting, unit)))
+                (name, setting, is_coarsest.then(|| in_unit(setting.default, unit)))
             })
         });
         let mut all: Vec<_> = (own.chain(topic_defaults))
@@ -153,9 +172,9 @@ impl<'a> Layers<'a> {
 }
 
 /// A topic setting's default, in the unit of one of its synonyms.
-fn default_in(setting: &Setting, unit: i64) -> String {
-    let scaled = setting.default.parse::<i64>().map(|number| (number / unit).to_string());
-    scaled.unwrap_or_else(|_| setting.default.into())
+fn in_unit(default: &str, unit: i64) -> String {
+    let scaled = default.parse::<i64>().map(|number| (number / unit).to_string());
+    scaled.unwrap_or_else(|_| default.into())
 }
 
 fn described(
@@ -191,7 +210,8 @@ pub struct ReplicationConfig {
 
 impl ReplicationConfig {
     pub fn of(image: &Image, topic: &Topic) -> Self {
-        let config = Layers { image, local: None }.topic_config(&topic.configs);
+        let config = Layers { image, local: None, replicas: topic.replication_factor() }
+            .topic_config(&topic.configs);
         Self {
             durability: config.durability,
             is_compacted: config.cleanup_policy.compact,

@@ -48,7 +48,8 @@ settings! {
         /// The least time for which a record stays uncompacted.
         min_compaction_lag_ms: i64 = "min.compaction.lag.ms", "0", in at_least(0),
             from "log.cleaner.min.compaction.lag.ms";
-        /// The replicas that must be in sync for records to be committed.
+        /// The replicas that must be in sync for records to be committed. The default is 2 for a
+        /// topic with three replicas or more.
         min_insync_replicas: i32 = "min.insync.replicas", "1", in at_least(1), from "min.insync.replicas";
         /// The most bytes that a partition keeps. -1 is no limit.
         retention_bytes: i64 = "retention.bytes", "-1", from "log.retention.bytes";

@@ -1,14 +1,13 @@
 //! A broker's life: registered, active, fenced, drained and removed.
 
-use std::collections::BTreeSet;
-
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
+use super::leadership::Leavers;
 use super::{Draft, Outcome, put_action};
 use crate::config::{self, Durability};
 use crate::{
-    Action, Broker, BrokerEpoch, BrokerState, Configs, PartitionId, Record, Registration, Reply,
-    Subject,
+    Action, Broker, BrokerEpoch, BrokerState, Configs, Damage, FolderReport, PartitionState,
+    Record, Registration, Reply, Subject,
 };
 
 impl Draft {
@@ -25,8 +24,7 @@ impl Draft {
     pub(super) fn register(
         &mut self,
         registration: Registration,
-        clean_stop: bool,
-        held: &BTreeSet<PartitionId>,
+        folder: &FolderReport,
         follows: Option<BrokerEpoch>,
     ) -> Outcome {
         let id = registration.id;
@@ -39,27 +37,61 @@ impl Draft {
         if before.as_ref().map(|old| old.epoch) != follows {
             return Err(ErrorCode::STALE_BROKER_EPOCH.because("catching up with the metadata log"));
         }
+        if registration.feature_level < self.image.feature_level {
+            return Err(ErrorCode::INCONSISTENT_CLUSTER_ID.because(format!(
+                "the cluster is at feature level {}, and broker {id} supports only {}; start a newer release",
+                self.image.feature_level, registration.feature_level
+            )));
+        }
         let lost_disk =
             before.as_ref().is_some_and(|old| old.registration.folder_id != registration.folder_id);
+        let active_epoch = before.as_ref().map_or(0, |old| old.active_epoch);
+        let is_old_copy = folder.last_epoch.is_some_and(|last| last < active_epoch);
+        let is_proven = folder.is_exact && folder.last_epoch >= Some(active_epoch);
         let epoch = self.image.revision;
         let draining = before.as_ref().is_some_and(|old| old.draining);
-        self.emit(Record::Broker(Broker {
-            registration,
-            epoch,
-            state: BrokerState::Fenced,
-            draining,
-        }));
+        let state = BrokerState::Fenced;
+        self.emit(Record::Broker(Broker { registration, epoch, active_epoch, state, draining }));
         self.revise_all(|topic, partition_id, config, partition| {
-            partition.isr.retain(|&member| member != id);
+            if !partition.replicas.contains(&id) {
+                return Leavers::Eligible;
+            }
+            let is_missing = folder.held.as_ref().is_some_and(|held| !held.contains(&partition_id));
+            let loss = match () {
+                _ if lost_disk => Some("the broker came back with another data folder"),
+                _ if is_old_copy => {
+                    Some("the broker came back with an old copy of its data folder")
+                }
+                _ => is_missing.then_some("its folder is gone"),
+            };
+            loss.inspect(|cause| note_lost_replica(partition, id, cause, is_old_copy));
             // Followers report only synced offsets, so a crash costs a topic nothing if it has been
-            // synced since before the run that crashed.
+            // synced since before the run that crashed. A sole replica has no better log to wait for.
             let was_synced =
                 config.durability != Durability::Write && Some(topic.synced_since) <= follows;
-            let lost_writes = !clean_stop && !was_synced;
-            (lost_disk || !held.contains(&partition_id) || lost_writes).then_some(id)
+            let lost_writes = !folder.clean_stop && !was_synced && partition.replicas.len() > 1;
+            if is_proven {
+                partition.isr.retain(|&member| member != id);
+            } else {
+                partition.distrust(id);
+            }
+            if loss.is_some() || lost_writes { Leavers::Except(id) } else { Leavers::Eligible }
         });
         self.audit(Subject::Broker, put_action(before), id, "registered".into())?;
+        self.raise_feature_level()?;
         Ok(Reply::Registered(epoch))
+    }
+
+    fn raise_feature_level(&mut self) -> Outcome {
+        let supported = self.image.brokers.values().map(|broker| broker.registration.feature_level);
+        match supported.min().filter(|&level| level > self.image.feature_level) {
+            Some(level) => {
+                self.emit(Record::FeatureLevel(level));
+                let detail = format!("the feature level is {level}");
+                self.audit(Subject::BrokerConfig, Action::Updated, "<default>", detail)
+            }
+            None => Ok(Reply::Done),
+        }
     }
 
     pub(super) fn activate(&mut self, id: NodeId, epoch: BrokerEpoch) -> Outcome {
@@ -88,12 +120,16 @@ impl Draft {
         if broker.state == state {
             return Ok(Reply::Done);
         }
-        self.emit(Record::Broker(Broker { state, ..broker }));
+        let active_epoch = if state == BrokerState::Active { epoch } else { broker.active_epoch };
+        self.emit(Record::Broker(Broker { state, active_epoch, ..broker }));
         self.revise_all(|_, _, _, partition| {
             if state != BrokerState::Active {
                 partition.isr.retain(|&member| member != id);
             }
-            None
+            // A broker that stops on purpose leaves the others running, so writes need not pause.
+            let is_handing_over =
+                state == BrokerState::ShuttingDown && partition.replicas.contains(&id);
+            if is_handing_over { Leavers::GivenUp } else { Leavers::Eligible }
         });
         self.audit(Subject::Broker, Action::Updated, id, word.into())
     }
@@ -117,7 +153,8 @@ impl Draft {
                 .because(format!("broker {id} still holds {held} replicas; drain it first")));
         }
         self.emit(Record::RemoveBroker(id));
-        self.audit(Subject::Broker, Action::Deleted, id, String::new())
+        self.audit(Subject::Broker, Action::Deleted, id, String::new())?;
+        self.raise_feature_level()
     }
 
     pub(super) fn put_broker_configs(
@@ -156,5 +193,23 @@ impl Draft {
                 .because(format!("another process has registered as broker {id}")));
         }
         Ok(broker)
+    }
+}
+
+/// For a replica that has lost an unknown number of records. A new disk is no damage where another
+/// replica is complete, but it always is where none may be.
+fn note_lost_replica(state: &mut PartitionState, broker: NodeId, cause: &str, is_old_copy: bool) {
+    let mut others = state.replicas.iter().filter(|&&id| id != broker);
+    let has_complete = others.clone().any(|&id| state.counts_on(id));
+    let needs_operator = state.is_last_complete(broker)
+        || !has_complete && others.all(|&id| state.damage_of(id).is_some());
+    if is_old_copy || !has_complete {
+        let blocked =
+            state.damage.extract_if(.., |it| it.broker == broker).any(|it| it.needs_operator);
+        state.damage.push(Damage {
+            broker,
+            cause: cause.into(),
+            needs_operator: needs_operator || blocked,
+        });
     }
 }

@@ -4,9 +4,19 @@ use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId};
 
 use super::{Draft, Outcome};
 use crate::config::{Durability, ReplicationConfig};
-use crate::{
-    BrokerEpoch, Image, IsrChange, PartitionId, PartitionState, Record, Topic, Withdrawal,
-};
+use crate::{BrokerEpoch, Image, IsrChange, PartitionId, PartitionState, Record, Topic, Winner};
+
+/// What becomes of the replicas that have left the ISR.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Leavers {
+    /// They stay eligible until the leader gives them up. If the rest of the ISR has failed
+    /// unnoticed, they are then still known to be complete.
+    Eligible,
+    /// The same, but for one that may lack committed records.
+    Except(NodeId),
+    /// Records may be committed without them, if the ISR is large enough.
+    GivenUp,
+}
 
 impl Draft {
     pub(super) fn partition(&self, id: PartitionId) -> Result<PartitionState, ApiError> {
@@ -15,33 +25,36 @@ impl Draft {
         })
     }
 
-    /// Edits every partition. `edit` returns a replica that may have lost committed records.
     pub(super) fn revise_all(
         &mut self,
-        edit: impl Fn(&Topic, PartitionId, &ReplicationConfig, &mut PartitionState) -> Option<NodeId>,
+        edit: impl Fn(&Topic, PartitionId, &ReplicationConfig, &mut PartitionState) -> Leavers,
     ) {
         for topic in self.image.topics.clone().values() {
             let config = ReplicationConfig::of(&self.image, topic);
             for (id, before) in topic.indexed_partitions() {
                 let mut after = PartitionState::clone(before);
-                let incomplete = edit(topic, id, &config, &mut after);
-                self.settle(id, &config, after, incomplete);
+                let leavers = edit(topic, id, &config, &mut after);
+                self.settle_under(&config, id, after, leavers);
             }
         }
     }
 
     pub(super) fn revise(&mut self, id: PartitionId, after: PartitionState) {
+        self.settle(id, after, Leavers::Eligible);
+    }
+
+    pub(super) fn settle(&mut self, id: PartitionId, after: PartitionState, leavers: Leavers) {
         let topic = self.image.topic_by_id(id.topic).expect("the caller has read the partition");
-        self.settle(id, &ReplicationConfig::of(&self.image, topic), after, None);
+        self.settle_under(&ReplicationConfig::of(&self.image, topic), id, after, leavers);
     }
 
     /// Completes an edit: the reassignment, the eligible replicas, the leader and the epochs.
-    fn settle(
+    fn settle_under(
         &mut self,
-        id: PartitionId,
         config: &ReplicationConfig,
+        id: PartitionId,
         mut after: PartitionState,
-        incomplete: Option<NodeId>,
+        leavers: Leavers,
     ) {
         let before = self.image.partition(id).expect("the caller has read the partition").clone();
         finish_reassignment(&mut after, config);
@@ -49,13 +62,18 @@ impl Draft {
         after.eligible.extend(&before.isr);
         after.eligible.sort();
         after.eligible.dedup();
-        after
-            .eligible
-            .retain(|id| replicas.contains(id) && !isr.contains(id) && Some(*id) != incomplete);
+        after.eligible.retain(|id| {
+            replicas.contains(id) && !isr.contains(id) && leavers != Leavers::Except(*id)
+        });
         elect(&self.image, &mut after);
-        if after.isr.len() >= after.min_isr(config.min_insync_replicas) {
+        if leavers == Leavers::GivenUp
+            && after.isr.len() >= after.min_isr(config.min_insync_replicas)
+        {
             after.eligible.clear();
         }
+        after.unverified =
+            after.eligible.iter().copied().filter(|id| after.unverified.contains(id)).collect();
+        after.damage.retain(|damage| after.replicas.contains(&damage.broker));
         if after == *before {
             return;
         }
@@ -67,8 +85,7 @@ impl Draft {
         self.emit(Record::Partition(id, after));
     }
 
-    /// Emits a record that may change `durability` or `min.insync.replicas`. A lower minimum lets
-    /// the high watermark move on without the eligible replicas, so they must stop being eligible.
+    /// Emits a record that may change `durability`.
     pub(super) fn reconfigure(&mut self, record: Record) {
         let before = self.image.clone();
         let only = if let Record::Topic { id, .. } = record { Some(id) } else { None };
@@ -81,13 +98,6 @@ impl Draft {
             {
                 self.emit(Record::SyncedSince(topic.id, self.image.revision));
             }
-        }
-        let waiting: Vec<_> = (before.partitions())
-            .filter(|(_, _, state)| state.leader.is_set() && !state.eligible.is_empty())
-            .map(|(_, id, state)| (id, state.clone()))
-            .collect();
-        for (id, state) in waiting {
-            self.revise(id, state);
         }
     }
 
@@ -102,7 +112,7 @@ impl Draft {
     }
 
     fn alter_isr(&mut self, leader: NodeId, change: IsrChange) -> Result<(), ApiError> {
-        let state = self.partition(change.partition)?;
+        let mut state = self.partition(change.partition)?;
         if state.leader != leader || state.leader_epoch != change.leader_epoch {
             return Err(ErrorCode::FENCED_LEADER_EPOCH.into());
         }
@@ -127,38 +137,21 @@ impl Draft {
             ));
             return Err(ErrorCode::INELIGIBLE_REPLICA.into());
         }
-        self.revise(change.partition, PartitionState { isr: change.isr, ..state });
-        Ok(())
-    }
-
-    pub(super) fn withdraw(
-        &mut self,
-        broker: NodeId,
-        id: PartitionId,
-        epoch: LeaderEpoch,
-        why: Withdrawal,
-    ) -> Result<(), ApiError> {
-        let mut state = self.partition(id)?;
-        let is_incomplete = why == Withdrawal::Incomplete;
-        if state.leader_epoch != epoch || !(is_incomplete || state.isr.contains(&broker)) {
-            return Err(ErrorCode::FENCED_LEADER_EPOCH.into());
-        }
-        let leaves = is_incomplete || self.image.can_spare(broker, &state);
-        if is_incomplete || !leaves {
-            // Under a new epoch, a leader forgets how far this replica once was. If the replica
-            // goes on leading, its followers drop what it has lost.
-            state.leader_epoch = LeaderEpoch(epoch.0 + 1);
-        }
-        if leaves {
-            state.isr.retain(|&member| member != broker);
-        }
-        let topic = self.image.topic_by_id(id.topic).expect("the partition was just read");
+        let joined: Vec<_> =
+            change.isr.iter().copied().filter(|id| !state.isr.contains(id)).collect();
+        self.note_repairs(change.partition, &mut state, &joined);
+        // The leader waits for the partition epoch to move, even if nothing else does.
+        let before = state.partition_epoch;
         self.settle(
-            id,
-            &ReplicationConfig::of(&self.image, topic),
-            state,
-            leaves.then_some(broker),
+            change.partition,
+            PartitionState { isr: change.isr, ..state },
+            Leavers::GivenUp,
         );
+        let after = self.partition(change.partition)?;
+        if after.partition_epoch == before {
+            let state = PartitionState { partition_epoch: before + 1, ..after };
+            self.emit(Record::Partition(change.partition, state));
+        }
         Ok(())
     }
 
@@ -168,7 +161,8 @@ impl Draft {
         if state.leader == preferred {
             return Err(ErrorCode::ELECTION_NOT_NEEDED.into());
         }
-        if !state.isr.contains(&preferred) || !self.image.is_active(preferred) {
+        let is_sound = state.isr.contains(&preferred) && state.damage_of(preferred).is_none();
+        if !is_sound || !self.image.is_active(preferred) {
             return Err(ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE
                 .because(format!("broker {preferred} is not in sync")));
         }
@@ -176,21 +170,27 @@ impl Draft {
         Ok(())
     }
 
-    pub(super) fn elect_survivor(
-        &mut self,
-        (id, partition_epoch, winner, broker_epoch): (PartitionId, i32, NodeId, BrokerEpoch),
-    ) -> Result<(), ApiError> {
-        let state = self.partition(id)?;
+    pub(super) fn elect_survivor(&mut self, winner: Winner) -> Result<(), ApiError> {
+        let Winner { partition: id, broker, is_unclean, .. } = winner;
+        let mut state = self.partition(id)?;
         if state.leader.is_set() {
             return Err(ErrorCode::ELECTION_NOT_NEEDED.into());
         }
         let is_current =
-            self.broker_at(winner, broker_epoch).is_ok_and(|broker| broker.is_active());
-        if state.partition_epoch != partition_epoch || !is_current {
+            self.broker_at(broker, winner.broker_epoch).is_ok_and(|broker| broker.is_active());
+        if state.partition_epoch != winner.partition_epoch || !is_current {
             return Err(ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE.into());
         }
-        let (isr, eligible) = (vec![winner], Vec::new());
-        self.revise(id, PartitionState { leader: winner, isr, eligible, ..state });
+        // The losers of a clean election stay eligible, as the winner's disk may fail next.
+        let keeps_others = !is_unclean && state.eligible.contains(&broker);
+        state.eligible.retain(|id| keeps_others && state.damage.iter().all(|it| it.broker != *id));
+        state.damage.retain(|damage| damage.broker != broker);
+        state.damage.iter_mut().for_each(|damage| damage.needs_operator = false);
+        if is_unclean {
+            state.unclean_epoch = Some(LeaderEpoch(state.leader_epoch.0 + 1));
+        }
+        (state.leader, state.isr, state.loss_accepted) = (broker, vec![broker], false);
+        self.revise(id, state);
         Ok(())
     }
 }
@@ -203,10 +203,19 @@ fn elect(image: &Image, state: &mut PartitionState) {
     let first_active_of = |members: &[NodeId]| {
         state.replicas.iter().copied().find(|id| members.contains(id) && image.is_active(*id))
     };
-    // A sole replica has no better log to wait for.
-    let sole = if state.replicas.len() == 1 { &state.replicas[..] } else { &[] };
-    let complete = first_active_of(&state.isr).or_else(|| first_active_of(&state.eligible));
-    state.leader = complete.or_else(|| first_active_of(sole)).unwrap_or(NodeId::NONE);
+    // A sole replica has no other log to be compared with.
+    let is_trusted = |id: &NodeId| {
+        state.damage_of(*id).is_none()
+            && (state.replicas.len() == 1 || !state.unverified.contains(id))
+    };
+    let trusted: Vec<_> = state
+        .eligible
+        .iter()
+        .copied()
+        .filter(|id| is_trusted(id) && !state.loss_accepted)
+        .collect();
+    let leader = first_active_of(&state.isr).or_else(|| first_active_of(&trusted));
+    state.leader = leader.unwrap_or(NodeId::NONE);
     if state.leader.is_set() && !state.isr.contains(&state.leader) {
         state.isr.push(state.leader);
         state.eligible.retain(|&id| id != state.leader);

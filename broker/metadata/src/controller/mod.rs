@@ -3,14 +3,17 @@
 mod access;
 mod attachments;
 mod brokers;
+mod damage;
 mod leadership;
 mod placement;
 mod plugins;
 mod reassignment;
+mod recovery;
 mod topics;
 mod views;
 
 pub use attachments::effective_partitioner;
+pub use recovery::recover_quorum;
 use tidegate_protocol::{ApiError, ErrorCode, ProducerId, Timestamp, Uuid};
 
 use crate::{
@@ -55,8 +58,8 @@ impl Draft {
     fn run(&mut self, command: Command) -> Outcome {
         match command {
             Command::TakeOffice { agreed_defaults } => self.take_office(agreed_defaults),
-            Command::Register { registration, clean_stop, held, follows } => {
-                self.register(registration, clean_stop, &held, follows)
+            Command::Register { registration, folder, follows } => {
+                self.register(registration, &folder, follows)
             }
             Command::Activate { broker, epoch } => self.activate(broker, epoch),
             Command::Fence { broker, epoch } => self.fence(broker, epoch),
@@ -72,6 +75,7 @@ impl Draft {
                 .each(partitions, |draft, (id, epoch, why)| draft.withdraw(broker, id, epoch, why)),
             Command::ElectPreferred { partitions } => self.each(partitions, Self::elect_preferred),
             Command::ElectSurvivors { winners } => self.each(winners, Self::elect_survivor),
+            Command::AcceptLoss { partitions } => self.accept_loss(partitions),
             Command::Reassign { targets, keep_replica_count } => self
                 .each(targets, |draft, (id, target)| {
                     draft.reassign(id, target, keep_replica_count)

@@ -79,7 +79,7 @@ impl Draft {
             let is_internal = crate::is_internal_topic(&topic.name);
             let most = if is_internal { placer.broker_count().max(1) } else { usize::MAX };
             let staying = without(&current, &[broker]);
-            let target =
+            let mut target =
                 placer.fill(staying, current.len().min(most), &[broker]).map_err(|_| {
                     ErrorCode::INVALID_REPLICATION_FACTOR.because(format!(
                         "topic {} has {} replicas, and too few other brokers are left to hold them",
@@ -87,6 +87,14 @@ impl Draft {
                         current.len()
                     ))
                 })?;
+            // The newcomer takes the leaver's place in the order, and so its share of the leaders.
+            if let Some(place) = current
+                .iter()
+                .position(|&id| id == broker)
+                .filter(|_| target.len() == current.len())
+            {
+                target[place..].rotate_right(1);
+            }
             self.move_to(id, state.clone(), target);
         }
         Ok(())

@@ -150,18 +150,9 @@ impl Draft {
                 ErrorCode::INVALID_REPLICA_ASSIGNMENT
                     .because(format!("no broker of partition {index} is running"))
             })?;
-            let (eligible, adding, removing) = Default::default();
-            let (leader_epoch, partition_epoch) = (LeaderEpoch(0), 0);
-            let state = PartitionState {
-                replicas,
-                isr,
-                eligible,
-                leader,
-                leader_epoch,
-                partition_epoch,
-                adding,
-                removing,
-            };
+            let leader_epoch = LeaderEpoch(0);
+            let state =
+                PartitionState { replicas, isr, leader, leader_epoch, ..Default::default() };
             self.emit(Record::Partition(PartitionId { topic, index }, state));
         }
         Ok(())

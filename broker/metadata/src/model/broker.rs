@@ -5,7 +5,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use tidegate_protocol::{NodeId, Uuid};
 
-use crate::Revision;
+use crate::{FeatureLevel, Revision};
 
 /// The revision at which a broker registered. It tells one run of a broker from the next.
 pub type BrokerEpoch = Revision;
@@ -48,6 +48,9 @@ pub struct Registration {
     pub listeners: BTreeMap<String, Endpoint>,
     pub rack: Option<String>,
     pub software_version: String,
+    /// The highest that its binary supports.
+    #[serde(default)]
+    pub feature_level: FeatureLevel,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +66,9 @@ pub enum BrokerState {
 pub struct Broker {
     pub registration: Registration,
     pub epoch: BrokerEpoch,
+    /// The last epoch in which it opened its logs. A folder that names an earlier one is an old copy.
+    #[serde(default)]
+    pub active_epoch: BrokerEpoch,
     pub state: BrokerState,
     /// Gets no new replicas, and gives away those that it has.
     pub draining: bool,

@@ -69,15 +69,32 @@ impl Topic {
     }
 }
 
+/// What is wrong with a replica. It stands until the replica has caught up with a leader again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Damage {
+    pub broker: NodeId,
+    pub cause: String,
+    /// No comparison of logs can settle it, so it stands until an operator accepts a loss.
+    pub needs_operator: bool,
+}
+
+impl Damage {
+    pub const MAX_CAUSE_BYTES: usize = 512;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartitionState {
     /// The first is the preferred leader.
     pub replicas: Vec<NodeId>,
     pub isr: Vec<NodeId>,
-    /// Replicas that left the ISR while it was below its minimum. The high watermark has stood
-    /// still since, so they hold every committed record and may lead (KIP-966).
+    /// Replicas that have left the ISR, and that the leader has not given up yet. The high watermark
+    /// stands still while there are any, so they had every committed record and may lead (KIP-966).
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub eligible: Vec<NodeId>,
+    /// Those of `eligible` that cannot prove that their disks kept it all, as after a crash. One
+    /// leads only after its log was compared with another's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unverified: Vec<NodeId>,
     pub leader: NodeId,
     pub leader_epoch: LeaderEpoch,
     /// Counts every change, for the ISR's compare-and-set.
@@ -87,6 +104,22 @@ pub struct PartitionState {
     pub adding: Vec<NodeId>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removing: Vec<NodeId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub damage: Vec<Damage>,
+    /// How many damaged replicas have been repaired.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub repairs: u32,
+    /// From an operator's acceptance of a loss until the election that follows it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub loss_accepted: bool,
+    /// The last leader epoch that began with an unclean election. What was committed before it may
+    /// be dropped.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unclean_epoch: Option<LeaderEpoch>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl PartitionState {
@@ -108,6 +141,26 @@ impl PartitionState {
     /// Whether the replica is taken to hold every committed record.
     pub fn counts_on(&self, replica: NodeId) -> bool {
         self.isr.contains(&replica) || self.eligible.contains(&replica)
+    }
+
+    pub fn is_last_complete(&self, replica: NodeId) -> bool {
+        self.counts_on(replica) && self.isr.iter().chain(&self.eligible).all(|&id| id == replica)
+    }
+
+    pub fn damage_of(&self, replica: NodeId) -> Option<&Damage> {
+        self.damage.iter().find(|damage| damage.broker == replica)
+    }
+
+    /// How many of so many unverified replicas must show their logs. One disk may be bad unnoticed,
+    /// so the better of two is complete.
+    pub fn logs_to_compare(eligible: usize) -> usize {
+        eligible.clamp(1, 2)
+    }
+
+    /// Takes the replica out of the ISR. If it stays eligible, it is unverified.
+    pub(crate) fn distrust(&mut self, replica: NodeId) {
+        self.isr.retain(|&member| member != replica);
+        self.unverified.push(replica);
     }
 
     /// Whether no replica is known to hold every committed record.

@@ -2,8 +2,8 @@ use std::collections::BTreeSet;
 
 use tidegate_metadata::controller::{Occasion, decide};
 use tidegate_metadata::{
-    Actor, Change, Command, Image, IsrChange, NewTopic, PartitionId, PartitionState, Registration,
-    Reply, TopicEdit, Withdrawal,
+    Actor, Change, Command, FeatureLevel, FolderReport, Image, IsrChange, NewTopic, PartitionId,
+    PartitionState, Registration, Reply, TopicEdit, Winner, Withdrawal,
 };
 use tidegate_protocol::{ErrorCode, LeaderEpoch, NodeId, Timestamp, Uuid};
 
@@ -48,21 +48,65 @@ impl Controller {
 
     /// After a crash, with the given data folder.
     fn start(&mut self, id: i32, folder: u128) {
-        self.start_holding(id, folder, self.0.partitions().map(|(_, id, _)| id).collect());
+        self.start_with(
+            id,
+            folder,
+            FolderReport { last_epoch: self.last_epoch(id), ..Default::default() },
+        );
     }
 
-    fn start_holding(&mut self, id: i32, folder: u128, held: BTreeSet<PartitionId>) {
+    fn start_after_clean_stop(&mut self, id: i32) {
+        let last_epoch = self.last_epoch(id);
+        self.start_with(
+            id,
+            id as u128,
+            FolderReport { clean_stop: true, last_epoch, is_exact: true, held: None },
+        );
+    }
+
+    fn last_epoch(&self, id: i32) -> Option<u64> {
+        self.0.brokers.get(&NodeId(id)).map(|known| known.epoch)
+    }
+
+    /// As the controller does once it has compared the logs.
+    fn elect(&mut self, winner: i32) {
+        let (partition, state) = self.partition();
+        let (partition_epoch, broker_epoch) = (state.partition_epoch, self.epoch(winner));
+        let winner = Winner {
+            partition,
+            partition_epoch,
+            broker: NodeId(winner),
+            broker_epoch,
+            is_unclean: false,
+        };
+        self.run(Command::ElectSurvivors { winners: vec![winner] });
+    }
+
+    /// Fences a follower, and lets the leader go on without it.
+    fn lose(&mut self, follower: i32) {
+        self.fence(&[follower]);
+        self.propose_isr(self.partition().1.isr.clone(), Vec::new());
+    }
+
+    fn withdraw(&mut self, broker: i32, why: Withdrawal) {
+        let (id, state) = self.partition();
+        let partitions = vec![(id, state.leader_epoch, why)];
+        self.run(Command::Withdraw { broker: NodeId(broker), partitions });
+    }
+
+    fn start_with(&mut self, id: i32, folder_id: u128, folder: FolderReport) {
         let (id, incarnation) = (NodeId(id), Uuid(self.0.revision.into()));
         let registration = Registration {
             id,
-            folder_id: Uuid(folder),
+            folder_id: Uuid(folder_id),
             incarnation,
             listeners: Default::default(),
             rack: None,
             software_version: String::new(),
+            feature_level: FeatureLevel::SUPPORTED,
         };
         let follows = self.0.brokers.get(&id).map(|known| known.epoch);
-        self.run(Command::Register { registration, clean_stop: false, held, follows });
+        self.run(Command::Register { registration, folder, follows });
         self.run(Command::Activate { broker: id, epoch: self.epoch(id.0) });
     }
 
@@ -88,15 +132,14 @@ impl Controller {
     }
 
     fn admit(&mut self, follower: i32, broker_epoch: u64) -> ErrorCode {
-        let (partition, state) = self.partition();
-        let (leader, isr) = (state.leader, [state.isr.clone(), ids(&[follower])].concat());
-        let change = IsrChange {
-            partition,
-            leader_epoch: state.leader_epoch,
-            partition_epoch: state.partition_epoch,
-            isr,
-            joining: vec![(NodeId(follower), broker_epoch)],
-        };
+        let isr = [self.partition().1.isr.clone(), ids(&[follower])].concat();
+        self.propose_isr(isr, vec![(NodeId(follower), broker_epoch)])
+    }
+
+    fn propose_isr(&mut self, isr: Vec<NodeId>, joining: Vec<(NodeId, u64)>) -> ErrorCode {
+        let (partition, &PartitionState { leader, leader_epoch, partition_epoch, .. }) =
+            self.partition();
+        let change = IsrChange { partition, leader_epoch, partition_epoch, isr, joining };
         self.run(Command::AlterIsr { leader, epoch: self.epoch(leader.0), changes: vec![change] })
             .into_partition_results(1)[0]
             .code
@@ -106,7 +149,8 @@ impl Controller {
 #[test]
 fn only_a_replica_with_every_committed_record_leads() {
     let mut controller = Controller::new("sync");
-    controller.fence(&[3, 2, 1]);
+    controller.lose(3);
+    controller.fence(&[2, 1]);
     assert_eq!(
         controller.partition().1.eligible,
         ids(&[1, 2]),
@@ -115,18 +159,19 @@ fn only_a_replica_with_every_committed_record_leads() {
     controller.start(3, 3);
     controller.start(1, 100);
     assert_eq!(controller.partition().1.leader, NodeId::NONE, "3 is behind, and 1 lost its disk");
-    controller.start(2, 2);
+    controller.start_after_clean_stop(2);
     let state = controller.partition().1;
     assert_eq!((state.leader, &state.isr, state.leader_epoch.0), (NodeId(2), &ids(&[2]), 2));
 }
 
 #[test]
 fn a_crash_costs_a_replica_its_standing_only_if_the_topic_does_not_sync() {
-    for (durability, leader) in [("sync", NodeId(1)), ("write", NodeId::NONE)] {
+    for (durability, eligible) in [("sync", ids(&[1, 2])), ("write", ids(&[]))] {
         let mut controller = Controller::new(durability);
-        controller.fence(&[3, 2, 1]);
+        controller.lose(3);
+        controller.fence(&[2, 1]);
         (1..=3).for_each(|id| controller.start(id, id as u128));
-        assert_eq!(controller.partition().1.leader, leader);
+        assert_eq!(controller.partition().1.eligible, eligible);
         assert_eq!(controller.partition().1.needs_recovery(), durability == "write");
     }
 }
@@ -148,39 +193,41 @@ fn switching_to_sync_does_not_hide_what_a_crash_lost_before() {
             controller.run(Command::TakeOffice { agreed_defaults });
             set_own(&mut controller, None);
         }
-        controller.fence(&[3, 2, 1]);
+        controller.lose(3);
+        controller.fence(&[2, 1]);
         if is_the_default {
             controller.run(Command::TakeOffice { agreed_defaults: Default::default() });
         } else {
             set_own(&mut controller, Some("sync"));
         }
         (1..=3).for_each(|id| controller.start(id, id as u128));
-        let (id, state) = controller.partition();
-        assert!(state.needs_recovery());
+        assert!(controller.partition().1.needs_recovery());
 
-        let winners = vec![(id, state.partition_epoch, NodeId(2), controller.epoch(2))];
-        controller.run(Command::ElectSurvivors { winners });
+        controller.elect(2);
         controller.start(2, 2);
-        assert_eq!(controller.partition().1.leader, NodeId(2), "its last run synced everything");
+        assert_eq!(controller.partition().1.eligible, ids(&[2]), "its last run synced everything");
     }
 }
 
 #[test]
 fn an_eligible_replica_whose_folder_is_gone_does_not_lead() {
     let mut controller = Controller::new("sync");
-    controller.fence(&[3, 2, 1]);
-    controller.start_holding(1, 1, BTreeSet::new());
+    controller.lose(3);
+    controller.fence(&[2, 1]);
+    controller.start_with(1, 1, FolderReport { held: Some(BTreeSet::new()), ..Default::default() });
     let state = controller.partition().1;
     assert_eq!((state.leader, &state.eligible), (NodeId::NONE, &ids(&[2])));
 }
 
 #[test]
 fn the_last_replica_in_sync_withdraws_only_if_it_is_incomplete() {
-    for (why, leader) in [(Withdrawal::Failed, NodeId(1)), (Withdrawal::Incomplete, NodeId::NONE)] {
+    for (why, leader) in
+        [(Withdrawal::Failed, NodeId(1)), (Withdrawal::Incomplete(String::new()), NodeId::NONE)]
+    {
         let mut controller = Controller::new("sync");
-        controller.fence(&[3, 2]);
-        let partitions = vec![(controller.partition().0, LeaderEpoch(0), why)];
-        controller.run(Command::Withdraw { broker: NodeId(1), partitions });
+        controller.lose(3);
+        controller.fence(&[2]);
+        controller.withdraw(1, why);
         let state = controller.partition().1;
         assert_eq!((state.leader, state.leader_epoch), (leader, LeaderEpoch(1)));
         assert_eq!(state.eligible, ids(&[2]));
@@ -223,8 +270,8 @@ fn a_late_registration_from_a_dead_process_does_not_depose_its_successor() {
     let mut controller = Controller::new("sync");
     let known = controller.0.brokers[&NodeId(1)].clone();
     let registration = Registration { incarnation: Uuid(u128::MAX), ..known.registration.clone() };
-    let (held, follows) = (BTreeSet::new(), Some(known.epoch));
-    let late = Command::Register { registration, clean_stop: false, held, follows };
+    let (folder, follows) = (FolderReport::default(), Some(known.epoch));
+    let late = Command::Register { registration, folder, follows };
     controller.start(1, 1);
     let occasion = Occasion { actor: Actor::internal(), now: Timestamp(0), fresh_id: Uuid(1) };
     let refusal = decide(&controller.0, late, occasion).unwrap_err();
@@ -255,13 +302,79 @@ fn a_cancel_needs_an_original_replica_that_can_lead() {
     controller.reassign(Some(&[1, 2]));
     controller.reassign(Some(&[3, 4]));
     controller.admit(3, controller.epoch(3));
-    controller.fence(&[2, 1]);
+    controller.lose(2);
+    controller.fence(&[1]);
     assert_eq!(controller.reassign(None), ErrorCode::INVALID_REPLICA_ASSIGNMENT, "1 is down");
     controller.start(2, 2);
     assert_eq!(controller.reassign(None), ErrorCode::INVALID_REPLICA_ASSIGNMENT, "2 is behind");
-    controller.start(1, 1);
+    controller.start_after_clean_stop(1);
     assert_eq!(controller.partition().1.leader, NodeId(3));
     assert_eq!(controller.reassign(None), ErrorCode::NONE);
     let state = controller.partition().1;
     assert_eq!((state.leader, &state.isr, &state.replicas), (NodeId(1), &ids(&[1]), &ids(&[1, 2])));
+}
+
+#[test]
+fn replicas_that_fail_together_all_stay_eligible_and_none_leads_on_its_own_word() {
+    let mut controller = Controller::new("sync");
+    controller.start(1, 1);
+    controller.start(2, 2);
+    controller.fence(&[3]);
+    let state = controller.partition().1;
+    assert_eq!((state.leader, &state.eligible), (NodeId::NONE, &ids(&[1, 2, 3])));
+    assert_eq!(state.unverified, ids(&[1, 2]));
+    controller.elect(2);
+    assert_eq!(controller.partition().1.eligible, ids(&[1, 3]), "the winner's disk may fail next");
+}
+
+#[test]
+fn a_cleanly_stopped_copy_from_an_earlier_run_does_not_lead() {
+    let mut controller = Controller::new("sync");
+    let last_epoch = controller.last_epoch(1);
+    controller.start_after_clean_stop(1);
+    controller.admit(1, controller.epoch(1));
+    controller.fence(&[1, 2, 3]);
+    controller.start_with(
+        1,
+        1,
+        FolderReport { clean_stop: true, last_epoch, is_exact: true, held: None },
+    );
+    let state = controller.partition().1;
+    assert_eq!((state.leader, &state.eligible), (NodeId::NONE, &ids(&[2, 3])));
+    assert!(state.damage[0].cause.contains("old copy"));
+}
+
+#[test]
+fn a_damaged_leader_stays_until_another_can_lead_and_counts_as_repaired_when_it_is_back() {
+    let mut controller = Controller::new("sync");
+    let unreadable = || Withdrawal::Unreadable("a bad batch".into());
+    controller.fence(&[2, 3]);
+    controller.withdraw(1, unreadable());
+    assert_eq!(controller.partition().1.leader, NodeId(1));
+    controller.start_after_clean_stop(2);
+    controller.withdraw(1, unreadable());
+    let state = controller.partition().1;
+    assert_eq!(
+        (state.leader, state.counts_on(NodeId(1)), state.damage.len()),
+        (NodeId(2), false, 1)
+    );
+    controller.admit(1, controller.epoch(1));
+    let state = controller.partition().1;
+    assert_eq!((state.damage.len(), state.repairs), (0, 1));
+}
+
+#[test]
+fn a_leader_that_lacks_what_an_in_sync_follower_committed_is_deposed() {
+    let mut controller = Controller::new("sync");
+    controller.withdraw(2, Withdrawal::Diverged("the leader lacks records".into()));
+    let state = controller.partition().1;
+    assert_eq!((state.leader, state.counts_on(NodeId(1))), (NodeId(2), false));
+}
+
+#[test]
+fn a_drained_brokers_replacement_takes_its_place_as_the_preferred_leader() {
+    let mut controller = Controller::new("sync");
+    controller.start(4, 4);
+    controller.run(Command::Drain { broker: NodeId(1), draining: true, expected: None });
+    assert_eq!(controller.partition().1.target_replicas(), ids(&[4, 2, 3]));
 }

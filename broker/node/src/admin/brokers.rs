@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tidegate_cluster::Intent;
-use tidegate_metadata::{AclOperation, Command, PartitionId, Revision};
+use tidegate_metadata::{AclOperation, Command, Image, PartitionId, PartitionState, Revision};
 use tidegate_plugin_api::Operation;
-use tidegate_protocol::{ApiError, ErrorCode, NodeId};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicPartition};
 
 use super::writable_topic;
 use crate::{Caller, Node};
@@ -85,6 +85,38 @@ impl Node {
         self.cluster.elect_unclean(&partitions, caller.actor()).await
     }
 
+    /// Lets partitions go on without the records that no running replica can read. It returns them,
+    /// each with what is wrong. No topic means all, and no indexes each one that waits for this.
+    pub async fn accept_loss(
+        &self,
+        caller: &Caller,
+        topic: Option<&str>,
+        indexes: &[u32],
+        intent: Intent,
+    ) -> Result<Vec<(TopicPartition, String)>, ApiError> {
+        self.authorize_cluster(caller, AclOperation::Alter)?;
+        let image = self.cluster.image();
+        let named = topic.map(|name| writable_topic(&image, name, None)).transpose()?;
+        let count = named.map_or(0, |topic| topic.partition_count() as u32);
+        if let Some(index) = indexes.iter().find(|&&index| index >= count) {
+            let fault = format!("name a topic that has a partition {index}");
+            return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(fault));
+        }
+        let is_named = |id: PartitionId| {
+            named.is_none_or(|topic| topic.id == id.topic)
+                && (indexes.is_empty() || indexes.contains(&(id.index as u32)))
+        };
+        let waiting: Vec<_> = (image.partitions())
+            .filter(|&(_, id, state)| is_named(id) && image.awaits_operator(state))
+            .collect();
+        let partitions = waiting.iter().map(|(_, id, _)| *id).collect();
+        self.change(caller, Command::AcceptLoss { partitions }, intent).await?;
+        let losses = waiting.into_iter().map(|(topic, id, state)| {
+            (TopicPartition::new(topic.name.clone(), id.index), what_is_lost(&image, state))
+        });
+        Ok(losses.collect())
+    }
+
     /// Gives partitions of one topic new replicas. No target cancels a reassignment.
     pub async fn reassign(
         &self,
@@ -119,4 +151,11 @@ impl Node {
             .await?
             .into_partition_results(count))
     }
+}
+
+fn what_is_lost(image: &Image, state: &PartitionState) -> String {
+    let damaged = state.damage.iter().map(|it| format!("on broker {}, {}", it.broker, it.cause));
+    let absent = (state.replicas.iter().filter(|&&id| !image.is_active(id)))
+        .map(|id| format!("whatever only broker {id} has, which is not running"));
+    damaged.chain(absent).collect::<Vec<_>>().join("; ")
 }

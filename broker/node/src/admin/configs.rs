@@ -39,7 +39,9 @@ impl Node {
         tidegate_metadata::check_name("Topic", name)?;
         let image = self.cluster.image();
         let topic = image.topic_behind(name).ok_or_else(|| unknown_topic(name))?;
-        let mut configs = Layers::new(&image, self.cluster.config()).describe_topic(&topic.configs);
+        let mut configs = Layers::new(&image, self.cluster.config())
+            .for_replicas(topic.replication_factor())
+            .describe_topic(&topic.configs);
         configs.iter_mut().for_each(|config| config.read_only |= *topic.name != *name);
         Ok(configs)
     }

@@ -257,7 +257,9 @@ impl Node {
         replicas: usize,
         configs: Configs,
     ) -> tidegate_plugin_api::Topic {
-        let defaults = Layers::new(image, self.cluster.config()).describe_topic(&Configs::new());
+        let defaults = Layers::new(image, self.cluster.config())
+            .for_replicas(replicas)
+            .describe_topic(&Configs::new());
         let defaults = defaults
             .into_iter()
             .filter_map(|config| Some((config.name.into(), config.value?)))

@@ -159,7 +159,14 @@ impl Node {
             let aborted = if found.chunks.is_empty() {
                 Vec::new()
             } else {
-                partition.aborted_transactions(offset, next_offset)
+                match partition.aborted_transactions(&read.bounds, offset, next_offset) {
+                    Some(aborted) => aborted,
+                    // The log has moved on under the read. The client asks again at once.
+                    None => {
+                        (found.chunks, found.is_urgent, found.has_more) = (Vec::new(), true, true);
+                        Vec::new()
+                    }
+                }
             };
             let aborted = aborted.into_iter().map(|one| AbortedTransaction {
                 producer_id: one.producer_id,

@@ -12,6 +12,7 @@ impl Node {
         let mut scrape = Scrape::default();
         self.scrape_traffic(&mut scrape);
         self.scrape_replicas(&mut scrape);
+        self.scrape_health(&mut scrape);
         self.scrape_plugins(&mut scrape);
         self.scrape_lag(&mut scrape).await;
         scrape.into_text()
@@ -157,6 +158,34 @@ impl Node {
                 one(free as f64),
             );
         }
+    }
+
+    fn scrape_health(&self, scrape: &mut Scrape) {
+        let (image, health) = (self.cluster.image(), self.cluster.health());
+        let damaged =
+            image.partitions().filter(|(_, _, it)| it.damage_of(self.cluster.id()).is_some());
+        scrape.gauge(
+            "has_quorum",
+            "1 while this broker reaches a controller that a majority of the voters follows.",
+            one(self.cluster.has_quorum()),
+        );
+        scrape.gauge("feature_level", "The cluster's feature level.", one(image.feature_level.0));
+        scrape.gauge(
+            "damaged_replicas",
+            "Replicas on this broker that are damaged or being repaired.",
+            one(damaged.count() as f64),
+        );
+        scrape.counter(
+            "damage_found",
+            "Times that a replica or the metadata was found damaged.",
+            one(health.damage_found as f64),
+        );
+        scrape.counter("repairs", "Damage that was repaired.", one(health.repairs as f64));
+        scrape.counter(
+            "scrubbed_bytes",
+            "Bytes of logs that the background scrub has checked.",
+            one(health.scrubbed_bytes as f64),
+        );
     }
 
     fn scrape_plugins(&self, scrape: &mut Scrape) {

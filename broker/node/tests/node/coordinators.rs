@@ -161,7 +161,8 @@ async fn committed_numbers(node: &Node, index: i32) -> Vec<i64> {
         let kept = headers.filter(|header| {
             !header.is_control()
                 && partition
-                    .aborted_transactions(header.base_offset, header.next_offset())
+                    .aborted_transactions(&read.bounds, header.base_offset, header.next_offset())
+                    .unwrap()
                     .is_empty()
         });
         numbers.extend(kept.map(|header| header.max_timestamp.0));

@@ -80,7 +80,9 @@ fn created(session: &Session, CreatedTopic { id, topic }: CreatedTopic) -> Creat
             ..failed(topic.name, ApiError::default())
         };
     }
-    let described = Layers::new(&image, node.cluster().config()).describe_topic(&topic.configs);
+    let described = Layers::new(&image, node.cluster().config())
+        .for_replicas(topic.replication_factor as usize)
+        .describe_topic(&topic.configs);
     let configs = described.into_iter().map(|config| CreatableTopicConfigs {
         name: config.name.into(),
         value: config.value,

@@ -202,6 +202,7 @@ impl Pool {
 mod tests {
     use serde::{Deserialize, Serialize};
     use tidegate_cluster::Rpc;
+    use tidegate_metadata::FeatureLevel;
     use tidegate_protocol::{NodeId, Uuid};
 
     use super::*;
@@ -237,8 +238,14 @@ mod tests {
         peers.listen(port, router).unwrap();
         let call = |method: &str| {
             let (peers, address, method) = (peers.clone(), address.clone(), method.into());
-            let envelope =
-                Envelope { cluster_id: Uuid::default(), from: NodeId(2), to: NodeId(1), method };
+            let envelope = Envelope {
+                cluster_id: Uuid::default(),
+                from: NodeId(2),
+                to: NodeId(1),
+                method,
+                supports: FeatureLevel::SUPPORTED,
+                needs: FeatureLevel::SUPPORTED,
+            };
             let packet = Packet { head: "null".into(), body: Vec::new() };
             tokio::spawn(async move { peers.call(&address, envelope, packet).await })
         };

@@ -3,6 +3,7 @@
 mod allocation;
 mod descriptors;
 mod fake;
+mod inode_pin;
 mod known_cached;
 #[cfg(target_os = "linux")]
 mod loading;

@@ -13,6 +13,7 @@ use rustix::io::retry_on_intr;
 
 use super::allocation::allocate_ahead;
 use super::descriptors::Descriptor;
+use super::inode_pin::InodePin;
 use super::known_cached::KnownCached;
 use super::real::{Backend, SlowCall, may_block};
 use super::{File, detached};
@@ -29,6 +30,10 @@ struct State {
     detached: bool,
     written: KnownCached,
     seen: KnownCached,
+    /// Counts the writes, and those that a sync has covered.
+    writes: (u64, u64),
+    /// Stands in for a descriptor that was closed before a sync.
+    pin: Option<InodePin>,
 }
 
 #[derive(Debug)]
@@ -50,6 +55,8 @@ impl RealFile {
             detached: false,
             written: KnownCached::default(),
             seen: KnownCached::default(),
+            writes: (0, 0),
+            pin: None,
         });
         let file = Arc::new_cyclic(|this| Self {
             backend,
@@ -71,7 +78,11 @@ impl RealFile {
     /// Calls that are under way keep the descriptor, and so does a file that cannot be opened again.
     pub fn give_up_descriptor(&self) -> Option<Arc<Descriptor>> {
         let mut state = self.state.lock();
-        if state.detached { None } else { state.descriptor.take() }
+        let descriptor = if state.detached { None } else { state.descriptor.take() }?;
+        if state.writes.0 > state.writes.1 && state.pin.is_none() {
+            state.pin = InodePin::new(&descriptor.file);
+        }
+        Some(descriptor)
     }
 
     fn open_descriptor(&self) -> Option<Arc<Descriptor>> {
@@ -141,7 +152,9 @@ impl File for RealFile {
             }
             Ok(())
         })?;
-        self.state.lock().written.add(position..end, Instant::now());
+        let mut state = self.state.lock();
+        state.written.add(position..end, Instant::now());
+        state.writes.0 += 1;
         Ok(())
     }
 
@@ -274,6 +287,13 @@ impl File for RealFile {
     }
 
     async fn sync(&self) -> Result<()> {
-        self.call("sync", SlowCall::SyncData).await.map(drop)
+        let covered = self.state.lock().writes.0;
+        self.call("sync", SlowCall::SyncData).await?;
+        let mut state = self.state.lock();
+        state.writes.1 = state.writes.1.max(covered);
+        if state.writes.0 == state.writes.1 {
+            state.pin = None;
+        }
+        Ok(())
     }
 }

@@ -7,9 +7,9 @@ use super::epochs::Epochs;
 use super::index::IndexStamp;
 use super::producers::Producers;
 use super::segment::{Segment, SegmentSummary};
-use super::stored::{Stored, seal, unseal};
 use super::transactions::AbortedTransaction;
 use super::{Home, names};
+use crate::stored::{Stored, seal, unseal};
 use crate::{Result, StorageError};
 
 #[derive(Debug)]
@@ -70,6 +70,10 @@ impl Contents {
         index_interval_bytes: u64,
         now: Timestamp,
     ) -> u64 {
+        if header.base_offset > self.end_offset {
+            // A replay would not find an epoch that began in the gap and has no batch.
+            self.epochs.truncate(self.end_offset);
+        }
         self.end_offset = header.next_offset();
         self.epochs.assign(header.leader_epoch, header.base_offset);
         self.aborted.extend(self.producers.observe(header, marker, now));
@@ -145,6 +149,6 @@ impl Contents {
                 epochs: Stored::take(input)?,
             })
         });
-        contents.map(Some).map_err(|problem| StorageError::unusable(&path, problem))
+        contents.map(Some).map_err(|problem| StorageError::Corrupt { path, problem })
     }
 }

@@ -1,14 +1,21 @@
 //! Which leader epoch starts at which offset.
 
+use std::ops::Range;
+use std::sync::Arc;
+
+use tidegate_protocol::records::crc32c;
 use tidegate_protocol::{LeaderEpoch, Offset};
 
 use super::Log;
-use super::stored::stored_struct;
+use crate::stored::{Stored, stored_struct};
 
-/// Epochs and their first offsets, both rising.
+/// How many epochs a recovery point covers.
+const LATEST_EPOCHS: usize = 16;
+
+/// Epochs and their first offsets, both rising. A clone is cheap.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Epochs {
-    starts: Vec<(LeaderEpoch, Offset)>,
+    starts: Arc<Vec<(LeaderEpoch, Offset)>>,
 }
 
 stored_struct!(Epochs { starts });
@@ -22,10 +29,30 @@ impl Epochs {
             return;
         }
         // An epoch in which nothing was written gives way.
-        while self.starts.pop_if(|last| last.0 > epoch || last.1 >= start).is_some() {}
-        if self.starts.last().is_none_or(|last| last.0 < epoch) {
-            self.starts.push((epoch, start));
+        let starts = Arc::make_mut(&mut self.starts);
+        while starts.pop_if(|last| last.0 > epoch || last.1 >= start).is_some() {}
+        if starts.last().is_none_or(|last| last.0 < epoch) {
+            starts.push((epoch, start));
         }
+    }
+
+    /// The epochs of these offsets, each with the first of them that it has.
+    fn within(&self, offsets: Range<Offset>) -> impl Iterator<Item = (LeaderEpoch, Offset)> {
+        let first = self.starts.partition_point(|entry| entry.1 <= offsets.start).saturating_sub(1);
+        let starts = self.starts[first..].iter().map(move |it| (it.0, it.1.max(offsets.start)));
+        starts.take_while(move |entry| entry.1 < offsets.end)
+    }
+
+    pub fn crc(&self, offsets: Range<Offset>) -> u32 {
+        let mut bytes = Vec::new();
+        self.within(offsets).for_each(|entry| entry.put(&mut bytes));
+        crc32c(&bytes)
+    }
+
+    /// Where the last few epochs before `end` start.
+    pub fn start_of_latest(&self, end: Offset) -> Offset {
+        let count = self.starts.partition_point(|entry| entry.1 < end);
+        self.starts.get(count.saturating_sub(LATEST_EPOCHS)).map_or(end, |entry| entry.1.min(end))
     }
 
     pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
@@ -35,13 +62,15 @@ impl Epochs {
     }
 
     pub fn truncate(&mut self, end: Offset) {
-        self.starts.retain(|entry| entry.1 < end);
+        if self.starts.last().is_some_and(|last| last.1 >= end) {
+            Arc::make_mut(&mut self.starts).retain(|entry| entry.1 < end);
+        }
     }
 
     /// Keeps the epoch of the record before `start`, which is all that an emptied log has to show.
     pub fn forget_before(&mut self, start: Offset) {
         let earlier = self.starts.partition_point(|entry| entry.1 < start);
-        self.starts.drain(..earlier.saturating_sub(1));
+        Arc::make_mut(&mut self.starts).drain(..earlier.saturating_sub(1));
     }
 }
 
@@ -58,6 +87,11 @@ impl Log {
 
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
         self.contents.epochs.at(offset)
+    }
+
+    /// The epochs of the batches from `offset` on, each with the first such offset that it has.
+    pub fn epochs_from(&self, offset: Offset) -> Vec<(LeaderEpoch, Offset)> {
+        self.contents.epochs.within(offset..self.contents.end_offset).collect()
     }
 
     /// The newest epoch that is not above `epoch`, and the offset at which it ends (KIP-101,

@@ -1,12 +1,14 @@
 //! A segment's offset and time indexes. They are a cache: a checksum in the checkpoint vouches
 //! for their files, and one that fails it is rebuilt from the segment.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use tidegate_protocol::records::crc32c;
 use tidegate_protocol::{Offset, Timestamp};
 
-use super::stored::{Stored, stored_struct};
+use super::gaps::GapCheck;
+use super::segment::Segment;
+use crate::stored::{Stored, seal, stored_struct, unseal};
 
 pub(super) const OFFSET_ENTRY_BYTES: usize = 8;
 const TIME_ENTRY_BYTES: usize = 12;
@@ -61,12 +63,29 @@ pub(super) struct Index {
     ends_lone_batch: Vec<bool>,
     times: Vec<TimeEntry>,
     recent: VecDeque<OffsetEntry>,
+    /// The checksum of the gaps so far. `None` if they were not recorded.
+    gap_sum: Option<u32>,
+    /// The same as of each of `offsets`, up to the last gap. Later entries have `gap_sum`.
+    gap_sums: Vec<u32>,
+    /// The segment's size at its last gap.
+    last_gap_position: u64,
 }
 
 impl Index {
     pub fn new(base: Offset) -> Self {
-        let (offsets, ends_lone_batch, times, recent) = Default::default();
-        Self { base, offsets, ends_lone_batch, times, recent }
+        let (offsets, ends_lone_batch, times, recent, gap_sums) = Default::default();
+        let (gap_sum, last_gap_position) = (Some(0), 0);
+        Self { base, offsets, ends_lone_batch, times, recent, gap_sum, gap_sums, last_gap_position }
+    }
+
+    /// Takes in the gap between the segment's `end` and a batch that starts later. Call it before `add`.
+    #[cold]
+    pub fn add_gap(&mut self, end: Boundary, next_base: Offset) {
+        if let Some(sum) = &mut self.gap_sum {
+            self.gap_sums.resize(self.offsets.len(), *sum);
+            *sum = super::gaps::add_gap(*sum, end, next_base);
+            self.last_gap_position = end.position;
+        }
     }
 
     /// Takes in a batch that starts at `start`, after batches that reach `earlier_max_timestamp`.
@@ -114,6 +133,41 @@ impl Index {
         found.map_or(Boundary { position: 0, offset: self.base }, |entry| self.boundary(entry))
     }
 
+    /// The position of the first entry past `offset`.
+    pub fn position_after(&self, offset: Offset) -> Option<u64> {
+        let later = self.offsets.partition_point(|entry| self.boundary(entry).offset <= offset);
+        self.offsets.get(later).map(|entry| entry.position.into())
+    }
+
+    /// How to check the gaps of `segment` from `start` to about `until`.
+    pub fn gap_check(&self, start: Boundary, until: u64, segment: &Segment) -> GapCheck {
+        let end = segment.end();
+        let Some(total) = self.gap_sum.filter(|&sum| sum != 0) else {
+            return GapCheck::unknown(start, until);
+        };
+        let stop = |at: usize| {
+            (self.boundary(&self.offsets[at]), self.gap_sums.get(at).copied().unwrap_or(total))
+        };
+        let next = self.offsets.partition_point(|it| u64::from(it.position) <= start.position);
+        let mut stops = VecDeque::new();
+        for (at, sum) in (next..self.offsets.len()).map(stop) {
+            if at.position < end.position {
+                stops.push_back((at, sum));
+            }
+            if at.position >= until.min(end.position) {
+                break;
+            }
+        }
+        if stops.back().is_none_or(|last| last.0.position < until) {
+            // The segment may have grown by another gap since `segment` was cloned.
+            if self.last_gap_position >= end.position {
+                return GapCheck::unknown(start, until);
+            }
+            stops.push_back((end, total));
+        }
+        GapCheck::between(next.checked_sub(1).map_or((segment.start(), 0), stop), stops)
+    }
+
     /// The boundary after the batch at `start`, if the index can tell.
     #[inline]
     pub fn end_of_batch(&self, start: Boundary) -> Option<Boundary> {
@@ -152,6 +206,30 @@ impl Index {
         )
     }
 
+    /// The file of gaps that goes with `stamp`. `None` if there is no gap, or one lies past the stamp.
+    pub fn encode_gaps(&self, stamp: IndexStamp) -> Option<Vec<u8>> {
+        let is_covered = self.last_gap_position < stamp.covered_bytes;
+        let sum = self.gap_sum.filter(|&sum| sum != 0 && is_covered)?;
+        Some(seal(|out| {
+            (stamp, sum).put(out);
+            self.gap_sums.put(out);
+        }))
+    }
+
+    /// Takes in that file, if it is sound and goes with `stamp`.
+    pub fn decode_gaps(&mut self, stamp: IndexStamp, bytes: &[u8]) {
+        if let Ok(((stamped, sum), sums)) = unseal(bytes, <((IndexStamp, u32), Vec<u32>)>::take)
+            && stamped == stamp
+        {
+            (self.gap_sum, self.gap_sums) = (Some(sum), sums);
+        }
+    }
+
+    /// The positions in a file of offsets, which nothing vouches for.
+    pub fn positions_in(mut bytes: &[u8]) -> BTreeSet<u64> {
+        std::iter::from_fn(|| OffsetEntry::take(&mut bytes)).map(|it| it.position.into()).collect()
+    }
+
     /// Reads the two files, if they are what `stamp` describes.
     pub fn decode(base: Offset, stamp: IndexStamp, offsets: &[u8], times: &[u8]) -> Option<Self> {
         fn entries<T: Stored>(
@@ -165,6 +243,7 @@ impl Index {
         Some(Self {
             offsets: entries(offsets, stamp.offsets, OFFSET_ENTRY_BYTES)?,
             times: entries(times, stamp.times, TIME_ENTRY_BYTES)?,
+            gap_sum: None,
             ..Self::new(base)
         })
     }

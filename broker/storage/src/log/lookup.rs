@@ -57,7 +57,9 @@ impl Log {
 
 impl LookupJob {
     pub async fn run(self) -> Result<Option<TimedOffset>> {
-        self.home.disk.clone().offload(async move { self.look_up().await }).await
+        let home = self.home.clone();
+        let outcome = home.disk.offload(async move { self.look_up().await }).await;
+        outcome.inspect_err(|error| home.alarm.raise(error, None))
     }
 
     async fn look_up(&self) -> Result<Option<TimedOffset>> {

@@ -10,20 +10,23 @@ mod compaction;
 mod config;
 mod contents;
 mod epochs;
+mod gaps;
 mod index;
 mod lookup;
-mod names;
+pub(crate) mod names;
 mod past_producers;
 mod producers;
 mod read;
 mod recovery;
+mod recovery_point;
 mod repair;
 mod replay;
 mod retention;
 mod reuse;
+mod salvage;
 mod scan;
+mod scrub;
 mod segment;
-mod stored;
 mod sync;
 mod transactions;
 mod verify;
@@ -43,13 +46,15 @@ pub use self::producers::{ProducerEntry, StoredBatch};
 pub use self::read::{FirstBatch, Located, ReadJob, ReadRequest};
 pub use self::recovery::Recovery;
 use self::recovery::{Recovered, Target};
+pub use self::recovery_point::RecoveryPoint;
 pub use self::repair::{RepairDone, RepairJob};
 use self::retention::Discarded;
 pub use self::retention::PurgeJob;
 use self::reuse::Secret;
+pub use self::scrub::{FileCheckJob, ScrubDone, ScrubJob, Scrubbed};
 use self::sync::Progress;
 pub use self::sync::{SyncDone, SyncJob};
-pub use self::transactions::AbortedTransaction;
+pub use self::transactions::{AbortedTransaction, AbortsVersion};
 use crate::{Disk, File, Result, StorageError};
 
 /// Counts repairs and the close. A job begun in an earlier generation changes nothing.
@@ -66,9 +71,15 @@ struct Home {
     /// Held during a sync, because Linux reports a write error to only one caller. It has the
     /// generation in which one failed.
     syncing: tokio::sync::Mutex<Option<Generation>>,
+    alarm: scrub::Alarm,
 }
 
 impl Home {
+    fn new(disk: Arc<dyn Disk>, folder: PathBuf) -> Arc<Self> {
+        let (generation, files, syncing, alarm) = Default::default();
+        Arc::new(Self { disk, folder, generation, files, syncing, alarm })
+    }
+
     fn path(&self, base: Offset, extension: &str) -> PathBuf {
         names::path(&self.folder, base, extension)
     }
@@ -134,23 +145,31 @@ pub struct Log {
     compaction: Weak<()>,
     /// No compaction begins before this.
     compaction_resumes: Timestamp,
+    /// Counts the compactions that made it forget aborted transactions.
+    abort_removals: u64,
 }
 
 impl Log {
-    /// Recovers the log in `folder`, which is created if need be. All of it is durable on return.
+    /// [`Log::open_at`] for a log of which nothing is known.
     pub async fn open(
         disk: Arc<dyn Disk>,
         folder: impl Into<PathBuf>,
         config: LogConfig,
     ) -> Result<Self> {
-        let home = Arc::new(Home {
-            disk,
-            folder: folder.into(),
-            generation: AtomicU64::new(0),
-            files: tokio::sync::Mutex::default(),
-            syncing: tokio::sync::Mutex::default(),
-        });
-        let recover = recovery::recover(home.clone(), config.clone(), Target::default());
+        Self::open_at(disk, folder, config, RecoveryPoint::default()).await
+    }
+
+    /// Recovers the log in `folder`, which is created if need be. All of it is durable on return.
+    /// If it falls short of `synced`, that is an error, and nothing is cut.
+    pub async fn open_at(
+        disk: Arc<dyn Disk>,
+        folder: impl Into<PathBuf>,
+        config: LogConfig,
+        synced: RecoveryPoint,
+    ) -> Result<Self> {
+        let home = Home::new(disk, folder.into());
+        let target = Target { synced, ..Target::default() };
+        let recover = recovery::recover(home.clone(), config.clone(), target);
         let recovered = home.disk.offload(recover).await?;
         Ok(Self::from_recovered(home, config, recovered))
     }
@@ -184,6 +203,7 @@ impl Log {
             trash: Vec::new(),
             compaction: Weak::new(),
             compaction_resumes: Timestamp::NONE,
+            abort_removals: 0,
             contents,
             recovery,
         }
@@ -223,6 +243,16 @@ impl Log {
 
     pub fn size_bytes(&self) -> u64 {
         self.contents.segments.iter().map(|segment| segment.summary.size_bytes).sum()
+    }
+
+    /// About how many bytes hold the batches from `offset` on. It may say too many, never too few.
+    pub fn size_bytes_from(&self, offset: Offset) -> u64 {
+        let size_from = |segment: &segment::Segment| {
+            let start =
+                |index: &index::Index| index.last_boundary(|at| at.offset <= offset).position;
+            segment.summary.size_bytes - segment.with_loaded_index(start).unwrap_or(0)
+        };
+        self.contents.segments_from(offset).map(size_from).sum()
     }
 
     pub fn segment_count(&self) -> usize {

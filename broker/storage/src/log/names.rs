@@ -14,12 +14,14 @@ pub(super) const CUTTING: &str = "cutting";
 /// marks their pages clean, so after a kill the next process would sync nothing and trust them.
 pub(super) const SYNC_FAILED: &str = "sync-failed";
 
-pub(super) const LOG: &str = "log";
+pub(crate) const LOG: &str = "log";
 pub(super) const INDEX: &str = "index";
 pub(super) const TIME_INDEX: &str = "timeindex";
 /// The producers as they were at the start of the segment.
 pub(super) const SNAPSHOT: &str = "snapshot";
-pub(super) const COMPANIONS: [&str; 3] = [INDEX, TIME_INDEX, SNAPSHOT];
+/// Checksums of the gaps between batches, if there are any.
+pub(super) const GAPS: &str = "gaps";
+pub(super) const COMPANIONS: [&str; 4] = [INDEX, TIME_INDEX, SNAPSHOT, GAPS];
 /// An empty file that says that everything below its offset was deleted on purpose.
 pub(super) const START: &str = "start";
 
@@ -40,7 +42,7 @@ pub(super) fn tagged_path(folder: &Path, base: Offset, tag: u64, extension: &str
 }
 
 /// The base offset and the last extension.
-pub(super) fn parse(name: &str) -> Option<(Offset, &str)> {
+pub(crate) fn parse(name: &str) -> Option<(Offset, &str)> {
     let (digits, rest) = name.split_once('.').filter(|(digits, _)| digits.len() == 20)?;
     Some((Offset(digits.parse().ok()?), rest.rsplit('.').next()?))
 }

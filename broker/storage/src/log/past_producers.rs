@@ -5,9 +5,9 @@ use tidegate_protocol::Offset;
 
 use super::producers::Producers;
 use super::segment::Segment;
-use super::stored::{Stored, seal};
 use super::{Home, Log};
 use crate::Result;
+use crate::stored::{Stored, seal};
 
 #[derive(Debug)]
 pub(super) enum PastProducers {
@@ -18,7 +18,10 @@ pub(super) enum PastProducers {
 impl PastProducers {
     pub async fn load(self, home: &Home) -> Result<Producers> {
         match self {
-            Self::AtStartOf(segment) => segment.producers_at_start(home).await,
+            Self::AtStartOf(segment) => segment
+                .producers_at_start(home)
+                .await
+                .inspect_err(|error| home.alarm.raise(error, None)),
             Self::Known(producers) => Ok(producers),
         }
     }

@@ -7,8 +7,8 @@ use tidegate_protocol::records::{BatchHeader, Marker, RouteMark, TransactionOutc
 use tidegate_protocol::{Offset, ProducerEpoch, ProducerId, Timestamp};
 
 use super::Log;
-use super::stored::{Stored, put_list, stored_struct, take_list};
 use super::transactions::AbortedTransaction;
+use crate::stored::{Stored, put_list, stored_struct, take_list};
 
 /// Clients keep at most this many batches in flight per partition.
 const REMEMBERED_BATCHES: usize = 5;

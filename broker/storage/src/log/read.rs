@@ -1,13 +1,12 @@
 //! Finding the bytes of a range of offsets.
 
-use std::sync::Arc;
-
 use tidegate_protocol::Offset;
 
+use super::Log;
 use super::index::{Boundary, Index};
 use super::scan::SHORT_READ_BYTES;
 use super::segment::Segment;
-use super::{Home, Log};
+use super::verify::Verifier;
 use crate::{FileRange, Result, StorageError};
 
 /// Whether the first batch may be larger than `max_bytes`.
@@ -37,29 +36,38 @@ pub struct Located {
 
 /// A read. It needs no finishing, and is mostly answered from memory when it begins.
 #[derive(Debug)]
-pub struct ReadJob(Step);
-
-#[derive(Debug)]
-enum Step {
-    Known(Option<Located>),
-    Search(Box<Search>),
-}
+pub struct ReadJob(Option<Search>);
 
 #[derive(Debug)]
 struct Search {
-    home: Arc<Home>,
-    segment: Segment,
+    verifier: Verifier,
     request: ReadRequest,
-    index_interval_bytes: u64,
+    /// The range, if the index alone could tell it.
+    known: Option<(Boundary, Boundary)>,
+    trusts_cache: bool,
 }
 
 impl ReadJob {
-    /// `None` if there is no batch below the end offset, or the first does not fit.
+    /// Makes it check the batches even if they are cached.
+    pub fn distrusting_cache(mut self) -> Self {
+        self.0.iter_mut().for_each(|search| search.trusts_cache = false);
+        self
+    }
+
+    /// `None` if there is no batch below the end offset, or the first does not fit. Batches that
+    /// come from the device are checked, and the range ends before the first that is damaged.
     #[inline]
     pub async fn run(self) -> Result<Option<Located>> {
-        match self.0 {
-            Step::Known(located) => Ok(located),
-            Step::Search(search) => Box::pin(search.run()).await,
+        let Some(search) = self.0 else { return Ok(None) };
+        match search.known {
+            Some((start, stop))
+                if start == stop || search.trusts(start.position..stop.position) =>
+            {
+                Ok(located(&search.verifier.segment, start, stop))
+            }
+            _ => Box::pin(search.run()).await.inspect_err(|error| {
+                search.verifier.home.alarm.raise(error, Some(search.request.offset))
+            }),
         }
     }
 }
@@ -92,24 +100,16 @@ impl Log {
             .next()
             .filter(|_| has_room && offset < request.end_offset)
         else {
-            return Ok(ReadJob(Step::Known(None)));
+            return Ok(ReadJob(None));
         };
         let known = segment.with_loaded_index(|index| {
             let start = Some(index.last_boundary(|boundary| boundary.offset <= offset))
                 .filter(|start| start.offset >= offset)?;
             let (stop, is_final) = stop_near(index, segment, start, &request);
-            (is_final && segment.verified.covers(start, stop))
-                .then(|| located(segment, start, stop))
+            is_final.then_some((start, stop))
         });
-        Ok(ReadJob(match known.flatten() {
-            Some(located) => Step::Known(located),
-            None => Step::Search(Box::new(Search {
-                home: self.home.clone(),
-                segment: segment.clone(),
-                request,
-                index_interval_bytes: self.config.index_interval_bytes,
-            })),
-        }))
+        let verifier = Verifier::new(&self.home, segment, &self.contents.epochs, &self.config);
+        Ok(ReadJob(Some(Search { verifier, request, known: known.flatten(), trusts_cache: true })))
     }
 }
 
@@ -154,16 +154,43 @@ fn located(segment: &Segment, start: Boundary, stop: Boundary) -> Option<Located
 }
 
 impl Search {
-    async fn run(self: Box<Self>) -> Result<Option<Located>> {
-        self.find().await.inspect_err(|error| self.segment.verified.report(error))
+    #[inline]
+    fn trusts(&self, range: std::ops::Range<u64>) -> bool {
+        self.trusts_cache && self.verifier.trusts(range)
     }
 
-    async fn find(&self) -> Result<Option<Located>> {
-        let Self { home, segment, request, index_interval_bytes } = self;
+    async fn run(&self) -> Result<Option<Located>> {
+        let (from, start, mut stop) = match self.known {
+            Some((start, stop)) => (start, start, stop),
+            None => self.find().await?,
+        };
+        // The headers that led to the range are checked too, or a wrong one could hide records.
+        let size_bytes = self.verifier.segment.summary.size_bytes;
+        let first_byte_end = size_bytes.min(start.position + 1);
+        let until = stop.position.max(first_byte_end);
+        if !self.trusts(from.position..until) {
+            let verifier = self.verifier.clone();
+            let verifying = async move {
+                let (sound, outcome) = verifier.verify(from, until).await;
+                if sound.position < first_byte_end { outcome.map(|()| sound) } else { Ok(sound) }
+            };
+            let sound = self.verifier.home.disk.offload(verifying).await?;
+            if sound.position < stop.position {
+                stop = sound;
+            }
+        }
+        Ok(located(&self.verifier.segment, start, stop))
+    }
+
+    /// The index entry from which it scanned, and the range.
+    async fn find(&self) -> Result<(Boundary, Boundary, Boundary)> {
+        let Self {
+            verifier: Verifier { home, segment, index_interval_bytes, .. }, request, ..
+        } = self;
         let before =
             |index: &Index| index.last_boundary(|boundary| boundary.offset <= request.offset);
-        let mut scanner = segment
-            .scan(segment.with_index(home, *index_interval_bytes, before).await?, SHORT_READ_BYTES);
+        let from = segment.with_index(home, *index_interval_bytes, before).await?;
+        let mut scanner = segment.scan(from, SHORT_READ_BYTES);
         while let Some(header) =
             scanner.header().await?.filter(|header| header.last_offset() < request.offset)
         {
@@ -183,10 +210,6 @@ impl Search {
             }
             scanner.skip(&header);
         }
-        let mut stop = scanner.at;
-        if !segment.verified.covers(start, stop) {
-            stop = home.disk.offload(segment.clone().verify(start, stop)).await?;
-        }
-        Ok(located(segment, start, stop))
+        Ok((from, start, scanner.at))
     }
 }

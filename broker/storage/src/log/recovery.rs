@@ -9,7 +9,7 @@ use tidegate_protocol::{LeaderEpoch, Offset};
 use super::contents::Contents;
 use super::producers::Producers;
 use super::replay::Replay;
-use super::{Home, LogConfig, names};
+use super::{Home, LogConfig, RecoveryPoint, names};
 use crate::disk::TEMPORARY_SUFFIX;
 use crate::error::optional;
 use crate::{Result, StorageError};
@@ -36,6 +36,8 @@ pub(super) struct Target {
     pub start_offset: Offset,
     /// Batches from here on are written again, since a failed sync may have marked them clean.
     pub rewrite_from: Option<Offset>,
+    /// Falling short of this is damage, and not a torn write.
+    pub synced: RecoveryPoint,
 }
 
 #[derive(Debug)]
@@ -46,9 +48,9 @@ pub(super) struct Recovered {
 
 /// The files of a log's folder, by kind.
 #[derive(Default)]
-struct Listing {
+pub(super) struct Listing {
     /// With their sizes.
-    segments: BTreeMap<Offset, u64>,
+    pub segments: BTreeMap<Offset, u64>,
     cleaned: BTreeMap<PathBuf, u64>,
     companions: Vec<(Offset, PathBuf)>,
     leftovers: Vec<PathBuf>,
@@ -60,7 +62,7 @@ struct Listing {
 }
 
 impl Listing {
-    fn read(home: &Home) -> Result<Self> {
+    pub fn read(home: &Home) -> Result<Self> {
         let mut listing = Self::default();
         let Some(entries) = optional(home.disk.list(&home.folder))? else {
             return home.disk.create_folder(&home.folder).map(|()| listing);
@@ -93,6 +95,14 @@ impl Listing {
     fn once_checkpointed(&self) -> BTreeSet<Offset> {
         self.companions.iter().map(|companion| companion.0).collect()
     }
+
+    /// A log starts at 0, and leaves it only through a checkpoint. But a folder of segments alone,
+    /// whose checkpoint is gone, starts at its first. A lost first segment looks the same, and the
+    /// batches after it keep their offsets either way.
+    pub fn first_offset_without_checkpoint(&self) -> Offset {
+        let first = self.segments.keys().next().copied();
+        first.filter(|base| self.once_checkpointed().contains(base)).unwrap_or(Offset::ZERO)
+    }
 }
 
 pub(super) async fn recover(
@@ -105,11 +115,18 @@ pub(super) async fn recover(
     let checkpoint =
         if listing.has_checkpoint { Contents::read_checkpoint(&home).await? } else { None };
     let mut contents =
-        checkpoint.unwrap_or_else(|| Contents::empty_at(first_offset_without_checkpoint(&listing)));
-    if let Some(base) = listing.deleted_below {
-        skip_deleted(&mut contents, base);
+        checkpoint.unwrap_or_else(|| Contents::empty_at(listing.first_offset_without_checkpoint()));
+    // Without it, a log that starts above 0 would forget its producers and open transactions.
+    let needs_checkpoint = contents.end_offset > Offset::ZERO && listing.deleted_below.is_none();
+    if needs_checkpoint && !listing.has_checkpoint && target.synced.end_offset > Offset::ZERO {
+        let (path, problem) = (home.folder.join(names::CHECKPOINT), "is missing".into());
+        return Err(StorageError::Corrupt { path, problem });
     }
-    match_files(&home, &contents, &mut listing).await?;
+    tidy_files(&home, &mut contents, &mut listing).await?;
+    for summary in contents.segments.iter().map(|segment| &segment.summary) {
+        let path = home.path(summary.base, names::LOG);
+        summary.check_size(&path, listing.segments.get(&summary.base).copied())?;
+    }
 
     if let Some(limit) = target.end_limit.filter(|&limit| limit < contents.end_offset) {
         // The checkpoint steps back first, or a crash would leave it vouching for bytes that are gone.
@@ -125,6 +142,7 @@ pub(super) async fn recover(
         config: &config,
         target: &target,
         recovery: Recovery::default(),
+        is_past_synced: contents.end_offset >= target.synced.end_offset,
         is_cutting: listing.was_cutting,
         may_follow_gap: if has_unknown_gaps {
             listing.once_checkpointed()
@@ -156,14 +174,6 @@ pub(super) async fn recover(
     Ok(Recovered { contents, recovery })
 }
 
-/// A log starts at 0, and leaves it only through a checkpoint. But a folder of segments alone, with
-/// the checkpoint removed by hand, starts at its first. A lost first segment looks the same, and
-/// the batches after it keep their offsets either way.
-fn first_offset_without_checkpoint(listing: &Listing) -> Offset {
-    let first = listing.segments.keys().next().copied();
-    first.filter(|base| listing.once_checkpointed().contains(base)).unwrap_or(Offset::ZERO)
-}
-
 fn skip_deleted(contents: &mut Contents, base: Offset) {
     if contents.end_offset < base {
         // The markers of its open transactions may be among what was deleted.
@@ -176,8 +186,15 @@ fn skip_deleted(contents: &mut Contents, base: Offset) {
     contents.drop_first(contents.segments.partition_point(|segment| segment.summary.base < base));
 }
 
-/// Finishes the renames and removals that the checkpoint implies, and checks that its segments are whole.
-async fn match_files(home: &Home, contents: &Contents, listing: &mut Listing) -> Result<()> {
+/// Finishes the renames and removals that the checkpoint implies.
+pub(super) async fn tidy_files(
+    home: &Home,
+    contents: &mut Contents,
+    listing: &mut Listing,
+) -> Result<()> {
+    if let Some(base) = listing.deleted_below {
+        skip_deleted(contents, base);
+    }
     let is_listed = |base: &Offset| {
         contents.segments.binary_search_by_key(base, |segment| segment.summary.base).is_ok()
     };
@@ -199,20 +216,6 @@ async fn match_files(home: &Home, contents: &Contents, listing: &mut Listing) ->
         {
             home.disk.rename(&cleaned, &path)?;
             listing.segments.insert(summary.base, size_bytes);
-        }
-        let found_bytes = listing.segments.get(&summary.base).copied();
-        if found_bytes < Some(summary.size_bytes) {
-            let state = if found_bytes.is_some() { "ends there" } else { "is missing" };
-            let reason = format!(
-                "the file {state}, but held {} synced bytes, up to offset {}",
-                summary.size_bytes, summary.end_offset
-            );
-            return Err(StorageError::Damaged {
-                path,
-                position: found_bytes.unwrap_or(0),
-                offset: summary.base,
-                reason,
-            });
         }
     }
     listing

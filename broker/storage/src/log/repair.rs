@@ -6,9 +6,9 @@ use tidegate_protocol::{LeaderEpoch, Offset};
 
 use super::producers::Producers;
 use super::recovery::{Recovered, Target, recover};
-use super::stored::{Stored, unseal};
-use super::{Generation, Health, Home, Log, LogConfig};
+use super::{Generation, Health, Home, Log, LogConfig, RecoveryPoint};
 use crate::Result;
+use crate::stored::{Stored, unseal};
 
 /// Rebuilds the log from its files. From its beginning to its finish, the log refuses reads and writes.
 #[derive(Debug)]
@@ -94,10 +94,14 @@ impl Log {
             _ => Target {
                 start_offset: self.start_offset(),
                 rewrite_from: Some(self.synced_offset()),
+                synced: self.recovery_point(),
                 ..Target::default()
             },
         };
         aim(&mut target);
+        if target.end_limit.is_some() {
+            target.synced = RecoveryPoint::default();
+        }
         self.health = Health::Repairing { target: target.clone(), failure: None };
         let generation = self.next_generation();
         RepairJob { home: self.home.clone(), generation, config: self.config.clone(), target }

@@ -21,6 +21,8 @@ pub(super) struct Replay<'a> {
     pub config: &'a LogConfig,
     pub target: &'a Target,
     pub recovery: Recovery,
+    /// Whether the log has reached the target's recovery point. Until then, nothing may be cut.
+    pub is_past_synced: bool,
     /// Whether the file [`names::CUTTING`] is there.
     pub is_cutting: bool,
     /// The segments that may start after a gap which compaction left.
@@ -68,6 +70,7 @@ impl Replay<'_> {
                 self.begin_cutting()?;
                 self.home.disk.remove_file(&path)?;
             } else {
+                self.check_synced(contents, format!("the next segment starts at offset {base}"))?;
                 let side =
                     names::tagged_path(&self.home.folder, base, fastrand::u64(..), names::CUT);
                 tracing::warn!(segment = ?path, kept_in = ?side, end = %contents.end_offset, "cutting off a segment that does not continue the log");
@@ -76,6 +79,7 @@ impl Replay<'_> {
                 self.recovery.cut_bytes += file_bytes;
             }
         }
+        self.check_synced(contents, "its files end there")?;
         if self.recovery.unclean || self.is_cutting {
             self.home.sync_folder_and_parents().await?;
         }
@@ -83,6 +87,23 @@ impl Replay<'_> {
             self.home.disk.remove_file(&self.home.folder.join(names::CUTTING))?;
         }
         Ok(self.recovery)
+    }
+
+    /// Fails if the log, ending here for this reason, would lack records that were synced.
+    fn check_synced(&self, contents: &Contents, reason: impl ToString) -> Result<()> {
+        let (synced, folder) = (&self.target.synced, self.home.folder.clone());
+        if !self.is_past_synced && contents.end_offset < synced.end_offset {
+            let (from, until) = (contents.end_offset, synced.end_offset);
+            return Err(StorageError::Lost { folder, from, until, reason: reason.to_string() });
+        }
+        if !self.is_past_synced || !synced.agrees_with(contents) {
+            let problem = format!(
+                "has other offsets or leader epochs than were synced, below offset {}",
+                synced.end_offset
+            );
+            return Err(StorageError::Corrupt { path: folder, problem });
+        }
+        Ok(())
     }
 
     fn begin_cutting(&mut self) -> Result<()> {
@@ -99,6 +120,7 @@ impl Replay<'_> {
         let mut scanner = Scanner::new(file.clone(), last.end(), file_bytes, LONG_READ_BYTES);
         match self.replay_batches(contents, &mut scanner, &*file).await {
             Err(damage @ StorageError::Damaged { .. }) => {
+                self.check_synced(contents, &damage)?;
                 let side =
                     names::tagged_path(&self.home.folder, base, fastrand::u64(..), names::CUT);
                 tracing::warn!(%damage, kept_in = ?side, "cutting off a torn tail");
@@ -107,6 +129,9 @@ impl Replay<'_> {
                 copied.inspect_err(|_| drop(self.home.disk.remove_file(&side)))?;
             }
             outcome => outcome?,
+        }
+        if scanner.at.position < file_bytes {
+            self.check_synced(contents, "what follows is not a batch of this log")?;
         }
         // A file that is left with nothing is removed, not emptied: a reader may still have it.
         if (1..file_bytes).contains(&scanner.at.position) {
@@ -135,6 +160,11 @@ impl Replay<'_> {
             if header.next_offset() > end_limit {
                 break;
             }
+            if !self.is_past_synced
+                && Some(header.leader_epoch) < contents.epochs.at(contents.end_offset + -1)
+            {
+                return Err(scanner.damage("the leader epoch goes back there"));
+            }
             let batch = scanner.batch();
             let marker =
                 Marker::parse(&header, batch.payload()).map_err(|error| scanner.damage(error))?;
@@ -142,6 +172,7 @@ impl Replay<'_> {
                 file.write_at(&mut [IoSlice::new(batch.bytes())], scanner.at.position)?;
             }
             contents.observe(&header, marker, self.config.index_interval_bytes, Timestamp::NONE);
+            self.is_past_synced |= contents.end_offset == self.target.synced.end_offset;
             self.recovery.replayed_bytes += header.size_bytes as u64;
             scanner.skip(&header);
         }

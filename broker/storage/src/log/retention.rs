@@ -103,7 +103,7 @@ impl Log {
         if offset > start {
             self.contents.start_offset = offset;
             self.changes += 1;
-            self.drop_first(self.count_droppable(high_watermark, |_| false), now);
+            self.drop_below_start(now);
         }
         Ok(self.start_offset())
     }
@@ -113,10 +113,6 @@ impl Log {
         high_watermark: Offset,
         mut is_expired: impl FnMut(&Segment) -> bool,
     ) -> usize {
-        // A running compaction would bring them back.
-        if self.compaction.strong_count() > 0 {
-            return 0;
-        }
         let droppable =
             self.contents.segments.iter().enumerate().take_while(|&(index, segment)| {
                 let end = self.contents.base_of(index + 1);
@@ -125,8 +121,17 @@ impl Log {
         droppable.count()
     }
 
+    pub(super) fn drop_below_start(&mut self, now: Timestamp) {
+        self.drop_first(self.count_droppable(self.start_offset(), |_| false), now);
+    }
+
     fn drop_first(&mut self, count: usize, now: Timestamp) {
-        if count > 0 {
+        if count > 0 && self.compaction.strong_count() > 0 {
+            // The compaction is reading them. Their records expire now, and their files at its end.
+            let start = self.start_offset().max(self.contents.base_of(count));
+            self.changes += u64::from(start != self.start_offset());
+            self.contents.start_offset = start;
+        } else if count > 0 {
             let dropped = self.contents.drop_first(count);
             self.discard(dropped, now);
         }

@@ -3,9 +3,11 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use tidegate_protocol::Offset;
 use tidegate_protocol::records::{Batch, BatchHeader};
 
 use super::index::Boundary;
+use super::verify::Unchecked;
 use crate::{File, Result, StorageError};
 
 /// Spans the usual distance between two index entries.
@@ -20,11 +22,14 @@ pub(super) struct Scanner {
     read_bytes: usize,
     window: Vec<u8>,
     window_position: u64,
+    /// Is told of what the scan brings into the page cache.
+    pub unchecked: Option<Unchecked>,
 }
 
 impl Scanner {
     pub fn new(file: Arc<dyn File>, from: Boundary, end_position: u64, read_bytes: usize) -> Self {
-        Self { file, at: from, end_position, read_bytes, window: Vec::new(), window_position: 0 }
+        let (window, window_position, unchecked) = Default::default();
+        Self { file, at: from, end_position, read_bytes, window, window_position, unchecked }
     }
 
     pub fn damage(&self, reason: impl Display) -> StorageError {
@@ -44,6 +49,10 @@ impl Scanner {
     async fn fill(&mut self, length: usize) -> Result<()> {
         if self.at.position + length as u64 > self.window_position + self.window.len() as u64 {
             let length = length.max(self.read_bytes).min(self.remaining_bytes());
+            if let Some(unchecked) = &self.unchecked {
+                let range = self.at.position..self.at.position + length as u64;
+                unchecked.note_read(&*self.file, range, self.end_position);
+            }
             self.window = self.file.read_at(self.at.position, length).await?;
             self.window_position = self.at.position;
         }
@@ -78,6 +87,25 @@ impl Scanner {
     pub async fn load(&mut self, header: &BatchHeader) -> Result<()> {
         self.fill(header.size_bytes).await?;
         self.batch().verify_crc().map_err(|error| self.damage(error))
+    }
+
+    /// The base offset of the batch after the current one, unchecked. `None` if there is none.
+    pub async fn next_base_offset(&mut self, header: &BatchHeader) -> Result<Option<Offset>> {
+        let field = header.size_bytes..header.size_bytes + size_of::<i64>();
+        if field.end > self.remaining_bytes() {
+            return Ok(None);
+        }
+        self.fill(field.end).await?;
+        Ok(self.buffered()[field].first_chunk().map(|bytes| Offset(i64::from_be_bytes(*bytes))))
+    }
+
+    /// Where the current batch says that it ends, whatever else is wrong with it.
+    pub async fn claimed_end(&mut self) -> Result<Option<u64>> {
+        const LENGTH_FIELD: std::ops::Range<usize> = 8..12;
+        self.fill(LENGTH_FIELD.end).await?;
+        let length = self.buffered().get(LENGTH_FIELD).and_then(|bytes| bytes.first_chunk());
+        let length = length.map(|bytes| u64::from(u32::from_be_bytes(*bytes)));
+        Ok(length.filter(|&it| it > 0).map(|it| self.at.position + LENGTH_FIELD.end as u64 + it))
     }
 
     /// The batch that was loaded.

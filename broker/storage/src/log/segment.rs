@@ -1,6 +1,7 @@
 //! One file of batches, with its index and the producers at its start.
 
 use std::io::IoSlice;
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,9 +12,9 @@ use tidegate_protocol::{Offset, Timestamp};
 use super::index::{Boundary, Index, IndexStamp};
 use super::producers::Producers;
 use super::scan::{LONG_READ_BYTES, Scanner};
-use super::stored::{Stored, seal, stored_struct, unseal};
-use super::verify::Verified;
+use super::verify::Unchecked;
 use super::{Home, names};
+use crate::stored::{Stored, seal, stored_struct, unseal};
 use crate::{File, Result, StorageError};
 
 /// The index of a smaller segment is not synced: rebuilding it after a power loss is cheaper.
@@ -50,6 +51,25 @@ stored_struct!(SegmentSummary {
     snapshot_bytes
 });
 
+impl SegmentSummary {
+    /// Fails if the file is missing or too short.
+    pub fn check_size(&self, path: &Path, found_bytes: Option<u64>) -> Result<()> {
+        if found_bytes >= Some(self.size_bytes) {
+            return Ok(());
+        }
+        let state = if found_bytes.is_some() { "ends there" } else { "is missing" };
+        Err(StorageError::Damaged {
+            path: path.to_owned(),
+            position: found_bytes.unwrap_or(0),
+            offset: self.base,
+            reason: format!(
+                "the file {state}, but held {} bytes, up to offset {}",
+                self.size_bytes, self.end_offset
+            ),
+        })
+    }
+}
+
 #[derive(Debug)]
 struct IndexSlot {
     /// Always there for the last segment, and until it is saved.
@@ -68,7 +88,7 @@ pub(super) fn encode_snapshot(producers: &Producers) -> Option<Bytes> {
 pub(super) struct Segment {
     pub summary: SegmentSummary,
     pub file: Arc<dyn File>,
-    pub verified: Verified,
+    pub unchecked: Unchecked,
     index: Arc<Mutex<IndexSlot>>,
     unsaved_snapshot: Arc<Mutex<Option<Bytes>>>,
 }
@@ -103,7 +123,7 @@ impl Segment {
         Self {
             summary,
             file,
-            verified: Verified::nothing_of(summary.size_bytes),
+            unchecked: Unchecked::first(summary.size_bytes),
             index,
             unsaved_snapshot: Arc::default(),
         }
@@ -136,7 +156,10 @@ impl Segment {
     }
 
     pub fn scan(&self, from: Boundary, read_bytes: usize) -> Scanner {
-        Scanner::new(self.file.clone(), from, self.summary.size_bytes, read_bytes)
+        let mut scanner =
+            Scanner::new(self.file.clone(), from, self.summary.size_bytes, read_bytes);
+        scanner.unchecked = Some(self.unchecked.clone());
+        scanner
     }
 
     /// Takes in a batch that was written at the end, and returns the size of the offset index.
@@ -148,6 +171,9 @@ impl Segment {
         let index =
             slot.loaded.as_mut().expect("the index of a segment that is written to is loaded");
         let start = Boundary { position: summary.size_bytes, offset: header.base_offset };
+        if start.offset != summary.end_offset {
+            index.add_gap(Boundary { offset: summary.end_offset, ..start }, start.offset);
+        }
         index.add(start, summary.max_timestamp, index_interval_bytes);
         if summary.size_bytes == 0 {
             summary.first_timestamp = header.max_timestamp;
@@ -193,7 +219,9 @@ impl Segment {
             home.disk.read_file(&home.path(base, names::INDEX)).await?.unwrap_or_default();
         let times =
             home.disk.read_file(&home.path(base, names::TIME_INDEX)).await?.unwrap_or_default();
-        if let Some(index) = Index::decode(base, saved, &offsets, &times) {
+        if let Some(mut index) = Index::decode(base, saved, &offsets, &times) {
+            let gaps = home.disk.read_file(&home.path(base, names::GAPS)).await?;
+            index.decode_gaps(saved, &gaps.unwrap_or_default());
             return Ok((index, saved));
         }
         tracing::info!(segment = ?self.file.path(), "rebuilding the index");
@@ -204,7 +232,11 @@ impl Segment {
             saved.covered_bytes.max(self.summary.size_bytes),
             LONG_READ_BYTES,
         );
+        scanner.unchecked = Some(self.unchecked.clone());
         while let Some(header) = scanner.header().await? {
+            if header.base_offset != scanner.at.offset {
+                index.add_gap(scanner.at, header.base_offset);
+            }
             index.add(
                 Boundary { offset: header.base_offset, ..scanner.at },
                 max_timestamp,
@@ -236,9 +268,10 @@ impl Segment {
     /// Brings the index files up to this segment's size.
     pub async fn save_index(&self, home: &Home) -> Result<IndexStamp> {
         let size_bytes = self.summary.size_bytes;
-        let (saved, (stamp, contents)) = match &*self.index.lock() {
+        let (saved, stamp, contents, gaps) = match &*self.index.lock() {
             IndexSlot { loaded: Some(index), saved, .. } if saved.covered_bytes != size_bytes => {
-                (*saved, index.encode(size_bytes))
+                let (stamp, contents) = index.encode(size_bytes);
+                (*saved, stamp, contents, index.encode_gaps(stamp))
             }
             slot => return Ok(slot.saved),
         };
@@ -255,6 +288,9 @@ impl Segment {
                     file.sync().await?;
                 }
             }
+        }
+        if let Some(gaps) = gaps {
+            home.disk.write_synced(&home.path(self.summary.base, names::GAPS), &gaps).await?;
         }
         self.index.lock().saved = stamp;
         Ok(stamp)
@@ -286,6 +322,6 @@ impl Segment {
         }
         let path = home.path(self.summary.base, names::SNAPSHOT);
         let bytes = home.disk.file(&path).read_at(0, self.summary.snapshot_bytes as usize).await?;
-        unseal(&bytes, Producers::take).map_err(|problem| StorageError::unusable(&path, problem))
+        unseal(&bytes, Producers::take).map_err(|problem| StorageError::Corrupt { path, problem })
     }
 }

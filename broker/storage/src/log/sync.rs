@@ -104,6 +104,11 @@ impl Log {
         self.written.bytes - self.synced.bytes
     }
 
+    /// [`Log::unsynced_bytes`], without those of segments that have expired and were let go.
+    pub fn dirty_bytes(&self) -> u64 {
+        self.written.bytes - self.synced.bytes.max(self.checkpointed.0)
+    }
+
     /// `None` if everything is synced, or if the log is not writable.
     pub fn begin_sync(&self) -> Option<SyncJob> {
         // Until a checkpoint lets them go, recovery reaches later segments only through the discarded.

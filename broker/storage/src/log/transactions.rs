@@ -3,7 +3,7 @@
 use tidegate_protocol::{Offset, ProducerId};
 
 use super::Log;
-use super::stored::stored_struct;
+use crate::stored::stored_struct;
 
 /// A producer's records from `first_offset` up to its abort marker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +17,27 @@ pub struct AbortedTransaction {
 
 stored_struct!(AbortedTransaction { producer_id, first_offset, marker_offset, stable_offset });
 
+/// Changes when compaction or a repair makes a log forget aborted transactions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct AbortsVersion(u64, u64);
+
 impl Log {
+    pub fn aborts_version(&self) -> AbortsVersion {
+        AbortsVersion(self.home.generation(), self.abort_removals)
+    }
+
+    /// [`Log::aborted_transactions`] for batches that were located at `version`. `None` if some may
+    /// have been forgotten since. A reader would take their records for committed ones.
+    pub fn aborted_as_of(
+        &self,
+        version: AbortsVersion,
+        from: Offset,
+        until: Offset,
+    ) -> Option<Vec<AbortedTransaction>> {
+        (version == self.aborts_version() && from >= self.contents.first_base())
+            .then(|| self.aborted_transactions(from, until))
+    }
+
     /// The first offset of the oldest transaction that is open, or whose marker is not below
     /// `high_watermark`. Transactions that have become stable are forgotten, hence `&mut`.
     pub fn first_unstable_offset(&mut self, high_watermark: Offset) -> Option<Offset> {

@@ -1,96 +1,183 @@
-//! Checks the CRCs of batches from before this start when they are first read. Recovery does not
-//! look at them, and some consumers do not either.
+//! Checks batches that come from the device. Recovery does not look at those before the checkpoint,
+//! and some consumers check nothing.
+//!
+//! Bytes that this process wrote or checked are trusted for as long as they stay in the page cache.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tidegate_protocol::records::BatchHeader;
 
+use super::epochs::Epochs;
 use super::index::Boundary;
-use super::scan::LONG_READ_BYTES;
+use super::scan::{LONG_READ_BYTES, Scanner};
 use super::segment::Segment;
-use crate::{Result, StorageError};
+use super::{Home, LogConfig};
+use crate::{File, Result};
 
 /// At least this much is checked at a time, so that small reads share the cost of a job.
 const CHECK_AHEAD_BYTES: u64 = 1 << 20;
-/// Beyond this many separate ranges, the smallest is forgotten.
+/// More than the kernel reads ahead. Those pages will be in the cache without having been checked.
+const READ_AHEAD_BYTES: u64 = 32 << 20;
+/// Beyond this many separate ranges, the two closest are joined.
 const MAX_RANGES: usize = 16;
 
-#[derive(Debug, Default)]
-struct Findings {
-    sound: Vec<Range<u64>>,
-    /// Where damage was last logged, since clients retry without end.
-    reported: Option<u64>,
-}
-
-/// What is known of the part of a segment that the checkpoint vouched for.
+/// The parts of a segment that must be checked before they are served: sorted, and apart.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Verified {
-    stored_bytes: u64,
-    findings: Arc<Mutex<Findings>>,
-}
+pub(super) struct Unchecked(Arc<Mutex<Vec<Range<u64>>>>);
 
-impl Verified {
-    pub fn nothing_of(stored_bytes: u64) -> Self {
-        Self { stored_bytes, findings: Arc::default() }
+impl Unchecked {
+    pub fn first(bytes: u64) -> Self {
+        let unchecked = Self::default();
+        unchecked.add(0..bytes);
+        unchecked
     }
 
     #[inline]
-    pub fn covers(&self, start: Boundary, stop: Boundary) -> bool {
-        let end = stop.position.min(self.stored_bytes);
-        start.position >= end
-            || self
-                .findings
-                .lock()
-                .sound
-                .iter()
-                .any(|sound| sound.start <= start.position && end <= sound.end)
+    fn overlaps(&self, range: &Range<u64>) -> bool {
+        self.0.lock().iter().any(|other| other.start < range.end && range.start < other.end)
     }
 
-    fn add(&self, mut added: Range<u64>) {
-        let sound = &mut self.findings.lock().sound;
-        sound.retain(|other| {
-            let is_apart = other.end < added.start || added.end < other.start;
-            if !is_apart {
-                added = added.start.min(other.start)..added.end.max(other.end);
-            }
-            is_apart
-        });
-        sound.sort_unstable_by_key(|range| std::cmp::Reverse(range.end - range.start));
-        sound.truncate(MAX_RANGES - 1);
-        sound.push(added);
-    }
-
-    pub fn report(&self, error: &StorageError) {
-        if let StorageError::Damaged { position, .. } = error
-            && self.findings.lock().reported.replace(*position) != Some(*position)
-        {
-            tracing::error!(%error, "a read found damage");
+    /// Says whether the range is cached. If not, it is about to come from the device.
+    #[inline]
+    pub fn note_read(&self, file: &dyn File, range: Range<u64>, file_bytes: u64) -> bool {
+        let is_cached = file.is_cached(range.start, (range.end - range.start) as usize);
+        if !is_cached {
+            self.add(range.start..file_bytes.min(range.end + READ_AHEAD_BYTES));
         }
+        is_cached
+    }
+
+    pub fn add(&self, added: Range<u64>) {
+        let ranges = &mut *self.0.lock();
+        ranges.extend(Some(added).filter(|added| !added.is_empty()));
+        ranges.sort_unstable_by_key(|range| range.start);
+        ranges.dedup_by(|later, earlier| {
+            let touches = later.start <= earlier.end;
+            if touches {
+                earlier.end = earlier.end.max(later.end);
+            }
+            touches
+        });
+        keep_few(ranges);
+    }
+
+    fn remove(&self, checked: Range<u64>) {
+        let ranges = &mut *self.0.lock();
+        let around = |range: &Range<u64>| {
+            [range.start..range.end.min(checked.start), range.start.max(checked.end)..range.end]
+        };
+        *ranges = ranges.iter().flat_map(around).filter(|range| !range.is_empty()).collect();
+        keep_few(ranges);
     }
 }
 
-impl Segment {
-    /// Returns `stop`, or the start of the first damaged batch before it. It fails if that is the first.
-    pub(super) async fn verify(self, start: Boundary, stop: Boundary) -> Result<Boundary> {
-        let until =
-            stop.position.max(start.position + CHECK_AHEAD_BYTES).min(self.verified.stored_bytes);
-        let mut scanner = self.scan(start, LONG_READ_BYTES);
+fn keep_few(ranges: &mut Vec<Range<u64>>) {
+    if ranges.len() > MAX_RANGES
+        && let Some(later) =
+            (1..ranges.len()).min_by_key(|&at| ranges[at].start - ranges[at - 1].end)
+    {
+        ranges[later - 1].end = ranges.remove(later).end;
+    }
+}
+
+/// What it takes to check a segment's batches, as they were when this was made.
+#[derive(Clone, Debug)]
+pub(super) struct Verifier {
+    pub home: Arc<Home>,
+    pub segment: Segment,
+    pub epochs: Epochs,
+    pub index_interval_bytes: u64,
+}
+
+impl Verifier {
+    #[inline]
+    pub fn new(home: &Arc<Home>, segment: &Segment, epochs: &Epochs, config: &LogConfig) -> Self {
+        Self {
+            home: home.clone(),
+            segment: segment.clone(),
+            epochs: epochs.clone(),
+            index_interval_bytes: config.index_interval_bytes,
+        }
+    }
+
+    /// Whether the bytes are in the page cache, and were written or checked since they came there.
+    #[inline]
+    pub fn trusts(&self, range: Range<u64>) -> bool {
+        let Segment { unchecked, file, summary, .. } = &self.segment;
+        !unchecked.overlaps(&range) && unchecked.note_read(&**file, range, summary.size_bytes)
+    }
+
+    /// Checks the batches from `start` to at least `until`, and returns how far they are sound. If
+    /// that is not far enough, the error says why.
+    pub async fn verify(&self, start: Boundary, until: u64) -> (Boundary, Result<()>) {
+        let (segment, mut sound) = (&self.segment, start);
+        let goal = until.max(start.position + CHECK_AHEAD_BYTES);
         let checking = async {
-            while scanner.at.position < until
+            let find = |index: &super::index::Index| index.gap_check(start, goal, segment);
+            let mut gaps = segment.with_index(&self.home, self.index_interval_bytes, find).await?;
+            let mut scanner = segment.scan(gaps.from, LONG_READ_BYTES);
+            while scanner.at.position < gaps.until
                 && let Some(header) = scanner.header().await?
             {
-                scanner.load(&header).await?;
+                check_batch(&mut scanner, &header, &self.epochs, segment.end()).await?;
+                gaps.observe(scanner.at, &header);
                 scanner.skip(&header);
+                match gaps.agrees_at(scanner.at.position) {
+                    Some(false) => {
+                        scanner.at = sound;
+                        return Err(scanner.damage("a batch near there claims a wrong offset"));
+                    }
+                    Some(true) => sound = sound.max(scanner.at),
+                    None => {}
+                }
             }
             Ok(())
         };
         let outcome = checking.await;
-        self.verified.add(start.position..scanner.at.position);
-        match outcome {
-            Ok(()) => Ok(stop),
-            Err(_) if scanner.at.position > start.position => Ok(stop.min(scanner.at)),
-            Err(error) => Err(error),
+        segment.unchecked.remove(start.position..sound.position);
+        (sound, outcome.or_else(|error| if sound.position < until { Err(error) } else { Ok(()) }))
+    }
+}
+
+/// Loads the scanner's batch, and checks its CRC and the fields that the CRC leaves out.
+pub(super) async fn check_batch(
+    scanner: &mut Scanner,
+    header: &BatchHeader,
+    epochs: &Epochs,
+    end: Boundary,
+) -> Result<()> {
+    scanner.load(header).await?;
+    // Compaction leaves gaps, but no batch reaches into the next.
+    if header.base_offset > scanner.at.offset {
+        let next_base = scanner.next_base_offset(header).await?.unwrap_or(end.offset);
+        if header.next_offset() > next_base {
+            return Err(
+                scanner.damage(format!("the batch there claims offset {}", header.base_offset))
+            );
         }
     }
+    match epochs.at(header.base_offset) {
+        Some(epoch) if epoch != header.leader_epoch => Err(scanner.damage(format!(
+            "the batch there claims leader epoch {}, and was written in {epoch}",
+            header.leader_epoch
+        ))),
+        _ => Ok(()),
+    }
+}
+
+#[test]
+fn unchecked_ranges_join_split_and_stay_few() {
+    let unchecked = Unchecked::first(1000);
+    unchecked.remove(100..200);
+    assert_eq!(
+        [90..100, 100..200, 199..201].map(|it| unchecked.overlaps(&it)),
+        [true, false, true]
+    );
+    unchecked.add(100..150);
+    assert_eq!(*unchecked.0.lock(), [0..150, 200..1000]);
+    (0..30).for_each(|step| unchecked.remove(210 + step * 20..220 + step * 20));
+    assert_eq!(unchecked.0.lock().len(), MAX_RANGES);
+    assert!((0..30).all(|step| unchecked.overlaps(&(220 + step * 20..221 + step * 20))));
 }

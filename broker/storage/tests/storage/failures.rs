@@ -47,7 +47,8 @@ async fn damage_before_the_checkpoint_is_reported_and_never_cut(place: Place) {
     let error =
         log.begin_read(everything_from(Offset(4))).unwrap().run().await.unwrap_err().to_string();
     assert!(error.contains("at byte 292, offset 4: the record batch states CRC"), "{error}");
-    assert_eq!(locate(&log, everything_from(Offset(5))).await.unwrap().next_offset, Offset(10));
+    // The way to offset 5 leads over the damaged header.
+    assert!(log.begin_read(everything_from(Offset(5))).unwrap().run().await.is_err());
 
     place.disk.file(second).truncate(100).unwrap();
     let reopen = async || {

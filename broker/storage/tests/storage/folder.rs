@@ -24,14 +24,14 @@ async fn it_is_locked_versioned_and_knows_how_it_was_left(place: Place) {
     for stopped_cleanly in [true, false] {
         let folder = open().await.unwrap();
         assert_eq!((folder.id(), folder.stopped_cleanly()), (id, stopped_cleanly));
-        folder.mark_in_use().await.unwrap();
+        folder.mark_in_use(Uuid(7), 1).await.unwrap();
     }
     place
         .disk
-        .replace_file(&place.folder.join("tidegate.json"), br#"{"format_version": 2}"#)
+        .replace_file(&place.folder.join("tidegate.json"), br#"{"format_version": 99}"#)
         .await
         .unwrap();
-    assert!(open().await.unwrap_err().to_string().contains("format version 2"));
+    assert!(open().await.unwrap_err().to_string().contains("format version 99"));
 }
 
 async fn a_recreated_topic_starts_empty(place: Place) {

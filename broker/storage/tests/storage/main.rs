@@ -1,6 +1,7 @@
 //! The tests of the segment store.
 
 mod compaction;
+mod damage;
 mod failures;
 mod folder;
 mod harness;

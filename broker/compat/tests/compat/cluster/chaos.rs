@@ -5,11 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
+use fastrand::Rng;
 use rustix::process::Signal;
 use tidegate_compat::{
     Broker, Client, Cluster, Job, Record, Server, Stopping, eventually, wait_until,
 };
 
+use super::bad_disk::{copy_over, cut, flip_bit, metric, segments};
 use super::links::Links;
 use super::{REPLICATED, await_identical, await_whole};
 
@@ -25,10 +27,23 @@ enum Fault {
     WipedDisk,
     RollingRestart,
     KillAll,
+    FlippedBit,
+    CutFile,
+    MissingFile,
+    OldPartition,
+    OldFolder,
+}
+
+/// When a disk goes bad.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Moment {
+    WhileRunning,
+    WhileStopped,
+    AfterAllAreKilled,
 }
 
 impl Fault {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 12] = [
         Self::Kill,
         Self::Pause,
         Self::Isolation,
@@ -36,6 +51,11 @@ impl Fault {
         Self::WipedDisk,
         Self::RollingRestart,
         Self::KillAll,
+        Self::FlippedBit,
+        Self::CutFile,
+        Self::MissingFile,
+        Self::OldPartition,
+        Self::OldFolder,
     ];
 }
 
@@ -45,11 +65,12 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
-    let (faults, seed) = (setting("TIDEGATE_CHAOS_FAULTS", 7), setting("TIDEGATE_CHAOS_SEED", 1));
+    let (faults, seed) = (setting("TIDEGATE_CHAOS_FAULTS", 12), setting("TIDEGATE_CHAOS_SEED", 1));
     // A truncation closes a segment on one replica, which alone would then compact the internal topics.
     let no_compaction = "log.cleaner.backoff.ms=86400000";
     let settings = ["replica.lag.time.max.ms=2000", "num.partitions=3", no_compaction];
-    let mut cluster = Cluster::new(3, &[&REPLICATED[..], &settings].concat());
+    let quick_scrub = ["log.scrub.interval.ms=1500", "log.scrub.bytes.per.second=67108864"];
+    let mut cluster = Cluster::new(3, &[&REPLICATED[..], &settings, &quick_scrub].concat());
     let links = Links::install(&mut cluster);
     cluster.restart();
     TOPICS.iter().for_each(|topic| cluster[0].admin(&[&format!("topic create {topic}")]));
@@ -75,17 +96,18 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
         // Ends the writers even if a fault's own check fails.
         let ending = Stopping(is_over);
         check_commits(&cluster[0], &mut highest_commits);
-        let mut random = fastrand::Rng::with_seed(seed);
+        let mut random = Rng::with_seed(seed);
         let mut kinds = Vec::new();
+        cluster.iter_mut().for_each(back_up);
         for number in 0..faults {
             if kinds.is_empty() {
                 kinds.extend(Fault::ALL);
                 random.shuffle(&mut kinds);
             }
             let (fault, victim) = (kinds.pop().unwrap(), random.usize(..3));
-            let length = Duration::from_millis(random.u64(200..3500));
             println!("seed {seed}, fault {number}: {fault:?}, broker {}", victim + 1);
-            inject(&mut cluster, &links, fault, victim, length);
+            inject(&mut cluster, &links, fault, victim, &mut random);
+            back_up(&mut cluster[victim]);
             check_commits(&cluster[victim], &mut highest_commits);
         }
         drop(ending);
@@ -172,7 +194,8 @@ fn write(job: Job, topic: &str, is_over: &AtomicBool) -> BTreeSet<usize> {
 }
 
 /// Each fault ends with every broker running again.
-fn inject(cluster: &mut Cluster, links: &Links, fault: Fault, victim: usize, length: Duration) {
+fn inject(cluster: &mut Cluster, links: &Links, fault: Fault, victim: usize, random: &mut Rng) {
+    let length = Duration::from_millis(random.u64(200..3500));
     match fault {
         Fault::Kill => {
             cluster[victim].kill();
@@ -201,8 +224,72 @@ fn inject(cluster: &mut Cluster, links: &Links, fault: Fault, victim: usize, len
             }
         }
         Fault::KillAll => cluster.restart(),
+        _ => damage(cluster, fault, victim, random),
     }
     cluster.iter().for_each(|broker| await_whole(broker, 3));
+}
+
+/// Copies the folder as a snapshot of the file system would.
+fn back_up(broker: &mut Broker) {
+    broker.process().signal(Signal::STOP);
+    sleep(Duration::from_millis(20));
+    copy_over(&broker.data_dir(), &broker.folder().join("backup"));
+    broker.process().signal(Signal::CONT);
+}
+
+fn damage(cluster: &mut Cluster, fault: Fault, victim: usize, random: &mut Rng) {
+    let moments = [Moment::WhileRunning, Moment::WhileStopped, Moment::AfterAllAreKilled];
+    let moment = random.choice(moments).unwrap();
+    let partition = format!("{}-{}", random.choice(TOPICS).unwrap(), random.usize(..3));
+    let (data, backup) = (cluster[victim].data_dir(), cluster[victim].folder().join("backup"));
+    let mut found_before = metric(&cluster[victim], "damage_found_total");
+    match moment {
+        Moment::WhileRunning => {}
+        Moment::WhileStopped => assert!(cluster[victim].stop().success()),
+        Moment::AfterAllAreKilled => cluster.iter_mut().for_each(Broker::kill),
+    }
+    let others = [
+        "metadata/log",
+        "metadata/snapshot",
+        "recovery-points",
+        &format!("{partition}/checkpoint"),
+    ];
+    let other = Some(data.join(random.choice(others).unwrap()))
+        .filter(|it| it.exists() && random.u8(..3) == 0);
+    let file = other.clone().unwrap_or_else(|| segments(&cluster[victim], &partition).remove(0));
+    // The end of a file may not have been synced, and is then no loss.
+    let bit = random.u64(..=file.metadata().unwrap().len() * 4);
+    println!(
+        "  {moment:?}, {partition} or bit {bit} of {}",
+        file.strip_prefix(&data).unwrap().display()
+    );
+    match fault {
+        Fault::FlippedBit => flip_bit(&file, bit),
+        Fault::CutFile => cut(&file, bit / 8),
+        Fault::MissingFile => std::fs::remove_file(&file).unwrap(),
+        Fault::OldPartition => copy_over(&backup.join(&partition), &data.join(&partition)),
+        _ => copy_over(&backup, &data),
+    }
+    match moment {
+        Moment::WhileRunning => {}
+        Moment::WhileStopped => cluster[victim].restart(),
+        Moment::AfterAllAreKilled => cluster.restart(),
+    }
+    // Damage that is not repaired before the next fault would make two bad disks of it.
+    if moment != Moment::WhileRunning {
+        found_before = Some(0.0);
+    }
+    let is_old_copy = matches!(fault, Fault::OldPartition | Fault::OldFolder);
+    if other.is_none() && !is_old_copy {
+        wait_until("the damage to be found", || {
+            metric(&cluster[victim], "damage_found_total") > found_before
+        });
+    }
+    if moment == Moment::WhileRunning && (is_old_copy || other.is_some()) {
+        sleep(Duration::from_secs(3));
+    }
+    let count = |name| metric(&cluster[victim], name);
+    wait_until("the repair", || count("repairs_total") >= count("damage_found_total"));
 }
 
 fn wipe(cluster: &mut Cluster, victim: usize) {

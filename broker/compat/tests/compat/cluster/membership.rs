@@ -83,11 +83,46 @@ fn one_survivor_recovers_a_lost_quorum() {
     cluster.client(Client::FranzGo, "orders").produce(numbered(0..100));
     cluster.iter_mut().for_each(Broker::kill);
     cluster[..2].iter().for_each(|lost| std::fs::remove_dir_all(lost.data_dir()).unwrap());
-    std::fs::write(cluster[2].data_dir().join("recover-quorum"), "").unwrap();
+    cluster[2].recover_quorum_command().run().succeeds();
     cluster.restart();
     await_whole(&cluster[0], 3);
     assert_eq!(voters(&cluster[0]), [1, 2, 3]);
     assert_eq!(numbers_in(&cluster[0], "orders"), Vec::from_iter(0..100));
+}
+
+fn leader_counts(broker: &Broker) -> Vec<i64> {
+    let cluster = describe_cluster(broker);
+    cluster["brokers"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["leaders"].as_i64().unwrap())
+        .collect()
+}
+
+#[test]
+fn a_replacement_votes_and_leads_its_share_and_so_do_restarted_brokers() {
+    let mut cluster = Cluster::start(3, &[]);
+    cluster[0].admin(&["topic create t --partitions 12 --replication-factor 3"]);
+    cluster[2].kill();
+    let mut fourth = Broker::new(&[]);
+    let voters_flag = cluster[0].arguments.iter().find(|it| it.starts_with("--voters")).unwrap();
+    fourth.arguments.extend([
+        "--node-id=4".into(),
+        format!("--cluster-listen={}", fourth.peers),
+        voters_flag.clone(),
+    ]);
+    fourth.restart();
+    cluster.0[2] = fourth;
+    cluster[0].admin(&["cluster add 4", "cluster drain 3", "cluster remove 3"]);
+    wait_until("three voters", || voters(&cluster[0]) == [1, 2, 4]);
+    wait_until("even leaders", || leader_counts(&cluster[0]) == [4, 4, 4]);
+
+    for broker in cluster.iter_mut() {
+        assert!(broker.stop().success());
+        broker.restart();
+    }
+    wait_until("even leaders again", || leader_counts(&cluster[0]) == [4, 4, 4]);
 }
 
 #[test]

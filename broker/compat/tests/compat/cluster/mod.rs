@@ -1,14 +1,14 @@
 //! Three real processes under real clients.
 
+mod bad_disk;
 mod chaos;
 mod coordinators;
 mod elections;
 mod kubernetes;
 mod links;
 mod membership;
+mod repairs;
 mod replication;
-
-use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use serde_json::Value;
@@ -105,10 +105,6 @@ fn await_identical(replicas: &[Broker], partition: &str) {
 
 /// Replicas roll their segments at different places.
 fn log_bytes(broker: &Broker, partition: &str) -> Vec<u8> {
-    let files = std::fs::read_dir(broker.data_dir().join(partition))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let segments: BTreeSet<_> =
-        files.filter(|path| path.extension().is_some_and(|it| it == "log")).collect();
-    segments.iter().flat_map(|path| std::fs::read(path).unwrap()).collect()
+    let segments = bad_disk::segments(broker, partition);
+    segments.iter().flat_map(|path| std::fs::read(path).unwrap_or_default()).collect()
 }

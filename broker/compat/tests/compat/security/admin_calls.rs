@@ -45,6 +45,7 @@ fn calls() -> Vec<(&'static str, Value, &'static str, Without)> {
         ("AccessService/ListUsers", json!({}), describe, Denied),
         ("AccessService/PutQuota", checked("quota", quota), "alter-configs --cluster", Denied),
         ("AccessService/PutUser", with(named("x"), "password", json!("p")), alter, Denied),
+        ("ClusterService/AcceptLoss", json!({"validate_only": true}), alter, Denied),
         ("ClusterService/AddBroker", json!({"id": 1}), alter, Denied),
         (
             "ClusterService/DrainBroker",

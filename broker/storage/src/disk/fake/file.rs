@@ -104,21 +104,23 @@ impl File for FakeFile {
         self.name.lock().detached = true;
     }
 
-    fn is_cached(&self, _: u64, _: usize) -> bool {
-        true
+    fn is_cached(&self, position: u64, length: usize) -> bool {
+        let range = position as usize..position as usize + length;
+        let is_cached = self.disk.look("open", &self.path(), |machine| {
+            let inode = self.inode(machine)?;
+            let contents = machine.tree.contents(inode)?;
+            let is_evicted = contents.evicted.iter().any(|byte| range.contains(byte));
+            Ok(range.end <= contents.cached.len() && !is_evicted)
+        });
+        is_cached.unwrap_or(false)
     }
 
     fn copy_to(&self, out: &mut Vec<u8>, position: u64, length: usize) -> Result<()> {
         self.disk.look("read", &self.path(), |machine| {
             let (inode, position) = (self.inode(machine)?, position as usize);
-            out.extend_from_slice(
-                machine
-                    .tree
-                    .contents(inode)?
-                    .cached
-                    .get(position..position + length)
-                    .ok_or_else(end_of_file)?,
-            );
+            let (contents, range) = (machine.tree.contents(inode)?, position..position + length);
+            contents.evicted.retain(|byte| !range.contains(byte));
+            out.extend_from_slice(contents.cached.get(range).ok_or_else(end_of_file)?);
             machine.bytes_read += length as u64;
             Ok(())
         })
@@ -135,7 +137,7 @@ impl File for FakeFile {
 
     async fn sync(&self) -> Result<()> {
         let size_bytes = self.size_bytes()?;
-        self.disk.wait_for_device().await;
+        self.disk.wait_for_device(&self.path()).await;
         self.disk.step("sync", &self.path(), |machine| {
             let inode = self.inode(machine)?;
             let contents = machine.tree.contents(inode)?;

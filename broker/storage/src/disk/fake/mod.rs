@@ -32,6 +32,7 @@ struct Machine {
     capacity_bytes: Option<u64>,
     failing_syncs: u32,
     sync_latency: Duration,
+    stalled: Option<PathBuf>,
     bytes_read: u64,
     locks: BTreeMap<PathBuf, Weak<()>>,
 }
@@ -65,6 +66,7 @@ impl FakeDisk {
             capacity_bytes: None,
             failing_syncs: 0,
             sync_latency: Duration::ZERO,
+            stalled: None,
             bytes_read: 0,
             locks: BTreeMap::new(),
         };
@@ -131,12 +133,34 @@ impl FakeDisk {
         self.machine.lock().failing_syncs = count;
     }
 
+    /// Flips one bit of a file, as a bad device would: behind the page cache's back.
+    pub fn rot(&self, path: &Path, bit: u64) -> Result<()> {
+        self.look("open", path, |Machine { tree, .. }| {
+            let inode = tree.find(path)?;
+            tree.contents(inode).map(|contents| contents.rot(bit as usize))
+        })
+    }
+
+    /// What an atomic snapshot of the running machine's files would hold.
+    pub fn copy(&self) -> Self {
+        let machine = &mut *self.machine.lock();
+        Self::holding(machine.tree.clone(), machine.random.fork())
+    }
+
+    /// Makes syncs of what lies under `folder` wait, until this is called with `None`.
+    pub fn stall(&self, folder: Option<&Path>) {
+        self.machine.lock().stalled = folder.map(Path::to_owned);
+    }
+
     /// How long a sync takes on tokio's clock.
     pub fn set_sync_latency(&self, latency: Duration) {
         self.machine.lock().sync_latency = latency;
     }
 
-    async fn wait_for_device(&self) {
+    async fn wait_for_device(&self, path: &Path) {
+        while self.machine.lock().stalled.as_ref().is_some_and(|folder| path.starts_with(folder)) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
         let latency = self.machine.lock().sync_latency;
         if latency.is_zero() {
             tokio::task::yield_now().await
@@ -252,7 +276,7 @@ impl Disk for FakeDisk {
     }
 
     async fn sync_folder(&self, path: &Path) -> Result<()> {
-        self.wait_for_device().await;
+        self.wait_for_device(path).await;
         self.step("sync", path, |Machine { tree, .. }| {
             let inode = tree.find(path)?;
             tree.folder(inode).map(Folder::sync)

@@ -19,6 +19,8 @@ pub(super) struct Contents {
     durable: Vec<u8>,
     /// Where the changes since the last sync start.
     dirty_from: Option<usize>,
+    /// The bytes that the next read takes from the device.
+    pub evicted: Vec<usize>,
 }
 
 impl Contents {
@@ -46,6 +48,14 @@ impl Contents {
             self.durable.extend_from_slice(&self.cached[from..size]);
             self.dirty_from = (size < self.cached.len()).then_some(size);
         }
+    }
+
+    /// Flips a bit on the device, and drops its page from the cache.
+    pub fn rot(&mut self, bit: usize) {
+        for bytes in [&mut self.cached, &mut self.durable] {
+            bytes.get_mut(bit / 8).into_iter().for_each(|byte| *byte ^= 1 << (bit % 8));
+        }
+        self.evicted.push(bit / 8);
     }
 
     /// Linux marks pages clean when their writeback fails, so a second sync "succeeds" without them.
@@ -77,7 +87,7 @@ impl Contents {
                 _ => {}
             }
         }
-        Self { cached: bytes.clone(), durable: bytes, dirty_from: None }
+        Self { cached: bytes.clone(), durable: bytes, ..Self::default() }
     }
 }
 

@@ -11,6 +11,7 @@ use tidegate_protocol::{Offset, Timestamp};
 use self::cleaner::{Cleaned, Cleaner};
 use super::past_producers::PastProducers;
 use super::segment::Segment;
+use super::verify::Verifier;
 use super::{Generation, Log};
 use crate::{Result, StorageError};
 
@@ -21,6 +22,7 @@ const PAUSE_AFTER_FULL_MS: i64 = 3_600_000;
 #[derive(Debug)]
 pub struct CompactionJob {
     cleaner: Cleaner,
+    sources: Vec<Verifier>,
     producers_at_end: PastProducers,
     running: Arc<()>,
 }
@@ -32,15 +34,26 @@ pub struct CompactionDone {
     generation: Generation,
     now: Timestamp,
     outcome: Result<Cleaned>,
-    _running: Arc<()>,
+    running: Arc<()>,
 }
 
 impl CompactionJob {
     pub async fn run(self) -> CompactionDone {
-        let Self { cleaner, producers_at_end, running } = self;
-        let (disk, generation, now) = (cleaner.home.disk.clone(), cleaner.generation, cleaner.now);
-        let outcome = disk.offload(cleaner.run(producers_at_end)).await;
-        CompactionDone { generation, now, outcome, _running: running }
+        let Self { cleaner, sources, producers_at_end, running } = self;
+        let (home, generation, now) = (cleaner.home.clone(), cleaner.generation, cleaner.now);
+        let compacting = async move {
+            // The copies would hide damage to the fields that a batch's CRC leaves out.
+            for source in sources {
+                let (start, end) = (source.segment.start(), source.segment.summary.size_bytes);
+                if !source.trusts(0..end) {
+                    source.verify(start, end).await.1?;
+                }
+            }
+            cleaner.run(producers_at_end).await
+        };
+        let outcome =
+            home.disk.offload(compacting).await.inspect_err(|error| home.alarm.raise(error, None));
+        CompactionDone { generation, now, outcome, running }
     }
 }
 
@@ -96,6 +109,8 @@ impl Log {
             return None;
         }
 
+        let verifier = |segment| Verifier::new(&self.home, segment, &contents.epochs, config);
+        let sources = segments.iter().map(verifier).collect();
         let cleaner = Cleaner {
             home: self.home.clone(),
             generation: self.home.generation(),
@@ -107,7 +122,7 @@ impl Log {
         };
         let (producers_at_end, running) = (self.producers_at(segments.len()), Arc::new(()));
         self.compaction = Arc::downgrade(&running);
-        Some(CompactionJob { cleaner, producers_at_end, running })
+        Some(CompactionJob { cleaner, sources, producers_at_end, running })
     }
 
     /// Swaps the copies in for readers. Run a checkpoint next: until then a crash brings the old
@@ -120,6 +135,7 @@ impl Log {
             self.compaction_resumes = done.now.plus_ms(PAUSE_AFTER_FULL_MS);
         }
         let Cleaned { replaced, segments, clean_offset, dropped_markers } = done.outcome?;
+        self.abort_removals += u64::from(!dropped_markers.is_empty());
         let contents = &mut self.contents;
         contents.clean_offset = contents.clean_offset.max(clean_offset);
         contents
@@ -127,6 +143,8 @@ impl Log {
             .retain(|aborted| dropped_markers.binary_search(&aborted.marker_offset).is_err());
         let old: Vec<_> = contents.segments.splice(..replaced, segments).collect();
         self.discard(old, done.now);
+        drop(done.running);
+        self.drop_below_start(done.now);
         Ok(())
     }
 }

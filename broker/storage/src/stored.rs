@@ -1,12 +1,14 @@
-//! The binary form of checkpoints and producer snapshots: big-endian fields, in order.
+//! The binary form of checkpoints, snapshots and recovery points: big-endian fields, in order.
+
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 use tidegate_protocol::records::crc32c;
-use tidegate_protocol::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp};
+use tidegate_protocol::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp, Uuid};
 
 const FORMAT_VERSION: u32 = 1;
 
-pub(super) trait Stored: Sized {
+pub(crate) trait Stored: Sized {
     fn put(&self, out: &mut Vec<u8>);
     fn take(input: &mut &[u8]) -> Option<Self>;
 }
@@ -31,23 +33,24 @@ stored_numbers! {
     u32: put_u32 try_get_u32,
     i64: put_i64 try_get_i64,
     u64: put_u64 try_get_u64,
+    u128: put_u128 try_get_u128,
 }
 
 /// Stores a struct as the named fields, in the order given.
 macro_rules! stored_struct {
     ($($name:ty { $($field:tt),* })*) => {$(
-        impl $crate::log::stored::Stored for $name {
+        impl $crate::stored::Stored for $name {
             fn put(&self, out: &mut Vec<u8>) {
-                $($crate::log::stored::Stored::put(&self.$field, out);)*
+                $($crate::stored::Stored::put(&self.$field, out);)*
             }
 
             fn take(input: &mut &[u8]) -> Option<Self> {
-                Some(Self { $($field: $crate::log::stored::Stored::take(input)?),* })
+                Some(Self { $($field: $crate::stored::Stored::take(input)?),* })
             }
         }
     )*};
 }
-pub(super) use stored_struct;
+pub(crate) use stored_struct;
 
 stored_struct! {
     Offset { 0 }
@@ -55,6 +58,7 @@ stored_struct! {
     ProducerId { 0 }
     ProducerEpoch { 0 }
     Timestamp { 0 }
+    Uuid { 0 }
 }
 
 impl<A: Stored, B: Stored> Stored for (A, B) {
@@ -65,6 +69,26 @@ impl<A: Stored, B: Stored> Stored for (A, B) {
 
     fn take(input: &mut &[u8]) -> Option<Self> {
         Some((A::take(input)?, B::take(input)?))
+    }
+}
+
+impl<T: Stored> Stored for [T; 2] {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.iter().for_each(|value| value.put(out));
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        <(T, T)>::take(input).map(Self::from)
+    }
+}
+
+impl<T: Stored> Stored for Arc<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        T::put(self, out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        T::take(input).map(Self::new)
     }
 }
 
@@ -79,7 +103,7 @@ impl<T: Stored> Stored for Option<T> {
     }
 }
 
-pub(super) fn put_list<T>(
+pub(crate) fn put_list<T>(
     out: &mut Vec<u8>,
     items: impl ExactSizeIterator<Item = T>,
     mut put: impl FnMut(T, &mut Vec<u8>),
@@ -88,7 +112,7 @@ pub(super) fn put_list<T>(
     items.for_each(|item| put(item, out));
 }
 
-pub(super) fn take_list<T: Stored, List: FromIterator<T>>(input: &mut &[u8]) -> Option<List> {
+pub(crate) fn take_list<T: Stored, List: FromIterator<T>>(input: &mut &[u8]) -> Option<List> {
     (0..u32::take(input)?).map(|_| T::take(input)).collect()
 }
 
@@ -103,7 +127,7 @@ impl<T: Stored> Stored for Vec<T> {
 }
 
 /// Puts a version before what `fill` writes, and a CRC after it.
-pub(super) fn seal(fill: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+pub(crate) fn seal(fill: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     let mut out = Vec::new();
     FORMAT_VERSION.put(&mut out);
     fill(&mut out);
@@ -112,7 +136,7 @@ pub(super) fn seal(fill: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
 }
 
 /// Reads what [`seal`] wrote. The error says what is wrong with the bytes.
-pub(super) fn unseal<T>(
+pub(crate) fn unseal<T>(
     bytes: &[u8],
     take: impl FnOnce(&mut &[u8]) -> Option<T>,
 ) -> Result<T, String> {

@@ -1,5 +1,7 @@
 //! The data folder: its lock, its format version, and a folder for each partition.
 
+mod set_aside;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,13 +11,16 @@ use tidegate_protocol::{TopicId, TopicPartition, Uuid};
 
 use crate::disk::parent_of;
 use crate::error::optional;
-use crate::{Disk, FolderLock, Result, StorageError};
+use crate::recovery_points::Header;
+use crate::{Disk, FolderLock, RecoveryPoints, Result, StorageError};
 
 /// The subfolder of a partition that holds its routing intake.
 pub const INTAKE_FOLDER: &str = "intake";
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const IDENTITY_FILE: &str = "tidegate.json";
+const CLUSTER_ID_FILE: &str = "cluster-id";
+const RECOVERY_POINTS_FILE: &str = "recovery-points";
 const LOCK_FILE: &str = ".lock";
 const CLEAN_STOP_FILE: &str = ".clean-stop";
 /// A partition's label is the name of an empty file, so that it takes no block and no sync of its own.
@@ -56,18 +61,30 @@ impl Label {
     }
 }
 
+/// The run of a broker that last opened a folder's logs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LastRun {
+    pub broker_epoch: u64,
+    /// It stopped cleanly, and the recovery points say exactly where it left each log.
+    pub is_exact: bool,
+}
+
 /// A data folder that this process has locked.
 #[derive(Debug)]
 pub struct DataFolder {
     disk: Arc<dyn Disk>,
     path: PathBuf,
     id: Uuid,
+    cluster_id: Option<Uuid>,
     stopped_cleanly: bool,
+    last_run: Option<LastRun>,
+    recovery_points: Arc<RecoveryPoints>,
     _lock: FolderLock,
 }
 
 impl DataFolder {
-    /// Locks the folder, and sets it up if it is new.
+    /// Locks the folder, and sets it up if it is new. An older one keeps its format until
+    /// [`DataFolder::write_identity`].
     pub async fn open(disk: Arc<dyn Disk>, path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
         let missing = path
@@ -83,11 +100,26 @@ impl DataFolder {
 
         let identity_path = path.join(IDENTITY_FILE);
         let stored = disk.read_file(&identity_path).await?;
-        let id = match &stored {
-            Some(json) => parse_identity(&identity_path, json)?,
-            None if entries
-                .iter()
-                .any(|entry| entry.is_folder && parse_partition(&entry.name).is_some()) =>
+        if let Some(json) = &stored {
+            check_format(&identity_path, json)?;
+        }
+        let recovery_points =
+            RecoveryPoints::read(disk.clone(), path.join(RECOVERY_POINTS_FILE)).await?;
+        // The header has a checksum, so its ids win over those in the text files.
+        let header = recovery_points.header();
+        let id = match (header, &stored) {
+            (Some(header), _) => header.folder_id,
+            (None, Some(json)) => {
+                let identity = serde_json::from_slice::<Identity>(json);
+                let unreadable = |error| format!("is not readable: {error}");
+                identity
+                    .map_err(|it| StorageError::unusable(&identity_path, unreadable(it)))?
+                    .folder_id
+            }
+            (None, None)
+                if entries
+                    .iter()
+                    .any(|entry| entry.is_folder && parse_partition(&entry.name).is_some()) =>
             {
                 return Err(StorageError::unusable(
                     &path,
@@ -96,30 +128,41 @@ impl DataFolder {
                     ),
                 ));
             }
-            None => {
+            (None, None) => {
                 for created in path.ancestors().take(missing) {
                     disk.sync_folder(parent_of(created)).await?;
                 }
-                let identity = Identity {
-                    format_version: FORMAT_VERSION,
-                    folder_id: Uuid::from_random(fastrand::u128(..)),
-                };
-                let json =
-                    serde_json::to_vec_pretty(&identity).expect("a number and an id are JSON");
-                disk.replace_file(&identity_path, &json).await?;
-                identity.folder_id
+                let id = Uuid::from_random(fastrand::u128(..));
+                disk.replace_file(&identity_path, &identity_json(id)).await?;
+                id
             }
         };
 
+        let cluster_id = match header {
+            Some(header) => Some(header.cluster_id),
+            None => read_cluster_id(&disk, &path.join(CLUSTER_ID_FILE)).await?,
+        };
+        let is_new = stored.is_none() && header.is_none();
         let was_marked = entries.iter().any(|entry| entry.name == CLEAN_STOP_FILE);
-        if stored.is_some() {
+        if !is_new {
             for entry in entries.iter().filter(|entry| entry.is_folder && is_doomed(&entry.name)) {
                 disk.remove_folder(&path.join(&entry.name))?;
             }
             disk.sync_folder(&path).await?;
         }
-        let is_new = stored.is_none();
-        Ok(Self { disk, path, id, stopped_cleanly: was_marked || is_new, _lock: lock })
+        Ok(Self {
+            disk,
+            path,
+            id,
+            cluster_id,
+            stopped_cleanly: was_marked || is_new,
+            last_run: header.map(|header| LastRun {
+                broker_epoch: header.broker_epoch,
+                is_exact: was_marked && header.stopped_with.is_some(),
+            }),
+            recovery_points: Arc::new(recovery_points),
+            _lock: lock,
+        })
     }
 
     pub fn disk(&self) -> &Arc<dyn Disk> {
@@ -141,16 +184,67 @@ impl DataFolder {
         self.stopped_cleanly
     }
 
+    /// The cluster that the folder belonged to when it was opened.
+    pub fn cluster_id(&self) -> Option<Uuid> {
+        self.cluster_id
+    }
+
+    /// As of the opening. `None` if the folder has no record of it, and so no recovery points.
+    pub fn last_run(&self) -> Option<LastRun> {
+        self.last_run
+    }
+
+    pub fn recovery_points(&self) -> &Arc<RecoveryPoints> {
+        &self.recovery_points
+    }
+
+    /// Brings the folder to this release's format, after which older releases refuse it.
+    pub async fn write_identity(&self) -> Result<()> {
+        self.put_file(IDENTITY_FILE, &identity_json(self.id)).await
+    }
+
     /// Call it before any log is opened. A start that ends sooner leaves the last stop as it was.
-    pub async fn mark_in_use(&self) -> Result<()> {
+    pub async fn mark_in_use(&self, cluster_id: Uuid, broker_epoch: u64) -> Result<()> {
+        self.put_file(CLUSTER_ID_FILE, format!("{cluster_id}\n").as_bytes()).await?;
         self.disk.remove_file(&self.path.join(CLEAN_STOP_FILE))?;
-        self.disk.sync_folder(&self.path).await
+        let header = Header { folder_id: self.id, cluster_id, broker_epoch, stopped_with: None };
+        self.recovery_points.replace(header).await
     }
 
     /// Records that every log was synced and takes no more writes.
     pub async fn mark_clean_stop(&self) -> Result<()> {
+        if let Some(header) = self.recovery_points.header() {
+            let stopped_with = Some(self.recovery_points.replicas().len() as u64);
+            match self.recovery_points.replace(Header { stopped_with, ..header }).await {
+                // The next start then only has less proof that the logs are whole.
+                Err(StorageError::Full { .. }) => {}
+                outcome => outcome?,
+            }
+        }
         self.disk.create(&self.path.join(CLEAN_STOP_FILE))?;
         self.disk.sync_folder(&self.path).await
+    }
+
+    /// Writes the folder's own files again from memory, if they were lost or damaged since
+    /// [`DataFolder::mark_in_use`].
+    pub async fn mend(&self) -> Result<()> {
+        let Some(header) = self.recovery_points.header() else { return Ok(()) };
+        self.disk.create_folder(&self.path)?;
+        self.write_identity().await?;
+        if !self.recovery_points.is_whole_on_disk().await? {
+            tracing::warn!(folder = ?self.path, "writing {RECOVERY_POINTS_FILE} again, as it is not whole");
+            self.mark_in_use(header.cluster_id, header.broker_epoch).await?;
+        }
+        self.put_file(CLUSTER_ID_FILE, format!("{}\n", header.cluster_id).as_bytes()).await
+    }
+
+    /// Writes the file unless it has these contents.
+    async fn put_file(&self, name: &str, contents: &[u8]) -> Result<()> {
+        let path = self.path.join(name);
+        if self.disk.read_file(&path).await?.as_deref() == Some(contents) {
+            return Ok(());
+        }
+        self.disk.replace_file(&path, contents).await
     }
 
     pub fn partition_path(&self, partition: &TopicPartition) -> PathBuf {
@@ -222,16 +316,28 @@ impl DataFolder {
     }
 }
 
-fn parse_identity(path: &Path, json: &[u8]) -> Result<Uuid> {
-    let unreadable = |error| StorageError::unusable(path, format!("is not readable: {error}"));
-    let Versioned { format_version } = serde_json::from_slice(json).map_err(unreadable)?;
-    if format_version != FORMAT_VERSION {
-        let problem = format!(
-            "has format version {format_version}, and this release reads only {FORMAT_VERSION}"
-        );
-        return Err(StorageError::unusable(path, problem));
+fn identity_json(folder_id: Uuid) -> Vec<u8> {
+    let identity = Identity { format_version: FORMAT_VERSION, folder_id };
+    serde_json::to_vec_pretty(&identity).expect("a number and an id are JSON")
+}
+
+fn check_format(path: &Path, json: &[u8]) -> Result<()> {
+    match serde_json::from_slice(json) {
+        Ok(Versioned { format_version }) if format_version > FORMAT_VERSION => {
+            let problem = format!(
+                "has format version {format_version}, and this release reads only up to \
+                 {FORMAT_VERSION}; start a newer release"
+            );
+            Err(StorageError::unusable(path, problem))
+        }
+        _ => Ok(()),
     }
-    Ok(serde_json::from_slice::<Identity>(json).map_err(unreadable)?.folder_id)
+}
+
+async fn read_cluster_id(disk: &Arc<dyn Disk>, path: &Path) -> Result<Option<Uuid>> {
+    let Some(text) = disk.read_file(path).await? else { return Ok(None) };
+    let id = String::from_utf8_lossy(&text).trim().parse();
+    id.map(Some).map_err(|fault| StorageError::unusable(path, format!("is not readable: {fault}")))
 }
 
 fn parse_partition(name: &str) -> Option<TopicPartition> {

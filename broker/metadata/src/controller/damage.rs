@@ -1,0 +1,118 @@
+//! Replicas that have failed or lost records, and the operator's acceptance of a loss.
+
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId};
+
+use super::leadership::Leavers;
+use super::{Draft, Outcome};
+use crate::{Action, Damage, Feature, PartitionId, PartitionState, Reply, Subject, Withdrawal};
+
+impl Draft {
+    pub(super) fn withdraw(
+        &mut self,
+        broker: NodeId,
+        id: PartitionId,
+        epoch: LeaderEpoch,
+        why: Withdrawal,
+    ) -> Result<(), ApiError> {
+        let mut state = self.partition(id)?;
+        if state.leader_epoch != epoch || !state.replicas.contains(&broker) {
+            return Err(ErrorCode::FENCED_LEADER_EPOCH.into());
+        }
+        let can_spare = self.image.can_spare(broker, &state);
+        match why {
+            Withdrawal::Failed if !state.isr.contains(&broker) => {
+                return Err(ErrorCode::FENCED_LEADER_EPOCH.into());
+            }
+            Withdrawal::Failed if can_spare => state.distrust(broker),
+            // Under a new epoch, its followers drop what it has lost.
+            Withdrawal::Failed => state.leader_epoch = LeaderEpoch(epoch.0 + 1),
+            // While no other can take over, it serves what it can, so that followers catch up.
+            Withdrawal::Unreadable(cause)
+                if state.isr.contains(&broker) && !can_spare && state.replicas.len() > 1 =>
+            {
+                self.note_damage(id, &mut state, broker, cause)
+            }
+            Withdrawal::Unreadable(cause) | Withdrawal::Incomplete(cause) => {
+                return self.drop_damaged(id, state, broker, cause);
+            }
+            // Nothing can have been committed without this replica, so the leader is in the wrong.
+            Withdrawal::Diverged(cause) if state.counts_on(broker) && state.leader.is_set() => {
+                let leader = state.leader;
+                return self.drop_damaged(id, state, leader, cause);
+            }
+            Withdrawal::Diverged(cause) => {
+                self.note_damage(id, &mut state, broker, cause);
+                state.damage.iter_mut().for_each(|it| it.needs_operator |= it.broker == broker);
+            }
+        }
+        self.revise(id, state);
+        Ok(())
+    }
+
+    fn drop_damaged(
+        &mut self,
+        id: PartitionId,
+        mut state: PartitionState,
+        broker: NodeId,
+        cause: String,
+    ) -> Result<(), ApiError> {
+        self.note_damage(id, &mut state, broker, cause);
+        // Under a new epoch, the leader forgets how far this replica once was.
+        state.leader_epoch = LeaderEpoch(state.leader_epoch.0 + 1);
+        // The last complete replica stays eligible, in case its files are put back.
+        let is_last = state.is_last_complete(broker);
+        state.distrust(broker);
+        self.settle(id, state, if is_last { Leavers::Eligible } else { Leavers::Except(broker) });
+        Ok(())
+    }
+
+    fn note_damage(
+        &mut self,
+        id: PartitionId,
+        state: &mut PartitionState,
+        broker: NodeId,
+        mut cause: String,
+    ) {
+        cause.truncate(cause.floor_char_boundary(Damage::MAX_CAUSE_BYTES));
+        if state.damage_of(broker).is_none() {
+            self.audit_partition(id, format!("is damaged on broker {broker}: {cause}"));
+            state.damage.push(Damage { broker, cause, needs_operator: false });
+        }
+    }
+
+    /// Forgets the damage of the replicas that have caught up with the leader again.
+    pub(super) fn note_repairs(
+        &mut self,
+        id: PartitionId,
+        state: &mut PartitionState,
+        joined: &[NodeId],
+    ) {
+        for Damage { broker, .. } in state.damage.extract_if(.., |it| joined.contains(&it.broker)) {
+            state.repairs += 1;
+            self.audit_partition(id, format!("is repaired on broker {broker}"));
+        }
+    }
+
+    pub(super) fn accept_loss(&mut self, partitions: Vec<PartitionId>) -> Outcome {
+        self.image.require(Feature::ACCEPT_LOSS)?;
+        for id in partitions {
+            let mut state = self.partition(id)?;
+            if !self.image.awaits_operator(&state) {
+                continue;
+            }
+            // Without a leader the logs stand still, so that they can be salvaged and compared.
+            std::mem::take(&mut state.isr).into_iter().for_each(|member| state.distrust(member));
+            state.unverified = [state.unverified, state.eligible.clone()].concat();
+            state.loss_accepted = true;
+            self.audit_partition(id, "may go on without its lost records".into());
+            self.revise(id, state);
+        }
+        Ok(Reply::Done)
+    }
+
+    fn audit_partition(&mut self, id: PartitionId, what: String) {
+        let (name, detail) =
+            (self.image.names[&id.topic].clone(), format!("partition {} {what}", id.index));
+        let _ = self.audit(Subject::Topic, Action::Updated, name, detail);
+    }
+}

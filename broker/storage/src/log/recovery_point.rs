@@ -1,0 +1,41 @@
+//! What a recovery must find, if it is not to have lost synced records.
+
+use tidegate_protocol::Offset;
+
+use super::Log;
+use super::contents::Contents;
+use crate::stored::stored_struct;
+
+/// How far a log was synced. The default asks for nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RecoveryPoint {
+    pub end_offset: Offset,
+    /// A batch's own CRC leaves out its leader epoch, so this one covers the latest epochs.
+    epochs_from: Offset,
+    epochs_crc: u32,
+}
+
+stored_struct!(RecoveryPoint { end_offset, epochs_from, epochs_crc });
+
+impl Default for RecoveryPoint {
+    fn default() -> Self {
+        Self { end_offset: Offset::ZERO, epochs_from: Offset::NONE, epochs_crc: 0 }
+    }
+}
+
+impl RecoveryPoint {
+    /// Whether the log has the same epochs as when this point was taken, as far as it can tell.
+    pub(super) fn agrees_with(&self, contents: &Contents) -> bool {
+        self.epochs_from < contents.first_base()
+            || contents.epochs.crc(self.epochs_from..self.end_offset) == self.epochs_crc
+    }
+}
+
+impl Log {
+    /// For [`Log::open_at`]. It holds until the log is truncated or reset.
+    pub fn recovery_point(&self) -> RecoveryPoint {
+        let (end_offset, epochs) = (self.synced_offset(), &self.contents.epochs);
+        let epochs_from = epochs.start_of_latest(end_offset).max(self.contents.first_base());
+        RecoveryPoint { end_offset, epochs_from, epochs_crc: epochs.crc(epochs_from..end_offset) }
+    }
+}
