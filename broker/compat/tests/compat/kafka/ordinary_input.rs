@@ -3,9 +3,10 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use tidegate_compat::{Broker, Kafka, Server, Wire, eventually, in_checkout};
+use tidegate_compat::{Broker, Kafka, Server, Wire, batch, eventually, in_checkout};
 use tidegate_protocol::frame::{decode_response, encode_request};
 use tidegate_protocol::messages::*;
+use tidegate_protocol::records::{Batch, BatchBuilder, Compression};
 use tidegate_protocol::{ErrorCode, Offset, Request};
 
 use super::sockets::reply;
@@ -160,4 +161,28 @@ fn the_manual_lists_every_default_that_differs_from_kafka() {
             );
         }
     }
+}
+
+#[test]
+fn records_with_wrong_offset_deltas_are_stored_at_their_true_offsets() {
+    let broker = Broker::start(&[]);
+    broker.admin(&["topic create orders"]);
+    let mut wire = broker.wire();
+    for codec in [Compression::None, Compression::Zstd] {
+        let sound = batch(wire.new_producer(), codec, &super::numbered(0..3));
+        let (sound, mut scratch) = (Batch::parse(&sound).unwrap(), Vec::new());
+        let mut builder = BatchBuilder::replacing(sound.header).unwrap();
+        for mut record in sound.records(&mut scratch, 1 << 20).unwrap().flatten() {
+            record.offset_delta = 2 - record.offset_delta;
+            builder.keep(&sound.header, &record);
+        }
+        let reversed = builder.finish().into();
+        // The second is a retry, and must not be stored again.
+        (0..2).for_each(|_| {
+            assert_eq!(wire.produce("orders", 0, &reversed).error_code, ErrorCode::NONE)
+        });
+    }
+    let stored = broker.records("orders");
+    assert_eq!(super::numbers(&stored), [0, 1, 2, 0, 1, 2]);
+    assert!(stored.iter().map(|record| record.offset.unwrap()).eq(0..6));
 }
