@@ -7,6 +7,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The metadata quorum has no leader. Start a majority of its voters.
+      - alert: TidegateNoQuorum
+        expr: tidegate_has_quorum == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: This broker reaches no controller that a majority of the voters follows.
       - alert: TidegateOfflinePartitions
         expr: max(tidegate_offline_partitions) > 0
         for: 1m
@@ -25,6 +31,20 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Some logs take no writes. The broker's log names the file and the cause.
+      - alert: TidegateDamagedReplicas
+        expr: tidegate_damaged_replicas > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Some replicas are damaged and not yet repaired. See `tidegate topic describe`.
+      - alert: TidegateDamageFound
+        # The second part is for damage that a broker found before its first scrape.
+        expr: >-
+          increase(tidegate_damage_found_total[1h]) > 0
+          or (tidegate_damage_found_total > 0 unless tidegate_damage_found_total offset 1h)
+        labels: {severity: warning}
+        annotations:
+          summary: This broker found damaged data in the last hour. Even if it is repaired, check the disk.
       - alert: TidegateUnderReplicated
         expr: sum(tidegate_under_replicated_partitions) > 0
         for: 10m

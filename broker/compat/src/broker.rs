@@ -116,6 +116,22 @@ impl Broker {
         self.process = Some(Process::spawn(&mut self.serve_command()));
     }
 
+    /// Like [`Self::restart`], through a program that ends by executing its last arguments.
+    #[track_caller]
+    pub fn restart_under(&mut self, wrapper: &mut Command) {
+        self.kill();
+        let serve = self.serve_command();
+        wrapper.arg(serve.get_program()).args(serve.get_args()).current_dir(self.folder());
+        for (name, value) in serve.get_envs() {
+            match value {
+                Some(value) => wrapper.env(name, value),
+                None => wrapper.env_remove(name),
+            };
+        }
+        self.process = Some(Process::spawn(wrapper));
+        self.wait_until_ready();
+    }
+
     #[track_caller]
     pub fn wait_until_ready(&mut self) {
         wait_until("the broker to be ready", || {

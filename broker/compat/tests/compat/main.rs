@@ -1,6 +1,8 @@
 //! End-to-end tests: the real binary, driven by real clients.
 
 mod admin;
+#[cfg(target_os = "linux")]
+mod alerts;
 mod amplification;
 mod cluster;
 #[cfg(target_os = "linux")]
