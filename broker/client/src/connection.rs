@@ -12,7 +12,7 @@ use tidegate_protocol::messages::{ApiKey, ApiVersionsRequest};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::{ClientConfig, ClientError, TlsConnector, sasl};
+use crate::{ClientConfig, ClientError, TlsConnector, sasl, tls};
 
 pub const MAX_REPLY_BYTES: usize = 256 << 20;
 const READ_BYTES: usize = 64 << 10;
@@ -151,5 +151,6 @@ async fn within<T>(
     let outcome = tokio::time::timeout(timeout, work).await.unwrap_or_else(|_| {
         Err(io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {timeout:?}")))
     });
+    let outcome = outcome.map_err(tls::in_plain_words);
     outcome.map_err(|cause| ClientError::Io { address: address.into(), cause })
 }

@@ -10,6 +10,7 @@ use openssl::x509::X509Ref;
 use parking_lot::Mutex;
 use tidegate_client::{TlsError, TlsStream, handshake_error, read_certificates, tls_context};
 use tidegate_metadata::config::{ClientAuth, TlsSettings};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use x509_parser::asn1_rs::FromDer;
 use x509_parser::x509::X509Name;
@@ -18,6 +19,8 @@ use crate::subject::rfc2253;
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const LINGER_LIMIT: Duration = Duration::from_secs(1);
+const LINGER_BYTES: u64 = 64 << 10;
 
 pub struct TlsAcceptor {
     settings: TlsSettings,
@@ -56,7 +59,11 @@ impl TlsAcceptor {
         let mut stream = TlsStream::new(Ssl::new(&self.current())?, socket)?;
         let outcome =
             tokio::time::timeout(HANDSHAKE_TIMEOUT, Pin::new(&mut stream).accept()).await?;
-        outcome.map_err(|error| handshake_error(error, stream.ssl()))?;
+        if let Err(error) = outcome {
+            let error = handshake_error(error, stream.ssl());
+            let _ = tokio::time::timeout(LINGER_LIMIT, linger(stream.get_mut())).await;
+            return Err(error);
+        }
         let principal = stream.ssl().peer_certificate().as_deref().map(principal_of).transpose()?;
         Ok((stream, principal))
     }
@@ -79,6 +86,13 @@ impl TlsAcceptor {
         }
         loaded.context.clone()
     }
+}
+
+/// In TLS 1.3 a client sends on before it learns that its certificate is refused. Closing with those
+/// bytes unread would reset the connection, and the client would never see the reason.
+async fn linger(socket: &mut TcpStream) -> io::Result<u64> {
+    socket.shutdown().await?;
+    tokio::io::copy(&mut socket.take(LINGER_BYTES), &mut tokio::io::sink()).await
 }
 
 fn stamps(settings: &TlsSettings) -> Vec<Option<(SystemTime, u64)>> {

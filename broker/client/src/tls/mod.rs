@@ -115,6 +115,16 @@ pub fn handshake_error(error: ssl::Error, connection: &SslRef) -> io::Error {
     io::Error::other(format!("the TLS handshake failed: {cause}"))
 }
 
+/// Gives a failed read or write of a [`TlsStream`] a plain message. Other errors stay as they are.
+pub(crate) fn in_plain_words(error: io::Error) -> io::Error {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref::<ssl::Error>());
+    match cause.and_then(ssl::Error::ssl_error).map(reasons) {
+        Some(reason) if reason.is_empty() => io::Error::other("the TLS connection broke off"),
+        Some(reason) => io::Error::other(format!("the TLS connection failed: {reason}")),
+        None => error,
+    }
+}
+
 fn refused_certificate(verdict: X509VerifyResult) -> io::Error {
     io::Error::other(format!("the peer's certificate is refused: {}", verdict.error_string()))
 }

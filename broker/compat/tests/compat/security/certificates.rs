@@ -129,7 +129,9 @@ fn an_unsafe_expired_or_misnamed_certificate_is_refused_with_the_cause() {
         (stranger.identity(), "self-signed certificate"),
     ];
     for (identity, cause) in clients {
-        assert!(!cli(&broker, "topic list", &identity, &trusted).status.success());
+        cli(&broker, "topic list", &identity, &trusted).fails_with("--tls-cert");
+        cli(&broker, "produce orders", &identity, &trusted)
+            .fails_with("the TLS connection failed: ");
         wait_until(cause, || broker.process().log().contains(cause));
     }
 
