@@ -47,7 +47,7 @@ enum Command {
     Audit(WithAdmin<event::Audit>),
     /// Print changes as they happen
     Watch(WithAdmin<event::Watch>),
-    /// Make the cluster match YAML or TOML files
+    /// Make the cluster match YAML, TOML or JSON files
     Apply(WithAdmin<apply::Apply>),
     /// Print the cluster's resources as input for `apply`
     Export(WithAdmin<apply::Export>),

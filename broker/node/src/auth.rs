@@ -67,7 +67,7 @@ pub(crate) fn shortened(text: &str) -> &str {
 }
 
 impl Node {
-    /// For filtering a list. To refuse a call, use [`Node::authorize`], which reports it.
+    /// For filtering a list. To refuse a call, use an `authorize` method, which reports it.
     pub fn allows(
         &self,
         caller: &Caller,
