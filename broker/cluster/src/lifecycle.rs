@@ -131,7 +131,8 @@ impl Cluster {
         let last_run = self.folder().last_run();
         let folder = FolderReport {
             clean_stop: self.folder().stopped_cleanly(),
-            last_epoch: last_run.map(|run| run.broker_epoch),
+            last_epoch: self.folder().last_epoch(),
+            is_old_copy: self.quorum.is_on_old_copy(),
             is_exact: last_run.is_some_and(|run| run.is_exact),
             held: last_run.is_none().then(|| self.found.keys().copied().collect()),
         };

@@ -191,9 +191,12 @@ pub struct FolderReport {
     pub clean_stop: bool,
     /// The run that last opened its logs, if the folder says.
     pub last_epoch: Option<BrokerEpoch>,
-    /// That run recorded exactly where it left each log, so a log that falls short will not open.
+    /// Another voter remembers entries of the metadata log that this folder never had.
+    #[serde(default)]
+    pub is_old_copy: bool,
+    /// The last run recorded exactly where it left each log, so a log that falls short will not open.
     pub is_exact: bool,
-    /// Only without `last_epoch`: the replicas whose folders it found. It has lost any other.
+    /// Only without recovery points: the replicas whose folders it found. It has lost any other.
     pub held: Option<BTreeSet<PartitionId>>,
 }
 

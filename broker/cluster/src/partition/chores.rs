@@ -183,7 +183,7 @@ impl Partition {
 
     fn report_failure(self: &Arc<Self>, work: &str, outcome: Result<(), StorageError>) {
         if let Err(error) = outcome
-            && !self.state.lock().retired
+            && self.state.lock().is_in_service()
         {
             tracing::error!(partition = %self.name, "{work} failed: {error}");
             if error.is_damage() {

@@ -91,6 +91,31 @@ impl Partition {
         self.take_finding(state, outcome)
     }
 
+    /// Reads all of a replica that an earlier run found unreadable, since someone may have put its
+    /// files back. Where another replica leads, it is copied from there instead.
+    pub(super) async fn recheck(self: Arc<Self>) -> Option<()> {
+        for kind in LaneKind::BOTH.into_iter().filter(|&kind| self.end_of(kind) > Offset::ZERO) {
+            let job = self.state.lock().lane(kind)?.log.begin_file_check()?;
+            let done = job.run().await;
+            self.state.lock().lane_mut(kind)?.log.finish_file_check(done)?.ok()?;
+            let mut offset = Offset::ZERO;
+            loop {
+                let Some(job) = self.state.lock().lane(kind)?.log.begin_scrub(offset) else {
+                    break;
+                };
+                let done = job.run().await;
+                offset = self.state.lock().lane(kind)?.log.finish_scrub(done)?.ok()?.next_offset;
+            }
+        }
+        let state = &mut *self.state.lock();
+        if !state.retired && !state.is_incomplete() && !state.needs_repair() {
+            tracing::info!(partition = %self.name, "the replica's files are sound again");
+            (state.damage, state.recorded.condition) = (None, Condition::Sound);
+            self.host.folder.recovery_points().raise_replica(self.key(), state.recorded);
+        }
+        Some(())
+    }
+
     fn take_finding<T>(&self, state: &mut State, outcome: Result<T, StorageError>) -> Option<T> {
         match outcome {
             Err(error) if error.is_damage() => self.note_damage(state, error.to_string(), false),
@@ -241,6 +266,10 @@ impl State {
     }
 
     fn lane_to_check(&self, kind: LaneKind) -> Option<&super::Lane> {
-        self.lane(kind).filter(|_| self.damage.is_none() && !self.retired)
+        self.lane(kind).filter(|_| self.is_in_service())
+    }
+
+    pub(super) fn is_in_service(&self) -> bool {
+        self.damage.is_none() && !self.retired
     }
 }

@@ -31,7 +31,9 @@ pub use sequence::TopicKey;
 use tidegate_metadata::config::{StaticConfig, TopicConfig};
 use tidegate_metadata::{PartitionId, PartitionState};
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, TopicPartition};
-use tidegate_storage::{DataFolder, INTAKE_FOLDER, Log, Recovery, ReplicaPoints, StorageError};
+use tidegate_storage::{
+    Condition, DataFolder, INTAKE_FOLDER, Log, Recovery, ReplicaPoints, StorageError,
+};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -161,11 +163,21 @@ impl Partition {
             Ok::<_, StorageError>(Lane::new(kind, log, recorded.committed[at]))
         };
         let main = open(LaneKind::Main, path.clone()).await?;
+        let is_rechecked =
+            recorded.condition == Condition::Unreadable && !placement.leader.is_set();
         let mut intake = None;
         if recorded.synced[LaneKind::Intake as usize].end_offset > Offset::ZERO
             || disk.list(&path)?.iter().any(|entry| entry.name == INTAKE_FOLDER)
         {
             intake = Some(Box::new(open(LaneKind::Intake, path.join(INTAKE_FOLDER)).await?));
+        }
+        // No check of the log alone covers the epoch of its very last batch after a power loss.
+        let last_epochs = [Some(&main), intake.as_deref()].map(|lane| lane?.log.last_batch_epoch());
+        if recorded != ReplicaPoints::default()
+            && last_epochs.iter().any(|&it| it > Some(placement.leader_epoch))
+        {
+            let problem = "ends with a batch from a leader epoch that has not begun".into();
+            return Err(StorageError::Corrupt { path, problem });
         }
         let (consumers, followers) = Default::default();
         let mut state = State {
@@ -200,6 +212,9 @@ impl Partition {
         LaneKind::BOTH
             .into_iter()
             .for_each(|kind| partition.watch_for_damage(&partition.state.lock(), kind));
+        if is_rechecked {
+            tokio::spawn(partition.clone().recheck());
+        }
         Ok(partition)
     }
 

@@ -77,10 +77,13 @@ impl Partition {
             }
             return Err(error);
         }
-        lane.truncating_to = Offset::MAX;
+        // A truncation into a gap that compaction left ends before the gap, and loses nothing.
+        let may_end_early = std::mem::replace(&mut lane.truncating_to, Offset::MAX) != Offset::MAX
+            && config.cleanup_policy.compact
+            && lane.log.recovery().cut_bytes == 0;
         lane.clamp_to_log();
         let end = lane.log.end_offset();
-        if end < promised {
+        if end < promised && !may_end_early {
             state.recorded.committed[kind as usize] = committed.1;
             if kind == LaneKind::Main {
                 state.recorded.committed_epoch = committed.0;

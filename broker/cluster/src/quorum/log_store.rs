@@ -16,7 +16,7 @@ use tidegate_protocol::NodeId;
 use tidegate_storage::{DataFolder, Disk, File, RecoveryPoints};
 
 use super::rejoin::LogPosition;
-use super::stored::{Contents, LOG, Line, Stored, path_of, seal, unseal};
+use super::stored::{Contents, LOG, Line, Stored, path_of, read_what_is_left, seal, unseal};
 use super::{Reserve, Types, failed};
 use crate::StartError;
 
@@ -82,7 +82,7 @@ impl LogStore {
     /// Writes the file again from memory if it is not what was written. Says whether it did.
     pub async fn mend(&self) -> io::Result<bool> {
         let mut tail = self.0.tail.lock().await;
-        let bytes = self.0.disk.read_file(&self.0.path).await.ok().flatten().unwrap_or_default();
+        let bytes = read_what_is_left(&self.0.disk, &self.0.path).await?;
         let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
         if bytes.len() as u64 == tail.1 && lines.all(|line| unseal(line).is_some()) {
             return Ok(false);
@@ -112,6 +112,9 @@ impl LogStore {
     async fn rewrite(&self, tail: &mut Tail) -> io::Result<()> {
         let Shared { disk, reserve, path, contents, .. } = &*self.0;
         let whole = contents.lock().to_file();
+        // If this fails, either file may have the name. None is this long, so the next write
+        // comes here first.
+        *tail = (disk.file(path), u64::MAX);
         path.parent().map(|folder| disk.create_folder(folder)).transpose()?;
         reserve.despite_full_disk(|| disk.replace_file(path, &whole)).await?;
         *tail = (disk.file(path), whole.len() as u64);

@@ -56,6 +56,8 @@ pub(crate) struct Quorum {
     trust: watch::Sender<Trust>,
     /// It is known to have lost metadata, and has not caught up yet.
     is_recovering: AtomicBool,
+    /// Its files are sound, but another voter remembers it further along.
+    is_on_old_copy: AtomicBool,
     election_timeout: Duration,
     /// Held for a change of membership, since openraft takes one at a time.
     changing_members: tokio::sync::Mutex<()>,
@@ -115,6 +117,7 @@ impl Quorum {
             snapshots,
             trust: watch::Sender::new(if is_new { Trust::Full } else { Trust::None }),
             is_recovering: is_recovering.into(),
+            is_on_old_copy: AtomicBool::default(),
             election_timeout: millis(config.election_timeout_ms),
             changing_members: Default::default(),
         });

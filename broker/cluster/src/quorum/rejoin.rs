@@ -88,7 +88,7 @@ impl Quorum {
     /// Returns once this broker takes full part in the quorum.
     pub async fn rejoin(self: &Arc<Self>, folder: &DataFolder) -> Result<(), StorageError> {
         let give_up_at = Instant::now() + self.election_timeout * PATIENCE_IN_ELECTIONS;
-        let last_epoch = folder.last_run().map(|run| run.broker_epoch);
+        let last_epoch = folder.last_epoch();
         loop {
             let trust = *self.trust.borrow();
             match trust {
@@ -107,6 +107,7 @@ impl Quorum {
                         tracing::error!(
                             "the data folder is an old copy; the metadata is copied from the other voters"
                         );
+                        self.is_on_old_copy.store(true, Relaxed);
                         mark_recovering(folder).await?;
                     }
                     match self.floor_from(&answers) {
@@ -124,6 +125,10 @@ impl Quorum {
         self.trust.send_replace(Trust::Full);
         self.raft.runtime_config().elect(true);
         Ok(())
+    }
+
+    pub fn is_on_old_copy(&self) -> bool {
+        self.is_on_old_copy.load(Relaxed)
     }
 
     /// Whether another voter remembers this broker further along than it is.

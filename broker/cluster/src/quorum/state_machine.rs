@@ -13,7 +13,7 @@ use tidegate_storage::{DataFolder, Disk};
 use tokio::sync::{Mutex, watch};
 
 use super::reserve::wait_for_space;
-use super::stored::{SNAPSHOT, path_of, seal, unseal};
+use super::stored::{SNAPSHOT, path_of, read_what_is_left, seal, unseal};
 use super::wire::{LogId, SnapshotMeta};
 use super::{Reserve, Types};
 
@@ -59,7 +59,7 @@ impl SnapshotStore {
     pub async fn mend(&self, reserve: &Reserve) -> io::Result<bool> {
         let current = self.current.lock().await;
         let Some(current) = &*current else { return Ok(false) };
-        let stored = self.disk.read_file(&self.path).await.ok().flatten().unwrap_or_default();
+        let stored = read_what_is_left(&self.disk, &self.path).await?;
         // The position comes first in the line, and tells an old copy from this one.
         let position = serde_json::to_vec(&current.meta.last_log_id.map(LogId::from))?;
         let start = [br#"[{"last_log_id":"#, &position[..]].concat();

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tidegate_metadata::{BrokerEpoch, FeatureLevel, Image, Record};
 use tidegate_protocol::NodeId;
 use tidegate_protocol::records::crc32c;
-use tidegate_storage::{DataFolder, StorageError};
+use tidegate_storage::{DataFolder, Disk, StorageError};
 
 use super::wire::{Entry, LogId, Membership, Payload, SnapshotMeta, Vote};
 use crate::StartError;
@@ -216,6 +216,17 @@ impl Stored {
         });
         let in_snapshot = self.snapshot.as_ref().map(|(meta, _)| &meta.last_membership.membership);
         in_log.or(in_snapshot).cloned().unwrap_or_default()
+    }
+}
+
+/// The file's bytes, or none if it is gone or cannot be read for good.
+pub(super) async fn read_what_is_left(
+    disk: &Arc<dyn Disk>,
+    path: &Path,
+) -> Result<Vec<u8>, StorageError> {
+    match disk.read_file(path).await {
+        Err(error) if error.is_damage() => Ok(Vec::new()),
+        outcome => outcome.map(Option::unwrap_or_default),
     }
 }
 

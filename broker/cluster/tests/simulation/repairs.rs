@@ -13,6 +13,8 @@ use crate::bad_disk::restore;
 use crate::scene::{FOLDER, SEGMENT, Scene};
 use crate::world::{BROKERS, id};
 
+type Harm<'a> = &'a dyn Fn(&Scene);
+
 const LAST_BIT_OF_BASE_OFFSET: u64 = 7 * 8;
 const A_BIT_OF_THE_EPOCH: u64 = 15 * 8;
 const A_BIT_OF_THE_RECORD: u64 = 70 * 8;
@@ -193,7 +195,7 @@ async fn a_sole_replica_stays_offline_until_its_loss_is_accepted_and_uses_no_off
     let flip = |scene: &Scene| scene.rot(0, (4, 10), A_BIT_OF_THE_RECORD);
     let remove =
         |scene: &Scene| scene.world.disk(0).shared().remove_folder(FOLDER.as_ref()).unwrap();
-    let harms: [(&dyn Fn(&Scene), &[i64]); 3] = [
+    let harms: [(Harm<'_>, &[i64]); 3] = [
         (&cut_in_half, &[0, 1, 2, 3, 4, 10]),
         (&flip, &[0, 1, 2, 3, 5, 6, 7, 8, 9, 10]),
         (&remove, &[10]),
@@ -219,6 +221,38 @@ async fn a_sole_replica_stays_offline_until_its_loss_is_accepted_and_uses_no_off
         sleep(Duration::from_secs(30)).await;
         assert_eq!(scene.consume().await.as_deref(), Ok(left));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sole_replica_whose_file_is_put_back_goes_on_unasked() {
+    let mut scene = Scene::start_on(&[0], &[], &[]).await;
+    scene.write(0, Path::Direct, 10).await;
+    scene.rot(0, (4, 10), A_BIT_OF_THE_RECORD);
+    scene.until("it goes offline", |scene| !scene.placement().leader.is_set()).await;
+    scene.stop(0).await;
+    scene.rot(0, (4, 10), A_BIT_OF_THE_RECORD);
+    scene.world.heal().await;
+    assert_eq!(scene.consume().await, Ok((0..10).collect()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sole_replica_on_an_old_copy_of_its_folder_uses_no_offset_twice() {
+    let mut scene = Scene::start_on(&[0], &[], &[]).await;
+    let controller = scene.world.broker(0).unwrap().controller_id();
+    if controller == Some(id(0)) {
+        scene.world.broker(0).unwrap().hand_over().await;
+        scene.stop(0).await;
+        scene.world.heal().await;
+    }
+    scene.write(0, Path::Direct, 5).await;
+    let old = scene.world.disk(0).copy();
+    scene.write(0, Path::Direct, 5).await;
+    scene.world.broker(0).unwrap().hand_over().await;
+    scene.stop(0).await;
+    restore(&scene.world.disk(0), &old, "/data".as_ref()).await;
+    scene.world.boot(0).await;
+    sleep(Duration::from_secs(30)).await;
+    assert!(scene.image().is_active(id(0)) && scene.placement().leader == NodeId::NONE);
 }
 
 #[tokio::test(start_paused = true)]

@@ -46,7 +46,8 @@ impl Draft {
         let lost_disk =
             before.as_ref().is_some_and(|old| old.registration.folder_id != registration.folder_id);
         let active_epoch = before.as_ref().map_or(0, |old| old.active_epoch);
-        let is_old_copy = folder.last_epoch.is_some_and(|last| last < active_epoch);
+        let is_old_copy =
+            folder.is_old_copy || folder.last_epoch.is_some_and(|last| last < active_epoch);
         let is_proven = folder.is_exact && folder.last_epoch >= Some(active_epoch);
         let epoch = self.image.revision;
         let draining = before.as_ref().is_some_and(|old| old.draining);

@@ -60,7 +60,7 @@ impl Controller {
         self.start_with(
             id,
             id as u128,
-            FolderReport { clean_stop: true, last_epoch, is_exact: true, held: None },
+            FolderReport { clean_stop: true, last_epoch, is_exact: true, ..Default::default() },
         );
     }
 
@@ -337,7 +337,7 @@ fn a_cleanly_stopped_copy_from_an_earlier_run_does_not_lead() {
     controller.start_with(
         1,
         1,
-        FolderReport { clean_stop: true, last_epoch, is_exact: true, held: None },
+        FolderReport { clean_stop: true, last_epoch, is_exact: true, ..Default::default() },
     );
     let state = controller.partition().1;
     assert_eq!((state.leader, &state.eligible), (NodeId::NONE, &ids(&[2, 3])));

@@ -84,7 +84,12 @@ pub trait File: Debug + Send + Sync + 'static {
     /// Like [`File::detach`], but opens the file first if it can, so that readers can finish.
     fn detach_open(&self);
     /// Whether the range can be read without waiting for the device.
+    /// The answer may be a second old.
     fn is_cached(&self, position: u64, length: usize) -> bool;
+    /// Like [`File::is_cached`], for a caller that must not take the device's bytes for cached ones.
+    fn is_cached_now(&self, position: u64, length: usize) -> bool {
+        self.is_cached(position, length)
+    }
     /// Appends exactly the range to `out`. It blocks unless the range is cached.
     fn copy_to(&self, out: &mut Vec<u8>, position: u64, length: usize) -> Result<()>;
     /// Sends the start of the range and returns how much that was. It blocks unless the range is cached.

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{self, IoSlice};
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -111,6 +112,14 @@ impl RealFile {
         Ok(descriptor)
     }
 
+    /// Asks the kernel where the cached pages at the start of `range` end.
+    fn cached_until(&self, range: Range<u64>) -> u64 {
+        let Ok(descriptor) = self.descriptor() else { return range.start };
+        let until = descriptor.residency.cached_until(&descriptor.file, range.clone());
+        self.state.lock().seen.add(range.start..until, Instant::now());
+        until
+    }
+
     fn with<T>(
         &self,
         action: &'static str,
@@ -134,7 +143,8 @@ impl File for RealFile {
     }
 
     fn size_bytes(&self) -> Result<u64> {
-        self.with("open", |file| Ok(file.metadata()?.len()))
+        // Each append asks, and seeking costs less than `stat`. Nothing uses the file's position.
+        self.with("open", |file| Ok(rustix::fs::seek(file, rustix::fs::SeekFrom::End(0))?))
     }
 
     fn write_at(&self, mut parts: &mut [IoSlice<'_>], position: u64) -> Result<()> {
@@ -194,15 +204,12 @@ impl File for RealFile {
             let state = self.state.lock();
             state.written.reach(position, now).max(state.seen.reach(position, now))
         };
-        if known_until >= end {
-            return true;
-        }
-        let Ok(descriptor) = self.descriptor() else { return false };
-        let cached_until = descriptor
-            .residency
-            .cached_until(&descriptor.file, known_until..end + LOOK_AHEAD_BYTES);
-        self.state.lock().seen.add(known_until..cached_until, now);
-        cached_until >= end
+        known_until >= end || self.cached_until(known_until..end + LOOK_AHEAD_BYTES) >= end
+    }
+
+    fn is_cached_now(&self, position: u64, length: usize) -> bool {
+        let end = position + length as u64;
+        self.cached_until(position..end) >= end
     }
 
     #[allow(unsafe_code)]

@@ -78,6 +78,7 @@ pub struct DataFolder {
     cluster_id: Option<Uuid>,
     stopped_cleanly: bool,
     last_run: Option<LastRun>,
+    was_first_format: bool,
     recovery_points: Arc<RecoveryPoints>,
     _lock: FolderLock,
 }
@@ -100,9 +101,7 @@ impl DataFolder {
 
         let identity_path = path.join(IDENTITY_FILE);
         let stored = disk.read_file(&identity_path).await?;
-        if let Some(json) = &stored {
-            check_format(&identity_path, json)?;
-        }
+        let format = stored.as_ref().map(|json| check_format(&identity_path, json)).transpose()?;
         let recovery_points =
             RecoveryPoints::read(disk.clone(), path.join(RECOVERY_POINTS_FILE)).await?;
         // The header has a checksum, so its ids win over those in the text files.
@@ -160,6 +159,7 @@ impl DataFolder {
                 broker_epoch: header.broker_epoch,
                 is_exact: was_marked && header.stopped_with.is_some(),
             }),
+            was_first_format: format == Some(Some(1)),
             recovery_points: Arc::new(recovery_points),
             _lock: lock,
         })
@@ -192,6 +192,11 @@ impl DataFolder {
     /// As of the opening. `None` if the folder has no record of it, and so no recovery points.
     pub fn last_run(&self) -> Option<LastRun> {
         self.last_run
+    }
+
+    /// The broker epoch of [`DataFolder::last_run`], or 0 if that was before epochs were recorded.
+    pub fn last_epoch(&self) -> Option<u64> {
+        self.last_run.map(|run| run.broker_epoch).or(self.was_first_format.then_some(0))
     }
 
     pub fn recovery_points(&self) -> &Arc<RecoveryPoints> {
@@ -321,7 +326,8 @@ fn identity_json(folder_id: Uuid) -> Vec<u8> {
     serde_json::to_vec_pretty(&identity).expect("a number and an id are JSON")
 }
 
-fn check_format(path: &Path, json: &[u8]) -> Result<()> {
+/// Returns the format version, if it can be read.
+fn check_format(path: &Path, json: &[u8]) -> Result<Option<u32>> {
     match serde_json::from_slice(json) {
         Ok(Versioned { format_version }) if format_version > FORMAT_VERSION => {
             let problem = format!(
@@ -330,7 +336,7 @@ fn check_format(path: &Path, json: &[u8]) -> Result<()> {
             );
             Err(StorageError::unusable(path, problem))
         }
-        _ => Ok(()),
+        readable => Ok(readable.ok().map(|it| it.format_version)),
     }
 }
 

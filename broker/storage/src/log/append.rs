@@ -139,6 +139,11 @@ impl Log {
         let outcome = match self.contents.segments.last() {
             Some(last) if !self.must_roll => {
                 let position = last.summary.size_bytes;
+                if let Ok(found_bytes) = last.file.size_bytes()
+                    && found_bytes < position
+                {
+                    self.report_cut(last, found_bytes);
+                }
                 let failed =
                     last.file.write_at(parts, position).map_err(|it| (last.file.clone(), it));
                 failed.map_err(|(file, error)| self.undo_write(&*file, position, error))
@@ -149,6 +154,15 @@ impl Log {
             self.report_space(&outcome);
         }
         outcome
+    }
+
+    /// The next write hides the cut behind zeros, which the page cache would vouch for.
+    #[cold]
+    fn report_cut(&self, segment: &Segment, found_bytes: u64) {
+        segment.unchecked.add(found_bytes..segment.summary.size_bytes);
+        if let Err(damage) = segment.summary.check_size(&segment.file.path(), Some(found_bytes)) {
+            self.home.alarm.raise(&damage, None);
+        }
     }
 
     /// Logs only the changes, since producers retry without end.

@@ -7,7 +7,7 @@ use tidegate_protocol::records::crc32c;
 use tidegate_protocol::{Offset, Timestamp};
 
 use super::gaps::GapCheck;
-use super::segment::Segment;
+use super::segment::{Segment, SegmentSummary};
 use crate::stored::{Stored, seal, stored_struct, unseal};
 
 pub(super) const OFFSET_ENTRY_BYTES: usize = 8;
@@ -207,19 +207,19 @@ impl Index {
     }
 
     /// The file of gaps that goes with `stamp`. `None` if there is no gap, or one lies past the stamp.
-    pub fn encode_gaps(&self, stamp: IndexStamp) -> Option<Vec<u8>> {
+    pub fn encode_gaps(&self, stamp: IndexStamp, of: &SegmentSummary) -> Option<Vec<u8>> {
         let is_covered = self.last_gap_position < stamp.covered_bytes;
         let sum = self.gap_sum.filter(|&sum| sum != 0 && is_covered)?;
         Some(seal(|out| {
-            (stamp, sum).put(out);
+            ((stamp, of.identity()), sum).put(out);
             self.gap_sums.put(out);
         }))
     }
 
     /// Takes in that file, if it is sound and goes with `stamp`.
-    pub fn decode_gaps(&mut self, stamp: IndexStamp, bytes: &[u8]) {
-        if let Ok(((stamped, sum), sums)) = unseal(bytes, <((IndexStamp, u32), Vec<u32>)>::take)
-            && stamped == stamp
+    pub fn decode_gaps(&mut self, stamp: IndexStamp, of: &SegmentSummary, bytes: &[u8]) {
+        if let Ok(((owner, sum), sums)) = unseal(bytes, <((_, u32), Vec<u32>)>::take)
+            && (stamp, of.identity()) == owner
         {
             (self.gap_sum, self.gap_sums) = (Some(sum), sums);
         }

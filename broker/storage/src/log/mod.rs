@@ -135,6 +135,8 @@ pub struct Log {
     /// The appended bytes and the changes that the last checkpoint covers.
     checkpointed: (u64, u64),
     checkpoints_begun: u64,
+    /// One was there when the log was opened.
+    had_checkpoint: bool,
     /// No checkpoint, written or begun, reaches past this.
     vouched_end: Offset,
     /// Segments that are gone from memory, but that the checkpoint on disk may still list.
@@ -177,7 +179,7 @@ impl Log {
     fn from_recovered(
         home: Arc<Home>,
         config: LogConfig,
-        Recovered { contents, recovery }: Recovered,
+        Recovered { contents, recovery, had_checkpoint }: Recovered,
     ) -> Self {
         let last_base = contents.base_of(contents.segments.len().saturating_sub(1));
         let synced = Progress {
@@ -198,6 +200,7 @@ impl Log {
             changes: recovery.unclean.into(),
             checkpointed: (0, 0),
             checkpoints_begun: 0,
+            had_checkpoint,
             vouched_end: contents.end_offset,
             discarded: Vec::new(),
             trash: Vec::new(),

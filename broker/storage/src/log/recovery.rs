@@ -44,6 +44,7 @@ pub(super) struct Target {
 pub(super) struct Recovered {
     pub contents: Contents,
     pub recovery: Recovery,
+    pub had_checkpoint: bool,
 }
 
 /// The files of a log's folder, by kind.
@@ -171,7 +172,7 @@ pub(super) async fn recover(
             home.disk.remove_file(path)?;
         }
     }
-    Ok(Recovered { contents, recovery })
+    Ok(Recovered { contents, recovery, had_checkpoint: listing.has_checkpoint })
 }
 
 fn skip_deleted(contents: &mut Contents, base: Offset) {

@@ -24,6 +24,10 @@ impl Default for RecoveryPoint {
 }
 
 impl RecoveryPoint {
+    pub(super) fn is_known(&self) -> bool {
+        self.epochs_from.is_set()
+    }
+
     /// Whether the log has the same epochs as when this point was taken, as far as it can tell.
     pub(super) fn agrees_with(&self, contents: &Contents) -> bool {
         self.epochs_from < contents.first_base()

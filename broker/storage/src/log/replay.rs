@@ -5,7 +5,7 @@ use std::io::IoSlice;
 use std::path::Path;
 use std::sync::Arc;
 
-use tidegate_protocol::records::Marker;
+use tidegate_protocol::records::{BatchHeader, Marker};
 use tidegate_protocol::{Offset, Timestamp};
 
 use super::contents::Contents;
@@ -42,7 +42,7 @@ impl Replay<'_> {
             last.with_index(self.home, self.config.index_interval_bytes, |_| ()).await?;
             let file_bytes = files[&last.summary.base];
             if file_bytes > last.summary.size_bytes || self.is_cutting {
-                self.replay_last(contents, file_bytes).await?;
+                self.replay_last(contents, files).await?;
             }
         }
         for (&base, &file_bytes) in files.range(checkpointed_end..) {
@@ -61,7 +61,7 @@ impl Replay<'_> {
                     snapshot,
                     Timestamp::NONE,
                 ));
-                self.replay_last(contents, file_bytes).await?;
+                self.replay_last(contents, files).await?;
                 if contents.segments.pop_if(|last| last.summary.size_bytes == 0).is_some() {
                     self.begin_cutting()?;
                     self.home.disk.remove_file(&path)?;
@@ -113,12 +113,18 @@ impl Replay<'_> {
         Ok(())
     }
 
-    async fn replay_last(&mut self, contents: &mut Contents, file_bytes: u64) -> Result<()> {
+    async fn replay_last(
+        &mut self,
+        contents: &mut Contents,
+        files: &BTreeMap<Offset, u64>,
+    ) -> Result<()> {
         self.recovery.unclean = true;
         let last = contents.segments.last().expect("there is a segment to replay");
         let (file, base) = (last.file.clone(), last.summary.base);
+        let (file_bytes, next_base) =
+            (files[&base], files.range(base + 1..).next().map(|it| *it.0));
         let mut scanner = Scanner::new(file.clone(), last.end(), file_bytes, LONG_READ_BYTES);
-        match self.replay_batches(contents, &mut scanner, &*file).await {
+        match self.replay_batches(contents, &mut scanner, &*file, next_base).await {
             Err(damage @ StorageError::Damaged { .. }) => {
                 self.check_synced(contents, &damage)?;
                 let side =
@@ -130,7 +136,9 @@ impl Replay<'_> {
             }
             outcome => outcome?,
         }
-        if scanner.at.position < file_bytes {
+        // A reused file has old bytes after its last batch, and the log goes on in the next.
+        let is_continued = self.config.reuses_files && next_base == Some(contents.end_offset);
+        if scanner.at.position < file_bytes && !is_continued {
             self.check_synced(contents, "what follows is not a batch of this log")?;
         }
         // A file that is left with nothing is removed, not emptied: a reader may still have it.
@@ -146,6 +154,7 @@ impl Replay<'_> {
         contents: &mut Contents,
         scanner: &mut Scanner,
         file: &dyn File,
+        next_base: Option<Offset>,
     ) -> Result<()> {
         let end_limit = self.target.end_limit.unwrap_or(Offset::MAX);
         let own = match self.config.reuses_files {
@@ -157,13 +166,9 @@ impl Replay<'_> {
             None => scanner.header().await?,
         } {
             scanner.load(&header).await?;
+            self.check_place(contents, scanner, &header, next_base).await?;
             if header.next_offset() > end_limit {
                 break;
-            }
-            if !self.is_past_synced
-                && Some(header.leader_epoch) < contents.epochs.at(contents.end_offset + -1)
-            {
-                return Err(scanner.damage("the leader epoch goes back there"));
             }
             let batch = scanner.batch();
             let marker =
@@ -175,6 +180,38 @@ impl Replay<'_> {
             self.is_past_synced |= contents.end_offset == self.target.synced.end_offset;
             self.recovery.replayed_bytes += header.size_bytes as u64;
             scanner.skip(&header);
+        }
+        Ok(())
+    }
+
+    /// Checks the fields that a batch's CRC leaves out. A wrong one could make a short log look like
+    /// the best.
+    async fn check_place(
+        &self,
+        contents: &Contents,
+        scanner: &mut Scanner,
+        header: &BatchHeader,
+        next_base: Option<Offset>,
+    ) -> Result<()> {
+        let synced = &self.target.synced;
+        let last_epoch = contents.epochs.at(contents.end_offset + -1);
+        // No torn write does this. The first release could, after the recovery of a lost quorum.
+        if synced.is_known() && Some(header.leader_epoch) < last_epoch {
+            let problem =
+                format!("has a leader epoch that goes back at offset {}", header.base_offset);
+            return Err(StorageError::Corrupt { path: self.home.folder.clone(), problem });
+        }
+        // A follower copies the gaps of a compacted log. Something after the batch must bear one out.
+        if header.base_offset > scanner.at.offset && header.next_offset() != synced.end_offset {
+            let is_borne_out = match scanner.next_base_offset(header).await?.or(next_base) {
+                Some(next_base) => header.next_offset() <= next_base,
+                None => self.config.cleanup_policy.compact && !synced.is_known(),
+            };
+            if !is_borne_out && self.target.end_limit.is_none() {
+                return Err(
+                    scanner.damage(format!("the batch there claims offset {}", header.base_offset))
+                );
+            }
         }
         Ok(())
     }

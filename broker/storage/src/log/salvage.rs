@@ -14,7 +14,7 @@ use tidegate_protocol::{LeaderEpoch, Offset, Timestamp};
 
 use super::contents::Contents;
 use super::epochs::Epochs;
-use super::index::{Boundary, Index};
+use super::index::{Boundary, Index, IndexStamp};
 use super::recovery::{Listing, tidy_files};
 use super::reuse::OwnBatches;
 use super::scan::{LONG_READ_BYTES, Scanner};
@@ -89,10 +89,15 @@ async fn salvage(home: Arc<Home>, config: LogConfig, end: Offset) -> Result<Vec<
         salvage.mend_segment(base, bases.peek().copied(), end, &listing.segments).await?;
     }
 
-    let Salvage { home, contents, lost, .. } = salvage;
-    for segment in &contents.segments {
+    let Salvage { home, mut contents, lost, .. } = salvage;
+    for segment in &mut contents.segments {
         segment.file.sync().await?;
         segment.save_snapshot(&home).await?;
+        // Should this be interrupted, the old index must still lead through the old file.
+        if segment.file.path() != home.path(segment.summary.base, names::LOG) {
+            *segment =
+                Segment::stored(segment.file.clone(), segment.summary, IndexStamp::default());
+        }
     }
     home.sync_folder_and_parents().await?;
     Contents::write_checkpoint(&home, &contents.segments, &contents.encode_state()).await?;

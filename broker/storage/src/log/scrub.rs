@@ -85,8 +85,7 @@ impl Log {
     pub fn begin_file_check(&self) -> Option<FileCheckJob> {
         self.check_readable().ok()?;
         let (home, segments) = (self.home.clone(), self.contents.segments.clone());
-        let has_checkpoint =
-            self.checkpointed != (0, 0) || self.contents.first_base() > Offset::ZERO;
+        let has_checkpoint = self.had_checkpoint || self.checkpointed != (0, 0);
         Some(FileCheckJob { generation: home.generation(), home, segments, has_checkpoint })
     }
 

@@ -52,6 +52,11 @@ stored_struct!(SegmentSummary {
 });
 
 impl SegmentSummary {
+    /// Tells it from a segment of the same base and size that a compaction put in its place.
+    pub fn identity(&self) -> (Offset, Option<u64>) {
+        (self.end_offset, self.cleaned_tag)
+    }
+
     /// Fails if the file is missing or too short.
     pub fn check_size(&self, path: &Path, found_bytes: Option<u64>) -> Result<()> {
         if found_bytes >= Some(self.size_bytes) {
@@ -219,9 +224,10 @@ impl Segment {
             home.disk.read_file(&home.path(base, names::INDEX)).await?.unwrap_or_default();
         let times =
             home.disk.read_file(&home.path(base, names::TIME_INDEX)).await?.unwrap_or_default();
-        if let Some(mut index) = Index::decode(base, saved, &offsets, &times) {
+        let was_saved = saved.covered_bytes > 0 || self.summary.size_bytes == 0;
+        if was_saved && let Some(mut index) = Index::decode(base, saved, &offsets, &times) {
             let gaps = home.disk.read_file(&home.path(base, names::GAPS)).await?;
-            index.decode_gaps(saved, &gaps.unwrap_or_default());
+            index.decode_gaps(saved, &self.summary, &gaps.unwrap_or_default());
             return Ok((index, saved));
         }
         tracing::info!(segment = ?self.file.path(), "rebuilding the index");
@@ -271,7 +277,7 @@ impl Segment {
         let (saved, stamp, contents, gaps) = match &*self.index.lock() {
             IndexSlot { loaded: Some(index), saved, .. } if saved.covered_bytes != size_bytes => {
                 let (stamp, contents) = index.encode(size_bytes);
-                (*saved, stamp, contents, index.encode_gaps(stamp))
+                (*saved, stamp, contents, index.encode_gaps(stamp, &self.summary))
             }
             slot => return Ok(slot.saved),
         };

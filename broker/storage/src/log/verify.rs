@@ -42,7 +42,7 @@ impl Unchecked {
     /// Says whether the range is cached. If not, it is about to come from the device.
     #[inline]
     pub fn note_read(&self, file: &dyn File, range: Range<u64>, file_bytes: u64) -> bool {
-        let is_cached = file.is_cached(range.start, (range.end - range.start) as usize);
+        let is_cached = file.is_cached_now(range.start, (range.end - range.start) as usize);
         if !is_cached {
             self.add(range.start..file_bytes.min(range.end + READ_AHEAD_BYTES));
         }

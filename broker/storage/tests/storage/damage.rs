@@ -8,6 +8,8 @@ use tidegate_storage::*;
 
 use crate::harness::*;
 
+type Harm<'a> = &'a dyn Fn(&Place);
+
 /// The size of each batch that `fill` writes.
 const BATCH_BYTES: u64 = 73;
 
@@ -68,6 +70,16 @@ async fn no_flipped_bit_moves_a_compacted_batch_within_its_gap() {
 }
 
 #[tokio::test]
+async fn an_append_does_not_hide_that_the_file_was_cut() {
+    let place = Place::real(IoBackend::Threads);
+    let mut log = place.open(&LogConfig::default()).await;
+    fill(&mut log, 5);
+    place.disk.file(&place.files(".log")[0]).truncate(2 * BATCH_BYTES).unwrap();
+    fill(&mut log, 1);
+    assert!(read_all(&log).await.is_err_and(|error| error.is_damage()));
+}
+
+#[tokio::test]
 async fn a_torn_write_after_the_recovery_point_is_still_cut_off() {
     let (disk, config) = (FakeDisk::new(1), LogConfig::default());
     let (place, mut log) = (Place::fake(&disk), Place::fake(&disk).open(&config).await);
@@ -80,6 +92,46 @@ async fn a_torn_write_after_the_recovery_point_is_still_cut_off() {
         (reopened.end_offset(), reopened.recovery().cut_bytes),
         (Offset(5), 2 * BATCH_BYTES)
     );
+}
+
+#[tokio::test]
+async fn a_wrong_offset_past_the_recovery_point_does_not_make_the_log_longer() {
+    for flipped in 5..8 {
+        let (disk, config) = (FakeDisk::new(1), LogConfig::default());
+        let mut log = Place::fake(&disk).open(&config).await;
+        fill(&mut log, 5);
+        sync(&mut log).await.unwrap();
+        let stale = log.recovery_point();
+        fill(&mut log, 3);
+        disk.rot(&Place::fake(&disk).files(".log")[0], (flipped * BATCH_BYTES + 2) * 8).unwrap();
+        let reopened = open_at(&disk.after_kill(), &config, stale).await.unwrap();
+        assert_eq!(reopened.end_offset(), Offset(flipped as i64));
+    }
+}
+
+#[tokio::test]
+async fn a_crash_before_a_compactions_checkpoint_leaves_the_old_segment_sound() {
+    let config = LogConfig { max_compaction_lag_ms: 1, ..compacted(1 << 20) };
+    for steps in 0.. {
+        let disk = FakeDisk::new(1);
+        let mut log = Place::fake(&disk).open(&config).await;
+        for round in 0..2 {
+            (0..5).for_each(|_| _ = append(&mut log, &batch(&[("k", Some("v"))])));
+            sync(&mut log).await.unwrap();
+            assert!(compact(&mut log, Timestamp(i64::MAX / 2)).await.unwrap());
+            if round == 1 {
+                disk.cut_power_after(steps);
+            }
+            let _ = checkpoint(&mut log).await;
+        }
+        let is_over = !disk.is_off();
+        read_all(&open_at(&disk.after_kill(), &config, log.recovery_point()).await.unwrap())
+            .await
+            .unwrap();
+        if is_over {
+            return;
+        }
+    }
 }
 
 #[tokio::test]
@@ -145,7 +197,7 @@ async fn salvage_gives_up_only_what_cannot_be_read() {
     let spoil = |number, position| {
         move |place: &Place| place.overwrite(&segment(place, number), position, b"\x7f")
     };
-    let harms: [(&dyn Fn(&Place), Range<i64>); 8] = [
+    let harms: [(Harm<'_>, Range<i64>); 8] = [
         (&spoil(0, 3 * BATCH_BYTES + 70), 3..4),
         (&spoil(1, 3 * BATCH_BYTES + 5), 13..14),
         // Past a wrong length, the next index entry leads on.

@@ -202,7 +202,10 @@ async fn cold_ranges_are_noticed_and_warmed() {
         assert!(!is_cached());
         fresh_handle().warm().await.unwrap();
         assert!(is_cached());
+        let in_use = fresh_handle().file;
+        assert!(in_use.is_cached(0, 9000) && in_use.is_cached_now(0, 9000));
         evict();
+        assert!(!in_use.is_cached_now(0, 9000));
         let (short, is_short_cached) =
             (|| fresh_handle().slice(0, 9000), |it: FileRange| it.file.is_cached(0, 9000));
         assert!(!is_short_cached(short()));

@@ -101,3 +101,18 @@ async fn a_new_leaders_secret_starts_a_segment() {
     assert_eq!(log.segment_count(), 2);
     assert_holds(&Place::fake(&disk.after_kill()).open(&reusing()).await, 0..4).await;
 }
+
+#[tokio::test]
+async fn old_bytes_at_the_end_of_a_closed_segment_are_no_loss() {
+    let disk = FakeDisk::new(1);
+    let mut log = Place::fake(&disk).open(&reusing()).await;
+    fill(&mut log, 10);
+    discard_all(&mut log).await;
+    fill(&mut log, 3);
+    append(&mut log, &batch(&[("k", Some(&"v".repeat(600)))]));
+    sync(&mut log).await.unwrap();
+    assert_eq!(log.segment_count(), 2);
+    let (disk, folder) = (disk.after_kill().shared(), log.folder().to_owned());
+    let reopened = Log::open_at(disk, folder, reusing(), log.recovery_point()).await.unwrap();
+    assert_eq!(reopened.end_offset(), Offset(14));
+}

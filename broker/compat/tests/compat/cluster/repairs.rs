@@ -9,6 +9,8 @@ use super::{
     numbers_in, placement, write_number,
 };
 
+type Harm<'a> = &'a dyn Fn(&Broker);
+
 /// Numbers of one length, so that all batches have one size.
 const FIRST: usize = 100;
 const A_BIT_OF_THE_RECORD: u64 = 67 * 8;
@@ -73,7 +75,7 @@ fn a_single_broker_says_what_is_gone_and_goes_on_once_the_loss_is_accepted() {
     let batch_bytes = batch_of_number(FIRST).len() as u64;
     let flip = |broker: &Broker| flip_in_batch(broker, 10, A_BIT_OF_THE_RECORD);
     let cut_at_a_boundary = |broker: &Broker| cut(&segments(broker, "t-0")[0], 10 * batch_bytes);
-    let harms: [(&dyn Fn(&Broker), _); 2] = [(&flip, 10..11), (&cut_at_a_boundary, 10..30)];
+    let harms: [(Harm<'_>, _); 2] = [(&flip, 10..11), (&cut_at_a_boundary, 10..30)];
     for (harm, lost) in harms {
         let mut broker = Broker::start(&[]);
         broker.admin(&["topic create t"]);
