@@ -27,6 +27,8 @@ pub struct Wire {
     /// How long the broker may hold a fetch, or a produce that waits for replicas.
     pub wait: Duration,
     pub partition_max_bytes: i32,
+    /// 1 is `read_committed`.
+    pub isolation_level: i8,
 }
 
 impl Wire {
@@ -47,7 +49,13 @@ impl Wire {
     fn connect_with(address: &str, config: &ClientConfig) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let connection = runtime.block_on(Connection::connect(address, config)).unwrap();
-        Self { connection, runtime, wait: Duration::from_secs(30), partition_max_bytes: 1 << 20 }
+        Self {
+            connection,
+            runtime,
+            wait: Duration::from_secs(30),
+            partition_max_bytes: 1 << 20,
+            isolation_level: 0,
+        }
     }
 
     #[track_caller]
@@ -109,6 +117,7 @@ impl Wire {
         let request = FetchRequest {
             max_wait_ms: self.wait.as_millis() as i32,
             min_bytes: 1,
+            isolation_level: self.isolation_level,
             topics: vec![FetchTopic { topic: topic.into(), partitions, ..Default::default() }],
             ..Default::default()
         };

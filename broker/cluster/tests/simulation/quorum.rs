@@ -50,6 +50,38 @@ async fn brokers_with_full_disks_restart_and_delete_a_topic() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_reserve_grows_by_more_than_a_restart_of_every_broker_writes() {
+    let settings = [("metadata.snapshot.changes", "100000")];
+    let scene = Scene::start_on(&[0, 1, 2], &[], &settings).await;
+    let size = |name| {
+        scene
+            .world
+            .disk(0)
+            .shared()
+            .file(&std::path::Path::new("/data/metadata").join(name))
+            .size_bytes()
+            .unwrap()
+    };
+    let (reserved_before, (assignment, configs)) = (size("reserve"), Default::default());
+    let large = NewTopic {
+        name: "large".into(),
+        partitions: 200,
+        replication_factor: 3,
+        assignment,
+        configs,
+    };
+    scene.submit(0, Command::CreateTopic(large)).await;
+    sleep(Duration::from_secs(3)).await;
+    let logged_before = size("log");
+    for broker in 0..BROKERS {
+        scene.world.crash(broker, FakeDisk::after_kill).await;
+    }
+    scene.world.heal().await;
+    let (written, reserved) = (size("log") - logged_before, size("reserve") - reserved_before);
+    assert!(written < reserved, "{written} bytes were written, and {reserved} reserved");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_broker_is_fenced_while_its_metadata_stands_still_behind_the_controllers() {
     let scene = Scene::start(&[]).await;
     let controller = scene.world.broker(0).unwrap().controller_id().unwrap().0 as usize - 1;

@@ -24,7 +24,9 @@ const QUESTIONS: [&str; 12] = [
     "export",
 ];
 
-pub fn write_all(binary: &Path, folder: &Path) {
+pub fn write_all(binary: &Path) {
+    write_bundled_in_use(binary, &in_checkout("plugins/host/tests/released/bundled-in-use.tar.gz"));
+    let folder = in_checkout("broker/compat/released");
     for size in [1, 3] {
         for ending in ["stopped", "killed"] {
             let mut cluster = match size {
@@ -41,6 +43,27 @@ pub fn write_all(binary: &Path, folder: &Path) {
             write(cluster, ending == "killed", &folder.join(format!("{size}-{ending}.tar.gz")));
         }
     }
+}
+
+/// A folder whose bundled plugins have parameters that the release misread.
+fn write_bundled_in_use(binary: &Path, archive: &Path) {
+    let mut broker = Broker::new(&[]);
+    broker.binary = Some(binary.into());
+    broker.restart();
+    let module = in_checkout("plugins/host/tests/released/round-robin.wasm");
+    broker.write_file("own.wasm", std::fs::read(module).unwrap());
+    broker
+        .cli_command("produce people")
+        .run_with_input("{\"id\":1,\"email\":\"SECRET\"}\n")
+        .succeeds();
+    broker.admin(&[
+        r#"view create listed --topic people --plugin json-redact --param fields=["email"]"#,
+        "view create pointer --topic people --plugin json-redact --param fields=/email",
+        r#"view create pinned --topic people --plugin json-redact@1 --param fields=["email"]"#,
+        "plugin deploy own.wasm --name key-hash",
+    ]);
+    assert!(broker.stop().success());
+    pack(broker.folder(), "data", archive);
 }
 
 fn write(mut cluster: Cluster, is_killed: bool, archive: &Path) {
@@ -92,8 +115,12 @@ fn write(mut cluster: Cluster, is_killed: bool, archive: &Path) {
     for (id, broker) in (1..).zip(cluster.iter()) {
         std::fs::rename(broker.data_dir(), staged.path().join(id.to_string())).unwrap();
     }
+    pack(staged.path(), ".", archive);
+}
+
+fn pack(folder: &Path, name: &str, archive: &Path) {
     // Compiled code and the reserve are large, and a broker makes them again.
     let mut tar = Command::new("tar");
     tar.args(["--exclude=cache", "--exclude=reserve", "--owner=0", "--group=0", "-czf"]);
-    tar.arg(archive).arg("-C").arg(staged.path()).arg(".").run().succeeds();
+    tar.arg(archive).arg("-C").arg(folder).arg(name).run().succeeds();
 }

@@ -1,5 +1,6 @@
 //! What stock clients and tools expect of any Kafka broker.
 
+mod aborted;
 mod api_table;
 mod clients;
 mod connect;

@@ -190,7 +190,7 @@ fn a_lost_module_is_put_back_by_its_deploy_and_a_stray_one_is_removed() {
 /// `key-hash` has a module that a user deployed.
 #[test]
 fn a_bundled_plugin_gets_its_fixes_with_the_binary() {
-    let mut broker = Broker::new(&[]);
+    let mut broker = Broker::new(&["log.retention.ms=-1"]);
     let archive = in_checkout("plugins/host/tests/released/bundled-in-use.tar.gz");
     Command::new("tar").arg("-xzf").arg(archive).current_dir(broker.folder()).run().succeeds();
     broker.restart();
