@@ -96,6 +96,7 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
         // Ends the writers even if a fault's own check fails.
         let ending = Stopping(is_over);
         check_commits(&cluster[0], &mut highest_commits);
+        cluster.iter().for_each(await_something_to_damage);
         let mut random = Rng::with_seed(seed);
         let mut kinds = Vec::new();
         cluster.iter_mut().for_each(back_up);
@@ -227,6 +228,12 @@ fn inject(cluster: &mut Cluster, links: &Links, fault: Fault, victim: usize, ran
         _ => damage(cluster, fault, victim, random),
     }
     cluster.iter().for_each(|broker| await_whole(broker, 3));
+}
+
+fn await_something_to_damage(broker: &Broker) {
+    for partition in TOPICS.iter().flat_map(|topic| (0..3).map(move |it| format!("{topic}-{it}"))) {
+        wait_until("records in every replica", || !segments(broker, &partition).is_empty());
+    }
 }
 
 /// Copies the folder as a snapshot of the file system would.
