@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path};
+use std::sync::Arc;
 
 use fastrand::Rng;
 
@@ -15,8 +16,9 @@ const FIRST_SECTOR_BYTES: usize = 64;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Contents {
-    pub cached: Vec<u8>,
-    durable: Vec<u8>,
+    /// Shared until it changes, since every crash copies the whole disk.
+    pub cached: Arc<Vec<u8>>,
+    durable: Arc<Vec<u8>>,
     /// Where the changes since the last sync start.
     dirty_from: Option<usize>,
     /// The bytes that the next read takes from the device.
@@ -31,28 +33,32 @@ impl Contents {
 
     pub fn write(&mut self, bytes: &[u8], position: usize) {
         self.touch(position);
-        self.cached.resize(self.cached.len().max(position + bytes.len()), 0);
-        self.cached[position..position + bytes.len()].copy_from_slice(bytes);
+        let cached = Arc::make_mut(&mut self.cached);
+        cached.resize(cached.len().max(position), 0);
+        let (over, beyond) = bytes.split_at(bytes.len().min(cached.len() - position));
+        cached[position..position + over.len()].copy_from_slice(over);
+        cached.extend_from_slice(beyond);
     }
 
     pub fn truncate(&mut self, size: usize) {
         self.touch(size);
-        self.cached.resize(size, 0);
+        Arc::make_mut(&mut self.cached).resize(size, 0);
     }
 
     /// Makes the first `size` bytes durable. What was written while the sync ran is not covered.
     pub fn sync(&mut self, size: usize) {
         let size = size.min(self.cached.len());
         if let Some(from) = self.dirty_from.filter(|&from| from <= size) {
-            self.durable.resize(from, 0);
-            self.durable.extend_from_slice(&self.cached[from..size]);
+            let durable = Arc::make_mut(&mut self.durable);
+            durable.resize(from, 0);
+            durable.extend_from_slice(&self.cached[from..size]);
             self.dirty_from = (size < self.cached.len()).then_some(size);
         }
     }
 
     /// Flips a bit on the device, and drops its page from the cache.
     pub fn rot(&mut self, bit: usize) {
-        for bytes in [&mut self.cached, &mut self.durable] {
+        for bytes in [&mut self.cached, &mut self.durable].map(Arc::make_mut) {
             bytes.get_mut(bit / 8).into_iter().for_each(|byte| *byte ^= 1 << (bit % 8));
         }
         self.evicted.push(bit / 8);
@@ -65,10 +71,11 @@ impl Contents {
 
     /// What a write did not reach keeps its old bytes.
     fn after_power_loss(&self, random: &mut Rng) -> Self {
-        let mut bytes = self.durable.clone();
+        let mut kept = self.durable.clone();
         if let Some(from) = self.dirty_from
             && random.u8(..4) > 0
         {
+            let bytes = Arc::make_mut(&mut kept);
             bytes.resize(from, 0);
             bytes.extend_from_slice(&self.cached[from..]);
             let torn_at = random.usize(from..=bytes.len());
@@ -87,7 +94,7 @@ impl Contents {
                 _ => {}
             }
         }
-        Self { cached: bytes.clone(), durable: bytes, ..Self::default() }
+        Self { cached: kept.clone(), durable: kept, ..Self::default() }
     }
 }
 
