@@ -78,6 +78,17 @@ pub(super) fn choose(
     });
     let holds_all =
         |tails: &[LogTail; 2], lane: usize| committed(lane).all(|it| tails[lane].holds(it));
+    // One disk may be bad unnoticed, so a log is known to be complete only if another has no more.
+    let is_borne_out = |id: NodeId, tails: &[LogTail; 2]| {
+        (0..2).all(|lane| {
+            let mut others =
+                sound.clone().filter(|it| it.0 != id && state.eligible.contains(&it.0));
+            others.any(|(_, other)| {
+                other[lane].rank() <= tails[lane].rank()
+                    || !(holds_all(other, 0) && holds_all(other, 1))
+            })
+        })
+    };
     let is_salvaged = sound.clone().any(|(_, tails)| tails[0].given_up > 0);
     // A routed record is acknowledged once it is in a main log, so an intake only decides among
     // replicas that have the committed part of that. It must, or a retry would be routed twice.
@@ -89,6 +100,7 @@ pub(super) fn choose(
             holds_all(tails, 0),
             is_eligible,
             holds_all(tails, 1),
+            is_borne_out(*id, tails),
             tails[0].rank(),
             tails[1].rank(),
         )
@@ -101,7 +113,7 @@ pub(super) fn choose(
         false => damage.clone(),
     })?;
 
-    let compared = sound.filter(|(id, _)| state.eligible.contains(id)).count();
+    let compared = sound.clone().filter(|(id, _)| state.eligible.contains(id)).count();
     let has_answered = |id: &&NodeId| !matches!(reports.get(id), None | Some(Report::Busy));
     let silent: Vec<_> =
         state.replicas.iter().filter(|id| !has_answered(id)).map(NodeId::to_string).collect();
@@ -109,6 +121,7 @@ pub(super) fn choose(
         format!("no replica that is running has every committed record; {damage}")
     } else if state.eligible.contains(&winner)
         && compared >= PartitionState::logs_to_compare(state.eligible.len())
+        && (is_borne_out(winner, tails) || compared == state.eligible.len())
     {
         return Ok((winner, Completeness::Complete));
     } else if state.damage.iter().any(|damage| damage.needs_operator) {
@@ -191,6 +204,19 @@ mod tests {
             )
         };
         assert_eq!([7, 8].map(with_others_at), [None, Some(2)]);
+    }
+
+    #[test]
+    fn a_third_replica_decides_between_a_longer_log_and_a_longer_intake() {
+        let ends =
+            |main, intake| Report::Sound([tail(5, &[(0, 4)], main), tail(1, &[(0, 0)], intake)]);
+        let with_third = |third: Option<Report>| {
+            let reports = [Some((1, ends(9, 1))), Some((2, ends(7, 3))), third.map(|it| (3, it))];
+            winner(&[1, 2, 3], &reports.into_iter().flatten().collect::<Vec<_>>())
+        };
+        assert_eq!(with_third(None), None);
+        assert_eq!(with_third(Some(ends(6, 3))), Some(2));
+        assert_eq!(with_third(Some(ends(9, 1))), Some(1));
     }
 
     #[test]
