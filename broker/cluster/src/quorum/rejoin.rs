@@ -119,6 +119,8 @@ impl Quorum {
         }
         if self.is_recovering.swap(false, Relaxed) {
             folder.disk().remove_file(&path_of(folder, RECOVERING))?;
+            // Were the marker to come back, the next start would wait for every other voter.
+            folder.disk().sync_folder(&folder.path().join(FOLDER)).await?;
             self.repairs.fetch_add(1, Relaxed);
             tracing::info!("the metadata is repaired");
         }

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use crate::bad_disk::restore;
 use crate::scene::{FOLDER, SEGMENT, Scene};
-use crate::world::{BROKERS, id};
+use crate::world::{BROKERS, World, id};
 
 type Harm<'a> = &'a dyn Fn(&Scene);
 
@@ -159,6 +159,21 @@ async fn damaged_metadata_is_copied_from_the_other_voters() {
             "{file}"
         );
         scene.assert_every_replica_has_every_record().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repaired_voter_counts_after_a_power_loss_with_another_gone() {
+    for seed in 0..4 {
+        // A snapshot would sync the folder in passing.
+        let settings = [("metadata.snapshot.changes", "100000")];
+        let world = World::start_with(seed, &[], &settings, Vec::new()).await;
+        world.crash(1, FakeDisk::after_kill).await;
+        world.disk(1).rot("/data/metadata/log".as_ref(), 800).unwrap();
+        world.heal().await;
+        world.crash(1, FakeDisk::after_power_loss).await;
+        world.crash(2, |_| FakeDisk::new(seed)).await;
+        world.heal().await;
     }
 }
 
