@@ -158,6 +158,8 @@ fn the_checker_catches_a_topic_with_one_replica() {
     let acknowledged = (0..30).collect();
     assert_eq!(check(&acknowledged, &cluster[0].records("plain")), Ok(()));
     wipe(&mut cluster, 1);
+    cluster[0].admin(&["cluster accept-loss plain"]);
+    await_whole(&cluster[1], 3);
     assert!(
         check(&acknowledged, &cluster[0].records("plain"))
             .is_err_and(|fault| fault.contains("lost"))
@@ -303,7 +305,6 @@ fn wipe(cluster: &mut Cluster, victim: usize) {
     cluster[victim].kill();
     std::fs::remove_dir_all(cluster[victim].data_dir()).unwrap();
     cluster[victim].restart();
-    await_whole(&cluster[victim], 3);
 }
 
 /// The group's offsets by partition. It has none before its first commit, or while it loads.
