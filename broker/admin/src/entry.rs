@@ -8,7 +8,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use tidegate_metadata::{AclOperation, Face};
+use tidegate_metadata::{AclOperation, Origin};
 use tidegate_node::{Caller, Node};
 use tidegate_protocol::{ApiError, ErrorCode};
 use tonic::{Code, Status};
@@ -67,7 +67,7 @@ async fn identify(
     let mut caller = Caller {
         client_id: client_id.unwrap_or_default().into(),
         call: method.collect(),
-        ..Caller::anonymous(peer.host.clone(), Face::Grpc)
+        ..Caller::anonymous(peer.host.clone(), Origin::Grpc)
     };
     let credentials = headers.get(header::AUTHORIZATION).map(basic_credentials);
     let fault = match (credentials, &peer.certified_principal) {

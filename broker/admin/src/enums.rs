@@ -43,7 +43,7 @@ same_variants! {
     }
     model::Action => Action { Created Updated Deleted Refused }
     model::BrokerState => BrokerState { Fenced Active ShuttingDown }
-    model::Face => Face { Kafka Grpc Internal }
+    model::Origin => Face { Kafka Grpc Internal }
     model::Mode => Mode { Enforce Route Check Shadow }
     model::OnError => OnError { Fail Retry Pass Drop }
     model::PatternType => PatternType { Literal Prefixed }

@@ -30,7 +30,7 @@ pub use partition::{
     ReadSpec, ReplicaStatus, TopicKey, TransactionGuard, Write, WriteError,
 };
 pub use quorum::{QuorumMember, QuorumStatus, Survivor, recover_quorum};
-pub use routing::IntakeEntry;
+pub use routing::OutboxEntry;
 use tidegate_protocol::scram::secure_random;
 use tidegate_protocol::{Timestamp, Uuid};
 pub use watcher::{Watch, Watcher};

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tidegate_metadata::{Actor, Command, Withdrawal};
+use tidegate_metadata::{Actor, Command, ReplicaFailure};
 use tokio::time::{Instant, sleep};
 
 use crate::partition::Round;
@@ -109,11 +109,11 @@ impl Cluster {
                 && !state.isr.contains(&me)
                 && (!state.counts_on(me) || state.is_last_complete(me));
             if failure.is_damage && !is_released {
-                let why = Withdrawal::Incomplete(failure.error.to_string());
+                let why = ReplicaFailure::Incomplete(failure.error.to_string());
                 partitions.push((id, state.leader_epoch, why));
             } else if image.can_spare(me, state) {
                 // This failure may pass, and the last complete replica must then lead at once.
-                partitions.push((id, state.leader_epoch, Withdrawal::Failed));
+                partitions.push((id, state.leader_epoch, ReplicaFailure::Failed));
             }
         }
         partitions.extend(snapshot.partitions().filter_map(|partition| {
@@ -122,7 +122,7 @@ impl Cluster {
         }));
         if !partitions.is_empty() {
             self.host.activity.note();
-            let command = Command::Withdraw { broker: self.id(), partitions };
+            let command = Command::ReportReplicaFailures { broker: self.id(), partitions };
             if let Err(error) = self.submit(command, Actor::internal(), Intent::Apply).await {
                 tracing::warn!(%error, "cannot give up partitions whose logs have failed");
             }

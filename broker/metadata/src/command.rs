@@ -14,8 +14,9 @@ use crate::{
 /// In each `expected` revision, 0 means "does not exist yet" and `None` means "whatever it is".
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
-    /// A new controller's first act.
-    TakeOffice {
+    /// A new controller's first command.
+    #[serde(rename = "TakeOffice")]
+    ActivateController {
         agreed_defaults: Configs,
     },
     Register {
@@ -51,16 +52,18 @@ pub enum Command {
         epoch: BrokerEpoch,
         changes: Vec<IsrChange>,
     },
-    /// Gives up the standing of replicas whose logs have failed.
-    Withdraw {
+    /// Takes replicas whose logs have failed out of the ISR.
+    #[serde(rename = "Withdraw")]
+    ReportReplicaFailures {
         broker: NodeId,
-        partitions: Vec<(PartitionId, LeaderEpoch, Withdrawal)>,
+        partitions: Vec<(PartitionId, LeaderEpoch, ReplicaFailure)>,
     },
     ElectPreferred {
         partitions: Vec<PartitionId>,
     },
     /// Elects replicas whose logs were compared with the others'.
-    ElectSurvivors {
+    #[serde(rename = "ElectSurvivors")]
+    ElectBestLogs {
         winners: Vec<Winner>,
     },
     /// Lets partitions go on with what their replicas can still read.
@@ -202,7 +205,7 @@ pub struct FolderReport {
 
 /// Why a replica gives up its standing. The text says what is wrong, for an operator.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Withdrawal {
+pub enum ReplicaFailure {
     /// It cannot write or read just now. It leaves the ISR only if another can go on.
     Failed,
     /// Some of its records are damaged. It leaves the ISR once another can go on.

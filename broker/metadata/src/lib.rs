@@ -12,7 +12,7 @@ mod model;
 mod record;
 
 pub use command::{
-    Command, FolderReport, IsrChange, NewTopic, Reply, TopicEdit, UserEdit, Winner, Withdrawal,
+    Command, FolderReport, IsrChange, NewTopic, ReplicaFailure, Reply, TopicEdit, UserEdit, Winner,
 };
 pub use features::{Feature, FeatureLevel};
 pub use image::Image;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use tidegate_metadata::{
-    AclOperation, Actor, CLUSTER_RESOURCE, Face, Image, PatternType, Permission, ResourceType,
+    AclOperation, Actor, CLUSTER_RESOURCE, Image, Origin, PatternType, Permission, ResourceType,
     Subject,
 };
 use tidegate_protocol::{ApiError, ErrorCode};
@@ -20,7 +20,7 @@ pub struct Caller {
     /// The client's IP address.
     pub host: Arc<str>,
     pub client_id: Arc<str>,
-    pub face: Face,
+    pub origin: Origin,
     /// The name of the Kafka listener that the client came in by.
     pub listener: Arc<str>,
     /// The library that the client named in ApiVersions (KIP-511), or else empty.
@@ -32,10 +32,10 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn anonymous(host: Arc<str>, face: Face) -> Self {
+    pub fn anonymous(host: Arc<str>, origin: Origin) -> Self {
         let (principal, call) = (ANONYMOUS.into(), "a call".into());
         let (client_id, listener, software_name, login) = Default::default();
-        Self { principal, host, client_id, face, listener, software_name, call, login }
+        Self { principal, host, client_id, origin, listener, software_name, call, login }
     }
 
     pub fn log_in(&mut self, login: Authenticated) {
@@ -57,7 +57,7 @@ impl Caller {
     pub(crate) fn actor(&self) -> Actor {
         let [principal, host, client_id] =
             [&self.principal, &self.host, &self.client_id].map(|text| shortened(text).to_owned());
-        Actor { principal, host, client_id, face: self.face }
+        Actor { principal, host, client_id, origin: self.origin }
     }
 }
 

@@ -3,9 +3,9 @@
 mod api;
 mod connection;
 mod listener;
-mod outbox;
 mod peers;
 mod sasl;
+mod send_buffer;
 mod subject;
 mod tls;
 mod transport;

@@ -13,7 +13,7 @@ mod stored;
 
 pub use disk::{Disk, Entry, FakeDisk, File, FolderLock, IoBackend, SelectedDisk, open_disk};
 pub use error::{Result, StorageError};
-pub use folder::{DataFolder, INTAKE_FOLDER, LastRun};
+pub use folder::{DataFolder, LastRun, OUTBOX_FOLDER};
 pub use log::{
     AbortedTransaction, AbortsVersion, CheckpointDone, CheckpointJob, CleanupPolicy,
     CompactionDone, CompactionJob, FileCheckJob, FirstBatch, Located, Log, LogConfig, LookupJob,

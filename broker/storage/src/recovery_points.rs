@@ -32,7 +32,7 @@ pub type ReplicaKey = (TopicId, i32);
 /// What a broker remembers of one of its replicas.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ReplicaPoints {
-    /// Of the main log and of the intake.
+    /// Of the main log and of the outbox.
     pub synced: [RecoveryPoint; 2],
     /// By log, the end of what was both synced and known to be committed.
     pub committed: [Offset; 2],

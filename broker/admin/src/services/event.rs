@@ -98,7 +98,7 @@ fn to_proto(event: &Event) -> proto::Event {
         principal: actor.principal,
         host: actor.host,
         client_id: actor.client_id,
-        face: actor.face.number(),
+        face: actor.origin.number(),
         action: action.number(),
         subject: subject.number(),
         name,

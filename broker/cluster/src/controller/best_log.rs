@@ -23,7 +23,7 @@ pub(crate) struct LogTail {
 /// What a replica says of itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Report {
-    /// The main log and the intake.
+    /// The main log and the outbox.
     Sound([LogTail; 2]),
     /// It cannot lead, but remembers what it had of the main log.
     Damaged(Committed),
@@ -90,7 +90,7 @@ pub(super) fn choose(
         })
     };
     let is_salvaged = sound.clone().any(|(_, tails)| tails[0].given_up > 0);
-    // A routed record is acknowledged once it is in a main log, so an intake only decides among
+    // A routed record is acknowledged once it is in a main log, so an outbox only decides among
     // replicas that have the committed part of that. It must, or a retry would be routed twice.
     let best = sound.clone().max_by_key(|(id, tails)| {
         let is_eligible = state.eligible.contains(id);
@@ -207,9 +207,9 @@ mod tests {
     }
 
     #[test]
-    fn a_third_replica_decides_between_a_longer_log_and_a_longer_intake() {
+    fn a_third_replica_decides_between_a_longer_log_and_a_longer_outbox() {
         let ends =
-            |main, intake| Report::Sound([tail(5, &[(0, 4)], main), tail(1, &[(0, 0)], intake)]);
+            |main, outbox| Report::Sound([tail(5, &[(0, 4)], main), tail(1, &[(0, 0)], outbox)]);
         let with_third = |third: Option<Report>| {
             let reports = [Some((1, ends(9, 1))), Some((2, ends(7, 3))), third.map(|it| (3, it))];
             winner(&[1, 2, 3], &reports.into_iter().flatten().collect::<Vec<_>>())
@@ -220,7 +220,7 @@ mod tests {
     }
 
     #[test]
-    fn a_longer_uncommitted_log_loses_to_a_committed_intake() {
+    fn a_longer_uncommitted_log_loses_to_a_committed_outbox() {
         let stale = main_only(tail(5, &[(0, 4)], 9));
         let routed = Report::Sound([tail(5, &[(0, 4)], 5), tail(1, &[(1, 0)], 1)]);
         assert_eq!(winner(&[], &[(1, stale), (2, routed.clone()), (3, routed)]), Some(2));

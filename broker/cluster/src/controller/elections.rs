@@ -50,7 +50,7 @@ impl Cluster {
         let outcomes = self.compare_logs(image, &asked).await;
         let winners: Vec<_> = outcomes.iter().flatten().copied().collect();
         if !winners.is_empty() {
-            self.order(Command::ElectSurvivors { winners }).await;
+            self.order(Command::ElectBestLogs { winners }).await;
         }
         let offline = asked.iter().zip(outcomes).filter_map(|((id, _), outcome)| {
             Some(format!("{}-{}: {}", image.names[&id.topic], id.index, outcome.err()?))
@@ -69,7 +69,7 @@ impl Cluster {
             (self.image(), partitions.iter().map(|&id| (id, true)).collect());
         let winners = self.compare_logs(&image, &asked).await;
         let command =
-            Command::ElectSurvivors { winners: winners.iter().flatten().copied().collect() };
+            Command::ElectBestLogs { winners: winners.iter().flatten().copied().collect() };
         let reply = self.submit(command, actor, Intent::Apply).await?.reply;
         let mut results =
             reply.into_partition_results(winners.iter().flatten().count()).into_iter();

@@ -11,7 +11,7 @@ use std::time::Duration;
 pub(crate) use best_log::{LogTail, Report};
 use serde::{Deserialize, Serialize};
 pub(crate) use sessions::Heartbeat;
-use tidegate_metadata::controller::{Occasion, decide};
+use tidegate_metadata::controller::{CommandContext, decide};
 use tidegate_metadata::{Actor, Command, Record, Reply, Revision};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 use tokio::time::{Instant, sleep, timeout};
@@ -130,7 +130,8 @@ impl Cluster {
             // An entry of its own term shows that this broker has replayed all earlier ones.
             let blank = timeout(COMMIT_TIMEOUT, self.quorum.raft.write_blank()).await;
             blank.ok().and_then(Result::ok).ok_or(ErrorCode::NOT_CONTROLLER)?;
-            let first = Command::TakeOffice { agreed_defaults: self.config.agreed_defaults() };
+            let first =
+                Command::ActivateController { agreed_defaults: self.config.agreed_defaults() };
             self.commit(first, Actor::internal(), Intent::Apply)
                 .await
                 .map_err(|_| ErrorCode::NOT_CONTROLLER)?;
@@ -174,7 +175,7 @@ impl Cluster {
     ) -> Result<Submitted, ApiError> {
         let image = self.quorum.image.borrow().clone();
         let (change, reply) =
-            decide(&image, command, Occasion { actor, now: now(), fresh_id: random_uuid() })?;
+            decide(&image, command, CommandContext { actor, now: now(), fresh_id: random_uuid() })?;
         if intent == Intent::ValidateOnly || change.is_empty() {
             return Ok(Submitted { reply, revision: image.revision });
         }
@@ -193,9 +194,9 @@ impl Cluster {
             self.controller.election_due.notify_one();
         }
         for event in events {
-            let Actor { principal, host, face, .. } = &event.actor;
+            let Actor { principal, host, origin, .. } = &event.actor;
             let (name, detail) = (&event.name, &event.detail);
-            tracing::info!(target: "tidegate::audit", revision = event.revision, ?principal, ?host, ?face, ?name, ?detail, "{:?} {:?}", event.subject, event.action);
+            tracing::info!(target: "tidegate::audit", revision = event.revision, ?principal, ?host, face = ?origin, ?name, ?detail, "{:?} {:?}", event.subject, event.action);
         }
         Ok(Submitted { reply, revision: image.revision + 1 })
     }

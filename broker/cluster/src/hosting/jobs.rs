@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tidegate_metadata::config::TopicConfig;
 use tidegate_metadata::{Action, Actor, Command, PartitionId, PartitionState, Subject};
 use tidegate_protocol::{ApiError, NodeId, TopicPartition};
-use tidegate_storage::{Condition, INTAKE_FOLDER, Log, ReplicaKey, ReplicaPoints, StorageError};
+use tidegate_storage::{Condition, Log, OUTBOX_FOLDER, ReplicaKey, ReplicaPoints, StorageError};
 use tokio::time::Instant;
 
 use super::Replica;
@@ -115,7 +115,7 @@ impl ReplicaFolder {
         let points = folder.recovery_points().replica(self.key());
         let path = folder.prepare_partition(&self.name, self.id.topic).await?;
         let mut lost = Vec::new();
-        for (kind, path) in [(LaneKind::Intake, path.join(INTAKE_FOLDER)), (LaneKind::Main, path)] {
+        for (kind, path) in [(LaneKind::Outbox, path.join(OUTBOX_FOLDER)), (LaneKind::Main, path)] {
             let end = points.synced[kind as usize].end_offset.max(points.committed[kind as usize]);
             if kind == LaneKind::Main || end.0 > 0 || folder.disk().list(&path).is_ok() {
                 let config = kind.log_config(config, broker);

@@ -23,7 +23,7 @@ pub enum Acks {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Path {
     Direct,
-    /// The payload is an [`IntakeEntry`](crate::IntakeEntry)'s.
+    /// The payload is an [`OutboxEntry`](crate::OutboxEntry)'s.
     Routed,
 }
 
@@ -31,7 +31,7 @@ impl Path {
     fn lane(self) -> LaneKind {
         match self {
             Self::Direct => LaneKind::Main,
-            Self::Routed => LaneKind::Intake,
+            Self::Routed => LaneKind::Outbox,
         }
     }
 }
@@ -310,11 +310,11 @@ impl State {
             commit: Commit::DONE,
             backpressure: Commit::DONE,
         };
-        let has_backlog = kind == LaneKind::Intake
+        let has_backlog = kind == LaneKind::Outbox
             && acks == Acks::Leader
             && self.backlog_bytes() > MAX_UNAWAITED_BACKLOG_BYTES;
         match (kind, &mut self.leadership) {
-            (LaneKind::Intake, Some(leadership)) => {
+            (LaneKind::Outbox, Some(leadership)) => {
                 receipt.base_offset = Offset::NONE;
                 // With `acks=1` the batch is stored now. A failure later would have it sent again.
                 if acks == Acks::All {

@@ -33,12 +33,12 @@ impl Partition {
         let (mut has_chores, mut owes_sync, mut has_timers) = (false, false, false);
         for (kind, lane) in state.lanes_mut() {
             if let Some(delivered) =
-                delivered.filter(|&to| kind == LaneKind::Intake && to > lane.log.start_offset())
+                delivered.filter(|&to| kind == LaneKind::Outbox && to > lane.log.start_offset())
             {
                 // A log that has failed refuses this, and is repaired below.
                 let _ = lane.log.advance_start_offset(delivered, lane.high_watermark, now);
             }
-            if retention || kind == LaneKind::Intake {
+            if retention || kind == LaneKind::Outbox {
                 has_chores |= lane.log.enforce_retention(lane.high_watermark, now);
             }
             lane.unsynced_since =

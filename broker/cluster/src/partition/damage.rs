@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tidegate_metadata::{Image, Withdrawal};
+use tidegate_metadata::{Image, ReplicaFailure};
 use tidegate_protocol::{ErrorCode, LeaderEpoch, Offset};
 use tidegate_storage::{Condition, ReplicaKey, ReplicaPoints, Scrubbed, StorageError};
 use tokio::time::Instant;
@@ -171,7 +171,7 @@ impl Partition {
 
     /// What to tell the controller, if the replica is damaged, cannot write or read, or has stepped
     /// down while the metadata names it the leader.
-    pub(crate) fn must_withdraw(&self, image: &Image) -> Option<(LeaderEpoch, Withdrawal)> {
+    pub(crate) fn must_withdraw(&self, image: &Image) -> Option<(LeaderEpoch, ReplicaFailure)> {
         let state = self.state.lock();
         let (me, placement) = (self.host.me, &state.placement);
         let (epoch, known) = (placement.leader_epoch, placement.damage_of(me));
@@ -186,14 +186,18 @@ impl Partition {
                     *found_in == epoch || placement.counts_on(me) && !placement.is_last_complete(me)
                 }
             };
-            let why = if *is_incomplete { Withdrawal::Incomplete } else { Withdrawal::Unreadable };
+            let why = if *is_incomplete {
+                ReplicaFailure::Incomplete
+            } else {
+                ReplicaFailure::Unreadable
+            };
             if is_due || known.is_none() {
                 return Some((epoch, why(cause.clone())));
             }
         }
         if let Some(cause) = &state.divergence {
             let is_known = known.is_some_and(|damage| damage.needs_operator);
-            return (!is_known).then(|| (epoch, Withdrawal::Diverged(cause.clone())));
+            return (!is_known).then(|| (epoch, ReplicaFailure::Diverged(cause.clone())));
         }
         let gives_way = (state.leadership.as_ref().and_then(|it| it.gives_way_until))
             .is_some_and(|until| Instant::now() < until);
@@ -202,7 +206,7 @@ impl Partition {
             None if gives_way || state.needs_repair() => can_spare,
             None => placement.leader == me && state.leadership.is_none(),
         };
-        is_withdrawing.then_some((epoch, Withdrawal::Failed))
+        is_withdrawing.then_some((epoch, ReplicaFailure::Failed))
     }
 
     /// Records how far the logs are synced and committed. Call it before anyone is told either.

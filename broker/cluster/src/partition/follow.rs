@@ -49,8 +49,8 @@ impl Partition {
         news: LaneNews,
         chunk: Bytes,
     ) -> Result<(), ApiError> {
-        if kind == LaneKind::Intake && news.step != Step::Nothing {
-            self.ensure_intake().await?;
+        if kind == LaneKind::Outbox && news.step != Step::Nothing {
+            self.ensure_outbox().await?;
         }
         if let Step::Truncate(..) | Step::Reset(_) = news.step {
             return Box::pin(self.realign(epoch, kind, news.step, &chunk)).await;
@@ -81,8 +81,8 @@ impl Partition {
         lane.high_watermark =
             lane.high_watermark.max(news.high_watermark.min(lane.log.end_offset()));
         let start = news.log_start.min(lane.high_watermark);
-        if kind == LaneKind::Intake {
-            self.trim_intake(lane, start);
+        if kind == LaneKind::Outbox {
+            self.trim_outbox(lane, start);
         }
         if start > lane.log.start_offset() {
             lane.log.advance_start_offset(start, lane.high_watermark, now)?;

@@ -190,14 +190,14 @@ mod tests {
     use tidegate_protocol::LeaderEpoch;
 
     use super::*;
-    use crate::partition::intake::Delivery;
+    use crate::partition::outbox::Delivery;
 
     fn ids(numbers: &[i32]) -> Vec<NodeId> {
         numbers.iter().copied().map(NodeId).collect()
     }
 
     /// The followers that broker 1 counts, and how far they have each lane. Broker 2 is ahead of 3
-    /// in the main lane and behind it in the intake, and broker 4 has not fetched.
+    /// in the main lane and behind it in the outbox, and broker 4 has not fetched.
     fn replicated(isr: &[i32], proposed: Option<&[i32]>) -> (Vec<i32>, [i64; 2]) {
         let (leader_epoch, partition_epoch) = (LeaderEpoch(0), 0);
         let placement = PartitionState {

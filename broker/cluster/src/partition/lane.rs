@@ -1,4 +1,4 @@
-//! A log with its high watermark. A partition has one for its records and one for its intake, and
+//! A log with its high watermark. A partition has one for its records and one for its outbox, and
 //! both are replicated under the same leader, epoch and ISR.
 
 use std::collections::VecDeque;
@@ -13,18 +13,18 @@ use tokio::time::Instant;
 
 use super::{Partition, State};
 
-const INTAKE_SEGMENT_BYTES: u64 = 16 << 20;
+const OUTBOX_SEGMENT_BYTES: u64 = 16 << 20;
 /// How long a delivered segment's file waits to be reused.
-const INTAKE_SPARE_MS: i64 = 2000;
+const OUTBOX_SPARE_MS: i64 = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum LaneKind {
     Main = 0,
-    Intake = 1,
+    Outbox = 1,
 }
 
 impl LaneKind {
-    pub const BOTH: [Self; 2] = [Self::Main, Self::Intake];
+    pub const BOTH: [Self; 2] = [Self::Main, Self::Outbox];
 
     pub(crate) fn log_config(self, topic: &TopicConfig, broker: &BrokerConfig) -> LogConfig {
         let main = LogConfig {
@@ -51,13 +51,13 @@ impl LaneKind {
         };
         match self {
             Self::Main => main,
-            // Only delivery trims the intake.
-            Self::Intake => LogConfig {
-                segment_bytes: INTAKE_SEGMENT_BYTES
+            // Only delivery trims the outbox.
+            Self::Outbox => LogConfig {
+                segment_bytes: OUTBOX_SEGMENT_BYTES
                     .max(topic.max_message_bytes as u64 * 2)
                     .min(i32::MAX as u64),
                 reuses_files: true,
-                file_delete_delay_ms: INTAKE_SPARE_MS,
+                file_delete_delay_ms: OUTBOX_SPARE_MS,
                 retention_ms: None,
                 retention_bytes: None,
                 producer_id_expiration_ms: main.producer_id_expiration_ms,
@@ -121,10 +121,10 @@ impl Lane {
         reported.max(self.high_watermark).min(self.truncating_to)
     }
 
-    /// An intake always does. If it lost an entry that was delivered, the producer's retry would be
+    /// An outbox always does. If it lost an entry that was delivered, the producer's retry would be
     /// routed and stored again.
     fn syncs_every_write(&self, config: &TopicConfig) -> bool {
-        self.kind == LaneKind::Intake || config.syncs_every_write()
+        self.kind == LaneKind::Outbox || config.syncs_every_write()
     }
 
     fn owes_sync(&self, config: &TopicConfig) -> bool {
@@ -207,15 +207,15 @@ impl Waiters {
 
 impl Partition {
     /// Acts on any change to the logs, the followers or the ISR: starts the syncs that are owed,
-    /// moves the high watermarks, and queues the intake for delivery.
+    /// moves the high watermarks, and queues the outbox for delivery.
     pub(super) fn advance(self: &Arc<Self>, state: &mut State) {
         self.host.activity.note();
         self.demand_syncs(state);
         // An eligible replica may lead without more ado, so nothing is committed that it lacks.
         let may_commit = !state.lacks_replicas() && state.placement.eligible.is_empty();
-        let State { placement, config, leadership, main, intake, .. } = state;
+        let State { placement, config, leadership, main, outbox, .. } = state;
         let mut has_committed = [false; 2];
-        for lane in std::iter::once(main).chain(intake.as_deref_mut()) {
+        for lane in std::iter::once(main).chain(outbox.as_deref_mut()) {
             if !lane.is_syncing && lane.owes_sync(config) && !lane.log.needs_repair() {
                 lane.is_syncing = true;
                 tokio::spawn(self.clone().sync(lane.kind));
@@ -247,10 +247,10 @@ impl Partition {
         let dirty_bytes = if state.retired { 0 } else { state.main.log.dirty_bytes() };
         self.host.unsynced.account(&mut state.unsynced_pages, dirty_bytes);
         state.is_throttled = self.host.unsynced.is_spent();
-        // A replica can win an election by its intake's epoch, so it must keep what came before that.
-        let intake_epoch = state.intake.as_ref().and_then(|lane| lane.log.last_batch_epoch());
+        // A replica can win an election by its outbox's epoch, so it must keep what came before that.
+        let outbox_epoch = state.outbox.as_ref().and_then(|lane| lane.log.last_batch_epoch());
         if state.is_throttled
-            | (std::mem::replace(&mut state.intake_epoch, intake_epoch) != intake_epoch)
+            | (std::mem::replace(&mut state.outbox_epoch, outbox_epoch) != outbox_epoch)
         {
             state.main.sync_through = state.main.log.end_offset();
         }

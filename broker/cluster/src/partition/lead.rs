@@ -62,9 +62,9 @@ impl Partition {
         let (plans, is_doubted, mut news) = {
             let state = &mut *self.state.lock();
             state.check_leader(position.leader_epoch)?;
-            let [main, intake] = LaneKind::BOTH
+            let [main, outbox] = LaneKind::BOTH
                 .map(|kind| plan(state.lane(kind), position.ends[kind as usize], max_bytes));
-            let plans = [main?, intake?];
+            let plans = [main?, outbox?];
             let known = state
                 .leadership
                 .iter_mut()
@@ -126,10 +126,10 @@ impl Plan {
             Self::Read(job) => {
                 let job = if is_doubted { job.distrusting_cache() } else { *job };
                 let Some(located) = job.run().await? else { return Ok((Step::Nothing, None)) };
-                // An intake's file may be written over while a socket still holds its pages.
+                // An outbox's file may be written over while a socket still holds its pages.
                 let chunk = match kind {
                     LaneKind::Main => Chunk::File(located.range),
-                    LaneKind::Intake => Chunk::Memory(located.range.read().await?),
+                    LaneKind::Outbox => Chunk::Memory(located.range.read().await?),
                 };
                 Ok((Step::Append, Some(chunk)))
             }

@@ -1,4 +1,4 @@
-//! One replica of a partition: its log, its routing intake, and its role.
+//! One replica of a partition: its log, its routing outbox, and its role.
 //!
 //! The state is behind one mutex, which is never held across an await, a plugin call or a sync.
 
@@ -6,10 +6,10 @@ mod append;
 mod chores;
 mod damage;
 mod follow;
-mod intake;
 mod isr;
 mod lane;
 mod lead;
+mod outbox;
 mod read;
 mod repair;
 mod sequence;
@@ -32,7 +32,7 @@ use tidegate_metadata::config::{StaticConfig, TopicConfig};
 use tidegate_metadata::{PartitionId, PartitionState};
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, TopicPartition};
 use tidegate_storage::{
-    Condition, DataFolder, INTAKE_FOLDER, Log, Recovery, ReplicaPoints, StorageError,
+    Condition, DataFolder, Log, OUTBOX_FOLDER, Recovery, ReplicaPoints, StorageError,
 };
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -112,7 +112,7 @@ struct State {
     leadership: Option<Leadership>,
     main: Lane,
     /// Routed batches on their way to their destinations. It exists once one has been routed.
-    intake: Option<Box<Lane>>,
+    outbox: Option<Box<Lane>>,
     consumers: Watches,
     followers: Watches,
     /// What its slot among the recovery points says.
@@ -126,8 +126,8 @@ struct State {
     unsynced_pages: i64,
     /// The broker has too much unsynced, so this partition's writers wait for the disk.
     is_throttled: bool,
-    /// The intake's last epoch when the main log was last made to sync for it.
-    intake_epoch: Option<LeaderEpoch>,
+    /// The outbox's last epoch when the main log was last made to sync for it.
+    outbox_epoch: Option<LeaderEpoch>,
     failed_read: Option<repair::FailedRead>,
     /// Set for good when the replica is deleted or the broker stops.
     retired: bool,
@@ -140,7 +140,7 @@ struct Leadership {
     proposal: Option<tidegate_metadata::IsrChange>,
     /// The end of what clients have written to the main log directly.
     direct_end: Offset,
-    delivery: intake::Delivery,
+    delivery: outbox::Delivery,
     /// It cannot read what a follower or a delivery needs, so another replica should lead.
     gives_way_until: Option<Instant>,
 }
@@ -165,14 +165,14 @@ impl Partition {
         let main = open(LaneKind::Main, path.clone()).await?;
         let is_rechecked =
             recorded.condition == Condition::Unreadable && !placement.leader.is_set();
-        let mut intake = None;
-        if recorded.synced[LaneKind::Intake as usize].end_offset > Offset::ZERO
-            || disk.list(&path)?.iter().any(|entry| entry.name == INTAKE_FOLDER)
+        let mut outbox = None;
+        if recorded.synced[LaneKind::Outbox as usize].end_offset > Offset::ZERO
+            || disk.list(&path)?.iter().any(|entry| entry.name == OUTBOX_FOLDER)
         {
-            intake = Some(Box::new(open(LaneKind::Intake, path.join(INTAKE_FOLDER)).await?));
+            outbox = Some(Box::new(open(LaneKind::Outbox, path.join(OUTBOX_FOLDER)).await?));
         }
         // No check of the log alone covers the epoch of its very last batch after a power loss.
-        let last_epochs = [Some(&main), intake.as_deref()].map(|lane| lane?.log.last_batch_epoch());
+        let last_epochs = [Some(&main), outbox.as_deref()].map(|lane| lane?.log.last_batch_epoch());
         if recorded != ReplicaPoints::default()
             && last_epochs.iter().any(|&it| it > Some(placement.leader_epoch))
         {
@@ -185,7 +185,7 @@ impl Partition {
             config,
             leadership: None,
             main,
-            intake,
+            outbox,
             consumers,
             followers,
             recorded,
@@ -194,7 +194,7 @@ impl Partition {
             awaits_role_since: Some(Instant::now()),
             unsynced_pages: 0,
             is_throttled: false,
-            intake_epoch: None,
+            outbox_epoch: None,
             failed_read: None,
             retired: false,
         };
@@ -301,8 +301,8 @@ impl Partition {
         }
         let epoch = state.placement.leader_epoch;
         state.lanes_mut().for_each(|(_, lane)| lane.start_epoch(epoch));
-        let delivery = intake::Delivery::starting_at(
-            state.intake.as_ref().map_or(Offset::ZERO, |lane| lane.log.start_offset()),
+        let delivery = outbox::Delivery::starting_at(
+            state.outbox.as_ref().map_or(Offset::ZERO, |lane| lane.log.start_offset()),
         );
         let mut leadership = Leadership {
             followers: Vec::new(),
@@ -359,25 +359,25 @@ impl Partition {
 
 impl State {
     fn lanes_mut(&mut self) -> impl Iterator<Item = (LaneKind, &mut Lane)> {
-        let intake = self.intake.as_deref_mut().map(|lane| (LaneKind::Intake, lane));
-        std::iter::once((LaneKind::Main, &mut self.main)).chain(intake)
+        let outbox = self.outbox.as_deref_mut().map(|lane| (LaneKind::Outbox, lane));
+        std::iter::once((LaneKind::Main, &mut self.main)).chain(outbox)
     }
 
     fn lanes(&self) -> impl Iterator<Item = &Lane> {
-        std::iter::once(&self.main).chain(self.intake.as_deref())
+        std::iter::once(&self.main).chain(self.outbox.as_deref())
     }
 
     fn lane(&self, kind: LaneKind) -> Option<&Lane> {
         match kind {
             LaneKind::Main => Some(&self.main),
-            LaneKind::Intake => self.intake.as_deref(),
+            LaneKind::Outbox => self.outbox.as_deref(),
         }
     }
 
     fn lane_mut(&mut self, kind: LaneKind) -> Option<&mut Lane> {
         match kind {
             LaneKind::Main => Some(&mut self.main),
-            LaneKind::Intake => self.intake.as_deref_mut(),
+            LaneKind::Outbox => self.outbox.as_deref_mut(),
         }
     }
 

@@ -88,7 +88,7 @@ impl State {
     /// between them when a partitioner is attached or detached.
     pub(super) fn producer(&self, id: ProducerId) -> Option<&ProducerEntry> {
         let direct = self.main.log.producer(id);
-        let Some(routed) = self.intake.as_ref().and_then(|lane| lane.log.producer(id)) else {
+        let Some(routed) = self.outbox.as_ref().and_then(|lane| lane.log.producer(id)) else {
             return direct;
         };
         let is_newer =

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::PartitionId;
-use tidegate_protocol::records::RouteMark;
+use tidegate_protocol::records::OutboxPosition;
 use tidegate_protocol::{ApiError, LeaderEpoch, NodeId, Offset, TopicId};
 use tokio::time::Instant;
 
@@ -46,7 +46,7 @@ impl Cluster {
                 .entry(state.leader)
                 .or_insert_with(|| (Deliver { topic, items: Vec::new() }, Vec::new()));
             for (mark, batch) in batches {
-                call.items.push((index, mark.source, mark.leader_epoch, mark.intake_offset));
+                call.items.push((index, mark.source, mark.leader_epoch, mark.offset));
                 body.push(Chunk::Memory(batch.clone()));
             }
         }
@@ -63,8 +63,8 @@ impl Cluster {
         body: Vec<Chunk>,
     ) -> Result<(Vec<i32>, Vec<Chunk>), ApiError> {
         let mut parcels = Parcels::new();
-        for ((index, source, leader_epoch, intake_offset), chunk) in items.into_iter().zip(body) {
-            let mark = RouteMark { source, leader_epoch, intake_offset };
+        for ((index, source, leader_epoch, offset), chunk) in items.into_iter().zip(body) {
+            let mark = OutboxPosition { source, leader_epoch, offset };
             parcels.entry(index).or_default().push((mark, chunk.into_bytes().await?));
         }
         let snapshot = self.snapshot();

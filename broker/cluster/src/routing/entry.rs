@@ -1,19 +1,19 @@
-//! What the intake stores: a partitioner's decision, as ready batches.
+//! What the outbox stores: a partitioner's decision, as ready batches.
 
 use std::collections::BTreeMap;
 
 use bytes::{Buf, Bytes};
 use tidegate_protocol::records::{
-    Attributes, BatchBuilder, BatchHeader, Batches, Compression, RouteMark,
+    Attributes, BatchBuilder, BatchHeader, Batches, Compression, OutboxPosition,
 };
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
 use tidegate_storage::ReadJob;
 
-/// The payload of an intake batch: for each destination, its index and a whole batch.
+/// The payload of an outbox batch: for each destination, its index and a whole batch.
 #[derive(Debug, Default)]
-pub struct IntakeEntry(Vec<u8>);
+pub struct OutboxEntry(Vec<u8>);
 
-impl IntakeEntry {
+impl OutboxEntry {
     pub fn with_capacity(bytes: usize) -> Self {
         Self(Vec::with_capacity(bytes))
     }
@@ -25,7 +25,7 @@ impl IntakeEntry {
         self.0.extend_from_slice(payload);
     }
 
-    /// Like [`IntakeEntry::add`], for a batch that `fill` builds in place. Returns its size.
+    /// Like [`OutboxEntry::add`], for a batch that `fill` builds in place. Returns its size.
     pub fn build(
         &mut self,
         destination: i32,
@@ -40,20 +40,20 @@ impl IntakeEntry {
         self.0.len() - start
     }
 
-    /// The entry keeps the producer and the sequences of the batch that the client sent. The intake
+    /// The entry keeps the producer and the sequences of the batch that the client sent. The outbox
     /// gives it its CRC.
     pub fn finish(self, sent: &BatchHeader) -> (BatchHeader, Vec<u8>) {
         (BatchHeader { attributes: Attributes::default(), ..sent.sized_for(&self.0) }, self.0)
     }
 }
 
-/// Batches by their destination. Those of one source are in the order of its intake.
-pub(super) type Parcels = BTreeMap<i32, Vec<(RouteMark, Bytes)>>;
+/// Batches by their destination. Those of one source are in the order of its outbox.
+pub(super) type Parcels = BTreeMap<i32, Vec<(OutboxPosition, Bytes)>>;
 
-/// Consecutive entries of one intake.
+/// Consecutive entries of one outbox.
 pub(super) struct Unpacked {
     pub parcels: Parcels,
-    /// The intake's offset after the entries.
+    /// The outbox's offset after the entries.
     pub end: Offset,
     pub size_bytes: usize,
 }
@@ -65,10 +65,10 @@ pub(super) async fn unpack(source: i32, job: ReadJob) -> Result<Unpacked, ApiErr
         let entry = entry?;
         // Delivery seals the batches anew, which would hide damage that they took here.
         entry.verify_crc()?;
-        let mark = RouteMark {
+        let mark = OutboxPosition {
             source,
             leader_epoch: entry.header.leader_epoch,
-            intake_offset: entry.header.base_offset,
+            offset: entry.header.base_offset,
         };
         let mut rest = entries.slice_ref(entry.payload());
         while let Ok(destination) = rest.try_get_i32() {

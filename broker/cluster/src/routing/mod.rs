@@ -1,4 +1,4 @@
-//! Delivers routed batches from the intakes to their destinations, exactly once.
+//! Delivers routed batches from the outboxes to their destinations, exactly once.
 //!
 //! A round carries the committed entries of all of a topic's sources on this broker, so that each
 //! destination writes and syncs once for all of them. A source joins another round only when every
@@ -16,7 +16,7 @@ use tidegate_protocol::{LeaderEpoch, TopicId};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::{Instant, sleep, timeout};
 
-pub use self::entry::IntakeEntry;
+pub use self::entry::OutboxEntry;
 use self::entry::{Unpacked, unpack};
 use crate::{Cluster, Partition};
 
@@ -29,7 +29,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 const WARN_AFTER: Duration = Duration::from_secs(10);
 const UNREADABLE_PAUSE: Duration = Duration::from_secs(5);
 
-/// The right to deliver from a partition's intake. It exists once for each leadership, which bounds
+/// The right to deliver from a partition's outbox. It exists once for each leadership, which bounds
 /// the queues that hold it.
 pub(crate) struct Source {
     pub partition: Arc<Partition>,
@@ -132,7 +132,7 @@ async fn gather(first: Source, queue: &mut UnboundedReceiver<Source>) -> Vec<Sou
         tokio::task::yield_now().await;
         sources.extend(std::iter::from_fn(|| queue.try_recv().ok()));
         let commits: Vec<_> =
-            sources.iter().map(|source| source.partition.when_intake_committed()).collect();
+            sources.iter().map(|source| source.partition.when_outbox_committed()).collect();
         for commit in commits {
             let _ = commit.wait(deadline).await;
         }

@@ -121,7 +121,7 @@ async fn a_follower_that_lost_records_does_not_lead() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_newer_intake_does_not_outrank_a_longer_log() {
+async fn a_newer_outbox_does_not_outrank_a_longer_log() {
     let mut scene = Scene::start(&[("durability", "write")]).await;
     scene.write(0, Path::Direct, 10).await;
     scene.world.crash(0, FakeDisk::after_kill).await;
@@ -139,7 +139,7 @@ async fn a_newer_intake_does_not_outrank_a_longer_log() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_leader_that_cannot_read_its_intake_gives_way() {
+async fn a_leader_that_cannot_read_its_outbox_gives_way() {
     let mut scene = Scene::start(&[]).await;
     // The entry stays uncommitted, and so unread, until broker 1 has its copy.
     scene.world.crash(2, FakeDisk::after_kill).await;

@@ -335,7 +335,7 @@ async fn a_replica_keeps_committed_records_until_someone_accepts_their_loss() {
         broker_epoch,
         is_unclean: false,
     };
-    let elect = Command::ElectSurvivors { winners: vec![winner] };
+    let elect = Command::ElectBestLogs { winners: vec![winner] };
     controller.submit(elect, Actor::internal(), Intent::Apply).await.unwrap();
     scene.unblock();
 

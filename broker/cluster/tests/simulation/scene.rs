@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_cluster::{Acks, Appended, Commit, IntakeEntry, Intent, Partition, Path, Write};
+use tidegate_cluster::{Acks, Appended, Commit, Intent, OutboxEntry, Partition, Path, Write};
 use tidegate_metadata::{Actor, Command, Image, PartitionState};
 use tidegate_protocol::records::{Batch, BatchBuilder, Compression};
 use tidegate_storage::{FakeDisk, File};
@@ -106,8 +106,8 @@ impl Scene {
         let batch = Batch::parse(&bytes).unwrap();
         let (mut header, mut payload) = (batch.header, batch.payload().to_vec());
         if path == Path::Routed {
-            partition.ensure_intake().await.unwrap();
-            let mut entry = IntakeEntry::default();
+            partition.ensure_outbox().await.unwrap();
+            let mut entry = OutboxEntry::default();
             entry.add(1, &header, &payload);
             (header, payload) = entry.finish(&header);
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tidegate_cluster::{
-    Acks, Commit, IntakeEntry, Isolation, Partition, Path, ReadSpec, TopicKey, Write, WriteError,
+    Acks, Commit, Isolation, OutboxEntry, Partition, Path, ReadSpec, TopicKey, Write, WriteError,
 };
 use tidegate_protocol::records::{Batch, BatchBuilder, BatchHeader, Compression};
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId};
@@ -132,8 +132,8 @@ impl Client {
     ) -> Result<Commit, ApiError> {
         let (mut header, mut payload) = (batch.header, batch.payload().to_vec());
         if path == Path::Routed {
-            partition.ensure_intake().await?;
-            let mut entry = IntakeEntry::default();
+            partition.ensure_outbox().await?;
+            let mut entry = OutboxEntry::default();
             entry.add(self.random.i32(0..PARTITIONS), &header, &payload);
             (header, payload) = entry.finish(&header);
         }

@@ -13,7 +13,7 @@ use crate::{
 impl Draft {
     pub(super) fn take_office(&mut self, agreed_defaults: Configs) -> Outcome {
         if !self.image.cluster_id.is_set() {
-            self.emit(Record::ClusterId(self.occasion.fresh_id));
+            self.emit(Record::ClusterId(self.context.fresh_id));
         }
         if self.image.agreed_defaults != agreed_defaults {
             self.reconfigure(Record::AgreedDefaults(agreed_defaults));

@@ -4,7 +4,7 @@ use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId};
 
 use super::leadership::Leavers;
 use super::{Draft, Outcome};
-use crate::{Action, Damage, Feature, PartitionId, PartitionState, Reply, Subject, Withdrawal};
+use crate::{Action, Damage, Feature, PartitionId, PartitionState, ReplicaFailure, Reply, Subject};
 
 impl Draft {
     pub(super) fn withdraw(
@@ -12,7 +12,7 @@ impl Draft {
         broker: NodeId,
         id: PartitionId,
         epoch: LeaderEpoch,
-        why: Withdrawal,
+        why: ReplicaFailure,
     ) -> Result<(), ApiError> {
         let mut state = self.partition(id)?;
         if state.leader_epoch != epoch || !state.replicas.contains(&broker) {
@@ -20,27 +20,27 @@ impl Draft {
         }
         let can_spare = self.image.can_spare(broker, &state);
         match why {
-            Withdrawal::Failed if !state.isr.contains(&broker) => {
+            ReplicaFailure::Failed if !state.isr.contains(&broker) => {
                 return Err(ErrorCode::FENCED_LEADER_EPOCH.into());
             }
-            Withdrawal::Failed if can_spare => state.distrust(broker),
+            ReplicaFailure::Failed if can_spare => state.distrust(broker),
             // Under a new epoch, its followers drop what it has lost.
-            Withdrawal::Failed => state.leader_epoch = LeaderEpoch(epoch.0 + 1),
+            ReplicaFailure::Failed => state.leader_epoch = LeaderEpoch(epoch.0 + 1),
             // While no other can take over, it serves what it can, so that followers catch up.
-            Withdrawal::Unreadable(cause)
+            ReplicaFailure::Unreadable(cause)
                 if state.isr.contains(&broker) && !can_spare && state.replicas.len() > 1 =>
             {
                 self.note_damage(id, &mut state, broker, cause)
             }
-            Withdrawal::Unreadable(cause) | Withdrawal::Incomplete(cause) => {
+            ReplicaFailure::Unreadable(cause) | ReplicaFailure::Incomplete(cause) => {
                 return self.drop_damaged(id, state, broker, cause);
             }
             // Nothing can have been committed without this replica, so the leader is in the wrong.
-            Withdrawal::Diverged(cause) if state.counts_on(broker) && state.leader.is_set() => {
+            ReplicaFailure::Diverged(cause) if state.counts_on(broker) && state.leader.is_set() => {
                 let leader = state.leader;
                 return self.drop_damaged(id, state, leader, cause);
             }
-            Withdrawal::Diverged(cause) => {
+            ReplicaFailure::Diverged(cause) => {
                 self.note_damage(id, &mut state, broker, cause);
                 state.damage.iter_mut().for_each(|it| it.needs_operator |= it.broker == broker);
             }

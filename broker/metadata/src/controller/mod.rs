@@ -24,7 +24,7 @@ const PRODUCER_ID_BLOCK: i64 = 1000;
 
 /// Everything that a decision needs besides the image, so that deciding is a pure function.
 #[derive(Clone, Debug)]
-pub struct Occasion {
+pub struct CommandContext {
     pub actor: Actor,
     pub now: Timestamp,
     /// The id of whatever the command creates.
@@ -34,10 +34,10 @@ pub struct Occasion {
 pub fn decide(
     image: &Image,
     command: Command,
-    occasion: Occasion,
+    context: CommandContext,
 ) -> Result<(Change, Reply), ApiError> {
     let change = Change { based_on: image.revision, ..Change::default() };
-    let mut draft = Draft { before: image.clone(), image: image.clone(), change, occasion };
+    let mut draft = Draft { before: image.clone(), image: image.clone(), change, context };
     draft.image.revision += 1;
     let reply = draft.run(command)?;
     Ok((draft.change, reply))
@@ -49,7 +49,7 @@ struct Draft {
     before: Image,
     image: Image,
     change: Change,
-    occasion: Occasion,
+    context: CommandContext,
 }
 
 type Outcome = Result<Reply, ApiError>;
@@ -57,7 +57,7 @@ type Outcome = Result<Reply, ApiError>;
 impl Draft {
     fn run(&mut self, command: Command) -> Outcome {
         match command {
-            Command::TakeOffice { agreed_defaults } => self.take_office(agreed_defaults),
+            Command::ActivateController { agreed_defaults } => self.take_office(agreed_defaults),
             Command::Register { registration, folder, follows } => {
                 self.register(registration, &folder, follows)
             }
@@ -71,10 +71,10 @@ impl Draft {
                 self.at(Revised::Broker(broker), expected)?.remove_broker(broker)
             }
             Command::AlterIsr { leader, epoch, changes } => self.alter_isrs(leader, epoch, changes),
-            Command::Withdraw { broker, partitions } => self
+            Command::ReportReplicaFailures { broker, partitions } => self
                 .each(partitions, |draft, (id, epoch, why)| draft.withdraw(broker, id, epoch, why)),
             Command::ElectPreferred { partitions } => self.each(partitions, Self::elect_preferred),
-            Command::ElectSurvivors { winners } => self.each(winners, Self::elect_survivor),
+            Command::ElectBestLogs { winners } => self.each(winners, Self::elect_survivor),
             Command::AcceptLoss { partitions } => self.accept_loss(partitions),
             Command::Reassign { targets, keep_replica_count } => self
                 .each(targets, |draft, (id, target)| {
@@ -152,7 +152,7 @@ impl Draft {
         const MAX_DETAIL_BYTES: usize = 1024;
         detail.truncate(detail.floor_char_boundary(MAX_DETAIL_BYTES));
         let (revision, name) = (self.image.revision, name.to_string());
-        let (time, actor) = (self.occasion.now, self.occasion.actor.clone());
+        let (time, actor) = (self.context.now, self.context.actor.clone());
         self.change.events.push(Event { revision, time, actor, subject, action, name, detail });
         Ok(Reply::Done)
     }

@@ -21,7 +21,7 @@ impl Draft {
                 "Replication factor must be larger than 0, or -1 to use the default value.",
             ));
         }
-        let id = self.occasion.fresh_id;
+        let id = self.context.fresh_id;
         let overrides = config::describe_difference(&Default::default(), &configs);
         let detail = format!("partitions={partitions} replicas={replication_factor} {overrides}");
         self.emit(Record::Topic { id, name: name.clone(), configs });

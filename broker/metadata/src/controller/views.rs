@@ -48,7 +48,7 @@ impl Draft {
         check_sandbox(view.limits, view.filters.iter().map(|filter| &filter.params))?;
         (view.id, view.revision) = before
             .as_ref()
-            .map_or((self.occasion.fresh_id, 0), |before| (before.id, before.revision));
+            .map_or((self.context.fresh_id, 0), |before| (before.id, before.revision));
         if before.as_deref() == Some(&view) {
             return Ok(Reply::Done);
         }

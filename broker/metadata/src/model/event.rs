@@ -6,7 +6,7 @@ use crate::Revision;
 /// The way by which a change came in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Face {
+pub enum Origin {
     Kafka,
     Grpc,
     /// The cluster's own doing.
@@ -19,13 +19,14 @@ pub struct Actor {
     pub principal: String,
     pub host: String,
     pub client_id: String,
-    pub face: Face,
+    #[serde(rename = "face")]
+    pub origin: Origin,
 }
 
 impl Actor {
     pub fn internal() -> Self {
         let (host, client_id) = Default::default();
-        Self { principal: "tidegate".into(), host, client_id, face: Face::Internal }
+        Self { principal: "tidegate".into(), host, client_id, origin: Origin::Internal }
     }
 }
 

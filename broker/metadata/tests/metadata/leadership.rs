@@ -1,9 +1,9 @@
 use std::collections::BTreeSet;
 
-use tidegate_metadata::controller::{Occasion, decide};
+use tidegate_metadata::controller::{CommandContext, decide};
 use tidegate_metadata::{
     Actor, Change, Command, FeatureLevel, FolderReport, Image, IsrChange, NewTopic, PartitionId,
-    PartitionState, Registration, Reply, TopicEdit, Winner, Withdrawal,
+    PartitionState, Registration, ReplicaFailure, Reply, TopicEdit, Winner,
 };
 use tidegate_protocol::{ErrorCode, LeaderEpoch, NodeId, Timestamp, Uuid};
 
@@ -32,12 +32,12 @@ impl Controller {
     }
 
     fn decide(&self, command: Command) -> (Change, Reply) {
-        let occasion = Occasion {
+        let context = CommandContext {
             actor: Actor::internal(),
             now: Timestamp(0),
             fresh_id: Uuid(self.0.revision.into()),
         };
-        decide(&self.0, command, occasion).unwrap()
+        decide(&self.0, command, context).unwrap()
     }
 
     fn run(&mut self, command: Command) -> Reply {
@@ -79,7 +79,7 @@ impl Controller {
             broker_epoch,
             is_unclean: false,
         };
-        self.run(Command::ElectSurvivors { winners: vec![winner] });
+        self.run(Command::ElectBestLogs { winners: vec![winner] });
     }
 
     /// Fences a follower, and lets the leader go on without it.
@@ -88,10 +88,10 @@ impl Controller {
         self.propose_isr(self.partition().1.isr.clone(), Vec::new());
     }
 
-    fn withdraw(&mut self, broker: i32, why: Withdrawal) {
+    fn withdraw(&mut self, broker: i32, why: ReplicaFailure) {
         let (id, state) = self.partition();
         let partitions = vec![(id, state.leader_epoch, why)];
-        self.run(Command::Withdraw { broker: NodeId(broker), partitions });
+        self.run(Command::ReportReplicaFailures { broker: NodeId(broker), partitions });
     }
 
     fn start_with(&mut self, id: i32, folder_id: u128, folder: FolderReport) {
@@ -190,13 +190,13 @@ fn switching_to_sync_does_not_hide_what_a_crash_lost_before() {
         };
         if is_the_default {
             let agreed_defaults = [("log.durability".into(), "write".into())].into();
-            controller.run(Command::TakeOffice { agreed_defaults });
+            controller.run(Command::ActivateController { agreed_defaults });
             set_own(&mut controller, None);
         }
         controller.lose(3);
         controller.fence(&[2, 1]);
         if is_the_default {
-            controller.run(Command::TakeOffice { agreed_defaults: Default::default() });
+            controller.run(Command::ActivateController { agreed_defaults: Default::default() });
         } else {
             set_own(&mut controller, Some("sync"));
         }
@@ -221,9 +221,10 @@ fn an_eligible_replica_whose_folder_is_gone_does_not_lead() {
 
 #[test]
 fn the_last_replica_in_sync_withdraws_only_if_it_is_incomplete() {
-    for (why, leader) in
-        [(Withdrawal::Failed, NodeId(1)), (Withdrawal::Incomplete(String::new()), NodeId::NONE)]
-    {
+    for (why, leader) in [
+        (ReplicaFailure::Failed, NodeId(1)),
+        (ReplicaFailure::Incomplete(String::new()), NodeId::NONE),
+    ] {
         let mut controller = Controller::new("sync");
         controller.lose(3);
         controller.fence(&[2]);
@@ -273,8 +274,8 @@ fn a_late_registration_from_a_dead_process_does_not_depose_its_successor() {
     let (folder, follows) = (FolderReport::default(), Some(known.epoch));
     let late = Command::Register { registration, folder, follows };
     controller.start(1, 1);
-    let occasion = Occasion { actor: Actor::internal(), now: Timestamp(0), fresh_id: Uuid(1) };
-    let refusal = decide(&controller.0, late, occasion).unwrap_err();
+    let context = CommandContext { actor: Actor::internal(), now: Timestamp(0), fresh_id: Uuid(1) };
+    let refusal = decide(&controller.0, late, context).unwrap_err();
     assert_eq!(refusal.code, ErrorCode::STALE_BROKER_EPOCH);
 }
 
@@ -347,7 +348,7 @@ fn a_cleanly_stopped_copy_from_an_earlier_run_does_not_lead() {
 #[test]
 fn a_damaged_leader_stays_until_another_can_lead_and_counts_as_repaired_when_it_is_back() {
     let mut controller = Controller::new("sync");
-    let unreadable = || Withdrawal::Unreadable("a bad batch".into());
+    let unreadable = || ReplicaFailure::Unreadable("a bad batch".into());
     controller.fence(&[2, 3]);
     controller.withdraw(1, unreadable());
     assert_eq!(controller.partition().1.leader, NodeId(1));
@@ -366,7 +367,7 @@ fn a_damaged_leader_stays_until_another_can_lead_and_counts_as_repaired_when_it_
 #[test]
 fn a_leader_that_lacks_what_an_in_sync_follower_committed_is_deposed() {
     let mut controller = Controller::new("sync");
-    controller.withdraw(2, Withdrawal::Diverged("the leader lacks records".into()));
+    controller.withdraw(2, ReplicaFailure::Diverged("the leader lacks records".into()));
     let state = controller.partition().1;
     assert_eq!((state.leader, state.counts_on(NodeId(1))), (NodeId(2), false));
 }

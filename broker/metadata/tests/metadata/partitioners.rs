@@ -1,4 +1,4 @@
-use tidegate_metadata::controller::{Occasion, decide};
+use tidegate_metadata::controller::{CommandContext, decide};
 use tidegate_metadata::{
     Actor, Attachment, Change, Command, Configs, Image, Mode, OnError, Plugin, PluginVersion,
     Record, Target, TopicEdit,
@@ -7,8 +7,8 @@ use tidegate_plugin_api::{Kind, Limits};
 use tidegate_protocol::{ErrorCode, NodeId, Timestamp, Uuid};
 
 fn run(image: &mut Image, command: Command) -> Result<(), ErrorCode> {
-    let occasion = Occasion { actor: Actor::internal(), now: Timestamp(0), fresh_id: Uuid(9) };
-    let (change, _) = decide(image, command, occasion).map_err(|error| error.code)?;
+    let context = CommandContext { actor: Actor::internal(), now: Timestamp(0), fresh_id: Uuid(9) };
+    let (change, _) = decide(image, command, context).map_err(|error| error.code)?;
     assert!(image.apply(change));
     Ok(())
 }
@@ -75,7 +75,7 @@ fn a_default_cannot_compact_a_topic_whose_partitioner_reads_the_position() {
 #[test]
 fn a_partitioner_that_a_restart_left_on_a_compacted_topic_blocks_nothing_else() {
     let image = &mut with_round_robin();
-    run(image, Command::TakeOffice { agreed_defaults: compact_by_default() }).unwrap();
+    run(image, Command::ActivateController { agreed_defaults: compact_by_default() }).unwrap();
     let detach = |name: &str| Command::DeleteAttachment { name: name.into(), expected: None };
     let configs = [("retention.ms".into(), "1".into())].into();
     let (id, expected) = (image.topics["a"].id, image.topics["a"].revision);

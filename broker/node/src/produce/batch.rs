@@ -168,13 +168,13 @@ impl Node {
         let (path, (header, payload)) = match destinations {
             None => (Path::Direct, walked.as_stored(&self.inflater, produce.now).await?),
             Some(destinations) => {
-                let entry = walked.as_intake_entry(&self.inflater, destinations, produce.now);
+                let entry = walked.as_outbox_entry(&self.inflater, destinations, produce.now);
                 (Path::Routed, Box::pin(entry).await?)
             }
         };
         drop(records);
         if path == Path::Routed {
-            partition.ensure_intake().await?;
+            partition.ensure_outbox().await?;
         }
         let guard = match (guard, produce.transactional_id) {
             (Some(_), Some(id)) => {

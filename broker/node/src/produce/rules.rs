@@ -57,7 +57,7 @@ impl Node {
         if routes.is_none() {
             refuse(partitioner, produce, walked, misplaced(&chosen, walked.index))?;
         }
-        // Even a batch that stays put goes through the intake, or it would wait for that to drain.
+        // Even a batch that stays put goes through the outbox, or it would wait for that to drain.
         Ok(routes.map(|_| chosen))
     }
 

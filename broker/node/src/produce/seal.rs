@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use tidegate_cluster::IntakeEntry;
+use tidegate_cluster::OutboxEntry;
 use tidegate_metadata::config::TopicConfig;
 use tidegate_protocol::records::{
     Attributes, BatchHeader, Compression, Records, TimestampType, reseal,
@@ -41,14 +41,14 @@ impl<'a> Walked<'a, '_> {
 
     /// Splits the records by destination, in their order. All that a destination could refuse is
     /// checked here, since it must not.
-    pub async fn as_intake_entry(
+    pub async fn as_outbox_entry(
         &self,
         inflater: &Inflater,
         destinations: Vec<i32>,
         now: Timestamp,
     ) -> Result<Sealed<'a>, ApiError> {
         let (sent, config) = (self.batch.header, &*self.topic.config);
-        let mut entry = IntakeEntry::with_capacity(sent.size_bytes + sent.size_bytes / 16);
+        let mut entry = OutboxEntry::with_capacity(sent.size_bytes + sent.size_bytes / 16);
         if destinations.iter().all(|&destination| destination == destinations[0]) {
             let (header, payload) = self.as_stored(inflater, now).await?;
             entry.add(destinations[0], &header, &payload);
@@ -84,7 +84,7 @@ struct Split {
 
 impl Split {
     /// Returns the size of the largest batch.
-    fn add_to(&self, entry: &mut IntakeEntry, records: &[u8]) -> usize {
+    fn add_to(&self, entry: &mut OutboxEntry, records: &[u8]) -> usize {
         let places = places_by_destination(records, &self.destinations);
         let sizes = places.chunk_by(|one, next| one.0 == next.0).map(|share| {
             entry.build(share[0].0, (self.blank, self.codec), |builder| {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tidegate_cluster::{Cluster, ClusterSetup, Envelope, Intent, Packet, Peers, Router};
 use tidegate_metadata::config::StaticConfig;
-use tidegate_metadata::{Configs, Endpoint, Face};
+use tidegate_metadata::{Configs, Endpoint, Origin};
 use tidegate_node::{Caller, Node, TopicSpec};
 use tidegate_plugin_api::{Bundled, Engine, LoadError, Module};
 use tidegate_protocol::{ApiError, ErrorCode};
@@ -37,7 +37,7 @@ impl Engine for Alone {
 }
 
 pub fn caller() -> Caller {
-    Caller { client_id: "test".into(), ..Caller::anonymous("127.0.0.1".into(), Face::Kafka) }
+    Caller { client_id: "test".into(), ..Caller::anonymous("127.0.0.1".into(), Origin::Kafka) }
 }
 
 pub fn configs(pairs: &[(&str, &str)]) -> Configs {

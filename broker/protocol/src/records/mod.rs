@@ -6,9 +6,9 @@ mod compression;
 mod control;
 mod error;
 mod header;
+mod outbox_position;
 mod record;
 mod renumber;
-mod route_mark;
 mod validate;
 mod varint;
 
@@ -18,9 +18,9 @@ pub use compression::Compression;
 pub use control::{Marker, TransactionOutcome};
 pub use error::BatchError;
 pub use header::{Attributes, BatchHeader, TimestampType, sequence_after};
+pub use outbox_position::OutboxPosition;
 pub use record::{Header, Headers, Record, Records};
 pub use renumber::renumbered;
-pub use route_mark::RouteMark;
 pub use validate::{
     InvalidBatch, MAX_RECORD_ERRORS, ProduceRules, RecordError, Validated, check_produced, validate,
 };

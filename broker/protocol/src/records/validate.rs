@@ -1,7 +1,7 @@
 //! The checks on a batch that a client produced.
 
 use super::{
-    Attributes, Batch, BatchError, BatchHeader, Record, Records, RouteMark, TimestampType,
+    Attributes, Batch, BatchError, BatchHeader, OutboxPosition, Record, Records, TimestampType,
 };
 use crate::{ApiError, ErrorCode, Timestamp};
 
@@ -98,7 +98,7 @@ pub fn check_produced(bytes: &[u8]) -> Result<Batch<'_>, ApiError> {
     if header.producer_id.is_set() {
         if header.base_sequence < 0
             || !header.producer_epoch.is_set()
-            || RouteMark::of(header).is_some()
+            || OutboxPosition::of(header).is_some()
         {
             return Err(invalid(format!(
                 "producer id {}, epoch {} and sequence {} are not all in range",

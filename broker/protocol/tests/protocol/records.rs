@@ -233,23 +233,20 @@ fn markers_read_back_and_a_cut_tail_is_an_error() {
 
 #[test]
 fn route_marks_fit_non_negative_producer_fields() {
-    for (number, intake_offset) in
-        [(0, Offset::ZERO), (5, Offset(1 << 31)), (i32::MAX, RouteMark::MAX_INTAKE_OFFSET)]
+    for (number, offset) in
+        [(0, Offset::ZERO), (5, Offset(1 << 31)), (i32::MAX, OutboxPosition::MAX_OFFSET)]
     {
-        let mark = RouteMark {
-            source: number,
-            leader_epoch: LeaderEpoch(i32::MAX - number),
-            intake_offset,
-        };
+        let mark =
+            OutboxPosition { source: number, leader_epoch: LeaderEpoch(i32::MAX - number), offset };
         let mut header = BatchHeader::default();
-        assert_eq!(RouteMark::of(&header), None);
+        assert_eq!(OutboxPosition::of(&header), None);
         mark.stamp(&mut header);
         assert!(
             header.producer_id.is_set()
                 && header.producer_epoch.is_set()
                 && header.base_sequence >= 0
         );
-        assert_eq!(RouteMark::of(&header), Some(mark));
+        assert_eq!(OutboxPosition::of(&header), Some(mark));
     }
 }
 

@@ -46,7 +46,7 @@ use tokio::time::Instant;
 
 pub(crate) use self::session::Session;
 use crate::connection::protocol_error;
-use crate::outbox::Outbox;
+use crate::send_buffer::SendBuffer;
 
 /// The limit on [`Api::entry_count`]. The decoder's budget alone would let in 8 million partitions.
 const MAX_ENTRIES: usize = 200_000;
@@ -81,15 +81,15 @@ macro_rules! served {
             head: RequestHead,
             frame: Bytes,
             arrived: Instant,
-            outbox: &'a mut Outbox,
+            send_buffer: &'a mut SendBuffer,
         ) -> BoxFuture<'a, io::Result<()>> {
             match head.key {
                 ApiKey::API_VERSIONS if !ApiVersionsRequest::VERSIONS.contains(&head.version) => {
                     let (head, response) = (RequestHead { version: 0, ..head }, api_versions::unsupported_version());
-                    write_reply::<ApiVersionsRequest>(session.node(), head, arrived, &response, outbox);
+                    write_reply::<ApiVersionsRequest>(session.node(), head, arrived, &response, send_buffer);
                     std::future::ready(Ok(())).boxed()
                 }
-                $(<$request>::KEY => answer::<$request>(session, head, frame, arrived, outbox).boxed(),)*
+                $(<$request>::KEY => answer::<$request>(session, head, frame, arrived, send_buffer).boxed(),)*
                 _ => unreachable!("the key was checked"),
             }
         }
@@ -186,7 +186,7 @@ async fn answer<R: Api>(
     head: RequestHead,
     frame: Bytes,
     arrived: Instant,
-    outbox: &mut Outbox,
+    send_buffer: &mut SendBuffer,
 ) -> io::Result<()> {
     let request: R =
         decode_request(&frame, head.version).map_err(|fault| malformed(R::NAME, head, fault))?;
@@ -205,11 +205,12 @@ async fn answer<R: Api>(
     if R::KEY == ApiKey::FETCH || R::KEY == ApiKey::JOIN_GROUP || R::KEY == ApiKey::SYNC_GROUP {
         session.check_login()?;
     }
-    for (gap, chunks) in write_reply::<R>(&session.server.node, head, arrived, &response, outbox)
-        .into_iter()
-        .zip(session.records.drain(..))
+    for (gap, chunks) in
+        write_reply::<R>(&session.server.node, head, arrived, &response, send_buffer)
+            .into_iter()
+            .zip(session.records.drain(..))
     {
-        outbox.splice(gap, chunks);
+        send_buffer.splice(gap, chunks);
     }
     Ok(())
 }
@@ -220,10 +221,10 @@ pub(crate) fn write_reply<R: Request>(
     head: RequestHead,
     arrived: Instant,
     response: &R::Response,
-    outbox: &mut Outbox,
+    send_buffer: &mut SendBuffer,
 ) -> Vec<usize> {
     let encoded =
-        encode_response::<R>(&mut outbox.bytes, response, head.version, head.correlation_id);
+        encode_response::<R>(&mut send_buffer.bytes, response, head.version, head.correlation_id);
     let metrics = node.metrics().api(R::KEY, R::NAME);
     metrics.latency.observe(arrived.elapsed());
     metrics.count_error(encoded.first_error);

@@ -2,7 +2,7 @@
 //! ready replies leave from the head of the queue in one write. Other requests wait their turn.
 
 mod deadlines;
-mod inbox;
+mod frame_reader;
 mod memory;
 mod replies;
 mod spool;
@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidegate_cluster::millis;
-use tidegate_metadata::Face;
+use tidegate_metadata::Origin;
 use tidegate_metadata::config::Listener;
 use tidegate_node::Caller;
 use tidegate_protocol::Request;
@@ -23,22 +23,22 @@ use tidegate_protocol::messages::{ApiKey, ProduceRequest, SaslAuthenticateReques
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::deadlines::Deadlines;
-use self::inbox::{BUFFER_BYTES, Frame, Inbox};
+use self::frame_reader::{BUFFER_BYTES, Frame, FrameReader};
 pub(crate) use self::memory::RequestMemory;
 use self::replies::Replies;
 pub(crate) use self::spool::Spool;
 use crate::KafkaServer;
 use crate::api::{self, Session};
-use crate::outbox::Outbox;
 use crate::sasl::Login;
+use crate::send_buffer::SendBuffer;
 use crate::transport::Transport;
 
 pub(crate) struct Connection {
     session: Session,
     transport: Transport,
-    inbox: Inbox,
+    frame_reader: FrameReader,
     replies: Replies,
-    outbox: Outbox,
+    send_buffer: SendBuffer,
     idle_limit: Duration,
 }
 
@@ -50,17 +50,17 @@ impl Connection {
         address: IpAddr,
         principal: Option<Arc<str>>,
     ) -> Self {
-        let mut caller = Caller::anonymous(address.to_string().into(), Face::Kafka);
+        let mut caller = Caller::anonymous(address.to_string().into(), Origin::Kafka);
         caller.principal = principal.unwrap_or(caller.principal);
         caller.listener = listener.name.as_str().into();
         let idle_limit = millis(server.node.config().connections_max_idle_ms);
-        let (inbox, replies, outbox) = Default::default();
+        let (frame_reader, replies, send_buffer) = Default::default();
         Self {
             session: Session::new(server, listener, caller),
             transport,
-            inbox,
+            frame_reader,
             replies,
-            outbox,
+            send_buffer,
             idle_limit,
         }
     }
@@ -94,21 +94,22 @@ impl Connection {
                     Box::pin(throttle::pause(&self.session, pause)).await;
                 }
             }
-            if !self.outbox.is_empty() {
+            if !self.send_buffer.is_empty() {
                 self.send().await?;
                 deadlines.note_activity();
             }
             let has_room = !self.replies.is_full();
-            if has_room && !self.inbox.is_empty() {
+            if has_room && !self.frame_reader.is_empty() {
                 deadlines.note_partial_frame(Instant::now);
             }
-            if has_room && self.inbox.is_full() {
-                Box::pin(self.inbox.make_room(&server.request_memory, &server.spool)).await?;
+            if has_room && self.frame_reader.is_full() {
+                Box::pin(self.frame_reader.make_room(&server.request_memory, &server.spool))
+                    .await?;
                 continue;
             }
             tokio::select! {
                 biased;
-                () = self.replies.deliver(&server.node, &mut self.outbox), if !self.replies.is_empty() => {}
+                () = self.replies.deliver(&server.node, &mut self.send_buffer), if !self.replies.is_empty() => {}
                 () = &mut draining => return Ok(()),
                 error = self.session.caller.until_revoked() => return Err(io::Error::other(error)),
                 () = &mut alarm => {
@@ -118,21 +119,25 @@ impl Connection {
                     let next = deadlines.check(Instant::now(), &self.session.login);
                     alarm.set(sleep_until(next.ok_or(io::ErrorKind::TimedOut)?));
                 }
-                more = self.inbox.fill(&mut self.transport), if has_room => if !more? { return Ok(()) },
+                more = self.frame_reader.fill(&mut self.transport), if has_room => if !more? { return Ok(()) },
             }
         }
     }
 
     fn next_frame(&mut self) -> io::Result<Option<Frame>> {
         // Nonsense is refused by its first bytes, before the rest is waited for.
-        if let Some(head) =
-            RequestHead::peek(self.inbox.peek()).filter(|_| !self.session.expects_bare_token())
+        if let Some(head) = RequestHead::peek(self.frame_reader.peek())
+            .filter(|_| !self.session.expects_bare_token())
         {
             api::check_served(head)?;
         }
         let is_known = matches!(self.session.login, Login::Done);
         let max_bytes = self.session.node().config().request_max_bytes as usize;
-        self.inbox.next_frame(if is_known { max_bytes } else { max_bytes.min(BUFFER_BYTES / 2) })
+        self.frame_reader.next_frame(if is_known {
+            max_bytes
+        } else {
+            max_bytes.min(BUFFER_BYTES / 2)
+        })
     }
 
     async fn handle(&mut self, frame: Frame, arrived: Instant) -> io::Result<()> {
@@ -158,7 +163,8 @@ impl Connection {
         self.session.request_memory = frame.memory;
         self.send_all().await?;
         let outcome =
-            api::dispatch(&mut self.session, head, frame.bytes, arrived, &mut self.outbox).await;
+            api::dispatch(&mut self.session, head, frame.bytes, arrived, &mut self.send_buffer)
+                .await;
         self.session.request_memory = None;
         outcome
     }
@@ -180,7 +186,7 @@ impl Connection {
         let pending = node.produce(&self.session.caller, head.version, request).await;
         let throttle_ms = pending.response().throttle_time_ms;
         if wants_reply {
-            self.replies.push(node, head, arrived, pending, &mut self.outbox);
+            self.replies.push(node, head, arrived, pending, &mut self.send_buffer);
         } else {
             replies::account_unanswered(node, arrived, pending.response())?;
         }
@@ -192,22 +198,22 @@ impl Connection {
     async fn handle_bare_token(&mut self, token: &[u8]) -> io::Result<()> {
         self.session.caller.call = SaslAuthenticateRequest::NAME.into();
         if let Ok(answer) = self.session.take_token(token).await {
-            self.outbox.bytes.extend_from_slice(&(answer.len() as u32).to_be_bytes());
-            self.outbox.bytes.extend_from_slice(answer.as_bytes());
+            self.send_buffer.bytes.extend_from_slice(&(answer.len() as u32).to_be_bytes());
+            self.send_buffer.bytes.extend_from_slice(answer.as_bytes());
         }
         Ok(())
     }
 
     async fn send_all(&mut self) -> io::Result<()> {
         while !self.replies.is_empty() {
-            self.replies.deliver(self.session.node(), &mut self.outbox).await;
+            self.replies.deliver(self.session.node(), &mut self.send_buffer).await;
         }
-        if self.outbox.is_empty() { Ok(()) } else { self.send().await }
+        if self.send_buffer.is_empty() { Ok(()) } else { self.send().await }
     }
 
     /// A client that stops reading must not keep the memory of the request that waits its turn.
     async fn send(&mut self) -> io::Result<()> {
-        let sending = self.outbox.send(&mut self.transport, self.idle_limit);
+        let sending = self.send_buffer.send(&mut self.transport, self.idle_limit);
         let holds_memory = self.session.request_memory.is_some();
         let memory = &self.session.server.request_memory;
         tokio::select! {

@@ -13,7 +13,7 @@ use tidegate_protocol::messages::{ProduceRequest, ProduceResponse};
 use tokio::time::Instant;
 
 use crate::api::write_reply;
-use crate::outbox::Outbox;
+use crate::send_buffer::SendBuffer;
 
 /// With this many replies owed, the connection is not read.
 const MAX_QUEUED: usize = 128;
@@ -36,24 +36,24 @@ impl Replies {
         head: RequestHead,
         arrived: Instant,
         pending: PendingProduce,
-        outbox: &mut Outbox,
+        send_buffer: &mut SendBuffer,
     ) {
         if self.is_empty() && pending.is_settled() {
-            write_reply::<ProduceRequest>(node, head, arrived, pending.response(), outbox);
+            write_reply::<ProduceRequest>(node, head, arrived, pending.response(), send_buffer);
         } else {
             self.0.push_back((head, arrived, pending.settle().boxed()));
         }
     }
 
-    /// Waits for the first reply, and moves it and all that are ready behind it to the outbox. It
+    /// Waits for the first reply, and moves it and all that are ready behind it to the send buffer. It
     /// can be cancelled without loss.
-    pub async fn deliver(&mut self, node: &Node, outbox: &mut Outbox) {
+    pub async fn deliver(&mut self, node: &Node, send_buffer: &mut SendBuffer) {
         std::future::poll_fn(|cx| {
             let queued = self.0.len();
             while let Some((head, arrived, reply)) = self.0.front_mut()
                 && let Poll::Ready(response) = reply.poll_unpin(cx)
             {
-                write_reply::<ProduceRequest>(node, *head, *arrived, &response, outbox);
+                write_reply::<ProduceRequest>(node, *head, *arrived, &response, send_buffer);
                 self.0.pop_front();
             }
             if self.0.len() < queued { Poll::Ready(()) } else { Poll::Pending }

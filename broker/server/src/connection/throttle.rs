@@ -6,7 +6,7 @@ use tidegate_protocol::Request;
 use tidegate_protocol::messages::ProduceRequest;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::inbox::Frame;
+use super::frame_reader::Frame;
 use crate::api::Session;
 
 /// How often a waiting producer looks whether its quota has been raised.

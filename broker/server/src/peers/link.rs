@@ -12,7 +12,7 @@ use tidegate_cluster::{Chunk, Packet};
 use tokio::io::AsyncReadExt;
 
 use crate::connection::protocol_error;
-use crate::outbox::Outbox;
+use crate::send_buffer::SendBuffer;
 use crate::transport::Transport;
 
 const MAX_HEADER_BYTES: usize = 4 << 20;
@@ -52,10 +52,10 @@ impl Link {
     ) -> io::Result<()> {
         let sizes = [head.len()].into_iter().chain(body.iter().map(Chunk::size_bytes)).collect();
         let header = serde_json::to_vec(&Header { about, sizes })?;
-        let mut outbox = Outbox::default();
-        outbox.bytes = [&(header.len() as u32).to_be_bytes()[..], &header, &head].concat();
-        outbox.splice(outbox.bytes.len(), body);
-        outbox.send(&mut self.transport, WRITE_PATIENCE).await
+        let mut send_buffer = SendBuffer::default();
+        send_buffer.bytes = [&(header.len() as u32).to_be_bytes()[..], &header, &head].concat();
+        send_buffer.splice(send_buffer.bytes.len(), body);
+        send_buffer.send(&mut self.transport, WRITE_PATIENCE).await
     }
 
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<(T, Packet)> {

@@ -14,8 +14,8 @@ use crate::error::optional;
 use crate::recovery_points::Header;
 use crate::{Disk, FolderLock, RecoveryPoints, Result, StorageError};
 
-/// The subfolder of a partition that holds its routing intake.
-pub const INTAKE_FOLDER: &str = "intake";
+/// The subfolder of a partition that holds its routing outbox.
+pub const OUTBOX_FOLDER: &str = "intake";
 
 const FORMAT_VERSION: u32 = 2;
 const IDENTITY_FILE: &str = "tidegate.json";

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use smallvec::SmallVec;
-use tidegate_protocol::records::{BatchHeader, Marker, RouteMark, TransactionOutcome};
+use tidegate_protocol::records::{BatchHeader, Marker, OutboxPosition, TransactionOutcome};
 use tidegate_protocol::{Offset, ProducerEpoch, ProducerId, Timestamp};
 
 use super::Log;
@@ -70,14 +70,14 @@ impl Stored for SmallVec<[StoredBatch; REMEMBERED_BATCHES]> {
 stored_struct! {
     StoredBatch { first_sequence, last_sequence, first_offset, last_offset, timestamp }
     ProducerEntry { epoch, batches, last_offset, last_timestamp, coordinator_epoch, transaction_first_offset, last_seen }
-    RouteMark { source, leader_epoch, intake_offset }
+    OutboxPosition { source, leader_epoch, offset }
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Producers {
     pub entries: BTreeMap<ProducerId, ProducerEntry>,
     /// By source: the highest mark, and the offset of the batch that has it.
-    pub marks: BTreeMap<i32, (RouteMark, Offset)>,
+    pub marks: BTreeMap<i32, (OutboxPosition, Offset)>,
     /// Open transactions by first offset.
     pub open: BTreeMap<Offset, ProducerId>,
     /// The first offset and the marker of transactions whose marker may not be committed yet.
@@ -101,7 +101,7 @@ impl Producers {
             return None;
         }
         let offset = header.base_offset;
-        if let Some(mark) = RouteMark::of(header) {
+        if let Some(mark) = OutboxPosition::of(header) {
             let highest = self.marks.entry(mark.source).or_insert((mark, offset));
             *highest = (*highest).max((mark, offset));
             return None;
@@ -183,7 +183,7 @@ impl Stored for Producers {
 
     fn take(input: &mut &[u8]) -> Option<Self> {
         let entries: BTreeMap<ProducerId, ProducerEntry> = take_list(input)?;
-        let marks: Vec<(RouteMark, Offset)> = take_list(input)?;
+        let marks: Vec<(OutboxPosition, Offset)> = take_list(input)?;
         Some(Self {
             open: entries
                 .iter()
@@ -206,7 +206,7 @@ impl Log {
     }
 
     /// The highest mark that routing delivered from `source`, and the base offset of its batch.
-    pub fn route_mark(&self, source: i32) -> Option<(RouteMark, Offset)> {
+    pub fn delivered_position(&self, source: i32) -> Option<(OutboxPosition, Offset)> {
         self.contents.producers.marks.get(&source).copied()
     }
 }

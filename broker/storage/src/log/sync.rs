@@ -8,7 +8,7 @@ use tidegate_protocol::Offset;
 use super::segment::Segment;
 use super::{Generation, Home, Log, names};
 use crate::disk::parent_of;
-use crate::{File, INTAKE_FOLDER, Result};
+use crate::{File, OUTBOX_FOLDER, Result};
 
 /// How far the log has been written, or synced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,7 +86,7 @@ impl SyncJob {
 impl Home {
     /// Makes the log's names durable, up to the partition's entry in the data folder.
     pub(super) async fn sync_folder_and_parents(&self) -> Result<()> {
-        let depth = if self.folder.ends_with(INTAKE_FOLDER) { 3 } else { 2 };
+        let depth = if self.folder.ends_with(OUTBOX_FOLDER) { 3 } else { 2 };
         let folders = std::iter::successors(Some(&*self.folder), |folder| Some(parent_of(folder)));
         let syncs: Vec<_> =
             folders.take(depth).map(|folder| self.disk.sync_folder(folder)).collect();

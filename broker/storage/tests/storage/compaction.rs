@@ -68,7 +68,7 @@ async fn aborted_records_go_and_then_their_markers(place: Place) {
 async fn a_new_replica_learns_producers_and_routes_from_a_compacted_log() {
     let config = compacted(TINY_SEGMENT_BYTES);
     let mut log = Place::fake(&FakeDisk::new(1)).open(&config).await;
-    let mark = RouteMark { source: 1, leader_epoch: LeaderEpoch(0), intake_offset: Offset(5) };
+    let mark = OutboxPosition { source: 1, leader_epoch: LeaderEpoch(0), offset: Offset(5) };
     append(&mut log, &batch_with(idempotent(1, 7), Compression::Gzip, NOW, &[("k", Some("old"))]));
     append(&mut log, &routed(mark, &[("k", Some("old"))]));
     fill(&mut log, 3);
@@ -78,7 +78,7 @@ async fn a_new_replica_learns_producers_and_routes_from_a_compacted_log() {
     let mut replica = Place::fake(&FakeDisk::new(1)).open(&config).await;
     replica.append_replicated(&stored_bytes(&log).await, NOW).unwrap();
     assert_eq!(replica.producer(ProducerId(1)).unwrap().last_sequence(), Some(7));
-    assert_eq!(replica.route_mark(1), Some((mark, Offset(1))));
+    assert_eq!(replica.delivered_position(1), Some((mark, Offset(1))));
 }
 
 #[tokio::test]

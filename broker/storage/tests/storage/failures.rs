@@ -1,6 +1,6 @@
 //! Torn tails, damage, failed syncs and full disks.
 
-use tidegate_protocol::records::RouteMark;
+use tidegate_protocol::records::OutboxPosition;
 use tidegate_protocol::{LeaderEpoch, Offset};
 use tidegate_storage::*;
 
@@ -170,7 +170,7 @@ async fn a_checkpoint_that_skips_expired_segments_syncs_nothing_unless_it_is_wri
 #[tokio::test]
 async fn a_crash_while_freeing_a_full_disk_keeps_a_mark_from_an_expired_segment() {
     let config = LogConfig { retention_bytes: Some(1000), ..small_segments(730) };
-    let mark = RouteMark { source: 1, leader_epoch: LeaderEpoch(0), intake_offset: Offset(7) };
+    let mark = OutboxPosition { source: 1, leader_epoch: LeaderEpoch(0), offset: Offset(7) };
     for power_steps in 0.. {
         let disk = FakeDisk::new(power_steps);
         let mut log = Place::fake(&disk).open(&config).await;
@@ -185,7 +185,11 @@ async fn a_crash_while_freeing_a_full_disk_keeps_a_mark_from_an_expired_segment(
         let outcome = checkpoint(&mut log).await;
         assert!(outcome.is_ok() || disk.is_off(), "the segments before the mark make room");
         let log = Place::fake(&disk.after_power_loss()).open(&config).await;
-        assert_eq!(log.route_mark(1), Some((mark, Offset(25))), "after {power_steps} steps");
+        assert_eq!(
+            log.delivered_position(1),
+            Some((mark, Offset(25))),
+            "after {power_steps} steps"
+        );
         if outcome.is_ok() {
             break;
         }

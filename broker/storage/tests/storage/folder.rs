@@ -79,15 +79,15 @@ async fn a_start_removes_only_what_a_deletion_left(place: Place) {
 }
 
 #[tokio::test]
-async fn a_first_sync_makes_the_partition_and_its_intake_durable() {
+async fn a_first_sync_makes_the_partition_and_its_outbox_durable() {
     for seed in 0..20 {
         let disk = FakeDisk::new(seed);
         let data = DataFolder::open(disk.shared(), "/var/data").await.unwrap();
         let partition = TopicPartition::new("t", 0);
-        let folder = data.prepare_partition(&partition, Uuid(1)).await.unwrap().join(INTAKE_FOLDER);
-        let mut intake = Log::open(disk.shared(), &folder, LogConfig::default()).await.unwrap();
-        fill(&mut intake, 1);
-        sync(&mut intake).await.unwrap();
+        let folder = data.prepare_partition(&partition, Uuid(1)).await.unwrap().join(OUTBOX_FOLDER);
+        let mut outbox = Log::open(disk.shared(), &folder, LogConfig::default()).await.unwrap();
+        fill(&mut outbox, 1);
+        sync(&mut outbox).await.unwrap();
 
         let disk = disk.after_power_loss().shared();
         let data = DataFolder::open(disk.clone(), "/var/data").await.unwrap();

@@ -137,7 +137,7 @@ pub fn marker(id: i64, outcome: TransactionOutcome) -> Vec<u8> {
     .to_batch(NOW)
 }
 
-pub fn routed(mark: RouteMark, pairs: &[Pair<'_>]) -> Vec<u8> {
+pub fn routed(mark: OutboxPosition, pairs: &[Pair<'_>]) -> Vec<u8> {
     let mut header = BatchHeader::default();
     mark.stamp(&mut header);
     batch_with(header, Compression::None, NOW, pairs)

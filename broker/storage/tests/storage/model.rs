@@ -91,7 +91,7 @@ impl Model {
             2 | 3 => marker(producer, TransactionOutcome::Commit),
             4 => marker(producer, TransactionOutcome::Abort),
             5 => routed(
-                RouteMark { source: 0, leader_epoch: LeaderEpoch(0), intake_offset: offset },
+                OutboxPosition { source: 0, leader_epoch: LeaderEpoch(0), offset: offset },
                 &pairs,
             ),
             6 => batch_with(idempotent(3, offset.0 as i32), Compression::Snappy, NOW, &pairs),
@@ -253,8 +253,8 @@ impl Model {
             );
         }
         assert_eq!(
-            log.route_mark(0).map(|mark| mark.0),
-            history.iter().rev().find_map(|batch| RouteMark::of(&batch.header))
+            log.delivered_position(0).map(|mark| mark.0),
+            history.iter().rev().find_map(|batch| OutboxPosition::of(&batch.header))
         );
     }
 

@@ -97,7 +97,7 @@ fn a_kill_at_each_stage_of_a_batch_loses_and_repeats_nothing() {
     let numbered =
         |base_sequence, values| batch_of(BatchHeader { base_sequence, ..producer }, values);
 
-    // In the leader's intake, but on no follower.
+    // In the leader's outbox, but on no follower.
     let (source, first) = (leaders(&cluster[0], "triple")[0], numbered(0, &["a", "b", "c"]));
     let followers = [(source + 1) % 3, (source + 2) % 3];
     followers.iter().for_each(|&index| cluster[index].process().signal(Signal::STOP));
@@ -106,7 +106,7 @@ fn a_kill_at_each_stage_of_a_batch_loses_and_repeats_nothing() {
     retry(&cluster, "triple", &first);
     assert_eq!(sorted_values(&cluster[0], "triple"), "abc");
 
-    // Committed in the intake, and delivered to all destinations but one.
+    // Committed in the outbox, and delivered to all destinations but one.
     let [source, _, absent] = leaders(&cluster[0], "single");
     cluster[absent].kill();
     send_unacknowledged(&cluster[source], "single", &first);

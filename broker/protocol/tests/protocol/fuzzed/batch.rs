@@ -1,8 +1,8 @@
 //! No batch may make a reader panic or pass its limit, and one that is accepted must read back whole.
 
 use tidegate_protocol::records::{
-    Attributes, Batch, BatchBuilder, BatchHeader, Batches, Compression, Marker, ProduceRules,
-    Records, RouteMark, check_produced, reseal, validate,
+    Attributes, Batch, BatchBuilder, BatchHeader, Batches, Compression, Marker, OutboxPosition,
+    ProduceRules, Records, check_produced, reseal, validate,
 };
 
 const LIMIT_BYTES: usize = 64 << 10;
@@ -47,7 +47,7 @@ fn sealed(header: BatchHeader, payload: &[u8]) -> Vec<u8> {
 
 fn read(bytes: &[u8]) {
     for batch in Batches::new(bytes).flatten() {
-        let _ = (Marker::parse(&batch.header, batch.payload()), RouteMark::of(&batch.header));
+        let _ = (Marker::parse(&batch.header, batch.payload()), OutboxPosition::of(&batch.header));
         let _ = (batch.header.next_offset(), batch.header.last_sequence());
         assert_eq!(batch.header.to_bytes(), batch.bytes()[..BatchHeader::SIZE]);
     }

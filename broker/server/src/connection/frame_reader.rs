@@ -34,7 +34,7 @@ pub(super) struct Frame {
 }
 
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(super) struct FrameReader {
     buffer: BytesMut,
     /// The size that `buffer` was made with, or 0 while there is none.
     buffer_bytes: usize,
@@ -43,7 +43,7 @@ pub(super) struct Inbox {
     spooled: Option<Box<SpooledRequest>>,
 }
 
-impl Inbox {
+impl FrameReader {
     /// The start of the next frame, as far as it has arrived.
     pub fn peek(&self) -> &[u8] {
         self.buffer.get(SIZE_PREFIX_BYTES..).filter(|_| self.spooled.is_none()).unwrap_or_default()

@@ -27,7 +27,7 @@ thread_local! {
 }
 
 #[derive(Default)]
-pub(crate) struct Outbox {
+pub(crate) struct SendBuffer {
     pub bytes: Vec<u8>,
     /// Each goes at its position in `bytes`. The positions never fall.
     splices: Vec<(usize, Chunk)>,
@@ -35,7 +35,7 @@ pub(crate) struct Outbox {
     is_torn: bool,
 }
 
-impl Outbox {
+impl SendBuffer {
     pub fn splice(&mut self, position: usize, chunks: impl IntoIterator<Item = Chunk>) {
         self.splices.extend(chunks.into_iter().map(|chunk| (position, chunk)));
     }

@@ -1,13 +1,13 @@
-//! A partition's two ends of routing: the intake that holds routed batches until they are
+//! A partition's two ends of routing: the outbox that holds routed batches until they are
 //! delivered, and the marks that make a repeated delivery harmless.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tidegate_protocol::records::{Batch, RouteMark, reseal};
+use tidegate_protocol::records::{Batch, OutboxPosition, reseal};
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset};
-use tidegate_storage::{FirstBatch, INTAKE_FOLDER, Log, ReadJob, ReadRequest};
+use tidegate_storage::{FirstBatch, Log, OUTBOX_FOLDER, ReadJob, ReadRequest};
 
 use super::lane::{Lane, Waiters};
 use super::{Acks, Commit, LaneKind, Partition, Path, State, WriteError};
@@ -35,38 +35,38 @@ impl Delivery {
 impl State {
     /// What a leader has yet to deliver, including what earlier leaders left.
     pub(super) fn backlog_bytes(&self) -> u64 {
-        let pending = self.leadership.as_ref().zip(self.intake.as_ref());
-        pending.map_or(0, |(leadership, intake)| {
-            intake.log.size_bytes_from(leadership.delivery.reached)
+        let pending = self.leadership.as_ref().zip(self.outbox.as_ref());
+        pending.map_or(0, |(leadership, outbox)| {
+            outbox.log.size_bytes_from(leadership.delivery.reached)
         })
     }
 }
 
 impl Partition {
-    /// Creates the intake if there is none. A routed write needs it.
-    pub async fn ensure_intake(self: &Arc<Self>) -> Result<(), ApiError> {
-        if self.state.lock().intake.is_some() {
+    /// Creates the outbox if there is none. A routed write needs it.
+    pub async fn ensure_outbox(self: &Arc<Self>) -> Result<(), ApiError> {
+        if self.state.lock().outbox.is_some() {
             return Ok(());
         }
         let _turn = self.turn.lock().await;
         let (path, config) = {
             let state = self.state.lock();
-            if state.intake.is_some() || state.retired {
+            if state.outbox.is_some() || state.retired {
                 return Ok(());
             }
             (
-                state.main.log.folder().join(INTAKE_FOLDER),
-                LaneKind::Intake.log_config(&state.config, &self.host.config.broker),
+                state.main.log.folder().join(OUTBOX_FOLDER),
+                LaneKind::Outbox.log_config(&state.config, &self.host.config.broker),
             )
         };
         let log = Box::pin(Log::open(self.host.folder.disk().clone(), path, config)).await?;
         let (mut lane, mut state) =
-            (Lane::new(LaneKind::Intake, log, Offset::ZERO), self.state.lock());
+            (Lane::new(LaneKind::Outbox, log, Offset::ZERO), self.state.lock());
         if state.leadership.is_some() {
             lane.start_epoch(state.placement.leader_epoch);
         }
-        state.intake = Some(Box::new(lane));
-        self.watch_for_damage(&state, LaneKind::Intake);
+        state.outbox = Some(Box::new(lane));
+        self.watch_for_damage(&state, LaneKind::Outbox);
         Ok(())
     }
 
@@ -74,11 +74,11 @@ impl Partition {
     /// order, and no failover can keep its later batch and lose its earlier one.
     pub(super) fn check_path(&self, state: &mut State, path: Path) -> Result<(), WriteError> {
         let backlog_bytes = if path == Path::Routed { state.backlog_bytes() } else { 0 };
-        let (Some(leadership), Some(intake)) = (&mut state.leadership, &state.intake) else {
+        let (Some(leadership), Some(outbox)) = (&mut state.leadership, &state.outbox) else {
             return Ok(());
         };
         let other_path = match path {
-            Path::Direct => leadership.delivery.when_delivered(intake.log.end_offset()),
+            Path::Direct => leadership.delivery.when_delivered(outbox.log.end_offset()),
             Path::Routed if backlog_bytes > self.host.config.broker.route_backlog_bytes as u64 => {
                 return Err(ErrorCode::NOT_ENOUGH_REPLICAS
                     .because("too many routed records are waiting for their destinations")
@@ -89,10 +89,10 @@ impl Partition {
         if other_path.is_done() { Ok(()) } else { Err(WriteError::Switching(other_path)) }
     }
 
-    /// Queues the intake for a round, if it has entries to deliver. They need not be committed yet.
+    /// Queues the outbox for a round, if it has entries to deliver. They need not be committed yet.
     pub(super) fn offer_delivery(self: &Arc<Self>, state: &mut State) {
-        if let (Some(leadership), Some(intake)) = (&mut state.leadership, &state.intake)
-            && leadership.delivery.reached < intake.log.end_offset()
+        if let (Some(leadership), Some(outbox)) = (&mut state.leadership, &state.outbox)
+            && leadership.delivery.reached < outbox.log.end_offset()
             && !std::mem::replace(&mut leadership.delivery.is_claimed, true)
         {
             let source = Source { partition: self.clone(), epoch: state.placement.leader_epoch };
@@ -100,9 +100,9 @@ impl Partition {
         }
     }
 
-    pub(crate) fn when_intake_committed(&self) -> Commit {
-        let intake = &mut self.state.lock().intake;
-        intake.as_mut().map_or(Commit::DONE, |lane| lane.when_committed(lane.log.end_offset()))
+    pub(crate) fn when_outbox_committed(&self) -> Commit {
+        let outbox = &mut self.state.lock().outbox;
+        outbox.as_mut().map_or(Commit::DONE, |lane| lane.when_committed(lane.log.end_offset()))
     }
 
     /// The next committed entries to deliver. `None` gives up the claim until the next change.
@@ -113,21 +113,21 @@ impl Partition {
     ) -> Option<Result<ReadJob, ApiError>> {
         let state = &mut *self.state.lock();
         state.check_leader(epoch).ok()?;
-        let (delivery, intake) = (&mut state.leadership.as_mut()?.delivery, state.intake.as_ref()?);
-        let (offset, end_offset) = (delivery.reached, intake.high_watermark);
+        let (delivery, outbox) = (&mut state.leadership.as_mut()?.delivery, state.outbox.as_ref()?);
+        let (offset, end_offset) = (delivery.reached, outbox.high_watermark);
         delivery.is_claimed = offset < end_offset;
         let request =
             ReadRequest { offset, max_bytes, end_offset, first_batch: FirstBatch::AnySize };
-        delivery.is_claimed.then(|| intake.log.begin_read(request).map_err(ApiError::from))
+        delivery.is_claimed.then(|| outbox.log.begin_read(request).map_err(ApiError::from))
     }
 
-    /// Gives up the claim because the entries cannot be read, which queues the intake again.
+    /// Gives up the claim because the entries cannot be read, which queues the outbox again.
     pub(crate) fn abandon_delivery(self: &Arc<Self>, epoch: LeaderEpoch) {
         {
             let state = &mut *self.state.lock();
             if let Some(reached) = state.leadership.as_ref().map(|it| it.delivery.reached) {
-                self.note_failed_read(state, (LaneKind::Intake, reached));
-                self.investigate(LaneKind::Intake, Some(reached));
+                self.note_failed_read(state, (LaneKind::Outbox, reached));
+                self.investigate(LaneKind::Outbox, Some(reached));
             }
         }
         self.finish_delivery(epoch, Offset::ZERO);
@@ -144,21 +144,21 @@ impl Partition {
             delivery.is_claimed = false;
             self.host.activity.note();
             self.offer_delivery(state);
-            if let Some(intake) = &mut state.intake {
-                self.trim_intake(intake, reached);
+            if let Some(outbox) = &mut state.outbox {
+                self.trim_outbox(outbox, reached);
             }
         }
     }
 
     /// Lets go of delivered segments at once, so that the next ones reuse their files. Left for
     /// upkeep, they would push hundreds of megabytes that consumers want out of the page cache.
-    pub(super) fn trim_intake(self: &Arc<Self>, intake: &mut Lane, delivered: Offset) {
-        let segments = intake.log.segment_count();
+    pub(super) fn trim_outbox(self: &Arc<Self>, outbox: &mut Lane, delivered: Offset) {
+        let segments = outbox.log.segment_count();
         if segments > 1 {
             // A log that has failed refuses this, and upkeep repairs it.
-            let _ = intake.log.advance_start_offset(delivered, intake.high_watermark, crate::now());
+            let _ = outbox.log.advance_start_offset(delivered, outbox.high_watermark, crate::now());
         }
-        if intake.log.segment_count() < segments {
+        if outbox.log.segment_count() < segments {
             let partition = self.clone();
             tokio::spawn(async move { partition.finish_upkeep().await });
         }
@@ -168,7 +168,7 @@ impl Partition {
     /// come in order, and it has seen everything before the first committed here.
     pub(crate) fn take_delivery(
         self: &Arc<Self>,
-        batches: &[(RouteMark, Bytes)],
+        batches: &[(OutboxPosition, Bytes)],
     ) -> Result<Commit, ApiError> {
         let mut sealed = Vec::with_capacity(batches.len());
         for (mark, bytes) in batches {
@@ -181,7 +181,7 @@ impl Partition {
         let (log, mut reached) = (&mut state.main.log, BTreeMap::new());
         sealed.retain(|&(mark, ..)| {
             let reached = (reached.entry(mark.source))
-                .or_insert_with(|| log.route_mark(mark.source).map(|(applied, _)| applied));
+                .or_insert_with(|| log.delivered_position(mark.source).map(|(applied, _)| applied));
             let is_new = *reached < Some(mark);
             *reached = Some(mark).max(*reached);
             is_new
