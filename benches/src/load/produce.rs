@@ -13,7 +13,7 @@ use tidegate_protocol::messages::produce::{
     PartitionProduceData, ProduceRequest, TopicProduceData,
 };
 use tidegate_protocol::records::{
-    Batch, BatchBuilder, BatchHeader, Compression, Header, reseal, sequence_after,
+    Batch, BatchBuilder, BatchHeader, Compression, Header, sequence_after, with_crc,
 };
 use tidegate_protocol::wire::RecordSet;
 use tidegate_protocol::{Offset, Timestamp};
@@ -155,7 +155,7 @@ impl<'a> Producer<'a> {
             let next = &mut self.sequences[index as usize];
             let base_sequence =
                 std::mem::replace(next, sequence_after(*next, batch.header.record_count));
-            let header = reseal(
+            let header = with_crc(
                 BatchHeader { producer_id, producer_epoch, base_sequence, ..batch.header },
                 batch.payload(),
             );

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tidegate_protocol::records::{Batch, OutboxPosition, reseal};
+use tidegate_protocol::records::{Batch, OutboxPosition, with_crc};
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset};
 use tidegate_storage::{FirstBatch, Log, OUTBOX_FOLDER, ReadJob, ReadRequest};
 
@@ -174,7 +174,7 @@ impl Partition {
         for (mark, bytes) in batches {
             let mut batch = Batch::parse(bytes)?;
             mark.stamp(&mut batch.header);
-            sealed.push((*mark, reseal(batch.header, batch.payload()), batch.payload()));
+            sealed.push((*mark, with_crc(batch.header, batch.payload()), batch.payload()));
         }
         let state = &mut *self.state.lock();
         state.check_writable(LeaderEpoch::NONE, Acks::All)?;

@@ -36,7 +36,7 @@ impl OutboxEntry {
         let start = self.0.len();
         let mut builder = BatchBuilder::after(std::mem::take(&mut self.0), header, codec);
         fill(&mut builder);
-        self.0 = builder.finish_unsealed();
+        self.0 = builder.finish_without_crc();
         self.0.len() - start
     }
 

@@ -3,7 +3,7 @@
 use tidegate_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 use tidegate_protocol::{ErrorCode, Timestamp, TopicId};
 
-use crate::Journal;
+use crate::PendingRecords;
 use crate::timers::Timers;
 
 /// The broker's settings for groups.
@@ -89,7 +89,7 @@ impl Reply {
 /// What operations change besides their group.
 #[derive(Debug)]
 pub(super) struct Effects {
-    pub journal: Journal,
+    pub pending_records: PendingRecords,
     pub replies: Vec<(Ticket, Reply)>,
     pub timers: Timers,
     pub random: fastrand::Rng,
@@ -134,10 +134,10 @@ impl<'a> Step<'a> {
 
     /// Runs `write`, and takes its records back if they are too large for one change.
     pub fn write_if_it_fits(&mut self, write: impl FnOnce(&mut Self)) -> bool {
-        let earlier = std::mem::take(&mut self.effects.journal);
+        let earlier = std::mem::take(&mut self.effects.pending_records);
         write(self);
-        let change = std::mem::replace(&mut self.effects.journal, earlier);
-        self.effects.journal.push_within(change, self.config.max_change_bytes())
+        let change = std::mem::replace(&mut self.effects.pending_records, earlier);
+        self.effects.pending_records.push_within(change, self.config.max_change_bytes())
     }
 
     pub fn new_member_id(&mut self, prefix: &str) -> String {

@@ -7,7 +7,7 @@ use tidegate_protocol::messages::consumer_protocol::{
 };
 use tidegate_protocol::wire::{Decoder, Version, Wire};
 
-use crate::journal;
+use crate::pending_records;
 
 /// The protocol type of groups whose members are Kafka consumers.
 pub(super) const CONSUMER: &str = "consumer";
@@ -16,7 +16,7 @@ const NEWEST_VERSION: i16 = 3;
 /// The bytes are a client's, so they get a request's budget. A newer version only adds fields at the end.
 fn decode<T: Wire>(bytes: &Bytes, newest: i16) -> Option<T> {
     let decoder = Decoder::new(bytes, Version::classic(0));
-    journal::decode(decoder, |version| Version::classic(version.clamp(0, newest))).ok()
+    pending_records::decode(decoder, |version| Version::classic(version.clamp(0, newest))).ok()
 }
 
 pub(super) fn subscription(bytes: &Bytes) -> Option<ConsumerProtocolSubscription> {
@@ -52,6 +52,6 @@ pub(super) fn encode_assignment(
     assignment: &ConsumerProtocolAssignment,
     subscription: &[u8],
 ) -> Bytes {
-    let version = journal::prefix_of(subscription).unwrap_or(0).clamp(0, NEWEST_VERSION);
-    journal::encode(version, Version::classic(version), assignment)
+    let version = pending_records::prefix_of(subscription).unwrap_or(0).clamp(0, NEWEST_VERSION);
+    pending_records::encode(version, Version::classic(version), assignment)
 }

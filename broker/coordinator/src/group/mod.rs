@@ -22,7 +22,7 @@ use self::context::{Effects, Step};
 pub use self::embedded::partitions_in;
 use self::offsets::Offsets;
 pub use self::offsets::{CommitRequest, PreparedCommit};
-use crate::Journal;
+use crate::PendingRecords;
 use crate::timers::Timers;
 
 #[derive(Debug)]
@@ -57,7 +57,9 @@ impl Membership {
 
     fn write_tombstones(&self, step: &mut Step<'_>) {
         match self {
-            Self::Classic(_) => step.effects.journal.push(classic::tombstone(step.group_id)),
+            Self::Classic(_) => {
+                step.effects.pending_records.push(classic::tombstone(step.group_id))
+            }
             Self::Consumer(group) => group.write_tombstones(step),
         }
     }
@@ -98,7 +100,7 @@ impl GroupCoordinator {
             commits: 0,
             next_expiry_check: Timestamp::NONE,
             effects: Effects {
-                journal: Journal::default(),
+                pending_records: PendingRecords::default(),
                 replies: Vec::new(),
                 timers: Timers::default(),
                 random: fastrand::Rng::with_seed(seed),
@@ -106,8 +108,8 @@ impl GroupCoordinator {
         }
     }
 
-    pub fn journal(&mut self) -> &mut Journal {
-        &mut self.effects.journal
+    pub fn pending_records(&mut self) -> &mut PendingRecords {
+        &mut self.effects.pending_records
     }
 
     /// The replies to JoinGroup and SyncGroup requests that operations have made since the last call.
@@ -158,7 +160,7 @@ impl GroupCoordinator {
         } else if !blank.is_blank() {
             self.groups.insert(group_id.to_owned(), blank);
         }
-        self.effects.journal.allow_split();
+        self.effects.pending_records.allow_split();
         outcome
     }
 }

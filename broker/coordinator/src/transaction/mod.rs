@@ -12,7 +12,7 @@ use tidegate_protocol::records::TransactionOutcome;
 use tidegate_protocol::{ErrorCode, ProducerEpoch, ProducerId, Timestamp, TopicPartition};
 
 pub use self::describe::TransactionFilter;
-use crate::Journal;
+use crate::PendingRecords;
 use crate::timers::Timers;
 
 /// The last epoch that a producer is given. One more is left for the marker that fences it.
@@ -111,7 +111,7 @@ impl Transaction {
     }
 }
 
-/// The markers that end a transaction. Write them once the journal is committed, and then call
+/// The markers that end a transaction. Write them once the pending records is committed, and then call
 /// [`TransactionCoordinator::complete`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Markers {
@@ -129,7 +129,7 @@ pub struct TransactionCoordinator {
     transactions: BTreeMap<String, Transaction>,
     spare_id: Option<ProducerId>,
     timers: Timers,
-    journal: Journal,
+    pending_records: PendingRecords,
     markers: Vec<Markers>,
 }
 
@@ -140,13 +140,13 @@ impl TransactionCoordinator {
             transactions: BTreeMap::new(),
             spare_id: None,
             timers: Timers::default(),
-            journal: Journal::default(),
+            pending_records: PendingRecords::default(),
             markers: Vec::new(),
         }
     }
 
-    pub fn journal(&mut self) -> &mut Journal {
-        &mut self.journal
+    pub fn pending_records(&mut self) -> &mut PendingRecords {
+        &mut self.pending_records
     }
 
     pub fn take_markers(&mut self) -> Vec<Markers> {
@@ -173,7 +173,7 @@ impl TransactionCoordinator {
     /// Makes `transaction` the id's state, and records it.
     fn update(&mut self, transactional_id: &str, mut transaction: Transaction, now: Timestamp) {
         transaction.update_time = now;
-        self.journal.push(stored::record(transactional_id, &transaction));
+        self.pending_records.push(stored::record(transactional_id, &transaction));
         self.timers.set(transactional_id, transaction.deadline(&self.config));
         self.markers.extend(transaction.markers(transactional_id));
         self.transactions.insert(transactional_id.to_owned(), transaction);
@@ -201,9 +201,9 @@ impl TransactionCoordinator {
                         now,
                     );
                 }
-                _ => self.journal.push(stored::tombstone(&transactional_id)),
+                _ => self.pending_records.push(stored::tombstone(&transactional_id)),
             }
-            self.journal.allow_split();
+            self.pending_records.allow_split();
         }
     }
 }

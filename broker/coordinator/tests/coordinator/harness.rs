@@ -147,7 +147,7 @@ impl World {
             &client,
             &Context { now: self.now, config: &self.config, topics: &self.topics },
         );
-        for batch in self.coordinator.journal().take_batches(self.now) {
+        for batch in self.coordinator.pending_records().take_batches(self.now) {
             assert!(batch.len() <= SEGMENT_BYTES, "the log refuses {} bytes", batch.len());
             self.log.extend(entries_of(&batch, None));
             self.batch_ends.push(self.log.len());

@@ -39,7 +39,7 @@ impl Broker {
         let outcome = operation(&mut self.coordinator, self.now);
         self.log.extend(
             self.coordinator
-                .journal()
+                .pending_records()
                 .take_batches(self.now)
                 .iter()
                 .flat_map(|batch| entries_of(batch, None)),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tidegate_coordinator::group::{
     Context, GroupConfig, GroupCoordinator, Reply, Ticket, TopicInfo, Topics,
 };
-use tidegate_coordinator::{Journal, LoadError, Record};
+use tidegate_coordinator::{LoadError, PendingRecords, Record};
 use tidegate_metadata::OFFSETS_TOPIC;
 use tidegate_metadata::config::BrokerConfig;
 use tidegate_protocol::records::{BatchHeader, Marker};
@@ -101,8 +101,8 @@ impl Machine for Groups {
         self.with(world, GroupCoordinator::tick);
     }
 
-    fn journal(&mut self) -> &mut Journal {
-        self.coordinator.journal()
+    fn pending_records(&mut self) -> &mut PendingRecords {
+        self.coordinator.pending_records()
     }
 
     fn release(&mut self, _: &Arc<Shard<Self>>, written: Offset) {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tidegate_cluster::{
     Appended, Cluster, Isolation, Partition, ReadSpec, TransactionGuard, millis,
 };
-use tidegate_coordinator::{Journal, LoadError, Record};
+use tidegate_coordinator::{LoadError, PendingRecords, Record};
 use tidegate_metadata::Image;
 use tidegate_metadata::config::BrokerConfig;
 use tidegate_protocol::records::{BatchHeader, Batches, Marker};
@@ -42,7 +42,7 @@ pub(super) trait Machine: Send + Sized + 'static {
     fn finish_loading(&mut self, world: &World<'_>);
     fn next_deadline(&self) -> Option<Timestamp>;
     fn tick(&mut self, world: &World<'_>);
-    fn journal(&mut self) -> &mut Journal;
+    fn pending_records(&mut self) -> &mut PendingRecords;
     /// Lets out what operations have left, to take effect once the log is committed up to `written`.
     fn release(&mut self, shard: &Arc<Shard<Self>>, written: Offset);
 }
@@ -217,7 +217,7 @@ impl<M: Machine> Shard<M> {
         let mut loaded =
             Loaded { machine: &mut state.machine, world, shard: self, written: &mut state.written };
         let outcome = operation(&mut loaded);
-        let batches = loaded.machine.journal().take_batches(now);
+        let batches = loaded.machine.pending_records().take_batches(now);
         if let Err(error) = batches.iter().try_for_each(|batch| loaded.append(batch, None)) {
             tracing::warn!(partition = %self.partition.name(), %error, "the coordinator cannot write, and will load again");
             self.closed.cancel();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidegate_coordinator::transaction::{Markers, TransactionConfig, TransactionCoordinator};
-use tidegate_coordinator::{Journal, LoadError, Record};
+use tidegate_coordinator::{LoadError, PendingRecords, Record};
 use tidegate_metadata::TRANSACTIONS_TOPIC;
 use tidegate_metadata::config::BrokerConfig;
 use tidegate_protocol::records::BatchHeader;
@@ -56,8 +56,8 @@ impl Machine for Transactions {
         self.coordinator.tick(world.now);
     }
 
-    fn journal(&mut self) -> &mut Journal {
-        self.coordinator.journal()
+    fn pending_records(&mut self) -> &mut PendingRecords {
+        self.coordinator.pending_records()
     }
 
     fn release(&mut self, shard: &Arc<Shard<Self>>, written: Offset) {

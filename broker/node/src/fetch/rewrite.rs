@@ -7,7 +7,7 @@ use tidegate_metadata::OnError;
 use tidegate_plugin_api::{
     ChainFailure, Context, FilterCall, Judged, OnFilterError, Plugin, Survivors, run_chain,
 };
-use tidegate_protocol::records::{Batch, BatchError, BatchHeader, Compression, Records, reseal};
+use tidegate_protocol::records::{Batch, BatchError, BatchHeader, Compression, Records, with_crc};
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
 
 use crate::Caller;
@@ -126,7 +126,7 @@ pub(super) fn records_from<'a>(
 fn seal(header: BatchHeader, codec: Compression, records: &[u8]) -> (Vec<u8>, BatchHeader) {
     let mut bytes = vec![0; BatchHeader::SIZE];
     codec.compress(records, &mut bytes);
-    let header = reseal(header, &bytes[BatchHeader::SIZE..]);
+    let header = with_crc(header, &bytes[BatchHeader::SIZE..]);
     bytes[..BatchHeader::SIZE].copy_from_slice(&header.to_bytes());
     (bytes, header)
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use tidegate_cluster::OutboxEntry;
 use tidegate_metadata::config::TopicConfig;
 use tidegate_protocol::records::{
-    Attributes, BatchHeader, Compression, Records, TimestampType, reseal,
+    Attributes, BatchHeader, Compression, Records, TimestampType, with_crc,
 };
 use tidegate_protocol::{ApiError, ErrorCode, Timestamp};
 
@@ -36,7 +36,7 @@ impl<'a> Walked<'a, '_> {
             (header.attributes, payload) =
                 (header.attributes.with_compression(codec), recoded.into());
         }
-        Ok((if header == sent { sent } else { reseal(header, &payload) }, payload))
+        Ok((if header == sent { sent } else { with_crc(header, &payload) }, payload))
     }
 
     /// Splits the records by destination, in their order. All that a destination could refuse is

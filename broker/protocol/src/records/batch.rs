@@ -113,7 +113,7 @@ impl<'a> Iterator for Batches<'a> {
 ///
 /// This changes a batch's header fields without copying its records: write
 /// [`BatchHeader::to_bytes`] and then the payload.
-pub fn reseal(header: BatchHeader, payload: &[u8]) -> BatchHeader {
+pub fn with_crc(header: BatchHeader, payload: &[u8]) -> BatchHeader {
     let mut header = header.sized_for(payload);
     let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
     digest.update(&header.to_bytes()[BatchHeader::CRC_COVERS_FROM..]);

@@ -1,7 +1,8 @@
 //! Builds new batches, and rewrites stored ones.
 
 use super::{
-    Attributes, BatchError, BatchHeader, Compression, Header, Record, TimestampType, reseal, varint,
+    Attributes, BatchError, BatchHeader, Compression, Header, Record, TimestampType, varint,
+    with_crc,
 };
 use crate::Timestamp;
 
@@ -170,11 +171,11 @@ impl BatchBuilder {
 
     /// Compresses the records and returns the whole batch, after any bytes that it was built behind.
     pub fn finish(self) -> Vec<u8> {
-        self.finish_with(reseal)
+        self.finish_with(with_crc)
     }
 
     /// Like [`BatchBuilder::finish`], for a batch that will get its CRC later.
-    pub fn finish_unsealed(self) -> Vec<u8> {
+    pub fn finish_without_crc(self) -> Vec<u8> {
         self.finish_with(BatchHeader::sized_for)
     }
 

@@ -12,7 +12,7 @@ mod renumber;
 mod validate;
 mod varint;
 
-pub use batch::{Batch, Batches, crc32c, reseal};
+pub use batch::{Batch, Batches, crc32c, with_crc};
 pub use builder::BatchBuilder;
 pub use compression::Compression;
 pub use control::{Marker, TransactionOutcome};

@@ -31,7 +31,7 @@ impl Default for ProduceRules {
 /// What the walk over a sound batch found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Validated {
-    /// Some clients leave the header's unset. If the two differ, reseal the batch with this one.
+    /// Some clients leave the header's unset. If the two differ, with_crc the batch with this one.
     pub max_timestamp: Timestamp,
 }
 

@@ -20,7 +20,7 @@ fn sample(codec: Compression) -> Vec<u8> {
 }
 
 fn sealed(header: BatchHeader, payload: &[u8]) -> Vec<u8> {
-    [&reseal(header, payload).to_bytes()[..], payload].concat()
+    [&with_crc(header, payload).to_bytes()[..], payload].concat()
 }
 
 fn produce(bytes: &[u8], rules: &ProduceRules) -> Result<Validated, InvalidBatch> {

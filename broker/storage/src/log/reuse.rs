@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use tidegate_protocol::Timestamp;
-use tidegate_protocol::records::{BatchHeader, reseal};
+use tidegate_protocol::records::{BatchHeader, with_crc};
 
 use super::Log;
 use super::index::Boundary;
@@ -36,7 +36,7 @@ impl Secret {
 pub(super) fn with_secret(header: BatchHeader, payload: &[u8]) -> BatchHeader {
     static OWN: LazyLock<i64> = LazyLock::new(|| RandomState::new().hash_one(0) as i64);
     let base_timestamp = Timestamp(OWN.wrapping_add(header.base_offset.0));
-    reseal(BatchHeader { base_timestamp, ..header }, payload)
+    with_crc(BatchHeader { base_timestamp, ..header }, payload)
 }
 
 impl Log {

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tidegate_protocol::records::{BatchHeader, Marker, reseal};
+use tidegate_protocol::records::{BatchHeader, Marker, with_crc};
 use tidegate_protocol::{LeaderEpoch, Offset, Timestamp};
 
 use super::contents::Contents;
@@ -294,7 +294,7 @@ fn empty_batches(offsets: Range<Offset>, leader_epoch: LeaderEpoch) -> Vec<u8> {
         let base_offset = Offset(base);
         let header =
             BatchHeader { base_offset, leader_epoch, last_offset_delta, ..BatchHeader::default() };
-        reseal(header, &[]).to_bytes()
+        with_crc(header, &[]).to_bytes()
     };
     (offsets.start.0..offsets.end.0).step_by(i32::MAX as usize).flat_map(batch).collect()
 }

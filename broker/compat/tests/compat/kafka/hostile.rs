@@ -6,7 +6,7 @@ use std::net::Shutdown;
 use tidegate_compat::{Broker, Record, Server, batch};
 use tidegate_protocol::frame::encode_request;
 use tidegate_protocol::messages::*;
-use tidegate_protocol::records::{Attributes, BatchHeader, Compression, reseal};
+use tidegate_protocol::records::{Attributes, BatchHeader, Compression, with_crc};
 use tidegate_protocol::{ErrorCode, Offset, Request};
 
 use super::sockets::{frame, reply, socket};
@@ -163,7 +163,7 @@ fn compression_bombs_are_refused_within_bounded_memory() {
     for codec in &Compression::ALL[1..] {
         let mut payload = Vec::new();
         codec.compress(&zeros, &mut payload);
-        let header = reseal(
+        let header = with_crc(
             BatchHeader { attributes: Attributes::default().with_compression(*codec), ..header },
             &payload,
         );

@@ -5,7 +5,7 @@ use std::io::Write;
 use tidegate_compat::{Broker, Record, Server, batch, batches, now_ms, produce_request};
 use tidegate_protocol::frame::encode_request;
 use tidegate_protocol::messages::{ApiKey, ApiVersionsRequest, MetadataRequest, ProduceRequest};
-use tidegate_protocol::records::{BatchHeader, Compression, TimestampType, reseal};
+use tidegate_protocol::records::{BatchHeader, Compression, TimestampType, with_crc};
 use tidegate_protocol::{ErrorCode, LeaderEpoch, ProducerEpoch, Timestamp};
 
 use super::sockets::{frame, reply, socket};
@@ -94,7 +94,7 @@ fn batches_are_checked_and_stamped() {
         [Record::new(0).at_time(1).header("h", 1).header("h", 2), Record::new(1).at_time(now)];
     let good = batch(BatchHeader::default(), Compression::Snappy, &records);
     let payload = &good[BatchHeader::SIZE..];
-    let sloppy = reseal(
+    let sloppy = with_crc(
         BatchHeader {
             max_timestamp: Timestamp::NONE,
             leader_epoch: LeaderEpoch(77),

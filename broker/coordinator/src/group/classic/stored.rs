@@ -34,7 +34,7 @@ impl ClassicGroup {
             state_time: self.state_time,
             members: self.members.iter().map(stored).collect(),
         };
-        step.effects.journal.push(tombstone(step.group_id).with(VALUE_VERSION, &value));
+        step.effects.pending_records.push(tombstone(step.group_id).with(VALUE_VERSION, &value));
     }
 
     /// Whether its members could join again as they are.

@@ -142,7 +142,7 @@ impl ConsumerGroup {
         (member.epoch, member.previous_epoch) = (JOIN_EPOCH, JOIN_EPOCH);
         stored::write_member_tombstones(&holder_id, step);
         stored::write_member(identity.member_id, &member, step);
-        step.effects.journal.allow_split();
+        step.effects.pending_records.allow_split();
         self.insert(identity.member_id.to_owned(), member);
         Ok(())
     }

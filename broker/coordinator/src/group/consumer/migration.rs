@@ -44,7 +44,7 @@ impl ConsumerGroup {
         };
         if classic.is_empty() {
             step.effects
-                .journal
+                .pending_records
                 .extend((!classic.is_blank()).then(|| classic::tombstone(step.group_id)));
             // As in Kafka, the epoch before the first member is 1.
             return Ok(Self { epoch: 1, ..Self::default() });
@@ -63,7 +63,7 @@ impl ConsumerGroup {
             group.insert(member_id.clone(), member);
         }
         let fits = step.write_if_it_fits(|step| {
-            step.effects.journal.push(classic::tombstone(step.group_id));
+            step.effects.pending_records.push(classic::tombstone(step.group_id));
             for (member_id, member) in &group.members {
                 stored::write_member(member_id, member, step);
             }
@@ -77,7 +77,7 @@ impl ConsumerGroup {
         group.write_target_epoch(step);
         group.resume(step);
         group.raise_epoch(step);
-        step.effects.journal.allow_split();
+        step.effects.pending_records.allow_split();
         Ok(group)
     }
 
@@ -108,7 +108,7 @@ impl ConsumerGroup {
         });
         let mut group =
             ClassicGroup::settled(embedded::CONSUMER.to_owned(), self.target_epoch, members);
-        step.effects.journal.allow_split();
+        step.effects.pending_records.allow_split();
         let fits = group.is_within_size(step)
             && step.write_if_it_fits(|step| {
                 self.write_tombstones(step);

@@ -115,7 +115,7 @@ impl ConsumerGroup {
             stored::write_member_tombstones(member_id, step);
             self.last_departure = step.now;
             self.raise_epoch(step);
-            step.effects.journal.allow_split();
+            step.effects.pending_records.allow_split();
         }
     }
 

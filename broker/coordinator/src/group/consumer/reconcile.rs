@@ -57,7 +57,7 @@ impl ConsumerGroup {
             }
         }
         if has_changed || before != (member.epoch, member.progress, member.revoking.len()) {
-            step.effects.journal.allow_split();
+            step.effects.pending_records.allow_split();
             stored::write_assignment(member_id, member, step);
         }
         has_changed

@@ -22,7 +22,7 @@ pub(super) fn part_tombstone(kind: i16, name: &str, step: &Step<'_>) -> Record {
 }
 
 fn write(kind: i16, member_id: &str, value: &impl Wire, step: &mut Step<'_>) {
-    step.effects.journal.push(part_tombstone(kind, member_id, step).with(VERSION, value));
+    step.effects.pending_records.push(part_tombstone(kind, member_id, step).with(VERSION, value));
 }
 
 pub(super) fn write_details(member_id: &str, member: &Member, step: &mut Step<'_>) {
@@ -62,7 +62,7 @@ pub(super) fn write_member(member_id: &str, member: &Member, step: &mut Step<'_>
 /// The member's own record goes last, because a replay takes that as the end of the member.
 pub(super) fn write_member_tombstones(member_id: &str, step: &mut Step<'_>) {
     for kind in [kind::MEMBER_ASSIGNMENT, kind::MEMBER_TARGET, kind::MEMBER] {
-        step.effects.journal.push(part_tombstone(kind, member_id, step));
+        step.effects.pending_records.push(part_tombstone(kind, member_id, step));
     }
 }
 
@@ -105,20 +105,22 @@ impl ConsumerGroup {
             last_departure: self.last_departure,
         };
         step.effects
-            .journal
+            .pending_records
             .push(group_tombstone(kind::CONSUMER_GROUP, step).with(VERSION, &value));
     }
 
     pub(super) fn write_target_epoch(&self, step: &mut Step<'_>) {
         let value = EpochValue { epoch: self.target_epoch, ..EpochValue::default() };
-        step.effects.journal.push(group_tombstone(kind::TARGET_EPOCH, step).with(VERSION, &value));
+        step.effects
+            .pending_records
+            .push(group_tombstone(kind::TARGET_EPOCH, step).with(VERSION, &value));
     }
 
     pub fn write_tombstones(&self, step: &mut Step<'_>) {
         self.members.keys().for_each(|member_id| write_member_tombstones(member_id, step));
         self.subscriptions.write_tombstones(step);
         for kind in [kind::TARGET_EPOCH, kind::CONSUMER_GROUP] {
-            step.effects.journal.push(group_tombstone(kind, step));
+            step.effects.pending_records.push(group_tombstone(kind, step));
         }
     }
 

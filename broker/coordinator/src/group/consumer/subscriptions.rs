@@ -106,7 +106,7 @@ impl Subscriptions {
         }
         pattern.topic_names.clone_from(&topic_names);
         let value = PatternValue { topic_names, revision: revision as i64, time: step.now };
-        step.effects.journal.push(tombstone(text, step).with(Version::flexible(0), &value));
+        step.effects.pending_records.push(tombstone(text, step).with(Version::flexible(0), &value));
         true
     }
 
@@ -119,11 +119,13 @@ impl Subscriptions {
 
     pub fn drop_unused_patterns(&mut self, step: &mut Step<'_>) {
         for (text, _) in self.patterns.extract_if(.., |_, pattern| pattern.subscribers == 0) {
-            step.effects.journal.push(tombstone(&text, step));
+            step.effects.pending_records.push(tombstone(&text, step));
         }
     }
 
     pub fn write_tombstones(&self, step: &mut Step<'_>) {
-        self.patterns.keys().for_each(|text| step.effects.journal.push(tombstone(text, step)));
+        self.patterns
+            .keys()
+            .for_each(|text| step.effects.pending_records.push(tombstone(text, step)));
     }
 }

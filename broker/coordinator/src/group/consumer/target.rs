@@ -97,7 +97,7 @@ impl ConsumerGroup {
             if member.target != target {
                 member.target = target;
                 // Nobody acts on targets before their epoch is written; until then a load assigns anew.
-                step.effects.journal.allow_split();
+                step.effects.pending_records.allow_split();
                 stored::write_target(member_id, member, step);
             }
         }

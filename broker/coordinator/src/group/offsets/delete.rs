@@ -67,7 +67,7 @@ impl GroupCoordinator {
     ) {
         self.groups.retain(|group_id, group| {
             operation(group, &mut Step::new(group_id, context, &mut self.effects));
-            self.effects.journal.allow_split();
+            self.effects.pending_records.allow_split();
             !group.is_blank()
         });
     }

@@ -88,8 +88,8 @@ impl Offsets {
         for (topic, partition) in
             doomed.map(|(topic, partition, _)| (topic.to_owned(), partition)).collect::<Vec<_>>()
         {
-            step.effects.journal.push(tombstone(step.group_id, &topic, partition));
-            step.effects.journal.allow_split();
+            step.effects.pending_records.push(tombstone(step.group_id, &topic, partition));
+            step.effects.pending_records.allow_split();
             self.remove(&topic, partition);
         }
     }

@@ -2,7 +2,7 @@
 
 use tidegate_protocol::records::{
     Attributes, Batch, BatchBuilder, BatchHeader, Batches, Compression, Marker, OutboxPosition,
-    ProduceRules, Records, check_produced, reseal, validate,
+    ProduceRules, Records, check_produced, validate, with_crc,
 };
 
 const LIMIT_BYTES: usize = 64 << 10;
@@ -42,7 +42,7 @@ fn header_of(codec: Compression, record_count: i32) -> BatchHeader {
 }
 
 fn sealed(header: BatchHeader, payload: &[u8]) -> Vec<u8> {
-    [&reseal(header, payload).to_bytes()[..], payload].concat()
+    [&with_crc(header, payload).to_bytes()[..], payload].concat()
 }
 
 fn read(bytes: &[u8]) {

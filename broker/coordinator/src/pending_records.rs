@@ -131,13 +131,13 @@ impl Record {
 
 /// The records that are yet to be appended.
 #[derive(Debug, Default)]
-pub struct Journal {
+pub struct PendingRecords {
     full: Vec<Vec<Record>>,
     open: Vec<Record>,
     open_bytes: usize,
 }
 
-impl Journal {
+impl PendingRecords {
     pub(crate) fn push(&mut self, record: Record) {
         self.open_bytes += record.size_bytes() + FRAMING_BYTES;
         self.open.push(record);
@@ -168,7 +168,7 @@ impl Journal {
     }
 }
 
-impl Extend<Record> for Journal {
+impl Extend<Record> for PendingRecords {
     fn extend<T: IntoIterator<Item = Record>>(&mut self, records: T) {
         records.into_iter().for_each(|record| self.push(record));
     }
