@@ -10,7 +10,8 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::config::StaticConfig;
 use tidegate_metadata::{BrokerEpoch, Endpoint, Image, PartitionId, Revision};
-use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicPartition};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicPartition, millis};
+use tidegate_rpc::{Network, Peers, Router, Rpc};
 use tidegate_storage::{DataFolder, StorageError};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -20,7 +21,7 @@ use crate::controller::Controller;
 use crate::partition::Host;
 use crate::quorum::Quorum;
 use crate::replication::FollowerSessions;
-use crate::{Histogram, Network, Peers, QuorumStatus, Router, Rpc, Snapshot, millis};
+use crate::{Histogram, QuorumStatus, Snapshot};
 
 /// How often a call that waits looks whether its broker has been fenced.
 const FENCE_CHECK_INTERVAL: Duration = Duration::from_millis(100);

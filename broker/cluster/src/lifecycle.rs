@@ -7,14 +7,14 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use tidegate_metadata::{
-    Actor, BrokerEpoch, Command, Endpoint, FolderReport, Image, Registration, Reply,
+    Actor, BrokerEpoch, Command, Endpoint, FolderReport, Image, Intent, Registration, Reply,
 };
-use tidegate_protocol::{ApiError, ErrorCode};
+use tidegate_protocol::{ApiError, ErrorCode, Uuid, millis};
 use tidegate_storage::StorageError;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::Cluster;
 use crate::controller::Heartbeat;
-use crate::{Cluster, Intent, millis, random_uuid};
 
 /// The pause between attempts to join doubles, since a sole voter needs only a moment.
 const FIRST_JOIN_PAUSE: Duration = Duration::from_millis(2);
@@ -58,7 +58,7 @@ impl Cluster {
         let registration = Registration {
             id: self.id(),
             folder_id: self.folder().id(),
-            incarnation: random_uuid(),
+            incarnation: Uuid::random(),
             listeners,
             rack: Some(self.config.broker.rack.clone()).filter(|rack| !rack.is_empty()),
             software_version: env!("CARGO_PKG_VERSION").into(),

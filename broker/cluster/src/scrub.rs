@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tidegate_protocol::Offset;
+use tidegate_protocol::{Offset, millis};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::partition::LaneKind;
-use crate::{Cluster, Partition, millis};
+use crate::{Cluster, Partition};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(10);
 /// A scrub is followed by a pause this many times as long, up to `log.scrub.interval.ms`.

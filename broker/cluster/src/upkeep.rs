@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tidegate_metadata::{Actor, Command, ReplicaFailure};
+use tidegate_metadata::{Actor, Command, Intent, ReplicaFailure};
+use tidegate_protocol::{Timestamp, millis};
 use tokio::time::{Instant, sleep};
 
 use crate::partition::Round;
-use crate::{Cluster, Intent, Snapshot, millis};
+use crate::{Cluster, Snapshot};
 
 const TICK: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
@@ -54,7 +55,7 @@ impl Cluster {
             sleep(tick.saturating_sub(began.elapsed()).max(SHORTEST_PAUSE)).await;
             began = Instant::now();
             let round = Round {
-                now: crate::now(),
+                now: Timestamp::now(),
                 retention: is_due(&mut retained, retention, began),
                 checkpoint: is_due(&mut checkpointed, checkpoint, began),
             };

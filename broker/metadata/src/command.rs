@@ -161,6 +161,13 @@ pub enum Command {
     AuditRefusals(Vec<crate::Event>),
 }
 
+/// Whether a command takes effect, or is only checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Intent {
+    Apply,
+    ValidateOnly,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NewTopic {
     pub name: String,

@@ -12,7 +12,8 @@ mod model;
 mod record;
 
 pub use command::{
-    Command, FolderReport, IsrChange, NewTopic, ReplicaFailure, Reply, TopicEdit, UserEdit, Winner,
+    Command, FolderReport, Intent, IsrChange, NewTopic, ReplicaFailure, Reply, TopicEdit, UserEdit,
+    Winner,
 };
 pub use features::{Feature, FeatureLevel};
 pub use image::Image;

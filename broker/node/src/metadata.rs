@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use tidegate_cluster::Intent;
-use tidegate_metadata::{AclOperation, Image, ResourceType, check_name, is_internal_topic};
+use tidegate_metadata::{AclOperation, Image, Intent, ResourceType, check_name, is_internal_topic};
 use tidegate_plugin_api::Operation;
 use tidegate_protocol::{ApiError, ErrorCode};
 

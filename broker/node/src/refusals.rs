@@ -6,8 +6,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_cluster::{Cluster, Intent};
-use tidegate_metadata::{Action, Actor, Command, Event, Subject};
+use tidegate_cluster::Cluster;
+use tidegate_metadata::{Action, Actor, Command, Event, Intent, Subject};
+use tidegate_protocol::Timestamp;
 use tokio::sync::mpsc;
 
 use crate::auth::shortened;
@@ -41,7 +42,7 @@ impl Refusals {
         if suppressed > 0 {
             detail += &format!(" ({suppressed} earlier refusals were left out)");
         }
-        let (time, action, name) = (tidegate_cluster::now(), Action::Refused, name.into());
+        let (time, action, name) = (Timestamp::now(), Action::Refused, name.into());
         let event = Event { revision: 0, time, actor, subject, action, name, detail };
         let _ = self.queue.try_send(event);
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::{Add, Sub};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -73,7 +74,17 @@ impl Sub for Offset {
     }
 }
 
+/// A setting or a request's field as a duration. A negative value counts as zero.
+pub fn millis(ms: impl Into<i64>) -> Duration {
+    Duration::from_millis(ms.into().max(0) as u64)
+}
+
 impl Timestamp {
+    /// The wall clock. Timeouts use tokio's clock instead, which tests can pause.
+    pub fn now() -> Self {
+        Self(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |age| age.as_millis() as i64))
+    }
+
     pub const fn plus_ms(self, ms: i64) -> Self {
         Self(self.0.saturating_add(ms))
     }

@@ -12,6 +12,8 @@ pub mod wire;
 
 pub use error::{ApiError, ErrorCode};
 pub use frame::Request;
-pub use ids::{LeaderEpoch, NodeId, Offset, ProducerEpoch, ProducerId, Timestamp, TopicPartition};
+pub use ids::{
+    LeaderEpoch, NodeId, Offset, ProducerEpoch, ProducerId, Timestamp, TopicPartition, millis,
+};
 pub use repeats::{distinct, repeated};
 pub use uuid::{TopicId, Uuid};

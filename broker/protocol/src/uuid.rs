@@ -24,6 +24,10 @@ impl Uuid {
         Self(bits & !FIXED | 0x4 << 76 | 0x2 << 62)
     }
 
+    pub fn random() -> Self {
+        Self::from_random(u128::from_ne_bytes(crate::scram::secure_random()))
+    }
+
     pub const fn is_set(self) -> bool {
         self.0 != 0
     }

@@ -6,8 +6,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use tidegate_cluster::Chunk;
-use tidegate_storage::FileRange;
+use tidegate_storage::{Chunk, FileRange};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 

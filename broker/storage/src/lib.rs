@@ -11,7 +11,9 @@ mod range;
 mod recovery_points;
 mod stored;
 
-pub use disk::{Disk, Entry, FakeDisk, File, FolderLock, IoBackend, SelectedDisk, open_disk};
+#[cfg(feature = "fake-disk")]
+pub use disk::FakeDisk;
+pub use disk::{Disk, Entry, File, FolderLock, IoBackend, SelectedDisk, open_disk};
 pub use error::{Result, StorageError};
 pub use folder::{DataFolder, LastRun, OUTBOX_FOLDER};
 pub use log::{
@@ -20,5 +22,5 @@ pub use log::{
     ProducerEntry, PurgeJob, ReadJob, ReadRequest, Recovery, RecoveryPoint, RepairDone, RepairJob,
     ScrubDone, ScrubJob, Scrubbed, StoredBatch, SyncDone, SyncJob, TimeQuery, TimedOffset,
 };
-pub use range::FileRange;
+pub use range::{Chunk, FileRange};
 pub use recovery_points::{Condition, RecoveryPoints, ReplicaKey, ReplicaPoints};

@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tidegate_protocol::ApiError;
 
 use crate::{File, Result};
 
@@ -46,5 +47,28 @@ impl FileRange {
     /// and returns how much that was. A full socket gives `WouldBlock`. Warm the range first.
     pub fn send_to(&self, socket: BorrowedFd<'_>, sent: usize) -> io::Result<usize> {
         self.file.send_to(socket, self.position + sent as u64, self.len - sent)
+    }
+}
+
+/// Bytes on their way to a socket.
+#[derive(Clone, Debug)]
+pub enum Chunk {
+    Memory(Bytes),
+    File(FileRange),
+}
+
+impl Chunk {
+    pub fn size_bytes(&self) -> usize {
+        match self {
+            Self::Memory(bytes) => bytes.len(),
+            Self::File(range) => range.len,
+        }
+    }
+
+    pub async fn into_bytes(self) -> Result<Bytes, ApiError> {
+        match self {
+            Self::Memory(bytes) => Ok(bytes),
+            Self::File(range) => range.read().await.map_err(ApiError::from),
+        }
     }
 }

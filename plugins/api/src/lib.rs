@@ -15,7 +15,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-
 pub use call::{Attempt, Batch, Context, Header, Rejection, Replacement, Verdict};
 pub use chain::{ChainFailure, FilterCall, Judged, OnFilterError, Survivors, run_chain};
 pub use failure::{Failure, LoadError};

@@ -9,8 +9,10 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 
 pub use crate::record::Batch;
-use crate::{Context, Decision, Operation, Placement, Topic, TopicChange, Verdict};
-use crate::{Filter, Partitioner, RecordPolicy, TopicPolicy};
+use crate::{
+    Context, Decision, Filter, Operation, Partitioner, Placement, RecordPolicy, Topic, TopicChange,
+    TopicPolicy, Verdict,
+};
 
 /// Points at an answer, which stays valid until the next call.
 pub type Answer = *const u8;

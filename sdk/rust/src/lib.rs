@@ -36,11 +36,10 @@ mod record;
 mod topic;
 mod value;
 
-use serde::de::DeserializeOwned;
-
 pub use log::{Level, write_log};
 pub use params::{ParamError, Verbatim, configure};
 pub use record::{Header, Record, TestRecord};
+use serde::de::DeserializeOwned;
 pub use topic::{Amendment, Decision, Operation, Topic, TopicChange};
 
 /// Who is writing or reading, and where.

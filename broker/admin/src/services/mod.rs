@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
-use tidegate_cluster::Intent;
-use tidegate_metadata::Image;
+use tidegate_metadata::{Image, Intent};
 use tidegate_node::{Caller, Node};
 use tidegate_protocol::{ApiError, ErrorCode};
 use tokio_util::sync::CancellationToken;

@@ -1,9 +1,9 @@
 //! A pinned version is a number in one cluster's history. Its digest names the module in any cluster.
 
 use anyhow::{Context, Result};
+use tidegate_proto::Plugin;
 
 use super::state::{Actual, Wanted, WantedPlugin};
-use tidegate_proto::Plugin;
 
 /// The digest that a file gives for the version of an attachment, or of a view's filter.
 pub struct Pin {

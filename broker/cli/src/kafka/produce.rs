@@ -7,13 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
 use serde_json::json;
-use tidegate_protocol::ErrorCode;
 use tidegate_protocol::messages::init_producer_id::InitProducerIdRequest;
 use tidegate_protocol::messages::produce::{
     PartitionProduceData, ProduceRequest, TopicProduceData,
 };
 use tidegate_protocol::records::{BatchBuilder, BatchHeader, Compression, Header, sequence_after};
 use tidegate_protocol::wire::RecordSet;
+use tidegate_protocol::{ErrorCode, Timestamp};
 
 use super::{KafkaFlags, MissingTopic, RETRY_FOR, TopicClient, check};
 use crate::flags::ClientFlags;
@@ -66,7 +66,7 @@ impl Produce {
             let header = BatchHeader { base_sequence: *sequence, ..producer };
             let mut batch = BatchBuilder::with_header(header, Compression::None);
             while let Some(line) = read_line(&mut stdin)? {
-                batch.push(tidegate_cluster::now(), key, Some(&line), &headers);
+                batch.push(Timestamp::now(), key, Some(&line), &headers);
                 // Waiting for more input would hold back what was already typed.
                 if !stdin.buffer().contains(&b'\n') || batch.plain_size_bytes() >= BATCH_BYTES {
                     break;

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use tidegate_cluster::{Intent, Survivor, recover_quorum};
+use tidegate_cluster::{Survivor, recover_quorum};
+use tidegate_metadata::Intent;
 use tidegate_metadata::config::StaticConfig;
 use tidegate_server::TcpPeers;
 use tidegate_storage::{DataFolder, IoBackend, open_disk};

@@ -7,13 +7,13 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::config::ReplicationConfig;
-use tidegate_metadata::{Actor, BrokerEpoch, Command, Image, PartitionId, Winner};
+use tidegate_metadata::{Actor, BrokerEpoch, Command, Image, Intent, PartitionId, Winner};
 use tidegate_protocol::{ApiError, ErrorCode};
+use tidegate_rpc::Rpc;
 
-use super::Intent;
 use super::best_log::{Completeness, Report, choose};
+use crate::Cluster;
 use crate::hosting::Replica;
-use crate::{Cluster, Rpc};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many offline partitions a log line explains.

@@ -12,11 +12,12 @@ pub(crate) use best_log::{LogTail, Report};
 use serde::{Deserialize, Serialize};
 pub(crate) use sessions::Heartbeat;
 use tidegate_metadata::controller::{CommandContext, decide};
-use tidegate_metadata::{Actor, Command, Record, Reply, Revision};
-use tidegate_protocol::{ApiError, ErrorCode, NodeId};
+use tidegate_metadata::{Actor, Command, Intent, Record, Reply, Revision};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId, Timestamp, Uuid, millis};
+use tidegate_rpc::Rpc;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Cluster, Rpc, millis, now, random_uuid};
+use crate::Cluster;
 
 /// How long a command may wait for a controller, and for its own commit.
 const SUBMIT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -30,12 +31,6 @@ pub(crate) struct Controller {
     sessions: sessions::Sessions,
     /// Tells the periodic tasks that a partition may need an election.
     election_due: tokio::sync::Notify,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Intent {
-    Apply,
-    ValidateOnly,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -174,8 +169,11 @@ impl Cluster {
         intent: Intent,
     ) -> Result<Submitted, ApiError> {
         let image = self.quorum.image.borrow().clone();
-        let (change, reply) =
-            decide(&image, command, CommandContext { actor, now: now(), fresh_id: random_uuid() })?;
+        let (change, reply) = decide(
+            &image,
+            command,
+            CommandContext { actor, now: Timestamp::now(), fresh_id: Uuid::random() },
+        )?;
         if intent == Intent::ValidateOnly || change.is_empty() {
             return Ok(Submitted { reply, revision: image.revision });
         }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidegate_metadata::{Command, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use tidegate_protocol::millis;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Cluster, millis};
+use crate::Cluster;
 
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// How soon an election that could not be held is tried again, at first.

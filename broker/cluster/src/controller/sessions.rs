@@ -10,10 +10,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::{BrokerEpoch, BrokerState, Command, Image, Revised, Revision};
-use tidegate_protocol::{ApiError, NodeId};
+use tidegate_protocol::{ApiError, NodeId, millis};
+use tidegate_rpc::Rpc;
 use tokio::time::Instant;
 
-use crate::{Cluster, Rpc, millis};
+use crate::Cluster;
 
 /// How long a broker may lack a change of metadata and replay none. A slow one does replay some.
 const STALL_LIMIT: Duration = Duration::from_secs(30);

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tidegate_metadata::config::TopicConfig;
-use tidegate_metadata::{Action, Actor, Command, PartitionId, PartitionState, Subject};
+use tidegate_metadata::{Action, Actor, Command, Intent, PartitionId, PartitionState, Subject};
 use tidegate_protocol::{ApiError, NodeId, TopicPartition};
 use tidegate_storage::{Condition, Log, OUTBOX_FOLDER, ReplicaKey, ReplicaPoints, StorageError};
 use tokio::time::Instant;
 
 use super::Replica;
 use crate::partition::LaneKind;
-use crate::{Cluster, Intent, Partition};
+use crate::{Cluster, Partition};
 
 /// The most ranges of lost offsets that a message lists.
 const LISTED_RANGES: usize = 20;

@@ -190,7 +190,7 @@ impl Partition {
         marker: Marker,
         epoch: MarkerEpoch,
     ) -> Result<Appended, ApiError> {
-        let bytes = marker.to_batch(crate::now());
+        let bytes = marker.to_batch(Timestamp::now());
         let state = &mut *self.state.lock();
         state.check_writable(LeaderEpoch::NONE, Acks::All)?;
         if let Some(known) = state.main.log.producer(marker.producer_id) {
@@ -223,7 +223,7 @@ impl Partition {
         batch: Batch<'_>,
     ) -> Result<Appended, ApiError> {
         let stored =
-            self.write(state, LaneKind::Main, &batch.header, batch.payload(), crate::now())?;
+            self.write(state, LaneKind::Main, &batch.header, batch.payload(), Timestamp::now())?;
         self.advance(state);
         Ok(state.receipt(
             LaneKind::Main,

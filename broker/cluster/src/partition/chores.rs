@@ -75,7 +75,7 @@ impl Partition {
             .state
             .lock()
             .lanes_mut()
-            .filter_map(|(_, lane)| lane.log.begin_purge(crate::now()))
+            .filter_map(|(_, lane)| lane.log.begin_purge(Timestamp::now()))
             .collect();
         for purge in purges {
             outcome = outcome.and(purge.run().await);
@@ -125,7 +125,7 @@ impl Partition {
         loop {
             let job = {
                 let main = &mut self.state.lock().main;
-                main.log.begin_compaction(main.high_watermark, crate::now())
+                main.log.begin_compaction(main.high_watermark, Timestamp::now())
             };
             let Some(job) = job else { return };
             let done = job.run().await;
@@ -162,7 +162,7 @@ impl Partition {
             }
             state.followers.fire();
             state.consumers.fire();
-            state.main.log.advance_start_offset(offset, high_watermark, crate::now())?
+            state.main.log.advance_start_offset(offset, high_watermark, Timestamp::now())?
         };
         self.checkpoint().await?;
         while Instant::now() < deadline {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tidegate_protocol::records::{BatchHeader, Batches};
-use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, Timestamp};
 use tidegate_storage::RecoveryPoint;
 use tokio::time::Instant;
 
@@ -64,7 +64,7 @@ impl Partition {
             let step = Step::Truncate(LeaderEpoch::NONE, first.base_offset);
             return Box::pin(self.realign(epoch, kind, step, &[])).await;
         }
-        let (state, now) = (&mut *self.state.lock(), crate::now());
+        let (state, now) = (&mut *self.state.lock(), Timestamp::now());
         state.check_follower(epoch)?;
         let syncs_anyway = state.config.syncs_every_write();
         let Some(lane) = state.lane_mut(kind) else { return Ok(()) };

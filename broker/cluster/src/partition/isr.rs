@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use tidegate_metadata::{BrokerEpoch, Image, IsrChange, PartitionState};
-use tidegate_protocol::{NodeId, Offset};
+use tidegate_protocol::{NodeId, Offset, millis};
 use tokio::time::Instant;
 
 use super::{LaneKind, Leadership, Partition, State};
-use crate::millis;
 
 pub(super) struct Follower {
     pub id: NodeId,

@@ -8,12 +8,12 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::{BrokerEpoch, Image};
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset};
-use tidegate_storage::{FirstBatch, ReadJob, ReadRequest};
+use tidegate_storage::{Chunk, FirstBatch, ReadJob, ReadRequest};
 
 use super::isr::Progress;
 use super::lane::Lane;
 use super::{LaneKind, Partition};
-use crate::{Chunk, Watch};
+use crate::Watch;
 
 /// Where a follower's logs stand.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

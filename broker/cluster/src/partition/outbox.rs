@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tidegate_protocol::records::{Batch, OutboxPosition, with_crc};
-use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp};
 use tidegate_storage::{FirstBatch, Log, OUTBOX_FOLDER, ReadJob, ReadRequest};
 
 use super::lane::{Lane, Waiters};
@@ -156,7 +156,8 @@ impl Partition {
         let segments = outbox.log.segment_count();
         if segments > 1 {
             // A log that has failed refuses this, and upkeep repairs it.
-            let _ = outbox.log.advance_start_offset(delivered, outbox.high_watermark, crate::now());
+            let _ =
+                outbox.log.advance_start_offset(delivered, outbox.high_watermark, Timestamp::now());
         }
         if outbox.log.segment_count() < segments {
             let partition = self.clone();
@@ -187,7 +188,7 @@ impl Partition {
             is_new
         });
         let new = sealed.into_iter().map(|(_, header, payload)| (header, payload));
-        let written = log.append_all(new, state.placement.leader_epoch, crate::now());
+        let written = log.append_all(new, state.placement.leader_epoch, Timestamp::now());
         state.followers.fire();
         self.advance(state);
         written?;

@@ -8,11 +8,11 @@ use openraft::{BasicNode, ChangeMembers};
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::Broker;
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
+use tidegate_rpc::Rpc;
 
 use super::probe::probe;
 use super::rejoin::Trust;
 use super::{Member, Quorum, QuorumMember, no_leader};
-use crate::Rpc;
 
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -21,7 +21,8 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, Config, RaftMetrics, SnapshotPolicy};
 use tidegate_metadata::config::BrokerConfig;
 use tidegate_metadata::{Change, Image};
-use tidegate_protocol::{ApiError, ErrorCode, NodeId};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId, millis};
+use tidegate_rpc::Network;
 use tidegate_storage::DataFolder;
 use tokio::sync::watch;
 
@@ -33,7 +34,7 @@ use self::reserve::Reserve;
 use self::state_machine::{SnapshotStore, StateMachine};
 use self::stored::{Contents, FOLDER, Stored};
 use self::wire::Member;
-use crate::{Network, StartError, millis};
+use crate::StartError;
 
 /// A leader that no majority has answered for this many election timeouts has lost it.
 const LEASE_IN_ELECTIONS: u32 = 4;

@@ -9,10 +9,10 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::{BrokerEpoch, FeatureLevel};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId, Uuid};
+use tidegate_rpc::{Network, Rpc};
 
 use super::rejoin::LogPosition;
 use super::{Member, Quorum};
-use crate::{Network, Rpc};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -95,7 +95,7 @@ pub(super) async fn probe(
     nodes: &BTreeSet<NodeId>,
 ) -> Vec<Result<Standing, ApiError>> {
     let ask = async |&node: &NodeId| match network.call(node, &Probe, PROBE_TIMEOUT).await? {
-        answer if answer.is_too_old() => Err(crate::network::mixed_releases(node)),
+        answer if answer.is_too_old() => Err(tidegate_rpc::mixed_releases(node)),
         answer => Ok(answer),
     };
     join_all(nodes.iter().map(ask)).await

@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tidegate_metadata::config::StaticConfig;
-use tidegate_metadata::{Image, Revision, controller};
+use tidegate_metadata::{Image, Intent, Revision, controller};
 use tidegate_protocol::NodeId;
+use tidegate_rpc::{Network, Peers, Router};
 use tidegate_storage::DataFolder;
 
 use super::Member;
 use super::probe::probe;
 use super::stored::{Contents, LOG, RECOVERING, SNAPSHOT, Stored, path_of, seal};
 use super::wire::{LeaderId, LogId, Membership, MembershipAt, Payload, SnapshotMeta, Vote};
-use crate::{Intent, Network, Peers, Router, StartError};
+use crate::StartError;
 
 /// The new log starts past any that another broker can hold, so each takes the new snapshot.
 const TERM_JUMP: u64 = 1 << 20;

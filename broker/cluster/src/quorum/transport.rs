@@ -16,11 +16,11 @@ use openraft::{BasicNode, RaftNetworkFactory};
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::Image;
 use tidegate_protocol::{ApiError, ErrorCode};
+use tidegate_rpc::{Network, Rpc};
 
 use super::state_machine::ImageSnapshot;
 use super::wire::{Entry, LogId, SnapshotMeta, Vote};
 use super::{Member, Quorum, Types};
-use crate::{Network, Rpc};
 
 #[derive(Serialize, Deserialize)]
 struct Append {

@@ -7,12 +7,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use tidegate_metadata::PartitionId;
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId};
+use tidegate_storage::Chunk;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::{MAX_WAIT, RETRY_PAUSE, ReplicaFetch};
 use crate::partition::{LaneKind, LaneNews, Position, Step};
-use crate::{Chunk, Cluster, Partition};
+use crate::{Cluster, Partition};
 
 const FETCH_TIMEOUT: Duration = MAX_WAIT.saturating_add(Duration::from_secs(5));
 const LOG_INTERVAL: Duration = Duration::from_secs(60);

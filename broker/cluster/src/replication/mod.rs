@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 pub(crate) use sessions::FollowerSessions;
-use tidegate_metadata::{Actor, BrokerEpoch, Command, PartitionId};
+use tidegate_metadata::{Actor, BrokerEpoch, Command, Intent, PartitionId};
 use tidegate_protocol::{ApiError, NodeId};
+use tidegate_rpc::Rpc;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::partition::{LaneNews, Position};
-use crate::{Cluster, Intent, Partition, Rpc};
+use crate::{Cluster, Partition};
 
 /// How long a leader holds a fetch that finds nothing.
 const MAX_WAIT: Duration = Duration::from_millis(500);

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tidegate_metadata::{BrokerEpoch, PartitionId};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId, Offset};
+use tidegate_rpc::Rpc;
+use tidegate_storage::Chunk;
 use tokio::time::{Instant, timeout_at};
 
 use super::{MAX_WAIT, RETRY_PAUSE, ReplicaFetch};
 use crate::partition::{Position, Step};
-use crate::{Chunk, Cluster, Rpc, Watcher};
+use crate::{Cluster, Watcher};
 
 /// The limits of one reply, but for one oversized batch.
 const MAX_REPLY_BYTES: usize = 16 << 20;

@@ -9,10 +9,12 @@ use serde::{Deserialize, Serialize};
 use tidegate_metadata::PartitionId;
 use tidegate_protocol::records::OutboxPosition;
 use tidegate_protocol::{ApiError, LeaderEpoch, NodeId, Offset, TopicId};
+use tidegate_rpc::Rpc;
+use tidegate_storage::Chunk;
 use tokio::time::Instant;
 
 use super::entry::Parcels;
-use crate::{Chunk, Cluster, Rpc};
+use crate::Cluster;
 
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// After writing this much, a delivery lets other work run.

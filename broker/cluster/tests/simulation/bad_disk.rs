@@ -28,7 +28,8 @@ pub enum Moment {
 }
 
 pub fn draw(random: &mut Rng) -> (Harm, Moment) {
-    use {Harm::*, Moment::*};
+    use Harm::*;
+    use Moment::*;
     let harms =
         [FlippedBit, FlippedBit, CutFile, MissingFile, MissingPartition, OldPartition, OldFolder];
     let moments = [WhileRunning, AfterCleanStop, AfterKill, AfterAllAreKilled, AfterAllLosePower];

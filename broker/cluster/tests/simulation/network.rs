@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tidegate_cluster::{Chunk, Envelope, Packet, Peers, Router};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
+use tidegate_rpc::{Envelope, Packet, Peers, Router};
+use tidegate_storage::Chunk;
 
 pub struct Network {
     pub routers: Mutex<BTreeMap<NodeId, Arc<Router>>>,

@@ -4,9 +4,10 @@ use std::io::IoSlice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_cluster::{Intent, Path, Router, recover_quorum};
-use tidegate_metadata::{Command, FeatureLevel, NewTopic, OFFSETS_TOPIC};
+use tidegate_cluster::{Path, recover_quorum};
+use tidegate_metadata::{Command, FeatureLevel, Intent, NewTopic, OFFSETS_TOPIC};
 use tidegate_protocol::ErrorCode;
+use tidegate_rpc::Router;
 use tidegate_storage::{DataFolder, FakeDisk};
 use tokio::time::{sleep, timeout};
 

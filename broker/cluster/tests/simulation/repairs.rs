@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use tidegate_cluster::{Intent, Isolation, Path, ReadSpec};
-use tidegate_metadata::{Actor, Command};
+use tidegate_cluster::{Isolation, Path, ReadSpec};
+use tidegate_metadata::{Actor, Command, Intent};
 use tidegate_protocol::records::Batches;
 use tidegate_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
 use tidegate_storage::{FakeDisk, FirstBatch};

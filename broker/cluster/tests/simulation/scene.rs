@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_cluster::{Acks, Appended, Commit, Intent, OutboxEntry, Partition, Path, Write};
-use tidegate_metadata::{Actor, Command, Image, PartitionState};
+use tidegate_cluster::{Acks, Appended, Commit, OutboxEntry, Partition, Path, Write};
+use tidegate_metadata::{Actor, Command, Image, Intent, PartitionState};
+use tidegate_protocol::Timestamp;
 use tidegate_protocol::records::{Batch, BatchBuilder, Compression};
 use tidegate_storage::{FakeDisk, File};
 use tokio::time::{Instant, sleep, timeout};
@@ -98,7 +99,7 @@ impl Scene {
     }
 
     pub async fn append(&mut self, leader: usize, path: Path, acks: Acks) -> (Name, Appended) {
-        let (name, now) = (Name { producer: 0, sequence: self.sent }, tidegate_cluster::now());
+        let (name, now) = (Name { producer: 0, sequence: self.sent }, Timestamp::now());
         self.sent += 1;
         let mut builder = BatchBuilder::new(Compression::None);
         builder.push(now, None, Some(&name.to_bytes()), &[]);

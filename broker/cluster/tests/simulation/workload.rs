@@ -8,7 +8,9 @@ use tidegate_cluster::{
     Acks, Commit, Isolation, OutboxEntry, Partition, Path, ReadSpec, TopicKey, Write, WriteError,
 };
 use tidegate_protocol::records::{Batch, BatchBuilder, BatchHeader, Compression};
-use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId};
+use tidegate_protocol::{
+    ApiError, ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp,
+};
 use tidegate_storage::FirstBatch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
@@ -115,7 +117,7 @@ impl Client {
         };
         let mut builder = BatchBuilder::with_header(header, Compression::None);
         builder.push(
-            tidegate_cluster::now(),
+            Timestamp::now(),
             None,
             Some(&Name { producer: self.index, sequence }.to_bytes()),
             &[],
@@ -143,7 +145,7 @@ impl Client {
             path,
             acks: self.acks,
             guard: None,
-            now: tidegate_cluster::now(),
+            now: Timestamp::now(),
         };
         loop {
             match partition.append(write) {

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use tidegate_cluster::{Cluster, ClusterSetup, Intent, Partition, Router, StartError};
+use tidegate_cluster::{Cluster, ClusterSetup, Partition, StartError};
 use tidegate_metadata::config::StaticConfig;
-use tidegate_metadata::{Actor, Command, Configs, FeatureLevel, NewTopic};
+use tidegate_metadata::{Actor, Command, Configs, FeatureLevel, Intent, NewTopic};
 use tidegate_protocol::{NodeId, TopicPartition};
+use tidegate_rpc::Router;
 use tidegate_storage::{DataFolder, FakeDisk, FirstBatch, Log, LogConfig, ReadRequest};
 use tokio::time::{sleep, timeout};
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tidegate_cluster::Intent;
 use tidegate_metadata::{
-    Acl, AclFilter, AclOperation, Actor, Command, QuotaEntity, Quotas, Reply, Revision, UserEdit,
+    Acl, AclFilter, AclOperation, Actor, Command, Intent, QuotaEntity, Quotas, Reply, Revision,
+    UserEdit,
 };
 use tidegate_protocol::scram::{MIN_ITERATIONS, ScramCredential, ScramMechanism};
 use tidegate_protocol::{ApiError, ErrorCode};

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tidegate_cluster::Intent;
-use tidegate_metadata::{AclOperation, Command, Image, PartitionId, PartitionState, Revision};
+use tidegate_metadata::{
+    AclOperation, Command, Image, Intent, PartitionId, PartitionState, Revision,
+};
 use tidegate_plugin_api::Operation;
 use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicPartition};
 

@@ -1,8 +1,7 @@
 //! Describes and changes the settings of topics and brokers.
 
-use tidegate_cluster::Intent;
 use tidegate_metadata::config::{ConfigEdit, Described, Layers, apply_edits};
-use tidegate_metadata::{AclOperation, Command, Configs, Revision};
+use tidegate_metadata::{AclOperation, Command, Configs, Intent, Revision};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
 use super::{despite_conflicts, unknown_topic};

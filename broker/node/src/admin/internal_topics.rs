@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use tidegate_cluster::Intent;
-use tidegate_metadata::{Actor, Command, Configs, NewTopic, OFFSETS_TOPIC, Topic};
+use tidegate_metadata::{Actor, Command, Configs, Intent, NewTopic, OFFSETS_TOPIC, Topic};
 use tidegate_protocol::{ApiError, ErrorCode};
 
 use crate::Node;

@@ -7,8 +7,7 @@ mod internal_topics;
 mod topics;
 
 pub use configs::ConfigChange;
-use tidegate_cluster::Intent;
-use tidegate_metadata::{Action, Command, Reply, Revision, Subject};
+use tidegate_metadata::{Action, Command, Intent, Reply, Revision, Subject};
 use tidegate_protocol::{ApiError, ErrorCode};
 pub use topics::{CreatedTopic, TopicAlteration, TopicSpec};
 pub(crate) use topics::{unknown_topic, writable_topic};
@@ -62,7 +61,7 @@ where
         match attempt().await {
             Err(error) if error.code == ErrorCode::INVALID_UPDATE_VERSION => {
                 let pause_ms = fastrand::i64(0..conflicts * 10);
-                tokio::time::sleep(tidegate_cluster::millis(pause_ms)).await;
+                tokio::time::sleep(tidegate_protocol::millis(pause_ms)).await;
             }
             outcome => return outcome,
         }

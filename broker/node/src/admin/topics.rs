@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use tidegate_cluster::Intent;
 use tidegate_metadata::config::Layers;
 use tidegate_metadata::controller::check_revision;
 use tidegate_metadata::{
-    AclOperation, Command, Configs, Image, NewTopic, Reply, Revision, Subject, Topic, TopicEdit,
-    is_internal_topic,
+    AclOperation, Command, Configs, Image, Intent, NewTopic, Reply, Revision, Subject, Topic,
+    TopicEdit, is_internal_topic,
 };
 use tidegate_plugin_api::Operation;
 use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicId};

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tidegate_cluster::{Partition, Rpc, TransactionGuard};
+use tidegate_cluster::{Partition, TransactionGuard};
 use tidegate_coordinator::transaction::{Producer, Protocol};
 use tidegate_metadata::{Image, TRANSACTIONS_TOPIC};
 use tidegate_protocol::records::BatchHeader;
 use tidegate_protocol::{ApiError, ErrorCode, ProducerEpoch, ProducerId, TopicPartition};
+use tidegate_rpc::Rpc;
 
 use super::shards::coordinator_of;
 use crate::Node;

@@ -1,7 +1,6 @@
 //! Kafka's requests to list, describe and delete groups, and to delete their offsets.
 
-use tidegate_cluster::Intent;
-use tidegate_metadata::{AclOperation, CLUSTER_RESOURCE, ResourceType};
+use tidegate_metadata::{AclOperation, CLUSTER_RESOURCE, Intent, ResourceType};
 use tidegate_protocol::messages::delete_groups::DeletableGroupResult;
 use tidegate_protocol::messages::list_groups::ListedGroup;
 use tidegate_protocol::messages::{

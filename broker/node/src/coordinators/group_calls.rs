@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tidegate_cluster::Rpc;
 use tidegate_coordinator::group::{
     Client, CommitRequest, Context, GroupCoordinator, partitions_in,
 };
@@ -15,6 +14,7 @@ use tidegate_protocol::messages::offset_commit::{
 use tidegate_protocol::messages::{ListGroupsRequest, OffsetCommitRequest};
 use tidegate_protocol::records::BatchHeader;
 use tidegate_protocol::{ApiError, ErrorCode, Offset, TopicPartition};
+use tidegate_rpc::Rpc;
 
 use crate::Node;
 use crate::fetch::Reader;

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tidegate_cluster::{Intent, Rpc};
-use tidegate_metadata::{AclOperation, Action, OFFSETS_TOPIC, ResourceType, Subject};
+use tidegate_metadata::{AclOperation, Action, Intent, OFFSETS_TOPIC, ResourceType, Subject};
 use tidegate_protocol::{ApiError, ErrorCode, Offset, TopicPartition};
+use tidegate_rpc::Rpc;
 
 use super::group_calls::{
     DeleteGroup, GroupMember, GroupState, GroupSummary, InspectGroup, ListGroups,

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tidegate_cluster::Intent;
-use tidegate_metadata::{AclOperation, Action, OFFSETS_TOPIC, ResourceType, Subject};
+use tidegate_metadata::{AclOperation, Action, Intent, OFFSETS_TOPIC, ResourceType, Subject};
 use tidegate_protocol::wire::MAX_STRING_BYTES;
 use tidegate_protocol::{ApiError, ErrorCode, Offset, Timestamp, TopicPartition};
 

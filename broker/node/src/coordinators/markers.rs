@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use tidegate_cluster::{Cluster, MarkerEpoch, Rpc};
+use tidegate_cluster::{Cluster, MarkerEpoch};
 use tidegate_coordinator::transaction::{Markers, Protocol};
 use tidegate_metadata::OFFSETS_TOPIC;
 use tidegate_protocol::records::{Marker, TransactionOutcome};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId, ProducerEpoch, ProducerId, TopicPartition};
+use tidegate_rpc::Rpc;
 use tokio::time::Instant;
 
 use super::shard::{COMMIT_TIMEOUT, Machine};

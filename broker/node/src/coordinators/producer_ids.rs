@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use tidegate_cluster::{Cluster, Intent};
-use tidegate_metadata::{Actor, Command, Reply};
+use tidegate_cluster::Cluster;
+use tidegate_metadata::{Actor, Command, Intent, Reply};
 use tidegate_protocol::{ErrorCode, ProducerId};
 use tokio::sync::Mutex;
 

@@ -4,14 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tidegate_cluster::{
-    Appended, Cluster, Isolation, Partition, ReadSpec, TransactionGuard, millis,
-};
+use tidegate_cluster::{Appended, Cluster, Isolation, Partition, ReadSpec, TransactionGuard};
 use tidegate_coordinator::{LoadError, PendingRecords, Record};
 use tidegate_metadata::Image;
 use tidegate_metadata::config::BrokerConfig;
 use tidegate_protocol::records::{BatchHeader, Batches, Marker};
-use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp, millis};
 use tidegate_storage::FirstBatch;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -142,7 +140,7 @@ impl<M: Machine> Shard<M> {
             tokio::task::yield_now().await;
         }
         let state = Mutex::new(Some(State { machine, written: bounds.log_end, timer: None }));
-        let clock = (tidegate_cluster::now(), Instant::now());
+        let clock = (Timestamp::now(), Instant::now());
         let shard = Arc::new(Self {
             cluster,
             partition,

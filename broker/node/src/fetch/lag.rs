@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use tidegate_cluster::{Isolation, Partition, ReadSpec, Rpc};
+use tidegate_cluster::{Isolation, Partition, ReadSpec};
 use tidegate_plugin_api::{Context, Judged, Survivors, run_chain};
 use tidegate_protocol::records::Batches;
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, TopicPartition};
+use tidegate_rpc::Rpc;
 use tidegate_storage::FirstBatch;
 use tokio::time::Instant;
 

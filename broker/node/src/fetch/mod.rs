@@ -10,11 +10,11 @@ mod view;
 use std::pin::{Pin, pin};
 
 use futures_util::FutureExt;
-use tidegate_cluster::{Chunk, Isolation, Snapshot, TopicKey, Watcher, millis};
+use tidegate_cluster::{Isolation, Snapshot, TopicKey, Watcher};
 use tidegate_protocol::messages::fetch::FetchableTopicResponse;
 use tidegate_protocol::messages::{FetchRequest, FetchResponse};
-use tidegate_protocol::{ApiError, TopicPartition};
-use tidegate_storage::{FirstBatch, StorageError};
+use tidegate_protocol::{ApiError, TopicPartition, millis};
+use tidegate_storage::{Chunk, FirstBatch, StorageError};
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::lag::{Backlog, KeptCount};

@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tidegate_cluster::{Chunk, Isolation, ReadSpec, Snapshot, TopicKey, Watcher};
+use tidegate_cluster::{Isolation, ReadSpec, Snapshot, TopicKey, Watcher};
 use tidegate_metadata::{AclOperation, PartitionId};
 use tidegate_protocol::messages::fetch::{AbortedTransaction, EpochEndOffset, PartitionData};
 use tidegate_protocol::wire::RecordSet;
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
+use tidegate_storage::Chunk;
 use tokio::time::Instant;
 
 use super::session::Entry;

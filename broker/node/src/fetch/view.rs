@@ -9,12 +9,12 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use tidegate_budget::Budget;
-use tidegate_cluster::{Chunk, Isolation, Partition, ReadSpec};
+use tidegate_cluster::{Isolation, Partition, ReadSpec};
 use tidegate_metadata::Image;
 use tidegate_plugin_api::{Context, Plugin};
 use tidegate_protocol::records::{BatchHeader, Batches, Marker, TransactionOutcome};
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId};
-use tidegate_storage::{FileRange, FirstBatch};
+use tidegate_storage::{Chunk, FileRange, FirstBatch};
 use tokio::time::Instant;
 
 use super::progress::ScanStart;

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use tidegate_cluster::{Isolation, Partition, Rpc};
+use tidegate_cluster::{Isolation, Partition};
 use tidegate_metadata::{AclOperation, PartitionId};
 use tidegate_protocol::{
     ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, Timestamp, TopicPartition,
 };
+use tidegate_rpc::Rpc;
 use tidegate_storage::{TimeQuery, TimedOffset};
 
 use crate::admin::unknown_topic;

@@ -3,8 +3,9 @@
 //! Both need rights on the cluster: an attachment binds other people's clients, and a view opens a
 //! topic to whoever has an ACL on the view.
 
-use tidegate_cluster::Intent;
-use tidegate_metadata::{AclOperation, Attachment, Command, Mode, Plugin, Revision, Target, View};
+use tidegate_metadata::{
+    AclOperation, Attachment, Command, Intent, Mode, Plugin, Revision, Target, View,
+};
 use tidegate_plugin_api::{Limits, Params};
 use tidegate_protocol::{ApiError, ErrorCode};
 

@@ -1,7 +1,6 @@
 //! The plugins inside the binary, and how a cluster moves to a newer binary's modules.
 
-use tidegate_cluster::Intent;
-use tidegate_metadata::{Actor, Command, Image, Plugin, PluginVersion};
+use tidegate_metadata::{Actor, Command, Image, Intent, Plugin, PluginVersion};
 use tidegate_plugin_api::Bundled;
 use tidegate_protocol::{ApiError, Timestamp};
 
@@ -22,7 +21,7 @@ impl Plugins {
         }
         let version = PluginVersion {
             number: plugin.versions.last()?.number + 1,
-            deployed_at: tidegate_cluster::now(),
+            deployed_at: Timestamp::now(),
             replaced: Some(current.number),
             ..first_version(bundled)
         };

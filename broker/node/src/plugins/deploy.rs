@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tidegate_cluster::Intent;
 use tidegate_metadata::controller::check_revision;
-use tidegate_metadata::{AclOperation, Command, Image, Plugin, PluginVersion, Revision};
+use tidegate_metadata::{AclOperation, Command, Image, Intent, Plugin, PluginVersion, Revision};
 use tidegate_plugin_api::{Limits, LogLevel, LogSink, Module, Params};
-use tidegate_protocol::{ApiError, ErrorCode};
+use tidegate_protocol::{ApiError, ErrorCode, Timestamp};
 
 use super::bundled::as_plugin;
 use super::modules::named_modules;
@@ -94,7 +93,7 @@ impl Node {
                 uses_position: module.uses_position(),
                 bundled: false,
                 edition: 0,
-                deployed_at: tidegate_cluster::now(),
+                deployed_at: Timestamp::now(),
                 replaced,
             });
             check_params_in_use(&image, name, &*module).await?;

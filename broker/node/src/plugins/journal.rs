@@ -117,10 +117,8 @@ pub(super) struct Pen {
 
 impl LogSink for Pen {
     fn log(&self, level: LogLevel, message: &str) {
-        let (time, message) = (
-            tidegate_cluster::now(),
-            message[..message.floor_char_boundary(MAX_LINE_BYTES)].to_owned(),
-        );
+        let (time, message) =
+            (Timestamp::now(), message[..message.floor_char_boundary(MAX_LINE_BYTES)].to_owned());
         let mut lines = self.journal.lines.lock();
         let number = lines.back().map_or(time.0 as u64 * 1000, |last| last.number + 1);
         if lines.len() == MAX_LINES {

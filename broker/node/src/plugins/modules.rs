@@ -8,11 +8,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use tidegate_cluster::{Chunk, Rpc};
 use tidegate_metadata::Image;
 use tidegate_plugin_api::Module;
 use tidegate_protocol::{ApiError, ErrorCode};
-use tidegate_storage::StorageError;
+use tidegate_rpc::Rpc;
+use tidegate_storage::{Chunk, StorageError};
 use tokio::time::Instant;
 
 use super::Plugins;

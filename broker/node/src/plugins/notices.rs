@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tidegate_cluster::Rpc;
 use tidegate_metadata::controller::effective_partitioner;
 use tidegate_metadata::{AclOperation, Attachment, Coverage, Image, Notice, ResourceType, Target};
 use tidegate_plugin_api::{Failure, Kind};
 use tidegate_protocol::{ApiError, Timestamp};
+use tidegate_rpc::Rpc;
 
 use super::instance::Instance;
 use super::{Attached, Live, Plugins};
@@ -38,12 +38,12 @@ pub(super) struct Fault {
 impl Fault {
     pub fn of_loading(reason: &str) -> Self {
         let summary = "cannot be loaded".to_owned();
-        Self { time: tidegate_cluster::now(), details: format!("{summary}: {reason}"), summary }
+        Self { time: Timestamp::now(), details: format!("{summary}: {reason}"), summary }
     }
 
     pub fn of_call(failure: &Failure, place: &str) -> Self {
         let (summary, details) = (failure.summary() + place, format!("{failure}{place}"));
-        Self { time: tidegate_cluster::now(), summary, details }
+        Self { time: Timestamp::now(), summary, details }
     }
 }
 
@@ -189,7 +189,7 @@ impl Node {
 
     fn describe_fault(&self, caller: &Caller, fault: &Fault) -> String {
         let text = if self.may_see_fault_details(caller) { &fault.details } else { &fault.summary };
-        format!("{text} ({} s ago)", tidegate_cluster::now().ms_since(fault.time).max(0) / 1000)
+        format!("{text} ({} s ago)", Timestamp::now().ms_since(fault.time).max(0) / 1000)
     }
 
     fn idle_attachment(

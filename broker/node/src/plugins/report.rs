@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use tidegate_cluster::Rpc;
 use tidegate_metadata::{AclOperation, Attachment, Notice, Plugin, ResourceType};
 use tidegate_plugin_api::{Kind, Operation, TopicChange, TopicVerdict};
 use tidegate_protocol::{ApiError, NodeId};
+use tidegate_rpc::Rpc;
 
 use super::notices::GetActivity;
 use super::{LogLine, Plugins, Usage};

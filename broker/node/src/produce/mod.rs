@@ -13,14 +13,14 @@ use std::sync::Arc;
 pub(crate) use leader_hints::LeaderHints;
 pub use pending::PendingProduce;
 pub(crate) use producer_locks::ProducerLocks;
-use tidegate_cluster::{Acks, HostedTopic, Snapshot, TopicKey, millis};
+use tidegate_cluster::{Acks, HostedTopic, Snapshot, TopicKey};
 use tidegate_metadata::{AclOperation, is_internal_topic};
 use tidegate_protocol::messages::produce::{
     PartitionProduceResponse, TopicProduceData, TopicProduceResponse,
 };
 use tidegate_protocol::messages::{ProduceRequest, ProduceResponse};
 use tidegate_protocol::records::BatchHeader;
-use tidegate_protocol::{ApiError, ErrorCode, Offset, Timestamp};
+use tidegate_protocol::{ApiError, ErrorCode, Offset, Timestamp, millis};
 use tokio::time::Instant;
 
 use crate::admin::writable_topic;
@@ -61,7 +61,7 @@ impl Node {
             version,
             transactional_id: request.transactional_id.as_deref(),
             acks: if request.acks == -1 { Acks::All } else { Acks::Leader },
-            now: tidegate_cluster::now(),
+            now: Timestamp::now(),
             deadline: Instant::now() + millis(request.timeout_ms.min(MAX_WAIT_MS)),
         };
         let responses = Vec::with_capacity(request.topic_data.len());

@@ -72,7 +72,7 @@ impl Drop for ProducerLock<'_> {
 async fn only_the_same_producer_and_partition_waits() {
     use futures_util::FutureExt;
     let (locks, deadline) =
-        (ProducerLocks::default(), Instant::now() + tidegate_cluster::millis(100));
+        (ProducerLocks::default(), Instant::now() + tidegate_protocol::millis(100));
     let lock = |producer, partition| locks.lock(ProducerId(producer), partition, deadline);
     let stalled = lock(0, 0).await.unwrap();
     for other in 1..=SHARDS as i32 {

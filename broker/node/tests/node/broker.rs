@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use tidegate_cluster::{Cluster, ClusterSetup, Envelope, Intent, Packet, Peers, Router};
+use tidegate_cluster::{Cluster, ClusterSetup};
 use tidegate_metadata::config::StaticConfig;
-use tidegate_metadata::{Configs, Endpoint, Origin};
+use tidegate_metadata::{Configs, Endpoint, Intent, Origin};
 use tidegate_node::{Caller, Node, TopicSpec};
 use tidegate_plugin_api::{Bundled, Engine, LoadError, Module};
 use tidegate_protocol::{ApiError, ErrorCode};
+use tidegate_rpc::{Envelope, Packet, Peers, Router};
 use tidegate_storage::{DataFolder, FakeDisk};
 
 pub const LISTENER: &str = "PLAINTEXT";

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use tidegate_cluster::{Intent, Isolation, MarkerEpoch, ReadSpec};
-use tidegate_metadata::{AclOperation, OFFSETS_TOPIC};
+use tidegate_cluster::{Isolation, MarkerEpoch, ReadSpec};
+use tidegate_metadata::{AclOperation, Intent, OFFSETS_TOPIC};
 use tidegate_node::{Node, OffsetReset, ResetPosition};
 use tidegate_protocol::messages::join_group::JoinGroupRequestProtocol;
 use tidegate_protocol::messages::offset_commit::{

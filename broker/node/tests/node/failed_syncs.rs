@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_cluster::{Intent, Partition};
+use tidegate_cluster::Partition;
+use tidegate_metadata::Intent;
 use tidegate_node::{Node, TopicSpec};
 use tidegate_protocol::records::{BatchBuilder, Compression};
-use tidegate_protocol::{ApiError, LeaderEpoch, Offset};
+use tidegate_protocol::{ApiError, LeaderEpoch, Offset, Timestamp};
 use tidegate_storage::{DataFolder, FakeDisk};
 use tokio::time::{Instant, sleep};
 
@@ -14,7 +15,7 @@ use crate::broker::*;
 
 async fn write(partition: &Arc<Partition>) -> Result<(), ApiError> {
     let mut batch = BatchBuilder::new(Compression::None);
-    batch.push(tidegate_cluster::now(), None, Some(b"value"), &[]);
+    batch.push(Timestamp::now(), None, Some(b"value"), &[]);
     let appended = partition.append_internal(&batch.finish(), LeaderEpoch::NONE, None)?;
     appended.commit.wait(Instant::now() + Duration::from_secs(1)).await
 }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_cluster::{Appended, Intent, MarkerEpoch, Partition};
+use tidegate_cluster::{Appended, MarkerEpoch, Partition};
+use tidegate_metadata::Intent;
 use tidegate_node::{Node, TopicSpec};
 use tidegate_protocol::records::{
     Attributes, BatchBuilder, BatchHeader, Compression, Marker, TransactionOutcome,
 };
-use tidegate_protocol::{LeaderEpoch, ProducerEpoch, ProducerId};
+use tidegate_protocol::{LeaderEpoch, ProducerEpoch, ProducerId, Timestamp};
 use tidegate_storage::FakeDisk;
 use tokio::time::{Instant, sleep};
 
@@ -28,7 +29,7 @@ async fn acknowledged(appended: Appended) {
 async fn write(partition: &Arc<Partition>, header: BatchHeader, count: usize) {
     for _ in 0..count {
         let mut batch = BatchBuilder::with_header(header, Compression::None);
-        batch.push(tidegate_cluster::now(), None, Some(b"value"), &[]);
+        batch.push(Timestamp::now(), None, Some(b"value"), &[]);
         let guard = partition.transaction_guard(header.producer_id, header.producer_epoch);
         acknowledged(partition.append_internal(&batch.finish(), LeaderEpoch::NONE, guard).unwrap())
             .await;

@@ -1,7 +1,8 @@
 //! DescribeAcls, CreateAcls and DeleteAcls.
 
-use tidegate_cluster::Intent;
-use tidegate_metadata::{Acl, AclFilter, AclOperation, PatternType, Permission, ResourceType};
+use tidegate_metadata::{
+    Acl, AclFilter, AclOperation, Intent, PatternType, Permission, ResourceType,
+};
 use tidegate_protocol::messages::create_acls::*;
 use tidegate_protocol::messages::delete_acls::*;
 use tidegate_protocol::messages::describe_acls::*;

@@ -1,8 +1,7 @@
 //! AlterConfigs, which replaces a resource's configs, and IncrementalAlterConfigs, which edits them.
 
-use tidegate_cluster::Intent;
-use tidegate_metadata::Configs;
 use tidegate_metadata::config::ConfigEdit;
+use tidegate_metadata::{Configs, Intent};
 use tidegate_node::{ConfigChange, TopicAlteration};
 use tidegate_protocol::messages::{alter_configs, incremental_alter_configs as incremental};
 use tidegate_protocol::{ApiError, ErrorCode};

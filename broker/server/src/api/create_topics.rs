@@ -1,8 +1,7 @@
 //! CreateTopics.
 
-use tidegate_metadata::AclOperation;
-use tidegate_metadata::ResourceType;
 use tidegate_metadata::config::Layers;
+use tidegate_metadata::{AclOperation, ResourceType};
 use tidegate_node::{CreatedTopic, TopicSpec};
 use tidegate_protocol::messages::create_topics::*;
 use tidegate_protocol::{ApiError, ErrorCode};

@@ -1,7 +1,7 @@
 //! DeleteRecords.
 
-use tidegate_cluster::millis;
 use tidegate_protocol::messages::delete_records::*;
+use tidegate_protocol::millis;
 use tokio::time::Instant;
 
 use super::{Api, Session, split};

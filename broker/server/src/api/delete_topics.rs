@@ -1,8 +1,6 @@
 //! DeleteTopics, by name or by id.
 
-use tidegate_cluster::Intent;
-use tidegate_metadata::AclOperation;
-use tidegate_metadata::ResourceType;
+use tidegate_metadata::{AclOperation, Intent, ResourceType};
 use tidegate_protocol::messages::delete_topics::*;
 use tidegate_protocol::{ErrorCode, TopicId};
 

@@ -27,8 +27,7 @@ impl Api for DescribeQuorumRequest {
 fn describe(status: &QuorumStatus) -> DescribeQuorumResponse {
     let replica = |member: &QuorumMember| {
         let silent_ms = if member.id == status.leader { Some(0) } else { member.silent_ms };
-        let heard =
-            silent_ms.map_or(Timestamp::NONE, |ms| tidegate_cluster::now().plus_ms(-(ms as i64)));
+        let heard = silent_ms.map_or(Timestamp::NONE, |ms| Timestamp::now().plus_ms(-(ms as i64)));
         ReplicaState {
             replica_id: member.id,
             replica_directory_id: member.folder_id,

@@ -36,7 +36,7 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tidegate_cluster::Intent;
+use tidegate_metadata::Intent;
 use tidegate_node::Node;
 use tidegate_protocol::frame::{RequestHead, decode_request, encode_response};
 use tidegate_protocol::messages::*;

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tidegate_cluster::Intent;
-use tidegate_metadata::UserEdit;
+use tidegate_metadata::{Intent, UserEdit};
 use tidegate_protocol::messages::alter_user_scram_credentials::*;
 use tidegate_protocol::messages::describe_user_scram_credentials::*;
 use tidegate_protocol::scram::{ScramCredential, ScramMechanism};

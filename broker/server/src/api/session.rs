@@ -4,13 +4,13 @@ use std::io;
 use std::sync::Arc;
 
 use tidegate_budget::Share;
-use tidegate_cluster::Chunk;
 use tidegate_metadata::config::Listener;
 use tidegate_metadata::{
     AclOperation, CLUSTER_RESOURCE, Endpoint, Image, PartitionState, ResourceType,
 };
 use tidegate_node::{Caller, Node};
 use tidegate_protocol::{ErrorCode, NodeId};
+use tidegate_storage::Chunk;
 
 use crate::KafkaServer;
 use crate::sasl::Login;

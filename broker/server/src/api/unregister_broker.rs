@@ -1,6 +1,6 @@
 //! UnregisterBroker.
 
-use tidegate_cluster::Intent;
+use tidegate_metadata::Intent;
 use tidegate_protocol::messages::{UnregisterBrokerRequest, UnregisterBrokerResponse};
 
 use super::{Api, Session, split};

@@ -13,13 +13,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_cluster::millis;
 use tidegate_metadata::Origin;
 use tidegate_metadata::config::Listener;
 use tidegate_node::Caller;
-use tidegate_protocol::Request;
 use tidegate_protocol::frame::{RequestHead, decode_request};
 use tidegate_protocol::messages::{ApiKey, ProduceRequest, SaslAuthenticateRequest};
+use tidegate_protocol::{Request, millis};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::deadlines::Deadlines;

@@ -8,7 +8,8 @@ use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::FutureExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tidegate_cluster::{Chunk, Packet};
+use tidegate_rpc::Packet;
+use tidegate_storage::Chunk;
 use tokio::io::AsyncReadExt;
 
 use crate::connection::protocol_error;

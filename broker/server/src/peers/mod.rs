@@ -13,10 +13,10 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use ring::hmac;
 use tidegate_client::{TlsConnector, TlsError, TlsFiles};
-use tidegate_cluster::{Envelope, Packet, Peers, Router};
 use tidegate_metadata::config::{ClientAuth, StaticConfig, TlsSettings};
 use tidegate_protocol::scram::secure_random;
 use tidegate_protocol::{ApiError, ErrorCode};
+use tidegate_rpc::{Envelope, Packet, Peers, Router};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -201,9 +201,9 @@ impl Pool {
 #[cfg(test)]
 mod tests {
     use serde::{Deserialize, Serialize};
-    use tidegate_cluster::Rpc;
     use tidegate_metadata::FeatureLevel;
     use tidegate_protocol::{NodeId, Uuid};
+    use tidegate_rpc::Rpc;
 
     use super::*;
 

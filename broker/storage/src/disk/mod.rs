@@ -2,6 +2,7 @@
 
 mod allocation;
 mod descriptors;
+#[cfg(feature = "fake-disk")]
 mod fake;
 mod inode_pin;
 mod known_cached;
@@ -24,6 +25,7 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
+#[cfg(feature = "fake-disk")]
 pub use self::fake::FakeDisk;
 pub use self::real::{IoBackend, SelectedDisk, open_disk};
 use crate::error::optional;
