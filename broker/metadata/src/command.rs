@@ -150,6 +150,11 @@ pub enum Command {
         expected: Option<Revision>,
     },
     AllocateProducerIds,
+    /// Gives a topic's partitions the ids that they need to deliver to other topics, unless they
+    /// have them already.
+    AllocateSourceIds {
+        topic: TopicId,
+    },
     /// Adds to the audit log a change that the metadata does not hold, such as a group's.
     Audit {
         subject: Subject,

@@ -17,7 +17,7 @@ pub struct FeatureLevel(pub u32);
 
 impl FeatureLevel {
     /// The highest that this binary supports.
-    pub const SUPPORTED: Self = Self(2);
+    pub const SUPPORTED: Self = Self(3);
     /// The lowest that a broker must support to run beside this one.
     pub const OLDEST_PEER: Self = Self(2);
 }
@@ -44,6 +44,12 @@ pub struct Feature {
 impl Feature {
     /// A broker that is not upgraded yet cannot say what it holds, and it may hold the lost records.
     pub const ACCEPT_LOSS: Self = Self { name: "accepting a loss", level: FeatureLevel(2) };
+    /// An older broker would misread the outbox entries, should it become their leader.
+    pub const OUTBOX_TO_OTHER_TOPICS: Self =
+        Self { name: "delivering records to another topic", level: FeatureLevel(3) };
+    /// An older broker does not serve the calls.
+    pub const OUTBOX_COPY: Self =
+        Self { name: "copying an outbox in an election", level: FeatureLevel(3) };
 }
 
 impl Image {

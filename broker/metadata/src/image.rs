@@ -8,8 +8,9 @@ use tidegate_protocol::scram::ScramCredential;
 use tidegate_protocol::{NodeId, TopicId, Uuid};
 
 use crate::{
-    Acls, Attachment, Broker, Change, Configs, Damage, Event, FeatureLevel, PartitionId,
-    PartitionState, Plugin, QuotaEntity, Quotas, Record, Revised, Revision, Topic, View,
+    Acls, Attachment, Broker, Change, Configs, Damage, Event, FeatureLevel,
+    MAX_PARTITIONS_PER_TOPIC, PartitionId, PartitionState, Plugin, QuotaEntity, Quotas, Record,
+    Revised, Revision, Topic, View,
 };
 
 /// How far back the audit log and the change stream reach.
@@ -44,6 +45,10 @@ pub struct Image {
     #[serde(with = "as_pairs")]
     pub revisions: OrdMap<Revised, Revision>,
     pub next_producer_id: i64,
+    /// For each topic that delivers to others, the number of its block of source ids.
+    pub source_id_blocks: OrdMap<TopicId, i32>,
+    /// The newest block that was given out. A block is never given out twice.
+    pub last_source_id_block: i32,
     /// Oldest first.
     pub events: Vector<Arc<Event>>,
     /// The revision of the newest event that has been forgotten.
@@ -75,6 +80,12 @@ impl Image {
         self.topics.values().flat_map(|topic| {
             topic.indexed_partitions().map(move |(id, state)| (&**topic, id, &**state))
         })
+    }
+
+    /// What the partition is called at destinations in other topics, if its topic has been given
+    /// source ids. Within its own topic it goes by its index, which is block 0.
+    pub fn source_id(&self, id: PartitionId) -> Option<i32> {
+        Some(self.source_id_blocks.get(&id.topic)? * MAX_PARTITIONS_PER_TOPIC + id.index)
     }
 
     pub fn live_brokers(&self) -> impl Iterator<Item = &Arc<Broker>> {
@@ -188,6 +199,7 @@ impl Image {
             }
             Record::RemoveTopic(id) => {
                 self.names.remove(&id).and_then(|name| self.topics.remove(&name));
+                self.source_id_blocks.remove(&id);
             }
             Record::View(view) => {
                 self.names.insert(view.id, view.name.clone());
@@ -214,6 +226,10 @@ impl Image {
             }
             Record::Quotas(entity, quotas) => drop(self.quotas.insert(entity, quotas)),
             Record::NextProducerId(id) => self.next_producer_id = id.0,
+            Record::SourceIdBlock(topic, block) => {
+                self.source_id_blocks.insert(topic, block);
+                self.last_source_id_block = block;
+            }
         }
     }
 }

@@ -45,6 +45,8 @@ pub enum Record {
     /// No quotas removes the entity.
     Quotas(QuotaEntity, Quotas),
     NextProducerId(ProducerId),
+    /// Gives the topic a block of [source ids](crate::Image::source_id).
+    SourceIdBlock(TopicId, i32),
 }
 
 /// Records that take effect together.

@@ -61,7 +61,7 @@ fn assert_all_is_there(size: usize, ending: &str) {
             "{line} printed\n{new}\nand in the release\n{old}"
         );
     }
-    assert_eq!(broker.cli("cluster describe -o json").json()["feature_level"], 2);
+    assert_eq!(broker.cli("cluster describe -o json").json()["feature_level"], 3);
 
     // The transaction that was open is aborted by its id's next producer.
     let mut producer =
@@ -108,7 +108,7 @@ fn a_feature_waits_for_the_last_broker_and_names_it() {
     assert_eq!(level(&cluster[0]), 1);
     cluster[0].cli("cluster accept-loss --all").fails_with("upgrade or remove broker 3");
     cluster[2].restart();
-    assert_eq!(level(&cluster[2]), 2);
+    assert_eq!(level(&cluster[2]), 3);
 }
 
 #[test]

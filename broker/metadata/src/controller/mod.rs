@@ -124,6 +124,7 @@ impl Draft {
                 self.emit(Record::NextProducerId(end));
                 Ok(Reply::ProducerIds(ProducerId(first), end))
             }
+            Command::AllocateSourceIds { topic } => self.allocate_source_ids(topic),
             Command::AuditRefusals(refusals) => self.audit_refusals(refusals),
             Command::Audit { subject, action, name, detail } => {
                 self.audit(subject, action, name, detail)

@@ -5,11 +5,9 @@ use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, TopicId};
 use super::placement::{Placer, check_replicas};
 use super::{Draft, Outcome, check_revision};
 use crate::{
-    Action, NewTopic, PartitionId, PartitionState, Record, Reply, Revision, Subject, Topic,
-    TopicEdit, check_name, config,
+    Action, Feature, MAX_PARTITIONS_PER_TOPIC, NewTopic, PartitionId, PartitionState, Record,
+    Reply, Revision, Subject, Topic, TopicEdit, check_name, config,
 };
-
-const MAX_PARTITIONS_PER_TOPIC: i32 = 10_000;
 
 impl Draft {
     pub(super) fn create_topic(&mut self, topic: NewTopic) -> Outcome {
@@ -78,6 +76,20 @@ impl Draft {
         }
         self.emit(Record::RemoveTopic(id));
         self.audit(Subject::Topic, Action::Deleted, name, String::new())
+    }
+
+    pub(super) fn allocate_source_ids(&mut self, topic: TopicId) -> Outcome {
+        self.image.require(Feature::OUTBOX_TO_OTHER_TOPICS)?;
+        self.image.topic_by_id(topic).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?;
+        if !self.image.source_id_blocks.contains_key(&topic) {
+            let block = self.image.last_source_id_block + 1;
+            if block >= i32::MAX / MAX_PARTITIONS_PER_TOPIC {
+                return Err(ErrorCode::POLICY_VIOLATION
+                    .because("the cluster has no source ids left for another topic's outbox"));
+            }
+            self.emit(Record::SourceIdBlock(topic, block));
+        }
+        Ok(Reply::Done)
     }
 
     /// Topics and views share one set of names.

@@ -7,6 +7,8 @@ use crate::{Configs, Revision};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+/// It is also the size of a block of source ids, which logs store. So it cannot change.
+pub(crate) const MAX_PARTITIONS_PER_TOPIC: i32 = 10_000;
 const MAX_NAME_CHARS: usize = 249;
 
 pub fn is_internal_topic(name: &str) -> bool {

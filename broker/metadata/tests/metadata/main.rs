@@ -4,3 +4,4 @@ mod leadership;
 mod matching;
 mod partitioners;
 mod settings;
+mod source_ids;
