@@ -19,10 +19,10 @@ pub enum StorageError {
         "the log in {folder:?} lacks synced records, from offset {from} up to {until}: {reason}"
     )]
     Lost { folder: PathBuf, from: Offset, until: Offset, reason: String },
-    /// A checkpoint or a snapshot is not what was written.
+    /// A checkpoint or a snapshot is damaged.
     #[error("{path:?} {problem}")]
     Corrupt { path: PathBuf, problem: String },
-    /// A file or folder is sound, but cannot be used.
+    /// A file or folder is not damaged, but cannot be used.
     #[error("{path:?} {problem}")]
     Unusable { path: PathBuf, problem: String },
     #[error("the log in {folder:?} is unavailable: {reason}")]
@@ -70,7 +70,7 @@ impl StorageError {
         }
     }
 
-    /// The code that a client gets for it.
+    /// The Kafka error code for this error.
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::OutOfRange { .. } => ErrorCode::OFFSET_OUT_OF_RANGE,

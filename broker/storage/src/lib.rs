@@ -1,7 +1,8 @@
 //! The segment store, on io_uring or threads.
 //!
-//! A [`Log`] is meant to sit in a mutex that is never held across an await. Whatever may be slow is
-//! a job: `begin_*` under the lock, `run().await` without it, and `finish_*` under the lock again.
+//! A [`Log`] is meant to sit in a mutex that is never held across an await. So each slow operation
+//! is a job with three steps: call `begin_*` under the lock, `run().await` without the lock, and
+//! `finish_*` under the lock again.
 
 mod disk;
 mod error;
@@ -15,12 +16,13 @@ mod stored;
 pub use disk::FakeDisk;
 pub use disk::{Disk, Entry, File, FolderLock, IoBackend, SelectedDisk, open_disk};
 pub use error::{Result, StorageError};
-pub use folder::{DataFolder, LastRun, OUTBOX_FOLDER};
+pub use folder::{DataFolder, LastRun};
 pub use log::{
     AbortedTransaction, AbortsVersion, CheckpointDone, CheckpointJob, CleanupPolicy,
     CompactionDone, CompactionJob, FileCheckJob, FirstBatch, Located, Log, LogConfig, LookupJob,
-    ProducerEntry, PurgeJob, ReadJob, ReadRequest, Recovery, RecoveryPoint, RepairDone, RepairJob,
-    ScrubDone, ScrubJob, Scrubbed, StoredBatch, SyncDone, SyncJob, TimeQuery, TimedOffset,
+    OUTBOX_FOLDER, ProducerEntry, PurgeJob, ReadJob, ReadRequest, Recovery, RecoveryPoint,
+    RepairDone, RepairJob, ScrubDone, ScrubJob, Scrubbed, StoredBatch, SyncDone, SyncJob,
+    TimeQuery, TimedOffset,
 };
 pub use range::{Chunk, FileRange};
 pub use recovery_points::{Condition, RecoveryPoints, ReplicaKey, ReplicaPoints};

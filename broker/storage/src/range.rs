@@ -9,8 +9,8 @@ use tidegate_protocol::ApiError;
 
 use crate::{File, Result};
 
-/// Whole batches in a segment. The bytes never change: after a truncation or a deletion, reading
-/// either gives the old ones or fails.
+/// Whole batches in a segment. The bytes never change. After a truncation or a deletion, a read
+/// either returns the old bytes or fails.
 #[derive(Clone, Debug)]
 pub struct FileRange {
     pub file: Arc<dyn File>,
@@ -26,9 +26,9 @@ impl FileRange {
     }
 
     /// Brings the range into the page cache, so that [`FileRange::copy_to`] and
-    /// [`FileRange::send_to`] do not block. That may take a buffer as long as the range.
+    /// [`FileRange::send_to`] do not block. This may allocate a buffer as long as the range.
     pub async fn warm(&self) -> Result<()> {
-        if self.file.is_cached(self.position, self.len) {
+        if self.file.is_probably_cached(self.position, self.len) {
             return Ok(());
         }
         self.file.load(self.position, self.len).await
@@ -38,13 +38,13 @@ impl FileRange {
         self.file.read_at(self.position, self.len).await.map(Bytes::from)
     }
 
-    /// Appends the range to `out`. Warm it first.
+    /// Appends the range to `out`. Call [`FileRange::warm`] first.
     pub fn copy_to(&self, out: &mut Vec<u8>) -> Result<()> {
         self.file.copy_to(out, self.position, self.len)
     }
 
-    /// Sends, with `sendfile`, as much as the socket takes of what follows the first `sent` bytes,
-    /// and returns how much that was. A full socket gives `WouldBlock`. Warm the range first.
+    /// Sends the range with `sendfile`, skipping the first `sent` bytes. Returns how many bytes the
+    /// socket took, or `WouldBlock` if it is full. Call [`FileRange::warm`] first.
     pub fn send_to(&self, socket: BorrowedFd<'_>, sent: usize) -> io::Result<usize> {
         self.file.send_to(socket, self.position + sent as u64, self.len - sent)
     }

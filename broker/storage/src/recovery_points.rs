@@ -1,9 +1,9 @@
 //! A second record of how far each log was synced, kept apart from the logs.
 //!
 //! A log alone cannot tell a write that a crash tore from synced records that the disk lost. This
-//! file can. It has a slot for each replica, which is written after each sync of the replica's log
-//! and is itself synced only now and then. So a slot may say too little after a power loss, but it
-//! never says too much: it is lowered, durably, before its log is cut.
+//! file can. It has a slot for each replica, which is written after each sync of the replica's log.
+//! The file itself is synced only now and then, so after a power loss a slot may be too low. A slot
+//! is never too high, because it is lowered durably before its log is truncated.
 
 use std::collections::HashMap;
 use std::io::IoSlice;
@@ -15,12 +15,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use tidegate_protocol::{LeaderEpoch, Offset, TopicId, Uuid};
 
-use crate::stored::{Stored, seal, stored_struct, unseal};
+use crate::stored::{Stored, decode_checked, encode_checked, stored_struct};
 use crate::{Disk, File, RecoveryPoint, Result};
 
-/// It divides a sector, so that a device writes a slot whole or not at all.
+/// A sector is a multiple of this size, so a device writes a slot whole or not at all.
 const SLOT_BYTES: usize = 128;
-/// What a slot's version and CRC leave.
+/// The bytes of a slot that are left after its version and CRC.
 const CONTENT_BYTES: usize = SLOT_BYTES - 8;
 const HEADER_SLOT: usize = 0;
 const METADATA_SLOT: usize = 1;
@@ -32,14 +32,16 @@ pub type ReplicaKey = (TopicId, i32);
 /// What a broker remembers of one of its replicas.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ReplicaPoints {
-    /// Of the main log and of the outbox.
+    /// How far the main log and the outbox were synced, in that order.
     pub synced: [RecoveryPoint; 2],
-    /// By log, the end of what was both synced and known to be committed.
+    /// For each of the two logs, the end of the records that were both synced and known to be
+    /// committed.
     pub committed: [Offset; 2],
-    /// The epoch of the main log's last such record.
+    /// The leader epoch of the main log's last record below `committed`.
     pub committed_epoch: LeaderEpoch,
     pub condition: Condition,
-    /// How many offsets a salvage has emptied, until the election that follows it.
+    /// How many offsets a salvage has emptied. This is reset by the election that follows the
+    /// salvage.
     pub given_up: i64,
 }
 
@@ -47,15 +49,15 @@ pub struct ReplicaPoints {
 pub enum Condition {
     #[default]
     Sound = 0,
-    /// Some of its records cannot be read, but its log ends where it should.
+    /// Some of the replica's records cannot be read, but its log ends where it should.
     Unreadable = 1,
-    /// Its log ends too early.
+    /// The replica's log ends too early.
     Incomplete = 2,
-    /// Its damaged folder is set aside, and the leader's records are being copied.
+    /// The replica's damaged folder is set aside, and the leader's records are being copied.
     Recopying = 3,
 }
 
-/// Says which folder this is, and how it was last used.
+/// The first slot of the file. It identifies the data folder, and records the last run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
     pub folder_id: Uuid,
@@ -87,7 +89,7 @@ struct Table {
     /// `None` if the file is missing or its header is damaged. Nothing is written then.
     header: Option<Header>,
     metadata_entries: u64,
-    /// With the number of each one's slot.
+    /// Each replica's slot number and points.
     replicas: HashMap<ReplicaKey, (usize, ReplicaPoints)>,
     free_slots: Vec<usize>,
     file: Option<Arc<dyn File>>,
@@ -112,7 +114,7 @@ impl Table {
 }
 
 fn encode(value: &impl Stored) -> Vec<u8> {
-    seal(|out| {
+    encode_checked(|out| {
         let end = out.len() + CONTENT_BYTES;
         value.put(out);
         assert!(out.len() <= end, "the value fits a slot");
@@ -121,7 +123,7 @@ fn encode(value: &impl Stored) -> Vec<u8> {
 }
 
 fn decode<T: Stored>(slot: Option<&[u8]>) -> Option<T> {
-    unseal(slot?, T::take).ok()
+    decode_checked(slot?, T::take).ok()
 }
 
 /// The file `recovery-points` of a data folder.
@@ -136,7 +138,7 @@ pub struct RecoveryPoints {
 }
 
 impl RecoveryPoints {
-    /// Changes nothing on the disk. A slot that fails its checksum is taken as free.
+    /// Reads the file without changing it. A slot that fails its checksum counts as free.
     pub(crate) async fn read(disk: Arc<dyn Disk>, path: PathBuf) -> Result<Self> {
         let bytes = disk.read_file(&path).await?.unwrap_or_default();
         let mut slots = bytes.chunks(SLOT_BYTES);
@@ -157,8 +159,14 @@ impl RecoveryPoints {
         if let Some(header) = &mut table.header {
             header.stopped_with.take_if(|count| *count != table.replicas.len() as u64);
         }
-        let (has_unsynced, syncing) = Default::default();
-        Ok(Self { disk, path, table: Mutex::new(table), has_unsynced, syncing })
+
+        Ok(Self {
+            disk,
+            path,
+            table: Mutex::new(table),
+            has_unsynced: AtomicBool::new(false),
+            syncing: tokio::sync::Mutex::default(),
+        })
     }
 
     pub(crate) fn header(&self) -> Option<Header> {
@@ -173,7 +181,8 @@ impl RecoveryPoints {
         self.table.lock().replicas.get(&key).map(|entry| entry.1).unwrap_or_default()
     }
 
-    /// Records progress. It survives a kill at once, and a power loss after [`Self::sync`].
+    /// Records a replica's progress. The write survives a kill at once, and survives a power loss
+    /// after [`Self::sync`].
     pub fn raise_replica(&self, key: ReplicaKey, points: ReplicaPoints) {
         let (slot, file) = self.place(key, points);
         self.write_lazily(file, slot, &encode(&(key, points)));
@@ -186,9 +195,10 @@ impl RecoveryPoints {
         self.write_durably(file, slot, &encode(&(key, points))).await
     }
 
-    /// For a replica that is no longer this broker's.
+    /// Frees the slot of a replica that has left this broker.
     pub fn forget_replica(&self, key: ReplicaKey) {
-        // The lock is held over the write, or it could erase the slot's next owner.
+        // Hold the lock during the write. Otherwise it could erase the data of the slot's next
+        // owner.
         let table = &mut *self.table.lock();
         if let Some((slot, _)) = table.replicas.remove(&key) {
             table.free_slots.push(slot);
@@ -226,7 +236,7 @@ impl RecoveryPoints {
         table.file.clone()
     }
 
-    /// A write that fails leaves a slot that says too little, which is safe.
+    /// Writes a slot without a sync. A failure is ignored, because it only leaves the slot too low.
     fn write_lazily(&self, file: Option<Arc<dyn File>>, slot: usize, bytes: &[u8]) {
         if file.is_some_and(|file| write_slot(&*file, slot, bytes).is_ok()) {
             self.has_unsynced.store(true, Relaxed);
@@ -258,15 +268,15 @@ impl RecoveryPoints {
         }
     }
 
-    /// Writes the whole file anew from memory, under this header.
+    /// Sets the header, and rewrites the whole file from memory.
     pub(crate) async fn replace(&self, header: Header) -> Result<()> {
         let _syncing = self.syncing.lock().await;
         self.table.lock().header = Some(header);
         self.rewrite().await
     }
 
-    /// Whether the file that the path names now has a sound header and every slot.
-    pub(crate) async fn is_whole_on_disk(&self) -> Result<bool> {
+    /// Whether the file on disk has the current header and a slot for every replica.
+    pub(crate) async fn is_intact_on_disk(&self) -> Result<bool> {
         let stored = Self::read(self.disk.clone(), self.path.clone()).await?.table.into_inner();
         let table = self.table.lock();
         Ok(stored.header == table.header
@@ -281,7 +291,7 @@ impl RecoveryPoints {
             table.to_bytes()
         };
         let outcome = self.disk.replace_file(&self.path, &bytes).await;
-        // Slots that changed meanwhile have no other way into the file.
+        // Slots that changed during the rewrite had no file to go to, so write them now.
         let table = &mut *self.table.lock();
         let (file, newest) = (self.disk.file(&self.path), table.to_bytes());
         if outcome.is_err() || newest != bytes {

@@ -126,8 +126,8 @@ impl<T: Stored> Stored for Vec<T> {
     }
 }
 
-/// Puts a version before what `fill` writes, and a CRC after it.
-pub(crate) fn seal(fill: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+/// Returns a format version, then the bytes that `fill` writes, then a CRC of both.
+pub(crate) fn encode_checked(fill: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     let mut out = Vec::new();
     FORMAT_VERSION.put(&mut out);
     fill(&mut out);
@@ -135,8 +135,8 @@ pub(crate) fn seal(fill: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     out
 }
 
-/// Reads what [`seal`] wrote. The error says what is wrong with the bytes.
-pub(crate) fn unseal<T>(
+/// Decodes what [`encode_checked`] wrote. The error says what is wrong with the bytes.
+pub(crate) fn decode_checked<T>(
     bytes: &[u8],
     take: impl FnOnce(&mut &[u8]) -> Option<T>,
 ) -> Result<T, String> {

@@ -1,17 +1,17 @@
-//! Gives a growing file its blocks a stretch at a time. ext4 would otherwise reserve them one by one
-//! and place them at each sync, which is a tenth of the cost of writing.
+//! Preallocates a growing file's blocks, one extent at a time. Otherwise ext4 reserves blocks one
+//! by one and places them at each sync, which is a tenth of the cost of writing.
 
 use std::fs;
 use std::ops::Range;
 
-/// A shorter stretch is not worth its system call.
+/// A shorter extent is not worth its system call.
 const SHORTEST_BYTES: u64 = 256 << 10;
 const LONGEST_BYTES: u64 = 4 << 20;
-/// A stretch is at most this share of the file, since the last one is never used up.
+/// An extent is at most the file's size divided by this, because part of the last one is wasted.
 const SHARE_OF_FILE: u64 = 8;
 
-/// Call it before writing `written`. The file's size does not change, and a failure is left for
-/// the write to meet.
+/// Call this before writing the range `written`. The file's size does not change. Errors are
+/// ignored, because the write will report them.
 #[inline]
 pub(super) fn allocate_ahead(file: &fs::File, written: Range<u64>) {
     if let Some(range) = to_allocate(written) {
@@ -19,22 +19,23 @@ pub(super) fn allocate_ahead(file: &fs::File, written: Range<u64>) {
     }
 }
 
-/// Reaches to the end of the stretch that the write enters, if it enters one.
+/// If the write crosses into a new extent, returns the range from the write to that extent's end.
 #[inline]
 fn to_allocate(written: Range<u64>) -> Option<Range<u64>> {
-    let stretch = (1 << (written.end / SHARE_OF_FILE).checked_ilog2()?).min(LONGEST_BYTES);
-    let last = written.end / stretch;
-    (stretch >= SHORTEST_BYTES && written.start / stretch < last)
-        .then(|| written.start..(last + 1) * stretch)
+    let extent = (1 << (written.end / SHARE_OF_FILE).checked_ilog2()?).min(LONGEST_BYTES);
+    let last = written.end / extent;
+    (extent >= SHORTEST_BYTES && written.start / extent < last)
+        .then(|| written.start..(last + 1) * extent)
 }
 
-/// Other file systems may lose by it: btrfs, for one, does not compress such blocks.
+/// Allocates only on ext4, because other file systems may suffer from it. For example, btrfs does
+/// not compress preallocated blocks.
 #[cfg(target_os = "linux")]
 fn allocate(file: &fs::File, range: Range<u64>) {
     use rustix::fs::{FallocateFlags, FsWord, fallocate, fstatfs};
 
     const EXT4_MAGIC: FsWord = 0xEF53;
-    /// A disk's last blocks are left for data.
+    /// Below this much free space nothing is preallocated, so that the last blocks go to real data.
     const LEAST_FREE_BYTES: u64 = 256 << 20;
     let Ok(system) = fstatfs(file) else { return };
     if system.f_type == EXT4_MAGIC && system.f_bavail * system.f_bsize as u64 >= LEAST_FREE_BYTES {

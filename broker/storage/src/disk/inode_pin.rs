@@ -1,13 +1,14 @@
 //! Keeps a file's inode in the kernel's memory without a descriptor.
 //!
-//! Linux records a failed writeback in the inode, and reports it to the next sync. It may evict the
-//! inode of a closed file, and the failure with it, so that a later sync would vouch for lost pages.
+//! Linux records a failed writeback in the inode, and reports it to the next sync. If the file is
+//! closed, Linux may evict the inode and forget the failure. A later sync would then succeed
+//! although pages were lost.
 
 use std::fs;
 
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
-/// The address of a one-page mapping of the file, which nothing touches.
+/// The address of a one-page mapping of the file. The mapping is never accessed.
 #[derive(Debug)]
 pub(super) struct InodePin(usize);
 

@@ -1,33 +1,35 @@
-//! Remembers a range that was in memory a moment ago, so that the kernel need not be asked.
+//! Remembers a range that was in the page cache a moment ago, which saves asking the kernel again.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-/// How long pages that were just written or seen are trusted to stay in memory.
+/// How long pages that were just written or seen are assumed to stay in the page cache.
 const TRUST_CACHE_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
-pub(super) struct KnownCached(Option<(Range<u64>, Instant)>);
+pub(super) struct KnownCached {
+    range: Range<u64>,
+    expires: Option<Instant>,
+}
 
 impl KnownCached {
-    /// Where the known bytes from `position` on end.
-    pub fn reach(&self, position: u64, now: Instant) -> u64 {
-        match &self.0 {
-            Some((range, until)) if now < *until && range.contains(&position) => range.end,
-            _ => position,
+    /// The end of the known cached bytes that start at `position`, or `position` if there are none.
+    pub fn cached_until(&self, position: u64, now: Instant) -> u64 {
+        if self.is_fresh(now) && self.range.contains(&position) { self.range.end } else { position }
+    }
+
+    /// Extends the known range if `added` continues it, and otherwise replaces it. Extending a
+    /// range does not delay its expiry.
+    pub fn add(&mut self, added: Range<u64>, now: Instant) {
+        if self.is_fresh(now) && (self.range.start..=self.range.end).contains(&added.start) {
+            self.range.end = self.range.end.max(added.end);
+        } else {
+            *self = Self { range: added, expires: Some(now + TRUST_CACHE_FOR) };
         }
     }
 
-    /// A range that grows is trusted no longer than its oldest part.
-    pub fn add(&mut self, added: Range<u64>, now: Instant) {
-        match &mut self.0 {
-            Some((range, until))
-                if now < *until && (range.start..=range.end).contains(&added.start) =>
-            {
-                range.end = range.end.max(added.end)
-            }
-            known => *known = Some((added, now + TRUST_CACHE_FOR)),
-        }
+    fn is_fresh(&self, now: Instant) -> bool {
+        self.expires.is_some_and(|expires| now < expires)
     }
 }
 
@@ -38,8 +40,11 @@ fn a_range_grows_until_its_trust_ends_and_never_over_a_gap() {
     known.add(10..20, start);
     known.add(15..30, later);
     known.add(30..40, later);
-    assert_eq!([9, 10, 39, 41].map(|position| known.reach(position, later)), [9, 40, 40, 41]);
-    assert_eq!(known.reach(35, start + TRUST_CACHE_FOR), 35);
+    assert_eq!(
+        [9, 10, 39, 41].map(|position| known.cached_until(position, later)),
+        [9, 40, 40, 41]
+    );
+    assert_eq!(known.cached_until(35, start + TRUST_CACHE_FOR), 35);
     known.add(41..50, later);
-    assert_eq!([10, 40, 41].map(|position| known.reach(position, later)), [10, 40, 50]);
+    assert_eq!([10, 40, 41].map(|position| known.cached_until(position, later)), [10, 40, 50]);
 }

@@ -31,7 +31,7 @@ pub use self::real::{IoBackend, SelectedDisk, open_disk};
 use crate::error::optional;
 use crate::{Result, StorageError};
 
-/// What [`Disk::replace_file`](trait.Disk.html) adds to a name while it writes.
+/// The suffix of the temporary file that [`Disk::replace_file`](trait.Disk.html) writes.
 pub(crate) const TEMPORARY_SUFFIX: &str = ".tmp";
 
 /// A name in a folder.
@@ -45,11 +45,11 @@ pub struct Entry {
 /// Keeps other processes out of a folder until it is dropped.
 pub type FolderLock = Box<dyn Any + Send + Sync>;
 
-/// A file system. The plain methods change names and may block briefly; none of those changes is
-/// durable before [`Disk::sync_folder`].
+/// A file system. The methods that are not async may block briefly. Their changes to a folder are
+/// not durable until [`Disk::sync_folder`].
 #[async_trait]
 pub trait Disk: Debug + Send + Sync + 'static {
-    /// A handle on an existing file. It opens the file when it is first used.
+    /// Returns a handle on an existing file. The file is opened when the handle is first used.
     fn file(&self, path: &Path) -> Arc<dyn File>;
     /// Creates the file, or empties it.
     fn create(&self, path: &Path) -> Result<Arc<dyn File>>;
@@ -57,16 +57,18 @@ pub trait Disk: Debug + Send + Sync + 'static {
     fn create_folder(&self, path: &Path) -> Result<()>;
     /// The folder's entries, sorted by name.
     fn list(&self, folder: &Path) -> Result<Vec<Entry>>;
-    /// Renames a file or folder within its parent. A file that has a handle uses [`File::rename`].
+    /// Renames a file or folder within its parent. For a file that has a handle, use
+    /// [`File::rename`].
     fn rename(&self, from: &Path, to: &Path) -> Result<()>;
     /// Removes the file, if it exists.
     fn remove_file(&self, path: &Path) -> Result<()>;
     /// Removes the folder with all that is in it, if it exists.
     fn remove_folder(&self, path: &Path) -> Result<()>;
-    /// Locks the file, which is created if need be. It is `None` if someone else has the lock.
+    /// Locks the file, creating it if needed. Returns `None` if another process holds the lock.
     fn lock(&self, path: &Path) -> Result<Option<FolderLock>>;
     async fn sync_folder(&self, path: &Path) -> Result<()>;
-    /// Runs `work` where it may block or compute for long. It goes on if the caller is dropped.
+    /// Runs `work` on a thread where it may block or compute for a long time. The work continues if
+    /// the returned future is dropped.
     async fn run_blocking(&self, work: BoxFuture<'static, ()>);
 }
 
@@ -78,23 +80,29 @@ pub trait File: Debug + Send + Sync + 'static {
     /// Writes all of `parts` to the page cache.
     fn write_at(&self, parts: &mut [IoSlice<'_>], position: u64) -> Result<()>;
     fn truncate(&self, size_bytes: u64) -> Result<()>;
-    /// Renames the file within its folder; the handle follows.
+    /// Renames the file within its folder. The handle stays valid.
     fn rename(&self, to: &Path) -> Result<()>;
-    /// Says that the path may soon name another file. The handle then keeps the descriptor that it
-    /// has, and fails if it has none.
+    /// Stops the handle from reopening its path, which may soon name another file. The handle keeps
+    /// the descriptor that it has. If it has none, every later call fails.
     fn detach(&self);
     /// Like [`File::detach`], but opens the file first if it can, so that readers can finish.
     fn detach_open(&self);
-    /// Whether the range can be read without waiting for the device.
-    /// The answer may be a second old.
-    fn is_cached(&self, position: u64, length: usize) -> bool;
-    /// Like [`File::is_cached`], for a caller that must not take the device's bytes for cached ones.
-    fn is_cached_now(&self, position: u64, length: usize) -> bool {
-        self.is_cached(position, length)
+    /// Whether the range can probably be read without waiting for the device.
+    ///
+    /// The answer may be a second old, which saves a system call. Use this where a wrong answer
+    /// only makes a thread wait, as when deciding whether to load a range before sending it.
+    fn is_probably_cached(&self, position: u64, length: usize) -> bool {
+        self.is_cached_now(position, length)
     }
-    /// Appends exactly the range to `out`. It blocks unless the range is cached.
+    /// Whether the range is in the page cache now. This always asks the kernel.
+    ///
+    /// Use this to decide whether batches need their CRCs checked. There, a stale answer would let
+    /// bytes from the device reach a consumer unchecked.
+    fn is_cached_now(&self, position: u64, length: usize) -> bool;
+    /// Appends exactly the range to `out`. Blocks unless the range is cached.
     fn copy_to(&self, out: &mut Vec<u8>, position: u64, length: usize) -> Result<()>;
-    /// Sends the start of the range and returns how much that was. It blocks unless the range is cached.
+    /// Sends as much of the range as the socket takes, and returns the number of bytes sent. Blocks
+    /// unless the range is cached.
     fn send_to(&self, socket: BorrowedFd<'_>, position: u64, length: usize) -> io::Result<usize>;
     /// Reads exactly the range, without blocking the thread.
     async fn read_at(&self, position: u64, length: usize) -> Result<Vec<u8>>;
@@ -130,7 +138,8 @@ impl dyn Disk {
         file.read_at(0, size_bytes as usize).await.map(Some)
     }
 
-    /// Gives the file these contents, durably. A crash leaves the old ones or the new.
+    /// Replaces the file's contents atomically and durably. A crash leaves either the old contents
+    /// or the new.
     pub async fn replace_file(&self, path: &Path, contents: &[u8]) -> Result<()> {
         let mut temporary = path.as_os_str().to_owned();
         temporary.push(TEMPORARY_SUFFIX);
@@ -138,7 +147,7 @@ impl dyn Disk {
         self.sync_folder(parent_of(path)).await
     }
 
-    /// Creates a file whose contents are durable. Its name is not yet.
+    /// Creates a file and syncs its contents. Its name is durable only after the folder is synced.
     pub(crate) async fn write_synced(&self, path: &Path, contents: &[u8]) -> Result<Arc<dyn File>> {
         let file = self.create(path)?;
         file.write_at(&mut [IoSlice::new(contents)], 0)?;

@@ -1,4 +1,5 @@
-//! The operating system's files. io_uring and threads differ only in who waits for the device.
+//! The disk of the operating system. The io_uring and thread backends differ only in how they wait
+//! for the device.
 
 use std::cell::Cell;
 use std::fs::{self, TryLockError};
@@ -44,7 +45,7 @@ pub struct SelectedDisk {
     pub disk: Arc<dyn Disk>,
     /// Never `Auto`.
     pub backend: IoBackend,
-    /// Why, as a sentence for the start-up log.
+    /// Why this backend was chosen, as a sentence for the start-up log.
     pub reason: String,
 }
 
@@ -151,7 +152,7 @@ impl Backend {
         &self,
         call: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let _turn = self.waiting_threads.take(1).await;
+        let _permit = self.waiting_threads.take(1).await;
         tokio::task::spawn_blocking(call).await?
     }
 }
@@ -236,7 +237,7 @@ impl Disk for RealDisk {
 
     async fn sync_folder(&self, path: &Path) -> Result<()> {
         let failed = |cause| StorageError::io("sync", path, cause);
-        let _permit = self.backend.descriptors.borrow_one().await;
+        let _permit = self.backend.descriptors.take_permit().await;
         let folder = Descriptor::new(fs::File::open(path).map_err(failed)?);
         self.backend.call(folder, SlowCall::SyncAll).await.map(drop).map_err(failed)
     }

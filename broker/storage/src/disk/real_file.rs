@@ -20,7 +20,7 @@ use super::real::{Backend, SlowCall, may_block};
 use super::{File, detached};
 use crate::{Result, StorageError};
 
-/// How far beyond a range the kernel is asked, so that a sequential reader asks seldom.
+/// How far past a range the page cache is queried, so that a sequential reader needs few queries.
 const LOOK_AHEAD_BYTES: u64 = 512 << 10;
 
 #[derive(Debug)]
@@ -29,11 +29,17 @@ struct State {
     descriptor: Option<Arc<Descriptor>>,
     used: bool,
     detached: bool,
+    /// The range that was last written. It is apart from `seen`, so that a reader of old records
+    /// does not make the file forget its tail.
     written: KnownCached,
+    /// The range that was last read, or that the kernel last reported as cached.
     seen: KnownCached,
-    /// Counts the writes, and those that a sync has covered.
-    writes: (u64, u64),
-    /// Stands in for a descriptor that was closed before a sync.
+    /// The number of writes so far.
+    writes: u64,
+    /// How many of those writes a sync has covered.
+    synced_writes: u64,
+    /// Set if the descriptor was closed with writes unsynced, so that a write error is not
+    /// forgotten.
     pin: Option<InodePin>,
 }
 
@@ -42,7 +48,8 @@ pub(super) struct RealFile {
     backend: Arc<Backend>,
     this: Weak<Self>,
     state: Mutex<State>,
-    /// Keeps the path true while it is opened. `state` is not held, so that no reader waits for a rename.
+    /// Held while the file is opened, renamed or detached, so that an open never uses a stale path.
+    /// It is separate from `state` so that readers do not wait for a rename.
     naming: Mutex<()>,
 }
 
@@ -56,7 +63,8 @@ impl RealFile {
             detached: false,
             written: KnownCached::default(),
             seen: KnownCached::default(),
-            writes: (0, 0),
+            writes: 0,
+            synced_writes: 0,
             pin: None,
         });
         let file = Arc::new_cyclic(|this| Self {
@@ -76,11 +84,12 @@ impl RealFile {
         std::mem::take(&mut self.state.lock().used)
     }
 
-    /// Calls that are under way keep the descriptor, and so does a file that cannot be opened again.
+    /// Takes the descriptor, for the caller to close. Calls in progress keep their own reference. A
+    /// detached file keeps its descriptor, because it cannot be reopened.
     pub fn give_up_descriptor(&self) -> Option<Arc<Descriptor>> {
         let mut state = self.state.lock();
         let descriptor = if state.detached { None } else { state.descriptor.take() }?;
-        if state.writes.0 > state.writes.1 && state.pin.is_none() {
+        if state.writes > state.synced_writes && state.pin.is_none() {
             state.pin = InodePin::new(&descriptor.file);
         }
         Some(descriptor)
@@ -130,7 +139,7 @@ impl RealFile {
     }
 
     async fn call(&self, action: &'static str, call: SlowCall) -> Result<Vec<u8>> {
-        let _permit = self.backend.descriptors.borrow_one().await;
+        let _permit = self.backend.descriptors.take_permit().await;
         let outcome = async { self.backend.call(self.descriptor()?, call).await };
         outcome.await.map_err(|cause| StorageError::io(action, &self.path(), cause))
     }
@@ -143,7 +152,8 @@ impl File for RealFile {
     }
 
     fn size_bytes(&self) -> Result<u64> {
-        // Each append asks, and seeking costs less than `stat`. Nothing uses the file's position.
+        // Every append calls this, and a seek is cheaper than `stat`. Nothing else uses the file's
+        // position.
         self.with("open", |file| Ok(rustix::fs::seek(file, rustix::fs::SeekFrom::End(0))?))
     }
 
@@ -164,7 +174,7 @@ impl File for RealFile {
         })?;
         let mut state = self.state.lock();
         state.written.add(position..end, Instant::now());
-        state.writes.0 += 1;
+        state.writes += 1;
         Ok(())
     }
 
@@ -193,16 +203,16 @@ impl File for RealFile {
     fn detach_open(&self) {
         let opened = self.descriptor().ok();
         let _naming = self.naming.lock();
-        // Another file's opening may have closed this one since.
+        // Opening another file may have closed this one meanwhile, so put the descriptor back.
         let mut state = self.state.lock();
         (state.descriptor, state.detached) = (opened, true);
     }
 
-    fn is_cached(&self, position: u64, length: usize) -> bool {
+    fn is_probably_cached(&self, position: u64, length: usize) -> bool {
         let (end, now) = (position + length as u64, Instant::now());
         let known_until = {
             let state = self.state.lock();
-            state.written.reach(position, now).max(state.seen.reach(position, now))
+            state.written.cached_until(position, now).max(state.seen.cached_until(position, now))
         };
         known_until >= end || self.cached_until(known_until..end + LOOK_AHEAD_BYTES) >= end
     }
@@ -218,8 +228,8 @@ impl File for RealFile {
         self.with("read", |file| {
             let mut filled = 0;
             while filled < length {
-                let room = &mut out.spare_capacity_mut()[filled..length];
-                match rustix::io::pread(file, room, position + filled as u64) {
+                let spare = &mut out.spare_capacity_mut()[filled..length];
+                match rustix::io::pread(file, spare, position + filled as u64) {
                     Ok(([], _)) => return Err(io::ErrorKind::UnexpectedEof.into()),
                     Ok((read, _)) => filled += read.len(),
                     Err(rustix::io::Errno::INTR) => {}
@@ -254,7 +264,7 @@ impl File for RealFile {
 
     async fn read_at(&self, position: u64, length: usize) -> Result<Vec<u8>> {
         let mut out = Vec::new();
-        if may_block() || self.is_cached(position, length) {
+        if may_block() || self.is_probably_cached(position, length) {
             return self.copy_to(&mut out, position, length).map(|()| out);
         }
         while out.len() < length {
@@ -282,23 +292,23 @@ impl File for RealFile {
     async fn load(&self, position: u64, length: usize) -> Result<()> {
         if let Some(sink) = super::loading::Sink::for_length(length) {
             let range = position..position + length as u64;
-            let _turn = self.backend.descriptors.borrow_one().await;
+            let _permit = self.backend.descriptors.take_permit().await;
             let (descriptor, wanted) = (self.descriptor(), range.clone());
             if self.backend.on_thread(move || sink.load(&descriptor?.file, wanted)).await.is_ok() {
                 self.state.lock().seen.add(range, Instant::now());
                 return Ok(());
             }
         }
-        // If sending failed for a fault of the file's, this reports it.
+        // Fall back to a read. If the load failed because of the file, the read reports the error.
         self.read_at(position, length).await.map(drop)
     }
 
     async fn sync(&self) -> Result<()> {
-        let covered = self.state.lock().writes.0;
+        let covered = self.state.lock().writes;
         self.call("sync", SlowCall::SyncData).await?;
         let mut state = self.state.lock();
-        state.writes.1 = state.writes.1.max(covered);
-        if state.writes.0 == state.writes.1 {
+        state.synced_writes = state.synced_writes.max(covered);
+        if state.writes == state.synced_writes {
             state.pin = None;
         }
         Ok(())

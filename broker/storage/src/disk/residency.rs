@@ -3,7 +3,8 @@
 #[cfg(target_os = "linux")]
 pub(super) use linux::Residency;
 
-/// Other systems are not asked: a range counts as cached only after it was written or read.
+/// On other systems the kernel is not asked. A range counts as cached only just after it was
+/// written or read.
 #[cfg(not(target_os = "linux"))]
 #[derive(Debug, Default)]
 pub(super) struct Residency;
@@ -24,7 +25,8 @@ mod linux {
 
     use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
-    /// Covers the largest segment. It costs address space only, as nothing touches it.
+    /// Enough for the largest segment. The mapping is never accessed, so it costs only address
+    /// space.
     const MAPPING_BYTES: usize = 1 << 31;
     const PAGES_PER_CALL: usize = 1024;
 

@@ -29,8 +29,8 @@ struct Request {
     reply: oneshot::Sender<io::Result<Vec<u8>>>,
 }
 
-/// The way to the ring's task, which ends when this is dropped. Callers hold a descriptor permit,
-/// which bounds the queue.
+/// A handle on the task that owns the ring. The task ends when the handle is dropped. The queue
+/// needs no limit, because each caller holds a descriptor permit.
 #[derive(Debug)]
 pub(super) struct Ring {
     requests: mpsc::UnboundedSender<Request>,
@@ -160,13 +160,13 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        // The kernel may still write to these buffers.
+        // Leak the buffers, because the kernel may still write to them.
         self.in_flight.drain(..).flatten().for_each(|request| std::mem::forget(request.buffer));
     }
 }
 
-/// Goes to the back of the run queue, so that the requests of this turn share one system call.
-/// `tokio::task::yield_now` would also poll the sockets, which costs another.
+/// Yields to the other ready tasks, so that their requests share one system call with this one.
+/// `tokio::task::yield_now` would also poll the sockets, which costs a second system call.
 async fn let_ready_tasks_run() {
     let mut yielded = false;
     std::future::poll_fn(|context| {

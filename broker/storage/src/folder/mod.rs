@@ -14,18 +14,16 @@ use crate::error::optional;
 use crate::recovery_points::Header;
 use crate::{Disk, FolderLock, RecoveryPoints, Result, StorageError};
 
-/// The subfolder of a partition that holds its routing outbox.
-pub const OUTBOX_FOLDER: &str = "intake";
-
 const FORMAT_VERSION: u32 = 2;
 const IDENTITY_FILE: &str = "tidegate.json";
 const CLUSTER_ID_FILE: &str = "cluster-id";
 const RECOVERY_POINTS_FILE: &str = "recovery-points";
 const LOCK_FILE: &str = ".lock";
 const CLEAN_STOP_FILE: &str = ".clean-stop";
-/// A partition's label is the name of an empty file, so that it takes no block and no sync of its own.
+/// Starts the name of a [`Label`] file. The file is empty, so it needs no block and no sync of its
+/// own.
 const TOPIC_ID_PREFIX: &str = "topic-id.";
-/// No partition's folder ends like this, since those end in a digit.
+/// No partition folder can have this suffix, because their names end in a digit.
 const DELETED_SUFFIX: &str = ".deleted";
 
 #[derive(Deserialize)]
@@ -39,7 +37,8 @@ struct Identity {
     folder_id: Uuid,
 }
 
-/// Says whose folder this is. The CRC of the folder's name tells it from a copy under another name.
+/// Records which topic a partition folder belongs to. It includes the CRC of the folder's name, so
+/// a copy of the folder under another name is recognised.
 #[derive(Clone, Copy, PartialEq)]
 struct Label {
     topic_id: TopicId,
@@ -65,7 +64,7 @@ impl Label {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LastRun {
     pub broker_epoch: u64,
-    /// It stopped cleanly, and the recovery points say exactly where it left each log.
+    /// The run stopped cleanly, and the recovery points record exactly where each log ended.
     pub is_exact: bool,
 }
 
@@ -84,8 +83,8 @@ pub struct DataFolder {
 }
 
 impl DataFolder {
-    /// Locks the folder, and sets it up if it is new. An older one keeps its format until
-    /// [`DataFolder::write_identity`].
+    /// Locks the folder, and sets it up if it is new. A folder in an older format keeps that format
+    /// until [`DataFolder::write_identity`].
     pub async fn open(disk: Arc<dyn Disk>, path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
         let missing = path
@@ -104,7 +103,7 @@ impl DataFolder {
         let format = stored.as_ref().map(|json| check_format(&identity_path, json)).transpose()?;
         let recovery_points =
             RecoveryPoints::read(disk.clone(), path.join(RECOVERY_POINTS_FILE)).await?;
-        // The header has a checksum, so its ids win over those in the text files.
+        // Prefer the header's ids to those in the text files, because the header has a checksum.
         let header = recovery_points.header();
         let id = match (header, &stored) {
             (Some(header), _) => header.folder_id,
@@ -144,7 +143,9 @@ impl DataFolder {
         let is_new = stored.is_none() && header.is_none();
         let was_marked = entries.iter().any(|entry| entry.name == CLEAN_STOP_FILE);
         if !is_new {
-            for entry in entries.iter().filter(|entry| entry.is_folder && is_doomed(&entry.name)) {
+            for entry in
+                entries.iter().filter(|entry| entry.is_folder && is_deleted_name(&entry.name))
+            {
                 disk.remove_folder(&path.join(&entry.name))?;
             }
             disk.sync_folder(&path).await?;
@@ -178,8 +179,8 @@ impl DataFolder {
         self.id
     }
 
-    /// Whether the last use ended with [`DataFolder::mark_clean_stop`]. If not, writes that were
-    /// never synced may be gone without a trace in their logs. A new folder counts as clean.
+    /// Whether the last run ended with [`DataFolder::mark_clean_stop`]. If it did not, unsynced
+    /// writes may be gone, and the logs would not show it. A new folder counts as clean.
     pub fn stopped_cleanly(&self) -> bool {
         self.stopped_cleanly
     }
@@ -189,12 +190,14 @@ impl DataFolder {
         self.cluster_id
     }
 
-    /// As of the opening. `None` if the folder has no record of it, and so no recovery points.
+    /// The last run before this folder was opened. `None` if the folder has no record of one, in
+    /// which case it has no recovery points either.
     pub fn last_run(&self) -> Option<LastRun> {
         self.last_run
     }
 
-    /// The broker epoch of [`DataFolder::last_run`], or 0 if that was before epochs were recorded.
+    /// The broker epoch of [`DataFolder::last_run`]. It is 0 for a folder in the first format,
+    /// which did not record epochs.
     pub fn last_epoch(&self) -> Option<u64> {
         self.last_run.map(|run| run.broker_epoch).or(self.was_first_format.then_some(0))
     }
@@ -208,7 +211,8 @@ impl DataFolder {
         self.put_file(IDENTITY_FILE, &identity_json(self.id)).await
     }
 
-    /// Call it before any log is opened. A start that ends sooner leaves the last stop as it was.
+    /// Records that a new run has begun. Call this before opening any log. If start-up fails before
+    /// this call, the record of the last stop is unchanged.
     pub async fn mark_in_use(&self, cluster_id: Uuid, broker_epoch: u64) -> Result<()> {
         self.put_file(CLUSTER_ID_FILE, format!("{cluster_id}\n").as_bytes()).await?;
         self.disk.remove_file(&self.path.join(CLEAN_STOP_FILE))?;
@@ -221,7 +225,7 @@ impl DataFolder {
         if let Some(header) = self.recovery_points.header() {
             let stopped_with = Some(self.recovery_points.replicas().len() as u64);
             match self.recovery_points.replace(Header { stopped_with, ..header }).await {
-                // The next start then only has less proof that the logs are whole.
+                // Carry on. The next start just has less proof that the logs are complete.
                 Err(StorageError::Full { .. }) => {}
                 outcome => outcome?,
             }
@@ -230,20 +234,20 @@ impl DataFolder {
         self.disk.sync_folder(&self.path).await
     }
 
-    /// Writes the folder's own files again from memory, if they were lost or damaged since
-    /// [`DataFolder::mark_in_use`].
+    /// Rewrites the identity, cluster id and recovery point files from memory, if they were lost or
+    /// damaged since [`DataFolder::mark_in_use`].
     pub async fn mend(&self) -> Result<()> {
         let Some(header) = self.recovery_points.header() else { return Ok(()) };
         self.disk.create_folder(&self.path)?;
         self.write_identity().await?;
-        if !self.recovery_points.is_whole_on_disk().await? {
+        if !self.recovery_points.is_intact_on_disk().await? {
             tracing::warn!(folder = ?self.path, "writing {RECOVERY_POINTS_FILE} again, as it is not whole");
             self.mark_in_use(header.cluster_id, header.broker_epoch).await?;
         }
         self.put_file(CLUSTER_ID_FILE, format!("{}\n", header.cluster_id).as_bytes()).await
     }
 
-    /// Writes the file unless it has these contents.
+    /// Writes the file, unless it already has these contents.
     async fn put_file(&self, name: &str, contents: &[u8]) -> Result<()> {
         let path = self.path.join(name);
         if self.disk.read_file(&path).await?.as_deref() == Some(contents) {
@@ -280,8 +284,8 @@ impl DataFolder {
         self.disk.offload(async move { Ok(read_label(&*disk, &folder)? == Some(label)) }).await
     }
 
-    /// Returns the partition's folder, after creating it if need be. A folder left by an earlier
-    /// topic of the same name is deleted first. The log's first sync makes a new folder durable.
+    /// Returns the partition's folder, creating it if needed. A folder left by an earlier topic of
+    /// the same name is deleted first. A new folder becomes durable with the log's first sync.
     pub async fn prepare_partition(
         &self,
         partition: &TopicPartition,
@@ -292,7 +296,7 @@ impl DataFolder {
         let prepare = async move {
             match read_label(&*disk, &folder)? {
                 Some(found) if found == label => return Ok(folder),
-                Some(_) if !has_exactly(&*disk, &folder)? => {
+                Some(_) if !has_exact_name(&*disk, &folder)? => {
                     let problem = "differs only in case from another topic's folder, \
                                    and this file system cannot tell the two apart";
                     return Err(StorageError::unusable(&folder, problem));
@@ -314,7 +318,8 @@ impl DataFolder {
         self.disk.offload(prepare).await
     }
 
-    /// Deletes the partition's folder, all at once as far as a crash can tell. Close its logs first.
+    /// Deletes the partition's folder. A crash leaves it either complete or gone. Close its logs
+    /// first.
     pub async fn delete_partition(&self, partition: &TopicPartition) -> Result<()> {
         let (disk, folder) = (self.disk.clone(), self.partition_path(partition));
         self.disk.offload(async move { delete_folder(&*disk, &folder).await }).await
@@ -326,7 +331,7 @@ fn identity_json(folder_id: Uuid) -> Vec<u8> {
     serde_json::to_vec_pretty(&identity).expect("a number and an id are JSON")
 }
 
-/// Returns the format version, if it can be read.
+/// Refuses a folder from a newer release. Returns the format version, if it can be read.
 fn check_format(path: &Path, json: &[u8]) -> Result<Option<u32>> {
     match serde_json::from_slice(json) {
         Ok(Versioned { format_version }) if format_version > FORMAT_VERSION => {
@@ -356,22 +361,22 @@ fn read_label(disk: &dyn Disk, folder: &Path) -> Result<Option<Label>> {
     Ok(entries.iter().find_map(|entry| Label::parse(&entry.name)))
 }
 
-fn has_exactly(disk: &dyn Disk, folder: &Path) -> Result<bool> {
+fn has_exact_name(disk: &dyn Disk, folder: &Path) -> Result<bool> {
     Ok(disk.list(parent_of(folder))?.iter().any(|entry| folder.ends_with(&entry.name)))
 }
 
-/// Whether [`delete_folder`] chose this name.
-fn is_doomed(name: &str) -> bool {
+/// Whether this is a name that [`delete_folder`] gives to a folder before removing it.
+fn is_deleted_name(name: &str) -> bool {
     name.strip_suffix(DELETED_SUFFIX)
         .is_some_and(|tag| tag.len() == 16 && tag.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 async fn delete_folder(disk: &dyn Disk, folder: &Path) -> Result<()> {
-    // The new name is not built on the old, which may already be as long as a name can be.
-    let doomed = folder.with_file_name(format!("{:016x}{DELETED_SUFFIX}", fastrand::u64(..)));
-    if optional(disk.rename(folder, &doomed))?.is_some() {
+    // The new name does not include the old one, which may already have the maximum length.
+    let renamed = folder.with_file_name(format!("{:016x}{DELETED_SUFFIX}", fastrand::u64(..)));
+    if optional(disk.rename(folder, &renamed))?.is_some() {
         disk.sync_folder(parent_of(folder)).await?;
-        disk.remove_folder(&doomed)?;
+        disk.remove_folder(&renamed)?;
     }
     Ok(())
 }

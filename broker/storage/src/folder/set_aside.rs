@@ -1,4 +1,4 @@
-//! Partition folders that the broker no longer uses, and must not simply delete.
+//! Partition folders that the broker no longer uses, but keeps under another name.
 
 use std::path::PathBuf;
 
@@ -9,12 +9,12 @@ use crate::error::optional;
 use crate::log::names;
 use crate::{Disk, ReplicaKey, Result};
 
-/// The most of a partition's name that leaves room for a suffix in a folder's name.
+/// A topic's name is cut to this length, so that a suffix still fits in the folder's name.
 const MAX_NAME_BYTES: usize = 200;
 
 impl DataFolder {
-    /// Moves a damaged replica's folder out of the way, if it is there, and says where to. Close its
-    /// logs first.
+    /// Renames a damaged replica's folder, and returns the new path. Returns `None` if there is no
+    /// folder. Close its logs first.
     pub async fn set_damaged_aside(
         &self,
         partition: &TopicPartition,
@@ -26,8 +26,8 @@ impl DataFolder {
         self.move_partition(partition, self.path.join(damaged_name(key, count.await?))).await
     }
 
-    /// Frees the damaged copies' segments whose records the replica has again, which are those below
-    /// `copied_until`. That keeps a repair from needing twice the replica's space.
+    /// Deletes the segments of the damaged copies that lie below `copied_until`. The replica has
+    /// fetched those records again, and keeping both would make a repair need twice the space.
     pub async fn trim_damaged(&self, key: ReplicaKey, copied_until: Offset) -> Result<()> {
         let (disk, path) = (self.disk.clone(), self.path.clone());
         let trimming = async move {
@@ -48,11 +48,11 @@ impl DataFolder {
         self.disk.offload(trimming).await
     }
 
-    /// Deletes the damaged copies of a replica that is whole again, or is no longer this broker's.
+    /// Deletes the damaged copies of a replica that is repaired, or that has left this broker.
     pub async fn delete_damaged(&self, key: ReplicaKey) -> Result<()> {
         let (disk, path) = (self.disk.clone(), self.path.clone());
         let deleting = async move {
-            // The last goes first, so that a crash leaves no hole in their numbers.
+            // Delete the newest copy first, so that a crash leaves no gap in the numbering.
             for copy in damaged_copies(&*disk, path, key)?.iter().rev() {
                 delete_folder(&*disk, copy).await?;
             }
@@ -61,8 +61,8 @@ impl DataFolder {
         self.disk.offload(deleting).await
     }
 
-    /// Keeps, under another name, the folder of a partition that the metadata does not know, and
-    /// says which. The broker never removes it.
+    /// Renames the folder of a partition that is not in the metadata, and returns the new path. The
+    /// broker never removes the renamed folder.
     pub async fn set_unknown_aside(
         &self,
         partition: &TopicPartition,
@@ -85,7 +85,7 @@ impl DataFolder {
     }
 }
 
-/// A replica may be damaged again before it is whole, so its copies are numbered.
+/// The copies are numbered, because a replica may be damaged again before its repair ends.
 fn damaged_name((topic_id, index): ReplicaKey, number: usize) -> String {
     format!("{topic_id}-{index}.{number}.damaged")
 }

@@ -28,10 +28,12 @@ impl<'a> Checked<'a> {
 }
 
 impl Log {
-    /// Writes a checked batch at the end of the log, to the page cache, and returns its header as
-    /// stored. Unless the log reuses files, `header` must be sealed for `payload`, which is what
-    /// follows it on the wire. A batch larger than a segment gets one of its own, since a routed
-    /// batch must never be refused.
+    /// Writes a validated batch at the end of the log, and returns its header as stored. The batch
+    /// is not synced.
+    ///
+    /// `header` must have the size of `payload`, which is the rest of the batch. It must also have
+    /// the right CRC, unless the log reuses files. A batch larger than a segment gets a segment of
+    /// its own, because a batch from an outbox must never be refused.
     #[inline]
     pub fn append(
         &mut self,
@@ -41,7 +43,7 @@ impl Log {
         now: Timestamp,
     ) -> Result<BatchHeader> {
         self.check_writable()?;
-        let header = self.placed(header, payload, self.end_offset(), leader_epoch)?;
+        let header = self.assign_offset(header, payload, self.end_offset(), leader_epoch)?;
         let marker = Marker::parse(&header, payload)?;
         self.must_roll |= !self.fits_last(0, &header, now);
         self.write(&mut [IoSlice::new(&header.to_bytes()), IoSlice::new(payload)], now)?;
@@ -60,15 +62,15 @@ impl Log {
         self.check_writable()?;
         let (mut checked, mut end) = (Vec::new(), self.end_offset());
         for (header, payload) in batches {
-            let header = self.placed(&header, payload, end, leader_epoch)?;
+            let header = self.assign_offset(&header, payload, end, leader_epoch)?;
             end = header.next_offset();
             checked.push(Checked::new(header, payload)?);
         }
         self.write_all(&checked, now)
     }
 
-    /// Writes a leader's batches as they are. Offsets must rise, and may have gaps. Nothing is
-    /// written unless all the batches are sound; after an I/O error some may have been.
+    /// Writes a leader's batches unchanged. Their offsets must rise, and may have gaps. Nothing is
+    /// written unless every batch is valid. After an I/O error, some may have been written.
     pub fn append_replicated(&mut self, bytes: &[u8], now: Timestamp) -> Result<()> {
         self.check_writable()?;
         let (mut checked, mut end) = (Vec::new(), self.end_offset());
@@ -84,9 +86,9 @@ impl Log {
         self.write_all(&checked, now)
     }
 
-    /// The header that a leader stores for a batch at `end`.
+    /// Gives a batch the base offset `end` and the leader epoch, and returns the header to store.
     #[inline]
-    fn placed(
+    fn assign_offset(
         &self,
         header: &BatchHeader,
         payload: &[u8],
@@ -96,7 +98,7 @@ impl Log {
         assert_eq!(
             header.size_bytes,
             BatchHeader::SIZE + payload.len(),
-            "the header is sealed for the payload"
+            "the header must state the size of the payload"
         );
         let header = BatchHeader { base_offset: end, leader_epoch, ..*header };
         if header.last_offset_delta < 0 {
@@ -107,7 +109,8 @@ impl Log {
 
     fn write_all(&mut self, mut batches: &[Checked<'_>], now: Timestamp) -> Result<()> {
         while !batches.is_empty() {
-            // One write takes all that fit the last segment. A batch that does not starts the next.
+            // Write all the batches that fit the last segment at once. The first batch that does
+            // not fit starts a new segment.
             let mut run_bytes = 0;
             let fitting = batches.iter().take_while(|Checked { header, .. }| {
                 let accepted = !self.must_roll && self.fits_last(run_bytes, header, now);
@@ -125,13 +128,13 @@ impl Log {
         Ok(())
     }
 
-    /// Whether the batch may go in the last segment, after `pending_bytes` of others.
+    /// Whether the batch fits in the last segment, after `pending_bytes` that are not yet written.
     #[inline]
     fn fits_last(&self, pending_bytes: u64, header: &BatchHeader, now: Timestamp) -> bool {
-        let has_room = |Segment { summary, .. }: &Segment| {
+        let fits_in = |Segment { summary, .. }: &Segment| {
             fits(summary, summary.size_bytes + pending_bytes, header, &self.config, now)
         };
-        self.contents.segments.last().is_some_and(has_room) && self.shares_secret(header)
+        self.contents.segments.last().is_some_and(fits_in) && self.shares_secret(header)
     }
 
     #[inline]
@@ -142,7 +145,7 @@ impl Log {
                 if let Ok(found_bytes) = last.file.size_bytes()
                     && found_bytes < position
                 {
-                    self.report_cut(last, found_bytes);
+                    self.report_shortened(last, found_bytes);
                 }
                 let failed =
                     last.file.write_at(parts, position).map_err(|it| (last.file.clone(), it));
@@ -156,19 +159,22 @@ impl Log {
         outcome
     }
 
-    /// The next write hides the cut behind zeros, which the page cache would vouch for.
+    /// Reports a segment file that something else has shortened. The next write fills the missing
+    /// part with zeros, which would be trusted because they are cached, so mark that part
+    /// unchecked.
     #[cold]
-    fn report_cut(&self, segment: &Segment, found_bytes: u64) {
+    fn report_shortened(&self, segment: &Segment, found_bytes: u64) {
         segment.unchecked.add(found_bytes..segment.summary.size_bytes);
         if let Err(damage) = segment.summary.check_size(&segment.file.path(), Some(found_bytes)) {
-            self.home.alarm.raise(&damage, None);
+            self.context.damage_hook.report(&damage, None);
         }
     }
 
-    /// Logs only the changes, since producers retry without end.
+    /// Logs when the disk fills up and when it has space again. Logging each refused write would
+    /// flood the log, because producers keep retrying.
     #[cold]
     fn report_space(&mut self, outcome: &Result<()>) {
-        let folder = &self.home.folder;
+        let folder = &self.context.folder;
         match outcome {
             Err(error @ StorageError::Full { .. }) if !self.lacks_space => {
                 self.lacks_space = true;
@@ -182,12 +188,13 @@ impl Log {
         }
     }
 
-    /// The old segment is not synced here. Recovery notices if it comes up short, because a new
-    /// segment is always named for the offset at which the old one ended.
+    /// Starts a new segment without syncing the old one. If a crash shortens the old segment,
+    /// recovery notices, because the new one is named for the offset at which the old one ended.
     #[cold]
     fn write_to_new_segment(&mut self, parts: &mut [IoSlice<'_>], now: Timestamp) -> Result<()> {
         let base = self.end_offset();
-        let file = self.reuse_or_create(&self.home.path(base, names::LOG))?;
+        assert!(self.written.last_base <= base, "a new segment must not start before the last");
+        let file = self.reuse_or_create(&self.context.path(base, names::LOG))?;
         file.write_at(parts, 0).map_err(|error| self.undo_write(&*file, 0, error))?;
         self.contents.segments.push(Segment::new(
             file,
@@ -201,7 +208,8 @@ impl Log {
         Ok(())
     }
 
-    /// A full disk costs only the refused write. After any other failure the file is in doubt.
+    /// Removes a partial write. A full disk fails only this write. Any other error fails the log,
+    /// because the file's contents are then unknown.
     #[cold]
     fn undo_write(&mut self, file: &dyn File, position: u64, error: StorageError) -> StorageError {
         if file.truncate(position).is_err() || !matches!(error, StorageError::Full { .. }) {
@@ -212,12 +220,18 @@ impl Log {
 
     #[inline]
     fn observe(&mut self, header: &BatchHeader, marker: Option<Marker>, now: Timestamp) {
+        // A leader assigns the offsets, and `append_replicated` has checked a peer's.
+        assert!(header.base_offset >= self.end_offset(), "appended offsets must never go back");
         let index_bytes =
             self.contents.observe(header, marker, self.config.index_interval_bytes, now);
         self.must_roll |= index_bytes + OFFSET_ENTRY_BYTES as u64 > self.config.segment_index_bytes;
         self.last_secret = Some(Secret::of(header));
         self.written.end_offset = header.next_offset();
         self.written.bytes += header.size_bytes as u64;
+        debug_assert!(
+            self.producer(header.producer_id).is_none_or(|it| it.is_valid_at(self.end_offset())),
+            "a producer's batches must be in order"
+        );
     }
 }
 
@@ -240,7 +254,7 @@ fn fits(
         && age_ms <= config.segment_ms - jitter_ms(segment, config)
 }
 
-/// Differs between segments, and stays the same for one.
+/// A pseudo-random share of `segment.jitter.ms` that is constant for each segment.
 #[inline]
 fn jitter_ms(segment: &SegmentSummary, config: &LogConfig) -> i64 {
     let bound_ms = config.segment_jitter_ms.min(config.segment_ms);

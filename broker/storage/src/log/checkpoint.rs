@@ -5,31 +5,40 @@ use std::sync::Arc;
 use tidegate_protocol::Offset;
 
 use super::contents::Contents;
-use super::retention::Discarded;
+use super::retention::{Discarded, Trash};
 use super::segment::Segment;
-use super::{Generation, Home, Log, SyncDone, SyncJob, names};
+use super::{Generation, Log, LogContext, SyncDone, SyncJob, names};
 use crate::error::optional;
 use crate::{Result, StorageError};
 
-/// Syncs what it vouches for, records the log's state there, and renames the files that retention
-/// and compaction changed.
+/// How much of a log's history a checkpoint includes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Covered {
+    /// The bytes appended since the log was opened.
+    pub bytes: u64,
+    /// The value of `Log::changes`.
+    pub changes: u64,
+}
+
+/// Syncs the log, writes its state to the checkpoint file, and renames the files that retention and
+/// compaction changed.
 #[derive(Debug)]
 pub struct CheckpointJob {
     sync: Option<SyncJob>,
     writer: Writer,
-    covers: (u64, u64),
+    covers: Covered,
 }
 
 #[derive(Debug)]
 struct Writer {
-    home: Arc<Home>,
+    context: Arc<LogContext>,
     generation: Generation,
     number: u64,
     first_base: Offset,
-    /// Whether it ends where the first segment starts.
-    stops_short: bool,
-    /// Where the newest batch of each routing source is.
-    mark_offsets: Vec<Offset>,
+    /// Whether the checkpoint ends where the first segment starts. See [`Log::begin_release`].
+    ends_at_first_segment: bool,
+    /// For each outbox source, the offset of the newest batch that it delivered.
+    delivery_offsets: Vec<Offset>,
     segments: Vec<Segment>,
     state: Vec<u8>,
     discarded: Vec<Discarded>,
@@ -41,18 +50,18 @@ struct Writer {
 pub struct CheckpointDone {
     generation: Generation,
     sync: Option<SyncDone>,
-    covers: (u64, u64),
-    /// The tags of the discarded segments that it let go of.
+    covers: Covered,
+    /// The tags of the discarded segments that the checkpoint no longer lists.
     outcome: Result<Vec<u64>>,
 }
 
 impl Log {
-    /// How much a recovery would have to read.
+    /// How many bytes a recovery would have to replay.
     pub fn bytes_since_checkpoint(&self) -> u64 {
-        self.written.bytes - self.checkpointed.0
+        self.written.bytes - self.checkpointed.bytes
     }
 
-    /// `None` if the last checkpoint still holds, or if the log is not writable.
+    /// `None` if nothing has changed since the last checkpoint, or if the log is not writable.
     pub fn begin_checkpoint(&mut self, high_watermark: Offset) -> Option<CheckpointJob> {
         if !self.is_sound() {
             return None;
@@ -63,7 +72,7 @@ impl Log {
             self.contents.high_watermark = high_watermark.min(self.end_offset());
             self.changes += 1;
         }
-        let covers = (self.written.bytes, self.changes);
+        let covers = Covered { bytes: self.written.bytes, changes: self.changes };
         if covers == self.checkpointed
             && !self.contents.segments.iter().any(Segment::has_unsaved_index)
         {
@@ -71,53 +80,61 @@ impl Log {
         }
         self.first_unstable_offset(high_watermark);
         let writer = self.begin_writer(None);
-        // What has expired need never reach the disk, since this checkpoint lets it go.
+        // Do not sync expired segments, because this checkpoint no longer lists them.
         Some(CheckpointJob { sync: self.begin_sync_from(writer.first_base), writer, covers })
     }
 
-    /// The cheapest checkpoint that lets go of the discarded segments. `None` if there are none.
+    /// Begins the cheapest checkpoint that lets the discarded segments be deleted. `None` if there
+    /// are none.
     ///
-    /// If all that the last one vouched for has expired, this one ends where the first segment
-    /// starts, and so syncs no records. It then records no start offset within that segment.
+    /// If everything that the last checkpoint covered has expired, the new one ends where the first
+    /// segment starts, so no records need a sync. Such a checkpoint does not record a start offset
+    /// inside that segment.
     pub fn begin_release(&mut self, high_watermark: Offset) -> Option<CheckpointJob> {
         if !self.is_sound() || self.discarded.is_empty() {
             return None;
         }
-        let may_stop_short = self.vouched_end <= self.contents.first_base()
-            // The first sync is what makes the folder itself durable.
+        let may_end_early = self.checkpoint_end <= self.contents.first_base()
+            // The folder itself is not durable until the first sync.
             && self.synced.segments_created.is_some()
             && !self.lacks_space;
-        let Some(past) = may_stop_short.then(|| self.contents.before_first_segment()).flatten()
+        let Some(past) = may_end_early.then(|| self.contents.before_first_segment()).flatten()
         else {
             return self.begin_checkpoint(high_watermark);
         };
-        let covers = (self.written.bytes - self.size_bytes(), self.checkpointed.1);
+        let covers = Covered { bytes: self.written.bytes - self.size_bytes(), ..self.checkpointed };
         Some(CheckpointJob { sync: None, writer: self.begin_writer(Some(&past)), covers })
     }
 
-    /// For the log as it is, or as it was in the `past`.
+    /// Prepares a checkpoint of `past`, or of the log's current contents if `past` is `None`.
     fn begin_writer(&mut self, past: Option<&Contents>) -> Writer {
         let contents = past.unwrap_or(&self.contents);
         self.checkpoints_begun += 1;
-        self.vouched_end = contents.end_offset;
+        self.checkpoint_end = contents.end_offset;
         Writer {
-            home: self.home.clone(),
-            generation: self.home.generation(),
+            context: self.context.clone(),
+            generation: self.context.generation(),
             number: self.checkpoints_begun,
             first_base: contents.first_base(),
-            stops_short: past.is_some(),
-            mark_offsets: contents.producers.marks.values().map(|mark| mark.1).collect(),
+            ends_at_first_segment: past.is_some(),
+            delivery_offsets: contents
+                .producers
+                .deliveries
+                .values()
+                .map(|it| it.batch_offset)
+                .collect(),
             segments: contents.segments.clone(),
             state: contents.encode_state(),
             discarded: self.discarded.clone(),
         }
     }
 
-    /// Also advances the synced offset. Unless the sync is what failed, the log stays writable after
-    /// an error, and the next checkpoint tries again.
+    /// Records the checkpoint, and advances the synced offset. If the sync failed, the log refuses
+    /// writes. After any other error the log stays writable, and the next checkpoint tries again.
     pub fn finish_checkpoint(&mut self, done: CheckpointDone) -> Result<()> {
-        self.home.check_generation(done.generation)?;
-        // The sync left out what has expired, so its success counts only with the checkpoint's.
+        self.context.check_generation(done.generation)?;
+        // The sync skipped the expired segments, so it counts as done only if the checkpoint was
+        // written too.
         let sync = done.sync.filter(|sync| done.outcome.is_ok() || !sync.is_ok());
         sync.map(|sync| self.finish_sync(sync)).transpose()?;
         let mut tags = done.outcome?;
@@ -125,7 +142,10 @@ impl Log {
         self.checkpointed = self.checkpointed.max(done.covers);
         let released =
             self.discarded.extract_if(.., |discarded| tags.binary_search(&discarded.tag).is_ok());
-        self.trash.extend(released.map(|discarded| (discarded.delete_at, discarded.segment.file)));
+        self.trash.extend(released.map(|discarded| Trash {
+            file: discarded.segment.file,
+            delete_at: discarded.delete_at,
+        }));
         Ok(())
     }
 }
@@ -133,15 +153,15 @@ impl Log {
 impl CheckpointJob {
     pub async fn run(self) -> CheckpointDone {
         let Self { sync, writer, covers } = self;
-        let (home, generation) = (writer.home.clone(), writer.generation);
+        let (context, generation) = (writer.context.clone(), writer.generation);
         let sync = match sync {
-            Some(job) => Some(job.run_to_its_end().await),
+            Some(job) => Some(job.run_detached().await),
             None => None,
         };
         let outcome = if sync.as_ref().is_none_or(SyncDone::is_ok) {
-            home.disk.offload(writer.write()).await
+            context.disk.offload(writer.write()).await
         } else {
-            Err(home.unavailable("its sync failed"))
+            Err(context.unavailable("its sync failed"))
         };
         CheckpointDone { generation, sync, covers, outcome }
     }
@@ -149,8 +169,8 @@ impl CheckpointJob {
 
 impl Writer {
     async fn write(self) -> Result<Vec<u64>> {
-        let mut last_written = self.home.files.lock().await;
-        self.home.check_generation(self.generation)?;
+        let mut last_written = self.context.files.lock().await;
+        self.context.check_generation(self.generation)?;
         if *last_written > self.number {
             return Ok(Vec::new());
         }
@@ -166,22 +186,23 @@ impl Writer {
     }
 
     async fn commit(&self) -> Result<()> {
-        if self.stops_short {
-            // Should the checkpoint be removed by hand, an index is what shows where the log starts.
-            self.home.disk.create(&self.home.path(self.first_base, names::INDEX))?;
+        if self.ends_at_first_segment {
+            // Create an index file, which shows where the log starts if an operator removes the
+            // checkpoint.
+            self.context.disk.create(&self.context.path(self.first_base, names::INDEX))?;
         }
         let mut has_new_names = false;
         for segment in &self.segments {
-            has_new_names |= segment.save_snapshot(&self.home).await?;
+            has_new_names |= segment.save_snapshot(&self.context).await?;
         }
         if has_new_names {
-            self.home.disk.sync_folder(&self.home.folder).await?;
+            self.context.disk.sync_folder(&self.context.folder).await?;
             self.segments.iter().for_each(Segment::forget_saved_snapshot);
         }
-        Contents::write_checkpoint(&self.home, &self.segments, &self.state).await
+        Contents::write_checkpoint(&self.context, &self.segments, &self.state).await
     }
 
-    /// The discarded segments that lie before the log, as opposed to those that compaction replaced.
+    /// The discarded segments that retention dropped, as opposed to those that compaction replaced.
     fn expired(&self) -> impl Iterator<Item = &Segment> {
         self.discarded
             .iter()
@@ -189,49 +210,58 @@ impl Writer {
             .filter(|segment| segment.summary.base < self.first_base)
     }
 
-    /// Retention must free space when there is none for a checkpoint. So an empty file, which needs
-    /// no block, tells recovery that the expired segments are meant to be missing.
+    /// Frees the expired segments first, because the disk has no space for a checkpoint. An empty
+    /// `.start` file, which needs no block, tells recovery that they were deleted on purpose.
     async fn commit_on_full_disk(&self) -> Result<()> {
-        let Home { disk, folder, .. } = &*self.home;
+        let LogContext { disk, folder, .. } = &*self.context;
         let first_kept = self.first_needed_base().await?;
-        let marker = self.home.path(first_kept, names::START);
+        let marker = self.context.path(first_kept, names::START);
         disk.create(&marker)?;
         disk.sync_folder(folder).await?;
         for segment in self.expired().filter(|segment| segment.summary.base < first_kept) {
-            // An open descriptor would keep the blocks of a file that was only unlinked.
+            // Truncate rather than unlink, because an open descriptor keeps an unlinked file's
+            // blocks.
             optional(segment.file.truncate(0))?;
         }
         self.commit().await?;
         disk.remove_file(&marker)
     }
 
-    /// Until a checkpoint records a source's mark, its segment must stay, expired or not. Otherwise
-    /// a crash would have that source's records delivered again.
+    /// The base offset of the first segment that must stay on a full disk.
+    ///
+    /// An expired segment must stay if it holds a source's newest outbox position, and no
+    /// checkpoint has recorded that position. Otherwise that source's records would be delivered
+    /// again after a crash.
     async fn first_needed_base(&self) -> Result<Offset> {
-        let recorded = Contents::read_checkpoint(&self.home).await?;
+        let recorded = Contents::read_checkpoint(&self.context).await?;
         let recorded_end = recorded.map_or(Offset::ZERO, |contents| contents.end_offset);
         let needed = self.expired().map(|segment| segment.summary).filter(|summary| {
             let unrecorded = summary.base.max(recorded_end)..summary.end_offset;
-            self.mark_offsets.iter().any(|offset| unrecorded.contains(offset))
+            self.delivery_offsets.iter().any(|offset| unrecorded.contains(offset))
         });
         Ok(needed.map(|summary| summary.base).min().unwrap_or(self.first_base))
     }
 
     fn rename_files(&self) -> Result<()> {
-        let home = &self.home;
+        let context = &self.context;
         for Discarded { segment, tag, .. } in &self.discarded {
             let base = segment.summary.base;
-            segment.file.rename(&names::tagged_path(&home.folder, base, *tag, names::DELETED))?;
+            segment.file.rename(&names::tagged_path(
+                &context.folder,
+                base,
+                *tag,
+                names::DELETED,
+            ))?;
             if self.segments.binary_search_by_key(&base, |live| live.summary.base).is_err() {
-                names::COMPANIONS
-                    .iter()
-                    .try_for_each(|extension| home.disk.remove_file(&home.path(base, extension)))?;
+                names::COMPANIONS.iter().try_for_each(|extension| {
+                    context.disk.remove_file(&context.path(base, extension))
+                })?;
             }
         }
         let mut cleaned =
             self.segments.iter().filter(|segment| segment.summary.cleaned_tag.is_some());
         cleaned.try_for_each(|segment| {
-            segment.file.rename(&home.path(segment.summary.base, names::LOG))
+            segment.file.rename(&context.path(segment.summary.base, names::LOG))
         })
     }
 }

@@ -5,7 +5,8 @@ pub struct CleanupPolicy {
     pub compact: bool,
 }
 
-/// A log's settings. One with a Kafka setting's name has its meaning and its default.
+/// A log's settings. A field that is named after a Kafka setting has that setting's meaning and
+/// default.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LogConfig {
     pub cleanup_policy: CleanupPolicy,
@@ -28,9 +29,11 @@ pub struct LogConfig {
     pub producer_id_expiration_ms: i64,
     /// The most that compaction and time lookups let one batch decompress to.
     pub max_decompressed_bytes: usize,
-    /// Whether a new segment writes over a file that is waiting out `file_delete_delay_ms`. It must
-    /// not change for a folder. Such a log takes each batch's base timestamp for itself and seals
-    /// the batch anew. Its ranges must not go by `sendfile`, since a socket holds on to the pages.
+    /// Whether a new segment overwrites a discarded file that is waiting for
+    /// `file_delete_delay_ms`. This must never change for a given folder.
+    ///
+    /// Such a log replaces each batch's base timestamp and recomputes its CRC. Its ranges must not
+    /// be sent with `sendfile`, because a socket keeps referring to pages that may be overwritten.
     pub reuses_files: bool,
 }
 
@@ -61,7 +64,7 @@ impl Default for LogConfig {
 }
 
 impl LogConfig {
-    /// The index holds positions in 31 bits.
+    /// `segment_bytes`, capped because the index stores positions in 31 bits.
     pub(super) fn segment_limit_bytes(&self) -> u64 {
         self.segment_bytes.min(i32::MAX as u64)
     }

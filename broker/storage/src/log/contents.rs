@@ -1,4 +1,4 @@
-//! All that a log knows about its batches, which is also all that a checkpoint stores.
+//! The state that a log derives from its batches. A checkpoint stores exactly this.
 
 use tidegate_protocol::records::{BatchHeader, Marker};
 use tidegate_protocol::{Offset, Timestamp};
@@ -8,22 +8,22 @@ use super::index::IndexStamp;
 use super::producers::Producers;
 use super::segment::{Segment, SegmentSummary};
 use super::transactions::AbortedTransaction;
-use super::{Home, names};
-use crate::stored::{Stored, seal, unseal};
+use super::{LogContext, names};
+use crate::stored::{Stored, decode_checked, encode_checked};
 use crate::{Result, StorageError};
 
 #[derive(Debug)]
 pub(super) struct Contents {
-    /// A segment exists from its first batch on, so there may be none.
+    /// This may be empty, because a segment is created only when its first batch is written.
     pub segments: Vec<Segment>,
     pub start_offset: Offset,
     pub end_offset: Offset,
-    /// As the last checkpoint was told it.
+    /// The high watermark that was given to the last checkpoint.
     pub high_watermark: Offset,
-    /// Compaction has seen everything below this.
+    /// Everything below this offset has been compacted.
     pub clean_offset: Offset,
     pub producers: Producers,
-    /// Sorted by marker.
+    /// Sorted by marker offset.
     pub aborted: Vec<AbortedTransaction>,
     pub epochs: Epochs,
 }
@@ -40,6 +40,13 @@ impl Contents {
             aborted: Vec::new(),
             epochs: Epochs::default(),
         }
+    }
+
+    pub fn debug_assert_segments_ascend(&self) {
+        debug_assert!(
+            self.segments.is_sorted_by_key(|segment| segment.summary.base),
+            "segments must be in ascending order"
+        );
     }
 
     /// Where the first segment starts, which may be below the start offset.
@@ -60,8 +67,8 @@ impl Contents {
         later.iter().filter(|segment| segment.summary.size_bytes > 0)
     }
 
-    /// Takes in a batch that was written at the end of the last segment. Appends and recovery both
-    /// come through here. Returns the size of that segment's offset index.
+    /// Updates the state for a batch that was written at the end of the last segment. Both appends
+    /// and recovery call this. Returns the size of that segment's offset index.
     #[inline]
     pub fn observe(
         &mut self,
@@ -71,7 +78,8 @@ impl Contents {
         now: Timestamp,
     ) -> u64 {
         if header.base_offset > self.end_offset {
-            // A replay would not find an epoch that began in the gap and has no batch.
+            // Forget any epoch that began in the gap and has no batch, because a replay would not
+            // find it either.
             self.epochs.truncate(self.end_offset);
         }
         self.end_offset = header.next_offset();
@@ -83,7 +91,8 @@ impl Contents {
             .observe(header, index_interval_bytes)
     }
 
-    /// Takes out the first `count` segments, and forgets what only they needed.
+    /// Removes the first `count` segments, with the epochs and aborted transactions that only they
+    /// needed.
     pub fn drop_first(&mut self, count: usize) -> Vec<Segment> {
         let dropped = self.segments.drain(..count).collect();
         let base = self.first_base();
@@ -94,8 +103,8 @@ impl Contents {
         dropped
     }
 
-    /// The log as it was when its first segment began. `None` if that takes a read, or if compaction
-    /// has replaced a segment.
+    /// The state as it was when the first segment began. `None` if that would need a read from
+    /// disk, or if compaction has replaced a segment.
     pub fn before_first_segment(&self) -> Option<Self> {
         if self.segments.iter().any(|segment| segment.summary.cleaned_tag.is_some()) {
             return None;
@@ -118,26 +127,34 @@ impl Contents {
         out
     }
 
-    /// Writes a checkpoint whose segments, snapshots and names are all durable already.
-    pub async fn write_checkpoint(home: &Home, segments: &[Segment], state: &[u8]) -> Result<()> {
+    /// Writes a checkpoint. The segments, their snapshots and their names must be durable already.
+    pub async fn write_checkpoint(
+        context: &LogContext,
+        segments: &[Segment],
+        state: &[u8],
+    ) -> Result<()> {
         let mut stored = Vec::with_capacity(segments.len());
         for segment in segments {
-            stored.push((segment.summary, segment.save_index(home).await?));
+            stored.push((segment.summary, segment.save_index(context).await?));
         }
-        let checkpoint = seal(|out| {
+        let checkpoint = encode_checked(|out| {
             stored.put(out);
             out.extend_from_slice(state);
         });
-        home.disk.replace_file(&home.folder.join(names::CHECKPOINT), &checkpoint).await
+        context.disk.replace_file(&context.folder.join(names::CHECKPOINT), &checkpoint).await
     }
 
-    pub async fn read_checkpoint(home: &Home) -> Result<Option<Self>> {
-        let path = home.folder.join(names::CHECKPOINT);
-        let Some(bytes) = home.disk.read_file(&path).await? else { return Ok(None) };
+    pub async fn read_checkpoint(context: &LogContext) -> Result<Option<Self>> {
+        let path = context.folder.join(names::CHECKPOINT);
+        let Some(bytes) = context.disk.read_file(&path).await? else { return Ok(None) };
         let segment = |(summary, stamp): (SegmentSummary, IndexStamp)| {
-            Segment::stored(home.disk.file(&home.path(summary.base, names::LOG)), summary, stamp)
+            Segment::stored(
+                context.disk.file(&context.path(summary.base, names::LOG)),
+                summary,
+                stamp,
+            )
         };
-        let contents = unseal(&bytes, |input| {
+        let contents = decode_checked(&bytes, |input| {
             Some(Self {
                 segments: Vec::take(input)?.into_iter().map(segment).collect(),
                 start_offset: Stored::take(input)?,

@@ -9,38 +9,54 @@ use tidegate_protocol::{LeaderEpoch, Offset};
 use super::Log;
 use crate::stored::{Stored, stored_struct};
 
-/// How many epochs a recovery point covers.
+/// How many of the latest epochs the CRC in a recovery point covers.
 const LATEST_EPOCHS: usize = 16;
 
-/// Epochs and their first offsets, both rising. A clone is cheap.
+/// The leader epochs and their first offsets, both in ascending order. Cloning is cheap.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Epochs {
-    starts: Arc<Vec<(LeaderEpoch, Offset)>>,
+    starts: Arc<Vec<EpochStart>>,
 }
 
-stored_struct!(Epochs { starts });
+#[derive(Clone, Copy, Debug)]
+struct EpochStart {
+    epoch: LeaderEpoch,
+    offset: Offset,
+}
+
+stored_struct! {
+    Epochs { starts }
+    EpochStart { epoch, offset }
+}
 
 impl Epochs {
     #[inline]
     pub fn assign(&mut self, epoch: LeaderEpoch, start: Offset) {
         if !epoch.is_set()
-            || self.starts.last().is_some_and(|last| last.0 == epoch && last.1 <= start)
+            || self.starts.last().is_some_and(|last| last.epoch == epoch && last.offset <= start)
         {
             return;
         }
-        // An epoch in which nothing was written gives way.
+        // Drop the epochs that this one supersedes: any higher epoch, and any that has no batch
+        // before `start`.
         let starts = Arc::make_mut(&mut self.starts);
-        while starts.pop_if(|last| last.0 > epoch || last.1 >= start).is_some() {}
-        if starts.last().is_none_or(|last| last.0 < epoch) {
-            starts.push((epoch, start));
+        while starts.pop_if(|last| last.epoch > epoch || last.offset >= start).is_some() {}
+        if starts.last().is_none_or(|last| last.epoch < epoch) {
+            starts.push(EpochStart { epoch, offset: start });
         }
+        debug_assert!(
+            starts.is_sorted_by(|a, b| a.epoch < b.epoch && a.offset < b.offset),
+            "leader epochs and their offsets must ascend"
+        );
     }
 
-    /// The epochs of these offsets, each with the first of them that it has.
+    /// The epochs that overlap `offsets`, each with its first offset in that range.
     fn within(&self, offsets: Range<Offset>) -> impl Iterator<Item = (LeaderEpoch, Offset)> {
-        let first = self.starts.partition_point(|entry| entry.1 <= offsets.start).saturating_sub(1);
-        let starts = self.starts[first..].iter().map(move |it| (it.0, it.1.max(offsets.start)));
-        starts.take_while(move |entry| entry.1 < offsets.end)
+        let first =
+            self.starts.partition_point(|entry| entry.offset <= offsets.start).saturating_sub(1);
+        let starts =
+            self.starts[first..].iter().map(move |it| (it.epoch, it.offset.max(offsets.start)));
+        starts.take_while(move |&(_, start)| start < offsets.end)
     }
 
     pub fn crc(&self, offsets: Range<Offset>) -> u32 {
@@ -49,27 +65,30 @@ impl Epochs {
         crc32c(&bytes)
     }
 
-    /// Where the last few epochs before `end` start.
+    /// The first offset of the last [`LATEST_EPOCHS`] epochs before `end`.
     pub fn start_of_latest(&self, end: Offset) -> Offset {
-        let count = self.starts.partition_point(|entry| entry.1 < end);
-        self.starts.get(count.saturating_sub(LATEST_EPOCHS)).map_or(end, |entry| entry.1.min(end))
+        let count = self.starts.partition_point(|entry| entry.offset < end);
+        self.starts
+            .get(count.saturating_sub(LATEST_EPOCHS))
+            .map_or(end, |entry| entry.offset.min(end))
     }
 
     pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
-        self.starts[..self.starts.partition_point(|entry| entry.1 <= offset)]
+        self.starts[..self.starts.partition_point(|entry| entry.offset <= offset)]
             .last()
-            .map(|entry| entry.0)
+            .map(|entry| entry.epoch)
     }
 
     pub fn truncate(&mut self, end: Offset) {
-        if self.starts.last().is_some_and(|last| last.1 >= end) {
-            Arc::make_mut(&mut self.starts).retain(|entry| entry.1 < end);
+        if self.starts.last().is_some_and(|last| last.offset >= end) {
+            Arc::make_mut(&mut self.starts).retain(|entry| entry.offset < end);
         }
     }
 
-    /// Keeps the epoch of the record before `start`, which is all that an emptied log has to show.
+    /// Forgets the epochs before `start`, except that of the record just before it. An emptied log
+    /// still has to report that epoch.
     pub fn forget_before(&mut self, start: Offset) {
-        let earlier = self.starts.partition_point(|entry| entry.1 < start);
+        let earlier = self.starts.partition_point(|entry| entry.offset < start);
         Arc::make_mut(&mut self.starts).drain(..earlier.saturating_sub(1));
     }
 }
@@ -89,21 +108,24 @@ impl Log {
         self.contents.epochs.at(offset)
     }
 
-    /// The epochs of the batches from `offset` on, each with the first such offset that it has.
+    /// The epochs of the batches from `offset` on, each with its first offset in that range.
     pub fn epochs_from(&self, offset: Offset) -> Vec<(LeaderEpoch, Offset)> {
         self.contents.epochs.within(offset..self.contents.end_offset).collect()
     }
 
     /// The newest epoch that is not above `epoch`, and the offset at which it ends (KIP-101,
-    /// KIP-279). An epoch older than all that are known ends where they start. One newer than all
-    /// has no answer. The end may be below the start offset, as a follower's reads may.
+    /// KIP-279).
+    ///
+    /// An epoch older than every known one ends where the oldest starts. An epoch newer than every
+    /// known one gives `None`. The end may be below the start offset, because followers read there.
     pub fn end_offset_for_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
         let starts = &self.contents.epochs.starts;
-        let (earlier, later) = starts.split_at(starts.partition_point(|entry| entry.0 <= epoch));
-        let found = earlier.last().map(|entry| entry.0);
+        let (earlier, later) =
+            starts.split_at(starts.partition_point(|entry| entry.epoch <= epoch));
+        let found = earlier.last().map(|entry| entry.epoch);
         match later.first() {
             _ if !epoch.is_set() => None,
-            Some(next) => Some((found.unwrap_or(epoch), next.1)),
+            Some(next) => Some((found.unwrap_or(epoch), next.offset)),
             None => (found == Some(epoch)).then_some((epoch, self.contents.end_offset)),
         }
     }

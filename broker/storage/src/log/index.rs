@@ -1,5 +1,5 @@
-//! A segment's offset and time indexes. They are a cache: a checksum in the checkpoint vouches
-//! for their files, and one that fails it is rebuilt from the segment.
+//! A segment's offset and time indexes. They are only a cache. The checkpoint holds a checksum of
+//! each index file, and a file that fails it is rebuilt from the segment.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -8,16 +8,17 @@ use tidegate_protocol::{Offset, Timestamp};
 
 use super::gaps::GapCheck;
 use super::segment::{Segment, SegmentSummary};
-use crate::stored::{Stored, seal, stored_struct, unseal};
+use crate::stored::{Stored, decode_checked, encode_checked, stored_struct};
 
 pub(super) const OFFSET_ENTRY_BYTES: usize = 8;
 const TIME_ENTRY_BYTES: usize = 12;
 /// Lookups by time are rare, so one in this many offset entries has a time entry.
 const OFFSET_ENTRIES_PER_TIME_ENTRY: usize = 16;
-/// How many of the newest batches are all known, so that readers at the tail never scan.
+/// This many of the newest batches are indexed one by one, so that readers at the tail never scan.
 const RECENT_BATCHES: usize = 256;
 
-/// A place between batches: those before `position` are below `offset`, and the rest are not.
+/// A place between two batches. The batches before `position` are below `offset`, and the rest are
+/// not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Boundary {
     pub position: u64,
@@ -38,34 +39,42 @@ struct TimeEntry {
     offset: u32,
 }
 
-/// The valid part of the two index files.
+/// Describes the valid part of the two index files. The checkpoint stores it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct IndexStamp {
-    /// How much of the segment they cover.
+    /// How many bytes of the segment the files cover.
     pub covered_bytes: u64,
-    /// The length and CRC of each file.
-    pub offsets: (u32, u32),
-    pub times: (u32, u32),
+    pub offsets: FileStamp,
+    pub times: FileStamp,
+}
+
+/// The length and CRC of the valid part of one index file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct FileStamp {
+    pub length: u32,
+    crc: u32,
 }
 
 stored_struct! {
     OffsetEntry { offset, position }
     TimeEntry { timestamp, offset }
     IndexStamp { covered_bytes, offsets, times }
+    FileStamp { length, crc }
 }
 
 #[derive(Debug)]
 pub(super) struct Index {
     base: Offset,
     offsets: Vec<OffsetEntry>,
-    /// For each of `offsets`, whether one batch is known to span the way from the entry before.
-    /// It is not saved.
+    /// For each entry of `offsets`, whether exactly one batch is known to lie between it and the
+    /// entry before. This is not saved.
     ends_lone_batch: Vec<bool>,
     times: Vec<TimeEntry>,
     recent: VecDeque<OffsetEntry>,
     /// The checksum of the gaps so far. `None` if they were not recorded.
     gap_sum: Option<u32>,
-    /// The same as of each of `offsets`, up to the last gap. Later entries have `gap_sum`.
+    /// The value of `gap_sum` at each entry of `offsets`, up to the last gap. Later entries have
+    /// the current `gap_sum`.
     gap_sums: Vec<u32>,
     /// The segment's size at its last gap.
     last_gap_position: u64,
@@ -73,12 +82,20 @@ pub(super) struct Index {
 
 impl Index {
     pub fn new(base: Offset) -> Self {
-        let (offsets, ends_lone_batch, times, recent, gap_sums) = Default::default();
-        let (gap_sum, last_gap_position) = (Some(0), 0);
-        Self { base, offsets, ends_lone_batch, times, recent, gap_sum, gap_sums, last_gap_position }
+        Self {
+            base,
+            offsets: Vec::new(),
+            ends_lone_batch: Vec::new(),
+            times: Vec::new(),
+            recent: VecDeque::new(),
+            gap_sum: Some(0),
+            gap_sums: Vec::new(),
+            last_gap_position: 0,
+        }
     }
 
-    /// Takes in the gap between the segment's `end` and a batch that starts later. Call it before `add`.
+    /// Records the gap between the segment's `end` and a batch at `next_base`. Call this before
+    /// `add`.
     #[cold]
     pub fn add_gap(&mut self, end: Boundary, next_base: Offset) {
         if let Some(sum) = &mut self.gap_sum {
@@ -88,7 +105,8 @@ impl Index {
         }
     }
 
-    /// Takes in a batch that starts at `start`, after batches that reach `earlier_max_timestamp`.
+    /// Records a batch that starts at `start`. `earlier_max_timestamp` is the latest timestamp of
+    /// the batches before it.
     #[inline]
     pub fn add(&mut self, start: Boundary, earlier_max_timestamp: Timestamp, interval_bytes: u64) {
         let (Ok(offset), Ok(position)) =
@@ -121,7 +139,8 @@ impl Index {
         self.recent = VecDeque::new();
     }
 
-    /// The last known boundary that `accepts`, which must hold for a prefix of the segment.
+    /// The last known boundary for which `accepts` is true. `accepts` must be true up to some point
+    /// in the segment, and false after it.
     #[inline]
     pub fn last_boundary(&self, accepts: impl Fn(Boundary) -> bool) -> Boundary {
         let accepted = |entry: &OffsetEntry| accepts(self.boundary(entry));
@@ -139,7 +158,7 @@ impl Index {
         self.offsets.get(later).map(|entry| entry.position.into())
     }
 
-    /// How to check the gaps of `segment` from `start` to about `until`.
+    /// Prepares a check of the gaps in `segment`, from `start` to about `until`.
     pub fn gap_check(&self, start: Boundary, until: u64, segment: &Segment) -> GapCheck {
         let end = segment.end();
         let Some(total) = self.gap_sum.filter(|&sum| sum != 0) else {
@@ -159,7 +178,7 @@ impl Index {
             }
         }
         if stops.back().is_none_or(|last| last.0.position < until) {
-            // The segment may have grown by another gap since `segment` was cloned.
+            // The index may include a gap that was added after `segment` was cloned.
             if self.last_gap_position >= end.position {
                 return GapCheck::unknown(start, until);
             }
@@ -181,7 +200,8 @@ impl Index {
         Boundary { position: entry.position.into(), offset: self.base + entry.offset.into() }
     }
 
-    /// The last indexed offset that `accepts`, given the latest timestamp below it, and that timestamp.
+    /// The offset and timestamp of the last time entry for which `accepts` is true. The timestamp
+    /// is the latest of the batches below the offset.
     pub fn last_time(&self, accepts: impl Fn(Offset, Timestamp) -> bool) -> (Offset, Timestamp) {
         let offset = |entry: &TimeEntry| self.base + entry.offset.into();
         let count = self.times.partition_point(|entry| accepts(offset(entry), entry.timestamp));
@@ -190,7 +210,7 @@ impl Index {
             .map_or((self.base, Timestamp::NONE), |entry| (offset(entry), entry.timestamp))
     }
 
-    /// The two files for the segment's first `covered_bytes`.
+    /// Encodes the offset and time index files for the segment's first `covered_bytes`.
     pub fn encode(&self, covered_bytes: u64) -> (IndexStamp, [Vec<u8>; 2]) {
         let count = self.offsets.partition_point(|entry| u64::from(entry.position) < covered_bytes);
         let mut offsets = Vec::with_capacity(count * OFFSET_ENTRY_BYTES);
@@ -199,42 +219,43 @@ impl Index {
         self.times[..count / OFFSET_ENTRIES_PER_TIME_ENTRY]
             .iter()
             .for_each(|entry| entry.put(&mut times));
-        let summary = |bytes: &[u8]| (bytes.len() as u32, crc32c(bytes));
+        let summary = |bytes: &[u8]| FileStamp { length: bytes.len() as u32, crc: crc32c(bytes) };
         (
             IndexStamp { covered_bytes, offsets: summary(&offsets), times: summary(&times) },
             [offsets, times],
         )
     }
 
-    /// The file of gaps that goes with `stamp`. `None` if there is no gap, or one lies past the stamp.
+    /// Encodes the `.gaps` file for `stamp`. `None` if there is no gap, or if a gap lies beyond
+    /// what the stamp covers.
     pub fn encode_gaps(&self, stamp: IndexStamp, of: &SegmentSummary) -> Option<Vec<u8>> {
         let is_covered = self.last_gap_position < stamp.covered_bytes;
         let sum = self.gap_sum.filter(|&sum| sum != 0 && is_covered)?;
-        Some(seal(|out| {
+        Some(encode_checked(|out| {
             ((stamp, of.identity()), sum).put(out);
             self.gap_sums.put(out);
         }))
     }
 
-    /// Takes in that file, if it is sound and goes with `stamp`.
+    /// Loads a `.gaps` file, if it is undamaged and was written for this stamp and segment.
     pub fn decode_gaps(&mut self, stamp: IndexStamp, of: &SegmentSummary, bytes: &[u8]) {
-        if let Ok(((owner, sum), sums)) = unseal(bytes, <((_, u32), Vec<u32>)>::take)
+        if let Ok(((owner, sum), sums)) = decode_checked(bytes, <((_, u32), Vec<u32>)>::take)
             && (stamp, of.identity()) == owner
         {
             (self.gap_sum, self.gap_sums) = (Some(sum), sums);
         }
     }
 
-    /// The positions in a file of offsets, which nothing vouches for.
+    /// The positions in an offset index file, without checking the file's CRC.
     pub fn positions_in(mut bytes: &[u8]) -> BTreeSet<u64> {
         std::iter::from_fn(|| OffsetEntry::take(&mut bytes)).map(|it| it.position.into()).collect()
     }
 
-    /// Reads the two files, if they are what `stamp` describes.
+    /// Decodes the two index files. `None` if they do not match `stamp`.
     pub fn decode(base: Offset, stamp: IndexStamp, offsets: &[u8], times: &[u8]) -> Option<Self> {
         fn entries<T: Stored>(
             bytes: &[u8],
-            (length, crc): (u32, u32),
+            FileStamp { length, crc }: FileStamp,
             entry_bytes: usize,
         ) -> Option<Vec<T>> {
             let mut bytes = bytes.get(..length as usize).filter(|bytes| crc32c(bytes) == crc)?;

@@ -8,7 +8,7 @@ use tidegate_protocol::{LeaderEpoch, Offset, Timestamp};
 use super::index::Index;
 use super::scan::{LONG_READ_BYTES, Scanner};
 use super::segment::Segment;
-use super::{Home, Log, LogConfig};
+use super::{Log, LogConfig, LogContext};
 use crate::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,10 +26,10 @@ pub struct TimedOffset {
     pub leader_epoch: LeaderEpoch,
 }
 
-/// A lookup by time. It needs no finishing.
+/// A lookup by time. It has no `finish` step.
 #[derive(Debug)]
 pub struct LookupJob {
-    home: Arc<Home>,
+    context: Arc<LogContext>,
     config: LogConfig,
     segments: Vec<Segment>,
     offsets: Range<Offset>,
@@ -37,7 +37,7 @@ pub struct LookupJob {
 }
 
 impl Log {
-    /// Looks among the records from the start offset up to `end_offset`.
+    /// Begins a search of the records from the start offset up to `end_offset`.
     pub fn begin_lookup(&self, query: TimeQuery, end_offset: Offset) -> Result<LookupJob> {
         self.check_readable()?;
         let offsets = self.start_offset()..end_offset;
@@ -46,7 +46,7 @@ impl Log {
             .segments_from(offsets.start)
             .take_while(|segment| segment.summary.base < end_offset);
         Ok(LookupJob {
-            home: self.home.clone(),
+            context: self.context.clone(),
             config: self.config.clone(),
             segments: segments.cloned().collect(),
             offsets,
@@ -57,9 +57,9 @@ impl Log {
 
 impl LookupJob {
     pub async fn run(self) -> Result<Option<TimedOffset>> {
-        let home = self.home.clone();
-        let outcome = home.disk.offload(async move { self.look_up().await }).await;
-        outcome.inspect_err(|error| home.alarm.raise(error, None))
+        let context = self.context.clone();
+        let outcome = context.disk.offload(async move { self.look_up().await }).await;
+        outcome.inspect_err(|error| context.damage_hook.report(error, None))
     }
 
     async fn look_up(&self) -> Result<Option<TimedOffset>> {
@@ -99,7 +99,7 @@ impl LookupJob {
         Ok(None)
     }
 
-    /// The latest timestamp among those of the segment's records that are in range.
+    /// The latest timestamp of the segment's records within `self.offsets`.
     async fn latest_in(&self, segment: &Segment) -> Result<Timestamp> {
         let summary = &segment.summary;
         let (from, mut latest) = if summary.base < self.offsets.start {
@@ -134,7 +134,7 @@ impl LookupJob {
     }
 
     async fn with_index<T>(&self, segment: &Segment, look: impl Fn(&Index) -> T) -> Result<T> {
-        segment.with_index(&self.home, self.config.index_interval_bytes, look).await
+        segment.with_index(&self.context, self.config.index_interval_bytes, look).await
     }
 
     async fn scan_from(&self, segment: &Segment, offset: Offset) -> Result<Scanner> {
@@ -145,7 +145,8 @@ impl LookupJob {
         Ok(segment.scan(from, LONG_READ_BYTES))
     }
 
-    /// Those records of the scanner's batch that are in range, and later than all before them.
+    /// The records of the scanner's batch that are within `self.offsets`, and whose timestamp is
+    /// later than that of every such record before them.
     async fn records_in(&self, scanner: &mut Scanner) -> Result<Vec<TimedOffset>> {
         let Some(header) = scanner.header().await? else { return Ok(Vec::new()) };
         scanner.load(&header).await?;

@@ -1,14 +1,18 @@
 //! A partition's log.
 //!
-//! Memory is the truth while the broker runs. Retention and compaction change only memory; the next
-//! checkpoint records that in one atomic write, and then renames files to match. Recovery starts
-//! from the checkpoint and replays the segments' tail. Truncation is recovery that stops early.
+//! While the broker runs, the state in memory is authoritative. Retention and compaction change
+//! only that state. The next checkpoint records their changes in one atomic write, and then renames
+//! files to match.
+//!
+//! Recovery starts from the checkpoint, and replays the batches that were written after it.
+//! Truncation is a recovery that stops early.
 
 mod append;
 mod checkpoint;
 mod compaction;
 mod config;
 mod contents;
+mod context;
 mod epochs;
 mod gaps;
 mod index;
@@ -32,79 +36,37 @@ mod transactions;
 mod verify;
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use tidegate_protocol::{Offset, Timestamp};
 
+use self::checkpoint::Covered;
 pub use self::checkpoint::{CheckpointDone, CheckpointJob};
 pub use self::compaction::{CompactionDone, CompactionJob};
 pub use self::config::{CleanupPolicy, LogConfig};
 use self::contents::Contents;
+use self::context::{Generation, LogContext};
 pub use self::lookup::{LookupJob, TimeQuery, TimedOffset};
+pub use self::names::OUTBOX_FOLDER;
 pub use self::producers::{ProducerEntry, StoredBatch};
 pub use self::read::{FirstBatch, Located, ReadJob, ReadRequest};
 pub use self::recovery::Recovery;
 use self::recovery::{Recovered, Target};
 pub use self::recovery_point::RecoveryPoint;
 pub use self::repair::{RepairDone, RepairJob};
-use self::retention::Discarded;
 pub use self::retention::PurgeJob;
+use self::retention::{Discarded, Trash};
 use self::reuse::Secret;
 pub use self::scrub::{FileCheckJob, ScrubDone, ScrubJob, Scrubbed};
 use self::sync::Progress;
 pub use self::sync::{SyncDone, SyncJob};
 pub use self::transactions::{AbortedTransaction, AbortsVersion};
-use crate::{Disk, File, Result, StorageError};
-
-/// Counts repairs and the close. A job begun in an earlier generation changes nothing.
-type Generation = u64;
-
-/// What a log shares with its jobs.
-#[derive(Debug)]
-struct Home {
-    disk: Arc<dyn Disk>,
-    folder: PathBuf,
-    generation: AtomicU64,
-    /// Held while files are renamed, cut or removed. It has the number of the last checkpoint written.
-    files: tokio::sync::Mutex<u64>,
-    /// Held during a sync, because Linux reports a write error to only one caller. It has the
-    /// generation in which one failed.
-    syncing: tokio::sync::Mutex<Option<Generation>>,
-    alarm: scrub::Alarm,
-}
-
-impl Home {
-    fn new(disk: Arc<dyn Disk>, folder: PathBuf) -> Arc<Self> {
-        let (generation, files, syncing, alarm) = Default::default();
-        Arc::new(Self { disk, folder, generation, files, syncing, alarm })
-    }
-
-    fn path(&self, base: Offset, extension: &str) -> PathBuf {
-        names::path(&self.folder, base, extension)
-    }
-
-    fn generation(&self) -> Generation {
-        self.generation.load(Ordering::Acquire)
-    }
-
-    fn unavailable(&self, reason: impl Into<String>) -> StorageError {
-        StorageError::Unavailable { folder: self.folder.clone(), reason: reason.into() }
-    }
-
-    fn check_generation(&self, generation: Generation) -> Result<()> {
-        if self.generation() == generation {
-            Ok(())
-        } else {
-            Err(self.unavailable("it was truncated or closed meanwhile"))
-        }
-    }
-}
+use crate::{Disk, Result, StorageError};
 
 #[derive(Debug)]
 enum Health {
     Sound,
-    /// A write or a sync failed. Reads go on.
+    /// A write or a sync failed. The log refuses writes, but still serves reads.
     Failed(String),
     /// Memory and files may disagree until a repair reaches the target.
     Repairing {
@@ -117,14 +79,14 @@ enum Health {
 /// The batches of one partition, and the state that follows from them.
 #[derive(Debug)]
 pub struct Log {
-    home: Arc<Home>,
+    context: Arc<LogContext>,
     config: LogConfig,
     contents: Contents,
     health: Health,
     recovery: Recovery,
-    /// Nothing more may go into the last segment.
+    /// The next batch must start a new segment.
     must_roll: bool,
-    /// That of the last batch, if it was written since the log was opened.
+    /// The secret of the last batch, if that batch was written since the log was opened.
     last_secret: Option<Secret>,
     /// The last write found the disk full.
     lacks_space: bool,
@@ -132,27 +94,27 @@ pub struct Log {
     synced: Progress,
     /// Counts changes other than appends that a checkpoint must record.
     changes: u64,
-    /// The appended bytes and the changes that the last checkpoint covers.
-    checkpointed: (u64, u64),
+    /// What the last checkpoint covers.
+    checkpointed: Covered,
     checkpoints_begun: u64,
-    /// One was there when the log was opened.
+    /// Whether the folder had a checkpoint when the log was opened.
     had_checkpoint: bool,
-    /// No checkpoint, written or begun, reaches past this.
-    vouched_end: Offset,
+    /// The end offset of the newest checkpoint, whether it is written or only begun.
+    checkpoint_end: Offset,
     /// Segments that are gone from memory, but that the checkpoint on disk may still list.
     discarded: Vec<Discarded>,
-    /// Files that only wait out `file.delete.delay.ms`, with the time when it ends.
-    trash: Vec<(Timestamp, Arc<dyn File>)>,
-    /// Alive while a compaction is.
+    /// Files that no checkpoint lists, and that are waiting for `file.delete.delay.ms` to pass.
+    trash: Vec<Trash>,
+    /// Has a strong reference while a compaction is running.
     compaction: Weak<()>,
-    /// No compaction begins before this.
+    /// No compaction begins before this time.
     compaction_resumes: Timestamp,
-    /// Counts the compactions that made it forget aborted transactions.
+    /// Counts the compactions that removed aborted transactions from the index.
     abort_removals: u64,
 }
 
 impl Log {
-    /// [`Log::open_at`] for a log of which nothing is known.
+    /// [`Log::open_at`] with no recovery point.
     pub async fn open(
         disk: Arc<dyn Disk>,
         folder: impl Into<PathBuf>,
@@ -161,23 +123,23 @@ impl Log {
         Self::open_at(disk, folder, config, RecoveryPoint::default()).await
     }
 
-    /// Recovers the log in `folder`, which is created if need be. All of it is durable on return.
-    /// If it falls short of `synced`, that is an error, and nothing is cut.
+    /// Recovers the log in `folder`, creating the folder if needed. The whole log is durable on
+    /// return. If the log ends before `synced`, this fails and truncates nothing.
     pub async fn open_at(
         disk: Arc<dyn Disk>,
         folder: impl Into<PathBuf>,
         config: LogConfig,
         synced: RecoveryPoint,
     ) -> Result<Self> {
-        let home = Home::new(disk, folder.into());
+        let context = LogContext::new(disk, folder.into());
         let target = Target { synced, ..Target::default() };
-        let recover = recovery::recover(home.clone(), config.clone(), target);
-        let recovered = home.disk.offload(recover).await?;
-        Ok(Self::from_recovered(home, config, recovered))
+        let recover = recovery::recover(context.clone(), config.clone(), target);
+        let recovered = context.disk.offload(recover).await?;
+        Ok(Self::from_recovered(context, config, recovered))
     }
 
     fn from_recovered(
-        home: Arc<Home>,
+        context: Arc<LogContext>,
         config: LogConfig,
         Recovered { contents, recovery, had_checkpoint }: Recovered,
     ) -> Self {
@@ -188,8 +150,8 @@ impl Log {
             bytes: 0,
             segments_created: None,
         };
-        Self {
-            home,
+        let log = Self {
+            context,
             config,
             health: Health::Sound,
             must_roll: false,
@@ -198,10 +160,10 @@ impl Log {
             written: Progress { segments_created: Some(0), ..synced },
             synced,
             changes: recovery.unclean.into(),
-            checkpointed: (0, 0),
+            checkpointed: Covered::default(),
             checkpoints_begun: 0,
             had_checkpoint,
-            vouched_end: contents.end_offset,
+            checkpoint_end: contents.end_offset,
             discarded: Vec::new(),
             trash: Vec::new(),
             compaction: Weak::new(),
@@ -209,7 +171,19 @@ impl Log {
             abort_removals: 0,
             contents,
             recovery,
-        }
+        };
+        log.assert_offsets();
+        log.contents.debug_assert_segments_ascend();
+        log
+    }
+
+    /// Recovery clamps the offsets that it reads, and every method checks those that it is given.
+    /// So only a bug in this crate can fail these assertions.
+    #[inline]
+    fn assert_offsets(&self) {
+        let (start, synced, end) = (self.start_offset(), self.synced_offset(), self.end_offset());
+        assert!(start <= end, "the log starts at {start}, after its end at {end}");
+        assert!(synced <= end, "the log is synced to {synced}, past its end at {end}");
     }
 
     /// What the last recovery or repair found.
@@ -218,7 +192,7 @@ impl Log {
     }
 
     pub fn folder(&self) -> &Path {
-        &self.home.folder
+        &self.context.folder
     }
 
     pub fn config(&self) -> &LogConfig {
@@ -248,7 +222,8 @@ impl Log {
         self.contents.segments.iter().map(|segment| segment.summary.size_bytes).sum()
     }
 
-    /// About how many bytes hold the batches from `offset` on. It may say too many, never too few.
+    /// About how many bytes the batches from `offset` on take. The result may be too high, but is
+    /// never too low.
     pub fn size_bytes_from(&self, offset: Offset) -> u64 {
         let size_from = |segment: &segment::Segment| {
             let start =
@@ -262,13 +237,12 @@ impl Log {
         self.contents.segments.len()
     }
 
-    /// Fails, with the reason, if an append would be refused because of an earlier failure, a
-    /// repair or the close.
+    /// Fails if the log refuses appends, because it has failed, is being repaired or is closed.
     #[inline]
     pub fn check_writable(&self) -> Result<()> {
         match &self.health {
             Health::Failed(failure) => Err(self
-                .home
+                .context
                 .unavailable(format!("it takes no writes until it has recovered from: {failure}"))),
             _ => self.check_readable(),
         }
@@ -279,9 +253,9 @@ impl Log {
         match &self.health {
             Health::Sound | Health::Failed(_) => Ok(()),
             Health::Repairing { failure, .. } => Err(self
-                .home
+                .context
                 .unavailable(failure.as_deref().unwrap_or("it is being truncated or repaired"))),
-            Health::Closed => Err(self.home.unavailable("it is closed")),
+            Health::Closed => Err(self.context.unavailable("it is closed")),
         }
     }
 
@@ -296,9 +270,9 @@ impl Log {
         }
     }
 
-    /// Ends every running job's right to change files, and every handle's right to open its path.
+    /// Stops every running job from changing files, and every handle from reopening its path.
     fn next_generation(&mut self) -> Generation {
-        let generation = self.home.generation.fetch_add(1, Ordering::AcqRel) + 1;
+        let generation = self.context.next_generation();
         let segments = self
             .contents
             .segments
@@ -306,13 +280,13 @@ impl Log {
             .chain(self.discarded.iter().map(|discarded| &discarded.segment));
         segments
             .map(|segment| &segment.file)
-            .chain(self.trash.iter().map(|trash| &trash.1))
+            .chain(self.trash.iter().map(|trash| &trash.file))
             .for_each(|file| file.detach());
         generation
     }
 
-    /// Refuses all further use. The future ends when no job touches the folder any more. It syncs
-    /// nothing: for a clean stop, run a checkpoint first.
+    /// Makes the log refuse all further use. The future ends when no job is changing the folder any
+    /// more. Closing syncs nothing, so run a checkpoint first for a clean stop.
     pub fn close(&mut self) -> impl Future<Output = ()> + Send + use<> {
         self.next_generation();
         self.health = Health::Closed;
@@ -321,10 +295,10 @@ impl Log {
             std::mem::take(&mut self.discarded),
             std::mem::take(&mut self.trash),
         );
-        let home = self.home.clone();
+        let context = self.context.clone();
         async move {
             drop(files);
-            drop(home.files.lock().await);
+            drop(context.files.lock().await);
         }
     }
 }

@@ -4,14 +4,17 @@ use std::path::{Path, PathBuf};
 
 use tidegate_protocol::Offset;
 
+/// The subfolder of a partition that holds its outbox.
+pub const OUTBOX_FOLDER: &str = "intake";
+
 pub(super) const CHECKPOINT: &str = "checkpoint";
 
-/// An empty file that is there while a recovery has made cuts that are not yet durable. Without it,
-/// the recovery after a kill would see nothing to sync, and a power loss could undo them later.
+/// An empty file that exists while a recovery's truncations are not yet durable. Without it, the
+/// recovery after a kill would find nothing to sync, and a later power loss could undo them.
 pub(super) const CUTTING: &str = "cutting";
 
-/// An empty file that is there from a failed sync until its batches have been written again. Linux
-/// marks their pages clean, so after a kill the next process would sync nothing and trust them.
+/// An empty file that exists from a failed sync until its batches have been written again. Linux
+/// marks their pages clean, so after a kill the next process would otherwise trust them.
 pub(super) const SYNC_FAILED: &str = "sync-failed";
 
 pub(crate) const LOG: &str = "log";
@@ -22,12 +25,12 @@ pub(super) const SNAPSHOT: &str = "snapshot";
 /// Checksums of the gaps between batches, if there are any.
 pub(super) const GAPS: &str = "gaps";
 pub(super) const COMPANIONS: [&str; 4] = [INDEX, TIME_INDEX, SNAPSHOT, GAPS];
-/// An empty file that says that everything below its offset was deleted on purpose.
+/// An empty file, which records that everything below its offset was deleted on purpose.
 pub(super) const START: &str = "start";
 
 /// A compacted segment that has not taken its final name.
 pub(super) const CLEANED: &str = "cleaned";
-/// A segment that waits out `file.delete.delay.ms`.
+/// A segment that is waiting for `file.delete.delay.ms` to pass.
 pub(super) const DELETED: &str = "deleted";
 /// Bytes that recovery cut off.
 pub(super) const CUT: &str = "cut";
@@ -36,7 +39,7 @@ pub(super) fn path(folder: &Path, base: Offset, extension: &str) -> PathBuf {
     folder.join(format!("{:020}.{extension}", base.0))
 }
 
-/// A name of which one base offset can have several.
+/// A path with a tag in it, for the kinds of file of which one base offset can have several.
 pub(super) fn tagged_path(folder: &Path, base: Offset, tag: u64, extension: &str) -> PathBuf {
     path(folder, base, &format!("{tag:016x}.{extension}"))
 }

@@ -5,9 +5,9 @@ use tidegate_protocol::Offset;
 
 use super::producers::Producers;
 use super::segment::Segment;
-use super::{Home, Log};
+use super::{Log, LogContext};
 use crate::Result;
-use crate::stored::{Stored, seal};
+use crate::stored::{Stored, encode_checked};
 
 #[derive(Debug)]
 pub(super) enum PastProducers {
@@ -16,12 +16,12 @@ pub(super) enum PastProducers {
 }
 
 impl PastProducers {
-    pub async fn load(self, home: &Home) -> Result<Producers> {
+    pub async fn load(self, context: &LogContext) -> Result<Producers> {
         match self {
             Self::AtStartOf(segment) => segment
-                .producers_at_start(home)
+                .producers_at_start(context)
                 .await
-                .inspect_err(|error| home.alarm.raise(error, None)),
+                .inspect_err(|error| context.damage_hook.report(error, None)),
             Self::Known(producers) => Ok(producers),
         }
     }
@@ -41,18 +41,18 @@ impl Log {
         self.contents.first_base()
     }
 
-    /// The first segment's offset, and the producers, route marks and leader epoch as they were
-    /// there. A follower that has fallen behind it gives both to [`Log::begin_reset`], and reads on
-    /// with [`Log::begin_replica_read`].
+    /// Returns the first segment's base offset, and the encoded producer table and leader epoch at
+    /// that offset. A follower that has fallen behind the segment passes both to
+    /// [`Log::begin_reset`]. It then reads on through [`Log::begin_replica_read`].
     pub fn state_at_start(&self) -> impl Future<Output = Result<(Offset, Bytes)>> + Send + use<> {
-        let (home, offset, readable) =
-            (self.home.clone(), self.contents.first_base(), self.check_readable());
+        let (context, offset, readable) =
+            (self.context.clone(), self.contents.first_base(), self.check_readable());
         let epoch = self.contents.epochs.at(offset + -1).unwrap_or_default();
         let producers = self.producers_at(0);
         async move {
             readable?;
-            let state = (epoch, producers.load(&home).await?);
-            Ok((offset, seal(|out| state.put(out)).into()))
+            let state = (epoch, producers.load(&context).await?);
+            Ok((offset, encode_checked(|out| state.put(out)).into()))
         }
     }
 }

@@ -1,4 +1,5 @@
-//! What the log remembers of each producer, and of each source of routed records.
+//! The producer table: what the log remembers of each producer, and of each outbox that delivers to
+//! it.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -30,14 +31,15 @@ pub struct ProducerEntry {
     pub epoch: ProducerEpoch,
     /// The last five batches of this epoch, oldest first. It is empty after a marker raised the epoch.
     pub batches: SmallVec<[StoredBatch; REMEMBERED_BATCHES]>,
-    /// The base offset of its last batch or marker.
+    /// The base offset of the producer's last batch or marker.
     pub last_offset: Offset,
     pub last_timestamp: Timestamp,
-    /// From its last marker, or -1.
+    /// The coordinator epoch of the producer's last marker, or -1.
     pub coordinator_epoch: i32,
-    /// Set while it has an open transaction.
+    /// Set while the producer has an open transaction.
     pub transaction_first_offset: Option<Offset>,
-    /// By the broker's clock, since a producer's own timestamps can be anything. Unset after replay.
+    /// When the producer last wrote, by the broker's clock, because a producer's own timestamps can
+    /// be anything. Unset after a replay.
     last_seen: Timestamp,
 }
 
@@ -55,6 +57,12 @@ impl ProducerEntry {
     pub fn last_sequence(&self) -> Option<i32> {
         self.batches.last().map(|batch| batch.last_sequence)
     }
+
+    /// Whether the entry has at most five batches, in order, and none starts after `end_offset`.
+    pub(super) fn is_valid_at(&self, end_offset: Offset) -> bool {
+        let offsets = self.batches.iter().map(|batch| batch.first_offset);
+        self.batches.len() <= REMEMBERED_BATCHES && offsets.chain([end_offset]).is_sorted()
+    }
 }
 
 impl Stored for SmallVec<[StoredBatch; REMEMBERED_BATCHES]> {
@@ -67,29 +75,45 @@ impl Stored for SmallVec<[StoredBatch; REMEMBERED_BATCHES]> {
     }
 }
 
+/// A batch that an outbox delivered to this log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Delivery {
+    pub position: OutboxPosition,
+    /// The batch's base offset in this log.
+    pub batch_offset: Offset,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct EndedTransaction {
+    pub first_offset: Offset,
+    pub marker_offset: Offset,
+}
+
 stored_struct! {
     StoredBatch { first_sequence, last_sequence, first_offset, last_offset, timestamp }
     ProducerEntry { epoch, batches, last_offset, last_timestamp, coordinator_epoch, transaction_first_offset, last_seen }
     OutboxPosition { source, leader_epoch, offset }
+    Delivery { position, batch_offset }
+    EndedTransaction { first_offset, marker_offset }
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Producers {
     pub entries: BTreeMap<ProducerId, ProducerEntry>,
-    /// By source: the highest mark, and the offset of the batch that has it.
-    pub marks: BTreeMap<i32, (OutboxPosition, Offset)>,
+    /// The furthest delivery from each outbox source.
+    pub deliveries: BTreeMap<i32, Delivery>,
     /// Open transactions by first offset.
     pub open: BTreeMap<Offset, ProducerId>,
-    /// The first offset and the marker of transactions whose marker may not be committed yet.
-    pub ended: VecDeque<(Offset, Offset)>,
+    /// The ended transactions whose markers may not be committed yet, oldest marker first.
+    pub ended: VecDeque<EndedTransaction>,
 }
 
 impl Producers {
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty() && self.marks.is_empty()
+        self.entries.is_empty() && self.deliveries.is_empty()
     }
 
-    /// Takes in a stored batch, and returns the transaction that it aborts, if any.
+    /// Updates the table for a stored batch. Returns the transaction that the batch aborts, if any.
     #[inline]
     pub fn observe(
         &mut self,
@@ -101,9 +125,10 @@ impl Producers {
             return None;
         }
         let offset = header.base_offset;
-        if let Some(mark) = OutboxPosition::of(header) {
-            let highest = self.marks.entry(mark.source).or_insert((mark, offset));
-            *highest = (*highest).max((mark, offset));
+        if let Some(position) = OutboxPosition::of(header) {
+            let delivery = Delivery { position, batch_offset: offset };
+            let furthest = self.deliveries.entry(position.source).or_insert(delivery);
+            *furthest = delivery.max(*furthest);
             return None;
         }
         let entry = self.entries.entry(header.producer_id).or_insert_with(|| ProducerEntry {
@@ -123,7 +148,7 @@ impl Producers {
             (offset, header.max_timestamp, now);
 
         if !header.is_control() {
-            // What a coordinator writes for a producer has no sequence.
+            // A batch that a coordinator writes on a producer's behalf has no sequence number.
             if header.base_sequence >= 0 && header.producer_epoch == entry.epoch {
                 if entry.batches.len() == REMEMBERED_BATCHES {
                     entry.batches.remove(0);
@@ -135,6 +160,10 @@ impl Producers {
                     last_offset: header.last_offset(),
                     timestamp: header.max_timestamp,
                 });
+                assert!(
+                    entry.batches.len() <= REMEMBERED_BATCHES,
+                    "a producer must keep at most five batches"
+                );
             }
             if header.is_transactional() && entry.transaction_first_offset.is_none() {
                 entry.transaction_first_offset = Some(offset);
@@ -147,7 +176,7 @@ impl Producers {
         entry.coordinator_epoch = marker.coordinator_epoch;
         let first_offset = entry.transaction_first_offset.take()?;
         self.open.remove(&first_offset);
-        self.ended.push_back((first_offset, offset));
+        self.ended.push_back(EndedTransaction { first_offset, marker_offset: offset });
         (marker.outcome == TransactionOutcome::Abort).then(|| AbortedTransaction {
             producer_id: header.producer_id,
             first_offset,
@@ -156,7 +185,7 @@ impl Producers {
         })
     }
 
-    /// Forgets idle producers that have no open transaction. Says whether anything changed.
+    /// Forgets idle producers that have no open transaction. Returns whether the table changed.
     pub fn expire(&mut self, now: Timestamp, expiration_ms: i64) -> bool {
         let count = self.entries.len();
         let mut dated = false;
@@ -177,20 +206,20 @@ impl Stored for Producers {
             id.put(out);
             entry.put(out);
         });
-        put_list(out, self.marks.values(), Stored::put);
+        put_list(out, self.deliveries.values(), Stored::put);
         put_list(out, self.ended.iter(), Stored::put);
     }
 
     fn take(input: &mut &[u8]) -> Option<Self> {
         let entries: BTreeMap<ProducerId, ProducerEntry> = take_list(input)?;
-        let marks: Vec<(OutboxPosition, Offset)> = take_list(input)?;
+        let deliveries: Vec<Delivery> = take_list(input)?;
         Some(Self {
             open: entries
                 .iter()
                 .filter_map(|(&id, entry)| Some((entry.transaction_first_offset?, id)))
                 .collect(),
             entries,
-            marks: marks.into_iter().map(|mark| (mark.0.source, mark)).collect(),
+            deliveries: deliveries.into_iter().map(|it| (it.position.source, it)).collect(),
             ended: take_list(input)?,
         })
     }
@@ -205,8 +234,9 @@ impl Log {
         self.contents.producers.entries.iter().map(|(&id, entry)| (id, entry))
     }
 
-    /// The highest mark that routing delivered from `source`, and the base offset of its batch.
+    /// The furthest outbox position that `source` has delivered, and the base offset of the batch
+    /// that carried it.
     pub fn delivered_position(&self, source: i32) -> Option<(OutboxPosition, Offset)> {
-        self.contents.producers.marks.get(&source).copied()
+        self.contents.producers.deliveries.get(&source).map(|it| (it.position, it.batch_offset))
     }
 }

@@ -25,16 +25,17 @@ pub struct ReadRequest {
     pub first_batch: FirstBatch,
 }
 
-/// Whole batches, from the one that contains the offset or else the first after it. They come from
-/// one segment, and may stop short of `max_bytes` by about `index.interval.bytes`.
+/// The result of a read: whole batches from one segment. The first batch contains the requested
+/// offset, or is the first after it. The range may be about `index.interval.bytes` shorter than
+/// `max_bytes`.
 #[derive(Clone, Debug)]
 pub struct Located {
     pub range: FileRange,
-    /// Where to read on.
+    /// The offset at which the next read should start.
     pub next_offset: Offset,
 }
 
-/// A read. It needs no finishing, and is mostly answered from memory when it begins.
+/// A read. It has no `finish` step. Usually the index in memory has answered it when it begins.
 #[derive(Debug)]
 pub struct ReadJob(Option<Search>);
 
@@ -42,20 +43,21 @@ pub struct ReadJob(Option<Search>);
 struct Search {
     verifier: Verifier,
     request: ReadRequest,
-    /// The range, if the index alone could tell it.
+    /// The range to read, if the index alone gave it.
     known: Option<(Boundary, Boundary)>,
     trusts_cache: bool,
 }
 
 impl ReadJob {
-    /// Makes it check the batches even if they are cached.
+    /// Makes the read check the batches even if they are cached.
     pub fn distrusting_cache(mut self) -> Self {
         self.0.iter_mut().for_each(|search| search.trusts_cache = false);
         self
     }
 
-    /// `None` if there is no batch below the end offset, or the first does not fit. Batches that
-    /// come from the device are checked, and the range ends before the first that is damaged.
+    /// Returns `None` if there is no batch below the end offset, or if the first batch does not
+    /// fit. Batches that come from the device are checked, and the range ends before the first
+    /// damaged one.
     #[inline]
     pub async fn run(self) -> Result<Option<Located>> {
         let Some(search) = self.0 else { return Ok(None) };
@@ -66,21 +68,23 @@ impl ReadJob {
                 Ok(located(&search.verifier.segment, start, stop))
             }
             _ => Box::pin(search.run()).await.inspect_err(|error| {
-                search.verifier.home.alarm.raise(error, Some(search.request.offset))
+                search.verifier.context.damage_hook.report(error, Some(search.request.offset))
             }),
         }
     }
 }
 
 impl Log {
-    /// Fails if the offset is outside the log. The end offset itself is inside, and gives nothing.
+    /// Fails if the offset is outside the log. A read at the end offset succeeds, and finds
+    /// nothing.
     #[inline]
     pub fn begin_read(&self, request: ReadRequest) -> Result<ReadJob> {
         self.begin_read_from(self.start_offset(), request)
     }
 
-    /// Like [`Log::begin_read`], but reaches below the start offset to the start of the first
-    /// segment, since that is where a follower's producer state can begin.
+    /// Like [`Log::begin_read`], but may read below the start offset, back to the start of the
+    /// first segment. A follower needs that, because producer state is stored only for segment
+    /// starts.
     #[inline]
     pub fn begin_replica_read(&self, request: ReadRequest) -> Result<ReadJob> {
         self.begin_read_from(self.contents.first_base(), request)
@@ -93,12 +97,12 @@ impl Log {
         if offset < start || offset > end {
             return Err(StorageError::OutOfRange { offset, start, end });
         }
-        let has_room = request.max_bytes > 0 || request.first_batch == FirstBatch::AnySize;
+        let wants_bytes = request.max_bytes > 0 || request.first_batch == FirstBatch::AnySize;
         let Some(segment) = self
             .contents
             .segments_from(offset)
             .next()
-            .filter(|_| has_room && offset < request.end_offset)
+            .filter(|_| wants_bytes && offset < request.end_offset)
         else {
             return Ok(ReadJob(None));
         };
@@ -108,12 +112,13 @@ impl Log {
             let (stop, is_final) = stop_near(index, segment, start, &request);
             is_final.then_some((start, stop))
         });
-        let verifier = Verifier::new(&self.home, segment, &self.contents.epochs, &self.config);
+        let verifier = Verifier::new(&self.context, segment, &self.contents.epochs, &self.config);
         Ok(ReadJob(Some(Search { verifier, request, known: known.flatten(), trusts_cache: true })))
     }
 }
 
-/// The last known boundary within the request's limits, and whether it will do as the end.
+/// Returns the last known boundary within the request's limits, and whether the read can end there.
+/// If not, the caller must scan on from that boundary.
 #[inline]
 fn stop_near(
     index: &Index,
@@ -139,8 +144,8 @@ fn stop_near(
             (Some(_), FirstBatch::MustFit) => (start, true),
         };
     }
-    // Stopping at an index entry lets the next read start without a scan. But a reader that is
-    // close to the end offset gets all that there is.
+    // Prefer to stop at an index entry, so that the next read can start without a scan. A reader
+    // that is close to the end offset gets all the remaining batches instead.
     let more_is_left = end.offset <= request.end_offset
         || index.last_boundary(|boundary| boundary.offset <= request.end_offset).position
             > last_position;
@@ -164,7 +169,7 @@ impl Search {
             Some((start, stop)) => (start, start, stop),
             None => self.find().await?,
         };
-        // The headers that led to the range are checked too, or a wrong one could hide records.
+        // Also check the headers that the scan skipped, because a damaged one could hide records.
         let size_bytes = self.verifier.segment.summary.size_bytes;
         let first_byte_end = size_bytes.min(start.position + 1);
         let until = stop.position.max(first_byte_end);
@@ -174,7 +179,7 @@ impl Search {
                 let (sound, outcome) = verifier.verify(from, until).await;
                 if sound.position < first_byte_end { outcome.map(|()| sound) } else { Ok(sound) }
             };
-            let sound = self.verifier.home.disk.offload(verifying).await?;
+            let sound = self.verifier.context.disk.offload(verifying).await?;
             if sound.position < stop.position {
                 stop = sound;
             }
@@ -182,14 +187,15 @@ impl Search {
         Ok(located(&self.verifier.segment, start, stop))
     }
 
-    /// The index entry from which it scanned, and the range.
+    /// Scans for the range. Returns the index entry at which the scan began, and the range's start
+    /// and end.
     async fn find(&self) -> Result<(Boundary, Boundary, Boundary)> {
         let Self {
-            verifier: Verifier { home, segment, index_interval_bytes, .. }, request, ..
+            verifier: Verifier { context, segment, index_interval_bytes, .. }, request, ..
         } = self;
         let before =
             |index: &Index| index.last_boundary(|boundary| boundary.offset <= request.offset);
-        let from = segment.with_index(home, *index_interval_bytes, before).await?;
+        let from = segment.with_index(context, *index_interval_bytes, before).await?;
         let mut scanner = segment.scan(from, SHORT_READ_BYTES);
         while let Some(header) =
             scanner.header().await?.filter(|header| header.last_offset() < request.offset)
@@ -199,7 +205,7 @@ impl Search {
         let start = scanner.at;
 
         let near = |index: &Index| stop_near(index, segment, start, request);
-        let (stop, is_final) = segment.with_index(home, *index_interval_bytes, near).await?;
+        let (stop, is_final) = segment.with_index(context, *index_interval_bytes, near).await?;
         scanner.at = stop;
         while !is_final && let Some(header) = scanner.header().await? {
             let taken_bytes = (scanner.at.position - start.position) as usize;

@@ -9,7 +9,7 @@ use tidegate_protocol::{LeaderEpoch, Offset};
 use super::contents::Contents;
 use super::producers::Producers;
 use super::replay::Replay;
-use super::{Home, LogConfig, RecoveryPoint, names};
+use super::{LogConfig, LogContext, RecoveryPoint, names};
 use crate::disk::TEMPORARY_SUFFIX;
 use crate::error::optional;
 use crate::{Result, StorageError};
@@ -17,26 +17,27 @@ use crate::{Result, StorageError};
 /// What recovery found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Recovery {
-    /// There were bytes after the last checkpoint. If a power loss took all of those, the log
-    /// cannot tell; [`DataFolder::stopped_cleanly`](crate::DataFolder::stopped_cleanly) can.
+    /// The log had bytes after its last checkpoint. If a power loss took all such bytes, this is
+    /// false, and only [`DataFolder::stopped_cleanly`](crate::DataFolder::stopped_cleanly) shows
+    /// the crash.
     pub unclean: bool,
     pub replayed_bytes: u64,
-    /// Unsound bytes after the checkpoint, which were moved to side files.
+    /// The invalid bytes after the checkpoint that were moved to `.cut` files.
     pub cut_bytes: u64,
 }
 
-/// Where recovery is to leave the log. The default keeps all that is sound.
+/// The state in which recovery should leave the log. The default keeps every valid batch.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Target {
     /// Batches that reach past this are dropped.
     pub end_limit: Option<Offset>,
-    /// Drops everything, and goes on at `end_limit` with this state.
+    /// If set, recovery drops everything, and the log continues at `end_limit` with this state.
     pub restart: Option<(LeaderEpoch, Producers)>,
     /// A start offset that may not have reached the checkpoint.
     pub start_offset: Offset,
     /// Batches from here on are written again, since a failed sync may have marked them clean.
     pub rewrite_from: Option<Offset>,
-    /// Falling short of this is damage, and not a torn write.
+    /// How far the log was synced. A log that ends before this point is damaged, not just torn.
     pub synced: RecoveryPoint,
 }
 
@@ -50,7 +51,7 @@ pub(super) struct Recovered {
 /// The files of a log's folder, by kind.
 #[derive(Default)]
 pub(super) struct Listing {
-    /// With their sizes.
+    /// Each segment's base offset and file size.
     pub segments: BTreeMap<Offset, u64>,
     cleaned: BTreeMap<PathBuf, u64>,
     companions: Vec<(Offset, PathBuf)>,
@@ -63,13 +64,13 @@ pub(super) struct Listing {
 }
 
 impl Listing {
-    pub fn read(home: &Home) -> Result<Self> {
+    pub fn read(context: &LogContext) -> Result<Self> {
         let mut listing = Self::default();
-        let Some(entries) = optional(home.disk.list(&home.folder))? else {
-            return home.disk.create_folder(&home.folder).map(|()| listing);
+        let Some(entries) = optional(context.disk.list(&context.folder))? else {
+            return context.disk.create_folder(&context.folder).map(|()| listing);
         };
         for entry in entries {
-            let path = home.folder.join(&entry.name);
+            let path = context.folder.join(&entry.name);
             match names::parse(&entry.name) {
                 Some((base, names::LOG)) => drop(listing.segments.insert(base, entry.size_bytes)),
                 Some((_, names::CLEANED)) => drop(listing.cleaned.insert(path, entry.size_bytes)),
@@ -92,14 +93,18 @@ impl Listing {
         Ok(listing)
     }
 
-    /// The segments that some checkpoint has seen.
+    /// The base offsets of the segments that have an index or a snapshot, which only a checkpoint
+    /// writes.
     fn once_checkpointed(&self) -> BTreeSet<Offset> {
         self.companions.iter().map(|companion| companion.0).collect()
     }
 
-    /// A log starts at 0, and leaves it only through a checkpoint. But a folder of segments alone,
-    /// whose checkpoint is gone, starts at its first. A lost first segment looks the same, and the
-    /// batches after it keep their offsets either way.
+    /// Where a log that has no checkpoint starts.
+    ///
+    /// That is normally offset 0, because the start moves only through a checkpoint. But if the
+    /// first segment was once checkpointed, then the checkpoint has been removed, and the log
+    /// starts at that segment. A lost first segment looks the same, and the later batches keep
+    /// their offsets either way.
     pub fn first_offset_without_checkpoint(&self) -> Offset {
         let first = self.segments.keys().next().copied();
         first.filter(|base| self.once_checkpointed().contains(base)).unwrap_or(Offset::ZERO)
@@ -107,39 +112,41 @@ impl Listing {
 }
 
 pub(super) async fn recover(
-    home: Arc<Home>,
+    context: Arc<LogContext>,
     config: LogConfig,
     mut target: Target,
 ) -> Result<Recovered> {
-    let mut listing = Listing::read(&home)?;
+    let mut listing = Listing::read(&context)?;
     target.rewrite_from = target.rewrite_from.or(listing.sync_failed.then_some(Offset::ZERO));
     let checkpoint =
-        if listing.has_checkpoint { Contents::read_checkpoint(&home).await? } else { None };
+        if listing.has_checkpoint { Contents::read_checkpoint(&context).await? } else { None };
     let mut contents =
         checkpoint.unwrap_or_else(|| Contents::empty_at(listing.first_offset_without_checkpoint()));
-    // Without it, a log that starts above 0 would forget its producers and open transactions.
+    // Without its checkpoint, a log that starts above 0 would forget its producers and open
+    // transactions.
     let needs_checkpoint = contents.end_offset > Offset::ZERO && listing.deleted_below.is_none();
     if needs_checkpoint && !listing.has_checkpoint && target.synced.end_offset > Offset::ZERO {
-        let (path, problem) = (home.folder.join(names::CHECKPOINT), "is missing".into());
+        let (path, problem) = (context.folder.join(names::CHECKPOINT), "is missing".into());
         return Err(StorageError::Corrupt { path, problem });
     }
-    tidy_files(&home, &mut contents, &mut listing).await?;
+    tidy_files(&context, &mut contents, &mut listing).await?;
     for summary in contents.segments.iter().map(|segment| &segment.summary) {
-        let path = home.path(summary.base, names::LOG);
+        let path = context.path(summary.base, names::LOG);
         summary.check_size(&path, listing.segments.get(&summary.base).copied())?;
     }
 
     if let Some(limit) = target.end_limit.filter(|&limit| limit < contents.end_offset) {
-        // The checkpoint steps back first, or a crash would leave it vouching for bytes that are gone.
-        rewind(&home, &mut contents, limit).await?;
-        write_checkpoint(&home, &contents).await?;
-        remove_start_markers(&home).await?;
+        // Rewind the checkpoint before truncating. Otherwise a crash could leave a checkpoint that
+        // lists bytes which are gone.
+        rewind(&context, &mut contents, limit).await?;
+        write_checkpoint(&context, &contents).await?;
+        remove_start_markers(&context).await?;
     }
-    // Only a checkpoint records the gaps between segments, and it may have been removed by hand.
+    // Only a checkpoint records the gaps between segments, and an operator may have removed it.
     let has_unknown_gaps =
         config.cleanup_policy.compact && !listing.has_checkpoint && !listing.was_cutting;
     let replay = Replay {
-        home: &home,
+        context: &context,
         config: &config,
         target: &target,
         recovery: Recovery::default(),
@@ -153,15 +160,15 @@ pub(super) async fn recover(
     };
     let mut recovery = replay.run(&mut contents, &listing.segments).await?;
     if listing.sync_failed {
-        home.disk.remove_file(&home.folder.join(names::SYNC_FAILED))?;
+        context.disk.remove_file(&context.folder.join(names::SYNC_FAILED))?;
     }
 
     if let (Some(offset), Some((epoch, producers))) = (target.end_limit, target.restart) {
         let dropped =
             std::mem::replace(&mut contents, Contents { producers, ..Contents::empty_at(offset) });
         contents.epochs.assign(epoch, offset + -1);
-        write_checkpoint(&home, &contents).await?;
-        dropped.segments.iter().try_for_each(|segment| home.remove(&*segment.file))?;
+        write_checkpoint(&context, &contents).await?;
+        dropped.segments.iter().try_for_each(|segment| context.remove(&*segment.file))?;
     }
     let start_offset = contents.start_offset.max(target.start_offset).min(contents.end_offset);
     recovery.unclean |= start_offset != contents.start_offset;
@@ -169,7 +176,7 @@ pub(super) async fn recover(
 
     for (base, path) in &listing.companions {
         if contents.segments.binary_search_by_key(base, |segment| segment.summary.base).is_err() {
-            home.disk.remove_file(path)?;
+            context.disk.remove_file(path)?;
         }
     }
     Ok(Recovered { contents, recovery, had_checkpoint: listing.has_checkpoint })
@@ -177,9 +184,10 @@ pub(super) async fn recover(
 
 fn skip_deleted(contents: &mut Contents, base: Offset) {
     if contents.end_offset < base {
-        // The markers of its open transactions may be among what was deleted.
+        // Forget the producers, because the markers of their open transactions may have been
+        // deleted.
         contents.producers = Producers {
-            marks: std::mem::take(&mut contents.producers.marks),
+            deliveries: std::mem::take(&mut contents.producers.deliveries),
             ..Producers::default()
         };
         contents.end_offset = base;
@@ -189,7 +197,7 @@ fn skip_deleted(contents: &mut Contents, base: Offset) {
 
 /// Finishes the renames and removals that the checkpoint implies.
 pub(super) async fn tidy_files(
-    home: &Home,
+    context: &LogContext,
     contents: &mut Contents,
     listing: &mut Listing,
 ) -> Result<()> {
@@ -200,22 +208,22 @@ pub(super) async fn tidy_files(
         contents.segments.binary_search_by_key(base, |segment| segment.summary.base).is_ok()
     };
     let replaced = listing.segments.extract_if(..contents.end_offset, |base, _| !is_listed(base));
-    listing.leftovers.extend(replaced.map(|(base, _)| home.path(base, names::LOG)));
+    listing.leftovers.extend(replaced.map(|(base, _)| context.path(base, names::LOG)));
     let is_tidy = listing.leftovers.is_empty() && listing.cleaned.is_empty();
     if !is_tidy {
-        // A process that was killed may have left the checkpoint's own name unsynced.
-        home.disk.sync_folder(&home.folder).await?;
+        // Sync first, because a killed process may have left the checkpoint's rename unsynced.
+        context.disk.sync_folder(&context.folder).await?;
     }
 
     for summary in contents.segments.iter().map(|segment| &segment.summary) {
-        let path = home.path(summary.base, names::LOG);
+        let path = context.path(summary.base, names::LOG);
         let cleaned = summary
             .cleaned_tag
-            .map(|tag| names::tagged_path(&home.folder, summary.base, tag, names::CLEANED));
+            .map(|tag| names::tagged_path(&context.folder, summary.base, tag, names::CLEANED));
         if let Some((cleaned, size_bytes)) =
             cleaned.and_then(|cleaned| listing.cleaned.remove_entry(&cleaned))
         {
-            home.disk.rename(&cleaned, &path)?;
+            context.disk.rename(&cleaned, &path)?;
             listing.segments.insert(summary.base, size_bytes);
         }
     }
@@ -223,12 +231,12 @@ pub(super) async fn tidy_files(
         .leftovers
         .iter()
         .chain(listing.cleaned.keys())
-        .try_for_each(|path| home.disk.remove_file(path))?;
-    if is_tidy { Ok(()) } else { home.disk.sync_folder(&home.folder).await }
+        .try_for_each(|path| context.disk.remove_file(path))?;
+    if is_tidy { Ok(()) } else { context.disk.sync_folder(&context.folder).await }
 }
 
 /// Takes the state back to the start of the segment that holds `limit`.
-async fn rewind(home: &Home, contents: &mut Contents, limit: Offset) -> Result<()> {
+async fn rewind(context: &LogContext, contents: &mut Contents, limit: Offset) -> Result<()> {
     let Some(kept) =
         contents.segments.partition_point(|segment| segment.summary.base <= limit).checked_sub(1)
     else {
@@ -236,7 +244,7 @@ async fn rewind(home: &Home, contents: &mut Contents, limit: Offset) -> Result<(
         return Ok(());
     };
     let end = contents.base_of(kept);
-    contents.producers = contents.segments[kept].producers_at_start(home).await?;
+    contents.producers = contents.segments[kept].producers_at_start(context).await?;
     contents.segments.truncate(kept);
     contents.end_offset = end;
     contents.start_offset = contents.start_offset.min(limit);
@@ -247,17 +255,18 @@ async fn rewind(home: &Home, contents: &mut Contents, limit: Offset) -> Result<(
     Ok(())
 }
 
-async fn write_checkpoint(home: &Home, contents: &Contents) -> Result<()> {
-    Contents::write_checkpoint(home, &contents.segments, &contents.encode_state()).await?;
-    home.sync_folder_and_parents().await
+async fn write_checkpoint(context: &LogContext, contents: &Contents) -> Result<()> {
+    Contents::write_checkpoint(context, &contents.segments, &contents.encode_state()).await?;
+    context.sync_folder_and_parents().await
 }
 
-/// A marker left by a crash would undo a truncation to below it.
-async fn remove_start_markers(home: &Home) -> Result<()> {
-    for entry in home.disk.list(&home.folder)? {
+/// Removes the `.start` files. One that a crash left behind would undo a truncation to a lower
+/// offset.
+async fn remove_start_markers(context: &LogContext) -> Result<()> {
+    for entry in context.disk.list(&context.folder)? {
         if matches!(names::parse(&entry.name), Some((_, names::START))) {
-            home.disk.remove_file(&home.folder.join(entry.name))?;
-            home.disk.sync_folder(&home.folder).await?;
+            context.disk.remove_file(&context.folder.join(entry.name))?;
+            context.disk.sync_folder(&context.folder).await?;
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Truncating, restarting and healing a log that is in use. Each is a recovery with a target.
+//! Truncating, resetting and repairing a log that is in use. Each is a recovery with a [`Target`].
 
 use std::sync::Arc;
 
@@ -6,15 +6,15 @@ use tidegate_protocol::{LeaderEpoch, Offset};
 
 use super::producers::Producers;
 use super::recovery::{Recovered, Target, recover};
-use super::{Generation, Health, Home, Log, LogConfig, RecoveryPoint};
+use super::{Generation, Health, Log, LogConfig, LogContext, RecoveryPoint};
 use crate::Result;
-use crate::stored::{Stored, unseal};
+use crate::stored::{Stored, decode_checked};
 
-/// Rebuilds the log from its files. From its beginning to its finish, the log refuses reads and writes.
+/// Rebuilds the log from its files. The log refuses reads and writes until the job is finished.
 #[derive(Debug)]
 #[must_use]
 pub struct RepairJob {
-    home: Arc<Home>,
+    context: Arc<LogContext>,
     generation: Generation,
     config: LogConfig,
     target: Target,
@@ -30,17 +30,18 @@ pub struct RepairDone {
 
 impl RepairJob {
     pub async fn run(self) -> RepairDone {
-        let Self { home, generation, config, target } = self;
-        let disk = home.disk.clone();
+        let Self { context, generation, config, target } = self;
+        let disk = context.disk.clone();
         let repair = async move {
-            let mut last_checkpoint = home.files.lock().await;
-            home.check_generation(generation)?;
+            let mut last_checkpoint = context.files.lock().await;
+            context.check_generation(generation)?;
             *last_checkpoint = 0;
-            // A sync that is still running could swallow a write error that this repair must see.
-            let failed_in = home.syncing.lock().await;
+            // Wait for any running sync, which could consume a write error that this repair must
+            // see.
+            let failed_in = context.syncing.lock().await;
             let rewrite_from =
                 target.rewrite_from.filter(|_| failed_in.is_some() || target.end_limit.is_none());
-            recover(home.clone(), config, Target { rewrite_from, ..target }).await
+            recover(context.clone(), config, Target { rewrite_from, ..target }).await
         };
         RepairDone { generation, outcome: disk.offload(repair).await }
     }
@@ -75,20 +76,27 @@ impl Log {
         })
     }
 
-    /// Drops everything, and goes on at `offset` with what [`Log::state_at_start`] gave on the leader.
+    /// Drops everything, and continues at `offset`. `state` comes from [`Log::state_at_start`] on
+    /// the leader.
     pub fn begin_reset(&mut self, offset: Offset, state: &[u8]) -> Result<RepairJob> {
         if matches!(self.health, Health::Closed) {
             self.check_readable()?;
         }
-        let restart = unseal(state, <(LeaderEpoch, Producers)>::take).map_err(|problem| {
-            self.home.unavailable(format!("the leader's producer state {problem}"))
-        })?;
+        let (epoch, producers) =
+            decode_checked(state, <(LeaderEpoch, Producers)>::take).map_err(|problem| {
+                self.context.unavailable(format!("the leader's producer state {problem}"))
+            })?;
+        // Appends assert this of the producer table, so a peer's table must be checked first.
+        if !producers.entries.values().all(|entry| entry.is_valid_at(offset)) {
+            return Err(self.context.unavailable("the leader's producer state is not consistent"));
+        }
         Ok(self.begin(|target| {
-            (target.end_limit, target.restart) = (Some(offset.max(Offset::ZERO)), Some(restart))
+            (target.end_limit, target.restart) =
+                (Some(offset.max(Offset::ZERO)), Some((epoch, producers)))
         }))
     }
 
-    fn begin(&mut self, aim: impl FnOnce(&mut Target)) -> RepairJob {
+    fn begin(&mut self, adjust: impl FnOnce(&mut Target)) -> RepairJob {
         let mut target = match &self.health {
             Health::Repairing { target, .. } => target.clone(),
             _ => Target {
@@ -98,25 +106,25 @@ impl Log {
                 ..Target::default()
             },
         };
-        aim(&mut target);
+        adjust(&mut target);
         if target.end_limit.is_some() {
             target.synced = RecoveryPoint::default();
         }
         self.health = Health::Repairing { target: target.clone(), failure: None };
         let generation = self.next_generation();
-        RepairJob { home: self.home.clone(), generation, config: self.config.clone(), target }
+        RepairJob { context: self.context.clone(), generation, config: self.config.clone(), target }
     }
 
     /// On success the log is writable, and all of it is synced.
     pub fn finish_repair(&mut self, done: RepairDone) -> Result<()> {
-        self.home.check_generation(done.generation)?;
+        self.context.check_generation(done.generation)?;
         let recovered = done.outcome.inspect_err(|error| {
             if let Health::Repairing { failure, .. } = &mut self.health {
                 *failure = Some(format!("its repair failed: {error}"));
             }
         })?;
-        *self = Self::from_recovered(self.home.clone(), self.config.clone(), recovered);
-        // Bytes that a reader was promised are never written over.
+        *self = Self::from_recovered(self.context.clone(), self.config.clone(), recovered);
+        // Start a new segment, because a reader may still hold a range of the truncated bytes.
         self.must_roll = true;
         Ok(())
     }

@@ -13,25 +13,25 @@ use super::recovery::{Recovery, Target};
 use super::reuse::OwnBatches;
 use super::scan::{LONG_READ_BYTES, Scanner};
 use super::segment::{Segment, encode_snapshot};
-use super::{Home, LogConfig, names};
+use super::{LogConfig, LogContext, names};
 use crate::{File, Result, StorageError};
 
 pub(super) struct Replay<'a> {
-    pub home: &'a Arc<Home>,
+    pub context: &'a Arc<LogContext>,
     pub config: &'a LogConfig,
     pub target: &'a Target,
     pub recovery: Recovery,
     /// Whether the log has reached the target's recovery point. Until then, nothing may be cut.
     pub is_past_synced: bool,
-    /// Whether the file [`names::CUTTING`] is there.
+    /// Whether the file [`names::CUTTING`] exists.
     pub is_cutting: bool,
     /// The segments that may start after a gap which compaction left.
     pub may_follow_gap: BTreeSet<Offset>,
 }
 
 impl Replay<'_> {
-    /// Extends `contents` by the sound batches in `files` (base offsets and sizes), takes away the
-    /// rest, and syncs.
+    /// Adds the valid batches in `files` to `contents`, removes whatever follows them, and syncs.
+    /// `files` has each segment's base offset and file size.
     pub async fn run(
         mut self,
         contents: &mut Contents,
@@ -39,7 +39,7 @@ impl Replay<'_> {
     ) -> Result<Recovery> {
         let checkpointed_end = contents.end_offset;
         if let Some(last) = contents.segments.last() {
-            last.with_index(self.home, self.config.index_interval_bytes, |_| ()).await?;
+            last.with_index(self.context, self.config.index_interval_bytes, |_| ()).await?;
             let file_bytes = files[&last.summary.base];
             if file_bytes > last.summary.size_bytes || self.is_cutting {
                 self.replay_last(contents, files).await?;
@@ -47,7 +47,7 @@ impl Replay<'_> {
         }
         for (&base, &file_bytes) in files.range(checkpointed_end..) {
             self.recovery.unclean = true;
-            let path = self.home.path(base, names::LOG);
+            let path = self.context.path(base, names::LOG);
             let is_past_limit = self.target.end_limit.is_some_and(|limit| base >= limit);
             if self.may_follow_gap.contains(&base) && self.recovery.cut_bytes == 0 && !is_past_limit
             {
@@ -56,7 +56,7 @@ impl Replay<'_> {
             if base == contents.end_offset {
                 let snapshot = encode_snapshot(&contents.producers);
                 contents.segments.push(Segment::new(
-                    self.home.disk.file(&path),
+                    self.context.disk.file(&path),
                     base,
                     snapshot,
                     Timestamp::NONE,
@@ -64,34 +64,34 @@ impl Replay<'_> {
                 self.replay_last(contents, files).await?;
                 if contents.segments.pop_if(|last| last.summary.size_bytes == 0).is_some() {
                     self.begin_cutting()?;
-                    self.home.disk.remove_file(&path)?;
+                    self.context.disk.remove_file(&path)?;
                 }
             } else if file_bytes == 0 || is_past_limit {
                 self.begin_cutting()?;
-                self.home.disk.remove_file(&path)?;
+                self.context.disk.remove_file(&path)?;
             } else {
                 self.check_synced(contents, format!("the next segment starts at offset {base}"))?;
                 let side =
-                    names::tagged_path(&self.home.folder, base, fastrand::u64(..), names::CUT);
+                    names::tagged_path(&self.context.folder, base, fastrand::u64(..), names::CUT);
                 tracing::warn!(segment = ?path, kept_in = ?side, end = %contents.end_offset, "cutting off a segment that does not continue the log");
                 self.begin_cutting()?;
-                self.home.disk.rename(&path, &side)?;
+                self.context.disk.rename(&path, &side)?;
                 self.recovery.cut_bytes += file_bytes;
             }
         }
         self.check_synced(contents, "its files end there")?;
         if self.recovery.unclean || self.is_cutting {
-            self.home.sync_folder_and_parents().await?;
+            self.context.sync_folder_and_parents().await?;
         }
         if self.is_cutting {
-            self.home.disk.remove_file(&self.home.folder.join(names::CUTTING))?;
+            self.context.disk.remove_file(&self.context.folder.join(names::CUTTING))?;
         }
         Ok(self.recovery)
     }
 
-    /// Fails if the log, ending here for this reason, would lack records that were synced.
+    /// Fails if ending the log here would lose synced records. `reason` says why it would end here.
     fn check_synced(&self, contents: &Contents, reason: impl ToString) -> Result<()> {
-        let (synced, folder) = (&self.target.synced, self.home.folder.clone());
+        let (synced, folder) = (&self.target.synced, self.context.folder.clone());
         if !self.is_past_synced && contents.end_offset < synced.end_offset {
             let (from, until) = (contents.end_offset, synced.end_offset);
             return Err(StorageError::Lost { folder, from, until, reason: reason.to_string() });
@@ -108,7 +108,7 @@ impl Replay<'_> {
 
     fn begin_cutting(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.is_cutting, true) {
-            self.home.disk.create(&self.home.folder.join(names::CUTTING))?;
+            self.context.disk.create(&self.context.folder.join(names::CUTTING))?;
         }
         Ok(())
     }
@@ -128,11 +128,12 @@ impl Replay<'_> {
             Err(damage @ StorageError::Damaged { .. }) => {
                 self.check_synced(contents, &damage)?;
                 let side =
-                    names::tagged_path(&self.home.folder, base, fastrand::u64(..), names::CUT);
+                    names::tagged_path(&self.context.folder, base, fastrand::u64(..), names::CUT);
                 tracing::warn!(%damage, kept_in = ?side, "cutting off a torn tail");
                 let copied = self.copy_tail(&*file, scanner.at.position..file_bytes, &side).await;
-                // Recovery is tried again and again, and each try has a new name.
-                copied.inspect_err(|_| drop(self.home.disk.remove_file(&side)))?;
+                // Remove a partial copy. Recovery is retried, and each attempt would leave another
+                // file.
+                copied.inspect_err(|_| drop(self.context.disk.remove_file(&side)))?;
             }
             outcome => outcome?,
         }
@@ -141,7 +142,8 @@ impl Replay<'_> {
         if scanner.at.position < file_bytes && !is_continued {
             self.check_synced(contents, "what follows is not a batch of this log")?;
         }
-        // A file that is left with nothing is removed, not emptied: a reader may still have it.
+        // A file with no valid batch is removed later rather than emptied here, because a reader
+        // may still hold it.
         if (1..file_bytes).contains(&scanner.at.position) {
             self.begin_cutting()?;
             file.truncate(scanner.at.position)?;
@@ -166,7 +168,7 @@ impl Replay<'_> {
             None => scanner.header().await?,
         } {
             scanner.load(&header).await?;
-            self.check_place(contents, scanner, &header, next_base).await?;
+            self.check_offset_and_epoch(contents, scanner, &header, next_base).await?;
             if header.next_offset() > end_limit {
                 break;
             }
@@ -184,9 +186,9 @@ impl Replay<'_> {
         Ok(())
     }
 
-    /// Checks the fields that a batch's CRC leaves out. A wrong one could make a short log look like
-    /// the best.
-    async fn check_place(
+    /// Checks the base offset and the leader epoch, which a batch's CRC leaves out. Damage to
+    /// either could make a short log win an election.
+    async fn check_offset_and_epoch(
         &self,
         contents: &Contents,
         scanner: &mut Scanner,
@@ -195,19 +197,21 @@ impl Replay<'_> {
     ) -> Result<()> {
         let synced = &self.target.synced;
         let last_epoch = contents.epochs.at(contents.end_offset + -1);
-        // No torn write does this. The first release could, after the recovery of a lost quorum.
+        // A torn write cannot make an epoch go back. The first release could, after the recovery of
+        // a lost quorum, so a log with no recovery point is not checked.
         if synced.is_known() && Some(header.leader_epoch) < last_epoch {
             let problem =
                 format!("has a leader epoch that goes back at offset {}", header.base_offset);
-            return Err(StorageError::Corrupt { path: self.home.folder.clone(), problem });
+            return Err(StorageError::Corrupt { path: self.context.folder.clone(), problem });
         }
-        // A follower copies the gaps of a compacted log. Something after the batch must bear one out.
+        // A gap may be real, because a follower copies the gaps of a compacted log. Accept it only
+        // if what follows the batch confirms its offset.
         if header.base_offset > scanner.at.offset && header.next_offset() != synced.end_offset {
-            let is_borne_out = match scanner.next_base_offset(header).await?.or(next_base) {
+            let is_confirmed = match scanner.next_base_offset(header).await?.or(next_base) {
                 Some(next_base) => header.next_offset() <= next_base,
                 None => self.config.cleanup_policy.compact && !synced.is_known(),
             };
-            if !is_borne_out && self.target.end_limit.is_none() {
+            if !is_confirmed && self.target.end_limit.is_none() {
                 return Err(
                     scanner.damage(format!("the batch there claims offset {}", header.base_offset))
                 );
@@ -222,7 +226,7 @@ impl Replay<'_> {
         tail: std::ops::Range<u64>,
         side: &Path,
     ) -> Result<()> {
-        let side = self.home.disk.create(side)?;
+        let side = self.context.disk.create(side)?;
         for position in tail.clone().step_by(LONG_READ_BYTES) {
             let bytes =
                 file.read_at(position, LONG_READ_BYTES.min((tail.end - position) as usize)).await?;
@@ -230,6 +234,6 @@ impl Replay<'_> {
         }
         self.recovery.cut_bytes += tail.end - tail.start;
         side.sync().await?;
-        self.home.disk.sync_folder(&self.home.folder).await
+        self.context.disk.sync_folder(&self.context.folder).await
     }
 }

@@ -5,58 +5,59 @@ use std::sync::Arc;
 use tidegate_protocol::{Offset, Timestamp};
 
 use super::segment::Segment;
-use super::{Generation, Home, Log};
+use super::{Generation, Log, LogContext};
 use crate::{File, Result, StorageError};
 
 /// A segment that retention or compaction took out of the log.
 #[derive(Clone, Debug)]
 pub(super) struct Discarded {
     pub segment: Segment,
-    /// Goes in its name while it waits to be deleted.
+    /// Part of the file's name while it waits to be deleted.
     pub tag: u64,
     pub delete_at: Timestamp,
 }
 
-/// Removes the files whose `file.delete.delay.ms` has passed. It needs no finishing.
+/// A file that is waiting to be deleted.
+#[derive(Debug)]
+pub(super) struct Trash {
+    pub file: Arc<dyn File>,
+    pub delete_at: Timestamp,
+}
+
+/// Removes the files whose `file.delete.delay.ms` has passed. It has no `finish` step.
 #[derive(Debug)]
 pub struct PurgeJob {
-    home: Arc<Home>,
+    context: Arc<LogContext>,
     generation: Generation,
     files: Vec<Arc<dyn File>>,
 }
 
 impl PurgeJob {
     pub async fn run(self) -> Result<()> {
-        let Self { home, generation, files } = self;
-        let disk = home.disk.clone();
+        let Self { context, generation, files } = self;
+        let disk = context.disk.clone();
         let purge = async move {
             // After a repair or a deletion, the files are gone already.
-            let present = files.into_iter().filter(|_| home.generation() == generation);
-            // Nothing comes back for these, so one failure must not keep the rest.
-            let outcomes: Vec<_> = present.map(|file| home.remove(&*file)).collect();
+            let present = files.into_iter().filter(|_| context.generation() == generation);
+            // These files are never tried again, so try them all even if one fails.
+            let outcomes: Vec<_> = present.map(|file| context.remove(&*file)).collect();
             outcomes.into_iter().collect()
         };
         disk.offload(purge).await
     }
 }
 
-impl Home {
-    /// Removes a segment's file. Whoever is reading it can finish.
-    pub(super) fn remove(&self, file: &dyn File) -> Result<()> {
-        file.detach_open();
-        self.disk.remove_file(&file.path())
-    }
-}
-
 impl Log {
-    /// Drops the segments that time, size or the start offset no longer keep, but none that reaches
-    /// past `high_watermark`. It also expires producers and frees idle indexes. If it returns true,
-    /// [`Log::begin_release`] has files to let go of.
+    /// Drops the segments that are past the time limit, the size limit or the start offset. It
+    /// keeps any segment that reaches past `high_watermark`. It also expires producers and frees
+    /// idle indexes.
+    ///
+    /// Returns whether there are discarded segments for [`Log::begin_release`].
     pub fn enforce_retention(&mut self, high_watermark: Offset, now: Timestamp) -> bool {
         if !self.is_sound() {
             return false;
         }
-        self.age(high_watermark, now);
+        self.expire_idle_state(high_watermark, now);
         let config = &self.config;
         let mut excess_bytes =
             config.retention_bytes.and_then(|limit| self.size_bytes().checked_sub(limit));
@@ -73,8 +74,9 @@ impl Log {
         !self.discarded.is_empty()
     }
 
-    /// Forgets idle producers and indexes, and dates the segments that recovery found.
-    fn age(&mut self, high_watermark: Offset, now: Timestamp) {
+    /// Forgets idle producers and indexes, and gives a creation time to the segments that recovery
+    /// found.
+    fn expire_idle_state(&mut self, high_watermark: Offset, now: Timestamp) {
         self.first_unstable_offset(high_watermark);
         self.changes +=
             u64::from(self.contents.producers.expire(now, self.config.producer_id_expiration_ms));
@@ -87,8 +89,8 @@ impl Log {
         }
     }
 
-    /// Raises the start offset, as DeleteRecords does on a leader and a fetch reply on a follower,
-    /// and returns it. A checkpoint makes it durable.
+    /// Raises the start offset, and returns the new value. A leader does this for DeleteRecords,
+    /// and a follower for a fetch reply. The next checkpoint makes it durable.
     pub fn advance_start_offset(
         &mut self,
         offset: Offset,
@@ -127,7 +129,8 @@ impl Log {
 
     fn drop_first(&mut self, count: usize, now: Timestamp) {
         if count > 0 && self.compaction.strong_count() > 0 {
-            // The compaction is reading them. Their records expire now, and their files at its end.
+            // A compaction is reading these segments. Raise the start offset now, and drop the
+            // segments when it finishes.
             let start = self.start_offset().max(self.contents.base_of(count));
             self.changes += u64::from(start != self.start_offset());
             self.contents.start_offset = start;
@@ -135,6 +138,7 @@ impl Log {
             let dropped = self.contents.drop_first(count);
             self.discard(dropped, now);
         }
+        self.assert_offsets();
     }
 
     pub(super) fn discard(&mut self, segments: impl IntoIterator<Item = Segment>, now: Timestamp) {
@@ -149,15 +153,18 @@ impl Log {
 
     /// When [`Log::begin_purge`] next has something to do.
     pub fn next_purge(&self) -> Option<Timestamp> {
-        self.trash.iter().map(|trash| trash.0).min()
+        self.trash.iter().map(|trash| trash.delete_at).min()
     }
 
     pub fn begin_purge(&mut self, now: Timestamp) -> Option<PurgeJob> {
-        let files: Vec<_> =
-            self.trash.extract_if(.., |trash| trash.0 <= now).map(|trash| trash.1).collect();
+        let files: Vec<_> = self
+            .trash
+            .extract_if(.., |trash| trash.delete_at <= now)
+            .map(|trash| trash.file)
+            .collect();
         (!files.is_empty()).then(|| PurgeJob {
-            home: self.home.clone(),
-            generation: self.home.generation(),
+            context: self.context.clone(),
+            generation: self.context.generation(),
             files,
         })
     }

@@ -1,13 +1,13 @@
-//! Writing over the files of discarded segments, for a log whose batches are dropped within moments.
+//! Overwrites the files of discarded segments, for a log whose batches are dropped within moments.
 //!
-//! Such a file has its pages and its blocks already, and a sync need not record a new size. But it
-//! holds old bytes after its last batch, and recovery must take none of them for a new batch:
+//! A reused file already has its pages and blocks, and a sync need not record a new size. But the
+//! file holds old bytes after its last batch, and recovery must not mistake them for a new batch:
 //!
-//! - An old batch has a lower offset. Only a recovery takes offsets back, and it also removes every
-//!   discarded file.
-//! - A client may have put a whole batch inside a record. And a torn write may give an old batch a
-//!   new offset, which its CRC does not cover. So each batch's base timestamp is its offset plus a
-//!   secret, and all of a segment's batches have the same secret.
+//! - An old batch has a lower offset than any new one. Only a recovery lowers the end offset, and
+//!   it also removes every discarded file.
+//! - A client may have put a whole batch inside a record. A torn write may also give an old batch a
+//!   new offset, which its CRC does not cover. To detect both, each batch's base timestamp is set
+//!   to its offset plus a secret, and all the batches of a segment have the same secret.
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
@@ -21,7 +21,7 @@ use super::index::Boundary;
 use super::scan::Scanner;
 use crate::{File, Result, StorageError};
 
-/// What a batch's base timestamp adds to its offset. Each leader's process has its own.
+/// A batch's base timestamp minus its base offset. Each leader process picks its own at random.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Secret(i64);
 
@@ -32,7 +32,7 @@ impl Secret {
     }
 }
 
-/// Seals a batch that has its offset, with this process's secret.
+/// Puts this process's secret in a batch that already has its offset, and recomputes the CRC.
 pub(super) fn with_secret(header: BatchHeader, payload: &[u8]) -> BatchHeader {
     static OWN: LazyLock<i64> = LazyLock::new(|| RandomState::new().hash_one(0) as i64);
     let base_timestamp = Timestamp(OWN.wrapping_add(header.base_offset.0));
@@ -40,23 +40,24 @@ pub(super) fn with_secret(header: BatchHeader, payload: &[u8]) -> BatchHeader {
 }
 
 impl Log {
-    /// A file that waits to be deleted, under the name `path`, or else a new one.
+    /// Renames a discarded file to `path` if one can be reused, and otherwise creates a new file.
     pub(super) fn reuse_or_create(&mut self, path: &Path) -> Result<Arc<dyn File>> {
-        // A reader was promised the old bytes, and a write to part of an evicted page waits for the disk.
+        // Skip a file that a reader still holds. Also skip one that has left the page cache,
+        // because writing part of an evicted page waits for the disk.
         let is_spare = |file: &Arc<dyn File>| {
             Arc::strong_count(file) == 1
-                && file.size_bytes().is_ok_and(|size| file.is_cached(0, size as usize))
+                && file.size_bytes().is_ok_and(|size| file.is_probably_cached(0, size as usize))
         };
         if self.config.reuses_files
-            && let Some(place) = self.trash.iter().rposition(|(_, file)| is_spare(file))
+            && let Some(index) = self.trash.iter().rposition(|trash| is_spare(&trash.file))
         {
-            self.trash[place].1.rename(path)?;
-            return Ok(self.trash.remove(place).1);
+            self.trash[index].file.rename(path)?;
+            return Ok(self.trash.remove(index).file);
         }
-        self.home.disk.create(path)
+        self.context.disk.create(path)
     }
 
-    /// Whether the batch may share the last segment with those that are in it.
+    /// Whether the batch has the last segment's secret, or needs none.
     #[inline]
     pub(super) fn shares_secret(&self, header: &BatchHeader) -> bool {
         !self.config.reuses_files || self.last_secret == Some(Secret::of(header))
@@ -70,14 +71,16 @@ pub(super) struct OwnBatches {
 }
 
 impl OwnBatches {
-    /// The file's first header lies in one sector, so it is the broker's: all old, or all new.
+    /// Reads the segment's secret from its first header. That header lies in one sector, so it is
+    /// wholly old or wholly new, and the broker wrote it either way.
     pub async fn of(file: &dyn File) -> Result<Self> {
         let first = file.read_at(0, BatchHeader::SIZE.min(file.size_bytes()? as usize)).await?;
         let secret = BatchHeader::parse(&first).ok().as_ref().map(Secret::of);
         Ok(Self { path: file.path(), secret })
     }
 
-    /// Like [`Scanner::header`], but a header that is not sound is taken for old bytes, and ends it.
+    /// Like [`Scanner::header`], but treats a damaged header or a wrong secret as old bytes, and so
+    /// as the end of the segment.
     pub async fn header(&self, scanner: &mut Scanner) -> Result<Option<BatchHeader>> {
         match scanner.header().await {
             Ok(Some(header)) if Some(Secret::of(&header)) != self.secret => {}

@@ -1,4 +1,4 @@
-//! Makes a damaged log whole again without the records that cannot be read.
+//! Makes a damaged log usable again by dropping the records that cannot be read.
 //!
 //! Empty batches take the offsets of the lost records, so that no offset is used twice and no
 //! reader waits for one. The damaged bytes are kept in `.cut` files.
@@ -20,22 +20,22 @@ use super::reuse::OwnBatches;
 use super::scan::{LONG_READ_BYTES, Scanner};
 use super::segment::{Segment, encode_snapshot};
 use super::verify::check_batch;
-use super::{Home, Log, LogConfig, RecoveryPoint, names};
+use super::{Log, LogConfig, LogContext, RecoveryPoint, names};
 use crate::{Disk, File, Result, StorageError};
 
-/// Where a batch has its leader epoch.
+/// The position of the leader epoch in a batch.
 const EPOCH_POSITION: u64 = 12;
 
-/// A part of a segment as it is to be.
+/// A part of a salvaged segment.
 enum Piece {
     Kept(Range<u64>),
-    /// One batch that is sound but for its leader epoch, and the right one.
+    /// A batch whose only damage is to its leader epoch, with the right epoch.
     Relabelled(Range<u64>, LeaderEpoch),
     Lost(Range<Offset>, LeaderEpoch),
 }
 
 struct Salvage {
-    home: Arc<Home>,
+    context: Arc<LogContext>,
     config: LogConfig,
     /// What the checkpoint said, if it can be read.
     stored: Option<Contents>,
@@ -44,27 +44,32 @@ struct Salvage {
 }
 
 impl Log {
-    /// Gives up what cannot be read in the closed log in `folder`, and returns those offsets.
-    /// Afterwards the log opens, and reaches at least `end_offset`. A crash halfway loses nothing more.
+    /// Drops what cannot be read from the closed log in `folder`, and returns the lost offsets.
+    /// Afterwards the log can be opened, and it reaches at least `end_offset`. A crash during the
+    /// salvage loses nothing more.
     pub async fn salvage(
         disk: Arc<dyn Disk>,
         folder: PathBuf,
         config: LogConfig,
         end_offset: Offset,
     ) -> Result<Vec<Range<Offset>>> {
-        let home = Home::new(disk.clone(), folder.clone());
-        let lost = disk.offload(salvage(home, config.clone(), end_offset)).await?;
-        // This gives the rewritten segments their final names.
+        let context = LogContext::new(disk.clone(), folder.clone());
+        let lost = disk.offload(salvage(context, config.clone(), end_offset)).await?;
+        // Opening the log gives the rewritten segments their final names.
         Self::open_at(disk, folder, config, RecoveryPoint::default()).await?.close().await;
         Ok(lost)
     }
 }
 
-async fn salvage(home: Arc<Home>, config: LogConfig, end: Offset) -> Result<Vec<Range<Offset>>> {
-    let mut listing = Listing::read(&home)?;
-    let mut stored = unless_damaged(Contents::read_checkpoint(&home).await)?.flatten();
+async fn salvage(
+    context: Arc<LogContext>,
+    config: LogConfig,
+    end: Offset,
+) -> Result<Vec<Range<Offset>>> {
+    let mut listing = Listing::read(&context)?;
+    let mut stored = unless_damaged(Contents::read_checkpoint(&context).await)?.flatten();
     if let Some(stored) = &mut stored {
-        tidy_files(&home, stored, &mut listing).await?;
+        tidy_files(&context, stored, &mut listing).await?;
     }
     let mut bases: BTreeSet<_> = listing.segments.keys().copied().collect();
     let mut contents = Contents::empty_at(listing.first_offset_without_checkpoint());
@@ -73,7 +78,7 @@ async fn salvage(home: Arc<Home>, config: LogConfig, end: Offset) -> Result<Vec<
         contents = Contents::empty_at(stored.first_base());
         contents.producers = match stored.segments.first() {
             Some(first) => {
-                unless_damaged(first.producers_at_start(&home).await)?.unwrap_or_default()
+                unless_damaged(first.producers_at_start(&context).await)?.unwrap_or_default()
             }
             None => stored.producers.clone(),
         };
@@ -83,40 +88,42 @@ async fn salvage(home: Arc<Home>, config: LogConfig, end: Offset) -> Result<Vec<
     }
     bases.insert(contents.end_offset);
     let end = end.max(stored.as_ref().map_or(end, |stored| stored.end_offset));
-    let mut salvage = Salvage { home, config, stored, contents, lost: Vec::new() };
+    let mut salvage = Salvage { context, config, stored, contents, lost: Vec::new() };
     let mut bases = bases.into_iter().peekable();
     while let Some(base) = bases.next() {
-        salvage.mend_segment(base, bases.peek().copied(), end, &listing.segments).await?;
+        salvage.salvage_segment(base, bases.peek().copied(), end, &listing.segments).await?;
     }
 
-    let Salvage { home, mut contents, lost, .. } = salvage;
+    let Salvage { context, mut contents, lost, .. } = salvage;
     for segment in &mut contents.segments {
         segment.file.sync().await?;
-        segment.save_snapshot(&home).await?;
-        // Should this be interrupted, the old index must still lead through the old file.
-        if segment.file.path() != home.path(segment.summary.base, names::LOG) {
+        segment.save_snapshot(&context).await?;
+        // Do not save the new index yet. If the salvage is interrupted, the next one needs the old
+        // index to find batches in the old file.
+        if segment.file.path() != context.path(segment.summary.base, names::LOG) {
             *segment =
                 Segment::stored(segment.file.clone(), segment.summary, IndexStamp::default());
         }
     }
-    home.sync_folder_and_parents().await?;
-    Contents::write_checkpoint(&home, &contents.segments, &contents.encode_state()).await?;
+    context.sync_folder_and_parents().await?;
+    Contents::write_checkpoint(&context, &contents.segments, &contents.encode_state()).await?;
     Ok(lost)
 }
 
 impl Salvage {
-    async fn mend_segment(
+    async fn salvage_segment(
         &mut self,
         base: Offset,
         next_base: Option<Offset>,
         log_end: Offset,
         sizes: &BTreeMap<Offset, u64>,
     ) -> Result<()> {
-        let file = self.home.disk.file(&self.home.path(base, names::LOG));
+        let file = self.context.disk.file(&self.context.path(base, names::LOG));
         let file_bytes = sizes.get(&base).copied().unwrap_or(0);
         let end = Boundary { position: file_bytes, offset: next_base.unwrap_or(Offset::MAX) };
-        let (mut pieces, reached, epoch) = self.survey(&file, base, end).await?;
-        // Only a checkpoint tells the gap that compaction left after a segment from lost records.
+        let (mut pieces, reached, epoch) = self.find_pieces(&file, base, end).await?;
+        // Missing offsets after a segment may be a compaction gap or lost records. Only the
+        // checkpoint says which.
         let summary = (self.stored.iter().flat_map(|stored| &stored.segments))
             .map(|segment| segment.summary)
             .find(|summary| summary.base == base && summary.cleaned_tag.is_some());
@@ -127,24 +134,25 @@ impl Salvage {
         }
 
         let (file, tag) = match &pieces[..] {
-            [] if file_bytes == 0 => return self.home.disk.remove_file(&file.path()),
+            [] if file_bytes == 0 => return self.context.disk.remove_file(&file.path()),
             [Piece::Kept(all)] if *all == (0..file_bytes) => (file, None),
             _ => {
                 let tag = fastrand::u64(..);
                 (self.rewrite(&*file, base, file_bytes, &pieces, tag).await?, Some(tag))
             }
         };
-        self.take_in(file, base, tag).await
+        self.add_segment(file, base, tag).await
     }
 
-    /// Finds the sound batches. Also returns the offset and the epoch that they reach.
-    async fn survey(
+    /// Finds the valid batches of a segment. Also returns the offset and the epoch at which they
+    /// end.
+    async fn find_pieces(
         &self,
         file: &Arc<dyn File>,
         base: Offset,
         end: Boundary,
     ) -> Result<(Vec<Piece>, Offset, LeaderEpoch)> {
-        let index = self.home.disk.read_file(&self.home.path(base, names::INDEX)).await?;
+        let index = self.context.disk.read_file(&self.context.path(base, names::INDEX)).await?;
         let indexed = Index::positions_in(&index.unwrap_or_default());
         let own = match self.config.reuses_files && end.position > 0 {
             true => Some(OwnBatches::of(&**file).await?),
@@ -154,7 +162,8 @@ impl Salvage {
         let mut pieces = Vec::new();
         let start = Boundary { position: 0, offset: base };
         let mut scanner = Scanner::new(file.clone(), start, end.position, LONG_READ_BYTES);
-        // Where to look for a sound batch after a damaged one: past its length, or at an index entry.
+        // The positions at which a valid batch may follow a damaged one: the end that the damaged
+        // batch states, and the later index entries.
         let (mut candidates, mut follows_damage) = (BTreeSet::new(), false);
         while scanner.at.position < end.position {
             let at = scanner.at;
@@ -206,7 +215,7 @@ impl Salvage {
         pieces: &[Piece],
         tag: u64,
     ) -> Result<Arc<dyn File>> {
-        let Home { disk, folder, .. } = &*self.home;
+        let LogContext { disk, folder, .. } = &*self.context;
         let new = disk.create(&names::tagged_path(folder, base, tag, names::CLEANED))?;
         let (mut left_out, mut kept_until) = (Vec::new(), 0);
         for piece in pieces {
@@ -236,7 +245,7 @@ impl Salvage {
         if left_out.iter().any(|range| !range.is_empty()) {
             let cut = disk.create(&names::tagged_path(folder, base, tag, names::CUT))?;
             for range in left_out {
-                // What the device cannot read at all cannot be kept either.
+                // Skip the bytes that the device cannot read at all.
                 unless_damaged(append_copy(old, range, &*cut).await)?;
             }
             cut.sync().await?;
@@ -244,8 +253,13 @@ impl Salvage {
         Ok(new)
     }
 
-    /// Adds a sound segment to the log's state.
-    async fn take_in(&mut self, file: Arc<dyn File>, base: Offset, tag: Option<u64>) -> Result<()> {
+    /// Adds a salvaged segment to the log's state.
+    async fn add_segment(
+        &mut self,
+        file: Arc<dyn File>,
+        base: Offset,
+        tag: Option<u64>,
+    ) -> Result<()> {
         let snapshot = encode_snapshot(&self.contents.producers);
         let mut segment = Segment::new(file.clone(), base, snapshot, Timestamp::NONE);
         let mut scanner =

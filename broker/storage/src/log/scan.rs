@@ -1,4 +1,4 @@
-//! Walks the batches of a segment's file.
+//! Reads the batches of a segment's file in order.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -22,14 +22,21 @@ pub(super) struct Scanner {
     read_bytes: usize,
     window: Vec<u8>,
     window_position: u64,
-    /// Is told of what the scan brings into the page cache.
+    /// If set, the scan adds to it the ranges that it reads from the device.
     pub unchecked: Option<Unchecked>,
 }
 
 impl Scanner {
     pub fn new(file: Arc<dyn File>, from: Boundary, end_position: u64, read_bytes: usize) -> Self {
-        let (window, window_position, unchecked) = Default::default();
-        Self { file, at: from, end_position, read_bytes, window, window_position, unchecked }
+        Self {
+            file,
+            at: from,
+            end_position,
+            read_bytes,
+            window: Vec::new(),
+            window_position: 0,
+            unchecked: None,
+        }
     }
 
     pub fn damage(&self, reason: impl Display) -> StorageError {
@@ -99,7 +106,7 @@ impl Scanner {
         Ok(self.buffered()[field].first_chunk().map(|bytes| Offset(i64::from_be_bytes(*bytes))))
     }
 
-    /// Where the current batch says that it ends, whatever else is wrong with it.
+    /// The position at which the current batch says that it ends, even if the batch is damaged.
     pub async fn claimed_end(&mut self) -> Result<Option<u64>> {
         const LENGTH_FIELD: std::ops::Range<usize> = 8..12;
         self.fill(LENGTH_FIELD.end).await?;

@@ -1,36 +1,17 @@
 //! Looks for damage that no reader has met yet.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use tidegate_protocol::Offset;
 
+use super::checkpoint::Covered;
 use super::contents::Contents;
 use super::index::Index;
 use super::segment::Segment;
 use super::verify::Verifier;
-use super::{Generation, Home, Log};
-use crate::{File, Result, StorageError};
-
-/// Is told when a job meets what looks like damage.
-#[derive(Default)]
-pub(super) struct Alarm(OnceLock<Box<dyn Fn(Option<Offset>) + Send + Sync>>);
-
-impl Alarm {
-    /// `wanted` is the offset that the job was after, if it had one.
-    #[cold]
-    pub fn raise(&self, error: &StorageError, wanted: Option<Offset>) {
-        let found =
-            if let StorageError::Damaged { offset, .. } = error { Some(*offset) } else { None };
-        self.0.get().filter(|_| error.is_damage()).inspect(|tell| tell(wanted.or(found)));
-    }
-}
-
-impl std::fmt::Debug for Alarm {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Alarm")
-    }
-}
+use super::{Generation, Log, LogContext};
+use crate::{File, Result};
 
 /// Checks the next batches of a log, whether or not they are cached.
 #[derive(Debug)]
@@ -40,10 +21,11 @@ pub struct ScrubJob {
     offset: Offset,
 }
 
-/// Checks that a log's files are there by their names, and that the small ones are sound.
+/// Checks that a log's files exist with the right sizes, and that its snapshots and checkpoint are
+/// undamaged.
 #[derive(Debug)]
 pub struct FileCheckJob {
-    home: Arc<Home>,
+    context: Arc<LogContext>,
     generation: Generation,
     segments: Vec<Segment>,
     has_checkpoint: bool,
@@ -54,7 +36,7 @@ pub struct FileCheckJob {
 #[must_use]
 pub struct ScrubDone<T> {
     generation: Generation,
-    /// The segment that failed, if it was one.
+    /// The segment file that failed the check, if any.
     file: Option<Arc<dyn File>>,
     outcome: Result<T>,
 }
@@ -67,43 +49,43 @@ pub struct Scrubbed {
 }
 
 impl Log {
-    /// Has `tell` called, with an offset if there is one, whenever a job meets what looks like damage.
-    /// A scrub can then confirm it. Only the first call has an effect.
-    pub fn on_damage(&self, tell: impl Fn(Option<Offset>) + Send + Sync + 'static) {
-        let _ = self.home.alarm.0.set(Box::new(tell));
+    /// Sets the callback that runs whenever a job finds what looks like damage. It gets the offset,
+    /// if one is known, so that a scrub can confirm the damage. Only the first callback is kept.
+    pub fn on_damage(&self, callback: impl Fn(Option<Offset>) + Send + Sync + 'static) {
+        self.context.damage_hook.set(callback);
     }
 
     /// `None` if there is no batch at or after `offset`, or the log cannot be read.
     pub fn begin_scrub(&self, offset: Offset) -> Option<ScrubJob> {
         self.check_readable().ok()?;
         let segment = self.contents.segments_from(offset).next()?;
-        let verifier = Verifier::new(&self.home, segment, &self.contents.epochs, &self.config);
-        Some(ScrubJob { verifier, generation: self.home.generation(), offset })
+        let verifier = Verifier::new(&self.context, segment, &self.contents.epochs, &self.config);
+        Some(ScrubJob { verifier, generation: self.context.generation(), offset })
     }
 
     /// `None` if the log cannot be read.
     pub fn begin_file_check(&self) -> Option<FileCheckJob> {
         self.check_readable().ok()?;
-        let (home, segments) = (self.home.clone(), self.contents.segments.clone());
-        let has_checkpoint = self.had_checkpoint || self.checkpointed != (0, 0);
-        Some(FileCheckJob { generation: home.generation(), home, segments, has_checkpoint })
+        let (context, segments) = (self.context.clone(), self.contents.segments.clone());
+        let has_checkpoint = self.had_checkpoint || self.checkpointed != Covered::default();
+        Some(FileCheckJob { generation: context.generation(), context, segments, has_checkpoint })
     }
 
-    /// Like [`Log::finish_scrub`]. It gives `false` if the checkpoint is damaged or gone, which the
-    /// next one mends.
+    /// Like [`Log::finish_scrub`]. The result is `false` if the checkpoint is damaged or missing.
+    /// The next checkpoint then replaces it.
     pub fn finish_file_check(&mut self, done: ScrubDone<bool>) -> Option<Result<bool>> {
         let outcome = self.finish_scrub(done)?;
         self.changes += u64::from(matches!(outcome, Ok(false)));
         Some(outcome)
     }
 
-    /// `None` if the job only met retention, compaction or a truncation. An error is about the log
-    /// as it is now.
+    /// Returns `None` if retention, compaction or a truncation made the result stale. So an error
+    /// always describes the log as it is now.
     pub fn finish_scrub<T>(&self, done: ScrubDone<T>) -> Option<Result<T>> {
         let is_live = |file: &Arc<dyn File>| {
             self.contents.segments.iter().any(|segment| Arc::ptr_eq(&segment.file, file))
         };
-        (done.generation == self.home.generation() && done.file.as_ref().is_none_or(is_live))
+        (done.generation == self.context.generation() && done.file.as_ref().is_none_or(is_live))
             .then_some(done.outcome)
     }
 }
@@ -111,13 +93,13 @@ impl Log {
 impl ScrubJob {
     pub async fn run(self) -> ScrubDone<Scrubbed> {
         let Self { verifier, generation, offset } = self;
-        let (disk, file) = (verifier.home.disk.clone(), verifier.segment.file.clone());
+        let (disk, file) = (verifier.context.disk.clone(), verifier.segment.file.clone());
         let scrubbing = async move {
-            let Verifier { home, segment, index_interval_bytes, .. } = &verifier;
+            let Verifier { context, segment, index_interval_bytes, .. } = &verifier;
             let around = |index: &Index| {
                 (index.last_boundary(|at| at.offset <= offset), index.position_after(offset))
             };
-            let (start, until) = segment.with_index(home, *index_interval_bytes, around).await?;
+            let (start, until) = segment.with_index(context, *index_interval_bytes, around).await?;
             let end = segment.summary.size_bytes;
             let (sound, outcome) =
                 verifier.verify(start, until.map_or(end, |at| end.min(at + 1))).await;
@@ -131,19 +113,20 @@ impl ScrubJob {
 
 impl FileCheckJob {
     pub async fn run(self) -> ScrubDone<bool> {
-        let (disk, generation) = (self.home.disk.clone(), self.generation);
+        let (disk, generation) = (self.context.disk.clone(), self.generation);
         let checking = disk.offload(async move { Ok(self.check().await) });
         let (file, outcome) = checking.await.unwrap_or_else(|error| (None, Err(error)));
         ScrubDone { generation, file, outcome }
     }
 
-    /// Whether the checkpoint is sound. A failure comes with its segment, if it has one.
+    /// Returns whether the checkpoint is undamaged. An error comes with the segment file that
+    /// caused it, if any.
     async fn check(&self) -> (Option<Arc<dyn File>>, Result<bool>) {
-        let home = &self.home;
-        let _no_renames = home.files.lock().await;
-        let sizes: BTreeMap<_, _> = match home.disk.list(&home.folder) {
+        let context = &self.context;
+        let _no_renames = context.files.lock().await;
+        let sizes: BTreeMap<_, _> = match context.disk.list(&context.folder) {
             Ok(entries) => {
-                entries.iter().map(|it| (home.folder.join(&it.name), it.size_bytes)).collect()
+                entries.iter().map(|it| (context.folder.join(&it.name), it.size_bytes)).collect()
             }
             Err(error) => return (None, Err(error)),
         };
@@ -151,13 +134,13 @@ impl FileCheckJob {
             let path = segment.file.path();
             let checking = async {
                 segment.summary.check_size(&path, sizes.get(&path).copied())?;
-                segment.producers_at_start(home).await
+                segment.producers_at_start(context).await
             };
             if let Err(error) = checking.await {
                 return (Some(segment.file.clone()), Err(error));
             }
         }
-        match Contents::read_checkpoint(home).await {
+        match Contents::read_checkpoint(context).await {
             Err(error) if error.is_damage() => (None, Ok(false)),
             outcome => (None, outcome.map(|stored| stored.is_some() || !self.has_checkpoint)),
         }

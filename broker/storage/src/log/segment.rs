@@ -13,8 +13,8 @@ use super::index::{Boundary, Index, IndexStamp};
 use super::producers::Producers;
 use super::scan::{LONG_READ_BYTES, Scanner};
 use super::verify::Unchecked;
-use super::{Home, names};
-use crate::stored::{Stored, seal, stored_struct, unseal};
+use super::{LogContext, names};
+use crate::stored::{Stored, decode_checked, encode_checked, stored_struct};
 use crate::{File, Result, StorageError};
 
 /// The index of a smaller segment is not synced: rebuilding it after a power loss is cheaper.
@@ -31,11 +31,12 @@ pub(super) struct SegmentSummary {
     pub max_timestamp: Timestamp,
     /// By the broker's clock. Unset for a segment that recovery found.
     pub created: Timestamp,
-    /// The earliest time at which compaction can drop one of its tombstones or markers.
+    /// The earliest time at which compaction can drop one of the segment's tombstones or markers.
     pub delete_horizon: Option<Timestamp>,
-    /// Set if compaction wrote it, under a name with this tag.
+    /// Set if compaction wrote the segment. The file had this tag in its temporary name.
     pub cleaned_tag: Option<u64>,
-    /// Zero if there were no producers at its start, and so there is no snapshot file.
+    /// Zero if there were no producers at the segment's start, in which case it has no snapshot
+    /// file.
     pub snapshot_bytes: u64,
 }
 
@@ -52,7 +53,8 @@ stored_struct!(SegmentSummary {
 });
 
 impl SegmentSummary {
-    /// Tells it from a segment of the same base and size that a compaction put in its place.
+    /// Distinguishes this segment from a compacted replacement that has the same base offset and
+    /// size.
     pub fn identity(&self) -> (Offset, Option<u64>) {
         (self.end_offset, self.cleaned_tag)
     }
@@ -77,18 +79,18 @@ impl SegmentSummary {
 
 #[derive(Debug)]
 struct IndexSlot {
-    /// Always there for the last segment, and until it is saved.
+    /// Always in memory for the last segment, and for any index that is not yet saved.
     loaded: Option<Index>,
     saved: IndexStamp,
     used: bool,
 }
 
-/// The producers at some offset, encoded.
+/// Encodes a snapshot of the producer table. `None` if the table is empty.
 pub(super) fn encode_snapshot(producers: &Producers) -> Option<Bytes> {
-    (!producers.is_empty()).then(|| seal(|out| producers.put(out)).into())
+    (!producers.is_empty()).then(|| encode_checked(|out| producers.put(out)).into())
 }
 
-/// A segment as it was when this value was cloned from the log's.
+/// A segment. A clone keeps the summary as it was, and shares the file and the index.
 #[derive(Clone, Debug)]
 pub(super) struct Segment {
     pub summary: SegmentSummary,
@@ -99,7 +101,7 @@ pub(super) struct Segment {
 }
 
 impl Segment {
-    /// An empty segment that follows a log whose producers are `snapshot`.
+    /// An empty segment. `snapshot` is the producer table at its start.
     pub fn new(
         file: Arc<dyn File>,
         base: Offset,
@@ -134,7 +136,7 @@ impl Segment {
         }
     }
 
-    /// An empty segment that is to take the place of this one, and perhaps of some after it.
+    /// An empty segment that will replace this one, and perhaps some of those after it.
     pub fn successor(&self, file: Arc<dyn File>, tag: u64) -> Self {
         let mut segment = Self::new(file, self.summary.base, None, self.summary.created);
         segment.summary.cleaned_tag = Some(tag);
@@ -167,7 +169,7 @@ impl Segment {
         scanner
     }
 
-    /// Takes in a batch that was written at the end, and returns the size of the offset index.
+    /// Records a batch that was written at the end, and returns the size of the offset index.
     #[inline]
     pub fn observe(&mut self, header: &BatchHeader, index_interval_bytes: u64) -> u64 {
         let summary = &mut self.summary;
@@ -191,7 +193,7 @@ impl Segment {
         index.size_bytes()
     }
 
-    /// Looks at the index if it is in memory.
+    /// Calls `look` with the index, if the index is in memory.
     #[inline]
     pub fn with_loaded_index<T>(&self, look: impl FnOnce(&Index) -> T) -> Option<T> {
         let mut slot = self.index.lock();
@@ -199,10 +201,10 @@ impl Segment {
         slot.loaded.as_ref().map(look)
     }
 
-    /// Looks at the index, after reading or rebuilding it if need be.
+    /// Calls `look` with the index, after reading or rebuilding the index if needed.
     pub async fn with_index<T>(
         &self,
-        home: &Arc<Home>,
+        context: &Arc<LogContext>,
         interval_bytes: u64,
         look: impl Fn(&Index) -> T,
     ) -> Result<T> {
@@ -210,7 +212,7 @@ impl Segment {
             return Ok(found);
         }
         let (index, saved) =
-            home.disk.offload(self.clone().load_index(home.clone(), interval_bytes)).await?;
+            context.disk.offload(self.clone().load_index(context.clone(), interval_bytes)).await?;
         let mut slot = self.index.lock();
         if slot.loaded.is_none() {
             slot.saved = saved;
@@ -218,15 +220,22 @@ impl Segment {
         Ok(look(slot.loaded.get_or_insert(index)))
     }
 
-    async fn load_index(self, home: Arc<Home>, interval_bytes: u64) -> Result<(Index, IndexStamp)> {
+    async fn load_index(
+        self,
+        context: Arc<LogContext>,
+        interval_bytes: u64,
+    ) -> Result<(Index, IndexStamp)> {
         let (base, saved) = (self.summary.base, self.index.lock().saved);
         let offsets =
-            home.disk.read_file(&home.path(base, names::INDEX)).await?.unwrap_or_default();
-        let times =
-            home.disk.read_file(&home.path(base, names::TIME_INDEX)).await?.unwrap_or_default();
+            context.disk.read_file(&context.path(base, names::INDEX)).await?.unwrap_or_default();
+        let times = context
+            .disk
+            .read_file(&context.path(base, names::TIME_INDEX))
+            .await?
+            .unwrap_or_default();
         let was_saved = saved.covered_bytes > 0 || self.summary.size_bytes == 0;
         if was_saved && let Some(mut index) = Index::decode(base, saved, &offsets, &times) {
-            let gaps = home.disk.read_file(&home.path(base, names::GAPS)).await?;
+            let gaps = context.disk.read_file(&context.path(base, names::GAPS)).await?;
             index.decode_gaps(saved, &self.summary, &gaps.unwrap_or_default());
             return Ok((index, saved));
         }
@@ -258,7 +267,8 @@ impl Segment {
         self.index.lock().saved.covered_bytes < self.summary.size_bytes
     }
 
-    /// Frees what was not used since the last call. The whole index can go only if no more is written.
+    /// Frees the index's memory if it was not used since the last call. The last segment, and one
+    /// with an unsaved index, free only the list of recent batches.
     pub fn release_idle_index(&self, is_last: bool) {
         let mut slot = self.index.lock();
         if std::mem::take(&mut slot.used) {
@@ -272,7 +282,7 @@ impl Segment {
     }
 
     /// Brings the index files up to this segment's size.
-    pub async fn save_index(&self, home: &Home) -> Result<IndexStamp> {
+    pub async fn save_index(&self, context: &LogContext) -> Result<IndexStamp> {
         let size_bytes = self.summary.size_bytes;
         let (saved, stamp, contents, gaps) = match &*self.index.lock() {
             IndexSlot { loaded: Some(index), saved, .. } if saved.covered_bytes != size_bytes => {
@@ -281,12 +291,12 @@ impl Segment {
             }
             slot => return Ok(slot.saved),
         };
-        let files = [(names::INDEX, saved.offsets.0), (names::TIME_INDEX, saved.times.0)];
+        let files = [(names::INDEX, saved.offsets.length), (names::TIME_INDEX, saved.times.length)];
         for ((extension, saved_bytes), bytes) in files.into_iter().zip(contents) {
-            let path = home.path(self.summary.base, extension);
-            let (mut file, mut from) = (home.disk.file(&path), saved_bytes as usize);
+            let path = context.path(self.summary.base, extension);
+            let (mut file, mut from) = (context.disk.file(&path), saved_bytes as usize);
             if from == 0 || from > bytes.len() || file.size_bytes().is_err() {
-                (file, from) = (home.disk.create(&path)?, 0);
+                (file, from) = (context.disk.create(&path)?, 0);
             }
             if from < bytes.len() {
                 file.write_at(&mut [IoSlice::new(&bytes[from..])], from as u64)?;
@@ -296,16 +306,19 @@ impl Segment {
             }
         }
         if let Some(gaps) = gaps {
-            home.disk.write_synced(&home.path(self.summary.base, names::GAPS), &gaps).await?;
+            context.disk.write_synced(&context.path(self.summary.base, names::GAPS), &gaps).await?;
         }
         self.index.lock().saved = stamp;
         Ok(stamp)
     }
 
-    /// Writes the snapshot if it is only in memory, and says whether it was.
-    pub async fn save_snapshot(&self, home: &Home) -> Result<bool> {
+    /// Writes the snapshot if it is only in memory. Returns whether it wrote a file.
+    pub async fn save_snapshot(&self, context: &LogContext) -> Result<bool> {
         let Some(snapshot) = self.unsaved_snapshot.lock().clone() else { return Ok(false) };
-        home.disk.write_synced(&home.path(self.summary.base, names::SNAPSHOT), &snapshot).await?;
+        context
+            .disk
+            .write_synced(&context.path(self.summary.base, names::SNAPSHOT), &snapshot)
+            .await?;
         Ok(true)
     }
 
@@ -313,21 +326,23 @@ impl Segment {
         *self.unsaved_snapshot.lock() = None;
     }
 
-    /// The producers at its start, unless they must be read from its snapshot file.
+    /// The producer table at the segment's start. `None` if it must be read from the snapshot file.
     pub fn unsaved_producers(&self) -> Option<Producers> {
         if self.summary.snapshot_bytes == 0 {
             return Some(Producers::default());
         }
         let snapshot = self.unsaved_snapshot.lock().clone()?;
-        Some(unseal(&snapshot, Producers::take).expect("this process encoded it"))
+        Some(decode_checked(&snapshot, Producers::take).expect("this process encoded it"))
     }
 
-    pub async fn producers_at_start(&self, home: &Home) -> Result<Producers> {
+    pub async fn producers_at_start(&self, context: &LogContext) -> Result<Producers> {
         if let Some(producers) = self.unsaved_producers() {
             return Ok(producers);
         }
-        let path = home.path(self.summary.base, names::SNAPSHOT);
-        let bytes = home.disk.file(&path).read_at(0, self.summary.snapshot_bytes as usize).await?;
-        unseal(&bytes, Producers::take).map_err(|problem| StorageError::Corrupt { path, problem })
+        let path = context.path(self.summary.base, names::SNAPSHOT);
+        let bytes =
+            context.disk.file(&path).read_at(0, self.summary.snapshot_bytes as usize).await?;
+        decode_checked(&bytes, Producers::take)
+            .map_err(|problem| StorageError::Corrupt { path, problem })
     }
 }

@@ -6,26 +6,27 @@ use smallvec::SmallVec;
 use tidegate_protocol::Offset;
 
 use super::segment::Segment;
-use super::{Generation, Home, Log, names};
-use crate::disk::parent_of;
-use crate::{File, OUTBOX_FOLDER, Result};
+use super::{Generation, Log, LogContext, names};
+use crate::{File, Result};
 
 /// How far the log has been written, or synced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Progress {
-    /// Appended since the log was opened.
+    /// The bytes appended since the log was opened.
     pub bytes: u64,
-    /// Since the log was opened. `None` before the first sync, when the folder itself may be new.
+    /// The segments created since the log was opened. For the synced progress this is `None` before
+    /// the first sync, when the folder itself may not be durable.
     pub segments_created: Option<u64>,
     pub end_offset: Offset,
-    /// The segment that was last.
+    /// The base offset of the last segment.
     pub last_base: Offset,
 }
 
-/// Syncs everything that was appended when it began. A checkpoint's leaves out expired segments.
+/// Syncs everything that was appended before the job began. The sync of a checkpoint skips expired
+/// segments.
 #[derive(Debug)]
 pub struct SyncJob {
-    home: Arc<Home>,
+    context: Arc<LogContext>,
     generation: Generation,
     files: SmallVec<[Arc<dyn File>; 2]>,
     from: Progress,
@@ -51,46 +52,36 @@ impl SyncJob {
         SyncDone { generation: self.generation, outcome: self.sync().await.map(|()| self.to) }
     }
 
-    /// Goes on if the caller is dropped. Linux reports a write error once, so a later sync would
-    /// otherwise vouch for the lost pages.
-    pub(super) async fn run_to_its_end(self) -> SyncDone {
-        let (home, generation) = (self.home.clone(), self.generation);
+    /// Runs the sync in its own task, which continues if the caller is dropped. Linux reports a
+    /// write error only once, so if nobody saw it, a later sync would succeed despite the lost
+    /// pages.
+    pub(super) async fn run_detached(self) -> SyncDone {
+        let (context, generation) = (self.context.clone(), self.generation);
         tokio::spawn(self.run()).await.unwrap_or_else(|_| SyncDone {
             generation,
-            outcome: Err(home.unavailable("the broker is stopping")),
+            outcome: Err(context.unavailable("the broker is stopping")),
         })
     }
 
     async fn sync(&self) -> Result<()> {
-        let mut failed_in = self.home.syncing.lock().await;
+        let mut failed_in = self.context.syncing.lock().await;
         if *failed_in >= Some(self.generation) {
-            return Err(self.home.unavailable("an earlier sync failed"));
+            return Err(self.context.unavailable("an earlier sync failed"));
         }
         for file in &self.files {
             file.sync().await.inspect_err(|_| {
                 *failed_in = Some(self.generation);
-                // It need not be durable, since a reboot drops the pages in doubt.
-                let _ = self.home.disk.create(&self.home.folder.join(names::SYNC_FAILED));
+                // This file need not be durable, because a reboot also drops the doubtful pages.
+                let _ = self.context.disk.create(&self.context.folder.join(names::SYNC_FAILED));
             })?;
         }
         match self.from.segments_created {
-            None => Box::pin(self.home.sync_folder_and_parents()).await,
+            None => Box::pin(self.context.sync_folder_and_parents()).await,
             created if created < self.to.segments_created => {
-                self.home.disk.sync_folder(&self.home.folder).await
+                self.context.disk.sync_folder(&self.context.folder).await
             }
             _ => Ok(()),
         }
-    }
-}
-
-impl Home {
-    /// Makes the log's names durable, up to the partition's entry in the data folder.
-    pub(super) async fn sync_folder_and_parents(&self) -> Result<()> {
-        let depth = if self.folder.ends_with(OUTBOX_FOLDER) { 3 } else { 2 };
-        let folders = std::iter::successors(Some(&*self.folder), |folder| Some(parent_of(folder)));
-        let syncs: Vec<_> =
-            folders.take(depth).map(|folder| self.disk.sync_folder(folder)).collect();
-        futures_util::future::try_join_all(syncs).await.map(drop)
     }
 }
 
@@ -104,14 +95,15 @@ impl Log {
         self.written.bytes - self.synced.bytes
     }
 
-    /// [`Log::unsynced_bytes`], without those of segments that have expired and were let go.
+    /// [`Log::unsynced_bytes`], without the bytes of expired segments that a checkpoint has
+    /// released.
     pub fn dirty_bytes(&self) -> u64 {
-        self.written.bytes - self.synced.bytes.max(self.checkpointed.0)
+        self.written.bytes - self.synced.bytes.max(self.checkpointed.bytes)
     }
 
     /// `None` if everything is synced, or if the log is not writable.
     pub fn begin_sync(&self) -> Option<SyncJob> {
-        // Until a checkpoint lets them go, recovery reaches later segments only through the discarded.
+        // Sync expired segments too. Until the next checkpoint, recovery still replays them.
         self.begin_sync_from(Offset::ZERO)
     }
 
@@ -126,20 +118,21 @@ impl Log {
             self.discarded.iter().map(|discarded| &discarded.segment).filter(is_unsynced);
         let unsynced = self.contents.segments.iter().rev().take_while(is_unsynced).chain(discarded);
         Some(SyncJob {
-            home: self.home.clone(),
-            generation: self.home.generation(),
+            context: self.context.clone(),
+            generation: self.context.generation(),
             files: unsynced.map(|segment| segment.file.clone()).collect(),
             from: self.synced,
             to: self.written,
         })
     }
 
-    /// Returns the synced offset. After a failure, the log takes no writes until it is repaired. A
-    /// job that a truncation overtook changes nothing.
+    /// Returns the synced offset. After a failure, the log refuses writes until it is repaired. A
+    /// job that began before a truncation changes nothing.
     pub fn finish_sync(&mut self, done: SyncDone) -> Result<Offset> {
-        if done.generation == self.home.generation() {
+        if done.generation == self.context.generation() {
             let reached = done.outcome.inspect_err(|error| self.fail(error))?;
             self.synced = self.synced.max(reached);
+            self.assert_offsets();
         }
         Ok(self.synced_offset())
     }

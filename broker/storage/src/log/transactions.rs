@@ -2,7 +2,7 @@
 
 use tidegate_protocol::{Offset, ProducerId};
 
-use super::Log;
+use super::{Generation, Log};
 use crate::stored::stored_struct;
 
 /// A producer's records from `first_offset` up to its abort marker.
@@ -19,15 +19,19 @@ stored_struct!(AbortedTransaction { producer_id, first_offset, marker_offset, st
 
 /// Changes when compaction or a repair makes a log forget aborted transactions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct AbortsVersion(u64, u64);
+pub struct AbortsVersion {
+    generation: Generation,
+    removals: u64,
+}
 
 impl Log {
     pub fn aborts_version(&self) -> AbortsVersion {
-        AbortsVersion(self.home.generation(), self.abort_removals)
+        AbortsVersion { generation: self.context.generation(), removals: self.abort_removals }
     }
 
-    /// [`Log::aborted_transactions`] for batches that were located at `version`. `None` if some may
-    /// have been forgotten since. A reader would take their records for committed ones.
+    /// [`Log::aborted_transactions`] for batches that were located at `version`. Returns `None` if
+    /// the log may have forgotten some since then, because a consumer would take their records for
+    /// committed ones.
     pub fn aborted_as_of(
         &self,
         version: AbortsVersion,
@@ -39,19 +43,26 @@ impl Log {
     }
 
     /// The first offset of the oldest transaction that is open, or whose marker is not below
-    /// `high_watermark`. Transactions that have become stable are forgotten, hence `&mut`.
+    /// `high_watermark`. This takes `&mut self` because it forgets transactions that have become
+    /// stable.
     pub fn first_unstable_offset(&mut self, high_watermark: Offset) -> Option<Offset> {
         let producers = &mut self.contents.producers;
-        while producers.ended.pop_front_if(|ended| ended.1 < high_watermark).is_some() {}
-        let ended = producers.ended.iter().map(|ended| ended.0);
+        while producers.ended.pop_front_if(|ended| ended.marker_offset < high_watermark).is_some() {
+        }
+        let ended = producers.ended.iter().map(|ended| ended.first_offset);
         let first = ended.chain(producers.open.keys().next().copied()).min()?;
         Some(first.max(self.contents.start_offset))
     }
 
     /// The exclusive bound of what `read_committed` consumers may see.
     pub fn last_stable_offset(&mut self, high_watermark: Offset) -> Offset {
-        self.first_unstable_offset(high_watermark)
-            .map_or(high_watermark, |first| first.min(high_watermark))
+        let first_unstable = self.first_unstable_offset(high_watermark);
+        let stable = first_unstable.map_or(high_watermark, |first| first.min(high_watermark));
+        assert!(
+            stable <= high_watermark,
+            "the last stable offset must not pass the high watermark"
+        );
+        stable
     }
 
     /// The aborted transactions that overlap `from..until`, sorted by first offset.

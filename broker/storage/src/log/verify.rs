@@ -1,5 +1,5 @@
-//! Checks batches that come from the device. Recovery does not look at those before the checkpoint,
-//! and some consumers check nothing.
+//! Checks batches that are read from the device. This is needed because recovery skips the batches
+//! before the checkpoint, and some consumers check nothing.
 //!
 //! Bytes that this process wrote or checked are trusted for as long as they stay in the page cache.
 
@@ -13,17 +13,18 @@ use super::epochs::Epochs;
 use super::index::Boundary;
 use super::scan::{LONG_READ_BYTES, Scanner};
 use super::segment::Segment;
-use super::{Home, LogConfig};
+use super::{LogConfig, LogContext};
 use crate::{File, Result};
 
 /// At least this much is checked at a time, so that small reads share the cost of a job.
 const CHECK_AHEAD_BYTES: u64 = 1 << 20;
-/// More than the kernel reads ahead. Those pages will be in the cache without having been checked.
+/// An upper bound on the kernel's read-ahead. Pages that are read ahead enter the cache unchecked.
 const READ_AHEAD_BYTES: u64 = 32 << 20;
 /// Beyond this many separate ranges, the two closest are joined.
 const MAX_RANGES: usize = 16;
 
-/// The parts of a segment that must be checked before they are served: sorted, and apart.
+/// The parts of a segment that must be checked before they are served. The ranges are sorted, and
+/// do not touch.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Unchecked(Arc<Mutex<Vec<Range<u64>>>>);
 
@@ -39,7 +40,8 @@ impl Unchecked {
         self.0.lock().iter().any(|other| other.start < range.end && range.start < other.end)
     }
 
-    /// Says whether the range is cached. If not, it is about to come from the device.
+    /// Returns whether the range is cached. If it is not, the read will go to the device, so the
+    /// range and the kernel's read-ahead are marked unchecked.
     #[inline]
     pub fn note_read(&self, file: &dyn File, range: Range<u64>, file_bytes: u64) -> bool {
         let is_cached = file.is_cached_now(range.start, (range.end - range.start) as usize);
@@ -82,10 +84,10 @@ fn keep_few(ranges: &mut Vec<Range<u64>>) {
     }
 }
 
-/// What it takes to check a segment's batches, as they were when this was made.
+/// Checks the batches that a segment had when the verifier was made.
 #[derive(Clone, Debug)]
 pub(super) struct Verifier {
-    pub home: Arc<Home>,
+    pub context: Arc<LogContext>,
     pub segment: Segment,
     pub epochs: Epochs,
     pub index_interval_bytes: u64,
@@ -93,30 +95,36 @@ pub(super) struct Verifier {
 
 impl Verifier {
     #[inline]
-    pub fn new(home: &Arc<Home>, segment: &Segment, epochs: &Epochs, config: &LogConfig) -> Self {
+    pub fn new(
+        context: &Arc<LogContext>,
+        segment: &Segment,
+        epochs: &Epochs,
+        config: &LogConfig,
+    ) -> Self {
         Self {
-            home: home.clone(),
+            context: context.clone(),
             segment: segment.clone(),
             epochs: epochs.clone(),
             index_interval_bytes: config.index_interval_bytes,
         }
     }
 
-    /// Whether the bytes are in the page cache, and were written or checked since they came there.
+    /// Whether the bytes are in the page cache, and were written or checked since they entered it.
     #[inline]
     pub fn trusts(&self, range: Range<u64>) -> bool {
         let Segment { unchecked, file, summary, .. } = &self.segment;
         !unchecked.overlaps(&range) && unchecked.note_read(&**file, range, summary.size_bytes)
     }
 
-    /// Checks the batches from `start` to at least `until`, and returns how far they are sound. If
-    /// that is not far enough, the error says why.
+    /// Checks the batches from `start` to at least `until`, and returns where the valid ones end.
+    /// If they end before `until`, the error says why.
     pub async fn verify(&self, start: Boundary, until: u64) -> (Boundary, Result<()>) {
         let (segment, mut sound) = (&self.segment, start);
         let goal = until.max(start.position + CHECK_AHEAD_BYTES);
         let checking = async {
             let find = |index: &super::index::Index| index.gap_check(start, goal, segment);
-            let mut gaps = segment.with_index(&self.home, self.index_interval_bytes, find).await?;
+            let mut gaps =
+                segment.with_index(&self.context, self.index_interval_bytes, find).await?;
             let mut scanner = segment.scan(gaps.from, LONG_READ_BYTES);
             while scanner.at.position < gaps.until
                 && let Some(header) = scanner.header().await?

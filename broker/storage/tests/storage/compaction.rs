@@ -11,7 +11,7 @@ on_every_disk!(
     aborted_records_go_and_then_their_markers
 );
 
-/// Holds one batch of these tests.
+/// A segment of this size holds one of these tests' batches.
 const TINY_SEGMENT_BYTES: u64 = 130;
 
 async fn the_newest_value_stays_and_a_tombstone_stays_for_a_while(place: Place) {
@@ -68,9 +68,9 @@ async fn aborted_records_go_and_then_their_markers(place: Place) {
 async fn a_new_replica_learns_producers_and_routes_from_a_compacted_log() {
     let config = compacted(TINY_SEGMENT_BYTES);
     let mut log = Place::fake(&FakeDisk::new(1)).open(&config).await;
-    let mark = OutboxPosition { source: 1, leader_epoch: LeaderEpoch(0), offset: Offset(5) };
+    let position = OutboxPosition { source: 1, leader_epoch: LeaderEpoch(0), offset: Offset(5) };
     append(&mut log, &batch_with(idempotent(1, 7), Compression::Gzip, NOW, &[("k", Some("old"))]));
-    append(&mut log, &routed(mark, &[("k", Some("old"))]));
+    append(&mut log, &routed(position, &[("k", Some("old"))]));
     fill(&mut log, 3);
     compact(&mut log, NOW).await.unwrap();
     assert_holds(&log, [3, 4]).await;
@@ -78,7 +78,7 @@ async fn a_new_replica_learns_producers_and_routes_from_a_compacted_log() {
     let mut replica = Place::fake(&FakeDisk::new(1)).open(&config).await;
     replica.append_replicated(&stored_bytes(&log).await, NOW).unwrap();
     assert_eq!(replica.producer(ProducerId(1)).unwrap().last_sequence(), Some(7));
-    assert_eq!(replica.delivered_position(1), Some((mark, Offset(1))));
+    assert_eq!(replica.delivered_position(1), Some((position, Offset(1))));
 }
 
 #[tokio::test]
@@ -171,7 +171,7 @@ async fn a_compacted_log_is_whole_without_its_checkpoint() {
 }
 
 #[tokio::test]
-async fn a_compaction_that_finds_no_room_gives_it_back_and_pauses() {
+async fn a_compaction_that_finds_no_space_gives_it_back_and_pauses() {
     let disk = FakeDisk::new(1);
     let mut log = Place::fake(&disk).open(&compacted(730)).await;
     fill_to_leave_gaps(&mut log);

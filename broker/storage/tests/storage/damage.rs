@@ -147,7 +147,8 @@ async fn what_this_run_wrote_is_checked_only_when_it_comes_from_the_device() {
     }
 }
 
-/// Three segments of ten records. Returns what salvage gave up, and the offsets that are left.
+/// Writes three segments of ten records, damages them and salvages them. Returns the lost offsets
+/// and the remaining ones.
 async fn salvage_after(harm: impl FnOnce(&Place)) -> (Vec<Range<i64>>, Vec<i64>) {
     let (disk, config) = (FakeDisk::new(1), small_segments(10 * BATCH_BYTES));
     let config = LogConfig { index_interval_bytes: 2 * BATCH_BYTES, ..config };
@@ -200,7 +201,7 @@ async fn salvage_gives_up_only_what_cannot_be_read() {
     let harms: [(Harm<'_>, Range<i64>); 8] = [
         (&spoil(0, 3 * BATCH_BYTES + 70), 3..4),
         (&spoil(1, 3 * BATCH_BYTES + 5), 13..14),
-        // Past a wrong length, the next index entry leads on.
+        // After a damaged length, salvage resumes at the next index entry.
         (&spoil(1, 4 * BATCH_BYTES + 9), 14..16),
         (&spoil(1, 4 * BATCH_BYTES + 13), 0..0),
         (&|place| place.disk.remove_file(&segment(place, 0)).unwrap(), 0..10),

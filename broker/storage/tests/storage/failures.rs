@@ -47,7 +47,7 @@ async fn damage_before_the_checkpoint_is_reported_and_never_cut(place: Place) {
     let error =
         log.begin_read(everything_from(Offset(4))).unwrap().run().await.unwrap_err().to_string();
     assert!(error.contains("at byte 292, offset 4: the record batch states CRC"), "{error}");
-    // The way to offset 5 leads over the damaged header.
+    // The scan for offset 5 passes through the damaged batch.
     assert!(log.begin_read(everything_from(Offset(5))).unwrap().run().await.is_err());
 
     place.disk.file(second).truncate(100).unwrap();
@@ -168,26 +168,29 @@ async fn a_checkpoint_that_skips_expired_segments_syncs_nothing_unless_it_is_wri
 }
 
 #[tokio::test]
-async fn a_crash_while_freeing_a_full_disk_keeps_a_mark_from_an_expired_segment() {
+async fn a_crash_while_freeing_a_full_disk_keeps_an_outbox_position_from_an_expired_segment() {
     let config = LogConfig { retention_bytes: Some(1000), ..small_segments(730) };
-    let mark = OutboxPosition { source: 1, leader_epoch: LeaderEpoch(0), offset: Offset(7) };
+    let position = OutboxPosition { source: 1, leader_epoch: LeaderEpoch(0), offset: Offset(7) };
     for power_steps in 0.. {
         let disk = FakeDisk::new(power_steps);
         let mut log = Place::fake(&disk).open(&config).await;
         disk.shared().sync_folder("/".as_ref()).await.unwrap();
         disk.set_capacity(Some(45 * 73 + 30));
         fill(&mut log, 25);
-        append(&mut log, &routed(mark, &[("k", Some("0025"))]));
+        append(&mut log, &routed(position, &[("k", Some("0025"))]));
         fill(&mut log, 19);
         sync(&mut log).await.unwrap();
         assert!(log.enforce_retention(Offset(45), NOW));
         disk.cut_power_after(power_steps);
         let outcome = checkpoint(&mut log).await;
-        assert!(outcome.is_ok() || disk.is_off(), "the segments before the mark make room");
+        assert!(
+            outcome.is_ok() || disk.is_off(),
+            "the segments before the outbox position free space"
+        );
         let log = Place::fake(&disk.after_power_loss()).open(&config).await;
         assert_eq!(
             log.delivered_position(1),
-            Some((mark, Offset(25))),
+            Some((position, Offset(25))),
             "after {power_steps} steps"
         );
         if outcome.is_ok() {
@@ -196,7 +199,7 @@ async fn a_crash_while_freeing_a_full_disk_keeps_a_mark_from_an_expired_segment(
     }
 }
 
-/// Fills the disk, and lets retention make room.
+/// Fills the disk, and lets retention free space.
 async fn fill_up_and_recover(disk: &FakeDisk, config: &LogConfig, power_steps: u64) -> Result<Log> {
     let mut log = Place::fake(disk).open(config).await;
     disk.shared().sync_folder("/".as_ref()).await?;
@@ -230,7 +233,7 @@ async fn a_full_disk_refuses_writes_until_retention_frees_space() {
 }
 
 #[tokio::test]
-async fn a_torn_tail_that_finds_no_room_leaves_no_side_file() {
+async fn a_torn_tail_that_finds_no_space_leaves_no_side_file() {
     let (disk, config) = (FakeDisk::new(1), LogConfig::default());
     let place = Place::fake(&disk);
     fill(&mut place.open(&config).await, 5);

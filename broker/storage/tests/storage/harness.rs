@@ -137,9 +137,9 @@ pub fn marker(id: i64, outcome: TransactionOutcome) -> Vec<u8> {
     .to_batch(NOW)
 }
 
-pub fn routed(mark: OutboxPosition, pairs: &[Pair<'_>]) -> Vec<u8> {
+pub fn routed(position: OutboxPosition, pairs: &[Pair<'_>]) -> Vec<u8> {
     let mut header = BatchHeader::default();
-    mark.stamp(&mut header);
+    position.stamp(&mut header);
     batch_with(header, Compression::None, NOW, pairs)
 }
 
@@ -179,7 +179,7 @@ pub async fn truncate(log: &mut Log, offset: Offset) -> Result<()> {
     log.finish_repair(job.run().await)
 }
 
-/// Says whether there was anything to compact.
+/// Returns whether there was anything to compact.
 pub async fn compact(log: &mut Log, now: Timestamp) -> Result<bool> {
     let Some(job) = log.begin_compaction(log.end_offset(), now) else { return Ok(false) };
     log.finish_compaction(job.run().await).map(|()| true)

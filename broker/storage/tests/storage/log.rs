@@ -165,7 +165,7 @@ async fn appending_many_at_once_stores_what_appending_each_does(place: Place) {
     let mut together = place.open(&config).await;
     let apart = Place::fake(&FakeDisk::new(2));
     let mut single = apart.open(&config).await;
-    // More than one system call takes, and more than one segment.
+    // Enough batches to need more than one system call and more than one segment.
     let batches = Vec::from_iter((0..2000).map(|it| batch(&[("k", Some(&"v".repeat(it % 900)))])));
     batches.iter().for_each(|bytes| _ = append(&mut single, bytes));
     let parsed = batches.iter().map(|bytes| Batch::parse(bytes).unwrap());
@@ -188,7 +188,7 @@ async fn cold_ranges_are_noticed_and_warmed() {
             position: 0,
             len: log.size_bytes() as usize,
         };
-        let is_cached = || fresh_handle().file.is_cached(0, log.size_bytes() as usize);
+        let is_cached = || fresh_handle().file.is_probably_cached(0, log.size_bytes() as usize);
         let evict = || {
             rustix::fs::fadvise(
                 std::fs::File::open(path).unwrap(),
@@ -203,11 +203,11 @@ async fn cold_ranges_are_noticed_and_warmed() {
         fresh_handle().warm().await.unwrap();
         assert!(is_cached());
         let in_use = fresh_handle().file;
-        assert!(in_use.is_cached(0, 9000) && in_use.is_cached_now(0, 9000));
+        assert!(in_use.is_probably_cached(0, 9000) && in_use.is_cached_now(0, 9000));
         evict();
         assert!(!in_use.is_cached_now(0, 9000));
         let (short, is_short_cached) =
-            (|| fresh_handle().slice(0, 9000), |it: FileRange| it.file.is_cached(0, 9000));
+            (|| fresh_handle().slice(0, 9000), |it: FileRange| it.file.is_probably_cached(0, 9000));
         assert!(!is_short_cached(short()));
         short().warm().await.unwrap();
         assert!(is_short_cached(short()));

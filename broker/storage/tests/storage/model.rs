@@ -33,9 +33,9 @@ struct Model {
     durable_end: Offset,
     durable_start: Offset,
     highest_start: Offset,
-    /// Never truncated, like the records below a high watermark.
+    /// Records below this are never truncated, like those below a high watermark.
     committed: Offset,
-    /// Segments are mostly let go before a full checkpoint has seen them.
+    /// Whether segments are usually released before a full checkpoint has included them.
     trims_eagerly: bool,
     has_checkpoint: bool,
 }
@@ -90,10 +90,7 @@ impl Model {
             0 | 1 => transactional(producer, offset.0 as i32, &pairs),
             2 | 3 => marker(producer, TransactionOutcome::Commit),
             4 => marker(producer, TransactionOutcome::Abort),
-            5 => routed(
-                OutboxPosition { source: 0, leader_epoch: LeaderEpoch(0), offset: offset },
-                &pairs,
-            ),
+            5 => routed(OutboxPosition { source: 0, leader_epoch: LeaderEpoch(0), offset }, &pairs),
             6 => batch_with(idempotent(3, offset.0 as i32), Compression::Snappy, NOW, &pairs),
             _ => batch(&pairs),
         };
@@ -178,7 +175,8 @@ impl Model {
         Ok(())
     }
 
-    /// Compares the log with the model, which then forgets what the log was free to lose.
+    /// Compares the log with the model. The model then drops the unsynced records that the log has
+    /// lost.
     async fn check(&mut self, log: &mut Log) {
         let (start, end) = (log.start_offset(), log.end_offset());
         assert!(
@@ -253,7 +251,7 @@ impl Model {
             );
         }
         assert_eq!(
-            log.delivered_position(0).map(|mark| mark.0),
+            log.delivered_position(0).map(|position| position.0),
             history.iter().rev().find_map(|batch| OutboxPosition::of(&batch.header))
         );
     }
@@ -277,7 +275,7 @@ impl Model {
 
 async fn cut_power_at_every_step(config: LogConfig) {
     let more_seeds = std::env::var("TIDEGATE_TEST_SEEDS").map_or(0, |count| count.parse().unwrap());
-    // 7 and 8 kill the process between a truncation and its sync.
+    // Seeds 7 and 8 kill the process between a truncation and its sync.
     for seed in 6..9 + more_seeds {
         for cut_at in 0.. {
             println!("seed {seed}, power cut after step {cut_at}");
@@ -288,7 +286,7 @@ async fn cut_power_at_every_step(config: LogConfig) {
             model.live(&disk, &config, 90).await;
             let was_cut = disk.is_off();
 
-            // The next life is short, and may end inside its own recovery.
+            // The next run is short, and may lose power during its own recovery.
             let disk = if cut_at % 3 == 0 { disk.after_kill() } else { disk.after_power_loss() };
             disk.cut_power_after(cut_at % 31);
             model.live(&disk, &config, 15).await;

@@ -17,8 +17,8 @@ async fn producers_keep_five_batches_and_expire_unless_in_a_transaction() {
     });
     batches.iter().for_each(|bytes| _ = append(&mut log, bytes));
     append(&mut log, &transactional(2, 0, &[("k", None)]));
-    let mark = OutboxPosition { source: 4, leader_epoch: LeaderEpoch(1), offset: Offset(8) };
-    append(&mut log, &routed(mark, &[("k", None)]));
+    let position = OutboxPosition { source: 4, leader_epoch: LeaderEpoch(1), offset: Offset(8) };
+    append(&mut log, &routed(position, &[("k", None)]));
     checkpoint(&mut log).await.unwrap();
 
     let mut log = place.open(&config).await;
@@ -34,7 +34,7 @@ async fn producers_keep_five_batches_and_expire_unless_in_a_transaction() {
     }
     assert_eq!(
         (log.last_stable_offset(Offset(14)), log.delivered_position(4)),
-        (Offset(12), Some((mark, Offset(13))))
+        (Offset(12), Some((position, Offset(13))))
     );
 }
 

@@ -91,8 +91,8 @@ async fn a_fork_below_the_start_offset_is_still_found(place: Place) {
 async fn a_follower_restarts_with_the_leaders_state(place: Place) {
     let config = small_segments(730);
     let mut leader = Place::fake(&FakeDisk::new(1)).open(&config).await;
-    let mark = OutboxPosition { source: 1, leader_epoch: LeaderEpoch(0), offset: Offset(5) };
-    append(&mut leader, &routed(mark, &[("k", None)]));
+    let position = OutboxPosition { source: 1, leader_epoch: LeaderEpoch(0), offset: Offset(5) };
+    append(&mut leader, &routed(position, &[("k", None)]));
     append(&mut leader, &transactional(1, 0, &[("k", None)]));
     fill(&mut leader, 20);
     append(&mut leader, &marker(1, TransactionOutcome::Abort));
@@ -113,7 +113,7 @@ async fn a_follower_restarts_with_the_leaders_state(place: Place) {
 
     let follower = place.open(&config).await;
     assert_holds(&follower, 10..23).await;
-    assert_eq!(follower.delivered_position(1), Some((mark, Offset(0))));
+    assert_eq!(follower.delivered_position(1), Some((position, Offset(0))));
     assert_eq!(
         follower.producer(ProducerId(1)).unwrap().batches,
         leader.producer(ProducerId(1)).unwrap().batches

@@ -69,7 +69,7 @@ async fn a_raised_start_offset_survives_a_restart(place: Place) {
 }
 
 #[tokio::test]
-async fn letting_go_of_all_that_a_checkpoint_has_seen_syncs_no_records() {
+async fn releasing_all_that_a_checkpoint_has_seen_syncs_no_records() {
     let disk = FakeDisk::new(1);
     let place = Place::fake(&disk);
     let mut log =
@@ -93,7 +93,7 @@ async fn letting_go_of_all_that_a_checkpoint_has_seen_syncs_no_records() {
 }
 
 #[tokio::test]
-async fn letting_go_of_segments_never_takes_a_checkpoint_back() {
+async fn releasing_segments_never_takes_a_checkpoint_back() {
     let place = Place::fake(&FakeDisk::new(1));
     let mut log =
         place.open(&LogConfig { retention_bytes: Some(1000), ..small_segments(730) }).await;

@@ -46,8 +46,9 @@ async fn a_file_that_is_being_read_is_not_reused(place: Place) {
     assert_eq!((range.read().await.unwrap(), place.files(".deleted").len()), (before, 1));
 }
 
-/// Where the log ends after a crash, when an old record's value is a batch for offset 3 that starts
-/// just where the new batches end. Its author's guess at the secret is off by `error`.
+/// Plants a forged batch for offset 3 in an old record's value, just where the new batches will
+/// end. Returns where the log ends after a crash. The forger's guess at the secret is off by
+/// `error`.
 async fn end_after_planting(error: i64) -> Offset {
     let disk = FakeDisk::new(1);
     let mut log = Place::fake(&disk).open(&reusing()).await;

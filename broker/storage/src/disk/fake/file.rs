@@ -30,7 +30,7 @@ impl FakeFile {
         Self { disk, name: Mutex::new(Name { path: path.to_owned(), inode, detached: false }) }
     }
 
-    /// A real handle may open its path again at any time, so this one always does.
+    /// Looks the path up on every use, because a real handle may reopen its path at any time.
     fn inode(&self, machine: &mut Machine) -> io::Result<Inode> {
         let mut name = self.name.lock();
         if name.detached {
@@ -50,7 +50,7 @@ impl File for FakeFile {
     }
 
     fn size_bytes(&self) -> Result<u64> {
-        self.disk.look("open", &self.path(), |machine| {
+        self.disk.access("open", &self.path(), |machine| {
             let inode = self.inode(machine)?;
             Ok(machine.tree.contents(inode)?.cached.len() as u64)
         })
@@ -104,9 +104,9 @@ impl File for FakeFile {
         self.name.lock().detached = true;
     }
 
-    fn is_cached(&self, position: u64, length: usize) -> bool {
+    fn is_cached_now(&self, position: u64, length: usize) -> bool {
         let range = position as usize..position as usize + length;
-        let is_cached = self.disk.look("open", &self.path(), |machine| {
+        let is_cached = self.disk.access("open", &self.path(), |machine| {
             let inode = self.inode(machine)?;
             let contents = machine.tree.contents(inode)?;
             let is_evicted = contents.evicted.iter().any(|byte| range.contains(byte));
@@ -116,7 +116,7 @@ impl File for FakeFile {
     }
 
     fn copy_to(&self, out: &mut Vec<u8>, position: u64, length: usize) -> Result<()> {
-        self.disk.look("read", &self.path(), |machine| {
+        self.disk.access("read", &self.path(), |machine| {
             let (inode, position) = (self.inode(machine)?, position as usize);
             let (contents, range) = (machine.tree.contents(inode)?, position..position + length);
             contents.evicted.retain(|byte| !range.contains(byte));

@@ -26,7 +26,7 @@ struct Machine {
     random: Rng,
     /// Counts the calls that change something.
     steps: u64,
-    /// The step that finds the power gone.
+    /// The step at which the power is cut.
     power_fails_at: Option<u64>,
     is_off: bool,
     capacity_bytes: Option<u64>,
@@ -37,8 +37,8 @@ struct Machine {
     locks: BTreeMap<PathBuf, Weak<()>>,
 }
 
-/// A disk that knows what is durable. It uses no threads, so it runs on a paused runtime. Clones
-/// share one disk.
+/// An in-memory disk that tracks which changes are durable. Clones share one disk. It uses no
+/// threads, so it works on a runtime whose clock is paused.
 #[derive(Clone)]
 pub struct FakeDisk {
     machine: Arc<Mutex<Machine>>,
@@ -73,7 +73,7 @@ impl FakeDisk {
         Self { machine: Arc::new(Mutex::new(machine)) }
     }
 
-    /// This disk, as the store takes it.
+    /// This disk as the trait object that the store takes.
     pub fn shared(&self) -> Arc<dyn Disk> {
         Arc::new(self.clone())
     }
@@ -101,14 +101,14 @@ impl FakeDisk {
         self.machine.lock().is_off
     }
 
-    /// Turns this disk off, and returns what a reboot finds: unsynced writes are lost, torn or kept,
-    /// and so is each unsynced change to a folder.
+    /// Turns this disk off, and returns the disk as a reboot would find it. Each unsynced write is
+    /// lost, torn or kept at random. Each unsynced change to a folder is lost or kept.
     pub fn after_power_loss(&self) -> Self {
         self.successor(Tree::after_power_loss)
     }
 
-    /// Turns this disk off, and returns what the next process finds after a kill: everything, with
-    /// the unsynced part still at risk.
+    /// Turns this disk off, and returns the disk as the next process would find it after a kill.
+    /// Nothing is lost, but unsynced changes can still be lost to a later power cut.
     pub fn after_kill(&self) -> Self {
         self.successor(|tree, _| tree.clone())
     }
@@ -128,26 +128,27 @@ impl FakeDisk {
         self.machine.lock().capacity_bytes = capacity_bytes;
     }
 
-    /// Makes the next `count` syncs of files fail, and forget what they had to write.
+    /// Makes the next `count` file syncs fail. The data that they should have written never becomes
+    /// durable.
     pub fn fail_syncs(&self, count: u32) {
         self.machine.lock().failing_syncs = count;
     }
 
-    /// Flips one bit of a file, as a bad device would: behind the page cache's back.
+    /// Flips one bit of a file on the device, as a bad disk would. The page leaves the cache.
     pub fn rot(&self, path: &Path, bit: u64) -> Result<()> {
-        self.look("open", path, |Machine { tree, .. }| {
+        self.access("open", path, |Machine { tree, .. }| {
             let inode = tree.find(path)?;
             tree.contents(inode).map(|contents| contents.rot(bit as usize))
         })
     }
 
-    /// What an atomic snapshot of the running machine's files would hold.
+    /// Returns an atomic snapshot of this disk, which keeps running.
     pub fn copy(&self) -> Self {
         let machine = &mut *self.machine.lock();
         Self::holding(machine.tree.clone(), machine.random.fork())
     }
 
-    /// Makes syncs of what lies under `folder` wait, until this is called with `None`.
+    /// Blocks every sync under `folder`, until this is called again with `None`.
     pub fn stall(&self, folder: Option<&Path>) {
         self.machine.lock().stalled = folder.map(Path::to_owned);
     }
@@ -169,7 +170,7 @@ impl FakeDisk {
         }
     }
 
-    fn look<T>(
+    fn access<T>(
         &self,
         action: &'static str,
         path: &Path,
@@ -195,7 +196,7 @@ impl FakeDisk {
             machine.is_off |= machine.power_fails_at == Some(machine.steps);
             machine.steps += 1;
         }
-        self.look(action, path, call)
+        self.access(action, path, call)
     }
 
     fn unlink(&self, path: &Path) -> Result<()> {
@@ -230,7 +231,7 @@ impl Disk for FakeDisk {
     }
 
     fn list(&self, folder: &Path) -> Result<Vec<Entry>> {
-        self.look("list", folder, |Machine { tree, .. }| {
+        self.access("list", folder, |Machine { tree, .. }| {
             let inode = tree.find(folder)?;
             let entry = |(name, inode): (String, usize), tree: &Tree| match &tree.nodes[inode] {
                 Node::File(contents) => {
@@ -265,7 +266,7 @@ impl Disk for FakeDisk {
     }
 
     fn lock(&self, path: &Path) -> Result<Option<FolderLock>> {
-        self.look("lock", path, |machine| {
+        self.access("lock", path, |machine| {
             let holder = machine.locks.entry(path.to_owned()).or_default();
             Ok((holder.strong_count() == 0).then(|| {
                 let lock = Arc::new(());

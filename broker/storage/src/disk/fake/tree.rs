@@ -9,19 +9,20 @@ use fastrand::Rng;
 
 pub(super) type Inode = usize;
 const ROOT: Inode = 0;
-/// A device loses whole sectors, so never just the few bytes of a batch that its CRC leaves out.
+/// The smallest hole that a torn write leaves. A device loses whole sectors, so it never loses only
+/// the few bytes of a batch that the CRC leaves out.
 const MIN_HOLE_BYTES: usize = 32;
-/// Nor does it tear the header with which a file starts.
+/// A write is never torn within a file's first bytes, because they lie in one sector.
 const FIRST_SECTOR_BYTES: usize = 64;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Contents {
-    /// Shared until it changes, since every crash copies the whole disk.
+    /// Copied on write, because every simulated crash clones the whole disk.
     pub cached: Arc<Vec<u8>>,
     durable: Arc<Vec<u8>>,
     /// Where the changes since the last sync start.
     dirty_from: Option<usize>,
-    /// The bytes that the next read takes from the device.
+    /// The positions of bytes that are not in the page cache. Reading them brings them back.
     pub evicted: Vec<usize>,
 }
 
@@ -69,7 +70,7 @@ impl Contents {
         self.dirty_from = None;
     }
 
-    /// What a write did not reach keeps its old bytes.
+    /// Keeps, drops or tears the unsynced writes. Where a write is lost, the old bytes remain.
     fn after_power_loss(&self, random: &mut Rng) -> Self {
         let mut kept = self.durable.clone();
         if let Some(from) = self.dirty_from
@@ -213,7 +214,7 @@ impl Tree {
         Ok(())
     }
 
-    /// The bytes in the files that have a name.
+    /// The total size of the files that have not been unlinked.
     pub fn used_bytes(&self) -> u64 {
         self.bytes_under(ROOT)
     }

@@ -6,24 +6,24 @@ use std::sync::Arc;
 use tidegate_protocol::records::BatchHeader;
 use tidegate_protocol::{Offset, Timestamp};
 
+use super::filter::{Aborts, BatchFilter, state_batches};
 use super::key_map::KeyMap;
-use super::sieve::{Aborts, Sieve, landmarks};
 use crate::log::past_producers::PastProducers;
 use crate::log::scan::LONG_READ_BYTES;
 use crate::log::segment::Segment;
-use crate::log::{Generation, Home, names};
+use crate::log::{Generation, LogContext, names};
 use crate::{AbortedTransaction, LogConfig, Result};
 
 const WRITE_BYTES: usize = 256 << 10;
 
 #[derive(Debug)]
 pub(super) struct Cleaner {
-    pub home: Arc<Home>,
+    pub context: Arc<LogContext>,
     pub generation: Generation,
     pub config: LogConfig,
     /// The log's first segments, all closed and stable.
     pub segments: Vec<Segment>,
-    /// The part of them that no compaction has seen.
+    /// The offsets in `segments` that have not been compacted yet.
     pub dirty: std::ops::Range<Offset>,
     pub aborted: Vec<AbortedTransaction>,
     pub now: Timestamp,
@@ -35,7 +35,7 @@ pub(super) struct Cleaned {
     pub replaced: usize,
     pub segments: Vec<Segment>,
     pub clean_offset: Offset,
-    /// In rising order.
+    /// The offsets of the transaction markers that were dropped, in ascending order.
     pub dropped_markers: Vec<Offset>,
 }
 
@@ -43,17 +43,17 @@ impl Cleaner {
     pub async fn run(self, producers_at_end: PastProducers) -> Result<Cleaned> {
         let mut segments = Vec::new();
         match self.clean(producers_at_end, &mut segments).await {
-            Ok((replaced, sieve)) => Ok(Cleaned {
+            Ok((replaced, filter)) => Ok(Cleaned {
                 replaced,
                 segments,
-                clean_offset: sieve.mapped_until,
-                dropped_markers: sieve.dropped_markers,
+                clean_offset: filter.mapped_until,
+                dropped_markers: filter.dropped_markers,
             }),
             Err(error) => {
                 // Whatever cannot be removed now is removed by the next recovery.
                 segments
                     .iter()
-                    .for_each(|segment| drop(self.home.disk.remove_file(&segment.file.path())));
+                    .for_each(|segment| drop(self.context.disk.remove_file(&segment.file.path())));
                 Err(error)
             }
         }
@@ -63,20 +63,20 @@ impl Cleaner {
         &self,
         producers_at_end: PastProducers,
         outputs: &mut Vec<Segment>,
-    ) -> Result<(usize, Sieve)> {
+    ) -> Result<(usize, BatchFilter)> {
         let aborts = Aborts::new(&self.aborted);
         let (keys, mapped_until) = self.map_keys(&aborts).await?;
         let mut sources = &self.segments
             [..self.segments.partition_point(|segment| segment.summary.base < mapped_until)];
         let replaced = sources.len();
-        let mut sieve = Sieve {
+        let mut filter = BatchFilter {
             keys,
             mapped_until,
             range_end: self.dirty.end,
             aborts,
-            landmarks: landmarks(&producers_at_end.load(&self.home).await?),
-            unfinished: self.segments[0]
-                .producers_at_start(&self.home)
+            state_batches: state_batches(&producers_at_end.load(&self.context).await?),
+            needs_marker: self.segments[0]
+                .producers_at_start(&self.context)
                 .await?
                 .open
                 .into_values()
@@ -87,16 +87,16 @@ impl Cleaner {
             dropped_markers: Vec::new(),
         };
         while let Some(first) = sources.first() {
-            self.home.check_generation(self.generation)?;
+            self.context.check_generation(self.generation)?;
             let tag = fastrand::u64(..);
-            let file = self.home.disk.create(&names::tagged_path(
-                &self.home.folder,
+            let file = self.context.disk.create(&names::tagged_path(
+                &self.context.folder,
                 first.summary.base,
                 tag,
                 names::CLEANED,
             ))?;
             let output = outputs.push_mut(first.successor(file, tag));
-            // Sources are merged while the next would fit even if all of it were kept.
+            // Merge sources into one output, for as long as the next source would fit uncompacted.
             while let Some((source, rest)) = sources.split_first() {
                 let summary = &output.summary;
                 let fits = summary.size_bytes + source.summary.size_bytes
@@ -105,16 +105,17 @@ impl Cleaner {
                 if !fits && source.summary.base != summary.base {
                     break;
                 }
-                self.copy(source, output, &mut sieve).await?;
+                self.copy(source, output, &mut filter).await?;
                 sources = rest;
             }
             output.file.sync().await?;
         }
-        self.home.disk.sync_folder(&self.home.folder).await?;
-        Ok((replaced, sieve))
+        self.context.disk.sync_folder(&self.context.folder).await?;
+        Ok((replaced, filter))
     }
 
-    /// Maps the dirty part, or as much of it as fits, and returns where that ends.
+    /// Maps each key in the dirty part to its newest offset, until the map is full. Also returns
+    /// the offset at which mapping stopped.
     async fn map_keys(&self, aborts: &Aborts) -> Result<(KeyMap, Offset)> {
         let (mut keys, mut scratch) = (None, Vec::new());
         for segment in
@@ -124,16 +125,16 @@ impl Cleaner {
             while let Some(header) = scanner.header().await? {
                 if header.last_offset() >= self.dirty.start
                     && !header.is_control()
-                    && !aborts.cover(&header)
+                    && !aborts.contain(&header)
                 {
-                    self.home.check_generation(self.generation)?;
+                    self.context.check_generation(self.generation)?;
                     scanner.load(&header).await?;
                     let (base, count) = (header.base_offset, header.record_count as usize);
                     let most_keys = (self.dirty.end - base) as usize;
                     let map = keys.get_or_insert_with(|| {
                         KeyMap::new(base, count, most_keys, self.config.dedupe_buffer_bytes)
                     });
-                    if !map.has_room(count, header.last_offset()) {
+                    if !map.can_hold(count, header.last_offset()) {
                         return Ok((keys.expect("the map was just made"), base));
                     }
                     let records =
@@ -152,18 +153,24 @@ impl Cleaner {
         Ok((keys.unwrap_or_else(|| KeyMap::new(Offset::ZERO, 0, 0, 0)), self.dirty.end))
     }
 
-    async fn copy(&self, source: &Segment, output: &mut Segment, sieve: &mut Sieve) -> Result<()> {
+    async fn copy(
+        &self,
+        source: &Segment,
+        output: &mut Segment,
+        filter: &mut BatchFilter,
+    ) -> Result<()> {
         let mut scanner = source.scan(source.start(), LONG_READ_BYTES);
         let (mut pending, mut scratch) = (Vec::new(), Vec::new());
         let flush = |pending: &mut Vec<u8>, output: &Segment| {
-            self.home.check_generation(self.generation)?;
+            self.context.check_generation(self.generation)?;
             let position = output.summary.size_bytes - pending.len() as u64;
             output.file.write_at(&mut [IoSlice::new(pending)], position).map(|()| pending.clear())
         };
         while let Some(header) = scanner.header().await? {
             scanner.load(&header).await?;
-            if let Some(kept) =
-                sieve.sift(scanner.batch(), &mut scratch).map_err(|error| scanner.damage(error))?
+            if let Some(kept) = filter
+                .apply(scanner.batch(), &mut scratch)
+                .map_err(|error| scanner.damage(error))?
             {
                 output.observe(&BatchHeader::parse(&kept)?, self.config.index_interval_bytes);
                 pending.extend_from_slice(&kept);

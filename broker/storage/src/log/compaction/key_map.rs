@@ -14,11 +14,12 @@ type Slot = [u32; 4];
 #[derive(Clone, Copy)]
 pub(super) struct Hashed {
     hash: [u32; 3],
-    /// Where the search for its slot starts.
-    home: usize,
+    /// The index at which the search for the key's slot starts.
+    first_slot: usize,
 }
 
-/// An open-addressed table. The hashes have secret keys, so a producer cannot make two keys collide.
+/// An open-addressed hash table. The hashers are keyed at random, so a producer cannot make two
+/// record keys collide.
 pub(super) struct KeyMap {
     slots: Vec<Slot>,
     count: usize,
@@ -32,7 +33,7 @@ const fn slots_for(keys: usize) -> usize {
 }
 
 impl KeyMap {
-    /// Has room for `most_keys` if the budget allows, and for `least_keys` in any case.
+    /// Sizes the table for `most_keys` if the budget allows, and for `least_keys` in any case.
     pub fn new(base: Offset, least_keys: usize, most_keys: usize, budget_bytes: usize) -> Self {
         let slots =
             slots_for(most_keys).min(budget_bytes / size_of::<Slot>()).max(slots_for(least_keys));
@@ -40,13 +41,15 @@ impl KeyMap {
     }
 
     /// Whether `keys` more keys fit, with offsets up to `last_offset`.
-    pub fn has_room(&self, keys: usize, last_offset: Offset) -> bool {
+    pub fn can_hold(&self, keys: usize, last_offset: Offset) -> bool {
         slots_for(self.count + keys) <= self.slots.len()
             && last_offset - self.base < u32::MAX.into()
     }
 
-    /// Takes the next records that have keys, and hashes those. It also reads each key's slot.
-    /// These reads do not wait for each other as whole lookups would, so their cache misses overlap.
+    /// Takes the next few records that have keys, and hashes the keys. Returns `None` at the end.
+    ///
+    /// It also prefetches each key's slot. These reads are independent of each other, so their
+    /// cache misses overlap, which those of whole lookups would not.
     pub fn hash_next<'a>(
         &self,
         records: &mut impl Iterator<Item = Result<Record<'a>, BatchError>>,
@@ -59,7 +62,7 @@ impl KeyMap {
                 break;
             }
         }
-        black_box(hashed.iter().fold(0, |seen, (_, key)| seen | self.slots[key.home][3]));
+        black_box(hashed.iter().fold(0, |seen, (_, key)| seen | self.slots[key.first_slot][3]));
         Ok((!hashed.is_empty()).then_some(hashed))
     }
 
@@ -70,11 +73,14 @@ impl KeyMap {
             hasher.finish()
         });
         let hash = [(first >> 32) as u32, first as u32, second as u32];
-        Hashed { hash, home: ((u128::from(second) * self.slots.len() as u128) >> 64) as usize }
+        Hashed {
+            hash,
+            first_slot: ((u128::from(second) * self.slots.len() as u128) >> 64) as usize,
+        }
     }
 
     /// The key's slot, or the empty one where it belongs.
-    fn find(&self, Hashed { hash, home: mut index }: Hashed) -> usize {
+    fn find(&self, Hashed { hash, first_slot: mut index }: Hashed) -> usize {
         while self.slots[index][3] != 0 && self.slots[index][..3] != hash {
             index = if index + 1 == self.slots.len() { 0 } else { index + 1 };
         }

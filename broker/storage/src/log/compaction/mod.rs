@@ -1,8 +1,8 @@
 //! Keeping only the newest record of each key.
 
 mod cleaner;
+mod filter;
 mod key_map;
-mod sieve;
 
 use std::sync::Arc;
 
@@ -15,7 +15,8 @@ use super::verify::Verifier;
 use super::{Generation, Log};
 use crate::{Result, StorageError};
 
-/// A pass that finds no room has filled the disk for every topic, and the next would do so again.
+/// How long compaction pauses after it fills the disk. A full disk affects every topic, and an
+/// immediate retry would fill it again.
 const PAUSE_AFTER_FULL_MS: i64 = 3_600_000;
 
 /// Writes compacted copies of the log's closed segments, off the async workers.
@@ -40,9 +41,10 @@ pub struct CompactionDone {
 impl CompactionJob {
     pub async fn run(self) -> CompactionDone {
         let Self { cleaner, sources, producers_at_end, running } = self;
-        let (home, generation, now) = (cleaner.home.clone(), cleaner.generation, cleaner.now);
+        let (context, generation, now) = (cleaner.context.clone(), cleaner.generation, cleaner.now);
         let compacting = async move {
-            // The copies would hide damage to the fields that a batch's CRC leaves out.
+            // Verify the sources first. Copying would hide damage to fields that a batch's CRC
+            // leaves out.
             for source in sources {
                 let (start, end) = (source.segment.start(), source.segment.summary.size_bytes);
                 if !source.trusts(0..end) {
@@ -51,15 +53,20 @@ impl CompactionJob {
             }
             cleaner.run(producers_at_end).await
         };
-        let outcome =
-            home.disk.offload(compacting).await.inspect_err(|error| home.alarm.raise(error, None));
+        let outcome = context
+            .disk
+            .offload(compacting)
+            .await
+            .inspect_err(|error| context.damage_hook.report(error, None));
         CompactionDone { generation, now, outcome, running }
     }
 }
 
 impl Log {
-    /// `None` unless the log is compacted and one of these holds: enough of it is dirty, a record
-    /// has waited `max.compaction.lag.ms`, or a tombstone or marker is due to go.
+    /// Begins a compaction if the topic is compacted and one of these holds:
+    /// - Enough of the log is dirty.
+    /// - A record has waited for `max.compaction.lag.ms`.
+    /// - A tombstone or a transaction marker is past its delete horizon.
     pub fn begin_compaction(
         &mut self,
         high_watermark: Offset,
@@ -109,11 +116,11 @@ impl Log {
             return None;
         }
 
-        let verifier = |segment| Verifier::new(&self.home, segment, &contents.epochs, config);
+        let verifier = |segment| Verifier::new(&self.context, segment, &contents.epochs, config);
         let sources = segments.iter().map(verifier).collect();
         let cleaner = Cleaner {
-            home: self.home.clone(),
-            generation: self.home.generation(),
+            context: self.context.clone(),
+            generation: self.context.generation(),
             config: config.clone(),
             segments: segments.to_vec(),
             dirty: contents.clean_offset.min(end)..end,
@@ -125,10 +132,10 @@ impl Log {
         Some(CompactionJob { cleaner, sources, producers_at_end, running })
     }
 
-    /// Swaps the copies in for readers. Run a checkpoint next: until then a crash brings the old
-    /// segments back, and their space stays taken.
+    /// Replaces the old segments with the compacted copies. Run a checkpoint next. Until then the
+    /// old segments still take space, and a crash brings them back.
     pub fn finish_compaction(&mut self, done: CompactionDone) -> Result<()> {
-        if done.generation != self.home.generation() {
+        if done.generation != self.context.generation() {
             return Ok(());
         }
         if matches!(done.outcome, Err(StorageError::Full { .. })) {
@@ -142,6 +149,7 @@ impl Log {
             .aborted
             .retain(|aborted| dropped_markers.binary_search(&aborted.marker_offset).is_err());
         let old: Vec<_> = contents.segments.splice(..replaced, segments).collect();
+        contents.debug_assert_segments_ascend();
         self.discard(old, done.now);
         drop(done.running);
         self.drop_below_start(done.now);

@@ -12,7 +12,7 @@ use super::key_map::KeyMap;
 use crate::AbortedTransaction;
 use crate::log::producers::Producers;
 
-/// Aborted transactions: the marker's offset by producer and first offset.
+/// The aborted transactions. Maps a producer and a first offset to the offset of the abort marker.
 pub(super) struct Aborts(BTreeMap<(ProducerId, Offset), Offset>);
 
 impl Aborts {
@@ -25,7 +25,8 @@ impl Aborts {
         )
     }
 
-    pub fn cover(&self, header: &BatchHeader) -> bool {
+    /// Whether the batch belongs to an aborted transaction.
+    pub fn contain(&self, header: &BatchHeader) -> bool {
         let mut earlier = self
             .0
             .range((header.producer_id, Offset::NONE)..=(header.producer_id, header.base_offset));
@@ -34,36 +35,38 @@ impl Aborts {
     }
 }
 
-/// Sees the batches of the compacted range in order.
-pub(super) struct Sieve {
+/// Filters the batches of the compacted range. It must be given them in order.
+pub(super) struct BatchFilter {
     pub keys: KeyMap,
     /// Batches from here on are not in `keys`, and stay as they are.
     pub mapped_until: Offset,
-    /// The batch that ends here stays, even if empty, so that a reader gets to the end of the range.
+    /// The batch that ends at this offset is kept even if it is empty, so that a consumer can reach
+    /// the end of the range.
     pub range_end: Offset,
     pub aborts: Aborts,
-    /// The batches from which a replica learns a producer's or a route's state. They stay too.
-    pub landmarks: HashSet<Offset>,
-    /// Producers of whose current transaction something is kept, so that its marker is needed.
-    pub unfinished: HashSet<ProducerId>,
+    /// The base offsets of the batches from which a replica rebuilds its producer table. These
+    /// batches are also kept even if they are empty.
+    pub state_batches: HashSet<Offset>,
+    /// The producers whose current transaction has a kept batch, so that its marker must be kept.
+    pub needs_marker: HashSet<ProducerId>,
     pub now: Timestamp,
-    /// The delete horizon of tombstones and markers that get one now.
+    /// The delete horizon for tombstones and markers that do not have one yet.
     pub new_horizon: Timestamp,
     pub max_decompressed_bytes: usize,
     pub dropped_markers: Vec<Offset>,
 }
 
-pub(super) fn landmarks(producers: &Producers) -> HashSet<Offset> {
+pub(super) fn state_batches(producers: &Producers) -> HashSet<Offset> {
     let entries = producers.entries.values();
     let of_producers = entries.flat_map(|entry| {
         entry.batches.last().map(|batch| batch.first_offset).into_iter().chain([entry.last_offset])
     });
-    of_producers.chain(producers.marks.values().map(|mark| mark.1)).collect()
+    of_producers.chain(producers.deliveries.values().map(|it| it.batch_offset)).collect()
 }
 
-impl Sieve {
-    /// What takes the batch's place, if anything does.
-    pub fn sift<'a>(
+impl BatchFilter {
+    /// Returns the bytes that replace the batch, or `None` if the batch is dropped.
+    pub fn apply<'a>(
         &mut self,
         batch: Batch<'a>,
         scratch: &mut Vec<u8>,
@@ -72,8 +75,8 @@ impl Sieve {
         if header.base_offset >= self.mapped_until {
             return Ok(Some(batch.bytes().into()));
         }
-        let must_stay =
-            header.next_offset() == self.range_end || self.landmarks.contains(&header.base_offset);
+        let must_stay = header.next_offset() == self.range_end
+            || self.state_batches.contains(&header.base_offset);
         let horizon = header.delete_horizon().unwrap_or(self.new_horizon);
         let is_past_horizon = header.delete_horizon().is_some_and(|horizon| self.now >= horizon);
         let records = Records::new(batch.decompress(scratch, self.max_decompressed_bytes)?);
@@ -81,7 +84,7 @@ impl Sieve {
         let mut kept: Vec<Record<'_>> = Vec::new();
         let needs_horizon;
         if header.is_control() {
-            let is_needed = self.unfinished.remove(&header.producer_id) || must_stay;
+            let is_needed = self.needs_marker.remove(&header.producer_id) || must_stay;
             if !is_needed && is_past_horizon {
                 self.dropped_markers.push(header.base_offset);
                 return Ok(None);
@@ -89,7 +92,7 @@ impl Sieve {
             kept = records.collect::<Result<_, _>>()?;
             needs_horizon = !is_needed;
         } else {
-            let is_aborted = self.aborts.cover(header);
+            let is_aborted = self.aborts.contain(header);
             let mut records = records.filter(|_| !is_aborted);
             while let Some(hashed) = self.keys.hash_next(&mut records)? {
                 for (record, key) in hashed {
@@ -103,7 +106,7 @@ impl Sieve {
                 return Ok(None);
             }
             if header.is_transactional() {
-                self.unfinished.insert(header.producer_id);
+                self.needs_marker.insert(header.producer_id);
             }
             needs_horizon = kept.iter().any(|record| record.value.is_none());
         }
