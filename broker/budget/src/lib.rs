@@ -1,5 +1,7 @@
-//! A limit that all partitions share, without a lock that they share. tokio's semaphore locks its
-//! queue at every release; this one has a queue only while it is used up.
+//! A counting limit that all partitions can share without contending for a lock.
+//!
+//! Tokio's semaphore locks its queue at every release. A [`Budget`] uses only atomics until it runs
+//! out.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -7,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use tokio::sync::{Mutex, Notify};
 
-/// So many units of something, such as bytes or turns. Those who must wait are served in order.
+/// A fixed number of units, such as bytes or permits. Waiters are served in order of arrival.
 #[derive(Debug)]
 pub struct Budget(Arc<Shared>);
 
@@ -16,12 +18,12 @@ struct Shared {
     total: usize,
     free: AtomicUsize,
     waiters: AtomicUsize,
-    /// Held by the first waiter, who alone listens to `freed`.
+    /// Held by the first waiter, which is the only one that listens to `freed`.
     queue: Mutex<()>,
     freed: Notify,
 }
 
-/// Units that go back when it is dropped.
+/// Units taken from a [`Budget`]. Dropping the share gives them back.
 #[derive(Debug)]
 #[must_use]
 pub struct Share {
@@ -34,7 +36,8 @@ impl Budget {
         Self(Arc::new(Shared { total, free: total.into(), ..Shared::default() }))
     }
 
-    /// Waits for `units`, or for the whole budget if that is less. It can be cancelled without loss.
+    /// Waits for `units`, or for the whole budget if that is smaller. Cancelling the wait loses
+    /// nothing.
     pub async fn take(&self, units: usize) -> Share {
         let units = units.min(self.0.total);
         if self.0.waiters.load(SeqCst) > 0 || !self.0.try_take(units) {
@@ -55,8 +58,8 @@ impl Shared {
         self.free.fetch_update(SeqCst, SeqCst, |free| free.checked_sub(units)).is_ok()
     }
 
-    /// A waiter is counted before it looks at `free`, and a share adds to `free` before it looks
-    /// for waiters. So at least one of the two sees the other.
+    /// No wake-up is lost. A waiter counts itself before it reads `free`, and a dropped share adds
+    /// to `free` before it reads `waiters`, so at least one of the two sees the other.
     async fn wait_for(&self, units: usize) {
         self.waiters.fetch_add(1, SeqCst);
         let _counted = Waiter(&self.waiters);

@@ -138,7 +138,7 @@ impl ErrorCode {
         self.0 == 0
     }
 
-    /// Adds the sentence that tells the user the cause.
+    /// Pairs the code with a message that tells the user the cause.
     pub fn because(self, message: impl Into<String>) -> ApiError {
         ApiError { code: self, message: Some(message.into()) }
     }
@@ -159,7 +159,7 @@ impl fmt::Debug for ErrorCode {
     }
 }
 
-/// A failed operation, as the client is told of it. The default is "no error".
+/// An error code and message for a client. The default is "no error".
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ApiError {
     pub code: ErrorCode,

@@ -1,28 +1,14 @@
 //! The size prefix and header around each request and reply.
 
-use std::ops::RangeInclusive;
-
 use bytes::Bytes;
 
 use crate::messages::ApiKey;
+pub use crate::messages::Request;
 use crate::wire::{DecodeError, Decoder, Encoded, Encoder, Version, Wire};
 
 pub const SIZE_PREFIX_BYTES: usize = 4;
 
-/// A Kafka request, tied to its reply and its versions.
-pub trait Request: Wire + Send + 'static {
-    const KEY: ApiKey;
-    const NAME: &'static str;
-    const VERSIONS: RangeInclusive<i16>;
-    const FIRST_FLEXIBLE: i16;
-    type Response: Wire + Default + Send + 'static;
-
-    fn version(number: i16) -> Version {
-        Version { number, flexible: number >= Self::FIRST_FLEXIBLE }
-    }
-}
-
-/// The part of a request header that has one form in every version.
+/// The part of a request header that is the same in every version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestHead {
     pub key: ApiKey,
@@ -33,7 +19,7 @@ pub struct RequestHead {
 impl RequestHead {
     const BYTES: usize = 8;
 
-    /// Reads the start of a frame that has lost its size prefix.
+    /// Reads the start of a frame, given without its size prefix.
     pub fn peek(frame: &[u8]) -> Option<Self> {
         let &[k0, k1, v0, v1, c0, c1, c2, c3] = frame.first_chunk::<{ Self::BYTES }>()?;
         Some(Self {
@@ -43,7 +29,7 @@ impl RequestHead {
         })
     }
 
-    /// The client id of `frame`, empty if it is null, and where the rest of the header starts.
+    /// Returns the frame's client id, which is empty if it is null, and the position just after it.
     pub fn client_id(frame: &[u8]) -> Result<(&[u8], usize), DecodeError> {
         let start = Self::BYTES + 2;
         let short = |end: usize| DecodeError::Truncated { missing: end - frame.len() };
@@ -53,7 +39,7 @@ impl RequestHead {
     }
 }
 
-/// Decodes the body of a request frame that has lost its size prefix.
+/// Decodes the body of a request frame, given without its size prefix.
 pub fn decode_request<R: Request>(frame: &Bytes, version: i16) -> Result<R, DecodeError> {
     let rest = frame.slice(RequestHead::client_id(frame)?.1..);
     let mut decoder = Decoder::new(&rest, R::version(version));
@@ -97,7 +83,7 @@ pub fn encode_response<R: Request>(
     })
 }
 
-/// Decodes a reply frame that has lost its size prefix, into its correlation id and body.
+/// Decodes a reply frame, given without its size prefix, into its correlation id and body.
 pub fn decode_response<R: Request>(
     frame: &Bytes,
     version: i16,
@@ -110,7 +96,8 @@ pub fn decode_response<R: Request>(
     Ok((correlation_id, decoder.read()?))
 }
 
-/// A client reads the ApiVersions reply before it knows which headers the broker speaks.
+/// The ApiVersions reply header never has tags, because a client reads that reply before it knows
+/// which headers the broker supports.
 fn reply_header_has_tags<R: Request>() -> bool {
     R::KEY != ApiKey::API_VERSIONS
 }

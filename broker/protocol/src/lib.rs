@@ -11,9 +11,9 @@ mod uuid;
 pub mod wire;
 
 pub use error::{ApiError, ErrorCode};
-pub use frame::Request;
 pub use ids::{
     LeaderEpoch, NodeId, Offset, ProducerEpoch, ProducerId, Timestamp, TopicPartition, millis,
 };
+pub use messages::Request;
 pub use repeats::{distinct, repeated};
 pub use uuid::{TopicId, Uuid};

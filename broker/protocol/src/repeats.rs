@@ -1,9 +1,9 @@
-//! What a request names more than once.
+//! Finds the items that a request names more than once.
 
 use std::collections::BTreeSet;
 
-/// Drops the items whose key came before. Otherwise a small request could ask for one large answer
-/// a million times over.
+/// Drops each item whose key has appeared before. Otherwise a small request could ask for one large
+/// answer a million times over.
 pub fn distinct<T, K: Ord>(
     items: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> K,

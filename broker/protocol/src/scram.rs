@@ -48,7 +48,7 @@ impl ScramMechanism {
         digest::digest(self.hmac_algorithm().digest_algorithm(), bytes).as_ref().to_vec()
     }
 
-    /// Slow on purpose: a few milliseconds.
+    /// Derives the salted password. This is slow on purpose, and takes a few milliseconds.
     pub fn salt_password(self, password: &str, salt: &[u8], iterations: u32) -> Vec<u8> {
         let algorithm = match self {
             Self::Sha256 => pbkdf2::PBKDF2_HMAC_SHA256,
@@ -76,7 +76,7 @@ impl FromStr for ScramMechanism {
     }
 }
 
-/// What a broker keeps of a password. It can check one, but cannot log in with it.
+/// What a broker stores for a password. It is enough to check a login, but not to log in.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ScramCredential {
     pub mechanism: ScramMechanism,

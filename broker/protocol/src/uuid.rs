@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Uuid(pub u128);
 
-/// Tells a topic from an earlier one of the same name.
+/// Distinguishes a topic from an earlier one of the same name.
 pub type TopicId = Uuid;
 
 impl Uuid {

@@ -52,7 +52,7 @@ impl TlsConnector {
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
         let host = host.trim_matches(['[', ']']).trim_end_matches('.');
         if host.is_empty() {
-            // OpenSSL takes an empty name to mean that any will do.
+            // Given an empty name, OpenSSL would accept a certificate for any host.
             return Err(io::Error::other("TLS needs a host to check the certificate against"));
         }
         let mut ssl = Ssl::new(&self.context)?;
@@ -84,8 +84,11 @@ fn lists_dns_names(certificate: &X509) -> bool {
     certificate.subject_alt_names().is_some_and(|all| all.iter().any(|it| it.dnsname().is_some()))
 }
 
-/// Java accepts the common name only if the certificate lists no DNS name. OpenSSL accepts it always
-/// or never, so the handshake allows it and this second pass does not.
+/// Checks the host against the certificate's DNS names alone.
+///
+/// Java accepts the common name only if the certificate lists no DNS name. OpenSSL accepts it
+/// either always or never. So the handshake accepts it, and this second check runs if the
+/// certificate lists a DNS name.
 fn check_dns_names(certificate: X509, host: &str) -> Result<X509VerifyResult, ErrorStack> {
     let mut wanted = X509VerifyParam::new()?;
     wanted.set_hostflags(X509CheckFlags::NEVER_CHECK_SUBJECT);

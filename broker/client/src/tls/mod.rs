@@ -44,8 +44,8 @@ impl TlsError {
     }
 }
 
-/// A context for TLS 1.2 and 1.3 that trusts `trusted` and nothing else. `identity` is the files of
-/// its own certificate chain and key.
+/// A context for TLS 1.2 and 1.3 that trusts only `trusted`. `identity` has the paths of this
+/// side's certificate chain and key.
 pub fn tls_context(
     trusted: &[X509],
     identity: Option<(&Path, &Path)>,
@@ -59,7 +59,7 @@ pub fn tls_context(
     context.set_options(SslOptions::NO_RENEGOTIATION | SslOptions::NO_TICKET);
     context.set_session_cache_mode(SslSessionCacheMode::OFF);
     context.set_num_tickets(0)?;
-    // The first two are what `AsyncWrite` requires. The third keeps idle connections small.
+    // `AsyncWrite` requires the first two modes. The third keeps idle connections small.
     context.set_mode(
         SslMode::ACCEPT_MOVING_WRITE_BUFFER
             | SslMode::ENABLE_PARTIAL_WRITE

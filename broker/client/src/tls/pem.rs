@@ -22,8 +22,8 @@ pub fn read_key(path: &Path) -> Result<PKey<Private>, TlsError> {
         .map_err(|_| TlsError::new(path, "it holds no unencrypted PEM key"))
 }
 
-/// Removes what editors and `cat` leave in a file and OpenSSL does not expect: byte-order marks,
-/// indentation, empty lines, and two blocks joined on one line.
+/// Reads a PEM file, and removes what editors and `cat` leave in one but OpenSSL does not expect:
+/// byte-order marks, indentation, empty lines, and two blocks joined on one line.
 fn read_pem(path: &Path) -> Result<String, TlsError> {
     let bytes = std::fs::read(path).map_err(|cause| TlsError::new(path, cause))?;
     let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "");

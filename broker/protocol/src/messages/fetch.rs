@@ -18,8 +18,9 @@ wire_structs! {
     } + tagged {
         0 => cluster_id: Option<String> [12..],
         1 => replica_state: ReplicaState [15..],
-        // Tidegate's own, which Kafka ignores: a view ends a dropped run with a control batch
-        // whatever its settings, so that the reader can tell when it has reached the end.
+        // A Tidegate extension, which Kafka ignores. It asks a view to end each run of dropped
+        // records with a control batch, whatever the view's settings. The reader can then tell when
+        // it has reached the end.
         10000 => wants_skip_markers: bool [12..],
     }
 
@@ -78,7 +79,8 @@ wire_structs! {
     } + tagged {
         0 => diverging_epoch: EpochEndOffset [12..],
         1 => current_leader: LeaderIdAndEpoch [12..],
-        // Tidegate's own, for a request with `wants_skip_markers`: why a view cannot be read.
+        // A Tidegate extension, sent if the request had `wants_skip_markers`. It says why a view
+        // cannot be read.
         10000 => error_message: Option<String> [12..],
     }
 

@@ -57,13 +57,26 @@ pub mod write_txn_markers;
 
 use std::ops::RangeInclusive;
 
-use crate::frame::Request;
+use crate::wire::{Version, Wire};
+
+/// A Kafka request, tied to its reply and its versions.
+pub trait Request: Wire + Send + 'static {
+    const KEY: ApiKey;
+    const NAME: &'static str;
+    const VERSIONS: RangeInclusive<i16>;
+    const FIRST_FLEXIBLE: i16;
+    type Response: Wire + Default + Send + 'static;
+
+    fn version(number: i16) -> Version {
+        Version { number, flexible: number >= Self::FIRST_FLEXIBLE }
+    }
+}
 
 /// The number that says which API a request is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ApiKey(pub i16);
 
-/// Work that is the same for every API, on the one that a key names.
+/// Lets [`ApiKey::visit`] call generic code with the request type of a key.
 pub trait ApiVisitor {
     fn visit<R: Request>(self);
 }
@@ -74,7 +87,7 @@ macro_rules! apis {
         impl ApiKey {
             $(pub const $constant: Self = Self($key);)*
 
-            /// Does nothing for a key that has no messages here.
+            /// Calls the visitor with this key's request type. Does nothing for an unknown key.
             pub fn visit(self, visitor: impl ApiVisitor) {
                 match self {
                     $(Self::$constant => visitor.visit::<$request>(),)*

@@ -36,7 +36,7 @@ impl<'a> Batch<'a> {
         self.bytes
     }
 
-    /// The records as they are stored, so perhaps compressed.
+    /// The records as they are stored, which may be compressed.
     #[inline]
     pub fn payload(&self) -> &'a [u8] {
         &self.bytes[BatchHeader::SIZE..]
@@ -70,7 +70,7 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Decompresses as [`Batch::decompress`] does, and walks the records.
+    /// Decompresses as [`Batch::decompress`] does, and iterates over the records.
     pub fn records<'s>(
         &self,
         scratch: &'s mut Vec<u8>,
@@ -83,7 +83,8 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// Walks concatenated batches. It ends after the first error, which a cut-off tail is too.
+/// Iterates over concatenated batches, and stops after the first error. A partial batch at the end
+/// is an error.
 #[derive(Clone, Debug)]
 pub struct Batches<'a> {
     rest: &'a [u8],

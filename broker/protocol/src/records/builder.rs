@@ -6,12 +6,12 @@ use super::{
 };
 use crate::Timestamp;
 
-/// Collects records, and seals them into one batch.
+/// Collects records, and encodes them as one batch.
 #[derive(Clone, Debug)]
 pub struct BatchBuilder {
     header: BatchHeader,
     codec: Compression,
-    /// From `start` on: room for the header, then the plain records.
+    /// The batch begins at `start`, with space for the header and then the uncompressed records.
     bytes: Vec<u8>,
     start: usize,
 }
@@ -41,8 +41,8 @@ impl BatchBuilder {
         Self { header, codec, bytes, start }
     }
 
-    /// Starts a batch that takes the place of the one with `header`, as compaction writes it: the
-    /// same offsets, producer and flags. Fill it with [`BatchBuilder::keep`].
+    /// Starts a batch that replaces the one with `header`, as compaction does. It has the same
+    /// offsets, producer and flags. Fill it with [`BatchBuilder::keep`].
     pub fn replacing(header: BatchHeader) -> Result<Self, BatchError> {
         let mut builder = Self::with_header(header, header.compression()?);
         builder.header.last_offset_delta = header.last_offset_delta;
@@ -81,12 +81,12 @@ impl BatchBuilder {
         self.put_with_headers(self.header.record_count, timestamp, key, value, headers);
     }
 
-    /// Adds a record of the batch `from` at the next offset, with the timestamp that it had.
+    /// Copies a record of the batch `from` to the next offset, keeping its timestamp.
     pub fn push_copy(&mut self, from: &BatchHeader, record: &Record<'_>) {
         self.put_copy(self.header.record_count, record.timestamp(from), record);
     }
 
-    /// Adds a record of the replaced batch `from` at the offset that it had.
+    /// Copies a record of the replaced batch `from`, keeping its offset.
     pub fn keep(&mut self, from: &BatchHeader, record: &Record<'_>) {
         self.put_copy(record.offset_delta, record.create_time(from), record);
     }
@@ -169,7 +169,8 @@ impl BatchBuilder {
         varint::put_nullable(&mut self.bytes, value);
     }
 
-    /// Compresses the records and returns the whole batch, after any bytes that it was built behind.
+    /// Compresses the records, and returns the whole batch. Any bytes that were given to
+    /// [`BatchBuilder::after`] come first.
     pub fn finish(self) -> Vec<u8> {
         self.finish_with(with_crc)
     }
@@ -179,7 +180,10 @@ impl BatchBuilder {
         self.finish_with(BatchHeader::sized_for)
     }
 
-    fn finish_with(self, seal: impl FnOnce(BatchHeader, &[u8]) -> BatchHeader) -> Vec<u8> {
+    fn finish_with(
+        self,
+        complete_header: impl FnOnce(BatchHeader, &[u8]) -> BatchHeader,
+    ) -> Vec<u8> {
         let codec = if self.is_empty() { Compression::None } else { self.codec };
         let Self { mut header, mut bytes, start, .. } = self;
         if codec != Compression::None {
@@ -188,7 +192,7 @@ impl BatchBuilder {
         }
         header.attributes = header.attributes.with_compression(codec);
         let (head, payload) = bytes[start..].split_at_mut(BatchHeader::SIZE);
-        head.copy_from_slice(&seal(header, payload).to_bytes());
+        head.copy_from_slice(&complete_header(header, payload).to_bytes());
         bytes
     }
 }

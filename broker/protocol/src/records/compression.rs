@@ -17,7 +17,7 @@ const LZ4_INDEPENDENT_BLOCKS: u8 = 0x20;
 const ZSTD_OUTPUT_TOO_SMALL: usize = 70usize.wrapping_neg();
 
 thread_local! {
-    // Setting a context up costs more than a small batch does.
+    // The contexts are reused, because creating one costs more than coding a small batch.
     static ZSTD_DECODER: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
     static ZSTD_ENCODER: RefCell<CCtx<'static>> = RefCell::new(CCtx::create());
 }
@@ -41,7 +41,7 @@ impl Compression {
         Self::ALL.get(id as usize).copied().ok_or(BatchError::UnknownCodec(id))
     }
 
-    /// The name that producers' `compression.type` has for it.
+    /// The codec's name in a producer's `compression.type`.
     pub const fn name(self) -> &'static str {
         match self {
             Self::None => "none",
@@ -52,7 +52,8 @@ impl Compression {
         }
     }
 
-    /// Replaces the contents of `out` with the plain form of `input`, of at most `limit_bytes`.
+    /// Decompresses `input` into `out`, replacing its contents. Fails if the result exceeds
+    /// `limit_bytes`.
     pub fn decompress(
         self,
         input: &[u8],
@@ -104,13 +105,13 @@ impl fmt::Display for Compression {
     }
 }
 
-fn within(size_bytes: usize, limit_bytes: usize) -> io::Result<()> {
+fn check_size(size_bytes: usize, limit_bytes: usize) -> io::Result<()> {
     if size_bytes > limit_bytes { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(()) }
 }
 
 fn read_capped(reader: impl Read, out: &mut Vec<u8>, limit_bytes: usize) -> io::Result<()> {
     reader.take((limit_bytes as u64).saturating_add(1)).read_to_end(out)?;
-    within(out.len(), limit_bytes)
+    check_size(out.len(), limit_bytes)
 }
 
 fn decompress_lz4(input: &[u8], out: &mut Vec<u8>, limit_bytes: usize) -> io::Result<()> {
@@ -139,7 +140,7 @@ fn decompress_snappy(input: &[u8], out: &mut Vec<u8>, limit_bytes: usize) -> io:
 fn append_snappy_block(block: &[u8], out: &mut Vec<u8>, limit_bytes: usize) -> io::Result<()> {
     let start = out.len();
     let end = start.saturating_add(snap::raw::decompress_len(block)?);
-    within(end, limit_bytes)?;
+    check_size(end, limit_bytes)?;
     out.resize(end, 0);
     snap::raw::Decoder::new().decompress(block, &mut out[start..])?;
     Ok(())
@@ -163,19 +164,19 @@ fn zstd_error(code: usize) -> io::Error {
     io::Error::other(zstd_safe::get_error_name(code))
 }
 
-/// Decodes in one shot, and again with more room if need be. Unlike streaming, that allocates no
-/// window of a size that the sender chooses.
+/// Decodes in one call, and retries with a larger buffer if needed. A streaming decoder would
+/// allocate a window of whatever size the sender chose.
 fn decompress_zstd(input: &[u8], out: &mut Vec<u8>, limit_bytes: usize) -> io::Result<()> {
     let stated = zstd_safe::get_frame_content_size(input).ok().flatten();
-    let mut room_bytes = stated.map_or(input.len().saturating_mul(8), |size| size as usize);
+    let mut buffer_bytes = stated.map_or(input.len().saturating_mul(8), |size| size as usize);
     loop {
-        out.reserve_exact(room_bytes.min(limit_bytes));
+        out.reserve_exact(buffer_bytes.min(limit_bytes));
         match ZSTD_DECODER.with_borrow_mut(|decoder| decoder.decompress(out, input)) {
-            Ok(size_bytes) => return within(size_bytes, limit_bytes),
-            Err(ZSTD_OUTPUT_TOO_SMALL) => within(out.capacity() + 1, limit_bytes)?,
+            Ok(size_bytes) => return check_size(size_bytes, limit_bytes),
+            Err(ZSTD_OUTPUT_TOO_SMALL) => check_size(out.capacity() + 1, limit_bytes)?,
             Err(code) => return Err(zstd_error(code)),
         }
-        room_bytes = out.capacity().max(1024).saturating_mul(4);
+        buffer_bytes = out.capacity().max(1024).saturating_mul(4);
     }
 }
 

@@ -20,12 +20,12 @@ pub struct Marker {
 }
 
 impl Marker {
-    /// The control batch, for a log to give its offset and leader epoch.
+    /// The control batch, without an offset or a leader epoch. The log assigns those.
     pub fn to_batch(&self, timestamp: Timestamp) -> Vec<u8> {
         self.to_batch_at(Offset::ZERO, LeaderEpoch::NONE, timestamp)
     }
 
-    /// The control batch as it reads at `offset`.
+    /// The control batch as it would be stored at `offset`.
     pub fn to_batch_at(
         &self,
         offset: Offset,

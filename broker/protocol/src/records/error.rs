@@ -1,7 +1,7 @@
 use super::Compression;
 use crate::{ApiError, ErrorCode};
 
-/// Why bytes are not a sound record batch.
+/// Why bytes are not a valid record batch.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
     #[error("the record batch needs {needed} bytes, but only {available} are there")]
@@ -25,7 +25,7 @@ pub enum BatchError {
 }
 
 impl BatchError {
-    /// The code that a producer gets for it.
+    /// The Kafka error code that a producer gets for this error.
     pub const fn code(&self) -> ErrorCode {
         match self {
             Self::Truncated { .. } | Self::BadLength(_) | Self::BadCrc { .. } => {

@@ -126,7 +126,7 @@ impl BatchHeader {
         })
     }
 
-    /// The header as it is stored, with `crc` and `size_bytes` as they stand.
+    /// Encodes the header. It does not recompute `crc` or `size_bytes`.
     #[inline]
     pub fn to_bytes(&self) -> [u8; Self::SIZE] {
         let mut bytes = [0; Self::SIZE];

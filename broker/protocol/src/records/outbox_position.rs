@@ -1,29 +1,31 @@
-//! Where a routed batch came from, kept in its producer fields.
+//! Records, in a delivered batch's producer fields, which outbox entry the batch came from.
 
 use super::BatchHeader;
 use crate::{LeaderEpoch, Offset, ProducerEpoch, ProducerId};
 
-/// Real producer ids count up from 0, and produce refuses any that has this bit.
-const MARK_BIT: i64 = 1 << 62;
+/// Set in the producer id of a delivered batch. Real producer ids count up from 0, and produce
+/// refuses any id that has this bit.
+const OUTBOX_BIT: i64 = 1 << 62;
 const LOW_31_BITS: i64 = i32::MAX as i64;
 
-/// The place in a source partition's outbox up to which a destination has its records.
+/// The position in a source partition's outbox up to which a destination has received its records.
 ///
-/// It rides in the delivered batch, so it is replicated, recovered and truncated with the records.
-/// Marks of one source are ordered by leader epoch, then outbox offset.
+/// It is stored in the delivered batch's header, so it is replicated, recovered and truncated with
+/// the records. The positions of one source are ordered by leader epoch, then by outbox offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OutboxPosition {
-    /// The partition that the producer addressed.
+    /// Identifies the partition whose outbox delivered the batch.
     pub source: i32,
     pub leader_epoch: LeaderEpoch,
     pub offset: Offset,
 }
 
 impl OutboxPosition {
-    /// The producer epoch and the base sequence have 46 bits between them.
+    /// The offset is stored in the producer epoch and the base sequence, which together have 46
+    /// bits.
     pub const MAX_OFFSET: Offset = Offset((1 << 46) - 1);
 
-    /// Puts the mark in `header`, which must be sealed afterwards.
+    /// Writes the position into `header`. The caller must recompute the CRC afterwards.
     pub fn stamp(&self, header: &mut BatchHeader) {
         assert!(
             self.source >= 0
@@ -32,16 +34,16 @@ impl OutboxPosition {
             "{self:?} does not fit a batch header"
         );
         header.producer_id =
-            ProducerId(MARK_BIT | i64::from(self.source) << 31 | i64::from(self.leader_epoch.0));
+            ProducerId(OUTBOX_BIT | i64::from(self.source) << 31 | i64::from(self.leader_epoch.0));
         header.producer_epoch = ProducerEpoch((self.offset.0 >> 31) as i16);
         header.base_sequence = (self.offset.0 & LOW_31_BITS) as i32;
     }
 
-    /// The mark in `header`, if it has one.
+    /// The position in `header`, if the batch was delivered from an outbox.
     #[inline]
     pub fn of(header: &BatchHeader) -> Option<Self> {
         let id = header.producer_id.0;
-        (id >= MARK_BIT).then(|| Self {
+        (id >= OUTBOX_BIT).then(|| Self {
             source: (id >> 31 & LOW_31_BITS) as i32,
             leader_epoch: LeaderEpoch((id & LOW_31_BITS) as i32),
             offset: Offset(

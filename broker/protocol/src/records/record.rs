@@ -1,4 +1,4 @@
-//! Walks decompressed records without allocating.
+//! Iterates over decompressed records without allocating.
 
 use super::{BatchError, BatchHeader, TimestampType, varint};
 use crate::{Offset, Timestamp};
@@ -51,7 +51,8 @@ impl<'a> Record<'a> {
         Timestamp(batch.base_timestamp.0.wrapping_add(self.timestamp_delta))
     }
 
-    /// The headers, in order; keys may repeat. Malformed ones, which produce refuses, end the walk.
+    /// The headers, in order. Keys may repeat. Iteration stops at a malformed header, but produce
+    /// refuses records that have one.
     #[inline]
     pub fn headers(&self) -> Headers<'a> {
         let mut rest = self.encoded_headers;
@@ -102,7 +103,7 @@ impl<'a> Iterator for Headers<'a> {
     }
 }
 
-/// Walks concatenated records. It ends after the first error.
+/// Iterates over concatenated records, and stops after the first error.
 #[derive(Clone, Debug)]
 pub struct Records<'a> {
     bytes: &'a [u8],

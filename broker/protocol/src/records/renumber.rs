@@ -2,8 +2,8 @@
 
 use super::{BatchBuilder, BatchHeader, Records};
 
-/// The whole batch again, with its records numbered from 0. `None` if they already are, or if they
-/// are malformed or not as many as the header states.
+/// Rebuilds the batch with its offset deltas counting from 0. Returns `None` if they already do, if
+/// a record is malformed, or if the header states the wrong record count.
 pub fn renumbered(header: &BatchHeader, decompressed: &[u8]) -> Option<Vec<u8>> {
     let (mut count, mut is_in_order) = (0, true);
     for record in Records::new(decompressed) {

@@ -8,7 +8,7 @@ use crate::{ApiError, ErrorCode, Timestamp};
 /// The most per-record errors that one refusal carries.
 pub const MAX_RECORD_ERRORS: usize = 1000;
 
-/// What a topic asks of produced records. The default asks nothing.
+/// A topic's rules for produced records. The default accepts every record.
 #[derive(Clone, Copy, Debug)]
 pub struct ProduceRules {
     /// Set on compacted topics.
@@ -28,10 +28,11 @@ impl Default for ProduceRules {
     }
 }
 
-/// What the walk over a sound batch found.
+/// What [`validate`] found in a valid batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Validated {
-    /// Some clients leave the header's unset. If the two differ, with_crc the batch with this one.
+    /// The latest timestamp of any record. Some clients leave the header's field unset. If the two
+    /// differ, store this one and recompute the CRC.
     pub max_timestamp: Timestamp,
 }
 
@@ -67,8 +68,8 @@ fn invalid(message: impl Into<String>) -> ApiError {
     ErrorCode::INVALID_RECORD.because(message)
 }
 
-/// Checks all that needs no decompression: `bytes` are exactly one batch, with a right CRC and a
-/// header that a client may send.
+/// Makes every check that needs no decompression: `bytes` must be exactly one batch, with a correct
+/// CRC and a header that a client may send.
 pub fn check_produced(bytes: &[u8]) -> Result<Batch<'_>, ApiError> {
     if bytes.is_empty() {
         return Err(invalid(
@@ -111,8 +112,9 @@ pub fn check_produced(bytes: &[u8]) -> Result<Batch<'_>, ApiError> {
     Ok(batch)
 }
 
-/// Walks the records of a batch that passed [`check_produced`] once, checks them, and shows each
-/// well-formed one to `visit`. What `visit` saw counts for nothing if the batch is refused.
+/// Checks the records of a batch that passed [`check_produced`], in one pass. Each well-formed
+/// record is also given to `visit`. If the batch is refused, the caller must discard what `visit`
+/// collected.
 #[inline]
 pub fn validate<'a>(
     header: &BatchHeader,
@@ -178,7 +180,7 @@ fn refuse(refusal: &mut Option<InvalidBatch>, index: i32, error: ApiError) {
     if refusal.records.len() < MAX_RECORD_ERRORS {
         refusal.records.push(RecordError { index, message: error.to_string() });
     }
-    // As in Kafka, a bad timestamp names the whole refusal.
+    // As in Kafka, a bad timestamp decides the error code of the whole batch.
     if error.code == ErrorCode::INVALID_TIMESTAMP && refusal.error.code != error.code {
         refusal.error = error;
     }

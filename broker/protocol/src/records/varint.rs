@@ -24,7 +24,7 @@ fn split_long(input: &[u8]) -> Option<(u64, &[u8])> {
     None
 }
 
-/// Refuses more than five bytes, as Java's reader would when it came to consume them.
+/// Refuses an encoding of more than five bytes, because a Java consumer could not read it.
 #[inline(always)]
 pub(super) fn take_i32(input: &mut &[u8]) -> Option<i32> {
     let before = input.len();

@@ -1,4 +1,5 @@
-//! Reads untrusted bytes. No count on the wire can make it allocate beyond a fixed budget.
+//! Decodes untrusted bytes. No count on the wire can make the decoder allocate beyond a fixed
+//! budget.
 
 use bytes::Bytes;
 
@@ -35,8 +36,8 @@ impl<'a> Decoder<'a> {
         Self { source, rest: source, version, budget_bytes: MAX_DECODED_BYTES }
     }
 
-    /// For bytes that the broker wrote itself, which may combine several requests. Only their length
-    /// bounds the memory that it takes.
+    /// A decoder with no allocation budget, for bytes that the broker wrote itself. Those may
+    /// combine several requests, so only their length bounds the memory.
     pub fn trusting(source: &'a Bytes, version: Version) -> Self {
         Self { budget_bytes: usize::MAX, ..Self::new(source, version) }
     }
@@ -45,7 +46,7 @@ impl<'a> Decoder<'a> {
         self.version
     }
 
-    /// A frame's header and body have separate versions.
+    /// Changes the version midway, because a frame's header and body have separate versions.
     pub fn set_version(&mut self, version: Version) {
         self.version = version;
     }

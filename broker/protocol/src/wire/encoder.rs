@@ -14,7 +14,7 @@ pub struct Encoder<'a> {
 pub struct Encoded {
     /// The position in the output of each [`RecordSet::Deferred`](super::RecordSet::Deferred).
     pub gaps: Vec<usize>,
-    /// Their total size.
+    /// The total size of the deferred record sets.
     pub deferred_bytes: usize,
     /// The first error code anywhere in the message, for metrics.
     pub first_error: ErrorCode,

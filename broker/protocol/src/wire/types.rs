@@ -90,7 +90,7 @@ impl Nullable for String {
         decoder.take_string(len).map(Some)
     }
 
-    /// Only an error message that quotes a client's text can be too long, so it is cut to fit.
+    /// Cuts a string that is too long. Only an error message that quotes a client's text can be.
     fn encode_nullable(value: Option<&Self>, encoder: &mut Encoder<'_>) {
         let text = value.map(|text| &text[..text.floor_char_boundary(MAX_STRING_BYTES)]);
         encoder.short_length(text.map(str::len));
@@ -103,7 +103,8 @@ impl Wire for Bytes {
 }
 
 impl Nullable for Bytes {
-    /// Copies, because a group keeps such bytes for long and would pin the whole read buffer.
+    /// Copies the bytes. A group keeps them for a long time, and a slice would keep the whole read
+    /// buffer alive.
     fn decode_nullable(decoder: &mut Decoder<'_>) -> Result<Option<Self>, DecodeError> {
         decoder.length()?.map(|len| decoder.take(len).map(Self::copy_from_slice)).transpose()
     }
@@ -136,11 +137,12 @@ impl<T: Wire> Nullable for Vec<T> {
     }
 }
 
-/// Record batches in a message. Null reads as empty and is never written: clients choke on it.
+/// Record batches in a message. Null is decoded as empty. It is never encoded, because clients fail
+/// on it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RecordSet {
     Inline(Bytes),
-    /// This many bytes, which the sender splices in at the encoder's gap.
+    /// A placeholder for this many bytes. The encoder leaves a gap, and the sender fills it.
     Deferred(usize),
 }
 

@@ -12,7 +12,8 @@ fn decode<T: Wire>(bytes: impl Into<Bytes>, version: Version) -> Result<T, Decod
     Decoder::new(&bytes.into(), version).read()
 }
 
-/// Bytes that are mostly tiny decode often, and give short arrays, short strings and nulls.
+/// A random message. Mostly small bytes are used, because they often decode, and give short arrays,
+/// short strings and nulls.
 fn sample<T: Wire>(random: &mut fastrand::Rng, version: Version) -> T {
     let odds = if version.flexible { [1, 1, 1, 2, 2, 0, 0, 0] } else { [0, 0, 0, 0, 0, 0, 0, 1] };
     let mut attempt =

@@ -19,7 +19,7 @@ fn sample(codec: Compression) -> Vec<u8> {
     builder.finish()
 }
 
-fn sealed(header: BatchHeader, payload: &[u8]) -> Vec<u8> {
+fn batch_with_crc(header: BatchHeader, payload: &[u8]) -> Vec<u8> {
     [&with_crc(header, payload).to_bytes()[..], payload].concat()
 }
 
@@ -122,7 +122,7 @@ fn headers_that_no_client_may_send_are_refused() {
             ErrorCode::UNSUPPORTED_COMPRESSION_TYPE,
         ),
     ] {
-        let outcome = produce(&sealed(header, batch.payload()), &ProduceRules::default());
+        let outcome = produce(&batch_with_crc(header, batch.payload()), &ProduceRules::default());
         assert_eq!(
             outcome.map_or_else(|refusal| refusal.error.code, |_| ErrorCode::NONE),
             expected,
@@ -139,8 +139,10 @@ fn headers_that_no_client_may_send_are_refused() {
 fn validation_names_bad_records_and_finds_the_true_max_timestamp() {
     let bytes = sample(Compression::Lz4);
     let batch = Batch::parse(&bytes).unwrap();
-    let unset =
-        sealed(BatchHeader { max_timestamp: Timestamp::NONE, ..batch.header }, batch.payload());
+    let unset = batch_with_crc(
+        BatchHeader { max_timestamp: Timestamp::NONE, ..batch.header },
+        batch.payload(),
+    );
     assert_eq!(
         produce(&unset, &ProduceRules::default()).unwrap().max_timestamp,
         Timestamp(1 << 40)
@@ -170,7 +172,8 @@ fn what_validation_accepts_of_damaged_records_reads_back_whole() {
         let mut bytes = builder.finish();
         let position = random.usize(BatchHeader::SIZE..bytes.len());
         bytes[position] = random.u8(..);
-        let bytes = sealed(BatchHeader::parse(&bytes).unwrap(), &bytes[BatchHeader::SIZE..]);
+        let bytes =
+            batch_with_crc(BatchHeader::parse(&bytes).unwrap(), &bytes[BatchHeader::SIZE..]);
         match produce(&bytes, &ProduceRules::default()) {
             Ok(_) => assert_eq!(
                 Batch::parse(&bytes)
@@ -232,21 +235,21 @@ fn markers_read_back_and_a_cut_tail_is_an_error() {
 }
 
 #[test]
-fn route_marks_fit_non_negative_producer_fields() {
+fn outbox_positions_fit_non_negative_producer_fields() {
     for (number, offset) in
         [(0, Offset::ZERO), (5, Offset(1 << 31)), (i32::MAX, OutboxPosition::MAX_OFFSET)]
     {
-        let mark =
+        let position =
             OutboxPosition { source: number, leader_epoch: LeaderEpoch(i32::MAX - number), offset };
         let mut header = BatchHeader::default();
         assert_eq!(OutboxPosition::of(&header), None);
-        mark.stamp(&mut header);
+        position.stamp(&mut header);
         assert!(
             header.producer_id.is_set()
                 && header.producer_epoch.is_set()
                 && header.base_sequence >= 0
         );
-        assert_eq!(OutboxPosition::of(&header), Some(mark));
+        assert_eq!(OutboxPosition::of(&header), Some(position));
     }
 }
 

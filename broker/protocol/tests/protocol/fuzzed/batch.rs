@@ -7,8 +7,8 @@ use tidegate_protocol::records::{
 
 const LIMIT_BYTES: usize = 64 << 10;
 
-/// The first four bytes say how the rest becomes a batch. Left to chance, hardly any input would
-/// get past the checksum or into a codec.
+/// The first four bytes choose how the rest is made into a batch. Purely random input would hardly
+/// ever pass the checksum or reach a codec.
 pub fn check(input: &[u8]) {
     let Some((&[shape, codec, place, damage], rest)) = input.split_first_chunk() else { return };
     let codec = Compression::ALL[usize::from(codec) % Compression::ALL.len()];
@@ -16,17 +16,17 @@ pub fn check(input: &[u8]) {
         0 => read(rest),
         1 => {
             if let Ok(header) = BatchHeader::parse(rest) {
-                read(&sealed(header, &rest[BatchHeader::SIZE..]));
+                read(&batch_with_crc(header, &rest[BatchHeader::SIZE..]));
             }
         }
-        2 => read(&sealed(header_of(codec, place.into()), rest)),
+        2 => read(&batch_with_crc(header_of(codec, place.into()), rest)),
         _ => {
             let mut payload = Vec::new();
             codec.compress(rest, &mut payload);
             if let Some(byte) = payload.get_mut(usize::from(place)) {
                 *byte ^= damage;
             }
-            read(&sealed(header_of(codec, Records::new(rest).count() as i32), &payload));
+            read(&batch_with_crc(header_of(codec, Records::new(rest).count() as i32), &payload));
         }
     }
 }
@@ -41,7 +41,7 @@ fn header_of(codec: Compression, record_count: i32) -> BatchHeader {
     }
 }
 
-fn sealed(header: BatchHeader, payload: &[u8]) -> Vec<u8> {
+fn batch_with_crc(header: BatchHeader, payload: &[u8]) -> Vec<u8> {
     [&with_crc(header, payload).to_bytes()[..], payload].concat()
 }
 

@@ -28,7 +28,8 @@ struct Frame<'a> {
 
 impl ApiVisitor for Frame<'_> {
     fn visit<R: Request>(self) {
-        // Folding the version into range spends no input on one that the listener refuses first.
+        // Map the version into the supported range, so that no input is wasted on a version that
+        // the listener would refuse.
         let (lowest, highest) = R::VERSIONS.into_inner();
         let version = lowest + self.head.version.rem_euclid(highest - lowest + 1);
         // The command line reads replies with the same decoders.

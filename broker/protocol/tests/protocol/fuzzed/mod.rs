@@ -1,4 +1,5 @@
-//! What the fuzz targets check. It lives here so that each build compiles, lints and tries it.
+//! The checks of the fuzz targets. They live here so that every build compiles, lints and runs
+//! them.
 
 mod batch;
 mod frame;

@@ -1,5 +1,7 @@
 //! One connection to one broker.
 
+mod sasl;
+
 use std::collections::HashMap;
 use std::io;
 use std::marker::PhantomData;
@@ -12,7 +14,7 @@ use tidegate_protocol::messages::{ApiKey, ApiVersionsRequest};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::{ClientConfig, ClientError, TlsConnector, sasl, tls};
+use crate::{ClientConfig, ClientError, TlsConnector, tls};
 
 pub const MAX_REPLY_BYTES: usize = 256 << 20;
 const READ_BYTES: usize = 64 << 10;
@@ -42,7 +44,7 @@ impl Connection {
     /// Connects to `HOST:PORT`, learns the broker's versions and logs in.
     pub async fn connect(address: &str, config: &ClientConfig) -> Result<Self, ClientError> {
         let tls = config.tls.as_ref().map(TlsConnector::from_files).transpose()?;
-        let stream = within(config.timeout, address, async {
+        let stream = with_timeout(config.timeout, address, async {
             let socket = TcpStream::connect(address).await?;
             socket.set_nodelay(true)?;
             Ok(match tls {
@@ -77,7 +79,8 @@ impl Connection {
             .ok_or(ClientError::Unsupported(R::NAME))
     }
 
-    /// Calls at the newest version, in which Produce, Fetch and the offset APIs need topic ids.
+    /// Sends a request at the newest common version, and waits for the reply. At those versions,
+    /// Produce, Fetch and the offset APIs need topic ids.
     pub async fn call<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
         self.call_at(request, self.version_of::<R>()?).await
     }
@@ -101,7 +104,7 @@ impl Connection {
         self.last_correlation_id = correlation_id;
         self.output.clear();
         encode_request(&mut self.output, request, version, correlation_id, &self.client_id);
-        within(self.timeout, &self.address, async {
+        with_timeout(self.timeout, &self.address, async {
             self.stream.write_all(&self.output).await?;
             self.stream.flush().await
         })
@@ -111,7 +114,7 @@ impl Connection {
 
     pub async fn receive<R: Request>(&mut self, sent: Sent<R>) -> Result<R::Response, ClientError> {
         let reading = read_frame(&mut *self.stream, &mut self.input);
-        let frame = within(self.timeout, &self.address, reading).await?;
+        let frame = with_timeout(self.timeout, &self.address, reading).await?;
         let (actual, response) = decode_response::<R>(&frame, sent.version)?;
         if actual != sent.correlation_id {
             return Err(ClientError::OutOfOrder { expected: sent.correlation_id, actual });
@@ -143,7 +146,7 @@ async fn read_frame(stream: &mut dyn Stream, input: &mut BytesMut) -> io::Result
     }
 }
 
-async fn within<T>(
+async fn with_timeout<T>(
     timeout: Duration,
     address: &str,
     work: impl Future<Output = io::Result<T>>,

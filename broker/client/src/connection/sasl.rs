@@ -1,7 +1,5 @@
 //! Logs in with SASL PLAIN or SCRAM.
 
-use std::str::FromStr;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
@@ -10,34 +8,10 @@ use tidegate_protocol::scram::{
     MAX_ITERATIONS, MIN_ITERATIONS, ScramCredential, ScramMechanism, attribute, secure_random,
 };
 
-use crate::{ClientError, Connection};
+use super::Connection;
+use crate::{ClientError, Credentials, SaslMechanism};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SaslMechanism {
-    Plain,
-    Scram(ScramMechanism),
-}
-
-impl FromStr for SaslMechanism {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        if name.eq_ignore_ascii_case("PLAIN") {
-            return Ok(Self::Plain);
-        }
-        (name.parse().map(Self::Scram))
-            .map_err(|_| format!("{name:?} is not PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"))
-    }
-}
-
-#[derive(Clone)]
-pub struct Credentials {
-    pub mechanism: SaslMechanism,
-    pub user: String,
-    pub password: String,
-}
-
-pub(crate) async fn log_in(
+pub(super) async fn log_in(
     connection: &mut Connection,
     Credentials { mechanism, user, password }: &Credentials,
 ) -> Result<(), ClientError> {
@@ -65,18 +39,19 @@ async fn log_in_with_scram(
     user: &str,
     password: &str,
 ) -> Result<(), ClientError> {
-    let impostor = || ClientError::Authentication("its SCRAM answer is not valid".into());
+    let invalid_answer = || ClientError::Authentication("its SCRAM answer is not valid".into());
     let nonce = STANDARD.encode(secure_random::<24>());
     let first = format!("n={},r={nonce}", user.replace('=', "=3D").replace(',', "=2C"));
     let challenge = exchange(connection, format!("n,,{first}")).await?;
 
     let nonce =
-        attribute(&challenge, 'r').filter(|r| r.starts_with(&nonce)).ok_or_else(impostor)?;
-    let salt =
-        attribute(&challenge, 's').and_then(|s| STANDARD.decode(s).ok()).ok_or_else(impostor)?;
+        attribute(&challenge, 'r').filter(|r| r.starts_with(&nonce)).ok_or_else(invalid_answer)?;
+    let salt = attribute(&challenge, 's')
+        .and_then(|s| STANDARD.decode(s).ok())
+        .ok_or_else(invalid_answer)?;
     let iterations = (attribute(&challenge, 'i').and_then(|i| i.parse().ok()))
         .filter(|i| (MIN_ITERATIONS..=MAX_ITERATIONS).contains(i))
-        .ok_or_else(impostor)?;
+        .ok_or_else(invalid_answer)?;
     let salted = mechanism.salt_password(password, &salt, iterations);
     let last = format!("c=biws,r={nonce}");
     let auth_message = format!("{first},{challenge},{last}");
@@ -85,7 +60,7 @@ async fn log_in_with_scram(
 
     let credential = ScramCredential::from_salted_password(mechanism, &salted, salt, iterations);
     let expected = STANDARD.encode(credential.server_signature(&auth_message));
-    if attribute(&verdict, 'v') == Some(&expected) { Ok(()) } else { Err(impostor()) }
+    if attribute(&verdict, 'v') == Some(&expected) { Ok(()) } else { Err(invalid_answer()) }
 }
 
 async fn exchange(connection: &mut Connection, token: String) -> Result<String, ClientError> {
