@@ -11,7 +11,10 @@ use crate::{
     Registration, Revision, Subject, View,
 };
 
-/// In each `expected` revision, 0 means "does not exist yet" and `None` means "whatever it is".
+/// A request to change the metadata.
+///
+/// An `expected` field is the revision that the object must have. 0 means that the object must not
+/// exist yet, and `None` accepts any revision.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     /// A new controller's first command.
@@ -22,8 +25,8 @@ pub enum Command {
     Register {
         registration: Registration,
         folder: FolderReport,
-        /// The broker's last epoch, as the new process knows it. Without it, a request from a
-        /// process that has died could arrive late and depose its successor.
+        /// The broker's previous epoch, as far as the new process knows. Without it, a late request
+        /// from a dead process could replace the registration of its successor.
         follows: Option<BrokerEpoch>,
     },
     Activate {
@@ -61,16 +64,17 @@ pub enum Command {
     ElectPreferred {
         partitions: Vec<PartitionId>,
     },
-    /// Elects replicas whose logs were compared with the others'.
+    /// Elects the replicas that won a comparison of their partitions' logs.
     #[serde(rename = "ElectSurvivors")]
     ElectBestLogs {
         winners: Vec<Winner>,
     },
-    /// Lets partitions go on with what their replicas can still read.
+    /// Lets damaged partitions continue with the records that their replicas can still read.
     AcceptLoss {
         partitions: Vec<PartitionId>,
     },
-    /// No target cancels the partition's reassignment.
+    /// Sets each partition's target replicas. A target of `None` cancels the partition's
+    /// reassignment.
     Reassign {
         targets: Vec<(PartitionId, Option<Vec<NodeId>>)>,
         keep_replica_count: bool,
@@ -101,7 +105,8 @@ pub enum Command {
         plugin: Plugin,
         expected: Option<Revision>,
     },
-    /// Adds the bundled plugins that are not in the metadata yet, in the same change as their use.
+    /// Adds the bundled plugins that are not in the metadata yet, and applies `then` in the same
+    /// change.
     WithBundled {
         plugins: Vec<Plugin>,
         then: Box<Command>,
@@ -136,13 +141,13 @@ pub enum Command {
         filter: AclFilter,
         expected: Option<Revision>,
     },
-    /// No value removes the key.
+    /// Sets quota values. A value of `None` removes the key.
     AlterQuotas {
         entity: QuotaEntity,
         values: BTreeMap<String, Option<f64>>,
         expected: Option<Revision>,
     },
-    /// Replaces `before`, if the broker's configs are still that.
+    /// Sets the broker's configs to `after`, if they still equal `before`.
     PutBrokerConfigs {
         broker: NodeId,
         before: Configs,
@@ -155,7 +160,7 @@ pub enum Command {
     AllocateSourceIds {
         topic: TopicId,
     },
-    /// Adds to the audit log a change that the metadata does not hold, such as a group's.
+    /// Adds an audit event for a change that is not part of the metadata, such as deleting a group.
     Audit {
         subject: Subject,
         action: Action,
@@ -204,27 +209,32 @@ pub enum UserEdit {
 pub struct FolderReport {
     /// Every log was synced when the broker last stopped.
     pub clean_stop: bool,
-    /// The run that last opened its logs, if the folder says.
+    /// The broker epoch of the run that last opened the folder's logs, if the folder records it.
     pub last_epoch: Option<BrokerEpoch>,
     /// Another voter remembers entries of the metadata log that this folder never had.
     #[serde(default)]
     pub is_old_copy: bool,
-    /// The last run recorded exactly where it left each log, so a log that falls short will not open.
+    /// The last run recorded exactly where each log ended, so a log that has lost records will fail
+    /// to open.
     pub is_exact: bool,
-    /// Only without recovery points: the replicas whose folders it found. It has lost any other.
+    /// The replicas whose folders the broker found. It has lost all others. This is set only if the
+    /// folder has no recovery points.
     pub held: Option<BTreeSet<PartitionId>>,
 }
 
-/// Why a replica gives up its standing. The text says what is wrong, for an operator.
+/// Why a replica can no longer be relied on. The strings describe the fault for an operator.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ReplicaFailure {
-    /// It cannot write or read just now. It leaves the ISR only if another can go on.
+    /// The replica cannot write or read for now. It leaves the ISR only if another replica can take
+    /// over.
     Failed,
-    /// Some of its records are damaged. It leaves the ISR once another can go on.
+    /// Some of the replica's records are damaged. It leaves the ISR once another replica can take
+    /// over.
     Unreadable(String),
-    /// Its log ends too early, so it goes even if that leaves the partition without a leader.
+    /// The replica's log ends too early. It leaves the ISR even if the partition then has no
+    /// leader.
     Incomplete(String),
-    /// It holds committed records that the leader lacks, and refuses to drop them.
+    /// The replica holds committed records that the leader lacks, and refuses to drop them.
     Diverged(String),
 }
 
@@ -232,11 +242,11 @@ pub enum ReplicaFailure {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Winner {
     pub partition: PartitionId,
-    /// At which the logs were compared.
+    /// The partition epoch at which the logs were compared.
     pub partition_epoch: i32,
     pub broker: NodeId,
     pub broker_epoch: BrokerEpoch,
-    /// Someone asked for a leader even if it lacks committed records.
+    /// An unclean election was requested, so the winner may lack committed records.
     pub is_unclean: bool,
 }
 
@@ -260,7 +270,7 @@ pub enum Reply {
     /// One result for each partition of the command, in order.
     PerPartition(Vec<ApiError>),
     DeletedAcls(Vec<Acl>),
-    /// A first id, and one past the last.
+    /// The first id of the block, and the id after its last.
     ProducerIds(ProducerId, ProducerId),
 }
 

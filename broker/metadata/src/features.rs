@@ -7,22 +7,19 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use tidegate_protocol::{ApiError, ErrorCode};
-
-use crate::Image;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct FeatureLevel(pub u32);
 
 impl FeatureLevel {
-    /// The highest that this binary supports.
+    /// The highest level that this binary supports.
     pub const SUPPORTED: Self = Self(3);
-    /// The lowest that a broker must support to run beside this one.
+    /// The lowest level that another broker must support to run beside this one.
     pub const OLDEST_PEER: Self = Self(2);
 }
 
-/// The level of the first release, which names none.
+/// The level of the first release, whose metadata has no feature level.
 impl Default for FeatureLevel {
     fn default() -> Self {
         Self(1)
@@ -42,28 +39,12 @@ pub struct Feature {
 }
 
 impl Feature {
-    /// A broker that is not upgraded yet cannot say what it holds, and it may hold the lost records.
+    /// A broker below this level cannot report what it holds, and it may hold the lost records.
     pub const ACCEPT_LOSS: Self = Self { name: "accepting a loss", level: FeatureLevel(2) };
-    /// An older broker would misread the outbox entries, should it become their leader.
+    /// An older broker would misread these outbox entries if it became their leader.
     pub const OUTBOX_TO_OTHER_TOPICS: Self =
         Self { name: "delivering records to another topic", level: FeatureLevel(3) };
-    /// An older broker does not serve the calls.
+    /// An older broker does not serve the calls that copy an outbox.
     pub const OUTBOX_COPY: Self =
         Self { name: "copying an outbox in an election", level: FeatureLevel(3) };
-}
-
-impl Image {
-    /// Fails, naming the brokers to upgrade, unless the cluster has the feature's level.
-    pub fn require(&self, Feature { name, level }: Feature) -> Result<(), ApiError> {
-        if self.feature_level >= level {
-            return Ok(());
-        }
-        let old = self.brokers.values().filter(|broker| broker.registration.feature_level < level);
-        let old: Vec<_> = old.map(|broker| format!("broker {}", broker.id())).collect();
-        Err(ErrorCode::UNSUPPORTED_VERSION.because(format!(
-            "{name} needs feature level {level}, and the cluster is at {}; upgrade or remove {}",
-            self.feature_level,
-            old.join(", ")
-        )))
-    }
 }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use imbl::{OrdMap, Vector};
 use serde::{Deserialize, Serialize};
 use tidegate_protocol::scram::ScramCredential;
-use tidegate_protocol::{NodeId, TopicId, Uuid};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicId, Uuid};
 
 use crate::{
-    Acls, Attachment, Broker, Change, Configs, Damage, Event, FeatureLevel,
+    Acls, Attachment, Broker, Change, Configs, Damage, Event, Feature, FeatureLevel,
     MAX_PARTITIONS_PER_TOPIC, PartitionId, PartitionState, Plugin, QuotaEntity, Quotas, Record,
     Revised, Revision, Topic, View,
 };
 
-/// How far back the audit log and the change stream reach.
+/// How many events the audit log and the change stream keep.
 const MAX_EVENTS: usize = 10_000;
 const MAX_REFUSALS: usize = 1000;
 
@@ -27,7 +27,7 @@ pub struct Image {
     pub recovered_at: Revision,
     /// The controller's values of the [`AGREED_SETTINGS`](crate::config::AGREED_SETTINGS).
     pub agreed_defaults: Configs,
-    /// Set at run time, for one broker or under [`NodeId::NONE`] for all.
+    /// The configs that were set at run time, by broker. Those under [`NodeId::NONE`] apply to all.
     pub broker_configs: OrdMap<NodeId, Configs>,
     pub brokers: OrdMap<NodeId, Arc<Broker>>,
     pub topics: OrdMap<Arc<str>, Arc<Topic>>,
@@ -51,7 +51,7 @@ pub struct Image {
     pub last_source_id_block: i32,
     /// Oldest first.
     pub events: Vector<Arc<Event>>,
-    /// The revision of the newest event that has been forgotten.
+    /// The revision of the newest event that has been dropped from `events`.
     pub events_forgotten_through: Revision,
     /// Refused calls, oldest first. They are kept apart so that they cannot push out `events`.
     pub refusals: Vector<Arc<Event>>,
@@ -62,7 +62,7 @@ impl Image {
         self.topics.get(self.names.get(&id)?)
     }
 
-    /// The topic of that name, or the one under the view of that name.
+    /// The topic with this name. For a view's name, the topic that the view reads.
     pub fn topic_behind(&self, name: &str) -> Option<&Arc<Topic>> {
         self.topics.get(name).or_else(|| self.topics.get(&self.views.get(name)?.topic))
     }
@@ -82,8 +82,8 @@ impl Image {
         })
     }
 
-    /// What the partition is called at destinations in other topics, if its topic has been given
-    /// source ids. Within its own topic it goes by its index, which is block 0.
+    /// The id under which the partition's outbox delivers to other topics. `None` if its topic has
+    /// no source ids yet. Within its own topic a partition uses its index, so block 0 is reserved.
     pub fn source_id(&self, id: PartitionId) -> Option<i32> {
         Some(self.source_id_blocks.get(&id.topic)? * MAX_PARTITIONS_PER_TOPIC + id.index)
     }
@@ -96,7 +96,7 @@ impl Image {
         self.brokers.get(&id).is_some_and(|broker| broker.is_active())
     }
 
-    /// Whether `broker` is in the ISR, and another replica would lead at once without it.
+    /// Whether `broker` is in the ISR, and another replica could take over at once without it.
     pub fn can_spare(&self, broker: NodeId, state: &PartitionState) -> bool {
         let is_ready = |id: &NodeId| self.is_active(*id) && state.damage_of(*id).is_none();
         let others = state.isr.iter().chain(&state.eligible).filter(|&&id| id != broker);
@@ -106,19 +106,35 @@ impl Image {
                 || ready.len() >= PartitionState::logs_to_compare(others.count()))
     }
 
-    /// Whether a replica is running, but the partition has no leader, or damage that nothing mends.
+    /// Whether the partition is stuck until an operator acts. That is so if a replica is running,
+    /// but the partition has no leader or has damage that cannot be repaired automatically.
     pub fn awaits_operator(&self, state: &PartitionState) -> bool {
         let is_stuck = |damage: &Damage| damage.broker == state.leader || damage.needs_operator;
         (!state.leader.is_set() || state.damage.iter().any(is_stuck))
             && state.replicas.iter().any(|&id| self.is_active(id))
     }
 
-    /// The revision of the last change to it, or 0 if it does not exist.
+    /// Fails unless the cluster has reached the feature's level. The error names the brokers to
+    /// upgrade.
+    pub fn require(&self, Feature { name, level }: Feature) -> Result<(), ApiError> {
+        if self.feature_level >= level {
+            return Ok(());
+        }
+        let old = self.brokers.values().filter(|broker| broker.registration.feature_level < level);
+        let old: Vec<_> = old.map(|broker| format!("broker {}", broker.id())).collect();
+        Err(ErrorCode::UNSUPPORTED_VERSION.because(format!(
+            "{name} needs feature level {level}, and the cluster is at {}; upgrade or remove {}",
+            self.feature_level,
+            old.join(", ")
+        )))
+    }
+
+    /// The revision of the resource's last change, or 0 if the resource does not exist.
     pub fn revision_of(&self, resource: &Revised) -> Revision {
         self.revisions.get(resource).copied().unwrap_or(0)
     }
 
-    /// Replays a change, unless it was decided on another revision.
+    /// Replays a change and returns true, unless the change was decided on another revision.
     pub fn apply(&mut self, change: Change) -> bool {
         if change.based_on != self.revision {
             return false;
@@ -234,7 +250,7 @@ impl Image {
     }
 }
 
-/// JSON has no maps with structured keys.
+/// Serializes a map as a list of pairs, because JSON has no maps with structured keys.
 mod as_pairs {
     use imbl::OrdMap;
     use serde::{Deserialize, Deserializer, Serialize, Serializer};

@@ -9,7 +9,8 @@ use crate::{
     QuotaEntity, Quotas, Revision, View,
 };
 
-/// Each record states a new value in full, so replaying it needs no judgement.
+/// One update to the metadata. Each record states the new value in full, so replaying it involves
+/// no decision.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {
     ClusterId(Uuid),
@@ -36,13 +37,13 @@ pub enum Record {
     RemovePlugin(String),
     Attachment(Attachment),
     RemoveAttachment(String),
-    /// No credentials removes the user.
+    /// Sets a user's credentials. An empty list removes the user.
     User(String, Vec<ScramCredential>),
     /// Notes that an entry of `bootstrap.users` has been applied.
     Bootstrapped(String, ScramCredential),
     Acl(Acl),
     RemoveAcl(Acl),
-    /// No quotas removes the entity.
+    /// Sets an entity's quotas. An empty map removes the entity.
     Quotas(QuotaEntity, Quotas),
     NextProducerId(ProducerId),
     /// Gives the topic a block of [source ids](crate::Image::source_id).
@@ -52,8 +53,8 @@ pub enum Record {
 /// Records that take effect together.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Change {
-    /// The revision that the decision was made on. A change that lands on any other is void, so
-    /// a deposed controller's late proposal can do no harm.
+    /// The revision that the change was decided on. The change is ignored at any other revision, so
+    /// a late proposal from a former controller does no harm.
     pub based_on: Revision,
     pub records: Vec<Record>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -170,7 +170,7 @@ settings! {
     }
 }
 
-/// What a broker was started with, checked.
+/// The validated settings that a broker was started with.
 #[derive(Clone, Debug)]
 pub struct StaticConfig {
     pub broker: BrokerConfig,
@@ -220,8 +220,8 @@ pub fn is_broker_key(key: &str) -> bool {
     find(key).is_some()
 }
 
-/// Whether an unknown key was surely meant as a setting: it is a slip away from one, or it is about
-/// who may connect and what they may do.
+/// Whether an unknown key was probably meant as a setting. That is so if it is within two typos of
+/// a known key, or if it is about security.
 pub fn resembles_broker_key(key: &str) -> bool {
     const SECURITY_PREFIXES: [&str; 7] =
         ["acl.", "authorizer.", "controller.listener.", "listener.", "sasl.", "ssl.", "super."];

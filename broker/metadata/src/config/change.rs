@@ -26,7 +26,7 @@ pub fn check_topic_configs(configs: &Configs) -> Result<(), ApiError> {
     Ok(())
 }
 
-/// Only the defaults for topics can change while a broker runs.
+/// Checks configs that are set while brokers run. Only the defaults for topics may be.
 pub(crate) fn check_dynamic_broker_configs(
     broker: NodeId,
     configs: &Configs,
@@ -57,7 +57,8 @@ pub enum ConfigEdit {
     Subtract(String),
 }
 
-/// `in_effect` holds the described values, from which an edit of an unset list starts.
+/// Applies the edits to `configs`. An edit of a list starts from the list's value in `in_effect`,
+/// which includes defaults.
 pub fn apply_edits(
     mut configs: Configs,
     edits: &[(String, ConfigEdit)],

@@ -22,7 +22,7 @@ pub struct Listener {
     pub name: String,
     /// An empty host means every interface, in IPv4 and IPv6.
     pub bind: Endpoint,
-    /// `None` advertises the bound address, and an empty host this machine's name.
+    /// `None` advertises the bound address. An empty host advertises this machine's name.
     pub advertise: Option<Endpoint>,
     pub tls: Option<TlsSettings>,
     /// Empty when the listener asks for no login.
@@ -30,7 +30,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Whether every client must say who it is.
+    /// Whether every client must authenticate.
     pub fn authenticates(&self) -> bool {
         !self.sasl_mechanisms.is_empty()
             || self.tls.as_ref().is_some_and(|tls| tls.client_auth == ClientAuth::Required)
@@ -67,7 +67,7 @@ pub(super) fn split_prefix(key: &str) -> Option<(&str, &str)> {
     PER_LISTENER.iter().find_map(|&key| Some((rest.strip_suffix(key)?.strip_suffix('.')?, key)))
 }
 
-/// The Kafka listeners, the admin one and the cluster one.
+/// Returns the Kafka listeners, the admin listener and the cluster listener.
 pub(super) fn parse(
     config: &BrokerConfig,
     given: &Configs,
@@ -122,8 +122,8 @@ pub(super) fn parse(
     Ok((kafka, admin, cluster))
 }
 
-/// Whether a listener was copied from a Kafka node's controller role. It shows by its name, or by
-/// holding the port that the voters list for this node.
+/// Whether a listener looks copied from a Kafka node's controller role. Either its name says so, or
+/// it has the port that the voters list for this node.
 fn is_for_controllers(config: &BrokerConfig, name: &str, bind: &Endpoint) -> bool {
     let port_of = |address: &str| Some(address.parse::<Endpoint>().ok()?.port);
     let mut voters = config.voters.iter().filter_map(|voter| voter.split_once('@'));
@@ -133,7 +133,8 @@ fn is_for_controllers(config: &BrokerConfig, name: &str, bind: &Endpoint) -> boo
         || has_voter_port && port_of(&config.cluster_listen) != Some(bind.port)
 }
 
-/// Environment variables turn every `_` of a key into `.`.
+/// Compares listener names, treating `_` and `.` as equal. A key that comes from an environment
+/// variable has every `_` turned into `.`.
 fn same_name(listener: &str, in_key: &str) -> bool {
     listener.replace('_', ".").eq_ignore_ascii_case(&in_key.replace('_', "."))
 }
@@ -159,7 +160,8 @@ fn listener(
         let choices = PROTOCOLS.join(", ");
         return Err(format!("listener.security.protocol.map must map {name} to one of {choices}"));
     }
-    // As on Kafka (KIP-684), a SASL listener asks for certificates only under its own prefix.
+    // As in Kafka (KIP-684), a SASL listener asks for certificates only if `ssl.client.auth` is set
+    // under its own prefix.
     let inherits = |key: &str| key != "ssl.client.auth" || !protocol.starts_with("SASL");
     let own = BrokerConfig::build(|setting| {
         let shared = || given.get(setting.name).filter(|_| inherits(setting.name)).cloned();

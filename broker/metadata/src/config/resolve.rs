@@ -1,4 +1,5 @@
-//! Finds a setting's value through its layers.
+//! Resolves a setting through its layers: the topic, the broker's dynamic configs, the cluster's
+//! dynamic configs, the broker's static configs, and the built-in default.
 
 use tidegate_protocol::NodeId;
 
@@ -8,8 +9,8 @@ use super::topic::RETIRED;
 use super::{Durability, StaticConfig, TOPIC_SETTINGS, TopicConfig};
 use crate::{Configs, Image, Topic};
 
-/// Defaults on which the controller's elections depend. Brokers that disagreed on them could lose
-/// records, so all use the controller's.
+/// The defaults that elections depend on. Every broker uses the controller's values, because
+/// brokers that disagreed on them could lose records.
 pub const AGREED_SETTINGS: [&str; 4] = [
     "log.cleanup.policy",
     "log.durability",
@@ -35,11 +36,11 @@ pub struct Described {
     pub value: Option<String>,
     pub source: Source,
     pub read_only: bool,
-    /// Every layer that has a value, the winner first.
+    /// Every layer that has a value, in order of precedence.
     pub layers: Vec<(&'static str, String, Source)>,
 }
 
-/// One broker's defaults at one revision.
+/// The layers of settings, as one broker sees them at one revision.
 #[derive(Clone, Copy)]
 pub struct Layers<'a> {
     image: &'a Image,
@@ -58,7 +59,8 @@ impl<'a> Layers<'a> {
         Self { replicas, ..self }
     }
 
-    /// With three replicas, each acknowledged record is on two disks, and one broker can still be down.
+    /// A setting's built-in default. `min.insync.replicas` is 2 for three or more replicas, so that
+    /// each acknowledged record is on two disks and one broker can still be down.
     fn default_of(self, setting: &'static Setting) -> &'static str {
         if setting.name == "min.insync.replicas" && self.replicas >= 3 {
             "2"
@@ -67,7 +69,7 @@ impl<'a> Layers<'a> {
         }
     }
 
-    /// The values of a broker setting, the winner first.
+    /// The values that are set for a broker setting, in order of precedence.
     fn broker_values(self, key: &'static str) -> impl Iterator<Item = (&'a String, Source)> {
         let dynamic = |id: NodeId| self.image.broker_configs.get(&id)?.get(key);
         let own = self.local.and_then(|local| dynamic(NodeId(local.broker.node_id)));
@@ -84,7 +86,8 @@ impl<'a> Layers<'a> {
         .filter_map(|(value, source)| Some((value?, source)))
     }
 
-    /// The values of a topic setting as they were given, the winner first, without the built-in one.
+    /// The values that are set for a topic setting, in order of precedence. They are in the units
+    /// in which they were given. The built-in default is not included.
     fn topic_values(
         self,
         setting: &'static Setting,
@@ -99,7 +102,7 @@ impl<'a> Layers<'a> {
             .chain(inherited)
     }
 
-    /// The winning value in the topic setting's own unit.
+    /// The value with the highest precedence, converted to the topic setting's unit.
     fn topic_value(self, setting: &'static Setting, own: &'a Configs) -> Option<String> {
         let (key, value, _) = self.topic_values(setting, own).next()?;
         let unit = setting.synonyms.iter().find(|(name, _)| *name == key).map_or(1, |it| it.1);
@@ -122,7 +125,8 @@ impl<'a> Layers<'a> {
         let mut all: Vec<_> = shown
             .map(|setting| {
                 let mut layers: Vec<_> = self.topic_values(setting, own).collect();
-                // As in Kafka, a default that has several units is listed only behind a broker's value.
+                // As in Kafka, a setting with synonyms in several units lists its default only if a
+                // broker setting overrides it.
                 let is_inherited = layers.iter().any(|(_, _, source)| *source != Source::Topic);
                 if setting.synonyms.len() <= 1 || is_inherited {
                     let (name, unit) =
@@ -144,9 +148,9 @@ impl<'a> Layers<'a> {
             .iter()
             .map(|setting| (setting.name, setting, Some(setting.default.to_owned())));
         let topic_defaults = TOPIC_SETTINGS.iter().flat_map(|setting| {
-            setting.synonyms.iter().enumerate().map(move |(place, &(name, unit))| {
-                // As in Kafka, of several synonyms only the coarsest has a default.
-                let is_coarsest = place + 1 == setting.synonyms.len();
+            setting.synonyms.iter().enumerate().map(move |(index, &(name, unit))| {
+                // As in Kafka, only the synonym with the largest unit has a default.
+                let is_coarsest = index + 1 == setting.synonyms.len();
                 (name, setting, is_coarsest.then(|| in_unit(setting.default, unit)))
             })
         });
@@ -199,7 +203,7 @@ impl StaticConfig {
     }
 }
 
-/// The part of a topic's config that every broker derives alike from the image.
+/// The part of a topic's config that every broker derives identically from the image.
 #[derive(Clone, Copy, Debug)]
 pub struct ReplicationConfig {
     pub durability: Durability,

@@ -26,7 +26,7 @@ pub struct Setting {
     /// each with the size of its unit.
     pub synonyms: &'static [(&'static str, i64)],
     pub(super) range: RangeInclusive<i64>,
-    /// `None` for a setting that has no effect, and so is accepted at its default alone.
+    /// `None` for a setting that has no effect. Only its default value is accepted.
     pub(super) parse: Option<Check>,
 }
 
@@ -35,7 +35,7 @@ impl Setting {
         self.parse.is_some()
     }
 
-    /// A checked value as Kafka describes it, however it was typed.
+    /// Formats a valid value as Kafka describes it, however it was typed.
     pub(super) fn normalize(&self, text: &str) -> String {
         let text = text.trim();
         let normal = match self.value_type {
@@ -68,7 +68,7 @@ impl Setting {
     }
 }
 
-/// `Double.toString`, for a number from 0 to 1.
+/// Formats a number from 0 to 1 as Java's `Double.toString` does.
 fn ratio_as_in_java(ratio: f64) -> String {
     if ratio == 0.0 || ratio >= 1e-3 {
         return format!("{ratio:?}");
@@ -208,7 +208,7 @@ macro_rules! settings {
         ];
 
         impl $config {
-            /// `lookup` gives only values that have passed [`Setting::check`].
+            /// `lookup` must return only values that have passed [`Setting::check`].
             pub(super) fn build(lookup: impl Fn(&'static Setting) -> Option<String>) -> Self {
                 let mut rows = $table.iter();
                 let mut next = || rows.next().and_then(&lookup);

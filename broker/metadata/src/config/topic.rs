@@ -94,7 +94,8 @@ settings! {
     }
 }
 
-/// Kafka 3 has these and Kafka 4 does not, so they are accepted from mirrors but not described.
+/// Settings of Kafka 3 that Kafka 4 removed. They are accepted, because mirroring tools copy them,
+/// but are described only if a topic sets them.
 pub(super) const RETIRED: [&str; 3] = [
     "message.downconversion.enable",
     "message.format.version",

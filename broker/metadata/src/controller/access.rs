@@ -34,13 +34,14 @@ impl Draft {
                     details.push(format!("set {}", new.mechanism.name()));
                     changes_password |=
                         before.iter().any(|old| old.mechanism == new.mechanism && *old != new);
-                    // The newest goes last, since plain passwords are checked against it.
+                    // Put the newest credential last, because plain passwords are checked against
+                    // the last.
                     credentials.retain(|old| old.mechanism != new.mechanism);
                     credentials.push(new);
                 }
                 UserEdit::Remove(mechanism) => {
-                    let place = credentials.iter().position(|old| old.mechanism == mechanism);
-                    credentials.remove(place.ok_or_else(|| {
+                    let index = credentials.iter().position(|old| old.mechanism == mechanism);
+                    credentials.remove(index.ok_or_else(|| {
                         ErrorCode::RESOURCE_NOT_FOUND
                             .because(format!("user {name:?} has no {} password", mechanism.name()))
                     })?);
@@ -48,8 +49,9 @@ impl Draft {
                 }
             }
         }
-        // The old password must not stay valid under the other mechanism. Adding a mechanism removes
-        // nothing, so a script can still set the two in turn.
+        // When a password changes, remove the other mechanism's credential, so that the old
+        // password stops working. Adding a mechanism removes nothing, so a script can still set
+        // both, one after the other.
         for old in credentials.extract_if(.., |kept| changes_password && before.contains(kept)) {
             details.push(format!("removed {}", old.mechanism.name()));
         }
@@ -87,13 +89,13 @@ impl Draft {
     }
 
     pub(super) fn delete_acls(&mut self, filter: &AclFilter) -> Outcome {
-        let doomed: Vec<_> =
+        let deleted: Vec<_> =
             self.image.acls.0.iter().filter(|acl| filter.matches(acl)).cloned().collect();
-        for acl in &doomed {
+        for acl in &deleted {
             self.audit(Subject::Acl, Action::Deleted, &acl.principal, acl.to_string())?;
             self.emit(Record::RemoveAcl(acl.clone()));
         }
-        Ok(Reply::DeletedAcls(doomed))
+        Ok(Reply::DeletedAcls(deleted))
     }
 
     pub(super) fn alter_quotas(

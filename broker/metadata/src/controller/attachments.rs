@@ -21,7 +21,8 @@ pub fn effective_partitioner<'a>(image: &'a Image, topic: &str) -> Option<&'a Ar
         .min_by_key(|attachment| std::cmp::Reverse(attachment.target.specificity()))
 }
 
-/// Compaction keeps a key's last value per partition, so one key must stay in one partition.
+/// The topic's partitioner, if it reads the position and the topic is compacted. That is unsafe:
+/// compaction works within a partition, so a key must always go to the same one.
 fn scattering_partitioner<'a>(image: &'a Image, topic: &str) -> Option<&'a Attachment> {
     let attachment = effective_partitioner(image, topic)?;
     (reads_position(image, attachment)
@@ -34,7 +35,8 @@ fn reads_position(image: &Image, attachment: &Attachment) -> bool {
     version.is_some_and(|version| version.uses_position)
 }
 
-/// No client knows the position, so such a check would refuse nearly every batch.
+/// Whether the attachment checks a partitioner that reads the position. No client knows the
+/// position, so the check would refuse nearly every batch.
 fn checks_position(image: &Image, attachment: &Attachment) -> bool {
     attachment.mode == Mode::Check && reads_position(image, attachment)
 }
@@ -114,7 +116,8 @@ impl Draft {
         self.image.topics.keys().try_for_each(|topic| self.check_partitioner_of(topic))
     }
 
-    /// Refuses only what the command adds, so that a stored attachment blocks no other change.
+    /// Refuses mode `check` for a partitioner that reads the position. An attachment that was
+    /// already like this is accepted, so that it does not block unrelated changes.
     fn check_mode(&self, attachment: &Attachment) -> Result<(), ApiError> {
         let Attachment { name, plugin, .. } = attachment;
         let was_so =
@@ -130,8 +133,9 @@ impl Draft {
         )))
     }
 
-    /// Refuses only what the command adds. A restart with another `log.cleanup.policy` cannot be
-    /// refused, and what it leaves must not block other changes.
+    /// Refuses a partitioner that would scatter a compacted topic's keys, unless it already did
+    /// before this command. A restart with another `log.cleanup.policy` can create that state and
+    /// cannot be refused, so the state must not block unrelated changes.
     pub(super) fn check_partitioner_of(&self, topic: &str) -> Result<(), ApiError> {
         let Some(attachment) = scattering_partitioner(&self.image, topic) else { return Ok(()) };
         if scattering_partitioner(&self.before, topic)

@@ -1,8 +1,8 @@
-//! A broker's life: registered, active, fenced, drained and removed.
+//! The life cycle of a broker: registered, active, fenced, drained and removed.
 
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
-use super::leadership::Leavers;
+use super::leadership::LeftIsr;
 use super::{Draft, Outcome, put_action};
 use crate::config::{self, Durability};
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
 };
 
 impl Draft {
-    pub(super) fn take_office(&mut self, agreed_defaults: Configs) -> Outcome {
+    pub(super) fn activate_controller(&mut self, agreed_defaults: Configs) -> Outcome {
         if !self.image.cluster_id.is_set() {
             self.emit(Record::ClusterId(self.context.fresh_id));
         }
@@ -53,30 +53,33 @@ impl Draft {
         let draining = before.as_ref().is_some_and(|old| old.draining);
         let state = BrokerState::Fenced;
         self.emit(Record::Broker(Broker { registration, epoch, active_epoch, state, draining }));
-        self.revise_all(|topic, partition_id, config, partition| {
+        self.change_all_partitions(|topic, partition_id, config, partition| {
             if !partition.replicas.contains(&id) {
-                return Leavers::Eligible;
+                return LeftIsr::Eligible;
             }
             let is_missing = folder.held.as_ref().is_some_and(|held| !held.contains(&partition_id));
-            let loss = match () {
-                _ if lost_disk => Some("the broker came back with another data folder"),
-                _ if is_old_copy => {
-                    Some("the broker came back with an old copy of its data folder")
-                }
-                _ => is_missing.then_some("its folder is gone"),
+            let loss = if lost_disk {
+                Some("the broker came back with another data folder")
+            } else if is_old_copy {
+                Some("the broker came back with an old copy of its data folder")
+            } else {
+                is_missing.then_some("its folder is gone")
             };
-            loss.inspect(|cause| note_lost_replica(partition, id, cause, is_old_copy));
-            // Followers report only synced offsets, so a crash costs a topic nothing if it has been
-            // synced since before the run that crashed. A sole replica has no better log to wait for.
+            if let Some(cause) = loss {
+                note_lost_replica(partition, id, cause, is_old_copy);
+            }
+            // Followers report only synced offsets. So a crash loses no committed record if the
+            // topic has synced every write since before the run that crashed. A sole replica stays
+            // eligible anyway, because there is no better log to wait for.
             let was_synced =
                 config.durability != Durability::Write && Some(topic.synced_since) <= follows;
             let lost_writes = !folder.clean_stop && !was_synced && partition.replicas.len() > 1;
             if is_proven {
                 partition.isr.retain(|&member| member != id);
             } else {
-                partition.distrust(id);
+                partition.mark_unverified(id);
             }
-            if loss.is_some() || lost_writes { Leavers::Except(id) } else { Leavers::Eligible }
+            if loss.is_some() || lost_writes { LeftIsr::Except(id) } else { LeftIsr::Eligible }
         });
         self.audit(Subject::Broker, put_action(before), id, "registered".into())?;
         self.raise_feature_level()?;
@@ -115,7 +118,7 @@ impl Draft {
         id: NodeId,
         epoch: BrokerEpoch,
         state: BrokerState,
-        word: &str,
+        detail: &str,
     ) -> Outcome {
         let broker = self.broker_at(id, epoch)?;
         if broker.state == state {
@@ -123,16 +126,17 @@ impl Draft {
         }
         let active_epoch = if state == BrokerState::Active { epoch } else { broker.active_epoch };
         self.emit(Record::Broker(Broker { state, active_epoch, ..broker }));
-        self.revise_all(|_, _, _, partition| {
+        self.change_all_partitions(|_, _, _, partition| {
             if state != BrokerState::Active {
                 partition.isr.retain(|&member| member != id);
             }
-            // A broker that stops on purpose leaves the others running, so writes need not pause.
-            let is_handing_over =
+            // In a controlled shutdown the other replicas keep running, so writes need not pause
+            // for this one.
+            let is_controlled_shutdown =
                 state == BrokerState::ShuttingDown && partition.replicas.contains(&id);
-            if is_handing_over { Leavers::GivenUp } else { Leavers::Eligible }
+            if is_controlled_shutdown { LeftIsr::Released } else { LeftIsr::Eligible }
         });
-        self.audit(Subject::Broker, Action::Updated, id, word.into())
+        self.audit(Subject::Broker, Action::Updated, id, detail.into())
     }
 
     pub(super) fn drain(&mut self, id: NodeId, draining: bool) -> Outcome {
@@ -197,8 +201,8 @@ impl Draft {
     }
 }
 
-/// For a replica that has lost an unknown number of records. A new disk is no damage where another
-/// replica is complete, but it always is where none may be.
+/// Records that a replica has lost an unknown number of records. An empty new disk counts as damage
+/// only if no other replica is complete. An old copy always counts.
 fn note_lost_replica(state: &mut PartitionState, broker: NodeId, cause: &str, is_old_copy: bool) {
     let mut others = state.replicas.iter().filter(|&&id| id != broker);
     let has_complete = others.clone().any(|&id| state.counts_on(id));

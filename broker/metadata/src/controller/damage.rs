@@ -2,12 +2,12 @@
 
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId};
 
-use super::leadership::Leavers;
+use super::leadership::LeftIsr;
 use super::{Draft, Outcome};
 use crate::{Action, Damage, Feature, PartitionId, PartitionState, ReplicaFailure, Reply, Subject};
 
 impl Draft {
-    pub(super) fn withdraw(
+    pub(super) fn handle_replica_failure(
         &mut self,
         broker: NodeId,
         id: PartitionId,
@@ -23,10 +23,12 @@ impl Draft {
             ReplicaFailure::Failed if !state.isr.contains(&broker) => {
                 return Err(ErrorCode::FENCED_LEADER_EPOCH.into());
             }
-            ReplicaFailure::Failed if can_spare => state.distrust(broker),
-            // Under a new epoch, its followers drop what it has lost.
+            ReplicaFailure::Failed if can_spare => state.mark_unverified(broker),
+            // No other replica can take over. Raise the epoch, so that the followers truncate any
+            // records that this replica has lost.
             ReplicaFailure::Failed => state.leader_epoch = LeaderEpoch(epoch.0 + 1),
-            // While no other can take over, it serves what it can, so that followers catch up.
+            // No other replica can take over yet. This one keeps serving what it can read, so that
+            // the followers catch up.
             ReplicaFailure::Unreadable(cause)
                 if state.isr.contains(&broker) && !can_spare && state.replicas.len() > 1 =>
             {
@@ -35,7 +37,8 @@ impl Draft {
             ReplicaFailure::Unreadable(cause) | ReplicaFailure::Incomplete(cause) => {
                 return self.drop_damaged(id, state, broker, cause);
             }
-            // Nothing can have been committed without this replica, so the leader is in the wrong.
+            // No record can have been committed without this replica, so it is the leader that has
+            // lost records.
             ReplicaFailure::Diverged(cause) if state.counts_on(broker) && state.leader.is_set() => {
                 let leader = state.leader;
                 return self.drop_damaged(id, state, leader, cause);
@@ -45,7 +48,7 @@ impl Draft {
                 state.damage.iter_mut().for_each(|it| it.needs_operator |= it.broker == broker);
             }
         }
-        self.revise(id, state);
+        self.change_partition(id, state);
         Ok(())
     }
 
@@ -57,12 +60,16 @@ impl Draft {
         cause: String,
     ) -> Result<(), ApiError> {
         self.note_damage(id, &mut state, broker, cause);
-        // Under a new epoch, the leader forgets how far this replica once was.
+        // Raise the epoch, so that the leader forgets how far this replica had fetched.
         state.leader_epoch = LeaderEpoch(state.leader_epoch.0 + 1);
-        // The last complete replica stays eligible, in case its files are put back.
+        // The last complete replica stays eligible, in case an operator restores its files.
         let is_last = state.is_last_complete(broker);
-        state.distrust(broker);
-        self.settle(id, state, if is_last { Leavers::Eligible } else { Leavers::Except(broker) });
+        state.mark_unverified(broker);
+        self.change_partition_with(
+            id,
+            state,
+            if is_last { LeftIsr::Eligible } else { LeftIsr::Except(broker) },
+        );
         Ok(())
     }
 
@@ -80,7 +87,7 @@ impl Draft {
         }
     }
 
-    /// Forgets the damage of the replicas that have caught up with the leader again.
+    /// Clears the damage of the replicas that have caught up and rejoined the ISR.
     pub(super) fn note_repairs(
         &mut self,
         id: PartitionId,
@@ -100,12 +107,15 @@ impl Draft {
             if !self.image.awaits_operator(&state) {
                 continue;
             }
-            // Without a leader the logs stand still, so that they can be salvaged and compared.
-            std::mem::take(&mut state.isr).into_iter().for_each(|member| state.distrust(member));
+            // Take the partition offline. Without a leader the logs do not change, so they can be
+            // salvaged and compared.
+            std::mem::take(&mut state.isr)
+                .into_iter()
+                .for_each(|member| state.mark_unverified(member));
             state.unverified = [state.unverified, state.eligible.clone()].concat();
             state.loss_accepted = true;
             self.audit_partition(id, "may go on without its lost records".into());
-            self.revise(id, state);
+            self.change_partition(id, state);
         }
         Ok(Reply::Done)
     }

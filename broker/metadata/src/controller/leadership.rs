@@ -1,4 +1,5 @@
-//! Who leads a partition, and who is in its ISR. Every such change goes through `settle`.
+//! Decides who leads a partition and who is in its ISR. Every such change goes through
+//! `finish_change`.
 
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId};
 
@@ -6,16 +7,17 @@ use super::{Draft, Outcome};
 use crate::config::{Durability, ReplicationConfig};
 use crate::{BrokerEpoch, Image, IsrChange, PartitionId, PartitionState, Record, Topic, Winner};
 
-/// What becomes of the replicas that have left the ISR.
+/// What happens to the replicas that have left the ISR.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Leavers {
-    /// They stay eligible until the leader gives them up. If the rest of the ISR has failed
-    /// unnoticed, they are then still known to be complete.
+pub(super) enum LeftIsr {
+    /// They stay eligible to lead until the leader releases them. If the rest of the ISR has also
+    /// failed, and nobody has noticed yet, they are still known to be complete.
     Eligible,
-    /// The same, but for one that may lack committed records.
+    /// Like `Eligible`, except for this replica, which may lack committed records.
     Except(NodeId),
-    /// Records may be committed without them, if the ISR is large enough.
-    GivenUp,
+    /// They stop being eligible if the ISR is large enough, so records can be committed without
+    /// them.
+    Released,
 }
 
 impl Draft {
@@ -25,36 +27,42 @@ impl Draft {
         })
     }
 
-    pub(super) fn revise_all(
+    pub(super) fn change_all_partitions(
         &mut self,
-        edit: impl Fn(&Topic, PartitionId, &ReplicationConfig, &mut PartitionState) -> Leavers,
+        edit: impl Fn(&Topic, PartitionId, &ReplicationConfig, &mut PartitionState) -> LeftIsr,
     ) {
         for topic in self.image.topics.clone().values() {
             let config = ReplicationConfig::of(&self.image, topic);
             for (id, before) in topic.indexed_partitions() {
                 let mut after = PartitionState::clone(before);
-                let leavers = edit(topic, id, &config, &mut after);
-                self.settle_under(&config, id, after, leavers);
+                let left_isr = edit(topic, id, &config, &mut after);
+                self.finish_change(&config, id, after, left_isr);
             }
         }
     }
 
-    pub(super) fn revise(&mut self, id: PartitionId, after: PartitionState) {
-        self.settle(id, after, Leavers::Eligible);
+    pub(super) fn change_partition(&mut self, id: PartitionId, after: PartitionState) {
+        self.change_partition_with(id, after, LeftIsr::Eligible);
     }
 
-    pub(super) fn settle(&mut self, id: PartitionId, after: PartitionState, leavers: Leavers) {
+    pub(super) fn change_partition_with(
+        &mut self,
+        id: PartitionId,
+        after: PartitionState,
+        left_isr: LeftIsr,
+    ) {
         let topic = self.image.topic_by_id(id.topic).expect("the caller has read the partition");
-        self.settle_under(&ReplicationConfig::of(&self.image, topic), id, after, leavers);
+        self.finish_change(&ReplicationConfig::of(&self.image, topic), id, after, left_isr);
     }
 
-    /// Completes an edit: the reassignment, the eligible replicas, the leader and the epochs.
-    fn settle_under(
+    /// Completes an edit of a partition and emits it. This finishes a reassignment that is ready,
+    /// updates the eligible replicas, elects a leader if one is needed, and raises the epochs.
+    fn finish_change(
         &mut self,
         config: &ReplicationConfig,
         id: PartitionId,
         mut after: PartitionState,
-        leavers: Leavers,
+        left_isr: LeftIsr,
     ) {
         let before = self.image.partition(id).expect("the caller has read the partition").clone();
         finish_reassignment(&mut after, config);
@@ -63,10 +71,10 @@ impl Draft {
         after.eligible.sort();
         after.eligible.dedup();
         after.eligible.retain(|id| {
-            replicas.contains(id) && !isr.contains(id) && leavers != Leavers::Except(*id)
+            replicas.contains(id) && !isr.contains(id) && left_isr != LeftIsr::Except(*id)
         });
         elect(&self.image, &mut after);
-        if leavers == Leavers::GivenUp
+        if left_isr == LeftIsr::Released
             && after.isr.len() >= after.min_isr(config.min_insync_replicas)
         {
             after.eligible.clear();
@@ -85,7 +93,8 @@ impl Draft {
         self.emit(Record::Partition(id, after));
     }
 
-    /// Emits a record that may change `durability`.
+    /// Emits a record that may change `durability`, and notes each topic that now begins to sync
+    /// every write.
     pub(super) fn reconfigure(&mut self, record: Record) {
         let before = self.image.clone();
         let only = if let Record::Topic { id, .. } = record { Some(id) } else { None };
@@ -128,8 +137,9 @@ impl Draft {
             broker.is_some_and(|broker| change.joining.contains(&(*id, broker.epoch)))
         };
         if !change.isr.iter().all(|id| state.isr.contains(id) || may_join(id)) {
-            // The leader forgets its proposal only when the partition epoch moves on. Otherwise a
-            // delayed copy of this request could succeed after the leader stopped counting on it.
+            // Raise the partition epoch even though the change is refused, because only that makes
+            // the leader drop its proposal. Otherwise a delayed copy of this request could succeed
+            // after the leader had stopped expecting it to.
             let partition_epoch = state.partition_epoch + 1;
             self.emit(Record::Partition(
                 change.partition,
@@ -140,12 +150,13 @@ impl Draft {
         let joined: Vec<_> =
             change.isr.iter().copied().filter(|id| !state.isr.contains(id)).collect();
         self.note_repairs(change.partition, &mut state, &joined);
-        // The leader waits for the partition epoch to move, even if nothing else does.
+        // The leader waits for the partition epoch to rise, so raise it even if nothing else
+        // changed.
         let before = state.partition_epoch;
-        self.settle(
+        self.change_partition_with(
             change.partition,
             PartitionState { isr: change.isr, ..state },
-            Leavers::GivenUp,
+            LeftIsr::Released,
         );
         let after = self.partition(change.partition)?;
         if after.partition_epoch == before {
@@ -166,11 +177,11 @@ impl Draft {
             return Err(ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE
                 .because(format!("broker {preferred} is not in sync")));
         }
-        self.revise(id, PartitionState { leader: preferred, ..state });
+        self.change_partition(id, PartitionState { leader: preferred, ..state });
         Ok(())
     }
 
-    pub(super) fn elect_survivor(&mut self, winner: Winner) -> Result<(), ApiError> {
+    pub(super) fn elect_best_log(&mut self, winner: Winner) -> Result<(), ApiError> {
         let Winner { partition: id, broker, is_unclean, .. } = winner;
         let mut state = self.partition(id)?;
         if state.leader.is_set() {
@@ -181,7 +192,7 @@ impl Draft {
         if state.partition_epoch != winner.partition_epoch || !is_current {
             return Err(ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE.into());
         }
-        // The losers of a clean election stay eligible, as the winner's disk may fail next.
+        // The losers of a clean election stay eligible, because the winner's disk may fail next.
         let keeps_others = !is_unclean && state.eligible.contains(&broker);
         state.eligible.retain(|id| keeps_others && state.damage.iter().all(|it| it.broker != *id));
         state.damage.retain(|damage| damage.broker != broker);
@@ -189,13 +200,16 @@ impl Draft {
         if is_unclean {
             state.unclean_epoch = Some(LeaderEpoch(state.leader_epoch.0 + 1));
         }
-        (state.leader, state.isr, state.loss_accepted) = (broker, vec![broker], false);
-        self.revise(id, state);
+        state.leader = broker;
+        state.isr = vec![broker];
+        state.loss_accepted = false;
+        self.change_partition(id, state);
         Ok(())
     }
 }
 
-/// Keeps a leader that is in the ISR. Otherwise takes the first complete replica that is active.
+/// Keeps the leader if it is in the ISR. Otherwise elects the first active replica that is known to
+/// be complete, if there is one.
 fn elect(image: &Image, state: &mut PartitionState) {
     if state.isr.contains(&state.leader) {
         return;

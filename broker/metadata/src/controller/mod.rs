@@ -1,4 +1,5 @@
-//! The controller's decisions: a command and an image give records and a reply.
+//! The controller's decisions. Given an image and a command, [`decide`] returns records and a
+//! reply.
 
 mod access;
 mod attachments;
@@ -43,9 +44,9 @@ pub fn decide(
     Ok((draft.change, reply))
 }
 
-/// A change in the making. Its image already shows the records so far.
+/// A change that is being decided. Its `image` already includes the records emitted so far.
 struct Draft {
-    /// The image that the command found.
+    /// The image as it was before the command.
     before: Image,
     image: Image,
     change: Change,
@@ -57,7 +58,9 @@ type Outcome = Result<Reply, ApiError>;
 impl Draft {
     fn run(&mut self, command: Command) -> Outcome {
         match command {
-            Command::ActivateController { agreed_defaults } => self.take_office(agreed_defaults),
+            Command::ActivateController { agreed_defaults } => {
+                self.activate_controller(agreed_defaults)
+            }
             Command::Register { registration, folder, follows } => {
                 self.register(registration, &folder, follows)
             }
@@ -65,16 +68,18 @@ impl Draft {
             Command::Fence { broker, epoch } => self.fence(broker, epoch),
             Command::ShutDown { broker, epoch } => self.shut_down(broker, epoch),
             Command::Drain { broker, draining, expected } => {
-                self.at(Revised::Broker(broker), expected)?.drain(broker, draining)
+                self.at_revision(Revised::Broker(broker), expected)?.drain(broker, draining)
             }
             Command::RemoveBroker { broker, expected } => {
-                self.at(Revised::Broker(broker), expected)?.remove_broker(broker)
+                self.at_revision(Revised::Broker(broker), expected)?.remove_broker(broker)
             }
             Command::AlterIsr { leader, epoch, changes } => self.alter_isrs(leader, epoch, changes),
             Command::ReportReplicaFailures { broker, partitions } => self
-                .each(partitions, |draft, (id, epoch, why)| draft.withdraw(broker, id, epoch, why)),
+                .each(partitions, |draft, (id, epoch, why)| {
+                    draft.handle_replica_failure(broker, id, epoch, why)
+                }),
             Command::ElectPreferred { partitions } => self.each(partitions, Self::elect_preferred),
-            Command::ElectBestLogs { winners } => self.each(winners, Self::elect_survivor),
+            Command::ElectBestLogs { winners } => self.each(winners, Self::elect_best_log),
             Command::AcceptLoss { partitions } => self.accept_loss(partitions),
             Command::Reassign { targets, keep_replica_count } => self
                 .each(targets, |draft, (id, target)| {
@@ -103,20 +108,20 @@ impl Draft {
             }
             Command::DeleteAttachment { name, expected } => self.delete_attachment(name, expected),
             Command::AlterUser { name, edits, expected } => {
-                self.at(Revised::User(name.clone()), expected)?.alter_user(name, edits)
+                self.at_revision(Revised::User(name.clone()), expected)?.alter_user(name, edits)
             }
             Command::BootstrapUser { name, edits } => self.bootstrap_user(name, edits),
             Command::CreateAcls { acls, expected } => {
-                self.at(Revised::Acls, expected)?.create_acls(acls)
+                self.at_revision(Revised::Acls, expected)?.create_acls(acls)
             }
             Command::DeleteAcls { filter, expected } => {
-                self.at(Revised::Acls, expected)?.delete_acls(&filter)
+                self.at_revision(Revised::Acls, expected)?.delete_acls(&filter)
             }
-            Command::AlterQuotas { entity, values, expected } => {
-                self.at(Revised::Quota(entity.clone()), expected)?.alter_quotas(entity, values)
-            }
+            Command::AlterQuotas { entity, values, expected } => self
+                .at_revision(Revised::Quota(entity.clone()), expected)?
+                .alter_quotas(entity, values),
             Command::PutBrokerConfigs { broker, before, after, expected } => self
-                .at(Revised::BrokerConfigs(broker), expected)?
+                .at_revision(Revised::BrokerConfigs(broker), expected)?
                 .put_broker_configs(broker, &before, after),
             Command::AllocateProducerIds => {
                 let first = self.image.next_producer_id;
@@ -132,8 +137,12 @@ impl Draft {
         }
     }
 
-    /// The draft, if the resource is at the expected revision.
-    fn at(&mut self, resource: Revised, expected: Option<Revision>) -> Result<&mut Self, ApiError> {
+    /// Checks that the resource is at the expected revision, and returns `self` for chaining.
+    fn at_revision(
+        &mut self,
+        resource: Revised,
+        expected: Option<Revision>,
+    ) -> Result<&mut Self, ApiError> {
         check_revision(&resource.to_string(), Some(self.image.revision_of(&resource)), expected)?;
         Ok(self)
     }
@@ -168,7 +177,8 @@ impl Draft {
     }
 }
 
-/// The compare of a compare-and-set. A failure has the code `INVALID_UPDATE_VERSION`.
+/// Checks the expected revision of a compare-and-set. A mismatch has the code
+/// `INVALID_UPDATE_VERSION`.
 pub fn check_revision(
     what: &str,
     actual: Option<Revision>,

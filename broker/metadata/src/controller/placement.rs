@@ -6,7 +6,8 @@ use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
 use crate::Image;
 
-/// Hands out the least loaded brokers, counting what it has handed out.
+/// Picks the least loaded brokers for new replicas, counting the replicas that it has already
+/// placed.
 pub(super) struct Placer {
     candidates: Vec<Candidate>,
     racks: BTreeMap<NodeId, String>,
@@ -15,10 +16,12 @@ pub(super) struct Placer {
 struct Candidate {
     id: NodeId,
     active: bool,
-    /// Partitions that prefer it as their leader, and replicas that it holds.
+    /// How many partitions have this broker as their preferred leader, and how many replicas it
+    /// holds.
     leads: usize,
     holds: usize,
-    /// The same, of those that this placer chose, so that each topic is even by itself.
+    /// The same counts for this placer's choices alone, so that each topic is spread evenly by
+    /// itself.
     new_leads: usize,
     new_holds: usize,
 }
@@ -27,9 +30,9 @@ impl Placer {
     pub fn new(image: &Image) -> Self {
         let mut load = BTreeMap::<NodeId, (usize, usize)>::new();
         for (_, _, state) in image.partitions() {
-            for (place, &id) in state.replicas.iter().enumerate() {
+            for (index, &id) in state.replicas.iter().enumerate() {
                 let (leads, holds) = load.entry(id).or_default();
-                *leads += usize::from(place == 0);
+                *leads += usize::from(index == 0);
                 *holds += 1;
             }
         }
@@ -88,11 +91,11 @@ pub(super) fn check_replicas(image: &Image, replicas: &[NodeId]) -> Result<(), A
     if replicas.is_empty() {
         return invalid("a partition's list of replicas is empty".into());
     }
-    for (place, id) in replicas.iter().enumerate() {
+    for (index, id) in replicas.iter().enumerate() {
         if !image.brokers.contains_key(id) {
             return invalid(format!("the assignment names broker {id}, which is not registered"));
         }
-        if replicas[..place].contains(id) {
+        if replicas[..index].contains(id) {
             return invalid(format!("the assignment names broker {id} twice for one partition"));
         }
     }

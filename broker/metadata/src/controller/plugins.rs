@@ -1,4 +1,4 @@
-//! Plugins, and the checks that their two uses share: attachments and views.
+//! Plugins, and the checks that attachments and views share.
 
 use tidegate_plugin_api::Limits;
 use tidegate_protocol::{ApiError, ErrorCode};

@@ -1,4 +1,4 @@
-//! Moves replicas between brokers. A move ends by itself, when the ISR allows it.
+//! Moves replicas between brokers. A move completes by itself once the new replicas are in the ISR.
 
 use std::collections::BTreeMap;
 
@@ -33,7 +33,7 @@ impl Draft {
         self.audit(Subject::Topic, Action::Updated, name, detail).map(drop)
     }
 
-    /// Drops the incoming replicas at once, and returns those that stay.
+    /// Drops the incoming replicas at once, and returns the replicas that stay.
     fn cancel_move(
         &mut self,
         id: PartitionId,
@@ -44,7 +44,7 @@ impl Draft {
         }
         let replicas = without(&state.replicas, &state.adding);
         state.isr = without(&state.isr, &state.adding);
-        // A partition that has a leader must not lose it to a replica that is down.
+        // A partition that has a leader must keep one, so a replica that is down does not count.
         let can_take_over = |id: &NodeId| {
             state.eligible.contains(id) && (self.image.is_active(*id) || !state.leader.is_set())
         };
@@ -56,7 +56,7 @@ impl Draft {
         }
         state.adding.clear();
         state.removing.clear();
-        self.revise(id, PartitionState { replicas: replicas.clone(), ..state });
+        self.change_partition(id, PartitionState { replicas: replicas.clone(), ..state });
         Ok(replicas)
     }
 
@@ -64,7 +64,7 @@ impl Draft {
         let adding = without(&target, &without(&state.replicas, &state.adding));
         let removing = without(&state.replicas, &target);
         let replicas = [target, removing.clone()].concat();
-        self.revise(id, PartitionState { replicas, adding, removing, ..state });
+        self.change_partition(id, PartitionState { replicas, adding, removing, ..state });
     }
 
     pub(super) fn move_replicas_off(&mut self, broker: NodeId) -> Result<(), ApiError> {
@@ -75,7 +75,8 @@ impl Draft {
             if !current.contains(&broker) {
                 continue;
             }
-            // Internal topics fit the number of brokers, in both directions.
+            // An internal topic's replication factor follows the number of brokers, down as well as
+            // up.
             let is_internal = crate::is_internal_topic(&topic.name);
             let most = if is_internal { placer.broker_count().max(1) } else { usize::MAX };
             let staying = without(&current, &[broker]);
@@ -87,13 +88,14 @@ impl Draft {
                         current.len()
                     ))
                 })?;
-            // The newcomer takes the leaver's place in the order, and so its share of the leaders.
-            if let Some(place) = current
+            // Put the new replica where the old one was in the list, so that it also takes over as
+            // preferred leader.
+            if let Some(index) = current
                 .iter()
                 .position(|&id| id == broker)
                 .filter(|_| target.len() == current.len())
             {
-                target[place..].rotate_right(1);
+                target[index..].rotate_right(1);
             }
             self.move_to(id, state.clone(), target);
         }

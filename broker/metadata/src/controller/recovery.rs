@@ -1,4 +1,4 @@
-//! The metadata with which one survivor starts a lost quorum again.
+//! Builds the metadata with which one surviving broker restarts a lost quorum.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use tidegate_protocol::{LeaderEpoch, NodeId, ProducerId};
 
 use crate::{Broker, BrokerState, Image, PartitionState, Record};
 
-/// The survivor may lack changes, and they may have issued numbers. Each counter jumps past
-/// anything that they can have reached.
+/// The survivor may lack the latest changes, which may have issued revisions, ids and epochs. So
+/// each counter jumps past any value that those changes can have reached.
 const REVISION_JUMP: u64 = 1 << 32;
 const PRODUCER_ID_JUMP: i64 = 1 << 40;
 const SOURCE_ID_BLOCK_JUMP: i32 = 1 << 12;
@@ -26,7 +26,8 @@ pub fn recover_quorum(survivor: &Image) -> Image {
         }));
     }
     for (_, id, state) in survivor.partitions() {
-        // The ISR may have changed since, so the logs themselves must show which is complete.
+        // The ISR may have changed in a lost change, so only a comparison of the logs can show
+        // which replica is complete.
         let eligible = if state.replicas.len() == 1 { state.replicas.clone() } else { Vec::new() };
         let state = PartitionState {
             isr: Vec::new(),

@@ -92,7 +92,7 @@ impl Draft {
         Ok(Reply::Done)
     }
 
-    /// Topics and views share one set of names.
+    /// Checks that the name is valid and unused. Topics and views share one namespace.
     pub(super) fn check_free_name(&self, kind: &str, name: &str) -> Result<(), ApiError> {
         check_name(kind, name)?;
         if self.image.id_of(name).is_some() {

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 /// The one resource of type [`ResourceType::Cluster`].
 pub const CLUSTER_RESOURCE: &str = "kafka-cluster";
 
-/// Each enum has Kafka's codes as its discriminants, and Kafka's names in upper snake case.
+/// Declares enums whose discriminants are Kafka's codes, and whose names are Kafka's in upper snake
+/// case.
 macro_rules! coded_enums {
     ($($name:ident { $($variant:ident = $code:literal $text:literal,)* })*) => {$(
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -67,7 +68,7 @@ coded_enums! {
 }
 
 impl AclOperation {
-    /// Whether being allowed `self` allows `wanted` too.
+    /// Whether an ACL that allows `self` also allows `wanted`.
     fn implies(self, wanted: Self) -> bool {
         match wanted {
             Self::Describe => matches!(self, Self::Read | Self::Write | Self::Delete | Self::Alter),
@@ -77,7 +78,8 @@ impl AclOperation {
     }
 }
 
-/// The field order makes a sorted set of these searchable by resource.
+/// One access rule. The resource's fields come first, so that a sorted set can be searched by
+/// resource.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Acl {
     pub resource_type: ResourceType,
@@ -100,7 +102,7 @@ impl Acl {
         }
     }
 
-    /// Whether this ACL, on a resource that it covers, decides the request.
+    /// Whether this ACL matches the principal, host and operation. The caller checks the resource.
     pub fn applies_to(&self, principal: &str, host: &str, operation: AclOperation) -> bool {
         let covers_operation = self.operation == AclOperation::All
             || self.operation == operation
@@ -110,13 +112,14 @@ impl Acl {
             && self.covers_host(host)
     }
 
-    /// `host` is in Rust's canonical form. An ACL may spell an IPv6 address in another, as Java does.
+    /// `host` is in Rust's canonical form. An ACL may spell an IPv6 address differently, as Java
+    /// does, so addresses are also compared by value.
     fn covers_host(&self, host: &str) -> bool {
         let is_same_address = |own: Ipv6Addr| host.parse() == Ok(own.to_canonical());
         self.host == host || self.host == "*" || self.host.parse().is_ok_and(is_same_address)
     }
 
-    /// Sorts before every ACL of the resource.
+    /// A search key that sorts before every ACL of the resource.
     fn first_of(resource_type: ResourceType, pattern: PatternType, resource: &str) -> Self {
         Self {
             resource_type,

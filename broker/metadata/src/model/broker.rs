@@ -7,7 +7,7 @@ use tidegate_protocol::{NodeId, Uuid};
 
 use crate::{FeatureLevel, Revision};
 
-/// The revision at which a broker registered. It tells one run of a broker from the next.
+/// The revision at which a broker registered. It distinguishes one run of a broker from the next.
 pub type BrokerEpoch = Revision;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,11 +36,11 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// What a broker says of itself when it starts.
+/// What a broker tells the controller about itself when it starts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registration {
     pub id: NodeId,
-    /// A new one means that the broker lost its disk.
+    /// The id of the data folder. If it changes, the broker has lost its disk.
     pub folder_id: Uuid,
     /// New at each start, so that a repeated registration is not taken for a restart.
     pub incarnation: Uuid,
@@ -48,7 +48,7 @@ pub struct Registration {
     pub listeners: BTreeMap<String, Endpoint>,
     pub rack: Option<String>,
     pub software_version: String,
-    /// The highest that its binary supports.
+    /// The highest level that the broker's binary supports.
     #[serde(default)]
     pub feature_level: FeatureLevel,
 }
@@ -58,7 +58,7 @@ pub enum BrokerState {
     /// Starting, or silent for a whole session.
     Fenced,
     Active,
-    /// Still answering, but leads nothing that another replica can.
+    /// Still serving, but it leads only the partitions that no other replica can lead.
     ShuttingDown,
 }
 
@@ -66,11 +66,12 @@ pub enum BrokerState {
 pub struct Broker {
     pub registration: Registration,
     pub epoch: BrokerEpoch,
-    /// The last epoch in which it opened its logs. A folder that names an earlier one is an old copy.
+    /// The last epoch in which the broker opened its logs. A data folder that records an earlier
+    /// epoch is an old copy.
     #[serde(default)]
     pub active_epoch: BrokerEpoch,
     pub state: BrokerState,
-    /// Gets no new replicas, and gives away those that it has.
+    /// A draining broker gets no new replicas, and its existing ones are moved away.
     pub draining: bool,
 }
 
@@ -79,12 +80,12 @@ impl Broker {
         self.registration.id
     }
 
-    /// Whether clients are told of it.
+    /// Whether the broker is listed in the metadata that clients get.
     pub fn is_live(&self) -> bool {
         self.state != BrokerState::Fenced
     }
 
-    /// Whether it may become a leader or join an ISR.
+    /// Whether the broker may become a leader or join an ISR.
     pub fn is_active(&self) -> bool {
         self.state == BrokerState::Active
     }

@@ -3,13 +3,13 @@ use tidegate_protocol::Timestamp;
 
 use crate::Revision;
 
-/// The way by which a change came in.
+/// The interface through which a change was requested.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Origin {
     Kafka,
     Grpc,
-    /// The cluster's own doing.
+    /// The cluster made the change by itself.
     Internal,
 }
 
@@ -25,8 +25,12 @@ pub struct Actor {
 
 impl Actor {
     pub fn internal() -> Self {
-        let (host, client_id) = Default::default();
-        Self { principal: "tidegate".into(), host, client_id, origin: Origin::Internal }
+        Self {
+            principal: "tidegate".into(),
+            host: String::new(),
+            client_id: String::new(),
+            origin: Origin::Internal,
+        }
     }
 }
 
@@ -66,6 +70,6 @@ pub struct Event {
     pub subject: Subject,
     pub action: Action,
     pub name: String,
-    /// What changed, for people. It never holds a secret.
+    /// A readable description of the change. It never holds a secret.
     pub detail: String,
 }

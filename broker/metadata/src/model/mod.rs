@@ -17,7 +17,7 @@ pub use quota::*;
 pub use revised::*;
 pub use topic::*;
 
-/// Counts the changes to the metadata. Each resource remembers the one that last changed it.
+/// Counts the changes to the metadata. Each resource records the revision of its last change.
 pub type Revision = u64;
 
 /// Settings by Kafka's names, as text.

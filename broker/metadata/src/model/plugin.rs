@@ -4,6 +4,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tidegate_plugin_api::{Kind, Limits, Params};
 use tidegate_protocol::{Timestamp, TopicId};
+use wildcard::WildcardBuilder;
 
 use crate::Revision;
 
@@ -37,15 +38,17 @@ pub struct PluginVersion {
     pub uses_position: bool,
     /// Whether the module came with the binary rather than from a deploy.
     pub bundled: bool,
-    /// For a bundled module, which of two is the newer. Those of the first release have 0.
+    /// Orders the releases of a bundled module: a newer one has a higher edition. The modules of
+    /// the first release have 0.
     #[serde(default)]
     pub edition: u32,
     pub deployed_at: Timestamp,
-    /// The version that was current until then, which is where a rollback goes.
+    /// The version that was current before this one. A rollback returns to it.
     pub replaced: Option<u32>,
 }
 
-/// Ordered from the least specific to the most.
+/// The topics that an attachment applies to. The variants are ordered from the least specific to
+/// the most.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Target {
@@ -65,15 +68,15 @@ impl Target {
             }
     }
 
-    /// Whether a pattern misses the topic only because it is a glob, in which `.` is a dot and letter
-    /// case counts. `orders.*` misses `orders` in this way.
+    /// Whether a pattern misses the topic only because it is a glob, in which `.` is a literal dot
+    /// and letter case matters. For example, `orders.*` nearly covers `orders`.
     pub fn nearly_covers(&self, topic: &str) -> bool {
         let Self::Pattern(glob) = self else { return false };
         let loose = glob.to_ascii_lowercase().replace(".*", "*").replace('.', "?");
         !self.covers(topic) && Self::Pattern(loose).covers(&topic.to_ascii_lowercase())
     }
 
-    /// The name of an attachment that was given none.
+    /// The default name for an attachment of `plugin` to this target.
     pub fn attachment_name(&self, plugin: &str) -> String {
         match self {
             Self::Cluster => format!("{plugin}@cluster"),
@@ -108,35 +111,19 @@ pub struct Coverage {
     pub near_misses: Vec<Arc<str>>,
 }
 
-/// A sign that an attachment or a view's filter does not do what its author meant. It is not stored.
+/// A warning that an attachment or a view's filter may not do what its author meant. It is not
+/// stored.
 #[derive(Clone, Debug)]
 pub struct Notice {
-    /// The attachment or the view.
+    /// The name of the attachment or the view.
     pub source: String,
     pub plugin: String,
     pub message: String,
 }
 
-/// Backs up only to the last `*`, so the time is at most the product of the lengths.
+/// The time that this takes is at most the product of the two lengths.
 fn glob_matches(glob: &[u8], name: &[u8]) -> bool {
-    let (mut at_glob, mut at_name, mut last_star) = (0, 0, None);
-    while at_name < name.len() {
-        match glob.get(at_glob) {
-            Some(b'*') => {
-                at_glob += 1;
-                last_star = Some((at_glob, at_name));
-            }
-            Some(&byte) if byte == b'?' || byte == name[at_name] => {
-                (at_glob, at_name) = (at_glob + 1, at_name + 1);
-            }
-            _ => {
-                let Some((after_star, swallowed)) = last_star else { return false };
-                (at_glob, at_name) = (after_star, swallowed + 1);
-                last_star = Some((at_glob, at_name));
-            }
-        }
-    }
-    glob[at_glob..].iter().all(|&byte| byte == b'*')
+    WildcardBuilder::new(glob).without_escape().build().is_ok_and(|glob| glob.is_match(name))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -168,7 +155,7 @@ impl Mode {
     }
 }
 
-/// What follows when a plugin gives no verdict.
+/// What happens when a plugin fails to give a verdict.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum OnError {
@@ -176,13 +163,13 @@ pub enum OnError {
     Fail,
     /// For attachments only.
     Retry,
-    /// For attachments only: in a view it would leak.
+    /// For attachments only. In a view it would leak unfiltered records.
     Pass,
     /// For views only.
     Drop,
 }
 
-/// Puts a policy or a partitioner to work.
+/// Applies a policy or a partitioner to a target.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attachment {
     pub name: String,
@@ -206,7 +193,8 @@ pub struct View {
     pub filters: Vec<ViewFilter>,
     pub on_error: OnError,
     pub limits: Limits,
-    /// Whether a control batch moves consumers past a dropped run that no kept record follows.
+    /// Whether the view sends a control batch after a run of dropped records that no kept record
+    /// follows. The batch moves consumers past the run.
     pub skip_markers: bool,
     pub revision: Revision,
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 pub const PRODUCER_BYTE_RATE: &str = "producer_byte_rate";
 pub const CONSUMER_BYTE_RATE: &str = "consumer_byte_rate";
 
-/// Bytes a second on each broker, by Kafka's key.
+/// Limits in bytes per second on each broker, keyed by Kafka's quota names.
 pub type Quotas = BTreeMap<String, f64>;
 
 /// One half of a [`QuotaEntity`].
@@ -14,12 +14,12 @@ pub type Quotas = BTreeMap<String, f64>;
 pub enum QuotaName {
     /// Not part of the entity: all users, or all client ids, share the quota.
     Any,
-    /// Each one that has no quota of its own.
+    /// Applies to each user or client id that has no quota of its own.
     Default,
     Named(String),
 }
 
-/// Whom a quota binds.
+/// The clients that a quota applies to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct QuotaEntity {
     pub user: QuotaName,
@@ -27,7 +27,7 @@ pub struct QuotaEntity {
 }
 
 impl QuotaEntity {
-    /// The entities that may bind a client, in Kafka's order of precedence.
+    /// The entities whose quotas may apply to a client, in Kafka's order of precedence.
     pub fn candidates(user: &str, client_id: &str) -> impl Iterator<Item = Self> {
         let names =
             |name: &str| [QuotaName::Named(name.into()), QuotaName::Default, QuotaName::Any];

@@ -5,15 +5,17 @@ use tidegate_protocol::NodeId;
 
 use crate::QuotaEntity;
 
-/// A resource whose revision the image keeps beside it, because its value has no place for one.
+/// A resource that has no revision field of its own. The image keeps its revision in a separate
+/// map.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Revised {
     User(String),
-    /// All of them together: one ACL never changes, and what it grants depends on the others.
+    /// All ACLs share one revision, because an ACL never changes and its effect depends on the
+    /// others.
     Acls,
     Quota(QuotaEntity),
     Broker(NodeId),
-    /// Those of one broker, or with [`NodeId::NONE`] the defaults of all.
+    /// The configs of one broker, or with [`NodeId::NONE`] the defaults for all brokers.
     BrokerConfigs(NodeId),
 }
 

@@ -7,7 +7,8 @@ use crate::{Configs, Revision};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
-/// It is also the size of a block of source ids, which logs store. So it cannot change.
+/// This can never change, because it is also the size of a block of source ids, and logs store
+/// those.
 pub(crate) const MAX_PARTITIONS_PER_TOPIC: i32 = 10_000;
 const MAX_NAME_CHARS: usize = 249;
 
@@ -32,7 +33,7 @@ pub fn check_name(kind: &str, name: &str) -> Result<(), ApiError> {
         .because(format!("{kind} name {name:?} is invalid: {fault}")))
 }
 
-/// Names a partition across deletion and re-creation of its topic.
+/// Identifies a partition. A topic that is deleted and created again gets different ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PartitionId {
     pub topic: TopicId,
@@ -43,11 +44,11 @@ pub struct PartitionId {
 pub struct Topic {
     pub id: TopicId,
     pub name: Arc<str>,
-    /// Moves with the configs and the partition count, not with leaders or the ISR.
+    /// Rises when the configs or the partition count change, but not when a leader or an ISR does.
     pub revision: Revision,
-    /// Only those set on the topic itself.
+    /// Only the configs that are set on the topic itself.
     pub configs: Configs,
-    /// The revision at which its durability last went from `write` to `sync`, or 0.
+    /// The revision at which the topic's durability last changed from `write` to `sync`, or 0.
     #[serde(default)]
     pub synced_since: Revision,
     pub partitions: imbl::Vector<Arc<PartitionState>>,
@@ -71,12 +72,13 @@ impl Topic {
     }
 }
 
-/// What is wrong with a replica. It stands until the replica has caught up with a leader again.
+/// What is wrong with a replica. It is cleared when the replica has caught up with a leader again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Damage {
     pub broker: NodeId,
     pub cause: String,
-    /// No comparison of logs can settle it, so it stands until an operator accepts a loss.
+    /// A comparison of logs cannot resolve this damage, so it stays until an operator accepts a
+    /// loss.
     pub needs_operator: bool,
 }
 
@@ -89,19 +91,21 @@ pub struct PartitionState {
     /// The first is the preferred leader.
     pub replicas: Vec<NodeId>,
     pub isr: Vec<NodeId>,
-    /// Replicas that have left the ISR, and that the leader has not given up yet. The high watermark
-    /// stands still while there are any, so they had every committed record and may lead (KIP-966).
+    /// Replicas that have left the ISR, but that the leader has not released yet. The high
+    /// watermark does not advance while there are any. So they have every committed record, and may
+    /// lead (KIP-966).
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub eligible: Vec<NodeId>,
-    /// Those of `eligible` that cannot prove that their disks kept it all, as after a crash. One
-    /// leads only after its log was compared with another's.
+    /// The eligible replicas that cannot prove that their disks kept every record, as after a
+    /// crash. Such a replica leads only after its log has been compared with another's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unverified: Vec<NodeId>,
     pub leader: NodeId,
     pub leader_epoch: LeaderEpoch,
     /// Counts every change, for the ISR's compare-and-set.
     pub partition_epoch: i32,
-    /// During a reassignment, the replicas that are coming and going. Both are in `replicas`.
+    /// During a reassignment, the replicas that are being added and removed. Both are in
+    /// `replicas`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub adding: Vec<NodeId>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -111,11 +115,11 @@ pub struct PartitionState {
     /// How many damaged replicas have been repaired.
     #[serde(default, skip_serializing_if = "is_default")]
     pub repairs: u32,
-    /// From an operator's acceptance of a loss until the election that follows it.
+    /// Set from an operator's acceptance of a loss until the election that follows it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub loss_accepted: bool,
-    /// The last leader epoch that began with an unclean election. What was committed before it may
-    /// be dropped.
+    /// The last leader epoch that began with an unclean election. Followers may drop records that
+    /// were committed before it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unclean_epoch: Option<LeaderEpoch>,
 }
@@ -134,13 +138,13 @@ impl PartitionState {
         self.replicas.iter().copied().filter(|id| !self.removing.contains(id)).collect()
     }
 
-    /// As in Kafka, `min.insync.replicas` asks for no more replicas than there are.
+    /// The effective `min.insync.replicas`. As in Kafka, it is capped at the number of replicas.
     pub fn min_isr(&self, configured: i32) -> usize {
         let settled = self.replicas.len() - self.adding.len().max(self.removing.len());
         (configured as usize).min(settled).max(1)
     }
 
-    /// Whether the replica is taken to hold every committed record.
+    /// Whether the controller relies on the replica to hold every committed record.
     pub fn counts_on(&self, replica: NodeId) -> bool {
         self.isr.contains(&replica) || self.eligible.contains(&replica)
     }
@@ -153,14 +157,14 @@ impl PartitionState {
         self.damage.iter().find(|damage| damage.broker == replica)
     }
 
-    /// How many of so many unverified replicas must show their logs. One disk may be bad unnoticed,
-    /// so the better of two is complete.
+    /// How many logs must be compared to elect one of `eligible` unverified replicas. One disk may
+    /// have failed unnoticed, so the better of two logs is complete.
     pub fn logs_to_compare(eligible: usize) -> usize {
         eligible.clamp(1, 2)
     }
 
-    /// Takes the replica out of the ISR. If it stays eligible, it is unverified.
-    pub(crate) fn distrust(&mut self, replica: NodeId) {
+    /// Takes the replica out of the ISR, and marks it unverified in case it stays eligible.
+    pub(crate) fn mark_unverified(&mut self, replica: NodeId) {
         self.isr.retain(|&member| member != replica);
         self.unverified.push(replica);
     }

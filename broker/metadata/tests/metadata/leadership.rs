@@ -46,7 +46,7 @@ impl Controller {
         reply
     }
 
-    /// After a crash, with the given data folder.
+    /// Starts a broker after a crash, with the given data folder.
     fn start(&mut self, id: i32, folder: u128) {
         self.start_with(
             id,
@@ -68,7 +68,7 @@ impl Controller {
         self.0.brokers.get(&NodeId(id)).map(|known| known.epoch)
     }
 
-    /// As the controller does once it has compared the logs.
+    /// Elects a replica, as the controller does after it has compared the logs.
     fn elect(&mut self, winner: i32) {
         let (partition, state) = self.partition();
         let (partition_epoch, broker_epoch) = (state.partition_epoch, self.epoch(winner));
@@ -88,7 +88,7 @@ impl Controller {
         self.propose_isr(self.partition().1.isr.clone(), Vec::new());
     }
 
-    fn withdraw(&mut self, broker: i32, why: ReplicaFailure) {
+    fn report_failure(&mut self, broker: i32, why: ReplicaFailure) {
         let (id, state) = self.partition();
         let partitions = vec![(id, state.leader_epoch, why)];
         self.run(Command::ReportReplicaFailures { broker: NodeId(broker), partitions });
@@ -124,14 +124,14 @@ impl Controller {
         self.0.partitions().map(|(_, id, state)| (id, state)).next().unwrap()
     }
 
-    /// No target cancels.
+    /// A target of `None` cancels the reassignment.
     fn reassign(&mut self, target: Option<&[i32]>) -> ErrorCode {
         let targets = vec![(self.partition().0, target.map(ids))];
         let reply = self.run(Command::Reassign { targets, keep_replica_count: false });
         reply.into_partition_results(1)[0].code
     }
 
-    fn admit(&mut self, follower: i32, broker_epoch: u64) -> ErrorCode {
+    fn add_to_isr(&mut self, follower: i32, broker_epoch: u64) -> ErrorCode {
         let isr = [self.partition().1.isr.clone(), ids(&[follower])].concat();
         self.propose_isr(isr, vec![(NodeId(follower), broker_epoch)])
     }
@@ -165,7 +165,7 @@ fn only_a_replica_with_every_committed_record_leads() {
 }
 
 #[test]
-fn a_crash_costs_a_replica_its_standing_only_if_the_topic_does_not_sync() {
+fn a_crash_makes_a_replica_ineligible_only_if_the_topic_does_not_sync() {
     for (durability, eligible) in [("sync", ids(&[1, 2])), ("write", ids(&[]))] {
         let mut controller = Controller::new(durability);
         controller.lose(3);
@@ -220,7 +220,7 @@ fn an_eligible_replica_whose_folder_is_gone_does_not_lead() {
 }
 
 #[test]
-fn the_last_replica_in_sync_withdraws_only_if_it_is_incomplete() {
+fn the_last_replica_in_sync_leaves_the_isr_only_if_it_is_incomplete() {
     for (why, leader) in [
         (ReplicaFailure::Failed, NodeId(1)),
         (ReplicaFailure::Incomplete(String::new()), NodeId::NONE),
@@ -228,7 +228,7 @@ fn the_last_replica_in_sync_withdraws_only_if_it_is_incomplete() {
         let mut controller = Controller::new("sync");
         controller.lose(3);
         controller.fence(&[2]);
-        controller.withdraw(1, why);
+        controller.report_failure(1, why);
         let state = controller.partition().1;
         assert_eq!((state.leader, state.leader_epoch), (leader, LeaderEpoch(1)));
         assert_eq!(state.eligible, ids(&[2]));
@@ -240,10 +240,10 @@ fn a_fenced_or_restarted_follower_cannot_join_on_an_old_fetch() {
     let mut controller = Controller::new("sync");
     let old_epoch = controller.epoch(3);
     controller.fence(&[3]);
-    assert_eq!(controller.admit(3, old_epoch), ErrorCode::INELIGIBLE_REPLICA);
+    assert_eq!(controller.add_to_isr(3, old_epoch), ErrorCode::INELIGIBLE_REPLICA);
     controller.start(3, 100);
-    assert_eq!(controller.admit(3, old_epoch), ErrorCode::INELIGIBLE_REPLICA);
-    assert_eq!(controller.admit(3, controller.epoch(3)), ErrorCode::NONE);
+    assert_eq!(controller.add_to_isr(3, old_epoch), ErrorCode::INELIGIBLE_REPLICA);
+    assert_eq!(controller.add_to_isr(3, controller.epoch(3)), ErrorCode::NONE);
     assert_eq!(controller.partition().1.isr, ids(&[1, 2, 3]));
 }
 
@@ -302,7 +302,7 @@ fn a_cancel_needs_an_original_replica_that_can_lead() {
     controller.start(4, 4);
     controller.reassign(Some(&[1, 2]));
     controller.reassign(Some(&[3, 4]));
-    controller.admit(3, controller.epoch(3));
+    controller.add_to_isr(3, controller.epoch(3));
     controller.lose(2);
     controller.fence(&[1]);
     assert_eq!(controller.reassign(None), ErrorCode::INVALID_REPLICA_ASSIGNMENT, "1 is down");
@@ -333,7 +333,7 @@ fn a_cleanly_stopped_copy_from_an_earlier_run_does_not_lead() {
     let mut controller = Controller::new("sync");
     let last_epoch = controller.last_epoch(1);
     controller.start_after_clean_stop(1);
-    controller.admit(1, controller.epoch(1));
+    controller.add_to_isr(1, controller.epoch(1));
     controller.fence(&[1, 2, 3]);
     controller.start_with(
         1,
@@ -350,16 +350,16 @@ fn a_damaged_leader_stays_until_another_can_lead_and_counts_as_repaired_when_it_
     let mut controller = Controller::new("sync");
     let unreadable = || ReplicaFailure::Unreadable("a bad batch".into());
     controller.fence(&[2, 3]);
-    controller.withdraw(1, unreadable());
+    controller.report_failure(1, unreadable());
     assert_eq!(controller.partition().1.leader, NodeId(1));
     controller.start_after_clean_stop(2);
-    controller.withdraw(1, unreadable());
+    controller.report_failure(1, unreadable());
     let state = controller.partition().1;
     assert_eq!(
         (state.leader, state.counts_on(NodeId(1)), state.damage.len()),
         (NodeId(2), false, 1)
     );
-    controller.admit(1, controller.epoch(1));
+    controller.add_to_isr(1, controller.epoch(1));
     let state = controller.partition().1;
     assert_eq!((state.damage.len(), state.repairs), (0, 1));
 }
@@ -367,7 +367,7 @@ fn a_damaged_leader_stays_until_another_can_lead_and_counts_as_repaired_when_it_
 #[test]
 fn a_leader_that_lacks_what_an_in_sync_follower_committed_is_deposed() {
     let mut controller = Controller::new("sync");
-    controller.withdraw(2, ReplicaFailure::Diverged("the leader lacks records".into()));
+    controller.report_failure(2, ReplicaFailure::Diverged("the leader lacks records".into()));
     let state = controller.partition().1;
     assert_eq!((state.leader, state.counts_on(NodeId(1))), (NodeId(2), false));
 }

@@ -6,7 +6,7 @@ fn replay(image: &mut Image, records: Vec<Record>) {
     assert!(image.apply(Change { based_on: image.revision, records, ..Change::default() }));
 }
 
-/// Topics 1 to 3.
+/// An image at this feature level, with topics 1 to 3.
 fn at_level(level: u32) -> Image {
     let topic = |id| Record::Topic { id: Uuid(id), name: id.to_string(), configs: [].into() };
     let mut image = Image { feature_level: FeatureLevel(level), ..Image::default() };
@@ -14,7 +14,7 @@ fn at_level(level: u32) -> Image {
     image
 }
 
-/// The source id of the topic's partition 7.
+/// Allocates source ids to the topic, and returns the id of its partition 7.
 fn allocate(image: &mut Image, topic: u128) -> Result<i32, ErrorCode> {
     let context = CommandContext { actor: Actor::internal(), now: Timestamp(0), fresh_id: Uuid(9) };
     let command = Command::AllocateSourceIds { topic: Uuid(topic) };
