@@ -4,23 +4,25 @@ use regex::{Regex, RegexBuilder};
 use tidegate_protocol::{ApiError, ErrorCode};
 
 const MAX_COMPILED_BYTES: usize = 1 << 20;
-/// A few bytes of pattern can compile to a megabyte, so only what fits in this is kept in a group.
+/// A group caches a compiled pattern only if it fits in this size, because a few bytes of pattern
+/// can compile to a megabyte.
 const MAX_KEPT_BYTES: usize = 16 << 10;
 
 /// A pattern that must match a whole name.
 #[derive(Debug)]
-pub(crate) struct WholeName {
+pub(crate) struct NamePattern {
     regex: Regex,
     is_small: bool,
 }
 
-impl WholeName {
+impl NamePattern {
     pub fn new(pattern: &str) -> Result<Self, ApiError> {
         let ascii = with_ascii_classes(pattern);
         let whole = format!("^(?:{ascii})$");
         let within =
             |bytes| RegexBuilder::new(&whole).size_limit(bytes).dfa_size_limit(bytes).build();
-        // Alone first, since the wrapping could balance a stray parenthesis. With no room, it is only parsed.
+        // Parse the pattern alone first, because the wrapping could balance a stray parenthesis.
+        // The size limit of 0 stops it from being compiled.
         let compiled = match RegexBuilder::new(&ascii).size_limit(0).build() {
             Err(error @ regex::Error::Syntax(_)) => Err(error),
             _ => within(MAX_KEPT_BYTES).map(|regex| Self { regex, is_small: true }).or_else(|_| {
@@ -42,8 +44,8 @@ impl WholeName {
     }
 }
 
-/// Gives `\w` and its kin the meaning that they have in RE2. Turning Unicode off as a whole would
-/// make `.` match one byte, and transactional ids need not be ASCII.
+/// Rewrites `\w`, `\d`, `\s` and `\b` to match ASCII only, as in RE2. Turning Unicode off
+/// altogether would make `.` match one byte, and transactional ids need not be ASCII.
 fn with_ascii_classes(pattern: &str) -> String {
     let (mut rewritten, mut characters) = (String::new(), pattern.chars());
     while let Some(character) = characters.next() {
@@ -65,7 +67,7 @@ fn with_ascii_classes(pattern: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::WholeName;
+    use super::NamePattern;
 
     #[test]
     fn classes_are_ascii_and_other_characters_are_not() {
@@ -84,16 +86,16 @@ mod tests {
             (r"\\w", r"\w", true),
             (r"a|b", "ab", false),
         ] {
-            assert_eq!(WholeName::new(pattern).unwrap().is_match(name), matches, "{pattern}");
+            assert_eq!(NamePattern::new(pattern).unwrap().is_match(name), matches, "{pattern}");
         }
         for pattern in ["a)(b", r"a\", r"(.{1000}){1000}"] {
-            assert!(WholeName::new(pattern).is_err(), "{pattern}");
+            assert!(NamePattern::new(pattern).is_err(), "{pattern}");
         }
     }
 
     #[test]
     fn only_small_patterns_are_kept() {
-        let is_kept = |pattern| WholeName::new(pattern).unwrap().if_small().is_some();
+        let is_kept = |pattern| NamePattern::new(pattern).unwrap().if_small().is_some();
         assert!(is_kept(r"(orders|payments)\.[\w-]+\.v\d+.*"));
         assert!(!is_kept(".{249}"));
     }

@@ -22,7 +22,7 @@ impl Timers {
         }
     }
 
-    /// Keeps the key's deadline if it has an earlier one.
+    /// Sets the key's deadline, unless it already has an earlier one.
     pub fn set_if_sooner(&mut self, key: &str, deadline: Timestamp) {
         if self.by_key.get(key).is_none_or(|&old| deadline < old) {
             self.set(key, Some(deadline));

@@ -12,7 +12,8 @@ fn not_found(group_id: &str, kind: &str) -> ApiError {
     ErrorCode::GROUP_ID_NOT_FOUND.because(format!("Group {group_id} {kind}."))
 }
 
-/// Passes the names in `wanted`, in any case, or every name if there are none.
+/// Returns a test that accepts the names in `wanted`, ignoring case. If `wanted` is empty, it
+/// accepts every name.
 fn filter(wanted: &[String]) -> impl Fn(&str) -> bool {
     let wanted: HashSet<_> = wanted.iter().map(|name| name.trim().to_ascii_lowercase()).collect();
     move |name| wanted.is_empty() || wanted.contains(&name.to_ascii_lowercase())

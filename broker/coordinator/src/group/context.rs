@@ -1,4 +1,5 @@
-//! What an operation on a group is told of the world, and what it leaves for its runner.
+//! The inputs of an operation on a group, and the effects that it leaves for the caller to carry
+//! out.
 
 use tidegate_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 use tidegate_protocol::{ErrorCode, Timestamp, TopicId};
@@ -23,8 +24,8 @@ pub struct GroupConfig {
 }
 
 impl GroupConfig {
-    /// The most that clients can make a group write in one piece. The rest of a batch is left for
-    /// the ids and epochs that go with it, and for earlier changes.
+    /// The most that one client request may make a group write in one piece. The rest of a batch is
+    /// reserved for the ids and epochs that go with it, and for earlier changes.
     pub(super) fn max_change_bytes(&self) -> usize {
         self.max_batch_bytes / 4
     }
@@ -38,7 +39,7 @@ pub struct TopicInfo {
 
 /// The topics that exist. A view counts as one.
 pub trait Topics {
-    /// Changes whenever a topic, or who may see it, does.
+    /// Changes whenever a topic changes, or the ACLs that say who may see it.
     fn revision(&self) -> u64;
     fn named(&self, name: &str) -> Option<TopicInfo>;
     fn name_of(&self, id: TopicId) -> Option<&str>;
@@ -58,11 +59,11 @@ pub struct Client<'a> {
     pub id: &'a str,
     pub host: &'a str,
     pub version: i16,
-    /// Whether it has the right on a topic that this request needs.
+    /// Whether the client is authorized to use a topic in the way that this request needs.
     pub may_use_topic: &'a dyn Fn(&str) -> bool,
 }
 
-/// Names a JoinGroup or SyncGroup request, whose reply may come from a later operation.
+/// Identifies a JoinGroup or SyncGroup request, whose reply may come from a later operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub u64);
 
@@ -86,7 +87,7 @@ impl Reply {
     }
 }
 
-/// What operations change besides their group.
+/// What an operation changes outside its own group.
 #[derive(Debug)]
 pub(super) struct Effects {
     pub pending_records: PendingRecords,
@@ -95,7 +96,7 @@ pub(super) struct Effects {
     pub random: fastrand::Rng,
 }
 
-/// One operation on one group.
+/// The context of one operation on one group.
 pub(super) struct Step<'a> {
     pub group_id: &'a str,
     pub now: Timestamp,
@@ -109,7 +110,8 @@ impl<'a> Step<'a> {
         Self { group_id, now: context.now, config: context.config, topics: context.topics, effects }
     }
 
-    /// A time by which the group will be woken. Waking early is harmless, so nothing is ever cancelled.
+    /// Returns the time after `delay_ms`, and sets a timer that wakes the group by then. Timers are
+    /// never cancelled, because waking early is harmless.
     pub fn deadline_in(&mut self, delay_ms: i32) -> Timestamp {
         let deadline = self.now.plus_ms(delay_ms.into());
         self.wake_by(deadline);
@@ -132,7 +134,8 @@ impl<'a> Step<'a> {
         self.effects.replies.extend(ticket.map(|ticket| (ticket, reply())));
     }
 
-    /// Runs `write`, and takes its records back if they are too large for one change.
+    /// Runs `write`, and discards its records if they are too large for one change. Returns whether
+    /// they were kept.
     pub fn write_if_it_fits(&mut self, write: impl FnOnce(&mut Self)) -> bool {
         let earlier = std::mem::take(&mut self.effects.pending_records);
         write(self);
@@ -141,7 +144,7 @@ impl<'a> Step<'a> {
     }
 
     pub fn new_member_id(&mut self, prefix: &str) -> String {
-        /// Leaves room for the rest within a string's limit on the wire.
+        /// Short enough that the whole id fits the protocol's limit on strings.
         const MAX_PREFIX_BYTES: usize = 32_000;
         let hex = format!("{:032x}", self.effects.random.u128(..));
         let prefix = &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)];

@@ -7,16 +7,17 @@ use tidegate_protocol::messages::consumer_protocol::{
 };
 use tidegate_protocol::wire::{Decoder, Version, Wire};
 
-use crate::pending_records;
+use crate::record;
 
 /// The protocol type of groups whose members are Kafka consumers.
 pub(super) const CONSUMER: &str = "consumer";
 const NEWEST_VERSION: i16 = 3;
 
-/// The bytes are a client's, so they get a request's budget. A newer version only adds fields at the end.
+/// Decodes within a request's memory budget, because the bytes come from a client. A version above
+/// `newest` is read as `newest`, since new versions only add fields at the end.
 fn decode<T: Wire>(bytes: &Bytes, newest: i16) -> Option<T> {
     let decoder = Decoder::new(bytes, Version::classic(0));
-    pending_records::decode(decoder, |version| Version::classic(version.clamp(0, newest))).ok()
+    record::decode(decoder, |version| Version::classic(version.clamp(0, newest))).ok()
 }
 
 pub(super) fn subscription(bytes: &Bytes) -> Option<ConsumerProtocolSubscription> {
@@ -24,7 +25,7 @@ pub(super) fn subscription(bytes: &Bytes) -> Option<ConsumerProtocolSubscription
     decode(bytes, NEWEST_VERSION).or_else(|| decode(bytes, 0))
 }
 
-/// No bytes at all are an empty assignment.
+/// Decodes an assignment. Empty bytes count as an empty assignment.
 pub(super) fn assignment(bytes: &Bytes) -> Option<ConsumerProtocolAssignment> {
     if bytes.is_empty() {
         Some(ConsumerProtocolAssignment::default())
@@ -33,7 +34,8 @@ pub(super) fn assignment(bytes: &Bytes) -> Option<ConsumerProtocolAssignment> {
     }
 }
 
-/// The partitions in a classic member's assignment. Only a consumer's can be read.
+/// The partitions in a classic member's assignment. The result is empty unless the protocol type is
+/// `consumer`, because other types have their own formats.
 pub fn partitions_in(protocol_type: &str, bytes: &Bytes) -> Vec<TopicPartition> {
     let topics = assignment(bytes)
         .filter(|_| protocol_type == CONSUMER)
@@ -52,6 +54,6 @@ pub(super) fn encode_assignment(
     assignment: &ConsumerProtocolAssignment,
     subscription: &[u8],
 ) -> Bytes {
-    let version = pending_records::prefix_of(subscription).unwrap_or(0).clamp(0, NEWEST_VERSION);
-    pending_records::encode(version, Version::classic(version), assignment)
+    let version = record::prefix_of(subscription).unwrap_or(0).clamp(0, NEWEST_VERSION);
+    record::encode(version, Version::classic(version), assignment)
 }

@@ -5,7 +5,7 @@ use tidegate_protocol::messages::consumer_group_heartbeat::TopicPartitions;
 use tidegate_protocol::messages::join_group::JoinGroupRequestProtocol;
 use tidegate_protocol::{LeaderEpoch, Offset, Timestamp, Uuid, wire_structs};
 
-/// The number at the start of a key.
+/// The record type, which is the number at the start of a key.
 pub(super) mod kind {
     pub const LEGACY_OFFSET: i16 = 0;
     pub const OFFSET: i16 = 1;
@@ -18,7 +18,8 @@ pub(super) mod kind {
     pub const PATTERN: i16 = 16;
 }
 
-/// Of offsets and classic groups. The values of consumer groups are all flexible.
+/// The first flexible version of offset and classic group values. Every version of a consumer
+/// group's values is flexible.
 pub(super) const FIRST_FLEXIBLE: i16 = 4;
 
 wire_structs! {
@@ -62,7 +63,7 @@ wire_structs! {
         name: String,
     }
 
-    /// The group's epoch, or its target assignment's, which has no tagged fields.
+    /// The group's epoch, or the epoch of its target assignment. The second has no tagged fields.
     EpochValue {
         epoch: i32,
     } + tagged {
@@ -84,7 +85,7 @@ wire_structs! {
         0 => classic: Option<ClassicDetails> [0..],
     }
 
-    /// Of a member of a consumer group that still speaks the classic protocol.
+    /// The extra details of a consumer group's member that still uses the classic protocol.
     ClassicDetails {
         session_timeout_ms: i32,
         protocols: Vec<JoinGroupRequestProtocol>,

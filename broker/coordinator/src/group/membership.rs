@@ -1,4 +1,4 @@
-//! The membership requests, each sent to the kind of group that is there.
+//! Dispatches each membership request to the classic or consumer group that it names.
 
 use tidegate_protocol::messages::leave_group::{MemberIdentity, MemberResponse};
 use tidegate_protocol::messages::{
@@ -10,10 +10,11 @@ use tidegate_protocol::{ApiError, ErrorCode};
 use super::consumer::{self, CheckedHeartbeat, ConsumerGroup};
 use super::{Client, Context, GroupCoordinator, Membership, Reply, Ticket};
 
-/// Clients offer a few. Each is compared with those of the other members.
+/// Clients offer only a few protocols. The limit bounds the work of comparing them with the other
+/// members'.
 const MAX_PROTOCOLS: usize = 32;
 
-/// How a request names its sender.
+/// The ids by which a request names its sender.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Identity<'a> {
     pub member_id: &'a str,
@@ -25,9 +26,9 @@ impl<'a> Identity<'a> {
         Self { member_id, instance_id: instance_id.as_deref() }
     }
 
-    /// The member that a LeaveGroup means. An administrator may name a static member by its instance
-    /// id alone. `holder_of` gives the member id of an instance id's holder.
-    pub fn leaver<'group>(
+    /// The id of the member that a LeaveGroup removes. An administrator may name a static member by
+    /// its instance id alone. `holder_of` maps an instance id to a member id.
+    pub fn leaving_member_id<'group>(
         &self,
         holder_of: impl Fn(&str) -> Option<&'group str>,
     ) -> Result<String, ErrorCode> {
@@ -37,7 +38,8 @@ impl<'a> Identity<'a> {
         Ok(member_id.to_owned())
     }
 
-    /// Checks that an instance id belongs to the member. `holder_of` gives its holder's member id.
+    /// Checks that the instance id, if there is one, belongs to this member. `holder_of` maps an
+    /// instance id to a member id.
     pub fn check_instance<'group>(
         &self,
         holder_of: impl FnOnce(&str) -> Option<&'group str>,
@@ -129,8 +131,8 @@ impl GroupCoordinator {
         outcome.err().unwrap_or_default()
     }
 
-    /// A heartbeat that keeps no session alive, for a coordinator that cannot write. It still tells
-    /// a member that was removed, so that it stops consuming.
+    /// Checks a heartbeat without extending the session, for a coordinator that cannot write. A
+    /// member that was removed still gets an error, so that it stops consuming.
     pub fn check_sender(&self, request: &HeartbeatRequest) -> ErrorCode {
         let identity = Identity::new(&request.member_id, &request.group_instance_id);
         let generation = request.generation_id;
@@ -179,7 +181,8 @@ impl GroupCoordinator {
         LeaveGroupResponse { error_code, members, ..LeaveGroupResponse::default() }
     }
 
-    /// The one request of KIP-848 members. The first of them converts a classic group.
+    /// Handles ConsumerGroupHeartbeat (KIP-848). The first member to join this way converts a
+    /// classic group.
     pub fn consumer_heartbeat(
         &mut self,
         heartbeat: CheckedHeartbeat<'_>,

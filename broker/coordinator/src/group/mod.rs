@@ -27,7 +27,7 @@ use crate::timers::Timers;
 
 #[derive(Debug)]
 enum Membership {
-    /// Also a group that only stores offsets, and has never had a member.
+    /// A group that only stores offsets, and has never had a member, is also of this kind.
     Classic(ClassicGroup),
     /// KIP-848.
     Consumer(ConsumerGroup),
@@ -72,7 +72,7 @@ struct Group {
 }
 
 impl Group {
-    /// Whether there is nothing to tell it from a group that does not exist.
+    /// Whether the group has no state, and so is the same as a group that does not exist.
     fn is_blank(&self) -> bool {
         self.offsets.is_empty()
             && matches!(&self.membership, Membership::Classic(group) if group.is_blank())
@@ -92,7 +92,7 @@ pub struct GroupCoordinator {
 }
 
 impl GroupCoordinator {
-    /// A coordinator with no groups. The seed makes member ids.
+    /// A coordinator with no groups. `seed` seeds the generator of member ids.
     pub fn new(seed: u64) -> Self {
         Self {
             groups: BTreeMap::new(),
@@ -117,7 +117,7 @@ impl GroupCoordinator {
         std::mem::take(&mut self.effects.replies)
     }
 
-    /// When to call [`GroupCoordinator::tick`] next. Any operation may bring it forward.
+    /// When to call [`GroupCoordinator::tick`] next. Any operation may make this earlier.
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let expiry_check = (!self.groups.is_empty()).then_some(self.next_expiry_check);
         self.effects.timers.next().into_iter().chain(expiry_check).min()
@@ -138,8 +138,8 @@ impl GroupCoordinator {
         }
     }
 
-    /// Runs an operation on a group, which is blank if it does not exist, and is kept only if it
-    /// then is not.
+    /// Runs an operation on a group. A missing group is passed as a blank one, and a group that is
+    /// blank afterwards is removed.
     fn with_group<T>(
         &mut self,
         group_id: &str,

@@ -50,7 +50,8 @@ impl GroupCoordinator {
         }
     }
 
-    /// Ends the replay. Every member gets a whole session in which to find the new coordinator.
+    /// Ends the replay. Every member gets a full session timeout in which to find the new
+    /// coordinator.
     pub fn finish_loading(&mut self, context: &Context<'_>) {
         self.groups.retain(|_, group| !group.is_blank());
         for (group_id, group) in &mut self.groups {

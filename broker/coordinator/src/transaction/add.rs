@@ -11,7 +11,7 @@ impl TransactionCoordinator {
         producer: Producer,
     ) -> Result<&Transaction, ErrorCode> {
         let transaction = self.get(transactional_id)?;
-        // The producer may already have the id that takes over once the markers are written.
+        // Also accept `next_id`, which the producer may be using before the markers are written.
         if producer.id != transaction.next_id || !producer.id.is_set() {
             transaction.check_producer(producer)?;
         }
@@ -22,7 +22,7 @@ impl TransactionCoordinator {
         }
     }
 
-    /// Starts a transaction if none is open.
+    /// Adds partitions to the producer's transaction, and starts one if none is open.
     pub fn add_partitions(
         &mut self,
         transactional_id: &str,
@@ -51,8 +51,8 @@ impl TransactionCoordinator {
         Ok(())
     }
 
-    /// Whether the partition is in the producer's open transaction. A write to one that is not would
-    /// never get its marker.
+    /// Checks that the partition is in the producer's open transaction. A write to any other
+    /// partition would never get its marker.
     pub fn verify_partition(
         &self,
         transactional_id: &str,

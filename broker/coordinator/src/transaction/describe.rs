@@ -9,9 +9,9 @@ use tidegate_protocol::{ErrorCode, ProducerId, Timestamp};
 
 use super::stored::{STATES, by_topic};
 use super::{State, TransactionCoordinator};
-use crate::pattern::WholeName;
+use crate::pattern::NamePattern;
 
-/// States that Kafka has, and so are no mistake in a filter, but that nothing is ever in here.
+/// Kafka states that this coordinator never uses. A filter may still name them.
 const UNUSED_STATE_NAMES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 
 impl State {
@@ -26,7 +26,7 @@ pub struct TransactionFilter {
     states: HashSet<String>,
     producer_ids: HashSet<ProducerId>,
     longer_than_ms: i64,
-    pattern: Option<WholeName>,
+    pattern: Option<NamePattern>,
 }
 
 impl TransactionFilter {
@@ -37,7 +37,7 @@ impl TransactionFilter {
             states: request.state_filters.iter().cloned().collect(),
             producer_ids: request.producer_id_filters.iter().copied().collect(),
             longer_than_ms: request.duration_filter,
-            pattern: pattern.map(WholeName::new).transpose().map_err(|error| error.code)?,
+            pattern: pattern.map(NamePattern::new).transpose().map_err(|error| error.code)?,
         })
     }
 

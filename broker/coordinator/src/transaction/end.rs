@@ -6,7 +6,7 @@ use tidegate_protocol::{ErrorCode, ProducerEpoch, ProducerId, Timestamp};
 use super::{LAST_EPOCH, Markers, Producer, Protocol, State, Transaction, TransactionCoordinator};
 
 impl Transaction {
-    /// What the producer goes on as after the transaction.
+    /// The id and epoch that the producer uses after this transaction.
     fn successor(&self) -> Producer {
         if self.next_id.is_set() {
             Producer { id: self.next_id, epoch: ProducerEpoch(0) }
@@ -15,7 +15,8 @@ impl Transaction {
         }
     }
 
-    /// Whether the end of the last transaction is what took `producer`'s epoch.
+    /// Whether `producer` has the epoch that was replaced when the last transaction ended. If so,
+    /// its EndTxn is a retry.
     fn ended_epoch_of(&self, producer: Producer) -> bool {
         let has_new_id = producer == Producer { id: self.previous_id, epoch: LAST_EPOCH }
             && self.producer.epoch == ProducerEpoch(0);
@@ -23,8 +24,8 @@ impl Transaction {
             && (has_new_id || producer.with_next_epoch() == self.producer)
     }
 
-    /// The answer to an EndTxn that finds its transaction decided already.
-    fn repeat(&self, outcome: TransactionOutcome) -> Result<Producer, ErrorCode> {
+    /// The answer to an EndTxn for a transaction that is already decided.
+    fn answer_retry(&self, outcome: TransactionOutcome) -> Result<Producer, ErrorCode> {
         match self.state {
             State::Complete(decided) if decided == outcome => Ok(self.producer),
             State::Prepare(decided) if decided == outcome => {
@@ -37,7 +38,7 @@ impl Transaction {
 }
 
 impl TransactionCoordinator {
-    /// Decides the transaction, and returns what the producer goes on as.
+    /// Decides the transaction, and returns the id and epoch that the producer must use next.
     pub fn end(
         &mut self,
         transactional_id: &str,
@@ -48,7 +49,7 @@ impl TransactionCoordinator {
     ) -> Result<Producer, ErrorCode> {
         let current = self.get(transactional_id)?;
         if protocol == Protocol::V2 && current.ended_epoch_of(producer) {
-            let successor = current.repeat(outcome)?;
+            let successor = current.answer_retry(outcome)?;
             if successor.epoch <= LAST_EPOCH {
                 return Ok(successor);
             }
@@ -59,9 +60,10 @@ impl TransactionCoordinator {
         }
         match (current.state, protocol) {
             (State::Ongoing, _) => {}
-            (_, Protocol::V1) => return current.repeat(outcome),
+            (_, Protocol::V1) => return current.answer_retry(outcome),
             (State::Prepare(_), Protocol::V2) => return Err(ErrorCode::CONCURRENT_TRANSACTIONS),
-            // The client cannot know whether its writes added a partition, so it may abort nothing.
+            // Allow an abort with no open transaction, because the client cannot know whether its
+            // writes added a partition.
             (_, Protocol::V2) if outcome == TransactionOutcome::Abort => {}
             (_, Protocol::V2) => return Err(ErrorCode::INVALID_TXN_STATE),
         }
@@ -85,8 +87,8 @@ impl TransactionCoordinator {
         Ok(successor)
     }
 
-    /// Replaces an id whose last epoch went to [`Self::fence`]. A timeout cannot wait for a spare id,
-    /// so this is left until the producer asks what to go on as.
+    /// Replaces a producer id whose last epoch was used by [`Self::fence`]. A timeout cannot wait
+    /// for a spare id, so the replacement happens when the producer next sends EndTxn.
     fn renew_id(
         &mut self,
         transactional_id: &str,

@@ -7,9 +7,9 @@ use tidegate_protocol::{ErrorCode, ProducerEpoch, ProducerId, Timestamp};
 use super::{LAST_EPOCH, Producer, Protocol, State, Transaction, TransactionCoordinator};
 
 impl TransactionCoordinator {
-    /// Starts a new incarnation of the producer, which fences all earlier ones. `current` is what a
-    /// running producer already has (KIP-360). An open transaction is aborted first, and until that
-    /// is done the answer is `CONCURRENT_TRANSACTIONS`.
+    /// Starts a new incarnation of the producer, which fences all earlier ones. `current` is the id
+    /// and epoch of a producer that is already running (KIP-360). An open transaction is aborted
+    /// first, and until then the answer is `CONCURRENT_TRANSACTIONS`.
     pub fn init_producer(
         &mut self,
         transactional_id: &str,

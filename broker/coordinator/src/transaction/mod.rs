@@ -15,7 +15,7 @@ pub use self::describe::TransactionFilter;
 use crate::PendingRecords;
 use crate::timers::Timers;
 
-/// The last epoch that a producer is given. One more is left for the marker that fences it.
+/// The highest epoch that a producer is given. One more is reserved for the marker that fences it.
 const LAST_EPOCH: ProducerEpoch = ProducerEpoch(i16::MAX - 1);
 
 /// The broker's settings for transactions.
@@ -44,7 +44,8 @@ pub enum Protocol {
     /// The client adds its partitions itself, and keeps its epoch.
     #[default]
     V1,
-    /// Its first write adds a partition, and every transaction ends with a new epoch.
+    /// A client's first write to a partition adds that partition, and every transaction ends with a
+    /// new epoch.
     V2,
 }
 
@@ -60,11 +61,13 @@ enum State {
 #[derive(Clone, Debug)]
 struct Transaction {
     producer: Producer,
-    /// The id before the epochs last ran out, for a client that missed the change.
+    /// The producer id from before the epochs last ran out. It identifies a client that missed the
+    /// change.
     previous_id: ProducerId,
     /// The id that takes over when the markers are written, because the epochs have run out.
     next_id: ProducerId,
-    /// The epoch that may ask for the current one: its reply was lost, or its transaction timed out.
+    /// An earlier epoch whose producer may still recover, because its reply was lost or its
+    /// transaction timed out.
     replaced_epoch: ProducerEpoch,
     /// The coordinator, not the producer, aborted the last transaction.
     was_fenced: bool,
@@ -111,8 +114,8 @@ impl Transaction {
     }
 }
 
-/// The markers that end a transaction. Write them once the pending records is committed, and then call
-/// [`TransactionCoordinator::complete`].
+/// The markers that end a transaction. Write them once the pending records are committed, and then
+/// call [`TransactionCoordinator::complete`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Markers {
     pub transactional_id: String,
@@ -179,7 +182,7 @@ impl TransactionCoordinator {
         self.transactions.insert(transactional_id.to_owned(), transaction);
     }
 
-    /// When to call [`TransactionCoordinator::tick`] next. Any operation may bring it forward.
+    /// When to call [`TransactionCoordinator::tick`] next. Any operation may make this earlier.
     pub fn next_deadline(&self) -> Option<Timestamp> {
         self.timers.next()
     }

@@ -13,7 +13,7 @@ const KEY_KIND: i16 = 0;
 const VALUE_VERSION: Version = Version::flexible(1);
 const PROTOCOL_V2: i16 = 2;
 
-/// In the order of their stored numbers.
+/// Each state with Kafka's name for it. A state is stored as its index in this list.
 pub(super) const STATES: [(State, &str); 6] = [
     (State::Empty, "Empty"),
     (State::Ongoing, "Ongoing"),
@@ -129,7 +129,7 @@ impl TransactionCoordinator {
         Ok(())
     }
 
-    /// Ends the replay. Transactions that were decided get their markers again.
+    /// Ends the replay. The markers of decided transactions are queued again.
     pub fn finish_loading(&mut self) {
         for (transactional_id, transaction) in &self.transactions {
             self.timers.set(transactional_id, transaction.deadline(&self.config));

@@ -12,7 +12,7 @@ use crate::classic::settle;
 use crate::harness::*;
 
 /// The member's epoch, and its partitions of all topics.
-fn told(response: Result<ConsumerGroupHeartbeatResponse, ErrorCode>) -> (i32, Vec<i32>) {
+fn assigned(response: Result<ConsumerGroupHeartbeatResponse, ErrorCode>) -> (i32, Vec<i32>) {
     let response = response.unwrap();
     (
         response.member_epoch,
@@ -27,9 +27,9 @@ fn told(response: Result<ConsumerGroupHeartbeatResponse, ErrorCode>) -> (i32, Ve
 }
 
 /// Each member's target, by member id.
-fn targets(world: &World) -> Vec<BTreeSet<(String, i32)>> {
+fn targets(harness: &Harness) -> Vec<BTreeSet<(String, i32)>> {
     let members =
-        world.coordinator.describe_consumer(GROUP, &world.topics).unwrap().members.into_iter();
+        harness.coordinator.describe_consumer(GROUP, &harness.topics).unwrap().members.into_iter();
     let named = |topic: tidegate_protocol::messages::consumer_group_describe::TopicPartitions| {
         topic.partitions.into_iter().map(move |index| (topic.topic_name.clone(), index))
     };
@@ -43,26 +43,45 @@ fn targets(world: &World) -> Vec<BTreeSet<(String, i32)>> {
 fn subscribing(member_id: &str, topics: &[&str]) -> Request {
     Request {
         subscribed_topic_names: Some(topics.iter().map(|&name| name.to_owned()).collect()),
-        ..beat_request(member_id, 0, [])
+        ..heartbeat_request(member_id, 0, [])
     }
 }
 
 #[test]
 fn a_partition_moves_only_after_its_owner_has_let_go() {
-    let mut world = World::new();
-    assert_eq!(told(world.beat(&beat_request("a", 0, []))), (2, (0..6).collect()));
-    assert_eq!(told(world.beat(&beat_request("b", 0, []))), (3, vec![]));
-    assert_eq!(told(world.beat(&beat_request("a", 2, 0..6))), (2, vec![0, 1, 2]));
-    assert_eq!(told(world.beat(&beat_request("b", 3, []))), (3, vec![]));
-    assert_eq!(world.state(), "consumer Reconciling");
-    assert_eq!(told(world.beat(&beat_request("a", 2, 0..3))), (3, vec![0, 1, 2]));
-    assert_eq!(told(world.beat(&beat_request("b", 3, []))), (3, vec![3, 4, 5]));
-    assert_eq!(world.state(), "consumer Stable");
+    let mut harness = Harness::new();
+    assert_eq!(
+        assigned(harness.consumer_heartbeat(&heartbeat_request("a", 0, []))),
+        (2, (0..6).collect())
+    );
+    assert_eq!(assigned(harness.consumer_heartbeat(&heartbeat_request("b", 0, []))), (3, vec![]));
+    assert_eq!(
+        assigned(harness.consumer_heartbeat(&heartbeat_request("a", 2, 0..6))),
+        (2, vec![0, 1, 2])
+    );
+    assert_eq!(assigned(harness.consumer_heartbeat(&heartbeat_request("b", 3, []))), (3, vec![]));
+    assert_eq!(harness.state(), "consumer Reconciling");
+    assert_eq!(
+        assigned(harness.consumer_heartbeat(&heartbeat_request("a", 2, 0..3))),
+        (3, vec![0, 1, 2])
+    );
+    assert_eq!(
+        assigned(harness.consumer_heartbeat(&heartbeat_request("b", 3, []))),
+        (3, vec![3, 4, 5])
+    );
+    assert_eq!(harness.state(), "consumer Stable");
 
-    assert_eq!(told(world.beat(&beat_request("a", 2, 0..3))).0, 3, "a lost reply is repeated");
-    assert_eq!(world.beat(&beat_request("a", 2, 0..4)), Err(ErrorCode::FENCED_MEMBER_EPOCH));
+    assert_eq!(
+        assigned(harness.consumer_heartbeat(&heartbeat_request("a", 2, 0..3))).0,
+        3,
+        "a lost reply is repeated"
+    );
+    assert_eq!(
+        harness.consumer_heartbeat(&heartbeat_request("a", 2, 0..4)),
+        Err(ErrorCode::FENCED_MEMBER_EPOCH)
+    );
     let commits = [("a", 2), ("a", 4), ("b", 2), ("c", 3)]
-        .map(|(member, epoch)| world.commit(commit_request(member, epoch, "t", 1)));
+        .map(|(member, epoch)| harness.commit(commit_request(member, epoch, "t", 1)));
     assert_eq!(
         commits,
         [
@@ -76,94 +95,114 @@ fn a_partition_moves_only_after_its_owner_has_let_go() {
 
 #[test]
 fn a_member_that_does_not_revoke_in_time_is_removed() {
-    let mut world = World::new();
-    ["a", "b"].into_iter().for_each(|member| _ = told(world.beat(&beat_request(member, 0, []))));
+    let mut harness = Harness::new();
+    ["a", "b"].into_iter().for_each(|member| {
+        _ = assigned(harness.consumer_heartbeat(&heartbeat_request(member, 0, [])))
+    });
     for _ in 0..REBALANCE_MS / 5_000 {
         assert_eq!(
             [
-                told(world.beat(&beat_request("a", 2, 0..6))).0,
-                told(world.beat(&beat_request("b", 3, []))).0
+                assigned(harness.consumer_heartbeat(&heartbeat_request("a", 2, 0..6))).0,
+                assigned(harness.consumer_heartbeat(&heartbeat_request("b", 3, []))).0
             ],
             [2, 3]
         );
-        world.wait(5_000);
+        harness.wait(5_000);
     }
-    assert_eq!(world.beat(&beat_request("a", 2, 0..6)), Err(ErrorCode::UNKNOWN_MEMBER_ID));
-    assert_eq!(told(world.beat(&beat_request("b", 3, []))), (4, (0..6).collect()));
+    assert_eq!(
+        harness.consumer_heartbeat(&heartbeat_request("a", 2, 0..6)),
+        Err(ErrorCode::UNKNOWN_MEMBER_ID)
+    );
+    assert_eq!(
+        assigned(harness.consumer_heartbeat(&heartbeat_request("b", 3, []))),
+        (4, (0..6).collect())
+    );
 }
 
 #[test]
 fn a_static_member_gets_its_partitions_back() {
-    let mut world = World::new();
+    let mut harness = Harness::new();
     let as_instance = |member_id, epoch| Request {
         instance_id: Some("i".into()),
-        ..beat_request(member_id, epoch, [])
+        ..heartbeat_request(member_id, epoch, [])
     };
-    let before = told(world.beat(&as_instance("old", 0)));
-    assert_eq!(world.beat(&as_instance("new", 0)), Err(ErrorCode::UNRELEASED_INSTANCE_ID));
-    assert_eq!(world.beat(&as_instance("old", -2)).unwrap().member_epoch, -2);
-    world.reload();
-    assert_eq!(told(world.beat(&as_instance("new", 0))), before);
-    assert_eq!(world.beat(&as_instance("old", 1)), Err(ErrorCode::FENCED_INSTANCE_ID));
+    let before = assigned(harness.consumer_heartbeat(&as_instance("old", 0)));
+    assert_eq!(
+        harness.consumer_heartbeat(&as_instance("new", 0)),
+        Err(ErrorCode::UNRELEASED_INSTANCE_ID)
+    );
+    assert_eq!(harness.consumer_heartbeat(&as_instance("old", -2)).unwrap().member_epoch, -2);
+    harness.reload();
+    assert_eq!(assigned(harness.consumer_heartbeat(&as_instance("new", 0))), before);
+    assert_eq!(
+        harness.consumer_heartbeat(&as_instance("old", 1)),
+        Err(ErrorCode::FENCED_INSTANCE_ID)
+    );
 }
 
 #[test]
 fn a_pattern_follows_the_topics_that_its_client_may_see() {
-    let mut world = World::new();
+    let mut harness = Harness::new();
     let matching = |pattern: &str, epoch| Request {
         subscribed_topic_regex: Some(pattern.into()),
         member_epoch: epoch,
         ..subscribing("a", &[])
     };
-    assert_eq!(world.beat(&matching("a)(b", 0)), Err(ErrorCode::INVALID_REGULAR_EXPRESSION));
-    assert_eq!(told(world.beat(&matching("s.*", 0))), (2, vec![]));
-    ["sales", "secret", "pasta"].into_iter().for_each(|name| world.topics.put(name, 1));
-    assert_eq!(told(world.beat(&matching("s.*", 2))), (3, vec![0]));
-    world.reload();
-    assert_eq!(told(world.beat(&matching("s.*", 3))), (3, vec![0]));
-    assert_eq!(targets(&world), [BTreeSet::from([("sales".to_owned(), 0)])]);
+    assert_eq!(
+        harness.consumer_heartbeat(&matching("a)(b", 0)),
+        Err(ErrorCode::INVALID_REGULAR_EXPRESSION)
+    );
+    assert_eq!(assigned(harness.consumer_heartbeat(&matching("s.*", 0))), (2, vec![]));
+    ["sales", "secret", "pasta"].into_iter().for_each(|name| harness.topics.put(name, 1));
+    assert_eq!(assigned(harness.consumer_heartbeat(&matching("s.*", 2))), (3, vec![0]));
+    harness.reload();
+    assert_eq!(assigned(harness.consumer_heartbeat(&matching("s.*", 3))), (3, vec![0]));
+    assert_eq!(targets(&harness), [BTreeSet::from([("sales".to_owned(), 0)])]);
 }
 
 #[test]
 fn bad_heartbeats_are_refused_and_leave_no_group_behind() {
-    let mut world = World::new();
+    let mut harness = Harness::new();
     for (request, error) in [
-        (beat_request("", 0, []), ErrorCode::INVALID_REQUEST),
-        (beat_request("a", 0, [1]), ErrorCode::INVALID_REQUEST),
-        (beat_request("a", 5, []), ErrorCode::GROUP_ID_NOT_FOUND),
+        (heartbeat_request("", 0, []), ErrorCode::INVALID_REQUEST),
+        (heartbeat_request("a", 0, [1]), ErrorCode::INVALID_REQUEST),
+        (heartbeat_request("a", 5, []), ErrorCode::GROUP_ID_NOT_FOUND),
         (subscribing("a", &["secret"]), ErrorCode::TOPIC_AUTHORIZATION_FAILED),
         (
-            Request { server_assignor: Some("sticky".into()), ..beat_request("a", 0, []) },
+            Request { server_assignor: Some("sticky".into()), ..heartbeat_request("a", 0, []) },
             ErrorCode::UNSUPPORTED_ASSIGNOR,
         ),
     ] {
-        assert_eq!((world.beat(&request), world.state()), (Err(error), String::new()));
+        assert_eq!(
+            (harness.consumer_heartbeat(&request), harness.state()),
+            (Err(error), String::new())
+        );
     }
 }
 
 #[test]
 fn a_group_with_a_custom_assignor_is_not_converted() {
-    let mut world = World::new();
-    let member = settle(&mut world);
-    let member = world.join(join_request(&member.member_id, []));
+    let mut harness = Harness::new();
+    let member = settle(&mut harness);
+    let member = harness.join(join_request(&member.member_id, []));
     let assignment = embed(&ConsumerProtocolAssignment {
         user_data: Some("tasks".into()),
         ..Default::default()
     });
-    world.send_sync(&member, vec![(member.member_id.clone(), assignment)]);
+    harness.send_sync(&member, vec![(member.member_id.clone(), assignment)]);
     assert_eq!(
-        (world.beat(&beat_request("a", 0, [])), world.state()),
+        (harness.consumer_heartbeat(&heartbeat_request("a", 0, [])), harness.state()),
         (Err(ErrorCode::GROUP_ID_NOT_FOUND), "classic Stable".into())
     );
 }
 
 #[test]
 fn range_gives_a_member_the_same_partitions_of_equal_topics() {
-    let mut world = World::new();
-    world.topics.put("u", 6);
+    let mut harness = Harness::new();
+    harness.topics.put("u", 6);
     for member in ["d", "a", "c", "b"] {
-        world
-            .beat(&Request {
+        harness
+            .consumer_heartbeat(&Request {
                 server_assignor: Some("range".into()),
                 ..subscribing(member, &["t", "u"])
             })
@@ -174,22 +213,22 @@ fn range_gives_a_member_the_same_partitions_of_equal_topics() {
             .flat_map(|index| ["t", "u"].map(|name| (name.to_owned(), index)))
             .collect::<BTreeSet<_>>()
     };
-    assert_eq!(targets(&world), [0..2, 2..4, 4..5, 5..6].map(of_both));
+    assert_eq!(targets(&harness), [0..2, 2..4, 4..5, 5..6].map(of_both));
 }
 
 #[test]
 fn uniform_is_balanced_and_a_join_moves_partitions_only_to_the_newcomer() {
     for seed in 0..60 {
-        let (mut world, mut random) = (World::new(), fastrand::Rng::with_seed(seed));
+        let (mut harness, mut random) = (Harness::new(), fastrand::Rng::with_seed(seed));
         let counts = ["t", "u", "v"].map(|name| (name, random.i32(1..12)));
-        counts.iter().for_each(|&(name, count)| world.topics.put(name, count));
+        counts.iter().for_each(|&(name, count)| harness.topics.put(name, count));
         let (is_homogeneous, mut wishes, mut before) = (seed % 2 == 0, Vec::new(), Vec::new());
         for member in 0..8 {
             wishes.push(Vec::from_iter(
                 ["t", "u", "v"].into_iter().filter(|_| is_homogeneous || random.bool()),
             ));
-            world.beat(&subscribing(&member.to_string(), &wishes[member])).unwrap();
-            let shares = targets(&world);
+            harness.consumer_heartbeat(&subscribing(&member.to_string(), &wishes[member])).unwrap();
+            let shares = targets(&harness);
             let wanted: i32 = counts
                 .iter()
                 .filter(|topic| wishes.iter().any(|wish| wish.contains(&topic.0)))

@@ -26,7 +26,7 @@ pub const GROUP: &str = "g";
 pub const SESSION_MS: i32 = 10_000;
 pub const REBALANCE_MS: i32 = 60_000;
 pub const RETENTION_MS: i64 = 1_000_000;
-/// The smallest that a topic can have.
+/// The smallest `segment.bytes` that a topic can have.
 pub const SEGMENT_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
@@ -86,7 +86,7 @@ pub fn entries_of(batch: &[u8], transaction: Option<ProducerId>) -> Vec<Entry> {
         .collect()
 }
 
-pub struct World {
+pub struct Harness {
     pub coordinator: GroupCoordinator,
     pub config: GroupConfig,
     pub topics: Catalog,
@@ -99,8 +99,8 @@ pub struct World {
     tickets: u64,
 }
 
-impl World {
-    /// It has the topic `t`, of six partitions.
+impl Harness {
+    /// A coordinator whose cluster has one topic, `t`, with six partitions.
     pub fn new() -> Self {
         let config = GroupConfig {
             initial_rebalance_delay_ms: 0,
@@ -115,7 +115,7 @@ impl World {
             offsets_retention_check_interval_ms: 100_000,
         };
         let (coordinator, topics) = (GroupCoordinator::new(1), Catalog::default());
-        let mut world = Self {
+        let mut harness = Self {
             coordinator,
             config,
             topics,
@@ -126,9 +126,9 @@ impl World {
             replies: BTreeMap::new(),
             tickets: 0,
         };
-        world.topics.put("t", 6);
-        world.reload();
-        world
+        harness.topics.put("t", 6);
+        harness.reload();
+        harness
     }
 
     /// Runs an operation as a client that may use every topic but `secret`.
@@ -202,8 +202,8 @@ impl World {
         self.log.splice(..0, kept.into_iter().rev());
     }
 
-    /// Like [`World::compact`], with transactions: it stops at the first open one, drops what was
-    /// aborted, and lets a committed record replace earlier ones.
+    /// Like [`Harness::compact`], but aware of transactions. It stops at the first open one, drops
+    /// aborted records, and lets a committed record replace earlier ones.
     pub fn compact_decided(&mut self, count: usize) {
         let outcome_at = |place: usize| match self.log[place] {
             Entry::Record { transaction: Some(producer), .. } => {
@@ -299,7 +299,7 @@ impl World {
         self.run(|coordinator, _, context| coordinator.leave(request, 0, context)).error_code
     }
 
-    pub fn beat(
+    pub fn consumer_heartbeat(
         &mut self,
         request: &ConsumerGroupHeartbeatRequest,
     ) -> Result<ConsumerGroupHeartbeatResponse, ErrorCode> {
@@ -381,7 +381,7 @@ pub fn join_request(member_id: &str, owned: impl IntoIterator<Item = i32>) -> Jo
 }
 
 /// A full heartbeat of a consumer of `t` that owns these partitions of it.
-pub fn beat_request(
+pub fn heartbeat_request(
     member_id: &str,
     member_epoch: i32,
     owned: impl IntoIterator<Item = i32>,

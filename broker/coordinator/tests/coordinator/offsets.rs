@@ -23,36 +23,39 @@ fn in_transaction(producer: i64, offset: i64) -> CommitRequest {
 
 #[test]
 fn commits_are_checked() {
-    let mut world = World::new();
-    world.topics.put("secret", 1);
-    assert_eq!(world.commit(commit_request("m", 1, "t", 1)), ErrorCode::GROUP_ID_NOT_FOUND);
-    world.version = 8;
-    assert_eq!(world.commit(commit_request("m", 1, "t", 1)), ErrorCode::ILLEGAL_GENERATION);
+    let mut harness = Harness::new();
+    harness.topics.put("secret", 1);
+    assert_eq!(harness.commit(commit_request("m", 1, "t", 1)), ErrorCode::GROUP_ID_NOT_FOUND);
+    harness.version = 8;
+    assert_eq!(harness.commit(commit_request("m", 1, "t", 1)), ErrorCode::ILLEGAL_GENERATION);
     assert_eq!(
-        world.commit(commit_request("", -1, "missing", 1)),
+        harness.commit(commit_request("", -1, "missing", 1)),
         ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
     );
     assert_eq!(
-        world.commit(commit_request("", -1, "secret", 1)),
+        harness.commit(commit_request("", -1, "secret", 1)),
         ErrorCode::TOPIC_AUTHORIZATION_FAILED
     );
     let mut wordy = commit_request("", -1, "t", 1);
     wordy.topics[0].partitions[0].committed_metadata = Some("x".repeat(11));
-    assert_eq!(world.commit(wordy), ErrorCode::OFFSET_METADATA_TOO_LARGE);
+    assert_eq!(harness.commit(wordy), ErrorCode::OFFSET_METADATA_TOO_LARGE);
     assert_eq!(
-        (world.fetch("t"), world.fetch("secret"), world.state()),
+        (harness.fetch("t"), harness.fetch("secret"), harness.state()),
         (Ok(-1), Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED), String::new())
     );
 
-    assert_eq!(world.commit(commit_request("", -1, "t", 7)), ErrorCode::NONE);
-    let member = settle(&mut world);
-    assert_eq!(world.commit(commit_request("", -1, "t", 8)), ErrorCode::UNKNOWN_MEMBER_ID);
+    assert_eq!(harness.commit(commit_request("", -1, "t", 7)), ErrorCode::NONE);
+    let member = settle(&mut harness);
+    assert_eq!(harness.commit(commit_request("", -1, "t", 8)), ErrorCode::UNKNOWN_MEMBER_ID);
     assert_eq!(
-        world.commit(commit_request(&member.member_id, 0, "t", 8)),
+        harness.commit(commit_request(&member.member_id, 0, "t", 8)),
         ErrorCode::ILLEGAL_GENERATION
     );
-    world.version = 5;
-    assert_eq!((world.fetch("t"), world.commit(in_transaction(1, 9))), (Ok(7), ErrorCode::NONE));
+    harness.version = 5;
+    assert_eq!(
+        (harness.fetch("t"), harness.commit(in_transaction(1, 9))),
+        (Ok(7), ErrorCode::NONE)
+    );
 }
 
 #[test]
@@ -63,7 +66,7 @@ fn a_partition_that_is_named_again_is_answered_once() {
         ..Default::default()
     };
     let request = OffsetFetchRequestGroup { topics: Some(vec![topic; 2]), ..Default::default() };
-    let topics = World::new().run(|coordinator, client, context| {
+    let topics = Harness::new().run(|coordinator, client, context| {
         coordinator.fetch_offsets(&request, false, client, context)
     });
     assert_eq!(topics.unwrap().iter().flat_map(|topic| &topic.partitions).count(), 1);
@@ -73,33 +76,36 @@ fn a_partition_that_is_named_again_is_answered_once() {
 #[test]
 fn transactional_and_plain_commits_follow_the_order_of_the_log() {
     for seed in 0..100 {
-        let (mut world, mut random) = (World::new(), fastrand::Rng::with_seed(seed));
-        world.version = 5;
+        let (mut harness, mut random) = (Harness::new(), fastrand::Rng::with_seed(seed));
+        harness.version = 5;
         let mut commits: Vec<(i64, Option<i64>)> = Vec::new();
         for offset in 0..40 {
             let producer = random.i64(1..3);
             match random.u8(..6) {
                 0 => {
-                    assert_eq!(world.commit(commit_request("", -1, "t", offset)), ErrorCode::NONE);
+                    assert_eq!(
+                        harness.commit(commit_request("", -1, "t", offset)),
+                        ErrorCode::NONE
+                    );
                     commits.push((offset, None));
                 }
                 1 | 2 => {
-                    assert_eq!(world.commit(in_transaction(producer, offset)), ErrorCode::NONE);
+                    assert_eq!(harness.commit(in_transaction(producer, offset)), ErrorCode::NONE);
                     commits.push((offset, Some(producer)));
                 }
                 3 => {
-                    world.append(Entry::Marker(ProducerId(producer), Commit));
+                    harness.append(Entry::Marker(ProducerId(producer), Commit));
                     commits
                         .iter_mut()
                         .for_each(|commit| _ = commit.1.take_if(|open| *open == producer));
                 }
                 4 => {
-                    world.append(Entry::Marker(ProducerId(producer), Abort));
+                    harness.append(Entry::Marker(ProducerId(producer), Abort));
                     commits.retain(|commit| commit.1 != Some(producer));
                 }
                 _ => {
-                    world.compact_decided(random.usize(..=world.log.len()));
-                    world.reload()
+                    harness.compact_decided(random.usize(..=harness.log.len()));
+                    harness.reload()
                 }
             }
             let is_stable = commits.iter().all(|commit| commit.1.is_none());
@@ -108,78 +114,78 @@ fn transactional_and_plain_commits_follow_the_order_of_the_log() {
             } else {
                 Err(ErrorCode::UNSTABLE_OFFSET_COMMIT)
             };
-            assert_eq!(world.fetch("t"), expected, "seed {seed}");
+            assert_eq!(harness.fetch("t"), expected, "seed {seed}");
         }
     }
 }
 
 #[test]
 fn offsets_expire_only_once_nobody_subscribes() {
-    let mut world = World::new();
-    world.topics.put("other", 1);
-    let member = settle(&mut world);
+    let mut harness = Harness::new();
+    harness.topics.put("other", 1);
+    let member = settle(&mut harness);
     ["t", "other"].into_iter().for_each(|topic| {
-        assert!(world.commit(commit_request(&member.member_id, 1, topic, 5)).is_ok())
+        assert!(harness.commit(commit_request(&member.member_id, 1, topic, 5)).is_ok())
     });
     for _ in 0..RETENTION_MS / 5_000 {
-        world.wait(5_000);
-        world.heartbeat(&member);
+        harness.wait(5_000);
+        harness.heartbeat(&member);
     }
-    assert_eq!([world.fetch("t"), world.fetch("other")], [Ok(5), Ok(-1)]);
-    world.leave(&member.member_id);
-    world.reload();
-    world.wait(RETENTION_MS - 1);
-    assert_eq!(world.fetch("t"), Ok(5));
-    world.wait(1);
-    world.reload();
-    assert_eq!((world.fetch("t"), world.state()), (Ok(-1), String::new()));
+    assert_eq!([harness.fetch("t"), harness.fetch("other")], [Ok(5), Ok(-1)]);
+    harness.leave(&member.member_id);
+    harness.reload();
+    harness.wait(RETENTION_MS - 1);
+    assert_eq!(harness.fetch("t"), Ok(5));
+    harness.wait(1);
+    harness.reload();
+    assert_eq!((harness.fetch("t"), harness.state()), (Ok(-1), String::new()));
 }
 
 #[test]
 fn a_consumer_groups_offsets_expire_from_its_last_departure_across_failovers() {
-    let mut world = World::new();
-    assert_eq!(world.commit(commit_request("", -1, "t", 5)), ErrorCode::NONE);
-    world.wait(RETENTION_MS / 2);
+    let mut harness = Harness::new();
+    assert_eq!(harness.commit(commit_request("", -1, "t", 5)), ErrorCode::NONE);
+    harness.wait(RETENTION_MS / 2);
     for epoch in [0, -1] {
-        world.beat(&beat_request("a", epoch, [])).unwrap();
+        harness.consumer_heartbeat(&heartbeat_request("a", epoch, [])).unwrap();
     }
-    world.wait(RETENTION_MS / 2);
-    world.compact(world.log.len());
-    world.reload();
-    world.wait(RETENTION_MS / 2 - 1);
-    assert_eq!(world.fetch("t"), Ok(5));
-    world.wait(1);
-    assert_eq!((world.fetch("t"), world.state()), (Ok(-1), String::new()));
+    harness.wait(RETENTION_MS / 2);
+    harness.compact(harness.log.len());
+    harness.reload();
+    harness.wait(RETENTION_MS / 2 - 1);
+    assert_eq!(harness.fetch("t"), Ok(5));
+    harness.wait(1);
+    assert_eq!((harness.fetch("t"), harness.state()), (Ok(-1), String::new()));
 }
 
 #[test]
 fn a_recreated_topic_has_no_offsets_even_if_the_coordinator_was_down() {
-    let mut world = World::new();
-    assert_eq!(world.commit(commit_request("", -1, "t", 5)), ErrorCode::NONE);
+    let mut harness = Harness::new();
+    assert_eq!(harness.commit(commit_request("", -1, "t", 5)), ErrorCode::NONE);
     let reported =
-        |world: &World| world.coordinator.committed_offsets(GROUP, &world.topics).count();
-    assert_eq!((world.fetch("t"), reported(&world)), (Ok(5), 1));
-    world.topics.delete("t");
-    world.topics.put("t", 1);
-    assert_eq!((world.fetch("t"), reported(&world)), (Ok(-1), 0));
-    world.reload();
-    assert_eq!((world.fetch("t"), world.state()), (Ok(-1), String::new()));
+        |harness: &Harness| harness.coordinator.committed_offsets(GROUP, &harness.topics).count();
+    assert_eq!((harness.fetch("t"), reported(&harness)), (Ok(5), 1));
+    harness.topics.delete("t");
+    harness.topics.put("t", 1);
+    assert_eq!((harness.fetch("t"), reported(&harness)), (Ok(-1), 0));
+    harness.reload();
+    assert_eq!((harness.fetch("t"), harness.state()), (Ok(-1), String::new()));
 }
 
 #[test]
 fn only_what_no_member_uses_can_be_deleted() {
-    let mut world = World::new();
-    world.topics.put("other", 1);
-    let member = settle(&mut world);
+    let mut harness = Harness::new();
+    harness.topics.put("other", 1);
+    let member = settle(&mut harness);
     let topics = ["t", "other"].map(|topic| {
-        world.commit(commit_request(&member.member_id, 1, topic, 5));
+        harness.commit(commit_request(&member.member_id, 1, topic, 5));
         OffsetDeleteRequestTopic {
             name: topic.into(),
             partitions: vec![OffsetDeleteRequestPartition::default()],
         }
     });
     let request = OffsetDeleteRequest { group_id: GROUP.into(), topics: topics.to_vec() };
-    let topics = world
+    let topics = harness
         .run(|coordinator, client, context| coordinator.delete_offsets(&request, client, context))
         .unwrap();
     assert!(
@@ -188,16 +194,17 @@ fn only_what_no_member_uses_can_be_deleted() {
             .map(|topic| topic.partitions[0].error_code)
             .eq([ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC, ErrorCode::NONE])
     );
-    assert_eq!([world.fetch("t"), world.fetch("other")], [Ok(5), Ok(-1)]);
+    assert_eq!([harness.fetch("t"), harness.fetch("other")], [Ok(5), Ok(-1)]);
 
-    let delete =
-        |world: &mut World| world.run(|coordinator, _, context| coordinator.delete(GROUP, context));
-    assert_eq!(delete(&mut world), Err(ErrorCode::NON_EMPTY_GROUP));
-    world.leave(&member.member_id);
-    assert_eq!(delete(&mut world), Ok(()));
-    world.reload();
+    let delete = |harness: &mut Harness| {
+        harness.run(|coordinator, _, context| coordinator.delete(GROUP, context))
+    };
+    assert_eq!(delete(&mut harness), Err(ErrorCode::NON_EMPTY_GROUP));
+    harness.leave(&member.member_id);
+    assert_eq!(delete(&mut harness), Ok(()));
+    harness.reload();
     assert_eq!(
-        (delete(&mut world), world.fetch("t")),
+        (delete(&mut harness), harness.fetch("t")),
         (Err(ErrorCode::GROUP_ID_NOT_FOUND), Ok(-1))
     );
 }

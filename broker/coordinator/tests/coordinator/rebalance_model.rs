@@ -20,7 +20,7 @@ enum Phase {
 }
 
 enum Protocol {
-    /// Eager: it gives everything up before it joins.
+    /// An eager consumer, which revokes all its partitions before it joins.
     Classic {
         phase: Phase,
         joined: JoinGroupResponse,
@@ -55,10 +55,14 @@ fn partitions_in(assignment: &bytes::Bytes) -> BTreeSet<i32> {
 }
 
 impl Consumer {
-    fn step(&mut self, world: &mut World, is_reply_lost: bool) {
+    fn step(&mut self, harness: &mut Harness, is_reply_lost: bool) {
         match &mut self.protocol {
             Protocol::Consumer { member_id, epoch } => {
-                match world.beat(&beat_request(member_id, *epoch, self.owned.clone())) {
+                match harness.consumer_heartbeat(&heartbeat_request(
+                    member_id,
+                    *epoch,
+                    self.owned.clone(),
+                )) {
                     _ if is_reply_lost => {}
                     Ok(response) => {
                         *epoch = response.member_epoch;
@@ -79,15 +83,15 @@ impl Consumer {
             Protocol::Classic { phase, joined } => {
                 *phase = match *phase {
                     Phase::MustJoin => {
-                        Phase::Waiting(world.send_join(join_request(&joined.member_id, [])))
+                        Phase::Waiting(harness.send_join(join_request(&joined.member_id, [])))
                     }
-                    Phase::MustSync => Phase::Waiting(world.send_sync(
+                    Phase::MustSync => Phase::Waiting(harness.send_sync(
                         joined,
-                        round_robin(joined, world.topics.named("t").unwrap().partition_count),
+                        round_robin(joined, harness.topics.named("t").unwrap().partition_count),
                     )),
-                    Phase::Working if world.heartbeat(joined).is_ok() => Phase::Working,
+                    Phase::Working if harness.heartbeat(joined).is_ok() => Phase::Working,
                     Phase::Working => Phase::MustJoin,
-                    Phase::Waiting(ticket) => match world.replies.remove(&ticket) {
+                    Phase::Waiting(ticket) => match harness.replies.remove(&ticket) {
                         None => Phase::Waiting(ticket),
                         Some(Reply::Join(response)) => {
                             let error = response.error_code;
@@ -118,22 +122,22 @@ impl Consumer {
         }
     }
 
-    fn leave(self, world: &mut World) {
+    fn leave(self, harness: &mut Harness) {
         match self.protocol {
             Protocol::Consumer { member_id, .. } => {
-                drop(world.beat(&beat_request(&member_id, -1, [])))
+                drop(harness.consumer_heartbeat(&heartbeat_request(&member_id, -1, [])))
             }
-            Protocol::Classic { joined, .. } => _ = world.leave(&joined.member_id),
+            Protocol::Classic { joined, .. } => _ = harness.leave(&joined.member_id),
         }
     }
 }
 
-fn fail_over(world: &mut World, consumers: &mut [Consumer], random: &mut Rng) {
-    // A classic group is stored only between rebalances, so it has nothing to compare here.
-    let before = world.coordinator.describe_consumer(GROUP, &world.topics).ok();
-    world.compact(random.usize(..=world.log.len()));
-    world.reload();
-    assert_eq!(world.coordinator.describe_consumer(GROUP, &world.topics).ok(), before);
+fn fail_over(harness: &mut Harness, consumers: &mut [Consumer], random: &mut Rng) {
+    // Compare only a consumer group. A classic group is stored only between rebalances.
+    let before = harness.coordinator.describe_consumer(GROUP, &harness.topics).ok();
+    harness.compact(random.usize(..=harness.log.len()));
+    harness.reload();
+    assert_eq!(harness.coordinator.describe_consumer(GROUP, &harness.topics).ok(), before);
     for consumer in consumers {
         if let Protocol::Classic { phase: phase @ Phase::Waiting(_), .. } = &mut consumer.protocol {
             *phase = Phase::MustJoin;
@@ -142,7 +146,7 @@ fn fail_over(world: &mut World, consumers: &mut [Consumer], random: &mut Rng) {
 }
 
 fn simulate(seed: u64, classic_share: f32) {
-    let (mut world, mut random) = (World::new(), Rng::with_seed(seed));
+    let (mut harness, mut random) = (Harness::new(), Rng::with_seed(seed));
     let mut consumers = Vec::<Consumer>::new();
     for round in 0..300 {
         let is_stormy = round < 150;
@@ -160,21 +164,22 @@ fn simulate(seed: u64, classic_share: f32) {
                 consumers.push(Consumer { protocol, owned: BTreeSet::new() });
             }
             3 if consumers.len() > 1 => {
-                consumers.swap_remove(random.usize(..consumers.len())).leave(&mut world)
+                consumers.swap_remove(random.usize(..consumers.len())).leave(&mut harness)
             }
             4 if consumers.len() > 1 => {
                 drop(consumers.swap_remove(random.usize(..consumers.len())))
             }
-            5 => fail_over(&mut world, &mut consumers, &mut random),
-            // A classic leader would have to notice new partitions by itself.
+            5 => fail_over(&mut harness, &mut consumers, &mut random),
+            // Add partitions only if no member is classic, because a classic leader would have to
+            // notice them itself.
             6 if classic_share == 0.0 => {
-                world.topics.put("t", world.topics.named("t").unwrap().partition_count + 1)
+                harness.topics.put("t", harness.topics.named("t").unwrap().partition_count + 1)
             }
             _ => {}
         }
         random.shuffle(&mut consumers);
         for index in 0..consumers.len() {
-            consumers[index].step(&mut world, is_stormy && random.u8(..10) == 0);
+            consumers[index].step(&mut harness, is_stormy && random.u8(..10) == 0);
             let owned = || consumers.iter().flat_map(|consumer| &consumer.owned);
             assert_eq!(
                 owned().count(),
@@ -182,14 +187,14 @@ fn simulate(seed: u64, classic_share: f32) {
                 "seed {seed}, round {round}: a partition has two owners"
             );
         }
-        world.wait(500);
+        harness.wait(500);
     }
     let owned = BTreeSet::from_iter(consumers.iter().flat_map(|consumer| consumer.owned.clone()));
     assert!(
-        owned.into_iter().eq(0..world.topics.named("t").unwrap().partition_count),
+        owned.into_iter().eq(0..harness.topics.named("t").unwrap().partition_count),
         "seed {seed}: a partition has no owner"
     );
-    assert!(world.state().ends_with("Stable"), "seed {seed}: {}", world.state());
+    assert!(harness.state().ends_with("Stable"), "seed {seed}: {}", harness.state());
 }
 
 #[test]

@@ -72,7 +72,7 @@ impl Broker {
         self.run(|coordinator, now| coordinator.init_producer(ID, TIMEOUT_MS, current, now))
     }
 
-    /// The producer in its last epoch.
+    /// Uses up the producer's epochs, and returns it in its last one.
     fn exhaust_epochs(&mut self) -> Producer {
         let mut last = self.init(None).unwrap();
         while last.epoch.0 < i16::MAX - 1 {
@@ -259,7 +259,7 @@ fn ids_are_checked_listed_and_expired() {
 struct Client {
     producer: Producer,
     number: u32,
-    /// Once it has asked to end, it only repeats that.
+    /// The outcome that the client asked for. After asking, it only repeats that request.
     ending: Option<TransactionOutcome>,
 }
 

@@ -1,4 +1,4 @@
-//! How members show that they are alive, and how they go.
+//! Heartbeats, LeaveGroup and session expiry.
 
 use tidegate_protocol::ErrorCode;
 
@@ -43,7 +43,8 @@ impl ClassicGroup {
             self.advance_join(step);
             return Ok(());
         }
-        let member_id = identity.leaver(|instance_id| self.members.holder_of(instance_id))?;
+        let member_id =
+            identity.leaving_member_id(|instance_id| self.members.holder_of(instance_id))?;
         self.members
             .remove(&member_id, ErrorCode::UNKNOWN_MEMBER_ID, step)
             .ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;

@@ -8,12 +8,12 @@ use super::{ClassicGroup, Member, State};
 use crate::group::membership::Identity;
 use crate::group::{Client, Reply, Step, Ticket};
 
-/// From here a new member first gets its id, and then joins with it (KIP-394).
+/// From this version, a new member first gets its id, and then joins again with it (KIP-394).
 pub(in crate::group) const MEMBER_ID_REQUIRED_VERSION: i16 = 4;
-/// From here a returning static leader can be told to keep the assignment (KIP-814).
+/// From this version, a returning static leader can be told to keep the assignment (KIP-814).
 const SKIP_ASSIGNMENT_VERSION: i16 = 9;
 
-fn newcomer(request: &JoinGroupRequest) -> Member {
+fn new_member(request: &JoinGroupRequest) -> Member {
     Member { instance_id: request.group_instance_id.clone(), ..Member::default() }
 }
 
@@ -47,8 +47,8 @@ impl ClassicGroup {
         } else {
             request.member_id.clone()
         };
-        let place = holder.as_deref().unwrap_or(&member_id);
-        if !self.has_room(place, &member_id, request, client, step) {
+        let replaced_id = holder.as_deref().unwrap_or(&member_id);
+        if !self.stays_within_limits(replaced_id, &member_id, request, client, step) {
             self.pending.remove(identity.member_id);
             return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
         }
@@ -79,9 +79,9 @@ impl ClassicGroup {
         Ok(())
     }
 
-    /// Whether the group stays within its limits if the joiner takes the place of member `old_id`,
-    /// who need not exist.
-    fn has_room(
+    /// Whether the group stays within its size limits if the joining member replaces member
+    /// `old_id`, which need not exist.
+    fn stays_within_limits(
         &self,
         old_id: &str,
         member_id: &str,
@@ -92,7 +92,7 @@ impl ClassicGroup {
         let (before, freed_bytes) = match self.members.get(old_id) {
             Some(before) => (before.clone(), before.size_bytes(old_id)),
             None if self.members.len() >= step.config.max_size => return false,
-            None => (newcomer(request), 0),
+            None => (new_member(request), 0),
         };
         let added_bytes = after_join(before, request, client).size_bytes(member_id);
         self.members.size_bytes() - freed_bytes + added_bytes <= step.config.max_change_bytes()
@@ -106,8 +106,8 @@ impl ClassicGroup {
             && request.protocols.iter().any(|protocol| self.members.all_support(&protocol.name))
     }
 
-    /// Puts in a member that carries on from `before`.
-    fn admit(
+    /// Inserts a member, which keeps from `before` whatever the request does not set.
+    fn insert_member(
         &mut self,
         member_id: &str,
         before: Member,
@@ -141,8 +141,8 @@ impl ClassicGroup {
     ) {
         self.protocol_type.clone_from(&request.protocol_type);
         self.leader.get_or_insert_with(|| member_id.clone());
-        self.admit(&member_id, newcomer(request), request, client, step);
-        if let State::Preparing { deadline, gathers_until: Some(latest) } = &mut self.state {
+        self.insert_member(&member_id, new_member(request), request, client, step);
+        if let State::Preparing { deadline, initial_delay_until: Some(latest) } = &mut self.state {
             *deadline =
                 step.now.plus_ms(step.config.initial_rebalance_delay_ms.into()).min(*latest);
         }
@@ -159,26 +159,27 @@ impl ClassicGroup {
         let member_id = &request.member_id;
         let has_missed_its_reply = match self.state {
             State::Completing => true,
-            // A leader joins again to have the partitions assigned anew.
+            // A leader that joins again wants the partitions to be assigned again.
             State::Stable => !self.is_leader(member_id),
             State::Empty | State::Preparing { .. } => false,
         };
         let member = self.members.get_mut(member_id)?;
         if has_missed_its_reply && member.protocols == request.protocols {
             member.keep_alive(step);
-            step.reply(Some(ticket), || Reply::Join(self.joined(member_id)));
+            step.reply(Some(ticket), || Reply::Join(self.join_response(member_id)));
             return Ok(());
         }
         let before = self
             .members
             .remove(member_id, ErrorCode::REBALANCE_IN_PROGRESS, step)
             .unwrap_or_default();
-        self.admit(member_id, before, request, client, step);
+        self.insert_member(member_id, before, request, client, step);
         self.wait_for_rebalance(member_id.clone(), ticket, "a member joined again", step);
         Ok(())
     }
 
-    /// A static member that restarts takes its old place, with no rebalance if the group is stable.
+    /// Lets a restarted static member replace its old self. A stable group needs no rebalance for
+    /// that.
     fn replace_static(
         &mut self,
         old_id: &str,
@@ -191,7 +192,7 @@ impl ClassicGroup {
         let topics_before = self.subscribed_topics();
         let before =
             self.members.remove(old_id, ErrorCode::FENCED_INSTANCE_ID, step).unwrap_or_default();
-        self.admit(&member_id, before, request, client, step);
+        self.insert_member(&member_id, before, request, client, step);
         let was_leader = self.is_leader(old_id);
         if was_leader {
             self.leader = Some(member_id.clone());
@@ -203,18 +204,19 @@ impl ClassicGroup {
             return self.wait_for_rebalance(member_id, ticket, "a static member came back", step);
         }
         self.store(step);
-        let mut response = self.joined(&member_id);
+        let mut response = self.join_response(&member_id);
         if was_leader && client.version >= SKIP_ASSIGNMENT_VERSION {
             response.skip_assignment = true;
         } else if was_leader {
-            // An older client must not learn that it leads, or it would assign to no effect.
+            // Do not tell an older client that it leads, or it would compute an assignment that is
+            // ignored.
             (response.leader, response.members) = (old_id.to_owned(), Vec::new());
         }
         step.reply(Some(ticket), || Reply::Join(response));
     }
 
-    /// The reply that tells a member of the current generation.
-    pub(super) fn joined(&self, member_id: &str) -> JoinGroupResponse {
+    /// The JoinGroup reply for a member of the current generation.
+    pub(super) fn join_response(&self, member_id: &str) -> JoinGroupResponse {
         let listed = |(member_id, member): (&String, &Member)| JoinGroupResponseMember {
             member_id: member_id.clone(),
             group_instance_id: member.instance_id.clone(),

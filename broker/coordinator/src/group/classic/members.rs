@@ -1,4 +1,4 @@
-//! A classic group's members, with the counts that keep a join from looking at all of them.
+//! A classic group's members. Running totals are kept, so that a join need not scan every member.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +18,7 @@ pub(in crate::group) struct Member {
     /// In the member's order of preference.
     pub protocols: Vec<Protocol>,
     pub assignment: Bytes,
-    /// Counts for nothing while the member waits for a reply.
+    /// Ignored while the member is waiting for a reply.
     pub session_deadline: Timestamp,
     /// Set from the end of a join until the member's SyncGroup.
     pub sync_deadline: Option<Timestamp>,
@@ -42,7 +42,7 @@ impl Member {
         }
     }
 
-    /// At least what it takes in the group's record, whichever protocol is chosen.
+    /// An upper bound on the member's size in the group's record, whichever protocol is chosen.
     pub fn size_bytes(&self, member_id: &str) -> usize {
         const FIXED_BYTES: usize = 24;
         let instance_id = self.instance_id.as_deref().unwrap_or_default();
@@ -70,7 +70,7 @@ pub(super) struct Members {
     support: BTreeMap<String, usize>,
     /// The sum of [`Member::size_bytes`].
     size_bytes: usize,
-    /// The JoinGroup requests that wait, by member id.
+    /// The JoinGroup requests that are waiting for a reply, by member id.
     pub joining: BTreeMap<String, Ticket>,
 }
 
@@ -87,7 +87,7 @@ impl Members {
         self.by_id.iter()
     }
 
-    /// Not for changing what counts toward a member's size.
+    /// The caller must not change any field that [`Member::size_bytes`] counts.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&String, &mut Member)> {
         self.by_id.iter_mut()
     }
@@ -96,7 +96,7 @@ impl Members {
         self.by_id.get(member_id)
     }
 
-    /// Not for changing what counts toward the member's size.
+    /// The caller must not change any field that [`Member::size_bytes`] counts.
     pub fn get_mut(&mut self, member_id: &str) -> Result<&mut Member, ErrorCode> {
         self.by_id.get_mut(member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
     }
@@ -109,7 +109,8 @@ impl Members {
         self.size_bytes
     }
 
-    /// Gives each member its assignment, unless they would then take more than `max_bytes`.
+    /// Gives each member its assignment. Returns false, and changes nothing, if the members would
+    /// then take more than `max_bytes`.
     pub fn assign(&mut self, assignment_of: impl Fn(&str) -> Bytes, max_bytes: usize) -> bool {
         let size_bytes = self.iter().fold(self.size_bytes, |sum, (member_id, member)| {
             sum + assignment_of(member_id).len() - member.assignment.len()
@@ -159,7 +160,7 @@ impl Members {
         self.support.get(protocol) == Some(&self.len())
     }
 
-    /// The protocol that most members prefer, of those that all offer.
+    /// The protocol that most members prefer, among the protocols that every member offers.
     pub fn vote(&self) -> Option<String> {
         let mut votes = BTreeMap::<&str, usize>::new();
         for member in self.by_id.values() {

@@ -26,8 +26,9 @@ enum State {
     /// Waits for every member's JoinGroup.
     Preparing {
         deadline: Timestamp,
-        /// A group that was empty waits for the deadline, which each new member moves out up to this.
-        gathers_until: Option<Timestamp>,
+        /// Set if the group was empty. Such a group waits for the deadline even if every member has
+        /// joined. Each new member delays the deadline, up to this time.
+        initial_delay_until: Option<Timestamp>,
     },
     /// Waits for the leader's SyncGroup.
     Completing,
@@ -44,7 +45,7 @@ pub(super) struct ClassicGroup {
     protocol_name: Option<String>,
     leader: Option<String>,
     members: Members,
-    /// Ids that were handed out but have not joined, with when they expire.
+    /// The member ids that were handed out but have not joined yet, each with its expiry time.
     pending: BTreeMap<String, Timestamp>,
 }
 
@@ -120,7 +121,7 @@ impl ClassicGroup {
         Some(topics)
     }
 
-    /// The protocol and the subscriptions are shown only while they are in force.
+    /// Describes the group. The protocol and the subscriptions are shown only while it is stable.
     pub fn describe(&self) -> DescribedGroup {
         let protocol = self.protocol_name.as_deref().filter(|_| self.state == State::Stable);
         let describe = |(member_id, member): (&String, &Member)| DescribedGroupMember {

@@ -6,7 +6,7 @@ use super::{ClassicGroup, State};
 use crate::group::{Reply, Step};
 
 impl ClassicGroup {
-    /// Starts a rebalance unless one is preparing, and ends its join phase if nobody is missing.
+    /// Starts a rebalance unless one has begun, and ends its join phase if every member has joined.
     pub(super) fn rebalance(&mut self, reason: &str, step: &mut Step<'_>) {
         if !matches!(self.state, State::Preparing { .. }) {
             tracing::info!(group = ?step.group_id, generation = self.generation, reason, "rebalancing");
@@ -16,27 +16,28 @@ impl ClassicGroup {
             }
             let (timeout_ms, delay_ms) =
                 (self.members.rebalance_timeout_ms(), step.config.initial_rebalance_delay_ms);
-            let gathers_until = (self.is_empty() && delay_ms > 0)
+            let initial_delay_until = (self.is_empty() && delay_ms > 0)
                 .then(|| step.now.plus_ms(timeout_ms.max(delay_ms).into()));
             let deadline =
-                step.deadline_in(if gathers_until.is_some() { delay_ms } else { timeout_ms });
-            self.enter(State::Preparing { deadline, gathers_until }, step.now);
+                step.deadline_in(if initial_delay_until.is_some() { delay_ms } else { timeout_ms });
+            self.enter(State::Preparing { deadline, initial_delay_until }, step.now);
         }
         self.advance_join(step);
     }
 
     /// Ends the join phase if every member has joined, or its time is up.
     pub(super) fn advance_join(&mut self, step: &mut Step<'_>) {
-        let State::Preparing { deadline, gathers_until } = self.state else { return };
+        let State::Preparing { deadline, initial_delay_until } = self.state else { return };
         let all_joined =
             self.members.joining.len() == self.members.len() && self.pending.is_empty();
-        if !(all_joined && gathers_until.is_none()
+        if !(all_joined && initial_delay_until.is_none()
             || self.members.is_empty()
             || step.is_due(deadline))
         {
             return;
         }
-        // Static members keep their place until their session ends.
+        // Remove the members that did not join in time. Static members stay until their session
+        // ends.
         let late = self.members.iter().filter(|(id, member)| {
             member.instance_id.is_none() && !self.members.joining.contains_key(*id)
         });
@@ -45,7 +46,7 @@ impl ClassicGroup {
         }
         if self.members.joining.is_empty() && !self.members.is_empty() {
             let deadline = step.deadline_in(self.members.rebalance_timeout_ms().max(1));
-            self.state = State::Preparing { deadline, gathers_until: None };
+            self.state = State::Preparing { deadline, initial_delay_until: None };
         } else {
             self.start_generation(step);
         }
@@ -73,11 +74,12 @@ impl ClassicGroup {
             member.keep_alive(step);
         }
         for (member_id, ticket) in joining {
-            step.reply(Some(ticket), || Reply::Join(self.joined(&member_id)));
+            step.reply(Some(ticket), || Reply::Join(self.join_response(&member_id)));
         }
     }
 
-    /// Tells every waiting member to start over, because the group changes its kind.
+    /// Tells every waiting member to join again, because the group is being converted to a consumer
+    /// group.
     pub fn release_waiters(&mut self, step: &mut Step<'_>) {
         for (member_id, ticket) in std::mem::take(&mut self.members.joining) {
             step.reply(Some(ticket), || {

@@ -37,7 +37,7 @@ impl ClassicGroup {
         step.effects.pending_records.push(tombstone(step.group_id).with(VALUE_VERSION, &value));
     }
 
-    /// Whether its members could join again as they are.
+    /// Whether the group is small enough that its members could all join again.
     pub fn is_within_size(&self, step: &Step<'_>) -> bool {
         self.members.size_bytes() <= step.config.max_change_bytes()
     }
@@ -63,12 +63,12 @@ impl ClassicGroup {
         Self {
             state_time: value.state_time,
             leader: value.leader,
-            ..Self::settled(value.protocol_type, value.generation, members)
+            ..Self::with_members(value.protocol_type, value.generation, members)
         }
     }
 
     /// A stable group of these members, or an empty one. Their sessions start with [`ClassicGroup::resume`].
-    pub fn settled(
+    pub fn with_members(
         protocol_type: String,
         generation: i32,
         members: impl Iterator<Item = (String, Member)>,
@@ -84,7 +84,7 @@ impl ClassicGroup {
 
     pub fn resume(&mut self, step: &mut Step<'_>) {
         self.members.iter_mut().for_each(|(_, member)| member.keep_alive(step));
-        // Only a group that was a consumer group a moment ago has members but no leader.
+        // A group has members but no leader only if it was just converted from a consumer group.
         if !self.members.is_empty() && self.leader.is_none() {
             self.rebalance("the last member of the consumer protocol left", step);
         }

@@ -59,7 +59,7 @@ impl ClassicGroup {
             let max_bytes = step.config.max_change_bytes();
             if !self.members.assign(assignment_of, max_bytes) {
                 tracing::warn!(group = ?step.group_id, max_bytes, "refusing an assignment that makes the group too large to store");
-                // Kafka's answer when its log refuses the record.
+                // Kafka returns this code when its log refuses the group's record.
                 self.members
                     .get_mut(&request.member_id)?
                     .refuse_sync(ErrorCode::UNKNOWN_SERVER_ERROR, step);

@@ -1,4 +1,4 @@
-//! The two ways of sharing partitions out.
+//! The two server-side assignors, `uniform` and `range`.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -8,16 +8,17 @@ use super::Partition;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Assignor {
-    /// Even, and moves as few partitions as it can.
+    /// Spreads partitions evenly, and moves as few as it can.
     #[default]
     Uniform,
-    /// Gives the same partition numbers of equal topics to the same member.
+    /// Gives a member the same partition numbers in all topics that have the same partition count.
     Range,
 }
 
 /// A member, as an assignor sees it.
 pub(super) struct Subscriber<'a> {
-    /// The instance id if there is one, so that a restart does not change a member's range.
+    /// The key by which `range` sorts members. It is the instance id if there is one, so that a
+    /// restart does not change a member's range.
     pub rank: &'a str,
     pub topics: BTreeSet<TopicId>,
     pub current: &'a BTreeSet<Partition>,
@@ -56,15 +57,15 @@ fn range(members: &[Subscriber<'_>], topics: &BTreeMap<TopicId, i32>) -> Vec<BTr
         let subscribers: Vec<_> =
             ranked.iter().filter(|&&member| members[member].topics.contains(&topic)).collect();
         let mut partitions = (0..count).map(|index| (topic, index));
-        for (place, &&member) in subscribers.iter().enumerate() {
-            let share = partitions.len().div_ceil(subscribers.len() - place);
+        for (index, &&member) in subscribers.iter().enumerate() {
+            let share = partitions.len().div_ceil(subscribers.len() - index);
             shares[member].extend(partitions.by_ref().take(share));
         }
     }
     shares
 }
 
-/// Shares that are kept sorted by size.
+/// Each member's partitions, with an index of the members by how many they have.
 struct Loads {
     shares: Vec<BTreeSet<Partition>>,
     by_size: BTreeSet<(usize, usize)>,
@@ -77,16 +78,19 @@ impl Loads {
         self.by_size.insert((self.shares[member].len(), member));
     }
 
-    /// The lightest member that would still be no heavier than `donor` with one of its partitions.
-    fn taker(&self, donor: usize, members: &[Subscriber<'_>]) -> Option<(usize, Partition)> {
+    /// Finds the least loaded member that can take one of `donor`'s partitions without ending up
+    /// with more than `donor`. Returns that member and the partition.
+    fn recipient(&self, donor: usize, members: &[Subscriber<'_>]) -> Option<(usize, Partition)> {
         let share = &self.shares[donor];
         let mut lighter = self.by_size.iter().take_while(|(size, _)| size + 1 < share.len());
-        lighter.find_map(|&(_, taker)| Some((taker, last_of(share, &members[taker].topics)?)))
+        lighter.find_map(|&(_, recipient)| {
+            Some((recipient, last_of(share, &members[recipient].topics)?))
+        })
     }
 }
 
-/// The last partition of `share` in any of `topics`. Each set skips ahead to the other's next topic,
-/// so the cost does not grow with the partitions.
+/// The last partition of `share` that is in one of `topics`. The search skips whole topics in both
+/// sets, so its cost does not grow with the number of partitions.
 fn last_of(share: &BTreeSet<Partition>, topics: &BTreeSet<TopicId>) -> Option<Partition> {
     let mut last = *share.last()?;
     loop {
@@ -127,14 +131,15 @@ fn uniform(
         }
     }
 
-    // The heaviest member gives first, so that none gives a partition and later needs one back.
+    // The most loaded member gives first, so that no member gives up a partition and later needs
+    // one back.
     let mut has_moved = true;
     while std::mem::take(&mut has_moved) {
         let mut donors = loads.by_size.clone();
         while let Some((_, donor)) = donors.pop_last() {
-            if let Some((taker, partition)) = loads.taker(donor, members) {
+            if let Some((recipient, partition)) = loads.recipient(donor, members) {
                 loads.change(donor, |share| share.remove(&partition));
-                loads.change(taker, |share| share.insert(partition));
+                loads.change(recipient, |share| share.insert(partition));
                 donors.insert((loads.shares[donor].len(), donor));
                 has_moved = true;
             }

@@ -1,4 +1,4 @@
-//! The checks on a member's request that need no group.
+//! The checks of a member's request that do not depend on its group.
 
 use tidegate_protocol::messages::ConsumerGroupHeartbeatRequest as Request;
 use tidegate_protocol::{ApiError, ErrorCode};
@@ -7,22 +7,22 @@ use super::assignor::Assignor;
 use super::heartbeat::JOIN_EPOCH;
 use super::member::AWAY_EPOCH;
 use crate::group::{Client, GroupConfig};
-use crate::pattern::WholeName;
+use crate::pattern::NamePattern;
 
-/// A heartbeat that has passed the checks that need no group. They can be slow, so they are made
-/// before the coordinator is locked.
+/// A heartbeat that has passed the checks that do not depend on its group. Those checks can be
+/// slow, so they run before the coordinator is locked.
 #[derive(Debug)]
 pub struct CheckedHeartbeat<'a> {
     pub(in crate::group) request: &'a Request,
     /// The request's pattern, compiled.
-    pub(super) regex: Option<WholeName>,
+    pub(super) regex: Option<NamePattern>,
 }
 
 impl<'a> CheckedHeartbeat<'a> {
     pub fn new(request: &'a Request, client: &Client<'_>) -> Result<Self, ApiError> {
         check_fields(request, client)?;
         let text = request.subscribed_topic_regex.as_deref().filter(|text| !text.is_empty());
-        Ok(Self { request, regex: text.map(WholeName::new).transpose()? })
+        Ok(Self { request, regex: text.map(NamePattern::new).transpose()? })
     }
 }
 
@@ -72,7 +72,8 @@ fn check_fields(request: &Request, client: &Client<'_>) -> Result<(), ApiError> 
     Ok(())
 }
 
-/// Checks that a member's record fits, with these topic names and `other_bytes` besides.
+/// Checks that a member's record, with these topic names and `other_bytes` more, is small enough to
+/// store.
 pub(in crate::group) fn check_size(
     topic_names: &[String],
     other_bytes: usize,

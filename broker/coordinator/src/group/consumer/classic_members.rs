@@ -1,7 +1,8 @@
-//! Members that still speak the classic protocol, in a group that is moving over.
+//! Members that still use the classic protocol, in a group that has become a consumer group.
 //!
-//! A join reconciles the member and returns its epoch as the generation. It is never the leader, and
-//! its sync gets what the broker assigned. A heartbeat asks it to join whenever it could advance.
+//! JoinGroup reconciles such a member, and returns its epoch as the generation. The member is never
+//! the leader, and SyncGroup returns what the broker assigned. A heartbeat tells the member to join
+//! again whenever it could move closer to its target.
 
 use std::collections::BTreeSet;
 
@@ -29,7 +30,7 @@ pub(super) fn by_id(named: &[TopicPartition], topics: &dyn Topics) -> BTreeSet<P
     known.flat_map(|(id, partitions)| partitions.iter().map(move |&index| (id, index))).collect()
 }
 
-/// A classic member's details, apart from who it is.
+/// A classic member's details, without its instance id and client.
 pub(super) fn subscribed(
     subscription: &ConsumerProtocolSubscription,
     classic: ClassicDetails,
@@ -71,7 +72,8 @@ impl ConsumerGroup {
         ticket: Ticket,
         step: &mut Step<'_>,
     ) -> Result<(), ErrorCode> {
-        // The group must be able to become a classic one again.
+        // All classic members must share a protocol, so that the group can become a classic group
+        // again.
         let classic = || self.members.values().filter_map(|member| member.details.classic.as_ref());
         let is_shared = |name: &String| {
             classic().all(|other| other.protocols.iter().any(|protocol| protocol.name == *name))
@@ -105,7 +107,7 @@ impl ConsumerGroup {
         if !is_new && instance_id.is_some() {
             self.identified(identity)?;
         }
-        self.make_room_for(identity, |_| true, step).map_err(|error| error.code)?;
+        self.prepare_join(identity, |_| true, step).map_err(|error| error.code)?;
 
         let classic = ClassicDetails {
             session_timeout_ms: request.session_timeout_ms,
@@ -163,7 +165,8 @@ impl ConsumerGroup {
             request.generation_id,
         )?;
         member.keep_alive(step);
-        // A member that must revoke learns what to keep from this reply.
+        // A member that must revoke partitions still gets its assignment, which tells it what to
+        // keep.
         if member.epoch < group_epoch && member.progress != Progress::Revoking {
             return Err(ErrorCode::REBALANCE_IN_PROGRESS);
         }
@@ -205,7 +208,7 @@ impl ConsumerGroup {
         identity: Identity<'_>,
         step: &mut Step<'_>,
     ) -> Result<(), ErrorCode> {
-        let member_id = identity.leaver(|instance_id| self.holder_of(instance_id))?;
+        let member_id = identity.leaving_member_id(|instance_id| self.holder_of(instance_id))?;
         self.member(&member_id)?;
         self.remove(&member_id, "it left", step);
         Ok(())

@@ -18,12 +18,13 @@ use crate::group::{Client, Step};
 pub(super) const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;
 
-/// Sorted and without repeats.
+/// The names, sorted and without repeats.
 pub(super) fn topic_set(names: &[String]) -> Vec<String> {
     names.iter().collect::<BTreeSet<_>>().into_iter().cloned().collect()
 }
 
-/// A heartbeat leaves out what has not changed.
+/// Merges a heartbeat into a member's details. A heartbeat leaves out the fields that have not
+/// changed.
 fn updated_details(old: MemberValue, request: &Request, client: &Client<'_>) -> MemberValue {
     let old = if request.member_epoch == JOIN_EPOCH { MemberValue::default() } else { old };
     MemberValue {
@@ -62,7 +63,7 @@ impl ConsumerGroup {
         let identity = Identity::new(&member_id, &request.instance_id);
         let owned = request.topic_partitions.as_deref().map(flatten);
         match request.member_epoch {
-            JOIN_EPOCH => self.make_room_for(identity, Member::is_replaceable, step)?,
+            JOIN_EPOCH => self.prepare_join(identity, Member::is_replaceable, step)?,
             epoch @ (LEAVE_EPOCH | AWAY_EPOCH) => {
                 self.leave(identity, epoch, step)?;
                 return Ok(Response {
@@ -89,13 +90,15 @@ impl ConsumerGroup {
 
         let member = self.members.get_mut(&member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
         member.keep_alive(step);
-        // A client sends all its fields after an error, when it may have missed a reply.
+        // A client sends all its fields after an error. It may have missed a reply, so send its
+        // assignment again.
         let is_full_request = request.rebalance_timeout_ms >= 0 && owned.is_some();
-        let must_tell = is_reassigned || is_full_request || request.member_epoch != member.epoch;
+        let sends_assignment =
+            is_reassigned || is_full_request || request.member_epoch != member.epoch;
         Ok(Response {
             member_epoch: member.epoch,
             heartbeat_interval_ms: step.config.consumer_heartbeat_interval_ms,
-            assignment: must_tell
+            assignment: sends_assignment
                 .then(|| Assignment { topic_partitions: by_topic(member.assigned.keys()) }),
             member_id: Some(member_id),
             ..Response::default()
@@ -107,9 +110,9 @@ impl ConsumerGroup {
         self.member(identity.member_id)
     }
 
-    /// Prepares for a join. A static member takes over what the last holder of its instance id had,
-    /// if `may_replace` that one.
-    pub(super) fn make_room_for(
+    /// Checks that a member may join. A static member inherits the state of its instance id's
+    /// previous holder, if `may_replace` accepts that holder.
+    pub(super) fn prepare_join(
         &mut self,
         identity: Identity<'_>,
         may_replace: fn(&Member) -> bool,
@@ -157,11 +160,12 @@ impl ConsumerGroup {
         if epoch == LEAVE_EPOCH {
             self.remove(identity.member_id, "it left", step);
         } else if let Some(mut member) = self.take(identity.member_id) {
-            // It keeps its partitions until it is back, or its session ends.
+            // A static member keeps its partitions until it returns or its session ends.
             member.revoking.clear();
             member.assigned.values_mut().for_each(|since| *since = JOIN_EPOCH);
-            (member.epoch, member.progress, member.rebalance_deadline) =
-                (AWAY_EPOCH, Progress::Stable, None);
+            member.epoch = AWAY_EPOCH;
+            member.progress = Progress::Stable;
+            member.rebalance_deadline = None;
             stored::write_assignment(identity.member_id, &member, step);
             self.insert(identity.member_id.to_owned(), member);
         }
@@ -170,7 +174,8 @@ impl ConsumerGroup {
 }
 
 impl Member {
-    /// A classic static member never says that it has left.
+    /// Whether a new member may take this one's instance id. A classic static member can always be
+    /// replaced, because it never says that it has left.
     fn is_replaceable(&self) -> bool {
         self.epoch == AWAY_EPOCH || self.is_classic()
     }

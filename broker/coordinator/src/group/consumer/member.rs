@@ -15,14 +15,14 @@ pub(super) const AWAY_EPOCH: i32 = -2;
 /// Partitions, each with the member epoch in which it was assigned.
 pub(super) type Held = BTreeMap<Partition, i32>;
 
-/// How far a member is from its target. The numbers are stored.
+/// How far a member is from its target. The discriminants are part of the stored format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Progress {
     #[default]
     Stable = 0,
-    /// It must give partitions up before it moves to the next epoch.
+    /// The member must revoke partitions before it moves to the next epoch.
     Revoking = 1,
-    /// It waits for others to give partitions up.
+    /// The member is waiting for other members to revoke partitions.
     Waiting = 2,
 }
 
@@ -30,14 +30,15 @@ pub(super) enum Progress {
 pub(super) struct Member {
     pub details: MemberValue,
     pub epoch: i32,
-    /// Accepted too, in case the reply that raised the epoch was lost.
+    /// This epoch is also accepted, in case the reply that raised the epoch was lost.
     pub previous_epoch: i32,
     pub progress: Progress,
     pub assigned: Held,
     pub revoking: Held,
     pub target: BTreeSet<Partition>,
     pub session_deadline: Timestamp,
-    /// By when it must have revoked, or if it is classic, joined or synced.
+    /// The time by which the member must revoke its partitions. A classic member must join or sync
+    /// by then.
     pub rebalance_deadline: Option<Timestamp>,
 }
 

@@ -1,6 +1,7 @@
-//! Turning a live classic group into a consumer group, and back.
+//! Converts a live classic group into a consumer group, and back.
 //!
-//! A conversion is one batch, since half of one would lose members that still hold partitions.
+//! A conversion is written as one batch, because half of one would lose members that still hold
+//! partitions.
 
 use tidegate_protocol::{ApiError, ErrorCode};
 
@@ -11,12 +12,14 @@ use crate::group::classic::{self, ClassicGroup};
 use crate::group::formats::{ClassicDetails, MemberValue};
 use crate::group::{Step, Topics, embedded};
 
-/// `None` if the member's assignor keeps data of its own in assignments, as Kafka Streams does.
+/// Converts a classic member. Returns `None` if its assignor keeps its own data in assignments, as
+/// Kafka Streams does.
 fn upgraded(member: &classic::Member, epoch: i32, topics: &dyn Topics) -> Option<Member> {
     let subscription = embedded::subscription(&member.protocols.first()?.metadata)?;
     let assignment = embedded::assignment(&member.assignment)
         .filter(|assignment| assignment.user_data.as_ref().is_none_or(|data| data.is_empty()))?;
-    // A cooperative member may not have given up yet what its last assignment left out.
+    // Include the owned partitions, because a cooperative member may not yet have revoked those
+    // that its last assignment left out.
     let target = &by_id(&assignment.assigned_partitions, topics)
         | &by_id(&subscription.owned_partitions, topics);
     let classic = ClassicDetails {
@@ -81,8 +84,8 @@ impl ConsumerGroup {
         Ok(group)
     }
 
-    /// The classic group that takes this one's place, once only classic members are left.
-    /// While that would be too large, they go on as members of this one.
+    /// Converts this group to a classic group, once only classic members are left. Returns `None`
+    /// while the classic group would be too large to store, and the members then stay in this one.
     pub fn downgrade(&mut self, step: &mut Step<'_>) -> Option<ClassicGroup> {
         if self.is_empty()
             || self.classic_count < self.members.len()
@@ -107,7 +110,7 @@ impl ConsumerGroup {
             (member_id.clone(), member)
         });
         let mut group =
-            ClassicGroup::settled(embedded::CONSUMER.to_owned(), self.target_epoch, members);
+            ClassicGroup::with_members(embedded::CONSUMER.to_owned(), self.target_epoch, members);
         step.effects.pending_records.allow_split();
         let fits = group.is_within_size(step)
             && step.write_if_it_fits(|step| {

@@ -33,19 +33,20 @@ pub(super) struct ConsumerGroup {
     epoch: i32,
     /// The epoch for which the members' targets were computed.
     target_epoch: i32,
-    /// Of the subscribed topics' ids and sizes, as of `epoch`.
+    /// A hash of the subscribed topics' ids and partition counts, as of `epoch`.
     topics_hash: i64,
-    /// The revision of the topics at which that hash was last compared.
+    /// The revision of the topics at which `topics_hash` was last checked.
     checked_revision: Option<u64>,
     members: BTreeMap<String, Member>,
     /// The member id of each static member.
     instances: BTreeMap<String, String>,
     subscriptions: Subscriptions,
-    /// How many members hold or are giving up each partition. Only a conversion can leave two.
+    /// How many members hold or are revoking each partition. Only a conversion can make that more
+    /// than one.
     holders: HashMap<Partition, u32>,
     /// How many members speak the classic protocol.
     classic_count: usize,
-    /// The epoch in which it was found too large to become a classic group.
+    /// The epoch in which the group was found too large to become a classic group.
     oversized_epoch: Option<i32>,
     /// When a member last left. An empty group's offsets expire from then.
     last_departure: Timestamp,
@@ -68,11 +69,14 @@ impl ConsumerGroup {
         let is_settled = |member: &Member| {
             member.progress == Progress::Stable && member.epoch == self.target_epoch
         };
-        match () {
-            () if self.is_empty() => "Empty",
-            () if self.epoch > self.target_epoch => "Assigning",
-            () if self.members.values().all(is_settled) => "Stable",
-            () => "Reconciling",
+        if self.is_empty() {
+            "Empty"
+        } else if self.epoch > self.target_epoch {
+            "Assigning"
+        } else if self.members.values().all(is_settled) {
+            "Stable"
+        } else {
+            "Reconciling"
         }
     }
 
@@ -94,7 +98,7 @@ impl ConsumerGroup {
         self.members.insert(member_id, member);
     }
 
-    /// The inverse of `insert`. It writes nothing.
+    /// The inverse of `insert`. It writes no records.
     fn take(&mut self, member_id: &str) -> Option<Member> {
         let member = self.members.remove(member_id)?;
         member
@@ -141,7 +145,8 @@ impl ConsumerGroup {
         }
     }
 
-    /// An older epoch will do for partitions that the member has held ever since (KIP-1251).
+    /// Checks a member that commits offsets. An older epoch is accepted for partitions that the
+    /// member has held since that epoch (KIP-1251).
     pub fn check_committer(
         &self,
         member_id: &str,

@@ -7,7 +7,8 @@ use super::{ConsumerGroup, Partition, release, stored};
 use crate::group::Step;
 
 impl ConsumerGroup {
-    /// `owned` is what the member says that it has, if it says. Returns whether its assignment changed.
+    /// Moves a member toward its target, and returns whether its assignment changed. `owned` is the
+    /// partitions that the member reports, if its request lists them.
     pub(super) fn reconcile(
         &mut self,
         member_id: &str,

@@ -59,7 +59,8 @@ pub(super) fn write_member(member_id: &str, member: &Member, step: &mut Step<'_>
     write_assignment(member_id, member, step);
 }
 
-/// The member's own record goes last, because a replay takes that as the end of the member.
+/// Deletes a member's records. Its `MEMBER` record goes last, because a replay removes the member
+/// when it sees that tombstone.
 pub(super) fn write_member_tombstones(member_id: &str, step: &mut Step<'_>) {
     for kind in [kind::MEMBER_ASSIGNMENT, kind::MEMBER_TARGET, kind::MEMBER] {
         step.effects.pending_records.push(part_tombstone(kind, member_id, step));

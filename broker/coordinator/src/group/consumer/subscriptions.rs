@@ -8,15 +8,15 @@ use super::stored::part_tombstone;
 use crate::Record;
 use crate::group::formats::{MemberValue, PatternValue, kind};
 use crate::group::{Client, Step};
-use crate::pattern::WholeName;
+use crate::pattern::NamePattern;
 
 #[derive(Debug, Default)]
 struct Pattern {
     subscribers: usize,
     topic_names: Vec<String>,
-    /// The revision of the topics that it was last matched against.
+    /// The revision of the topics that the pattern was last matched against.
     matched_at: Option<u64>,
-    compiled: Option<WholeName>,
+    compiled: Option<NamePattern>,
 }
 
 #[derive(Debug, Default)]
@@ -56,7 +56,7 @@ impl Subscriptions {
         }
     }
 
-    /// May repeat names.
+    /// The topics that any member subscribes to. Names may repeat.
     pub fn topic_names(&self) -> impl Iterator<Item = &str> {
         self.names
             .keys()
@@ -64,7 +64,7 @@ impl Subscriptions {
             .map(String::as_str)
     }
 
-    /// May repeat names.
+    /// The topics that this member subscribes to. Names may repeat.
     pub fn topic_names_of<'a>(&'a self, member: &'a MemberValue) -> impl Iterator<Item = &'a str> {
         let pattern = pattern_of(member).and_then(|pattern| self.patterns.get(pattern));
         member
@@ -74,12 +74,13 @@ impl Subscriptions {
             .map(String::as_str)
     }
 
-    /// Matches the member's pattern against the topics that its client may see, if they have
-    /// changed. Says whether the result has. `compiled` is that pattern, if the request had it.
+    /// Matches the member's pattern against the topics that its client may see, if the topics have
+    /// changed since the last match. Returns whether the result changed. `compiled` is the compiled
+    /// pattern, if the request included it.
     pub fn refresh_pattern(
         &mut self,
         member: &MemberValue,
-        compiled: Option<WholeName>,
+        compiled: Option<NamePattern>,
         client: &Client<'_>,
         step: &mut Step<'_>,
     ) -> bool {
@@ -93,7 +94,7 @@ impl Subscriptions {
             return false;
         }
         let Some(regex) =
-            pattern.compiled.take().or(compiled).or_else(|| WholeName::new(text).ok())
+            pattern.compiled.take().or(compiled).or_else(|| NamePattern::new(text).ok())
         else {
             return false;
         };

@@ -1,4 +1,4 @@
-//! The group's epoch, and the assignment that it aims for.
+//! The group's epoch and its target assignment.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ impl ConsumerGroup {
         self.subscribed_topics().filter_map(|name| Some((name, topics.named(name)?))).collect()
     }
 
-    /// It is stored, so it must not depend on the process or the release.
+    /// The hash is stored, so it must be the same in every process and release.
     fn hash_topics(&self, topics: &dyn Topics) -> i64 {
         let (mut ids, mut counts) = (Vec::new(), Vec::new());
         for info in self.existing_topics(topics).values() {
@@ -32,7 +32,7 @@ impl ConsumerGroup {
         self.write_epoch(step);
     }
 
-    /// Takes in what a member says of itself, and says whether that calls for a new assignment.
+    /// Stores a member's details, and returns whether the change needs a new assignment.
     pub(super) fn update_details(
         &mut self,
         member_id: &str,
@@ -43,7 +43,7 @@ impl ConsumerGroup {
             return false;
         }
         let before = self.take(member_id);
-        let is_same_wish = before.as_ref().is_some_and(|member| {
+        let is_same_subscription = before.as_ref().is_some_and(|member| {
             let old = &member.details;
             (&old.topic_names, &old.topic_pattern, &old.assignor)
                 == (&details.topic_names, &details.topic_pattern, &details.assignor)
@@ -52,7 +52,7 @@ impl ConsumerGroup {
         member.details = details;
         stored::write_details(member_id, &member, step);
         self.insert(member_id.to_owned(), member);
-        !is_same_wish
+        !is_same_subscription
     }
 
     /// The assignor that most members ask for.
@@ -66,7 +66,8 @@ impl ConsumerGroup {
         if for_range * 2 > asked().count() { Assignor::Range } else { Assignor::Uniform }
     }
 
-    /// Raises the epoch if the subscriptions or their topics have changed, and brings the targets up to it.
+    /// Raises the epoch if the subscriptions or their topics have changed, and computes the targets
+    /// for the current epoch.
     pub(super) fn update_target(&mut self, subscriptions_changed: bool, step: &mut Step<'_>) {
         let revision = Some(step.topics.revision());
         if subscriptions_changed
@@ -96,7 +97,8 @@ impl ConsumerGroup {
         for ((member_id, member), target) in self.members.iter_mut().zip(targets) {
             if member.target != target {
                 member.target = target;
-                // Nobody acts on targets before their epoch is written; until then a load assigns anew.
+                // The batch may be split here. No member acts on a target before the target epoch
+                // is written, and a coordinator that loads sooner computes the targets again.
                 step.effects.pending_records.allow_split();
                 stored::write_target(member_id, member, step);
             }

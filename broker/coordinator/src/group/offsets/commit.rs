@@ -19,10 +19,11 @@ const EPOCH_ERRORS_VERSION: i16 = 9;
 const TXN_TOPIC_IDS_VERSION: i16 = 6;
 const TXN_EPOCH_ERRORS_VERSION: i16 = 6;
 
-/// The most that one request may write. Each of its records repeats the group's id.
+/// The most that one request may write. A small request can write a lot, because each record
+/// repeats the group id.
 const MAX_COMMIT_BYTES: usize = 8 << 20;
 
-/// Either kind of commit.
+/// An OffsetCommit or a TxnOffsetCommit.
 #[derive(Clone, Debug)]
 pub struct CommitRequest {
     pub offsets: OffsetCommitRequest,
@@ -75,7 +76,8 @@ impl CommitRequest {
         version >= if is_transactional { TXN_TOPIC_IDS_VERSION } else { TOPIC_IDS_VERSION }
     }
 
-    /// Older versions have one error for every kind of stale member.
+    /// Maps an error to the request's version. Older versions use `ILLEGAL_GENERATION` for every
+    /// kind of stale member.
     fn error_for(&self, error: ErrorCode, version: i16) -> ErrorCode {
         let is_transactional = self.transaction.is_some();
         let is_old = version
@@ -104,8 +106,8 @@ fn answer(
     }
 }
 
-/// A checked commit. Its offsets are not applied yet, since the log may still refuse a fenced
-/// producer: append the records as one batch, and then replay them.
+/// A commit that has been checked but not applied, because the log may still refuse a fenced
+/// producer. The caller appends the records as one batch, and then replays them.
 #[derive(Debug, Default)]
 pub struct PreparedCommit {
     pub records: Vec<Record>,
@@ -205,7 +207,8 @@ impl Group {
             offsets.generation_id_or_member_epoch,
         );
         if generation < 0 {
-            // A transaction needs no member: its producer's epoch fences it.
+            // A transactional commit need not name a member, because the producer's epoch fences
+            // it.
             let is_anonymous = identity.member_id.is_empty() && identity.instance_id.is_none();
             if self.membership.is_empty() || is_anonymous && request.transaction.is_some() {
                 return Ok(());

@@ -1,4 +1,4 @@
-//! The ways in which offsets go: on request, with their topic, and with age.
+//! Deletes offsets: on request, when their topic is deleted, and when they expire.
 
 use std::collections::BTreeSet;
 
@@ -26,7 +26,7 @@ impl GroupCoordinator {
             }
             let subscribed =
                 group.membership.subscribed_topics().ok_or(ErrorCode::NON_EMPTY_GROUP)?;
-            let mut doomed = BTreeSet::new();
+            let mut to_delete = BTreeSet::new();
             let topics = request.topics.iter().map(|topic| {
                 let partition_count =
                     context.topics.named(&topic.name).map_or(0, |info| info.partition_count);
@@ -41,7 +41,7 @@ impl GroupCoordinator {
                             } else if subscribed.contains(&topic.name) {
                                 ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC
                             } else {
-                                doomed.insert((&*topic.name, partition_index));
+                                to_delete.insert((&*topic.name, partition_index));
                                 ErrorCode::NONE
                             };
                             OffsetDeleteResponsePartition { partition_index, error_code }
@@ -55,7 +55,7 @@ impl GroupCoordinator {
             let topics = topics.collect();
             group
                 .offsets
-                .delete_where(step, |topic, partition, _| doomed.contains(&(topic, partition)));
+                .delete_where(step, |topic, partition, _| to_delete.contains(&(topic, partition)));
             Ok(topics)
         })
     }
@@ -72,7 +72,8 @@ impl GroupCoordinator {
         });
     }
 
-    /// Call it after a topic was deleted. Until then such offsets are hidden, but still stored.
+    /// Call this after a topic is deleted. Until then, the topic's offsets are hidden but still
+    /// stored.
     pub fn drop_offsets_of_deleted_topics(&mut self, context: &Context<'_>) {
         self.with_each_group(context, |group, step| {
             group.offsets.delete_where(step, |topic, _, committed| {
@@ -87,7 +88,8 @@ impl GroupCoordinator {
 }
 
 impl Group {
-    /// An offset expires only while no member subscribes to its topic. An empty group goes with its last offset.
+    /// Expires old offsets of the topics that no member subscribes to. An empty group is deleted
+    /// with its last offset.
     fn expire_offsets(&mut self, step: &mut Step<'_>) {
         let Some(subscribed) = self.membership.subscribed_topics() else { return };
         let (empty_since, is_awaited) = match &self.membership {

@@ -39,7 +39,8 @@ impl GroupCoordinator {
         })
     }
 
-    /// With `require_stable`, an offset that an open transaction may replace is not given.
+    /// With `require_stable`, an offset that an open transaction may replace gets
+    /// `UNSTABLE_OFFSET_COMMIT`.
     pub fn fetch_offsets(
         &self,
         request: &OffsetFetchRequestGroup,
@@ -92,7 +93,8 @@ impl GroupCoordinator {
             });
             return Ok(all.collect());
         };
-        // Each copy of a repeated partition would carry its metadata again.
+        // Answer a repeated partition only once, because each answer would carry its metadata
+        // again.
         let mut seen = HashMap::<_, HashSet<i32>>::new();
         let answer = |topic: &OffsetFetchRequestTopics| {
             let seen = seen.entry((topic.name.clone(), topic.topic_id)).or_default();

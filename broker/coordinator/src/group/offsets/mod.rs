@@ -18,13 +18,13 @@ use crate::{LoadError, Record};
 pub(super) struct Committed {
     value: OffsetValue,
     topic_id: TopicId,
-    /// Its place among the coordinator's commits. The later record wins, even if the earlier one's
-    /// transaction ends after it, because compaction will keep the later.
+    /// The position of this commit in log order. The later record wins, even if the earlier one's
+    /// transaction ends after it, because compaction keeps the later record.
     order: u64,
 }
 
 impl Committed {
-    /// Whether its topic is gone, perhaps to make way for another of the same name.
+    /// Whether the offset's topic has been deleted, even if a new topic has the same name.
     fn is_orphan(&self, topic: &str, topics: &dyn Topics) -> bool {
         topics.named(topic).is_none_or(|found| self.topic_id.is_set() && found.id != self.topic_id)
     }
@@ -49,7 +49,7 @@ fn tombstone(group_id: &str, topic: &str, partition: i32) -> Record {
 #[derive(Debug, Default)]
 pub(super) struct Offsets {
     committed: Table,
-    /// Those of transactions that have not ended.
+    /// The offsets of transactions that have not ended.
     pending: BTreeMap<ProducerId, Table>,
 }
 
@@ -76,17 +76,18 @@ impl Offsets {
         self.pending.retain(|_, table| !table.is_empty());
     }
 
-    /// Deletes each partition's offset, committed and pending, if `is_doomed` holds for one of them.
+    /// Deletes a partition's committed and pending offsets, if `should_delete` is true for any of
+    /// them.
     pub fn delete_where(
         &mut self,
         step: &mut Step<'_>,
-        is_doomed: impl Fn(&str, i32, &Committed) -> bool,
+        should_delete: impl Fn(&str, i32, &Committed) -> bool,
     ) {
         let all = self.pending.values().chain([&self.committed]).flat_map(entries);
-        let doomed =
-            all.filter(|&(topic, partition, committed)| is_doomed(topic, partition, committed));
+        let to_delete =
+            all.filter(|&(topic, partition, committed)| should_delete(topic, partition, committed));
         for (topic, partition) in
-            doomed.map(|(topic, partition, _)| (topic.to_owned(), partition)).collect::<Vec<_>>()
+            to_delete.map(|(topic, partition, _)| (topic.to_owned(), partition)).collect::<Vec<_>>()
         {
             step.effects.pending_records.push(tombstone(step.group_id, &topic, partition));
             step.effects.pending_records.allow_split();
