@@ -3,17 +3,17 @@
 use tidegate_protocol::records::{BatchHeader, Records, TimestampType};
 use tidegate_protocol::{Offset, Timestamp};
 
-/// The most that one call is given, short of a single larger record.
+/// The most bytes that one call is given, unless a single record is larger.
 const PART_BYTES: usize = 256 << 10;
 const PART_RECORDS: u32 = 4096;
 
 /// Who is writing or reading, and where.
 #[derive(Clone, Copy, Debug)]
 pub struct Context<'a> {
-    /// The name that the client used: for a filter, the view's.
+    /// The name that the client used. For a filter, that is the view's name.
     pub topic: &'a str,
     pub partition: i32,
-    /// As ACLs write it, such as `User:alice`.
+    /// The principal in ACL form, such as `User:alice`.
     pub principal: &'a str,
     pub client_id: &'a str,
 }
@@ -49,8 +49,8 @@ impl<'a> Batch<'a> {
         Self { base_offset: Offset::NONE, ..Self::stored(header, records) }
     }
 
-    /// Cuts the batch between records. Each part is one call, so that a plugin's limits on time and
-    /// memory need not depend on how many records a producer puts in a batch.
+    /// Splits the batch at record boundaries. Each part is one call, so a plugin's time and memory
+    /// limits need not depend on how many records a producer puts in a batch.
     pub fn parts(self) -> impl Iterator<Item = Self> {
         let mut remainder = Some(self);
         std::iter::from_fn(move || {
@@ -75,16 +75,18 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// What follows if a filter's call times out, which decides how the breaker counts it.
+/// What the caller will do if a filter's call times out. This decides how the circuit breaker
+/// counts the timeout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Attempt {
-    /// The records are given up on. It counts.
+    /// The caller gives up on the records. The timeout counts against the plugin.
     Final,
-    /// The batch is retried record by record. It does not count, or it would open the breaker
-    /// ahead of its records.
+    /// The caller retries the batch record by record. The timeout does not count, because it could
+    /// open the breaker before those retries run.
     BeforeRetry,
-    /// The reader stays at this batch and asks for it again. It counts once, and after that only
-    /// against the batch, so that one batch does not close the view's other partitions.
+    /// The reader asks for the same batch again. The first timeout counts against the plugin, and
+    /// later ones only against the batch, so that one batch cannot block the view's other
+    /// partitions.
     Repeated,
 }
 

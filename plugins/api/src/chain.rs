@@ -3,39 +3,28 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::{Attempt, Batch, Context, Failure, Plugin, Verdict, rewrite};
+use crate::{Attempt, Batch, Context, Failure, Plugin, Survivors, Verdict, rewrite};
 
-/// How long a filter is retried record by record before the verdicts so far are handed back.
+/// How long a filter is retried record by record. After that, the verdicts so far are returned.
 const RETRY_TIME: Duration = Duration::from_millis(500);
 
-/// What a chain does when a filter fails. Letting the records through would leak them.
+/// What a chain does when a filter fails. There is no option to pass the records, because that
+/// would leak them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnFilterError {
     Fail,
-    /// Retries the batch record by record, and drops those that fail. A call that cannot be made,
-    /// or the end of the time for retries, stops it after the last record judged. With none, it fails.
+    /// Retries the batch record by record, and drops the records that fail. The chain stops early
+    /// if a call cannot be made or the time for retries runs out. It then returns the records
+    /// judged so far, or fails if there are none.
     Drop,
 }
 
-/// What a chain made of a batch, or of its first records.
+/// A chain's result for a batch, or for the first records of a batch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Judged {
     pub survivors: Survivors,
-    /// If the chain stopped short, the offset delta of the last record that it judged.
+    /// If the chain stopped early, the offset delta of the last record that it judged.
     pub stopped_after: Option<i32>,
-}
-
-/// The records that came through every filter.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Survivors {
-    /// The batch is unchanged, and can go out as it is stored.
-    All,
-    None,
-    /// In the batch's own encoding, with their offset and timestamp deltas unchanged.
-    Some {
-        records: Vec<u8>,
-        count: u32,
-    },
 }
 
 /// The failure that stopped a chain.
@@ -59,7 +48,7 @@ pub struct FilterCall<'a> {
     pub failure: Option<&'a Failure>,
 }
 
-/// Gives each filter what the one before it left, and reports every call to `observe`.
+/// Runs each filter on the output of the one before it, and reports every call to `observe`.
 pub async fn run_chain(
     filters: &[Arc<dyn Plugin>],
     context: Context<'_>,
@@ -95,7 +84,8 @@ struct Step<'a> {
 }
 
 impl Step<'_> {
-    /// With too few verdicts comes the offset delta of the last record that has one.
+    /// Returns a verdict for each record. If it stops early, it also returns the offset delta of
+    /// the last record that has a verdict.
     async fn verdicts(&mut self, batch: Batch<'_>) -> Result<(Vec<Verdict>, Option<i32>), Failure> {
         match self.call(batch).await {
             Err(failure) if self.may_drop_after(&failure) => {}
@@ -141,7 +131,8 @@ impl Step<'_> {
         if gives_up { Ok(vec![Verdict::Drop]) } else { outcome }
     }
 
-    /// A filter that was not called has found no fault with the records.
+    /// Whether records may be dropped after this failure. They may not if the filter was never
+    /// called, because the records are then not at fault.
     fn may_drop_after(&self, failure: &Failure) -> bool {
         self.on_error == OnFilterError::Drop
             && !matches!(failure, Failure::BreakerOpen | Failure::NoInstance(_))

@@ -2,7 +2,7 @@
 
 use thiserror::Error;
 
-/// Why one call gave no verdict. Each message reads on from the plugin's name.
+/// Why one call gave no verdict. Each message is written to follow the plugin's name.
 #[derive(Clone, Debug, PartialEq, Eq, Error)]
 pub enum Failure {
     #[error("ran past its time limit of {limit_ms} ms")]
@@ -16,13 +16,14 @@ pub enum Failure {
     BadAnswer(String),
     #[error("was not called, because repeated timeouts have opened its breaker")]
     BreakerOpen,
-    /// The same module and parameters have started before, so this is the broker's fault.
+    /// A new instance failed to start. The same module and parameters have started before, so the
+    /// broker is at fault and not the plugin.
     #[error("was not called, because a new instance {0}")]
     NoInstance(String),
 }
 
 impl Failure {
-    /// The message without the plugin's own words, which may quote a record.
+    /// The message without any text from the plugin, which might quote a record.
     pub fn summary(&self) -> String {
         match self {
             Self::Trap(_) => "crashed".into(),

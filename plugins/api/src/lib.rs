@@ -16,8 +16,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 pub use call::{Attempt, Batch, Context, Header, Rejection, Replacement, Verdict};
-pub use chain::{ChainFailure, FilterCall, Judged, OnFilterError, Survivors, run_chain};
+pub use chain::{ChainFailure, FilterCall, Judged, OnFilterError, run_chain};
 pub use failure::{Failure, LoadError};
+pub use rewrite::Survivors;
 pub use settings::{Kind, Limits, LogLevel, Params};
 pub use topic::{Amendment, Operation, Topic, TopicChange, TopicVerdict};
 
@@ -32,7 +33,7 @@ pub struct Bundled {
     pub uses_position: bool,
     /// Whether it is a filter whose purpose is to rewrite records.
     pub rewrites: bool,
-    /// Rises with each change to the module, from one release to the next.
+    /// Rises in each release that changes the module.
     pub edition: u32,
     /// The SHA-256 of `bytes`, in lowercase hexadecimal.
     pub digest: &'static str,
@@ -78,15 +79,16 @@ pub trait Module: Send + Sync + 'static {
 pub trait Plugin: Send + Sync + 'static {
     async fn review_topic(&self, change: &TopicChange) -> Result<TopicVerdict, Failure>;
 
-    /// Names the bad records, in ascending order and once each. None accepts the batch.
+    /// Returns the rejected records, in ascending order and once each. An empty list accepts the
+    /// batch.
     async fn check_records(
         &self,
         context: Context<'_>,
         batch: Batch<'_>,
     ) -> Result<Vec<Rejection>, Failure>;
 
-    /// Gives each record's partition, or `None` to leave it where its client put it. `position`
-    /// is that of the first record, and the others count up from it.
+    /// Returns each record's partition, or `None` to leave the record where its client put it.
+    /// `position` is the first record's position, and the others count up from it.
     async fn partition(
         &self,
         context: Context<'_>,
@@ -104,7 +106,7 @@ pub trait Plugin: Send + Sync + 'static {
         self.attempt_filter(context, batch, Attempt::Final).await
     }
 
-    /// As `filter`, for a caller that may come back to the records after a timeout.
+    /// Like `filter`, for a caller that may try the records again after a timeout.
     async fn attempt_filter(
         &self,
         context: Context<'_>,

@@ -3,14 +3,27 @@
 use tidegate_protocol::Timestamp;
 use tidegate_protocol::records::{BatchBuilder, BatchHeader, Compression, Header, Record, Records};
 
-use crate::{Batch, Failure, Replacement, Survivors, Verdict};
+use crate::{Batch, Failure, Replacement, Verdict};
+
+/// The records that passed every filter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Survivors {
+    /// The batch is unchanged, and can go out as it is stored.
+    All,
+    None,
+    /// In the batch's own encoding, with their offset and timestamp deltas unchanged.
+    Some {
+        records: Vec<u8>,
+        count: u32,
+    },
+}
 
 pub(crate) fn split(batch: Batch<'_>) -> Result<Vec<Record<'_>>, Failure> {
     let records = Records::new(batch.records).collect::<Result<_, _>>();
     records.map_err(|error| Failure::BadAnswer(format!("the batch is malformed: {error}")))
 }
 
-/// Records past the last verdict are left out.
+/// Applies the verdicts to a batch. Records after the last verdict are left out.
 pub(crate) fn apply(batch: Batch<'_>, verdicts: &[Verdict]) -> Result<Survivors, Failure> {
     if verdicts.iter().all(|verdict| matches!(verdict, Verdict::Drop)) {
         return Ok(Survivors::None);
@@ -33,7 +46,7 @@ pub(crate) fn apply(batch: Batch<'_>, verdicts: &[Verdict]) -> Result<Survivors,
     Ok(Survivors::Some { records, count })
 }
 
-/// A batch of one record, whose deltas are those of `record`.
+/// Encodes the rewritten record as a batch of one, keeping its offset and timestamp deltas.
 fn replaced(record: &Record, with: &Replacement) -> Vec<u8> {
     let headers: Vec<_> = match &with.headers {
         None => record.headers().collect(),
@@ -44,7 +57,8 @@ fn replaced(record: &Record, with: &Replacement) -> Vec<u8> {
     };
     let from = BatchHeader { base_timestamp: Timestamp(0), ..BatchHeader::default() };
     let mut builder = BatchBuilder::new(Compression::None);
-    // A horizon pins the base timestamp, which the builder would otherwise move to this record.
+    // Setting a delete horizon fixes the base timestamp. Otherwise the builder would take it from
+    // this record, and the delta would change.
     builder.set_delete_horizon(from.base_timestamp);
     builder.keep_altered(&from, record, with.value.as_deref(), &headers);
     builder.finish()

@@ -62,7 +62,7 @@ impl Limits {
     pub const TIMEOUT_MS: RangeInclusive<u32> = 1..=10_000;
     pub const MEMORY_MIB: RangeInclusive<u32> = 2..=1024;
 
-    /// Explains which limit is out of bounds, if one is.
+    /// Fails, naming the limit, if one is out of bounds.
     pub fn validate(self) -> Result<(), String> {
         let limits = [
             ("timeout-ms", self.timeout_ms, Self::TIMEOUT_MS),

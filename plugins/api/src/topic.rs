@@ -46,12 +46,13 @@ pub struct TopicChange {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TopicVerdict {
     Allow,
-    /// Never the answer to a delete. The caller still has to validate the amended topic.
+    /// Never returned for a delete. The caller must still validate the amended topic.
     Amend(Amendment),
     Deny(String),
 }
 
-/// What a policy changes in a request. It sets partitions and replicas on a create only.
+/// What a policy changes in a request. It may set partitions and replicas only when a topic is
+/// created.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Amendment {
     pub partitions: Option<u32>,

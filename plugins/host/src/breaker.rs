@@ -1,4 +1,5 @@
-//! Stops calling a plugin that keeps timing out, since each such call burns its whole limit.
+//! A circuit breaker. It pauses the calls to a plugin that keeps timing out, because each such call
+//! uses its whole time limit.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
@@ -9,42 +10,44 @@ use parking_lot::Mutex;
 
 const TIMEOUTS_TO_OPEN: u32 = 5;
 const OPEN_FOR: Duration = Duration::from_secs(5);
-/// With more stuck batches than this the fault is the plugin's, and all its calls are paused.
+/// The most batches whose timeouts are counted separately. Further timeouts count against the
+/// plugin, and so can pause all its calls.
 const MAX_STUCK_BATCHES: usize = 16;
-/// A stuck batch that has not timed out for this long has no reader left.
+/// A batch that has not timed out for this long is forgotten, because no reader is retrying it.
 const STUCK_FOR: Duration = Duration::from_secs(60);
 
-/// A batch that its reader asks for until it gets an answer.
+/// Identifies a batch that a reader retries until it gets an answer.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Place {
+pub(crate) struct BatchKey {
     pub partition: i32,
     pub offset: i64,
 }
 
 #[derive(Default)]
 pub(crate) struct Breaker {
-    /// Whether `timeouts` holds any. A healthy plugin's calls never lock it.
-    is_troubled: AtomicBool,
+    /// Whether `timeouts` has any entry. This lets the calls of a healthy plugin skip the lock.
+    has_timeouts: AtomicBool,
     timeouts: Mutex<Timeouts>,
 }
 
 #[derive(Default)]
 struct Timeouts {
-    of_plugin: Option<Run>,
+    of_plugin: Option<Streak>,
     /// A batch that times out again pauses only its own calls.
-    of_batch: HashMap<Place, Run>,
+    of_batch: HashMap<BatchKey, Streak>,
 }
 
-/// Timeouts in a row. The count outlives a pause, so the first timeout after one starts another.
+/// Consecutive timeouts. A pause does not reset the count, so the first timeout after a pause
+/// starts another pause.
 #[derive(Clone, Copy)]
-struct Run {
+struct Streak {
     count: u32,
     last: Instant,
 }
 
-impl Run {
+impl Streak {
     fn after(earlier: Option<Self>, now: Instant) -> Self {
-        Self { count: earlier.map_or(1, |run| run.count.saturating_add(1)), last: now }
+        Self { count: earlier.map_or(1, |streak| streak.count.saturating_add(1)), last: now }
     }
 
     fn pauses(&self, now: Instant) -> bool {
@@ -53,34 +56,34 @@ impl Run {
 }
 
 impl Breaker {
-    pub fn is_open(&self, place: Option<Place>, now: impl FnOnce() -> Instant) -> bool {
-        if !self.is_troubled.load(Relaxed) {
+    pub fn is_open(&self, batch_key: Option<BatchKey>, now: impl FnOnce() -> Instant) -> bool {
+        if !self.has_timeouts.load(Relaxed) {
             return false;
         }
         let (now, mut timeouts) = (now(), self.timeouts.lock());
-        timeouts.of_batch.retain(|_, run| now < run.last + STUCK_FOR);
-        let of_batch = place.and_then(|place| timeouts.of_batch.get(&place));
-        timeouts.of_plugin.iter().chain(of_batch).any(|run| run.pauses(now))
+        timeouts.of_batch.retain(|_, streak| now < streak.last + STUCK_FOR);
+        let of_batch = batch_key.and_then(|batch_key| timeouts.of_batch.get(&batch_key));
+        timeouts.of_plugin.iter().chain(of_batch).any(|streak| streak.pauses(now))
     }
 
-    pub fn timed_out(&self, place: Option<Place>, now: Instant) {
+    pub fn timed_out(&self, batch_key: Option<BatchKey>, now: Instant) {
         let Timeouts { of_plugin, of_batch } = &mut *self.timeouts.lock();
-        let earlier = place.and_then(|place| of_batch.remove(&place));
+        let earlier = batch_key.and_then(|batch_key| of_batch.remove(&batch_key));
         if earlier.is_none() {
-            *of_plugin = Some(Run::after(*of_plugin, now));
+            *of_plugin = Some(Streak::after(*of_plugin, now));
         }
-        if let Some(place) = place.filter(|_| of_batch.len() < MAX_STUCK_BATCHES) {
-            of_batch.insert(place, Run::after(earlier, now));
+        if let Some(batch_key) = batch_key.filter(|_| of_batch.len() < MAX_STUCK_BATCHES) {
+            of_batch.insert(batch_key, Streak::after(earlier, now));
         }
-        self.is_troubled.store(true, Relaxed);
+        self.has_timeouts.store(true, Relaxed);
     }
 
-    pub fn answered(&self, place: Option<Place>) {
-        if self.is_troubled.load(Relaxed) {
+    pub fn answered(&self, batch_key: Option<BatchKey>) {
+        if self.has_timeouts.load(Relaxed) {
             let mut timeouts = self.timeouts.lock();
             timeouts.of_plugin = None;
-            timeouts.of_batch.retain(|&stuck, _| Some(stuck) != place);
-            self.is_troubled.store(!timeouts.of_batch.is_empty(), Relaxed);
+            timeouts.of_batch.retain(|&stuck, _| Some(stuck) != batch_key);
+            self.has_timeouts.store(!timeouts.of_batch.is_empty(), Relaxed);
         }
     }
 }
@@ -106,17 +109,18 @@ fn opens_for_a_while_and_closes_on_an_answer() {
 #[test]
 fn a_stuck_batch_pauses_only_itself_and_many_pause_the_plugin() {
     let (breaker, now) = (Breaker::default(), Instant::now());
-    let place = |partition| Some(Place { partition, offset: 0 });
-    let is_open = |partition| breaker.is_open(place(partition), || now);
-    (0..TIMEOUTS_TO_OPEN).for_each(|_| breaker.timed_out(place(0), now));
+    let batch_key = |partition| Some(BatchKey { partition, offset: 0 });
+    let is_open = |partition| breaker.is_open(batch_key(partition), || now);
+    (0..TIMEOUTS_TO_OPEN).for_each(|_| breaker.timed_out(batch_key(0), now));
     assert!(is_open(0) && !is_open(1));
-    breaker.answered(place(1));
+    breaker.answered(batch_key(1));
     assert!(is_open(0));
 
-    (1..=TIMEOUTS_TO_OPEN as i32).for_each(|partition| breaker.timed_out(place(partition), now));
+    (1..=TIMEOUTS_TO_OPEN as i32)
+        .for_each(|partition| breaker.timed_out(batch_key(partition), now));
     assert!(is_open(99));
 
-    assert!(!breaker.is_open(place(0), || now + STUCK_FOR));
-    breaker.answered(place(99));
-    assert!(!breaker.is_troubled.load(Relaxed));
+    assert!(!breaker.is_open(batch_key(0), || now + STUCK_FOR));
+    breaker.answered(batch_key(99));
+    assert!(!breaker.has_timeouts.load(Relaxed));
 }

@@ -10,7 +10,7 @@ use tidegate_plugin_api::{Kind, LoadError};
 use wasmtime::component::{Component, InstancePre, Linker};
 use wasmtime::{Config, Engine};
 
-use crate::instance::{self, Sandbox};
+use crate::sandbox::{self, Sandbox};
 use crate::ticker::Ticker;
 use crate::{contract, size};
 
@@ -20,7 +20,7 @@ pub(crate) struct Code {
     pub kind: Kind,
     /// The full name of the interface that it exports, with its version.
     pub interface: String,
-    /// Only running the module tells, so this is false until it has been probed.
+    /// Only running the module shows this, so it is false until the module has been probed.
     pub uses_position: bool,
     pub linked: InstancePre<Sandbox>,
     pub ticker: Arc<Ticker>,
@@ -43,7 +43,7 @@ impl Compiler {
             let engine = Engine::new(&config)?;
             let ticker = Arc::new(Ticker::start(engine.clone())?);
             wasmtime::Result::Ok(Self {
-                linker: instance::linker(&engine)?,
+                linker: sandbox::linker(&engine)?,
                 engine,
                 ticker,
                 cache_dir,
@@ -92,14 +92,16 @@ impl Compiler {
         })
     }
 
-    /// The name changes with wasmtime's version and settings, and with the processor.
+    /// The path of a module's cached code. It changes with wasmtime's version and settings, and
+    /// with the processor.
     fn cache_path(&self, digest: &str) -> Option<PathBuf> {
         let mut engine = DefaultHasher::new();
         self.engine.precompile_compatibility_hash().hash(&mut engine);
         Some(self.cache_dir.as_ref()?.join(format!("{digest}-{:016x}.cwasm", engine.finish())))
     }
 
-    /// A file is a checksum and then the code. One torn by a crash fails the check.
+    /// Reads a cache file, which is a checksum followed by the code. A file that a crash tore fails
+    /// the check.
     #[allow(unsafe_code)]
     fn read_cache(&self, path: &Path) -> Option<Component> {
         let file = fs::read(path).ok()?;
@@ -127,7 +129,7 @@ fn write_cache(path: &Path, module_digest: &str, component: &Component) -> wasmt
     Ok(fs::write(path, [digest(&SHA256, &code).as_ref(), &code].concat())?)
 }
 
-/// Deletes a module's code for every engine.
+/// Deletes a module's cached code, for every version of the engine.
 pub(crate) fn evict(cache_dir: &Path, module_digest: &str) -> io::Result<()> {
     let prefix = format!("{module_digest}-");
     for entry in fs::read_dir(cache_dir)? {

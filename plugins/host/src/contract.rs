@@ -22,8 +22,8 @@ pub(crate) struct Export<'a> {
     pub version: &'a str,
 }
 
-/// Versions of one major number only add to each other. A module that needs an addition which
-/// this broker lacks fails to link, with that function's name.
+/// Whether the version has the same major number as the WIT. Such versions only add functions. A
+/// module that needs a function which this broker lacks fails to link, and the error names it.
 fn is_compatible(version: &str) -> bool {
     let numbers: Vec<_> = version.split('.').collect();
     numbers.len() == 3
@@ -70,7 +70,8 @@ pub(crate) fn classify<'a>(
     }
 }
 
-/// Passes a component through, and wraps what `cargo build` makes.
+/// Returns a component unchanged. Wraps a core module, which is what `cargo build` makes, as a
+/// component.
 pub(crate) fn to_component(bytes: &[u8]) -> Result<Cow<'_, [u8]>, LoadError> {
     if Parser::is_component(bytes) {
         return Ok(Cow::Borrowed(bytes));

@@ -8,6 +8,7 @@ mod contract;
 mod instance;
 mod log;
 mod plugin;
+mod sandbox;
 mod size;
 mod slots;
 mod ticker;
@@ -101,7 +102,7 @@ impl Engine for Host {
     async fn evict(&self, digest: &str) {
         if let Some(cache_dir) = self.cache_dir.clone() {
             let digest = digest.to_owned();
-            // What is left behind only takes up space.
+            // Ignore errors, because a file that is left behind only takes up space.
             let _ = self.blocking(move || compile::evict(&cache_dir, &digest)).await;
         }
     }

@@ -20,24 +20,30 @@ pub(crate) fn shorten(text: &str) -> String {
 /// Shared by all instances of one configured plugin.
 pub(crate) struct LimitedLog {
     sink: Arc<dyn LogSink>,
-    /// When the current second began, and the lines offered in it.
-    window: Mutex<(Instant, u32)>,
+    window: Mutex<Window>,
+}
+
+/// The current second of the rate limit.
+struct Window {
+    began_at: Instant,
+    /// Includes the lines that were dropped.
+    lines: u32,
 }
 
 impl LimitedLog {
     pub fn new(sink: Arc<dyn LogSink>) -> Self {
-        Self { sink, window: Mutex::new((Instant::now(), 0)) }
+        Self { sink, window: Mutex::new(Window { began_at: Instant::now(), lines: 0 }) }
     }
 
     /// `read` is only called for a line that is kept.
     pub fn write(&self, level: LogLevel, read: impl FnOnce() -> String) {
         let earlier_lines = {
             let mut window = self.window.lock();
-            if window.0.elapsed() >= Duration::from_secs(1) {
-                *window = (Instant::now(), 0);
+            if window.began_at.elapsed() >= Duration::from_secs(1) {
+                *window = Window { began_at: Instant::now(), lines: 0 };
             }
-            window.1 = window.1.saturating_add(1);
-            window.1 - 1
+            window.lines = window.lines.saturating_add(1);
+            window.lines - 1
         };
         if earlier_lines < LINES_PER_SECOND {
             self.sink.log(level, &read());

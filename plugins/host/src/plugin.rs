@@ -10,14 +10,15 @@ use tidegate_plugin_api::{
 };
 use wasmtime::component::{ComponentNamedList, Lift, Lower, TypedFunc};
 
-use crate::breaker::{Breaker, Place};
+use crate::breaker::{BatchKey, Breaker};
 use crate::compile::Code;
 use crate::instance::{BASE_ANSWER_BYTES, Entry, Instance};
 use crate::log::LimitedLog;
 use crate::slots::Slots;
 use crate::{answers, contract};
 
-/// More instances than cores would run no sooner, and would crowd out other topics.
+/// One instance per core, up to 16. More would not run any sooner, and would take time from other
+/// topics.
 static MAX_INSTANCES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(16));
 
@@ -65,7 +66,7 @@ impl Module for WasmModule {
         let _ticking = self.code.ticker.run();
         let first = pool.instantiate().await;
         let first = first.map_err(|failure| format!("on starting, the plugin {failure}"))??;
-        pool.instances.turn().await.put(first);
+        pool.instances.acquire().await.put(first);
         Ok(Arc::new(pool))
     }
 }
@@ -84,12 +85,12 @@ struct Pool {
 enum Blame {
     Nothing,
     Plugin,
-    Batch(Place),
+    Batch(BatchKey),
 }
 
 impl Blame {
-    fn place(self) -> Option<Place> {
-        if let Self::Batch(place) = self { Some(place) } else { None }
+    fn batch_key(self) -> Option<BatchKey> {
+        if let Self::Batch(batch_key) = self { Some(batch_key) } else { None }
     }
 }
 
@@ -104,7 +105,7 @@ impl Pool {
         Ok(instance.configure(&self.params).await?.map(|()| instance))
     }
 
-    /// For a call that finds its slot empty.
+    /// Starts an instance for a call whose slot is empty.
     async fn another_instance(&self) -> Result<Instance, Failure> {
         let started = self.instantiate().await.map_err(|failure| {
             if matches!(failure, Failure::Timeout { .. }) {
@@ -115,8 +116,8 @@ impl Pool {
         started.map_err(|reason| Failure::NoInstance(format!("refused its parameters: {reason}")))
     }
 
-    /// An instance returns to the pool only after a good answer, so a failed or cancelled call
-    /// leaves nothing behind for the next.
+    /// Calls one instance. The instance returns to the pool only after a valid answer, so a failed
+    /// or cancelled call leaves no state behind for the next.
     async fn call<Input, Output, Checked>(
         &self,
         select: impl FnOnce(Entry) -> Option<TypedFunc<Input, (Output,)>>,
@@ -129,14 +130,14 @@ impl Pool {
         Input: ComponentNamedList + Lower,
         Output: Lift + 'static,
     {
-        let turn = self.instances.turn().await;
-        let place = blame.place();
-        if self.breaker.is_open(place, Instant::now) {
+        let slot = self.instances.acquire().await;
+        let batch_key = blame.batch_key();
+        if self.breaker.is_open(batch_key, Instant::now) {
             return Err(Failure::BreakerOpen);
         }
         let _ticking = self.code.ticker.run();
         let outcome = async {
-            let mut instance = match turn.take() {
+            let mut instance = match slot.take() {
                 Some(instance) => instance,
                 None => Box::pin(self.another_instance()).await?,
             };
@@ -145,19 +146,21 @@ impl Pool {
             let answer =
                 instance.call(function, input, self.limits.timeout_ms, max_answer_bytes).await?;
             let checked = check(answer).map_err(Failure::BadAnswer)?;
-            turn.put(instance);
+            slot.put(instance);
             Ok(checked)
         }
         .await;
         if matches!(outcome, Err(Failure::Timeout { .. })) && !matches!(blame, Blame::Nothing) {
-            self.breaker.timed_out(place, Instant::now());
+            self.breaker.timed_out(batch_key, Instant::now());
         }
         outcome
     }
 
-    /// Joins the answers for a batch's parts. `call` also gets the index of the part's first record.
-    /// Only a whole batch resets the breaker, or one that always times out in a late part never
-    /// would open it.
+    /// Calls the plugin for each part of a batch, and joins the answers. `call` also gets the index
+    /// of the part's first record.
+    ///
+    /// The breaker is reset only when the whole batch succeeds. Otherwise a batch that always times
+    /// out in a late part would never open it.
     async fn call_in_parts<'a, T, F>(
         &self,
         batch: Batch<'a>,
@@ -172,18 +175,19 @@ impl Pool {
             if first == 0 {
                 answers = call(part, first).await?;
             } else {
-                // A part may end before the tick that would make it give up its thread.
+                // Yield between parts, because each may end before a tick makes it yield.
                 tokio::task::yield_now().await;
                 answers.extend(call(part, first).await?);
             }
             first += part.count;
         }
-        self.breaker.answered(blame.place());
+        self.breaker.answered(blame.batch_key());
         Ok(answers)
     }
 }
 
-/// Lists in an answer may overlap in the plugin's memory, so its limit does not bound them.
+/// The size limit of the answer for a batch. The plugin's memory limit does not bound an answer,
+/// because its lists may overlap in that memory.
 fn max_answer_bytes(batch: Batch) -> usize {
     let grown = BASE_ANSWER_BYTES + 4 * batch.records.len() + 1024 * batch.count as usize;
     grown.min(128 << 20)
@@ -246,7 +250,7 @@ impl Plugin for Pool {
             Attempt::Final => Blame::Plugin,
             Attempt::BeforeRetry => Blame::Nothing,
             Attempt::Repeated => {
-                Blame::Batch(Place { partition: context.partition, offset: batch.base_offset.0 })
+                Blame::Batch(BatchKey { partition: context.partition, offset: batch.base_offset.0 })
             }
         };
         self.call_in_parts(batch, blame, |part, _| {
@@ -266,9 +270,9 @@ mod tests {
     use super::*;
     use crate::compile::Compiler;
 
-    struct Unheard;
+    struct NoLog;
 
-    impl LogSink for Unheard {
+    impl LogSink for NoLog {
         fn log(&self, _: LogLevel, _: &str) {}
     }
 
@@ -277,7 +281,7 @@ mod tests {
         let module = include_bytes!("../modules/header-filter.wasm");
         let code = Compiler::new(None).unwrap().compile(String::new(), module).unwrap();
         // Without its parameters, every instance of this filter fails to start.
-        let pool = Pool::new(Arc::new(code), Params::default(), Limits::DEFAULT, Arc::new(Unheard));
+        let pool = Pool::new(Arc::new(code), Params::default(), Limits::DEFAULT, Arc::new(NoLog));
         let filters: [Arc<dyn Plugin>; 1] = [Arc::new(pool)];
         let context = Context { topic: "", partition: 0, principal: "", client_id: "" };
         let batch = Batch::stored(&BatchHeader { record_count: 1, ..BatchHeader::default() }, &[]);

@@ -1,4 +1,5 @@
-//! Bounds what a module can cost to compile and to instantiate, which the memory limit does not cover.
+//! Limits what a module can cost to compile and to instantiate. The memory limit does not cover
+//! that.
 
 use tidegate_plugin_api::LoadError;
 use wasmparser::{Parser, Payload};
@@ -12,7 +13,8 @@ const MAX_FUNCTIONS: usize = 100_000;
 const MAX_FUNCTION_BYTES: usize = 1 << 20;
 const MAX_CODE_BYTES: usize = 32 << 20;
 
-/// Counts over all the modules of a component. Damage is left for the compiler to report.
+/// Checks the totals over all the modules of a component. A malformed module is left for the
+/// compiler to report.
 pub(crate) fn check(module: &[u8]) -> Result<(), LoadError> {
     let (mut globals, mut functions, mut longest_bytes, mut code_bytes) = (0, 0, 0, 0);
     for payload in Parser::new(0).parse_all(module).map_while(Result::ok) {

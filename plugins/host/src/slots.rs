@@ -1,4 +1,5 @@
-//! Gives each call a slot of its own. Calls share a lock only while they outnumber the slots.
+//! A fixed set of slots, each used by one call at a time. Calls share a lock only while they
+//! outnumber the slots.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -8,12 +9,12 @@ use tokio::sync::Notify;
 
 pub(crate) struct Slots<T> {
     slots: Box<[Slot<T>]>,
-    /// Set while a call waits, so that new ones line up behind it. If that call is cancelled, the
-    /// next one clears it.
-    is_crowded: AtomicBool,
-    /// Held by the first call in line, which alone waits for `freed`.
-    line: tokio::sync::Mutex<()>,
-    /// With nobody waiting, a notification takes no lock.
+    /// Set while a call is waiting, so that new calls queue behind it. If the waiting call is
+    /// cancelled, the next one clears the flag.
+    has_waiter: AtomicBool,
+    /// Held by the first waiting call, which is the only one that listens to `freed`.
+    queue: tokio::sync::Mutex<()>,
+    /// Notifying takes no lock while no call is waiting.
     freed: Notify,
 }
 
@@ -23,8 +24,8 @@ struct Slot<T> {
     content: Mutex<Option<T>>,
 }
 
-/// A slot, until this is dropped.
-pub(crate) struct Turn<'a, T> {
+/// The exclusive use of a slot, until this is dropped.
+pub(crate) struct SlotGuard<'a, T> {
     slot: &'a Slot<T>,
     freed: &'a Notify,
 }
@@ -34,37 +35,37 @@ impl<T> Slots<T> {
         let empty = |_| Slot { is_taken: AtomicBool::new(false), content: Mutex::new(None) };
         Self {
             slots: (0..count).map(empty).collect(),
-            is_crowded: AtomicBool::new(false),
-            line: Default::default(),
+            has_waiter: AtomicBool::new(false),
+            queue: Default::default(),
             freed: Notify::new(),
         }
     }
 
-    pub async fn turn(&self) -> Turn<'_, T> {
-        if !self.is_crowded.load(SeqCst)
-            && let Some(turn) = self.first_free()
+    pub async fn acquire(&self) -> SlotGuard<'_, T> {
+        if !self.has_waiter.load(SeqCst)
+            && let Some(guard) = self.first_free()
         {
-            return turn;
+            return guard;
         }
-        let _first_in_line = self.line.lock().await;
-        self.is_crowded.store(true, SeqCst);
+        let _first_in_queue = self.queue.lock().await;
+        self.has_waiter.store(true, SeqCst);
         loop {
-            if let Some(turn) = self.first_free() {
-                self.is_crowded.store(false, SeqCst);
-                return turn;
+            if let Some(guard) = self.first_free() {
+                self.has_waiter.store(false, SeqCst);
+                return guard;
             }
             self.freed.notified().await;
         }
     }
 
-    /// Taking the first leaves the later slots empty until calls overlap.
-    fn first_free(&self) -> Option<Turn<'_, T>> {
+    /// Takes the first free slot, so that later slots stay empty unless calls overlap.
+    fn first_free(&self) -> Option<SlotGuard<'_, T>> {
         let slot = self.slots.iter().find(|slot| !slot.is_taken.swap(true, SeqCst))?;
-        Some(Turn { slot, freed: &self.freed })
+        Some(SlotGuard { slot, freed: &self.freed })
     }
 }
 
-impl<T> Turn<'_, T> {
+impl<T> SlotGuard<'_, T> {
     pub fn take(&self) -> Option<T> {
         self.slot.content.lock().take()
     }
@@ -74,7 +75,7 @@ impl<T> Turn<'_, T> {
     }
 }
 
-impl<T> Drop for Turn<'_, T> {
+impl<T> Drop for SlotGuard<'_, T> {
     fn drop(&mut self) {
         self.slot.is_taken.store(false, SeqCst);
         self.freed.notify_one();
@@ -86,20 +87,20 @@ fn a_free_slot_needs_no_lock_and_a_waiting_call_is_not_overtaken() {
     use std::task::{Context, Poll, Waker};
     fn poll<F: Future + Unpin>(call: &mut F) -> Option<F::Output> {
         match std::pin::Pin::new(call).poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(turn) => Some(turn),
+            Poll::Ready(guard) => Some(guard),
             Poll::Pending => None,
         }
     }
     let slots = Slots::<()>::new(1);
-    let call = || Box::pin(slots.turn());
-    let line = slots.line.try_lock().unwrap();
+    let call = || Box::pin(slots.acquire());
+    let queue = slots.queue.try_lock().unwrap();
     let running = poll(&mut call()).unwrap();
-    drop(line);
+    drop(queue);
 
     let (mut cancelled, mut waiting, mut late) = (call(), call(), call());
     assert!(poll(&mut cancelled).is_none() && poll(&mut waiting).is_none());
     drop((running, cancelled));
     assert!(poll(&mut late).is_none());
     assert!(poll(&mut waiting).is_some() && poll(&mut late).is_some());
-    assert!(!slots.is_crowded.load(SeqCst));
+    assert!(!slots.has_waiter.load(SeqCst));
 }

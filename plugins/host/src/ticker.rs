@@ -1,4 +1,5 @@
-//! Advances wasmtime's epoch, which interrupts running plugins, and sleeps while there are none.
+//! A thread that advances wasmtime's epoch, which interrupts running plugins. It sleeps while no
+//! plugin is running.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -11,8 +12,8 @@ const TICK: Duration = Duration::from_millis(1);
 #[derive(Default)]
 struct State {
     running_calls: AtomicUsize,
-    /// Whether a call began since the last tick. It keeps a stream of short calls from having to
-    /// wake the thread each time.
+    /// Whether a call began since the last tick. This keeps the thread awake, so that a stream of
+    /// short calls need not wake it each time.
     called: AtomicBool,
     stopped: AtomicBool,
 }
@@ -22,7 +23,7 @@ pub(crate) struct Ticker {
     thread: Thread,
 }
 
-/// Keeps the epoch moving.
+/// Keeps the epoch advancing until it is dropped.
 pub(crate) struct Ticking<'a>(&'a State);
 
 impl Ticker {
@@ -52,8 +53,9 @@ impl Ticker {
     }
 }
 
-/// From Linux 6.12, a thread with a short slice gets the core as soon as it wakes. Otherwise a tick
-/// could wait milliseconds behind the very plugin that it is to interrupt.
+/// Asks the scheduler for short time slices. From Linux 6.12, such a thread gets a core as soon as
+/// it wakes. Otherwise a tick could wait for milliseconds behind the plugin that it should
+/// interrupt.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 fn ask_for_short_slices() {

@@ -1,7 +1,8 @@
-//! The WIT's types as wasmtime passes them. It checks them against each component that it links.
+//! The WIT's types, in the form that wasmtime passes. Wasmtime checks them against each component
+//! that it links.
 //!
-//! They are written out because `bindgen!` reads the WIT from a path, and a packaged crate cannot
-//! name a path in another.
+//! They are written by hand because `bindgen!` reads the WIT from a path, and a packaged crate
+//! cannot name a path in another crate.
 
 use std::collections::BTreeMap;
 
@@ -55,7 +56,7 @@ impl<'a> From<api::Batch<'a>> for Batch<'a> {
     }
 }
 
-/// Declares a WIT enum with the variants of its namesake in the API.
+/// Declares a WIT enum, and its conversion to or from the API enum that has the same variants.
 macro_rules! mirrored_enum {
     ($name:ident: $from:ident => $to:ident { $($variant:ident $wit:literal),* }) => {
         #[derive(Clone, Copy, ComponentType, Lift, Lower)]

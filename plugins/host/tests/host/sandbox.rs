@@ -1,4 +1,4 @@
-//! A plugin that misbehaves costs its own call alone.
+//! A plugin that misbehaves fails only its own call.
 
 use tidegate_plugin_api::{Failure, Verdict};
 
@@ -59,7 +59,8 @@ fn timeout_is_fine(failure: Failure) -> Result<(), Failure> {
 #[tokio::test]
 async fn a_looping_call_shares_its_thread_and_can_be_cancelled() {
     let plugin = plugin(fixture(Kind::Filter), &[("act", "loop"), ("on", "poison")]).await;
-    // More rounds than there are instances, so a turn that was not given back would show.
+    // There are more rounds than instances, so a slot that was not released would block the last
+    // call.
     for _ in 0..20 {
         tokio::select! {
             biased;
@@ -78,7 +79,7 @@ async fn a_nan_has_the_same_bits_on_every_processor() {
     assert_eq!(with.value.as_deref(), Some(&b"7ff8000000000000"[..]));
 }
 
-/// Holds up its plugin's thread, as a machine that is short of processor time does.
+/// A log sink that blocks the plugin's thread, as an overloaded machine does.
 struct Stalling;
 
 impl LogSink for Stalling {
