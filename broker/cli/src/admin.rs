@@ -1,6 +1,5 @@
 //! The connection to a broker's gRPC port.
 
-use std::error::Error;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -23,7 +22,8 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Status};
 
-use crate::flags::{ClientFlags, Mistake};
+use crate::error::Mistake;
+use crate::flags::ClientFlags;
 use crate::grpc_tls;
 use crate::output::Output;
 
@@ -129,17 +129,6 @@ impl Admin {
             anyhow::anyhow!("cannot reach the admin port at {address}: {cause}")
         })?;
         Ok(InterceptedService::new(channel, Login(header.transpose()?)))
-    }
-}
-
-/// A status from the broker is a whole sentence. One made on this side has a cause below it.
-pub fn describe_cause(cause: &(dyn Error + 'static)) -> String {
-    match cause.downcast_ref::<Status>() {
-        Some(status) if status.source().is_none() => status.message().into(),
-        Some(_) => "the call broke off; check that --admin is an admin port, and whether it needs \
-                    --tls-ca or --tls-cert"
-            .into(),
-        None => cause.to_string(),
     }
 }
 

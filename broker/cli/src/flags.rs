@@ -1,26 +1,14 @@
 //! Flags that several commands share.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use tidegate_client::TlsFiles;
 use tidegate_plugin_api::Limits;
 
+use crate::error::Mistake;
 use crate::input;
 use crate::output::Output;
-
-/// A mistake in the flags that clap cannot see. It ends the program with the same status as clap's.
-#[derive(Debug)]
-pub struct Mistake(pub String);
-
-impl fmt::Display for Mistake {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Mistake {}
 
 /// How any client command prints, and how it proves who it is.
 #[derive(Clone, clap::Args)]

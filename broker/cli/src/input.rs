@@ -10,7 +10,7 @@ use serde::de::{DeserializeOwned, Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 use tidegate_plugin_api::MAX_MODULE_BYTES;
 
-use crate::flags::Mistake;
+use crate::error::Mistake;
 
 /// Reads a file, or stdin for `-`.
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
@@ -51,7 +51,8 @@ pub fn pair(text: &str) -> Result<(String, String)> {
     }
 }
 
-/// Gathers the pairs of a repeated flag. Keeping only the last value of a key would void the others.
+/// Collects the pairs of a repeated flag. A key with two different values is an error, because
+/// keeping the last would silently drop the other.
 pub fn distinct(
     flag: &str,
     pairs: Vec<(String, String)>,
@@ -90,7 +91,7 @@ pub fn named<T: DeserializeOwned>(text: &str) -> Result<T, String> {
         name.extend((before.is_lowercase() && letter.is_uppercase()).then_some('-'));
         name.push(if letter == '_' { '-' } else { letter.to_ascii_lowercase() });
     }
-    // Protobuf gives every enum this value, and it is not one to choose.
+    // Refuse `unspecified`, which protobuf adds to every enum.
     let name = if name == "unspecified" { String::new() } else { name };
     T::deserialize(name.into_deserializer())
         .map_err(|error: serde::de::value::Error| error.to_string().replace("`unspecified`, ", ""))
@@ -105,7 +106,7 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Named<T> {
     }
 }
 
-/// Reads a list of such values, or one, or several with commas between them.
+/// Reads the values that [`Named`] does, as a list or as one comma-separated string.
 pub fn named_list<'de, D: Deserializer<'de>, T: DeserializeOwned>(
     deserializer: D,
 ) -> Result<Vec<T>, D::Error> {

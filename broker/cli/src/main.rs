@@ -4,6 +4,7 @@ mod admin;
 mod apply;
 mod author;
 mod commands;
+mod error;
 mod flags;
 mod grpc_tls;
 mod input;
@@ -18,6 +19,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::admin::WithAdmin;
 use crate::commands::{acl, cluster, event, group, plugin, quota, topic, user, view};
+use crate::error::{Mistake, explain};
 
 /// A Kafka-compatible broker that runs your rules as WebAssembly plugins
 #[derive(Parser)]
@@ -64,7 +66,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {}", output::escape(&explain(&error)));
-            ExitCode::from(if error.is::<flags::Mistake>() { 2 } else { 1 })
+            ExitCode::from(if error.is::<Mistake>() { 2 } else { 1 })
         }
     }
 }
@@ -98,13 +100,6 @@ fn run(command: Command) -> Result<()> {
 
 fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
-}
-
-/// The chain of causes as one line, without those that only repeat the one before.
-fn explain(error: &anyhow::Error) -> String {
-    let mut causes: Vec<_> = error.chain().map(admin::describe_cause).collect();
-    causes.dedup_by(|cause, earlier| earlier.ends_with(&*cause));
-    causes.join(": ")
 }
 
 #[test]

@@ -16,7 +16,7 @@ pub enum Output {
     Json,
 }
 
-/// Writes out control characters, and those that reverse the direction of text.
+/// Escapes control characters, and the characters that change the direction of text.
 pub fn escape(text: &str) -> Cow<'_, str> {
     let is_unsafe =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
@@ -27,13 +27,14 @@ pub fn escape(text: &str) -> Cow<'_, str> {
     text.chars().map(spell).collect::<String>().into()
 }
 
-/// Writes to stdout. If the reader has gone, as `head` does, the command still does its work, and
-/// its exit status still says how that went.
+/// Writes to stdout. If the reader has closed the pipe, as `head` does, the command still finishes
+/// its work and exits with the right status.
 pub fn write(bytes: &[u8]) {
     write_unless_closed(bytes);
 }
 
-/// For a command that only prints, and may do so for ever. It ends quietly with its reader.
+/// Writes to stdout for a command that only prints, and may never end. The process exits quietly
+/// when the reader closes the pipe.
 pub fn stream(bytes: &[u8]) {
     if !write_unless_closed(bytes) {
         std::process::exit(0);
@@ -163,7 +164,8 @@ fn format_time(unix_ms: i64) -> String {
 }
 
 fn text(value: &Value) -> String {
-    /// A parameter may be a whole schema. The JSON output has all of it.
+    /// A pair is cut to this length, because a parameter may be a whole schema. The JSON output is
+    /// not cut.
     const MAX_PAIR_CHARS: usize = 60;
     let pair = |(name, value): (&String, &Value)| {
         let whole = format!("{}={}", escape(name), text(value));
@@ -192,7 +194,7 @@ pub fn progress(message: &str, steps: u64) -> ProgressBar {
     indicator(message, steps, "{msg} [{bar:30}] {pos}/{len} {elapsed}")
 }
 
-/// It draws on stderr, and only if that is a terminal.
+/// A progress indicator. It draws on stderr, and only if that is a terminal.
 fn indicator(message: &str, steps: u64, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates are well formed");
     let bar = ProgressBar::new(steps).with_style(style.progress_chars("=> "));

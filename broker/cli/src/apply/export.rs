@@ -82,7 +82,8 @@ impl AdminCommand for Export {
 }
 
 impl Export {
-    /// A plugin that is enabled and runs its bundled module needs no entry.
+    /// Returns `None` for a plugin that is enabled and runs its bundled module, because it needs no
+    /// entry.
     async fn plugin(&self, admin: &Admin, plugin: Plugin) -> Result<Option<PluginEntry>> {
         let Plugin { name, versions, current_version, disabled, .. } = plugin;
         let entry = PluginEntry {
@@ -96,7 +97,7 @@ impl Export {
         if let Some(folder) = &self.modules {
             let request = GetModuleRequest { plugin: name, version: Some(version.version) };
             let module = admin.plugins().await?.get_module(request).await?.into_inner().module;
-            // Named by its content, so that nothing the broker says becomes a path.
+            // Name the file by its content, so that no text from the broker becomes part of a path.
             let path = folder.join(tidegate_plugin_api::digest(&module)).with_extension("wasm");
             fs::create_dir_all(folder)
                 .and_then(|()| fs::write(&path, module))
@@ -107,7 +108,7 @@ impl Export {
     }
 }
 
-/// Keeps a value that starts with `@` from being read back as a file's name.
+/// Doubles a leading `@`, so that `apply` does not read the value as a file name.
 fn literal(params: Pairs) -> Pairs {
     let protect = |value: String| if value.starts_with('@') { format!("@{value}") } else { value };
     params.into_iter().map(|(key, value)| (key, protect(value))).collect()
@@ -117,7 +118,7 @@ fn unless<T: PartialEq>(usual: T, value: T) -> Option<T> {
     (value != usual).then_some(value)
 }
 
-/// The timeout and the memory, where they are not the default.
+/// The timeout and the memory limit, each `None` if it is the default.
 fn limits(limits: Option<proto::Limits>) -> (Option<u32>, Option<u32>) {
     let (limits, usual) = (limits.unwrap_or_default(), Limits::DEFAULT);
     (unless(usual.timeout_ms, limits.timeout_ms), unless(usual.memory_mib, limits.memory_mib))

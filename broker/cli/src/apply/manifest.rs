@@ -1,4 +1,4 @@
-//! What is in the files that `apply` reads and `export` writes.
+//! The format of the files that `apply` reads and `export` writes.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -123,13 +123,15 @@ fn text(value: Value) -> String {
     if let Value::String(text) = value { text } else { value.to_string() }
 }
 
-/// A value need not be quoted, and a structure, such as a schema, becomes JSON.
+/// Reads parameters as text. A scalar need not be quoted, and a structure such as a schema becomes
+/// JSON.
 fn params<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error> {
     let params: BTreeMap<String, Value> = or_empty(deserializer)?;
     Ok(params.into_iter().map(|(key, value)| (key, text(value))).collect())
 }
 
-/// TOML reads an unquoted `retention.ms` as a table within a table, so those are joined again.
+/// Reads topic configs. TOML parses an unquoted `retention.ms` as nested tables, so nested keys are
+/// joined with dots again.
 fn configs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error> {
     let mut pending = Vec::from_iter(or_empty::<_, BTreeMap<String, Value>>(deserializer)?);
     let mut configs = Pairs::new();

@@ -52,7 +52,8 @@ impl AdminCommand for Apply {
                 );
             }
             for (file, manifests) in manifests {
-                // Most likely the program that should have written it has failed.
+                // An empty file most likely means that the program which should have written it
+                // failed.
                 ensure!(
                     self.prune.is_none() || !manifests.is_empty(),
                     "{} is empty, so --prune would delete what it should name; if that is meant, \
@@ -74,7 +75,7 @@ impl AdminCommand for Apply {
         }
 
         for step in &steps {
-            self.check_no_records_go(admin, step).await?;
+            self.check_deletes_no_records(admin, step).await?;
         }
         validate(admin, &steps).await?;
         let count = steps.len();
@@ -82,7 +83,7 @@ impl AdminCommand for Apply {
             let bar = output::progress("Applying", count as u64);
             for (done, step) in steps.iter().enumerate() {
                 // Records may have arrived during the steps before this one.
-                let outcome = match self.check_no_records_go(admin, step).await {
+                let outcome = match self.check_deletes_no_records(admin, step).await {
                     Ok(()) => step.make(admin, Effect::Change).await,
                     refusal => refusal,
                 };
@@ -101,7 +102,7 @@ impl AdminCommand for Apply {
 }
 
 impl Apply {
-    async fn check_no_records_go(&self, admin: &Admin, step: &Step) -> Result<()> {
+    async fn check_deletes_no_records(&self, admin: &Admin, step: &Step) -> Result<()> {
         if self.delete_records || !matches!(step.call, Call::DeleteTopic(_)) {
             return Ok(());
         }
@@ -124,8 +125,8 @@ impl Step {
     }
 }
 
-/// Leaves out the updates of topics that a topic policy would undo by filling its defaults in
-/// again. They would otherwise come back on every run.
+/// Drops the topic updates that would change nothing, because a topic policy would fill in the same
+/// defaults again. Otherwise they would reappear on every run.
 async fn without_amended(admin: &Admin, steps: Vec<Step>, actual: &Actual) -> Result<Vec<Step>> {
     let mut kept = Vec::new();
     for step in steps {
@@ -142,12 +143,12 @@ async fn without_amended(admin: &Admin, steps: Vec<Step>, actual: &Actual) -> Re
     Ok(kept)
 }
 
-/// Checks each step that the broker can judge now, so that most mistakes change nothing. A step
-/// cannot be judged while an earlier one has yet to change what it rests on.
+/// Validates the steps before any is applied, so that most mistakes change nothing. A step that may
+/// depend on an earlier step is skipped, because the broker cannot check it yet.
 async fn validate(admin: &Admin, steps: &[Step]) -> Result<()> {
     let (bar, mut pending) = (output::progress("Checking", steps.len() as u64), Vec::new());
     for step in steps {
-        let rests_on: &[&str] = match (step.kind, step.action) {
+        let depends_on: &[&str] = match (step.kind, step.action) {
             ("plugin", Action::Delete) => &["attachment", "view"],
             _ if matches!(step.call, Call::SetPluginDisabled(_)) => &["plugin"],
             ("topic", Action::Delete) => &["plugin", "attachment", "view"],
@@ -155,7 +156,7 @@ async fn validate(admin: &Admin, steps: &[Step]) -> Result<()> {
             ("attachment" | "view", _) => &["plugin", "topic"],
             _ => &[],
         };
-        if !rests_on.iter().any(|kind| pending.contains(kind)) {
+        if !depends_on.iter().any(|kind| pending.contains(kind)) {
             step.make(admin, Effect::Validate).await?;
         }
         if !pending.contains(&step.kind) {

@@ -13,7 +13,7 @@ use serde_saphyr::Spanned;
 use super::manifest::{Manifest, or_empty};
 use crate::input;
 
-/// The parsers' words for a value of the wrong shape, and ours.
+/// Replacements for the parsers' messages about a value of the wrong type.
 const REWORDINGS: [(&str, &str); 6] = [
     ("invalid u32", "expected u32"),
     ("expected u32", "expected a whole number from 0"),
@@ -30,7 +30,8 @@ pub fn has_extension(path: &Path, wanted: &str) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
-/// One for each YAML document, or one for a JSON or TOML file. Mere blanks and comments give none.
+/// Returns one manifest for each YAML document, or one for a JSON or TOML file. A file with only
+/// blank lines and comments gives none.
 pub fn read(path: &Path) -> Result<Vec<Manifest>> {
     let text = input::read_text(path)?;
     let parsed = if has_extension(path, "toml") { from_toml(&text) } else { from_yaml(&text) };
@@ -42,7 +43,7 @@ pub fn read(path: &Path) -> Result<Vec<Manifest>> {
     })
 }
 
-/// The keys at the top of any text that is YAML, JSON or TOML.
+/// The top-level keys of the text, if it is YAML, JSON or TOML.
 pub fn top_keys(text: &str) -> Option<Vec<String>> {
     type Top = BTreeMap<String, IgnoredAny>;
     let documents =
@@ -70,7 +71,7 @@ fn from_toml(text: &str) -> Result<Vec<Manifest>, Fault> {
     }
 }
 
-/// Finds a parameter that TOML reads as other than it is typed, such as `1.10`.
+/// Finds a parameter whose text TOML would change. For example, `1.10` would become `1.1`.
 struct TomlParams<'a> {
     text: &'a str,
     altered: Option<(&'a str, &'a toml_edit::Value)>,
@@ -127,7 +128,7 @@ fn yaml<T: DeserializeOwned>(source: &str) -> Result<Vec<T>, serde_saphyr::Error
     )
 }
 
-/// A YAML document or entry, for where its parameters stand in the text.
+/// A YAML document or entry, reduced to its parameters and their positions in the text.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Outline {
@@ -142,7 +143,8 @@ struct Outline {
 }
 
 impl Outline {
-    /// The line and name of a parameter that YAML reads as other than it is typed, such as `1.10`.
+    /// The line and name of a parameter whose text YAML would change. For example, `1.10` would
+    /// become `1.1`.
     fn altered_param(&self, source: &str) -> Option<(usize, &str)> {
         let own =
             self.params.iter().find_map(|(name, it)| Some((altered_line(it, source)?, &**name)));
@@ -161,7 +163,7 @@ enum Param {
 
 fn altered_line(Spanned { value, defined, .. }: &Spanned<Param>, source: &str) -> Option<usize> {
     match value {
-        // A template writes `null` for a value that it lacks.
+        // Refuse `null`, which is what a template writes for a missing value.
         Param::Converted(Value::Null) => Some(defined.line() as usize),
         Param::Converted(stored) => {
             let (start, length) = (defined.span().byte_offset(), defined.span().byte_len());

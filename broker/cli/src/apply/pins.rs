@@ -1,4 +1,5 @@
-//! A pinned version is a number in one cluster's history. Its digest names the module in any cluster.
+//! Translates pinned plugin versions between clusters. A version number is specific to one cluster,
+//! while a digest identifies the module in any.
 
 use anyhow::{Context, Result};
 use tidegate_proto::Plugin;
@@ -8,12 +9,12 @@ use super::state::{Actual, Wanted, WantedPlugin};
 /// The digest that a file gives for the version of an attachment, or of a view's filter.
 pub struct Pin {
     pub name: String,
-    /// The filter's place in its view. `None` for an attachment.
+    /// The filter's index in its view. `None` for an attachment.
     pub step: Option<usize>,
     pub digest: String,
 }
 
-/// Gives each pin the number that its module has in this cluster.
+/// Sets each pinned version to the number that its module has in this cluster.
 pub fn resolve(wanted: &mut Wanted, actual: &Actual) -> Result<()> {
     for Pin { name, step, digest } in &wanted.pins {
         let (plugin, version, file) = match step {
@@ -41,7 +42,8 @@ pub fn resolve(wanted: &mut Wanted, actual: &Actual) -> Result<()> {
     Ok(())
 }
 
-/// `deployed` is what this run makes the current version.
+/// The number of the version that has `digest`. `deployed` is the module that this run will make
+/// current.
 fn number_of(
     digest: &str,
     stated: Option<u32>,

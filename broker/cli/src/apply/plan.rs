@@ -35,16 +35,17 @@ pub struct Step {
     pub call: Call,
 }
 
-/// What to call, and the differences that call for it.
+/// The call to make, and the differences that require it.
 type Change = Option<(Call, Vec<String>)>;
 
 pub fn plan(wanted: &Wanted, actual: &Actual, prune: Option<&str>) -> Result<Vec<Step>> {
     let mut steps = Vec::new();
     put(&mut steps, "plugin", &wanted.plugins, &actual.plugins, plugin)?;
     put(&mut steps, "plugin", &wanted.plugins, &actual.plugins, |name, new, old| {
-        Ok(switch(name, new, old))
+        Ok(set_disabled(name, new, old))
     })?;
-    // A rule for many topics goes first, so that it covers the new ones from their start.
+    // Attach to patterns and to the cluster first, so that those rules cover new topics from their
+    // creation.
     let on_topic = |it: &Attachment| matches!(it.target, Some(Target::Topic(_)));
     put(&mut steps, "attachment", &wanted.attachments, &actual.attachments, |_, new, old| {
         Ok(attachment(wanted, new, old).filter(|_| !on_topic(new)))
@@ -89,7 +90,7 @@ fn put<New, Old>(
     Ok(())
 }
 
-/// Where a mistake is, for the start of its message.
+/// Names the file and the resource, for the start of an error message.
 pub fn locate(file: Option<&Path>, kind: &str, name: &str) -> String {
     file.map_or(format!("{kind} {name}"), |file| format!("{}: {kind} {name}", file.display()))
 }
@@ -116,8 +117,9 @@ fn plugin(name: &str, new: &WantedPlugin, old: Option<&proto::Plugin>) -> Result
     Ok(Some((call, vec![format!("digest: {before}{digest}")])))
 }
 
-/// It expects no revision, since a deploy in the same run comes before it.
-fn switch(name: &str, new: &WantedPlugin, old: Option<&proto::Plugin>) -> Change {
+/// Enables or disables a plugin. The call has no expected revision, because a deploy in the same
+/// run may come before it.
+fn set_disabled(name: &str, new: &WantedPlugin, old: Option<&proto::Plugin>) -> Change {
     let was_disabled = old.is_some_and(|old| old.disabled);
     let disabled = new.disabled.filter(|wanted| *wanted != was_disabled)?;
     let request =
@@ -165,7 +167,8 @@ fn topic(name: &str, new: &TopicEntry, old: Option<&Topic>) -> Result<Change> {
 
 fn attachment(wanted: &Wanted, new: &Attachment, old: Option<&Attachment>) -> Change {
     let mut new = Attachment { revision: old.map_or(0, |old| old.revision), ..new.clone() };
-    // The default mode depends on the plugin's kind, but each kind has only one of these two.
+    // An unspecified mode matches a stored default. The default is `enforce` or `route`, and each
+    // kind of plugin has only one of the two.
     if let Some(old) = old.filter(|old| matches!(old.mode(), Mode::Enforce | Mode::Route))
         && new.mode() == Mode::Unspecified
         && new.plugin == old.plugin
@@ -195,7 +198,7 @@ fn view(new: &View, old: Option<&View>) -> Change {
     (old != Some(&new)).then(|| (call, differences(old, &new)))
 }
 
-/// What depends on something is deleted before it.
+/// Adds the deletions of `--prune`. A resource is deleted before those that it depends on.
 fn add_deletions(steps: &mut Vec<Step>, wanted: &Wanted, actual: &Actual, prefix: &str) {
     macro_rules! prune {
         ($kind:literal, $all:ident, |$old:ident| $owned:expr => $call:expr) => {
@@ -220,7 +223,8 @@ fn add_deletions(steps: &mut Vec<Step>, wanted: &Wanted, actual: &Actual, prefix
         proto::PutQuotaRequest { quota, expected_revision: Some(old.revision), validate_only: false }
     });
     prune!("view", views, DeleteViewRequest, |old| owns(&old.name));
-    // A default name starts with the plugin's, which says nothing of whose attachment it is.
+    // Match an attachment by its target. Its default name starts with the plugin's, which does not
+    // show who owns it.
     prune!("attachment", attachments, DeleteAttachmentRequest, |old| match &old.target {
         Some(Target::Topic(name) | Target::TopicPattern(name)) => owns(name),
         _ => owns(&old.name),
@@ -233,7 +237,7 @@ fn add_deletions(steps: &mut Vec<Step>, wanted: &Wanted, actual: &Actual, prefix
     prune!("plugin", plugins, DeletePluginRequest, |old| {
         owns(&old.name) && !is_named(&old.name) && !old.versions.iter().any(|it| it.bundled)
     });
-    // Last, since the rights that go may be those that the other deletions need.
+    // Delete ACLs last, because the other deletions may need the rights that they grant.
     prune!("acl", acls, |old| owns(&old.resource) => {
         proto::DeleteAclsRequest { filter: Some(old.clone()), ..Default::default() }
     });

@@ -1,4 +1,4 @@
-//! Finds the manifests at a path. A folder also holds schemas, modules and notes.
+//! Finds the manifests at a path. A folder may also hold schemas, modules and notes.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -80,7 +80,7 @@ fn is_among(file: &Path, canonical: &HashSet<PathBuf>) -> bool {
 
 fn files_below(top: &Path) -> Result<Vec<PathBuf>> {
     let (mut folders, mut files) = (vec![top.to_owned()], Vec::new());
-    // Links are followed, and may lead to a folder twice or in a circle.
+    // Symbolic links are followed, so a folder may be reached twice or in a loop.
     let mut visited = HashSet::new();
     let cannot_read = |path: &Path| format!("cannot read {}", path.display());
     while let Some(folder) = folders.pop() {
@@ -90,8 +90,8 @@ fn files_below(top: &Path) -> Result<Vec<PathBuf>> {
         for entry in folder.read_dir().with_context(|| cannot_read(&folder))? {
             let entry = entry?;
             let path = entry.path();
-            // A mounted ConfigMap has each file again in hidden folders. A plugin's project may
-            // lie beside the files that deploy it.
+            // Skip hidden entries, because a mounted ConfigMap repeats each file in hidden folders.
+            // Also skip a plugin's Cargo project, which may sit beside the files that deploy it.
             if entry.file_name().to_string_lossy().starts_with('.')
                 || path.join("Cargo.toml").exists()
             {

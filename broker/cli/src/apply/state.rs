@@ -26,7 +26,7 @@ pub type Named<T> = BTreeMap<String, T>;
 /// A resource and the file that asks for it.
 pub type Sourced<T> = Named<(T, PathBuf)>;
 
-/// What is `None` stays as it is.
+/// A field that is `None` is left unchanged.
 pub struct WantedPlugin {
     pub digest: Option<String>,
     pub bytes: Option<Vec<u8>>,
@@ -83,7 +83,7 @@ impl Wanted {
             insert(&mut self.views, "view", name, view, file)?;
         }
         for (number, rule) in (1..).zip(manifest.acls) {
-            // Two files may well grant the same right.
+            // A repeated ACL is not an error, because two files may grant the same right.
             let acls = rule.to_acls().with_context(|| format!("entry {number} of `acls`"))?;
             self.acls.extend(acls.into_iter().map(|acl| (acl_name(&acl), (acl, file.into()))));
         }
@@ -204,7 +204,8 @@ fn quota_name(quota: &Quota) -> String {
     named.collect::<Vec<_>>().join(",")
 }
 
-/// The kinds to fetch besides topics. A team may have rights to its topics and to nothing else.
+/// The kinds of resource to fetch besides topics and views. Only the needed kinds are fetched,
+/// because a team may have rights to nothing but its topics.
 #[derive(Clone, Copy)]
 pub struct Scope {
     pub plugins: bool,

@@ -35,7 +35,7 @@ pub fn create(folder: &Path, kind: Kind, output: Output) -> Result<()> {
     Ok(())
 }
 
-/// The folder's name, bent into one that Cargo takes and that no dependency has.
+/// The folder's name, changed into one that Cargo accepts and that no dependency has.
 fn package_name(folder: &Path) -> String {
     let name = folder.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
@@ -67,7 +67,8 @@ pub fn build(folder: &Path, output: Output) -> Result<()> {
     struct Artifact {
         filenames: Vec<PathBuf>,
     }
-    // Asking cargo finds the module wherever the user's settings put it.
+    // Take the module's path from cargo's output, because the user's settings may move the target
+    // folder.
     let built = (cargo.stdout.split(|byte| *byte == b'\n'))
         .filter_map(|line| serde_json::from_slice::<Artifact>(line).ok())
         .flat_map(|artifact| artifact.filenames)
@@ -87,7 +88,8 @@ fn tool(variable: &str, usual: &str) -> OsString {
     env::var_os(variable).filter(|path| !path.is_empty()).unwrap_or_else(|| usual.into())
 }
 
-/// Without the target, cargo would report a missing `core` once per dependency.
+/// Checks that the WebAssembly target is installed. Without it, cargo would report a missing `core`
+/// once per dependency.
 fn check_target(folder: &Path) -> Result<()> {
     let rustc = tool("RUSTC", "rustc");
     let libraries = Command::new(&rustc)

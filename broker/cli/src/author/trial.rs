@@ -20,7 +20,7 @@ use crate::kafka::reader::{End, Reader};
 use crate::kafka::record::JsonRecord;
 use crate::{input, output};
 
-/// The samples are run again for this long, so that the cost is not that of a cold start.
+/// The samples are repeated for this long, so that the measured cost is not that of a cold start.
 const MEASURE_FOR: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
@@ -124,7 +124,8 @@ impl Trial {
         reader.positions = reader.offsets(End::Earliest, None).await?;
         let ends = reader.offsets(End::Latest, None).await?;
 
-        // The shortest logs go first, and leave what they cannot use of their share to the others.
+        // Share the sample among the partitions, shortest first. A partition with too few records
+        // leaves the rest of its share to the others.
         let mut logs: Vec<_> = reader.positions.iter_mut().map(|(at, it)| (ends[at], it)).collect();
         logs.sort_by_key(|(end, start)| *end - **start);
         let mut unshared = i64::from(self.sample);
@@ -162,7 +163,8 @@ async fn cost_ns(runner: &mut Runner<'_>, samples: &Samples) -> u64 {
     runner.spent.as_nanos() as u64 / count
 }
 
-/// The skew is the fullest partition's share over an even one, so 1 is perfect.
+/// Adds the skew, which is the fullest partition's record count divided by the average. 1 is
+/// perfectly even.
 fn add_skew(report: &mut Value, verdicts: &[Value], partition_count: u32) {
     let mut counts = vec![0_u32; partition_count as usize];
     for partition in verdicts.iter().filter_map(|verdict| verdict["partition"].as_u64()) {

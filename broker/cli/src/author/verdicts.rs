@@ -23,7 +23,7 @@ pub struct Runner<'a> {
     pub kind: Kind,
     pub context: Context<'a>,
     pub partition_count: u32,
-    /// The time spent in calls, without that of building their input.
+    /// The time spent in the plugin's calls, not counting the time to build their input.
     pub spent: Duration,
 }
 

@@ -168,7 +168,8 @@ impl AdminCommand for Acls {
                 admin.output().list(&all_pages!(access, list_acls, request, acls), COLUMNS);
             }
             Verb::Delete { rule, guard } => {
-                // Each operation is a call of its own, and the first would change the revision.
+                // Each operation is deleted by its own call, and the first call would change the
+                // revision.
                 ensure!(
                     guard.expected_revision.is_none() || rule.operations.len() == 1,
                     "with --expected-revision, delete one --operation at a time"

@@ -126,7 +126,7 @@ pub fn warn_of_near_misses(attachment: &str, near_misses: &[String]) {
     }
 }
 
-/// The part of a description that shows which rules may not do what was meant.
+/// Prints the warnings about rules that may not do what was meant.
 pub fn print_notices(reply: &Value) {
     output::section("Notices", &reply["notices"], "source plugin message");
 }

@@ -169,7 +169,8 @@ impl AdminCommand for Cluster {
     }
 }
 
-/// Waits until the partitions have leaders. Interrupting this leaves the work running.
+/// Accepts the loss, and waits until the partitions have leaders. Interrupting the wait does not
+/// stop the salvage.
 async fn accept_loss(admin: &Admin, request: AcceptLossRequest) -> Result<()> {
     let mut cluster = admin.cluster().await?;
     let accepted = cluster.accept_loss(request.clone()).await?.into_inner();
@@ -198,7 +199,7 @@ async fn accept_loss(admin: &Admin, request: AcceptLossRequest) -> Result<()> {
     Ok(())
 }
 
-/// Interrupting this leaves the moves running.
+/// Waits until a draining broker has no replicas. Interrupting the wait does not stop the moves.
 async fn wait_until_empty(admin: &Admin, id: i32) -> Result<()> {
     let (mut cluster, mut most) = (admin.cluster().await?, 0);
     let bar = output::progress("Moving replicas", 0);

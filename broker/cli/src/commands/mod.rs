@@ -26,7 +26,7 @@ pub struct DryRun {
 impl DryRun {
     const NOTICE: &str = "Dry run, so nothing changed. Otherwise:";
 
-    /// Reports a change, which `sentence` tells in the past tense.
+    /// Reports a change. `sentence` describes it in the past tense.
     fn report(self, admin: &Admin, result: &impl Serialize, sentence: &str) {
         let prefix = if self.validate_only { format!("{} ", Self::NOTICE) } else { String::new() };
         admin.output().done(result, &format!("{prefix}{sentence}."));
@@ -47,7 +47,7 @@ pub struct Guard {
     expected_revision: Option<u64>,
 }
 
-/// For a list that has one revision as a whole.
+/// Prints the revision of a list that has one revision as a whole.
 fn print_revision(admin: &Admin, revision: u64) {
     admin.output().done(&json!({"revision": revision}), &revision.to_string());
 }

@@ -7,7 +7,7 @@ use super::{Guard, guarded};
 use crate::admin::{Admin, AdminCommand, all_pages};
 use crate::output;
 
-/// How Kafka's tools write "each one that has no quota of its own". The API has an empty name.
+/// The name that Kafka's tools use for the default quota. The admin API uses an empty name.
 const DEFAULT: &str = "<default>";
 
 #[derive(clap::Args)]

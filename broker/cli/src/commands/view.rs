@@ -11,7 +11,8 @@ use tidegate_proto::{
 use super::attachment::print_notices;
 use super::{DryRun, Guard, guarded};
 use crate::admin::{Admin, AdminCommand, all_pages};
-use crate::flags::{LimitFlags, Mistake};
+use crate::error::Mistake;
+use crate::flags::LimitFlags;
 use crate::{input, output};
 
 #[derive(clap::Args)]
@@ -103,14 +104,14 @@ impl clap::Args for Chain {
 
 impl clap::FromArgMatches for Chain {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let places = |name| matches.indices_of(name).into_iter().flatten();
+        let indexes = |name| matches.indices_of(name).into_iter().flatten();
         let mut filters: Vec<ViewFilter> =
             matches.get_many("plugin").into_iter().flatten().cloned().collect();
         let params = matches.get_many::<(String, String)>("param").into_iter().flatten();
         let mut pairs = vec![Vec::new(); filters.len()];
-        for (place, pair) in places("param").zip(params) {
+        for (index, pair) in indexes("param").zip(params) {
             let owner =
-                places("plugin").take_while(|earlier| *earlier < place).count().checked_sub(1);
+                indexes("plugin").take_while(|earlier| *earlier < index).count().checked_sub(1);
             let misplaced = "put each --param after the --plugin that it is for";
             let owner =
                 owner.ok_or_else(|| clap::Error::raw(ErrorKind::InvalidValue, misplaced))?;
@@ -181,7 +182,8 @@ impl AdminCommand for Views {
                 let sentence = format!("Altered view {name}");
                 let before = views.get_view(GetViewRequest { name }).await?.into_inner();
                 let before = before.view.unwrap_or_default();
-                // What is not given is copied, so a change made meanwhile must not be undone.
+                // The request copies the fields that were not given. Expect the revision that was
+                // read, so that a concurrent change is not undone.
                 guard.expected_revision.get_or_insert(before.revision);
                 let earlier = before.filters.clone();
                 let request =

@@ -59,7 +59,8 @@ impl Consume {
         let reads_new_partitions = self.partition.is_none() && !self.until_end;
         let mut refreshed = Instant::now();
         loop {
-            // Committing after printing means that a record may come twice, but is never missed.
+            // Commit only what has been printed. A record may then be printed twice, but is never
+            // missed.
             if let Some(name) = self.group.as_ref().filter(|_| committed != reader.positions) {
                 committed.clone_from(&reader.positions);
                 let commit =

@@ -22,7 +22,7 @@ async fn coordinator(topic: &mut TopicClient, group: &str) -> Result<String> {
     Ok(address(&found.host, found.port))
 }
 
-/// The commits that exist for the partitions in `of`.
+/// The group's committed offsets for the partitions in `of`. Partitions without one are left out.
 pub async fn committed(topic: &mut TopicClient, group: &str, of: &Positions) -> Result<Positions> {
     let topics = Some(vec![OffsetFetchRequestTopics {
         name: topic.name.clone(),

@@ -17,7 +17,7 @@ use tidegate_protocol::{ApiError, ErrorCode, Request, Uuid};
 
 use crate::flags::ClientFlags;
 
-/// How long a step is tried again while the cluster is electing a leader or restarting.
+/// How long a step is retried while the cluster is electing a leader or restarting.
 const RETRY_FOR: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// The longest pause that a broker imposes for a quota.
@@ -53,7 +53,7 @@ struct TopicClient {
     brokers: Vec<String>,
     config: ClientConfig,
     connections: HashMap<String, Connection>,
-    /// When each broker's pause for a quota ends. It would read no request before then.
+    /// When each broker's quota throttle ends. The broker reads no request before then.
     throttled_until: HashMap<String, Instant>,
 }
 
@@ -77,7 +77,8 @@ impl TopicClient {
             connections: HashMap::new(),
             throttled_until: HashMap::new(),
         };
-        // A wrong address should fail at once, so only a topic that is being created is waited for.
+        // Retry only an error from a broker, as for a topic that is still being created. A wrong
+        // address should fail at once.
         if let Err(error) = topic.refresh().await {
             if !(error.is::<ApiError>() && is_retriable(&error)) {
                 return Err(error);
@@ -87,7 +88,8 @@ impl TopicClient {
         Ok(topic)
     }
 
-    /// A broker that fails goes to the back, so that the next question is not put to it too.
+    /// Calls one broker. A broker that fails moves to the end of `brokers`, so that another is
+    /// tried first next time.
     async fn call<R: Request>(&mut self, address: &str, request: &R) -> Result<R::Response> {
         if let Some(end) = self.throttled_until.remove(address) {
             tokio::time::sleep_until(end.into()).await;
@@ -147,7 +149,7 @@ impl TopicClient {
             ..Default::default()
         };
         let mut reply = self.call_any(&request).await?;
-        // The request that creates a topic is answered as if it were missing.
+        // The request that creates a topic is answered as if the topic were missing, so ask again.
         let mut codes = reply.topics.iter().map(|topic| topic.error_code);
         if request.allow_auto_topic_creation
             && codes.any(|code| code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
@@ -177,13 +179,15 @@ impl TopicClient {
         Ok(())
     }
 
-    /// Metadata that cannot be had just now is no failure, since the leaders may not have changed.
+    /// Refreshes the metadata, and ignores a retriable failure, because the leaders may not have
+    /// changed.
     async fn refresh_if_possible(&mut self) -> Result<()> {
         self.refresh().await.or_else(|error| if is_retriable(&error) { Ok(()) } else { Err(error) })
     }
 
-    /// Repeats `step`, with fresh metadata, while its failure is retriable, for up to [`RETRY_FOR`].
-    /// That counts from the first failure, which takes longer by itself if a broker is silent.
+    /// Repeats `step` with fresh metadata while its failure is retriable. It gives up [`RETRY_FOR`]
+    /// after the first failure. The first attempt is not counted, because it alone takes longer
+    /// than that if a broker is silent.
     async fn retry<T>(&mut self, step: impl AsyncFnMut(&mut Self) -> Result<T>) -> Result<T> {
         self.retry_observed(step, |_, _| {}).await
     }

@@ -16,14 +16,15 @@ use tidegate_protocol::wire::RecordSet;
 use tidegate_protocol::{ErrorCode, Timestamp};
 
 use super::{KafkaFlags, MissingTopic, RETRY_FOR, TopicClient, check};
+use crate::error::explain;
 use crate::flags::ClientFlags;
+use crate::input;
 use crate::output::{counted, escape};
-use crate::{explain, input};
 
 /// Small enough for any usual `max.message.bytes`.
 const BATCH_BYTES: usize = 64 << 10;
 const MAX_LINE_BYTES: u64 = 64 << 20;
-/// Shorter trouble, such as a change of leader, is not worth a message.
+/// A shorter outage, such as a change of leader, is not worth a warning.
 const WARN_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -57,17 +58,18 @@ impl Produce {
 
         let mut stdin = BufReader::with_capacity(BATCH_BYTES, std::io::stdin());
         let mut sequences = HashMap::new();
-        let (mut sent, mut turn) = (0, std::process::id());
+        let (mut sent, mut selector) = (0, std::process::id());
         loop {
-            turn = key.map_or(turn.wrapping_add(1), |key| murmur2(key) & 0x7fff_ffff);
-            let chosen = turn.checked_rem(topic.leaders.len() as u32).unwrap_or(0);
+            selector = key.map_or(selector.wrapping_add(1), |key| murmur2(key) & 0x7fff_ffff);
+            let chosen = selector.checked_rem(topic.leaders.len() as u32).unwrap_or(0);
             let partition = self.partition.unwrap_or(chosen.cast_signed());
             let sequence = sequences.entry(partition).or_insert(0);
             let header = BatchHeader { base_sequence: *sequence, ..producer };
             let mut batch = BatchBuilder::with_header(header, Compression::None);
             while let Some(line) = read_line(&mut stdin)? {
                 batch.push(Timestamp::now(), key, Some(&line), &headers);
-                // Waiting for more input would hold back what was already typed.
+                // Send the batch when no whole line is buffered, because waiting for more would
+                // hold back what was already typed.
                 if !stdin.buffer().contains(&b'\n') || batch.plain_size_bytes() >= BATCH_BYTES {
                     break;
                 }

@@ -20,7 +20,7 @@ use crate::output;
 const READ_COMMITTED: i8 = 1;
 const PARTITION_MAX_BYTES: i32 = 1 << 20;
 const FETCH_MAX_BYTES: i32 = 16 << 20;
-/// Shared between the leaders, which are asked in turn.
+/// The wait of one poll. It is divided among the leaders, which are asked one after another.
 const POLL_MS: i32 = 500;
 
 /// The next offset to read in each partition.
@@ -36,9 +36,9 @@ pub enum End {
 pub struct Reader {
     pub(super) topic: TopicClient,
     pub positions: Positions,
-    /// The partitions whose last fetch failed, and when each began to.
+    /// The partitions whose last fetch failed, each with the time at which it began to fail.
     failing_since: BTreeMap<i32, Instant>,
-    /// What ends the reading, once the records that came with it are handed over.
+    /// An error that ends the reading. It is returned after the records that were fetched with it.
     fatal: Option<anyhow::Error>,
 }
 
@@ -63,7 +63,7 @@ impl Reader {
         Ok(offsets)
     }
 
-    /// Takes on every partition that has no position yet, at its start.
+    /// Starts reading each partition that has no position yet, from its earliest offset.
     pub async fn add_new_partitions(&mut self) -> Result<()> {
         self.topic.retry(TopicClient::refresh).await?;
         for partition in self.positions.len() as i32..self.partition_count() as i32 {
@@ -78,8 +78,9 @@ impl Reader {
         self.positions.iter().all(|(partition, position)| Some(position) >= ends.get(partition))
     }
 
-    /// Waits briefly for up to `limit` records, and moves the positions past them. One partition's
-    /// trouble holds back no other, and is an error once it is fatal or has lasted [`RETRY_FOR`].
+    /// Waits briefly for up to `limit` records, and moves the positions past them. A failing
+    /// partition does not hold up the others. Its failure is returned if it is not retriable, or
+    /// once it has lasted [`RETRY_FOR`].
     pub async fn poll(&mut self, limit: usize) -> Result<Vec<JsonRecord>> {
         if let Some(error) = self.fatal.take() {
             return Err(error);
@@ -150,7 +151,8 @@ impl Reader {
             max_bytes: FETCH_MAX_BYTES,
             isolation_level: READ_COMMITTED,
             topics: vec![FetchTopic { topic, topic_id, partitions: partitions.collect() }],
-            // Without them a position could not pass the records that a view drops at its end.
+            // Without skip markers, the position could not pass records that a view drops at the
+            // end of the log.
             wants_skip_markers: true,
             ..Default::default()
         };
@@ -179,7 +181,8 @@ impl Reader {
         {
             output::warn(&format!("retrying {}-{partition}: {cause}", self.topic.name));
         }
-        // A view goes on from the log's start, where there may be nothing to move the position.
+        // A view reads on from the log's start offset, and may return no batch that would move the
+        // position there.
         *position = data.log_start_offset.max(*position);
         decode(data, position, limit, records)
             .with_context(|| format!("cannot read {}-{partition}", self.topic.name))

@@ -35,7 +35,8 @@ impl JsonRecord {
     }
 }
 
-/// Text is a string, and other bytes are `{"base64": "..."}`. Any other JSON stands for itself.
+/// A key or value in JSON. UTF-8 text is a string, and other bytes are `{"base64": "..."}`. When
+/// reading, any other JSON value is taken as its own text.
 pub struct Content(pub Vec<u8>);
 
 pub fn bytes(content: &Option<Content>) -> Option<&[u8]> {
@@ -72,7 +73,8 @@ impl<'de> Deserialize<'de> for Content {
     }
 }
 
-/// Written as a list of pairs, since names may repeat, and also read from an object.
+/// A record's headers. They are written as a list of pairs, because names may repeat. They can also
+/// be read from an object.
 #[derive(Default, Serialize)]
 pub struct Headers(pub Vec<(String, Option<Content>)>);
 

@@ -11,12 +11,12 @@ use std::process::Command;
 use tempfile::TempDir;
 
 /// A folder outside the checkout, in which commands run.
-struct Desk {
+struct Workdir {
     folder: TempDir,
     variables: Vec<(&'static str, PathBuf)>,
 }
 
-impl Desk {
+impl Workdir {
     fn new() -> Self {
         Self { folder: TempDir::new().unwrap(), variables: Vec::new() }
     }

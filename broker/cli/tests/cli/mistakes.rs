@@ -37,47 +37,47 @@ fn a_mistake_in_a_file_for_apply_names_the_file_the_key_and_the_fix() {
         ("a.yaml", "acls: [{principal: 'User:a', operations: [reed]}]", &["reed", "read"]),
     ];
     for (file, content, expected) in cases {
-        let desk = Desk::new();
-        desk.write(file, content);
-        desk.fails(&format!("apply -f {file}"), &[&[file], expected].concat());
+        let workdir = Workdir::new();
+        workdir.write(file, content);
+        workdir.fails(&format!("apply -f {file}"), &[&[file], expected].concat());
     }
 }
 
 #[test]
 fn a_value_that_would_not_be_stored_as_typed_must_be_quoted() {
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let (desk, apply) = (Desk::new(), format!("apply -f a.yaml --admin {closed}"));
+    let (workdir, apply) = (Workdir::new(), format!("apply -f a.yaml --admin {closed}"));
     for value in ["1.10", "+49", "0x1F", "1e3", "2030-01-31", "['a', 1.10]"] {
         let view = "[[views]]\nname = 'v'\ntopic = 't'\n[[views.filters]]\nplugin = 'p'";
         for params in
             [format!("params.equals = {value}"), format!("params = {{ equals = {value} }}")]
         {
-            desk.write("a.toml", format!("{view}\n{params}\n"));
-            desk.fails(&apply.replace("yaml", "toml"), &["a.toml line 6", "equals", "quotes"]);
+            workdir.write("a.toml", format!("{view}\n{params}\n"));
+            workdir.fails(&apply.replace("yaml", "toml"), &["a.toml line 6", "equals", "quotes"]);
         }
     }
     for value in ["1.10", "+49", "007", "0x1F", "True", "~", "null", "", "[a, 007]"] {
         let filter = format!("  - plugin: é\n    params:\n      equals: {value}\n");
-        desk.write(
+        workdir.write(
             "a.yaml",
             format!("---\n---\nviews:\n- name: v\n  topic: t\n  filters:\n{filter}"),
         );
-        desk.fails(&apply, &["a.yaml line 9", "equals", "quotes"]);
+        workdir.fails(&apply, &["a.yaml line 9", "equals", "quotes"]);
     }
-    desk.write("a.yaml", "topics: [{name: a, configs: {cleanup.policy: }}]");
-    desk.fails(&apply, &["a.yaml", "cleanup.policy", "quotes"]);
+    workdir.write("a.yaml", "topics: [{name: a, configs: {cleanup.policy: }}]");
+    workdir.fails(&apply, &["a.yaml", "cleanup.policy", "quotes"]);
 }
 
 #[test]
 fn flags_that_do_not_fit_together_are_explained() {
-    let desk = Desk::new();
-    desk.fails("view create v --topic t --param a=b --plugin p", &["after the --plugin"]);
-    desk.fails("plugin attach p --topic t --mode shaddow", &["shaddow", "`shadow`"]);
-    desk.fails("plugin attach p --topic t --cluster", &["cannot be used with"]);
-    desk.fails("plugin attach p --topic t --param a=@missing", &["cannot read missing"]);
-    desk.fails("topic list --admin nowhere", &["HOST:PORT"]);
-    desk.fails("topic list --user alice", &["--password"]);
-    desk.fails("topic list --tls-ca missing.pem", &["missing.pem"]);
+    let workdir = Workdir::new();
+    workdir.fails("view create v --topic t --param a=b --plugin p", &["after the --plugin"]);
+    workdir.fails("plugin attach p --topic t --mode shaddow", &["shaddow", "`shadow`"]);
+    workdir.fails("plugin attach p --topic t --cluster", &["cannot be used with"]);
+    workdir.fails("plugin attach p --topic t --param a=@missing", &["cannot read missing"]);
+    workdir.fails("topic list --admin nowhere", &["HOST:PORT"]);
+    workdir.fails("topic list --user alice", &["--password"]);
+    workdir.fails("topic list --tls-ca missing.pem", &["missing.pem"]);
 }
 
 #[test]
@@ -93,14 +93,15 @@ fn a_mistake_in_the_flags_exits_with_2() {
 fn a_broker_that_is_not_there_is_named() {
     let closed =
         std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-    let desk = Desk::new();
-    desk.fails(&format!("topic list --admin {closed}"), &["cannot reach the admin port", &closed]);
-    desk.fails(&format!("consume orders --bootstrap {closed}"), &["cannot talk to", &closed]);
+    let workdir = Workdir::new();
+    workdir
+        .fails(&format!("topic list --admin {closed}"), &["cannot reach the admin port", &closed]);
+    workdir.fails(&format!("consume orders --bootstrap {closed}"), &["cannot talk to", &closed]);
 }
 
 #[test]
 fn completions_cover_the_commands() {
     for shell in ["bash", "zsh", "fish"] {
-        assert!(Desk::new().succeeds(&format!("completions {shell}")).contains("reset-offsets"));
+        assert!(Workdir::new().succeeds(&format!("completions {shell}")).contains("reset-offsets"));
     }
 }

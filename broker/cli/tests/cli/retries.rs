@@ -26,7 +26,7 @@ fn a_brief_refusal_is_retried_in_silence() {
     assert_eq!(stderr_of_produce(refusing(1, 0)), "");
 }
 
-/// Attempts are at least 100 ms apart, so several of these come after the first 2 s.
+/// Attempts are at least 100 ms apart, so several of the 26 refusals come after the first 2 s.
 #[test]
 fn a_lasting_refusal_is_named_once_and_harmlessly() {
     assert_eq!(
@@ -42,7 +42,7 @@ fn a_pause_for_a_quota_is_kept() {
     assert!(started.elapsed() >= Duration::from_millis(1500));
 }
 
-/// The client waits longer for the silent one than it goes on retrying.
+/// The client's timeout on the silent broker is longer than the time for which it retries.
 #[test]
 fn a_leader_that_goes_silent_is_left_for_its_successor() {
     let successor = refusing(0, 0);
@@ -70,7 +70,7 @@ fn a_partition_that_cannot_be_read_fails_consume_after_the_others_records() {
 
 #[test]
 fn a_partition_that_loses_its_leader_holds_up_no_other_and_is_read_again() {
-    // What each answer to Metadata says of the second partition.
+    // Whether the second partition has a leader, in each Metadata reply in order.
     let mut has_leader = [true, false, true].into_iter();
     let mut is_readable = false;
     let broker = fake::broker(move |asked| match asked.key() {
@@ -88,14 +88,14 @@ fn a_partition_that_loses_its_leader_holds_up_no_other_and_is_read_again() {
     assert_eq!(run(broker, "consume orders --count 4").stdout, b"0\n0\n0\n1\n");
 }
 
-/// With one line on stdin.
+/// Runs the binary with one line on stdin.
 fn run(bootstrap: impl ToString, arguments: &str) -> Output {
-    let desk = Desk::new();
-    desk.write("lines", "one\n");
+    let workdir = Workdir::new();
+    workdir.write("lines", "one\n");
     Command::new(env!("CARGO_BIN_EXE_tidegate"))
         .args(arguments.split(' '))
         .args(["--bootstrap", &bootstrap.to_string()])
-        .stdin(File::open(desk.folder.path().join("lines")).unwrap())
+        .stdin(File::open(workdir.folder.path().join("lines")).unwrap())
         .output()
         .unwrap()
 }
