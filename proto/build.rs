@@ -19,12 +19,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin");
     fs::write(descriptors, compiler.encode_file_descriptor_set())?;
 
-    // The command line's JSON output is these messages, with enums by name and oneofs flat.
+    // The command line prints these messages as JSON, with enums by name and oneofs flattened.
     let mut builder = tonic_prost_build::configure()
         .btree_map(".")
         .message_attribute(".", "#[derive(serde::Serialize)]")
         .enum_attribute(".", "#[derive(serde::Serialize, serde::Deserialize)]");
-    // With no leading dot a path is matched as a suffix, so it does not take in what it contains.
+    // A path without a leading dot is matched as a suffix, so the attribute does not also apply to
+    // the items inside it.
     let pool = compiler.descriptor_pool();
     for it in pool.all_enums() {
         builder = builder.enum_attribute(it.full_name(), r#"#[serde(rename_all = "kebab-case")]"#);

@@ -27,11 +27,12 @@ const SMALL_FETCH_AHEAD: (&str, Work) = (
     Work::FetchAhead { max_bytes: 16 << 10, batch_records: STORED_BATCH_RECORDS },
 );
 
-/// Tidegate's setting, and Kafka's.
+/// The topic configs for each durability: Tidegate's first, then Kafka's.
 pub const UNSYNCED: [&[(&str, &str)]; 2] = [&[("durability", "write")], &[]];
 pub const SYNCED: [&[(&str, &str)]; 2] = [&[], &[("flush.messages", "1")]];
 
-/// The flags of `kafka-server-start`, which undo those that make the tests' JVMs start quickly.
+/// A JVM with the flags of `kafka-server-start`. They override the flags that make the tests' JVMs
+/// start quickly.
 pub fn server_jvm(class: &str) -> Command {
     let mut java = Command::new("java");
     java.arg(format!("@{}", installed("java").display()));
@@ -187,7 +188,8 @@ fn compare_floor(
     Ok(std::fs::remove_dir_all(folder)?)
 }
 
-/// Each broker is told its backend, since `auto` falls back to threads where io_uring is forbidden.
+/// Compares io_uring with threads. Each broker's backend is set explicitly, because `auto` falls
+/// back to threads where io_uring is forbidden.
 fn compare_backends(bench: &mut Bench) -> Result<()> {
     const ROW: &str = "synced, 16 KiB";
     if !bench.wants(ROW) {
@@ -210,7 +212,8 @@ fn record_memory(bench: &mut Bench, when: &str, brokers: &[Target; 2]) -> Result
     Ok(())
 }
 
-/// The reader has a thread of its own, and empties the page cache each time that it starts over.
+/// Measures latency beside a reader of uncached records. The reader has its own thread, and evicts
+/// the log from the page cache each time that it starts over.
 fn read_cold(bench: &Bench, stored: &Target, folder: &Path, live: &Target) -> Result<Figures> {
     let length = bench.length;
     let start_cold = |batch: Batch<'_>| {

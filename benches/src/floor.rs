@@ -39,7 +39,7 @@ impl BareServer {
         Ok(Self { folder: folder.into(), stored, segments: VecDeque::new() })
     }
 
-    /// It receives, checks a CRC, appends and replies.
+    /// Measures a server that receives a request, checks its CRC, appends it and replies.
     pub fn produce(&mut self, length: Duration) -> Result<Figures> {
         let request = vec![7; PRODUCED_BYTES];
         let (crc, mut received) = (crc32c(&request), request.clone());
@@ -81,7 +81,7 @@ impl BareServer {
         Ok(self.segments.drain(..expired).try_for_each(fs::remove_file)?)
     }
 
-    /// It answers each request of one byte with one `sendfile`.
+    /// Measures a server that answers each one-byte request with one `sendfile`.
     pub fn fetch(&mut self, in_flight: usize, length: Duration) -> Result<Figures> {
         let serve = |mut socket: TcpStream| {
             let mut position = 0;
@@ -111,7 +111,8 @@ impl BareServer {
     }
 }
 
-/// Runs `serve` on the brokers' core until `load`, which returns the bytes that it moved, hangs up.
+/// Runs `serve` on the brokers' core until `load` closes its socket. `load` returns the bytes that
+/// it moved.
 fn measure(
     serve: impl FnOnce(TcpStream) -> Result<()> + Send,
     load: impl FnOnce(TcpStream) -> Result<usize>,

@@ -1,7 +1,7 @@
 //! Measures Tidegate beside Apache Kafka, and beside itself with and without plugins and tracing.
 //!
-//! The broker runs on one core and the load on another. The two sides of a comparison take turns,
-//! round by round, so that a change in the machine's mood falls on both.
+//! The broker runs on one core and the load on another. The two sides of a comparison alternate,
+//! round by round, so that a change in the machine's speed affects both.
 
 mod against_kafka;
 mod floor;
@@ -67,7 +67,7 @@ fn main() -> Result<()> {
             Suite::Plugins => plugins::run(&mut bench)?,
             Suite::Growth => growth::run(&mut bench)?,
         }
-        // A later suite that fails must not take these figures with it.
+        // Write after each suite, so that the figures survive a later suite's failure.
         report::write(&bench.rows, &options.out)?;
     }
     // Some rows, such as the time to start, are recorded whatever was asked for.

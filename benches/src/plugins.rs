@@ -15,7 +15,7 @@ use crate::perf_tools;
 use crate::rounds::{Bench, P99, RETAINED, RETENTION_CHECK, Work, launch, ms};
 
 const LOG_RATE: &str = "million records of the log per second";
-/// Enough for the JVM's warm-up to be a small part of a read.
+/// Enough records that the JVM's warm-up is a small part of a read.
 const VIEWED_RECORDS: usize = 2_000_000;
 const BATCHES_OF_100: Work = Work::Produce(Shape::of(100));
 
@@ -41,7 +41,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         bench.record(DEPLOYMENT, "ms", 0, ms(started.elapsed()));
         bench.compare(HEADER_POLICY, BATCHES_OF_100, [&policed, &plain])?;
     }
-    // With one partition every key is in the right one, and each is still hashed.
+    // With one partition, every key passes the check, and each is still hashed.
     let (checked, routed, looping) =
         (topic(bench, "checked", 1)?, topic(bench, "routed", 4)?, topic(bench, "looping", 1)?);
     let fixture = in_checkout("plugins/host/tests/fixtures/misbehave-record-policy.wasm");
@@ -72,7 +72,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         broker.admin(&[&format!("plugin attach misbehave --topic looping --param act=loop --timeout-ms {limit_ms} --on-error pass")]);
         let neighbour = looping.produce(Shape { connections: 1, ..Shape::of(1) }, bench.length, 1 - side);
         let (_, p99) = bench.runtime.block_on(async { tokio::try_join!(neighbour, live.latency_p99(bench.length)) })?;
-        // A new limit makes a new instance, whose breaker has seen no timeouts.
+        // Changing the limit restarts the plugin, which resets its circuit breaker.
         broker.admin(&["plugin attach misbehave --topic looping --param act=loop --on-error pass"]);
         Ok(vec![(P99, ms(p99))])
     })?;
@@ -104,7 +104,7 @@ impl Sibling {
     }
 }
 
-/// The project that `plugin new` writes requires a header.
+/// Builds a policy that requires a header. The project that `plugin new` writes does exactly that.
 fn build_header_policy(broker: &Broker) -> Result<()> {
     let rustc =
         Command::new(in_checkout("scripts/build-plugins")).arg("--toolchain").output()?.stdout;

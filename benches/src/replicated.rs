@@ -1,4 +1,5 @@
-//! Three Tidegate brokers beside three of Apache Kafka: three replicas, two of them needed.
+//! Three Tidegate brokers beside three Apache Kafka brokers, with three replicas and
+//! `min.insync.replicas=2`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -17,7 +18,7 @@ const OVERLOAD: Duration = Duration::from_secs(20);
 
 /// A broker of either kind.
 trait Member {
-    /// Returns its address and its process.
+    /// Starts the broker, and returns its address and process id.
     fn start(&mut self) -> (String, u32);
     fn kill(&mut self);
     fn stop(&mut self);
@@ -92,7 +93,7 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
             let elections = elections(bench, topic)? - before;
             bench.record("both cores overloaded", "changes of leader", side, elections);
         }
-        // Each broker takes a turn, so one of the turns takes the controller too.
+        // Kill each broker once, so that one of the kills also hits the controller.
         for member in members.iter_mut() {
             if bench.wants("kill -9 of a leader") {
                 let figures = disturb(bench, topic, &mut **member, |member| member.kill())?;
@@ -105,7 +106,7 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
                 bench.record_all("rolling restart", side, figures);
             }
         }
-        // An idle cluster would still take some of the core from the other.
+        // Stop this cluster, because even when idle it would take CPU time from the other.
         members.iter_mut().for_each(|member| member.kill());
     }
     Ok(())

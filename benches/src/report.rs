@@ -13,7 +13,7 @@ fn median(figures: &[f64]) -> Option<f64> {
     Some((sorted.get(sorted.len() / 2)? + sorted[(sorted.len() - 1) / 2]) / 2.0)
 }
 
-/// Three significant digits, or all the whole ones.
+/// Formats a figure with three significant digits, or with all the digits of its whole part.
 fn short(figure: f64) -> String {
     let decimals = (2.0 - figure.abs().max(0.1).log10().floor()).max(0.0) as usize;
     format!("{figure:.decimals$}")

@@ -1,4 +1,4 @@
-//! Runs a workload on two sides in turns, and keeps each round's figure.
+//! Runs a workload on two sides alternately, and keeps each round's figure.
 
 use std::time::{Duration, Instant};
 
@@ -87,8 +87,9 @@ impl Bench {
         })
     }
 
-    /// For a round that writes. A virtual machine may give its free memory back during the other
-    /// side's turn, and the first use of that memory then costs more than all the broker's work.
+    /// Runs a round that writes, after an unmeasured lead-in. A virtual machine may give its free
+    /// memory back during the other side's round, and the first use of that memory then costs more
+    /// than all the broker's work.
     pub fn after_lead_in(
         &self,
         mut run: impl FnMut(Duration) -> Result<Figures>,
@@ -97,8 +98,8 @@ impl Bench {
         run(self.length)
     }
 
-    /// Compares each workload after spreading `warm_up` over all of them. The second side is
-    /// Kafka's, and the first gets a fifth of that time.
+    /// Warms up each workload, and then compares them. The second side is Kafka, whose workloads
+    /// share `warm_up`. The first side gets a fifth of that time.
     pub fn compare_warm(
         &mut self,
         workloads: &[(&str, Work, &[Target])],
@@ -122,10 +123,10 @@ impl Bench {
         if !self.wants(workload) {
             return Ok(());
         }
-        for turn in 0..=self.rounds {
-            for side in [turn % 2, 1 - turn % 2] {
+        for number in 0..=self.rounds {
+            for side in [number % 2, 1 - number % 2] {
                 let figures = round(self, side)?;
-                if turn > 0 {
+                if number > 0 {
                     self.record_all(workload, side, figures);
                 }
             }
@@ -141,10 +142,10 @@ impl Bench {
 
     pub fn record(&mut self, workload: &str, measure: &'static str, side: usize, figure: f64) {
         let (comparison, rows) = (self.comparison, &mut self.rows);
-        let place = rows.iter().position(|row| {
+        let index = rows.iter().position(|row| {
             (row.comparison, &*row.workload, row.measure) == (comparison, workload, measure)
         });
-        let place = place.unwrap_or_else(|| {
+        let index = index.unwrap_or_else(|| {
             rows.push(Row {
                 comparison,
                 workload: workload.into(),
@@ -153,7 +154,7 @@ impl Bench {
             });
             rows.len() - 1
         });
-        rows[place].sides[side].push(figure);
+        rows[index].sides[side].push(figure);
     }
 
     pub fn run(&self, work: Work, target: &Target, length: Duration) -> Result<Figures> {
@@ -186,8 +187,8 @@ pub fn ms(time: Duration) -> f64 {
 pub fn cost(target: &Target, work: impl FnOnce() -> Result<usize>) -> Result<Figures> {
     let (cpu_before, started) = (cpu_seconds(target)?, Instant::now());
     let (bytes, time) = (work()?, started.elapsed());
-    // Flushes and deletions that the round left behind count for its own broker, and are kept out
-    // of the other's round.
+    // Wait until the broker is idle. The flushes and deletions that the round left behind then
+    // count for this broker, and do not disturb the other's round.
     let mut cpu = cpu_seconds(target)?;
     for _ in 0..20 {
         std::thread::sleep(Duration::from_millis(100));

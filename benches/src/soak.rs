@@ -1,4 +1,4 @@
-//! A long, light run through every path, to show whether memory or descriptors creep.
+//! A long, light run through every path, to show whether memory or descriptors leak.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,8 @@ use crate::rounds::{Bench, RESIDENT, RETENTION_CHECK, launch};
 
 const STEP: Duration = Duration::from_secs(2);
 
-/// Each step uses new connections and new producers. Every fifteenth also makes and deletes a topic.
+/// Each step uses new connections and new producers. Every fifteenth step also creates and deletes
+/// a topic.
 pub fn run(bench: &mut Bench, minutes: u64) -> Result<()> {
     bench.comparison = "Last quarter / second quarter";
     let mut broker = Broker::new(&[

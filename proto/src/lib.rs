@@ -7,10 +7,12 @@ include!(concat!(env!("OUT_DIR"), "/tidegate.admin.v1.rs"));
 /// The encoded `FileDescriptorSet`, for reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// The limit on a message in either direction: the largest module, and room for the rest.
+/// The limit on a message in either direction. It is the largest module plus 1 MiB for the other
+/// fields.
 pub const MAX_MESSAGE_BYTES: usize = 65 << 20;
 
-/// Prost keeps an enum field as a number. One from a later release stays a number.
+/// Serializes an enum field by name, since prost stores it as a number. A value from a later
+/// release stays a number.
 fn by_name<E, S>(number: &i32, serializer: S) -> Result<S::Ok, S::Error>
 where
     E: TryFrom<i32> + Serialize,

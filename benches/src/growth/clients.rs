@@ -37,7 +37,7 @@ pub fn connections(bench: &mut Bench, name: &str) -> Result<()> {
     })
 }
 
-/// All read at once. The cost is per GiB of the log that was filtered.
+/// All the readers read at once. The cost is per GiB of the log that was filtered.
 pub fn view_readers(bench: &mut Bench, name: &str) -> Result<()> {
     let mut sides = Vec::new();
     for _ in SCALES {
@@ -89,7 +89,7 @@ fn join_and_commit(wire: &mut Wire, group_id: String) -> Result<()> {
         protocols: vec![JoinGroupRequestProtocol { name: "any".into(), ..Default::default() }],
         ..Default::default()
     };
-    // The last version that needs no second call for a member id.
+    // Version 3 is the last that needs no second call to get a member id.
     let joined = wire.call_at(3, &join);
     let (generation_id, member_id) = (joined.generation_id, joined.member_id);
     let sync = SyncGroupRequest { group_id, generation_id, member_id, ..Default::default() };

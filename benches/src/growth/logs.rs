@@ -14,7 +14,7 @@ use crate::rounds::{Bench, RESIDENT, Work, cost};
 
 /// Long enough for the broker to checkpoint the logs that were written, and to close their files.
 const SETTLING: Duration = Duration::from_secs(100);
-/// Takes in a round of checkpoints, which visits every partition.
+/// Long enough to include a round of checkpoints, which visits every partition.
 const IDLE: Duration = Duration::from_secs(60);
 
 pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
@@ -37,7 +37,7 @@ pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
         bench.record(name, "CPU seconds to checkpoint them all", side, spent);
     }
     record_idle(bench, name, [&sides[0].1, &sides[1].1])?;
-    // It reads before the next writes, whose checkpoints would fall into its rounds.
+    // Measure reads before the next writes, whose checkpoints would add to the cost of the reads.
     bench.compare_by(&format!("{name}, one read in a session of all"), |bench, side| {
         let topic = &sides[side].1;
         cost(topic, || bench.runtime.block_on(topic.fetch_in_session(bench.length)))
@@ -76,14 +76,14 @@ fn record_idle(bench: &mut Bench, name: &str, sides: [&Target; 2]) -> Result<()>
     Ok(())
 }
 
-/// The rows of [`size`] that read, each with the number of places that it reads at.
+/// The names of the read workloads of [`size`], each with the number of positions that it reads at.
 pub fn reads(name: &str) -> impl Iterator<Item = (String, i64)> {
     let reaches = [("at 1,000 places", 1000), ("anywhere", i64::MAX)].into_iter();
     reaches.map(move |(reach, places)| (format!("{name}, read {reach}"), places))
 }
 
-/// Fetches of single batches. Those at 1,000 places stay in the page cache whatever the size of the
-/// log, and so show the broker's own cost. The restart follows a checkpoint.
+/// Measures fetches of single batches, and a restart after a checkpoint. Fetches at 1,000 positions
+/// stay in the page cache whatever the size of the log, so they show the broker's own cost.
 pub fn size(bench: &mut Bench, name: &str) -> Result<()> {
     const BATCH_RECORDS: usize = 16;
     let mut sides = Vec::new();

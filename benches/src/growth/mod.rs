@@ -9,7 +9,7 @@ use tidegate_compat::Broker;
 use crate::load::Target;
 use crate::rounds::{Bench, launch, ms};
 
-/// By side.
+/// The scale of each side of a comparison.
 const SCALES: [usize; 2] = [10, 1];
 const RESTART: &str = "ms until it serves after kill -9";
 const LOG_SIZE: &str = "10 and 1 GiB of log";
@@ -50,7 +50,8 @@ fn start(
     Ok((broker, topic))
 }
 
-/// Returns the milliseconds from the start of the new process to its first answer.
+/// Kills and restarts the broker. Returns the milliseconds from the start of the new process to its
+/// first answer.
 fn crash(bench: &Bench, broker: &mut Broker, topic: &mut Target) -> Result<f64> {
     let (restarted, ready) = launch(bench, broker)?;
     topic.processes = restarted.processes;

@@ -12,19 +12,20 @@ use tidegate_protocol::records::{Batch, BatchError, Batches};
 use super::{BY_NAME, IN_FLIGHT, Target};
 
 impl Target {
-    /// Reads from the start, again and again, and gives each batch to `look`. Returns the bytes read
-    /// and the offsets passed.
+    /// Reads from the start, again and again, and gives each batch to `visit`. Returns the bytes
+    /// read and the offsets passed.
     pub async fn fetch(
         &self,
         max_bytes: i32,
         length: Duration,
-        look: impl FnMut(Batch<'_>),
+        visit: impl FnMut(Batch<'_>),
     ) -> Result<(usize, usize)> {
-        Reader::connect(self, max_bytes).await?.read_for(length, look).await
+        Reader::connect(self, max_bytes).await?.read_for(length, visit).await
     }
 
-    /// Reads a log whose batches have `records` each, one batch to a request, with several requests
-    /// in flight. No consumer does that, but it keeps the broker from sleeping. Returns the bytes.
+    /// Reads a log whose batches have `records` each, one batch per request, with several requests
+    /// in flight. No real consumer does that, but it keeps the broker from sleeping. Returns the
+    /// bytes read.
     pub async fn fetch_ahead(
         &self,
         max_bytes: i32,
@@ -39,7 +40,7 @@ impl Target {
                 && started.elapsed() < length
                 && let Some(offset) = offsets.next()
             {
-                in_flight.push_back((offset, reader.ask(offset).await?));
+                in_flight.push_back((offset, reader.send_fetch(offset).await?));
             }
             let Some((offset, sent)) = in_flight.pop_front() else { return Ok(bytes) };
             reader.next = offset;
@@ -75,7 +76,7 @@ pub(super) struct Reader<'a> {
     target: &'a Target,
     connection: Connection,
     max_bytes: i32,
-    /// Its id, and the epoch of the last request.
+    /// The fetch session's id, and the epoch of its last request.
     session: Option<(i32, i32)>,
     pub next: Offset,
     /// Where the log ended when the reader connected.
@@ -112,12 +113,12 @@ impl<'a> Reader<'a> {
     async fn read_for(
         &mut self,
         length: Duration,
-        mut look: impl FnMut(Batch<'_>),
+        mut visit: impl FnMut(Batch<'_>),
     ) -> Result<(usize, usize)> {
         let (started, mut bytes, mut offsets) = (Instant::now(), 0, 0);
         while started.elapsed() < length {
             let before = self.next;
-            bytes += self.read(&mut look).await?;
+            bytes += self.read(&mut visit).await?;
             offsets += (self.next - before) as usize;
             if self.next == self.end {
                 self.next = Offset::ZERO;
@@ -126,12 +127,12 @@ impl<'a> Reader<'a> {
         Ok((bytes, offsets))
     }
 
-    pub async fn read(&mut self, look: &mut impl FnMut(Batch<'_>)) -> Result<usize> {
-        let sent = self.ask(self.next).await?;
-        self.check_reply(sent, look).await
+    pub async fn read(&mut self, visit: &mut impl FnMut(Batch<'_>)) -> Result<usize> {
+        let sent = self.send_fetch(self.next).await?;
+        self.check_reply(sent, visit).await
     }
 
-    async fn ask(&mut self, fetch_offset: Offset) -> Result<Sent<FetchRequest>> {
+    async fn send_fetch(&mut self, fetch_offset: Offset) -> Result<Sent<FetchRequest>> {
         let partitions = vec![FetchPartition {
             fetch_offset,
             partition_max_bytes: self.max_bytes,
@@ -149,7 +150,7 @@ impl<'a> Reader<'a> {
     async fn check_reply(
         &mut self,
         sent: Sent<FetchRequest>,
-        look: &mut impl FnMut(Batch<'_>),
+        visit: &mut impl FnMut(Batch<'_>),
     ) -> Result<usize> {
         let data = self.connection.receive(sent).await?.responses.remove(0).partitions.remove(0);
         ensure!(data.error_code.is_ok(), "fetch failed: {}", data.error_code);
@@ -169,7 +170,7 @@ impl<'a> Reader<'a> {
             );
             (self.next, whole_bytes) =
                 (batch.header.next_offset(), whole_bytes + batch.header.size_bytes);
-            look(batch);
+            visit(batch);
         }
         Ok(whole_bytes)
     }

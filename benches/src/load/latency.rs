@@ -28,7 +28,8 @@ impl Target {
                 let (now, mut builder) = (started.elapsed(), BatchBuilder::new(Compression::None));
                 let due = (now.as_millis() as usize + 1).clamp(sent + 1, (sent + 100).min(ticks));
                 for tick in sent..due {
-                    // The timer's own coarseness, of up to two ticks, is not the broker's delay.
+                    // The timer may fire up to two ticks late. That is not the broker's delay, so
+                    // it is not counted.
                     let stamp = now.min(Duration::from_millis(tick as u64 + 2)).as_nanos() as u64;
                     (0..PER_TICK).for_each(|_| {
                         builder.push(

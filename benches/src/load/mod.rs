@@ -119,7 +119,7 @@ impl Target {
         }
     }
 
-    /// Of the partitions that this connection's broker leads.
+    /// The end offsets of the partitions that this connection's broker leads.
     async fn ends(&self, connection: &mut Connection) -> Result<Vec<Offset>> {
         let partitions = (0..self.partitions).map(|partition_index| ListOffsetsPartition {
             partition_index,

@@ -101,7 +101,8 @@ impl Target {
             }
             producer.await_replies(0).await.map(|()| sent)
         });
-        // With tokio's budget spent, each turn would poll thousands of producers for nothing.
+        // Turn off tokio's task budget. Once it is spent, each poll would visit thousands of
+        // producers for nothing.
         let requests: usize = unconstrained(try_join_all(sending)).await?.iter().sum();
         Ok(requests * shape.batches_per_request * shape.records * shape.value_bytes)
     }
@@ -119,7 +120,7 @@ pub struct Producer<'a> {
 }
 
 impl<'a> Producer<'a> {
-    /// It connects to the leader of `partition`, which wraps around.
+    /// Connects to the leader of `partition`, modulo the partition count.
     pub async fn connect(target: &'a Target, partition: usize) -> Result<Self> {
         let (mut connection, started) =
             (target.connect_to_leader(partition).await?, Instant::now());
