@@ -8,7 +8,7 @@ use super::*;
 
 /// A broker with the manual's example in `shop.yaml`, and the files that it names.
 fn with_example() -> (Broker, String) {
-    let page = fs::read_to_string(in_checkout("docs/cli.md")).unwrap();
+    let page = fs::read_to_string(in_checkout("docs/apply.md")).unwrap();
     let example = page.split("```yaml\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
     let broker = Broker::start(&WITH_ACLS);
     broker.write_file("shop.yaml", example);
