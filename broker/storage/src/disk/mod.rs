@@ -165,6 +165,7 @@ fn detached() -> io::Error {
 }
 
 /// Sends through a buffer, for files that `sendfile` cannot serve.
+#[cfg(any(feature = "fake-disk", not(target_os = "linux")))]
 fn send_by_copy(
     file: &dyn File,
     socket: BorrowedFd<'_>,
