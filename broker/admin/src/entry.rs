@@ -77,7 +77,7 @@ async fn identify(
         }
         (Some(None), _) => "the authorization header must be Basic base64(USER:PASSWORD)",
         (None, Some(principal)) => return Ok(Caller { principal: principal.clone(), ..caller }),
-        (None, None) if node.cluster().config().admin_listener.authenticates() => {
+        (None, None) if node.cluster().config.admin_listener.authenticates() => {
             "this port needs a login; give a user and a password"
         }
         (None, None) => return Ok(caller),

@@ -1,30 +1,33 @@
 //! Replicated partitions and the metadata quorum.
 //!
-//! A [`Cluster`] is one broker's part in the cluster. It reaches the disk and the other brokers
-//! only through traits, so a simulation can run several in one process.
+//! [`Cluster`] starts and stops one broker's services. They reach the disk and the other brokers
+//! only through traits, so a simulation can run several brokers in one process.
 
 mod cluster;
-mod controller;
+mod control;
+mod error;
 mod histogram;
-mod hosting;
 mod lifecycle;
+mod log_report;
+mod outbox;
 mod partition;
 mod quorum;
-mod replication;
-mod routing;
+mod replica;
 mod scrub;
-mod unsynced;
-mod upkeep;
+mod tasks;
 mod watcher;
 
-pub use cluster::{Cluster, ClusterSetup, Health, StartError};
-pub use controller::Submitted;
+pub use cluster::{Cluster, ClusterSetup};
+pub use control::{ControllerClient, Submitted};
+pub use error::StartError;
 pub use histogram::Histogram;
-pub use hosting::{HostedTopic, Snapshot};
+pub use outbox::{Destination, Destinations, OutboxEntry};
 pub use partition::{
-    Acks, Admission, Appended, Bounds, Commit, Isolation, MarkerEpoch, Partition, Path, Read,
-    ReadSpec, ReplicaStatus, TopicKey, TransactionGuard, Write, WriteError,
+    Acks, Appended, Bounds, Commit, Isolation, LogKind, MarkerEpoch, Partition, ProducerCheck,
+    Read, ReadSpec, ReplicaStatus, TopicKey, TransactionGuard, Write,
 };
 pub use quorum::{QuorumMember, QuorumStatus, Survivor, recover_quorum};
-pub use routing::OutboxEntry;
+pub use replica::{HostedTopic, MetadataWriter, ReplicaManager, Snapshot};
+pub use scrub::{DamageCounts, Scrubber};
+pub use tasks::Tasks;
 pub use watcher::{Watch, Watcher};

@@ -11,35 +11,35 @@ use tokio::sync::Notify;
 #[derive(Debug, Default)]
 pub struct Watcher {
     tokens: Mutex<Tokens>,
-    /// Rises with each cancellation, which tells a token's later watches from its earlier ones.
-    era: AtomicU64,
+    /// Rises with each cancellation. It separates a token's later watches from its earlier ones.
+    generation: AtomicU64,
     wake: Notify,
 }
 
 #[derive(Debug, Default)]
 struct Tokens {
     changed: Vec<usize>,
-    /// By token, the era before which its watches are void. Empty until one is cancelled.
+    /// For each token, the generation before which its watches are void. Empty until one is cancelled.
     valid_from: Vec<u64>,
 }
 
 impl Tokens {
     fn wants(&self, watch: &Watch) -> bool {
-        self.valid_from.get(watch.token).is_none_or(|&era| era <= watch.era)
+        self.valid_from.get(watch.token).is_none_or(|&generation| generation <= watch.generation)
     }
 }
 
 impl Watcher {
     /// Asks for `token` to be reported once, at the next change of whatever takes the watch.
     pub fn watch(self: &Arc<Self>, token: usize) -> Watch {
-        Watch { watcher: Arc::downgrade(self), token, era: self.era.load(Relaxed) }
+        Watch { watcher: Arc::downgrade(self), token, generation: self.generation.load(Relaxed) }
     }
 
     /// Voids the watches that `token` has out, so that it can stand for another partition.
     pub fn cancel(&self, token: usize) {
         let valid_from = &mut self.tokens.lock().valid_from;
         valid_from.resize(valid_from.len().max(token + 1), 0);
-        valid_from[token] = self.era.fetch_add(1, Relaxed) + 1;
+        valid_from[token] = self.generation.fetch_add(1, Relaxed) + 1;
     }
 
     pub fn take_changed(&self) -> Vec<usize> {
@@ -61,13 +61,13 @@ impl Watcher {
 pub struct Watch {
     watcher: Weak<Watcher>,
     token: usize,
-    era: u64,
+    generation: u64,
 }
 
 impl Watch {
     fn is_wanted(&self) -> bool {
         self.watcher.upgrade().is_some_and(|watcher| {
-            watcher.era.load(Relaxed) == self.era || watcher.tokens.lock().wants(self)
+            watcher.generation.load(Relaxed) == self.generation || watcher.tokens.lock().wants(self)
         })
     }
 }
@@ -80,7 +80,7 @@ impl Watches {
         // An idle partition never fires, so finished and cancelled watches are dropped here.
         if self.0.len() == self.0.capacity() {
             self.0.retain(Watch::is_wanted);
-            // Or a sweep that frees little would run again at once.
+            // Otherwise a sweep that frees little would run again at once.
             self.0.reserve(self.0.len());
         }
         self.0.push(watch);

@@ -76,7 +76,7 @@ impl Node {
         name: &str,
     ) -> bool {
         !self.config().acl_enable
-            || self.allows_in(&self.cluster.image(), caller, operation, kind, name)
+            || self.allows_in(&self.cluster.replicas.image(), caller, operation, kind, name)
     }
 
     fn allows_in(
@@ -160,7 +160,7 @@ impl Node {
     }
 
     fn may_write_somewhere(&self, caller: &Caller) -> bool {
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let may_write = |name: &str| {
             self.allows_in(&image, caller, AclOperation::Write, ResourceType::Topic, name)
         };

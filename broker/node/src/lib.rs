@@ -61,7 +61,7 @@ impl Node {
         engine: Arc<dyn Engine>,
         sampling: Option<Sampling>,
     ) -> Arc<Self> {
-        let config = &cluster.config().broker;
+        let config = &cluster.config.broker;
         let node = Arc::new(Self {
             plugins: plugins::Plugins::start(cluster.clone(), engine),
             coordinators: coordinators::Coordinators::new(&cluster),
@@ -76,7 +76,7 @@ impl Node {
             tracer: sampling.map(trace::Tracer::new),
             cluster,
         });
-        node.cluster.network().router().serve(&node, Self::serve_offsets);
+        node.cluster.network.router().serve(&node, Self::serve_offsets);
         coordinators::start(&node);
         node
     }
@@ -86,7 +86,7 @@ impl Node {
     }
 
     pub fn config(&self) -> &BrokerConfig {
-        &self.cluster.config().broker
+        &self.cluster.config.broker
     }
 
     pub fn metrics(&self) -> &Metrics {
@@ -95,7 +95,7 @@ impl Node {
 
     /// The size of the data folder's file system, and the space left on it.
     pub fn disk_space(&self) -> Option<(u64, u64)> {
-        let stats = rustix::fs::statvfs(self.cluster.folder().path()).ok()?;
+        let stats = rustix::fs::statvfs(self.cluster.folder.path()).ok()?;
         Some((stats.f_blocks * stats.f_frsize, stats.f_bavail * stats.f_frsize))
     }
 }

@@ -52,7 +52,7 @@ impl Node {
         user: &str,
         mechanism: Option<ScramMechanism>,
     ) -> ScramCredential {
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let mut known = image.users.get(user).into_iter().flatten();
         known
             .rfind(|known| mechanism.is_none_or(|wanted| known.mechanism == wanted))
@@ -98,12 +98,12 @@ impl Node {
     /// Fails once the password that the caller logged in with is no longer valid. It can do so a
     /// moment before [`Caller::until_revoked`] completes.
     pub fn check_session(&self, caller: &Caller) -> Result<(), ApiError> {
-        caller.login.as_ref().map_or(Ok(()), |login| login.check(&self.cluster.image()))
+        caller.login.as_ref().map_or(Ok(()), |login| login.check(&self.cluster.replicas.image()))
     }
 
     /// [`Node::refuse_login`] with the true reason, which the caller is not told.
     pub async fn refuse_password(&self, caller: &Caller, user: &str, mechanism: ScramMechanism) {
-        let reason = match self.cluster.image().users.get(user) {
+        let reason = match self.cluster.replicas.image().users.get(user) {
             None => "there is no such user".into(),
             Some(known) if known.iter().all(|it| it.mechanism != mechanism) => {
                 format!("the user has no {} password", mechanism.name())

@@ -45,12 +45,14 @@ pub(crate) struct Quota<'a> {
 impl Node {
     /// How long the caller must still pause for what it has produced, at its present quota.
     pub fn produce_pause(&self, caller: &Caller) -> Duration {
-        self.produce_quota(&self.cluster.image(), caller).map_or(Duration::ZERO, |it| it.owe(0))
+        self.produce_quota(&self.cluster.replicas.image(), caller)
+            .map_or(Duration::ZERO, |it| it.owe(0))
     }
 
     /// Whether the caller's debt is so large that a produce request with a reply would be refused.
     pub fn is_produce_quota_overdrawn(&self, caller: &Caller) -> bool {
-        self.produce_quota(&self.cluster.image(), caller).is_some_and(|it| it.is_overdrawn())
+        self.produce_quota(&self.cluster.replicas.image(), caller)
+            .is_some_and(|it| it.is_overdrawn())
     }
 
     pub(crate) fn produce_quota(&self, image: &Image, caller: &Caller) -> Option<Quota<'_>> {

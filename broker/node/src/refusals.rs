@@ -26,7 +26,7 @@ pub(crate) struct Refusals {
 impl Refusals {
     pub fn start(cluster: &Arc<Cluster>) -> Self {
         let (queue, queued) = mpsc::channel(MAX_QUEUED);
-        cluster.spawn(write_audit_log(cluster.clone(), queued));
+        cluster.tasks.spawn(write_audit_log(cluster.clone(), queued));
         Self { limiter: LogLimiter::default(), queue }
     }
 
@@ -52,7 +52,7 @@ async fn write_audit_log(cluster: Arc<Cluster>, mut queued: mpsc::Receiver<Event
     let mut batch = Vec::new();
     while queued.recv_many(&mut batch, MAX_QUEUED).await > 0 {
         let (count, command) = (batch.len(), Command::AuditRefusals(std::mem::take(&mut batch)));
-        if let Err(error) = cluster.submit(command, Actor::internal(), Intent::Apply).await {
+        if let Err(error) = cluster.writer.submit(command, Actor::internal(), Intent::Apply).await {
             tracing::warn!(%error, count, "refused calls are missing from the audit log");
         }
         tokio::time::sleep(PAUSE_BETWEEN_BATCHES).await;

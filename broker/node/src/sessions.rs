@@ -55,7 +55,7 @@ pub(crate) struct Sessions {
 impl Sessions {
     pub fn start(cluster: &Arc<Cluster>) -> Arc<Self> {
         let sessions = Arc::new(Self { cluster: cluster.clone(), in_use: Mutex::default() });
-        cluster.spawn(sessions.clone().follow_users());
+        cluster.tasks.spawn(sessions.clone().follow_users());
         sessions
     }
 
@@ -65,16 +65,16 @@ impl Sessions {
         let login = Authenticated { user: user.into(), credential, revoked: Default::default() };
         // Checked under the lock, so that `follow_users` sees the entry after any later change.
         let mut in_use = self.in_use.lock();
-        login.check(&self.cluster.image())?;
+        login.check(&self.cluster.replicas.image())?;
         let shared = in_use.entry(key).or_insert_with(|| login.clone());
         Ok(Authenticated { revoked: shared.revoked.child_token(), ..login })
     }
 
     async fn follow_users(self: Arc<Self>) {
-        let mut revisions = self.cluster.revisions();
+        let mut revisions = self.cluster.replicas.revisions();
         while revisions.changed().await.is_ok() {
             let mut in_use = self.in_use.lock();
-            let image = self.cluster.image();
+            let image = self.cluster.replicas.image();
             for (_, login) in in_use.extract_if(|_, login| login.check(&image).is_err()) {
                 login.revoked.cancel();
             }

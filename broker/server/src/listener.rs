@@ -40,7 +40,7 @@ impl KafkaServer {
             config.request_max_bytes as usize,
         );
         let free_bytes = node.disk_space().map(|(_, free)| free);
-        let spool = Spool::new(node.cluster().folder().path(), free_bytes);
+        let spool = Spool::new(node.cluster().folder.path(), free_bytes);
         let draining = CancellationToken::new();
         Arc::new(Self {
             node,

@@ -22,9 +22,11 @@ impl Call {
         self.node.authorize_cluster(&self.caller, AclOperation::Describe)?;
         // An operator needs this call most when there is no quorum to ask.
         let (cluster, image) = (self.node.cluster(), self.image());
-        let quorum = cluster.quorum_status().await.ok();
-        let reachable = match quorum.is_none() && !cluster.has_quorum() {
-            true => Some(cluster.reachable(&image.brokers.keys().copied().collect()).await),
+        let quorum = cluster.controller.quorum_status().await.ok();
+        let reachable = match quorum.is_none() && !cluster.controller.has_quorum() {
+            true => {
+                Some(cluster.controller.reachable(&image.brokers.keys().copied().collect()).await)
+            }
             false => None,
         };
         let is_voter =

@@ -21,7 +21,8 @@ impl Call {
         &self,
         request: proto::GetBrokerConfigsRequest,
     ) -> Outcome<proto::GetBrokerConfigsResponse> {
-        let broker = if request.cluster_defaults { NodeId::NONE } else { self.node.cluster().id() };
+        let broker =
+            if request.cluster_defaults { NodeId::NONE } else { self.node.cluster().replicas.id() };
         let revision = self.image_for_revisions().revision_of(&Revised::BrokerConfigs(broker));
         let configs = configs(self.node.describe_broker_configs(&self.caller, broker)?);
         Ok(proto::GetBrokerConfigsResponse { configs, revision })

@@ -42,7 +42,7 @@ impl Call {
         let include_refused = request.include_refused;
         self.next_change(revision, include_refused)?;
         let changes = stream::try_unfold((self, revision), move |(call, seen)| async move {
-            let mut revisions = call.node.cluster().revisions();
+            let mut revisions = call.node.cluster().replicas.revisions();
             loop {
                 if let Some(change) = call.next_change(seen, include_refused)? {
                     let seen = change.revision;

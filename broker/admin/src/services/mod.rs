@@ -100,7 +100,7 @@ impl Services {
 
 impl Call {
     fn image(&self) -> Arc<Image> {
-        self.node.cluster().image()
+        self.node.cluster().replicas.image()
     }
 
     /// Take it before the values are read. If a change falls between the two, the revisions are

@@ -46,10 +46,12 @@ async fn readiness(State(health): State<Arc<Health>>) -> impl IntoResponse {
     if !health.is_serving.load(Ordering::Relaxed) {
         return (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n");
     }
-    if !health.node.cluster().has_quorum() {
+    if !health.node.cluster().controller.has_quorum() {
         return (StatusCode::SERVICE_UNAVAILABLE, "the metadata quorum is lost\n");
     }
-    if !health.has_caught_up.load(Ordering::Relaxed) && !health.node.cluster().has_caught_up() {
+    if !health.has_caught_up.load(Ordering::Relaxed)
+        && !health.node.cluster().replicas.has_caught_up()
+    {
         return (StatusCode::SERVICE_UNAVAILABLE, "catching up with the leaders\n");
     }
     health.has_caught_up.store(true, Ordering::Relaxed);

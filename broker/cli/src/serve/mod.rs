@@ -110,7 +110,7 @@ async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()
         }
         health.set_serving(true);
         let kafka = listeners.values().map(ToString::to_string).collect::<Vec<_>>().join(",");
-        tracing::info!(node = %cluster.id(), %kafka, %admin, %metrics, "ready");
+        tracing::info!(node = %cluster.replicas.id(), %kafka, %admin, %metrics, "ready");
         std::future::pending().await
     };
     let outcome = tokio::select! {
@@ -123,7 +123,7 @@ async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()
     tracing::info!("stopping");
     health.set_serving(false);
     if outcome.is_ok() {
-        cluster.hand_over().await;
+        cluster.controlled_shutdown().await;
     }
     stopping.cancel();
     let admin_calls = tokio::time::timeout(DRAIN_LIMIT, OptionFuture::from(admin_calls));

@@ -1,16 +1,22 @@
 //! Writes on the leader.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use tidegate_protocol::records::{Batch, BatchHeader, Marker, TimestampType};
-use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, ProducerId, Timestamp};
+use tidegate_protocol::{
+    ApiError, ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp,
+};
+use tokio::time::Instant;
 
-use super::sequence::check_epoch;
-use super::{Commit, LaneKind, Partition, State};
+use super::Partition;
+use super::commit::Commit;
+use super::producers::{MarkerEpoch, ProducerRules, TransactionGuard, Verdict, check_guard};
+use super::state::{LogKind, State};
 
-/// Beyond this, a writer that would not wait for the disk is made to.
+/// With more unsynced than this, even a writer with `acks=1` waits for the disk.
 const MAX_UNSYNCED_BYTES: u64 = 64 << 20;
-/// Beyond this, a routed writer that would not wait for its deliveries is made to.
+/// With more in the outbox than this, even a writer with `acks=1` waits for its deliveries.
 const MAX_UNAWAITED_BACKLOG_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,41 +26,14 @@ pub enum Acks {
     All,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Path {
-    Direct,
-    /// The payload is an [`OutboxEntry`](crate::OutboxEntry)'s.
-    Routed,
-}
-
-impl Path {
-    fn lane(self) -> LaneKind {
-        match self {
-            Self::Direct => LaneKind::Main,
-            Self::Routed => LaneKind::Outbox,
-        }
-    }
-}
-
-/// A producer's place in the log when its transaction was checked with the coordinator. If a marker
-/// comes before the append, the check is void: the batch would open a transaction that nobody ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TransactionGuard(LeaderEpoch, Option<Offset>);
-
-/// How a marker's producer epoch stands to that of its transaction's records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MarkerEpoch {
-    Any,
-    /// It is higher, so records with the marker's own epoch belong to the next transaction (KIP-1228).
-    Raised,
-}
-
-/// A client's batch, checked. On the direct path it is also sealed.
+/// A producer's batch that has passed validation.
 #[derive(Clone, Copy, Debug)]
 pub struct Write<'a> {
+    /// For the main log, it has its CRC.
     pub header: &'a BatchHeader,
+    /// For the outbox, this is an [`OutboxEntry`](crate::OutboxEntry).
     pub payload: &'a [u8],
-    pub path: Path,
+    pub log: LogKind,
     pub acks: Acks,
     pub guard: Option<TransactionGuard>,
     pub now: Timestamp,
@@ -62,7 +41,7 @@ pub struct Write<'a> {
 
 #[derive(Debug)]
 pub struct Appended {
-    /// [`Offset::NONE`] for a routed batch.
+    /// [`Offset::NONE`] for a batch in the outbox.
     pub base_offset: Offset,
     /// One past the batch, in the log that took it.
     pub end_offset: Offset,
@@ -76,93 +55,114 @@ pub struct Appended {
 }
 
 #[derive(Debug)]
-pub enum Admission {
+pub enum ProducerCheck {
     /// With a guard, the batch opens a transaction here, which its coordinator must confirm first.
     New(Option<TransactionGuard>),
     Duplicate(Appended),
 }
 
-#[derive(Debug)]
-pub enum WriteError {
-    Refused(ApiError),
-    /// The partition is switching between the direct and the routed path. Write again after this.
-    Switching(Commit),
-}
-
-impl<E: Into<ApiError>> From<E> for WriteError {
-    fn from(error: E) -> Self {
-        Self::Refused(error.into())
-    }
+enum Attempt {
+    Appended(Appended),
+    NeedsOutbox,
+    /// The other log must first commit or deliver what producers wrote to it.
+    Wait(Commit),
 }
 
 impl Partition {
-    /// The checks of [`Partition::append`], for before slow work such as a plugin. A stored batch's
-    /// retry must succeed, whatever a plugin would now say of it.
-    pub fn admit(&self, header: &BatchHeader, acks: Acks) -> Result<Admission, ApiError> {
-        self.admit_locked(&mut self.state.lock(), header, acks)
+    /// Runs the checks of [`Partition::append`] ahead of slow work, such as a plugin. The retry of
+    /// a stored batch must succeed, whatever a plugin would now say of it.
+    pub fn check_producer(
+        &self,
+        header: &BatchHeader,
+        acks: Acks,
+    ) -> Result<ProducerCheck, ApiError> {
+        self.check_producer_locked(&mut self.state.lock(), header, acks)
     }
 
-    fn admit_locked(
+    /// Appends a producer's batch. It waits only to create the outbox, or when the topic's
+    /// producers have just switched from one log to the other.
+    pub async fn append(
+        self: &Arc<Self>,
+        write: Write<'_>,
+        deadline: Instant,
+    ) -> Result<Appended, ApiError> {
+        loop {
+            match self.try_append(write)? {
+                Attempt::Appended(appended) => return Ok(appended),
+                Attempt::NeedsOutbox => Box::pin(self.ensure_outbox()).await?,
+                Attempt::Wait(other_log) => Box::pin(other_log.wait(deadline)).await?,
+            }
+        }
+    }
+
+    fn try_append(self: &Arc<Self>, write: Write<'_>) -> Result<Attempt, ApiError> {
+        let state = &mut *self.state.lock();
+        match self.check_producer_locked(state, write.header, write.acks)? {
+            ProducerCheck::Duplicate(original) => return Ok(Attempt::Appended(original)),
+            ProducerCheck::New(needed) => check_guard(needed, write.guard)?,
+        }
+        if state.logs.get(write.log).is_none() {
+            return Ok(Attempt::NeedsOutbox);
+        }
+        let other_log = self.when_other_log_settles(state, write.log)?;
+        if !other_log.is_done() {
+            return Ok(Attempt::Wait(other_log));
+        }
+        let appended = self.write(state, write)?;
+        if let Some(leader) = state.leader.as_mut().filter(|_| write.log == LogKind::Main) {
+            leader.direct_end = appended.end_offset;
+        }
+        Ok(Attempt::Appended(appended))
+    }
+
+    fn check_producer_locked(
         &self,
         state: &mut State,
         header: &BatchHeader,
         acks: Acks,
-    ) -> Result<Admission, ApiError> {
-        state.check_writable(LeaderEpoch::NONE, acks)?;
-        if !header.producer_id.is_set() {
-            return Ok(Admission::New(None));
+    ) -> Result<ProducerCheck, ApiError> {
+        match acks {
+            Acks::All => state.check_can_commit(LeaderEpoch::NONE)?,
+            Acks::Leader => state.check_leader(LeaderEpoch::NONE)?,
         }
-        if let Some((kind, original)) = state.find_original(header) {
-            let (first, end) = (original.first_offset, original.last_offset + 1);
-            return Ok(Admission::Duplicate(state.receipt(
-                kind,
-                first,
-                end,
-                original.timestamp,
-                acks,
-            )));
-        }
-        self.check_sequence(state.producer(header.producer_id), header)?;
-        Ok(Admission::New(header.is_transactional().then(|| state.guard_for(header)).flatten()))
+        Ok(match self.producer_rules(state).check_batch(header)? {
+            Verdict::New(guard) => ProducerCheck::New(guard),
+            Verdict::Retry(kind, original) => {
+                let offsets = original.first_offset..original.last_offset + 1;
+                ProducerCheck::Duplicate(appended(state, kind, offsets, original.timestamp, acks))
+            }
+        })
     }
 
-    pub fn append(self: &Arc<Self>, write: Write<'_>) -> Result<Appended, WriteError> {
-        let state = &mut *self.state.lock();
-        match self.admit_locked(state, write.header, write.acks)? {
-            Admission::Duplicate(original) => return Ok(original),
-            Admission::New(needed) => check_guard(needed, write.guard)?,
+    /// A batch for the main log waits until the outbox is delivered, and one for the outbox until
+    /// direct writes are committed. So no failover keeps a producer's later batch without its
+    /// earlier one.
+    fn when_other_log_settles(&self, state: &mut State, kind: LogKind) -> Result<Commit, ApiError> {
+        let max_backlog_bytes = self.context.config.broker.route_backlog_bytes as u64;
+        if kind == LogKind::Outbox && state.backlog_bytes() > max_backlog_bytes {
+            return Err(ErrorCode::NOT_ENOUGH_REPLICAS
+                .because("too many routed records are waiting for their destinations"));
         }
-        self.check_path(state, write.path)?;
-        let kind = write.path.lane();
-        let stored = self.write(state, kind, write.header, write.payload, write.now)?;
-        if let Some(leadership) = state.leadership.as_mut().filter(|_| write.path == Path::Direct) {
-            leadership.direct_end = stored.next_offset();
-        }
-        self.advance(state);
-        Ok(state.receipt(
-            kind,
-            stored.base_offset,
-            stored.next_offset(),
-            stored.max_timestamp,
-            write.acks,
-        ))
+        let (Some(leader), Some(outbox)) = (&mut state.leader, state.logs.outbox()) else {
+            return Ok(Commit::DONE);
+        };
+        Ok(match kind {
+            LogKind::Main => leader.delivery.when_delivered(outbox.log.end_offset()),
+            LogKind::Outbox => state.logs.main.when_committed(leader.direct_end),
+        })
     }
 
     /// The guard for a coordinator's transactional batch, if it would open a transaction here.
     pub fn transaction_guard(
         &self,
         producer: ProducerId,
-        epoch: tidegate_protocol::ProducerEpoch,
+        epoch: ProducerEpoch,
     ) -> Option<TransactionGuard> {
-        self.state.lock().guard_for(&BatchHeader {
-            producer_id: producer,
-            producer_epoch: epoch,
-            ..BatchHeader::default()
-        })
+        self.producer_rules(&self.state.lock()).guard_for(producer, epoch)
     }
 
     /// Writes a coordinator's batch, which has no sequence, if this broker still leads in `epoch`.
-    /// After an error nothing was written; after a failed commit it may have been.
+    /// After an error, nothing was written. After a failed commit, the batch may have been.
     pub fn append_internal(
         self: &Arc<Self>,
         batch: &[u8],
@@ -171,17 +171,12 @@ impl Partition {
     ) -> Result<Appended, ApiError> {
         let batch = Batch::parse(batch)?;
         let state = &mut *self.state.lock();
-        state.check_writable(epoch, Acks::All)?;
+        state.check_can_commit(epoch)?;
         if batch.header.size_bytes > state.config.segment_bytes as usize {
             return Err(ErrorCode::RECORD_LIST_TOO_LARGE.because("the batch exceeds segment.bytes"));
         }
-        if batch.header.is_transactional() {
-            if let Some(known) = state.main.log.producer(batch.header.producer_id) {
-                check_epoch(known, batch.header.producer_epoch)?;
-            }
-            check_guard(state.guard_for(&batch.header), guard)?;
-        }
-        self.write_whole(state, batch)
+        self.producer_rules(state).check_coordinator_batch(&batch.header, guard)?;
+        self.write(state, internal_write(&batch))
     }
 
     /// Ends a transaction. The marker is synced whatever the topic's durability.
@@ -192,143 +187,90 @@ impl Partition {
     ) -> Result<Appended, ApiError> {
         let bytes = marker.to_batch(Timestamp::now());
         let state = &mut *self.state.lock();
-        state.check_writable(LeaderEpoch::NONE, Acks::All)?;
-        if let Some(known) = state.main.log.producer(marker.producer_id) {
-            check_epoch(known, marker.producer_epoch)?;
-            if epoch == MarkerEpoch::Raised
-                && known.epoch == marker.producer_epoch
-                && known.transaction_first_offset.is_some()
-            {
-                return Err(ErrorCode::INVALID_PRODUCER_EPOCH
-                    .because("the marker is late, and the next transaction has begun"));
-            }
-            if marker.coordinator_epoch < known.coordinator_epoch {
-                return Err(ErrorCode::TRANSACTION_COORDINATOR_FENCED.into());
-            }
-        }
-        state.main.sync_through = state.main.log.end_offset() + 1;
-        self.write_whole(state, Batch::parse(&bytes)?)
+        state.check_can_commit(LeaderEpoch::NONE)?;
+        self.producer_rules(state).check_marker(&marker, epoch)?;
+        let main = &mut state.logs.main;
+        main.require_sync(main.log.end_offset() + 1);
+        self.write(state, internal_write(&Batch::parse(&bytes)?))
     }
 
     /// Waits until the records below `end` are as durable on this broker as the topic asks.
-    pub fn when_synced(&self, path: Path, end: Offset) -> Commit {
+    pub fn when_synced(&self, kind: LogKind, end: Offset) -> Commit {
         let state = &mut *self.state.lock();
-        let config = state.config.clone();
-        state.lane_mut(path.lane()).map_or(Commit::DONE, |lane| lane.when_durable(end, &config))
+        state.logs.get_mut(kind).map_or(Commit::DONE, |log| log.when_durable(end, &state.config))
     }
 
-    fn write_whole(
-        self: &Arc<Self>,
-        state: &mut State,
-        batch: Batch<'_>,
-    ) -> Result<Appended, ApiError> {
-        let stored =
-            self.write(state, LaneKind::Main, &batch.header, batch.payload(), Timestamp::now())?;
+    /// The caller has checked that this broker leads, and that the producer may write the batch.
+    fn write(self: &Arc<Self>, state: &mut State, write: Write<'_>) -> Result<Appended, ApiError> {
+        assert!(state.leader.is_some(), "only a leader gives batches their offsets");
+        let log = &mut state.logs.get_mut(write.log).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?.log;
+        let stored = log
+            .append(write.header, write.payload, state.placement.leader_epoch, write.now)
+            .inspect_err(|_| self.context.activity.note())?;
+        state.follower_watches.fire();
         self.advance(state);
-        Ok(state.receipt(
-            LaneKind::Main,
-            stored.base_offset,
-            stored.next_offset(),
-            stored.max_timestamp,
-            Acks::All,
-        ))
+        let offsets = stored.base_offset..stored.next_offset();
+        Ok(appended(state, write.log, offsets, stored.max_timestamp, write.acks))
     }
 
-    /// The caller has checked that this broker leads, and calls `advance` afterwards.
-    fn write(
-        &self,
-        state: &mut State,
-        kind: LaneKind,
-        header: &BatchHeader,
-        payload: &[u8],
-        now: Timestamp,
-    ) -> Result<BatchHeader, ApiError> {
-        let epoch = state.placement.leader_epoch;
-        let lane = state.lane_mut(kind).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
-        let stored = lane
-            .log
-            .append(header, payload, epoch, now)
-            .inspect_err(|_| self.host.activity.note())?;
-        state.followers.fire();
-        Ok(stored)
+    pub(super) fn producer_rules<'a>(&'a self, state: &'a State) -> ProducerRules<'a> {
+        ProducerRules {
+            id: self.id,
+            name: &self.name,
+            leader_epoch: state.placement.leader_epoch,
+            logs: &state.logs,
+            refused: &self.context.refused_batches,
+        }
     }
 }
 
-fn check_guard(
-    needed: Option<TransactionGuard>,
-    held: Option<TransactionGuard>,
-) -> Result<(), ApiError> {
-    match (needed, held) {
-        (Some(needed), Some(held)) if needed.0 != held.0 => {
-            Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into())
-        }
-        (Some(_), _) if needed != held => {
-            Err(ErrorCode::INVALID_TXN_STATE
-                .because("the transaction ended before the batch arrived"))
-        }
-        _ => Ok(()),
+fn internal_write<'a>(batch: &'a Batch<'a>) -> Write<'a> {
+    Write {
+        header: &batch.header,
+        payload: batch.payload(),
+        log: LogKind::Main,
+        acks: Acks::All,
+        guard: None,
+        now: Timestamp::now(),
     }
 }
 
-impl State {
-    pub(super) fn check_writable(&self, epoch: LeaderEpoch, acks: Acks) -> Result<(), ApiError> {
-        self.check_leader(epoch)?;
-        if acks == Acks::All && self.lacks_replicas() {
-            return Err(ErrorCode::NOT_ENOUGH_REPLICAS.because(format!(
-                "{} replica(s) are in sync, and min.insync.replicas is {}",
-                self.placement.isr.len(),
-                self.config.min_insync_replicas
-            )));
-        }
-        Ok(())
-    }
-
-    fn guard_for(&self, header: &BatchHeader) -> Option<TransactionGuard> {
-        let known = self.main.log.producer(header.producer_id);
-        let is_open = known.is_some_and(|known| {
-            known.transaction_first_offset.is_some() && known.epoch == header.producer_epoch
-        });
-        (!is_open).then(|| {
-            TransactionGuard(self.placement.leader_epoch, known.map(|known| known.last_offset))
-        })
-    }
-
-    fn receipt(
-        &mut self,
-        kind: LaneKind,
-        first: Offset,
-        end: Offset,
-        timestamp: Timestamp,
-        acks: Acks,
-    ) -> Appended {
-        let stamps = self.config.timestamp_type == TimestampType::LogAppendTime;
-        let mut receipt = Appended {
-            base_offset: first,
-            end_offset: end,
-            log_start_offset: self.main.log.start_offset(),
-            append_time: if stamps { timestamp } else { Timestamp::NONE },
-            commit: Commit::DONE,
-            backpressure: Commit::DONE,
-        };
-        let has_backlog = kind == LaneKind::Outbox
-            && acks == Acks::Leader
-            && self.backlog_bytes() > MAX_UNAWAITED_BACKLOG_BYTES;
-        match (kind, &mut self.leadership) {
-            (LaneKind::Outbox, Some(leadership)) => {
-                receipt.base_offset = Offset::NONE;
-                // With `acks=1` the batch is stored now. A failure later would have it sent again.
-                if acks == Acks::All {
-                    receipt.commit = leadership.delivery.when_delivered(end);
-                } else if has_backlog {
-                    receipt.backpressure = leadership.delivery.when_delivered(end);
-                }
+/// Describes a batch that is in a log, with what its writer must wait for.
+fn appended(
+    state: &mut State,
+    kind: LogKind,
+    Range { start, end }: Range<Offset>,
+    timestamp: Timestamp,
+    acks: Acks,
+) -> Appended {
+    let is_stamped = state.config.timestamp_type == TimestampType::LogAppendTime;
+    let mut appended = Appended {
+        base_offset: start,
+        end_offset: end,
+        log_start_offset: state.logs.main.log.start_offset(),
+        append_time: if is_stamped { timestamp } else { Timestamp::NONE },
+        commit: Commit::DONE,
+        backpressure: Commit::DONE,
+    };
+    let has_backlog = kind == LogKind::Outbox
+        && acks == Acks::Leader
+        && state.backlog_bytes() > MAX_UNAWAITED_BACKLOG_BYTES;
+    let logs = &mut state.logs;
+    match (kind, &mut state.leader) {
+        (LogKind::Outbox, Some(leader)) => {
+            appended.base_offset = Offset::NONE;
+            // With `acks=1` the reply must not fail from here on, or the batch would be sent again.
+            if acks == Acks::All {
+                appended.commit = leader.delivery.when_delivered(end);
+            } else if has_backlog {
+                appended.backpressure = leader.delivery.when_delivered(end);
             }
-            _ if acks == Acks::All => receipt.commit = self.main.when_committed(end),
-            _ if self.is_throttled || self.main.log.unsynced_bytes() > MAX_UNSYNCED_BYTES => {
-                receipt.backpressure = self.main.when_durable(end, &self.config)
-            }
-            _ => {}
         }
-        receipt
+        _ if acks == Acks::All => appended.commit = logs.main.when_committed(end),
+        _ if logs.is_throttled() || logs.main.log.unsynced_bytes() > MAX_UNSYNCED_BYTES => {
+            appended.backpressure = logs.main.when_durable(end, &state.config)
+        }
+        _ => {}
     }
+    appended
 }

@@ -6,8 +6,10 @@ use tidegate_storage::{
     TimeQuery,
 };
 
-use super::{Commit, LaneKind, Partition, State};
-use crate::Watch;
+use super::Partition;
+use super::commit::Commit;
+use super::state::{LogKind, State};
+use crate::watcher::Watch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isolation {
@@ -77,13 +79,13 @@ impl Partition {
     pub fn read(&self, spec: ReadSpec, watch: Option<Watch>) -> Result<Read, ApiError> {
         let state = &mut *self.state.lock();
         state.check_leader(spec.leader_epoch)?;
-        let bounds = state.bounds();
+        let bounds = bounds_of(state);
         let ReadSpec { offset, max_bytes, first_batch, .. } = spec;
         let request =
             ReadRequest { offset, max_bytes, end_offset: bounds.end(spec.isolation), first_batch };
-        let job = state.main.log.begin_read(request)?;
+        let job = state.logs.main.log.begin_read(request)?;
         if let Some(watch) = watch {
-            state.consumers.add(watch);
+            state.consumer_watches.add(watch);
         }
         Ok(Read { bounds, job })
     }
@@ -97,39 +99,39 @@ impl Partition {
         from: Offset,
         until: Offset,
     ) -> Option<Vec<AbortedTransaction>> {
-        self.state.lock().main.log.aborted_as_of(bounds.aborts_version, from, until)
+        self.state.lock().logs.main.log.aborted_as_of(bounds.aborts_version, from, until)
     }
 
     /// The bounds on the leader. They may lag behind those that the last leader showed.
     pub fn bounds(&self, leader_epoch: LeaderEpoch) -> Result<Bounds, ApiError> {
         let state = &mut *self.state.lock();
         state.check_leader(leader_epoch)?;
-        Ok(state.bounds())
+        Ok(bounds_of(state))
     }
 
-    /// Like [`Partition::bounds`], but never behind what any earlier leader showed.
+    /// Like [`Partition::bounds`], but fails until they have reached what any earlier leader showed.
     pub fn settled_bounds(&self, leader_epoch: LeaderEpoch) -> Result<Bounds, ApiError> {
         let state = &mut *self.state.lock();
         state.check_leader(leader_epoch)?;
-        if state.main.high_watermark < state.main.epoch_start {
+        if state.logs.main.high_watermark() < state.logs.main.epoch_start() {
             return Err(ErrorCode::OFFSET_NOT_AVAILABLE.into());
         }
-        Ok(state.bounds())
+        Ok(bounds_of(state))
     }
 
     /// Waits until all that is in the log now is committed, as a coordinator does when it loads.
     pub fn when_all_committed(&self, leader_epoch: LeaderEpoch) -> Result<Commit, ApiError> {
         let state = &mut *self.state.lock();
-        state.check_writable(leader_epoch, super::Acks::All)?;
-        Ok(state.main.when_committed(state.main.log.end_offset()))
+        state.check_can_commit(leader_epoch)?;
+        Ok(state.logs.main.when_all_committed())
     }
 
     pub fn begin_lookup(&self, query: TimeQuery, end: Offset) -> Result<LookupJob, ApiError> {
-        self.state.lock().main.log.begin_lookup(query, end).map_err(ApiError::from)
+        self.state.lock().logs.main.log.begin_lookup(query, end).map_err(ApiError::from)
     }
 
     pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
-        self.state.lock().main.log.epoch_at(offset).unwrap_or_default()
+        self.state.lock().logs.main.log.epoch_at(offset).unwrap_or_default()
     }
 
     /// The newest epoch that is not above `epoch`, and where it ends or else the log starts.
@@ -140,47 +142,43 @@ impl Partition {
     ) -> Result<Option<(LeaderEpoch, Offset)>, ApiError> {
         let state = self.state.lock();
         state.check_leader(leader_epoch)?;
-        let log = &state.main.log;
+        let log = &state.logs.main.log;
         Ok(log.end_offset_for_epoch(epoch).map(|(found, end)| (found, end.max(log.start_offset()))))
     }
 
     pub fn producers(&self) -> Vec<(ProducerId, ProducerEntry)> {
-        self.state.lock().main.log.producers().map(|(id, entry)| (id, entry.clone())).collect()
+        self.state.lock().logs.main.log.producers().map(|(id, entry)| (id, entry.clone())).collect()
     }
 
-    pub(crate) fn end_of(&self, kind: LaneKind) -> Offset {
-        self.state.lock().lane(kind).map_or(Offset::ZERO, |lane| lane.log.end_offset())
+    pub(crate) fn end_of(&self, kind: LogKind) -> Offset {
+        self.state.lock().logs.get(kind).map_or(Offset::ZERO, |it| it.log.end_offset())
     }
 
     pub fn status(&self) -> ReplicaStatus {
         let state = &mut *self.state.lock();
-        let bounds = state.bounds();
-        let followers = state.leadership.iter().flat_map(|leadership| &leadership.followers);
-        let lags = followers.map(|follower| {
-            bounds.log_end - follower.progress.map_or(bounds.log_start, |progress| progress.ends[0])
-        });
+        let bounds = bounds_of(state);
+        let follower_ends = state.leader.iter().flat_map(|leader| leader.follower_ends());
+        let lags = follower_ends.map(|end| bounds.log_end - end.unwrap_or(bounds.log_start));
         ReplicaStatus {
-            is_leader: state.leadership.is_some(),
-            is_writable: state.main.log.check_writable().is_ok(),
+            is_leader: state.leader.is_some(),
+            is_writable: state.logs.main.log.check_writable().is_ok(),
             follower_lag: lags.max().unwrap_or(0),
             route_backlog_bytes: state.backlog_bytes(),
-            size_bytes: state.lanes_mut().map(|(_, lane)| lane.log.size_bytes()).sum(),
+            size_bytes: state.logs.iter().map(|it| it.log.size_bytes()).sum(),
             bounds,
         }
     }
 }
 
-impl State {
-    fn bounds(&mut self) -> Bounds {
-        let (log, leader_epoch) = (&mut self.main.log, self.placement.leader_epoch);
-        let high_watermark = self.main.high_watermark;
-        Bounds {
-            log_start: log.start_offset(),
-            last_stable: log.last_stable_offset(high_watermark),
-            high_watermark,
-            log_end: log.end_offset(),
-            leader_epoch,
-            aborts_version: log.aborts_version(),
-        }
+fn bounds_of(state: &mut State) -> Bounds {
+    let high_watermark = state.logs.main.high_watermark();
+    let (log, leader_epoch) = (&mut state.logs.main.log, state.placement.leader_epoch);
+    Bounds {
+        log_start: log.start_offset(),
+        last_stable: log.last_stable_offset(high_watermark),
+        high_watermark,
+        log_end: log.end_offset(),
+        leader_epoch,
+        aborts_version: log.aborts_version(),
     }
 }

@@ -16,9 +16,11 @@ use tidegate_protocol::NodeId;
 use tidegate_storage::{DataFolder, Disk, File, RecoveryPoints};
 
 use super::rejoin::LogPosition;
-use super::stored::{Contents, LOG, Line, Stored, path_of, read_what_is_left, seal, unseal};
+use super::stored::{
+    Contents, LOG, Line, Stored, checked_json, path_of, read_what_is_left, to_line,
+};
 use super::{Reserve, Types, failed};
-use crate::StartError;
+use crate::error::StartError;
 
 /// The file, and where it ends.
 type Tail = (Arc<dyn File>, u64);
@@ -36,7 +38,7 @@ struct Shared {
 }
 
 impl LogStore {
-    /// For a log that has no damage.
+    /// `stored` must have no damage.
     pub async fn open(
         folder: &DataFolder,
         reserve: Arc<Reserve>,
@@ -79,19 +81,19 @@ impl LogStore {
         self.0.contents.lock().active_epochs.clone()
     }
 
-    /// Writes the file again from memory if it is not what was written. Says whether it did.
-    pub async fn mend(&self) -> io::Result<bool> {
+    /// Writes the file again from memory if it is not what was written. Returns whether it was damaged.
+    pub async fn rewrite_if_damaged(&self) -> io::Result<bool> {
         let mut tail = self.0.tail.lock().await;
         let bytes = read_what_is_left(&self.0.disk, &self.0.path).await?;
         let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
-        if bytes.len() as u64 == tail.1 && lines.all(|line| unseal(line).is_some()) {
+        if bytes.len() as u64 == tail.1 && lines.all(|line| checked_json(line).is_some()) {
             return Ok(false);
         }
         self.rewrite(&mut tail).await.map(|()| true)
     }
 
     async fn write(&self, line: Line) -> io::Result<()> {
-        let bytes = seal(&line);
+        let bytes = to_line(&line);
         let mut tail = self.0.tail.lock().await;
         if tail.0.size_bytes().map_or_else(|error| error.is_damage(), |size| size < tail.1) {
             self.rewrite(&mut tail).await?;
@@ -112,8 +114,8 @@ impl LogStore {
     async fn rewrite(&self, tail: &mut Tail) -> io::Result<()> {
         let Shared { disk, reserve, path, contents, .. } = &*self.0;
         let whole = contents.lock().to_file();
-        // If this fails, either file may have the name. None is this long, so the next write
-        // comes here first.
+        // If this fails, either file may have the name. No file is this long, so the next
+        // write rewrites the file first.
         *tail = (disk.file(path), u64::MAX);
         path.parent().map(|folder| disk.create_folder(folder)).transpose()?;
         reserve.despite_full_disk(|| disk.replace_file(path, &whole)).await?;

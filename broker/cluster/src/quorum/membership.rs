@@ -16,7 +16,7 @@ use super::{Member, Quorum, QuorumMember, no_leader};
 
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Asked again and again, until the answer is true.
+/// A broker repeats this call until the answer is true, which means that it is a full member.
 #[derive(Serialize, Deserialize)]
 struct Join {
     member: Member,
@@ -32,12 +32,12 @@ impl Rpc for Join {
 pub(super) fn serve(quorum: &Arc<Quorum>) {
     quorum.network.router().serve(quorum, |quorum, join: Join| async move {
         // Dropping a change of membership halfway would leave the quorum in its joint form.
-        tokio::spawn(async move { quorum.admit(join).await }).await.map_err(not_changed)?
+        tokio::spawn(async move { quorum.add_member(join).await }).await.map_err(not_changed)?
     });
 }
 
 impl Quorum {
-    /// Takes in the addresses that the membership holds.
+    /// Gives the network the addresses that the membership holds.
     pub fn learn_addresses(&self) {
         self.metrics(|metrics| {
             for (member, node) in metrics.membership_config.nodes() {
@@ -117,7 +117,10 @@ impl Quorum {
         wait.current_leader(self.me, "elected").await.map(|_| self.me.node).map_err(|_| no_leader())
     }
 
-    async fn admit(&self, Join { member, address, wants_vote }: Join) -> Result<bool, ApiError> {
+    async fn add_member(
+        &self,
+        Join { member, address, wants_vote }: Join,
+    ) -> Result<bool, ApiError> {
         let _only_change = self.changing_members.lock().await;
         self.own_term().ok_or_else(no_leader)?;
         let status = self.status();
@@ -133,7 +136,7 @@ impl Quorum {
         let Some(known) = status.members.iter().find(|known| known.member() == member) else {
             return self.change(ChangeMembers::AddNodes(nodes)).await.map(|()| false);
         };
-        // It has just come back, and would otherwise wait out the pause after a failed call.
+        // The member has just come back, and would otherwise wait out the pause after a failed call.
         self.raft.trigger().reset_backoff([member]).await.map_err(not_changed)?;
         if known.address != address {
             self.change(ChangeMembers::SetNodes(nodes)).await?;
@@ -177,7 +180,7 @@ impl Quorum {
     }
 
     /// On the leader: makes the broker a learner.
-    pub async fn withdraw_vote(&self, node: NodeId) -> Result<(), ApiError> {
+    pub async fn demote_to_learner(&self, node: NodeId) -> Result<(), ApiError> {
         let _only_change = self.changing_members.lock().await;
         self.change(ChangeMembers::RemoveVoters(self.members_of(node))).await
     }
@@ -209,7 +212,7 @@ impl Quorum {
     }
 
     /// On the leader: drops a learner from the quorum.
-    pub async fn expel(&self, node: NodeId) -> Result<(), ApiError> {
+    pub async fn remove_learner(&self, node: NodeId) -> Result<(), ApiError> {
         let _only_change = self.changing_members.lock().await;
         self.change(ChangeMembers::RemoveNodes(self.members_of(node))).await
     }

@@ -9,6 +9,7 @@ mod reserve;
 mod state_machine;
 mod stored;
 mod transport;
+mod voters;
 mod wire;
 
 use std::fmt;
@@ -25,6 +26,7 @@ use tidegate_protocol::{ApiError, ErrorCode, NodeId, millis};
 use tidegate_rpc::Network;
 use tidegate_storage::DataFolder;
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 use self::log_store::LogStore;
 pub use self::probe::{QuorumMember, QuorumStatus};
@@ -33,31 +35,35 @@ use self::rejoin::Trust;
 use self::reserve::Reserve;
 use self::state_machine::{SnapshotStore, StateMachine};
 use self::stored::{Contents, FOLDER, Stored};
+pub(crate) use self::voters::parse_voters;
 use self::wire::Member;
-use crate::StartError;
+use crate::error::StartError;
+use crate::tasks::Tasks;
 
 /// A leader that no majority has answered for this many election timeouts has lost it.
 const LEASE_IN_ELECTIONS: u32 = 4;
+const SUPERVISION_INTERVAL: Duration = Duration::from_millis(100);
+const STANDALONE_INTERVAL: Duration = Duration::from_secs(1);
 
 openraft::declare_raft_types!(
     pub(crate) Types: D = Change, R = bool, NodeId = Member, Node = BasicNode
 );
 
 pub(crate) struct Quorum {
-    pub raft: openraft::Raft<Types, StateMachine>,
+    raft: openraft::Raft<Types, StateMachine>,
     /// The newest image. It may be ahead of the partitions on this broker.
-    pub image: watch::Receiver<Arc<Image>>,
-    pub me: Member,
-    pub reserve: Arc<Reserve>,
+    image: watch::Receiver<Arc<Image>>,
+    me: Member,
+    reserve: Arc<Reserve>,
     /// How often the metadata's files were written again, or copied from the other voters.
-    pub repairs: AtomicU64,
+    repairs: AtomicU64,
     network: Arc<Network>,
     log: LogStore,
     snapshots: Arc<SnapshotStore>,
     trust: watch::Sender<Trust>,
-    /// It is known to have lost metadata, and has not caught up yet.
+    /// This broker is known to have lost metadata, and has not caught up yet.
     is_recovering: AtomicBool,
-    /// Its files are sound, but another voter remembers it further along.
+    /// The files are sound, but another voter remembers this broker being further along.
     is_on_old_copy: AtomicBool,
     election_timeout: Duration,
     /// Held for a change of membership, since openraft takes one at a time.
@@ -69,6 +75,7 @@ impl Quorum {
         folder: &DataFolder,
         network: Arc<Network>,
         config: &BrokerConfig,
+        tasks: &Tasks,
     ) -> Result<Arc<Self>, StartError> {
         let me = Member { node: NodeId(config.node_id), folder: folder.id() };
         let (disk, path) = (folder.disk().clone(), folder.path().join(FOLDER));
@@ -92,7 +99,7 @@ impl Quorum {
         }
         let (is_recovering, has_members) =
             (stored.is_recovering, !stored.membership().nodes.is_empty());
-        // A new member has promised nothing.
+        // A new member has no votes or entries to forget, so it takes part at once.
         let is_new = stored.contents.vote.is_none() && !has_members && !is_recovering;
         let reserve = Reserve::new(disk.clone(), &path);
         let (machine, image) = StateMachine::new(folder, reserve.clone(), stored.snapshot.take());
@@ -125,12 +132,75 @@ impl Quorum {
         transport::serve(&quorum);
         probe::serve(&quorum);
         membership::serve(&quorum);
+        tasks.spawn(quorum.reserve.clone().keep_whole());
+        tasks.spawn(quorum.clone().supervise(config.cluster_listen.is_empty(), tasks.clone()));
         Ok(quorum)
     }
 
+    /// Keeps the addresses, the router's feature level and the disk reserve in step with the
+    /// metadata, and stops the broker if openraft has stopped.
+    async fn supervise(self: Arc<Self>, is_standalone: bool, tasks: Tasks) {
+        let mut images = self.images();
+        images.mark_changed();
+        loop {
+            sleep(if is_standalone { STANDALONE_INTERVAL } else { SUPERVISION_INTERVAL }).await;
+            if is_standalone {
+                // Once a broker with no peers leads, the quorum's clock would only keep it awake.
+                self.raft.runtime_config().tick(self.own_term().is_none());
+            }
+            self.learn_addresses();
+            if let Err(failure) = self.metrics(|metrics| metrics.running_state.clone()) {
+                return tasks.fail(format!("the metadata quorum stopped: {failure}"));
+            }
+            let image = images.borrow_and_update();
+            if image.has_changed() {
+                self.network.router().need_level(image.feature_level);
+                self.reserve.cover(image.topics.values().map(|it| it.partitions.len()).sum());
+            }
+        }
+    }
+
+    pub async fn shut_down(&self) {
+        if let Err(error) = self.raft.shutdown().await {
+            tracing::warn!(%error, "the metadata quorum did not stop cleanly");
+        }
+    }
+
+    pub fn id(&self) -> NodeId {
+        self.me.node
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        self.image.borrow().clone()
+    }
+
+    pub fn images(&self) -> watch::Receiver<Arc<Image>> {
+        self.image.clone()
+    }
+
+    pub fn reserve(&self) -> &Reserve {
+        &self.reserve
+    }
+
+    pub fn repairs(&self) -> u64 {
+        self.repairs.load(Relaxed)
+    }
+
+    /// Replicates `change`, and says whether it took effect. `None` if that is not known.
+    pub async fn write(&self, change: Change) -> Option<bool> {
+        Some(self.raft.client_write(change).await.ok()?.data)
+    }
+
+    /// Replicates an empty entry. `None` if that is not confirmed.
+    pub async fn write_blank(&self) -> Option<()> {
+        self.raft.write_blank().await.ok().map(drop)
+    }
+
     /// Writes the metadata's files again from memory, if they have been damaged or lost.
-    pub async fn mend(&self) -> std::io::Result<()> {
-        if self.log.mend().await? | self.snapshots.mend(&self.reserve).await? {
+    pub async fn rewrite_damaged_files(&self) -> std::io::Result<()> {
+        if self.log.rewrite_if_damaged().await?
+            | self.snapshots.rewrite_if_damaged(&self.reserve).await?
+        {
             tracing::error!("the metadata's files were damaged, and have been written again");
             self.repairs.fetch_add(1, Relaxed);
         }
@@ -148,7 +218,7 @@ impl Quorum {
         })
     }
 
-    pub fn metrics<T>(&self, look: impl FnOnce(&RaftMetrics<Types>) -> T) -> T {
+    fn metrics<T>(&self, look: impl FnOnce(&RaftMetrics<Types>) -> T) -> T {
         look(&self.raft.metrics().borrow_watched())
     }
 
@@ -163,20 +233,10 @@ impl Quorum {
         })
     }
 
-    /// For a broker with no peers. Once it leads, the quorum's clock would only keep it awake.
-    pub fn rest_while_leading(&self) {
-        self.raft.runtime_config().tick(self.own_term().is_none());
-    }
-
     pub fn voters(&self) -> Vec<NodeId> {
         self.metrics(|metrics| {
             metrics.membership_config.voter_ids().map(|member| member.node).collect()
         })
-    }
-
-    /// Why openraft has stopped, if it has.
-    pub fn failure(&self) -> Option<String> {
-        self.metrics(|metrics| metrics.running_state.as_ref().err().map(ToString::to_string))
     }
 }
 
@@ -184,7 +244,7 @@ fn raft_config(config: &BrokerConfig, may_stand: bool) -> Result<Arc<Config>, St
     let election_ms = config.election_timeout_ms as u64;
     let changes = config.metadata_snapshot_changes as u64;
     let config = Config {
-        // A follower waits out its leader's lease and then its own timeout, which is five of these.
+        // A follower waits out its leader's lease and then its own timeout: five heartbeats in all.
         heartbeat_interval: election_ms / 2,
         election_timeout_min: election_ms,
         election_timeout_max: election_ms * 3 / 2,

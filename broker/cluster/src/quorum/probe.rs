@@ -50,31 +50,31 @@ impl QuorumMember {
     }
 }
 
-/// Every release answers this call, so that one of another release is known for what it is.
+/// Every release answers this call, so a broker can find out which release another one runs.
 #[derive(Serialize, Deserialize)]
 struct Probe;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Standing {
+pub(super) struct VoterState {
     #[serde(flatten)]
     pub status: QuorumStatus,
-    /// The highest that its binary supports.
+    /// The highest level that the broker's binary supports.
     #[serde(default)]
     feature_level: FeatureLevel,
     #[serde(default)]
     pub log: LogPosition,
-    /// It has lost metadata, and has not caught up yet.
+    /// The broker has lost metadata, and has not caught up yet.
     #[serde(default)]
     pub is_recovering: bool,
-    /// It leads, and a majority follows.
+    /// The broker leads, and a majority follows it.
     #[serde(default)]
     pub has_majority: bool,
-    /// By broker, the last epoch in which it is known to have opened its logs.
+    /// For each broker, the last broker epoch in which it is known to have opened its logs.
     #[serde(default)]
     pub active_epochs: Vec<(NodeId, BrokerEpoch)>,
 }
 
-impl Standing {
+impl VoterState {
     fn is_too_old(&self) -> bool {
         self.feature_level < FeatureLevel::OLDEST_PEER
     }
@@ -82,18 +82,18 @@ impl Standing {
 
 impl Rpc for Probe {
     const METHOD: &'static str = "quorum.probe.v1";
-    type Reply = Standing;
+    type Reply = VoterState;
 }
 
 pub(super) fn serve(quorum: &Arc<Quorum>) {
-    quorum.network.router().serve(quorum, |quorum, Probe| async move { Ok(quorum.standing()) });
+    quorum.network.router().serve(quorum, |quorum, Probe| async move { Ok(quorum.voter_state()) });
 }
 
 /// One answer for each node, in order. A broker that is too old to run beside this one is an error.
 pub(super) async fn probe(
     network: &Network,
     nodes: &BTreeSet<NodeId>,
-) -> Vec<Result<Standing, ApiError>> {
+) -> Vec<Result<VoterState, ApiError>> {
     let ask = async |&node: &NodeId| match network.call(node, &Probe, PROBE_TIMEOUT).await? {
         answer if answer.is_too_old() => Err(tidegate_rpc::mixed_releases(node)),
         answer => Ok(answer),
@@ -128,10 +128,10 @@ impl Quorum {
         })
     }
 
-    pub(super) fn standing(&self) -> Standing {
+    pub(super) fn voter_state(&self) -> VoterState {
         let image = self.image.borrow().clone();
         let in_image = image.brokers.values().map(|broker| (broker.id(), broker.active_epoch));
-        Standing {
+        VoterState {
             status: self.status(),
             feature_level: self.network.router().supported_level(),
             log: self.log.position(),
@@ -148,13 +148,13 @@ impl Quorum {
         Some(answer.status).filter(|_| answer.has_majority).ok_or_else(super::no_leader)
     }
 
-    /// Those of the brokers that answer now.
+    /// Which of the brokers answer now.
     pub async fn reachable(&self, nodes: &BTreeSet<NodeId>) -> BTreeSet<NodeId> {
         probe(&self.network, nodes).await.iter().flatten().map(|it| it.status.me.node).collect()
     }
 
     /// The answers of the other voters and founders. It learns the addresses that they know.
-    pub(super) async fn probe_others(&self) -> Vec<Standing> {
+    pub(super) async fn probe_others(&self) -> Vec<VoterState> {
         self.learn_addresses();
         let mut others: BTreeSet<_> = self.network.known_brokers().collect();
         others.remove(&self.me.node);
@@ -166,8 +166,8 @@ impl Quorum {
     }
 
     /// Succeeds once a majority of the voters, or one that knows a leader, accepts this broker.
-    /// `INCONSISTENT_CLUSTER_ID` means that a majority never will: it takes that many to call this
-    /// broker the stranger, or a stranger could stop its hosts.
+    /// `INCONSISTENT_CLUSTER_ID` means that a majority refuses it for good. Fewer refusals do not
+    /// count, or one broker from another cluster could stop all the others.
     pub async fn check_peers(&self) -> Result<(), ApiError> {
         self.learn_addresses();
         let (stored, founders) = (self.voters(), self.network.configured_voters());

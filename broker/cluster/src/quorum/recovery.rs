@@ -11,9 +11,9 @@ use tidegate_storage::DataFolder;
 
 use super::Member;
 use super::probe::probe;
-use super::stored::{Contents, LOG, RECOVERING, SNAPSHOT, Stored, path_of, seal};
+use super::stored::{Contents, LOG, RECOVERING, SNAPSHOT, Stored, path_of, to_line};
 use super::wire::{LeaderId, LogId, Membership, MembershipAt, Payload, SnapshotMeta, Vote};
-use crate::StartError;
+use crate::error::StartError;
 
 /// The new log starts past any that another broker can hold, so each takes the new snapshot.
 const TERM_JUMP: u64 = 1 << 20;
@@ -44,7 +44,7 @@ pub async fn recover_quorum(
         let cause = stored.damage.as_deref().unwrap_or("it has never joined a cluster");
         StartError::Refused(format!("broker {} has no metadata to recover from: {cause}", me.node))
     })?;
-    let network = Network::new(router, peers, crate::cluster::parse_voters(config)?);
+    let network = Network::new(router, peers, super::parse_voters(config)?);
     let membership = stored.membership();
     let is_intact = stored.damage.is_none() && !stored.is_recovering;
     let compared_with = check_others(&network, me, &membership, last, is_intact).await?;
@@ -67,7 +67,7 @@ pub async fn recover_quorum(
     folder.write_identity().await?;
     disk.replace_file(&path_of(folder, LOG).with_extension("before-recovery"), &stored.log_bytes)
         .await?;
-    let snapshot = seal(&(meta, controller::recover_quorum(&image)));
+    let snapshot = to_line(&(meta, controller::recover_quorum(&image)));
     disk.replace_file(&path_of(folder, SNAPSHOT), &snapshot).await?;
     disk.remove_file(&path_of(folder, RECOVERING))?;
     disk.replace_file(&path_of(folder, LOG), &contents.to_file()).await?;
@@ -87,7 +87,7 @@ fn replay(stored: &Stored) -> Option<(Image, LogId)> {
     image.cluster_id.is_set().then_some((image, last?))
 }
 
-/// Returns those that answered.
+/// Returns the brokers that answered.
 async fn check_others(
     network: &Network,
     me: Member,

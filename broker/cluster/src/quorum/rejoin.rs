@@ -1,10 +1,10 @@
-//! How a voter that has restarted earns its place in the quorum back.
+//! How a voter that has restarted takes part in the quorum again.
 //!
-//! Raft takes it that a voter forgets nothing. One whose folder is damaged, or is an old copy, has
-//! forgotten votes and entries that others count on, and it cannot always tell. So every voter
-//! starts out taking no part. It first asks enough others where they stand, that one of them shared
-//! in whatever it promised. Until it has caught up with their answers, it does not stand for
-//! election, and follows or votes only for those who have.
+//! Raft assumes that a voter forgets nothing. A voter whose folder is damaged, or is an old copy, has
+//! forgotten votes and entries that others count on, and it cannot always tell. So a voter takes no
+//! part at first. It asks the others for their last vote and entry, until every majority that it
+//! was once part of has a member among the answers. Until it has caught up with those answers, it
+//! does not stand for election, and it follows or votes only for brokers that have caught up.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use tidegate_protocol::{ApiError, ErrorCode};
 use tidegate_storage::{DataFolder, StorageError};
 use tokio::time::{Instant, sleep};
 
-use super::probe::Standing;
+use super::probe::VoterState;
 use super::stored::{FOLDER, LOG, RECOVERING, SNAPSHOT, path_of};
 use super::wire::{LeaderId, LogId, Vote};
 use super::{Member, Quorum};
@@ -38,7 +38,7 @@ pub(super) struct LogPosition {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Trust {
     None,
-    /// It has promised no more than this.
+    /// No vote or entry that this broker may have forgotten is later than this.
     From(LogPosition),
     Full,
 }
@@ -63,13 +63,13 @@ async fn mark_recovering(folder: &DataFolder) -> Result<(), StorageError> {
 
 impl Quorum {
     /// Checks a Raft call from the holder of `vote`. A candidate also shows how far its log goes.
-    pub(super) fn admit_call(
+    pub(super) fn check_call(
         &self,
         to: Member,
         vote: Vote,
         candidate_last: Option<Option<LogId>>,
     ) -> Result<(), ApiError> {
-        let is_admitted = match *self.trust.borrow() {
+        let is_allowed = match *self.trust.borrow() {
             Trust::None => false,
             Trust::From(floor) => {
                 Some(vote.leader_id) >= floor.voted
@@ -79,7 +79,7 @@ impl Quorum {
         };
         match () {
             _ if to != self.me => Err("the broker has another data folder now"),
-            _ if !is_admitted => Err("the broker has not rejoined the quorum yet"),
+            _ if !is_allowed => Err("the broker has not rejoined the quorum yet"),
             _ => Ok(()),
         }
         .map_err(|why| ErrorCode::BROKER_NOT_AVAILABLE.because(why))
@@ -134,7 +134,7 @@ impl Quorum {
     }
 
     /// Whether another voter remembers this broker further along than it is.
-    fn is_behind_itself(&self, answer: &Standing, last_epoch: Option<BrokerEpoch>) -> bool {
+    fn is_behind_itself(&self, answer: &VoterState, last_epoch: Option<BrokerEpoch>) -> bool {
         let entries = self.log.position().last.map_or(0, |id| id.index + 1);
         let has_forgotten_entries = (answer.status.members.iter())
             .any(|known| known.member() == self.me && known.entries > Some(entries));
@@ -145,8 +145,8 @@ impl Quorum {
     }
 
     /// `None` until so many voters have answered that every majority has one of them, or only this one.
-    fn floor_from(&self, answers: &[Standing]) -> Option<LogPosition> {
-        let own = self.standing();
+    fn floor_from(&self, answers: &[VoterState]) -> Option<LogPosition> {
+        let own = self.voter_state();
         let newest = answers.iter().chain([&own]).max_by_key(|answer| answer.log.last)?;
         let voters: BTreeSet<_> = newest.status.voters().collect();
         let others = voters.iter().filter(|&&voter| voter != self.me).count();

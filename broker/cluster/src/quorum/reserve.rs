@@ -14,7 +14,7 @@ use tokio::time::sleep;
 const BASE_BYTES: u64 = 4 << 20;
 /// A restart of every broker writes about eight records of each partition, and its recovery point.
 const BYTES_PER_PARTITION: u64 = 3 << 10;
-/// Producers take whatever a write leaves over, so the reserve goes a little at a time.
+/// Producers fill any space that a metadata write leaves over, so the reserve is freed in small steps.
 const FIRST_RELEASE_BYTES: u64 = 8 << 10;
 const FILL_BYTES: u64 = 256 << 10;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -92,7 +92,7 @@ impl Reserve {
         .await
     }
 
-    /// Says whether there was anything to give up.
+    /// Shrinks the reserve. Returns `false` if it was empty.
     fn release(&self, bytes: u64) -> bool {
         self.is_short.notify_one();
         let file = self.disk.file(&self.path);

@@ -13,7 +13,7 @@ use tidegate_storage::{DataFolder, Disk};
 use tokio::sync::{Mutex, watch};
 
 use super::reserve::wait_for_space;
-use super::stored::{SNAPSHOT, path_of, read_what_is_left, seal, unseal};
+use super::stored::{SNAPSHOT, checked_json, path_of, read_what_is_left, to_line};
 use super::wire::{LogId, SnapshotMeta};
 use super::{Reserve, Types};
 
@@ -51,19 +51,19 @@ impl StateMachine {
 }
 
 fn to_file(snapshot: &ImageSnapshot) -> Vec<u8> {
-    seal(&(SnapshotMeta::from(&snapshot.meta), &snapshot.snapshot))
+    to_line(&(SnapshotMeta::from(&snapshot.meta), &snapshot.snapshot))
 }
 
 impl SnapshotStore {
-    /// Writes the file again from memory if it is missing or damaged. Says whether it did.
-    pub async fn mend(&self, reserve: &Reserve) -> io::Result<bool> {
+    /// Writes the file again from memory if it is missing or damaged. Returns whether it was.
+    pub async fn rewrite_if_damaged(&self, reserve: &Reserve) -> io::Result<bool> {
         let current = self.current.lock().await;
         let Some(current) = &*current else { return Ok(false) };
         let stored = read_what_is_left(&self.disk, &self.path).await?;
         // The position comes first in the line, and tells an old copy from this one.
         let position = serde_json::to_vec(&current.meta.last_log_id.map(LogId::from))?;
         let start = [br#"[{"last_log_id":"#, &position[..]].concat();
-        if unseal(&stored).is_some_and(|json| json.starts_with(&start)) {
+        if checked_json(&stored).is_some_and(|json| json.starts_with(&start)) {
             return Ok(false);
         }
         let bytes = to_file(current);
@@ -95,7 +95,7 @@ impl RaftSnapshotBuilder<Types> for Builder {
     type SnapshotData = Arc<Image>;
 
     async fn build_snapshot(&mut self) -> io::Result<ImageSnapshot> {
-        // Changes go on meanwhile, and have more need of the reserve.
+        // This leaves the reserve to the log, since changes can go on without a snapshot.
         self.1.save(&self.0, None).await?;
         Ok(self.0.clone())
     }

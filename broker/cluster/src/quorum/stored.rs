@@ -15,7 +15,7 @@ use tidegate_protocol::records::crc32c;
 use tidegate_storage::{DataFolder, Disk, StorageError};
 
 use super::wire::{Entry, LogId, Membership, Payload, SnapshotMeta, Vote};
-use crate::StartError;
+use crate::error::StartError;
 
 pub(super) const FOLDER: &str = "metadata";
 pub(super) const LOG: &str = "log";
@@ -45,9 +45,9 @@ pub(super) struct Contents {
     pub vote: Option<Vote>,
     pub entries: BTreeMap<u64, Entry>,
     pub purged: Option<LogId>,
-    /// By broker, the last epoch in which an entry showed it to have opened its logs.
+    /// For each broker, the last broker epoch in which it opened its logs.
     pub active_epochs: BTreeMap<NodeId, BrokerEpoch>,
-    /// The highest that an entry has named.
+    /// The highest feature level that an entry has named.
     feature_level: FeatureLevel,
 }
 
@@ -89,7 +89,7 @@ impl Contents {
         self.entries.values().next_back().map(|entry| entry.log_id).or(self.purged)
     }
 
-    /// Counts those that were purged too.
+    /// Includes the entries that were purged.
     pub fn entry_count(&self) -> u64 {
         self.last_log_id().map_or(0, |id| id.index + 1)
     }
@@ -102,21 +102,21 @@ impl Contents {
             self.purged.map(Line::Purged),
             Some(entries),
         ];
-        lines.iter().flatten().flat_map(seal).collect()
+        lines.iter().flatten().flat_map(to_line).collect()
     }
 }
 
 /// What a broker finds at its start.
 #[derive(Default)]
 pub(super) struct Stored {
-    /// As far as the lines are sound.
+    /// What the lines say, up to the first damaged one.
     pub contents: Contents,
     pub log_bytes: Vec<u8>,
     /// Where the last sound line starts and ends.
     pub last_line: std::ops::Range<usize>,
     pub snapshot: Option<(SnapshotMeta, Arc<Image>)>,
     pub is_recovering: bool,
-    /// Why something that was synced is gone. A torn last write is not that.
+    /// Why something that was synced is gone. A torn last write does not count.
     pub damage: Option<String>,
 }
 
@@ -134,7 +134,7 @@ impl Stored {
         let bytes = stored.read_unless_damaged(folder, &log).await?.unwrap_or_default();
         stored.read_lines(&log, bytes)?;
         if let Some(bytes) = stored.read_unless_damaged(folder, &snapshot).await? {
-            match unseal(&bytes) {
+            match checked_json(&bytes) {
                 Some(json) => stored.snapshot = Some(parse(&snapshot, json)?),
                 None => stored.note_damage(&snapshot, "fails its checksum"),
             }
@@ -185,8 +185,8 @@ impl Stored {
         let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
         while let Some(line) = lines.next() {
             let position = self.last_line.end;
-            let Some(json) = unseal(line) else {
-                if position == 0 || lines.any(|later| unseal(later).is_some()) {
+            let Some(json) = checked_json(line) else {
+                if position == 0 || lines.any(|later| checked_json(later).is_some()) {
                     self.note_damage(path, format!("fails its checksum at byte {position}"));
                 }
                 break;
@@ -206,7 +206,7 @@ impl Stored {
         self.snapshot.as_ref()?.0.last_log_id
     }
 
-    /// The newest, committed or not.
+    /// The newest membership, committed or not.
     pub fn membership(&self) -> Membership {
         let in_log = self.contents.entries.values().rev().find_map(|entry| match &entry.payload {
             Payload::Membership(membership) if Some(entry.log_id) > self.snapshot_end() => {
@@ -230,7 +230,7 @@ pub(super) async fn read_what_is_left(
     }
 }
 
-/// The line has passed its checksum, so what does not parse is not damage.
+/// The line has passed its checksum, so if it does not parse, a newer release wrote it.
 fn parse<T: DeserializeOwned>(path: &Path, json: &[u8]) -> Result<T, StartError> {
     serde_json::from_slice(json).map_err(|cause| {
         let path = path.display();
@@ -238,14 +238,14 @@ fn parse<T: DeserializeOwned>(path: &Path, json: &[u8]) -> Result<T, StartError>
     })
 }
 
-/// A line that proves itself whole: a CRC in hexadecimal, a space and JSON.
-pub(super) fn seal(value: &impl Serialize) -> Vec<u8> {
+/// Encodes a line as a CRC in hexadecimal, a space and JSON.
+pub(super) fn to_line(value: &impl Serialize) -> Vec<u8> {
     let json = serde_json::to_vec(value).expect("metadata has a JSON form");
     [format!("{:08x} ", crc32c(&json)).as_bytes(), &json, b"\n"].concat()
 }
 
-/// The JSON of a line that [`seal`] made, if it is whole.
-pub(super) fn unseal(line: &[u8]) -> Option<&[u8]> {
+/// The JSON of a line that [`to_line`] made, if it is whole.
+pub(super) fn checked_json(line: &[u8]) -> Option<&[u8]> {
     let (crc, json) = line.strip_suffix(b"\n")?.split_at_checked(9)?;
     let crc = u32::from_str_radix(str::from_utf8(crc).ok()?.trim_end(), 16).ok()?;
     (crc == crc32c(json)).then_some(json)

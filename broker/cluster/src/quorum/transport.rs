@@ -48,7 +48,7 @@ struct AskVote {
     to: Member,
     vote: Vote,
     last: Option<LogId>,
-    /// It only asks whether the vote would be granted.
+    /// A pre-vote only asks whether the vote would be granted.
     is_pre_vote: bool,
     /// The leader that has asked the candidate to take over.
     handed_over_by: Option<Vote>,
@@ -96,7 +96,7 @@ impl Rpc for Transfer {
 pub(super) fn serve(quorum: &Arc<Quorum>) {
     let router = quorum.network.router();
     router.serve(quorum, |quorum, call: Append| async move {
-        quorum.admit_call(call.to, call.vote, None)?;
+        quorum.check_call(call.to, call.vote, None)?;
         let request = AppendEntriesRequest {
             vote: call.vote.into(),
             prev_log_id: call.previous.map(Into::into),
@@ -110,7 +110,7 @@ pub(super) fn serve(quorum: &Arc<Quorum>) {
         })
     });
     router.serve(quorum, |quorum, call: AskVote| async move {
-        quorum.admit_call(call.to, call.vote, Some(call.last))?;
+        quorum.check_call(call.to, call.vote, Some(call.last))?;
         let request = VoteRequest {
             vote: call.vote.into(),
             last_log_id: call.last.map(Into::into),
@@ -128,13 +128,13 @@ pub(super) fn serve(quorum: &Arc<Quorum>) {
         })
     });
     router.serve(quorum, |quorum, call: InstallSnapshot| async move {
-        quorum.admit_call(call.to, call.vote, None)?;
+        quorum.check_call(call.to, call.vote, None)?;
         let snapshot = Snapshot { meta: call.meta.into(), snapshot: call.image };
         let installing = quorum.raft.install_full_snapshot(call.vote.into(), snapshot);
         Ok(installing.await.map_err(failed)?.vote.into())
     });
     router.serve(quorum, |quorum, call: Transfer| async move {
-        quorum.admit_call(call.to, call.vote, Some(call.last))?;
+        quorum.check_call(call.to, call.vote, Some(call.last))?;
         let (vote, last) = (call.vote.into(), call.last.map(Into::into));
         let request = TransferLeaderRequest::new(vote, call.successor, last);
         quorum.raft.handle_transfer_leader(request).await.map_err(failed)?.map_err(failed)

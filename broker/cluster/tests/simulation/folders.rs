@@ -35,7 +35,7 @@ async fn a_start_deletes_the_folder_of_a_deleted_topic_and_not_its_copies() {
 #[tokio::test(start_paused = true)]
 async fn a_replica_that_failed_to_open_goes_with_its_topic() {
     let mut scene = Scene::start(&[]).await;
-    scene.write(0, tidegate_cluster::Path::Direct, 1).await;
+    scene.write(0, tidegate_cluster::LogKind::Main, 1).await;
     scene.stop(0).await;
     scene.damage(0, "checkpoint");
     scene.world.boot(0).await;

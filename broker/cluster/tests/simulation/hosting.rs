@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidegate_cluster::{Acks, Path};
+use tidegate_cluster::{Acks, LogKind};
 use tidegate_metadata::{Command, NewTopic};
 use tidegate_protocol::Offset;
 use tidegate_storage::FakeDisk;
@@ -25,13 +25,13 @@ fn create(name: &str, partitions: i32) -> Command {
 #[tokio::test(start_paused = true)]
 async fn a_stalled_truncation_holds_up_no_other_change() {
     let mut scene = Scene::start(&[]).await;
-    scene.write(0, Path::Direct, 1).await;
+    scene.write(0, LogKind::Main, 1).await;
     scene.block(0, "replica.fetch");
     sleep(Duration::from_secs(1)).await;
-    drop(scene.send(0, Path::Direct).await);
+    drop(scene.send(0, LogKind::Main).await);
     scene.stop(0).await;
     scene.until("a failover", |scene| scene.leader() == Some(1)).await;
-    scene.write(1, Path::Direct, 1).await;
+    scene.write(1, LogKind::Main, 1).await;
     scene.unblock();
     scene.world.disk(0).stall(Some(FOLDER.as_ref()));
     scene.world.boot(0).await;
@@ -59,7 +59,7 @@ async fn deleting_a_large_topic_holds_up_no_other_change() {
     assert!(began.elapsed() < Duration::from_secs(2), "{:?}", began.elapsed());
 
     scene.submit(0, create("large", 100)).await;
-    let snapshot = scene.world.broker(0).unwrap().snapshot();
+    let snapshot = scene.world.broker(0).unwrap().replicas.snapshot();
     assert_eq!(snapshot.topic("large").unwrap().partitions().count(), 100);
     let folders = disk.shared().list("/data".as_ref()).unwrap();
     assert_eq!(folders.iter().filter(|it| it.name.starts_with("large-")).count(), 100);
@@ -73,7 +73,7 @@ async fn writers_wait_for_the_disk_once_the_broker_has_too_much_unsynced() {
         let mut has_waited = false;
         for _ in 0..200 {
             has_waited |=
-                !scene.append(0, Path::Direct, Acks::Leader).await.1.backpressure.is_done();
+                !scene.append(0, LogKind::Main, Acks::Leader).await.1.backpressure.is_done();
         }
         assert_eq!(has_waited, waits);
     }
@@ -91,7 +91,7 @@ async fn a_new_leader_counts_the_routed_backlog_that_it_finds() {
         .await;
     scene.block(2, "route.deliver");
     for _ in 0..10 {
-        drop(scene.send(0, Path::Routed).await);
+        drop(scene.send(0, LogKind::Outbox).await);
     }
     sleep(Duration::from_secs(1)).await;
     let backlog =
@@ -108,6 +108,6 @@ async fn a_new_leader_counts_the_routed_backlog_that_it_finds() {
 async fn a_routed_batch_with_acks_1_is_not_failed_once_it_is_stored() {
     let mut scene = Scene::start(&[]).await;
     scene.block(0, "replica.fetch");
-    let appended = scene.append(0, Path::Routed, Acks::Leader).await.1;
+    let appended = scene.append(0, LogKind::Outbox, Acks::Leader).await.1;
     assert!(appended.commit.is_done() && appended.end_offset == Offset(1));
 }

@@ -9,6 +9,7 @@ mod folders;
 mod history;
 mod hosting;
 mod network;
+mod outbox;
 mod quorum;
 mod repairs;
 mod scene;

@@ -4,7 +4,7 @@ use std::io::IoSlice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_cluster::{Path, recover_quorum};
+use tidegate_cluster::{LogKind, recover_quorum};
 use tidegate_metadata::{Command, FeatureLevel, Intent, NewTopic, OFFSETS_TOPIC};
 use tidegate_protocol::ErrorCode;
 use tidegate_rpc::Router;
@@ -85,7 +85,8 @@ async fn the_reserve_grows_by_more_than_a_restart_of_every_broker_writes() {
 #[tokio::test(start_paused = true)]
 async fn a_broker_is_fenced_while_its_metadata_stands_still_behind_the_controllers() {
     let scene = Scene::start(&[]).await;
-    let controller = scene.world.broker(0).unwrap().controller_id().unwrap().0 as usize - 1;
+    let controller =
+        scene.world.broker(0).unwrap().controller.controller_id().unwrap().0 as usize - 1;
     let stalled = (controller + 1) % BROKERS;
     let is_active_after = async |seconds| {
         for _ in 0..seconds {
@@ -130,7 +131,7 @@ async fn internal_topics_grow_although_the_first_attempts_fail() {
 async fn a_call_to_a_silent_broker_ends_when_that_is_fenced_and_no_sooner() {
     let scene = Scene::start(&[]).await;
     let caller = scene.world.broker(0).unwrap();
-    let unanswered = caller.unless_fenced(id(1), std::future::pending::<Result<(), _>>());
+    let unanswered = caller.replicas.unless_fenced(id(1), std::future::pending::<Result<(), _>>());
     let mut unanswered = std::pin::pin!(unanswered);
     assert!(timeout(Duration::from_secs(60), &mut unanswered).await.is_err());
     scene.world.crash(1, FakeDisk::after_power_loss).await;
@@ -141,18 +142,19 @@ async fn a_call_to_a_silent_broker_ends_when_that_is_fenced_and_no_sooner() {
 #[tokio::test(start_paused = true)]
 async fn a_controller_without_a_majority_knows_that_the_quorum_is_lost() {
     let scene = Scene::start(&[]).await;
-    let controller = scene.world.broker(0).unwrap().controller_id().unwrap().0 as usize - 1;
+    let controller =
+        scene.world.broker(0).unwrap().controller.controller_id().unwrap().0 as usize - 1;
     let survivor = scene.world.broker(controller).unwrap();
     for broker in (0..BROKERS).filter(|&broker| broker != controller) {
         sleep(Duration::from_secs(10)).await;
-        assert!(survivor.has_quorum());
+        assert!(survivor.controller.has_quorum());
         scene.world.crash(broker, FakeDisk::after_kill).await;
     }
     sleep(Duration::from_secs(10)).await;
-    assert!(!survivor.has_quorum() && survivor.controller_id().is_none());
-    assert!(survivor.quorum_status().await.is_err());
+    assert!(!survivor.controller.has_quorum() && survivor.controller.controller_id().is_none());
+    assert!(survivor.controller.quorum_status().await.is_err());
     scene.world.heal().await;
-    assert!(survivor.has_quorum());
+    assert!(survivor.controller.has_quorum());
 }
 
 #[tokio::test(start_paused = true)]
@@ -188,14 +190,14 @@ async fn the_feature_level_rises_with_the_last_broker_and_then_keeps_older_ones_
 #[tokio::test(start_paused = true)]
 async fn a_recovered_quorum_deletes_nothing_and_issues_nothing_twice() {
     let mut scene = Scene::start(&[]).await;
-    scene.write(0, Path::Direct, 5).await;
+    scene.write(0, LogKind::Main, 5).await;
     scene.stop(0).await;
     scene.until("a failover", |scene| scene.leader() == Some(1)).await;
     let (name, assignment, configs) = ("newer".into(), vec![vec![id(1)]], Default::default());
     let newer = NewTopic { name, partitions: 1, replication_factor: 1, assignment, configs };
     scene.submit(1, Command::CreateTopic(newer)).await;
     scene.submit(1, Command::AllocateProducerIds).await;
-    scene.write(1, Path::Direct, 5).await;
+    scene.write(1, LogKind::Main, 5).await;
     let (issued_ids, issued_epoch) =
         (scene.image().next_producer_id, scene.placement().leader_epoch);
 
@@ -225,6 +227,7 @@ async fn a_recovered_quorum_deletes_nothing_and_issues_nothing_twice() {
             .world
             .broker(0)
             .unwrap()
+            .controller
             .quorum_status()
             .await
             .unwrap()

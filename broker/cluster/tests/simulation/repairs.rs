@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidegate_cluster::{Isolation, Path, ReadSpec};
+use tidegate_cluster::{Isolation, LogKind, ReadSpec};
 use tidegate_metadata::{Actor, Command, Intent};
 use tidegate_protocol::records::Batches;
 use tidegate_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
@@ -68,7 +68,7 @@ async fn a_bit_that_flips_after_all_three_crash_is_repaired_wherever_it_is() {
     for broker in 0..BROKERS {
         for bit in [LAST_BIT_OF_BASE_OFFSET + 3, A_BIT_OF_THE_EPOCH, A_BIT_OF_THE_RECORD] {
             let mut scene = Scene::start_without_checkpoints(&[]).await;
-            scene.write(0, Path::Direct, 20).await;
+            scene.write(0, LogKind::Main, 20).await;
             scene.kill_all().await;
             scene.rot(broker, (10, 20), bit);
             scene.world.heal().await;
@@ -83,9 +83,9 @@ async fn an_old_copy_of_a_partition_or_a_whole_folder_makes_no_replica_truncate(
     for folder in [FOLDER, "/data"] {
         for (broker, stops_cleanly) in (0..BROKERS).flat_map(|it| [(it, true), (it, false)]) {
             let mut scene = Scene::start(&[]).await;
-            scene.write(0, Path::Direct, 10).await;
+            scene.write(0, LogKind::Main, 10).await;
             let old = scene.world.disk(broker).copy();
-            scene.write(0, Path::Direct, 10).await;
+            scene.write(0, LogKind::Main, 10).await;
             for broker in (0..BROKERS).filter(|_| stops_cleanly) {
                 scene.stop(broker).await;
             }
@@ -106,20 +106,22 @@ async fn a_voter_on_an_old_copy_forms_no_quorum_with_one_that_was_behind() {
     scene
         .until("broker 3 leaves", |it| it.placement().isr.len() == 2 && it.leader().is_some())
         .await;
-    scene.write(scene.leader().unwrap(), Path::Direct, 10).await;
+    scene.write(scene.leader().unwrap(), LogKind::Main, 10).await;
     scene.kill_all().await;
     restore(&scene.world.disk(0), &old, "/data".as_ref()).await;
     scene.world.boot(0).await;
     scene.world.boot(2).await;
     sleep(Duration::from_secs(60)).await;
-    assert!([0, 2].iter().all(|&broker| !scene.world.broker(broker).unwrap().has_quorum()));
+    assert!(
+        [0, 2].iter().all(|&broker| !scene.world.broker(broker).unwrap().controller.has_quorum())
+    );
     scene.assert_every_replica_has_every_record().await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn two_brokers_of_three_start_again_after_all_lost_power() {
     let mut scene = Scene::start(&[]).await;
-    scene.write(0, Path::Direct, 10).await;
+    scene.write(0, LogKind::Main, 10).await;
     for broker in 0..BROKERS {
         scene.world.crash(broker, FakeDisk::after_power_loss).await;
     }
@@ -130,7 +132,7 @@ async fn two_brokers_of_three_start_again_after_all_lost_power() {
     };
     scene.until("a leader", is_led).await;
     sleep(Duration::from_secs(1)).await;
-    scene.write(scene.leader().unwrap(), Path::Direct, 1).await;
+    scene.write(scene.leader().unwrap(), LogKind::Main, 1).await;
     scene.assert_every_replica_has_every_record().await;
 }
 
@@ -143,7 +145,7 @@ async fn damaged_metadata_is_copied_from_the_other_voters() {
         for _ in 0..20 {
             scene.submit(0, Command::AllocateProducerIds).await;
         }
-        scene.write(0, Path::Direct, 5).await;
+        scene.write(0, LogKind::Main, 5).await;
         scene.kill_all().await;
         let (disk, path) = (scene.world.disk(1), format!("/data/metadata/{file}"));
         let last_line_bit = disk.shared().file(path.as_ref()).size_bytes().unwrap() * 8 - 30;
@@ -154,7 +156,7 @@ async fn damaged_metadata_is_copied_from_the_other_voters() {
         scene.world.heal().await;
         let repaired = scene.world.broker(1).unwrap();
         assert_eq!(
-            (repaired.health().repairs, repaired.image().next_producer_id),
+            (repaired.scrubber.counts().repairs, repaired.replicas.image().next_producer_id),
             (1, 20_000),
             "{file}"
         );
@@ -181,7 +183,7 @@ async fn a_repaired_voter_counts_after_a_power_loss_with_another_gone() {
 async fn a_reader_gets_no_damaged_batch_and_goes_on_at_another_replica() {
     for bit in [LAST_BIT_OF_BASE_OFFSET - 16, A_BIT_OF_THE_EPOCH, A_BIT_OF_THE_RECORD] {
         let mut scene = Scene::start(&[]).await;
-        scene.write(0, Path::Direct, 20).await;
+        scene.write(0, LogKind::Main, 20).await;
         scene.rot(0, (10, 20), bit);
         assert_eq!(scene.consume().await, Err(ErrorCode::KAFKA_STORAGE_ERROR));
         sleep(Duration::from_secs(2)).await;
@@ -193,9 +195,11 @@ async fn a_reader_gets_no_damaged_batch_and_goes_on_at_another_replica() {
 #[tokio::test(start_paused = true)]
 async fn the_scrub_finds_damage_that_nobody_reads_and_the_damaged_copy_goes() {
     let mut scene = Scene::start(&[]).await;
-    scene.write(0, Path::Direct, 20).await;
+    scene.write(0, LogKind::Main, 20).await;
     scene.rot(2, (3, 20), A_BIT_OF_THE_RECORD);
-    scene.until("the repair", |scene| scene.world.broker(2).unwrap().health().repairs == 1).await;
+    scene
+        .until("the repair", |scene| scene.world.broker(2).unwrap().scrubber.counts().repairs == 1)
+        .await;
     let entries = scene.world.disk(2).shared().list("/data".as_ref()).unwrap();
     assert!(entries.iter().all(|entry| !entry.name.ends_with("damaged")), "{entries:?}");
     scene.assert_every_replica_has_every_record().await;
@@ -217,7 +221,7 @@ async fn a_sole_replica_stays_offline_until_its_loss_is_accepted_and_uses_no_off
     ];
     for ((harm, left), is_running) in harms.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let mut scene = Scene::start_on(&[0], &[], &[]).await;
-        scene.write(0, Path::Direct, 10).await;
+        scene.write(0, LogKind::Main, 10).await;
         if !is_running {
             scene.world.crash(0, FakeDisk::after_kill).await;
         }
@@ -232,7 +236,7 @@ async fn a_sole_replica_stays_offline_until_its_loss_is_accepted_and_uses_no_off
         scene.world.boot_all().await;
         sleep(Duration::from_secs(5)).await;
         scene.accept_loss().await;
-        scene.write(0, Path::Direct, 1).await;
+        scene.write(0, LogKind::Main, 1).await;
         sleep(Duration::from_secs(30)).await;
         assert_eq!(scene.consume().await.as_deref(), Ok(left));
     }
@@ -241,7 +245,7 @@ async fn a_sole_replica_stays_offline_until_its_loss_is_accepted_and_uses_no_off
 #[tokio::test(start_paused = true)]
 async fn a_sole_replica_whose_file_is_put_back_goes_on_unasked() {
     let mut scene = Scene::start_on(&[0], &[], &[]).await;
-    scene.write(0, Path::Direct, 10).await;
+    scene.write(0, LogKind::Main, 10).await;
     scene.rot(0, (4, 10), A_BIT_OF_THE_RECORD);
     scene.until("it goes offline", |scene| !scene.placement().leader.is_set()).await;
     scene.stop(0).await;
@@ -253,16 +257,16 @@ async fn a_sole_replica_whose_file_is_put_back_goes_on_unasked() {
 #[tokio::test(start_paused = true)]
 async fn a_sole_replica_on_an_old_copy_of_its_folder_uses_no_offset_twice() {
     let mut scene = Scene::start_on(&[0], &[], &[]).await;
-    let controller = scene.world.broker(0).unwrap().controller_id();
+    let controller = scene.world.broker(0).unwrap().controller.controller_id();
     if controller == Some(id(0)) {
-        scene.world.broker(0).unwrap().hand_over().await;
+        scene.world.broker(0).unwrap().controlled_shutdown().await;
         scene.stop(0).await;
         scene.world.heal().await;
     }
-    scene.write(0, Path::Direct, 5).await;
+    scene.write(0, LogKind::Main, 5).await;
     let old = scene.world.disk(0).copy();
-    scene.write(0, Path::Direct, 5).await;
-    scene.world.broker(0).unwrap().hand_over().await;
+    scene.write(0, LogKind::Main, 5).await;
+    scene.world.broker(0).unwrap().controlled_shutdown().await;
     scene.stop(0).await;
     restore(&scene.world.disk(0), &old, "/data".as_ref()).await;
     scene.world.boot(0).await;
@@ -273,7 +277,7 @@ async fn a_sole_replica_on_an_old_copy_of_its_folder_uses_no_offset_twice() {
 #[tokio::test(start_paused = true)]
 async fn a_sole_replica_on_a_new_disk_is_not_led_empty_unasked() {
     let mut scene = Scene::start_on(&[0], &[], &[]).await;
-    scene.write(0, Path::Direct, 10).await;
+    scene.write(0, LogKind::Main, 10).await;
     scene.world.crash(0, |_| FakeDisk::new(7)).await;
     scene.world.boot(0).await;
     sleep(Duration::from_secs(30)).await;
@@ -304,13 +308,13 @@ async fn a_power_cut_just_after_a_topic_is_made_needs_nobody() {
 #[tokio::test(start_paused = true)]
 async fn a_replica_keeps_committed_records_until_someone_accepts_their_loss() {
     let mut scene = Scene::start(&[("min.insync.replicas", "1")]).await;
-    scene.write(0, Path::Direct, 5).await;
+    scene.write(0, LogKind::Main, 5).await;
     let old = scene.world.disk(0).copy();
-    scene.write(0, Path::Direct, 5).await;
+    scene.write(0, LogKind::Main, 5).await;
     sleep(Duration::from_secs(2)).await;
     scene.block(0, "replica.fetch");
     sleep(Duration::from_secs(2)).await;
-    drop(scene.send(0, Path::Direct).await);
+    drop(scene.send(0, LogKind::Main).await);
     scene.until("the ISR shrinks", |scene| scene.placement().isr == [id(0)]).await;
     scene.world.crash(0, FakeDisk::after_kill).await;
     for path in [FOLDER, "/data/recovery-points"] {
@@ -336,7 +340,7 @@ async fn a_replica_keeps_committed_records_until_someone_accepts_their_loss() {
         is_unclean: false,
     };
     let elect = Command::ElectBestLogs { winners: vec![winner] };
-    controller.submit(elect, Actor::internal(), Intent::Apply).await.unwrap();
+    controller.writer.submit(elect, Actor::internal(), Intent::Apply).await.unwrap();
     scene.unblock();
 
     sleep(Duration::from_secs(30)).await;

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_cluster::{Acks, Appended, Commit, OutboxEntry, Partition, Path, Write};
+use tidegate_cluster::{
+    Acks, Appended, Commit, Destination, LogKind, OutboxEntry, Partition, Write,
+};
 use tidegate_metadata::{Actor, Command, Image, Intent, PartitionState};
 use tidegate_protocol::Timestamp;
 use tidegate_protocol::records::{Batch, BatchBuilder, Compression};
@@ -54,7 +56,8 @@ impl Scene {
 
     /// The newest that any broker has.
     pub fn image(&self) -> Arc<Image> {
-        let images = (0..BROKERS).filter_map(|broker| Some(self.world.broker(broker)?.image()));
+        let images =
+            (0..BROKERS).filter_map(|broker| Some(self.world.broker(broker)?.replicas.image()));
         images.max_by_key(|image| image.revision).unwrap()
     }
 
@@ -64,7 +67,7 @@ impl Scene {
 
     /// The broker's replica of partition 0, if it is open.
     pub fn replica(&self, broker: usize) -> Option<Arc<Partition>> {
-        self.world.broker(broker)?.snapshot().topic(TOPIC)?.partition(0).ok().cloned()
+        self.world.broker(broker)?.replicas.snapshot().topic(TOPIC)?.partition(0).ok().cloned()
     }
 
     /// The broker that acts as the leader of partition 0.
@@ -73,7 +76,7 @@ impl Scene {
     }
 
     pub fn has_failed_to_open(&self, broker: usize) -> bool {
-        self.world.broker(broker).unwrap().snapshot().failed_partitions().next().is_some()
+        self.world.broker(broker).unwrap().replicas.snapshot().failed_partitions().next().is_some()
     }
 
     pub async fn until(&self, what: &str, has_happened: impl Fn(&Self) -> bool) {
@@ -89,16 +92,16 @@ impl Scene {
 
     pub async fn submit(&self, broker: usize, command: Command) {
         let cluster = self.world.broker(broker).unwrap();
-        cluster.submit(command, Actor::internal(), Intent::Apply).await.unwrap();
+        cluster.writer.submit(command, Actor::internal(), Intent::Apply).await.unwrap();
     }
 
     /// Appends a record to partition 0. A routed one goes on to partition 1.
-    pub async fn send(&mut self, leader: usize, path: Path) -> (Name, Commit) {
+    pub async fn send(&mut self, leader: usize, path: LogKind) -> (Name, Commit) {
         let (name, appended) = self.append(leader, path, Acks::All).await;
         (name, appended.commit)
     }
 
-    pub async fn append(&mut self, leader: usize, path: Path, acks: Acks) -> (Name, Appended) {
+    pub async fn append(&mut self, leader: usize, path: LogKind, acks: Acks) -> (Name, Appended) {
         let (name, now) = (Name { producer: 0, sequence: self.sent }, Timestamp::now());
         self.sent += 1;
         let mut builder = BatchBuilder::new(Compression::None);
@@ -106,18 +109,17 @@ impl Scene {
         let (bytes, partition) = (builder.finish(), self.replica(leader).unwrap());
         let batch = Batch::parse(&bytes).unwrap();
         let (mut header, mut payload) = (batch.header, batch.payload().to_vec());
-        if path == Path::Routed {
-            partition.ensure_outbox().await.unwrap();
+        if path == LogKind::Outbox {
             let mut entry = OutboxEntry::default();
-            entry.add(1, &header, &payload);
+            entry.add(Destination::in_own_topic(1), &header, &payload);
             (header, payload) = entry.finish(&header);
         }
-        let write = Write { header: &header, payload: &payload, path, acks, guard: None, now };
-        (name, partition.append(write).unwrap())
+        let write = Write { header: &header, payload: &payload, log: path, acks, guard: None, now };
+        (name, partition.append(write, Instant::now() + PATIENCE).await.unwrap())
     }
 
     /// Writes records that must never be lost.
-    pub async fn write(&mut self, leader: usize, path: Path, count: usize) {
+    pub async fn write(&mut self, leader: usize, path: LogKind, count: usize) {
         for _ in 0..count {
             let (name, commit) = self.send(leader, path).await;
             commit.wait(Instant::now() + PATIENCE).await.unwrap();

@@ -1,12 +1,14 @@
-//! Idempotent producers that move between the direct and the routed path, and readers.
+//! Idempotent producers that move between the direct and the routed path, and readers. Two
+//! more producers write through the outboxes of other topics.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 use tidegate_cluster::{
-    Acks, Commit, Isolation, OutboxEntry, Partition, Path, ReadSpec, TopicKey, Write, WriteError,
+    Acks, Cluster, Commit, Isolation, LogKind, OutboxEntry, Partition, ReadSpec, TopicKey, Write,
 };
+use tidegate_metadata::PartitionId;
 use tidegate_protocol::records::{Batch, BatchBuilder, BatchHeader, Compression};
 use tidegate_protocol::{
     ApiError, ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp,
@@ -17,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::history::{History, Name};
-use crate::world::{PARTITIONS, PATIENCE, TOPIC, World};
+use crate::world::{PARTITIONS, PATIENCE, SOURCE_TOPICS, TOPIC, World};
 
 const IN_FLIGHT: i32 = 3;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -26,16 +28,20 @@ pub struct Clients(CancellationToken, Vec<JoinHandle<()>>);
 
 pub fn start(world: &Arc<World>, history: &Arc<History>, seed: u64, acks: Acks) -> Clients {
     let (done, mut tasks) = (CancellationToken::new(), Vec::new());
-    for index in 0..PARTITIONS {
+    let addressed = (0..PARTITIONS).map(|index| (TOPIC, index));
+    for (id, (topic, index)) in (0..).zip(addressed.chain(SOURCE_TOPICS.map(|it| (it, 0)))) {
         let client = || Client {
             world: world.clone(),
             history: history.clone(),
-            random: Rng::with_seed(seed * 7 + index as u64),
+            random: Rng::with_seed(seed * 7 + id as u64),
+            id,
+            topic,
             index,
             acks,
             done: done.clone(),
         };
-        tasks.extend([tokio::spawn(client().produce()), tokio::spawn(client().consume())]);
+        tasks.push(tokio::spawn(client().produce()));
+        tasks.extend((topic == TOPIC).then(|| tokio::spawn(client().consume())));
     }
     Clients(done, tasks)
 }
@@ -56,7 +62,9 @@ struct Client {
     world: Arc<World>,
     history: Arc<History>,
     random: Rng,
-    /// The partition that it addresses, and a producer's id.
+    id: i32,
+    /// The partition that it addresses.
+    topic: &'static str,
     index: i32,
     acks: Acks,
     done: CancellationToken,
@@ -65,10 +73,11 @@ struct Client {
 impl Client {
     /// Sends a few batches at a time, and after any failure starts again at the first unacknowledged.
     async fn produce(mut self) {
-        let (mut acknowledged, mut sent, mut path) = (0, 0, Path::Direct);
+        let (mut acknowledged, mut sent, mut path) = (0, 0, LogKind::Main);
         while acknowledged < sent || !self.done.is_cancelled() {
             sleep(Duration::from_millis(self.random.u64(..200))).await;
-            let Some((cluster, partition)) = self.world.find_leader(&mut self.random, self.index)
+            let Some((cluster, partition)) =
+                self.world.find_leader(&mut self.random, self.topic, self.index)
             else {
                 continue;
             };
@@ -76,13 +85,17 @@ impl Client {
             let mut replies = Vec::new();
             for sequence in acknowledged..sent {
                 if self.random.u8(..8) == 0 {
-                    path = if path == Path::Direct { Path::Routed } else { Path::Direct };
+                    path = if path == LogKind::Main { LogKind::Outbox } else { LogKind::Main };
+                }
+                if self.topic != TOPIC {
+                    path = LogKind::Outbox;
                 }
                 let bytes = self.batch(sequence);
-                let reply = self.write(&partition, Batch::parse(&bytes).unwrap(), path).await;
+                let reply =
+                    self.write(&cluster, &partition, Batch::parse(&bytes).unwrap(), path).await;
                 if reply.is_err() {
-                    cluster.note_refusal(
-                        TopicKey::Name(TOPIC.into()),
+                    cluster.replicas.note_refusal(
+                        TopicKey::Name(self.topic.into()),
                         self.index,
                         &BatchHeader::parse(&bytes).unwrap(),
                     );
@@ -91,9 +104,9 @@ impl Client {
             }
             for reply in replies {
                 match async { reply?.wait(Instant::now() + REQUEST_TIMEOUT).await }.await {
-                    Ok(()) => self
-                        .history
-                        .acknowledge(Name { producer: self.index, sequence: acknowledged }),
+                    Ok(()) => {
+                        self.history.acknowledge(Name { producer: self.id, sequence: acknowledged })
+                    }
                     // The leader lacks what was acknowledged, which the checker will report.
                     Err(error)
                         if error.code == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER
@@ -110,7 +123,7 @@ impl Client {
 
     fn batch(&self, sequence: i32) -> Vec<u8> {
         let header = BatchHeader {
-            producer_id: ProducerId(self.index.into()),
+            producer_id: ProducerId(self.id.into()),
             producer_epoch: ProducerEpoch(0),
             base_sequence: sequence,
             ..Default::default()
@@ -119,7 +132,7 @@ impl Client {
         builder.push(
             Timestamp::now(),
             None,
-            Some(&Name { producer: self.index, sequence }.to_bytes()),
+            Some(&Name { producer: self.id, sequence }.to_bytes()),
             &[],
         );
         builder.finish()
@@ -128,41 +141,38 @@ impl Client {
     /// Each attempt routes anew, as a plugin that has been replaced would.
     async fn write(
         &mut self,
+        cluster: &Cluster,
         partition: &Arc<Partition>,
         batch: Batch<'_>,
-        path: Path,
+        path: LogKind,
     ) -> Result<Commit, ApiError> {
         let (mut header, mut payload) = (batch.header, batch.payload().to_vec());
-        if path == Path::Routed {
-            partition.ensure_outbox().await?;
+        if path == LogKind::Outbox {
+            let topic = cluster.replicas.image().id_of(TOPIC).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?;
+            let to = PartitionId { topic, index: self.random.i32(0..PARTITIONS) };
+            let destination = cluster.destinations.find(partition.id(), to).await?;
             let mut entry = OutboxEntry::default();
-            entry.add(self.random.i32(0..PARTITIONS), &header, &payload);
+            entry.add(destination, &header, &payload);
             (header, payload) = entry.finish(&header);
         }
         let write = Write {
             header: &header,
             payload: &payload,
-            path,
+            log: path,
             acks: self.acks,
             guard: None,
             now: Timestamp::now(),
         };
-        loop {
-            match partition.append(write) {
-                Ok(appended) => return Ok(appended.commit),
-                Err(WriteError::Switching(other_path)) => {
-                    other_path.wait(Instant::now() + REQUEST_TIMEOUT).await?
-                }
-                Err(WriteError::Refused(error)) => return Err(error),
-            }
-        }
+        Ok(partition.append(write, Instant::now() + REQUEST_TIMEOUT).await?.commit)
     }
 
     async fn consume(mut self) {
         let mut offset = Offset::ZERO;
         while !self.done.is_cancelled() {
             sleep(Duration::from_millis(self.random.u64(..200))).await;
-            let Some((_, partition)) = self.world.find_leader(&mut self.random, self.index) else {
+            let Some((_, partition)) =
+                self.world.find_leader(&mut self.random, self.topic, self.index)
+            else {
                 continue;
             };
             let spec = ReadSpec {

@@ -18,6 +18,8 @@ use crate::network::{Network, Plug};
 
 pub const TOPIC: &str = "t";
 pub const PARTITIONS: i32 = 3;
+/// Topics of one partition each, which deliver all their records to [`TOPIC`].
+pub const SOURCE_TOPICS: [&str; 2] = ["u", "v"];
 pub const BROKERS: usize = 3;
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -81,7 +83,12 @@ fn to_configs(pairs: &[(&str, &str)]) -> Configs {
 
 impl World {
     pub async fn start(seed: u64) -> Arc<Self> {
-        Self::start_with(seed, &[], &[("log.scrub.interval.ms", "2000")], Vec::new()).await
+        let settings = [("log.scrub.interval.ms", "2000")];
+        let world = Self::start_with(seed, &[], &settings, Vec::new()).await;
+        for name in SOURCE_TOPICS {
+            world.create_topic(name, 1, &[], Vec::new()).await;
+        }
+        world
     }
 
     pub async fn start_with(
@@ -103,23 +110,29 @@ impl World {
             has_new_disk: Mutex::default(),
         });
         world.heal().await;
-        let configs = to_configs(configs);
+        world.create_topic(TOPIC, PARTITIONS, configs, assignment).await;
+        world
+    }
+
+    pub async fn create_topic(
+        &self,
+        name: &str,
+        partitions: i32,
+        configs: &[(&str, &str)],
+        assignment: Vec<Vec<NodeId>>,
+    ) {
         let topic = NewTopic {
-            name: TOPIC.into(),
-            partitions: PARTITIONS,
+            name: name.into(),
+            partitions,
             replication_factor: assignment.first().map_or(BROKERS, Vec::len) as i32,
             assignment,
-            configs,
+            configs: to_configs(configs),
         };
-        while !world.broker(0).unwrap().image().topics.contains_key(TOPIC) {
-            let _ = world
-                .broker(0)
-                .unwrap()
-                .submit(Command::CreateTopic(topic.clone()), Actor::internal(), Intent::Apply)
-                .await;
+        let cluster = self.broker(0).unwrap();
+        while !cluster.replicas.image().topics.contains_key(name) {
+            let _ = cluster.writer.submit_own(Command::CreateTopic(topic.clone())).await;
             sleep(Duration::from_millis(10)).await;
         }
-        world
     }
 
     pub fn broker(&self, broker: usize) -> Option<Arc<Cluster>> {
@@ -134,17 +147,19 @@ impl World {
     pub fn find_leader(
         &self,
         random: &mut Rng,
+        topic: &str,
         index: i32,
     ) -> Option<(Arc<Cluster>, Arc<Partition>)> {
         let leader = self
             .broker(random.usize(..BROKERS))?
+            .replicas
             .image()
             .topics
-            .get(TOPIC)?
+            .get(topic)?
             .partition(index)?
             .leader;
         let cluster = self.broker(usize::try_from(leader.0 - 1).ok()?)?;
-        let partition = cluster.snapshot().topic(TOPIC)?.partition(index).ok()?.clone();
+        let partition = cluster.replicas.snapshot().topic(topic)?.partition(index).ok()?.clone();
         Some((cluster, partition))
     }
 
@@ -181,10 +196,11 @@ impl World {
             Fault::FailedSync => self.disks[broker].lock().fail_syncs(random.u32(1..=2)),
             Fault::PreferredElection => {
                 if let Some(cluster) = self.broker(broker) {
-                    let partitions = cluster.image().partitions().map(|(_, id, _)| id).collect();
+                    let partitions =
+                        cluster.replicas.image().partitions().map(|(_, id, _)| id).collect();
                     let _ = timeout(
                         Duration::from_secs(1),
-                        cluster.submit(
+                        cluster.writer.submit(
                             Command::ElectPreferred { partitions },
                             Actor::internal(),
                             Intent::Apply,
@@ -200,7 +216,7 @@ impl World {
 
     async fn stop_cleanly(&self, broker: usize) {
         if let Some(cluster) = self.broker(broker) {
-            cluster.hand_over().await;
+            cluster.controlled_shutdown().await;
             let _ = cluster.stop().await;
         }
         self.crash(broker, FakeDisk::after_kill).await;
@@ -242,8 +258,8 @@ impl World {
     /// Returns once every replica is in sync again.
     pub async fn heal(&self) {
         let is_whole = |cluster: Arc<Cluster>| {
-            let image = cluster.image();
-            cluster.has_caught_up()
+            let image = cluster.replicas.image();
+            cluster.replicas.has_caught_up()
                 && image.live_brokers().count() == BROKERS
                 && image.partitions().all(|(_, _, state)| state.isr.len() == state.replicas.len())
         };
@@ -274,11 +290,11 @@ impl World {
         let mut text = String::new();
         for cluster in (0..BROKERS).filter_map(|broker| self.broker(broker)) {
             let (snapshot, failure) =
-                (cluster.snapshot(), timeout(Duration::ZERO, cluster.failed()).await.ok());
-            let (image, controller) = (&snapshot.image, cluster.controller_id());
+                (cluster.replicas.snapshot(), timeout(Duration::ZERO, cluster.failed()).await.ok());
+            let (image, controller) = (&snapshot.image, cluster.controller.controller_id());
             text += &format!(
                 "broker {} at {}: {controller:?} {failure:?}\n",
-                cluster.id(),
+                cluster.replicas.id(),
                 image.revision
             );
             for partition in snapshot.partitions() {

@@ -18,7 +18,7 @@ impl Node {
         caller: &Caller,
     ) -> Result<BTreeMap<String, Vec<(ScramMechanism, u32)>>, ApiError> {
         self.authorize_cluster(caller, AclOperation::Describe)?;
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let users = image.users.iter().map(|(name, all)| {
             let mut known: Vec<_> = all.iter().map(|one| (one.mechanism, one.iterations)).collect();
             known.sort();
@@ -63,11 +63,11 @@ impl Node {
             let (name, password) = (entry.trim().split_once(':')).ok_or_else(|| {
                 ErrorCode::INVALID_CONFIG.because("each of bootstrap.users must be NAME:PASSWORD")
             })?;
-            let applied = self.cluster.image().bootstrapped.get(name).cloned();
+            let applied = self.cluster.replicas.image().bootstrapped.get(name).cloned();
             if !applied.is_some_and(|verifier| verifier.matches_password(password)) {
                 let (name, edits) = (name.into(), credentials_for(password).await?);
                 let command = Command::BootstrapUser { name, edits };
-                self.cluster.submit(command, Actor::internal(), Intent::Apply).await?;
+                self.cluster.writer.submit(command, Actor::internal(), Intent::Apply).await?;
             }
         }
         Ok(())
@@ -75,7 +75,16 @@ impl Node {
 
     pub fn list_acls(&self, caller: &Caller, filter: &AclFilter) -> Result<Vec<Acl>, ApiError> {
         self.authorize_cluster(caller, AclOperation::Describe)?;
-        Ok(self.cluster.image().acls.0.iter().filter(|acl| filter.matches(acl)).cloned().collect())
+        Ok(self
+            .cluster
+            .replicas
+            .image()
+            .acls
+            .0
+            .iter()
+            .filter(|acl| filter.matches(acl))
+            .cloned()
+            .collect())
     }
 
     pub async fn create_acls(
@@ -115,7 +124,7 @@ impl Node {
 
     pub fn list_quotas(&self, caller: &Caller) -> Result<Vec<(QuotaEntity, Quotas)>, ApiError> {
         self.authorize_cluster(caller, AclOperation::DescribeConfigs)?;
-        Ok(self.cluster.image().quotas.clone().into_iter().collect())
+        Ok(self.cluster.replicas.image().quotas.clone().into_iter().collect())
     }
 
     /// No value removes the key.

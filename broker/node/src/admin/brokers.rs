@@ -24,8 +24,8 @@ impl Node {
         intent: Intent,
     ) -> Result<(), ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
-        let mut revisions = self.cluster.revisions();
-        let joining = revisions.wait_for(|_| self.cluster.image().is_active(broker));
+        let mut revisions = self.cluster.replicas.revisions();
+        let joining = revisions.wait_for(|_| self.cluster.replicas.image().is_active(broker));
         if tokio::time::timeout(JOIN_TIMEOUT, joining).await.is_err() {
             return Err(ErrorCode::BROKER_ID_NOT_REGISTERED.because(format!(
                 "broker {broker} has not joined; start it with --node-id {broker}, --cluster-listen and this cluster's --voters"
@@ -56,7 +56,7 @@ impl Node {
         intent: Intent,
     ) -> Result<(), ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
-        if broker == self.cluster.id() {
+        if broker == self.cluster.replicas.id() {
             return Err(ErrorCode::INVALID_REQUEST
                 .because("a broker cannot remove itself; call another one"));
         }
@@ -83,7 +83,7 @@ impl Node {
         partitions: Vec<PartitionId>,
     ) -> Result<Vec<ApiError>, ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
-        self.cluster.elect_unclean(&partitions, caller.actor()).await
+        self.cluster.writer.elect_unclean(&partitions, caller.actor()).await
     }
 
     /// Lets partitions go on without the records that no running replica can read. It returns them,
@@ -96,7 +96,7 @@ impl Node {
         intent: Intent,
     ) -> Result<Vec<(TopicPartition, String)>, ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let named = topic.map(|name| writable_topic(&image, name, None)).transpose()?;
         let count = named.map_or(0, |topic| topic.partition_count() as u32);
         if let Some(index) = indexes.iter().find(|&&index| index >= count) {
@@ -127,7 +127,7 @@ impl Node {
         keep_replica_count: bool,
     ) -> Result<Vec<ApiError>, ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let topic = writable_topic(&image, name, None)?;
         // Otherwise a reassignment would be a way around a policy on the replication factor.
         let counts: BTreeSet<_> =

@@ -36,9 +36,9 @@ impl Node {
     ) -> Result<Vec<Described>, ApiError> {
         self.authorize_topic(caller, AclOperation::DescribeConfigs, name)?;
         tidegate_metadata::check_name("Topic", name)?;
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let topic = image.topic_behind(name).ok_or_else(|| unknown_topic(name))?;
-        let mut configs = Layers::new(&image, self.cluster.config())
+        let mut configs = Layers::new(&image, &self.cluster.config)
             .for_replicas(topic.replication_factor())
             .describe_topic(&topic.configs);
         configs.iter_mut().for_each(|config| config.read_only |= *topic.name != *name);
@@ -52,9 +52,9 @@ impl Node {
         broker: NodeId,
     ) -> Result<Vec<Described>, ApiError> {
         self.authorize_cluster(caller, AclOperation::DescribeConfigs)?;
-        let image = self.cluster.image();
-        let layers = Layers::new(&image, self.cluster.config());
-        match self.cluster.id() {
+        let image = self.cluster.replicas.image();
+        let layers = Layers::new(&image, &self.cluster.config);
+        match self.cluster.replicas.id() {
             me if me == broker => Ok(layers.describe_broker()),
             me if broker.is_set() => Err(ErrorCode::INVALID_REQUEST
                 .because(format!("this is broker {me}; ask broker {broker} for its configs"))),
@@ -73,10 +73,10 @@ impl Node {
     ) -> Result<(), ApiError> {
         self.authorize_cluster(caller, AclOperation::AlterConfigs)?;
         despite_conflicts(expected, || async {
-            let image = self.cluster.image();
+            let image = self.cluster.replicas.image();
             let before = image.broker_configs.get(&broker).cloned().unwrap_or_default();
             let after = change
-                .apply(&before, &Layers::new(&image, self.cluster.config()).describe_broker())?;
+                .apply(&before, &Layers::new(&image, &self.cluster.config).describe_broker())?;
             self.review_defaults(&image, caller, broker, &after).await?;
             self.change(
                 caller,

@@ -10,7 +10,7 @@ use crate::Node;
 impl Node {
     /// Creates `__consumer_offsets` or `__transaction_state` if it does not exist.
     pub(crate) async fn ensure_internal_topic(&self, name: &str) -> Result<Arc<Topic>, ApiError> {
-        let (image, config) = (self.cluster.image(), self.config());
+        let (image, config) = (self.cluster.replicas.image(), self.config());
         if let Some(topic) = image.topics.get(name) {
             return Ok(topic.clone());
         }
@@ -49,6 +49,7 @@ impl Node {
         };
         match self
             .cluster
+            .writer
             .submit(Command::CreateTopic(topic), Actor::internal(), Intent::Apply)
             .await
         {

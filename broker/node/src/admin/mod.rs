@@ -25,9 +25,9 @@ impl Node {
         command: Command,
         intent: Intent,
     ) -> Result<Reply, ApiError> {
-        let submitted = self.cluster.submit(command, caller.actor(), intent).await?;
+        let submitted = self.cluster.writer.submit(command, caller.actor(), intent).await?;
         if intent == Intent::Apply {
-            self.cluster.await_everywhere(submitted.revision).await?;
+            self.cluster.writer.await_everywhere(submitted.revision).await?;
         }
         Ok(submitted.reply)
     }
@@ -43,7 +43,8 @@ impl Node {
         detail: String,
     ) {
         let command = Command::Audit { subject, action, name: name.into(), detail };
-        if let Err(error) = self.cluster.submit(command, caller.actor(), Intent::Apply).await {
+        if let Err(error) = self.cluster.writer.submit(command, caller.actor(), Intent::Apply).await
+        {
             tracing::warn!(%error, ?subject, ?action, name, principal = ?caller.principal, "a change is missing from the audit log");
         }
     }

@@ -65,7 +65,7 @@ impl Node {
         if !self.allows_cluster(caller, AclOperation::Create) {
             self.authorize_topic(caller, AclOperation::Create, &name)?;
         }
-        if is_internal_topic(&name) && !self.cluster.image().topics.contains_key(&*name) {
+        if is_internal_topic(&name) && !self.cluster.replicas.image().topics.contains_key(&*name) {
             return Err(
                 ErrorCode::INVALID_REQUEST.because(format!("the broker creates {name} itself"))
             );
@@ -84,7 +84,7 @@ impl Node {
                 ),
             };
         let mut topic = NewTopic { name, partitions, replication_factor, assignment, configs };
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         if self.plugins.has_topic_policies(&image, &topic.name) {
             // A policy judges only what could otherwise be done.
             self.change(caller, Command::CreateTopic(topic.clone()), Intent::ValidateOnly).await?;
@@ -140,12 +140,12 @@ impl Node {
         alteration: &TopicAlteration,
         intent: Intent,
     ) -> Result<Configs, ApiError> {
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let topic = writable_topic(&image, name, alteration.expected)?;
         let configs = match &alteration.configs {
             Some(change) => change.apply(
                 &topic.configs,
-                &Layers::new(&image, self.cluster.config()).describe_topic(&topic.configs),
+                &Layers::new(&image, &self.cluster.config).describe_topic(&topic.configs),
             )?,
             None => topic.configs.clone(),
         };
@@ -208,7 +208,7 @@ impl Node {
                 .because(format!("{name} is internal, and cannot be deleted")));
         }
         despite_conflicts(expected, || async {
-            let image = self.cluster.image();
+            let image = self.cluster.replicas.image();
             let topic = writable_topic(&image, name, expected)?;
             let before = self.existing_for_policy(&image, topic);
             self.plugins
@@ -228,10 +228,11 @@ impl Node {
 
     /// For a topic that someone else has just created, which this broker may not show yet.
     pub(crate) async fn await_topic(&self, name: &str) -> Option<Arc<Topic>> {
-        let mut revisions = self.cluster.revisions();
-        let appearing = revisions.wait_for(|_| self.cluster.image().topics.contains_key(name));
+        let mut revisions = self.cluster.replicas.revisions();
+        let appearing =
+            revisions.wait_for(|_| self.cluster.replicas.image().topics.contains_key(name));
         let _ = tokio::time::timeout(std::time::Duration::from_secs(2), appearing).await;
-        self.cluster.image().topics.get(name).cloned()
+        self.cluster.replicas.image().topics.get(name).cloned()
     }
 
     pub(crate) fn existing_for_policy(
@@ -256,7 +257,7 @@ impl Node {
         replicas: usize,
         configs: Configs,
     ) -> tidegate_plugin_api::Topic {
-        let defaults = Layers::new(image, self.cluster.config())
+        let defaults = Layers::new(image, &self.cluster.config)
             .for_replicas(replicas)
             .describe_topic(&Configs::new());
         let defaults = defaults

@@ -70,7 +70,7 @@ impl Node {
             &transaction.transactional_id,
             Producer { id: transaction.producer_id, epoch: transaction.producer_epoch },
         );
-        let (is_client, image) = (version < BROKER_VERSION, self.cluster.image());
+        let (is_client, image) = (version < BROKER_VERSION, self.cluster.replicas.image());
         let answer = |outcome: &dyn Fn(&TopicPartition) -> Result<(), ErrorCode>| {
             results(&transaction.topics, |partition| {
                 code_for(&outcome(partition), version, PRODUCER_FENCED_VERSION)

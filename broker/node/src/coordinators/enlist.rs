@@ -127,7 +127,7 @@ impl Node {
         protocol: Protocol,
     ) -> Result<(), ErrorCode> {
         let coordinator =
-            coordinator_of(&self.cluster.image(), TRANSACTIONS_TOPIC, transactional_id)?;
+            coordinator_of(&self.cluster.replicas.image(), TRANSACTIONS_TOPIC, transactional_id)?;
         let call = Enlist {
             transactional_id: transactional_id.to_owned(),
             producer_id: producer.id,
@@ -135,8 +135,10 @@ impl Node {
             partition: partition.clone(),
             add: protocol == Protocol::V2,
         };
-        let calling = self.cluster.network().call(coordinator, &call, CALL_TIMEOUT);
-        self.cluster.unless_fenced(coordinator, calling).await.map_err(|error| match error.code {
+        let calling = self.cluster.network.call(coordinator, &call, CALL_TIMEOUT);
+        self.cluster.replicas.unless_fenced(coordinator, calling).await.map_err(|error| match error
+            .code
+        {
             ErrorCode::PRODUCER_FENCED
             | ErrorCode::INVALID_PRODUCER_ID_MAPPING
             | ErrorCode::TRANSACTION_ABORTABLE

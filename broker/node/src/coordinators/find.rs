@@ -86,7 +86,7 @@ impl Node {
         topic: &str,
         key: &str,
     ) -> Result<Coordinator, ApiError> {
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let node_id = coordinator_of(&image, topic, key)?;
         let broker = image.brokers.get(&node_id).filter(|broker| broker.is_live());
         let endpoint = broker

@@ -78,7 +78,7 @@ impl Rpc for DeleteGroup {
 }
 
 pub(super) fn serve(node: &Arc<Node>) {
-    let router = node.cluster.network().router();
+    let router = node.cluster.network.router();
     router.serve(node, |node, ListGroups| async move {
         let summary = |group: ListedGroup| GroupSummary {
             name: group.group_id,

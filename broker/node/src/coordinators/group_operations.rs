@@ -52,9 +52,9 @@ impl Node {
         call: &R,
     ) -> Result<R::Reply, ApiError> {
         let calling = async {
-            let coordinator = coordinator_of(&self.cluster.image(), OFFSETS_TOPIC, name)?;
-            let calling = self.cluster.network().call(coordinator, call, CALL_TIMEOUT);
-            self.cluster.unless_fenced(coordinator, calling).await
+            let coordinator = coordinator_of(&self.cluster.replicas.image(), OFFSETS_TOPIC, name)?;
+            let calling = self.cluster.network.call(coordinator, call, CALL_TIMEOUT);
+            self.cluster.replicas.unless_fenced(coordinator, calling).await
         };
         calling.await.map_err(|error| match error.code {
             ErrorCode::GROUP_ID_NOT_FOUND => not_found(name),
@@ -64,7 +64,7 @@ impl Node {
     }
 
     pub(super) async fn group_state(&self, name: &str) -> Result<Option<GroupState>, ApiError> {
-        if !self.cluster.image().topics.contains_key(OFFSETS_TOPIC) {
+        if !self.cluster.replicas.image().topics.contains_key(OFFSETS_TOPIC) {
             return Ok(None);
         }
         self.call_coordinator(name, &InspectGroup(name.to_owned())).await
@@ -72,7 +72,7 @@ impl Node {
 
     /// The groups of the whole cluster that the caller may see, by name.
     pub async fn all_groups(&self, caller: &Caller) -> Result<Vec<GroupSummary>, ApiError> {
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let partitions =
             image.topics.get(OFFSETS_TOPIC).into_iter().flat_map(|topic| &topic.partitions);
         let leaders: BTreeSet<_> = partitions.map(|partition| partition.leader).collect();
@@ -82,7 +82,7 @@ impl Node {
         }
         let calls = leaders
             .into_iter()
-            .map(|leader| self.cluster.network().call(leader, &ListGroups, CALL_TIMEOUT));
+            .map(|leader| self.cluster.network.call(leader, &ListGroups, CALL_TIMEOUT));
         let mut groups = try_join_all(calls).await?.concat();
         groups.retain(|group| self.may_list_group(caller, &group.name));
         groups.sort_unstable_by(|left, right| left.name.cmp(&right.name));

@@ -98,6 +98,7 @@ impl Node {
         self.authorize_topic(caller, AclOperation::Read, topic)?;
         let all = 0..self
             .cluster
+            .replicas
             .image()
             .topic_behind(topic)
             .ok_or_else(|| unknown_topic(topic))?

@@ -54,7 +54,7 @@ pub(super) async fn deliver(cluster: &Cluster, markers: &Markers, coordinator_ep
     };
     let (mut unmarked, mut pause) = (markers.partitions.clone(), FIRST_RETRY_PAUSE);
     loop {
-        let image = cluster.image();
+        let image = cluster.replicas.image();
         let mut calls = BTreeMap::<NodeId, WriteMarkers>::new();
         for partition in unmarked {
             if let Some(state) = image
@@ -70,8 +70,8 @@ pub(super) async fn deliver(cluster: &Cluster, markers: &Markers, coordinator_ep
             }
         }
         let calls = calls.into_iter().map(|(leader, call)| async move {
-            let calling = cluster.network().call(leader, &call, CALL_TIMEOUT);
-            let codes = cluster.unless_fenced(leader, calling).await.unwrap_or_default();
+            let calling = cluster.network.call(leader, &call, CALL_TIMEOUT);
+            let codes = cluster.replicas.unless_fenced(leader, calling).await.unwrap_or_default();
             // A partition that has seen a later epoch has had this transaction's marker.
             let is_done = |index: &usize| {
                 matches!(
@@ -122,7 +122,7 @@ impl Node {
         marker: Marker,
         epoch: MarkerEpoch,
     ) -> Result<(), ApiError> {
-        let snapshot = self.cluster.snapshot();
+        let snapshot = self.cluster.replicas.snapshot();
         let replica = snapshot
             .topic(&partition.topic)
             .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?

@@ -23,7 +23,7 @@ impl Node {
         group: &str,
     ) -> Result<Arc<Shard<Groups>>, ErrorCode> {
         let shard = self.group_shard(member, AclOperation::Read, group).await?;
-        if !self.cluster.image().views.is_empty() {
+        if !self.cluster.replicas.image().views.is_empty() {
             self.coordinators.readers.note(group, member);
         }
         Ok(shard)

@@ -57,21 +57,22 @@ impl Coordinators {
 }
 
 pub(crate) fn start(node: &Arc<Node>) {
-    let router = node.cluster.network().router();
+    let router = node.cluster.network.router();
     router.serve(node, Node::serve_enlist);
     router.serve(node, |node, call| async move { Ok(node.write_markers(call).await) });
     router.serve(node, Node::serve_kept_counts);
     group_calls::serve(node);
-    node.cluster.spawn(follow_metadata(node.clone()));
+    node.cluster.tasks.spawn(follow_metadata(node.clone()));
 }
 
 async fn follow_metadata(node: Arc<Node>) {
-    let (mut revisions, mut before) = (node.cluster.revisions(), node.cluster.image());
+    let (mut revisions, mut before) =
+        (node.cluster.replicas.revisions(), node.cluster.replicas.image());
     let Coordinators { groups, transactions, .. } = &node.coordinators;
     loop {
         groups.follow_leadership();
         transactions.follow_leadership();
-        let image = node.cluster.image();
+        let image = node.cluster.replicas.image();
         if !before.names.ptr_eq(&image.names)
             && before.names.keys().any(|id| !image.names.contains_key(id))
         {

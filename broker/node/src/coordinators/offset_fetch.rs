@@ -95,7 +95,7 @@ impl Node {
     /// such an offset themselves and reset to the latest, which would skip kept records. So they are
     /// given the log's start.
     async fn pass_expired_offsets_of_views(&self, topics: &mut [OffsetFetchResponseTopics]) {
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let (mut partitions, mut commits) = (Vec::new(), Vec::new());
         for topic in topics {
             let name = image.names.get(&topic.topic_id).map_or(&*topic.name, |name| name);

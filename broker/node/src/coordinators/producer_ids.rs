@@ -15,8 +15,11 @@ impl ProducerIds {
     pub async fn next(&self, cluster: &Cluster) -> Result<ProducerId, ErrorCode> {
         let mut block = self.0.lock().await;
         if block.is_empty() {
-            let allocating =
-                cluster.submit(Command::AllocateProducerIds, Actor::internal(), Intent::Apply);
+            let allocating = cluster.writer.submit(
+                Command::AllocateProducerIds,
+                Actor::internal(),
+                Intent::Apply,
+            );
             if let Ok(Reply::ProducerIds(first, end)) =
                 allocating.await.map(|submitted| submitted.reply)
             {

@@ -120,7 +120,7 @@ impl<M: Machine> Shard<M> {
             partition.when_all_committed(epoch)?.wait(Instant::now() + COMMIT_TIMEOUT).await?;
         }
         let bounds = partition.bounds(epoch)?;
-        let mut machine = M::new(&cluster.config().broker);
+        let mut machine = M::new(&cluster.config.broker);
         let mut offset = bounds.log_start;
         loop {
             let spec = ReadSpec {
@@ -134,7 +134,7 @@ impl<M: Machine> Shard<M> {
             replay(
                 &mut machine,
                 &located.range.read().await?,
-                cluster.config().broker.decompressed_max_bytes as usize,
+                cluster.config.broker.decompressed_max_bytes as usize,
             )?;
             offset = located.next_offset;
             tokio::task::yield_now().await;
@@ -173,7 +173,7 @@ impl<M: Machine> Shard<M> {
             .as_mut()
             .filter(|_| !self.closed.is_cancelled())
             .ok_or(ErrorCode::NOT_COORDINATOR)?;
-        let snapshot = self.cluster.snapshot();
+        let snapshot = self.cluster.replicas.snapshot();
         let topic = snapshot.topic(M::TOPIC).ok_or(ErrorCode::NOT_COORDINATOR)?;
         let max_batch_bytes = topic.config.segment_bytes as usize;
         Ok(operation(state, World { now: self.now(), image: &snapshot.image, max_batch_bytes }))
@@ -258,7 +258,7 @@ impl<M: Machine> Shard<M> {
     /// Runs `task` until the shard closes.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         let task = self.closed.clone().run_until_cancelled_owned(task);
-        self.cluster.spawn(async move { _ = task.await });
+        self.cluster.tasks.spawn(async move { _ = task.await });
     }
 
     /// Wakes the machine at its deadlines until the shard closes. A read-only shard returns once it

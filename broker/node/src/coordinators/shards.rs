@@ -72,11 +72,13 @@ impl<M: Machine> Shards<M> {
     /// Starts and ends terms to match the metadata.
     pub fn follow_leadership(&self) {
         let mut terms = self.terms.lock();
-        let snapshot = self.cluster.snapshot();
+        let snapshot = self.cluster.replicas.snapshot();
         let mut old = std::mem::take(&mut *terms);
         let Some(hosted) = snapshot.topic(M::TOPIC) else { return };
-        for (id, state) in
-            hosted.topic.indexed_partitions().filter(|(_, state)| state.leader == self.cluster.id())
+        for (id, state) in hosted
+            .topic
+            .indexed_partitions()
+            .filter(|(_, state)| state.leader == self.cluster.replicas.id())
         {
             let Ok(partition) = hosted.partition(id.index) else { continue };
             let going_on = old.remove(&id.index).filter(|term| {
@@ -95,7 +97,7 @@ impl<M: Machine> Shards<M> {
         let serve =
             serve(self.cluster.clone(), partition.clone(), epoch, ended.clone(), Published(sender));
         let serve = ended.clone().run_until_cancelled_owned(serve);
-        self.cluster.spawn(async move { _ = serve.await });
+        self.cluster.tasks.spawn(async move { _ = serve.await });
         Term { partition: partition.clone(), epoch, shard, _end: ended.drop_guard() }
     }
 
@@ -103,6 +105,7 @@ impl<M: Machine> Shards<M> {
     pub async fn for_key(&self, key: &str) -> Result<Arc<Shard<M>>, ErrorCode> {
         let partition_count = self
             .cluster
+            .replicas
             .image()
             .topics
             .get(M::TOPIC)

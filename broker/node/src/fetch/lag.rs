@@ -56,7 +56,7 @@ impl Rpc for CountKept {
 impl Node {
     /// One figure for each backlog. It does not authorize.
     pub(crate) async fn lags(&self, backlogs: Vec<Backlog>) -> Vec<i64> {
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let mut lags: Vec<_> = backlogs.iter().map(|it| (it.end - it.committed).max(0)).collect();
         let mut by_leader = BTreeMap::<NodeId, (Vec<usize>, CountKept)>::new();
         for (place, backlog) in backlogs.into_iter().enumerate() {
@@ -72,7 +72,7 @@ impl Node {
             }
         }
         let asking = by_leader.iter().map(|(&leader, (_, question))| {
-            self.cluster.network().call(leader, question, ASK_TIMEOUT)
+            self.cluster.network.call(leader, question, ASK_TIMEOUT)
         });
         for ((places, _), counts) in by_leader.values().zip(join_all(asking).await) {
             for (&place, count) in places.iter().zip(counts.unwrap_or_default()) {
@@ -102,7 +102,7 @@ impl Node {
             end,
             reader,
         } = backlog;
-        let snapshot = self.cluster.snapshot();
+        let snapshot = self.cluster.replicas.snapshot();
         let live = self.plugins.live(&snapshot.image);
         let chain = live.chains.get(&*view)?;
         let reader = if chain.depends_on_reader { reader? } else { Reader::default() };

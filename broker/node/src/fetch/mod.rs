@@ -75,7 +75,7 @@ impl Node {
         request: FetchRequest,
         hurry: impl Future<Output = ()>,
     ) -> Fetched {
-        let mut snapshot = self.cluster.snapshot();
+        let mut snapshot = self.cluster.replicas.snapshot();
         let quota = self.fetch_quota(&snapshot.image, caller);
         let (quota_bytes, first_batch, max_wait_ms) = match &quota {
             Some(quota) if quota.is_overdrawn() => (0, FirstBatch::MustFit, 0),
@@ -115,7 +115,7 @@ impl Node {
             && !session.is_empty()
             && wait_for_news(&session.watcher, deadline, hurry.as_mut()).await
         {
-            snapshot = self.cluster.snapshot();
+            snapshot = self.cluster.replicas.snapshot();
         }
         let mut fetched = self.reply(&fetch, &mut session, found);
         let mut partitions = fetched.response.responses.iter().flat_map(|topic| &topic.partitions);

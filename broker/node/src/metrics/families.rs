@@ -76,7 +76,7 @@ impl Node {
     }
 
     fn scrape_replicas(&self, scrape: &mut Scrape) {
-        let (snapshot, me) = (self.cluster.snapshot(), self.cluster.id());
+        let (snapshot, me) = (self.cluster.replicas.snapshot(), self.cluster.replicas.id());
         let replicas: Vec<_> = snapshot
             .partitions()
             .map(|partition| (vec![label("topic", &partition.name().topic)], partition.status()))
@@ -87,7 +87,7 @@ impl Node {
         scrape.histogram(
             "sync_duration_seconds",
             "Time of one sync of a log.",
-            [(Vec::new(), self.cluster.sync_times())],
+            [(Vec::new(), self.cluster.replicas.sync_times())],
         );
         scrape.gauge(
             "log_size_bytes",
@@ -144,7 +144,7 @@ impl Node {
         scrape.gauge(
             "is_controller",
             "1 on the leader of the metadata quorum.",
-            one(self.cluster.controller_id() == Some(me)),
+            one(self.cluster.controller.controller_id() == Some(me)),
         );
         if let Some((total, free)) = self.disk_space() {
             scrape.gauge(
@@ -161,13 +161,14 @@ impl Node {
     }
 
     fn scrape_health(&self, scrape: &mut Scrape) {
-        let (image, health) = (self.cluster.image(), self.cluster.health());
-        let damaged =
-            image.partitions().filter(|(_, _, it)| it.damage_of(self.cluster.id()).is_some());
+        let (image, health) = (self.cluster.replicas.image(), self.cluster.scrubber.counts());
+        let damaged = image
+            .partitions()
+            .filter(|(_, _, it)| it.damage_of(self.cluster.replicas.id()).is_some());
         scrape.gauge(
             "has_quorum",
             "1 while this broker reaches a controller that a majority of the voters follows.",
-            one(self.cluster.has_quorum()),
+            one(self.cluster.controller.has_quorum()),
         );
         scrape.gauge("feature_level", "The cluster's feature level.", one(image.feature_level.0));
         scrape.gauge(
@@ -189,7 +190,7 @@ impl Node {
     }
 
     fn scrape_plugins(&self, scrape: &mut Scrape) {
-        let live = self.plugins.live(&self.cluster.image());
+        let live = self.plugins.live(&self.cluster.replicas.image());
         let attached =
             live.attached.iter().map(|attached| (&*attached.attachment.name, &attached.instance));
         let uses: Vec<_> = attached

@@ -19,7 +19,7 @@ impl Node {
         deadline: Instant,
     ) -> Result<Offset, ApiError> {
         let partition = self.replica(caller, AclOperation::Delete, name, index)?;
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let topic = writable_topic(&image, name, None)?;
         if tidegate_metadata::is_internal_topic(name) {
             return Err(ErrorCode::INVALID_TOPIC_EXCEPTION.into());

@@ -39,7 +39,7 @@ impl Node {
         index: i32,
     ) -> Result<Arc<Partition>, ApiError> {
         self.authorize_topic(caller, operation, name)?;
-        let snapshot = self.cluster.snapshot();
+        let snapshot = self.cluster.replicas.snapshot();
         let topic =
             snapshot.image.topic_behind(name).and_then(|topic| snapshot.topic_by_id(topic.id));
         topic.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?.partition(index).cloned()
@@ -91,7 +91,7 @@ impl Node {
         partitions: &[TopicPartition],
         time: Timestamp,
     ) -> Vec<Result<Option<Offset>, ApiError>> {
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let mut by_leader = BTreeMap::<NodeId, (Vec<usize>, FindOffsets)>::new();
         for (place, TopicPartition { topic, partition: index }) in partitions.iter().enumerate() {
             let Some((topic, state)) = image
@@ -107,7 +107,7 @@ impl Node {
             question.0.push(PartitionId { topic, index: *index });
         }
         let asking = by_leader.iter().map(|(&leader, (_, question))| {
-            self.cluster.network().call(leader, question, ASK_TIMEOUT)
+            self.cluster.network.call(leader, question, ASK_TIMEOUT)
         });
         let mut found = vec![Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.into()); partitions.len()];
         for ((places, _), answer) in by_leader.values().zip(join_all(asking).await) {
@@ -122,6 +122,7 @@ impl Node {
         self.authorize_topic(caller, AclOperation::Describe, name)?;
         let count = self
             .cluster
+            .replicas
             .image()
             .topic_behind(name)
             .ok_or_else(|| unknown_topic(name))?
@@ -145,7 +146,7 @@ impl Node {
         self: Arc<Self>,
         FindOffsets(partitions, time): FindOffsets,
     ) -> Result<<FindOffsets as Rpc>::Reply, ApiError> {
-        let (snapshot, mut found) = (self.cluster.snapshot(), Vec::new());
+        let (snapshot, mut found) = (self.cluster.replicas.snapshot(), Vec::new());
         for id in partitions {
             let finding = async {
                 Self::find_offset(

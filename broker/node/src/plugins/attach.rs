@@ -17,14 +17,14 @@ impl Node {
     /// The mode of an attachment that names none.
     pub fn default_mode(&self, caller: &Caller, plugin: &str) -> Result<Mode, ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
-        let kind = self.find_plugin(&self.cluster.image(), plugin)?.kind;
+        let kind = self.find_plugin(&self.cluster.replicas.image(), plugin)?.kind;
         Ok(Mode::offered(kind).first().copied().unwrap_or(Mode::Enforce))
     }
 
     /// Refuses an attachment to a topic that does not exist, which is most likely misspelled. One that
     /// has outlived its topic can still be replaced.
     pub fn check_attached_topic(&self, attachment: &Attachment) -> Result<(), ApiError> {
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let before = image.attachments.get(&attachment.name);
         match &attachment.target {
             target if before.is_some_and(|before| before.target == *target) => Ok(()),
@@ -42,7 +42,7 @@ impl Node {
         intent: Intent,
     ) -> Result<(), ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
-        let plugin = self.find_plugin(&self.cluster.image(), &attachment.plugin)?;
+        let plugin = self.find_plugin(&self.cluster.replicas.image(), &attachment.plugin)?;
         let uses = vec![(plugin, attachment.version, attachment.params.clone())];
         self.put_to_work(
             caller,
@@ -76,7 +76,7 @@ impl Node {
         intent: Intent,
     ) -> Result<(), ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let uses = view.filters.iter().map(|filter| {
             Ok((self.find_plugin(&image, &filter.plugin)?, filter.version, filter.params.clone()))
         });
@@ -121,7 +121,7 @@ impl Node {
                 .await?;
             modules.push(module);
         }
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let has_changed = |plugin: &Plugin| {
             image.plugins.get(&plugin.name).is_some_and(|now| now.current != plugin.current)
         };

@@ -36,7 +36,7 @@ impl Plugins {
             let (name, version, expected) =
                 (plugin.name.clone(), plugin.current, Some(plugin.revision));
             let command = Command::PutPlugin { plugin, expected };
-            self.cluster.submit(command, Actor::internal(), Intent::Apply).await?;
+            self.cluster.writer.submit(command, Actor::internal(), Intent::Apply).await?;
             tracing::info!(
                 plugin = name,
                 version,

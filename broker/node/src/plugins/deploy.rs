@@ -17,7 +17,7 @@ impl Node {
     /// The deployed and the bundled plugins, sorted by name. An unused bundled one has revision 0.
     pub fn list_plugins(&self, caller: &Caller) -> Result<Vec<Plugin>, ApiError> {
         self.authorize_cluster(caller, AclOperation::Describe)?;
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let unused = self
             .plugins
             .engine
@@ -41,7 +41,7 @@ impl Node {
         version: Option<u32>,
     ) -> Result<Bytes, ApiError> {
         self.authorize_cluster(caller, AclOperation::DescribeConfigs)?;
-        let plugin = self.find_plugin(&self.cluster.image(), name)?;
+        let plugin = self.find_plugin(&self.cluster.replicas.image(), name)?;
         self.plugins.module_bytes(&version_of(&plugin, version)?.digest).await
     }
 
@@ -59,7 +59,7 @@ impl Node {
         tidegate_metadata::check_name("Plugin", name)?;
         let module = self.plugins.compile(bytes.clone()).await?;
         let outcome = despite_conflicts(expected, || async {
-            let image = self.cluster.image();
+            let image = self.cluster.replicas.image();
             let new = || Plugin {
                 name: name.into(),
                 kind: module.kind(),
@@ -106,7 +106,9 @@ impl Node {
         .await;
         // Nothing else would ever remove the compiled code of a module that was refused. That of
         // one that passed a dry run stays, because its deploy is likely to follow.
-        if outcome.is_err() && !named_modules(&self.cluster.image()).contains(module.digest()) {
+        if outcome.is_err()
+            && !named_modules(&self.cluster.replicas.image()).contains(module.digest())
+        {
             self.plugins.engine.evict(module.digest()).await;
         }
         outcome
@@ -123,7 +125,7 @@ impl Node {
     ) -> Result<Plugin, ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
         despite_conflicts(expected, || async {
-            let image = self.cluster.image();
+            let image = self.cluster.replicas.image();
             let mut plugin = self.plugin_at(&image, name, expected)?;
             plugin.current = version.or(version_of(&plugin, None)?.replaced).ok_or_else(|| {
                 ErrorCode::INVALID_REQUEST.because(format!("plugin {name} is at its first version"))
@@ -149,7 +151,7 @@ impl Node {
     ) -> Result<Plugin, ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
         despite_conflicts(expected, || async {
-            let plugin = self.plugin_at(&self.cluster.image(), name, expected)?;
+            let plugin = self.plugin_at(&self.cluster.replicas.image(), name, expected)?;
             if plugin.disabled == disabled {
                 Ok(plugin)
             } else {
@@ -168,7 +170,7 @@ impl Node {
         intent: Intent,
     ) -> Result<(), ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
-        if self.find_plugin(&self.cluster.image(), name)?.revision == 0 {
+        if self.find_plugin(&self.cluster.replicas.image(), name)?.revision == 0 {
             return Err(ErrorCode::INVALID_REQUEST
                 .because(format!("plugin {name} is part of the binary, and cannot be deleted")));
         }
@@ -213,6 +215,7 @@ impl Node {
         .await?;
         let stored = self
             .cluster
+            .replicas
             .image()
             .plugins
             .get(&plugin.name)

@@ -226,7 +226,7 @@ impl Builder<'_> {
         setup: Setup,
     ) -> Arc<Instance> {
         Instance::reuse_or_new(earlier, &plugin.name, setup, || {
-            let new = || Arc::new(Journal::new(self.plugins.cluster.id()));
+            let new = || Arc::new(Journal::new(self.plugins.cluster.replicas.id()));
             let journal = self.journals.entry(plugin.name.clone()).or_insert_with(new).clone();
             Pen { journal, source: source.into() }
         })

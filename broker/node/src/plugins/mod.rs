@@ -44,20 +44,20 @@ impl Plugins {
     pub fn start(cluster: Arc<Cluster>, engine: Arc<dyn Engine>) -> Arc<Self> {
         let (live, journals, arrivals) = Default::default();
         let plugins = Arc::new(Self { cluster, engine, live, journals, arrivals });
-        let router = plugins.cluster.network().router();
+        let router = plugins.cluster.network.router();
         router.serve_with_body(&plugins, Self::serve_module);
         router.serve_with_body(&plugins, Self::accept_module);
         router.serve(&plugins, Self::serve_usage);
         router.serve(&plugins, Self::serve_lines);
         router.serve(&plugins, Self::serve_activity);
-        plugins.cluster.spawn(plugins.clone().keep_ready());
+        plugins.cluster.tasks.spawn(plugins.clone().keep_ready());
         plugins
     }
 
     /// Loads plugins before traffic needs them, and keeps on this broker a copy of every module
     /// and of no other.
     async fn keep_ready(self: Arc<Self>) {
-        let mut revisions = self.cluster.revisions();
+        let mut revisions = self.cluster.replicas.revisions();
         // The first image that is published holds this run's registration, and so all before it.
         if revisions.wait_for(|&revision| revision > 0).await.is_err() {
             return;
@@ -65,7 +65,7 @@ impl Plugins {
         let (mut stored, mut last) = (BTreeSet::new(), Arc::<Image>::default());
         let mut next_sweep = Instant::now();
         loop {
-            let image = self.cluster.image();
+            let image = self.cluster.replicas.image();
             let before = std::mem::replace(&mut last, image.clone());
             // Usually another broker has been quicker, and the next revision shows it.
             let upgrading = self.record_upgrades(&image).await;

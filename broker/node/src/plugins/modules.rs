@@ -63,14 +63,15 @@ impl Plugins {
         }
         let bundled = self.engine.bundled().iter().find(|bundled| bundled.digest == digest);
         let mut found = bundled.map(|bundled| Bytes::from_static(bundled.bytes));
-        let image = self.cluster.image();
-        let mut others = image.live_brokers().filter(|broker| broker.id() != self.cluster.id());
+        let image = self.cluster.replicas.image();
+        let mut others =
+            image.live_brokers().filter(|broker| broker.id() != self.cluster.replicas.id());
         while found.is_none()
             && let Some(broker) = others.next()
         {
             let asking = self
                 .cluster
-                .network()
+                .network
                 .call_with_body(broker.id(), &GetModule(digest.into()), Vec::new(), FETCH_TIMEOUT)
                 .await;
             if let Some(chunk) = asking.ok().and_then(|((), mut body)| body.pop()) {
@@ -90,11 +91,11 @@ impl Plugins {
 
     /// Has every active broker store and compile the module.
     pub(super) async fn distribute(&self, bytes: &Bytes) -> Result<(), ApiError> {
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let calls = image.live_brokers().map(|broker| async {
             let (id, body) = (broker.id(), vec![Chunk::Memory(bytes.clone())]);
             let outcome =
-                self.cluster.network().call_with_body(id, &PutModule, body, PREPARE_TIMEOUT).await;
+                self.cluster.network.call_with_body(id, &PutModule, body, PREPARE_TIMEOUT).await;
             (outcome.map(drop)).map_err(|error| {
                 error.code.because(format!("broker {id} cannot take the module: {error}"))
             })
@@ -106,10 +107,9 @@ impl Plugins {
     /// code. Returns those that are named. The metadata must have caught up since the start.
     pub(super) async fn sweep_modules(&self) -> BTreeSet<String> {
         let mut arrivals = self.arrivals.lock().await;
-        let named = named_modules(&self.cluster.image());
+        let named = named_modules(&self.cluster.replicas.image());
         arrivals.retain(|digest, at| !named.contains(digest) && at.elapsed() < UNNAMED_FOR);
-        let (disk, folder) =
-            (self.cluster.folder().disk(), self.cluster.folder().path().join(FOLDER));
+        let (disk, folder) = (self.cluster.folder.disk(), self.cluster.folder.path().join(FOLDER));
         // The folder is made with the first module.
         for file in disk.list(&folder).unwrap_or_default() {
             // A write that a crash cut short has a longer suffix.
@@ -148,7 +148,7 @@ impl Plugins {
     /// A damaged file counts as missing, so that a sound copy takes its place.
     async fn stored_module(&self, digest: &str) -> Result<Option<Bytes>, ApiError> {
         let (disk, path, digest) =
-            (self.cluster.folder().disk().clone(), self.path_of(digest), digest.to_owned());
+            (self.cluster.folder.disk().clone(), self.path_of(digest), digest.to_owned());
         let reading = async move {
             let bytes = disk.read_file(&path).await?;
             let is_sound =
@@ -158,19 +158,19 @@ impl Plugins {
             }
             Ok(bytes.filter(|_| is_sound).map(Bytes::from))
         };
-        Ok(self.cluster.folder().disk().offload(reading).await?)
+        Ok(self.cluster.folder.disk().offload(reading).await?)
     }
 
     async fn store_module(&self, digest: &str, bytes: &[u8]) -> Result<(), StorageError> {
         let mut arrivals = self.arrivals.lock().await;
         arrivals.insert(digest.into(), Instant::now());
-        let folder = self.cluster.folder();
+        let folder = &self.cluster.folder;
         folder.disk().create_folder(&folder.path().join(FOLDER))?;
         folder.disk().sync_folder(folder.path()).await?;
         folder.disk().replace_file(&self.path_of(digest), bytes).await
     }
 
     fn path_of(&self, digest: &str) -> PathBuf {
-        self.cluster.folder().path().join(FOLDER).join(format!("{digest}.wasm"))
+        self.cluster.folder.path().join(FOLDER).join(format!("{digest}.wasm"))
     }
 }

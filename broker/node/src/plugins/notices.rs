@@ -112,7 +112,7 @@ impl Plugins {
         self: Arc<Self>,
         question: GetActivity,
     ) -> Result<Vec<(RuleId, Activity)>, ApiError> {
-        let live = self.live(&self.cluster.image());
+        let live = self.live(&self.cluster.replicas.image());
         Ok(question.select(&live).into_iter().map(|it| (it.id, it.instance.activity())).collect())
     }
 }
@@ -120,7 +120,7 @@ impl Plugins {
 impl Node {
     /// It leaves out the topics that the caller may not describe.
     pub fn coverage(&self, caller: &Caller, target: &Target) -> Coverage {
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let named = |is_wanted: fn(&Target, &str) -> bool| {
             let wanted = image.topics.keys().filter(|name| is_wanted(target, name));
             let visible = wanted.filter(|name| {
@@ -141,7 +141,7 @@ impl Node {
         if !self.allows_cluster(caller, AclOperation::Describe) {
             return None;
         }
-        let live = self.plugins.live(&self.cluster.image());
+        let live = self.plugins.live(&self.cluster.replicas.image());
         let attachments = live.attached.iter().map(|attached| &attached.attachment);
         let covering = attachments.filter(|it| it.target.covers(topic)).cloned().collect();
         Some((covering, self.notices(caller, GetActivity::Topic(topic.into())).await))
@@ -158,7 +158,7 @@ impl Node {
     }
 
     pub(super) async fn notices(&self, caller: &Caller, question: GetActivity) -> Vec<Notice> {
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let live = self.plugins.live(&image);
         let rules = question.select(&live);
         if rules.is_empty() {

@@ -61,7 +61,7 @@ impl Plugins {
         self: Arc<Self>,
         GetUsage(plugin): GetUsage,
     ) -> Result<[Vec<(String, Usage)>; 2], ApiError> {
-        let live = self.live(&self.cluster.image());
+        let live = self.live(&self.cluster.replicas.image());
         let attached =
             live.attached.iter().filter(|attached| attached.instance.plugin_name == plugin);
         Ok([
@@ -93,13 +93,14 @@ impl Plugins {
     pub(super) async fn ask_all<R: Rpc>(&self, question: impl Fn(NodeId) -> R) -> Vec<R::Reply> {
         let questions: Vec<_> = self
             .cluster
+            .replicas
             .image()
             .live_brokers()
             .map(|broker| (broker.id(), question(broker.id())))
             .collect();
         let asking = questions
             .iter()
-            .map(|(broker, question)| self.cluster.network().call(*broker, question, ASK_TIMEOUT));
+            .map(|(broker, question)| self.cluster.network.call(*broker, question, ASK_TIMEOUT));
         join_all(asking).await.into_iter().flatten().collect()
     }
 }
@@ -112,7 +113,7 @@ impl Node {
         name: &str,
     ) -> Result<PluginReport, ApiError> {
         self.authorize_cluster(caller, AclOperation::Describe)?;
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let plugin = self.find_plugin(&image, name)?;
         let mut totals = [BTreeMap::<String, Usage>::new(), BTreeMap::new()];
         for answer in self.plugins.ask_all(|_| GetUsage(name.into())).await {
@@ -177,7 +178,7 @@ impl Node {
         cursor: &mut LogCursor,
     ) -> Result<Vec<LogLine>, ApiError> {
         self.authorize_cluster(caller, AclOperation::Alter)?;
-        self.find_plugin(&self.cluster.image(), name)?;
+        self.find_plugin(&self.cluster.replicas.image(), name)?;
         let mut lines = self
             .plugins
             .ask_all(|broker| GetLines(name.into(), cursor.0.get(&broker).copied().unwrap_or(0)))

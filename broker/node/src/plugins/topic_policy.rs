@@ -77,7 +77,7 @@ impl Node {
         configs: &Configs,
     ) -> Result<(), ApiError> {
         let as_seen_by_broker = |configs: Option<&Configs>| {
-            let (mut image, me) = (Image::clone(image), self.cluster.id());
+            let (mut image, me) = (Image::clone(image), self.cluster.replicas.id());
             image.broker_configs.remove(&me);
             let layer = if broker.is_set() { me } else { NodeId::NONE };
             image.broker_configs.insert(layer, configs.cloned().unwrap_or_default());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tidegate_cluster::{
-    Admission, Appended, Commit, HostedTopic, Partition, Path, TransactionGuard, Write, WriteError,
+    Appended, Commit, HostedTopic, LogKind, Partition, ProducerCheck, TransactionGuard, Write,
 };
 use tidegate_metadata::config::TopicConfig;
 use tidegate_metadata::{AclOperation, ResourceType};
@@ -75,9 +75,11 @@ impl Node {
         };
         let mut guard = None;
         if rules.is_some() || header.is_transactional() {
-            match partition.admit(header, produce.acks)? {
-                Admission::Duplicate(appended) => return Ok(Written { appended, traced: None }),
-                Admission::New(needed) => guard = needed,
+            match partition.check_producer(header, produce.acks)? {
+                ProducerCheck::Duplicate(appended) => {
+                    return Ok(Written { appended, traced: None });
+                }
+                ProducerCheck::New(needed) => guard = needed,
             }
         }
         let mut trace = None;
@@ -99,8 +101,10 @@ impl Node {
             Err(refusal) => {
                 trace.inspect(|trace| trace.fail(refusal.error.code));
                 // The retry of a stored batch succeeds, even if the topic's settings have changed since.
-                match partition.admit(header, produce.acks) {
-                    Ok(Admission::Duplicate(appended)) => Ok(Written { appended, traced: None }),
+                match partition.check_producer(header, produce.acks) {
+                    Ok(ProducerCheck::Duplicate(appended)) => {
+                        Ok(Written { appended, traced: None })
+                    }
                     _ => Err(refusal),
                 }
             }
@@ -126,7 +130,7 @@ impl Node {
         produce: &Produce<'_>,
         Admitted { topic, partition, batch, source, rules, guard }: Admitted<'_>,
         trace: &mut Option<ProduceTrace>,
-    ) -> Result<(Appended, Path), InvalidBatch> {
+    ) -> Result<(Appended, LogKind), InvalidBatch> {
         let (header, config, index) = (&batch.header, &*topic.config, partition.id().index);
         check_size(header.size_bytes, config)?;
         let codec = header.compression()?;
@@ -166,16 +170,13 @@ impl Node {
             None => None,
         };
         let (path, (header, payload)) = match destinations {
-            None => (Path::Direct, walked.as_stored(&self.inflater, produce.now).await?),
+            None => (LogKind::Main, walked.as_stored(&self.inflater, produce.now).await?),
             Some(destinations) => {
                 let entry = walked.as_outbox_entry(&self.inflater, destinations, produce.now);
-                (Path::Routed, Box::pin(entry).await?)
+                (LogKind::Outbox, Box::pin(entry).await?)
             }
         };
         drop(records);
-        if path == Path::Routed {
-            partition.ensure_outbox().await?;
-        }
         let guard = match (guard, produce.transactional_id) {
             (Some(_), Some(id)) => {
                 Box::pin(self.verify_transaction(id, &header, partition, produce.version)).await?
@@ -185,26 +186,19 @@ impl Node {
         let write = Write {
             header: &header,
             payload: &payload,
-            path,
+            log: path,
             acks: produce.acks,
             guard,
             now: produce.now,
         };
         let _span = step(trace.as_ref(), format_args!("append"));
-        loop {
-            match partition.append(write) {
-                Ok(mut appended) => {
-                    // The batch is stored whatever comes of this wait.
-                    let _ = std::mem::replace(&mut appended.backpressure, Commit::DONE)
-                        .wait(produce.deadline)
-                        .await;
-                    self.metrics.produced_records.add(header.record_count as usize);
-                    return Ok((appended, path));
-                }
-                Err(WriteError::Switching(other_path)) => other_path.wait(produce.deadline).await?,
-                Err(WriteError::Refused(error)) => return Err(error.into()),
-            }
-        }
+        let mut appended = partition.append(write, produce.deadline).await?;
+        // The batch is stored whatever comes of this wait.
+        let _ = std::mem::replace(&mut appended.backpressure, Commit::DONE)
+            .wait(produce.deadline)
+            .await;
+        self.metrics.produced_records.add(header.record_count as usize);
+        Ok((appended, path))
     }
 
     fn finish(
@@ -212,10 +206,10 @@ impl Node {
         trace: Option<ProduceTrace>,
         partition: &Partition,
         appended: Appended,
-        path: Path,
+        path: LogKind,
     ) -> Written {
         let traced = trace.zip(self.tracer.as_ref()).map(|(trace, tracer)| {
-            if path == Path::Direct {
+            if path == LogKind::Main {
                 tracer.remember(&trace, partition.id(), appended.base_offset..appended.end_offset);
             }
             let awaited = Some(&trace).filter(|_| !appended.commit.is_done());

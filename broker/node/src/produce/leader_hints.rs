@@ -76,7 +76,7 @@ impl LeaderHints {
         if !matches!(error, ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::FENCED_LEADER_EPOCH) {
             return None;
         }
-        let image = self.cluster.image();
+        let image = self.cluster.replicas.image();
         let name = if id.is_set() { image.names.get(&id)? } else { name };
         let state = image.topic_behind(name)?.partition(index)?;
         let registration =

@@ -54,7 +54,7 @@ impl Node {
         version: i16,
         request: ProduceRequest,
     ) -> PendingProduce {
-        let snapshot = self.cluster.snapshot();
+        let snapshot = self.cluster.replicas.snapshot();
         let produce = Produce {
             caller,
             snapshot: &snapshot,
@@ -114,7 +114,7 @@ impl Node {
                         if let Some(header) =
                             BatchHeader::parse(&records).ok().filter(|_| may_write)
                         {
-                            self.cluster.note_refusal(key, index, &header);
+                            self.cluster.replicas.note_refusal(key, index, &header);
                         }
                         pending.add_refused(PartitionProduceResponse {
                             index,

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use tidegate_cluster::OutboxEntry;
+use tidegate_cluster::{Destination, OutboxEntry};
 use tidegate_metadata::config::TopicConfig;
 use tidegate_protocol::records::{
     Attributes, BatchHeader, Compression, Records, TimestampType, with_crc,
@@ -51,7 +51,7 @@ impl<'a> Walked<'a, '_> {
         let mut entry = OutboxEntry::with_capacity(sent.size_bytes + sent.size_bytes / 16);
         if destinations.iter().all(|&destination| destination == destinations[0]) {
             let (header, payload) = self.as_stored(inflater, now).await?;
-            entry.add(destinations[0], &header, &payload);
+            entry.add(Destination::in_own_topic(destinations[0]), &header, &payload);
         } else {
             let codec = config.compression.map_or(sent.compression(), Ok)?;
             let split = Split {
@@ -87,12 +87,16 @@ impl Split {
     fn add_to(&self, entry: &mut OutboxEntry, records: &[u8]) -> usize {
         let places = places_by_destination(records, &self.destinations);
         let sizes = places.chunk_by(|one, next| one.0 == next.0).map(|share| {
-            entry.build(share[0].0, (self.blank, self.codec), |builder| {
-                for &(_, position) in share {
-                    let record = Records::new(&records[position..]).flatten().next();
-                    builder.push_copy(&self.sent, &record.expect("the records were validated"));
-                }
-            })
+            entry.build(
+                Destination::in_own_topic(share[0].0),
+                (self.blank, self.codec),
+                |builder| {
+                    for &(_, position) in share {
+                        let record = Records::new(&records[position..]).flatten().next();
+                        builder.push_copy(&self.sent, &record.expect("the records were validated"));
+                    }
+                },
+            )
         });
         sizes.max().unwrap_or(0)
     }

@@ -23,7 +23,8 @@ async fn write(partition: &Arc<Partition>) -> Result<(), ApiError> {
 async fn after_a_failed_sync(disk: &FakeDisk) -> (Arc<Node>, Arc<Partition>) {
     let node = start(disk).await;
     create_topic(&node, "t", 1).await;
-    let partition = node.cluster().snapshot().topic("t").unwrap().partition(0).unwrap().clone();
+    let partition =
+        node.cluster().replicas.snapshot().topic("t").unwrap().partition(0).unwrap().clone();
     write(&partition).await.unwrap();
     disk.fail_syncs(1);
     assert!(write(&partition).await.is_err());
@@ -45,8 +46,9 @@ async fn a_stop_is_clean_only_once_the_log_has_recovered() {
 #[tokio::test(start_paused = true)]
 async fn an_idle_broker_soon_writes_a_failed_checkpoint_again() {
     let disk = FakeDisk::new(1);
-    let only_partition =
-        |node: &Node| node.cluster().snapshot().topic("t").unwrap().partition(0).unwrap().clone();
+    let only_partition = |node: &Node| {
+        node.cluster().replicas.snapshot().topic("t").unwrap().partition(0).unwrap().clone()
+    };
     let node = start(&disk).await;
     create_topic(&node, "t", 1).await;
     let partition = only_partition(&node);
@@ -72,7 +74,7 @@ async fn the_metadata_log_outlives_a_failed_sync_a_kill_and_a_power_loss() {
 
     let disk = disk.after_kill();
     create_topic(&*start(&disk).await, "after", 1).await;
-    let image = start(&disk.after_power_loss()).await.cluster().image();
+    let image = start(&disk.after_power_loss()).await.cluster().replicas.image();
     assert!(image.topics.contains_key("before") && image.topics.contains_key("after"));
 }
 
@@ -83,7 +85,7 @@ async fn offsets_that_were_lost_are_used_again_only_in_a_new_epoch() {
         let (node, partition) = after_a_failed_sync(&disk).await;
         let epoch = partition.leader_epoch();
         if loses_the_batch {
-            let folder = node.cluster().folder().partition_path(partition.name());
+            let folder = node.cluster().folder.partition_path(partition.name());
             let segment = disk.shared().file(&folder.join(format!("{:020}.log", 0)));
             segment.truncate(segment.size_bytes().unwrap() / 2).unwrap();
         }

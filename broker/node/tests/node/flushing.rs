@@ -19,7 +19,7 @@ use crate::broker::*;
 const DISKS: u64 = 8;
 
 fn partition(node: &Node) -> Arc<Partition> {
-    node.cluster().snapshot().topic("t").unwrap().partition(0).unwrap().clone()
+    node.cluster().replicas.snapshot().topic("t").unwrap().partition(0).unwrap().clone()
 }
 
 async fn acknowledged(appended: Appended) {

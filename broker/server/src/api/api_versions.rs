@@ -26,8 +26,10 @@ impl Api for ApiVersionsRequest {
             session.caller.software_name = name.into();
         }
         let cluster = session.node().cluster();
-        let is_elsewhere = self.node_id.is_set() && self.node_id != cluster.id()
-            || self.cluster_id.is_some_and(|id| id != cluster.image().cluster_id.to_string());
+        let is_elsewhere = self.node_id.is_set() && self.node_id != cluster.replicas.id()
+            || self
+                .cluster_id
+                .is_some_and(|id| id != cluster.replicas.image().cluster_id.to_string());
         if is_elsewhere {
             return ApiVersionsResponse {
                 error_code: ErrorCode::REBOOTSTRAP_REQUIRED,

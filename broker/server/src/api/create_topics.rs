@@ -66,7 +66,7 @@ fn failed(name: String, error: ApiError) -> CreatableTopicResult {
 }
 
 fn created(session: &Session, CreatedTopic { id, topic }: CreatedTopic) -> CreatableTopicResult {
-    let (node, image) = (session.node(), session.node().cluster().image());
+    let (node, image) = (session.node(), session.node().cluster().replicas.image());
     if !node.allows(
         &session.caller,
         AclOperation::DescribeConfigs,
@@ -79,7 +79,7 @@ fn created(session: &Session, CreatedTopic { id, topic }: CreatedTopic) -> Creat
             ..failed(topic.name, ApiError::default())
         };
     }
-    let described = Layers::new(&image, node.cluster().config())
+    let described = Layers::new(&image, &node.cluster().config)
         .for_replicas(topic.replication_factor as usize)
         .describe_topic(&topic.configs);
     let configs = described.into_iter().map(|config| CreatableTopicConfigs {

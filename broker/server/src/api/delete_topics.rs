@@ -19,7 +19,7 @@ impl Api for DeleteTopicsRequest {
         let (repeats, mut responses) = (repeated(asked.clone()), Vec::new());
         for key in distinct(asked, Clone::clone) {
             let (mut name, mut topic_id) = key.clone();
-            let image = node.cluster().image();
+            let image = node.cluster().replicas.image();
             let outcome = match (&key.0, image.topic_by_id(topic_id)) {
                 _ if repeats.contains(&key) => {
                     Err(ErrorCode::INVALID_REQUEST.because("Duplicate topic."))

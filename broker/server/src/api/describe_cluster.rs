@@ -19,7 +19,7 @@ impl Api for DescribeClusterRequest {
                 ..Default::default()
             };
         }
-        let image = session.node().cluster().image();
+        let image = session.node().cluster().replicas.image();
         let shown =
             image.brokers.values().filter(|broker| broker.is_live() || self.include_fenced_brokers);
         let brokers = shown.filter_map(|broker| {

@@ -84,7 +84,7 @@ impl Api for ListConfigResourcesRequest {
     async fn handle(self, session: &mut Session) -> ListConfigResourcesResponse {
         let (error, ()) =
             split(session.node().authorize_cluster(&session.caller, AclOperation::DescribeConfigs));
-        let image = session.node().cluster().image();
+        let image = session.node().cluster().replicas.image();
         let topics = image
             .topics
             .keys()

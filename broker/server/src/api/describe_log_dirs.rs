@@ -17,7 +17,7 @@ impl Api for DescribeLogDirsRequest {
         if let Err(error) = node.authorize_cluster(&session.caller, AclOperation::Describe) {
             return DescribeLogDirsResponse { error_code: error.code, ..Default::default() };
         }
-        let snapshot = node.cluster().snapshot();
+        let snapshot = node.cluster().replicas.snapshot();
         let replicas: Vec<_> = match &self.topics {
             None => snapshot.partitions().collect(),
             Some(topics) => (topics.iter())
@@ -38,7 +38,7 @@ impl Api for DescribeLogDirsRequest {
                 ..Default::default()
             });
         }
-        let path = node.cluster().folder().path();
+        let path = node.cluster().folder.path();
         let (total_bytes, usable_bytes) =
             node.disk_space().map_or((-1, -1), |(total, free)| (total as i64, free as i64));
         let result = DescribeLogDirsResult {

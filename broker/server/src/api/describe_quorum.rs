@@ -11,7 +11,7 @@ impl Api for DescribeQuorumRequest {
     async fn handle(self, session: &mut Session) -> DescribeQuorumResponse {
         let asking = async {
             session.node().authorize_cluster(&session.caller, AclOperation::Describe)?;
-            session.node().cluster().quorum_status().await
+            session.node().cluster().controller.quorum_status().await
         };
         match asking.await {
             Ok(status) => describe(&status),

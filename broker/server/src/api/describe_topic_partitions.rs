@@ -14,7 +14,7 @@ impl Api for DescribeTopicPartitionsRequest {
 
     async fn handle(self, session: &mut Session) -> DescribeTopicPartitionsResponse {
         let (node, caller, image) =
-            (session.node(), &session.caller, session.node().cluster().image());
+            (session.node(), &session.caller, session.node().cluster().replicas.image());
         let mut names: Vec<_> = self.topics.into_iter().map(|topic| topic.name).collect();
         if names.is_empty() {
             names.extend(node.visible_topics(caller, &image).iter().map(|name| name.to_string()));

@@ -15,7 +15,7 @@ impl Api for ElectLeadersRequest {
     }
 
     async fn handle(self, session: &mut Session) -> ElectLeadersResponse {
-        let (node, image) = (session.node(), session.node().cluster().image());
+        let (node, image) = (session.node(), session.node().cluster().replicas.image());
         let is_for_all = self.topic_partitions.is_none();
         let asked = self.topic_partitions.unwrap_or_else(|| {
             let all = image.topics.values().map(|topic| TopicPartitions {

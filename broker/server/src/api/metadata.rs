@@ -19,7 +19,7 @@ impl Api for MetadataRequest {
         let mut names = Vec::new();
         match self.topics.filter(|asked| session.version > 0 || !asked.is_empty()) {
             None => names.extend(
-                node.visible_topics(caller, &node.cluster().image())
+                node.visible_topics(caller, &node.cluster().replicas.image())
                     .iter()
                     .map(|name| name.to_string()),
             ),
@@ -28,7 +28,7 @@ impl Api for MetadataRequest {
                 for topic in distinct(asked, |topic| {
                     (topic.topic_id, topic.name.clone().filter(|_| !topic.topic_id.is_set()))
                 }) {
-                    let image = node.cluster().image();
+                    let image = node.cluster().replicas.image();
                     let by_id = topic
                         .topic_id
                         .is_set()
@@ -59,7 +59,7 @@ impl Api for MetadataRequest {
                 }
             }
         }
-        let image = node.cluster().image();
+        let image = node.cluster().replicas.image();
         for name in names {
             let mut topic = describe(session, &image, name);
             if let Some(name) =

@@ -69,7 +69,7 @@ impl Api for ListPartitionReassignmentsRequest {
                     .any(|asked| asked.name == name && asked.partition_indexes.contains(&index))
             })
         };
-        let image = session.node().cluster().image();
+        let image = session.node().cluster().replicas.image();
         let topics = image.topics.values().map(|topic| {
             let moving = topic
                 .indexed_partitions()

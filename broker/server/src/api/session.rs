@@ -99,9 +99,10 @@ impl Session {
     pub(super) fn controller_for_clients(&self, image: &Image) -> NodeId {
         let cluster = self.node().cluster();
         cluster
+            .controller
             .controller_id()
             .filter(|&id| self.endpoint_of(image, id).is_some())
-            .unwrap_or(cluster.id())
+            .unwrap_or(cluster.replicas.id())
     }
 
     pub(super) fn cluster_operations(&self, is_wanted: bool) -> i32 {

@@ -1,0 +1,71 @@
+//! What follows from any change to a partition: syncs, commits and deliveries.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::Partition;
+use super::state::{LogKind, State};
+
+impl Partition {
+    /// Call it after any change to the logs, the followers or the ISR. It starts the syncs that are
+    /// owed, moves the high watermarks, and queues the outbox for delivery.
+    pub(super) fn advance(self: &Arc<Self>, state: &mut State) {
+        self.context.activity.note();
+        if !state.is_retired {
+            state.logs.require_syncs(&self.context.unsynced);
+        }
+        let has_min_isr = !state.is_under_min_isr();
+        // An eligible replica may be elected as it is, so nothing is committed that it lacks.
+        let may_commit = has_min_isr && state.placement.eligible.is_empty();
+        let mut has_committed = [false; 2];
+        for log in state.logs.iter_mut() {
+            if log.claim_sync(&state.config) {
+                tokio::spawn(self.clone().sync(log.kind()));
+            }
+            let durable_end = log.release_durable(&state.config);
+            if let Some(leader) = state.leader.as_ref().filter(|_| may_commit) {
+                let reached = leader.replicated_end(log.kind(), &state.placement).min(durable_end);
+                has_committed[log.kind() as usize] = log.raise_high_watermark(reached);
+            }
+        }
+        if !state.is_retired {
+            state.health.record_progress(&state.logs);
+        }
+        for log in state.logs.iter_mut().filter(|log| has_committed[log.kind() as usize]) {
+            log.release_commits();
+        }
+        // Wake consumers after producers. Tokio runs the last woken task first, so consumers run sooner.
+        if has_committed[LogKind::Main as usize] {
+            state.consumer_watches.fire();
+        }
+        if has_min_isr
+            && !may_commit
+            && let Some(leader) = &mut state.leader
+            && leader.propose_dropping_eligible(&state.placement)
+        {
+            self.queue_isr_proposal();
+        }
+        self.queue_delivery(state);
+    }
+
+    /// Group commit: each sync covers whatever was appended while the one before it ran.
+    async fn sync(self: Arc<Self>, kind: LogKind) -> Option<()> {
+        loop {
+            // A sync costs as much CPU as many appends, so requests that have arrived go first.
+            tokio::task::yield_now().await;
+            let job = {
+                let state = &mut *self.state.lock();
+                state.logs.get_mut(kind)?.begin_sync(&state.config)?
+            };
+            let started = Instant::now();
+            let done = job.run().await;
+            self.context.sync_times.observe(started.elapsed());
+            let state = &mut *self.state.lock();
+            if let Err(error) = state.logs.get_mut(kind)?.finish_sync(done) {
+                tracing::error!(partition = %self.name, "the partition takes no writes until it recovers: {error}");
+            }
+            self.advance(state);
+        }
+    }
+}

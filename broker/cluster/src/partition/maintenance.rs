@@ -1,0 +1,166 @@
+//! Log maintenance for one partition: retention, flushes, checkpoints, compaction and DeleteRecords.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp};
+use tidegate_storage::StorageError;
+use tokio::time::Instant;
+
+use super::Partition;
+use super::state::LogKind;
+
+const FOLLOWER_POLL: Duration = Duration::from_millis(10);
+
+/// Which of the broker's intervals have passed.
+#[derive(Clone, Copy)]
+pub(crate) struct MaintenanceDue {
+    pub now: Timestamp,
+    pub retention: bool,
+    pub checkpoint: bool,
+}
+
+impl Partition {
+    /// Does the part of the maintenance that needs no I/O. Returns whether the rest is needed.
+    pub(crate) fn begin_maintenance(self: &Arc<Self>, due: MaintenanceDue) -> bool {
+        let (state, now) = (&mut *self.state.lock(), due.now);
+        let (flush_ms, start_before) = (state.config.flush_ms, state.logs.main.log.start_offset());
+        if let (Some(leader), Some(outbox)) = (&state.leader, state.logs.get_mut(LogKind::Outbox))
+            && leader.delivery.delivered() > outbox.log.start_offset()
+        {
+            // A log that has failed refuses this, and `finish_maintenance` reopens it.
+            let _ = outbox.advance_start(leader.delivery.delivered(), now);
+        }
+        let mut needs_io = state.health.is_recopying();
+        let mut owes_sync = state.logs.has_unsynced_pages() && self.context.unsynced.is_spent();
+        let mut has_timers = state.awaits_role_since.is_some();
+        for log in state.logs.iter_mut() {
+            if due.retention || log.kind() == LogKind::Outbox {
+                needs_io |= log.log.enforce_retention(log.high_watermark(), now);
+            }
+            owes_sync |= log.apply_flush_ms(flush_ms, now);
+            needs_io |= log.plan_checkpoint(due.checkpoint);
+            needs_io |= log.log.next_purge().is_some_and(|at| at <= now);
+            has_timers |= log.has_timers(flush_ms);
+        }
+        needs_io |= state.must_reopen();
+        if state.logs.main.log.start_offset() != start_before {
+            state.wake_readers();
+        }
+        if owes_sync {
+            self.advance(state);
+        }
+        if needs_io || has_timers {
+            self.context.activity.note();
+        }
+        needs_io
+    }
+
+    pub(crate) async fn finish_maintenance(self: &Arc<Self>) {
+        let mut outcome = self.reopen_failed_logs().await;
+        outcome = outcome.and(self.write_checkpoints(false).await);
+        let purges: Vec<_> = (self.state.lock().logs.iter_mut())
+            .filter_map(|it| it.log.begin_purge(Timestamp::now()))
+            .collect();
+        for purge in purges {
+            outcome = outcome.and(purge.run().await);
+        }
+        outcome = outcome.and(self.release_damaged_copy().await);
+        self.report_failure("log maintenance", outcome);
+    }
+
+    pub(super) async fn checkpoint(self: &Arc<Self>) -> Result<(), StorageError> {
+        self.write_checkpoints(true).await
+    }
+
+    async fn write_checkpoints(self: &Arc<Self>, is_forced: bool) -> Result<(), StorageError> {
+        let _one_at_a_time = self.checkpoint_lock.lock().await;
+        for kind in LogKind::BOTH {
+            let job =
+                self.state.lock().logs.get_mut(kind).and_then(|it| it.begin_checkpoint(is_forced));
+            let Some(job) = job else { continue };
+            let done = job.run().await;
+            let state = &mut *self.state.lock();
+            let Some(log) = state.logs.get_mut(kind) else { continue };
+            log.log.finish_checkpoint(done).inspect_err(|_| {
+                log.request_checkpoint();
+                self.context.activity.note();
+            })?;
+            self.advance(state);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_compacted(&self) -> bool {
+        let state = self.state.lock();
+        state.config.cleanup_policy.compact && !state.health.is_damaged()
+    }
+
+    pub(crate) async fn compact(self: &Arc<Self>) {
+        loop {
+            let job = {
+                let main = &mut self.state.lock().logs.main;
+                main.log.begin_compaction(main.high_watermark(), Timestamp::now())
+            };
+            let Some(job) = job else { return };
+            let done = job.run().await;
+            let swapped = self.state.lock().logs.main.log.finish_compaction(done);
+            if swapped.is_err() {
+                return self.report_failure("compaction", swapped);
+            }
+            self.report_failure("compaction", self.checkpoint().await);
+            // A log with more keys than one pass holds gets its next pass at once. A log that is
+            // being written does not, or this loop might never end.
+            if self.state.lock().logs.main.log.bytes_since_checkpoint() > 0 {
+                return;
+            }
+        }
+    }
+
+    /// Raises the log's start, for good, here and on the followers in the ISR. A negative `offset`
+    /// means the high watermark.
+    pub async fn delete_records(
+        self: &Arc<Self>,
+        offset: Offset,
+        deadline: Instant,
+    ) -> Result<Offset, ApiError> {
+        let start = {
+            let state = &mut *self.state.lock();
+            state.check_leader(LeaderEpoch::NONE)?;
+            if !state.config.cleanup_policy.delete && state.config.cleanup_policy.compact {
+                return Err(ErrorCode::POLICY_VIOLATION
+                    .because("the topic's cleanup.policy does not include delete"));
+            }
+            let high_watermark = state.logs.main.high_watermark();
+            let offset = if offset == Offset::NONE { high_watermark } else { offset };
+            if !(Offset::ZERO..=high_watermark).contains(&offset) {
+                return Err(ErrorCode::OFFSET_OUT_OF_RANGE.into());
+            }
+            state.wake_readers();
+            state.logs.main.advance_start(offset, Timestamp::now())?
+        };
+        self.checkpoint().await?;
+        while Instant::now() < deadline {
+            {
+                let state = self.state.lock();
+                let leader = state.leader.as_ref().ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
+                if leader.all_in_sync(&state.placement, |progress| progress.log_start >= start) {
+                    return Ok(start);
+                }
+            }
+            tokio::time::sleep(FOLLOWER_POLL).await;
+        }
+        Err(ErrorCode::REQUEST_TIMED_OUT.into())
+    }
+
+    fn report_failure(self: &Arc<Self>, work: &str, outcome: Result<(), StorageError>) {
+        if let Err(error) = outcome
+            && self.state.lock().is_in_service()
+        {
+            tracing::error!(partition = %self.name, "{work} failed: {error}");
+            if error.is_damage() {
+                LogKind::BOTH.into_iter().for_each(|kind| self.confirm_damage(kind, None));
+            }
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! What a partition's mutex guards. Nothing here waits, or knows of the mutex.
+
+mod delivery;
+mod health;
+mod kind;
+mod leader;
+mod log;
+mod logs;
+
+use std::sync::Arc;
+
+pub(super) use health::{Damage, ReplicaHealth};
+pub use kind::LogKind;
+pub(super) use leader::{FollowerProgress, LeaderState};
+pub(super) use log::ReplicatedLog;
+pub(super) use logs::Logs;
+use tidegate_metadata::PartitionState;
+use tidegate_metadata::config::TopicConfig;
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch};
+use tokio::time::Instant;
+
+use crate::watcher::Watches;
+
+pub(super) struct State {
+    /// The leader, the epochs and the ISR, as the metadata has them.
+    pub placement: Arc<PartitionState>,
+    pub config: Arc<TopicConfig>,
+    pub logs: Logs,
+    /// `None` on a follower.
+    pub leader: Option<LeaderState>,
+    pub health: ReplicaHealth,
+    pub consumer_watches: Watches,
+    pub follower_watches: Watches,
+    /// Set while the replica has yet to take the role that `placement` gives it.
+    pub awaits_role_since: Option<Instant>,
+    /// Set for good when the replica is deleted or the broker stops.
+    pub is_retired: bool,
+}
+
+impl State {
+    /// Stops leading, and fails every write that is waiting with `reason`.
+    pub fn step_down(&mut self, reason: ErrorCode) {
+        if let Some(mut leader) = self.leader.take() {
+            leader.delivery.fail_waiters(reason);
+        }
+        self.logs.iter_mut().for_each(|log| log.fail_commits(reason));
+        self.wake_readers();
+    }
+
+    pub fn wake_readers(&mut self) {
+        self.consumer_watches.fire();
+        self.follower_watches.fire();
+    }
+
+    pub fn is_under_min_isr(&self) -> bool {
+        self.placement.isr.len() < self.placement.min_isr(self.config.min_insync_replicas)
+    }
+
+    pub fn is_in_service(&self) -> bool {
+        !self.health.is_damaged() && !self.is_retired
+    }
+
+    /// A log whose write has failed is reopened, unless it has lost records. Then it is copied from
+    /// a peer instead.
+    pub fn must_reopen(&self) -> bool {
+        self.logs.has_failed() && !self.health.is_incomplete()
+    }
+
+    /// Checks that this broker leads, and in the epoch that the caller believes, if it names one.
+    pub fn check_leader(&self, believed: LeaderEpoch) -> Result<(), ApiError> {
+        let actual = self.placement.leader_epoch;
+        if believed.is_set() && believed < actual {
+            return Err(ErrorCode::FENCED_LEADER_EPOCH.into());
+        }
+        if believed > actual {
+            return Err(ErrorCode::UNKNOWN_LEADER_EPOCH.into());
+        }
+        if self.leader.is_some() {
+            return Ok(());
+        }
+        if !self.is_retired {
+            self.logs.main.log.check_writable()?;
+        }
+        Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into())
+    }
+
+    /// Checks that this broker leads, with enough replicas for `acks=all`.
+    pub fn check_can_commit(&self, believed: LeaderEpoch) -> Result<(), ApiError> {
+        self.check_leader(believed)?;
+        if self.is_under_min_isr() {
+            return Err(ErrorCode::NOT_ENOUGH_REPLICAS.because(format!(
+                "{} replica(s) are in sync, and min.insync.replicas is {}",
+                self.placement.isr.len(),
+                self.config.min_insync_replicas
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn check_follower(&self, epoch: LeaderEpoch) -> Result<(), ApiError> {
+        if self.is_retired || self.leader.is_some() || self.placement.leader_epoch != epoch {
+            return Err(ErrorCode::FENCED_LEADER_EPOCH.into());
+        }
+        if self.health.is_damaged() || self.health.divergence().is_some() {
+            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
+        }
+        Ok(())
+    }
+
+    /// What a leader has yet to deliver from its outbox, including what earlier leaders left.
+    pub fn backlog_bytes(&self) -> u64 {
+        let pending = self.leader.as_ref().zip(self.logs.outbox());
+        pending
+            .map_or(0, |(leader, outbox)| outbox.log.size_bytes_from(leader.delivery.delivered()))
+    }
+}

@@ -1,0 +1,150 @@
+//! Deliveries to other topics, and elections between replicas whose outboxes differ.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidegate_cluster::{Acks, Commit, Destination, LogKind, OutboxEntry, Partition, Write};
+use tidegate_metadata::{Command, PartitionId};
+use tidegate_protocol::records::{Batch, BatchBuilder, BatchHeader, Compression};
+use tidegate_protocol::{Offset, ProducerEpoch, ProducerId, Timestamp};
+use tidegate_storage::FakeDisk;
+use tokio::time::{Instant, sleep};
+
+use crate::bad_disk::restore;
+use crate::scene::Scene;
+use crate::world::{PATIENCE, TOPIC, id};
+
+/// Appends producer 7's batch, to the outbox if it has a destination.
+async fn append(to: &Arc<Partition>, sequence: i32, destination: Option<Destination>) -> Commit {
+    let header = BatchHeader {
+        producer_id: ProducerId(7),
+        producer_epoch: ProducerEpoch(0),
+        base_sequence: sequence,
+        ..BatchHeader::default()
+    };
+    let (mut builder, now) =
+        (BatchBuilder::with_header(header, Compression::None), Timestamp::now());
+    builder.push(now, None, Some(b"value"), &[]);
+    let bytes = builder.finish();
+    let batch = Batch::parse(&bytes).unwrap();
+    let (mut header, mut payload, mut log) =
+        (batch.header, batch.payload().to_vec(), LogKind::Main);
+    if let Some(destination) = destination {
+        let mut entry = OutboxEntry::default();
+        entry.add(destination, &header, &payload);
+        ((header, payload), log) = (entry.finish(&header), LogKind::Outbox);
+    }
+    let acks = if destination.is_some() { Acks::All } else { Acks::Leader };
+    let write =
+        Write { header: &header, payload: &payload, log, acks, guard: None, now };
+    to.append(write, Instant::now() + PATIENCE).await.unwrap().commit
+}
+
+async fn acknowledged(commit: Commit) {
+    commit.wait(Instant::now() + PATIENCE).await.unwrap();
+}
+
+fn replica(scene: &Scene, broker: usize, topic: &str, index: i32) -> Arc<Partition> {
+    let snapshot = scene.world.broker(broker).unwrap().replicas.snapshot();
+    snapshot.topic(topic).unwrap().partition(index).unwrap().clone()
+}
+
+fn log_end(partition: &Partition) -> Offset {
+    partition.status().bounds.log_end
+}
+
+/// A new topic of one partition, which `broker` holds alone.
+async fn topic_on(scene: &Scene, broker: usize, name: &str) -> PartitionId {
+    scene.world.create_topic(name, 1, &[], vec![vec![id(broker)]]).await;
+    sleep(Duration::from_secs(1)).await;
+    replica(scene, broker, name, 0).id()
+}
+
+async fn destination(scene: &Scene, source: PartitionId, to: PartitionId) -> Option<Destination> {
+    Some(scene.world.broker(0).unwrap().destinations.find(source, to).await.unwrap())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_destination_tells_apart_sources_with_the_same_index_epoch_and_offset() {
+    let scene = Scene::start(&[]).await;
+    let shared = replica(&scene, 0, TOPIC, 1);
+    topic_on(&scene, 0, "u").await;
+    topic_on(&scene, 0, "v").await;
+    for topic in [TOPIC, "u", "v"] {
+        let source = replica(&scene, 0, topic, 0);
+        let to = destination(&scene, source.id(), shared.id()).await;
+        for sequence in [0, 0, 1] {
+            acknowledged(append(&source, sequence, to).await).await;
+        }
+    }
+    assert_eq!(log_end(&shared), Offset(6));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outbox_waits_for_an_offline_destination_until_its_topic_is_deleted() {
+    let scene = Scene::start(&[]).await;
+    let (source, gone) = (replica(&scene, 0, TOPIC, 0), topic_on(&scene, 2, "gone").await);
+    let to = destination(&scene, source.id(), gone).await;
+    scene.stop(2).await;
+    let commit = append(&source, 0, to).await;
+    sleep(Duration::from_secs(30)).await;
+    assert!(source.status().route_backlog_bytes > 0);
+    let expected = scene.image().topics["gone"].revision;
+    scene.submit(0, Command::DeleteTopic { id: gone.topic, expected }).await;
+    acknowledged(commit).await;
+    assert_eq!(source.status().route_backlog_bytes, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delivered_batch_is_not_routed_again_by_a_longer_log_that_lost_its_outbox() {
+    let mut scene = Scene::start_on(&[0, 1], &[], &[]).await;
+    let (source, elsewhere) = (replica(&scene, 0, TOPIC, 0), topic_on(&scene, 2, "other").await);
+    let to = destination(&scene, source.id(), elsewhere).await;
+    acknowledged(append(&source, 0, to).await).await;
+    sleep(Duration::from_secs(3)).await;
+    let earlier = [0, 1].map(|broker| scene.world.disk(broker).copy());
+    acknowledged(append(&source, 1, to).await).await;
+    scene.block(0, "replica.fetch");
+    sleep(Duration::from_secs(1)).await;
+    drop(scene.send(0, LogKind::Main).await);
+    sleep(Duration::from_millis(100)).await;
+
+    // Neither broker's recovery points have reached the disk, and the leader's entry is gone too.
+    for (broker, earlier) in earlier.iter().enumerate() {
+        scene.world.crash(broker, FakeDisk::after_kill).await;
+        restore(&scene.world.disk(broker), earlier, "/data/recovery-points".as_ref()).await;
+    }
+    restore(&scene.world.disk(0), &earlier[0], "/data/t-0/intake".as_ref()).await;
+    restore(&scene.world.disk(1), &earlier[1], "/data/t-0/intake/checkpoint".as_ref()).await;
+    scene.unblock();
+    scene.world.heal().await;
+
+    assert_eq!(scene.leader(), Some(0));
+    acknowledged(append(&replica(&scene, 0, TOPIC, 0), 1, to).await).await;
+    assert_eq!(log_end(&replica(&scene, 2, "other", 0)), Offset(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_election_does_not_adopt_an_entry_whose_retry_is_in_the_main_log() {
+    let scene = Scene::start_on(&[0, 1], &[("min.insync.replicas", "2")], &[]).await;
+    let (source, elsewhere) = (replica(&scene, 0, TOPIC, 0), topic_on(&scene, 2, "other").await);
+    let to = destination(&scene, source.id(), elsewhere).await;
+    // Broker 0 alone has the batch in its outbox, and broker 1 alone in its main log.
+    scene.block(0, "replica.fetch");
+    scene.block(1, "replica.fetch");
+    sleep(Duration::from_secs(1)).await;
+    drop(append(&source, 0, to).await);
+    sleep(Duration::from_millis(100)).await;
+    scene.world.crash(0, FakeDisk::after_kill).await;
+    scene.until("the failover", |scene| scene.leader() == Some(1)).await;
+    drop(append(&replica(&scene, 1, TOPIC, 0), 0, None).await);
+    sleep(Duration::from_millis(100)).await;
+    scene.world.crash(1, FakeDisk::after_kill).await;
+    scene.unblock();
+    scene.world.heal().await;
+
+    sleep(Duration::from_secs(3)).await;
+    let ends =
+        [replica(&scene, 1, TOPIC, 0), replica(&scene, 2, "other", 0)].map(|it| log_end(&it));
+    assert_eq!(ends, [Offset(1), Offset(0)]);
+}
