@@ -35,8 +35,7 @@ async fn append(to: &Arc<Partition>, sequence: i32, destination: Option<Destinat
         ((header, payload), log) = (entry.finish(&header), LogKind::Outbox);
     }
     let acks = if destination.is_some() { Acks::All } else { Acks::Leader };
-    let write =
-        Write { header: &header, payload: &payload, log, acks, guard: None, now };
+    let write = Write { header: &header, payload: &payload, log, acks, guard: None, now };
     to.append(write, Instant::now() + PATIENCE).await.unwrap().commit
 }
 
