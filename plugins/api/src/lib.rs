@@ -8,6 +8,7 @@ mod call;
 mod chain;
 mod failure;
 mod rewrite;
+mod schemas;
 mod settings;
 mod topic;
 
@@ -19,6 +20,7 @@ pub use call::{Attempt, Batch, Context, Header, Rejection, Replacement, Verdict}
 pub use chain::{ChainFailure, FilterCall, Judged, OnFilterError, run_chain};
 pub use failure::{Failure, LoadError};
 pub use rewrite::Survivors;
+pub use schemas::{Definition, NoSchemas, Schema, Schemas, Unreachable};
 pub use settings::{Kind, Limits, LogLevel, Params};
 pub use topic::{Amendment, Operation, Topic, TopicChange, TopicVerdict};
 
