@@ -1,4 +1,4 @@
-//! A socket, with what its handshake showed of the peer.
+//! A socket, with what its handshake revealed about the peer.
 
 use std::io;
 use std::net::IpAddr;
@@ -13,7 +13,8 @@ use tonic::transport::server::Connected;
 
 /// What every HTTP/2 client sends first.
 const PREFACE: &[u8; 24] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-/// hyper would wait for the preface for ever. After it, pings find a client that has stalled.
+/// hyper would wait for the preface without limit. Once it has arrived, pings detect a stalled
+/// client.
 const PREFACE_LIMIT: Duration = Duration::from_secs(10);
 
 trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -23,7 +24,7 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Socket for S {}
 /// An accepted connection, after any TLS handshake.
 pub struct Connection {
     stream: Box<dyn Socket>,
-    /// What is left to hand on of the preface, which has been read from `stream`.
+    /// The part of the preface that hyper has yet to read. It has already been taken from `stream`.
     preface: &'static [u8],
     peer: Peer,
     _slot: OwnedSemaphorePermit,

@@ -1,4 +1,5 @@
-//! What surrounds every call: its span, its deadline, and the login before its body is read.
+//! Runs around every call. It starts the span, applies the deadline, and logs the caller in before
+//! the request's body is read.
 
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use tidegate_metadata::{AclOperation, Origin};
+use tidegate_metadata::Origin;
 use tidegate_node::{Caller, Node};
 use tidegate_protocol::{ApiError, ErrorCode};
 use tonic::{Code, Status};
@@ -16,12 +17,22 @@ use tracing::Instrument;
 
 use crate::connection::Peer;
 use crate::status::status;
-use crate::{DEPLOY_PATH, deadline, span};
+use crate::{deadline, span};
 
+/// The one call that may be larger than tonic's 4 MiB.
+pub(crate) const DEPLOY_PATH: &str = "/tidegate.admin.v1.PluginService/DeployPlugin";
 const MAX_METHOD_BYTES: usize = 64;
 
-pub(crate) async fn admit(State(node): State<Arc<Node>>, request: Request, next: Next) -> Response {
-    let span = span::start(&node, request.uri().path().trim_start_matches('/'), request.headers());
+pub(crate) async fn intercept(
+    State(node): State<Arc<Node>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let span = span::start(
+        &node.telemetry,
+        request.uri().path().trim_start_matches('/'),
+        request.headers(),
+    );
     let deadline = request.extensions().get().copied();
     let call = async {
         let outcome = run_as_caller(&node, request, next).await;
@@ -31,8 +42,8 @@ pub(crate) async fn admit(State(node): State<Arc<Node>>, request: Request, next:
     // A success has its status in the trailers instead.
     let mut failure = Status::from_header_map(response.headers());
     if let Some(too_large) = failure.take_if(|failure| is_too_large(failure)) {
-        let mended = failure.insert(Status::resource_exhausted(too_large.message()));
-        response = mended.clone().into_http();
+        let corrected = failure.insert(Status::resource_exhausted(too_large.message()));
+        response = corrected.clone().into_http();
     }
     span::finish(&span, failure.map_or(Code::Ok, |failure| failure.code()));
     response
@@ -48,8 +59,8 @@ async fn run_as_caller(node: &Node, request: Request, next: Next) -> Result<Resp
     let peer = head.extensions.get().ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?;
     let caller = identify(node, peer, head.uri.path(), &head.headers).await?;
     if head.uri.path() == DEPLOY_PATH {
-        // The node checks this too, but only after a stranger's 64 MiB have been read.
-        node.authorize_cluster(&caller, AclOperation::Alter)?;
+        // Refuse an unauthorized caller now, before up to 64 MiB of its upload are read.
+        node.plugin_admin.authorize_deploy(&caller)?;
     }
     head.extensions.insert(caller);
     Ok(next.run(Request::from_parts(head, body)).await)
@@ -72,17 +83,17 @@ async fn identify(
     let credentials = headers.get(header::AUTHORIZATION).map(basic_credentials);
     let fault = match (credentials, &peer.certified_principal) {
         (Some(Some((user, password))), _) => {
-            caller.log_in(node.log_in(&caller, &user, &password).await?);
+            caller.log_in(node.authenticator.log_in(&caller, &user, &password).await?);
             return Ok(caller);
         }
         (Some(None), _) => "the authorization header must be Basic base64(USER:PASSWORD)",
         (None, Some(principal)) => return Ok(Caller { principal: principal.clone(), ..caller }),
-        (None, None) if node.cluster().config.admin_listener.authenticates() => {
+        (None, None) if node.config.admin_listener.authenticates() => {
             "this port needs a login; give a user and a password"
         }
         (None, None) => return Ok(caller),
     };
-    node.refuse_login(&caller, "", fault).await;
+    node.authenticator.refuse_login(&caller, "", fault).await;
     Err(ErrorCode::SASL_AUTHENTICATION_FAILED.because(fault))
 }
 

@@ -13,7 +13,8 @@ pub(crate) trait Numbered: Copy + 'static {
 
     fn number(self) -> i32;
 
-    /// `None` for the unspecified value. Prost's own accessors would read an unknown one as that.
+    /// Returns `None` for the unspecified value, and refuses an unknown one. Prost's own accessors
+    /// would treat the two alike.
     fn from_field(number: i32, field: &str) -> Result<Option<Self>, ApiError> {
         match Self::ALL.iter().find(|value| value.number() == number) {
             None if number != 0 => {

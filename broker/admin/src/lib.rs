@@ -1,4 +1,5 @@
-//! The gRPC admin services: a thin face on the operations of a [`Node`].
+//! The gRPC admin services. They only translate: the services of a [`Node`] authorize and do the
+//! work.
 
 mod connection;
 mod deadline;
@@ -30,10 +31,9 @@ use tonic::server::NamedService;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 
+use crate::entry::DEPLOY_PATH;
 use crate::services::Services;
 
-/// The one call that may be larger than tonic's 4 MiB.
-const DEPLOY_PATH: &str = "/tidegate.admin.v1.PluginService/DeployPlugin";
 const MAX_CALLS_PER_CONNECTION: u32 = 64;
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -64,7 +64,7 @@ pub async fn serve(
     );
     let deploy = PluginServiceServer::new(services).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let guarded = (routes.into_axum_router().route_service(DEPLOY_PATH, deploy))
-        .route_layer(axum::middleware::from_fn_with_state(node, entry::admit));
+        .route_layer(axum::middleware::from_fn_with_state(node, entry::intercept));
 
     let reflection = || {
         tonic_reflection::server::Builder::configure()

@@ -1,16 +1,17 @@
 //! A call's span, as OpenTelemetry's conventions for gRPC servers describe it.
 
 use axum::http::HeaderMap;
-use opentelemetry::propagation::{Extractor, TextMapPropagator};
+use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::TraceContextExt;
+use opentelemetry_http::HeaderExtractor;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use tidegate_node::Node;
+use tidegate_node::Telemetry;
 use tonic::Code;
 use tracing::Span;
 use tracing::field::Empty;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-/// By their numbers.
+/// Indexed by gRPC status code.
 const CODE_NAMES: [&str; 17] = [
     "OK",
     "CANCELLED",
@@ -31,7 +32,7 @@ const CODE_NAMES: [&str; 17] = [
     "UNAUTHENTICATED",
 ];
 
-/// The others are the client's mistakes, which must not raise the server's error rate.
+/// The other codes are the client's mistakes, which must not raise the server's error rate.
 const SERVER_ERRORS: [Code; 6] = [
     Code::Unknown,
     Code::DeadlineExceeded,
@@ -42,9 +43,9 @@ const SERVER_ERRORS: [Code; 6] = [
 ];
 
 /// `method` is `PACKAGE.SERVICE/METHOD`.
-pub(crate) fn start(node: &Node, method: &str, headers: &HeaderMap) -> Span {
-    let parent = TraceContextPropagator::new().extract(&Headers(headers));
-    if !node.traces_call(parent.span().span_context()) {
+pub(crate) fn start(telemetry: &Telemetry, method: &str, headers: &HeaderMap) -> Span {
+    let parent = TraceContextPropagator::new().extract(&HeaderExtractor(headers));
+    if !telemetry.traces_call(parent.span().span_context()) {
         return Span::none();
     }
     let span = tracing::info_span!(
@@ -69,17 +70,5 @@ pub(crate) fn finish(span: &Span, code: Code) {
     span.record("rpc.response.status_code", name);
     if SERVER_ERRORS.contains(&code) {
         span.record("otel.status_code", "error").record("error.type", name);
-    }
-}
-
-struct Headers<'a>(&'a HeaderMap);
-
-impl Extractor for Headers<'_> {
-    fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name)?.to_str().ok()
-    }
-
-    fn keys(&self) -> Vec<&str> {
-        self.0.keys().map(|name| name.as_str()).collect()
     }
 }

@@ -2,38 +2,34 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::{CONSUMER_BYTE_RATE, Image, PRODUCER_BYTE_RATE, QuotaEntity, QuotaName};
 use tokio::time::Instant;
 
-use crate::{Caller, Node};
+use crate::caller::Caller;
 
 /// How much unused quota a client can save up.
 const BURST: Duration = Duration::from_secs(1);
-/// A consumer's longest pause, which stays under clients' request timeouts.
+/// The longest pause for a consumer. It stays under clients' request timeouts.
 const MAX_FETCH_PAUSE: Duration = Duration::from_secs(10);
-/// A producer's bytes have already come, so it pauses for its whole debt, up to this.
+/// The longest pause for a producer. Its bytes have already arrived, so it must pause for all of
+/// them.
 const MAX_PRODUCE_PAUSE: Duration = Duration::from_secs(300);
 const SHARDS: usize = 32;
-
-/// What is owed on each quota in use.
-#[derive(Default)]
-pub(crate) struct Buckets {
-    shards: [Mutex<HashMap<Bucket, Debt>>; SHARDS],
-    hasher: RandomState,
-}
 
 type Bucket = (&'static str, QuotaEntity);
 
 struct Debt {
-    /// When the bytes so far are paid for, at `rate`.
+    /// The time by which the bytes so far are paid for, at `rate`.
     paid: Instant,
     rate: f64,
 }
 
-/// The quota that binds one request.
+/// The quota that applies to one request.
 pub(crate) struct Quota<'a> {
     shard: &'a Mutex<HashMap<Bucket, Debt>>,
     bucket: Bucket,
@@ -42,24 +38,37 @@ pub(crate) struct Quota<'a> {
     max_pause: Duration,
 }
 
-impl Node {
+/// Tracks how far each client is over its quota.
+pub struct QuotaManager {
+    replicas: Arc<ReplicaManager>,
+    shards: [Mutex<HashMap<Bucket, Debt>>; SHARDS],
+    hasher: RandomState,
+}
+
+impl QuotaManager {
+    pub(crate) fn new(replicas: &Arc<ReplicaManager>) -> Arc<Self> {
+        Arc::new(Self {
+            replicas: replicas.clone(),
+            shards: Default::default(),
+            hasher: RandomState::new(),
+        })
+    }
+
     /// How long the caller must still pause for what it has produced, at its present quota.
     pub fn produce_pause(&self, caller: &Caller) -> Duration {
-        self.produce_quota(&self.cluster.replicas.image(), caller)
-            .map_or(Duration::ZERO, |it| it.owe(0))
+        self.for_produce(&self.replicas.image(), caller).map_or(Duration::ZERO, |it| it.charge(0))
     }
 
     /// Whether the caller's debt is so large that a produce request with a reply would be refused.
     pub fn is_produce_quota_overdrawn(&self, caller: &Caller) -> bool {
-        self.produce_quota(&self.cluster.replicas.image(), caller)
-            .is_some_and(|it| it.is_overdrawn())
+        self.for_produce(&self.replicas.image(), caller).is_some_and(|it| it.is_overdrawn())
     }
 
-    pub(crate) fn produce_quota(&self, image: &Image, caller: &Caller) -> Option<Quota<'_>> {
+    pub(crate) fn for_produce(&self, image: &Image, caller: &Caller) -> Option<Quota<'_>> {
         self.quota(image, caller, PRODUCER_BYTE_RATE, MAX_PRODUCE_PAUSE)
     }
 
-    pub(crate) fn fetch_quota(&self, image: &Image, caller: &Caller) -> Option<Quota<'_>> {
+    pub(crate) fn for_fetch(&self, image: &Image, caller: &Caller) -> Option<Quota<'_>> {
         self.quota(image, caller, CONSUMER_BYTE_RATE, MAX_FETCH_PAUSE)
     }
 
@@ -82,36 +91,37 @@ impl Node {
             user: own(entity.user, caller.user()),
             client_id: own(entity.client_id, &caller.client_id),
         };
-        let shard = &self.quotas.shards[self.quotas.hasher.hash_one(&entity) as usize % SHARDS];
+        let shard = &self.shards[self.hasher.hash_one(&entity) as usize % SHARDS];
         Some(Quota { shard, bucket: (key, entity), rate, max_pause })
     }
 }
 
 impl Quota<'_> {
-    /// What a client can save up.
+    /// The most unused quota that a client can save up.
     pub fn burst_bytes(&self) -> usize {
         (self.rate * BURST.as_secs_f64()) as usize
     }
 
-    /// Whether the debt outlasts the longest pause. Pauses alone cannot hold the rate then, so no
-    /// records may pass.
+    /// Whether the debt is longer than the longest pause. Pauses alone then cannot hold the client
+    /// to its rate, so the request must move no records.
     pub fn is_overdrawn(&self) -> bool {
-        self.owe(0) > self.max_pause
+        self.charge(0) > self.max_pause
     }
 
     /// Charges `bytes`, and returns how long the caller must pause, in milliseconds.
     pub fn throttle_ms(&self, bytes: usize) -> i32 {
-        self.owe(bytes).min(self.max_pause).as_millis() as i32
+        self.charge(bytes).min(self.max_pause).as_millis() as i32
     }
 
-    /// Adds `bytes` to the debt, and returns how long until it is down to the burst.
-    fn owe(&self, bytes: usize) -> Duration {
+    /// Adds `bytes` to the debt, and returns the time until the debt falls to the allowed burst.
+    fn charge(&self, bytes: usize) -> Duration {
         let (now, rate, mut buckets) = (Instant::now(), self.rate, self.shard.lock());
         if buckets.len() == buckets.capacity() {
             buckets.retain(|_, debt| debt.paid > now);
         }
         let debt = buckets.entry(self.bucket.clone()).or_insert(Debt { paid: now, rate });
-        // A raised quota pays off the earlier bytes sooner. A lowered one binds only new bytes.
+        // If the quota was raised, the earlier bytes are paid off sooner. If it was lowered, the
+        // new rate applies only to new bytes.
         let earlier = debt.paid.saturating_duration_since(now).mul_f64((debt.rate / rate).min(1.0));
         let owed = earlier + Duration::from_secs_f64(bytes as f64 / rate);
         *debt = Debt { paid: now + owed, rate };

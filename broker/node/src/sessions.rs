@@ -1,16 +1,16 @@
-//! Ends the sessions of a password once it is changed or its user is deleted.
+//! Tracks logins, and revokes one when its password is changed or its user is deleted.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tidegate_cluster::Cluster;
+use tidegate_cluster::{ReplicaManager, Tasks};
 use tidegate_metadata::Image;
 use tidegate_protocol::scram::ScramCredential;
 use tidegate_protocol::{ApiError, ErrorCode};
 use tokio_util::sync::CancellationToken;
 
-/// The proof of a login. It lasts as long as the credential that it was checked against.
+/// Proof of a login. It is valid as long as the credential that it was checked against.
 #[derive(Clone)]
 pub struct Authenticated {
     user: String,
@@ -46,35 +46,36 @@ fn revoked() -> ApiError {
         .because("the session has ended, because its password was changed or its user deleted")
 }
 
-pub(crate) struct Sessions {
-    cluster: Arc<Cluster>,
-    /// One entry for each current credential that has been logged in with.
+pub(crate) struct LoginSessions {
+    replicas: Arc<ReplicaManager>,
+    /// One entry for each current credential that someone has logged in with.
     in_use: Mutex<HashMap<(String, ScramCredential), Authenticated>>,
 }
 
-impl Sessions {
-    pub fn start(cluster: &Arc<Cluster>) -> Arc<Self> {
-        let sessions = Arc::new(Self { cluster: cluster.clone(), in_use: Mutex::default() });
-        cluster.tasks.spawn(sessions.clone().follow_users());
-        sessions
+impl LoginSessions {
+    pub fn start(replicas: &Arc<ReplicaManager>, tasks: &Tasks) -> Arc<Self> {
+        let service = Arc::new(Self { replicas: replicas.clone(), in_use: Mutex::default() });
+        tasks.spawn(service.clone().follow_users());
+        service
     }
 
     /// Fails if the credential was replaced while the password was being checked.
     pub fn open(&self, user: &str, credential: ScramCredential) -> Result<Authenticated, ApiError> {
         let key = (user.to_owned(), credential.clone());
         let login = Authenticated { user: user.into(), credential, revoked: Default::default() };
-        // Checked under the lock, so that `follow_users` sees the entry after any later change.
+        // Check while holding the lock. If the credential changes after this check, `follow_users`
+        // is then sure to find the new entry.
         let mut in_use = self.in_use.lock();
-        login.check(&self.cluster.replicas.image())?;
+        login.check(&self.replicas.image())?;
         let shared = in_use.entry(key).or_insert_with(|| login.clone());
         Ok(Authenticated { revoked: shared.revoked.child_token(), ..login })
     }
 
     async fn follow_users(self: Arc<Self>) {
-        let mut revisions = self.cluster.replicas.revisions();
+        let mut revisions = self.replicas.revisions();
         while revisions.changed().await.is_ok() {
             let mut in_use = self.in_use.lock();
-            let image = self.cluster.replicas.image();
+            let image = self.replicas.image();
             for (_, login) in in_use.extract_if(|_, login| login.check(&image).is_err()) {
                 login.revoked.cancel();
             }

@@ -2,10 +2,12 @@
 
 mod api;
 mod connection;
+mod error;
 mod listener;
 mod peers;
 mod sasl;
 mod send_buffer;
+mod shared;
 mod subject;
 mod tls;
 mod transport;

@@ -10,19 +10,16 @@ use parking_lot::Mutex;
 use tidegate_metadata::config::Listener;
 use tidegate_node::Node;
 use tokio::net::{TcpListener, TcpStream};
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::TlsAcceptor;
-use crate::connection::{Connection, RequestMemory, Spool};
+use crate::connection::Connection;
+use crate::shared::Shared;
 use crate::transport::Transport;
 
-/// What all of a broker's Kafka listeners share.
+/// All of a broker's Kafka listeners. The limits on connections apply to them together.
 pub struct KafkaServer {
-    pub(crate) node: Arc<Node>,
-    pub(crate) request_memory: RequestMemory,
-    pub(crate) spool: Spool,
-    pub(crate) draining: CancellationToken,
+    shared: Arc<Shared>,
     max_connections: usize,
     connections_by_address: Mutex<HashMap<IpAddr, usize>>,
     connections: TaskTracker,
@@ -30,23 +27,13 @@ pub struct KafkaServer {
 
 impl KafkaServer {
     pub fn new(node: Arc<Node>) -> Arc<Self> {
-        let config = node.config();
+        let config = &node.config.broker;
         let open_files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
         let max_connections = (config.max_connections as u64)
             .min(open_files.map_or(u64::MAX, connections_within))
             as usize;
-        let request_memory = RequestMemory::new(
-            config.queued_request_bytes as usize,
-            config.request_max_bytes as usize,
-        );
-        let free_bytes = node.disk_space().map(|(_, free)| free);
-        let spool = Spool::new(node.cluster().folder.path(), free_bytes);
-        let draining = CancellationToken::new();
         Arc::new(Self {
-            node,
-            request_memory,
-            spool,
-            draining,
+            shared: Shared::new(node),
             max_connections,
             connections_by_address: Mutex::default(),
             connections: TaskTracker::new(),
@@ -61,16 +48,16 @@ impl KafkaServer {
         tls: Option<TlsAcceptor>,
     ) {
         let (server, listener, tls) = (self.clone(), Arc::new(listener), tls.map(Arc::new));
-        tokio::spawn(self.draining.clone().run_until_cancelled_owned(async move {
+        tokio::spawn(self.shared.draining.clone().run_until_cancelled_owned(async move {
             loop {
                 let (socket, peer) = accept(&port).await;
-                match Admitted::new(&server, peer.ip().to_canonical()) {
-                    Some(admitted) => drop(server.connections.spawn(admitted.serve(
+                match ConnectionSlot::new(&server, peer.ip().to_canonical()) {
+                    Some(slot) => drop(server.connections.spawn(slot.serve(
                         socket,
                         listener.clone(),
                         tls.clone(),
                     ))),
-                    None => server.node.metrics().refused_connections.add(1),
+                    None => server.shared.metrics().refused_connections.add(1),
                 }
             }
         }));
@@ -78,7 +65,7 @@ impl KafkaServer {
 
     /// Stops accepting and reading, and waits up to `limit` for the replies that are owed.
     pub async fn drain(&self, limit: Duration) {
-        self.draining.cancel();
+        self.shared.draining.cancel();
         self.connections.close();
         if tokio::time::timeout(limit, self.connections.wait()).await.is_err() {
             tracing::warn!(
@@ -89,13 +76,15 @@ impl KafkaServer {
     }
 }
 
-/// The store takes half of the descriptors. The other ports, peers and the runtime need some too.
+/// Storage takes half of the file descriptors. The other ports, peers and the runtime need some
+/// too.
 fn connections_within(open_files: u64) -> u64 {
     const MOST_RESERVED: u64 = 1024;
     open_files / 2 - (open_files / 10).min(MOST_RESERVED)
 }
 
-/// The next connection. A failure, such as running out of descriptors, is logged and waited out.
+/// Accepts the next connection. After a failure, such as running out of file descriptors, it logs,
+/// pauses and tries again.
 pub async fn accept(port: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match port.accept().await {
@@ -109,19 +98,19 @@ pub async fn accept(port: &TcpListener) -> (TcpStream, SocketAddr) {
     }
 }
 
-/// A connection's place within the limits.
-struct Admitted {
+/// Counts one connection against the limits, until it is dropped.
+struct ConnectionSlot {
     server: Arc<KafkaServer>,
     address: IpAddr,
 }
 
-impl Admitted {
+impl ConnectionSlot {
     fn new(server: &Arc<KafkaServer>, address: IpAddr) -> Option<Self> {
         let (mut by_address, total) =
-            (server.connections_by_address.lock(), &server.node.metrics().connections);
+            (server.connections_by_address.lock(), &server.shared.metrics().connections);
         let own = by_address.get(&address).copied().unwrap_or(0);
         if total.load(Ordering::Relaxed) as usize >= server.max_connections
-            || own >= server.node.config().max_connections_per_ip as usize
+            || own >= server.shared.node.config.broker.max_connections_per_ip as usize
         {
             return None;
         }
@@ -141,13 +130,22 @@ impl Admitted {
             Some(tls) => match Box::pin(tls.accept(socket)).await {
                 Ok((stream, principal)) => (Transport::Tls(Box::new(stream)), principal),
                 Err(error) => {
-                    let node = &self.server.node;
-                    return node.note_failed_handshake(self.address, &listener.name, &error);
+                    let node = &self.server.shared.node;
+                    return node.authenticator.note_failed_handshake(
+                        self.address,
+                        &listener.name,
+                        &error,
+                    );
                 }
             },
         };
-        let connection =
-            Connection::new(self.server.clone(), listener, transport, self.address, principal);
+        let connection = Connection::new(
+            self.server.shared.clone(),
+            listener,
+            transport,
+            self.address,
+            principal,
+        );
         match connection.run().await {
             Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
                 tracing::info!(client = %self.address, "closing the connection: {error}")
@@ -158,13 +156,13 @@ impl Admitted {
     }
 }
 
-impl Drop for Admitted {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
         let mut by_address = self.server.connections_by_address.lock();
         if let Some(own @ 2..) = by_address.remove(&self.address) {
             by_address.insert(self.address, own - 1);
         }
-        self.server.node.metrics().connections.fetch_sub(1, Ordering::Relaxed);
+        self.server.shared.metrics().connections.fetch_sub(1, Ordering::Relaxed);
     }
 }
 

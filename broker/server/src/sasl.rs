@@ -2,13 +2,13 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use tidegate_node::{Caller, Node};
+use tidegate_node::{Authenticator, Caller};
 use tidegate_protocol::scram::{ScramCredential, ScramMechanism, attribute, secure_random};
 use tidegate_protocol::{ApiError, ErrorCode};
 
 #[derive(Default)]
 pub(crate) enum Login {
-    /// The listener asks for none, or it has succeeded.
+    /// The login has succeeded, or the listener needs none.
     Done,
     AwaitingHandshake,
     Plain,
@@ -36,7 +36,7 @@ impl Login {
     /// Takes the client's next token and gives the answer. The last step logs `caller` in.
     pub async fn step(
         &mut self,
-        node: &Node,
+        authenticator: &Authenticator,
         caller: &mut Caller,
         token: &[u8],
     ) -> Result<String, ApiError> {
@@ -44,19 +44,19 @@ impl Login {
         let (next, answer) = match std::mem::take(self) {
             Self::Plain => match token.split('\0').collect::<Vec<_>>()[..] {
                 [acting_as, user, password] if acting_as.is_empty() || acting_as == user => {
-                    caller.log_in(node.log_in(caller, user, password).await?);
+                    caller.log_in(authenticator.log_in(caller, user, password).await?);
                     (Self::Done, String::new())
                 }
                 _ => {
                     let reason = "the PLAIN token is malformed, or asks to act as another user";
-                    node.refuse_login(caller, "", reason).await;
+                    authenticator.refuse_login(caller, "", reason).await;
                     return Err(failed(reason));
                 }
             },
             Self::ScramFirst(mechanism) => {
-                let Some((challenge, answer)) = challenge(node, mechanism, token) else {
+                let Some((challenge, answer)) = challenge(authenticator, mechanism, token) else {
                     let reason = "the first SCRAM message is malformed";
-                    node.refuse_login(caller, "", reason).await;
+                    authenticator.refuse_login(caller, "", reason).await;
                     return Err(failed(reason));
                 };
                 (Self::ScramFinal(Box::new(challenge)), answer)
@@ -64,11 +64,11 @@ impl Login {
             Self::ScramFinal(challenge) => {
                 let mechanism = challenge.credential.mechanism;
                 let Some(answer) = challenge.verify(token) else {
-                    node.refuse_password(caller, &challenge.user, mechanism).await;
+                    authenticator.refuse_password(caller, &challenge.user, mechanism).await;
                     let name = mechanism.name();
                     return Err(failed(&format!("invalid credentials with SASL mechanism {name}")));
                 };
-                caller.log_in(node.open_session(&challenge.user, challenge.credential)?);
+                caller.log_in(authenticator.open_session(&challenge.user, challenge.credential)?);
                 (Self::Done, answer)
             }
             Self::Done => {
@@ -77,7 +77,7 @@ impl Login {
             }
             Self::AwaitingHandshake | Self::Failed => {
                 let reason = "SaslHandshake comes first";
-                node.refuse_login(caller, "", reason).await;
+                authenticator.refuse_login(caller, "", reason).await;
                 return Err(ErrorCode::ILLEGAL_SASL_STATE.because(reason));
             }
         };
@@ -86,7 +86,11 @@ impl Login {
     }
 }
 
-fn challenge(node: &Node, mechanism: ScramMechanism, first: &str) -> Option<(Challenge, String)> {
+fn challenge(
+    authenticator: &Authenticator,
+    mechanism: ScramMechanism,
+    first: &str,
+) -> Option<(Challenge, String)> {
     let [binding, acting_as, bare] = first.splitn(3, ',').collect::<Vec<_>>()[..] else {
         return None;
     };
@@ -97,7 +101,7 @@ fn challenge(node: &Node, mechanism: ScramMechanism, first: &str) -> Option<(Cha
         return None;
     }
     let user = name.replace("=2C", ",").replace("=3D", "=");
-    let credential = node.scram_credential(&user, Some(mechanism));
+    let credential = authenticator.scram_credential(&user, Some(mechanism));
     let nonce = format!("{}{}", attribute(bare, 'r')?, STANDARD.encode(secure_random::<18>()));
     let answer =
         format!("r={nonce},s={},i={}", STANDARD.encode(&credential.salt), credential.iterations);
@@ -111,10 +115,10 @@ impl Challenge {
         let (unproven, proof) = last.rsplit_once(",p=")?;
         let transcript = format!("{},{unproven}", self.transcript);
         // librdkafka before 2.6.1 puts its own nonce in front of the joint one, and Kafka lets it.
-        let is_sound = attribute(unproven, 'r')?.ends_with(&self.nonce)
+        let is_valid = attribute(unproven, 'r')?.ends_with(&self.nonce)
             && attribute(unproven, 'c')? == self.binding
             && self.credential.matches_proof(&STANDARD.decode(proof).ok()?, &transcript);
-        is_sound.then(|| {
+        is_valid.then(|| {
             format!("v={}", STANDARD.encode(self.credential.server_signature(&transcript)))
         })
     }

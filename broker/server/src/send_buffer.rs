@@ -28,10 +28,11 @@ thread_local! {
 #[derive(Default)]
 pub(crate) struct SendBuffer {
     pub bytes: Vec<u8>,
-    /// Each goes at its position in `bytes`. The positions never fall.
+    /// Each chunk is sent at its position in `bytes`. The positions are in ascending order.
     splices: Vec<(usize, Chunk)>,
-    /// Set by a send that did not finish. Whatever followed it would land inside its frame.
-    is_torn: bool,
+    /// Set by a send that did not finish. Anything sent after that would land in the middle of a
+    /// frame.
+    is_interrupted: bool,
 }
 
 impl SendBuffer {
@@ -43,29 +44,29 @@ impl SendBuffer {
         self.bytes.is_empty()
     }
 
-    /// Fails if the peer takes nothing for as long as `patience`.
-    pub async fn send(&mut self, transport: &mut Transport, patience: Duration) -> io::Result<()> {
-        if std::mem::replace(&mut self.is_torn, true) {
+    /// Fails if the peer accepts no bytes for as long as `timeout`.
+    pub async fn send(&mut self, transport: &mut Transport, timeout: Duration) -> io::Result<()> {
+        if std::mem::replace(&mut self.is_interrupted, true) {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
         if self.splices.is_empty() {
-            write(transport, &self.bytes, patience).await?;
+            write(transport, &self.bytes, timeout).await?;
         } else {
-            self.send_spliced(transport, patience).await?;
+            self.send_spliced(transport, timeout).await?;
         }
-        self.is_torn = false;
+        self.is_interrupted = false;
         self.bytes.clear();
         self.bytes.shrink_to(KEPT_BYTES);
         match transport {
             Transport::Plain(_) => Ok(()),
-            Transport::Tls(stream) => patiently(patience, stream.flush()).await,
+            Transport::Tls(stream) => with_timeout(timeout, stream.flush()).await,
         }
     }
 
     async fn send_spliced(
         &mut self,
         transport: &mut Transport,
-        patience: Duration,
+        timeout: Duration,
     ) -> io::Result<()> {
         let (mut gathered, mut done, mut is_corked) = (SPARE.take(), 0, false);
         for (position, chunk) in std::mem::take(&mut self.splices) {
@@ -78,29 +79,29 @@ impl SendBuffer {
                     if !std::mem::replace(&mut is_corked, true) {
                         cork(socket, Cork::In)?;
                     }
-                    write(transport, &gathered, patience).await?;
+                    write(transport, &gathered, timeout).await?;
                     gathered.clear();
-                    send_file(transport, &range, patience).await?;
+                    send_file(transport, &range, timeout).await?;
                 }
                 (Chunk::File(range), _) => {
                     for warm in pieces(&range, WARM_BYTES) {
                         warm.warm().await.map_err(unreadable)?;
                         for piece in pieces(&warm, GATHER_BYTES) {
                             piece.copy_to(&mut gathered).map_err(unreadable)?;
-                            write_if_full(transport, &mut gathered, patience).await?;
+                            write_if_full(transport, &mut gathered, timeout).await?;
                         }
                     }
                 }
                 (Chunk::Memory(bytes), _) => {
                     for piece in bytes.chunks(GATHER_BYTES) {
                         gathered.extend_from_slice(piece);
-                        write_if_full(transport, &mut gathered, patience).await?;
+                        write_if_full(transport, &mut gathered, timeout).await?;
                     }
                 }
             }
         }
         gathered.extend_from_slice(&self.bytes[done..]);
-        write(transport, &gathered, patience).await?;
+        write(transport, &gathered, timeout).await?;
         gathered.clear();
         gathered.shrink_to(GATHER_BYTES * 2);
         SPARE.set(gathered);
@@ -115,7 +116,7 @@ fn pieces(range: &FileRange, most: usize) -> impl Iterator<Item = FileRange> {
     (0..range.len).step_by(most).map(move |skip| range.slice(skip, most.min(range.len - skip)))
 }
 
-async fn send_file(transport: &Transport, range: &FileRange, patience: Duration) -> io::Result<()> {
+async fn send_file(transport: &Transport, range: &FileRange, timeout: Duration) -> io::Result<()> {
     let Transport::Plain(socket) = transport else { return Err(io::ErrorKind::Unsupported.into()) };
     for piece in pieces(range, WARM_BYTES) {
         piece.warm().await.map_err(unreadable)?;
@@ -123,7 +124,7 @@ async fn send_file(transport: &Transport, range: &FileRange, patience: Duration)
         while sent < piece.len {
             let sending =
                 socket.async_io(Interest::WRITABLE, || piece.send_to(socket.as_fd(), sent));
-            sent += progress(patiently(patience, sending).await?)?;
+            sent += progress(with_timeout(timeout, sending).await?)?;
         }
     }
     Ok(())
@@ -132,18 +133,18 @@ async fn send_file(transport: &Transport, range: &FileRange, patience: Duration)
 async fn write_if_full(
     transport: &mut Transport,
     gathered: &mut Vec<u8>,
-    patience: Duration,
+    timeout: Duration,
 ) -> io::Result<()> {
     if gathered.len() >= GATHER_BYTES {
-        write(transport, gathered, patience).await?;
+        write(transport, gathered, timeout).await?;
         gathered.clear();
     }
     Ok(())
 }
 
-async fn write(transport: &mut Transport, mut bytes: &[u8], patience: Duration) -> io::Result<()> {
+async fn write(transport: &mut Transport, mut bytes: &[u8], timeout: Duration) -> io::Result<()> {
     while !bytes.is_empty() {
-        bytes = &bytes[progress(patiently(patience, transport.write(bytes)).await?)?..];
+        bytes = &bytes[progress(with_timeout(timeout, transport.write(bytes)).await?)?..];
     }
     Ok(())
 }
@@ -152,15 +153,15 @@ fn progress(sent: usize) -> io::Result<usize> {
     if sent == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(sent) }
 }
 
-async fn patiently<T>(
-    patience: Duration,
+async fn with_timeout<T>(
+    timeout: Duration,
     work: impl Future<Output = io::Result<T>>,
 ) -> io::Result<T> {
     // Most writes go through at once, and need no timer.
     let mut work = std::pin::pin!(work);
     match futures_util::poll!(&mut work) {
         std::task::Poll::Ready(outcome) => outcome,
-        std::task::Poll::Pending => tokio::time::timeout(patience, work).await?,
+        std::task::Poll::Pending => tokio::time::timeout(timeout, work).await?,
     }
 }
 

@@ -6,7 +6,7 @@ use std::io;
 use x509_parser::asn1_rs::{Any, Tag, ToDer};
 use x509_parser::x509::{AttributeTypeAndValue, X509Name};
 
-/// Those of RFC 2253. Any other type is written as its OID, with its value in hex.
+/// The attribute keywords of RFC 2253. Any other type is written as its OID, with its value in hex.
 const KEYWORDS: [(&str, &str); 9] = [
     ("2.5.4.3", "CN"),
     ("2.5.4.6", "C"),

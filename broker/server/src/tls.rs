@@ -88,8 +88,8 @@ impl TlsAcceptor {
     }
 }
 
-/// In TLS 1.3 a client sends on before it learns that its certificate is refused. Closing with those
-/// bytes unread would reset the connection, and the client would never see the reason.
+/// In TLS 1.3, a client keeps sending before it learns that its certificate was refused. Closing
+/// with those bytes unread would reset the connection, and the client would never see the reason.
 async fn linger(socket: &mut TcpStream) -> io::Result<u64> {
     socket.shutdown().await?;
     tokio::io::copy(&mut socket.take(LINGER_BYTES), &mut tokio::io::sink()).await

@@ -1,13 +1,13 @@
 //! `AccessService`.
 
 use tidegate_metadata::{
-    Acl, AclFilter, AclOperation, CONSUMER_BYTE_RATE, Image, PRODUCER_BYTE_RATE, QuotaEntity,
-    QuotaName, Revised, UserEdit,
+    Acl, AclFilter, CONSUMER_BYTE_RATE, PRODUCER_BYTE_RATE, QuotaEntity, QuotaName, Revision,
 };
+use tidegate_node::{QuotaEntry, UserSummary};
 use tidegate_proto as proto;
 use tidegate_protocol::scram::ScramMechanism;
 
-use super::{Call, Outcome, asked_page, intent, not_found};
+use super::{Call, Outcome, asked_page, intent};
 use crate::enums::Numbered;
 use crate::page::page;
 use crate::status::required;
@@ -28,10 +28,9 @@ impl Call {
         &self,
         request: proto::ListUsersRequest,
     ) -> Outcome<proto::ListUsersResponse> {
-        let image = self.image_for_revisions();
-        let all = self.node.list_users(&self.caller)?.into_iter();
-        let all = all.map(|(name, known)| {
-            user(&image, name, known.into_iter().map(|(mechanism, _)| mechanism))
+        let all = self.node.user_admin.list(&self.caller)?.into_iter();
+        let all = all.map(|(name, UserSummary { credentials, revision })| {
+            user(name, revision, credentials.into_iter().map(|(mechanism, _)| mechanism))
         });
         let (users, next_page_token) = page(all, |it| it.name.clone(), asked_page!(request))?;
         Ok(proto::ListUsersResponse { users, next_page_token })
@@ -39,29 +38,20 @@ impl Call {
 
     async fn put_user(&self, request: proto::PutUserRequest) -> Outcome<proto::PutUserResponse> {
         let proto::PutUserRequest { name, password, validate_only, expected_revision } = request;
-        self.node
+        let revision = self
+            .node
+            .user_admin
             .set_password(&self.caller, &name, &password, expected_revision, intent(validate_only))
             .await?;
-        Ok(proto::PutUserResponse { user: Some(user(&self.image(), name, ScramMechanism::ALL)) })
+        Ok(proto::PutUserResponse { user: Some(user(name, revision, ScramMechanism::ALL)) })
     }
 
     async fn delete_user(
         &self,
         request: proto::DeleteUserRequest,
     ) -> Outcome<proto::DeleteUserResponse> {
-        self.node.authorize_cluster(&self.caller, AclOperation::Alter)?;
-        let (name, image) = (request.name, self.image());
-        let credentials = image.users.get(&name).ok_or_else(|| not_found("user", &name))?;
-        let edits = credentials.iter().map(|known| UserEdit::Remove(known.mechanism)).collect();
-        self.node
-            .alter_user(
-                &self.caller,
-                &name,
-                edits,
-                request.expected_revision,
-                intent(request.validate_only),
-            )
-            .await?;
+        let (expected, intent) = (request.expected_revision, intent(request.validate_only));
+        self.node.user_admin.delete(&self.caller, &request.name, expected, intent).await?;
         Ok(proto::DeleteUserResponse {})
     }
 
@@ -70,8 +60,7 @@ impl Call {
         mut request: proto::ListAclsRequest,
     ) -> Outcome<proto::ListAclsResponse> {
         let filter = filter(request.filter.take().unwrap_or_default())?;
-        let revision = self.image_for_revisions().revision_of(&Revised::Acls);
-        let all = self.node.list_acls(&self.caller, &filter)?;
+        let (all, revision) = self.node.acl_admin.list(&self.caller, &filter)?;
         let (acls, next_page_token) = page(all, Acl::clone, asked_page!(request))?;
         Ok(proto::ListAclsResponse {
             acls: acls.into_iter().map(acl_to_proto).collect(),
@@ -86,12 +75,8 @@ impl Call {
     ) -> Outcome<proto::CreateAclsResponse> {
         let acls = request.acls.into_iter().map(acl_from_proto).collect::<Outcome<_>>()?;
         self.node
-            .create_acls(
-                &self.caller,
-                acls,
-                request.expected_revision,
-                intent(request.validate_only),
-            )
+            .acl_admin
+            .create(&self.caller, acls, request.expected_revision, intent(request.validate_only))
             .await?;
         Ok(proto::CreateAclsResponse {})
     }
@@ -103,12 +88,8 @@ impl Call {
         let filter = filter(required(request.filter, "filter")?)?;
         let deleted = self
             .node
-            .delete_acls(
-                &self.caller,
-                filter,
-                request.expected_revision,
-                intent(request.validate_only),
-            )
+            .acl_admin
+            .delete(&self.caller, filter, request.expected_revision, intent(request.validate_only))
             .await?;
         Ok(proto::DeleteAclsResponse { deleted: deleted.into_iter().map(acl_to_proto).collect() })
     }
@@ -117,17 +98,15 @@ impl Call {
         &self,
         request: proto::ListQuotasRequest,
     ) -> Outcome<proto::ListQuotasResponse> {
-        let image = self.image_for_revisions();
-        let all = self.node.list_quotas(&self.caller)?;
-        let (found, next_page_token) =
-            page(all, |(entity, _)| entity.clone(), asked_page!(request))?;
+        let all = self.node.quota_admin.list(&self.caller)?;
+        let (found, next_page_token) = page(all, |it| it.entity.clone(), asked_page!(request))?;
         let name = |name| match name {
             QuotaName::Any => None,
             QuotaName::Default => Some(String::new()),
             QuotaName::Named(name) => Some(name),
         };
-        let quotas = found.into_iter().map(|(entity, rates)| proto::Quota {
-            revision: image.revision_of(&Revised::Quota(entity.clone())),
+        let quotas = found.into_iter().map(|QuotaEntry { entity, rates, revision }| proto::Quota {
+            revision,
             user: name(entity.user),
             client_id: name(entity.client_id),
             producer_byte_rate: rates.get(PRODUCER_BYTE_RATE).copied(),
@@ -149,7 +128,8 @@ impl Call {
             (CONSUMER_BYTE_RATE.into(), quota.consumer_byte_rate),
         ];
         self.node
-            .alter_quotas(
+            .quota_admin
+            .alter(
                 &self.caller,
                 entity,
                 rates.into(),
@@ -162,11 +142,10 @@ impl Call {
 }
 
 fn user(
-    image: &Image,
     name: String,
+    revision: Revision,
     mechanisms: impl IntoIterator<Item = ScramMechanism>,
 ) -> proto::User {
-    let revision = image.revision_of(&Revised::User(name.clone()));
     proto::User {
         name,
         revision,

@@ -1,6 +1,7 @@
 //! The part of `PluginService` that is about attachments.
 
-use tidegate_metadata::{AclOperation, Attachment, Coverage, Mode, Notice, OnError, Target};
+use tidegate_metadata::{Attachment, Coverage, Mode, Notice, OnError, Target};
+use tidegate_node::{MissingTopic, StoredAttachment};
 use tidegate_plugin_api::Limits;
 use tidegate_proto as proto;
 use tidegate_proto::attachment::Target as ProtoTarget;
@@ -15,10 +16,9 @@ impl Call {
         &self,
         request: proto::ListAttachmentsRequest,
     ) -> Outcome<proto::ListAttachmentsResponse> {
-        self.node.authorize_cluster(&self.caller, AclOperation::Describe)?;
-        let image = self.image();
-        let wanted = (image.attachments.values())
-            .filter(|it| request.plugin.is_empty() || it.plugin == request.plugin);
+        let all = self.node.attachment_admin.list(&self.caller)?;
+        let wanted =
+            all.iter().filter(|it| request.plugin.is_empty() || it.plugin == request.plugin);
         let (found, next_page_token) = page(wanted, |it| it.name.clone(), asked_page!(request))?;
         let attachments = found.into_iter().map(|attachment| to_proto(attachment)).collect();
         Ok(proto::ListAttachmentsResponse { attachments, next_page_token })
@@ -29,7 +29,7 @@ impl Call {
         request: proto::PutAttachmentRequest,
     ) -> Outcome<proto::PutAttachmentResponse> {
         let asked = required(request.attachment, "attachment")?;
-        let default_mode = self.node.default_mode(&self.caller, &asked.plugin)?;
+        let default_mode = self.node.attachment_admin.default_mode(&self.caller, &asked.plugin)?;
         let target = match asked.target {
             Some(ProtoTarget::Topic(name)) => Target::Topic(name),
             Some(ProtoTarget::TopicPattern(glob)) => Target::Pattern(glob),
@@ -54,21 +54,25 @@ impl Call {
             revision: 0,
         };
         let (expected, intent) = (request.expected_revision, intent(request.validate_only));
-        if !request.allow_missing_topic {
-            self.node.check_attached_topic(&attachment)?;
-        }
-        let replaced = self.image().attachments.get(&attachment.name).map(|it| to_proto(it));
-        self.node.put_attachment(&self.caller, attachment.clone(), expected, intent).await?;
-        attachment.revision =
-            self.image().attachments.get(&attachment.name).map_or(0, |it| it.revision);
-        let Coverage { topics, near_misses } = self.node.coverage(&self.caller, &attachment.target);
+        let missing_topic =
+            if request.allow_missing_topic { MissingTopic::Allow } else { MissingTopic::Refuse };
+        let putting = self.node.attachment_admin.put(
+            &self.caller,
+            attachment.clone(),
+            missing_topic,
+            expected,
+            intent,
+        );
+        let StoredAttachment { revision, replaced, coverage } = putting.await?;
+        attachment.revision = revision;
+        let Coverage { topics, near_misses } = coverage;
         let [topics, near_misses] =
             [topics, near_misses].map(|it| it.iter().map(ToString::to_string).collect());
         Ok(proto::PutAttachmentResponse {
             attachment: Some(to_proto(&attachment)),
             topics,
             near_misses,
-            replaced,
+            replaced: replaced.as_deref().map(to_proto),
         })
     }
 
@@ -77,7 +81,7 @@ impl Call {
         request: proto::DeleteAttachmentRequest,
     ) -> Outcome<proto::DeleteAttachmentResponse> {
         let (expected, intent) = (request.expected_revision, intent(request.validate_only));
-        self.node.delete_attachment(&self.caller, &request.name, expected, intent).await?;
+        self.node.attachment_admin.delete(&self.caller, &request.name, expected, intent).await?;
         Ok(proto::DeleteAttachmentResponse {})
     }
 }

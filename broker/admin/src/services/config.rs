@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use tidegate_metadata::Revised;
 use tidegate_metadata::config::{ConfigEdit, Described};
 use tidegate_node::ConfigChange;
 use tidegate_proto as proto;
@@ -21,11 +20,13 @@ impl Call {
         &self,
         request: proto::GetBrokerConfigsRequest,
     ) -> Outcome<proto::GetBrokerConfigsResponse> {
-        let broker =
-            if request.cluster_defaults { NodeId::NONE } else { self.node.cluster().replicas.id() };
-        let revision = self.image_for_revisions().revision_of(&Revised::BrokerConfigs(broker));
-        let configs = configs(self.node.describe_broker_configs(&self.caller, broker)?);
-        Ok(proto::GetBrokerConfigsResponse { configs, revision })
+        let broker = if request.cluster_defaults {
+            NodeId::NONE
+        } else {
+            NodeId(self.node.config.broker.node_id)
+        };
+        let (described, revision) = self.node.config_admin.describe_broker(&self.caller, broker)?;
+        Ok(proto::GetBrokerConfigsResponse { configs: configs(described), revision })
     }
 
     async fn update_broker_configs(
@@ -35,7 +36,8 @@ impl Call {
         let broker = request.broker_id.map(NodeId).filter(|id| id.is_set()).unwrap_or_default();
         let (change, intent) = (edits(request.set, request.unset), intent(request.validate_only));
         self.node
-            .alter_broker_configs(&self.caller, broker, change, request.expected_revision, intent)
+            .config_admin
+            .alter_broker(&self.caller, broker, change, request.expected_revision, intent)
             .await?;
         Ok(proto::UpdateBrokerConfigsResponse {})
     }

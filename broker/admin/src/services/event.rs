@@ -1,12 +1,8 @@
 //! `EventService`.
 
-use std::cmp::Ordering;
-use std::sync::Arc;
-
 use futures_util::stream::{self, Stream, StreamExt};
-use tidegate_metadata::{AclOperation, Event, Image, Revision};
+use tidegate_metadata::Event;
 use tidegate_proto as proto;
-use tidegate_protocol::ErrorCode;
 
 use super::{Call, Outcome, asked_page};
 use crate::enums::Numbered;
@@ -22,10 +18,9 @@ impl Call {
         &self,
         request: proto::ListEventsRequest,
     ) -> Outcome<proto::ListEventsResponse> {
-        self.node.authorize_cluster(&self.caller, AclOperation::Describe)?;
-        let image = self.image();
-        // A revision's events are told apart by their place in it.
-        let keyed = after(&image, request.after_revision, true).scan((0, 0), |key, event| {
+        let all = self.node.audit_log.list(&self.caller, request.after_revision)?;
+        // One revision can have several events, so the page key also has the index among them.
+        let keyed = all.iter().scan((0, 0), |key, event| {
             *key = (event.revision, if key.0 == event.revision { key.1 + 1 } else { 0_u32 });
             Some((*key, event))
         });
@@ -38,56 +33,18 @@ impl Call {
         self,
         request: proto::WatchRequest,
     ) -> Outcome<impl Stream<Item = Outcome<proto::WatchResponse>> + use<>> {
-        let revision = request.after_revision.unwrap_or(self.image().revision);
-        let include_refused = request.include_refused;
-        self.next_change(revision, include_refused)?;
-        let changes = stream::try_unfold((self, revision), move |(call, seen)| async move {
-            let mut revisions = call.node.cluster().replicas.revisions();
-            loop {
-                if let Some(change) = call.next_change(seen, include_refused)? {
-                    let seen = change.revision;
-                    return Ok(Some((change, (call, seen))));
-                }
-                revisions.changed().await.map_err(|_| ErrorCode::BROKER_NOT_AVAILABLE)?;
-            }
+        let watch = self.node.audit_log.watch(
+            self.caller,
+            request.after_revision,
+            request.include_refused,
+        )?;
+        let revision = watch.revision();
+        let changes = stream::try_unfold(watch, |mut watch| async move {
+            let events = watch.next_events().await?.iter().map(|event| to_proto(event)).collect();
+            Ok(Some((proto::WatchResponse { revision: watch.revision(), events }, watch)))
         });
         Ok(stream::iter([Ok(proto::WatchResponse { revision, events: Vec::new() })]).chain(changes))
     }
-
-    /// Authorizes each time, so that a watcher who loses the right stops seeing changes.
-    fn next_change(
-        &self,
-        seen: Revision,
-        include_refused: bool,
-    ) -> Outcome<Option<proto::WatchResponse>> {
-        self.node.authorize_cluster(&self.caller, AclOperation::Describe)?;
-        let image = self.image();
-        if seen < image.events_forgotten_through {
-            return Err(ErrorCode::OFFSET_OUT_OF_RANGE.because(format!(
-                "the events up to revision {} are forgotten; list again, and watch from there",
-                image.events_forgotten_through
-            )));
-        }
-        Ok(after(&image, seen, include_refused).next().map(|&Event { revision, .. }| {
-            let events =
-                after(&image, seen, include_refused).take_while(|event| event.revision == revision);
-            proto::WatchResponse { revision, events: events.map(to_proto).collect() }
-        }))
-    }
-}
-
-/// The events after `revision`, oldest first.
-fn after(image: &Image, revision: Revision, include_refused: bool) -> impl Iterator<Item = &Event> {
-    let [mut changes, mut refusals] = [&image.events, &image.refusals].map(|events| {
-        let side = |event: &Arc<Event>| event.revision.cmp(&revision).then(Ordering::Less);
-        let (Ok(start) | Err(start)) = events.binary_search_by(side);
-        (start..events.len()).map(move |index| &*events[index]).peekable()
-    });
-    std::iter::from_fn(move || {
-        let next_change = changes.peek().map_or(Revision::MAX, |change| change.revision);
-        let refusal = refusals.next_if(|it| include_refused && it.revision < next_change);
-        refusal.or_else(|| changes.next())
-    })
 }
 
 fn to_proto(event: &Event) -> proto::Event {

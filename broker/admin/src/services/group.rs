@@ -21,13 +21,13 @@ impl Call {
         &self,
         request: proto::ListGroupsRequest,
     ) -> Outcome<proto::ListGroupsResponse> {
-        let all = self.node.all_groups(&self.caller).await?.into_iter().map(group);
+        let all = self.node.group_admin.list(&self.caller).await?.into_iter().map(group);
         let (groups, next_page_token) = page(all, |it| it.name.clone(), asked_page!(request))?;
         Ok(proto::ListGroupsResponse { groups, next_page_token })
     }
 
     async fn get_group(&self, request: proto::GetGroupRequest) -> Outcome<proto::GetGroupResponse> {
-        let report = self.node.group_report(&self.caller, &request.name).await?;
+        let report = self.node.group_admin.describe(&self.caller, &request.name).await?;
         let members = report.members.into_iter().map(|member| proto::GroupMember {
             member_id: member.member_id,
             instance_id: member.instance_id,
@@ -63,7 +63,8 @@ impl Call {
         };
         let moved = self
             .node
-            .reset_group_offsets(&self.caller, reset, intent(request.validate_only))
+            .group_admin
+            .reset_offsets(&self.caller, reset, intent(request.validate_only))
             .await?;
         Ok(proto::ResetGroupOffsetsResponse { offsets: moved.iter().map(offset).collect() })
     }
@@ -72,7 +73,10 @@ impl Call {
         &self,
         request: proto::DeleteGroupRequest,
     ) -> Outcome<proto::DeleteGroupResponse> {
-        self.node.delete_group(&self.caller, &request.name, intent(request.validate_only)).await?;
+        self.node
+            .group_admin
+            .delete(&self.caller, &request.name, intent(request.validate_only))
+            .await?;
         Ok(proto::DeleteGroupResponse {})
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
-use tidegate_metadata::{Image, Intent};
+use tidegate_metadata::Intent;
 use tidegate_node::{Caller, Node};
 use tidegate_protocol::{ApiError, ErrorCode};
 use tokio_util::sync::CancellationToken;
@@ -74,8 +74,8 @@ impl Services {
         Ok((Call { node: self.node.clone(), caller }, message))
     }
 
-    /// A stream ends in an error when the broker stops, so that its reader resumes it, and when the
-    /// caller's password is no longer valid.
+    /// Ends a stream with an error when the broker stops, so that the client resumes it elsewhere.
+    /// It also does so when the caller's password is no longer valid.
     fn stream<T: Send + 'static>(
         &self,
         caller: Caller,
@@ -91,22 +91,10 @@ impl Services {
                 error = caller.until_revoked() => return Err(error),
                 item = items.next() => item.transpose()?,
             };
-            services.node.check_session(&caller)?;
+            services.node.authenticator.check_session(&caller)?;
             Ok(item.map(|item| (item, (items, services, caller))))
         });
         Ok(Response::new(guarded.map(|item| item.map_err(status)).boxed()))
-    }
-}
-
-impl Call {
-    fn image(&self) -> Arc<Image> {
-        self.node.cluster().replicas.image()
-    }
-
-    /// Take it before the values are read. If a change falls between the two, the revisions are
-    /// then too old and a write that expects them fails, where too new ones would let it through.
-    fn image_for_revisions(&self) -> Arc<Image> {
-        self.image()
     }
 }
 
@@ -117,10 +105,6 @@ fn intent(validate_only: bool) -> Intent {
 /// A number that Kafka's type cannot hold stays too large, rather than turning negative.
 fn count(number: u32) -> i32 {
     number.try_into().unwrap_or(i32::MAX)
-}
-
-fn not_found(kind: &str, name: &str) -> ApiError {
-    ErrorCode::RESOURCE_NOT_FOUND.because(format!("there is no {kind} {name:?}"))
 }
 
 /// The size and the token of the page that a request asks for.

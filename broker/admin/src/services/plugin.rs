@@ -35,7 +35,7 @@ impl Call {
         &self,
         request: proto::ListPluginsRequest,
     ) -> Outcome<proto::ListPluginsResponse> {
-        let all = self.node.list_plugins(&self.caller)?.into_iter().map(to_proto);
+        let all = self.node.plugin_admin.list(&self.caller)?.into_iter().map(to_proto);
         let (plugins, next_page_token) = page(all, |it| it.name.clone(), asked_page!(request))?;
         Ok(proto::ListPluginsResponse { plugins, next_page_token })
     }
@@ -44,7 +44,7 @@ impl Call {
         &self,
         request: proto::GetPluginRequest,
     ) -> Outcome<proto::GetPluginResponse> {
-        let report = self.node.describe_plugin(&self.caller, &request.name).await?;
+        let report = self.node.plugin_inspector.describe(&self.caller, &request.name).await?;
         let attachments = report.attachments.into_iter().map(|(attached, usage)| AttachmentUse {
             attachment: Some(attachment::to_proto(&attached)),
             stats: stats(usage),
@@ -61,7 +61,7 @@ impl Call {
             attachments: attachments.collect(),
             views: views.collect(),
             violations: report.violations.into_iter().map(violation).collect(),
-            notices: attachment::notices(report.notices),
+            notices: attachment::notices(report.warnings),
         })
     }
 
@@ -70,7 +70,7 @@ impl Call {
         request: proto::DeployPluginRequest,
     ) -> Outcome<proto::DeployPluginResponse> {
         let proto::DeployPluginRequest { name, module, validate_only, expected_revision } = request;
-        let deploying = self.node.deploy_plugin(
+        let deploying = self.node.plugin_admin.deploy(
             &self.caller,
             &name,
             module.into(),
@@ -85,7 +85,7 @@ impl Call {
         request: proto::GetModuleRequest,
     ) -> Outcome<proto::GetModuleResponse> {
         let module =
-            self.node.plugin_module(&self.caller, &request.plugin, request.version).await?;
+            self.node.plugin_admin.module(&self.caller, &request.plugin, request.version).await?;
         Ok(proto::GetModuleResponse { module: module.into() })
     }
 
@@ -95,7 +95,7 @@ impl Call {
     ) -> Outcome<proto::RollbackPluginResponse> {
         let proto::RollbackPluginRequest { name, version, validate_only, expected_revision } =
             request;
-        let rolling = self.node.rollback_plugin(
+        let rolling = self.node.plugin_admin.rollback(
             &self.caller,
             &name,
             version,
@@ -111,7 +111,7 @@ impl Call {
     ) -> Outcome<proto::SetPluginDisabledResponse> {
         let proto::SetPluginDisabledRequest { name, disabled, validate_only, expected_revision } =
             request;
-        let setting = self.node.set_plugin_disabled(
+        let setting = self.node.plugin_admin.set_disabled(
             &self.caller,
             &name,
             disabled,
@@ -126,7 +126,7 @@ impl Call {
         request: proto::DeletePluginRequest,
     ) -> Outcome<proto::DeletePluginResponse> {
         let (expected, intent) = (request.expected_revision, intent(request.validate_only));
-        self.node.delete_plugin(&self.caller, &request.name, expected, intent).await?;
+        self.node.plugin_admin.delete(&self.caller, &request.name, expected, intent).await?;
         Ok(proto::DeletePluginResponse {})
     }
 
@@ -135,15 +135,19 @@ impl Call {
         request: proto::StreamPluginLogsRequest,
     ) -> Outcome<impl Stream<Item = Outcome<proto::StreamPluginLogsResponse>> + use<>> {
         let mut cursor = LogCursor::default();
-        let recent = self.node.plugin_logs(&self.caller, &request.plugin, &mut cursor).await?;
+        let recent =
+            self.node.plugin_inspector.logs(&self.caller, &request.plugin, &mut cursor).await?;
         let later =
             stream::try_unfold((self, request, cursor), async |(call, request, mut cursor)| {
                 if !request.follow {
                     return Ok(None);
                 }
                 tokio::time::sleep(FOLLOW_INTERVAL).await;
-                let lines =
-                    call.node.plugin_logs(&call.caller, &request.plugin, &mut cursor).await?;
+                let lines = call
+                    .node
+                    .plugin_inspector
+                    .logs(&call.caller, &request.plugin, &mut cursor)
+                    .await?;
                 Outcome::Ok(Some((lines, (call, request, cursor))))
             });
         let each = |lines: Vec<LogLine>| stream::iter(lines).map(|line| Ok(log_line(line)));

@@ -1,12 +1,12 @@
 //! `TopicService`.
 
-use tidegate_metadata::{AclOperation, Image, ResourceType, Topic, is_internal_topic};
-use tidegate_node::{CreatedTopic, TopicAlteration, TopicSpec};
+use tidegate_metadata::is_internal_topic;
+use tidegate_node::{CreatedTopic, TopicAlteration, TopicReport, TopicSpec, TopicSummary};
 use tidegate_proto as proto;
-use tidegate_protocol::{ErrorCode, NodeId};
+use tidegate_protocol::NodeId;
 
 use super::config::{configs, edits};
-use super::{Call, Outcome, asked_page, attachment, count, intent, not_found};
+use super::{Call, Outcome, asked_page, attachment, count, intent};
 use crate::page::page;
 
 service!(topic_service_server::TopicService {
@@ -22,21 +22,21 @@ impl Call {
         &self,
         request: proto::ListTopicsRequest,
     ) -> Outcome<proto::ListTopicsResponse> {
-        let image = self.image();
-        let visible = (image.topics.values())
-            .filter(|topic| request.include_internal || !is_internal_topic(&topic.name))
-            .filter(|topic| self.may_describe(&topic.name));
+        let visible = self
+            .node
+            .topic_admin
+            .list(&self.caller)
+            .filter(|topic| request.include_internal || !is_internal_topic(&topic.name));
         let (topics, next_page_token) = page(visible, |it| it.name.clone(), asked_page!(request))?;
-        let topics = topics.into_iter().map(|topic| self.summary(topic)).collect();
+        let topics = topics.into_iter().map(to_proto).collect();
         Ok(proto::ListTopicsResponse { topics, next_page_token })
     }
 
     async fn get_topic(&self, request: proto::GetTopicRequest) -> Outcome<proto::GetTopicResponse> {
-        self.node.authorize_topic(&self.caller, AclOperation::Describe, &request.name)?;
-        let image = self.image();
-        let topic = find(&image, &request.name)?;
+        let TopicReport { summary: topic, partitions, views } =
+            self.node.topic_admin.describe(&self.caller, &request.name)?;
         let ids = |brokers: &[NodeId]| brokers.iter().map(|id| id.0).collect();
-        let partitions = (0..).zip(&topic.partitions).map(|(index, state)| proto::Partition {
+        let partitions = (0..).zip(&partitions).map(|(index, state)| proto::Partition {
             index,
             leader: state.leader.is_set().then_some(state.leader.0),
             leader_epoch: state.leader_epoch.0,
@@ -47,23 +47,25 @@ impl Call {
                 .collect(),
             repairs: state.repairs,
         });
-        let views =
-            image.views.values().filter(|it| it.topic == topic.name && self.may_describe(&it.name));
-        let described = self.node.describe_topic_configs(&self.caller, &topic.name);
-        let (attachments, notices) =
-            self.node.topic_rules(&self.caller, &topic.name).await.unwrap_or_default();
+        let described = self.node.config_admin.describe_topic(&self.caller, &topic.name);
+        let (attachments, notices) = self
+            .node
+            .attachment_admin
+            .of_topic(&self.caller, &topic.name)
+            .await
+            .unwrap_or_default();
         let records = match request.count_records {
-            true => Some(self.node.count_records(&self.caller, &topic.name).await?),
+            true => Some(self.node.offsets.count_records(&self.caller, &topic.name).await?),
             false => None,
         };
         Ok(proto::GetTopicResponse {
             attachments: attachments.iter().map(|it| attachment::to_proto(it)).collect(),
             notices: attachment::notices(notices),
             records,
-            topic: Some(self.summary(topic)),
+            topic: Some(to_proto(topic)),
             partitions: partitions.collect(),
             configs: described.map(configs).unwrap_or_default(),
-            views: views.map(|view| view.name.to_string()).collect(),
+            views: views.iter().map(ToString::to_string).collect(),
         })
     }
 
@@ -78,18 +80,17 @@ impl Call {
             assignment: Vec::new(),
             configs: request.configs,
         };
-        let CreatedTopic { id, topic } =
-            self.node.create_topic(&self.caller, spec, intent(request.validate_only)).await?;
-        let stored = self.image().topic_by_id(id).cloned();
+        let CreatedTopic { id, topic, revision, .. } =
+            self.node.topic_admin.create(&self.caller, spec, intent(request.validate_only)).await?;
         let topic = proto::Topic {
             name: topic.name,
-            id: stored.as_ref().map(|stored| stored.id.to_string()).unwrap_or_default(),
+            id: revision.map(|_| id.to_string()).unwrap_or_default(),
             partitions: topic.partitions.cast_unsigned(),
             replication_factor: topic.replication_factor.cast_unsigned(),
             configs: topic.configs,
             configs_hidden: false,
             internal: false,
-            revision: stored.map_or(0, |stored| stored.revision),
+            revision: revision.unwrap_or(0),
         };
         Ok(proto::CreateTopicResponse { topic: Some(topic) })
     }
@@ -106,11 +107,8 @@ impl Call {
             assignment: None,
             expected: request.expected_revision,
         };
-        let configs = self.node.alter_topic(&self.caller, &name, alteration, intent).await?;
-        let after = Topic { configs, ..find(&self.image(), &name)?.clone() };
-        let mut topic = self.summary(&after);
-        topic.partitions = request.partitions.unwrap_or(topic.partitions);
-        Ok(proto::UpdateTopicResponse { topic: Some(topic) })
+        let topic = self.node.topic_admin.alter(&self.caller, &name, alteration, intent).await?;
+        Ok(proto::UpdateTopicResponse { topic: Some(to_proto(topic)) })
     }
 
     async fn delete_topic(
@@ -118,38 +116,20 @@ impl Call {
         request: proto::DeleteTopicRequest,
     ) -> Outcome<proto::DeleteTopicResponse> {
         let (expected, intent) = (request.expected_revision, intent(request.validate_only));
-        self.node.delete_topic(&self.caller, &request.name, expected, intent).await?;
+        self.node.topic_admin.delete(&self.caller, &request.name, expected, intent).await?;
         Ok(proto::DeleteTopicResponse {})
-    }
-
-    fn may_describe(&self, topic: &str) -> bool {
-        self.node.allows(&self.caller, AclOperation::Describe, ResourceType::Topic, topic)
-    }
-
-    fn may_see_configs(&self, topic: &str) -> bool {
-        self.node.allows(&self.caller, AclOperation::DescribeConfigs, ResourceType::Topic, topic)
-    }
-
-    fn summary(&self, topic: &Topic) -> proto::Topic {
-        let configs = self.may_see_configs(&topic.name).then(|| topic.configs.clone());
-        proto::Topic {
-            name: topic.name.to_string(),
-            id: topic.id.to_string(),
-            partitions: topic.partitions.len() as u32,
-            replication_factor: topic.replication_factor() as u32,
-            configs_hidden: configs.is_none(),
-            configs: configs.unwrap_or_default(),
-            internal: is_internal_topic(&topic.name),
-            revision: topic.revision,
-        }
     }
 }
 
-fn find<'a>(image: &'a Image, name: &str) -> Outcome<&'a Topic> {
-    match image.topics.get(name) {
-        Some(topic) => Ok(topic),
-        None if image.views.contains_key(name) => Err(ErrorCode::RESOURCE_NOT_FOUND
-            .because(format!("{name} is a view; see `tidegate view describe {name}`"))),
-        None => Err(not_found("topic", name)),
+fn to_proto(topic: TopicSummary) -> proto::Topic {
+    proto::Topic {
+        name: topic.name.to_string(),
+        id: topic.id.to_string(),
+        partitions: topic.partitions.cast_unsigned(),
+        replication_factor: topic.replication_factor as u32,
+        configs_hidden: topic.configs.is_none(),
+        configs: topic.configs.unwrap_or_default(),
+        internal: is_internal_topic(&topic.name),
+        revision: topic.revision,
     }
 }

@@ -1,11 +1,11 @@
 //! `ViewService`.
 
-use tidegate_metadata::{AclOperation, OnError, ResourceType, Revision, View, ViewFilter};
+use tidegate_metadata::{OnError, View, ViewFilter};
 use tidegate_proto as proto;
 use tidegate_protocol::TopicId;
 
 use super::attachment::{limits_from, limits_to, notices};
-use super::{Call, Outcome, asked_page, intent, not_found};
+use super::{Call, Outcome, asked_page, intent};
 use crate::enums::Numbered;
 use crate::page::page;
 use crate::status::required;
@@ -23,20 +23,15 @@ impl Call {
         &self,
         request: proto::ListViewsRequest,
     ) -> Outcome<proto::ListViewsResponse> {
-        let image = self.image();
-        let visible = image.views.values().filter(|view| self.may_see_definition(&view.name));
+        let visible = self.node.view_admin.list(&self.caller);
         let (views, next_page_token) = page(visible, |it| it.name.clone(), asked_page!(request))?;
-        let views = views.into_iter().map(|view| to_proto(view)).collect();
+        let views = views.iter().map(|view| to_proto(view)).collect();
         Ok(proto::ListViewsResponse { views, next_page_token })
     }
 
     async fn get_view(&self, request: proto::GetViewRequest) -> Outcome<proto::GetViewResponse> {
-        self.authorize_definition(&request.name)?;
-        let view = self.image().views.get(&*request.name).map(|view| to_proto(view));
-        Ok(proto::GetViewResponse {
-            view: Some(view.ok_or_else(|| not_found("view", &request.name))?),
-            notices: notices(self.node.view_notices(&self.caller, &request.name).await),
-        })
+        let (view, warnings) = self.node.view_admin.describe(&self.caller, &request.name).await?;
+        Ok(proto::GetViewResponse { view: Some(to_proto(&view)), notices: notices(warnings) })
     }
 
     async fn create_view(
@@ -44,22 +39,20 @@ impl Call {
         request: proto::CreateViewRequest,
     ) -> Outcome<proto::CreateViewResponse> {
         let view = from_proto(required(request.view, "view")?)?;
-        let view = Some(self.put_view(view, Some(0), request.validate_only).await?);
-        Ok(proto::CreateViewResponse { view })
+        let view =
+            self.node.view_admin.create(&self.caller, view, intent(request.validate_only)).await?;
+        Ok(proto::CreateViewResponse { view: Some(to_proto(&view)) })
     }
 
     async fn update_view(
         &self,
         request: proto::UpdateViewRequest,
     ) -> Outcome<proto::UpdateViewResponse> {
-        self.node.authorize_cluster(&self.caller, AclOperation::Alter)?;
+        self.node.view_admin.authorize_change(&self.caller)?;
         let view = from_proto(required(request.view, "view")?)?;
-        let current = self.image().views.get(&view.name).map(|current| current.revision);
-        let current = current.ok_or_else(|| not_found("view", &view.name))?;
-        let expected = request.expected_revision.or(Some(current));
-        Ok(proto::UpdateViewResponse {
-            view: Some(self.put_view(view, expected, request.validate_only).await?),
-        })
+        let (expected, intent) = (request.expected_revision, intent(request.validate_only));
+        let view = self.node.view_admin.update(&self.caller, view, expected, intent).await?;
+        Ok(proto::UpdateViewResponse { view: Some(to_proto(&view)) })
     }
 
     async fn delete_view(
@@ -67,37 +60,8 @@ impl Call {
         request: proto::DeleteViewRequest,
     ) -> Outcome<proto::DeleteViewResponse> {
         let (expected, intent) = (request.expected_revision, intent(request.validate_only));
-        self.node.delete_view(&self.caller, &request.name, expected, intent).await?;
+        self.node.view_admin.delete(&self.caller, &request.name, expected, intent).await?;
         Ok(proto::DeleteViewResponse {})
-    }
-
-    async fn put_view(
-        &self,
-        view: View,
-        expected: Option<Revision>,
-        validate_only: bool,
-    ) -> Outcome<proto::View> {
-        self.node.put_view(&self.caller, view.clone(), expected, intent(validate_only)).await?;
-        let revision = self.image().views.get(&view.name).map_or(0, |stored| stored.revision);
-        Ok(to_proto(&View { revision, ..view }))
-    }
-
-    /// The right to read a view does not show what its filters hide.
-    fn may_see_definition(&self, name: &str) -> bool {
-        self.node.allows_cluster(&self.caller, AclOperation::Describe)
-            || self.node.allows(
-                &self.caller,
-                AclOperation::DescribeConfigs,
-                ResourceType::Topic,
-                name,
-            )
-    }
-
-    fn authorize_definition(&self, name: &str) -> Outcome<()> {
-        if self.may_see_definition(name) {
-            return Ok(());
-        }
-        self.node.authorize_topic(&self.caller, AclOperation::DescribeConfigs, name)
     }
 }
 

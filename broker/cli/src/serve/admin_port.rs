@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use tidegate_admin::Connection;
 use tidegate_metadata::config::StaticConfig;
-use tidegate_node::Node;
+use tidegate_node::{Authenticator, Node};
 use tidegate_server::TlsAcceptor;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc};
@@ -48,7 +48,7 @@ impl AdminPort {
     /// The task ends once `stopping` is cancelled and the running calls have been answered.
     pub fn serve(self, node: Arc<Node>, stopping: CancellationToken) -> Result<JoinHandle<()>> {
         let (sender, connections) = mpsc::channel(1);
-        let accepting = accept(self.port.listen()?, self.tls, node.clone(), sender);
+        let accepting = accept(self.port.listen()?, self.tls, node.authenticator.clone(), sender);
         tokio::spawn(stopping.clone().run_until_cancelled_owned(accepting));
         Ok(tokio::spawn(async {
             let connections = ReceiverStream::new(connections);
@@ -62,20 +62,23 @@ impl AdminPort {
 async fn accept(
     port: TcpListener,
     tls: Option<Arc<TlsAcceptor>>,
-    node: Arc<Node>,
+    authenticator: Arc<Authenticator>,
     connections: mpsc::Sender<Connection>,
 ) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let (socket, peer) = tidegate_server::accept(&port).await;
-        let (tls, node, connections) = (tls.clone(), node.clone(), connections.clone());
+        let (tls, authenticator, connections) =
+            (tls.clone(), authenticator.clone(), connections.clone());
         tokio::spawn(async move {
             let client = peer.ip().to_canonical();
             let greeted = match tls {
                 None => Connection::accept(socket, client, None, slot).await,
                 Some(tls) => match tls.accept(socket).await {
                     Ok((stream, name)) => Connection::accept(stream, client, name, slot).await,
-                    Err(error) => return node.note_failed_handshake(client, "ADMIN", &error),
+                    Err(error) => {
+                        return authenticator.note_failed_handshake(client, "ADMIN", &error);
+                    }
                 },
             };
             match greeted {

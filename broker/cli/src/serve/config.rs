@@ -13,7 +13,7 @@ use crate::input;
 
 const PREFIX: &str = "TIDEGATE_";
 
-/// What the flags of this and the other commands read.
+/// Variables that are not settings. The flags of this and of other commands read them.
 const OTHER_VARIABLES: [&str; 9] = [
     "ADMIN",
     "BOOTSTRAP",
@@ -79,8 +79,9 @@ pub(super) struct FromFile {
 }
 
 impl FromFile {
-    /// Some mistakes show only when settings are combined or used. Their messages start with a key.
-    pub fn blame(&self, error: anyhow::Error) -> anyhow::Error {
+    /// Adds the file's name to an error about one of its settings. Some mistakes show only when
+    /// settings are combined or used, and the messages for those start with the setting's key.
+    pub fn add_file_name(&self, error: anyhow::Error) -> anyhow::Error {
         let message = error.to_string();
         let first_word = message.split([' ', ':']).next().unwrap_or_default();
         if self.keys.iter().any(|key| key == first_word) {
@@ -134,7 +135,8 @@ impl Serve {
     }
 }
 
-/// A later layer wins, and so its list also replaces an earlier layer's address.
+/// A later layer wins. So its list of listeners also replaces the address that an earlier layer
+/// gave.
 fn merge(mut layers: [Configs; 3]) -> Result<Configs> {
     for (key, list) in ADDRESS_KEYS {
         let last_with_list = layers.iter().rposition(|layer| layer.contains_key(list));

@@ -22,7 +22,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// What the specification suggests for a timeout of 0, which means no limit.
 const LONGEST_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
 
-/// The OTLP exporter, which by itself would fail in silence.
+/// Wraps the OTLP exporter, which by itself logs no failures.
 #[derive(Debug)]
 pub struct Exporter {
     otlp: SpanExporter,

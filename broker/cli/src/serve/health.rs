@@ -8,32 +8,43 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use tidegate_node::Node;
+use tidegate_cluster::{ControllerClient, ReplicaManager};
+use tidegate_node::MetricsExporter;
 use tokio::net::TcpListener;
 
-use super::metrics_port::MetricsPort;
+use super::metrics_port;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub struct Health {
-    node: Arc<Node>,
+    controller: Arc<ControllerClient>,
+    replicas: Arc<ReplicaManager>,
+    exporter: Arc<MetricsExporter>,
     is_serving: AtomicBool,
-    /// Once set it stays, or one slow partition would take the whole broker out of its Service.
+    /// It is never cleared. Otherwise one slow partition would take the whole broker out of its
+    /// Kubernetes Service.
     has_caught_up: AtomicBool,
-    /// Held for a scrape, so that many at once take turns and cannot occupy every thread.
+    /// Held during a scrape, so that concurrent scrapes run one at a time and cannot occupy every
+    /// thread.
     scraping: tokio::sync::Mutex<()>,
 }
 
 impl Health {
-    pub fn serve(port: TcpListener, node: Arc<Node>) -> Arc<Self> {
+    pub fn serve(
+        port: TcpListener,
+        controller: Arc<ControllerClient>,
+        replicas: Arc<ReplicaManager>,
+        exporter: Arc<MetricsExporter>,
+    ) -> Arc<Self> {
         let (is_serving, has_caught_up, scraping) = Default::default();
-        let health = Arc::new(Self { node, is_serving, has_caught_up, scraping });
+        let health =
+            Arc::new(Self { controller, replicas, exporter, is_serving, has_caught_up, scraping });
         let routes = axum::Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics))
             .with_state(health.clone());
-        tokio::spawn(axum::serve(MetricsPort::new(port), routes).into_future());
+        tokio::spawn(metrics_port::serve(port, routes));
         health
     }
 
@@ -46,12 +57,10 @@ async fn readiness(State(health): State<Arc<Health>>) -> impl IntoResponse {
     if !health.is_serving.load(Ordering::Relaxed) {
         return (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n");
     }
-    if !health.node.cluster().controller.has_quorum() {
+    if !health.controller.has_quorum() {
         return (StatusCode::SERVICE_UNAVAILABLE, "the metadata quorum is lost\n");
     }
-    if !health.has_caught_up.load(Ordering::Relaxed)
-        && !health.node.cluster().replicas.has_caught_up()
-    {
+    if !health.has_caught_up.load(Ordering::Relaxed) && !health.replicas.has_caught_up() {
         return (StatusCode::SERVICE_UNAVAILABLE, "catching up with the leaders\n");
     }
     health.has_caught_up.store(true, Ordering::Relaxed);
@@ -60,5 +69,5 @@ async fn readiness(State(health): State<Arc<Health>>) -> impl IntoResponse {
 
 async fn metrics(State(health): State<Arc<Health>>) -> impl IntoResponse {
     let _one_at_a_time = health.scraping.lock().await;
-    ([(CONTENT_TYPE, OPEN_METRICS)], health.node.render_metrics().await)
+    ([(CONTENT_TYPE, OPEN_METRICS)], health.exporter.render().await)
 }

@@ -1,48 +1,31 @@
-//! Accepts the metrics port's connections, and bounds their number.
+//! Accepts the metrics port's connections, and limits their number.
 
 use std::collections::VecDeque;
-use std::io;
-use std::net::SocketAddr;
 
-use tokio::io::{DuplexStream, copy_bidirectional, duplex};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
-/// One more closes the oldest. Making it wait instead would let idle ones fail a liveness probe.
+/// One more connection closes the oldest. If it had to wait, idle connections could make a liveness
+/// probe fail. `axum::serve` cannot close a connection, so this module has its own loop.
 const MAX_CONNECTIONS: usize = 256;
-const PIPE_BYTES: usize = 16 << 10;
 
-pub struct MetricsPort {
-    port: TcpListener,
-    /// Each owns a socket, which axum could not be made to close. Oldest first.
-    relays: VecDeque<JoinHandle<io::Result<(u64, u64)>>>,
-}
-
-impl MetricsPort {
-    pub fn new(port: TcpListener) -> Self {
-        Self { port, relays: VecDeque::new() }
-    }
-}
-
-impl axum::serve::Listener for MetricsPort {
-    type Io = DuplexStream;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (DuplexStream, SocketAddr) {
-        let (mut socket, peer) = tidegate_server::accept(&self.port).await;
-        self.relays.retain(|relay| !relay.is_finished());
-        if self.relays.len() == MAX_CONNECTIONS
-            && let Some(oldest) = self.relays.pop_front()
+pub async fn serve(port: TcpListener, routes: axum::Router) {
+    // Oldest first.
+    let mut connections = VecDeque::<JoinHandle<_>>::new();
+    loop {
+        let (socket, _) = tidegate_server::accept(&port).await;
+        connections.retain(|task| !task.is_finished());
+        if connections.len() == MAX_CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
         {
             oldest.abort();
         }
-        let (mut near, far) = duplex(PIPE_BYTES);
-        let relay = async move { copy_bidirectional(&mut socket, &mut near).await };
-        self.relays.push_back(tokio::spawn(relay));
-        (far, peer)
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.port.local_addr()
+        let service = TowerToHyperService::new(routes.clone());
+        connections.push_back(tokio::spawn(async move {
+            Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(socket), service).await
+        }));
     }
 }

@@ -35,13 +35,13 @@ use tokio_util::sync::CancellationToken;
 use self::health::Health;
 use self::ports::{BoundPort, advertised, open_cluster_port};
 
-/// How long a stopping broker waits for the replies that it owes.
+/// How long a stopping broker waits for requests in progress to be answered.
 const DRAIN_LIMIT: Duration = Duration::from_secs(3);
 
 impl Serve {
     pub fn run(self) -> Result<()> {
         let (settings, file, warnings) = self.load()?;
-        Self::run_with(settings, &warnings).map_err(|error| file.blame(error))
+        Self::run_with(settings, &warnings).map_err(|error| file.add_file_name(error))
     }
 
     fn run_with(settings: Configs, warnings: &[String]) -> Result<()> {
@@ -95,15 +95,20 @@ async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()
         listeners: listeners.clone(),
     })
     .await?;
-    let node = Node::start(cluster.clone(), engine, sampling);
+    let node = Node::start(&cluster, engine, sampling);
     let (server, stopping) = (KafkaServer::new(node.clone()), CancellationToken::new());
     let (admin, metrics) = (admin_port.address(), metrics_port.local_addr()?);
-    let health = Health::serve(metrics_port, node.clone());
+    let health = Health::serve(
+        metrics_port,
+        cluster.controller.clone(),
+        cluster.replicas.clone(),
+        node.metrics_exporter.clone(),
+    );
 
     let mut admin_calls = None;
     let serving = async {
         cluster.serving().await;
-        node.create_bootstrap_users().await?;
+        node.bootstrap_users.create().await?;
         admin_calls = Some(admin_port.serve(node.clone(), stopping.clone())?);
         for (port, listener, tls) in kafka_ports {
             server.listen(port.listen()?, listener, tls);

@@ -31,8 +31,8 @@ impl BoundPort {
             if address.ip() == Ipv6Addr::UNSPECIFIED {
                 set_ipv6_v6only(&socket, false)?;
             }
-            // Reuse gets past the last run's closed connections. Left on, it would also let another
-            // socket bind this port for as long as neither listens.
+            // `SO_REUSEADDR` lets the bind succeed despite the last run's closed connections. Turn
+            // it off again, or another socket could bind this port as long as neither is listening.
             socket.set_reuseaddr(true)?;
             socket.bind(address)?;
             socket.set_reuseaddr(false)?;
@@ -98,7 +98,8 @@ fn canonical_host_name() -> Result<String> {
     Ok(name.filter(|name| addresses(name).contains(&address)).unwrap_or(address.to_string()))
 }
 
-/// Whoever passes the cluster port is a broker, and no ACL binds a broker.
+/// Anyone who can use the cluster port acts as a broker, and no ACL applies to a broker. So this
+/// refuses to open the port unless it is protected.
 pub async fn open_cluster_port(config: &StaticConfig, listener: &Listener) -> Result<TcpListener> {
     const FLAG: &str = "--cluster-listen";
     let address = resolve(&listener.bind, FLAG).await?;
@@ -126,8 +127,8 @@ pub async fn open_cluster_port(config: &StaticConfig, listener: &Listener) -> Re
     BoundPort::bind_to(address, FLAG)?.listen()
 }
 
-/// A listener whose clients' certificates would pass at the cluster port too. Keys are compared
-/// rather than paths, since one authority may be in several files.
+/// Finds a listener whose clients' certificates the cluster port would accept too. It compares keys
+/// and not paths, because one authority may be in several files.
 fn sharing_an_authority<'a>(
     config: &'a StaticConfig,
     cluster: &TlsSettings,

@@ -24,7 +24,8 @@ pub struct RecoverQuorum {
 impl RecoverQuorum {
     pub async fn run(self) -> Result<()> {
         let (settings, file, _) = self.broker.load()?;
-        let config = StaticConfig::new(settings).map_err(|fault| file.blame(anyhow!(fault)))?;
+        let config =
+            StaticConfig::new(settings).map_err(|fault| file.add_file_name(anyhow!(fault)))?;
         let (path, id) = (Path::new(&config.broker.data_dir), config.broker.node_id);
         let is_in_use = path.read_dir().is_ok_and(|mut entries| entries.next().is_some());
         ensure!(

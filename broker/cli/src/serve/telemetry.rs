@@ -124,7 +124,8 @@ fn provider(
         resource = resource.with_service_name("tidegate");
     }
     opentelemetry::global::set_text_map_propagator(TraceContextPropagator::new());
-    // The node has drawn its lots before it opens a span. The queue is bounded, and drops when full.
+    // The node has already sampled before it opens a span, so the SDK keeps every span. Its export
+    // queue is bounded, and drops spans when it is full.
     let sampler = if sampling.parent_based {
         Sampler::ParentBased(Box::new(Sampler::AlwaysOn))
     } else {
@@ -137,8 +138,8 @@ fn provider(
     Ok(builder.with_batch_exporter(Exporter::from_variables(parser, runtime)?).build())
 }
 
-/// The node samples a new trace before it has an id. This gives it one that `traceidratio` takes at
-/// the same ratio, so that any other sampler agrees.
+/// The node samples a new trace before the trace has an id. This generator then picks an id that
+/// `traceidratio` accepts at the same ratio, so that other samplers agree with the node.
 #[derive(Debug)]
 struct SampledIds(f64);
 

@@ -1,15 +1,21 @@
 //! Describes and changes the settings of topics and brokers.
 
-use tidegate_metadata::config::{ConfigEdit, Described, Layers, apply_edits};
-use tidegate_metadata::{AclOperation, Command, Configs, Intent, Revision};
+use std::sync::Arc;
+
+use tidegate_cluster::ReplicaManager;
+use tidegate_metadata::config::{ConfigEdit, Described, Layers, StaticConfig, apply_edits};
+use tidegate_metadata::{AclOperation, Command, Configs, Intent, Revised, Revision};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
-use super::{despite_conflicts, unknown_topic};
-use crate::{Caller, Node};
+use crate::auth::Authorizer;
+use crate::caller::Caller;
+use crate::changes::{Changes, retry_conflicts};
+use crate::lookup::unknown_topic;
+use crate::plugins::TopicPolicies;
 
 #[derive(Clone, Debug)]
 pub enum ConfigChange {
-    /// What is not named goes back to its default.
+    /// Every config that is not named goes back to its default.
     Replace(Configs),
     Edit(Vec<(String, ConfigEdit)>),
 }
@@ -27,43 +33,75 @@ impl ConfigChange {
     }
 }
 
-impl Node {
-    /// A view shows the configs of its topic.
-    pub fn describe_topic_configs(
+pub struct ConfigAdmin {
+    config: Arc<StaticConfig>,
+    authorizer: Arc<Authorizer>,
+    replicas: Arc<ReplicaManager>,
+    changes: Arc<Changes>,
+    policies: Arc<TopicPolicies>,
+}
+
+impl ConfigAdmin {
+    pub(crate) fn new(
+        config: &Arc<StaticConfig>,
+        authorizer: &Arc<Authorizer>,
+        replicas: &Arc<ReplicaManager>,
+        changes: &Arc<Changes>,
+        policies: &Arc<TopicPolicies>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            config: config.clone(),
+            authorizer: authorizer.clone(),
+            replicas: replicas.clone(),
+            changes: changes.clone(),
+            policies: policies.clone(),
+        })
+    }
+
+    /// Lists the topics and the brokers, which are the resources that have configs.
+    pub fn list_resources(
         &self,
         caller: &Caller,
-        name: &str,
-    ) -> Result<Vec<Described>, ApiError> {
-        self.authorize_topic(caller, AclOperation::DescribeConfigs, name)?;
+    ) -> Result<(Vec<Arc<str>>, Vec<NodeId>), ApiError> {
+        self.authorizer.authorize_cluster(caller, AclOperation::DescribeConfigs)?;
+        let image = self.replicas.image();
+        Ok((image.topics.keys().cloned().collect(), image.brokers.keys().copied().collect()))
+    }
+
+    /// A view shows the configs of its topic.
+    pub fn describe_topic(&self, caller: &Caller, name: &str) -> Result<Vec<Described>, ApiError> {
+        self.authorizer.authorize_topic(caller, AclOperation::DescribeConfigs, name)?;
         tidegate_metadata::check_name("Topic", name)?;
-        let image = self.cluster.replicas.image();
+        let image = self.replicas.image();
         let topic = image.topic_behind(name).ok_or_else(|| unknown_topic(name))?;
-        let mut configs = Layers::new(&image, &self.cluster.config)
+        let mut configs = Layers::new(&image, &self.config)
             .for_replicas(topic.replication_factor())
             .describe_topic(&topic.configs);
         configs.iter_mut().for_each(|config| config.read_only |= *topic.name != *name);
         Ok(configs)
     }
 
-    /// This broker's settings, or with [`NodeId::NONE`] the defaults set for all at run time.
-    pub fn describe_broker_configs(
+    /// Returns this broker's settings, and their revision. With [`NodeId::NONE`], returns the
+    /// defaults that were set for all brokers at run time.
+    pub fn describe_broker(
         &self,
         caller: &Caller,
         broker: NodeId,
-    ) -> Result<Vec<Described>, ApiError> {
-        self.authorize_cluster(caller, AclOperation::DescribeConfigs)?;
-        let image = self.cluster.replicas.image();
-        let layers = Layers::new(&image, &self.cluster.config);
-        match self.cluster.replicas.id() {
-            me if me == broker => Ok(layers.describe_broker()),
+    ) -> Result<(Vec<Described>, Revision), ApiError> {
+        self.authorizer.authorize_cluster(caller, AclOperation::DescribeConfigs)?;
+        let image = self.replicas.image();
+        let layers = Layers::new(&image, &self.config);
+        let revision = image.revision_of(&Revised::BrokerConfigs(broker));
+        match self.replicas.id() {
+            me if me == broker => Ok((layers.describe_broker(), revision)),
             me if broker.is_set() => Err(ErrorCode::INVALID_REQUEST
                 .because(format!("this is broker {me}; ask broker {broker} for its configs"))),
-            _ => Ok(layers.describe_cluster_defaults()),
+            _ => Ok((layers.describe_cluster_defaults(), revision)),
         }
     }
 
-    /// Changes one broker's defaults for topics, or with [`NodeId::NONE`] those of all.
-    pub async fn alter_broker_configs(
+    /// Changes one broker's defaults for topics, or with [`NodeId::NONE`] those of all brokers.
+    pub async fn alter_broker(
         &self,
         caller: &Caller,
         broker: NodeId,
@@ -71,20 +109,21 @@ impl Node {
         expected: Option<Revision>,
         intent: Intent,
     ) -> Result<(), ApiError> {
-        self.authorize_cluster(caller, AclOperation::AlterConfigs)?;
-        despite_conflicts(expected, || async {
-            let image = self.cluster.replicas.image();
+        self.authorizer.authorize_cluster(caller, AclOperation::AlterConfigs)?;
+        retry_conflicts(expected, || async {
+            let image = self.replicas.image();
             let before = image.broker_configs.get(&broker).cloned().unwrap_or_default();
-            let after = change
-                .apply(&before, &Layers::new(&image, &self.cluster.config).describe_broker())?;
-            self.review_defaults(&image, caller, broker, &after).await?;
-            self.change(
-                caller,
-                Command::PutBrokerConfigs { broker, before, after, expected },
-                intent,
-            )
-            .await
-            .map(drop)
+            let after =
+                change.apply(&before, &Layers::new(&image, &self.config).describe_broker())?;
+            self.policies.review_defaults(&image, caller, broker, &after).await?;
+            self.changes
+                .submit(
+                    caller,
+                    Command::PutBrokerConfigs { broker, before, after, expected },
+                    intent,
+                )
+                .await
+                .map(drop)
         })
         .await
     }

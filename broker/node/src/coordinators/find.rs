@@ -1,23 +1,47 @@
 //! FindCoordinator.
 
+use std::sync::Arc;
+
+use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::{AclOperation, OFFSETS_TOPIC, ResourceType, TRANSACTIONS_TOPIC};
 use tidegate_protocol::messages::find_coordinator::Coordinator;
 use tidegate_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use tidegate_protocol::{ApiError, ErrorCode};
 
-use super::shards::coordinator_of;
-use crate::{Caller, Node};
+use super::set::coordinator_of;
+use crate::auth::Authorizer;
+use crate::caller::Caller;
+use crate::changes::Changes;
+use crate::lookup::endpoint_of;
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 const BATCHED_VERSION: i16 = 4;
 
-impl Node {
-    /// Creates the internal topic when it is first needed. Addresses are those of `listener`.
-    pub async fn find_coordinator(
+pub struct CoordinatorFinder {
+    authorizer: Arc<Authorizer>,
+    replicas: Arc<ReplicaManager>,
+    changes: Arc<Changes>,
+}
+
+impl CoordinatorFinder {
+    pub(crate) fn new(
+        authorizer: &Arc<Authorizer>,
+        replicas: &Arc<ReplicaManager>,
+        changes: &Arc<Changes>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            authorizer: authorizer.clone(),
+            replicas: replicas.clone(),
+            changes: changes.clone(),
+        })
+    }
+
+    /// Creates the internal topic when it is first needed. The addresses are those of the caller's
+    /// listener.
+    pub async fn find(
         &self,
         caller: &Caller,
-        listener: &str,
         version: i16,
         request: FindCoordinatorRequest,
     ) -> FindCoordinatorResponse {
@@ -28,13 +52,13 @@ impl Node {
             let found = async {
                 let topic = self.topic_for(caller, request.key_type, &key)?;
                 if creation.is_none() {
-                    creation = Some(self.ensure_internal_topic(topic).await.map(drop));
+                    creation = Some(self.changes.ensure_internal_topic(topic).await.map(drop));
                 }
                 if let Some(Err(error)) = &creation {
                     return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE
                         .because(format!("{topic} cannot be created: {error}")));
                 }
-                self.locate_coordinator(listener, topic, &key)
+                self.locate_coordinator(&caller.listener, topic, &key)
             };
             coordinators.push(match found.await {
                 Ok(found) => Coordinator { key, ..found },
@@ -76,7 +100,7 @@ impl Node {
                     .because(format!("there is no coordinator for keys of type {key_type}")));
             }
         };
-        self.authorize(caller, AclOperation::Describe, resource_type, key)?;
+        self.authorizer.authorize(caller, AclOperation::Describe, resource_type, key)?;
         Ok(topic)
     }
 
@@ -86,12 +110,10 @@ impl Node {
         topic: &str,
         key: &str,
     ) -> Result<Coordinator, ApiError> {
-        let image = self.cluster.replicas.image();
+        let image = self.replicas.image();
         let node_id = coordinator_of(&image, topic, key)?;
-        let broker = image.brokers.get(&node_id).filter(|broker| broker.is_live());
-        let endpoint = broker
-            .and_then(|broker| broker.registration.listeners.get(listener))
-            .ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
+        let endpoint =
+            endpoint_of(&image, listener, node_id).ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
         Ok(Coordinator {
             node_id,
             host: endpoint.host.clone(),

@@ -1,186 +1,197 @@
-//! What one partition adds to a fetch reply.
+//! Stages 2 to 6, which read one partition.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use tidegate_cluster::{Isolation, ReadSpec, Snapshot, TopicKey, Watcher};
-use tidegate_metadata::{AclOperation, PartitionId};
+use tidegate_cluster::{Bounds, Isolation, Partition, Read, ReadSpec, Snapshot, TopicKey, Watcher};
+use tidegate_metadata::{AclOperation, Image};
 use tidegate_protocol::messages::fetch::{AbortedTransaction, EpochEndOffset, PartitionData};
-use tidegate_protocol::wire::RecordSet;
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
-use tidegate_storage::Chunk;
+use tidegate_storage::{Chunk, ReadJob};
 use tokio::time::Instant;
 
+use super::open::{FetchContext, Round};
+use super::result::PartitionResult;
 use super::session::Entry;
-use super::view::{ViewRead, has_expired};
-use super::{Fetch, Room, unreadable};
-use crate::Node;
+use crate::auth::Authorizer;
+use crate::views::{ViewRead, ViewScanner, has_expired, unreadable};
 
 /// No topic's name is longer.
 const MAX_NAME_BYTES: usize = 249;
-const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 6;
 
-#[derive(Default)]
-pub(super) struct Found {
-    pub data: PartitionData,
-    pub chunks: Vec<Chunk>,
-    /// Whether the reply should go without waiting for more bytes.
-    pub is_urgent: bool,
-    /// An error that waits out the fetch. Sent at once, it would have clients fetch in a tight loop.
-    pub is_held: bool,
-    /// Whether records are left that found no room.
-    pub has_more: bool,
-    /// For tracing: the name that the client used, and what it gets.
-    pub delivered: Option<(Arc<str>, PartitionId, Range<Offset>)>,
+/// What one entry of a fetch reads from.
+pub(super) struct Source<'a> {
+    image: &'a Arc<Image>,
+    /// The name of the view, or else of the topic.
+    pub name: &'a Arc<str>,
+    is_view: bool,
+    pub partition: &'a Arc<Partition>,
+    offset: Offset,
 }
 
-impl Found {
-    pub fn size_bytes(&self) -> usize {
-        self.chunks.iter().map(Chunk::size_bytes).sum()
+/// Stage 2: authorizes the name, and finds the partition and the offset to read from.
+pub(super) fn resolve<'a>(
+    authorizer: &Authorizer,
+    fetch: &FetchContext<'_>,
+    snapshot: &'a Snapshot,
+    entry: &Entry,
+) -> Result<Source<'a>, ApiError> {
+    let (image, wanted) = (&snapshot.image, &entry.wanted);
+    let name = match &entry.topic {
+        // Refuse a huge name early. Looking it up for each of its partitions would block the
+        // thread for minutes.
+        TopicKey::Name(name) if name.len() > MAX_NAME_BYTES => {
+            return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.into());
+        }
+        TopicKey::Name(name) => name,
+        TopicKey::Id(id) => image.names.get(id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?,
+    };
+    authorizer.authorize_topic(fetch.caller, AclOperation::Read, name)?;
+    if fetch.poses_as_replica {
+        return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED.into());
     }
+    let view = image.views.get(name);
+    let topic = snapshot
+        .topic(view.map_or(name, |view| &view.topic))
+        .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+    let partition = topic.partition(wanted.partition)?;
+    // A view's reader stays at its offset for as long as the filters drop everything. If
+    // retention passes that offset, read from the log's start. An error would make the client
+    // reset to the latest offset, and skip the kept records in between.
+    let offset = match view {
+        Some(_) if wanted.fetch_offset.is_set() => {
+            wanted.fetch_offset.max(partition.bounds(wanted.current_leader_epoch)?.log_start)
+        }
+        _ => wanted.fetch_offset,
+    };
+    let name = view.map_or(&topic.topic.name, |view| &view.name);
+    Ok(Source { image, name, is_view: view.is_some(), partition, offset })
 }
 
-impl Node {
-    pub(super) async fn read_partition(
-        &self,
-        fetch: &Fetch<'_>,
-        snapshot: &Snapshot,
-        entry: &mut Entry,
-        watcher: &Arc<Watcher>,
-        room: Room,
-    ) -> Found {
-        let mut found =
-            self.try_read(fetch, snapshot, entry, watcher, room).await.unwrap_or_else(|error| {
-                let is_held = error.code == ErrorCode::KAFKA_STORAGE_ERROR;
-                let error_code = if is_held && fetch.version < FIRST_VERSION_WITH_STORAGE_ERROR {
-                    ErrorCode::NOT_LEADER_OR_FOLLOWER
-                } else {
-                    error.code
-                };
-                let error_message = error.message.filter(|_| is_held && fetch.wants_skip_markers);
-                Found {
-                    data: PartitionData { error_code, error_message, ..Default::default() },
-                    is_urgent: !is_held,
-                    is_held,
-                    ..Found::default()
-                }
-            });
-        found.data.partition_index = entry.wanted.partition;
-        found
+/// Stage 3: if the client has read records that this log does not have, says where the two diverge.
+pub(super) fn check_replica(
+    source: &Source<'_>,
+    entry: &mut Entry,
+) -> Result<Option<PartitionResult>, ApiError> {
+    let wanted = &entry.wanted;
+    if !wanted.last_fetched_epoch.is_set() || source.offset != wanted.fetch_offset {
+        return Ok(None);
     }
+    let (epoch, end_offset) = source
+        .partition
+        .end_of_epoch(wanted.last_fetched_epoch, wanted.current_leader_epoch)?
+        .ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
+    if epoch >= wanted.last_fetched_epoch && end_offset >= source.offset {
+        return Ok(None);
+    }
+    entry.last_sent = None;
+    let data = PartitionData {
+        diverging_epoch: EpochEndOffset { epoch, end_offset },
+        ..Default::default()
+    };
+    Ok(Some(PartitionResult { data, is_urgent: true, ..Default::default() }))
+}
 
-    async fn try_read(
-        &self,
-        fetch: &Fetch<'_>,
-        snapshot: &Snapshot,
-        entry: &mut Entry,
-        watcher: &Arc<Watcher>,
-        room: Room,
-    ) -> Result<Found, ApiError> {
-        let (image, wanted) = (&snapshot.image, &entry.wanted);
-        let name = match &entry.topic {
-            // Looking up a huge name for each of its partitions would hold the worker for minutes.
-            TopicKey::Name(name) if name.len() > MAX_NAME_BYTES => {
-                return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.into());
-            }
-            TopicKey::Name(name) => name,
-            TopicKey::Id(id) => image.names.get(id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?,
+/// Stage 4: checks that this broker leads, begins the read, and leaves a watch on the partition.
+pub(super) fn locate(
+    fetch: &FetchContext<'_>,
+    source: &Source<'_>,
+    entry: &mut Entry,
+    watcher: &Arc<Watcher>,
+    round: &Round,
+) -> Result<(ReadSpec, Read), ApiError> {
+    let Source { partition, offset, is_view, .. } = *source;
+    let spec = ReadSpec {
+        offset,
+        max_bytes: round.remaining_bytes.min(entry.wanted.partition_max_bytes.max(0) as usize),
+        first_batch: round.first_batch,
+        isolation: fetch.isolation,
+        leader_epoch: entry.wanted.current_leader_epoch,
+    };
+    let read = partition.read(spec, entry.watch(watcher, partition.id())).map_err(|error| {
+        // Retention has passed the offset since stage 2 chose it. Every client retries this code.
+        let must_retry = is_view && has_expired(partition, offset, &error);
+        if must_retry { ErrorCode::NOT_LEADER_OR_FOLLOWER.into() } else { error }
+    })?;
+    entry.watched = Some(partition.id());
+    Ok((spec, read))
+}
+
+/// Stage 5: finds the records as a range of a file, or for a view runs the filters.
+pub(super) async fn read_records(
+    views: &ViewScanner,
+    fetch: &FetchContext<'_>,
+    source: &Source<'_>,
+    spec: &ReadSpec,
+    bounds: &Bounds,
+    job: ReadJob,
+    round: &Round,
+) -> Result<PartitionResult, ApiError> {
+    let Source { image, name, is_view, partition, offset } = *source;
+    let (end, until) = (bounds.end(fetch.isolation), round.scan_until);
+    let (chunks, next_offset) = if is_view {
+        let FetchContext { caller, version, wants_skip_markers, .. } = *fetch;
+        let read = ViewRead {
+            caller,
+            version,
+            wants_skip_markers,
+            name,
+            partition,
+            spec: *spec,
+            end,
+            until,
         };
-        self.authorize_topic(fetch.caller, AclOperation::Read, name)?;
-        if fetch.poses_as_replica {
-            return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED.into());
+        Box::pin(views.read(image, read)).await?
+    } else {
+        match job.run().await.map_err(|error| unreadable(partition.name(), error))? {
+            Some(located) => (vec![Chunk::File(located.range)], located.next_offset),
+            None => (Vec::new(), offset),
         }
-        let view = image.views.get(name);
-        let topic = snapshot
-            .topic(view.map_or(name, |view| &view.topic))
-            .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
-        let partition = topic.partition(wanted.partition)?;
-        // A view's reader can stand before a dropped run for as long as nothing is kept. If retention
-        // passes it there, a reset to the latest offset would skip the kept records that follow.
-        let offset = match view {
-            Some(_) if wanted.fetch_offset.is_set() => {
-                wanted.fetch_offset.max(partition.bounds(wanted.current_leader_epoch)?.log_start)
-            }
-            _ => wanted.fetch_offset,
-        };
-        if wanted.last_fetched_epoch.is_set() && offset == wanted.fetch_offset {
-            let (epoch, end_offset) = partition
-                .end_of_epoch(wanted.last_fetched_epoch, wanted.current_leader_epoch)?
-                .ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
-            if epoch < wanted.last_fetched_epoch || end_offset < offset {
-                let data = PartitionData {
-                    diverging_epoch: EpochEndOffset { epoch, end_offset },
-                    ..Default::default()
-                };
-                entry.told = None;
-                return Ok(Found { data, is_urgent: true, ..Found::default() });
-            }
-        }
-        let max_bytes = room.bytes.min(wanted.partition_max_bytes.max(0) as usize);
-        let spec = ReadSpec {
-            offset,
-            max_bytes,
-            first_batch: room.first_batch,
-            isolation: fetch.isolation,
-            leader_epoch: wanted.current_leader_epoch,
-        };
-        let read = partition.read(spec, entry.watch(watcher, partition.id())).map_err(|error| {
-            // Retention has moved on since the offset was chosen. Every client retries after this code.
-            let must_retry = view.is_some() && has_expired(partition, offset, &error);
-            if must_retry { ErrorCode::NOT_LEADER_OR_FOLLOWER.into() } else { error }
-        })?;
-        entry.watched = Some(partition.id());
-        let end = read.bounds.end(fetch.isolation);
-        let (chunks, next_offset) = match view {
-            Some(view) => {
-                let read =
-                    ViewRead { name: &view.name, partition, spec, end, until: room.scan_until };
-                Box::pin(self.read_view(fetch, image, read)).await?
-            }
-            None => {
-                match read.job.run().await.map_err(|error| unreadable(partition.name(), error))? {
-                    Some(located) => (vec![Chunk::File(located.range)], located.next_offset),
-                    None => (Vec::new(), offset),
-                }
-            }
-        };
-        let has_more = next_offset < end;
-        let is_urgent = match view {
-            Some(_) => {
-                !chunks.is_empty()
-                    || has_more && (next_offset > offset || Instant::now() >= room.scan_until)
-            }
-            None => has_more && next_offset > offset,
-        };
-        let mut found = Found { is_urgent, chunks, has_more, ..Found::default() };
-        found.data.high_watermark = read.bounds.high_watermark;
-        found.data.last_stable_offset = read.bounds.last_stable;
-        found.data.log_start_offset = read.bounds.log_start;
-        if fetch.isolation == Isolation::ReadCommitted {
-            let aborted = if found.chunks.is_empty() {
-                Vec::new()
-            } else {
-                match partition.aborted_transactions(&read.bounds, offset, next_offset) {
-                    Some(aborted) => aborted,
-                    // The log has moved on under the read. The client asks again at once.
-                    None => {
-                        (found.chunks, found.is_urgent, found.has_more) = (Vec::new(), true, true);
-                        Vec::new()
-                    }
-                }
-            };
+    };
+    let (has_more, has_advanced) = (next_offset < end, next_offset > offset);
+    let is_urgent = if is_view {
+        !chunks.is_empty() || has_more && (has_advanced || Instant::now() >= until)
+    } else {
+        has_more && has_advanced
+    };
+    let data = PartitionData {
+        high_watermark: bounds.high_watermark,
+        last_stable_offset: bounds.last_stable,
+        log_start_offset: bounds.log_start,
+        ..Default::default()
+    };
+    Ok(PartitionResult {
+        data,
+        chunks,
+        offsets: offset..next_offset,
+        is_urgent,
+        has_more,
+        ..Default::default()
+    })
+}
+
+/// Stage 6: under `read_committed`, lists the aborted transactions among the records that were read.
+pub(super) fn list_aborted(
+    fetch: &FetchContext<'_>,
+    source: &Source<'_>,
+    bounds: &Bounds,
+    result: &mut PartitionResult,
+) {
+    if fetch.isolation != Isolation::ReadCommitted {
+        return;
+    }
+    let listed = result.data.aborted_transactions.insert(Vec::new());
+    if result.chunks.is_empty() {
+        return;
+    }
+    match source.partition.aborted_transactions(bounds, result.offsets.start, result.offsets.end) {
+        Some(aborted) => {
             let aborted = aborted.into_iter().map(|one| AbortedTransaction {
                 producer_id: one.producer_id,
                 first_offset: one.first_offset,
             });
-            found.data.aborted_transactions = Some(aborted.collect());
+            *listed = aborted.collect();
         }
-        if !found.chunks.is_empty() {
-            found.data.records = RecordSet::Deferred(found.size_bytes());
-            let name = view.map_or(&topic.topic.name, |view| &view.name);
-            found.delivered =
-                self.tracer.as_ref().map(|_| (name.clone(), partition.id(), offset..next_offset));
-        }
-        Ok(found)
+        // The log has changed since stage 4. Send no records, and the client asks again at once.
+        None => (result.chunks, result.is_urgent, result.has_more) = (Vec::new(), true, true),
     }
 }

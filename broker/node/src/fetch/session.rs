@@ -1,4 +1,4 @@
-//! Fetch sessions (KIP-227). A fetch without one gets a session that is not kept.
+//! Fetch sessions (KIP-227). A fetch without a session gets a temporary one.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -14,20 +14,20 @@ use tidegate_protocol::{ErrorCode, Offset, TopicId};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-use crate::Caller;
+use crate::caller::Caller;
 
 const SHARDS: usize = 16;
-/// A session that has been unused for this long gives way to a new one.
+/// A session that has been unused for this long may be evicted for a new one.
 const STALE_AFTER: Duration = Duration::from_secs(120);
 /// The memory for all kept sessions, and for one. A client whose session does not fit fetches without.
 const ALL_SESSIONS_BYTES: usize = 128 << 20;
 const ONE_SESSION_BYTES: usize = 16 << 20;
-/// About what an entry and its key take, besides the topic's name.
+/// The approximate size of an entry and its key, without the topic's name.
 const ENTRY_BYTES: usize = 256;
 const OPENING_EPOCH: i32 = 0;
 const CLOSING_EPOCH: i32 = -1;
 
-pub(crate) struct Sessions {
+pub(super) struct FetchSessions {
     shards: [Mutex<HashMap<i32, Slot>>; SHARDS],
     free_slots: AtomicUsize,
     memory: Arc<Semaphore>,
@@ -37,25 +37,25 @@ struct Slot {
     principal: Arc<str>,
     next_epoch: i32,
     used: Instant,
-    /// `None` while a request has it.
-    session: Option<Session>,
+    /// `None` while a request is using the session.
+    session: Option<FetchSession>,
 }
 
 #[derive(Default)]
-pub(super) struct Session {
-    /// 0 for one that is not kept.
+pub(super) struct FetchSession {
+    /// 0 for a temporary session.
     id: i32,
     uses_ids: bool,
     pub watcher: Arc<Watcher>,
     /// Indexed by the watcher's tokens.
     pub entries: Vec<Entry>,
-    /// The entries that may have news, in the order in which they are served.
+    /// The entries that may have changed, in the order in which they are served.
     pub active: Vec<usize>,
     /// By topic and then by index, so that a name is not hashed again for each partition.
     tokens: HashMap<TopicKey, BTreeMap<i32, usize>>,
     forgotten: Vec<usize>,
     revision: Revision,
-    /// The most that it has taken, which forgetting partitions does not give back.
+    /// The session's largest size so far. Forgetting partitions frees no memory.
     size_bytes: usize,
     longest_name: usize,
     memory: Option<OwnedSemaphorePermit>,
@@ -65,16 +65,17 @@ pub(super) struct Entry {
     pub topic: TopicKey,
     pub wanted: FetchPartition,
     /// The watermarks that the client was last sent.
-    pub told: Option<[Offset; 3]>,
+    pub last_sent: Option<[Offset; 3]>,
     pub is_active: bool,
-    /// The partition that holds its watch. A name can come to stand for another one.
+    /// The partition that has this entry's watch. If the topic is created again, the same name
+    /// leads to another partition.
     pub watched: Option<PartitionId>,
     token: usize,
     is_forgotten: bool,
 }
 
 impl Entry {
-    /// The watch to leave on `partition`, unless that has one.
+    /// Returns the watch to leave on `partition`, or `None` if the partition already has it.
     pub fn watch(&mut self, watcher: &Arc<Watcher>, partition: PartitionId) -> Option<Watch> {
         if self.watched == Some(partition) {
             return None;
@@ -96,7 +97,7 @@ impl Entry {
     }
 }
 
-impl Sessions {
+impl FetchSessions {
     pub fn new(slots: usize) -> Self {
         Self {
             shards: Default::default(),
@@ -110,14 +111,14 @@ impl Sessions {
         caller: &Caller,
         uses_ids: bool,
         request: FetchRequest,
-    ) -> Result<Session, ErrorCode> {
+    ) -> Result<FetchSession, ErrorCode> {
         let (id, epoch) = (request.session_id, request.session_epoch);
         let mut session = if epoch == OPENING_EPOCH || epoch == CLOSING_EPOCH {
             if id != 0 {
                 self.remove(id, &caller.principal);
             }
             let id = if epoch == OPENING_EPOCH { self.reserve(caller) } else { 0 };
-            Session { id, uses_ids, ..Session::default() }
+            FetchSession { id, uses_ids, ..FetchSession::default() }
         } else {
             let mut shard = self.shard(id).lock();
             let slot = shard
@@ -139,7 +140,7 @@ impl Sessions {
     }
 
     /// Puts the session back, and returns the id for the reply.
-    pub(super) fn close(&self, mut session: Session) -> i32 {
+    pub(super) fn close(&self, mut session: FetchSession) -> i32 {
         let id = session.id;
         if id == 0 {
             return 0;
@@ -205,7 +206,7 @@ impl Sessions {
     }
 }
 
-impl Session {
+impl FetchSession {
     pub fn is_empty(&self) -> bool {
         self.entries.len() == self.forgotten.len()
     }
@@ -242,7 +243,7 @@ impl Session {
                 let entry = Entry {
                     topic: topic.clone(),
                     wanted: FetchPartition::default(),
-                    told: None,
+                    last_sent: None,
                     is_active: false,
                     watched: None,
                     token,
@@ -272,7 +273,8 @@ impl Session {
         }
     }
 
-    /// Activates what has changed. New metadata may change anything, an ACL or a view included.
+    /// Activates the entries whose partitions have changed. New metadata activates all of them,
+    /// because it may have changed an ACL or a view.
     pub fn collect_changes(&mut self, revision: Revision) {
         for token in self.watcher.take_changed() {
             self.entries[token].watched = None;

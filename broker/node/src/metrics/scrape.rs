@@ -8,7 +8,8 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use tidegate_cluster::Histogram;
 
-/// The most series of one metric whose labels users choose. The largest values are kept.
+/// The most series that one metric may have, since users choose its labels. Those with the largest
+/// values are kept.
 const MAX_SERIES: usize = 1000;
 
 type Buckets = Vec<(f64, u64)>;

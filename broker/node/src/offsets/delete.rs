@@ -5,10 +5,11 @@ use tidegate_plugin_api::Operation;
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
 use tokio::time::Instant;
 
-use crate::admin::writable_topic;
-use crate::{Caller, Node};
+use super::Offsets;
+use crate::caller::Caller;
+use crate::lookup::writable_topic;
 
-impl Node {
+impl Offsets {
     /// Returns the log's new start.
     pub async fn delete_records(
         &self,
@@ -19,27 +20,28 @@ impl Node {
         deadline: Instant,
     ) -> Result<Offset, ApiError> {
         let partition = self.replica(caller, AclOperation::Delete, name, index)?;
-        let image = self.cluster.replicas.image();
+        let image = self.replicas.image();
         let topic = writable_topic(&image, name, None)?;
         if tidegate_metadata::is_internal_topic(name) {
             return Err(ErrorCode::INVALID_TOPIC_EXCEPTION.into());
         }
-        if self.plugins.has_topic_policies(&image, name) {
-            let before = Some(self.existing_for_policy(&image, topic));
-            self.plugins.review_topic(&image, caller, Operation::Delete, before, None).await?;
+        if self.policies.apply_to(&image, name) {
+            let before = Some(self.policies.existing(&image, topic));
+            self.policies.review(&image, caller, Operation::Delete, before, None).await?;
         }
         let before = partition.status().bounds.log_start;
         let start = partition.delete_records(offset, deadline).await?;
         // Kafka Streams trims its own topics all the time, which would crowd out the audit log.
         if start > before && !name.ends_with("-repartition") {
-            self.audit(
-                caller,
-                Subject::Topic,
-                Action::Updated,
-                name,
-                format!("partition {index} starts at offset {start}"),
-            )
-            .await;
+            self.changes
+                .audit(
+                    caller,
+                    Subject::Topic,
+                    Action::Updated,
+                    name,
+                    format!("partition {index} starts at offset {start}"),
+                )
+                .await;
         }
         Ok(start)
     }

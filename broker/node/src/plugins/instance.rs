@@ -10,17 +10,18 @@ use tidegate_plugin_api::{Failure, Kind, Limits, LogLevel, LogSink, Params, Plug
 use tidegate_protocol::{ApiError, ErrorCode};
 use tokio::sync::OnceCell;
 
-use super::Plugins;
-use super::journal::{Counters, Pen, Usage};
-use super::notices::{Activity, Fault};
-use crate::Caller;
+use super::log::LogWriter;
+use super::modules::ModuleStore;
+use super::usage::{Activity, Counters, Fault, Usage};
+use crate::caller::Caller;
 
 /// A module with its parameters and limits, loaded when it is first needed.
 pub(crate) struct Instance {
     pub plugin_name: String,
     pub counters: Arc<Counters>,
     setup: Setup,
-    pen: Arc<Pen>,
+    modules: Arc<ModuleStore>,
+    log_writer: Arc<LogWriter>,
     loaded: OnceCell<Arc<dyn Plugin>>,
     /// The counters when this module and these parameters took over.
     inherited: Usage,
@@ -35,12 +36,14 @@ pub(super) struct Setup {
 }
 
 impl Instance {
-    /// Keeps `earlier` if nothing has changed, and its counters if the plugin is the same.
+    /// Returns `earlier` if nothing has changed. Otherwise, the new instance keeps the earlier
+    /// one's counters if it is of the same plugin.
     pub(super) fn reuse_or_new(
         earlier: Option<&Arc<Self>>,
         plugin_name: &str,
         setup: Setup,
-        pen: impl FnOnce() -> Pen,
+        modules: &Arc<ModuleStore>,
+        log_writer: impl FnOnce() -> LogWriter,
     ) -> Arc<Self> {
         match earlier.filter(|earlier| earlier.plugin_name == plugin_name) {
             Some(earlier) if earlier.setup == setup => earlier.clone(),
@@ -48,7 +51,8 @@ impl Instance {
                 plugin_name: plugin_name.into(),
                 counters: earlier.map(|earlier| earlier.counters.clone()).unwrap_or_default(),
                 setup,
-                pen: Arc::new(pen()),
+                modules: modules.clone(),
+                log_writer: Arc::new(log_writer()),
                 loaded: OnceCell::new(),
                 inherited: earlier.map(|earlier| earlier.counters.usage()).unwrap_or_default(),
                 last_fault: Mutex::default(),
@@ -56,16 +60,16 @@ impl Instance {
         }
     }
 
-    /// A module that cannot be loaded is the broker's fault, so the error is retriable whatever
-    /// the plugin's on-error says.
-    pub async fn get(&self, plugins: &Plugins) -> Result<&Arc<dyn Plugin>, ApiError> {
+    /// Returns the plugin, and loads it if needed. A failure to load is the broker's fault, so the
+    /// error is retriable whatever the rule's `on_error` says.
+    pub async fn get(&self) -> Result<&Arc<dyn Plugin>, ApiError> {
         if let Some(plugin) = self.loaded.get() {
             return Ok(plugin);
         }
         let Setup { digest, params, limits } = &self.setup;
         let loading = self.loaded.get_or_try_init(|| async {
-            let module = plugins.load(digest).await.map_err(|error| error.to_string())?;
-            let plugin = module.configure(params, *limits, self.pen.clone()).await?;
+            let module = self.modules.load(digest).await.map_err(|error| error.to_string())?;
+            let plugin = module.configure(params, *limits, self.log_writer.clone()).await?;
             self.last_fault.lock().take();
             Ok(plugin)
         });
@@ -75,7 +79,7 @@ impl Instance {
             let error = ErrorCode::KAFKA_STORAGE_ERROR
                 .because(format!("plugin {plugin} {}", fault.details));
             if self.last_fault.lock().replace(fault).is_none() {
-                let rule = &self.pen.source;
+                let rule = &self.log_writer.source;
                 tracing::error!(
                     rule,
                     plugin,
@@ -87,7 +91,8 @@ impl Instance {
         })
     }
 
-    /// Counts, logs and remembers a call that gave no verdict. `place` is empty, or starts with a comma.
+    /// Counts, logs and remembers a call that failed. `place` says where the record is. It is
+    /// empty, or starts with a comma.
     pub fn note_failure(&self, caller: &Caller, failure: &Failure, place: &str) {
         self.counters.add_failure();
         self.log_for(
@@ -111,10 +116,10 @@ impl Instance {
     }
 
     pub fn log(&self, level: LogLevel, message: &str) {
-        self.pen.log(level, message);
+        self.log_writer.log(level, message);
     }
 
-    /// Records what the plugin did, and to whom.
+    /// Logs what the plugin did, with the caller that it did it to.
     pub fn log_for(&self, level: LogLevel, caller: &Caller, what: &str) {
         self.log(
             level,
@@ -127,12 +132,13 @@ impl Instance {
     }
 }
 
+/// An attachment, with the instance that runs it.
 pub(crate) struct Attached {
     pub attachment: Arc<Attachment>,
     pub kind: Kind,
     pub uses_position: bool,
     pub instance: Arc<Instance>,
-    /// A partitioner in shadow counts by itself, so that it does not disturb the one that acts.
+    /// A shadow partitioner has a position of its own, so that it does not disturb the acting one.
     pub shadow_position: AtomicU64,
     pub(super) is_enabled: bool,
 }
@@ -146,7 +152,6 @@ impl Attached {
     /// plugin failed and is to be treated as absent.
     pub async fn call<'a, T, F>(
         &'a self,
-        plugins: &Plugins,
         caller: &Caller,
         records: u32,
         call: impl FnOnce(&'a dyn Plugin) -> F,
@@ -155,7 +160,7 @@ impl Attached {
         F: Future<Output = Result<T, Failure>>,
     {
         let instance = &self.instance;
-        let plugin = match instance.get(plugins).await {
+        let plugin = match instance.get().await {
             Err(_) if self.is_shadow() => return Ok(None),
             plugin => plugin?,
         };
@@ -170,12 +175,12 @@ impl Attached {
         let message = format!("plugin {} {failure}", instance.plugin_name);
         match self.attachment.on_error {
             _ if self.is_shadow() => Ok(None),
-            // The broker's fault, as in `Instance::get`.
+            // The lack of an instance is the broker's fault, as in `Instance::get`.
             _ if matches!(failure, Failure::NoInstance(_)) => {
                 Err(ErrorCode::KAFKA_STORAGE_ERROR.because(message))
             }
             OnError::Pass => Ok(None),
-            // The plugin has not seen this request, so it has found no fault with it.
+            // The plugin was not called, so this must not look like a policy violation.
             _ if failure == Failure::BreakerOpen => {
                 Err(ErrorCode::KAFKA_STORAGE_ERROR.because(message))
             }
@@ -184,7 +189,7 @@ impl Attached {
         }
     }
 
-    /// Counts and logs a refusal, or in shadow what would have been one.
+    /// Counts and logs a refusal, or in shadow mode what would have been one.
     pub fn note_refusal(&self, caller: &Caller, count: usize, what: &str) {
         self.instance.counters.add_refusals(count);
         let verb = if self.is_shadow() { "would refuse" } else { "refused" };

@@ -1,6 +1,6 @@
 //! Plugin modules, stored by digest on every broker, outside the metadata.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,33 +8,32 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
+use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::Image;
-use tidegate_plugin_api::Module;
+use tidegate_plugin_api::{Bundled, Engine, Module};
 use tidegate_protocol::{ApiError, ErrorCode};
-use tidegate_rpc::Rpc;
-use tidegate_storage::{Chunk, StorageError};
+use tidegate_rpc::{Network, Rpc};
+use tidegate_storage::{Chunk, DataFolder, StorageError};
 use tokio::time::Instant;
-
-use super::Plugins;
 
 const FOLDER: &str = "plugins";
 const FETCH_TIMEOUT: Duration = Duration::from_secs(20);
 /// A module that embeds an interpreter takes many seconds to compile.
 const PREPARE_TIMEOUT: Duration = Duration::from_secs(180);
-/// How long a module is kept for the metadata to name it. A deploy has long ended by then.
-pub(super) const UNNAMED_FOR: Duration = Duration::from_secs(600);
+/// How long a stored module is kept if the metadata does not name it. Any deploy ends long before.
+pub(super) const KEEP_UNNAMED_FOR: Duration = Duration::from_secs(600);
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct GetModule(String);
+struct GetModule(String);
 
 impl Rpc for GetModule {
     const METHOD: &'static str = "plugin.get-module.v1";
     type Reply = ();
 }
 
-/// The body is a module, to be stored and compiled before the metadata names it.
+/// Asks a broker to store and compile the module in the body, before the metadata names it.
 #[derive(Serialize, Deserialize)]
-pub(super) struct PutModule;
+struct PutModule;
 
 impl Rpc for PutModule {
     const METHOD: &'static str = "plugin.put-module.v1";
@@ -42,35 +41,71 @@ impl Rpc for PutModule {
 }
 
 /// The digests of all versions of all plugins.
-pub(super) fn named_modules(image: &Image) -> BTreeSet<String> {
+pub(crate) fn named_modules(image: &Image) -> BTreeSet<String> {
     let versions = image.plugins.values().flat_map(|plugin| &plugin.versions);
     versions.map(|version| version.digest.clone()).collect()
 }
 
-impl Plugins {
-    pub(super) async fn load(&self, digest: &str) -> Result<Arc<dyn Module>, ApiError> {
-        self.compile(self.module_bytes(digest).await?).await
+pub(crate) struct ModuleStore {
+    engine: Arc<dyn Engine>,
+    folder: Arc<DataFolder>,
+    network: Arc<Network>,
+    replicas: Arc<ReplicaManager>,
+    /// When each module was stored that the metadata does not name yet. This lock is also held while
+    /// module files are written or removed.
+    arrivals: tokio::sync::Mutex<HashMap<String, Instant>>,
+}
+
+impl ModuleStore {
+    pub fn start(
+        engine: &Arc<dyn Engine>,
+        folder: &Arc<DataFolder>,
+        network: &Arc<Network>,
+        replicas: &Arc<ReplicaManager>,
+    ) -> Arc<Self> {
+        let service = Arc::new(Self {
+            engine: engine.clone(),
+            folder: folder.clone(),
+            network: network.clone(),
+            replicas: replicas.clone(),
+            arrivals: Default::default(),
+        });
+        network.router().serve_with_body(&service, Self::serve_module);
+        network.router().serve_with_body(&service, Self::accept_module);
+        service
     }
 
-    pub(super) async fn compile(&self, bytes: Bytes) -> Result<Arc<dyn Module>, ApiError> {
+    pub fn bundled(&self) -> &[Bundled] {
+        self.engine.bundled()
+    }
+
+    /// Removes a module's compiled code.
+    pub async fn evict(&self, digest: &str) {
+        self.engine.evict(digest).await;
+    }
+
+    pub async fn load(&self, digest: &str) -> Result<Arc<dyn Module>, ApiError> {
+        self.compile(self.bytes(digest).await?).await
+    }
+
+    pub async fn compile(&self, bytes: Bytes) -> Result<Arc<dyn Module>, ApiError> {
         self.engine.load(bytes).await.map_err(|reason| ErrorCode::INVALID_REQUEST.because(reason.0))
     }
 
-    /// From this broker's store, or else from the binary or another broker, which fills the store.
-    pub(super) async fn module_bytes(&self, digest: &str) -> Result<Bytes, ApiError> {
+    /// Reads a module from this broker's store. If it is missing there, takes it from the binary or
+    /// from another broker, and stores it.
+    pub async fn bytes(&self, digest: &str) -> Result<Bytes, ApiError> {
         if let Some(bytes) = self.stored_module(digest).await? {
             return Ok(bytes);
         }
         let bundled = self.engine.bundled().iter().find(|bundled| bundled.digest == digest);
         let mut found = bundled.map(|bundled| Bytes::from_static(bundled.bytes));
-        let image = self.cluster.replicas.image();
-        let mut others =
-            image.live_brokers().filter(|broker| broker.id() != self.cluster.replicas.id());
+        let image = self.replicas.image();
+        let mut others = image.live_brokers().filter(|broker| broker.id() != self.replicas.id());
         while found.is_none()
             && let Some(broker) = others.next()
         {
             let asking = self
-                .cluster
                 .network
                 .call_with_body(broker.id(), &GetModule(digest.into()), Vec::new(), FETCH_TIMEOUT)
                 .await;
@@ -82,7 +117,7 @@ impl Plugins {
         let bytes = found.ok_or_else(|| {
             ErrorCode::KAFKA_STORAGE_ERROR.because(format!("no running broker has module {digest}"))
         })?;
-        // A full disk must not keep a module that is at hand from running.
+        // Only log a failure. A full disk must not stop a module from running.
         if let Err(error) = self.store_module(digest, &bytes).await {
             tracing::warn!("cannot store a plugin's module: {error}");
         }
@@ -90,12 +125,11 @@ impl Plugins {
     }
 
     /// Has every active broker store and compile the module.
-    pub(super) async fn distribute(&self, bytes: &Bytes) -> Result<(), ApiError> {
-        let image = self.cluster.replicas.image();
+    pub async fn distribute(&self, bytes: &Bytes) -> Result<(), ApiError> {
+        let image = self.replicas.image();
         let calls = image.live_brokers().map(|broker| async {
             let (id, body) = (broker.id(), vec![Chunk::Memory(bytes.clone())]);
-            let outcome =
-                self.cluster.network.call_with_body(id, &PutModule, body, PREPARE_TIMEOUT).await;
+            let outcome = self.network.call_with_body(id, &PutModule, body, PREPARE_TIMEOUT).await;
             (outcome.map(drop)).map_err(|error| {
                 error.code.because(format!("broker {id} cannot take the module: {error}"))
             })
@@ -103,16 +137,17 @@ impl Plugins {
         join_all(calls).await.into_iter().collect()
     }
 
-    /// Removes the modules that no plugin names and no deploy is about to, with their compiled
-    /// code. Returns those that are named. The metadata must have caught up since the start.
-    pub(super) async fn sweep_modules(&self) -> BTreeSet<String> {
+    /// Removes the modules, and their compiled code, that neither a plugin nor a running deploy
+    /// needs. Returns the digests that the metadata names. Call it only once the metadata has
+    /// caught up.
+    pub async fn remove_unused(&self) -> BTreeSet<String> {
         let mut arrivals = self.arrivals.lock().await;
-        let named = named_modules(&self.cluster.replicas.image());
-        arrivals.retain(|digest, at| !named.contains(digest) && at.elapsed() < UNNAMED_FOR);
-        let (disk, folder) = (self.cluster.folder.disk(), self.cluster.folder.path().join(FOLDER));
+        let named = named_modules(&self.replicas.image());
+        arrivals.retain(|digest, at| !named.contains(digest) && at.elapsed() < KEEP_UNNAMED_FOR);
+        let (disk, folder) = (self.folder.disk(), self.folder.path().join(FOLDER));
         // The folder is made with the first module.
         for file in disk.list(&folder).unwrap_or_default() {
-            // A write that a crash cut short has a longer suffix.
+            // The temporary file of an interrupted write has more text after ".wasm".
             let Some((digest, _)) = file.name.split_once(".wasm") else { continue };
             if !named.contains(digest) && !arrivals.contains_key(digest) {
                 self.engine.evict(digest).await;
@@ -124,7 +159,7 @@ impl Plugins {
         named
     }
 
-    pub(super) async fn serve_module(
+    async fn serve_module(
         self: Arc<Self>,
         GetModule(digest): GetModule,
         _: Vec<Chunk>,
@@ -134,7 +169,7 @@ impl Plugins {
         Ok(((), bytes.map(Chunk::Memory).into_iter().collect()))
     }
 
-    pub(super) async fn accept_module(
+    async fn accept_module(
         self: Arc<Self>,
         _: PutModule,
         mut body: Vec<Chunk>,
@@ -145,32 +180,32 @@ impl Plugins {
         Ok(((), Vec::new()))
     }
 
-    /// A damaged file counts as missing, so that a sound copy takes its place.
+    /// A damaged file counts as missing, so that an intact copy replaces it.
     async fn stored_module(&self, digest: &str) -> Result<Option<Bytes>, ApiError> {
         let (disk, path, digest) =
-            (self.cluster.folder.disk().clone(), self.path_of(digest), digest.to_owned());
+            (self.folder.disk().clone(), self.path_of(digest), digest.to_owned());
         let reading = async move {
             let bytes = disk.read_file(&path).await?;
-            let is_sound =
+            let is_intact =
                 bytes.as_ref().is_none_or(|bytes| tidegate_plugin_api::digest(bytes) == digest);
-            if !is_sound {
+            if !is_intact {
                 tracing::error!(path = %path.display(), "the module does not match its digest");
             }
-            Ok(bytes.filter(|_| is_sound).map(Bytes::from))
+            Ok(bytes.filter(|_| is_intact).map(Bytes::from))
         };
-        Ok(self.cluster.folder.disk().offload(reading).await?)
+        Ok(self.folder.disk().offload(reading).await?)
     }
 
     async fn store_module(&self, digest: &str, bytes: &[u8]) -> Result<(), StorageError> {
         let mut arrivals = self.arrivals.lock().await;
         arrivals.insert(digest.into(), Instant::now());
-        let folder = &self.cluster.folder;
+        let folder = &self.folder;
         folder.disk().create_folder(&folder.path().join(FOLDER))?;
         folder.disk().sync_folder(folder.path()).await?;
         folder.disk().replace_file(&self.path_of(digest), bytes).await
     }
 
     fn path_of(&self, digest: &str) -> PathBuf {
-        self.cluster.folder.path().join(FOLDER).join(format!("{digest}.wasm"))
+        self.folder.path().join(FOLDER).join(format!("{digest}.wasm"))
     }
 }

@@ -1,21 +1,43 @@
-//! Puts a change of a topic before its policies.
+//! Runs the topic policies on a change to a topic.
 
 use std::sync::Arc;
 
+use tidegate_cluster::ReplicaManager;
+use tidegate_metadata::config::{Layers, StaticConfig};
 use tidegate_metadata::{Configs, Image};
 use tidegate_plugin_api::{Amendment, Kind, LogLevel, Operation, Topic, TopicChange, TopicVerdict};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
-use super::{Attached, Plugins};
-use crate::{Caller, Node};
+use super::Plugins;
+use super::instance::Attached;
+use crate::caller::Caller;
 
-impl Plugins {
-    pub fn has_topic_policies(&self, image: &Arc<Image>, topic: &str) -> bool {
-        self.live(image).covering(topic, Kind::TopicPolicy).next().is_some()
+pub(crate) struct TopicPolicies {
+    config: Arc<StaticConfig>,
+    replicas: Arc<ReplicaManager>,
+    plugins: Arc<Plugins>,
+}
+
+impl TopicPolicies {
+    pub fn new(
+        config: &Arc<StaticConfig>,
+        replicas: &Arc<ReplicaManager>,
+        plugins: &Arc<Plugins>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            config: config.clone(),
+            replicas: replicas.clone(),
+            plugins: plugins.clone(),
+        })
     }
 
-    /// Returns `after` with the policies' amendments. Each policy sees those of the ones before it.
-    pub async fn review_topic(
+    pub fn apply_to(&self, image: &Arc<Image>, topic: &str) -> bool {
+        self.plugins.active(image).covering(topic, Kind::TopicPolicy).next().is_some()
+    }
+
+    /// Returns `after` with the policies' amendments. Each policy sees the amendments of earlier
+    /// ones.
+    pub async fn review(
         &self,
         image: &Arc<Image>,
         caller: &Caller,
@@ -27,11 +49,11 @@ impl Plugins {
             before.iter().chain(&after).next().map(|topic| topic.name.clone()).unwrap_or_default();
         let (principal, client_id) = (caller.principal.to_string(), caller.client_id.to_string());
         let mut change = TopicChange { operation, principal, client_id, before, after };
-        let live = self.live(image);
-        let policies: Vec<_> = live.covering(&name, Kind::TopicPolicy).collect();
+        let active = self.plugins.active(image);
+        let policies: Vec<_> = active.covering(&name, Kind::TopicPolicy).collect();
         let mut amenders = Vec::new();
         for (place, policy) in policies.iter().enumerate() {
-            match policy.call(self, caller, 0, |plugin| plugin.review_topic(&change)).await? {
+            match policy.call(caller, 0, |plugin| plugin.review_topic(&change)).await? {
                 Some(TopicVerdict::Amend(amendment)) if policy.is_shadow() => {
                     policy.instance.log_for(
                         LogLevel::Info,
@@ -45,31 +67,65 @@ impl Plugins {
                         amenders.push(place);
                     }
                 }
-                verdict => heed(policy, caller, &change, &name, verdict)?,
+                verdict => enforce(policy, caller, &change, &name, verdict)?,
             }
         }
-        // A later policy's amendment must not get past an earlier policy, so those look again.
+        // Run the earlier policies again, so that a later policy's amendment cannot bypass them.
         let earlier = policies.iter().enumerate().take(amenders.last().copied().unwrap_or(0));
         for (place, policy) in earlier.filter(|(_, policy)| !policy.is_shadow()) {
             let verdict =
-                match policy.call(self, caller, 0, |plugin| plugin.review_topic(&change)).await? {
-                    // It enforces by amending, and neither policy may overrule the other.
+                match policy.call(caller, 0, |plugin| plugin.review_topic(&change)).await? {
+                    // This policy wants to amend the result again. Neither policy may overrule the
+                    // other, so the change is denied.
                     Some(TopicVerdict::Amend(amendment)) => amended(&change, amendment).map(|_| {
                         let later = amenders.iter().filter(|&&later| later > place);
                         TopicVerdict::Deny(conflict(policy, later.map(|&later| &**policies[later])))
                     }),
                     verdict => verdict,
                 };
-            heed(policy, caller, &change, &name, verdict)?;
+            enforce(policy, caller, &change, &name, verdict)?;
         }
         Ok(change.after)
     }
-}
 
-impl Node {
-    /// Puts new defaults, for one broker or for all, before the policies of each topic that would
-    /// inherit a change. Amendments are ignored, since no topic is altered.
-    pub(crate) async fn review_defaults(
+    /// Describes a stored topic for a policy.
+    pub fn existing(&self, image: &Image, topic: &tidegate_metadata::Topic) -> Topic {
+        self.proposed(
+            image,
+            &topic.name,
+            topic.partition_count(),
+            topic.replication_factor(),
+            topic.configs.clone(),
+        )
+    }
+
+    /// Describes a topic for a policy, with the defaults that it would inherit.
+    pub fn proposed(
+        &self,
+        image: &Image,
+        name: &str,
+        partitions: i32,
+        replicas: usize,
+        configs: Configs,
+    ) -> Topic {
+        let defaults =
+            Layers::new(image, &self.config).for_replicas(replicas).describe_topic(&Configs::new());
+        let defaults = defaults
+            .into_iter()
+            .filter_map(|config| Some((config.name.into(), config.value?)))
+            .collect();
+        Topic {
+            name: name.into(),
+            partitions: partitions as u32,
+            replication_factor: replicas as u32,
+            configs,
+            defaults,
+        }
+    }
+
+    /// Runs the policies of each topic that would inherit a change to the defaults, of one broker
+    /// or of all. Amendments are ignored, because no topic is altered.
+    pub async fn review_defaults(
         &self,
         image: &Arc<Image>,
         caller: &Caller,
@@ -77,28 +133,21 @@ impl Node {
         configs: &Configs,
     ) -> Result<(), ApiError> {
         let as_seen_by_broker = |configs: Option<&Configs>| {
-            let (mut image, me) = (Image::clone(image), self.cluster.replicas.id());
+            let (mut image, me) = (Image::clone(image), self.replicas.id());
             image.broker_configs.remove(&me);
             let layer = if broker.is_set() { me } else { NodeId::NONE };
             image.broker_configs.insert(layer, configs.cloned().unwrap_or_default());
             image
         };
         let images = [image.broker_configs.get(&broker), Some(configs)].map(as_seen_by_broker);
-        for topic in
-            image.topics.values().filter(|it| self.plugins.has_topic_policies(image, &it.name))
-        {
-            let [before, after] = images.each_ref().map(|it| self.existing_for_policy(it, topic));
+        for topic in image.topics.values().filter(|it| self.apply_to(image, &it.name)) {
+            let [before, after] = images.each_ref().map(|it| self.existing(it, topic));
             let is_inherited = |(name, value): (&String, &String)| {
                 before.defaults.get(name) != Some(value) && !after.configs.contains_key(name)
             };
             if after.defaults.iter().any(is_inherited) {
-                let reviewing = self.plugins.review_topic(
-                    image,
-                    caller,
-                    Operation::AlterConfig,
-                    Some(before),
-                    Some(after),
-                );
+                let reviewing =
+                    self.review(image, caller, Operation::AlterConfig, Some(before), Some(after));
                 reviewing.await.map_err(|error| {
                     error
                         .code
@@ -110,7 +159,7 @@ impl Node {
     }
 }
 
-/// The topic with the amendment, if that changes it.
+/// Returns the amended topic, or `None` if the amendment changes nothing.
 fn amended(change: &TopicChange, amendment: Amendment) -> Option<Topic> {
     let mut topic = change.after.clone()?;
     amendment.apply_to(&mut topic);
@@ -129,7 +178,8 @@ fn conflict<'a>(policy: &Attached, later: impl Iterator<Item = &'a Attached>) ->
     )
 }
 
-fn heed(
+/// Turns a denial into an error, unless the policy is in shadow mode.
+fn enforce(
     policy: &Attached,
     caller: &Caller,
     change: &TopicChange,

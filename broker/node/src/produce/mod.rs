@@ -1,167 +1,159 @@
-//! Produce: each batch is checked, walked once, put before its plugins and appended.
+//! Produce. [`ProduceHandler::handle`] and `write_batch` list its nine stages, and each stage has a
+//! file.
 
-mod batch;
-mod leader_hints;
-mod pending;
-mod producer_locks;
-mod refusal_log;
-mod rules;
-mod seal;
+mod append;
+mod decide;
+mod deduplicate;
+mod encode;
+mod parse;
+mod refuse;
+mod reply;
+mod resolve;
+mod validate;
+mod verify;
 
 use std::sync::Arc;
 
-pub(crate) use leader_hints::LeaderHints;
-pub use pending::PendingProduce;
-pub(crate) use producer_locks::ProducerLocks;
-use tidegate_cluster::{Acks, HostedTopic, Snapshot, TopicKey};
-use tidegate_metadata::{AclOperation, is_internal_topic};
-use tidegate_protocol::messages::produce::{
-    PartitionProduceResponse, TopicProduceData, TopicProduceResponse,
-};
-use tidegate_protocol::messages::{ProduceRequest, ProduceResponse};
-use tidegate_protocol::records::BatchHeader;
-use tidegate_protocol::{ApiError, ErrorCode, Offset, Timestamp, millis};
-use tokio::time::Instant;
+use tidegate_cluster::{HostedTopic, ProducerCheck, ReplicaManager};
+use tidegate_protocol::messages::ProduceRequest;
+use tidegate_protocol::messages::produce::{TopicProduceData, TopicProduceResponse};
+use tidegate_protocol::records::InvalidBatch;
 
-use crate::admin::writable_topic;
-use crate::quotas::Quota;
-use crate::{Caller, Node};
+use self::append::{Written, append};
+use self::decide::decide;
+use self::deduplicate::{deduplicate, lock_producer};
+use self::encode::encode;
+use self::parse::parse;
+use self::refuse::{Attempt, refuse};
+pub use self::reply::PendingProduce;
+use self::resolve::{ProduceContext, resolve_topic};
+use self::validate::validate;
+use self::verify::verify_transaction;
+use crate::auth::Authorizer;
+use crate::caller::Caller;
+use crate::compression::CompressionPool;
+use crate::coordinators::TransactionVerifier;
+use crate::leader_hints::LeaderHints;
+use crate::plugins::Plugins;
+use crate::quotas::QuotaManager;
+use crate::telemetry::Telemetry;
 
-/// The longest that a reply waits for replicas, whatever the request allows.
-const MAX_WAIT_MS: i32 = 300_000;
 const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 10;
-const FIRST_VERSION_WITH_IDS: i16 = 13;
-/// Libraries that report -1 for every record when a batch's offset is -1. Java's `hasOffset`, which
-/// MirrorMaker goes by, takes any other number for a real offset.
-const KNOW_UNKNOWN_OFFSET: [&str; 3] = ["apache-kafka-java", "kafka-python", "kgo"];
 
-/// What the batches of one request share.
-struct Produce<'a> {
-    caller: &'a Caller,
-    snapshot: &'a Snapshot,
-    version: i16,
-    transactional_id: Option<&'a str>,
-    acks: Acks,
-    now: Timestamp,
-    deadline: Instant,
+pub struct ProduceHandler {
+    authorizer: Arc<Authorizer>,
+    replicas: Arc<ReplicaManager>,
+    quotas: Arc<QuotaManager>,
+    plugins: Arc<Plugins>,
+    compression: Arc<CompressionPool>,
+    verifier: Arc<TransactionVerifier>,
+    telemetry: Arc<Telemetry>,
 }
 
-impl Node {
+impl ProduceHandler {
+    pub(crate) fn new(
+        authorizer: &Arc<Authorizer>,
+        replicas: &Arc<ReplicaManager>,
+        quotas: &Arc<QuotaManager>,
+        plugins: &Arc<Plugins>,
+        compression: &Arc<CompressionPool>,
+        verifier: &Arc<TransactionVerifier>,
+        telemetry: &Arc<Telemetry>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            authorizer: authorizer.clone(),
+            replicas: replicas.clone(),
+            quotas: quotas.clone(),
+            plugins: plugins.clone(),
+            compression: compression.clone(),
+            verifier: verifier.clone(),
+            telemetry: telemetry.clone(),
+        })
+    }
+
     /// Appends the batches. The reply may still have to wait for disks and replicas.
-    pub async fn produce(
+    pub async fn handle(
         &self,
         caller: &Caller,
         version: i16,
-        request: ProduceRequest,
+        mut request: ProduceRequest,
     ) -> PendingProduce {
-        let snapshot = self.cluster.replicas.snapshot();
-        let produce = Produce {
-            caller,
-            snapshot: &snapshot,
-            version,
-            transactional_id: request.transactional_id.as_deref(),
-            acks: if request.acks == -1 { Acks::All } else { Acks::Leader },
-            now: Timestamp::now(),
-            deadline: Instant::now() + millis(request.timeout_ms.min(MAX_WAIT_MS)),
-        };
-        let responses = Vec::with_capacity(request.topic_data.len());
-        let mut pending = PendingProduce::new(
-            ProduceResponse { responses, ..Default::default() },
-            produce.deadline,
-            (version >= FIRST_VERSION_WITH_LEADER_HINTS).then(|| LeaderHints::new(self, caller)),
-        );
-        let quota = self.produce_quota(&snapshot.image, caller);
-        // With acks=0 a refusal would lose the records, so the connection has waited instead.
-        let is_overdrawn = request.acks != 0 && quota.as_ref().is_some_and(Quota::is_overdrawn);
-        let mut bytes = 0;
-        for data in request.topic_data {
-            let topic = self.writable(&produce, &data).and_then(|topic| match request.acks {
-                // A retriable code that even old clients know.
-                -1..=1 if is_overdrawn => Err(ErrorCode::REQUEST_TIMED_OUT
-                    .because("the client is too far over its producer_byte_rate")),
-                -1..=1 => Ok(topic),
-                _ => Err(ErrorCode::INVALID_REQUIRED_ACKS.into()),
-            });
+        // 1. Resolve: take one snapshot, check the quota, and find and authorize each topic.
+        let snapshot = self.replicas.snapshot();
+        let quota = self.quotas.for_produce(&snapshot.image, caller);
+        let topics = std::mem::take(&mut request.topic_data);
+        let produce = ProduceContext::new(caller, version, &request, &snapshot, quota.as_ref());
+        let hints = (version >= FIRST_VERSION_WITH_LEADER_HINTS)
+            .then(|| LeaderHints::new(&self.replicas, caller));
+        let mut pending = PendingProduce::new(topics.len(), produce.deadline, hints);
+        let mut received_bytes = 0;
+        for data in topics {
+            let topic = resolve_topic(&self.authorizer, &produce, &data);
             let TopicProduceData { name, topic_id, partition_data } = data;
             let partition_responses = Vec::with_capacity(partition_data.len());
             pending.open_topic(TopicProduceResponse { name, topic_id, partition_responses });
             for partition in partition_data {
-                let (index, records) = (partition.index, partition.records.into_bytes());
-                bytes += records.len();
+                let (index, bytes) = (partition.index, partition.records.into_bytes());
+                received_bytes += bytes.len();
+                // Stages 2 to 8 run for each batch. Whichever of them refuses it, `refuse` is next.
+                let mut attempt = Attempt::new(index, &bytes);
                 let outcome = match &topic {
-                    Ok(topic) => self.produce_batch(&produce, topic, index, &records).await,
+                    Ok(topic) => self.write_batch(&produce, topic, &mut attempt).await,
                     Err(error) => Err(error.clone().into()),
                 };
+                let outcome = outcome.or_else(|refusal| {
+                    refuse(&self.replicas, &produce, pending.current_topic(), attempt, refusal)
+                });
                 match outcome {
-                    Ok(mut written) => {
-                        if !written.appended.base_offset.is_set() {
-                            written.appended.base_offset = unknown_offset(caller, &records);
-                        }
-                        pending.add_written(index, written)
-                    }
-                    Err(refusal) => {
-                        let named = pending.current_topic();
-                        let name =
-                            snapshot.image.names.get(&named.topic_id).map_or(&*named.name, |it| it);
-                        refusal_log::log_refusal(caller, name, index, &refusal);
-                        let key = if version >= FIRST_VERSION_WITH_IDS {
-                            TopicKey::Id(named.topic_id)
-                        } else {
-                            TopicKey::Name(named.name[..named.name.floor_char_boundary(256)].into())
-                        };
-                        // A caller without rights must not be able to block another's producer.
-                        let may_write = refusal.error.code != ErrorCode::TOPIC_AUTHORIZATION_FAILED;
-                        if let Some(header) =
-                            BatchHeader::parse(&records).ok().filter(|_| may_write)
-                        {
-                            self.cluster.replicas.note_refusal(key, index, &header);
-                        }
-                        pending.add_refused(PartitionProduceResponse {
-                            index,
-                            ..pending::refused(refusal)
-                        });
-                    }
+                    Ok(written) => pending.add_written(caller, index, &bytes, written),
+                    Err(refusal) => pending.add_refused(index, refusal),
                 }
             }
         }
-        pending.name_leaders();
-        self.metrics.produced_bytes.add(bytes);
+        // 9. Reply: charge the quota. `PendingProduce::settle` waits for the commits or deliveries.
+        pending.add_leader_hints();
+        self.telemetry.metrics().produced_bytes.add(received_bytes);
         if let Some(quota) = quota {
-            pending.throttle(quota.throttle_ms(if is_overdrawn { 0 } else { bytes }));
+            pending.throttle(quota.throttle_ms(if produce.is_overdrawn {
+                0
+            } else {
+                received_bytes
+            }));
         }
         pending
     }
 
-    fn writable<'a>(
+    async fn write_batch<'a>(
         &self,
-        produce: &Produce<'a>,
-        data: &TopicProduceData,
-    ) -> Result<&'a Arc<HostedTopic>, ApiError> {
-        let image = &produce.snapshot.image;
-        let name = match produce.version {
-            FIRST_VERSION_WITH_IDS.. => {
-                image.names.get(&data.topic_id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?
-            }
-            _ => data.name.as_str(),
+        produce: &ProduceContext<'_>,
+        topic: &'a HostedTopic,
+        attempt: &mut Attempt<'a>,
+    ) -> Result<Written, InvalidBatch> {
+        // 2. Parse: find the partition, check the header and CRC, and authorize the transaction.
+        let parsed = parse(&self.authorizer, produce, topic, attempt.index, attempt.bytes)?;
+        // 3. Deduplicate: answer the retry of a stored batch before a plugin or a coordinator sees it.
+        let rules = self.plugins.rules_for(&produce.snapshot.image, &topic.topic);
+        let _lock = lock_producer(produce, rules.as_deref(), &parsed).await?;
+        let guard = match deduplicate(produce, rules.as_deref(), &parsed)? {
+            ProducerCheck::Duplicate(original) => return Ok(Written::untraced(original)),
+            ProducerCheck::New(guard) => guard,
         };
-        self.authorize_topic(produce.caller, AclOperation::Write, name)?;
-        if is_internal_topic(name) {
-            return Err(ErrorCode::INVALID_TOPIC_EXCEPTION
-                .because(format!("Cannot append to internal topic {name}")));
-        }
-        produce
-            .snapshot
-            .topic(name)
-            .ok_or_else(|| writable_topic(image, name, None).err().unwrap_or_default())
+        attempt.parsed = Some(parsed);
+        // 4. Validate: check the size and the codec, decompress, and check each record.
+        let (tracer, trace, mut renumbered) = (self.telemetry.tracer(), &mut attempt.trace, None);
+        let valid =
+            validate(&self.compression, tracer, produce, &parsed, &mut renumbered, trace).await?;
+        // 5. Decide: run the policies, then the partitioner, to learn where the records go.
+        let placement = decide(produce, rules.as_deref(), &valid, trace.as_ref()).await?;
+        // 6. Encode: make a batch for the log, or an entry for the outbox.
+        let encoded = encode(&self.compression, produce, &valid, placement).await?;
+        // Free the decompressed records, because the next stages may wait.
+        drop(valid);
+        // 7. Verify: if the batch opens a transaction on this partition, ask its coordinator.
+        let guard =
+            verify_transaction(&self.verifier, produce, parsed.partition, &encoded.header, guard)
+                .await?;
+        // 8. Append: check the producer once more and write, in one atomic step.
+        append(&self.telemetry, produce, parsed.partition, &encoded, guard, trace).await
     }
-}
-
-/// The offset in the reply for a routed batch, whose records went to other partitions. Most clients
-/// count up from it, so it is low enough for every record's to be negative.
-fn unknown_offset(caller: &Caller, batch: &[u8]) -> Offset {
-    if KNOW_UNKNOWN_OFFSET.contains(&&*caller.software_name) {
-        return Offset::NONE;
-    }
-    BatchHeader::parse(batch)
-        .map_or(Offset::NONE, |header| Offset(-i64::from(header.record_count.max(1))))
 }

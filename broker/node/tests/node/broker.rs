@@ -1,10 +1,11 @@
 //! A single broker with no sockets and no plugins.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use tidegate_cluster::{Cluster, ClusterSetup};
+use tidegate_cluster::{Cluster, ClusterSetup, Partition};
 use tidegate_metadata::config::StaticConfig;
 use tidegate_metadata::{Configs, Endpoint, Intent, Origin};
 use tidegate_node::{Caller, Node, TopicSpec};
@@ -13,7 +14,27 @@ use tidegate_protocol::{ApiError, ErrorCode};
 use tidegate_rpc::{Envelope, Packet, Peers, Router};
 use tidegate_storage::{DataFolder, FakeDisk};
 
-pub const LISTENER: &str = "PLAINTEXT";
+const LISTENER: &str = "PLAINTEXT";
+
+/// A node, with the cluster under it for the tests that reach into partitions.
+pub struct Broker {
+    node: Arc<Node>,
+    pub cluster: Arc<Cluster>,
+}
+
+impl Deref for Broker {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.node
+    }
+}
+
+impl Broker {
+    pub fn partition(&self, topic: &str, index: i32) -> Arc<Partition> {
+        self.cluster.replicas.snapshot().topic(topic).unwrap().partition(index).unwrap().clone()
+    }
+}
 
 struct Alone;
 
@@ -38,18 +59,22 @@ impl Engine for Alone {
 }
 
 pub fn caller() -> Caller {
-    Caller { client_id: "test".into(), ..Caller::anonymous("127.0.0.1".into(), Origin::Kafka) }
+    Caller {
+        client_id: "test".into(),
+        listener: LISTENER.into(),
+        ..Caller::anonymous("127.0.0.1".into(), Origin::Kafka)
+    }
 }
 
 pub fn configs(pairs: &[(&str, &str)]) -> Configs {
     pairs.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 
-pub async fn start(disk: &FakeDisk) -> Arc<Node> {
+pub async fn start(disk: &FakeDisk) -> Broker {
     start_with(disk, &[]).await
 }
 
-pub async fn start_with(disk: &FakeDisk, settings: &[(&str, &str)]) -> Arc<Node> {
+pub async fn start_with(disk: &FakeDisk, settings: &[(&str, &str)]) -> Broker {
     let small =
         [("offsets.topic.num.partitions", "1"), ("transaction.state.log.num.partitions", "1")];
     let config = Arc::new(StaticConfig::new(configs(&[&small, settings].concat())).unwrap());
@@ -60,13 +85,14 @@ pub async fn start_with(disk: &FakeDisk, settings: &[(&str, &str)]) -> Arc<Node>
         listeners: [(LISTENER.to_owned(), Endpoint { host: "broker".into(), port: 1 })].into(),
         config,
     };
-    let node = Node::start(Cluster::start(setup).await.unwrap(), Arc::new(Alone), None);
-    node.cluster().serving().await;
-    node
+    let cluster = Cluster::start(setup).await.unwrap();
+    let node = Node::start(&cluster, Arc::new(Alone), None);
+    cluster.serving().await;
+    Broker { node, cluster }
 }
 
 pub async fn create_topic(node: &Node, name: &str, partitions: i32) {
     let spec =
         TopicSpec { name: name.into(), partitions: Some(partitions), ..TopicSpec::default() };
-    node.create_topic(&caller(), spec, Intent::Apply).await.unwrap();
+    node.topic_admin.create(&caller(), spec, Intent::Apply).await.unwrap();
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tidegate_cluster::{Isolation, MarkerEpoch, ReadSpec};
-use tidegate_metadata::{AclOperation, Intent, OFFSETS_TOPIC};
+use tidegate_metadata::{Intent, OFFSETS_TOPIC};
 use tidegate_node::{Node, OffsetReset, ResetPosition};
 use tidegate_protocol::messages::join_group::JoinGroupRequestProtocol;
 use tidegate_protocol::messages::offset_commit::{
@@ -35,12 +35,12 @@ fn check(code: ErrorCode) -> Result<(), ErrorCode> {
 }
 
 /// A broker with a topic of two partitions, and both internal topics.
-async fn set_up(disk: &FakeDisk) -> std::sync::Arc<Node> {
+async fn set_up(disk: &FakeDisk) -> Broker {
     let node = start(disk).await;
     create_topic(&node, TOPIC, 2).await;
     for key_type in [0, 1] {
         let request = FindCoordinatorRequest { key: "any".into(), key_type, ..Default::default() };
-        assert_eq!(node.find_coordinator(&caller(), LISTENER, 3, request).await.host, "broker");
+        assert_eq!(node.coordinator_finder.find(&caller(), 3, request).await.host, "broker");
     }
     node
 }
@@ -60,7 +60,7 @@ impl<'a> Producer<'a> {
             transaction_timeout_ms: TIMEOUT.as_millis() as i32,
             ..Default::default()
         };
-        let response = node.init_producer_id(&caller(), 5, request).await;
+        let response = node.transactions.init_producer_id(&caller(), 5, request).await;
         check(response.error_code).map(|()| Self {
             node,
             id: response.producer_id,
@@ -89,7 +89,7 @@ impl<'a> Producer<'a> {
             timeout_ms: 5_000,
             topic_data,
         };
-        let response = self.node.produce(&caller(), version, request).await.settle().await;
+        let response = self.node.produce.handle(&caller(), version, request).await.settle().await;
         check(response.responses[0].partition_responses[0].error_code)
     }
 
@@ -111,7 +111,7 @@ impl<'a> Producer<'a> {
             ..Default::default()
         };
         check(
-            self.node.txn_offset_commit(&caller(), 5, request).await.topics[0].partitions[0]
+            self.node.groups.txn_offset_commit(&caller(), 5, request).await.topics[0].partitions[0]
                 .error_code,
         )
     }
@@ -124,7 +124,7 @@ impl<'a> Producer<'a> {
             producer_epoch: self.epoch,
             committed,
         };
-        let response = self.node.end_txn(&caller(), 5, request).await;
+        let response = self.node.transactions.end_txn(&caller(), 5, request).await;
         check(response.error_code)
             .map(|()| (self.id, self.epoch) = (response.producer_id, response.producer_epoch))
     }
@@ -142,8 +142,8 @@ impl<'a> Producer<'a> {
 }
 
 /// The numbers that a `read_committed` consumer sees in a partition that has no open transaction.
-async fn committed_numbers(node: &Node, index: i32) -> Vec<i64> {
-    let partition = node.replica(&caller(), AclOperation::Read, TOPIC, index).unwrap();
+async fn committed_numbers(node: &Broker, index: i32) -> Vec<i64> {
+    let partition = node.partition(TOPIC, index);
     let (mut numbers, mut offset) = (Vec::new(), Offset::ZERO);
     loop {
         let spec = ReadSpec {
@@ -174,6 +174,7 @@ async fn stable_offset(node: &Node) -> Result<i64, ErrorCode> {
     let topics =
         Some(vec![OffsetFetchRequestTopic { name: TOPIC.into(), partition_indexes: vec![0] }]);
     let response = node
+        .groups
         .offset_fetch(
             &caller(),
             7,
@@ -214,7 +215,7 @@ async fn transactions_are_atomic_with_the_power_cut_at_every_step() {
         let was_cut = disk.is_off();
         assert!(was_cut || outcome.is_ok(), "{outcome:?}");
         let disk = disk.after_power_loss();
-        node.cluster().abandon().await;
+        node.cluster.abandon().await;
 
         let node = start(&disk).await;
         tokio::time::sleep(TIMEOUT + Duration::from_secs(1)).await;
@@ -229,7 +230,7 @@ async fn transactions_are_atomic_with_the_power_cut_at_every_step() {
             Ok(numbers.last().copied().unwrap_or(-1)),
             "step {cut_at}"
         );
-        node.cluster().abandon().await;
+        node.cluster.abandon().await;
         if !was_cut {
             return assert!(cut_at > 50 && numbers == [1, 3]);
         }
@@ -263,7 +264,7 @@ async fn a_fenced_producer_writes_nothing_and_a_late_marker_ends_nothing() {
         coordinator_epoch: i32::MAX,
         outcome: TransactionOutcome::Abort,
     };
-    let replica = node.replica(&caller(), AclOperation::Read, TOPIC, 0).unwrap();
+    let replica = node.partition(TOPIC, 0);
     let refusal = replica.append_marker(late, MarkerEpoch::Raised).err();
     assert_eq!(refusal.map(|error| error.code), Some(ErrorCode::INVALID_PRODUCER_EPOCH));
     new.end(TransactionOutcome::Commit).await.unwrap();
@@ -296,7 +297,7 @@ async fn join(node: &Node) -> Result<HeartbeatRequest, ErrorCode> {
         ..Default::default()
     };
     let JoinGroupResponse { error_code, generation_id, member_id, .. } =
-        node.join_group(&caller(), 3, request).await;
+        node.groups.join_group(&caller(), 3, request).await;
     check(error_code)?;
     let sync = SyncGroupRequest {
         group_id: GROUP.into(),
@@ -304,7 +305,7 @@ async fn join(node: &Node) -> Result<HeartbeatRequest, ErrorCode> {
         member_id: member_id.clone(),
         ..Default::default()
     };
-    check(node.sync_group(&caller(), sync).await.error_code)?;
+    check(node.groups.sync_group(&caller(), sync).await.error_code)?;
     Ok(HeartbeatRequest {
         group_id: GROUP.into(),
         generation_id,
@@ -323,14 +324,14 @@ async fn a_group_outlives_a_full_disk_and_a_power_loss_but_not_its_session() {
     tokio::time::sleep(Duration::from_secs(1)).await;
     let heartbeat = join(&node).await.unwrap();
     let disk = disk.after_power_loss();
-    node.cluster().abandon().await;
+    node.cluster.abandon().await;
 
     let node = start(&disk).await;
     for (pause_s, expected) in
         [(0, ErrorCode::NONE), (9, ErrorCode::NONE), (11, ErrorCode::UNKNOWN_MEMBER_ID)]
     {
         tokio::time::sleep(Duration::from_secs(pause_s)).await;
-        assert_eq!(node.heartbeat(&caller(), heartbeat.clone()).await.error_code, expected);
+        assert_eq!(node.groups.heartbeat(&caller(), heartbeat.clone()).await.error_code, expected);
     }
 }
 
@@ -350,7 +351,8 @@ async fn an_operator_resets_and_deletes_a_group_without_members() {
             partitions: Vec::new(),
             position,
         };
-        node.reset_group_offsets(&caller(), reset, intent)
+        node.group_admin
+            .reset_offsets(&caller(), reset, intent)
             .await
             .map(|offsets| offsets[0].offset.unwrap().0)
             .map_err(|error| error.code)
@@ -367,7 +369,7 @@ async fn an_operator_resets_and_deletes_a_group_without_members() {
         );
     }
     assert_eq!(reset(ResetPosition::Latest, Intent::ValidateOnly).await, Ok(4));
-    assert_eq!(node.group_report(&caller(), GROUP).await.unwrap().offsets[0].lag, Some(4));
+    assert_eq!(node.group_admin.describe(&caller(), GROUP).await.unwrap().offsets[0].lag, Some(4));
 
     join(&node).await.unwrap();
     assert_eq!(
@@ -375,14 +377,14 @@ async fn an_operator_resets_and_deletes_a_group_without_members() {
         Err(ErrorCode::NON_EMPTY_GROUP)
     );
     assert_eq!(
-        node.delete_group(&caller(), GROUP, Intent::Apply).await.unwrap_err().code,
+        node.group_admin.delete(&caller(), GROUP, Intent::Apply).await.unwrap_err().code,
         ErrorCode::NON_EMPTY_GROUP
     );
     tokio::time::sleep(Duration::from_secs(11)).await;
-    assert_eq!(node.all_groups(&caller()).await.unwrap()[0].state, "Empty");
-    node.delete_group(&caller(), GROUP, Intent::Apply).await.unwrap();
+    assert_eq!(node.group_admin.list(&caller()).await.unwrap()[0].state, "Empty");
+    node.group_admin.delete(&caller(), GROUP, Intent::Apply).await.unwrap();
     assert_eq!(
-        (node.all_groups(&caller()).await.unwrap().len(), stable_offset(&node).await),
+        (node.group_admin.list(&caller()).await.unwrap().len(), stable_offset(&node).await),
         (0, Ok(-1))
     );
 }
@@ -394,7 +396,7 @@ async fn a_commit_larger_than_a_segment_is_refused_whole() {
     let node = start_with(&FakeDisk::new(1), &settings).await;
     create_topic(&node, TOPIC, 40).await;
     let request = FindCoordinatorRequest { key: GROUP.into(), ..Default::default() };
-    assert_eq!(node.find_coordinator(&caller(), LISTENER, 3, request).await.host, "broker");
+    assert_eq!(node.coordinator_finder.find(&caller(), 3, request).await.host, "broker");
     for (count, expected) in [(30, ErrorCode::NONE), (40, ErrorCode::INVALID_COMMIT_OFFSET_SIZE)] {
         let partitions = (0..count).map(|partition_index| OffsetCommitRequestPartition {
             partition_index,
@@ -408,7 +410,7 @@ async fn a_commit_larger_than_a_segment_is_refused_whole() {
             ..Default::default()
         }];
         let request = OffsetCommitRequest { group_id: GROUP.into(), topics, ..Default::default() };
-        let response = node.offset_commit(&caller(), 8, request).await;
+        let response = node.groups.offset_commit(&caller(), 8, request).await;
         let codes = Vec::from_iter(response.topics[0].partitions.iter().map(|it| it.error_code));
         assert_eq!(codes, vec![expected; count as usize]);
         assert_eq!(stable_offset(&node).await, Ok(30));
@@ -419,7 +421,7 @@ async fn a_commit_larger_than_a_segment_is_refused_whole() {
 async fn a_member_too_large_for_the_topics_segments_is_refused() {
     let node = start_with(&FakeDisk::new(1), &[("offsets.topic.segment.bytes", "1048576")]).await;
     let request = FindCoordinatorRequest { key: GROUP.into(), ..Default::default() };
-    assert_eq!(node.find_coordinator(&caller(), LISTENER, 3, request).await.host, "broker");
+    assert_eq!(node.coordinator_finder.find(&caller(), 3, request).await.host, "broker");
     let metadata = vec![0; 1 << 20].into();
     let request = JoinGroupRequest {
         group_id: GROUP.into(),
@@ -428,7 +430,7 @@ async fn a_member_too_large_for_the_topics_segments_is_refused() {
         protocols: vec![JoinGroupRequestProtocol { name: "p".into(), metadata }],
         ..Default::default()
     };
-    let refused = node.join_group(&caller(), 3, request).await;
+    let refused = node.groups.join_group(&caller(), 3, request).await;
     assert_eq!(refused.error_code, ErrorCode::GROUP_MAX_SIZE_REACHED);
     join(&node).await.unwrap();
 }
@@ -441,16 +443,16 @@ async fn groups_of_a_coordinator_that_cannot_load_share_one_wait() {
     // The key of a group that ends early.
     let mut unreadable = BatchBuilder::new(Compression::None);
     unreadable.push(Timestamp(1), Some(&[0, 2, 0]), None, &[]);
-    let log = node.replica(&caller(), AclOperation::Read, OFFSETS_TOPIC, 0).unwrap();
+    let log = node.partition(OFFSETS_TOPIC, 0);
     let appended = log.append_internal(&unreadable.finish(), LeaderEpoch::NONE, None).unwrap();
     appended.commit.wait(Instant::now() + TIMEOUT).await.unwrap();
     let disk = disk.after_power_loss();
-    node.cluster().abandon().await;
+    node.cluster.abandon().await;
 
     let (node, began) = (start(&disk).await, Instant::now());
     let groups = (0..20).map(|number| number.to_string()).collect();
     let request = DescribeGroupsRequest { groups, ..Default::default() };
-    let described = node.describe_groups(&caller(), 5, request).await.groups;
+    let described = node.groups.describe_groups(&caller(), 5, request).await.groups;
     let codes = Vec::from_iter(described.iter().map(|group| group.error_code));
     assert_eq!(codes, [ErrorCode::COORDINATOR_LOAD_IN_PROGRESS; 20]);
     assert!(began.elapsed() < Duration::from_secs(3), "{:?}", began.elapsed());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tidegate_cluster::Partition;
 use tidegate_metadata::Intent;
-use tidegate_node::{Node, TopicSpec};
+use tidegate_node::TopicSpec;
 use tidegate_protocol::records::{BatchBuilder, Compression};
 use tidegate_protocol::{ApiError, LeaderEpoch, Offset, Timestamp};
 use tidegate_storage::{DataFolder, FakeDisk};
@@ -20,11 +20,10 @@ async fn write(partition: &Arc<Partition>) -> Result<(), ApiError> {
     appended.commit.wait(Instant::now() + Duration::from_secs(1)).await
 }
 
-async fn after_a_failed_sync(disk: &FakeDisk) -> (Arc<Node>, Arc<Partition>) {
+async fn after_a_failed_sync(disk: &FakeDisk) -> (Broker, Arc<Partition>) {
     let node = start(disk).await;
     create_topic(&node, "t", 1).await;
-    let partition =
-        node.cluster().replicas.snapshot().topic("t").unwrap().partition(0).unwrap().clone();
+    let partition = node.partition("t", 0);
     write(&partition).await.unwrap();
     disk.fail_syncs(1);
     assert!(write(&partition).await.is_err());
@@ -37,7 +36,7 @@ async fn a_stop_is_clean_only_once_the_log_has_recovered() {
         let disk = FakeDisk::new(1);
         let (node, _) = after_a_failed_sync(&disk).await;
         sleep(Duration::from_secs(wait_s)).await;
-        node.cluster().stop().await.unwrap();
+        node.cluster.stop().await.unwrap();
         let folder = DataFolder::open(disk.after_power_loss().shared(), "/data").await.unwrap();
         assert_eq!(folder.stopped_cleanly(), is_clean);
     }
@@ -46,12 +45,9 @@ async fn a_stop_is_clean_only_once_the_log_has_recovered() {
 #[tokio::test(start_paused = true)]
 async fn an_idle_broker_soon_writes_a_failed_checkpoint_again() {
     let disk = FakeDisk::new(1);
-    let only_partition = |node: &Node| {
-        node.cluster().replicas.snapshot().topic("t").unwrap().partition(0).unwrap().clone()
-    };
     let node = start(&disk).await;
     create_topic(&node, "t", 1).await;
-    let partition = only_partition(&node);
+    let partition = node.partition("t", 0);
     write(&partition).await.unwrap();
     write(&partition).await.unwrap();
     sleep(Duration::from_secs(5)).await;
@@ -59,7 +55,7 @@ async fn an_idle_broker_soon_writes_a_failed_checkpoint_again() {
     partition.delete_records(Offset(1), Instant::now()).await.unwrap_err();
     sleep(Duration::from_secs(5)).await;
 
-    let restarted = only_partition(&*start(&disk.after_power_loss()).await);
+    let restarted = start(&disk.after_power_loss()).await.partition("t", 0);
     assert_eq!(restarted.bounds(LeaderEpoch::NONE).unwrap().log_start, Offset(1));
 }
 
@@ -70,11 +66,11 @@ async fn the_metadata_log_outlives_a_failed_sync_a_kill_and_a_power_loss() {
     create_topic(&node, "before", 1).await;
     disk.fail_syncs(1);
     let doomed = TopicSpec { name: "doomed".into(), ..TopicSpec::default() };
-    assert!(node.create_topic(&caller(), doomed, Intent::Apply).await.is_err());
+    assert!(node.topic_admin.create(&caller(), doomed, Intent::Apply).await.is_err());
 
     let disk = disk.after_kill();
     create_topic(&*start(&disk).await, "after", 1).await;
-    let image = start(&disk.after_power_loss()).await.cluster().replicas.image();
+    let image = start(&disk.after_power_loss()).await.cluster.replicas.image();
     assert!(image.topics.contains_key("before") && image.topics.contains_key("after"));
 }
 
@@ -85,7 +81,7 @@ async fn offsets_that_were_lost_are_used_again_only_in_a_new_epoch() {
         let (node, partition) = after_a_failed_sync(&disk).await;
         let epoch = partition.leader_epoch();
         if loses_the_batch {
-            let folder = node.cluster().folder.partition_path(partition.name());
+            let folder = node.cluster.folder.partition_path(partition.name());
             let segment = disk.shared().file(&folder.join(format!("{:020}.log", 0)));
             segment.truncate(segment.size_bytes().unwrap() / 2).unwrap();
         }

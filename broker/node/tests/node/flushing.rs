@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tidegate_cluster::{Appended, MarkerEpoch, Partition};
 use tidegate_metadata::Intent;
-use tidegate_node::{Node, TopicSpec};
+use tidegate_node::TopicSpec;
 use tidegate_protocol::records::{
     Attributes, BatchBuilder, BatchHeader, Compression, Marker, TransactionOutcome,
 };
@@ -17,10 +17,6 @@ use crate::broker::*;
 
 /// Power loss spares some unsynced writes by chance, so each case runs on several disks.
 const DISKS: u64 = 8;
-
-fn partition(node: &Node) -> Arc<Partition> {
-    node.cluster().replicas.snapshot().topic("t").unwrap().partition(0).unwrap().clone()
-}
 
 async fn acknowledged(appended: Appended) {
     appended.commit.wait(Instant::now() + Duration::from_secs(1)).await.unwrap();
@@ -43,15 +39,15 @@ async fn survives(settings: &[(&str, &str)], work: impl AsyncFn(&Arc<Partition>)
         let node = start(&disk).await;
         let configs = configs(&[&[("durability", "write")], settings].concat());
         let spec = TopicSpec { name: "t".into(), configs, ..TopicSpec::default() };
-        node.create_topic(&caller(), spec, Intent::Apply).await.unwrap();
-        work(&partition(&node)).await;
-        let before = partition(&node).bounds(LeaderEpoch::NONE).unwrap();
+        node.topic_admin.create(&caller(), spec, Intent::Apply).await.unwrap();
+        work(&node.partition("t", 0)).await;
+        let before = node.partition("t", 0).bounds(LeaderEpoch::NONE).unwrap();
         let disk = disk.after_power_loss();
-        node.cluster().abandon().await;
+        node.cluster.abandon().await;
 
         let node = start(&disk).await;
-        let after = partition(&node).bounds(LeaderEpoch::NONE).unwrap();
-        node.cluster().abandon().await;
+        let after = node.partition("t", 0).bounds(LeaderEpoch::NONE).unwrap();
+        node.cluster.abandon().await;
         assert!(after.leader_epoch > before.leader_epoch, "lost offsets may be used again");
         if after.last_stable != before.log_end {
             return false;
@@ -88,7 +84,8 @@ async fn flush_messages_syncs_at_its_count() {
 async fn flush_ms_syncs_on_an_otherwise_idle_broker() {
     for (flush_ms, is_synced) in [("3600000", false), ("200", true)] {
         let work = async |partition: &Arc<Partition>| {
-            // Upkeep stops while nothing changes, so the write must wake it and keep it awake.
+            // Log maintenance stops while nothing changes, so the write must wake it and keep it
+            // awake.
             sleep(Duration::from_secs(5)).await;
             write(partition, BatchHeader::default(), 4).await;
             sleep(Duration::from_secs(3)).await;

@@ -10,7 +10,8 @@ use tidegate_protocol::{ApiError, ErrorCode};
 
 use super::{Api, Session, split};
 
-/// In a filter: any value, and for a pattern type, the ACLs that cover the name.
+/// In a filter, `ANY` matches every value. The pattern type `MATCH` selects the ACLs that cover a
+/// name.
 const ANY: i8 = 1;
 const MATCH: i8 = 2;
 
@@ -25,12 +26,13 @@ impl Api for DescribeAclsRequest {
             operation: self.operation,
             permission_type: self.permission_type,
         });
-        let (error, acls) = split(
+        let (error, (acls, _)) = split(
             session
                 .node()
-                .check_acls_enabled()
+                .acl_admin
+                .check_enabled()
                 .and(filter)
-                .and_then(|filter| session.node().list_acls(&session.caller, &filter)),
+                .and_then(|filter| session.node().acl_admin.list(&session.caller, &filter)),
         );
         let same_resource = |one: &Acl, other: &Acl| {
             (one.resource_type, one.pattern, &one.resource)
@@ -67,7 +69,8 @@ impl Api for CreateAclsRequest {
             let creating = async {
                 session
                     .node()
-                    .create_acls(&session.caller, vec![to_acl(creation)?], None, Intent::Apply)
+                    .acl_admin
+                    .create(&session.caller, vec![to_acl(creation)?], None, Intent::Apply)
                     .await
             };
             let (error, ()) = split(creating.await);
@@ -83,10 +86,11 @@ impl Api for DeleteAclsRequest {
         let mut filter_results = Vec::new();
         for filter in self.filters {
             let deleting = async {
-                session.node().check_acls_enabled()?;
+                session.node().acl_admin.check_enabled()?;
                 session
                     .node()
-                    .delete_acls(&session.caller, to_filter(filter)?, None, Intent::Apply)
+                    .acl_admin
+                    .delete(&session.caller, to_filter(filter)?, None, Intent::Apply)
                     .await
             };
             let (error, deleted) = split(deleting.await);

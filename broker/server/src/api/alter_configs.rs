@@ -70,7 +70,8 @@ async fn alter(
     let (node, caller) = (session.node(), &session.caller);
     match Resource::parse(kind, name)? {
         Resource::Topic(name) => node
-            .alter_topic(
+            .topic_admin
+            .alter(
                 caller,
                 name,
                 TopicAlteration { configs: Some(change?), ..Default::default() },
@@ -78,7 +79,9 @@ async fn alter(
             )
             .await
             .map(drop),
-        Resource::Broker(id) => node.alter_broker_configs(caller, id, change?, None, intent).await,
+        Resource::Broker(id) => {
+            node.config_admin.alter_broker(caller, id, change?, None, intent).await
+        }
     }
 }
 

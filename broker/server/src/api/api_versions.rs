@@ -25,12 +25,7 @@ impl Api for ApiVersionsRequest {
             let name = &name[..name.floor_char_boundary(MAX_SOFTWARE_NAME_BYTES)];
             session.caller.software_name = name.into();
         }
-        let cluster = session.node().cluster();
-        let is_elsewhere = self.node_id.is_set() && self.node_id != cluster.replicas.id()
-            || self
-                .cluster_id
-                .is_some_and(|id| id != cluster.replicas.image().cluster_id.to_string());
-        if is_elsewhere {
+        if session.node().discovery.is_misdirected(self.node_id, self.cluster_id.as_deref()) {
             return ApiVersionsResponse {
                 error_code: ErrorCode::REBOOTSTRAP_REQUIRED,
                 ..Default::default()

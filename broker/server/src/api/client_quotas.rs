@@ -1,6 +1,7 @@
 //! DescribeClientQuotas and AlterClientQuotas.
 
 use tidegate_metadata::{QuotaEntity, QuotaName};
+use tidegate_node::QuotaEntry;
 use tidegate_protocol::messages::{
     alter_client_quotas as alter, describe_client_quotas as describe,
 };
@@ -15,10 +16,10 @@ const MATCH_DEFAULT: i8 = 1;
 
 impl Api for describe::DescribeClientQuotasRequest {
     async fn handle(self, session: &mut Session) -> describe::DescribeClientQuotasResponse {
-        let (error, quotas) = split(session.node().list_quotas(&session.caller));
-        let entries = quotas.iter().filter_map(|(entity, quotas)| {
-            let halves = [(USER, &entity.user), (CLIENT_ID, &entity.client_id)];
-            let named = halves.into_iter().filter_map(|(kind, name)| match name {
+        let (error, quotas) = split(session.node().quota_admin.list(&session.caller));
+        let entries = quotas.iter().filter_map(|QuotaEntry { entity, rates, .. }| {
+            let parts = [(USER, &entity.user), (CLIENT_ID, &entity.client_id)];
+            let named = parts.into_iter().filter_map(|(kind, name)| match name {
                 QuotaName::Any => None,
                 QuotaName::Default => {
                     Some(describe::EntityData { entity_type: kind.into(), entity_name: None })
@@ -32,8 +33,8 @@ impl Api for describe::DescribeClientQuotasRequest {
             let is_wanted = self
                 .components
                 .iter()
-                .all(|component| entity.iter().any(|half| matches(component, half)));
-            let values = quotas
+                .all(|component| entity.iter().any(|part| matches(component, part)));
+            let values = rates
                 .iter()
                 .map(|(key, &value)| describe::ValueData { key: key.clone(), value })
                 .collect();
@@ -49,11 +50,11 @@ impl Api for describe::DescribeClientQuotasRequest {
     }
 }
 
-fn matches(component: &describe::ComponentData, half: &describe::EntityData) -> bool {
-    component.entity_type == half.entity_type
+fn matches(component: &describe::ComponentData, part: &describe::EntityData) -> bool {
+    component.entity_type == part.entity_type
         && match component.match_type {
-            MATCH_EXACT => half.entity_name == component.match_name,
-            MATCH_DEFAULT => half.entity_name.is_none(),
+            MATCH_EXACT => part.entity_name == component.match_name,
+            MATCH_DEFAULT => part.entity_name.is_none(),
             _ => true,
         }
 }
@@ -67,7 +68,8 @@ impl Api for alter::AlterClientQuotasRequest {
             let altering = async {
                 session
                     .node()
-                    .alter_quotas(
+                    .quota_admin
+                    .alter(
                         &session.caller,
                         to_entity(&entity)?,
                         values,
@@ -87,11 +89,11 @@ impl Api for alter::AlterClientQuotasRequest {
     }
 }
 
-fn to_entity(halves: &[alter::EntityData]) -> Result<QuotaEntity, ApiError> {
+fn to_entity(parts: &[alter::EntityData]) -> Result<QuotaEntity, ApiError> {
     let mut entity = QuotaEntity { user: QuotaName::Any, client_id: QuotaName::Any };
-    for half in halves {
-        let name = half.entity_name.clone().map_or(QuotaName::Default, QuotaName::Named);
-        match half.entity_type.as_str() {
+    for part in parts {
+        let name = part.entity_name.clone().map_or(QuotaName::Default, QuotaName::Named);
+        match part.entity_type.as_str() {
             USER => entity.user = name,
             CLIENT_ID => entity.client_id = name,
             other => {

@@ -15,13 +15,15 @@ impl Api for CreatePartitionsRequest {
                 assignments.map(|all| all.into_iter().map(|one| one.broker_ids).collect());
             let alteration =
                 TopicAlteration { partitions: Some(count), assignment, ..Default::default() };
-            let (error, _) = split(if repeats.contains(&name) {
+            let (error, ()) = split(if repeats.contains(&name) {
                 Err(ErrorCode::INVALID_REQUEST.because("Duplicate topic name."))
             } else {
                 session
                     .node()
-                    .alter_topic(&session.caller, &name, alteration, intent(self.validate_only))
+                    .topic_admin
+                    .alter(&session.caller, &name, alteration, intent(self.validate_only))
                     .await
+                    .map(drop)
             });
             results.push(CreatePartitionsTopicResult {
                 name,

@@ -1,7 +1,5 @@
 //! CreateTopics.
 
-use tidegate_metadata::config::Layers;
-use tidegate_metadata::{AclOperation, ResourceType};
 use tidegate_node::{CreatedTopic, TopicSpec};
 use tidegate_protocol::messages::create_topics::*;
 use tidegate_protocol::{ApiError, ErrorCode};
@@ -23,14 +21,11 @@ impl Api for CreateTopicsRequest {
             let creating = async {
                 session
                     .node()
-                    .create_topic(&session.caller, to_spec(topic)?, intent(self.validate_only))
+                    .topic_admin
+                    .create(&session.caller, to_spec(topic)?, intent(self.validate_only))
                     .await
             };
-            topics.push(
-                creating
-                    .await
-                    .map_or_else(|error| failed(name, error), |topic| created(session, topic)),
-            );
+            topics.push(creating.await.map_or_else(|error| failed(name, error), created));
         }
         CreateTopicsResponse { topics, ..Default::default() }
     }
@@ -65,23 +60,14 @@ fn failed(name: String, error: ApiError) -> CreatableTopicResult {
     }
 }
 
-fn created(session: &Session, CreatedTopic { id, topic }: CreatedTopic) -> CreatableTopicResult {
-    let (node, image) = (session.node(), session.node().cluster().replicas.image());
-    if !node.allows(
-        &session.caller,
-        AclOperation::DescribeConfigs,
-        ResourceType::Topic,
-        &topic.name,
-    ) {
+fn created(CreatedTopic { id, topic, described, .. }: CreatedTopic) -> CreatableTopicResult {
+    let Some(described) = described else {
         return CreatableTopicResult {
             topic_id: id,
             topic_config_error_code: ErrorCode::TOPIC_AUTHORIZATION_FAILED,
             ..failed(topic.name, ApiError::default())
         };
-    }
-    let described = Layers::new(&image, &node.cluster().config)
-        .for_replicas(topic.replication_factor as usize)
-        .describe_topic(&topic.configs);
+    };
     let configs = described.into_iter().map(|config| CreatableTopicConfigs {
         name: config.name.into(),
         value: config.value,

@@ -10,7 +10,7 @@ const MAX_WAIT_MS: i32 = 60_000;
 
 impl Api for DeleteRecordsRequest {
     async fn handle(self, session: &mut Session) -> DeleteRecordsResponse {
-        // The request's time is for the followers, and the leader's own sync gets a second besides.
+        // The request's timeout is for the followers. The leader's own sync gets one more second.
         let deadline = Instant::now() + millis(self.timeout_ms.clamp(0, MAX_WAIT_MS) + 1000);
         let mut topics = Vec::new();
         for topic in self.topics {
@@ -19,6 +19,7 @@ impl Api for DeleteRecordsRequest {
                 let (error, low_watermark) = split(
                     session
                         .node()
+                        .offsets
                         .delete_records(
                             &session.caller,
                             &topic.name,

@@ -1,6 +1,6 @@
 //! DeleteTopics, by name or by id.
 
-use tidegate_metadata::{AclOperation, Intent, ResourceType};
+use tidegate_metadata::Intent;
 use tidegate_protocol::messages::delete_topics::*;
 use tidegate_protocol::{ErrorCode, TopicId};
 
@@ -19,26 +19,22 @@ impl Api for DeleteTopicsRequest {
         let (repeats, mut responses) = (repeated(asked.clone()), Vec::new());
         for key in distinct(asked, Clone::clone) {
             let (mut name, mut topic_id) = key.clone();
-            let image = node.cluster().replicas.image();
-            let outcome = match (&key.0, image.topic_by_id(topic_id)) {
+            let outcome = match &key.0 {
                 _ if repeats.contains(&key) => {
                     Err(ErrorCode::INVALID_REQUEST.because("Duplicate topic."))
                 }
                 _ if name.is_some() == topic_id.is_set() => Err(ErrorCode::INVALID_REQUEST
                     .because("Give a topic's name or its id, and not both.")),
-                (Some(name), _) => node
-                    .delete_topic(caller, name, None, Intent::Apply)
+                Some(name) => node
+                    .topic_admin
+                    .delete(caller, name, None, Intent::Apply)
                     .await
                     .map(|id| topic_id = id),
-                (None, Some(topic)) => {
-                    name = node
-                        .allows(caller, AclOperation::Describe, ResourceType::Topic, &topic.name)
-                        .then(|| topic.name.to_string());
-                    node.delete_topic(caller, &topic.name, Some(topic.revision), Intent::Apply)
-                        .await
-                        .map(drop)
+                None => {
+                    let outcome;
+                    (name, outcome) = node.topic_admin.delete_by_id(caller, topic_id).await;
+                    outcome
                 }
-                (None, None) => Err(ErrorCode::UNKNOWN_TOPIC_ID.into()),
             };
             let mut error = outcome.err().unwrap_or_default();
             if error.code == ErrorCode::TOPIC_DELETION_DISABLED

@@ -1,6 +1,5 @@
 //! DescribeConfigs and ListConfigResources.
 
-use tidegate_metadata::AclOperation;
 use tidegate_metadata::config::{Described, ValueType};
 use tidegate_protocol::messages::describe_configs::*;
 use tidegate_protocol::messages::list_config_resources::*;
@@ -38,13 +37,17 @@ impl Api for DescribeConfigsRequest {
         let resources =
             distinct(&self.resources, |asked| (asked.resource_type, &asked.resource_name));
         let results = resources.map(|asked| {
-            let (error, mut configs) =
-                split(Resource::parse(asked.resource_type, &asked.resource_name).and_then(
-                    |resource| match resource {
-                        Resource::Topic(name) => node.describe_topic_configs(caller, name),
-                        Resource::Broker(id) => node.describe_broker_configs(caller, id),
-                    },
-                ));
+            let (error, mut configs) = split(
+                Resource::parse(asked.resource_type, &asked.resource_name).and_then(|resource| {
+                    match resource {
+                        Resource::Topic(name) => node.config_admin.describe_topic(caller, name),
+                        Resource::Broker(id) => node
+                            .config_admin
+                            .describe_broker(caller, id)
+                            .map(|(configs, _)| configs),
+                    }
+                }),
+            );
             if let Some(keys) = asked.configuration_keys.as_ref().filter(|keys| !keys.is_empty()) {
                 configs.retain(|config| keys.iter().any(|key| key == config.name));
             }
@@ -82,16 +85,13 @@ fn to_result(request: &DescribeConfigsRequest, config: Described) -> DescribeCon
 
 impl Api for ListConfigResourcesRequest {
     async fn handle(self, session: &mut Session) -> ListConfigResourcesResponse {
-        let (error, ()) =
-            split(session.node().authorize_cluster(&session.caller, AclOperation::DescribeConfigs));
-        let image = session.node().cluster().replicas.image();
-        let topics = image
-            .topics
-            .keys()
+        let (error, (topics, brokers)) =
+            split(session.node().config_admin.list_resources(&session.caller));
+        let topics = topics
+            .iter()
             .map(|name| ConfigResource { resource_name: name.to_string(), resource_type: TOPIC });
-        let brokers = image
-            .brokers
-            .keys()
+        let brokers = brokers
+            .iter()
             .map(|id| ConfigResource { resource_name: id.to_string(), resource_type: BROKER });
         // Version 0 asks for client metrics subscriptions, of which there are none.
         let is_wanted = |resource: &ConfigResource| {
@@ -99,10 +99,7 @@ impl Api for ListConfigResourcesRequest {
                 && (self.resource_types.is_empty()
                     || self.resource_types.contains(&resource.resource_type))
         };
-        let config_resources = topics
-            .chain(brokers)
-            .filter(|resource| error.code.is_ok() && is_wanted(resource))
-            .collect();
+        let config_resources = topics.chain(brokers).filter(is_wanted).collect();
         ListConfigResourcesResponse {
             error_code: error.code,
             config_resources,

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use tidegate_metadata::AclOperation;
 use tidegate_protocol::messages::describe_log_dirs::*;
 
 use super::{Api, Session};
@@ -13,39 +12,29 @@ impl Api for DescribeLogDirsRequest {
     }
 
     async fn handle(self, session: &mut Session) -> DescribeLogDirsResponse {
-        let node = session.node();
-        if let Err(error) = node.authorize_cluster(&session.caller, AclOperation::Describe) {
-            return DescribeLogDirsResponse { error_code: error.code, ..Default::default() };
-        }
-        let snapshot = node.cluster().replicas.snapshot();
-        let replicas: Vec<_> = match &self.topics {
-            None => snapshot.partitions().collect(),
-            Some(topics) => (topics.iter())
-                .flat_map(|asked| {
-                    asked
-                        .partitions
-                        .iter()
-                        .filter_map(|&index| snapshot.topic(&asked.topic)?.partition(index).ok())
-                })
-                .collect(),
+        let wanted = self.topics.as_ref().map(|topics| {
+            topics
+                .iter()
+                .flat_map(|it| it.partitions.iter().map(|&index| (it.topic.as_str(), index)))
+        });
+        let log_dir = match session.node().broker_admin.describe_log_dir(&session.caller, wanted) {
+            Ok(log_dir) => log_dir,
+            Err(error) => {
+                return DescribeLogDirsResponse { error_code: error.code, ..Default::default() };
+            }
         };
         let mut by_topic = BTreeMap::<_, Vec<_>>::new();
-        for replica in replicas {
-            let (name, partition_size) = (replica.name(), replica.status().size_bytes as i64);
+        for (name, size_bytes) in log_dir.replicas {
             by_topic.entry(name.topic.to_string()).or_default().push(DescribeLogDirsPartition {
                 partition_index: name.partition,
-                partition_size,
+                partition_size: size_bytes as i64,
                 ..Default::default()
             });
         }
-        let path = node.cluster().folder.path();
         let (total_bytes, usable_bytes) =
-            node.disk_space().map_or((-1, -1), |(total, free)| (total as i64, free as i64));
+            log_dir.space.map_or((-1, -1), |(total, free)| (total as i64, free as i64));
         let result = DescribeLogDirsResult {
-            log_dir: std::path::absolute(path)
-                .unwrap_or_else(|_| path.into())
-                .display()
-                .to_string(),
+            log_dir: log_dir.path.display().to_string(),
             topics: by_topic
                 .into_iter()
                 .map(|(name, partitions)| DescribeLogDirsTopic { name, partitions })

@@ -1,6 +1,5 @@
 //! DescribeProducers, with which `kafka-transactions` finds hanging transactions.
 
-use tidegate_metadata::AclOperation;
 use tidegate_protocol::messages::describe_producers::*;
 
 use super::{Api, Session, distinct, split};
@@ -15,13 +14,11 @@ impl Api for DescribeProducersRequest {
             |TopicRequest { name, partition_indexes }| {
                 let partitions =
                     distinct(partition_indexes, |index| *index).map(|partition_index| {
-                        let replica = session.node().replica(
+                        let (error, producers) = split(session.node().offsets.describe_producers(
                             &session.caller,
-                            AclOperation::Read,
                             &name,
                             partition_index,
-                        );
-                        let (error, producers) = split(replica.map(|replica| replica.producers()));
+                        ));
                         let active_producers =
                             producers.into_iter().map(|(producer_id, entry)| ProducerState {
                                 producer_id,

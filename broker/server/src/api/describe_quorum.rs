@@ -1,7 +1,7 @@
 //! DescribeQuorum: the metadata quorum, shown as Kafka's `__cluster_metadata` partition.
 
-use tidegate_cluster::{QuorumMember, QuorumStatus};
-use tidegate_metadata::{AclOperation, Endpoint};
+use tidegate_metadata::Endpoint;
+use tidegate_node::{QuorumMember, QuorumStatus};
 use tidegate_protocol::messages::describe_quorum::*;
 use tidegate_protocol::{LeaderEpoch, Offset, Timestamp};
 
@@ -9,11 +9,7 @@ use super::{Api, Session};
 
 impl Api for DescribeQuorumRequest {
     async fn handle(self, session: &mut Session) -> DescribeQuorumResponse {
-        let asking = async {
-            session.node().authorize_cluster(&session.caller, AclOperation::Describe)?;
-            session.node().cluster().controller.quorum_status().await
-        };
-        match asking.await {
+        match session.node().broker_admin.describe_quorum(&session.caller).await {
             Ok(status) => describe(&status),
             Err(error) => DescribeQuorumResponse {
                 error_code: error.code,

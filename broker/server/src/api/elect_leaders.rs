@@ -1,13 +1,10 @@
 //! ElectLeaders, preferred or unclean.
 
-use tidegate_metadata::PartitionId;
-use tidegate_protocol::ErrorCode;
+use tidegate_node::ElectionType;
 use tidegate_protocol::messages::elect_leaders::*;
+use tidegate_protocol::{ApiError, ErrorCode};
 
-use super::{Api, Session};
-
-const PREFERRED: i8 = 0;
-const UNCLEAN: i8 = 1;
+use super::{Api, Session, split};
 
 impl Api for ElectLeadersRequest {
     fn entry_count(&self) -> usize {
@@ -15,51 +12,48 @@ impl Api for ElectLeadersRequest {
     }
 
     async fn handle(self, session: &mut Session) -> ElectLeadersResponse {
-        let (node, image) = (session.node(), session.node().cluster().replicas.image());
-        let is_for_all = self.topic_partitions.is_none();
-        let asked = self.topic_partitions.unwrap_or_else(|| {
-            let all = image.topics.values().map(|topic| TopicPartitions {
-                topic: topic.name.to_string(),
-                partitions: (0..topic.partition_count()).collect(),
-            });
-            all.collect()
-        });
-        let ids = asked.iter().flat_map(|TopicPartitions { topic, partitions }| {
-            let topic = image.topics.get(topic.as_str()).map(|topic| topic.id).unwrap_or_default();
-            partitions.iter().map(move |&index| PartitionId { topic, index })
-        });
-        let outcome = match self.election_type {
-            UNCLEAN => node.elect_unclean(&session.caller, ids.collect()).await,
-            PREFERRED => node.elect_preferred(&session.caller, ids.collect()).await,
-            other => {
-                Err(ErrorCode::INVALID_REQUEST.because(format!("election type {other} is unknown")))
-            }
+        let wanted: Option<Vec<_>> = self
+            .topic_partitions
+            .map(|all| all.into_iter().map(|it| (it.topic, it.partitions)).collect());
+        let is_for_all = wanted.is_none();
+        let electing = async {
+            let election = election_type(self.election_type)?;
+            session
+                .node()
+                .partition_admin
+                .elect_leaders(&session.caller, election, wanted.clone())
+                .await
         };
-        let failure = outcome.as_ref().err().cloned().unwrap_or_default();
-        let mut errors = outcome.unwrap_or_default().into_iter();
-        // A refusal of "all partitions" must not list them.
-        let results = asked.into_iter().filter(|_| !is_for_all || failure.code.is_ok()).map(
-            |TopicPartitions { topic, partitions }| {
-                let results = partitions.into_iter().map(|partition_id| {
-                    let error = errors.next().unwrap_or_else(|| failure.clone());
-                    PartitionResult {
-                        partition_id,
-                        error_code: error.code,
-                        error_message: error.message,
-                    }
-                });
-                let partition_result = results
-                    .filter(|result| {
-                        !is_for_all || result.error_code != ErrorCode::ELECTION_NOT_NEEDED
-                    })
-                    .collect();
-                ReplicaElectionResult { topic, partition_result }
-            },
-        );
+        let (failure, mut topics) = split(electing.await);
+        if !failure.code.is_ok() {
+            // Each partition that the request names gets the request's error.
+            topics.extend(wanted.into_iter().flatten().map(|(topic, indexes)| {
+                (topic, indexes.into_iter().map(|index| (index, failure.clone())).collect())
+            }));
+        }
+        let results = topics.into_iter().map(|(topic, results)| {
+            let shown = results
+                .into_iter()
+                .filter(|(_, error)| !is_for_all || error.code != ErrorCode::ELECTION_NOT_NEEDED);
+            let partition_result = shown.map(|(partition_id, error)| PartitionResult {
+                partition_id,
+                error_code: error.code,
+                error_message: error.message,
+            });
+            ReplicaElectionResult { topic, partition_result: partition_result.collect() }
+        });
         ElectLeadersResponse {
             replica_election_results: results.collect(),
             error_code: failure.code,
             ..Default::default()
         }
+    }
+}
+
+fn election_type(code: i8) -> Result<ElectionType, ApiError> {
+    match code {
+        0 => Ok(ElectionType::Preferred),
+        1 => Ok(ElectionType::Unclean),
+        _ => Err(ErrorCode::INVALID_REQUEST.because(format!("election type {code} is unknown"))),
     }
 }

@@ -8,9 +8,9 @@ use super::{Api, Session};
 impl Api for FetchRequest {
     async fn handle(self, session: &mut Session) -> FetchResponse {
         session.request_memory = None;
-        let hurry = session.until_ending();
+        let stop_waiting = session.until_ending();
         let Fetched { response, records } =
-            session.node().fetch(&session.caller, session.version, self, hurry).await;
+            session.node().fetch.handle(&session.caller, session.version, self, stop_waiting).await;
         (session.records, session.throttle_ms) = (records, response.throttle_time_ms);
         response
     }

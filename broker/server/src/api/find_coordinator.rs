@@ -10,9 +10,6 @@ impl Api for FindCoordinatorRequest {
     }
 
     async fn handle(self, session: &mut Session) -> FindCoordinatorResponse {
-        session
-            .node()
-            .find_coordinator(&session.caller, &session.listener.name, session.version, self)
-            .await
+        session.node().coordinator_finder.find(&session.caller, session.version, self).await
     }
 }

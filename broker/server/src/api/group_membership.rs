@@ -13,44 +13,45 @@ use super::{Api, Session};
 
 impl Api for JoinGroupRequest {
     async fn handle(mut self, session: &mut Session) -> JoinGroupResponse {
-        let_go_of_frame(session, self.protocols.iter_mut().map(|it| &mut it.metadata));
-        let joining = session.node().join_group(&session.caller, session.version, self);
+        release_frame(session, self.protocols.iter_mut().map(|it| &mut it.metadata));
+        let joining = session.node().groups.join_group(&session.caller, session.version, self);
         let stopping =
             || JoinGroupResponse { error_code: ErrorCode::NOT_COORDINATOR, ..Default::default() };
-        session.server.draining.run_until_cancelled(joining).await.unwrap_or_else(stopping)
+        session.shared.draining.run_until_cancelled(joining).await.unwrap_or_else(stopping)
     }
 }
 
 impl Api for SyncGroupRequest {
     async fn handle(mut self, session: &mut Session) -> SyncGroupResponse {
-        let_go_of_frame(session, self.assignments.iter_mut().map(|it| &mut it.assignment));
-        let syncing = session.node().sync_group(&session.caller, self);
+        release_frame(session, self.assignments.iter_mut().map(|it| &mut it.assignment));
+        let syncing = session.node().groups.sync_group(&session.caller, self);
         let stopping =
             || SyncGroupResponse { error_code: ErrorCode::NOT_COORDINATOR, ..Default::default() };
-        session.server.draining.run_until_cancelled(syncing).await.unwrap_or_else(stopping)
+        session.shared.draining.run_until_cancelled(syncing).await.unwrap_or_else(stopping)
     }
 }
 
 impl Api for HeartbeatRequest {
     async fn handle(self, session: &mut Session) -> HeartbeatResponse {
-        session.node().heartbeat(&session.caller, self).await
+        session.node().groups.heartbeat(&session.caller, self).await
     }
 }
 
 impl Api for LeaveGroupRequest {
     async fn handle(self, session: &mut Session) -> LeaveGroupResponse {
-        session.node().leave_group(&session.caller, session.version, self).await
+        session.node().groups.leave_group(&session.caller, session.version, self).await
     }
 }
 
 impl Api for ConsumerGroupHeartbeatRequest {
     async fn handle(self, session: &mut Session) -> ConsumerGroupHeartbeatResponse {
-        session.node().consumer_group_heartbeat(&session.caller, session.version, self).await
+        session.node().groups.consumer_group_heartbeat(&session.caller, session.version, self).await
     }
 }
 
-/// Copies out the fields that would pin the whole frame. The group's own limits bound the copies.
-fn let_go_of_frame<'a>(session: &mut Session, fields: impl Iterator<Item = &'a mut Bytes>) {
+/// Copies the fields that would keep the whole request in memory during the wait. The group's own
+/// limits bound the copies.
+fn release_frame<'a>(session: &mut Session, fields: impl Iterator<Item = &'a mut Bytes>) {
     fields.for_each(|field| *field = Bytes::copy_from_slice(field));
     session.request_memory = None;
 }

@@ -9,13 +9,13 @@ use super::{Api, Session};
 
 impl Api for OffsetCommitRequest {
     async fn handle(self, session: &mut Session) -> OffsetCommitResponse {
-        session.node().offset_commit(&session.caller, session.version, self).await
+        session.node().groups.offset_commit(&session.caller, session.version, self).await
     }
 }
 
 impl Api for TxnOffsetCommitRequest {
     async fn handle(self, session: &mut Session) -> TxnOffsetCommitResponse {
-        session.node().txn_offset_commit(&session.caller, session.version, self).await
+        session.node().groups.txn_offset_commit(&session.caller, session.version, self).await
     }
 }
 
@@ -27,12 +27,12 @@ impl Api for OffsetFetchRequest {
     }
 
     async fn handle(self, session: &mut Session) -> OffsetFetchResponse {
-        session.node().offset_fetch(&session.caller, session.version, self).await
+        session.node().groups.offset_fetch(&session.caller, session.version, self).await
     }
 }
 
 impl Api for OffsetDeleteRequest {
     async fn handle(self, session: &mut Session) -> OffsetDeleteResponse {
-        session.node().offset_delete(&session.caller, session.version, self).await
+        session.node().groups.offset_delete(&session.caller, session.version, self).await
     }
 }

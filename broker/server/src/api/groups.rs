@@ -10,7 +10,7 @@ use super::{Api, Session};
 
 impl Api for ListGroupsRequest {
     async fn handle(self, session: &mut Session) -> ListGroupsResponse {
-        session.node().list_groups(&session.caller, self).await
+        session.node().groups.list_groups(&session.caller, self).await
     }
 }
 
@@ -20,7 +20,7 @@ impl Api for DescribeGroupsRequest {
     }
 
     async fn handle(self, session: &mut Session) -> DescribeGroupsResponse {
-        session.node().describe_groups(&session.caller, session.version, self).await
+        session.node().groups.describe_groups(&session.caller, session.version, self).await
     }
 }
 
@@ -30,7 +30,7 @@ impl Api for ConsumerGroupDescribeRequest {
     }
 
     async fn handle(self, session: &mut Session) -> ConsumerGroupDescribeResponse {
-        session.node().consumer_group_describe(&session.caller, self).await
+        session.node().groups.consumer_group_describe(&session.caller, self).await
     }
 }
 
@@ -40,6 +40,6 @@ impl Api for DeleteGroupsRequest {
     }
 
     async fn handle(self, session: &mut Session) -> DeleteGroupsResponse {
-        session.node().delete_groups(&session.caller, self).await
+        session.node().groups.delete_groups(&session.caller, self).await
     }
 }

@@ -8,12 +8,11 @@ mod create_partitions;
 mod create_topics;
 mod delete_records;
 mod delete_topics;
-mod describe_cluster;
 mod describe_configs;
 mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;
-mod describe_topic_partitions;
+mod discovery;
 mod elect_leaders;
 mod fetch;
 mod find_coordinator;
@@ -21,7 +20,6 @@ mod group_membership;
 mod group_offsets;
 mod groups;
 mod list_offsets;
-mod metadata;
 mod offset_for_leader_epoch;
 mod reassignments;
 mod sasl;
@@ -37,7 +35,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tidegate_metadata::Intent;
-use tidegate_node::Node;
+use tidegate_node::Metrics;
 use tidegate_protocol::frame::{RequestHead, decode_request, encode_response};
 use tidegate_protocol::messages::*;
 use tidegate_protocol::wire::DecodeError;
@@ -45,7 +43,7 @@ use tidegate_protocol::{ApiError, Request, distinct, repeated};
 use tokio::time::Instant;
 
 pub(crate) use self::session::Session;
-use crate::connection::protocol_error;
+use crate::error::protocol_error;
 use crate::send_buffer::SendBuffer;
 
 /// The limit on [`Api::entry_count`]. The decoder's budget alone would let in 8 million partitions.
@@ -75,7 +73,8 @@ macro_rules! served {
             }
         }
 
-        /// Answers any request that has passed [`check_served`], but for Produce.
+        /// Answers a request that has passed [`check_served`]. The connection handles Produce
+        /// itself.
         pub(crate) fn dispatch<'a>(
             session: &'a mut Session,
             head: RequestHead,
@@ -86,7 +85,7 @@ macro_rules! served {
             match head.key {
                 ApiKey::API_VERSIONS if !ApiVersionsRequest::VERSIONS.contains(&head.version) => {
                     let (head, response) = (RequestHead { version: 0, ..head }, api_versions::unsupported_version());
-                    write_reply::<ApiVersionsRequest>(session.node(), head, arrived, &response, send_buffer);
+                    write_reply::<ApiVersionsRequest>(session.shared.metrics(), head, arrived, &response, send_buffer);
                     std::future::ready(Ok(())).boxed()
                 }
                 $(<$request>::KEY => answer::<$request>(session, head, frame, arrived, send_buffer).boxed(),)*
@@ -151,9 +150,10 @@ served! {
     WriteTxnMarkersRequest,
 }
 
-/// A request that is answered in its turn.
+/// A request that is handled only after all earlier ones on its connection have been answered.
 pub(crate) trait Api: Request {
-    /// How many things it names, where each takes a few bytes to ask for and many more to answer.
+    /// How many entries the request names. An entry takes a few bytes to ask for, and many more to
+    /// answer.
     fn entry_count(&self) -> usize {
         0
     }
@@ -190,7 +190,7 @@ async fn answer<R: Api>(
 ) -> io::Result<()> {
     let request: R =
         decode_request(&frame, head.version).map_err(|fault| malformed(R::NAME, head, fault))?;
-    // A long poll must not pin the read buffer.
+    // A fetch that waits must not keep the read buffer in use.
     drop(frame);
     let count = request.entry_count();
     if count > MAX_ENTRIES {
@@ -206,7 +206,7 @@ async fn answer<R: Api>(
         session.check_login()?;
     }
     for (gap, chunks) in
-        write_reply::<R>(&session.server.node, head, arrived, &response, send_buffer)
+        write_reply::<R>(session.shared.metrics(), head, arrived, &response, send_buffer)
             .into_iter()
             .zip(session.records.drain(..))
     {
@@ -215,9 +215,9 @@ async fn answer<R: Api>(
     Ok(())
 }
 
-/// Returns the gaps for the reply's deferred record sets.
+/// Encodes and counts a reply. Returns the positions at which its deferred record sets belong.
 pub(crate) fn write_reply<R: Request>(
-    node: &Node,
+    metrics: &Metrics,
     head: RequestHead,
     arrived: Instant,
     response: &R::Response,
@@ -225,7 +225,7 @@ pub(crate) fn write_reply<R: Request>(
 ) -> Vec<usize> {
     let encoded =
         encode_response::<R>(&mut send_buffer.bytes, response, head.version, head.correlation_id);
-    let metrics = node.metrics().api(R::KEY, R::NAME);
+    let metrics = metrics.api(R::KEY, R::NAME);
     metrics.latency.observe(arrived.elapsed());
     metrics.count_error(encoded.first_error);
     encoded.gaps
@@ -239,7 +239,8 @@ fn intent(validate_only: bool) -> Intent {
     if validate_only { Intent::ValidateOnly } else { Intent::Apply }
 }
 
-/// An outcome as replies carry it: the error, which may be "none", and the value or its default.
+/// Splits a result as replies carry it: an error, which may be `NONE`, and the value or its
+/// default.
 fn split<T: Default>(outcome: Result<T, ApiError>) -> (ApiError, T) {
     outcome.map_or_else(|error| (error, T::default()), |value| (ApiError::default(), value))
 }

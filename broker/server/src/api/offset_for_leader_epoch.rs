@@ -1,6 +1,5 @@
 //! OffsetForLeaderEpoch, by which a consumer finds out whether the log was truncated (KIP-320).
 
-use tidegate_metadata::AclOperation;
 use tidegate_protocol::messages::offset_for_leader_epoch::*;
 
 use super::{Api, Session, split};
@@ -9,15 +8,13 @@ impl Api for OffsetForLeaderEpochRequest {
     async fn handle(self, session: &mut Session) -> OffsetForLeaderEpochResponse {
         let topics = self.topics.into_iter().map(|OffsetForLeaderTopic { topic, partitions }| {
             let partitions = partitions.into_iter().map(|asked| {
-                let replica = session.node().replica(
+                let (error, end) = split(session.node().offsets.end_of_epoch(
                     &session.caller,
-                    AclOperation::Describe,
                     &topic,
                     asked.partition,
-                );
-                let (error, end) = split(replica.and_then(|replica| {
-                    replica.end_of_epoch(asked.leader_epoch, asked.current_leader_epoch)
-                }));
+                    asked.leader_epoch,
+                    asked.current_leader_epoch,
+                ));
                 let (leader_epoch, end_offset) = end.unwrap_or_default();
                 EpochEndOffset {
                     error_code: error.code,

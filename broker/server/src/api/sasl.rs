@@ -21,7 +21,7 @@ impl Api for SaslHandshakeRequest {
         };
         if matches!(login, Login::Failed) {
             let reason = format!("the mechanism {} got {error_code}", self.mechanism);
-            session.node().refuse_login(&session.caller, "", &reason).await;
+            session.node().authenticator.refuse_login(&session.caller, "", &reason).await;
         }
         (session.login, session.sends_bare_tokens) = (login, session.version == 0);
         SaslHandshakeResponse { error_code, mechanisms }
@@ -46,6 +46,6 @@ impl Session {
     }
 
     pub async fn take_token(&mut self, token: &[u8]) -> Result<String, ApiError> {
-        self.login.step(&self.server.node, &mut self.caller, token).await
+        self.login.step(&self.shared.node.authenticator, &mut self.caller, token).await
     }
 }

@@ -16,7 +16,7 @@ impl Api for DescribeUserScramCredentialsRequest {
     }
 
     async fn handle(self, session: &mut Session) -> DescribeUserScramCredentialsResponse {
-        let (error, users) = split(session.node().list_users(&session.caller));
+        let (error, users) = split(session.node().user_admin.list(&session.caller));
         let asked = self.users.filter(|asked| !asked.is_empty() && error.code.is_ok());
         let names: Vec<_> = asked.map_or_else(
             || users.keys().cloned().collect(),
@@ -25,7 +25,7 @@ impl Api for DescribeUserScramCredentialsRequest {
         let results =
             names.into_iter().map(|user| {
                 let (error, credentials) =
-                    split(users.get(&user).cloned().ok_or_else(|| {
+                    split(users.get(&user).map(|it| it.credentials.clone()).ok_or_else(|| {
                         ErrorCode::RESOURCE_NOT_FOUND.because("there is no such user")
                     }));
                 let infos = credentials.into_iter().map(|(mechanism, iterations)| CredentialInfo {
@@ -75,7 +75,8 @@ impl Api for AlterUserScramCredentialsRequest {
             let altering = async {
                 session
                     .node()
-                    .alter_user(
+                    .user_admin
+                    .alter(
                         &session.caller,
                         &user,
                         edits.into_iter().collect::<Result<_, _>>()?,

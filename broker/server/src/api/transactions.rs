@@ -12,7 +12,7 @@ use super::{Api, Session};
 
 impl Api for InitProducerIdRequest {
     async fn handle(self, session: &mut Session) -> InitProducerIdResponse {
-        session.node().init_producer_id(&session.caller, session.version, self).await
+        session.node().transactions.init_producer_id(&session.caller, session.version, self).await
     }
 }
 
@@ -23,19 +23,23 @@ impl Api for AddPartitionsToTxnRequest {
     }
 
     async fn handle(self, session: &mut Session) -> AddPartitionsToTxnResponse {
-        session.node().add_partitions_to_txn(&session.caller, session.version, self).await
+        session
+            .node()
+            .transactions
+            .add_partitions_to_txn(&session.caller, session.version, self)
+            .await
     }
 }
 
 impl Api for AddOffsetsToTxnRequest {
     async fn handle(self, session: &mut Session) -> AddOffsetsToTxnResponse {
-        session.node().add_offsets_to_txn(&session.caller, session.version, self).await
+        session.node().transactions.add_offsets_to_txn(&session.caller, session.version, self).await
     }
 }
 
 impl Api for EndTxnRequest {
     async fn handle(self, session: &mut Session) -> EndTxnResponse {
-        session.node().end_txn(&session.caller, session.version, self).await
+        session.node().transactions.end_txn(&session.caller, session.version, self).await
     }
 }
 
@@ -46,7 +50,7 @@ impl Api for WriteTxnMarkersRequest {
     }
 
     async fn handle(self, session: &mut Session) -> WriteTxnMarkersResponse {
-        session.node().write_txn_markers(&session.caller, self).await
+        session.node().transactions.write_txn_markers(&session.caller, self).await
     }
 }
 
@@ -56,12 +60,12 @@ impl Api for DescribeTransactionsRequest {
     }
 
     async fn handle(self, session: &mut Session) -> DescribeTransactionsResponse {
-        session.node().describe_transactions(&session.caller, self).await
+        session.node().transactions.describe_transactions(&session.caller, self).await
     }
 }
 
 impl Api for ListTransactionsRequest {
     async fn handle(self, session: &mut Session) -> ListTransactionsResponse {
-        session.node().list_transactions(&session.caller, self).await
+        session.node().transactions.list_transactions(&session.caller, self).await
     }
 }

@@ -10,7 +10,8 @@ impl Api for UnregisterBrokerRequest {
         let (error, ()) = split(
             session
                 .node()
-                .remove_broker(&session.caller, self.broker_id, None, Intent::Apply)
+                .broker_admin
+                .remove(&session.caller, self.broker_id, None, Intent::Apply)
                 .await,
         );
         UnregisterBrokerResponse {

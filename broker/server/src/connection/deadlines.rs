@@ -1,7 +1,7 @@
-//! When a connection has taken too long to log in, to finish a request or to send another.
+//! Decides when a connection has taken too long to log in, to finish a request or to send another.
 //!
-//! A request only sets a flag, which the next check reads. So it reads no clock and moves no timer
-//! here, and an idle connection may outstay its limit by the time between two checks.
+//! A request only sets a flag, which the next check reads. So a request reads no clock and resets
+//! no timer. In exchange, an idle connection may exceed its limit by the time between two checks.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::sasl::Login;
 
 pub(super) struct Deadlines {
     idle_limit: Duration,
-    /// For the login and for one frame. It is also the longest time between two checks.
+    /// The limit for the login, and for one frame. It is also the longest time between two checks.
     read_limit: Duration,
     opened: Instant,
     idle_since: Instant,

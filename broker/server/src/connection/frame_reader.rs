@@ -1,7 +1,8 @@
 //! Cuts a connection's bytes into frames.
 //!
-//! A connection borrows a buffer from its thread only while it has bytes in hand, so idle ones hold
-//! none. A larger frame moves to memory of its own, or to the spool, once it has filled that buffer.
+//! A connection borrows a buffer from its thread only while it has unprocessed bytes, so an idle
+//! connection holds none. A frame that outgrows the buffer moves to memory of its own, or to the
+//! spool.
 
 use std::cell::RefCell;
 use std::io;
@@ -12,9 +13,8 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tidegate_budget::Share;
 use tidegate_protocol::frame::SIZE_PREFIX_BYTES;
 
-use super::memory::RequestMemory;
-use super::protocol_error;
-use super::spool::{Spool, SpooledRequest};
+use crate::error::protocol_error;
+use crate::shared::{RequestMemory, Spool, SpooledRequest};
 use crate::transport::Transport;
 
 pub(super) const BUFFER_BYTES: usize = 128 << 10;
@@ -23,7 +23,7 @@ const LARGE_BYTES: usize = 1152 << 10;
 const SPARES_PER_THREAD: usize = 8;
 
 thread_local! {
-    /// Those of [`BUFFER_BYTES`], and those of [`LARGE_BYTES`].
+    /// The spare buffers of [`BUFFER_BYTES`], and those of [`LARGE_BYTES`].
     static SPARES: RefCell<[Vec<BytesMut>; 2]> = RefCell::default();
 }
 
@@ -39,7 +39,7 @@ pub(super) struct FrameReader {
     /// The size that `buffer` was made with, or 0 while there is none.
     buffer_bytes: usize,
     memory: Option<Share>,
-    /// The start of the frame in hand, if `buffer` holds only a later part of it.
+    /// The start of the current frame, if it is in the spool and `buffer` holds only a later part.
     spooled: Option<Box<SpooledRequest>>,
 }
 
@@ -82,7 +82,7 @@ impl FrameReader {
         Ok(Some(frame))
     }
 
-    /// Whether [`Self::make_room`] must come before the next read.
+    /// Whether [`Self::grow`] must come before the next read.
     pub fn is_full(&self) -> bool {
         self.buffer_bytes > 0 && self.buffer.len() == self.read_limit()
     }
@@ -107,12 +107,12 @@ impl FrameReader {
         if self.buffer_bytes == 0 {
             (self.buffer, self.buffer_bytes) = (take_spare(BUFFER_BYTES), BUFFER_BYTES);
         }
-        let room = self.read_limit() - self.buffer.len();
-        self.buffer.reserve(room);
+        let remaining = self.read_limit() - self.buffer.len();
+        self.buffer.reserve(remaining);
         let read = tokio_util::io::poll_read_buf(
             Pin::new(transport),
             cx,
-            &mut (&mut self.buffer).limit(room),
+            &mut (&mut self.buffer).limit(remaining),
         );
         if self.buffer.is_empty() {
             self.release();
@@ -120,8 +120,9 @@ impl FrameReader {
         read.map_ok(|bytes| bytes > 0)
     }
 
-    /// For a full buffer in which [`Self::next_frame`] has found no frame. It may complete one.
-    pub async fn make_room(&mut self, memory: &RequestMemory, spool: &Spool) -> io::Result<()> {
+    /// Moves an incomplete frame that fills the buffer to a larger buffer, or to the spool. If the
+    /// spool then has the whole frame, loads it.
+    pub async fn grow(&mut self, memory: &RequestMemory, spool: &Spool) -> io::Result<()> {
         let wanted = self.wanted_bytes();
         if let Some(wanted) = wanted
             && let Some(share) = memory.for_arriving(wanted)

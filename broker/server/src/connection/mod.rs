@@ -1,11 +1,10 @@
-//! One task per connection. It appends each buffered produce request in order and queues its reply;
-//! ready replies leave from the head of the queue in one write. Other requests wait their turn.
+//! One task per connection. Produce requests are pipelined: each is appended in order, and its
+//! reply is queued. The replies that are ready at the head of the queue leave in one write. Any
+//! other request waits until the queue is empty.
 
 mod deadlines;
 mod frame_reader;
-mod memory;
 mod replies;
-mod spool;
 mod throttle;
 
 use std::io;
@@ -23,13 +22,12 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use self::deadlines::Deadlines;
 use self::frame_reader::{BUFFER_BYTES, Frame, FrameReader};
-pub(crate) use self::memory::RequestMemory;
 use self::replies::Replies;
-pub(crate) use self::spool::Spool;
-use crate::KafkaServer;
 use crate::api::{self, Session};
+use crate::error::protocol_error;
 use crate::sasl::Login;
 use crate::send_buffer::SendBuffer;
+use crate::shared::Shared;
 use crate::transport::Transport;
 
 pub(crate) struct Connection {
@@ -43,7 +41,7 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub fn new(
-        server: Arc<KafkaServer>,
+        shared: Arc<Shared>,
         listener: Arc<Listener>,
         transport: Transport,
         address: IpAddr,
@@ -52,10 +50,10 @@ impl Connection {
         let mut caller = Caller::anonymous(address.to_string().into(), Origin::Kafka);
         caller.principal = principal.unwrap_or(caller.principal);
         caller.listener = listener.name.as_str().into();
-        let idle_limit = millis(server.node.config().connections_max_idle_ms);
+        let idle_limit = millis(shared.node.config.broker.connections_max_idle_ms);
         let (frame_reader, replies, send_buffer) = Default::default();
         Self {
-            session: Session::new(server, listener, caller),
+            session: Session::new(shared, listener, caller),
             transport,
             frame_reader,
             replies,
@@ -66,16 +64,16 @@ impl Connection {
 
     pub async fn run(mut self) -> io::Result<()> {
         let outcome = self.serve().await;
-        // What was appended before a bad request or the end of the stream is still answered.
+        // Even after a bad request or the end of the stream, answer the batches that were appended.
         outcome.and(self.send_all().await)
     }
 
     async fn serve(&mut self) -> io::Result<()> {
-        let server = self.session.server.clone();
-        let read_limit = millis(server.node.config().request_read_timeout_ms);
+        let shared = self.session.shared.clone();
+        let read_limit = millis(shared.node.config.broker.request_read_timeout_ms);
         let mut deadlines = Deadlines::new(Instant::now(), self.idle_limit, read_limit);
         let mut alarm = std::pin::pin!(sleep(read_limit.min(self.idle_limit)));
-        let draining = server.draining.child_token();
+        let draining = shared.draining.child_token();
         let mut draining = std::pin::pin!(draining.cancelled());
         loop {
             while !self.replies.is_full()
@@ -97,18 +95,17 @@ impl Connection {
                 self.send().await?;
                 deadlines.note_activity();
             }
-            let has_room = !self.replies.is_full();
-            if has_room && !self.frame_reader.is_empty() {
+            let can_read = !self.replies.is_full();
+            if can_read && !self.frame_reader.is_empty() {
                 deadlines.note_partial_frame(Instant::now);
             }
-            if has_room && self.frame_reader.is_full() {
-                Box::pin(self.frame_reader.make_room(&server.request_memory, &server.spool))
-                    .await?;
+            if can_read && self.frame_reader.is_full() {
+                Box::pin(self.frame_reader.grow(&shared.request_memory, &shared.spool)).await?;
                 continue;
             }
             tokio::select! {
                 biased;
-                () = self.replies.deliver(&server.node, &mut self.send_buffer), if !self.replies.is_empty() => {}
+                () = self.replies.deliver(shared.metrics(), &mut self.send_buffer), if !self.replies.is_empty() => {}
                 () = &mut draining => return Ok(()),
                 error = self.session.caller.until_revoked() => return Err(io::Error::other(error)),
                 () = &mut alarm => {
@@ -118,21 +115,21 @@ impl Connection {
                     let next = deadlines.check(Instant::now(), &self.session.login);
                     alarm.set(sleep_until(next.ok_or(io::ErrorKind::TimedOut)?));
                 }
-                more = self.frame_reader.fill(&mut self.transport), if has_room => if !more? { return Ok(()) },
+                more = self.frame_reader.fill(&mut self.transport), if can_read => if !more? { return Ok(()) },
             }
         }
     }
 
     fn next_frame(&mut self) -> io::Result<Option<Frame>> {
-        // Nonsense is refused by its first bytes, before the rest is waited for.
+        // Refuse an unknown API by its first bytes, without waiting for the rest of the request.
         if let Some(head) = RequestHead::peek(self.frame_reader.peek())
             .filter(|_| !self.session.expects_bare_token())
         {
             api::check_served(head)?;
         }
-        let is_known = matches!(self.session.login, Login::Done);
-        let max_bytes = self.session.node().config().request_max_bytes as usize;
-        self.frame_reader.next_frame(if is_known {
+        let is_logged_in = matches!(self.session.login, Login::Done);
+        let max_bytes = self.session.node().config.broker.request_max_bytes as usize;
+        self.frame_reader.next_frame(if is_logged_in {
             max_bytes
         } else {
             max_bytes.min(BUFFER_BYTES / 2)
@@ -178,16 +175,26 @@ impl Connection {
             .map_err(|fault| api::malformed("Produce", head, fault))?;
         self.session.caller.call = ProduceRequest::NAME.into();
         let (node, wants_reply) = (self.session.node(), request.acks != 0);
-        if !wants_reply && node.is_produce_quota_overdrawn(&self.session.caller) {
+        if !wants_reply && node.quotas.is_produce_quota_overdrawn(&self.session.caller) {
             Box::pin(throttle::await_quota(&self.session, frame)).await;
             self.session.check_login()?;
         }
-        let pending = node.produce(&self.session.caller, head.version, request).await;
+        let pending = node.produce.handle(&self.session.caller, head.version, request).await;
         let throttle_ms = pending.response().throttle_time_ms;
         if wants_reply {
-            self.replies.push(node, head, arrived, pending, &mut self.send_buffer);
+            self.replies.push(
+                self.session.shared.metrics(),
+                head,
+                arrived,
+                pending,
+                &mut self.send_buffer,
+            );
         } else {
-            replies::account_unanswered(node, arrived, pending.response())?;
+            replies::account_unanswered(
+                self.session.shared.metrics(),
+                arrived,
+                pending.response(),
+            )?;
         }
         self.session.throttle_ms = throttle_ms;
         Ok(())
@@ -205,24 +212,20 @@ impl Connection {
 
     async fn send_all(&mut self) -> io::Result<()> {
         while !self.replies.is_empty() {
-            self.replies.deliver(self.session.node(), &mut self.send_buffer).await;
+            self.replies.deliver(self.session.shared.metrics(), &mut self.send_buffer).await;
         }
         if self.send_buffer.is_empty() { Ok(()) } else { self.send().await }
     }
 
-    /// A client that stops reading must not keep the memory of the request that waits its turn.
+    /// If the client stops reading, its next request must not keep memory that others need.
     async fn send(&mut self) -> io::Result<()> {
         let sending = self.send_buffer.send(&mut self.transport, self.idle_limit);
         let holds_memory = self.session.request_memory.is_some();
-        let memory = &self.session.server.request_memory;
+        let memory = &self.session.shared.request_memory;
         tokio::select! {
             biased;
             sent = sending => sent,
             error = async { Box::pin(memory.until_needed()).await }, if holds_memory => Err(error),
         }
     }
-}
-
-pub(crate) fn protocol_error(fault: String) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, fault)
 }

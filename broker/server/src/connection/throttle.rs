@@ -1,4 +1,4 @@
-//! The waits by which a connection keeps to its quota.
+//! The pauses that hold a connection to its quota.
 
 use std::time::Duration;
 
@@ -9,10 +9,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::frame_reader::Frame;
 use crate::api::Session;
 
-/// How often a waiting producer looks whether its quota has been raised.
+/// How often a waiting producer checks whether its quota has been raised.
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The pause after a request. A producer's ends early if its quota is raised.
+/// Pauses after a request. A producer's pause ends early if its quota is raised.
 pub(super) async fn pause(session: &Session, length: Duration) {
     let end = Instant::now() + length;
     let owed = async {
@@ -20,7 +20,7 @@ pub(super) async fn pause(session: &Session, length: Duration) {
             return std::future::pending().await;
         }
         loop {
-            match session.node().produce_pause(&session.caller) {
+            match session.node().quotas.produce_pause(&session.caller) {
                 left if left <= CHECK_INTERVAL => return sleep(left).await,
                 _ => sleep(CHECK_INTERVAL).await,
             }
@@ -37,11 +37,11 @@ pub(super) async fn pause(session: &Session, length: Duration) {
 /// it in. It goes ahead early if the broker stops, or if other requests need its memory.
 pub(super) async fn await_quota(session: &Session, frame: &Frame) {
     let overdrawn = async {
-        while session.node().is_produce_quota_overdrawn(&session.caller) {
+        while session.node().quotas.is_produce_quota_overdrawn(&session.caller) {
             sleep(CHECK_INTERVAL).await;
         }
     };
-    let memory = &session.server.request_memory;
+    let memory = &session.shared.request_memory;
     tokio::select! {
         () = overdrawn => {}
         () = session.until_ending() => {}

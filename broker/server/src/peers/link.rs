@@ -12,7 +12,7 @@ use tidegate_rpc::Packet;
 use tidegate_storage::Chunk;
 use tokio::io::AsyncReadExt;
 
-use crate::connection::protocol_error;
+use crate::error::protocol_error;
 use crate::send_buffer::SendBuffer;
 use crate::transport::Transport;
 
@@ -21,7 +21,7 @@ const MAX_MESSAGE_BYTES: usize = 512 << 20;
 const READ_BYTES: usize = 16 << 10;
 /// The largest buffer that a connection keeps between messages.
 const KEPT_BYTES: usize = 32 << 20;
-const WRITE_PATIENCE: Duration = Duration::from_secs(30);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
 struct Header<T> {
@@ -41,7 +41,7 @@ impl Link {
         Self { transport, input: BytesMut::new() }
     }
 
-    /// For an idle link, on which only the other side's close can arrive.
+    /// Call it only on an idle link, where nothing but the other side's close can arrive.
     pub fn is_open(&mut self) -> bool {
         self.transport.read(&mut [0]).now_or_never().is_none()
     }
@@ -56,7 +56,7 @@ impl Link {
         let mut send_buffer = SendBuffer::default();
         send_buffer.bytes = [&(header.len() as u32).to_be_bytes()[..], &header, &head].concat();
         send_buffer.splice(send_buffer.bytes.len(), body);
-        send_buffer.send(&mut self.transport, WRITE_PATIENCE).await
+        send_buffer.send(&mut self.transport, WRITE_TIMEOUT).await
     }
 
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<(T, Packet)> {
@@ -90,9 +90,9 @@ impl Link {
 
     async fn take(&mut self, bytes: usize) -> io::Result<Bytes> {
         while self.input.len() < bytes {
-            let room = (bytes - self.input.len()).max(READ_BYTES);
-            self.input.reserve(room);
-            if self.transport.read_buf(&mut (&mut self.input).limit(room)).await? == 0 {
+            let wanted = (bytes - self.input.len()).max(READ_BYTES);
+            self.input.reserve(wanted);
+            if self.transport.read_buf(&mut (&mut self.input).limit(wanted)).await? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }

@@ -23,13 +23,13 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use self::link::Link;
-use crate::connection::protocol_error;
+use crate::error::protocol_error;
 use crate::transport::Transport;
 use crate::{TlsAcceptor, accept};
 
 const GREETING: &[u8; 8] = b"tidegat1";
-/// To each broker. Counted by method, so that calls which wait on replicas never hold up the
-/// heartbeats and fetches that they wait for.
+/// The most concurrent calls of one method to one broker. The limit is per method, so that calls
+/// that wait for replicas never block the heartbeats and fetches that they depend on.
 const MAX_CALLS_PER_METHOD: usize = 128;
 const MAX_IDLE_PER_PEER: usize = 16;
 const MAX_INCOMING: usize = 2048;
@@ -156,7 +156,7 @@ impl Peers for TcpPeers {
     ) -> Result<Packet, ApiError> {
         let pool = self.pools.lock().entry(address.into()).or_default().clone();
         let calls = pool.calls_of(&envelope.method);
-        let _turn = calls.acquire().await;
+        let _permit = calls.acquire().await;
         let to = envelope.to;
         let failure = |code: ErrorCode, cause: io::Error| {
             code.because(format!("cannot reach broker {to} at {address}: {cause}"))
@@ -249,13 +249,13 @@ mod tests {
             let packet = Packet { head: "null".into(), body: Vec::new() };
             tokio::spawn(async move { peers.call(&address, envelope, packet).await })
         };
-        let patience = Duration::from_secs(30);
+        let limit = Duration::from_secs(30);
         for _ in 0..MAX_CALLS_PER_METHOD {
             call(Stall::METHOD);
-            timeout(patience, stalled.acquire()).await.unwrap().unwrap().forget();
+            timeout(limit, stalled.acquire()).await.unwrap().unwrap().forget();
         }
         call(Stall::METHOD);
-        timeout(patience, call(Ping::METHOD)).await.unwrap().unwrap().unwrap();
+        timeout(limit, call(Ping::METHOD)).await.unwrap().unwrap().unwrap();
         assert_eq!(stalled.available_permits(), 0, "a call beyond the limit ran");
     }
 }

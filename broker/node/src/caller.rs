@@ -1,0 +1,64 @@
+//! Who is making a call.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use tidegate_metadata::{Actor, Origin};
+use tidegate_protocol::ApiError;
+
+use crate::sessions::Authenticated;
+
+pub const ANONYMOUS: &str = "User:ANONYMOUS";
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    /// As ACLs write it, such as `User:alice`.
+    pub principal: Arc<str>,
+    /// The client's IP address.
+    pub host: Arc<str>,
+    pub client_id: Arc<str>,
+    pub origin: Origin,
+    /// The name of the Kafka listener that the client connected to.
+    pub listener: Arc<str>,
+    /// The library that the client named in ApiVersions (KIP-511), or else empty.
+    pub software_name: Arc<str>,
+    /// The Kafka API or gRPC method that is being called, for the log.
+    pub call: Cow<'static, str>,
+    /// Set if the principal comes from a password.
+    pub login: Option<Arc<Authenticated>>,
+}
+
+impl Caller {
+    pub fn anonymous(host: Arc<str>, origin: Origin) -> Self {
+        let (principal, call) = (ANONYMOUS.into(), "a call".into());
+        let (client_id, listener, software_name, login) = Default::default();
+        Self { principal, host, client_id, origin, listener, software_name, call, login }
+    }
+
+    pub fn log_in(&mut self, login: Authenticated) {
+        (self.principal, self.login) = (login.principal(), Some(login.into()));
+    }
+
+    /// Completes only when the password that the caller logged in with is no longer valid.
+    pub async fn until_revoked(&self) -> ApiError {
+        match &self.login {
+            Some(login) => login.until_revoked().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    pub(crate) fn user(&self) -> &str {
+        self.principal.strip_prefix("User:").unwrap_or(&self.principal)
+    }
+
+    pub(crate) fn actor(&self) -> Actor {
+        let [principal, host, client_id] =
+            [&self.principal, &self.host, &self.client_id].map(|text| shortened(text).to_owned());
+        Actor { principal, host, client_id, origin: self.origin }
+    }
+}
+
+/// Truncates text that a client chose, for the log and the audit log.
+pub(crate) fn shortened(text: &str) -> &str {
+    &text[..text.floor_char_boundary(256)]
+}

@@ -1,0 +1,161 @@
+//! Builds the services, and hands each the others that it uses.
+
+use std::sync::Arc;
+
+use tidegate_cluster::Cluster;
+use tidegate_metadata::config::StaticConfig;
+use tidegate_plugin_api::Engine;
+
+use crate::admin::{
+    AclAdmin, AttachmentAdmin, AuditLog, BootstrapUsers, BrokerAdmin, ConfigAdmin, GroupAdmin,
+    PartitionAdmin, PluginAdmin, PluginInspector, QuotaAdmin, RuleInstaller, RuleWarnings,
+    TopicAdmin, UserAdmin, ViewAdmin,
+};
+use crate::auth::{Authenticator, Authorizer, Refusals};
+use crate::changes::Changes;
+use crate::compression::CompressionPool;
+use crate::coordinators::{
+    CoordinatorFinder, GroupLag, Groups, LocalGroups, LocalTransactions, MarkerWriter,
+    TransactionVerifier, Transactions,
+};
+use crate::data_dir::DataDir;
+use crate::discovery::Discovery;
+use crate::fetch::FetchHandler;
+use crate::metrics::MetricsExporter;
+use crate::offsets::{OffsetFinder, Offsets};
+use crate::plugins::{ModuleStore, PluginReports, Plugins, TopicPolicies};
+use crate::produce::ProduceHandler;
+use crate::quotas::QuotaManager;
+use crate::sessions::LoginSessions;
+use crate::telemetry::{Sampling, Telemetry};
+use crate::views::{ViewLag, ViewScanner};
+
+/// The services that front ends call. A service is never handed the `Node`.
+pub struct Node {
+    // For clients. Each operation takes the caller, and authorizes it.
+    pub discovery: Arc<Discovery>,
+    pub produce: Arc<ProduceHandler>,
+    pub fetch: Arc<FetchHandler>,
+    pub offsets: Arc<Offsets>,
+    pub coordinator_finder: Arc<CoordinatorFinder>,
+    pub groups: Arc<Groups>,
+    pub transactions: Arc<Transactions>,
+
+    // For administrators, with the same rule.
+    pub acl_admin: Arc<AclAdmin>,
+    pub attachment_admin: Arc<AttachmentAdmin>,
+    pub audit_log: Arc<AuditLog>,
+    pub broker_admin: Arc<BrokerAdmin>,
+    pub config_admin: Arc<ConfigAdmin>,
+    pub group_admin: Arc<GroupAdmin>,
+    pub partition_admin: Arc<PartitionAdmin>,
+    pub plugin_admin: Arc<PluginAdmin>,
+    pub plugin_inspector: Arc<PluginInspector>,
+    pub quota_admin: Arc<QuotaAdmin>,
+    pub topic_admin: Arc<TopicAdmin>,
+    pub user_admin: Arc<UserAdmin>,
+    pub view_admin: Arc<ViewAdmin>,
+
+    // For running a connection.
+    pub authenticator: Arc<Authenticator>,
+    pub quotas: Arc<QuotaManager>,
+    pub telemetry: Arc<Telemetry>,
+
+    // For the process itself. These check no ACL, so show a client nothing from them.
+    pub config: Arc<StaticConfig>,
+    pub data_dir: Arc<DataDir>,
+    pub bootstrap_users: Arc<BootstrapUsers>,
+    pub metrics_exporter: Arc<MetricsExporter>,
+}
+
+impl Node {
+    pub fn start(
+        cluster: &Cluster,
+        engine: Arc<dyn Engine>,
+        sampling: Option<Sampling>,
+    ) -> Arc<Self> {
+        let Cluster {
+            config, folder, network, tasks, controller, replicas, writer, scrubber, ..
+        } = cluster;
+
+        let telemetry = &Telemetry::new(sampling);
+        let data_dir = &DataDir::new(folder);
+        let refusals = &Refusals::start(writer, tasks);
+        let sessions = &LoginSessions::start(replicas, tasks);
+        let authorizer = &Authorizer::new(config, replicas, refusals);
+        let quotas = &QuotaManager::new(replicas);
+        let compression =
+            &Arc::new(CompressionPool::new(config.broker.decompressed_max_bytes as usize));
+        let changes = &Changes::new(config, replicas, writer);
+
+        let modules = &ModuleStore::start(&engine, folder, network, replicas);
+        let plugins = &Plugins::new(modules, replicas);
+        tasks.spawn(plugins.clone().preload(writer.clone()));
+        let policies = &TopicPolicies::new(config, replicas, plugins);
+        let reports = &PluginReports::start(network, replicas, plugins);
+        let views = &ViewScanner::new(authorizer, plugins, compression, &config.broker);
+        let view_lag = &ViewLag::start(network, replicas, plugins, compression);
+
+        let finder = &OffsetFinder::start(network, replicas);
+        let verifier = &TransactionVerifier::new(network, replicas);
+        let groups = &LocalGroups::start(config, network, replicas, tasks);
+        let lag = &GroupLag::new(groups, finder, view_lag);
+        let markers = &MarkerWriter::start(replicas, groups, network);
+        let transactions = &LocalTransactions::start(config, network, replicas, tasks);
+
+        let installer = &RuleInstaller::new(replicas, changes, modules);
+        let warnings = &RuleWarnings::new(authorizer, replicas, plugins, reports);
+        let topics = &TopicAdmin::new(config, authorizer, refusals, replicas, changes, policies);
+
+        Arc::new(Self {
+            discovery: Discovery::new(config, authorizer, replicas, controller, changes, topics),
+            produce: ProduceHandler::new(
+                authorizer,
+                replicas,
+                quotas,
+                plugins,
+                compression,
+                verifier,
+                telemetry,
+            ),
+            fetch: FetchHandler::new(config, authorizer, replicas, quotas, views, telemetry),
+            offsets: Offsets::new(authorizer, replicas, changes, policies, finder),
+            coordinator_finder: CoordinatorFinder::new(authorizer, replicas, changes),
+            groups: Groups::new(authorizer, replicas, changes, groups, verifier, finder),
+            transactions: Transactions::new(
+                authorizer,
+                replicas,
+                changes,
+                transactions,
+                markers,
+                writer,
+            ),
+            acl_admin: AclAdmin::new(config, authorizer, replicas, changes),
+            attachment_admin: AttachmentAdmin::new(
+                authorizer, replicas, changes, plugins, installer, warnings,
+            ),
+            audit_log: AuditLog::new(authorizer, replicas),
+            broker_admin: BrokerAdmin::new(authorizer, replicas, controller, changes, data_dir),
+            config_admin: ConfigAdmin::new(config, authorizer, replicas, changes, policies),
+            group_admin: GroupAdmin::new(authorizer, replicas, network, changes, finder, lag),
+            partition_admin: PartitionAdmin::new(authorizer, replicas, writer, changes, policies),
+            plugin_admin: PluginAdmin::new(authorizer, replicas, changes, plugins, modules),
+            plugin_inspector: PluginInspector::new(
+                authorizer, replicas, plugins, policies, reports, warnings,
+            ),
+            quota_admin: QuotaAdmin::new(authorizer, replicas, changes),
+            topic_admin: topics.clone(),
+            user_admin: UserAdmin::new(authorizer, replicas, changes),
+            view_admin: ViewAdmin::new(authorizer, replicas, changes, plugins, installer, warnings),
+            authenticator: Authenticator::new(replicas, sessions, refusals, telemetry),
+            quotas: quotas.clone(),
+            telemetry: telemetry.clone(),
+            config: config.clone(),
+            data_dir: data_dir.clone(),
+            bootstrap_users: BootstrapUsers::new(config, replicas, writer),
+            metrics_exporter: MetricsExporter::new(
+                replicas, controller, scrubber, data_dir, telemetry, plugins, lag,
+            ),
+        })
+    }
+}

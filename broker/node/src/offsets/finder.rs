@@ -1,0 +1,128 @@
+//! Finds the offset for a time, in a local replica or through the leader. It checks no ACL.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use tidegate_cluster::{Isolation, Partition, ReplicaManager};
+use tidegate_metadata::PartitionId;
+use tidegate_protocol::{
+    ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, Timestamp, TopicPartition,
+};
+use tidegate_rpc::{Network, Rpc};
+use tidegate_storage::{TimeQuery, TimedOffset};
+
+/// The times that ask for a log's end and for its start.
+pub(crate) const LATEST_TIME: Timestamp = Timestamp(LATEST);
+pub(crate) const EARLIEST_TIME: Timestamp = Timestamp(EARLIEST);
+
+const ASK_TIMEOUT: Duration = Duration::from_secs(3);
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const MAX_TIMESTAMP: i64 = -3;
+const EARLIEST_LOCAL: i64 = -4;
+
+/// Asks a leader for an offset in each of its partitions.
+#[derive(Serialize, Deserialize)]
+struct FindOffsets(Vec<PartitionId>, Timestamp);
+
+impl Rpc for FindOffsets {
+    const METHOD: &'static str = "offsets.find.v1";
+    type Reply = Vec<Result<Option<Offset>, ApiError>>;
+}
+
+pub(crate) struct OffsetFinder {
+    network: Arc<Network>,
+    replicas: Arc<ReplicaManager>,
+}
+
+impl OffsetFinder {
+    pub fn start(network: &Arc<Network>, replicas: &Arc<ReplicaManager>) -> Arc<Self> {
+        let service = Arc::new(Self { network: network.clone(), replicas: replicas.clone() });
+        network.router().serve(&service, Self::serve_offsets);
+        service
+    }
+
+    /// Asks the leader of each partition, which may be of a topic or of a view.
+    pub async fn find(
+        &self,
+        partitions: &[TopicPartition],
+        time: Timestamp,
+    ) -> Vec<Result<Option<Offset>, ApiError>> {
+        let image = self.replicas.image();
+        let mut by_leader = BTreeMap::<NodeId, (Vec<usize>, FindOffsets)>::new();
+        for (place, TopicPartition { topic, partition: index }) in partitions.iter().enumerate() {
+            let Some((topic, state)) = image
+                .topic_behind(topic)
+                .and_then(|topic| Some((topic.id, topic.partition(*index)?)))
+            else {
+                continue;
+            };
+            let (places, question) = by_leader
+                .entry(state.leader)
+                .or_insert_with(|| (Vec::new(), FindOffsets(Vec::new(), time)));
+            places.push(place);
+            question.0.push(PartitionId { topic, index: *index });
+        }
+        let asking = by_leader
+            .iter()
+            .map(|(&leader, (_, question))| self.network.call(leader, question, ASK_TIMEOUT));
+        let mut found = vec![Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.into()); partitions.len()];
+        for ((places, _), answer) in by_leader.values().zip(join_all(asking).await) {
+            let answers = answer.unwrap_or_else(|error| vec![Err(error); places.len()]);
+            places.iter().zip(answers).for_each(|(&place, answer)| found[place] = answer);
+        }
+        found
+    }
+
+    async fn serve_offsets(
+        self: Arc<Self>,
+        FindOffsets(partitions, time): FindOffsets,
+    ) -> Result<<FindOffsets as Rpc>::Reply, ApiError> {
+        let (snapshot, mut found) = (self.replicas.snapshot(), Vec::new());
+        for id in partitions {
+            let finding = async {
+                find_offset(
+                    snapshot.partition(id)?,
+                    time,
+                    Isolation::ReadUncommitted,
+                    LeaderEpoch::NONE,
+                )
+                .await
+            };
+            found.push(finding.await.map(|found| found.map(|found| found.offset)));
+        }
+        Ok(found)
+    }
+}
+
+/// Finds an offset in a local replica. `time` is a timestamp, or one of ListOffsets' negative
+/// codes.
+pub(super) async fn find_offset(
+    partition: &Partition,
+    time: Timestamp,
+    isolation: Isolation,
+    leader_epoch: LeaderEpoch,
+) -> Result<Option<TimedOffset>, ApiError> {
+    let at = |offset, leader_epoch| {
+        Ok(Some(TimedOffset { offset, timestamp: Timestamp::NONE, leader_epoch }))
+    };
+    let query = match time.0 {
+        EARLIEST | EARLIEST_LOCAL => {
+            let start = partition.bounds(leader_epoch)?.log_start;
+            return at(start, partition.epoch_at(start));
+        }
+        LATEST => {
+            let bounds = partition.settled_bounds(leader_epoch)?;
+            return at(bounds.end(isolation), bounds.leader_epoch);
+        }
+        MAX_TIMESTAMP => TimeQuery::Max,
+        0.. => TimeQuery::AtOrAfter(time),
+        // The other codes ask about tiered storage, which Tidegate does not have.
+        _ => return partition.bounds(leader_epoch).map(|_| None),
+    };
+    let end = partition.settled_bounds(leader_epoch)?.end(isolation);
+    Ok(partition.begin_lookup(query, end)?.run().await?)
+}

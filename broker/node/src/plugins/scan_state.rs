@@ -1,0 +1,83 @@
+//! The state that the readers of one view share.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tidegate_budget::{Budget, Share};
+use tidegate_protocol::Offset;
+
+use crate::caller::Caller;
+
+const MAX_SCANS: usize = 10_000;
+
+/// All that a filter can know of who is reading.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Reader {
+    pub principal: Arc<str>,
+    pub client_id: Arc<str>,
+}
+
+impl From<&Caller> for Reader {
+    fn from(caller: &Caller) -> Self {
+        Self { principal: caller.principal.clone(), client_id: caller.client_id.clone() }
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct ScanStart {
+    pub reader: Reader,
+    pub partition: i32,
+    pub offset: Offset,
+}
+
+/// Remembers how far a view has been scanned from each reader's offset, so that the next scan
+/// continues there. Otherwise a reader could never pass a run of dropped records that is longer
+/// than one scan.
+pub(crate) struct ScanProgress<T>(Mutex<HashMap<ScanStart, T>>);
+
+impl<T> Default for ScanProgress<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> ScanProgress<T> {
+    pub fn take(&self, start: &ScanStart) -> Option<T> {
+        self.0.lock().remove(start)
+    }
+
+    pub fn remember(&self, start: ScanStart, progress: T) {
+        let mut scans = self.0.lock();
+        if scans.len() >= MAX_SCANS {
+            scans.retain(|_, _| fastrand::bool());
+        }
+        scans.insert(start, progress);
+    }
+}
+
+/// How many records are kept between a committed offset and `until`.
+pub(crate) struct KeptCount {
+    pub records: i64,
+    pub until: Offset,
+}
+
+/// Limits how many readers of a view hold a piece of the log in memory at once. More would only
+/// wait for a filter instance, while their pieces took memory and fell out of the CPU's cache.
+pub(crate) struct ScanPermits(Budget);
+
+impl Default for ScanPermits {
+    fn default() -> Self {
+        static CORES: LazyLock<usize> =
+            LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+        Self(Budget::new(*CORES * 2))
+    }
+}
+
+impl ScanPermits {
+    pub async fn take(&self) -> Share {
+        self.0.take(1).await
+    }
+}

@@ -1,0 +1,9 @@
+//! Runs a view's filters over the log, for a fetch and for a group's lag.
+
+mod filter;
+mod lag;
+mod reply_memory;
+mod scan;
+
+pub(crate) use self::lag::{Backlog, ViewLag};
+pub(crate) use self::scan::{ViewRead, ViewScanner, has_expired, unreadable};

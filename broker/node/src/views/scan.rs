@@ -1,0 +1,271 @@
+//! Reads a partition through a view's filters.
+//!
+//! Clients stall on an empty reply below the high watermark, and some fail on an empty batch. So a
+//! run of dropped records is left out only if a kept record follows it. Otherwise the reply has a
+//! *skip marker*: a control batch that moves the client past the run. A client that might hand a
+//! control batch to its application gets no marker. The broker remembers how far it has scanned for
+//! that reader instead.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tidegate_cluster::{Isolation, Partition, ReadSpec};
+use tidegate_metadata::Image;
+use tidegate_metadata::config::BrokerConfig;
+use tidegate_plugin_api::Context;
+use tidegate_protocol::records::{BatchHeader, Batches, Marker, TransactionOutcome};
+use tidegate_protocol::{
+    ApiError, ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId, TopicPartition,
+};
+use tidegate_storage::{Chunk, FileRange, FirstBatch, StorageError};
+use tokio::time::Instant;
+
+use super::filter::{Filters, Kept};
+use super::reply_memory::ReplyMemory;
+use crate::auth::Authorizer;
+use crate::caller::Caller;
+use crate::compression::CompressionPool;
+use crate::plugins::{Plugins, ScanStart};
+
+/// The most of one partition's log that one fetch filters.
+const SCAN_BYTES: usize = 16 << 20;
+/// How much of the log is read at a time.
+pub(super) const STEP_BYTES: usize = 512 << 10;
+/// kafka-go and kafka-python 2.0, which hand control records to the application, use older
+/// versions.
+const FIRST_VERSION_OF_RECENT_CLIENTS: i16 = 12;
+
+/// One partition's part in a fetch from a view.
+pub(crate) struct ViewRead<'a> {
+    pub caller: &'a Caller,
+    /// The version of the Fetch request.
+    pub version: i16,
+    pub wants_skip_markers: bool,
+    pub name: &'a str,
+    pub partition: &'a Partition,
+    pub spec: ReadSpec,
+    /// The watermark that the reply will carry.
+    pub end: Offset,
+    /// When to stop filtering.
+    pub until: Instant,
+}
+
+struct Scan<'a> {
+    filters: Filters<'a>,
+    spec: ReadSpec,
+    until: Instant,
+    chunks: Vec<Chunk>,
+    size_bytes: usize,
+    next_offset: Offset,
+    /// The last batch, if it was dropped.
+    dropped: Option<BatchHeader>,
+    /// Whether the markers of real transactions are left out too.
+    drops_control_batches: bool,
+}
+
+impl ViewRead<'_> {
+    /// Whether the client is known to hide control records from its application. The clients that
+    /// do not hide them send old Fetch versions, and do not name their library.
+    fn hides_control_records(&self) -> bool {
+        (self.version >= FIRST_VERSION_OF_RECENT_CLIENTS || !self.caller.software_name.is_empty())
+            && !self.caller.client_id.ends_with("(github.com/segmentio/kafka-go)")
+    }
+}
+
+/// Whether a read failed because retention has passed `offset`.
+pub(crate) fn has_expired(partition: &Partition, offset: Offset, error: &ApiError) -> bool {
+    error.code == ErrorCode::OFFSET_OUT_OF_RANGE
+        && offset.is_set()
+        && partition.bounds(LeaderEpoch::NONE).is_ok_and(|bounds| offset < bounds.log_start)
+}
+
+pub(crate) struct ViewScanner {
+    authorizer: Arc<Authorizer>,
+    plugins: Arc<Plugins>,
+    compression: Arc<CompressionPool>,
+    reply_memory: ReplyMemory,
+}
+
+impl ViewScanner {
+    pub fn new(
+        authorizer: &Arc<Authorizer>,
+        plugins: &Arc<Plugins>,
+        compression: &Arc<CompressionPool>,
+        config: &BrokerConfig,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            authorizer: authorizer.clone(),
+            plugins: plugins.clone(),
+            compression: compression.clone(),
+            reply_memory: ReplyMemory::new(config.view_reply_bytes as usize),
+        })
+    }
+
+    /// Returns what the reader gets, and the offset after all that was scanned.
+    pub async fn read(
+        &self,
+        image: &Arc<Image>,
+        read: ViewRead<'_>,
+    ) -> Result<(Vec<Chunk>, Offset), ApiError> {
+        let ViewRead { caller, wants_skip_markers, name, partition, spec, end, until, .. } = read;
+        let active = self.plugins.active(image);
+        let chain = active
+            .chains
+            .get(name)
+            .filter(|chain| Some(chain.view.id) == image.id_of(name))
+            .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+        let index = partition.id().index;
+        let shows_details = wants_skip_markers && self.authorizer.may_see_fault_details(caller);
+        let plugins = chain.load_filters(shows_details).await?;
+        let context = Context {
+            topic: name,
+            partition: index,
+            principal: &caller.principal,
+            client_id: &caller.client_id,
+        };
+        let gets_markers =
+            wants_skip_markers || chain.view.skip_markers && read.hides_control_records();
+        let run = (!gets_markers).then(|| ScanStart {
+            reader: caller.into(),
+            partition: index,
+            offset: spec.offset,
+        });
+        let known = run.as_ref().and_then(|run| chain.dropped_runs.take(run));
+        let next_offset = known.unwrap_or(spec.offset).min(end).max(spec.offset);
+        let mut scan = Scan {
+            filters: Filters { chain, plugins, caller, context, shows_details },
+            spec,
+            until,
+            chunks: Vec::new(),
+            size_bytes: 0,
+            next_offset,
+            dropped: None,
+            // Under `read_committed`, a client needs the control batches to see where an aborted
+            // transaction ends.
+            drops_control_batches: !gets_markers && spec.isolation == Isolation::ReadUncommitted,
+        };
+        let outcome = self.scan(&mut scan, partition, end).await;
+        match (run, scan.dropped) {
+            (None, Some(dropped)) => scan.chunks.push(Chunk::Memory(skip_marker(&dropped))),
+            (Some(run), _) if scan.chunks.is_empty() && scan.next_offset > spec.offset => {
+                chain.dropped_runs.remember(run, scan.next_offset);
+            }
+            _ => {}
+        }
+        // Deliver the records from before a failure. The next fetch starts at the failure, and
+        // reports it.
+        match outcome {
+            Err(error)
+                if scan.chunks.is_empty() && !has_expired(partition, scan.next_offset, &error) =>
+            {
+                Err(error)
+            }
+            _ => Ok((scan.chunks, scan.next_offset)),
+        }
+    }
+
+    async fn scan(
+        &self,
+        scan: &mut Scan<'_>,
+        partition: &Partition,
+        end: Offset,
+    ) -> Result<(), ApiError> {
+        let mut scanned_bytes = 0;
+        while scan.next_offset < end && scanned_bytes < SCAN_BYTES && scan.fits(1) {
+            if Instant::now() >= scan.until {
+                break;
+            }
+            if scanned_bytes > 0 {
+                tokio::task::yield_now().await;
+            }
+            let _permit = scan.filters.chain.scan_permits.take().await;
+            let step = ReadSpec {
+                offset: scan.next_offset,
+                max_bytes: STEP_BYTES,
+                first_batch: FirstBatch::AnySize,
+                ..scan.spec
+            };
+            let failed = |error| unreadable(partition.name(), error);
+            let Some(located) = partition.read(step, None)?.job.run().await.map_err(failed)? else {
+                break;
+            };
+            let (bytes, mut position) = (located.range.read().await.map_err(failed)?, 0);
+            for batch in Batches::new(&bytes) {
+                let batch = batch.map_err(|damage| failed(damage.into()))?;
+                let header = batch.header;
+                // The log may have grown since the watermarks in the reply were read.
+                if header.next_offset() > end {
+                    return Ok(());
+                }
+                let (kept, judged) =
+                    scan.filters.apply(&self.compression, &bytes, batch, scan.next_offset).await?;
+                let chunk = match kept {
+                    Kept::Whole if header.is_control() && scan.drops_control_batches => None,
+                    Kept::Whole => {
+                        Some(Chunk::File(located.range.slice(position, header.size_bytes)))
+                    }
+                    Kept::Rewritten(_) if self.reply_memory.is_exhausted() && !scan.is_first() => {
+                        return Ok(());
+                    }
+                    Kept::Rewritten(bytes) => Some(Chunk::Memory(self.reply_memory.hold(bytes))),
+                    Kept::Nothing => None,
+                };
+                if chunk.as_ref().is_some_and(|chunk| !scan.fits(chunk.size_bytes())) {
+                    return Ok(());
+                }
+                (scan.next_offset, scan.dropped) =
+                    (judged.next_offset(), chunk.is_none().then_some(judged));
+                chunk.into_iter().for_each(|chunk| scan.push(chunk));
+                position += header.size_bytes;
+                if scan.next_offset < header.next_offset() || Instant::now() >= scan.until {
+                    return Ok(());
+                }
+            }
+            scanned_bytes += bytes.len();
+        }
+        Ok(())
+    }
+}
+
+impl Scan<'_> {
+    fn fits(&self, bytes: usize) -> bool {
+        self.size_bytes + bytes <= self.spec.max_bytes || self.is_first()
+    }
+
+    /// Whether the next batch is the first of its reply, which may exceed every limit.
+    fn is_first(&self) -> bool {
+        self.chunks.is_empty() && self.spec.first_batch == FirstBatch::AnySize
+    }
+
+    fn push(&mut self, chunk: Chunk) {
+        self.size_bytes += chunk.size_bytes();
+        match (self.chunks.last_mut(), chunk) {
+            (Some(Chunk::File(last)), Chunk::File(next)) if adjoins(last, &next) => {
+                last.len += next.len
+            }
+            (_, chunk) => self.chunks.push(chunk),
+        }
+    }
+}
+
+fn adjoins(first: &FileRange, second: &FileRange) -> bool {
+    Arc::ptr_eq(&first.file, &second.file) && first.position + first.len as u64 == second.position
+}
+
+/// The marker has the dropped batch's leader epoch. Otherwise Java's client concludes that the log
+/// was truncated.
+fn skip_marker(dropped: &BatchHeader) -> Bytes {
+    let marker = Marker {
+        producer_id: ProducerId::NONE,
+        producer_epoch: ProducerEpoch::NONE,
+        coordinator_epoch: 0,
+        outcome: TransactionOutcome::Commit,
+    };
+    marker.to_batch_at(dropped.last_offset(), dropped.leader_epoch, dropped.max_timestamp).into()
+}
+
+/// Logs why a read failed, because a fetch reply has no field for a message.
+pub(crate) fn unreadable(partition: &TopicPartition, error: StorageError) -> ApiError {
+    tracing::error!(%partition, "cannot read: {error}");
+    error.into()
+}
