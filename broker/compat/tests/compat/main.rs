@@ -9,6 +9,7 @@ mod cluster;
 mod crowds;
 mod drivers;
 mod kafka;
+mod layout;
 mod manual;
 mod plugins;
 #[cfg(target_os = "linux")]
