@@ -103,11 +103,21 @@ pub struct Rejection {
 pub enum Verdict {
     Keep,
     Drop,
+    /// The filter could not read the record, for this reason. A view drops it.
+    Unreadable(String),
     Replace(Box<Replacement>),
+}
+
+impl Verdict {
+    pub fn leaves_out(&self) -> bool {
+        matches!(self, Self::Drop | Self::Unreadable(_))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Replacement {
+    /// `None` keeps the record's key. Only a view may take another.
+    pub key: Option<Vec<u8>>,
     /// `None` makes the record a tombstone.
     pub value: Option<Vec<u8>>,
     /// `None` keeps the record's headers.

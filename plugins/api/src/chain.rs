@@ -44,6 +44,8 @@ pub struct FilterCall<'a> {
     /// With a `failure`, the records that [`OnFilterError::Drop`] gave up on.
     pub dropped: u32,
     pub rewritten: u32,
+    /// Those of the dropped records that the filter could not read, and its reason for the first.
+    pub unreadable: Option<(u32, &'a str)>,
     pub elapsed: Duration,
     pub failure: Option<&'a Failure>,
 }
@@ -118,23 +120,28 @@ impl Step<'_> {
             records: batch.count,
             dropped: 0,
             rewritten: 0,
+            unreadable: None,
             elapsed: started.elapsed(),
             failure: outcome.as_ref().err(),
         };
         let gives_up = batch.count == 1 && call.failure.is_some_and(|f| self.may_drop_after(f));
         call.dropped += u32::from(gives_up);
         for verdict in outcome.iter().flatten() {
-            call.dropped += u32::from(matches!(verdict, Verdict::Drop));
+            call.dropped += u32::from(verdict.leaves_out());
             call.rewritten += u32::from(matches!(verdict, Verdict::Replace(_)));
+            if let Verdict::Unreadable(reason) = verdict {
+                call.unreadable.get_or_insert((0, reason)).0 += 1;
+            }
         }
         (self.observe)(call);
         if gives_up { Ok(vec![Verdict::Drop]) } else { outcome }
     }
 
-    /// Whether records may be dropped after this failure. They may not if the filter was never
-    /// called, because the records are then not at fault.
+    /// Whether records may be dropped after this failure. They may not if they are not at
+    /// fault.
     fn may_drop_after(&self, failure: &Failure) -> bool {
         self.on_error == OnFilterError::Drop
-            && !matches!(failure, Failure::BreakerOpen | Failure::NoInstance(_))
+            && *failure != Failure::BreakerOpen
+            && !failure.is_brokers_fault()
     }
 }

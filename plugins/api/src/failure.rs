@@ -20,15 +20,25 @@ pub enum Failure {
     /// broker is at fault and not the plugin.
     #[error("was not called, because a new instance {0}")]
     NoInstance(String),
+    /// The plugin asked for a schema while the registry was out of reach, or for a missing secret.
+    #[error("could not go on, because {0}")]
+    Unavailable(String),
 }
 
 impl Failure {
+    /// Whether neither the plugin nor the records are at fault. The client must then try again,
+    /// whatever the rule says to do on an error.
+    pub fn is_brokers_fault(&self) -> bool {
+        matches!(self, Self::NoInstance(_) | Self::Unavailable(_))
+    }
+
     /// The message without any text from the plugin, which might quote a record.
     pub fn summary(&self) -> String {
         match self {
             Self::Trap(_) => "crashed".into(),
             Self::BadAnswer(_) => "gave a bad answer".into(),
             Self::NoInstance(_) => "was not called, because a new instance did not start".into(),
+            Self::Unavailable(_) => "could not get a schema or a secret".into(),
             Self::Timeout { .. } | Self::OutOfMemory { .. } | Self::BreakerOpen => self.to_string(),
         }
     }

@@ -6,6 +6,7 @@
 
 mod call;
 mod chain;
+mod environment;
 mod failure;
 mod rewrite;
 mod schemas;
@@ -18,10 +19,11 @@ use async_trait::async_trait;
 use bytes::Bytes;
 pub use call::{Attempt, Batch, Context, Header, Rejection, Replacement, Verdict};
 pub use chain::{ChainFailure, FilterCall, Judged, OnFilterError, run_chain};
+pub use environment::{Environment, LogSink, Secrets, keyed_hash};
 pub use failure::{Failure, LoadError};
 pub use rewrite::Survivors;
 pub use schemas::{Definition, NoSchemas, Schema, Schemas, Unreachable};
-pub use settings::{Kind, Limits, LogLevel, Params};
+pub use settings::{Kind, Limits, LogLevel, Parameter, Params, Placement};
 pub use topic::{Amendment, Operation, Topic, TopicChange, TopicVerdict};
 
 /// The largest module that can be deployed.
@@ -66,12 +68,18 @@ pub trait Module: Send + Sync + 'static {
     /// The SHA-256 of the bytes given to [`Engine::load`], in lowercase hexadecimal.
     fn digest(&self) -> &str;
 
+    /// The parameters that the plugin describes. It may describe none of those that it takes.
+    fn parameters(&self) -> &[Parameter];
+
+    /// Whether it imports more than the first version of the WIT has.
+    fn has_newer_imports(&self) -> bool;
+
     /// Runs the plugin's own check of `params`. The error is a reason to show to the operator.
     async fn configure(
         &self,
         params: &Params,
         limits: Limits,
-        log: Arc<dyn LogSink>,
+        environment: Environment,
     ) -> Result<Arc<dyn Plugin>, String>;
 }
 
@@ -79,6 +87,9 @@ pub trait Module: Send + Sync + 'static {
 /// may be cancelled. Calling the method of another [`Kind`] fails with [`Failure::BadAnswer`].
 #[async_trait]
 pub trait Plugin: Send + Sync + 'static {
+    /// Asks whether the parameters suit a place. The inner error is a reason to show to the operator.
+    async fn validate(&self, placement: Placement<'_>) -> Result<Result<(), String>, Failure>;
+
     async fn review_topic(&self, change: &TopicChange) -> Result<TopicVerdict, Failure>;
 
     /// Returns the rejected records, in ascending order and once each. An empty list accepts the
@@ -115,11 +126,6 @@ pub trait Plugin: Send + Sync + 'static {
         batch: Batch<'_>,
         attempt: Attempt,
     ) -> Result<Vec<Verdict>, Failure>;
-}
-
-/// Receives a plugin's log lines, already limited in length and rate. They are not escaped.
-pub trait LogSink: Send + Sync + 'static {
-    fn log(&self, level: LogLevel, message: &str);
 }
 
 /// The SHA-256 that names a module, in lowercase hexadecimal.

@@ -25,7 +25,7 @@ pub(crate) fn split(batch: Batch<'_>) -> Result<Vec<Record<'_>>, Failure> {
 
 /// Applies the verdicts to a batch. Records after the last verdict are left out.
 pub(crate) fn apply(batch: Batch<'_>, verdicts: &[Verdict]) -> Result<Survivors, Failure> {
-    if verdicts.iter().all(|verdict| matches!(verdict, Verdict::Drop)) {
+    if verdicts.iter().all(Verdict::leaves_out) {
         return Ok(Survivors::None);
     }
     let is_whole = verdicts.len() == batch.count as usize;
@@ -35,7 +35,7 @@ pub(crate) fn apply(batch: Batch<'_>, verdicts: &[Verdict]) -> Result<Survivors,
     let (mut records, mut count) = (Vec::new(), 0);
     for (record, verdict) in split(batch)?.iter().zip(verdicts) {
         match verdict {
-            Verdict::Drop => continue,
+            Verdict::Drop | Verdict::Unreadable(_) => continue,
             Verdict::Keep => records.extend_from_slice(record.raw),
             Verdict::Replace(with) => {
                 records.extend_from_slice(&replaced(record, with)[BatchHeader::SIZE..]);
@@ -60,6 +60,8 @@ fn replaced(record: &Record, with: &Replacement) -> Vec<u8> {
     // Setting a delete horizon fixes the base timestamp. Otherwise the builder would take it from
     // this record, and the delta would change.
     builder.set_delete_horizon(from.base_timestamp);
-    builder.keep_altered(&from, record, with.value.as_deref(), &headers);
+    let mut record = *record;
+    record.key = with.key.as_deref().or(record.key);
+    builder.keep_altered(&from, &record, with.value.as_deref(), &headers);
     builder.finish()
 }

@@ -9,6 +9,23 @@ use serde::{Deserialize, Serialize};
 
 pub type Params = BTreeMap<String, String>;
 
+/// A parameter, in the plugin's own words. The text is not escaped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Parameter {
+    pub name: String,
+    pub meaning: String,
+}
+
+/// Where a plugin is about to be put to work.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Placement<'a> {
+    /// The topic that holds the records. `None` for an attachment that covers no topic yet.
+    pub topic: Option<&'a str>,
+    /// Whether the plugin is a filter in a view, as opposed to being attached to the topic.
+    pub is_view: bool,
+    pub is_compacted: bool,
+}
+
 /// Where in the broker a plugin acts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -1,11 +1,53 @@
 //! Checks what a plugin answered against what it was asked. Each error says what is wrong.
 
 use tidegate_plugin_api::{
-    Amendment, Header, Operation, Rejection, Replacement, TopicVerdict, Verdict,
+    Amendment, Header, Operation, Parameter, Rejection, Replacement, TopicVerdict, Verdict,
 };
 
 use crate::log::shorten;
 use crate::wit;
+
+const MAX_PARAMETERS: usize = 100;
+
+/// What a filter says about a record besides its verdict.
+pub(crate) enum Remark {
+    Key(Vec<u8>),
+    Unreadable(String),
+}
+
+/// The remarks of one call, by the index of their record.
+#[derive(Default)]
+pub(crate) struct Remarks {
+    made: Vec<(u32, Remark)>,
+    room_bytes: usize,
+}
+
+impl Remarks {
+    pub fn with_room(room_bytes: usize) -> Self {
+        Self { made: Vec::new(), room_bytes }
+    }
+
+    pub fn add(&mut self, index: u32, remark: Remark) -> Result<(), String> {
+        if self.made.last().is_some_and(|(last, _)| *last >= index) {
+            return Err("its remarks are out of order or repeated".into());
+        }
+        let size_bytes = size_of::<(u32, Remark)>()
+            + match &remark {
+                Remark::Key(key) => key.len(),
+                Remark::Unreadable(reason) => reason.len(),
+            };
+        self.room_bytes =
+            self.room_bytes.checked_sub(size_bytes).ok_or("its remarks are too large")?;
+        self.made.push((index, remark));
+        Ok(())
+    }
+}
+
+pub(crate) fn parameters(answer: Vec<wit::Parameter>) -> Vec<Parameter> {
+    let parameter =
+        |it: &wit::Parameter| Parameter { name: shorten(&it.name), meaning: shorten(&it.meaning) };
+    answer.iter().take(MAX_PARAMETERS).map(parameter).collect()
+}
 
 fn one_per_record(answers: usize, records: u32) -> Result<(), String> {
     if answers == records as usize {
@@ -14,12 +56,16 @@ fn one_per_record(answers: usize, records: u32) -> Result<(), String> {
     Err(format!("{answers} verdicts for {records} records"))
 }
 
-pub(crate) fn verdicts(answer: wit::Answer, records: u32) -> Result<Vec<Verdict>, String> {
+pub(crate) fn verdicts(
+    answer: wit::Answer,
+    remarks: Remarks,
+    records: u32,
+) -> Result<Vec<Verdict>, String> {
     one_per_record(answer.verdicts.len(), records)?;
     let mut replacements = answer.replacements.into_iter().map(|replacement| {
         let header = |wit::Header { name, value }| Header { name, value };
         let headers = replacement.headers.map(|all| all.into_iter().map(header).collect());
-        Verdict::Replace(Box::new(Replacement { value: replacement.value, headers }))
+        Verdict::Replace(Box::new(Replacement { key: None, value: replacement.value, headers }))
     });
     let mut verdicts = Vec::with_capacity(answer.verdicts.len());
     for verdict in answer.verdicts {
@@ -28,6 +74,15 @@ pub(crate) fn verdicts(answer: wit::Answer, records: u32) -> Result<Vec<Verdict>
             wit::Verdict::Drop => Verdict::Drop,
             wit::Verdict::Replace => replacements.next().ok_or("too few replacements")?,
         });
+    }
+    for (index, remark) in remarks.made {
+        match (verdicts.get_mut(index as usize), remark) {
+            (Some(Verdict::Replace(with)), Remark::Key(key)) => with.key = Some(key),
+            (Some(verdict @ Verdict::Drop), Remark::Unreadable(reason)) => {
+                *verdict = Verdict::Unreadable(reason)
+            }
+            _ => return Err(format!("its remark on record {index} does not fit the verdict")),
+        }
     }
     if replacements.next().is_some() { Err("too many replacements".into()) } else { Ok(verdicts) }
 }
@@ -88,4 +143,25 @@ pub(crate) fn decision(
             Ok(TopicVerdict::Amend(Amendment { partitions, replication_factor, configs }))
         }
     }
+}
+
+#[test]
+fn a_remark_must_fit_its_verdict_its_order_and_its_room() {
+    let judge = |index, remark| {
+        let mut remarks = Remarks::with_room(100);
+        remarks.add(index, remark)?;
+        let answer = wit::Answer {
+            verdicts: vec![wit::Verdict::Keep, wit::Verdict::Drop],
+            replacements: Vec::new(),
+        };
+        verdicts(answer, remarks, 2)
+    };
+    let unreadable = || Remark::Unreadable("why".into());
+    assert_eq!(judge(1, unreadable()), Ok(vec![Verdict::Keep, Verdict::Unreadable("why".into())]));
+    assert!(judge(0, unreadable()).is_err() && judge(2, unreadable()).is_err());
+    assert!(judge(0, Remark::Key(Vec::new())).is_err());
+    assert!(judge(1, Remark::Unreadable("x".repeat(100))).is_err());
+
+    let mut remarks = Remarks::with_room(1000);
+    assert!(remarks.add(1, unreadable()).is_ok() && remarks.add(1, unreadable()).is_err());
 }

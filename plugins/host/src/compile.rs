@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
-use tidegate_plugin_api::{Kind, LoadError};
+use tidegate_plugin_api::{Kind, LoadError, Parameter};
 use wasmtime::component::{Component, InstancePre, Linker};
 use wasmtime::{Config, Engine};
 
-use crate::sandbox::{self, Sandbox};
+use crate::sandbox::Sandbox;
 use crate::ticker::Ticker;
-use crate::{contract, size};
+use crate::{contract, imports, size};
 
 /// A module that is ready to instantiate.
 pub(crate) struct Code {
@@ -20,8 +20,13 @@ pub(crate) struct Code {
     pub kind: Kind,
     /// The full name of the interface that it exports, with its version.
     pub interface: String,
+    /// The same for its description, if it exports one.
+    pub description: Option<String>,
+    pub has_newer_imports: bool,
     /// Only running the module shows this, so it is false until the module has been probed.
     pub uses_position: bool,
+    /// Empty until the module has been probed.
+    pub parameters: Vec<Parameter>,
     pub linked: InstancePre<Sandbox>,
     pub ticker: Arc<Ticker>,
 }
@@ -43,7 +48,7 @@ impl Compiler {
             let engine = Engine::new(&config)?;
             let ticker = Arc::new(Ticker::start(engine.clone())?);
             wasmtime::Result::Ok(Self {
-                linker: sandbox::linker(&engine)?,
+                linker: imports::linker(&engine)?,
                 engine,
                 ticker,
                 cache_dir,
@@ -73,10 +78,11 @@ impl Compiler {
 
     fn link(&self, digest: String, component: &Component) -> Result<Code, LoadError> {
         let shape = component.component_type();
-        let contract::Export { kind, version } = contract::classify(
-            shape.imports(&self.engine).map(|(name, _)| name),
-            shape.exports(&self.engine).map(|(name, _)| name),
-        )?;
+        let contract::Outline { kind, version, is_described, has_newer_imports } =
+            contract::classify(
+                shape.imports(&self.engine).map(|(name, _)| name),
+                shape.exports(&self.engine).map(|(name, _)| name),
+            )?;
         let linked = self
             .linker
             .instantiate_pre(component)
@@ -86,7 +92,10 @@ impl Compiler {
             digest,
             kind,
             interface,
+            description: is_described.then(|| contract::interface(contract::DESCRIPTION, version)),
+            has_newer_imports,
             uses_position: false,
+            parameters: Vec::new(),
             linked,
             ticker: self.ticker.clone(),
         })

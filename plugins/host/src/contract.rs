@@ -8,18 +8,25 @@ use wit_component::{ComponentEncoder, StringEncoding};
 
 const PACKAGE: &str = "tidegate:plugin/";
 /// The version in `plugin.wit`.
-pub(crate) const VERSION: &str = "1.0.0";
+pub(crate) const VERSION: &str = "1.1.0";
+/// The interfaces that a plugin could import in version 1.0.0, and those that came later.
+const FIRST_IMPORTS: [&str; 2] = ["host", "types"];
+const NEWER_IMPORTS: [&str; 3] = ["remarks", "schemas", "secrets"];
+/// The interface that a plugin of any kind may also export.
+pub(crate) const DESCRIPTION: &str = "description";
 
 /// The full name of one of the WIT's interfaces.
 pub(crate) fn interface(name: &str, version: &str) -> String {
     format!("{PACKAGE}{name}@{version}")
 }
 
-/// What a plugin exports.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Export<'a> {
+/// What a plugin imports and exports.
+#[derive(Clone, Copy)]
+pub(crate) struct Outline<'a> {
     pub kind: Kind,
     pub version: &'a str,
+    pub is_described: bool,
+    pub has_newer_imports: bool,
 }
 
 /// Whether the version has the same major number as the WIT. Such versions only add functions. A
@@ -40,10 +47,10 @@ fn parse_name(name: &str) -> Option<(&str, &str)> {
 
 /// Finds the kind of a plugin from the names of what it imports and exports.
 pub(crate) fn classify<'a>(
-    mut imports: impl Iterator<Item = &'a str>,
+    imports: impl Iterator<Item = &'a str>,
     exports: impl Iterator<Item = &'a str>,
-) -> Result<Export<'a>, LoadError> {
-    let mut found = Vec::new();
+) -> Result<Outline<'a>, LoadError> {
+    let (mut found, mut is_described) = (Vec::<(Kind, _)>::new(), false);
     for (name, version) in exports.filter_map(parse_name) {
         if !is_compatible(version) {
             return Err(LoadError(format!(
@@ -52,17 +59,24 @@ pub(crate) fn classify<'a>(
                 version.escape_debug()
             )));
         }
-        found.extend(name.parse().map(|kind| Export { kind, version }));
+        found.extend(name.parse().map(|kind| (kind, version)));
+        is_described |= name == DESCRIPTION;
     }
-    let is_allowed = |import| matches!(parse_name(import), Some(("host" | "types", version)) if is_compatible(version));
-    if let Some(import) = imports.find(|import| !is_allowed(import)) {
+    let is_among = |import, names: &[&str]| {
+        parse_name(import)
+            .is_some_and(|(name, version)| names.contains(&name) && is_compatible(version))
+    };
+    let newer: Vec<_> = imports.filter(|import| !is_among(import, &FIRST_IMPORTS)).collect();
+    if let Some(import) = newer.iter().find(|import| !is_among(import, &NEWER_IMPORTS)) {
         return Err(LoadError(format!(
             "the module imports {import:?}, which is forbidden: a plugin has no files, network, \
              clock or randomness, so build it for wasm32-unknown-unknown or without WASI"
         )));
     }
     match found.split_first() {
-        Some((export, others)) if others.iter().all(|other| other == export) => Ok(*export),
+        Some((&(kind, version), others)) if others.iter().all(|it| *it == (kind, version)) => {
+            Ok(Outline { kind, version, is_described, has_newer_imports: !newer.is_empty() })
+        }
         Some(_) => Err(LoadError("the module exports more than one kind of plugin".into())),
         None => Err(LoadError(
             "the module exports no plugin; with the Rust SDK, name its type in `export!`".into(),
@@ -81,14 +95,16 @@ pub(crate) fn to_component(bytes: &[u8]) -> Result<Cow<'_, [u8]>, LoadError> {
     }
     let (imports, exports) = core_names(bytes)
         .map_err(|error| LoadError(format!("the file is damaged WebAssembly: {error}")))?;
-    let Export { kind, version } = classify(imports.into_iter(), exports.into_iter())?;
+    let Outline { kind, version, is_described, .. } =
+        classify(imports.into_iter(), exports.into_iter())?;
     let wrap = || {
         let mut resolve = wit_parser::Resolve::default();
         // A core module's names carry the version that it was built for.
         let wit =
             tidegate_sdk::files::WIT.replacen(&format!("@{VERSION};"), &format!("@{version};"), 1);
         let package = resolve.push_str("plugin.wit", &wit)?;
-        let world = resolve.select_world(&[package], Some(&format!("{kind}-plugin")))?;
+        let prefix = if is_described { "described-" } else { "" };
+        let world = resolve.select_world(&[package], Some(&format!("{prefix}{kind}-plugin")))?;
         let mut module = bytes.to_vec();
         wit_component::embed_component_metadata(
             &mut module,

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use tidegate_plugin_api::{Failure, Kind, Limits, Params};
+use tidegate_plugin_api::{Failure, Kind, Limits, Parameter, Params};
 use wasmtime::component::{ComponentNamedList, Lift, Lower, TypedFunc};
 use wasmtime::{Store, Trap};
 
+use crate::answers::{self, Remarks};
 use crate::compile::Code;
-use crate::log::{LimitedLog, shorten};
-use crate::sandbox::{self, Sandbox, start_clock};
+use crate::log::shorten;
+use crate::sandbox::{self, Sandbox, Shared, start_clock};
 use crate::wit;
 
 /// The time limit for starting an instance. It is long because start-up may parse a schema or
 /// compile a pattern, which saves every call from doing so.
-const SETUP_TIMEOUT_MS: u32 = 5000;
+pub(crate) const SETUP_TIMEOUT_MS: u32 = 5000;
 /// The size limit of any answer. An answer about a batch gets more, in proportion to the batch.
 pub(crate) const BASE_ANSWER_BYTES: usize = 1 << 20;
 
@@ -27,28 +28,31 @@ pub(crate) enum Entry {
     Apply(TypedFunc<(wit::Context<'static>, wit::Batch<'static>), (wit::Answer,)>),
 }
 
+pub(crate) type Validate = TypedFunc<(wit::Target<'static>,), (Result<(), String>,)>;
+
 pub(crate) struct Instance {
     store: Store<Sandbox>,
     pub entry: Entry,
     configure: TypedFunc<(wit::Pairs<'static>,), (Result<(), String>,)>,
     uses_position: Option<TypedFunc<(), (bool,)>>,
+    parameters: Option<TypedFunc<(), (Vec<wit::Parameter>,)>>,
+    pub validate: Option<Validate>,
 }
 
 impl Instance {
     /// The caller must keep the ticker running during this method and every other.
-    pub async fn new(
-        code: &Code,
-        limits: Limits,
-        log: Option<Arc<LimitedLog>>,
-    ) -> Result<Self, Failure> {
-        let mut store = sandbox::new_store(code.linked.engine(), limits, log);
+    pub async fn new(code: &Code, limits: Limits, shared: Arc<Shared>) -> Result<Self, Failure> {
+        let mut store = sandbox::new_store(code.linked.engine(), limits, shared);
         start_clock(&mut store, SETUP_TIMEOUT_MS);
         let instance = code.linked.instantiate_async(&mut store).await.map_err(failure)?;
 
         let component = code.linked.component();
-        let interface = component.get_export_index(None, code.interface.as_str());
         macro_rules! function {
-            ($name:literal) => {{
+            ($name:literal) => {
+                function!(code.interface, $name)
+            };
+            ($interface:expr, $name:literal) => {{
+                let interface = component.get_export_index(None, $interface.as_str());
                 let wrong = |why| Failure::BadAnswer(format!("its function `{}` {why}", $name));
                 let index = component.get_export_index(interface.as_ref(), $name);
                 let index = index.ok_or_else(|| wrong("is missing".to_owned()))?;
@@ -64,7 +68,28 @@ impl Instance {
                 (Entry::Partition(function!("partition")), Some(function!("uses-position")))
             }
         };
-        Ok(Self { configure: function!("configure"), store, entry, uses_position })
+        let (parameters, validate) = match &code.description {
+            Some(name) => (Some(function!(name, "parameters")), Some(function!(name, "validate"))),
+            None => (None, None),
+        };
+        Ok(Self {
+            configure: function!("configure"),
+            store,
+            entry,
+            uses_position,
+            parameters,
+            validate,
+        })
+    }
+
+    pub async fn parameters(&mut self) -> Result<Vec<Parameter>, Failure> {
+        let Some(function) = self.parameters else { return Ok(Vec::new()) };
+        self.call(function, (), SETUP_TIMEOUT_MS, BASE_ANSWER_BYTES).await.map(answers::parameters)
+    }
+
+    /// The remarks that the last call made.
+    pub fn take_remarks(&mut self) -> Remarks {
+        std::mem::take(&mut self.store.data_mut().remarks)
     }
 
     pub async fn uses_position(&mut self) -> Result<bool, Failure> {
@@ -92,6 +117,7 @@ impl Instance {
         Output: Lift + 'static,
     {
         start_clock(&mut self.store, timeout_ms);
+        self.store.data_mut().remarks = Remarks::with_room(max_answer_bytes);
         self.store.set_hostcall_fuel(max_answer_bytes);
         let (output,) = function.call_async(&mut self.store, input).await.map_err(failure)?;
         Ok(output)

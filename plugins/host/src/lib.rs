@@ -5,6 +5,7 @@ mod breaker;
 mod bundled;
 mod compile;
 mod contract;
+mod imports;
 mod instance;
 mod log;
 mod plugin;

@@ -5,15 +5,17 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use tidegate_plugin_api::{
-    Attempt, Batch, Context, Failure, Kind, Limits, LoadError, LogSink, Module, Params, Plugin,
-    Rejection, TopicChange, TopicVerdict, Verdict,
+    Attempt, Batch, Context, Environment, Failure, Kind, Limits, LoadError, Module, Parameter,
+    Params, Placement, Plugin, Rejection, TopicChange, TopicVerdict, Verdict,
 };
 use wasmtime::component::{ComponentNamedList, Lift, Lower, TypedFunc};
 
+use crate::answers::Remarks;
 use crate::breaker::{BatchKey, Breaker};
 use crate::compile::Code;
-use crate::instance::{BASE_ANSWER_BYTES, Entry, Instance};
-use crate::log::LimitedLog;
+use crate::instance::{BASE_ANSWER_BYTES, Entry, Instance, SETUP_TIMEOUT_MS};
+use crate::log::shorten;
+use crate::sandbox::Shared;
 use crate::slots::Slots;
 use crate::{answers, contract};
 
@@ -31,13 +33,17 @@ impl WasmModule {
     pub async fn probe(code: Code) -> Result<Self, LoadError> {
         let ticking = code.ticker.run();
         let limits = Limits { memory_mib: *Limits::MEMORY_MIB.end(), ..Limits::DEFAULT };
-        let probe = async { Instance::new(&code, limits, None).await?.uses_position().await };
-        let uses_position = probe.await.map_err(|failure| match failure {
+        let probe = async {
+            let mut instance =
+                Instance::new(&code, limits, Shared::new(Environment::default())).await?;
+            Ok((instance.uses_position().await?, instance.parameters().await?))
+        };
+        let (uses_position, parameters) = probe.await.map_err(|failure| match failure {
             Failure::BadAnswer(reason) => contract::mismatch(code.kind, reason),
             failure => LoadError(format!("on starting, the module {failure}")),
         })?;
         drop(ticking);
-        Ok(Self { code: Arc::new(Code { uses_position, ..code }) })
+        Ok(Self { code: Arc::new(Code { uses_position, parameters, ..code }) })
     }
 }
 
@@ -55,14 +61,22 @@ impl Module for WasmModule {
         &self.code.digest
     }
 
+    fn parameters(&self) -> &[Parameter] {
+        &self.code.parameters
+    }
+
+    fn has_newer_imports(&self) -> bool {
+        self.code.has_newer_imports
+    }
+
     async fn configure(
         &self,
         params: &Params,
         limits: Limits,
-        log: Arc<dyn LogSink>,
+        environment: Environment,
     ) -> Result<Arc<dyn Plugin>, String> {
         limits.validate()?;
-        let pool = Pool::new(self.code.clone(), params.clone(), limits, log);
+        let pool = Pool::new(self.code.clone(), params.clone(), limits, environment);
         let _ticking = self.code.ticker.run();
         let first = pool.instantiate().await;
         let first = first.map_err(|failure| format!("on starting, the plugin {failure}"))??;
@@ -75,7 +89,7 @@ struct Pool {
     code: Arc<Code>,
     params: Params,
     limits: Limits,
-    log: Arc<LimitedLog>,
+    shared: Arc<Shared>,
     instances: Slots<Instance>,
     breaker: Breaker,
 }
@@ -95,13 +109,13 @@ impl Blame {
 }
 
 impl Pool {
-    fn new(code: Arc<Code>, params: Params, limits: Limits, log: Arc<dyn LogSink>) -> Self {
-        let (log, instances) = (Arc::new(LimitedLog::new(log)), Slots::new(*MAX_INSTANCES));
-        Self { code, params, limits, log, instances, breaker: Breaker::default() }
+    fn new(code: Arc<Code>, params: Params, limits: Limits, environment: Environment) -> Self {
+        let (shared, instances) = (Shared::new(environment), Slots::new(*MAX_INSTANCES));
+        Self { code, params, limits, shared, instances, breaker: Breaker::default() }
     }
 
     async fn instantiate(&self) -> Result<Result<Instance, String>, Failure> {
-        let mut instance = Instance::new(&self.code, self.limits, Some(self.log.clone())).await?;
+        let mut instance = Instance::new(&self.code, self.limits, self.shared.clone()).await?;
         Ok(instance.configure(&self.params).await?.map(|()| instance))
     }
 
@@ -124,7 +138,7 @@ impl Pool {
         input: Input,
         max_answer_bytes: usize,
         blame: Blame,
-        check: impl FnOnce(Output) -> Result<Checked, String>,
+        check: impl FnOnce(Output, Remarks) -> Result<Checked, String>,
     ) -> Result<Checked, Failure>
     where
         Input: ComponentNamedList + Lower,
@@ -145,7 +159,7 @@ impl Pool {
                 .ok_or_else(|| Failure::BadAnswer(format!("it is a {}", self.code.kind)))?;
             let answer =
                 instance.call(function, input, self.limits.timeout_ms, max_answer_bytes).await?;
-            let checked = check(answer).map_err(Failure::BadAnswer)?;
+            let checked = check(answer, instance.take_remarks()).map_err(Failure::BadAnswer)?;
             slot.put(instance);
             Ok(checked)
         }
@@ -201,8 +215,27 @@ macro_rules! entry {
 
 #[async_trait]
 impl Plugin for Pool {
+    /// It gets as long as a start does, because it may read every version of a schema.
+    async fn validate(&self, placement: Placement<'_>) -> Result<Result<(), String>, Failure> {
+        let (slot, _ticking) = (self.instances.acquire().await, self.code.ticker.run());
+        let mut instance = match slot.take() {
+            Some(instance) => instance,
+            None => self.another_instance().await?,
+        };
+        let answer = match instance.validate {
+            Some(function) => {
+                instance
+                    .call(function, (placement.into(),), SETUP_TIMEOUT_MS, BASE_ANSWER_BYTES)
+                    .await?
+            }
+            None => Ok(()),
+        };
+        slot.put(instance);
+        Ok(answer.map_err(|reason| shorten(&reason)))
+    }
+
     async fn review_topic(&self, change: &TopicChange) -> Result<TopicVerdict, Failure> {
-        let check = |answer| answers::decision(answer, change.operation);
+        let check = |answer, _| answers::decision(answer, change.operation);
         let input = (change.into(),);
         let verdict =
             self.call(entry!(Review), input, BASE_ANSWER_BYTES, Blame::Plugin, check).await?;
@@ -216,7 +249,7 @@ impl Plugin for Pool {
         batch: Batch<'_>,
     ) -> Result<Vec<Rejection>, Failure> {
         self.call_in_parts(batch, Blame::Plugin, |part, first| {
-            let check = move |answer| answers::rejections(answer, part.count, first);
+            let check = move |answer, _| answers::rejections(answer, part.count, first);
             let input = (context.into(), part.into());
             self.call(entry!(Check), input, max_answer_bytes(part), Blame::Plugin, check)
         })
@@ -231,7 +264,7 @@ impl Plugin for Pool {
         position: u64,
     ) -> Result<Vec<Option<i32>>, Failure> {
         self.call_in_parts(batch, Blame::Plugin, |part, first| {
-            let check = move |answer| answers::partitions(answer, part.count, partition_count);
+            let check = move |answer, _| answers::partitions(answer, part.count, partition_count);
             let position =
                 if self.code.uses_position { position.wrapping_add(first.into()) } else { 0 };
             let input = (context.into(), part.into(), partition_count, position);
@@ -254,7 +287,7 @@ impl Plugin for Pool {
             }
         };
         self.call_in_parts(batch, blame, |part, _| {
-            let check = move |answer| answers::verdicts(answer, part.count);
+            let check = move |answer, remarks| answers::verdicts(answer, remarks, part.count);
             let input = (context.into(), part.into());
             self.call(entry!(Apply), input, max_answer_bytes(part), blame, check)
         })
@@ -264,24 +297,19 @@ impl Plugin for Pool {
 
 #[cfg(test)]
 mod tests {
-    use tidegate_plugin_api::{LogLevel, OnFilterError, run_chain};
+    use tidegate_plugin_api::{OnFilterError, run_chain};
     use tidegate_protocol::records::BatchHeader;
 
     use super::*;
     use crate::compile::Compiler;
-
-    struct NoLog;
-
-    impl LogSink for NoLog {
-        fn log(&self, _: LogLevel, _: &str) {}
-    }
 
     #[tokio::test]
     async fn no_record_is_dropped_because_an_instance_does_not_start() {
         let module = include_bytes!("../modules/header-filter.wasm");
         let code = Compiler::new(None).unwrap().compile(String::new(), module).unwrap();
         // Without its parameters, every instance of this filter fails to start.
-        let pool = Pool::new(Arc::new(code), Params::default(), Limits::DEFAULT, Arc::new(NoLog));
+        let pool =
+            Pool::new(Arc::new(code), Params::default(), Limits::DEFAULT, Environment::default());
         let filters: [Arc<dyn Plugin>; 1] = [Arc::new(pool)];
         let context = Context { topic: "", partition: 0, principal: "", client_id: "" };
         let batch = Batch::stored(&BatchHeader { record_count: 1, ..BatchHeader::default() }, &[]);

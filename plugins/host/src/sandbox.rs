@@ -1,16 +1,17 @@
-//! The limits on an instance's time and memory, and the functions that the host gives it.
+//! The limits on an instance's time and memory, and the host's state for it.
 
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
-use tidegate_plugin_api::{Failure, Limits};
-use wasmtime::component::{Linker, WasmStr};
-use wasmtime::{Engine, ResourceLimiter, Store, StoreContextMut, UpdateDeadline};
+use tidegate_plugin_api::{Environment, Failure, Limits};
+use wasmtime::{Engine, ResourceLimiter, Store, UpdateDeadline};
 
-use crate::log::{LimitedLog, shorten};
-use crate::{contract, size, wit};
+use crate::answers::Remarks;
+use crate::log::LimitedLog;
+use crate::size;
 
 /// A call that has run for less than this does not yield at a tick, because it will probably end
 /// before the next.
@@ -21,6 +22,21 @@ const FIRST_SLICE: Duration = Duration::from_millis(1);
 /// The most that any slice is charged. A slice that took longer was delayed by the machine, not by
 /// the plugin.
 const LONGEST_SLICE: Duration = Duration::from_millis(20);
+/// How long one call may wait for the broker, in all.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+/// What the instances of one configured plugin share.
+pub(crate) struct Shared {
+    pub environment: Environment,
+    /// Writes to the environment's log.
+    pub log: LimitedLog,
+}
+
+impl Shared {
+    pub fn new(environment: Environment) -> Arc<Self> {
+        Arc::new(Self { log: LimitedLog::new(environment.log.clone()), environment })
+    }
+}
 
 /// The host's state for one instance.
 pub(crate) struct Sandbox {
@@ -31,7 +47,9 @@ pub(crate) struct Sandbox {
     /// Shared with the future that yields, which restarts the slice so that time spent waiting for
     /// a thread is not charged.
     slice: Arc<Mutex<Slice>>,
-    log: Option<Arc<LimitedLog>>,
+    waited: Duration,
+    pub shared: Arc<Shared>,
+    pub remarks: Remarks,
 }
 
 /// The part of a call since it last started running on a thread.
@@ -67,10 +85,7 @@ impl Sandbox {
         if slice.began_at.elapsed() < SHORTEST_SLICE {
             return Ok(UpdateDeadline::Continue(1));
         }
-        self.spent += slice.running_time();
-        if self.spent >= Duration::from_millis(self.timeout_ms.into()) {
-            return Err(Failure::Timeout { limit_ms: self.timeout_ms }.into());
-        }
+        self.charge(slice)?;
         let slice = self.slice.clone();
         // Use tokio's yield. Wasmtime's own wakes the task at once, and tokio then rarely polls its
         // sockets.
@@ -86,6 +101,31 @@ impl Sandbox {
                 Slice { began_at: Instant::now(), processor_time: Some(processor_time()) };
         };
         Ok(UpdateDeadline::YieldCustom(1, Box::pin(pause)))
+    }
+
+    fn charge(&mut self, slice: Slice) -> Result<(), Failure> {
+        self.spent += slice.running_time();
+        if self.spent >= Duration::from_millis(self.timeout_ms.into()) {
+            return Err(Failure::Timeout { limit_ms: self.timeout_ms });
+        }
+        Ok(())
+    }
+
+    /// Waits for an answer from the schema registry, with the plugin's clock stopped.
+    pub async fn wait_for<T>(&mut self, answer: impl Future<Output = T>) -> Result<T, Failure> {
+        let mut answer = std::pin::pin!(answer);
+        // An answer from memory is part of the running slice, so a loop of them still yields.
+        let first_poll = std::future::poll_fn(|cx| Poll::Ready(answer.as_mut().poll(cx))).await;
+        if let Poll::Ready(answer) = first_poll {
+            return Ok(answer);
+        }
+        let (slice, began_at) = (*self.slice.lock(), Instant::now());
+        self.charge(slice)?;
+        let answer = tokio::time::timeout(LONGEST_WAIT.saturating_sub(self.waited), answer).await;
+        self.waited += began_at.elapsed();
+        *self.slice.lock() = Slice::first();
+        answer
+            .map_err(|_| Failure::Unavailable("the schema registry took too long to answer".into()))
     }
 
     /// One budget covers all of an instance's memories and tables.
@@ -129,34 +169,19 @@ impl ResourceLimiter for Sandbox {
     }
 }
 
-/// Provides the WIT's `host` interface.
-pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Sandbox>> {
-    fn read(store: &StoreContextMut<Sandbox>, text: &WasmStr) -> String {
-        text.to_str(store).map_or_else(|_| "(not valid text)".into(), |text| shorten(&text))
-    }
-    let mut linker = Linker::<Sandbox>::new(engine);
-    let mut host = linker.instance(&contract::interface("host", contract::VERSION))?;
-    host.func_wrap("log", |store, (level, message): (wit::Level, WasmStr)| {
-        if let Some(log) = &store.data().log {
-            log.write(level.into(), || read(&store, &message));
-        }
-        Ok(())
-    })?;
-    host.func_wrap("abort", |store, (message,): (WasmStr,)| -> wasmtime::Result<()> {
-        Err(Failure::Trap(read(&store, &message)).into())
-    })?;
-    Ok(linker)
-}
-
 /// A store that enforces `limits`.
-pub(crate) fn new_store(
-    engine: &Engine,
-    limits: Limits,
-    log: Option<Arc<LimitedLog>>,
-) -> Store<Sandbox> {
+pub(crate) fn new_store(engine: &Engine, limits: Limits, shared: Arc<Shared>) -> Store<Sandbox> {
     let slice = Arc::new(Mutex::new(Slice::first()));
-    let sandbox =
-        Sandbox { limits, memory_bytes: 0, timeout_ms: 0, spent: Duration::ZERO, slice, log };
+    let sandbox = Sandbox {
+        limits,
+        memory_bytes: 0,
+        timeout_ms: 0,
+        spent: Duration::ZERO,
+        slice,
+        waited: Duration::ZERO,
+        shared,
+        remarks: Remarks::default(),
+    };
     let mut store = Store::new(engine, sandbox);
     store.limiter(|sandbox| sandbox);
     store.epoch_deadline_callback(|mut store| store.data_mut().on_tick());
@@ -166,7 +191,8 @@ pub(crate) fn new_store(
 /// Gives the next call `timeout_ms` of running time.
 pub(crate) fn start_clock(store: &mut Store<Sandbox>, timeout_ms: u32) {
     let sandbox = store.data_mut();
-    (sandbox.timeout_ms, sandbox.spent) = (timeout_ms, Duration::ZERO);
+    (sandbox.timeout_ms, sandbox.spent, sandbox.waited) =
+        (timeout_ms, Duration::ZERO, Duration::ZERO);
     *sandbox.slice.lock() = Slice::first();
     store.set_epoch_deadline(1);
 }

@@ -185,3 +185,60 @@ pub(crate) struct Answer {
     pub verdicts: Vec<Verdict>,
     pub replacements: Vec<Replacement>,
 }
+
+#[derive(Clone, Copy, ComponentType, Lower)]
+#[component(enum)]
+#[repr(u8)]
+pub(crate) enum Format {
+    #[component(name = "avro")]
+    Avro,
+    #[component(name = "protobuf")]
+    Protobuf,
+    #[component(name = "json-schema")]
+    JsonSchema,
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub(crate) struct Schema {
+    id: u32,
+    format: Format,
+    definition: Vec<u8>,
+    references: Vec<(String, String)>,
+}
+
+impl From<&api::Schema> for Schema {
+    fn from(schema: &api::Schema) -> Self {
+        let (format, definition, references) = match schema.definition.clone() {
+            api::Definition::Avro(text) => (Format::Avro, text.into(), Vec::new()),
+            api::Definition::Protobuf(files) => (Format::Protobuf, files, Vec::new()),
+            api::Definition::Json { text, references } => {
+                (Format::JsonSchema, text.into(), references)
+            }
+        };
+        Self { id: schema.id, format, definition, references }
+    }
+}
+
+#[derive(ComponentType, Lift)]
+#[component(record)]
+pub(crate) struct Parameter {
+    pub name: String,
+    pub meaning: String,
+}
+
+#[derive(ComponentType, Lower)]
+#[component(record)]
+pub(crate) struct Target<'a> {
+    topic: Option<&'a str>,
+    #[component(name = "is-view")]
+    is_view: bool,
+    #[component(name = "is-compacted")]
+    is_compacted: bool,
+}
+
+impl<'a> From<api::Placement<'a>> for Target<'a> {
+    fn from(api::Placement { topic, is_view, is_compacted }: api::Placement<'a>) -> Self {
+        Self { topic, is_view, is_compacted }
+    }
+}

@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tidegate_plugin_api::{Context, Engine, Kind, Limits, LogLevel, LogSink};
+use tidegate_plugin_api::{Context, Engine, Environment, Kind, Limits, LogLevel, LogSink};
 use tidegate_plugin_host::Host;
 
 use super::verdicts::{Runner, Samples};
@@ -81,7 +81,9 @@ impl Trial {
 
         let (kind, log) = (module.kind(), Arc::<StderrLog>::default());
         let params = input::distinct("--param", self.params.clone())?;
-        let plugin = module.configure(&params, self.limits.or(Limits::DEFAULT), log.clone()).await;
+        let plugin = module
+            .configure(&params, self.limits.or(Limits::DEFAULT), Environment::new(log.clone()))
+            .await;
         let plugin = plugin.map_err(|reason| anyhow!(reason))?;
         let is_partitioner = kind == Kind::Partitioner;
         ensure!(is_partitioner || self.partitions.is_none(), "--partitions is for a partitioner");
@@ -182,7 +184,8 @@ fn print_report(report: &Value) {
     for (number, row) in (1..).zip(&mut rows) {
         row["sample"] = json!(number);
     }
-    let columns = ["sample", "verdict", "partition", "value", "headers", "amendment", "reason"];
+    let columns =
+        ["sample", "verdict", "partition", "key", "value", "headers", "amendment", "reason"];
     let used: Vec<_> =
         columns.into_iter().filter(|name| rows.iter().any(|row| row.get(name).is_some())).collect();
     output::table(&rows.into(), &used.join(" "));

@@ -124,8 +124,12 @@ fn filtered(verdict: Verdict) -> Value {
     match verdict {
         Verdict::Keep => json!({"verdict": "keep"}),
         Verdict::Drop => json!({"verdict": "drop"}),
+        Verdict::Unreadable(reason) => json!({"verdict": "drop", "reason": reason}),
         Verdict::Replace(with) => {
             let mut verdict = json!({"verdict": "replace", "value": with.value.map(Content)});
+            if let Some(key) = with.key {
+                verdict["key"] = json!(Content(key));
+            }
             if let Some(headers) = with.headers {
                 let pairs = headers.into_iter().map(|it| (it.name, it.value.map(Content)));
                 verdict["headers"] = json!(Headers(pairs.collect()));

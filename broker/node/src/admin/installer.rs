@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::{Command, Intent, Plugin};
-use tidegate_plugin_api::{Limits, LogLevel, LogSink, Module, Params};
+use tidegate_plugin_api::{Environment, Limits, Module, Params};
 use tidegate_protocol::{ApiError, ErrorCode};
 
 use crate::caller::Caller;
@@ -72,11 +72,7 @@ pub(super) async fn check_params(
     limits: Limits,
     what: &str,
 ) -> Result<(), ApiError> {
-    struct DiscardLog;
-    impl LogSink for DiscardLog {
-        fn log(&self, _: LogLevel, _: &str) {}
-    }
-    let configured = module.configure(params, limits, Arc::new(DiscardLog)).await;
+    let configured = module.configure(params, limits, Environment::default()).await;
     configured.map(drop).map_err(|reason| {
         ErrorCode::INVALID_CONFIG.because(format!("{what} are refused: {reason}"))
     })

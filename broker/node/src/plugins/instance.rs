@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use tidegate_metadata::{Attachment, Mode, OnError};
-use tidegate_plugin_api::{Failure, Kind, Limits, LogLevel, LogSink, Params, Plugin};
+use tidegate_plugin_api::{Environment, Failure, Kind, Limits, LogLevel, LogSink, Params, Plugin};
 use tidegate_protocol::{ApiError, ErrorCode};
 use tokio::sync::OnceCell;
 
@@ -69,7 +69,9 @@ impl Instance {
         let Setup { digest, params, limits } = &self.setup;
         let loading = self.loaded.get_or_try_init(|| async {
             let module = self.modules.load(digest).await.map_err(|error| error.to_string())?;
-            let plugin = module.configure(params, *limits, self.log_writer.clone()).await?;
+            let plugin = module
+                .configure(params, *limits, Environment::new(self.log_writer.clone()))
+                .await?;
             self.last_fault.lock().take();
             Ok(plugin)
         });
@@ -175,10 +177,7 @@ impl Attached {
         let message = format!("plugin {} {failure}", instance.plugin_name);
         match self.attachment.on_error {
             _ if self.is_shadow() => Ok(None),
-            // The lack of an instance is the broker's fault, as in `Instance::get`.
-            _ if matches!(failure, Failure::NoInstance(_)) => {
-                Err(ErrorCode::KAFKA_STORAGE_ERROR.because(message))
-            }
+            _ if failure.is_brokers_fault() => Err(ErrorCode::KAFKA_STORAGE_ERROR.because(message)),
             OnError::Pass => Ok(None),
             // The plugin was not called, so this must not look like a policy violation.
             _ if failure == Failure::BreakerOpen => {

@@ -91,7 +91,8 @@ async fn a_module_that_would_cost_too_much_to_compile_or_start_is_refused() {
 #[tokio::test]
 async fn a_component_may_start_only_a_few_core_instances() {
     let mut resolve = wit_parser::Resolve::default();
-    let package = resolve.push_str("plugin.wit", tidegate_sdk::files::WIT).unwrap();
+    let wit = tidegate_sdk::files::WIT.replace("@1.1.0;", "@1.0.0;");
+    let package = resolve.push_str("plugin.wit", &wit).unwrap();
     let world = resolve.select_world(&[package], Some("filter-plugin")).unwrap();
     let (mut module, encoding) =
         (fixture(Kind::Filter).to_vec(), wit_component::StringEncoding::UTF8);

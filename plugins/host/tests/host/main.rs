@@ -11,7 +11,8 @@ use std::sync::{Arc, LazyLock};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tidegate_plugin_api::{
-    Batch, Context, Engine, Kind, Limits, LogLevel, LogSink, Operation, Plugin, Topic, TopicChange,
+    Batch, Context, Engine, Environment, Kind, Limits, LogLevel, LogSink, Operation, Plugin, Topic,
+    TopicChange,
 };
 use tidegate_plugin_host::Host;
 use tidegate_protocol::records::{BatchBuilder, BatchHeader, Compression, Header};
@@ -49,7 +50,7 @@ async fn configure(
 ) -> Result<Arc<dyn Plugin>, String> {
     let params = params.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
     let limits = Limits { timeout_ms: 200, memory_mib: 16 };
-    HOST.load(module).await.unwrap().configure(&params, limits, log).await
+    HOST.load(module).await.unwrap().configure(&params, limits, Environment::new(log)).await
 }
 
 async fn plugin(module: Bytes, params: &[(&str, &str)]) -> Arc<dyn Plugin> {

@@ -93,7 +93,8 @@ async fn time_off_the_processor_does_not_count_against_a_call() {
     let (params, limits) =
         ([("act".into(), "echo".into())].into(), Limits { timeout_ms: 200, memory_mib: 16 });
     let module = HOST.load(fixture(Kind::RecordPolicy)).await.unwrap();
-    let plugin = module.configure(&params, limits, Arc::new(Stalling)).await.unwrap();
+    let plugin =
+        module.configure(&params, limits, Environment::new(Arc::new(Stalling))).await.unwrap();
     assert_eq!(plugin.check_records(CONTEXT, Sample::of(&[""; 60]).batch()).await, Ok(vec![]));
 }
 
