@@ -102,6 +102,8 @@ async fn a_voter_on_an_old_copy_forms_no_quorum_with_one_that_was_behind() {
     scene.stop(0).await;
     let old = scene.world.disk(0).copy();
     scene.world.heal().await;
+    let (third, restarted) = (scene.world.broker(2).unwrap(), scene.image().revision);
+    third.replicas.await_revision(restarted, Duration::from_secs(10)).await.unwrap();
     scene.world.crash(2, FakeDisk::after_kill).await;
     scene
         .until("broker 3 leaves", |it| it.placement().isr.len() == 2 && it.leader().is_some())

@@ -135,6 +135,12 @@ impl Salvage {
 
         let (file, tag) = match &pieces[..] {
             [] if file_bytes == 0 => return self.context.disk.remove_file(&file.path()),
+            // A segment exists only from its first batch on, so none is left for these bytes.
+            [] => {
+                let LogContext { disk, folder, .. } = &*self.context;
+                let cut = names::tagged_path(folder, base, fastrand::u64(..), names::CUT);
+                return disk.rename(&file.path(), &cut);
+            }
             [Piece::Kept(all)] if *all == (0..file_bytes) => (file, None),
             _ => {
                 let tag = fastrand::u64(..);

@@ -249,3 +249,23 @@ async fn records_expire_while_a_compaction_runs() {
     log.finish_compaction(compaction.run().await).unwrap();
     assert_eq!((log.first_segment_offset(), offsets(&log).await), (Offset(6), vec![6, 7, 8, 9]));
 }
+
+#[tokio::test]
+async fn a_salvaged_log_opens_again_after_its_last_segment_had_no_valid_batch() {
+    let disk = FakeDisk::new(1);
+    let config = small_segments(730);
+    let place = Place::fake(&disk);
+    let mut log = place.open(&config).await;
+    fill(&mut log, 10);
+    checkpoint(&mut log).await.unwrap();
+    fill(&mut log, 1);
+    log.close().await;
+    place.overwrite(&place.files(".log")[1], 70, b"!");
+    Log::salvage(disk.shared(), place.folder.clone(), config.clone(), Offset(10)).await.unwrap();
+    let mut log = place.open(&config).await;
+    assert_eq!((log.segment_count(), place.files(".cut").len()), (1, 1));
+    append(&mut log, &batch(&[("k", Some(&"v".repeat(800)))]));
+    log.advance_start_offset(Offset(10), Offset(11), NOW).unwrap();
+    checkpoint(&mut log).await.unwrap();
+    assert_eq!(place.open(&config).await.end_offset(), Offset(11));
+}
