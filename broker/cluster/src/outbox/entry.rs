@@ -11,6 +11,7 @@ use tidegate_protocol::{ApiError, ErrorCode, Offset};
 use tidegate_storage::ReadJob;
 
 use super::destination::Destination;
+use crate::partition::{DeliveryClaim, Fate, Link};
 
 /// The payload of one batch in an outbox log: a list of destinations, each followed by a whole batch.
 #[derive(Debug, Default)]
@@ -43,7 +44,12 @@ impl OutboxEntry {
         self.0.len() - start
     }
 
-    /// The entry keeps the producer and the sequences of the batch that the client sent. The outbox
+    /// The entry, for a [`LinkedEntry`](crate::LinkedEntry).
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.0
+    }
+
+    /// The entry, to be written in place of a client's batch. It keeps the producer and the sequences of the batch that the client sent. The outbox
     /// gives it its CRC.
     pub fn finish(self, sent: &BatchHeader) -> (BatchHeader, Vec<u8>) {
         (BatchHeader { attributes: Attributes::default(), ..sent.sized_for(&self.0) }, self.0)
@@ -61,15 +67,26 @@ pub(super) struct Entries {
     pub size_bytes: usize,
 }
 
-pub(super) async fn read_entries(source: PartitionId, job: ReadJob) -> Result<Entries, ApiError> {
+/// Stops before the first linked entry whose fate is not known yet.
+pub(super) async fn read_entries(claim: &DeliveryClaim, job: ReadJob) -> Result<Entries, ApiError> {
     let located = job.run().await?.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
     let (bytes, mut batches) = (located.range.read().await?, OutboxBatches::new());
+    let (source, mut end) = (claim.partition().id(), located.next_offset);
     for entry in Batches::new(&bytes) {
         let entry = entry?;
         // Delivery gives the batches new CRCs, which would hide any damage from the outbox.
         entry.verify_crc()?;
         let (leader_epoch, offset) = (entry.header.leader_epoch, entry.header.base_offset);
-        let mut rest = bytes.slice_ref(entry.payload());
+        let (link, payload) = Link::unwrap(&entry);
+        match link.map_or(Fate::Deliver, |link| claim.fate_of(link)) {
+            Fate::Deliver => {}
+            Fate::Discard => continue,
+            Fate::Undecided => {
+                end = offset;
+                break;
+            }
+        }
+        let mut rest = bytes.slice_ref(payload);
         while let Some(destination) = Destination::take(&mut rest) {
             let (to, source) = destination.resolve(source);
             let size_bytes = BatchHeader::parse(&rest)?.size_bytes.min(rest.len());
@@ -77,5 +94,5 @@ pub(super) async fn read_entries(source: PartitionId, job: ReadJob) -> Result<En
             batches.entry(to).or_default().push((position, rest.split_to(size_bytes)));
         }
     }
-    Ok(Entries { batches, end: located.next_offset, size_bytes: bytes.len() })
+    Ok(Entries { batches, end, size_bytes: bytes.len() })
 }

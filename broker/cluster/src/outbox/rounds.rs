@@ -92,7 +92,7 @@ impl Rounds {
             && let Some(claim) = claims.next()
         {
             let Some(job) = claim.begin_read(remaining_bytes) else { continue };
-            match async { read_entries(claim.partition().id(), job?).await }.await {
+            match async { read_entries(&claim, job?).await }.await {
                 Ok(entries) => {
                     remaining_bytes = remaining_bytes.saturating_sub(entries.size_bytes);
                     round.push((claim, entries));

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tidegate_protocol::Offset;
 use tokio::time::Instant;
 
 use super::Partition;
@@ -19,14 +20,20 @@ impl Partition {
         // An eligible replica may be elected as it is, so nothing is committed that it lacks.
         let may_commit = has_min_isr && state.placement.eligible.is_empty();
         let mut has_committed = [false; 2];
-        for log in state.logs.iter_mut() {
+        let mut commit_limit = Offset::MAX;
+        // The outbox goes first, because a batch is committed only after its linked entry.
+        for log in state.logs.iter_mut().rev() {
             if log.claim_sync(&state.config) {
                 tokio::spawn(self.clone().sync(log.kind()));
             }
             let durable_end = log.release_durable(&state.config);
-            if let Some(leader) = state.leader.as_ref().filter(|_| may_commit) {
+            if let Some(leader) = state.leader.as_mut().filter(|_| may_commit) {
                 let reached = leader.replicated_end(log.kind(), &state.placement).min(durable_end);
-                has_committed[log.kind() as usize] = log.raise_high_watermark(reached);
+                has_committed[log.kind() as usize] =
+                    log.raise_high_watermark(reached.min(commit_limit));
+                if log.kind() == LogKind::Outbox {
+                    commit_limit = leader.commit_limit(log.high_watermark());
+                }
             }
         }
         if !state.is_retired {

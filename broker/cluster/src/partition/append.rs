@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tidegate_protocol::records::{Batch, BatchHeader, Marker, TimestampType};
+use tidegate_protocol::records::{
+    Attributes, Batch, BatchHeader, Marker, OutboxPosition, TimestampType,
+};
 use tidegate_protocol::{
     ApiError, ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp,
 };
@@ -12,7 +14,7 @@ use tokio::time::Instant;
 use super::Partition;
 use super::commit::Commit;
 use super::producers::{MarkerEpoch, ProducerRules, TransactionGuard, Verdict, check_guard};
-use super::state::{LogKind, State};
+use super::state::{Link, LogKind, State};
 
 /// With more unsynced than this, even a writer with `acks=1` waits for the disk.
 const MAX_UNSYNCED_BYTES: u64 = 64 << 20;
@@ -26,14 +28,21 @@ pub enum Acks {
     All,
 }
 
+/// Builds an [`OutboxEntry`](crate::OutboxEntry) for a batch, given the batch's base offset. It runs
+/// under the partition's mutex.
+pub type LinkedEntry<'a> = &'a (dyn Fn(Offset) -> Vec<u8> + Sync);
+
 /// A producer's batch that has passed validation.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Write<'a> {
     /// For the main log, it has its CRC.
     pub header: &'a BatchHeader,
     /// For the outbox, this is an [`OutboxEntry`](crate::OutboxEntry).
     pub payload: &'a [u8],
     pub log: LogKind,
+    /// For the main log only, and the header must then have [`Attributes::HAS_LINKED_ENTRY`]. The
+    /// entry is delivered if and only if the batch is committed, and its transaction with it.
+    pub linked_entry: Option<LinkedEntry<'a>>,
     pub acks: Acks,
     pub guard: Option<TransactionGuard>,
     pub now: Timestamp,
@@ -101,14 +110,23 @@ impl Partition {
             ProducerCheck::Duplicate(original) => return Ok(Attempt::Appended(original)),
             ProducerCheck::New(needed) => check_guard(needed, write.guard)?,
         }
-        if state.logs.get(write.log).is_none() {
-            return Ok(Attempt::NeedsOutbox);
+        if write.log == LogKind::Outbox || write.linked_entry.is_some() {
+            if state.logs.outbox().is_none() {
+                return Ok(Attempt::NeedsOutbox);
+            }
+            if state.backlog_bytes() > self.context.config.broker.route_backlog_bytes as u64 {
+                return Err(ErrorCode::NOT_ENOUGH_REPLICAS
+                    .because("too many routed records are waiting for their destinations"));
+            }
         }
-        let other_log = self.when_other_log_settles(state, write.log)?;
+        let other_log = when_other_log_settles(state, write.log);
         if !other_log.is_done() {
             return Ok(Attempt::Wait(other_log));
         }
-        let appended = self.write(state, write)?;
+        let appended = match write.linked_entry {
+            None => self.write(state, write)?,
+            Some(entry) => self.write_linked(state, write, entry)?,
+        };
         if let Some(leader) = state.leader.as_mut().filter(|_| write.log == LogKind::Main) {
             leader.direct_end = appended.end_offset;
         }
@@ -131,24 +149,6 @@ impl Partition {
                 let offsets = original.first_offset..original.last_offset + 1;
                 ProducerCheck::Duplicate(appended(state, kind, offsets, original.timestamp, acks))
             }
-        })
-    }
-
-    /// A batch for the main log waits until the outbox is delivered, and one for the outbox until
-    /// direct writes are committed. So no failover keeps a producer's later batch without its
-    /// earlier one.
-    fn when_other_log_settles(&self, state: &mut State, kind: LogKind) -> Result<Commit, ApiError> {
-        let max_backlog_bytes = self.context.config.broker.route_backlog_bytes as u64;
-        if kind == LogKind::Outbox && state.backlog_bytes() > max_backlog_bytes {
-            return Err(ErrorCode::NOT_ENOUGH_REPLICAS
-                .because("too many routed records are waiting for their destinations"));
-        }
-        let (Some(leader), Some(outbox)) = (&mut state.leader, state.logs.outbox()) else {
-            return Ok(Commit::DONE);
-        };
-        Ok(match kind {
-            LogKind::Main => leader.delivery.when_delivered(outbox.log.end_offset()),
-            LogKind::Outbox => state.logs.main.when_committed(leader.direct_end),
         })
     }
 
@@ -213,6 +213,40 @@ impl Partition {
         Ok(appended(state, write.log, offsets, stored.max_timestamp, write.acks))
     }
 
+    fn write_linked(
+        self: &Arc<Self>,
+        state: &mut State,
+        write: Write<'_>,
+        entry: LinkedEntry<'_>,
+    ) -> Result<Appended, ApiError> {
+        let header = write.header;
+        assert!(
+            write.log == LogKind::Main && header.attributes.has(Attributes::HAS_LINKED_ENTRY),
+            "a batch with a linked entry goes to the main log, and says that it has one"
+        );
+        state.logs.check_writable()?;
+        let (leader_epoch, base_offset) =
+            (state.placement.leader_epoch, state.logs.main.log.end_offset());
+        if base_offset > OutboxPosition::MAX_OFFSET {
+            return Err(ErrorCode::POLICY_VIOLATION
+                .because("the partition's offsets are too high for dead letters"));
+        }
+        let transaction =
+            if header.is_transactional() { header.producer_id } else { ProducerId::NONE };
+        let (entry_header, entry) =
+            Link { leader_epoch, base_offset, transaction }.wrap(&entry(base_offset));
+        let (Some(leader), Some(outbox)) = (&mut state.leader, state.logs.get_mut(LogKind::Outbox))
+        else {
+            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
+        };
+        let stored = (outbox.log.append(&entry_header, &entry, leader_epoch, write.now))
+            .inspect_err(|_| self.context.activity.note())?;
+        leader.commit_after(stored.next_offset(), base_offset);
+        // If the batch cannot be written, its entry must not pass for that of the next batch at this
+        // offset. So the epoch ends.
+        self.write(state, write).inspect_err(|_| state.step_down(ErrorCode::KAFKA_STORAGE_ERROR))
+    }
+
     pub(super) fn producer_rules<'a>(&'a self, state: &'a State) -> ProducerRules<'a> {
         ProducerRules {
             id: self.id,
@@ -224,11 +258,21 @@ impl Partition {
     }
 }
 
+/// A batch for the main log waits until routed batches are delivered, and one for the outbox until
+/// direct writes are committed. So no failover keeps a producer's later batch without its earlier one.
+fn when_other_log_settles(state: &mut State, kind: LogKind) -> Commit {
+    state.leader.as_mut().map_or(Commit::DONE, |leader| match kind {
+        LogKind::Main => leader.delivery.when_delivered(state.logs.routed_end()),
+        LogKind::Outbox => state.logs.main.when_committed(leader.direct_end),
+    })
+}
+
 fn internal_write<'a>(batch: &'a Batch<'a>) -> Write<'a> {
     Write {
         header: &batch.header,
         payload: batch.payload(),
         log: LogKind::Main,
+        linked_entry: None,
         acks: Acks::All,
         guard: None,
         now: Timestamp::now(),

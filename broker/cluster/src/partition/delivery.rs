@@ -8,7 +8,7 @@ use tidegate_protocol::{ApiError, LeaderEpoch, Offset, Timestamp};
 use tidegate_storage::{FirstBatch, Log, OUTBOX_FOLDER, ReadJob, ReadRequest};
 
 use super::commit::Commit;
-use super::state::{LogKind, ReplicatedLog, State};
+use super::state::{Fate, Link, LogKind, ReplicatedLog, State};
 use super::{Partition, producers};
 
 /// The right to deliver from a partition's outbox. There is at most one for each leader epoch.
@@ -48,6 +48,19 @@ impl DeliveryClaim {
         Some(outbox.log.begin_read(request).map_err(ApiError::from))
     }
 
+    /// After [`Fate::Undecided`], the outbox is not queued again until this entry's fate is known.
+    pub fn fate_of(&self, link: Link) -> Fate {
+        let state = &mut *self.partition.state.lock();
+        if state.check_leader(self.epoch).is_err() {
+            return Fate::Undecided;
+        }
+        let fate = state.fate_of(link);
+        if let Some(leader) = &mut state.leader {
+            leader.delivery.blocked_by = (fate == Fate::Undecided).then_some(link);
+        }
+        fate
+    }
+
     /// Ends the claim because the entries cannot be read. The outbox is queued again.
     pub fn abandon(&self) {
         {
@@ -81,15 +94,18 @@ impl Partition {
             return Ok(());
         }
         let _role_lock = self.role_lock.lock().await;
-        let (path, config) = {
+        let (folder, config) = {
             let state = self.state.lock();
             if state.logs.outbox().is_some() || state.is_retired {
                 return Ok(());
             }
             let config = LogKind::Outbox.log_config(&state.config, &self.context.config.broker);
-            (state.logs.main.log.folder().join(OUTBOX_FOLDER), config)
+            (state.logs.main.log.folder().to_owned(), config)
         };
-        let log = Box::pin(Log::open(self.context.folder.disk().clone(), path, config)).await?;
+        let disk = self.context.folder.disk();
+        let log = Box::pin(Log::open(disk.clone(), folder.join(OUTBOX_FOLDER), config)).await?;
+        // After a power loss, only a replica with this folder looks for batches that lost their entries.
+        disk.sync_folder(&folder).await?;
         let mut outbox = ReplicatedLog::new(LogKind::Outbox, log, Offset::ZERO);
         self.watch_for_damage(&outbox);
         let mut state = self.state.lock();
@@ -102,6 +118,10 @@ impl Partition {
 
     /// Queues the outbox for a round, if it has entries to deliver. They need not be committed yet.
     pub(super) fn queue_delivery(self: &Arc<Self>, state: &mut State) {
+        let blocked_by = state.leader.as_ref().and_then(|leader| leader.delivery.blocked_by);
+        if blocked_by.is_some_and(|link| state.fate_of(link) == Fate::Undecided) {
+            return;
+        }
         if let (Some(leader), Some(outbox)) = (&mut state.leader, state.logs.outbox())
             && leader.delivery.claim(outbox.log.end_offset())
         {

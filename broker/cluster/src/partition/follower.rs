@@ -159,10 +159,17 @@ impl Partition {
         };
         let is_idle = state.placement.partition_epoch == partition_epoch
             && state.awaits_role_since.is_none()
+            && !state.logs.has_failed()
             && state.logs.check_writable().is_ok();
         let tails = || LogKind::BOTH.map(|kind| state.logs.get(kind).map(tail).unwrap_or_default());
         (!state.health.is_damaged())
             .then(|| if is_idle { LogReport::Sound(tails()) } else { LogReport::Busy })
+    }
+
+    /// Whether a batch that may not be committed has a linked entry, which must then be kept.
+    pub(crate) fn has_uncommitted_links(&self) -> bool {
+        let logs = &self.state.lock().logs;
+        logs.last_link().is_some_and(|link| link.batch.1 >= logs.main.high_watermark())
     }
 
     /// How many bytes of another replica's outbox entries this replica may adopt. An entry whose

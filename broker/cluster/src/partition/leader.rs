@@ -22,6 +22,19 @@ enum Plan {
     Reset(BoxFuture<'static, tidegate_storage::Result<(Offset, Bytes)>>),
 }
 
+struct Answer {
+    step: Step,
+    chunk: Option<Chunk>,
+    /// Where the follower's log ends after a [`Step::Append`].
+    end: Option<Offset>,
+}
+
+impl Answer {
+    fn only(step: Step) -> Self {
+        Self { step, chunk: None, end: None }
+    }
+}
+
 impl Partition {
     /// Records how far the follower is, and returns what it needs next.
     pub(crate) async fn serve_follower(
@@ -33,12 +46,16 @@ impl Partition {
         watch: Option<Watch>,
     ) -> Result<([LogFetchResult; 2], Vec<Chunk>), ApiError> {
         let ends = position.ends.map(|(end, _)| end);
-        let (plans, must_verify, mut results) = {
+        let ([main, outbox], must_verify, linked_end, mut results) = {
             let state = &mut *self.state.lock();
             state.check_leader(position.leader_epoch)?;
             let [main, outbox] = LogKind::BOTH
                 .map(|kind| plan(state.logs.get(kind), position.ends[kind as usize], max_bytes));
-            let plans = [main?, outbox?];
+            let mut plans = [main?, outbox?];
+            if matches!(plans[0], Plan::Step(Step::Truncate(..)) | Plan::Reset(_)) {
+                // The follower keeps its linked entries until their batches are gone.
+                plans[1] = Plan::Step(Step::Nothing);
+            }
             let logs_match =
                 plans.iter().all(|plan| matches!(plan, Plan::Read(_) | Plan::Step(Step::Nothing)));
             let progress = FollowerProgress { broker_epoch, ends, log_start: position.log_start };
@@ -56,17 +73,30 @@ impl Partition {
             if let Some(watch) = watch {
                 state.follower_watches.add(watch);
             }
-            (plans, must_verify, LogKind::BOTH.map(|kind| offsets_of(state.logs.get(kind))))
+            let linked_end = state.logs.last_link().map(|link| link.entry_end);
+            (
+                plans,
+                must_verify,
+                linked_end,
+                LogKind::BOTH.map(|kind| offsets_of(state.logs.get(kind))),
+            )
         };
-        let mut chunks = Vec::new();
-        for (plan, kind) in plans.into_iter().zip(LogKind::BOTH) {
-            let log = kind as usize;
-            let (step, chunk) = (plan.run(kind, must_verify[log]).await)
-                .inspect_err(|_| self.note_failed_read(&mut self.state.lock(), kind, ends[log]))?;
-            results[log].step = step;
-            chunks.extend(chunk);
-        }
-        Ok((results, chunks))
+        let run = async |plan: Plan, kind: LogKind| {
+            (plan.run(kind, must_verify[kind as usize]).await).inspect_err(|_| {
+                self.note_failed_read(&mut self.state.lock(), kind, ends[kind as usize])
+            })
+        };
+        let outbox = run(outbox, LogKind::Outbox).await?;
+        // A follower gets no batch ahead of the batch's linked entry.
+        let has_entries = match outbox.step {
+            Step::Nothing => true,
+            _ => linked_end.is_none() || outbox.end >= linked_end,
+        };
+        let is_held_back = matches!(main, Plan::Read(_)) && !has_entries;
+        let main =
+            run(if is_held_back { Plan::Step(Step::Nothing) } else { main }, LogKind::Main).await?;
+        (results[0].step, results[1].step) = (main.step, outbox.step);
+        Ok((results, main.chunk.into_iter().chain(outbox.chunk).collect()))
     }
 
     /// Serves the outbox while the partition has no leader, to the replica that is about to lead.
@@ -81,7 +111,7 @@ impl Partition {
             let outbox = state.logs.outbox();
             (plan(outbox, position.ends[LogKind::Outbox as usize], max_bytes)?, offsets_of(outbox))
         };
-        let (step, chunk) = plan.run(LogKind::Outbox, true).await?;
+        let Answer { step, chunk, .. } = plan.run(LogKind::Outbox, true).await?;
         Ok((LogFetchResult { step, ..offsets }, chunk))
     }
 
@@ -132,26 +162,31 @@ fn offsets_of(log: Option<&ReplicatedLog>) -> LogFetchResult {
 }
 
 impl Plan {
-    async fn run(
-        self,
-        kind: LogKind,
-        must_verify: bool,
-    ) -> Result<(Step, Option<Chunk>), ApiError> {
+    async fn run(self, kind: LogKind, must_verify: bool) -> Result<Answer, ApiError> {
         match self {
-            Self::Step(step) => Ok((step, None)),
+            Self::Step(step) => Ok(Answer::only(step)),
             Self::Read(job) => {
                 let job = if must_verify { job.distrusting_cache() } else { *job };
-                let Some(located) = job.run().await? else { return Ok((Step::Nothing, None)) };
+                let Some(located) = job.run().await? else {
+                    return Ok(Answer::only(Step::Nothing));
+                };
                 // An outbox's file may be written over while a socket still holds its pages.
                 let chunk = match kind {
                     LogKind::Main => Chunk::File(located.range),
                     LogKind::Outbox => Chunk::Memory(located.range.read().await?),
                 };
-                Ok((Step::Append, Some(chunk)))
+                Ok(Answer {
+                    step: Step::Append,
+                    chunk: Some(chunk),
+                    end: Some(located.next_offset),
+                })
             }
             Self::Reset(reading) => {
                 let (offset, producers) = reading.await?;
-                Ok((Step::Reset(offset), Some(Chunk::Memory(producers))))
+                Ok(Answer {
+                    chunk: Some(Chunk::Memory(producers)),
+                    ..Answer::only(Step::Reset(offset))
+                })
             }
         }
     }

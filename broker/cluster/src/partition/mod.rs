@@ -14,6 +14,7 @@ mod fetch_result;
 mod follower;
 mod leader;
 mod maintenance;
+mod orphans;
 mod producers;
 mod read;
 mod reopen;
@@ -23,7 +24,7 @@ mod unsynced;
 
 use std::sync::Arc;
 
-pub use append::{Acks, Appended, ProducerCheck, Write};
+pub use append::{Acks, Appended, LinkedEntry, ProducerCheck, Write};
 pub use commit::Commit;
 pub(crate) use context::ReplicaContext;
 pub(crate) use delivery::DeliveryClaim;
@@ -34,6 +35,7 @@ pub use producers::{MarkerEpoch, TopicKey, TransactionGuard};
 pub use read::{Bounds, Isolation, Read, ReadSpec, ReplicaStatus};
 pub use state::LogKind;
 use state::State;
+pub(crate) use state::{Fate, Link};
 use tidegate_metadata::PartitionId;
 use tidegate_protocol::{LeaderEpoch, TopicPartition};
 

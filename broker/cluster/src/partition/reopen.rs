@@ -21,7 +21,7 @@ impl Partition {
                 tracing::info!(partition = %self.name, "the log has recovered");
             }
         }
-        Ok(())
+        self.truncate_orphans().await
     }
 
     /// The caller holds `role_lock`.
@@ -33,6 +33,7 @@ impl Partition {
         let done = job.run().await;
         let state = &mut *self.state.lock();
         let Some(log) = state.logs.get_mut(kind) else { return Ok(()) };
+        let was_truncating = log.is_truncating();
         let reopened = log.finish_reopen(done, &state.config).inspect_err(|error| {
             self.context.activity.note();
             if error.is_damage() {
@@ -48,6 +49,7 @@ impl Partition {
             self.note_incomplete(state, cause);
         }
         if reopened.is_shorter {
+            state.logs.may_have_orphans |= kind == LogKind::Outbox && !was_truncating;
             // Followers may hold what was lost, so its offsets cannot be used again in this epoch.
             state.step_down(ErrorCode::KAFKA_STORAGE_ERROR);
         } else if state.leader.is_some() {

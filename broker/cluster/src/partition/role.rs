@@ -43,6 +43,8 @@ impl Partition {
             || disk.list(&path)?.iter().any(|entry| entry.name == OUTBOX_FOLDER)
         {
             logs.add_outbox(open(LogKind::Outbox, path.join(OUTBOX_FOLDER)).await?);
+            // After an accepted loss, every batch that can be read is kept.
+            logs.may_have_orphans = !placement.loss_accepted;
         }
         // After a power loss, the log alone cannot check the epoch of its very last batch.
         if points != ReplicaPoints::default()
@@ -74,6 +76,10 @@ impl Partition {
             damage_check_locks: Default::default(),
         });
         partition.state.lock().logs.iter().for_each(|log| partition.watch_for_damage(log));
+        if let Err(error) = partition.truncate_orphans().await {
+            partition.close_without_sync().await;
+            return Err(error);
+        }
         if must_recheck {
             tokio::spawn(partition.clone().recheck());
         }
@@ -147,6 +153,9 @@ impl Partition {
         let outbox_start = state.logs.outbox().map_or(Offset::ZERO, |it| it.log.start_offset());
         let mut leader = LeaderState::new(self.id, state.logs.main.log.end_offset(), outbox_start);
         leader.track_replicas(&state.placement, self.context.me);
+        if let Some(link) = state.logs.last_link() {
+            leader.commit_after(link.entry_end, state.logs.main.high_watermark());
+        }
         state.leader = Some(leader);
         self.advance(state);
     }

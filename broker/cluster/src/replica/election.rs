@@ -114,6 +114,11 @@ impl ElectionResponder {
             let (result, chunks) =
                 self.network.call_with_body(copy.from, &read, Vec::new(), READ_TIMEOUT).await?;
             let mut body = result.take_body(&mut chunks.into_iter()).await?;
+            if matches!(result.step, Step::Truncate(..) | Step::Reset(_))
+                && partition.has_uncommitted_links()
+            {
+                return Ok(());
+            }
             is_done = result.step == Step::Nothing;
             if result.step == Step::Append {
                 let new_bytes = partition.bytes_before_first_retry(&body);

@@ -13,6 +13,12 @@ pub struct Name {
 }
 
 impl Name {
+    /// Some of the schedules' batches have a second record, which goes to another partition.
+    pub fn dead_letter(self) -> Option<Self> {
+        let has_one = (0..100).contains(&self.producer) && self.sequence % 3 == 1;
+        has_one.then_some(Self { producer: self.producer + 100, ..self })
+    }
+
     pub fn to_bytes(self) -> Vec<u8> {
         [self.producer.to_be_bytes(), self.sequence.to_be_bytes()].concat()
     }
@@ -65,6 +71,11 @@ impl History {
         }
         if let Some(lost) = self.acknowledged.lock().difference(&stored).next() {
             return Err(format!("{lost:?} is lost"));
+        }
+        let expected: BTreeSet<_> = stored.iter().filter_map(|name| name.dead_letter()).collect();
+        let dead_letters = stored.iter().copied().filter(|name| name.producer >= 100).collect();
+        if let Some(name) = expected.symmetric_difference(&dead_letters).next() {
+            return Err(format!("only one of the dead letter {name:?} and its batch is stored"));
         }
         if let Some(read) = self.read.lock().iter().find(|(partition, offset, name)| {
             logs[*partition].get(offset.0 as usize) != Some(&(*offset, *name))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tidegate_cluster::{Acks, Commit, Destination, LogKind, OutboxEntry, Partition, Write};
 use tidegate_metadata::{Command, PartitionId};
-use tidegate_protocol::records::{Batch, BatchBuilder, BatchHeader, Compression};
+use tidegate_protocol::records::{Attributes, Batch, BatchBuilder, BatchHeader, Compression};
 use tidegate_protocol::{Offset, ProducerEpoch, ProducerId, Timestamp};
 use tidegate_storage::FakeDisk;
 use tokio::time::{Instant, sleep};
@@ -14,28 +14,51 @@ use crate::bad_disk::restore;
 use crate::scene::Scene;
 use crate::world::{PATIENCE, TOPIC, id};
 
-/// Appends producer 7's batch, to the outbox if it has a destination.
-async fn append(to: &Arc<Partition>, sequence: i32, destination: Option<Destination>) -> Commit {
+fn batch(sequence: i32, attributes: Attributes) -> (BatchHeader, Vec<u8>) {
     let header = BatchHeader {
         producer_id: ProducerId(7),
         producer_epoch: ProducerEpoch(0),
         base_sequence: sequence,
+        attributes,
         ..BatchHeader::default()
     };
-    let (mut builder, now) =
-        (BatchBuilder::with_header(header, Compression::None), Timestamp::now());
-    builder.push(now, None, Some(b"value"), &[]);
+    let mut builder = BatchBuilder::with_header(header, Compression::None);
+    builder.push(Timestamp::now(), None, Some(b"value"), &[]);
     let bytes = builder.finish();
     let batch = Batch::parse(&bytes).unwrap();
-    let (mut header, mut payload, mut log) =
-        (batch.header, batch.payload().to_vec(), LogKind::Main);
-    if let Some(destination) = destination {
-        let mut entry = OutboxEntry::default();
-        entry.add(destination, &header, &payload);
-        ((header, payload), log) = (entry.finish(&header), LogKind::Outbox);
-    }
-    let acks = if destination.is_some() { Acks::All } else { Acks::Leader };
-    let write = Write { header: &header, payload: &payload, log, acks, guard: None, now };
+    (batch.header, batch.payload().to_vec())
+}
+
+fn entry_for(destination: Destination) -> OutboxEntry {
+    let ((header, payload), mut entry) = (batch(0, Attributes::default()), OutboxEntry::default());
+    entry.add(destination, &header, &payload);
+    entry
+}
+
+fn write<'a>((header, payload): &'a (BatchHeader, Vec<u8>), log: LogKind, acks: Acks) -> Write<'a> {
+    Write { header, payload, log, linked_entry: None, acks, guard: None, now: Timestamp::now() }
+}
+
+/// Appends producer 7's batch, to the outbox if it has a destination.
+async fn append(to: &Arc<Partition>, sequence: i32, destination: Option<Destination>) -> Commit {
+    let sent = batch(sequence, Attributes::default());
+    let routed = destination.map(|destination| entry_for(destination).finish(&sent.0));
+    let write = match &routed {
+        Some(routed) => write(routed, LogKind::Outbox, Acks::All),
+        None => write(&sent, LogKind::Main, Acks::Leader),
+    };
+    to.append(write, Instant::now() + PATIENCE).await.unwrap().commit
+}
+
+/// Appends producer 7's batch to the main log, with a linked entry.
+async fn append_linked(
+    to: &Arc<Partition>,
+    sequence: i32,
+    destination: Option<Destination>,
+) -> Commit {
+    let sent = batch(sequence, Attributes::HAS_LINKED_ENTRY);
+    let entry = |_| entry_for(destination.unwrap()).into_bytes();
+    let write = Write { linked_entry: Some(&entry), ..write(&sent, LogKind::Main, Acks::All) };
     to.append(write, Instant::now() + PATIENCE).await.unwrap().commit
 }
 
@@ -146,4 +169,43 @@ async fn an_election_does_not_adopt_an_entry_whose_retry_is_in_the_main_log() {
     let ends =
         [replica(&scene, 1, TOPIC, 0), replica(&scene, 2, "other", 0)].map(|it| log_end(&it));
     assert_eq!(ends, [Offset(1), Offset(0)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_and_its_linked_entry_are_stored_once_whichever_a_crash_loses() {
+    for lost in ["/data/t-0/intake", "/data/t-0/00000000000000000000.log"] {
+        let no_checkpoints = [("log.flush.offset.checkpoint.interval.ms", "3600000")];
+        let scene = Scene::start_on(&[0], &[], &no_checkpoints).await;
+        let (source, elsewhere) =
+            (replica(&scene, 0, TOPIC, 0), topic_on(&scene, 2, "other").await);
+        let to = destination(&scene, source.id(), elsewhere).await;
+        acknowledged(append_linked(&source, 0, to).await).await;
+        sleep(Duration::from_secs(3)).await;
+        let earlier = scene.world.disk(0).copy();
+        drop(append_linked(&source, 1, to).await);
+        scene.world.crash(0, FakeDisk::after_kill).await;
+        restore(&scene.world.disk(0), &earlier, lost.as_ref()).await;
+        scene.world.heal().await;
+
+        let (source, other) = (replica(&scene, 0, TOPIC, 0), replica(&scene, 2, "other", 0));
+        sleep(Duration::from_secs(3)).await;
+        assert_eq!([log_end(&source), log_end(&other)], [Offset(1); 2], "{lost}");
+        acknowledged(append_linked(&source, 1, to).await).await;
+        sleep(Duration::from_secs(3)).await;
+        assert_eq!([log_end(&source), log_end(&other)], [Offset(2); 2], "{lost}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_offline_destination_of_linked_entries_holds_up_no_write() {
+    let scene = Scene::start_on(&[0, 1], &[], &[]).await;
+    let (source, elsewhere) = (replica(&scene, 0, TOPIC, 0), topic_on(&scene, 2, "other").await);
+    let to = destination(&scene, source.id(), elsewhere).await;
+    scene.stop(2).await;
+    acknowledged(append_linked(&source, 0, to).await).await;
+    acknowledged(append(&source, 1, None).await).await;
+    acknowledged(append_linked(&source, 2, to).await).await;
+    scene.world.heal().await;
+    sleep(Duration::from_secs(3)).await;
+    assert_eq!(log_end(&replica(&scene, 2, "other", 0)), Offset(2));
 }

@@ -102,7 +102,7 @@ impl Scene {
     }
 
     pub async fn append(&mut self, leader: usize, path: LogKind, acks: Acks) -> (Name, Appended) {
-        let (name, now) = (Name { producer: 0, sequence: self.sent }, Timestamp::now());
+        let (name, now) = (Name { producer: -1, sequence: self.sent }, Timestamp::now());
         self.sent += 1;
         let mut builder = BatchBuilder::new(Compression::None);
         builder.push(now, None, Some(&name.to_bytes()), &[]);
@@ -114,7 +114,15 @@ impl Scene {
             entry.add(Destination::in_own_topic(1), &header, &payload);
             (header, payload) = entry.finish(&header);
         }
-        let write = Write { header: &header, payload: &payload, log: path, acks, guard: None, now };
+        let write = Write {
+            header: &header,
+            payload: &payload,
+            log: path,
+            linked_entry: None,
+            acks,
+            guard: None,
+            now,
+        };
         (name, partition.append(write, Instant::now() + PATIENCE).await.unwrap())
     }
 

@@ -9,7 +9,9 @@ use tidegate_cluster::{
     Acks, Cluster, Commit, Isolation, LogKind, OutboxEntry, Partition, ReadSpec, TopicKey, Write,
 };
 use tidegate_metadata::PartitionId;
-use tidegate_protocol::records::{Batch, BatchBuilder, BatchHeader, Compression};
+use tidegate_protocol::records::{
+    Attributes, Batch, BatchBuilder, BatchHeader, Compression, with_crc,
+};
 use tidegate_protocol::{
     ApiError, ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp,
 };
@@ -90,7 +92,7 @@ impl Client {
                 if self.topic != TOPIC {
                     path = LogKind::Outbox;
                 }
-                let bytes = self.batch(sequence);
+                let bytes = self.batch(Name { producer: self.id, sequence });
                 let reply =
                     self.write(&cluster, &partition, Batch::parse(&bytes).unwrap(), path).await;
                 if reply.is_err() {
@@ -121,20 +123,15 @@ impl Client {
         }
     }
 
-    fn batch(&self, sequence: i32) -> Vec<u8> {
+    fn batch(&self, name: Name) -> Vec<u8> {
         let header = BatchHeader {
             producer_id: ProducerId(self.id.into()),
             producer_epoch: ProducerEpoch(0),
-            base_sequence: sequence,
+            base_sequence: name.sequence,
             ..Default::default()
         };
         let mut builder = BatchBuilder::with_header(header, Compression::None);
-        builder.push(
-            Timestamp::now(),
-            None,
-            Some(&Name { producer: self.id, sequence }.to_bytes()),
-            &[],
-        );
+        builder.push(Timestamp::now(), None, Some(&name.to_bytes()), &[]);
         builder.finish()
     }
 
@@ -146,19 +143,34 @@ impl Client {
         batch: Batch<'_>,
         path: LogKind,
     ) -> Result<Commit, ApiError> {
+        let topic = cluster.replicas.image().id_of(TOPIC).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?;
+        let index = self.random.i32(0..PARTITIONS);
+        let destination = async |index| {
+            cluster.destinations.find(partition.id(), PartitionId { topic, index }).await
+        };
+        let mut entry = OutboxEntry::default();
+        let name = Name { producer: self.id, sequence: batch.header.base_sequence };
+        if let Some(dead_letter) = name.dead_letter() {
+            let bytes = self.batch(dead_letter);
+            let batch = Batch::parse(&bytes).unwrap();
+            entry.add(destination((index + 1) % PARTITIONS).await?, &batch.header, batch.payload());
+        }
         let (mut header, mut payload) = (batch.header, batch.payload().to_vec());
+        let mut linked = None;
         if path == LogKind::Outbox {
-            let topic = cluster.replicas.image().id_of(TOPIC).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?;
-            let to = PartitionId { topic, index: self.random.i32(0..PARTITIONS) };
-            let destination = cluster.destinations.find(partition.id(), to).await?;
-            let mut entry = OutboxEntry::default();
-            entry.add(destination, &header, &payload);
+            entry.add(destination(index).await?, &header, &payload);
             (header, payload) = entry.finish(&header);
+        } else if name.dead_letter().is_some() {
+            header.attributes = header.attributes.with(Attributes::HAS_LINKED_ENTRY);
+            header = with_crc(header, &payload);
+            let bytes = entry.into_bytes();
+            linked = Some(move |_: Offset| bytes.clone());
         }
         let write = Write {
             header: &header,
             payload: &payload,
             log: path,
+            linked_entry: linked.as_ref().map(|it| it as _),
             acks: self.acks,
             guard: None,
             now: Timestamp::now(),

@@ -26,6 +26,9 @@ impl Attributes {
     pub const CONTROL: Self = Self(0x20);
     /// The base timestamp says when compaction may drop the batch's tombstones or marker.
     pub const DELETE_HORIZON: Self = Self(0x40);
+    /// Tidegate's own, in a bit that Kafka leaves unused and clients ignore. The batch was written
+    /// together with an entry in its partition's outbox.
+    pub const HAS_LINKED_ENTRY: Self = Self(0x4000);
 
     pub const fn has(self, flag: Self) -> bool {
         self.0 & flag.0 != 0

@@ -92,6 +92,9 @@ pub fn check_produced(bytes: &[u8]) -> Result<Batch<'_>, ApiError> {
     if header.is_control() || header.attributes.has(Attributes::DELETE_HORIZON) {
         return Err(invalid("clients may not write control batches or set a delete horizon"));
     }
+    if header.attributes.has(Attributes::HAS_LINKED_ENTRY) {
+        return Err(invalid("clients may not set bit 14 of a batch's attributes"));
+    }
     if header.timestamp_type() == TimestampType::LogAppendTime {
         return Err(ErrorCode::INVALID_TIMESTAMP
             .because("a producer may not set the timestamp type to LogAppendTime"));

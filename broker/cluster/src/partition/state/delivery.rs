@@ -2,6 +2,7 @@
 
 use tidegate_protocol::{ErrorCode, Offset};
 
+use super::link::Link;
 use crate::partition::commit::{Commit, Waiters};
 
 pub struct DeliveryProgress {
@@ -10,11 +11,13 @@ pub struct DeliveryProgress {
     waiters: Waiters,
     /// Whether the outbox is queued for a round of delivery, or is part of one.
     is_claimed: bool,
+    /// Set while the next entry waits for the fate of its batch.
+    pub blocked_by: Option<Link>,
 }
 
 impl DeliveryProgress {
     pub fn starting_at(delivered: Offset) -> Self {
-        Self { delivered, waiters: Waiters::default(), is_claimed: false }
+        Self { delivered, waiters: Waiters::default(), is_claimed: false, blocked_by: None }
     }
 
     pub fn delivered(&self) -> Offset {

@@ -1,5 +1,6 @@
 //! What a leader knows in its own epoch alone: its followers, its ISR proposal and its deliveries.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use tidegate_metadata::{BrokerEpoch, Image, IsrChange, PartitionId, PartitionState};
@@ -17,6 +18,8 @@ pub struct LeaderState {
     /// The end of what producers have written to the main log directly.
     pub direct_end: Offset,
     pub delivery: DeliveryProgress,
+    /// For each linked entry that is not committed: its end in the outbox, and its batch's offset.
+    uncommitted_links: VecDeque<(Offset, Offset)>,
     /// Set while another replica should lead, because this one cannot read its log.
     pub yields_until: Option<Instant>,
 }
@@ -50,6 +53,7 @@ impl LeaderState {
             direct_end,
             // A new leader delivers all that is left. Destinations skip what they already have.
             delivery: DeliveryProgress::starting_at(outbox_start),
+            uncommitted_links: VecDeque::new(),
             yields_until: None,
         }
     }
@@ -120,6 +124,20 @@ impl LeaderState {
             follower.progress.map_or(Offset::ZERO, |progress| progress.ends[kind as usize])
         });
         ends.min().unwrap_or(Offset::MAX)
+    }
+
+    /// Keeps the main log's high watermark from passing `batch` until the outbox's is at `entry_end`.
+    pub fn commit_after(&mut self, entry_end: Offset, batch: Offset) {
+        self.uncommitted_links.push_back((entry_end, batch));
+    }
+
+    /// How far the main log may be committed.
+    #[inline]
+    pub fn commit_limit(&mut self, outbox_high_watermark: Offset) -> Offset {
+        while self.uncommitted_links.pop_front_if(|link| link.0 <= outbox_high_watermark).is_some()
+        {
+        }
+        self.uncommitted_links.front().map_or(Offset::MAX, |&(_, batch)| batch)
     }
 
     /// The end of each follower's main log, where that is known.

@@ -4,6 +4,7 @@ use tidegate_protocol::{LeaderEpoch, Offset};
 use tidegate_storage::StorageError;
 
 use super::kind::LogKind;
+use super::link::LastLink;
 use super::log::ReplicatedLog;
 use crate::partition::unsynced::UnsyncedBudget;
 
@@ -11,6 +12,8 @@ pub struct Logs {
     pub main: ReplicatedLog,
     /// It is created for the first batch that needs it.
     outbox: Option<Box<ReplicatedLog>>,
+    /// Set from when the outbox may have lost entries until their batches have been truncated.
+    pub may_have_orphans: bool,
     /// The main log's share of the broker's unsynced pages.
     unsynced_pages: i64,
     is_throttled: bool,
@@ -20,7 +23,14 @@ pub struct Logs {
 
 impl Logs {
     pub fn new(main: ReplicatedLog) -> Self {
-        Self { main, outbox: None, unsynced_pages: 0, is_throttled: false, outbox_epoch: None }
+        Self {
+            main,
+            outbox: None,
+            may_have_orphans: false,
+            unsynced_pages: 0,
+            is_throttled: false,
+            outbox_epoch: None,
+        }
     }
 
     pub fn add_outbox(&mut self, outbox: ReplicatedLog) {
@@ -30,6 +40,18 @@ impl Logs {
 
     pub fn outbox(&self) -> Option<&ReplicatedLog> {
         self.outbox.as_deref()
+    }
+
+    #[inline]
+    pub fn last_link(&self) -> Option<LastLink> {
+        LastLink::of(&self.outbox()?.log)
+    }
+
+    /// The end of the last entry that holds a producer's whole batch. A linked entry is appended
+    /// only once those are delivered.
+    pub fn routed_end(&self) -> Offset {
+        let end = self.outbox().map_or(Offset::ZERO, |outbox| outbox.log.end_offset());
+        if self.last_link().is_some_and(|link| link.entry_end == end) { Offset::ZERO } else { end }
     }
 
     pub fn get(&self, kind: LogKind) -> Option<&ReplicatedLog> {
@@ -50,7 +72,7 @@ impl Logs {
         std::iter::once(&self.main).chain(self.outbox.as_deref())
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut ReplicatedLog> {
+    pub fn iter_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut ReplicatedLog> {
         std::iter::once(&mut self.main).chain(self.outbox.as_deref_mut())
     }
 
@@ -61,7 +83,7 @@ impl Logs {
 
     /// Whether a write or a sync has failed, and the log has not been reopened since.
     pub fn has_failed(&self) -> bool {
-        self.iter().any(|it| it.log.needs_repair())
+        self.may_have_orphans || self.iter().any(|it| it.log.needs_repair())
     }
 
     pub fn check_writable(&self) -> Result<(), StorageError> {

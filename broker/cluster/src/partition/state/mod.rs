@@ -4,6 +4,7 @@ mod delivery;
 mod health;
 mod kind;
 mod leader;
+mod link;
 mod log;
 mod logs;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 pub(super) use health::{Damage, ReplicaHealth};
 pub use kind::LogKind;
 pub(super) use leader::{FollowerProgress, LeaderState};
+pub use link::{Fate, Link};
 pub(super) use log::ReplicatedLog;
 pub(super) use logs::Logs;
 use tidegate_metadata::PartitionState;
@@ -101,10 +103,41 @@ impl State {
         if self.is_retired || self.leader.is_some() || self.placement.leader_epoch != epoch {
             return Err(ErrorCode::FENCED_LEADER_EPOCH.into());
         }
-        if self.health.is_damaged() || self.health.divergence().is_some() {
+        if self.health.is_damaged()
+            || self.health.divergence().is_some()
+            || self.logs.may_have_orphans
+        {
             return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
         }
         Ok(())
+    }
+
+    /// On a leader: whether the entry with this link is to be delivered.
+    pub fn fate_of(&mut self, Link { leader_epoch, base_offset, transaction }: Link) -> Fate {
+        let Some(leader) = &self.leader else { return Fate::Undecided };
+        let (high_watermark, log) = (self.logs.main.high_watermark(), &mut self.logs.main.log);
+        if base_offset < log.start_offset() {
+            // The batch has been deleted, and with it the knowledge of how its transaction ended.
+            return if transaction.is_set() { Fate::Discard } else { Fate::Deliver };
+        }
+        if log.epoch_at(base_offset) != Some(leader_epoch) {
+            // Another replica may still have the batch, until all that can lead have matched this log.
+            let is_final =
+                self.placement.eligible.is_empty() && leader.all_in_sync(&self.placement, |_| true);
+            return if is_final { Fate::Discard } else { Fate::Undecided };
+        }
+        if !transaction.is_set() {
+            return if base_offset < high_watermark { Fate::Deliver } else { Fate::Undecided };
+        }
+        if base_offset >= log.last_stable_offset(high_watermark) {
+            return Fate::Undecided;
+        }
+        let aborted = log.aborted_transactions(base_offset, base_offset + 1);
+        if aborted.iter().any(|it| it.producer_id == transaction) {
+            Fate::Discard
+        } else {
+            Fate::Deliver
+        }
     }
 
     /// What a leader has yet to deliver from its outbox, including what earlier leaders left.

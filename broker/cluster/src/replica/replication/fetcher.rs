@@ -221,7 +221,8 @@ async fn apply(
     results: [LogFetchResult; 2],
     bodies: [Bytes; 2],
 ) -> Result<(), ApiError> {
-    for ((kind, result), body) in LogKind::BOTH.into_iter().zip(results).zip(bodies) {
+    // The outbox goes first, so that no batch is appended without its linked entry.
+    for ((kind, result), body) in LogKind::BOTH.into_iter().zip(results).zip(bodies).rev() {
         partition.follow(sent, kind, result, body).await?;
     }
     Ok(())
