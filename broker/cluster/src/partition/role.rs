@@ -46,8 +46,9 @@ impl Partition {
             // After an accepted loss, every batch that can be read is kept.
             logs.may_have_orphans = !placement.loss_accepted;
         }
-        // After a power loss, the log alone cannot check the epoch of its very last batch.
-        if points != ReplicaPoints::default()
+        // After a power loss, the log alone cannot check the epoch of its very last batch. The
+        // first release, which kept no recovery points, could leave such epochs after a lost quorum.
+        if (points != ReplicaPoints::default() || context.folder.last_run().is_some())
             && logs.iter().any(|it| it.log.last_batch_epoch() > Some(placement.leader_epoch))
         {
             let problem = "ends with a batch from a leader epoch that has not begun".into();

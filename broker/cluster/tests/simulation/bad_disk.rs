@@ -95,7 +95,11 @@ pub async fn inflict(
         Harm::FlippedBit if path.ends_with("tidegate.json") => {
             drop(disk.rot(&path, random.u64(200..size_bytes * 8)))
         }
-        Harm::FlippedBit => disk.rot(&path, random.u64(..=size_bytes * 8)).unwrap(),
+        Harm::FlippedBit => {
+            let bit = random.u64(..=size_bytes * 8);
+            println!("  bit {} of byte {}", bit % 8, bit / 8);
+            disk.rot(&path, bit).unwrap()
+        }
         Harm::CutFile => disk.shared().file(&path).truncate(random.u64(..=size_bytes)).unwrap(),
         Harm::MissingFile => disk.shared().remove_file(&path).unwrap(),
         Harm::MissingPartition => disk.shared().remove_folder(&partition).unwrap(),

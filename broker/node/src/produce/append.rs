@@ -37,7 +37,15 @@ pub(super) async fn append(
     trace: &mut Option<ProduceTrace>,
 ) -> Result<Written, InvalidBatch> {
     let Encoded { log, header, payload } = encoded;
-    let write = Write { header, payload, log: *log, linked_entry: None, acks: produce.acks, guard, now: produce.now };
+    let write = Write {
+        header,
+        payload,
+        log: *log,
+        linked_entry: None,
+        acks: produce.acks,
+        guard,
+        now: produce.now,
+    };
     let span = step_span(trace.as_ref(), format_args!("append"));
     let mut appended = partition.append(write, produce.deadline).await?;
     // The batch is already stored, so a failure of this wait must not refuse it.

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use tidegate_protocol::Timestamp;
-use tidegate_protocol::records::{BatchHeader, with_crc};
+use tidegate_protocol::records::{Attributes, BatchHeader, with_crc};
 
 use super::Log;
 use super::index::Boundary;
@@ -32,11 +32,24 @@ impl Secret {
     }
 }
 
+/// A batch's CRC leaves out its leader epoch, and a wrong epoch would make a destination repeat or
+/// skip deliveries. So these attribute bits hold a checksum of it. They are 0 in older batches.
+const EPOCH_CHECK_BITS: i16 = 0x3f80;
+
+fn epoch_check(header: &BatchHeader) -> i16 {
+    (header.leader_epoch.0.rem_euclid(127) as i16 + 1) << EPOCH_CHECK_BITS.trailing_zeros()
+}
+
+fn has_its_epoch(header: &BatchHeader) -> bool {
+    [0, epoch_check(header)].contains(&(header.attributes.0 & EPOCH_CHECK_BITS))
+}
+
 /// Puts this process's secret in a batch that already has its offset, and recomputes the CRC.
 pub(super) fn with_secret(header: BatchHeader, payload: &[u8]) -> BatchHeader {
     static OWN: LazyLock<i64> = LazyLock::new(|| RandomState::new().hash_one(0) as i64);
     let base_timestamp = Timestamp(OWN.wrapping_add(header.base_offset.0));
-    with_crc(BatchHeader { base_timestamp, ..header }, payload)
+    let attributes = Attributes(header.attributes.0 & !EPOCH_CHECK_BITS | epoch_check(&header));
+    with_crc(BatchHeader { base_timestamp, attributes, ..header }, payload)
 }
 
 impl Log {
@@ -83,7 +96,8 @@ impl OwnBatches {
     /// as the end of the segment.
     pub async fn header(&self, scanner: &mut Scanner) -> Result<Option<BatchHeader>> {
         match scanner.header().await {
-            Ok(Some(header)) if Some(Secret::of(&header)) != self.secret => {}
+            Ok(Some(header))
+                if Some(Secret::of(&header)) != self.secret || !has_its_epoch(&header) => {}
             Err(StorageError::Damaged { .. }) => {}
             found => return found,
         }

@@ -117,3 +117,16 @@ async fn old_bytes_at_the_end_of_a_closed_segment_are_no_loss() {
     let reopened = Log::open_at(disk, folder, reusing(), log.recovery_point()).await.unwrap();
     assert_eq!(reopened.end_offset(), Offset(14));
 }
+
+#[tokio::test]
+async fn a_last_batch_with_a_flipped_bit_in_its_leader_epoch_is_not_recovered() {
+    for bit in 0..31 {
+        let disk = FakeDisk::new(1);
+        let place = Place::fake(&disk);
+        let mut log = place.open(&reusing()).await;
+        fill(&mut log, 1);
+        log.close().await;
+        disk.rot(&place.files(".log")[0], (15 - bit / 8) * 8 + bit % 8).unwrap();
+        assert_eq!(place.open(&reusing()).await.end_offset(), Offset(0), "bit {bit}");
+    }
+}
