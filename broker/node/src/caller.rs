@@ -8,7 +8,7 @@ use tidegate_protocol::ApiError;
 
 use crate::sessions::Authenticated;
 
-pub const ANONYMOUS: &str = "User:ANONYMOUS";
+const ANONYMOUS: &str = "User:ANONYMOUS";
 
 #[derive(Clone, Debug)]
 pub struct Caller {

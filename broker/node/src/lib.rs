@@ -35,14 +35,13 @@ pub use admin::{
     Violation,
 };
 pub use auth::Authenticator;
-pub use caller::{ANONYMOUS, Caller};
+pub use caller::Caller;
 pub use coordinators::{
     CoordinatorFinder, GroupMember, GroupOffset, GroupSummary, Groups, Transactions,
 };
 pub use data_dir::DataDir;
 pub use discovery::Discovery;
 pub use fetch::{FetchHandler, Fetched};
-pub use log_limiter::LogLimiter;
 pub use metrics::MetricsExporter;
 pub use node::Node;
 pub use offsets::Offsets;

@@ -12,7 +12,7 @@ const MAX_LINES: usize = 100;
 
 /// Allows each distinct line once in 10 s, and at most 20 lines per client and 100 in all.
 #[derive(Default)]
-pub struct LogLimiter {
+pub(crate) struct LogLimiter {
     hasher: RandomState,
     window: Mutex<Window>,
 }

@@ -56,7 +56,7 @@ pub struct Node {
     pub user_admin: Arc<UserAdmin>,
     pub view_admin: Arc<ViewAdmin>,
 
-    // For running a connection.
+    // For running a connection: logins, throttling and counters. They show no cluster data.
     pub authenticator: Arc<Authenticator>,
     pub quotas: Arc<QuotaManager>,
     pub telemetry: Arc<Telemetry>,

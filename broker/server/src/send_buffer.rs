@@ -1,5 +1,5 @@
-//! Bytes to send, with file ranges spliced in. Large ranges go by `sendfile`, and never pass through
-//! this process. Small ones are gathered into one write, and under TLS all are.
+//! Bytes to send, with file ranges spliced in. Large ranges go by `sendfile`, and never pass
+//! through this process. Small ones are gathered into one write, and under TLS all are.
 
 use std::cell::Cell;
 use std::io;

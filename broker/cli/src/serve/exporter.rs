@@ -37,7 +37,8 @@ impl Exporter {
             "http/protobuf" => Some(false),
             _ => None,
         });
-        // The specification's default is HTTP, but an endpoint on OTLP's gRPC port can only mean gRPC.
+        // The specification's default is HTTP, but an endpoint on OTLP's gRPC port can only mean
+        // gRPC.
         let is_grpc = is_grpc.unwrap_or(endpoint.trim_end_matches('/').ends_with(":4317"));
         let (is_secure, address) = match endpoint.split_once("://") {
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (false, rest),

@@ -85,8 +85,8 @@ pub fn advertised(listener: &Listener, bound: SocketAddr) -> Result<Endpoint> {
     Ok(endpoint)
 }
 
-/// Java's `getLocalHost().getCanonicalHostName()`: the name of this machine's address, or the address
-/// itself if no name leads back to it.
+/// Java's `getLocalHost().getCanonicalHostName()`: the name of this machine's address, or the
+/// address itself if no name leads back to it.
 fn canonical_host_name() -> Result<String> {
     let short = dns_lookup::get_hostname().context("cannot read this machine's name")?;
     let addresses =

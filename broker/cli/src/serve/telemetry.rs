@@ -37,7 +37,8 @@ pub fn start(config: &BrokerConfig, runtime: &tokio::runtime::Runtime) -> Result
         "json" => logs.json().flatten_event(true).boxed(),
         other => bail!("logging.format cannot be {other:?}: it must be one of text, json"),
     };
-    // openraft logs each failed call to a stopped broker as an error; the broker reports those itself.
+    // openraft logs each failed call to a stopped broker as an error; the broker reports those
+    // itself.
     let levels = format!("openraft=off,{}", config.log_level)
         .parse::<Targets>()
         .ok()

@@ -1,7 +1,6 @@
 //! Runs the group and transaction coordinators on the partitions that this broker leads.
 //!
-//! `loaded` and `set` can run any coordinator. `groups` and `transactions` serve the two that there
-//! are.
+//! `loaded` and `set` can run any coordinator. `groups` and `transactions` are the two kinds.
 
 mod find;
 mod groups;

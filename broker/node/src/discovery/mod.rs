@@ -48,7 +48,8 @@ impl Discovery {
         })
     }
 
-    /// Whether a client meant to reach another broker or cluster. ApiVersions asks before any login.
+    /// Whether a client meant to reach another broker or cluster. ApiVersions asks before any
+    /// login.
     pub fn is_misdirected(&self, broker: NodeId, cluster_id: Option<&str>) -> bool {
         broker.is_set() && broker != self.replicas.id()
             || cluster_id.is_some_and(|id| id != self.replicas.image().cluster_id.to_string())
@@ -72,7 +73,8 @@ impl Discovery {
         image.id_of(name).map(drop).ok_or_else(|| unknown_topic(name))
     }
 
-    /// Any broker accepts admin requests, so this one is named while the controller is out of reach.
+    /// Any broker accepts admin requests, so this one is named while the controller is out of
+    /// reach.
     fn controller_for_clients(&self, caller: &Caller, image: &Image) -> NodeId {
         let is_reachable = |&id: &NodeId| endpoint_of(image, &caller.listener, id).is_some();
         self.controller.controller_id().filter(is_reachable).unwrap_or(self.replicas.id())

@@ -103,7 +103,7 @@ impl FetchHandler {
                     None => results.push(result),
                 }
             }
-            // 7. Wait: repeat after each change, until there are enough bytes or the deadline passes.
+            // 7. Wait: repeat after each change, until there are enough bytes or time is up.
             if round.is_enough(&fetch)
                 || session.is_empty()
                 || !wait_for_change(&session.watcher, fetch.deadline, stop_waiting.as_mut()).await
@@ -138,7 +138,7 @@ impl FetchHandler {
         if let Some(diverged) = check_replica(&source, entry)? {
             return Ok(diverged);
         }
-        // 4. Locate: under the partition's mutex, read the watermarks, begin the read, leave a watch.
+        // 4. Locate: under one lock, read the watermarks, begin the read and leave a watch.
         let (spec, Read { bounds, job }) = locate(fetch, &source, entry, watcher, round)?;
         // 5. Read: return a file range, or run the view's filters.
         let mut result =

@@ -169,7 +169,8 @@ pub(super) async fn read_records(
     })
 }
 
-/// Stage 6: under `read_committed`, lists the aborted transactions among the records that were read.
+/// Stage 6: under `read_committed`, lists the aborted transactions among the records that were
+/// read.
 pub(super) fn list_aborted(
     fetch: &FetchContext<'_>,
     source: &Source<'_>,

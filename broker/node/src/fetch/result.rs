@@ -20,8 +20,8 @@ pub(super) struct PartitionResult {
     pub offsets: Range<Offset>,
     /// Whether the reply should be sent without waiting for more bytes.
     pub is_urgent: bool,
-    /// Set for an error that waits until the fetch ends. If it were sent at once, clients would fetch
-    /// again in a tight loop.
+    /// Set for an error that waits until the fetch ends. If it were sent at once, clients would
+    /// fetch again in a tight loop.
     pub is_delayed: bool,
     /// Whether the partition has more records that did not fit.
     pub has_more: bool,

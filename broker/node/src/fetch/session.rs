@@ -19,7 +19,8 @@ use crate::caller::Caller;
 const SHARDS: usize = 16;
 /// A session that has been unused for this long may be evicted for a new one.
 const STALE_AFTER: Duration = Duration::from_secs(120);
-/// The memory for all kept sessions, and for one. A client whose session does not fit fetches without.
+/// The memory for all kept sessions, and for one. A client whose session does not fit fetches
+/// without.
 const ALL_SESSIONS_BYTES: usize = 128 << 20;
 const ONE_SESSION_BYTES: usize = 16 << 20;
 /// The approximate size of an entry and its key, without the topic's name.

@@ -51,8 +51,8 @@ pub(crate) struct ModuleStore {
     folder: Arc<DataFolder>,
     network: Arc<Network>,
     replicas: Arc<ReplicaManager>,
-    /// When each module was stored that the metadata does not name yet. This lock is also held while
-    /// module files are written or removed.
+    /// When each module was stored that the metadata does not name yet. This lock is also held
+    /// while module files are written or removed.
     arrivals: tokio::sync::Mutex<HashMap<String, Instant>>,
 }
 

@@ -114,11 +114,8 @@ impl ProduceHandler {
         pending.add_leader_hints();
         self.telemetry.metrics().produced_bytes.add(received_bytes);
         if let Some(quota) = quota {
-            pending.throttle(quota.throttle_ms(if produce.is_overdrawn {
-                0
-            } else {
-                received_bytes
-            }));
+            let charged_bytes = if produce.is_overdrawn { 0 } else { received_bytes };
+            pending.throttle(quota.throttle_ms(charged_bytes));
         }
         pending
     }
@@ -131,7 +128,7 @@ impl ProduceHandler {
     ) -> Result<Written, InvalidBatch> {
         // 2. Parse: find the partition, check the header and CRC, and authorize the transaction.
         let parsed = parse(&self.authorizer, produce, topic, attempt.index, attempt.bytes)?;
-        // 3. Deduplicate: answer the retry of a stored batch before a plugin or a coordinator sees it.
+        // 3. Deduplicate: answer the retry of a stored batch before any plugin sees it.
         let rules = self.plugins.rules_for(&produce.snapshot.image, &topic.topic);
         let _lock = lock_producer(produce, rules.as_deref(), &parsed).await?;
         let guard = match deduplicate(produce, rules.as_deref(), &parsed)? {

@@ -11,8 +11,9 @@ use crate::coordinators::TransactionVerifier;
 const PRODUCE_ABORTABLE_VERSION: i16 = 11;
 const PRODUCE_V2_VERSION: i16 = 12;
 
-/// If stage 3 gave a guard, has the coordinator confirm that the transaction includes the partition.
-/// From Produce v12 on, this call is what adds the partition. Returns the guard to append with.
+/// If stage 3 gave a guard, has the coordinator confirm that the transaction includes the
+/// partition. From Produce v12 on, this call is what adds the partition. Returns the guard to
+/// append with.
 pub(super) async fn verify_transaction(
     verifier: &TransactionVerifier,
     produce: &ProduceContext<'_>,

@@ -1,4 +1,5 @@
-//! AlterConfigs, which replaces a resource's configs, and IncrementalAlterConfigs, which edits them.
+//! AlterConfigs, which replaces a resource's configs, and IncrementalAlterConfigs, which edits
+//! them.
 
 use tidegate_metadata::config::ConfigEdit;
 use tidegate_metadata::{Configs, Intent};

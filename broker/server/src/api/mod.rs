@@ -171,7 +171,8 @@ pub(crate) fn check_served(head: RequestHead) -> io::Result<()> {
         Some(api) if api.versions.contains(&head.version) || api.key == ApiKey::API_VERSIONS => {
             Ok(())
         }
-        // Kafka 4 dropped this version, so it is not advertised, but Debian's Burrow knows no other.
+        // Kafka 4 dropped this version, so it is not advertised, but Debian's Burrow knows no
+        // other.
         Some(_) if head.key == ApiKey::LIST_OFFSETS && head.version == 0 => Ok(()),
         Some(api) => Err(protocol_error(format!(
             "{} v{} is not supported; only {:?} are",

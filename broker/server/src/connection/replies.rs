@@ -46,8 +46,8 @@ impl Replies {
         }
     }
 
-    /// Waits for the first reply, and moves it and all that are ready behind it to the send buffer. It
-    /// can be cancelled without loss.
+    /// Waits for the first reply, and moves it and all that are ready behind it to the send buffer.
+    /// It can be cancelled without loss.
     pub async fn deliver(&mut self, metrics: &Metrics, send_buffer: &mut SendBuffer) {
         std::future::poll_fn(|cx| {
             let queued = self.0.len();

@@ -20,8 +20,8 @@ pub(crate) struct Spool {
     files_made: AtomicU64,
 }
 
-/// The part of one request that has arrived. Its file is open only during a read or a write, so that
-/// stalled senders hold no descriptors.
+/// The part of one request that has arrived. Its file is open only during a read or a write, so
+/// that stalled senders hold no descriptors.
 pub(crate) struct SpooledRequest {
     file: Arc<RemovedOnDrop>,
     space: Vec<Share>,

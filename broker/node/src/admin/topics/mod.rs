@@ -175,7 +175,10 @@ impl TopicAdmin {
             self.authorizer.authorize_topic(caller, AclOperation::AlterConfigs, name)?;
         }
         if alteration.partitions.is_some() && is_internal_topic(name) {
-            return Err(ErrorCode::INVALID_TOPIC_EXCEPTION.because(format!("more partitions in {name} would move groups and transactions away from their records")));
+            return Err(ErrorCode::INVALID_TOPIC_EXCEPTION.because(format!(
+                "more partitions in {name} would move groups and transactions away from their \
+                 records"
+            )));
         }
         retry_conflicts(alteration.expected, || self.try_alter(caller, name, &alteration, intent))
             .await

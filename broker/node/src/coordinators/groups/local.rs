@@ -86,9 +86,9 @@ impl LocalGroups {
 
     /// Writes a marker to a partition of `__consumer_offsets`.
     ///
-    /// It goes through the coordinator, which must see the marker in the same order as its log does.
-    /// If the coordinator's term has just ended, the wait fails, and the marker is sent again to the
-    /// next coordinator.
+    /// It goes through the coordinator, which must see the marker in the same order as its log
+    /// does. If the coordinator's term has just ended, the wait fails, and the marker is sent again
+    /// to the next coordinator.
     pub async fn write_marker(
         &self,
         index: i32,

@@ -95,7 +95,7 @@ impl LoadedCoordinator<TransactionMachine> {
     /// completion.
     pub async fn update<T>(
         self: &Arc<Self>,
-        operation: impl Fn(&mut TransactionCoordinator, &CoordinatorContext<'_>) -> Result<T, ErrorCode>,
+        operation: impl Fn(&mut TransactionCoordinator, &CoordinatorContext) -> Result<T, ErrorCode>,
     ) -> Result<T, ErrorCode> {
         let deadline = Instant::now() + COMPLETION_WAIT;
         loop {
