@@ -16,12 +16,17 @@ macro_rules! bundled {
     };
 }
 
-pub(crate) static BUNDLED: [Bundled; 7] = [
+pub(crate) static BUNDLED: [Bundled; 12] = [
     bundled!("header-filter", Filter),
     bundled!("json-filter", Filter),
     Bundled { rewrites: true, ..bundled!("json-redact", Filter) },
     bundled!("json-schema", RecordPolicy),
     bundled!("key-hash", Partitioner),
+    Bundled { rewrites: true, ..bundled!("mask", Filter) },
+    bundled!("partition-by", Partitioner),
+    bundled!("require", RecordPolicy),
     Bundled { uses_position: true, ..bundled!("round-robin", Partitioner) },
     bundled!("topic-rules", TopicPolicy),
+    bundled!("valid-schema", RecordPolicy),
+    bundled!("where", Filter),
 ];

@@ -10,8 +10,8 @@ use std::collections::BTreeMap;
 
 pub use crate::record::Batch;
 use crate::{
-    Context, Decision, Filter, Operation, Partitioner, Placement, RecordPolicy, Topic, TopicChange,
-    TopicPolicy, Verdict,
+    Context, Decision, Filter, Operation, Partitioner, Placement, RecordPolicy, Target, Topic,
+    TopicChange, TopicPolicy, Verdict,
 };
 
 /// Points at an answer, which stays valid until the next call.
@@ -30,7 +30,7 @@ pub struct List<T> {
     pub length: usize,
 }
 
-type Pairs = List<[List<u8>; 2]>;
+pub(crate) type Pairs = List<[List<u8>; 2]>;
 
 impl<T: 'static> List<T> {
     /// # Safety
@@ -41,6 +41,18 @@ impl<T: 'static> List<T> {
         }
         // SAFETY: the host asks for exactly `length` items, from the allocator that `Vec` uses.
         unsafe { Vec::from_raw_parts(self.items, self.length, self.length) }
+    }
+
+    /// Takes the list that an imported function answers with.
+    ///
+    /// # Safety
+    /// `ask` must have the host fill the list.
+    #[cfg(target_arch = "wasm32")]
+    pub(crate) unsafe fn receive(ask: impl FnOnce(*mut Self)) -> Vec<T> {
+        let mut list = Self { items: std::ptr::null_mut(), length: 0 };
+        ask(&raw mut list);
+        // SAFETY: the caller's promise.
+        unsafe { list.into_vec() }
     }
 
     fn lend(mut items: Vec<T>) -> Self {
@@ -62,7 +74,7 @@ impl List<u8> {
 impl Pairs {
     /// # Safety
     /// As for [`List::into_string`], for the list and for each string in it.
-    unsafe fn into_map(self) -> BTreeMap<String, String> {
+    pub(crate) unsafe fn into_map(self) -> BTreeMap<String, String> {
         // SAFETY: the caller's promise.
         unsafe {
             let pairs = self.into_vec().into_iter();
@@ -74,7 +86,7 @@ impl Pairs {
 /// An `option<T>`, and also a `result<_, T>`.
 #[repr(C, u8)]
 #[allow(dead_code, reason = "the host reads the payloads")]
-enum Optional<T> {
+pub(crate) enum Optional<T> {
     None,
     Some(T),
 }
@@ -134,6 +146,7 @@ pub unsafe fn reallocate(old: *mut u8, old_size: usize, align: usize, size: usiz
 
 fn answer<T: 'static>(build: impl FnOnce() -> T) -> Answer {
     LENT.with_borrow_mut(Vec::clear);
+    crate::calls::begin_next();
     List::lend(vec![build()]).items.cast_const().cast()
 }
 
@@ -164,6 +177,39 @@ pub unsafe fn configure<P: serde::de::DeserializeOwned + 'static>(params: Pairs)
     })
 }
 
+pub fn parameters(all: &[(&str, &str)]) -> Answer {
+    let lend =
+        |&(name, meaning): &(&str, &str)| Both(lend_text(name.into()), lend_text(meaning.into()));
+    answer(|| List::lend(all.iter().map(lend).collect()))
+}
+
+pub fn validate<P: 'static>(
+    check: fn(&P, &Target) -> Result<(), String>,
+    target: &Target,
+) -> Answer {
+    answer_from(|plugin| Optional::from(check(plugin, target).err().map(lend_text)))
+}
+
+/// A plugin that never gives such a verdict does not import these.
+#[cfg(target_arch = "wasm32")]
+mod remarks {
+    // The host only reads the range that it is given, and checks its bounds.
+    #[link(wasm_import_module = "tidegate:plugin/remarks@1.1.0")]
+    unsafe extern "C" {
+        #[link_name = "replace-key"]
+        pub safe fn replace_key(index: usize, key: *const u8, length: usize);
+        #[link_name = "mark-unreadable"]
+        pub safe fn mark_unreadable(index: usize, reason: *const u8, length: usize);
+    }
+}
+
+/// A native build is only for tests, which look at the verdicts themselves.
+#[cfg(not(target_arch = "wasm32"))]
+mod remarks {
+    pub fn replace_key(_: usize, _: *const u8, _: usize) {}
+    pub fn mark_unreadable(_: usize, _: *const u8, _: usize) {}
+}
+
 pub fn apply<P: Filter>(context: &Context, batch: Batch) -> Answer {
     let lend_bytes = |bytes: Option<Vec<u8>>| Optional::from(bytes.map(List::lend));
     let lend_headers = |headers: Vec<crate::Header>| {
@@ -173,14 +219,22 @@ pub fn apply<P: Filter>(context: &Context, batch: Batch) -> Answer {
     answer_from(|plugin: &P| {
         let mut verdicts = Vec::<u8>::with_capacity(batch.count as usize);
         let mut replacements = Vec::new();
-        for record in batch {
+        let mut replace = |value, headers: Option<_>| {
+            replacements.push(Both(lend_bytes(value), Optional::from(headers.map(lend_headers))));
+            2
+        };
+        for (index, record) in batch.enumerate() {
             verdicts.push(match plugin.filter(context, &record) {
                 Verdict::Keep => 0,
                 Verdict::Drop => 1,
-                Verdict::Replace { value, headers } => {
-                    let headers = Optional::from(headers.map(lend_headers));
-                    replacements.push(Both(lend_bytes(value), headers));
-                    2
+                Verdict::Unreadable(reason) => {
+                    remarks::mark_unreadable(index, reason.as_ptr(), reason.len());
+                    1
+                }
+                Verdict::Replace { value, headers } => replace(value, headers),
+                Verdict::ReplaceWithKey { key, value, headers } => {
+                    remarks::replace_key(index, key.as_ptr(), key.len());
+                    replace(value, headers)
                 }
             });
         }

@@ -10,14 +10,17 @@
 macro_rules! export {
     (filter: $plugin:ty) => {
         $crate::export!(@setup "filter" $plugin);
+        $crate::export!(@describe Filter $plugin);
         $crate::export!(@batch "filter" "apply" () $crate::abi::apply::<$plugin>);
     };
     (record_policy: $plugin:ty) => {
         $crate::export!(@setup "record-policy" $plugin);
+        $crate::export!(@describe RecordPolicy $plugin);
         $crate::export!(@batch "record-policy" "check" () $crate::abi::check::<$plugin>);
     };
     (partitioner: $plugin:ty) => {
         $crate::export!(@setup "partitioner" $plugin);
+        $crate::export!(@describe Partitioner $plugin);
         $crate::export!(@function "partitioner" "uses-position" () -> u32 {
             <$plugin as $crate::Partitioner>::USES_POSITION.into()
         });
@@ -28,6 +31,7 @@ macro_rules! export {
     };
     (topic_policy: $plugin:ty) => {
         $crate::export!(@setup "topic-policy" $plugin);
+        $crate::export!(@describe TopicPolicy $plugin);
         $crate::export!(
             @function "topic-policy" "review" (change: *mut $crate::abi::RawChange)
             -> $crate::abi::Answer {
@@ -52,6 +56,21 @@ macro_rules! export {
                 unsafe { $crate::abi::configure::<$plugin>($crate::abi::List { items: items.cast(), length }) }
             }
         );
+    };
+
+    (@describe $kind:ident $plugin:ty) => {
+        $crate::export!(@function "description" "parameters" () -> $crate::abi::Answer {
+            $crate::abi::parameters(<$plugin as $crate::$kind>::PARAMETERS)
+        });
+        $crate::export!(@function "description" "validate" (
+            has_topic: u32, items: *mut u8, length: usize, is_view: u32, is_compacted: u32
+        ) -> $crate::abi::Answer {
+            // SAFETY: only the host calls an export.
+            let topic = (has_topic != 0).then(|| unsafe { $crate::abi::List { items, length }.into_string() });
+            let (topic, is_view, is_compacted) = (topic.as_deref(), is_view != 0, is_compacted != 0);
+            let target = $crate::Target { topic, is_view, is_compacted };
+            $crate::abi::validate(<$plugin as $crate::$kind>::validate, &target)
+        });
     };
 
     // The ABI passes a `context` and a `batch` as their fields, one after another.
@@ -83,7 +102,7 @@ macro_rules! export {
         const _: () = {
             #[cfg_attr(
                 target_arch = "wasm32",
-                unsafe(export_name = concat!("tidegate:plugin/", $kind, "@1.0.0#", $name))
+                unsafe(export_name = concat!("tidegate:plugin/", $kind, "@1.1.0#", $name))
             )]
             #[allow(dead_code)]
             unsafe extern "C" fn export($($params)*) -> $answer $body

@@ -11,12 +11,51 @@ pub const WIT: &str = include_str!("../wit/plugin.wit");
 pub const CRATE: &[(&str, &str)] = embed![
     "Cargo.toml",
     "src/abi.rs",
+    "src/calls.rs",
     "src/export.rs",
+    "src/fields/avro/mod.rs",
+    "src/fields/avro/outline.rs",
+    "src/fields/avro/read.rs",
+    "src/fields/avro/schema.rs",
+    "src/fields/avro/write.rs",
+    "src/fields/decimal.rs",
+    "src/fields/error.rs",
+    "src/fields/json/mod.rs",
+    "src/fields/json/read.rs",
+    "src/fields/json/scan.rs",
+    "src/fields/json/write.rs",
+    "src/fields/json_schema/compile.rs",
+    "src/fields/json_schema/documents.rs",
+    "src/fields/json_schema/guide.rs",
+    "src/fields/json_schema/mod.rs",
+    "src/fields/json_schema/node.rs",
+    "src/fields/json_schema/outline.rs",
+    "src/fields/json_schema/pattern.rs",
+    "src/fields/json_schema/validate.rs",
+    "src/fields/limits.rs",
+    "src/fields/mod.rs",
+    "src/fields/path.rs",
+    "src/fields/payload.rs",
+    "src/fields/protobuf/mod.rs",
+    "src/fields/protobuf/outline.rs",
+    "src/fields/protobuf/read.rs",
+    "src/fields/protobuf/schema.rs",
+    "src/fields/protobuf/wire.rs",
+    "src/fields/protobuf/write.rs",
+    "src/fields/registry.rs",
+    "src/fields/renames.rs",
+    "src/fields/schema.rs",
+    "src/fields/selection.rs",
+    "src/fields/shape.rs",
+    "src/fields/source.rs",
+    "src/fields/uuid.rs",
+    "src/fields/value.rs",
     "src/files.rs",
     "src/lib.rs",
     "src/log.rs",
     "src/params.rs",
     "src/record.rs",
+    "src/secrets.rs",
     "src/topic.rs",
     "src/value.rs",
     "wit/plugin.wit",
@@ -43,4 +82,16 @@ pub fn project(name: &str, kind: &str) -> Option<Vec<(&'static str, String)>> {
         ("sample.jsonl", sample.into()),
         ("src/lib.rs", source.into()),
     ])
+}
+
+#[test]
+fn a_copy_of_the_crate_has_every_source_file() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut unvisited = vec![root.join("src")];
+    while let Some(path) = unvisited.pop() {
+        match path.read_dir() {
+            Ok(entries) => unvisited.extend(entries.map(|entry| entry.unwrap().path())),
+            Err(_) => assert!(CRATE.iter().any(|(name, _)| root.join(name) == path), "{path:?}"),
+        }
+    }
 }

@@ -27,18 +27,23 @@
 
 #[doc(hidden)]
 pub mod abi;
+mod calls;
 mod export;
+#[cfg(feature = "fields")]
+pub mod fields;
 #[cfg(feature = "files")]
 pub mod files;
 mod log;
 mod params;
 mod record;
+mod secrets;
 mod topic;
 mod value;
 
 pub use log::{Level, write_log};
 pub use params::{ParamError, Verbatim, configure};
 pub use record::{Header, Record, TestRecord};
+pub use secrets::keyed_hash;
 use serde::de::DeserializeOwned;
 pub use topic::{Amendment, Decision, Operation, Topic, TopicChange};
 
@@ -62,8 +67,27 @@ impl<'a> Context<'a> {
     }
 }
 
+/// Where a plugin is about to be put to work.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Target<'a> {
+    /// The topic that holds the records. `None` for an attachment that covers no topic yet.
+    pub topic: Option<&'a str>,
+    /// Whether the plugin is a filter in a view, as opposed to being attached to the topic.
+    pub is_view: bool,
+    pub is_compacted: bool,
+}
+
 /// Decides what the readers of a view get.
 pub trait Filter: DeserializeOwned + 'static {
+    /// The name and the meaning of each parameter, for `tidegate plugin describe`.
+    const PARAMETERS: &'static [(&'static str, &'static str)] = &[];
+
+    /// Runs when the plugin is put to work, for each topic. An error refuses the attachment or the
+    /// view. Use it for checks against what may change later, such as the topic's schemas.
+    fn validate(&self, _target: &Target) -> Result<(), String> {
+        Ok(())
+    }
+
     fn filter(&self, context: &Context, record: &Record) -> Verdict;
 }
 
@@ -72,11 +96,19 @@ pub trait Filter: DeserializeOwned + 'static {
 pub enum Verdict {
     Keep,
     Drop,
+    /// Drops a record that the filter cannot read. The broker logs the reason.
+    Unreadable(String),
     /// The key, offset and timestamp stay as they are.
     Replace {
         /// `None` makes the record a tombstone.
         value: Option<Vec<u8>>,
         /// `None` keeps the record's headers.
+        headers: Option<Vec<Header>>,
+    },
+    /// Like `Replace`, with another key. Only a view takes it.
+    ReplaceWithKey {
+        key: Vec<u8>,
+        value: Option<Vec<u8>>,
         headers: Option<Vec<Header>>,
     },
 }
@@ -94,6 +126,15 @@ impl Verdict {
 
 /// Chooses the partition of each produced record.
 pub trait Partitioner: DeserializeOwned + 'static {
+    /// The name and the meaning of each parameter, for `tidegate plugin describe`.
+    const PARAMETERS: &'static [(&'static str, &'static str)] = &[];
+
+    /// Runs when the plugin is put to work, for each topic. An error refuses the attachment or the
+    /// view. Use it for checks against what may change later, such as the topic's schemas.
+    fn validate(&self, _target: &Target) -> Result<(), String> {
+        Ok(())
+    }
+
     /// Set this to read [`Placement::position`]. Compacted topics then refuse the plugin, because
     /// it may put one key in several partitions.
     const USES_POSITION: bool = false;
@@ -112,11 +153,29 @@ pub struct Placement {
 
 /// Sees each produced record before it is written.
 pub trait RecordPolicy: DeserializeOwned + 'static {
+    /// The name and the meaning of each parameter, for `tidegate plugin describe`.
+    const PARAMETERS: &'static [(&'static str, &'static str)] = &[];
+
+    /// Runs when the plugin is put to work, for each topic. An error refuses the attachment or the
+    /// view. Use it for checks against what may change later, such as the topic's schemas.
+    fn validate(&self, _target: &Target) -> Result<(), String> {
+        Ok(())
+    }
+
     /// An error refuses the record's whole batch, and is the reason given to the producer.
     fn check(&self, context: &Context, record: &Record) -> Result<(), String>;
 }
 
 /// Sees every change to a topic before it is made.
 pub trait TopicPolicy: DeserializeOwned + 'static {
+    /// The name and the meaning of each parameter, for `tidegate plugin describe`.
+    const PARAMETERS: &'static [(&'static str, &'static str)] = &[];
+
+    /// Runs when the plugin is put to work, for each topic. An error refuses the attachment or the
+    /// view. Use it for checks against what may change later, such as the topic's schemas.
+    fn validate(&self, _target: &Target) -> Result<(), String> {
+        Ok(())
+    }
+
     fn review(&self, change: &TopicChange) -> Decision;
 }

@@ -43,7 +43,7 @@ pub(crate) fn report_panics() {
 #[cfg(target_arch = "wasm32")]
 mod host {
     // The host only reads the range that it is given, and checks its bounds.
-    #[link(wasm_import_module = "tidegate:plugin/host@1.0.0")]
+    #[link(wasm_import_module = "tidegate:plugin/host@1.1.0")]
     unsafe extern "C" {
         pub safe fn log(level: u32, message: *const u8, length: usize);
         pub safe fn abort(message: *const u8, length: usize);

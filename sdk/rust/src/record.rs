@@ -35,8 +35,14 @@ impl<'a> Record<'a> {
         self.raw_headers().map(|(name, value)| (String::from_utf8_lossy(name), value))
     }
 
+    /// The size of the key, the value and the headers.
+    pub fn size_bytes(&self) -> usize {
+        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + self.headers.len()
+    }
+
+    /// Like [`Self::headers`], with each name as its bytes.
     #[inline]
-    fn raw_headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+    pub fn raw_headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         let mut rest = self.headers;
         std::iter::from_fn(move || Some((field(&mut rest)?.unwrap_or_default(), field(&mut rest)?)))
     }

@@ -32,6 +32,12 @@ impl TryFrom<Params> for HeaderFilter {
 }
 
 impl Filter for HeaderFilter {
+    const PARAMETERS: &[(&str, &str)] = &[
+        ("name", "Required. The header to test."),
+        ("equals", "The value to keep, or a JSON list of them. Give this or `equals-principal`."),
+        ("equals-principal", "With `true`, the value must be the reader's user name."),
+    ];
+
     fn filter(&self, context: &Context, record: &Record) -> Verdict {
         let found = record.header(&self.name).or_else(|| self.spelled_otherwise(record));
         Verdict::keep_if(found.is_some_and(|found| self.wanted.matches(context, found)))

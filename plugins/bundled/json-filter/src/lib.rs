@@ -38,6 +38,13 @@ impl TryFrom<Params> for JsonFilter {
 }
 
 impl Filter for JsonFilter {
+    const PARAMETERS: &[(&str, &str)] = &[
+        ("field", "Required. The path of the field to test, such as `customer.region`."),
+        ("equals", "The value to keep, or a JSON list of them. Give this or `equals-principal`."),
+        ("equals-principal", "With `true`, the value must be the reader's user name."),
+        ("tombstones", "`keep` or `drop`. The default is `keep`, except with `equals-principal`."),
+    ];
+
     fn filter(&self, context: &Context, record: &Record) -> Verdict {
         let Some(value) = record.value else { return self.tombstones.verdict() };
         let json = str::from_utf8(json::split_prefix(value).1);

@@ -29,15 +29,33 @@ impl TryFrom<Vec<Path>> for Fields {
 }
 
 impl Filter for JsonRedact {
+    const PARAMETERS: &[(&str, &str)] = &[
+        ("fields", "Required. The paths of the fields to remove, such as `card,customer.email`."),
+        ("tombstones", "`keep` (the default) or `drop`."),
+    ];
+
     fn filter(&self, _: &Context, record: &Record) -> Verdict {
-        let Some(value) = record.value else { return self.tombstones.verdict() };
+        match self.redact(record) {
+            Ok(redacted) => Verdict::replace_value(redacted),
+            Err(is_kept) => Verdict::keep_if(is_kept),
+        }
+    }
+}
+
+impl JsonRedact {
+    /// Returns the new value, or else whether to keep the record as it is.
+    ///
+    /// It is apart from `filter` so that the compiler sees which verdicts that gives. The module
+    /// then imports nothing that an older broker lacks.
+    #[inline(never)]
+    fn redact(&self, record: &Record) -> Result<Vec<u8>, bool> {
+        let value = record.value.ok_or(self.tombstones == Tombstones::Keep)?;
         let (prefix, json) = json::split_prefix(value);
         let paths: Vec<_> = self.fields.0.iter().map(|path| &path.0[..]).collect();
         let mut copy = Copy { out: prefix.to_vec(), removed_any: false };
         match str::from_utf8(json).ok().and_then(|json| copy.object(json, &paths, 0)) {
-            None => Verdict::Drop,
-            Some(()) if copy.removed_any => Verdict::replace_value(copy.out),
-            Some(()) => Verdict::Keep,
+            Some(()) if copy.removed_any => Ok(copy.out),
+            copied => Err(copied.is_some()),
         }
     }
 }

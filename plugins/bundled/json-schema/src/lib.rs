@@ -26,6 +26,11 @@ impl TryFrom<String> for Schema {
 }
 
 impl RecordPolicy for JsonSchema {
+    const PARAMETERS: &[(&str, &str)] = &[(
+        "schema",
+        "Required. The JSON Schema that each value must match, usually given as `schema=@FILE`.",
+    )];
+
     fn check(&self, _: &Context, record: &Record) -> Result<(), String> {
         let Some(value) = record.value else { return Ok(()) };
         let json = matching::json::split_prefix(value).1;

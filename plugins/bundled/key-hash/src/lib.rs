@@ -22,10 +22,15 @@ enum Algorithm {
 }
 
 impl Partitioner for KeyHash {
+    const PARAMETERS: &[(&str, &str)] = &[(
+        "algorithm",
+        "`murmur2` as in Java (the default), `crc32` as in librdkafka, or `fnv1a` as in sarama.",
+    )];
+
     fn partition(&self, _: &Context, record: &Record, placement: Placement) -> Option<u32> {
         let key = record.key?;
         let hash = match self.algorithm {
-            Algorithm::Murmur2 => murmur2(key) & 0x7fff_ffff,
+            Algorithm::Murmur2 => matching::java_hash(key),
             // librdkafka places an empty key at random, as it does a null one.
             Algorithm::Crc32 if key.is_empty() => return None,
             Algorithm::Crc32 => crc32fast::hash(key),
@@ -36,23 +41,6 @@ impl Partitioner for KeyHash {
 }
 
 tidegate_sdk::export!(partitioner: KeyHash);
-
-fn murmur2(key: &[u8]) -> u32 {
-    const KAFKA_SEED: u32 = 0x9747_b28c;
-    const MULTIPLIER: u32 = 0x5bd1_e995;
-    let (words, tail) = key.as_chunks();
-    let mut hash = KAFKA_SEED ^ key.len() as u32;
-    for word in words {
-        let word = u32::from_le_bytes(*word).wrapping_mul(MULTIPLIER);
-        hash = hash.wrapping_mul(MULTIPLIER) ^ (word ^ word >> 24).wrapping_mul(MULTIPLIER);
-    }
-    if !tail.is_empty() {
-        let word = tail.iter().rev().fold(0, |word, byte| word << 8 | u32::from(*byte));
-        hash = (hash ^ word).wrapping_mul(MULTIPLIER);
-    }
-    hash = (hash ^ hash >> 13).wrapping_mul(MULTIPLIER);
-    hash ^ hash >> 15
-}
 
 fn fnv1a(key: &[u8]) -> u32 {
     key.iter().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193))
@@ -65,10 +53,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn hashes_match_their_published_values() {
-        assert_eq!(murmur2(b"21").cast_signed(), -973_932_308);
-        assert_eq!(murmur2(b"abc").cast_signed(), 479_470_107);
-        assert_eq!(murmur2(b"foobar").cast_signed(), -790_332_482);
+    fn fnv1a_matches_its_published_value() {
         assert_eq!(fnv1a(b"foobar"), 0xbf9c_f968);
     }
 

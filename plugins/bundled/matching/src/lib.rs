@@ -1,12 +1,13 @@
-//! What the bundled filters and JSON plugins share.
+//! What the bundled plugins share.
 
+mod hash;
 pub mod json;
-mod path;
 mod wanted;
 
-pub use path::{Path, is_spelling_of};
+pub use hash::java_hash;
 use serde::Deserialize;
 use tidegate_sdk::Verdict;
+pub use tidegate_sdk::fields::{Path, is_spelling_of};
 pub use wanted::{Values, Wanted};
 
 /// What to do with a record that has no value to look at.

@@ -8,8 +8,10 @@ use std::hint::black_box;
 
 use serde::Deserialize;
 use tidegate_sdk::abi::Answer;
-use tidegate_sdk::{Amendment, Context, Decision, Header, Placement, Record, TopicChange, Verdict};
-use tidegate_sdk::{Filter, Partitioner, RecordPolicy, TopicPolicy, log};
+use tidegate_sdk::{
+    Amendment, Context, Decision, Filter, Header, Partitioner, Placement, Record, RecordPolicy,
+    TopicChange, TopicPolicy, Verdict, log,
+};
 
 #[derive(Deserialize)]
 pub struct Misbehave {

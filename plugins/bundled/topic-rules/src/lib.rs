@@ -107,6 +107,22 @@ impl Bound {
 }
 
 impl TopicPolicy for TopicRules {
+    const PARAMETERS: &[(&str, &str)] = &[
+        (
+            "name-pattern",
+            "A regular expression, or a list of them, that a new topic's name must match.",
+        ),
+        (
+            "protect",
+            "A regular expression, or a list of them, for topics whose records may not be deleted.",
+        ),
+        ("min-partitions", "The fewest partitions that a topic may have."),
+        ("max-partitions", "The most partitions that a topic may have."),
+        ("min-replication", "The fewest replicas that a topic may have."),
+        ("min-retention-ms", "The least `retention.ms` that a topic may have."),
+        ("max-retention-ms", "The greatest `retention.ms` that a topic may have."),
+    ];
+
     fn review(&self, change: &TopicChange) -> Decision {
         let mut complaints = Vec::new();
         match (&change.before, &change.after, &self.name_pattern, &self.protect) {

@@ -24,9 +24,9 @@ async fn a_file_that_is_no_plugin_is_refused_with_the_reason() {
         (fixture(Kind::Filter).slice(..5000), "damaged WebAssembly"),
         (Bytes::from_static(b"\0asm\x01\0\0\0"), "exports no plugin"),
         (Bytes::from_static(b"\0asm\x0d\0\x01\0"), "exports no plugin"),
-        (renamed("@1.0.0", "@9.0.0"), "version 9.0.0 of the plugin WIT"),
+        (renamed("@1.1.0", "@9.0.0"), "version 9.0.0 of the plugin WIT"),
         (
-            renamed("tidegate:plugin/host@1.0.0", "wasi:sockets/network@0.2.0"),
+            renamed("tidegate:plugin/host@1.1.0", "wasi:sockets/network@0.2.0"),
             r#"imports "wasi:sockets/network@0.2.0", which is forbidden"#,
         ),
         (renamed("#apply", "#other"), "not a valid filter"),
@@ -41,7 +41,7 @@ async fn a_file_that_is_no_plugin_is_refused_with_the_reason() {
 async fn a_module_for_any_compatible_version_of_the_wit_runs() {
     for version in ["@1.0.7", "@1.3.0"] {
         let log = Arc::<Lines>::default();
-        let filter = configure(renamed("@1.0.0", version), &[("act", "echo")], log.clone()).await;
+        let filter = configure(renamed("@1.1.0", version), &[("act", "echo")], log.clone()).await;
         filter.unwrap().filter(CONTEXT, Sample::of(&["a"]).batch()).await.unwrap();
         assert_eq!(*log.0.lock(), ["echo"]);
     }
@@ -91,8 +91,7 @@ async fn a_module_that_would_cost_too_much_to_compile_or_start_is_refused() {
 #[tokio::test]
 async fn a_component_may_start_only_a_few_core_instances() {
     let mut resolve = wit_parser::Resolve::default();
-    let wit = tidegate_sdk::files::WIT.replace("@1.1.0;", "@1.0.0;");
-    let package = resolve.push_str("plugin.wit", &wit).unwrap();
+    let package = resolve.push_str("plugin.wit", tidegate_sdk::files::WIT).unwrap();
     let world = resolve.select_world(&[package], Some("filter-plugin")).unwrap();
     let (mut module, encoding) =
         (fixture(Kind::Filter).to_vec(), wit_component::StringEncoding::UTF8);

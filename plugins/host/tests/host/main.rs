@@ -4,6 +4,7 @@ mod bundled;
 mod chain;
 mod loading;
 mod released;
+mod rules;
 mod sandbox;
 
 use std::sync::{Arc, LazyLock};
@@ -63,12 +64,16 @@ struct Sample(Vec<u8>);
 
 impl Sample {
     fn of(values: &[&str]) -> Self {
+        Self::of_bytes(values)
+    }
+
+    fn of_bytes(values: &[impl AsRef<[u8]>]) -> Self {
         let header = BatchHeader { base_offset: Offset(100), ..BatchHeader::default() };
         let mut builder = BatchBuilder::with_header(header, Compression::None);
         for (index, value) in values.iter().enumerate() {
             let region = Header { key: b"region", value: Some([b"eu", b"us"][index % 2]) };
             let (timestamp, key) = (Timestamp(5000 + index as i64), index.to_string());
-            builder.push(timestamp, Some(key.as_bytes()), Some(value.as_bytes()), &[region]);
+            builder.push(timestamp, Some(key.as_bytes()), Some(value.as_ref()), &[region]);
         }
         Self(builder.finish())
     }

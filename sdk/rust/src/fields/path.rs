@@ -1,17 +1,34 @@
-//! Paths to the fields of a JSON value, and the spellings of their names.
+//! Paths to fields, and the spellings of their names.
+
+use std::fmt;
+use std::str::FromStr;
 
 use serde::Deserialize;
 
-/// Member names from the outside in, written with dots.
-#[derive(Deserialize)]
+/// Field names from the outside in, written with dots. A parameter can have this type.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Path(pub Vec<String>);
 
 impl TryFrom<String> for Path {
     type Error = String;
 
-    /// Another tool's syntax would name no field, so unusual characters must be in quotes.
     fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join("."))
+    }
+}
+
+impl FromStr for Path {
+    type Err = String;
+
+    /// Another tool's syntax would name no field, so unusual characters must be in quotes.
+    fn from_str(text: &str) -> Result<Self, String> {
         let refuse =
             |why: &str| Err(format!("`{text}` is not a path such as `customer.email`: {why}"));
         let dotted = text.trim();

@@ -1,0 +1,182 @@
+//! JSON against `serde_json`, and JSON Schema against `jsonschema`.
+
+use serde_json::{Value as Json, json};
+use tidegate_sdk::fields::test_registry::{add_json_schema, with_prefix};
+
+use super::*;
+
+const NAMES: [&str; 4] = ["a", "b", "cc", "é\""];
+
+fn document(rng: &mut Rng, depth: u32) -> Json {
+    match rng.u8(..if depth == 0 { 5 } else { 9 }) {
+        0 => json!(pick(rng, &[None, Some(true), Some(false)])),
+        1 => json!(rng.i64(-2..5)),
+        2 => json!(f64::from(rng.i32(-4..9)) / 2.0),
+        3 => json!(pick(rng, &NAMES)),
+        4 => json!(text(rng)),
+        5 => several(rng, |rng| document(rng, depth - 1)).into(),
+        _ => {
+            several(rng, |rng| (pick(rng, &NAMES), document(rng, depth - 1))).into_iter().collect()
+        }
+    }
+}
+
+fn show_json(json: &Json) -> String {
+    show_scalar(match json {
+        Json::Object(members) => {
+            return show_object(
+                members.iter().map(|(name, it)| (name.clone(), show_json(it))).collect(),
+            );
+        }
+        Json::Array(items) => return show_list(items.iter().map(show_json).collect()),
+        Json::Null => Value::Null,
+        Json::Bool(flag) => Value::Bool(*flag),
+        Json::Number(number) => {
+            number.as_i64().map_or(Value::Double(number.as_f64().unwrap()), Value::Int)
+        }
+        Json::String(text) => text.as_str().into(),
+    })
+}
+
+#[test]
+fn reads_and_refuses_what_a_parser_does() {
+    for_seeds(3000, |rng| {
+        let json = document(rng, 3);
+        let text = if rng.bool() {
+            json.to_string()
+        } else {
+            format!("{json:#}").replace('😀', r"\ud83d\ude00").replace("\"a\"", r#""\u0061""#)
+        };
+        assert_eq!(show_payload(text.as_bytes()), Ok(show_json(&json)));
+
+        let damaged = damage(rng, text.as_bytes());
+        let is_json = str::from_utf8(&damaged)
+            .is_ok_and(|it| serde_json::from_str::<&serde_json::value::RawValue>(it).is_ok());
+        match validate(&damaged) {
+            Ok(()) => assert!(is_json),
+            Err(why) => assert!(!is_json || why.to_string().contains("repeats a name"), "{why}"),
+        }
+    });
+}
+
+fn schema(rng: &mut Rng, depth: u32) -> Json {
+    if rng.u8(..12) == 0 {
+        return rng.bool().into();
+    }
+    let keyword = |rng: &mut Rng| match rng.u8(..if depth == 0 { 9 } else { 17 }) {
+        0 | 1 => (
+            "type",
+            json!(pick(
+                rng,
+                &["null", "boolean", "integer", "number", "string", "array", "object"]
+            )),
+        ),
+        2 => ("enum", json!([document(rng, 1), document(rng, 0), document(rng, 0)])),
+        3 => (
+            pick(
+                rng,
+                &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"],
+            ),
+            json!(f64::from(rng.u8(1..6)) / 2.0),
+        ),
+        4 => (
+            pick(
+                rng,
+                &[
+                    "minLength",
+                    "maxLength",
+                    "minItems",
+                    "maxItems",
+                    "minProperties",
+                    "maxProperties",
+                    "minContains",
+                    "maxContains",
+                ],
+            ),
+            json!(rng.u8(..3)),
+        ),
+        5 => ("pattern", json!(pick(rng, &["^a", "c$", "^[a-c]+$"]))),
+        6 => ("required", json!([pick(rng, &NAMES)])),
+        7 => ("uniqueItems", json!(true)),
+        8 => ("dependentRequired", json!({pick(rng, &NAMES): [pick(rng, &NAMES)]})),
+        9 | 10 => (
+            pick(rng, &["properties", "properties", "patternProperties", "dependentSchemas"]),
+            json!({"a": schema(rng, depth - 1), "cc": schema(rng, depth - 1)}),
+        ),
+        11 | 12 => (
+            pick(rng, &["allOf", "anyOf", "oneOf", "prefixItems"]),
+            json!([schema(rng, depth - 1), schema(rng, depth - 1)]),
+        ),
+        13 => ("items", json!({"$ref": pick(rng, &["#", "#/$defs/shared"])})),
+        _ => {
+            let names = [
+                "items",
+                "contains",
+                "additionalProperties",
+                "propertyNames",
+                "not",
+                "if",
+                "if",
+                "then",
+                "else",
+                "unevaluatedItems",
+                "unevaluatedProperties",
+            ];
+            (pick(rng, &names), schema(rng, depth - 1))
+        }
+    };
+    several(rng, keyword).into_iter().collect()
+}
+
+#[test]
+fn a_schema_judges_as_a_validator_does_and_a_blanked_document_stays_valid() {
+    let (mut valid, mut blanked) = (0, 0);
+    for_seeds(1500, |rng| {
+        let schema = json!({"$schema": "https://json-schema.org/draft/2020-12/schema",
+            "allOf": [schema(rng, 3)], "$defs": {"shared": schema(rng, 0)}});
+        let (theirs, id) = (
+            jsonschema::validator_for(&schema).unwrap(),
+            add_json_schema("s", &schema.to_string(), &[]),
+        );
+        for _ in 0..10 {
+            let json = document(rng, 2);
+            let bytes = with_prefix(id, json.to_string());
+            assert_eq!(validate(&bytes).is_ok(), theirs.is_valid(&json), "{schema} {json}");
+            valid += u32::from(theirs.is_valid(&json));
+            if theirs.is_valid(&json)
+                && let Ok(bytes) = blank(&bytes, &selection(&["a", "cc.b"]))
+            {
+                assert!(
+                    theirs.is_valid(&serde_json::from_slice(&bytes[5..]).unwrap()),
+                    "{schema} {json}"
+                );
+                blanked += 1;
+            }
+        }
+    });
+    assert!((3000..13_000).contains(&valid) && blanked > 2000, "{valid} {blanked}");
+}
+
+#[test]
+fn references_and_older_drafts_resolve_and_loops_end() {
+    let customer = r##"{"$id": "https://shop.test/c.json", "properties": {"age": {"$ref": "#age"}},
+        "definitions": {"age": {"$id": "#age", "type": "integer"}}}"##;
+    let order = r#"{"$schema": "http://json-schema.org/draft-07/schema#", "properties": {
+        "customer": {"$ref": "customer.json", "type": "null"}, "pair": {"items": [{}], "additionalItems": false}}}"#;
+    let id = add_json_schema("json-value", order, &[("customer.json", customer)]);
+    let reason = |id, json: &str| validate(&with_prefix(id, json)).err().map(|it| it.to_string());
+    assert_eq!(reason(id, r#"{"customer": {"age": 1.0}, "pair": [1]}"#), None);
+    assert_eq!(
+        reason(id, r#"{"customer": {"age": "x"}}"#).unwrap(),
+        "at customer.age: it breaks the schema's `type`"
+    );
+    assert!(reason(id, r#"{"pair": [1, 2]}"#).is_some());
+    assert!(mistake("value.customer.aeg > 1", "json").contains("the fields are age"));
+
+    let endless = add_json_schema("s", r##"{"$ref": "#"}"##, &[]);
+    assert!(reason(endless, "1").unwrap().contains("400 subschemas"));
+    let doubling =
+        add_json_schema("s", r##"{"items": {"allOf": [{"$ref": "#"}, {"$ref": "#"}]}}"##, &[]);
+    assert!(reason(doubling, &("[".repeat(60) + &"]".repeat(60))).unwrap().contains("2,048 steps"));
+    assert!(reason(doubling, &"[".repeat(100_000)).unwrap().contains("100 levels"));
+}

@@ -1,0 +1,275 @@
+//! Evaluates an expression for one record.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use tidegate_sdk::fields::{Part, Payload, Unreadable, Value};
+use tidegate_sdk::{Context, Record};
+
+use crate::fault::{Cause, Fault, Outcome};
+use crate::functions;
+use crate::operators::{self, Operator};
+use crate::syntax::{Expr, Loop, Node, Variable};
+use crate::value::{Budget, Kinds, Val};
+
+/// A record, whose key and value are opened when they are first read.
+pub struct Input<'a> {
+    context: &'a Context<'a>,
+    record: &'a Record<'a>,
+    key: OnceCell<Result<Option<Payload<'a>>, Unreadable>>,
+    value: OnceCell<Result<Option<Payload<'a>>, Unreadable>>,
+}
+
+impl<'a> Input<'a> {
+    #[inline]
+    pub fn new(context: &'a Context<'a>, record: &'a Record<'a>) -> Self {
+        Self { context, record, key: OnceCell::new(), value: OnceCell::new() }
+    }
+
+    #[inline]
+    fn root(&self, part: Part) -> Outcome<Value<'_>> {
+        let cell = if part == Part::Key { &self.key } else { &self.value };
+        let root = match cell.get_or_init(|| Payload::of(self.record, part)) {
+            Ok(payload) => payload.as_ref().map_or(Ok(Value::Null), Payload::root),
+            Err(why) => Err(why.clone()),
+        };
+        root.map_err(|why| Fault::unreadable(format!("the {part} cannot be read: {why}")))
+    }
+}
+
+pub struct Evaluator<'e, 'a> {
+    input: &'e Input<'a>,
+    locals: Vec<Val<'e>>,
+    budget: Budget,
+}
+
+/// Combines the operands of `&&` or `||`, or the rounds of `all` or `exists`. As CEL says, one that
+/// decides the result overrules the errors of the others.
+struct Verdict {
+    decisive: bool,
+    fault: Option<Fault>,
+}
+
+impl Verdict {
+    /// Returns whether the result is decided.
+    #[inline]
+    fn add(&mut self, operand: Outcome<bool>) -> Outcome<bool> {
+        match operand {
+            Ok(flag) => return Ok(flag == self.decisive),
+            Err(fault) if matches!(*fault.0, Cause::Unreadable(_)) => return Err(fault),
+            // A tombstone's field could have made `||` true, but could not have saved `&&`.
+            Err(fault)
+                if self.fault.is_none()
+                    || matches!(*fault.0, Cause::Tombstone) == self.decisive =>
+            {
+                self.fault = Some(fault)
+            }
+            Err(_) => {}
+        }
+        Ok(false)
+    }
+
+    fn undecided<'e>(self) -> Outcome<Val<'e>> {
+        self.fault.map_or(Ok(Val::Bool(!self.decisive)), Err)
+    }
+}
+
+#[cold]
+fn no_field(name: &str) -> Fault {
+    Fault::undefined(format!("there is no field `{name}`"))
+}
+
+impl<'e, 'a> Evaluator<'e, 'a> {
+    #[inline]
+    pub fn new(input: &'e Input<'a>) -> Self {
+        Self { input, locals: Vec::new(), budget: Budget::for_record(input.record.size_bytes()) }
+    }
+
+    /// The commonest nodes are here, and the rest are out of line to keep this frame small.
+    pub fn evaluate(&mut self, expr: &'e Expr) -> Outcome<Val<'e>> {
+        self.budget.spend(1)?;
+        let outcome = match (&expr.node, &expr.operands[..]) {
+            (Node::Constant(value), _) => return Ok(value.lend()),
+            (Node::Field(variable, name), _) => self.field(*variable, name),
+            (Node::Binary(operator), [left, right])
+                if *operator != Operator::Index && *operator != Operator::In =>
+            {
+                let left = self.evaluate(left)?;
+                match right.constant() {
+                    Some(right) => operator.apply(&left, right, &mut self.budget),
+                    None => operator.apply(&left, &self.evaluate(right)?, &mut self.budget),
+                }
+            }
+            _ => self.other(expr),
+        };
+        outcome.map_err(|fault| fault.at(expr.at))
+    }
+
+    #[inline]
+    fn field(&mut self, variable: Variable, name: &str) -> Outcome<Val<'e>> {
+        if variable == Variable::Value && self.input.record.value.is_none() {
+            return Err(Fault::tombstone());
+        }
+        let parent = self.variable(variable)?;
+        operators::select(&parent, name, &mut self.budget)?.ok_or_else(|| no_field(name))
+    }
+
+    #[inline(never)]
+    fn other(&mut self, expr: &'e Expr) -> Outcome<Val<'e>> {
+        let operands = &expr.operands[..];
+        match &expr.node {
+            Node::Constant(_) | Node::Field(..) => self.evaluate(expr),
+            Node::Variable(variable) => self.variable(*variable),
+            Node::Local(index) => {
+                let local = self.locals[*index].clone();
+                self.budget.read(local.bytes().map_or(0, <[u8]>::len)).map(|()| local)
+            }
+            Node::Select(name) => {
+                let parent = self.container(&operands[0])?;
+                operators::select(&parent, name, &mut self.budget)?.ok_or_else(|| no_field(name))
+            }
+            Node::Has(name) => {
+                operators::has(&self.container(&operands[0])?, name, &mut self.budget)
+                    .map(Val::Bool)
+            }
+            Node::Not => Ok(Val::Bool(!self.condition(&operands[0])?)),
+            Node::Negate => operators::negate(&self.container(&operands[0])?),
+            Node::Binary(operator) => {
+                let (left, right) = (self.container(&operands[0])?, self.container(&operands[1])?);
+                operator.apply(&left, &right, &mut self.budget)
+            }
+            Node::Logic { decisive } => {
+                let mut verdict = Verdict { decisive: *decisive, fault: None };
+                for operand in operands {
+                    if verdict.add(self.condition(operand))? {
+                        return Ok(Val::Bool(*decisive));
+                    }
+                }
+                verdict.undecided()
+            }
+            Node::Conditional => {
+                let branch = if self.condition(&operands[0])? { 1 } else { 2 };
+                self.evaluate(&operands[branch])
+            }
+            Node::List => {
+                let items =
+                    operands.iter().map(|item| self.kept(item)).collect::<Outcome<Vec<_>>>()?;
+                Ok(Val::List(items.into()))
+            }
+            Node::Map => self.map(operands),
+            Node::Call(function) => {
+                let mut arguments = [Val::Null, Val::Null, Val::Null];
+                for (argument, operand) in arguments.iter_mut().zip(operands) {
+                    *argument = self.container(operand)?;
+                }
+                function.call(&arguments[..operands.len()], &mut self.budget)
+            }
+            Node::Matches(pattern) => {
+                functions::matches(pattern, &self.container(&operands[0])?, &mut self.budget)
+            }
+            Node::Loop(kind) => self.run_loop(*kind, operands),
+        }
+    }
+
+    #[inline]
+    fn variable(&mut self, variable: Variable) -> Outcome<Val<'e>> {
+        let Input { context, record, .. } = *self.input;
+        Ok(match variable {
+            Variable::Key | Variable::Value => {
+                let part = if variable == Variable::Key { Part::Key } else { Part::Value };
+                Val::from_field(self.input.root(part)?, &mut self.budget)?
+            }
+            Variable::Headers => Val::Headers(record),
+            Variable::Timestamp => Val::Timestamp(i128::from(record.timestamp) * 1_000_000),
+            Variable::Topic => Val::String(context.topic.into()),
+            Variable::Partition => Val::Int(context.partition.into()),
+            Variable::Principal => Val::String(context.principal.into()),
+        })
+    }
+
+    /// An operand that is looked into, which the value of a tombstone cannot be.
+    fn container(&mut self, expr: &'e Expr) -> Outcome<Val<'e>> {
+        match expr.node {
+            Node::Variable(Variable::Value) if self.input.record.value.is_none() => {
+                Err(Fault::tombstone())
+            }
+            _ => self.evaluate(expr),
+        }
+    }
+
+    fn condition(&mut self, expr: &'e Expr) -> Outcome<bool> {
+        match self.evaluate(expr)? {
+            Val::Bool(flag) => Ok(flag),
+            other => {
+                Err(Fault::undefined(format!("expected a bool, not {}", other.kind())).at(expr.at))
+            }
+        }
+    }
+
+    /// A value that goes into a list or a map.
+    fn kept(&mut self, expr: &'e Expr) -> Outcome<Val<'e>> {
+        let value = self.evaluate(expr)?;
+        self.budget.keep(size_of::<Val>() + value.bytes().map_or(0, <[u8]>::len)).map(|()| value)
+    }
+
+    fn map(&mut self, operands: &'e [Expr]) -> Outcome<Val<'e>> {
+        let mut entries = Vec::new();
+        for [key, value] in operands.as_chunks().0 {
+            let key = self.kept(key)?;
+            if !key.kind().meets(Kinds::INT | Kinds::UINT | Kinds::BOOL | Kinds::STRING) {
+                return Err(Fault::undefined(format!("a map's key cannot be {}", key.kind())));
+            }
+            if operators::find(&entries, &key, &mut self.budget)?.is_some() {
+                return Err(Fault::undefined("the map repeats a key"));
+            }
+            entries.push((key, self.kept(value)?));
+        }
+        Ok(Val::Map(entries.into()))
+    }
+
+    fn run_loop(&mut self, kind: Loop, operands: &'e [Expr]) -> Outcome<Val<'e>> {
+        let items = match self.container(&operands[0])? {
+            Val::List(items) => items,
+            other => match other.entries(&mut self.budget)? {
+                Some(entries) => Rc::new(entries.iter().map(|(key, _)| key.clone()).collect()),
+                None => return Err(Fault::undefined(format!("{} has no items", other.kind()))),
+            },
+        };
+        let depth = self.locals.len();
+        let outcome = self.rounds(kind, &items, &operands[1..], depth);
+        self.locals.truncate(depth);
+        outcome
+    }
+
+    fn rounds(
+        &mut self,
+        kind: Loop,
+        items: &[Val<'e>],
+        body: &'e [Expr],
+        depth: usize,
+    ) -> Outcome<Val<'e>> {
+        let mut verdict = Verdict { decisive: kind == Loop::Exists, fault: None };
+        let mut results = Vec::new();
+        for item in items {
+            self.budget.read(item.bytes().map_or(0, <[u8]>::len))?;
+            self.locals.truncate(depth);
+            self.locals.push(item.clone());
+            match (kind, body) {
+                (Loop::All | Loop::Exists, _) => {
+                    if verdict.add(self.condition(&body[0]))? {
+                        return Ok(Val::Bool(verdict.decisive));
+                    }
+                }
+                (Loop::Map, [result]) => results.push(self.kept(result)?),
+                _ if !self.condition(&body[0])? => {}
+                (_, [_, result]) => results.push(self.kept(result)?),
+                _ => results.push(self.budget.keep(size_of::<Val>()).map(|()| item.clone())?),
+            }
+        }
+        match kind {
+            Loop::All | Loop::Exists => verdict.undecided(),
+            Loop::ExistsOne => Ok(Val::Bool(results.len() == 1)),
+            Loop::Filter | Loop::Map => Ok(Val::List(results.into())),
+        }
+    }
+}

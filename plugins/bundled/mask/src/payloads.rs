@@ -1,0 +1,124 @@
+//! Masks the fields of a key or a value, under every name that they have had.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use tidegate_sdk::Record;
+use tidegate_sdk::fields::{Missing, Part, Path, Payload, Schema, Selection, Subject, resolve};
+
+use crate::params::Sense;
+use crate::replacement::Replacement;
+
+const MAX_PLANS: usize = 64;
+
+pub struct PayloadMask {
+    part: Part,
+    sense: Sense,
+    paths: Vec<Path>,
+    /// The most recently made is last.
+    plans: RefCell<Vec<Rc<Plan>>>,
+}
+
+/// The paths, as some versions of a schema know them.
+struct Plan {
+    version_ids: Rc<[u32]>,
+    /// A record's schema that is not among those versions. It gets a plan of its own, or a producer
+    /// could change what is kept of other records.
+    foreign_id: Option<u32>,
+    selection: Selection,
+    /// Why it cannot be trusted with a record that has a schema.
+    flaw: Option<String>,
+}
+
+impl PayloadMask {
+    /// `None` if the part is to stay as it is. `keep` spares a key that it does not mention.
+    pub fn new(part: Part, sense: Sense, paths: Vec<Path>) -> Option<Self> {
+        let is_spared = match sense {
+            Sense::Masked => paths.is_empty(),
+            Sense::Kept => {
+                paths.iter().any(|path| path.0.is_empty()) || paths.is_empty() && part == Part::Key
+            }
+        };
+        (!is_spared).then(|| Self { part, sense, paths, plans: RefCell::default() })
+    }
+
+    /// Checks the paths against the versions of the topic's schema, if there are any.
+    pub fn check(&self, topic: &str, replacement: &Replacement) -> Result<(), String> {
+        let versions = Subject::of_topic(topic, self.part).versions();
+        for path in self.paths.iter().filter(|_| !versions.is_empty()) {
+            let shapes =
+                resolve(path, &versions).shapes.map_err(|missing| self.explain(path, &missing))?;
+            if self.sense == Sense::Masked && !replacement.suits(&shapes) {
+                let name = self.full_name(path);
+                return Err(format!(
+                    "`{name}` cannot hold a hash, which needs a string, bytes or a 64-bit integer; blank it with another mask"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn full_name(&self, path: &Path) -> String {
+        format!("{}.{path}", self.part).trim_end_matches('.').into()
+    }
+
+    fn explain(&self, path: &Path, missing: &Missing) -> String {
+        format!("in `{}`: {missing}", self.full_name(path))
+    }
+
+    /// The new key or value, if it differs.
+    pub fn apply(
+        &self,
+        topic: &str,
+        record: &Record,
+        replacement: &Replacement,
+    ) -> Result<Option<Vec<u8>>, String> {
+        let unreadable = |why| format!("the {} cannot be masked: {why}", self.part);
+        let Some(payload) = Payload::of(record, self.part).map_err(unreadable)? else {
+            return Ok(None);
+        };
+        let plan = self.plan(Subject::of_topic(topic, self.part), payload.schema());
+        if let Some(flaw) = plan.flaw.as_ref().filter(|_| payload.schema().is_some()) {
+            return Err(flaw.clone());
+        }
+        let masked = payload
+            .rewrite(&plan.selection, |value| replacement.edit(value))
+            .map_err(unreadable)?;
+        let before = if self.part == Part::Key { record.key } else { record.value };
+        Ok(Some(masked).filter(|masked| Some(&masked[..]) != before))
+    }
+
+    fn plan(&self, subject: Subject, schema: Option<&Rc<Schema>>) -> Rc<Plan> {
+        let version_ids = subject.version_ids();
+        let foreign =
+            schema.filter(|schema| !version_ids.iter().rev().any(|id| *id == schema.id()));
+        let (foreign_id, mut plans) = (foreign.map(|schema| schema.id()), self.plans.borrow_mut());
+        if let Some(plan) =
+            plans.iter().rfind(|it| it.foreign_id == foreign_id && it.version_ids == version_ids)
+        {
+            return plan.clone();
+        }
+        let mut versions = subject.versions();
+        versions.extend(foreign.cloned());
+        let (mut names, mut flaw) = (Vec::new(), None);
+        for path in &self.paths {
+            let resolved = resolve(path, &versions);
+            // The path is misspelled, or the version that told its field's new name is gone.
+            if let Err(missing) = resolved.shapes
+                && self.sense == Sense::Masked
+                && !version_ids.is_empty()
+            {
+                flaw = Some(self.explain(path, &missing));
+            }
+            names.push(resolved.names);
+        }
+        let selection = Selection::of_names(names);
+        let selection = if self.sense == Sense::Kept { selection.inverted() } else { selection };
+        let plan = Rc::new(Plan { version_ids, foreign_id, selection, flaw });
+        if plans.len() == MAX_PLANS {
+            plans.remove(0);
+        }
+        plans.push(plan.clone());
+        plan
+    }
+}

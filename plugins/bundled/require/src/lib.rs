@@ -1,0 +1,101 @@
+//! Refuses records for which an expression is not true.
+
+use expression::{Expression, Failure, Purpose};
+use serde::Deserialize;
+use tidegate_sdk::{Context, Record, RecordPolicy, Target};
+
+#[derive(Deserialize)]
+#[serde(try_from = "Params")]
+struct Require {
+    expr: Expression,
+    reason: String,
+}
+
+#[derive(Deserialize)]
+struct Params {
+    expr: Expression,
+    message: Option<String>,
+}
+
+impl TryFrom<Params> for Require {
+    type Error = String;
+
+    fn try_from(Params { expr, message }: Params) -> Result<Self, String> {
+        expr.check(Purpose::Condition, None)?;
+        Ok(Self {
+            reason: message.unwrap_or_else(|| format!("`{}` is false", expr.text().trim())),
+            expr,
+        })
+    }
+}
+
+impl RecordPolicy for Require {
+    const PARAMETERS: &[(&str, &str)] = &[
+        (
+            "expr",
+            expression::describe!(
+                "Required. What must be true of each record, such as `value.amount > 0`."
+            ),
+        ),
+        (
+            "message",
+            "The reason that a producer gets when the expression is false. By default it quotes the expression.",
+        ),
+    ];
+
+    fn validate(&self, target: &Target) -> Result<(), String> {
+        self.expr.check(Purpose::Condition, target.topic)
+    }
+
+    fn check(&self, context: &Context, record: &Record) -> Result<(), String> {
+        match self.expr.is_true(context, record) {
+            Ok(true) | Err(Failure::Tombstone) => Ok(()),
+            Ok(false) => Err(self.reason.clone()),
+            Err(Failure::Unreadable(reason)) => Err(reason),
+            Err(Failure::Undefined(reason)) => Err(format!("the expression fails {reason}")),
+        }
+    }
+}
+
+tidegate_sdk::export!(record_policy: Require);
+
+#[cfg(test)]
+mod tests {
+    use tidegate_sdk::{TestRecord, configure};
+
+    use super::*;
+
+    fn check(expr: &str, record: TestRecord) -> Result<(), String> {
+        configure::<Require>(&[("expr", expr)])
+            .unwrap()
+            .check(&Context::default(), &record.as_record())
+    }
+
+    #[test]
+    fn says_why_without_quoting_the_record() {
+        let reason = |value: &str| {
+            check("value.amount > 0", TestRecord::default().value(value)).unwrap_err()
+        };
+        assert_eq!(reason(r#"{"amount": -7}"#), "`value.amount > 0` is false");
+        assert_eq!(reason("{}"), "the expression fails at column 7: there is no field `amount`");
+        assert_eq!(
+            reason(r#"{"amount": "secret"}"#),
+            "the expression fails at column 14: the operator does not take string and int"
+        );
+        assert_eq!(reason("secret"), "the value cannot be read: it is not well-formed JSON");
+    }
+
+    #[test]
+    fn a_tombstone_is_judged_by_what_it_has() {
+        let tombstone = || TestRecord::default().key("k");
+        assert!(check("value.amount > 0 && has(value.id) && key == 'k'", tombstone()).is_ok());
+        assert!(check("value.amount > 0 || headers.trace != ''", tombstone()).is_ok());
+        for refusing in [
+            "value.amount > 0 && key == 'other'",
+            "value.amount > 0 && headers.trace != ''",
+            "value != null",
+        ] {
+            assert!(check(refusing, tombstone()).is_err(), "{refusing}");
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! A record's key or value, with the schema that it names.
+
+use std::rc::Rc;
+
+use super::error::{Result, Unreadable, fail};
+use super::json::{self, Json, Unguided};
+use super::json_schema::Place;
+use super::path::Path;
+use super::registry::{Part, SchemaId, look_up};
+use super::schema::{Body, Schema};
+use super::selection::{Action, Edit, Editor, Scope, Selection, does_not_fit};
+use super::value::Value;
+use crate::Record;
+
+/// A record's key or value, in any format.
+pub struct Payload<'a> {
+    /// The schema's id, if it is in front of the body.
+    prefix: &'a [u8],
+    body: &'a [u8],
+    schema: Option<Rc<Schema>>,
+    /// Which of a Protobuf schema's messages it is.
+    message: u32,
+    /// Whether it is a key that has no fields, such as a string or a number in binary.
+    is_opaque: bool,
+}
+
+/// Splits a schema's id from what follows it.
+#[inline]
+fn split_id(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {
+    match bytes.split_first()? {
+        (0, rest) => rest
+            .split_first_chunk()
+            .map(|(id, rest)| (SchemaId::Number(u32::from_be_bytes(*id)), rest)),
+        (1, rest) => rest.split_first_chunk().map(|(guid, rest)| (SchemaId::Guid(*guid), rest)),
+        _ => None,
+    }
+}
+
+/// Deserializers differ on whether the first or the last of several headers counts.
+#[inline]
+fn id_header<'a>(record: &Record<'a>, part: Part) -> Result<Option<&'a [u8]>> {
+    let mut found = None;
+    for (name, value) in record.raw_headers() {
+        if name == part.id_header().as_bytes() && found.replace(value).is_some_and(|it| it != value)
+        {
+            return fail("its headers give two different schema ids");
+        }
+    }
+    Ok(found.flatten())
+}
+
+impl<'a> Payload<'a> {
+    /// Finds the payload's schema as deserializers do: by the id in its header if the record has
+    /// one, and otherwise by the id in its first bytes. With neither, a value is plain JSON, and so
+    /// is a key that is an object or an array. `None` for a null key or a tombstone.
+    pub fn of(record: &Record<'a>, part: Part) -> Result<Option<Self>> {
+        let Some(bytes) = (if part == Part::Key { record.key } else { record.value }) else {
+            return Ok(None);
+        };
+        let plain = || {
+            let is_json =
+                || Json(bytes.trim_ascii_start()).is_nested() && Json::checked(bytes).is_ok();
+            Self {
+                prefix: &[],
+                body: bytes,
+                schema: None,
+                message: 0,
+                is_opaque: part == Part::Key && !is_json(),
+            }
+        };
+        let header = id_header(record, part)?;
+        let Some((id, mut rest)) = split_id(header.unwrap_or(bytes)) else {
+            return if header.is_some() {
+                fail("the header with its schema's id is malformed")
+            } else {
+                Ok(Some(plain()))
+            };
+        };
+        let Some(schema) = look_up(id)? else {
+            return match id {
+                // A number in binary often starts as an id does.
+                _ if part == Part::Key && header.is_none() => Ok(Some(plain())),
+                SchemaId::Number(id) => {
+                    Err(Unreadable::new(format!("the registry has no schema {id}")))
+                }
+                SchemaId::Guid(_) => fail("the registry has no schema with its GUID"),
+            };
+        };
+        let message = match &schema.body {
+            Body::Protobuf(protobuf) => protobuf.take_message(&mut rest)?,
+            _ => 0,
+        };
+        let (prefix, body) =
+            bytes.split_at(if header.is_some() { 0 } else { bytes.len() - rest.len() });
+        Ok(Some(Self { prefix, body, schema: Some(schema), message, is_opaque: false }))
+    }
+
+    /// `None` for a payload that names no schema.
+    pub fn schema(&self) -> Option<&Rc<Schema>> {
+        self.schema.as_ref()
+    }
+
+    fn format(&self) -> Option<&Body> {
+        self.schema.as_ref().map(|schema| &schema.body)
+    }
+
+    /// The whole payload. A key that has no schema and is not JSON is a string, or else bytes.
+    pub fn root(&self) -> Result<Value<'_>> {
+        match self.format() {
+            Some(Body::Avro(avro)) => avro.root_value(self.body),
+            Some(Body::Protobuf(protobuf)) => protobuf.message_value(self.message, self.body),
+            None if self.is_opaque => {
+                Ok(str::from_utf8(self.body).map_or(Value::Bytes(self.body.into()), Value::from))
+            }
+            Some(Body::Json(_)) | None => Json::document(self.body)?.value(),
+        }
+    }
+
+    /// The field at a path, or `None` if there is none. It reads no more than it must, so the rest
+    /// of the payload may be damaged.
+    pub fn get(&self, path: &Path) -> Result<Option<Value<'_>>> {
+        path.0.iter().try_fold(Some(self.root()?), |value, name| match value {
+            Some(Value::Object(object)) => object.get(name),
+            _ => Ok(None),
+        })
+    }
+
+    /// Checks that all of the payload decodes, under its schema if it has one.
+    pub fn validate(&self) -> Result<()> {
+        match self.format() {
+            Some(Body::Avro(avro)) => avro.validate(self.body),
+            Some(Body::Protobuf(protobuf)) => protobuf.validate(self.message, self.body, 0),
+            Some(Body::Json(json)) => json.get()?.validate(self.body),
+            None if self.is_opaque => Ok(()),
+            None => Json::unambiguous(self.body).map(drop),
+        }
+    }
+
+    /// A copy of the payload with a new value for the field at a path, wherever it is present.
+    pub fn set(&self, path: &Path, value: Value) -> Result<Vec<u8>> {
+        self.rewrite(&Selection::of(std::slice::from_ref(path)), |_| Edit::Set(value.clone()))
+    }
+
+    /// A copy of the payload, with each selected field changed as `edit` says. The copy names the
+    /// same schema, and decodes under it. `edit` may be asked about one Protobuf list many times.
+    pub fn rewrite<'v>(
+        &self,
+        selection: &Selection,
+        mut edit: impl FnMut(&Value) -> Edit<'v>,
+    ) -> Result<Vec<u8>> {
+        let mut out = Vec::with_capacity(self.prefix.len() + self.body.len());
+        out.extend_from_slice(self.prefix);
+        self.write_body(&mut Editor { selection, edit: &mut edit }, &mut out).map(|()| out)
+    }
+
+    fn write_body(&self, editor: &mut Editor, out: &mut Vec<u8>) -> Result<()> {
+        match self.format() {
+            Some(Body::Avro(avro)) => avro.rewrite(self.body, editor, out),
+            Some(Body::Protobuf(protobuf)) => {
+                protobuf.rewrite(self.message, self.body, editor, out)
+            }
+            Some(Body::Json(schema)) => {
+                let schema = schema.get()?;
+                json::rewrite(self.body, &Place::root(schema), editor, out)?;
+                // A keyword such as `oneOf` or `minProperties` can depend on the changed fields.
+                let is_valid = |bytes| Json::document(bytes).is_ok_and(|it| schema.admits(0, it));
+                if !is_valid(&out[self.prefix.len()..]) && is_valid(self.body) {
+                    return fail("it would break its schema with those fields changed");
+                }
+                Ok(())
+            }
+            None if self.is_opaque => self.write_opaque(editor, out),
+            None => json::rewrite(self.body, &Unguided, editor, out),
+        }
+    }
+
+    fn write_opaque(&self, editor: &mut Editor, out: &mut Vec<u8>) -> Result<()> {
+        let scope = editor.selection.root();
+        if matches!(scope, Scope::OnTheWay { .. }) {
+            return fail("it has no schema and is not JSON, so it has no fields");
+        }
+        out.extend_from_slice(match &editor.action(scope, || self.root())? {
+            Action::Copy => self.body,
+            Action::Set { value: Value::String(text), .. } => text.as_bytes(),
+            Action::Set { value: Value::Bytes(bytes), .. } => bytes,
+            Action::Set { may_blank: false, .. } => return Err(does_not_fit()),
+            Action::Set { .. } | Action::Blank | Action::Enter => &[],
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! Describes a Protobuf schema's types.
+
+use super::schema::{Kind, Label, Node, Protobuf, Role};
+use crate::fields::shape::{Form, Member, Outline, Scalar, Shape};
+use crate::fields::value::Value;
+
+impl Protobuf {
+    /// The messages that a topic's records are likely to be: the file's first, and those that are
+    /// no field of another. Only each record says which it is.
+    pub fn roots(&self) -> Vec<Shape<'_>> {
+        let mut is_field = vec![false; self.messages.len()];
+        for outer in 0..self.messages.len() as u32 {
+            for field in self.fields_of(outer) {
+                if let Kind::Message(inner) = field.kind {
+                    is_field[inner as usize] |= inner != outer;
+                }
+            }
+        }
+        let (mut roots, mut unvisited) = (Vec::new(), self.top.clone());
+        while let Some(message) = unvisited.pop() {
+            if !is_field[message as usize] || self.top.first() == Some(&message) {
+                roots.push(self.shape(Node::Message(message)));
+            }
+            unvisited.extend(&self.message(message).nested);
+        }
+        roots.reverse();
+        roots
+    }
+
+    fn shape(&self, node: Node) -> Shape<'_> {
+        Shape { outline: self, node: Self::number_of(node) }
+    }
+
+    fn forms_of(&self, kind: Kind) -> Vec<Form<'_>> {
+        let scalar = match kind {
+            Kind::Bool => Scalar::Bool,
+            Kind::String => Scalar::String,
+            Kind::Bytes => Scalar::Bytes,
+            Kind::Enum(index) => {
+                let symbols = self.enums[index as usize].iter().map(|(_, name)| name.as_str());
+                return vec![Form::Enum { symbols: symbols.collect(), has_numbers: true }];
+            }
+            Kind::Message(message) => match self.message(message).role {
+                Role::Timestamp => Scalar::Timestamp,
+                Role::Duration => Scalar::Duration,
+                Role::BinaryDecimal | Role::TextDecimal => Scalar::Number,
+                Role::Wrapper => {
+                    let mut forms = self.forms_of(self.fields_of(message)[0].kind);
+                    forms.push(Form::Scalar(Scalar::Null));
+                    return forms;
+                }
+                Role::Plain | Role::MapEntry => {
+                    let members = self.fields_of(message).iter().map(|field| Member {
+                        name: &field.name,
+                        aliases: &[],
+                        number: Some(field.number),
+                        shape: self.shape(Node::Field(field)),
+                    });
+                    return vec![Form::Record {
+                        name: &self.message(message).name,
+                        members: members.collect(),
+                    }];
+                }
+            },
+            _ => Scalar::Number,
+        };
+        vec![Form::Scalar(scalar)]
+    }
+}
+
+impl Outline for Protobuf {
+    fn forms(&self, node: u32) -> Vec<Form<'_>> {
+        match self.node(node) {
+            Node::Message(message) => self.forms_of(Kind::Message(message)),
+            Node::Field(field) if field.label == Label::Repeated => {
+                vec![match self.map_entry(field) {
+                    Some((_, value)) => Form::Map(self.shape(Node::Item(value))),
+                    None => Form::List(self.shape(Node::Item(field))),
+                }]
+            }
+            Node::Field(field) | Node::Item(field) => self.forms_of(field.kind),
+        }
+    }
+
+    fn holds(&self, node: u32, value: &Value) -> bool {
+        match self.node(node) {
+            Node::Message(_) => false,
+            Node::Field(field) if field.label == Label::Repeated => false,
+            Node::Field(field) | Node::Item(field) => {
+                self.encode(field, value, &mut Vec::new()).is_some()
+            }
+        }
+    }
+}
