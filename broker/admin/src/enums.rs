@@ -52,6 +52,7 @@ same_variants! {
     model::ResourceType => ResourceType { Topic Group Cluster TransactionalId }
     model::Subject => Subject {
         Topic View Plugin Attachment User Acl Quota Broker BrokerConfig Group Cluster TransactionalId
+        Secret
     }
     model::config::Source => ConfigSource { Topic DynamicBroker DynamicDefault Static Default }
     plugin::Kind => PluginKind { TopicPolicy RecordPolicy Partitioner Filter }

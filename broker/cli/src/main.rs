@@ -18,7 +18,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use crate::admin::WithAdmin;
-use crate::commands::{acl, cluster, event, group, plugin, quota, topic, user, view};
+use crate::commands::{acl, cluster, event, group, plugin, quota, secret, topic, user, view};
 use crate::error::{Mistake, explain};
 
 /// A Kafka-compatible broker that runs your rules as WebAssembly plugins
@@ -35,6 +35,8 @@ enum Command {
     View(WithAdmin<view::Views>),
     /// Write, deploy and attach plugins
     Plugin(WithAdmin<plugin::Plugins>),
+    /// Manage the keys that masks hash with
+    Secret(WithAdmin<secret::Secrets>),
     /// Inspect consumer groups, and move their offsets
     Group(WithAdmin<group::Groups>),
     /// Inspect and change the set of brokers, and their settings
@@ -78,6 +80,7 @@ fn run(command: Command) -> Result<()> {
         Command::Topic(command) => block_on(command.run()),
         Command::View(command) => block_on(command.run()),
         Command::Plugin(command) => block_on(command.run()),
+        Command::Secret(command) => block_on(command.run()),
         Command::Group(command) => block_on(command.run()),
         Command::Cluster(command) => block_on(command.run()),
         Command::User(command) => block_on(command.run()),

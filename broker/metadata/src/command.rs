@@ -8,7 +8,7 @@ use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, ProducerId, To
 
 use crate::{
     Acl, AclFilter, Action, Attachment, BrokerEpoch, Configs, PartitionId, Plugin, QuotaEntity,
-    Registration, Revision, Subject, View,
+    Registration, Revision, SecretKey, Subject, View,
 };
 
 /// A request to change the metadata.
@@ -122,6 +122,13 @@ pub enum Command {
     DeleteAttachment {
         name: String,
         expected: Option<Revision>,
+    },
+    CreateSecret {
+        name: String,
+        key: SecretKey,
+    },
+    DeleteSecret {
+        name: String,
     },
     AlterUser {
         name: String,

@@ -39,6 +39,16 @@ pub struct Feature {
 }
 
 impl Feature {
+    /// An older broker cannot start such a plugin, and would refuse all that it guards.
+    pub const NEWER_PLUGINS: Self =
+        Self { name: "a plugin that needs version 1.1 of the WIT", level: FeatureLevel(3) };
+    pub const SECRETS: Self = Self { name: "a secret", level: FeatureLevel(3) };
+    /// An older broker does not keep them in its image.
+    pub const EARLIER_PARAMS: Self =
+        Self { name: "going back to a rule's earlier parameters", level: FeatureLevel(3) };
+    /// An older broker does not count them, so the totals would be too low.
+    pub const REFUSAL_COUNTS: Self =
+        Self { name: "listing refusals by producer", level: FeatureLevel(3) };
     /// A broker below this level cannot report what it holds, and it may hold the lost records.
     pub const ACCEPT_LOSS: Self = Self { name: "accepting a loss", level: FeatureLevel(2) };
     /// An older broker would misread these outbox entries if it became their leader.

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, Vector};
 use serde::{Deserialize, Serialize};
+use tidegate_plugin_api::Params;
 use tidegate_protocol::scram::ScramCredential;
 use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicId, Uuid};
 
 use crate::{
     Acls, Attachment, Broker, Change, Configs, Damage, Event, Feature, FeatureLevel,
     MAX_PARTITIONS_PER_TOPIC, PartitionId, PartitionState, Plugin, QuotaEntity, Quotas, Record,
-    Revised, Revision, Topic, View,
+    Revised, Revision, Secret, Topic, View, ViewFilter,
 };
 
 /// How many events the audit log and the change stream keep.
@@ -36,6 +37,14 @@ pub struct Image {
     pub names: OrdMap<TopicId, Arc<str>>,
     pub plugins: OrdMap<String, Arc<Plugin>>,
     pub attachments: OrdMap<String, Arc<Attachment>>,
+    /// The parameters that each attachment had before they last changed.
+    #[serde(skip_serializing_if = "OrdMap::is_empty")]
+    pub earlier_params: OrdMap<String, Params>,
+    /// The same for the filters of each view.
+    #[serde(skip_serializing_if = "OrdMap::is_empty")]
+    pub earlier_filters: OrdMap<Arc<str>, Vec<ViewFilter>>,
+    #[serde(skip_serializing_if = "OrdMap::is_empty")]
+    pub secrets: OrdMap<String, Secret>,
     pub users: OrdMap<String, Vec<ScramCredential>>,
     /// The entries of `bootstrap.users` that have been applied, with a verifier of each password.
     pub bootstrapped: OrdMap<String, ScramCredential>,
@@ -176,8 +185,34 @@ impl Image {
         }
     }
 
+    fn note_earlier_params(&mut self, record: &Record) {
+        match record {
+            _ if self.feature_level < Feature::EARLIER_PARAMS.level => {}
+            Record::Attachment(new) => match self.attachments.get(&new.name) {
+                Some(old) if old.plugin != new.plugin => {
+                    drop(self.earlier_params.remove(&new.name))
+                }
+                Some(old) if old.params != new.params => {
+                    self.earlier_params.insert(new.name.clone(), old.params.clone());
+                }
+                _ => {}
+            },
+            Record::View(new) => {
+                if let Some(old) =
+                    self.views.get(&new.name).filter(|old| old.filters != new.filters)
+                {
+                    self.earlier_filters.insert(new.name.clone(), old.filters.clone());
+                }
+            }
+            Record::RemoveAttachment(name) => drop(self.earlier_params.remove(name)),
+            Record::RemoveView(name) => drop(self.earlier_filters.remove(&**name)),
+            _ => {}
+        }
+    }
+
     pub(crate) fn replay(&mut self, record: Record) {
         self.note_revision(&record);
+        self.note_earlier_params(&record);
         match record {
             Record::ClusterId(id) => self.cluster_id = id,
             Record::FeatureLevel(level) => self.feature_level = level,
@@ -230,6 +265,8 @@ impl Image {
                 self.attachments.insert(attachment.name.clone(), attachment.into());
             }
             Record::RemoveAttachment(name) => drop(self.attachments.remove(&name)),
+            Record::Secret(name, secret) => drop(self.secrets.insert(name, secret)),
+            Record::RemoveSecret(name) => drop(self.secrets.remove(&name)),
             Record::User(name, credentials) if credentials.is_empty() => {
                 self.users.remove(&name);
             }

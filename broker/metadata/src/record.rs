@@ -6,7 +6,7 @@ use tidegate_protocol::{NodeId, ProducerId, TopicId, Uuid};
 
 use crate::{
     Acl, Attachment, Broker, Configs, Event, FeatureLevel, PartitionId, PartitionState, Plugin,
-    QuotaEntity, Quotas, Revision, View,
+    QuotaEntity, Quotas, Revision, Secret, View,
 };
 
 /// One update to the metadata. Each record states the new value in full, so replaying it involves
@@ -37,6 +37,8 @@ pub enum Record {
     RemovePlugin(String),
     Attachment(Attachment),
     RemoveAttachment(String),
+    Secret(String, Secret),
+    RemoveSecret(String),
     /// Sets a user's credentials. An empty list removes the user.
     User(String, Vec<ScramCredential>),
     /// Notes that an entry of `bootstrap.users` has been applied.

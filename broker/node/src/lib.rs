@@ -30,9 +30,9 @@ pub use admin::{
     AclAdmin, AttachmentAdmin, AuditLog, BootstrapUsers, BrokerAdmin, BrokerReport, ByPartition,
     ClusterReport, ConfigAdmin, ConfigChange, CreatedTopic, ElectionType, EventWatch, GroupAdmin,
     GroupReport, LogDir, MissingTopic, OffsetReset, PartitionAdmin, PluginAdmin, PluginInspector,
-    PluginReport, QuotaAdmin, QuotaEntry, ResetPosition, StoredAttachment, TopicAdmin,
-    TopicAlteration, TopicReport, TopicSpec, TopicSummary, UserAdmin, UserSummary, ViewAdmin,
-    Violation,
+    PluginReport, QuotaAdmin, QuotaEntry, ResetPosition, RuleTrials, SecretAdmin, StoredAttachment,
+    TopicAdmin, TopicAlteration, TopicReport, TopicSpec, TopicSummary, Trial, TrialVerdict,
+    UserAdmin, UserSummary, ViewAdmin, Violation,
 };
 pub use auth::Authenticator;
 pub use caller::Caller;
@@ -45,7 +45,7 @@ pub use fetch::{FetchHandler, Fetched};
 pub use metrics::MetricsExporter;
 pub use node::Node;
 pub use offsets::Offsets;
-pub use plugins::{LogCursor, LogLine, Usage};
+pub use plugins::{LogCursor, LogLine, RefusalCount, Usage};
 pub use produce::{PendingProduce, ProduceHandler};
 pub use quotas::QuotaManager;
 pub use sessions::Authenticated;

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use tidegate_cluster::Cluster;
 use tidegate_metadata::config::StaticConfig;
-use tidegate_plugin_api::Engine;
+use tidegate_plugin_api::{Engine, NoSchemas};
 
 use crate::admin::{
     AclAdmin, AttachmentAdmin, AuditLog, BootstrapUsers, BrokerAdmin, ConfigAdmin, GroupAdmin,
-    PartitionAdmin, PluginAdmin, PluginInspector, QuotaAdmin, RuleInstaller, RuleWarnings,
-    TopicAdmin, UserAdmin, ViewAdmin,
+    PartitionAdmin, PluginAdmin, PluginInspector, QuotaAdmin, RuleInstaller, RuleTrials,
+    RuleWarnings, SecretAdmin, TopicAdmin, UserAdmin, ViewAdmin,
 };
 use crate::auth::{Authenticator, Authorizer, Refusals};
 use crate::changes::Changes;
@@ -52,6 +52,8 @@ pub struct Node {
     pub plugin_admin: Arc<PluginAdmin>,
     pub plugin_inspector: Arc<PluginInspector>,
     pub quota_admin: Arc<QuotaAdmin>,
+    pub rule_trials: Arc<RuleTrials>,
+    pub secret_admin: Arc<SecretAdmin>,
     pub topic_admin: Arc<TopicAdmin>,
     pub user_admin: Arc<UserAdmin>,
     pub view_admin: Arc<ViewAdmin>,
@@ -89,7 +91,7 @@ impl Node {
         let changes = &Changes::new(config, replicas, writer);
 
         let modules = &ModuleStore::start(&engine, folder, network, replicas);
-        let plugins = &Plugins::new(modules, replicas);
+        let plugins = &Plugins::new(modules, replicas, Arc::new(NoSchemas));
         tasks.spawn(plugins.clone().preload(writer.clone()));
         let policies = &TopicPolicies::new(config, replicas, plugins);
         let reports = &PluginReports::start(network, replicas, plugins);
@@ -103,7 +105,7 @@ impl Node {
         let markers = &MarkerWriter::start(replicas, groups, network);
         let transactions = &LocalTransactions::start(config, network, replicas, tasks);
 
-        let installer = &RuleInstaller::new(replicas, changes, modules);
+        let installer = &RuleInstaller::new(replicas, changes, modules, plugins);
         let warnings = &RuleWarnings::new(authorizer, replicas, plugins, reports);
         let topics = &TopicAdmin::new(config, authorizer, refusals, replicas, changes, policies);
 
@@ -144,6 +146,8 @@ impl Node {
                 authorizer, replicas, plugins, policies, reports, warnings,
             ),
             quota_admin: QuotaAdmin::new(authorizer, replicas, changes),
+            rule_trials: RuleTrials::new(authorizer, replicas, plugins, modules),
+            secret_admin: SecretAdmin::new(authorizer, replicas, changes),
             topic_admin: topics.clone(),
             user_admin: UserAdmin::new(authorizer, replicas, changes),
             view_admin: ViewAdmin::new(authorizer, replicas, changes, plugins, installer, warnings),

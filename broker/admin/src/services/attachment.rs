@@ -12,6 +12,19 @@ use crate::page::page;
 use crate::status::{invalid, required};
 
 impl Call {
+    pub(super) async fn revert_attachment(
+        &self,
+        request: proto::RevertAttachmentRequest,
+    ) -> Outcome<proto::RevertAttachmentResponse> {
+        let (expected, intent) = (request.expected_revision, intent(request.validate_only));
+        let reverted = self
+            .node
+            .attachment_admin
+            .revert(&self.caller, &request.name, expected, intent)
+            .await?;
+        Ok(proto::RevertAttachmentResponse { attachment: Some(to_proto(&reverted)) })
+    }
+
     pub(super) async fn list_attachments(
         &self,
         request: proto::ListAttachmentsRequest,

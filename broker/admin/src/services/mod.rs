@@ -49,7 +49,9 @@ mod config;
 mod event;
 mod group;
 mod plugin;
+mod secret;
 mod topic;
+mod trial;
 mod view;
 
 type Outcome<T> = Result<T, ApiError>;

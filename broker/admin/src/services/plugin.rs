@@ -25,6 +25,12 @@ service!(
         delete_plugin(DeletePluginRequest) -> DeletePluginResponse,
         list_attachments(ListAttachmentsRequest) -> ListAttachmentsResponse,
         put_attachment(PutAttachmentRequest) -> PutAttachmentResponse,
+        revert_attachment(RevertAttachmentRequest) -> RevertAttachmentResponse,
+        try_rule(TryRuleRequest) -> TryRuleResponse,
+        list_refusals(ListRefusalsRequest) -> ListRefusalsResponse,
+        list_secrets(ListSecretsRequest) -> ListSecretsResponse,
+        create_secret(CreateSecretRequest) -> CreateSecretResponse,
+        delete_secret(DeleteSecretRequest) -> DeleteSecretResponse,
         delete_attachment(DeleteAttachmentRequest) -> DeleteAttachmentResponse,
     }
     streams StreamPluginLogsStream: stream_plugin_logs(StreamPluginLogsRequest) -> StreamPluginLogsResponse
@@ -56,13 +62,40 @@ impl Call {
             attachment,
             reason,
         };
+        let parameters = report
+            .parameters
+            .into_iter()
+            .map(|it| described::Parameter { name: it.name, meaning: it.meaning });
         Ok(proto::GetPluginResponse {
+            parameters: parameters.collect(),
             plugin: Some(to_proto(report.plugin)),
             attachments: attachments.collect(),
             views: views.collect(),
             violations: report.violations.into_iter().map(violation).collect(),
             notices: attachment::notices(report.warnings),
         })
+    }
+
+    async fn list_refusals(
+        &self,
+        request: proto::ListRefusalsRequest,
+    ) -> Outcome<proto::ListRefusalsResponse> {
+        let plugin = Some(&*request.plugin).filter(|name| !name.is_empty());
+        let all = self.node.plugin_inspector.refusals(&self.caller, plugin).await?;
+        let all = all.into_iter().map(|it| proto::list_refusals_response::Count {
+            attachment: it.attachment,
+            principal: it.principal,
+            client_id: it.client_id,
+            refused: it.refused,
+            shadow: it.shadow,
+            last_unix_ms: it.last_at.0,
+            example: it.example,
+        });
+        let key = |it: &proto::list_refusals_response::Count| {
+            (it.attachment.clone(), it.principal.clone(), it.client_id.clone())
+        };
+        let (counts, next_page_token) = page(all, key, asked_page!(request))?;
+        Ok(proto::ListRefusalsResponse { counts, next_page_token })
     }
 
     async fn deploy_plugin(

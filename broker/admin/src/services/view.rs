@@ -15,6 +15,7 @@ service!(view_service_server::ViewService {
     get_view(GetViewRequest) -> GetViewResponse,
     create_view(CreateViewRequest) -> CreateViewResponse,
     update_view(UpdateViewRequest) -> UpdateViewResponse,
+    revert_view(RevertViewRequest) -> RevertViewResponse,
     delete_view(DeleteViewRequest) -> DeleteViewResponse,
 });
 
@@ -53,6 +54,16 @@ impl Call {
         let (expected, intent) = (request.expected_revision, intent(request.validate_only));
         let view = self.node.view_admin.update(&self.caller, view, expected, intent).await?;
         Ok(proto::UpdateViewResponse { view: Some(to_proto(&view)) })
+    }
+
+    async fn revert_view(
+        &self,
+        request: proto::RevertViewRequest,
+    ) -> Outcome<proto::RevertViewResponse> {
+        let (expected, intent) = (request.expected_revision, intent(request.validate_only));
+        let view =
+            self.node.view_admin.revert(&self.caller, &request.name, expected, intent).await?;
+        Ok(proto::RevertViewResponse { view: Some(to_proto(&view)) })
     }
 
     async fn delete_view(

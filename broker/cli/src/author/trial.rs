@@ -15,9 +15,9 @@ use tidegate_plugin_host::Host;
 use super::verdicts::{Runner, Samples};
 use super::{expect, read_module};
 use crate::flags::{ClientFlags, LimitFlags};
-use crate::kafka::KafkaFlags;
-use crate::kafka::reader::{End, Reader};
+use crate::kafka::reader::Reader;
 use crate::kafka::record::JsonRecord;
+use crate::kafka::{KafkaFlags, sample};
 use crate::{input, output};
 
 /// The samples are repeated for this long, so that the measured cost is not that of a cold start.
@@ -123,26 +123,7 @@ impl Trial {
     async fn sample_topic(&mut self, topic: &str, client: &ClientFlags) -> Result<Vec<JsonRecord>> {
         let mut reader = Reader::open(topic, &self.kafka, client).await?;
         self.partitions.get_or_insert(reader.partition_count());
-        reader.positions = reader.offsets(End::Earliest, None).await?;
-        let ends = reader.offsets(End::Latest, None).await?;
-
-        // Share the sample among the partitions, shortest first. A partition with too few records
-        // leaves the rest of its share to the others.
-        let mut logs: Vec<_> = reader.positions.iter_mut().map(|(at, it)| (ends[at], it)).collect();
-        logs.sort_by_key(|(end, start)| *end - **start);
-        let mut unshared = i64::from(self.sample);
-        for (logs_left, (end, start)) in (1..=logs.len() as i64).rev().zip(logs) {
-            let share = (unshared / logs_left).min(end - *start);
-            (*start, unshared) = (end + -share, unshared - share);
-        }
-
-        let (wanted, mut records) = (self.sample as usize, Vec::new());
-        let sampling = output::progress("Sampling", self.sample.into());
-        while records.len() < wanted && !reader.has_reached(&ends) {
-            records.extend(reader.poll(wanted - records.len()).await?);
-            sampling.set_position(records.len() as u64);
-        }
-        Ok(records)
+        sample::newest(&mut reader, self.sample).await
     }
 }
 

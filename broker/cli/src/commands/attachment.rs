@@ -1,17 +1,23 @@
-//! `tidegate plugin attach` and `detach`.
+//! `tidegate plugin attach`, `enforce`, `revert` and `detach`.
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use tidegate_proto::attachment::Target;
+use tidegate_proto::try_rule_request::Step;
 use tidegate_proto::{
-    Attachment, DeleteAttachmentRequest, Limits, ListAttachmentsRequest, Mode, OnError,
-    PutAttachmentRequest, PutAttachmentResponse,
+    Attachment, DeleteAttachmentRequest, Limits, ListAttachmentsRequest, ListPluginsRequest, Mode,
+    OnError, PluginKind, PutAttachmentRequest, PutAttachmentResponse, RevertAttachmentRequest,
+    TryRuleRequest,
 };
 
+use super::rehearsal::rehearse;
 use super::{Guard, guarded};
 use crate::admin::{Admin, all_pages};
 use crate::flags::LimitFlags;
+use crate::kafka::KafkaFlags;
 use crate::{input, output};
+
+const MAX_REHEARSED_TOPICS: usize = 10;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -60,6 +66,8 @@ pub struct Attach {
     limits: LimitFlags,
     #[command(flatten)]
     guard: Guard,
+    #[command(flatten)]
+    kafka: KafkaFlags,
 }
 
 impl Attach {
@@ -94,7 +102,18 @@ impl Attach {
             sentence += &format!(". The pattern matches {}", list_topics(&topics));
         }
         (result["topics"], result["near_misses"]) = (json!(topics), json!(near_misses));
-        self.guard.dry_run.report(admin, &result, &sentence);
+        if self.guard.dry_run.validate_only && sees_records(admin, &made.plugin).await {
+            let step = Step {
+                plugin: made.plugin.clone(),
+                version: made.version,
+                params: made.params.clone(),
+            };
+            let rule =
+                TryRuleRequest { steps: vec![step], limits: made.limits, ..Default::default() };
+            let some_topics = &topics[..topics.len().min(MAX_REHEARSED_TOPICS)];
+            result["trial"] = rehearse(admin, &self.kafka, rule, some_topics).await;
+        }
+        self.guard.dry_run.report_rehearsed(admin, &result, &sentence);
         warn_of_near_misses(&made.name, &near_misses);
         let earlier = replaced.iter().flat_map(|it| it.params.keys());
         for name in earlier.filter(|name| !made.params.contains_key(*name)) {
@@ -103,6 +122,62 @@ impl Attach {
                 made.name
             ));
         }
+        Ok(())
+    }
+}
+
+async fn sees_records(admin: &Admin, plugin: &str) -> bool {
+    let listing = async {
+        anyhow::Ok(all_pages!(
+            admin.plugins().await?,
+            list_plugins,
+            ListPluginsRequest::default(),
+            plugins
+        ))
+    };
+    !listing
+        .await
+        .unwrap_or_default()
+        .iter()
+        .any(|it| it.name == plugin && it.kind() == PluginKind::TopicPolicy)
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    /// The attachment's name, such as require@topic:orders
+    attachment: String,
+    #[command(flatten)]
+    guard: Guard,
+}
+
+impl Named {
+    pub async fn enforce(self, admin: &Admin) -> Result<()> {
+        let (Self { attachment: name, mut guard }, mut plugins) = (self, admin.plugins().await?);
+        let all = all_pages!(
+            plugins.clone(),
+            list_attachments,
+            ListAttachmentsRequest::default(),
+            attachments
+        );
+        let Some(before) = all.into_iter().find(|it| it.name == name) else {
+            bail!("there is no attachment {name}; `tidegate topic describe` shows a topic's");
+        };
+        // Expect the revision that was read, so that a concurrent change is not undone.
+        guard.expected_revision.get_or_insert(before.revision);
+        let attachment = Some(Attachment { mode: Mode::Enforce.into(), ..before });
+        let request =
+            guarded!(guard, PutAttachmentRequest { attachment, allow_missing_topic: false });
+        let attachment = plugins.put_attachment(request).await?.into_inner().attachment;
+        guard.dry_run.report(admin, &attachment, &format!("Put {name} in mode enforce"));
+        Ok(())
+    }
+
+    pub async fn revert(self, admin: &Admin) -> Result<()> {
+        let Self { attachment: name, guard } = self;
+        let sentence = format!("Gave {name} its earlier parameters");
+        let request = guarded!(guard, RevertAttachmentRequest { name });
+        let reply = admin.plugins().await?.revert_attachment(request).await?;
+        guard.dry_run.report(admin, &reply.into_inner().attachment, &sentence);
         Ok(())
     }
 }

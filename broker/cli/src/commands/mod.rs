@@ -7,12 +7,14 @@ pub mod event;
 pub mod group;
 pub mod plugin;
 pub mod quota;
+mod rehearsal;
+pub mod secret;
 pub mod topic;
 pub mod user;
 pub mod view;
 
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::admin::Admin;
 
@@ -30,6 +32,14 @@ impl DryRun {
     fn report(self, admin: &Admin, result: &impl Serialize, sentence: &str) {
         let prefix = if self.validate_only { format!("{} ", Self::NOTICE) } else { String::new() };
         admin.output().done(result, &format!("{prefix}{sentence}."));
+    }
+
+    /// Like [`Self::report`], with the verdicts of a rehearsal if `result` has them.
+    fn report_rehearsed(self, admin: &Admin, result: &Value, sentence: &str) {
+        admin.output().print(result, |result| {
+            self.report(admin, result, sentence);
+            rehearsal::print(&result["trial"]);
+        });
     }
 
     fn report_deleted(self, admin: &Admin, noun: &str, name: &str) {

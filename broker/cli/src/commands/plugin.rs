@@ -6,11 +6,12 @@ use anyhow::Result;
 use serde_json::Value;
 use tidegate_plugin_api::Kind;
 use tidegate_proto::{
-    DeletePluginRequest, DeployPluginRequest, GetPluginRequest, ListPluginsRequest, Plugin,
-    RollbackPluginRequest, SetPluginDisabledRequest, StreamPluginLogsRequest,
+    DeletePluginRequest, DeployPluginRequest, GetPluginRequest, ListPluginsRequest,
+    ListRefusalsRequest, Plugin, RollbackPluginRequest, SetPluginDisabledRequest,
+    StreamPluginLogsRequest,
 };
 
-use super::attachment::{Attach, Detach, print_notices};
+use super::attachment::{Attach, Detach, Named, print_notices};
 use super::{Guard, guarded};
 use crate::admin::{Admin, AdminCommand, all_pages};
 use crate::author::trial::Trial;
@@ -58,7 +59,7 @@ enum Verb {
     },
     /// List the bundled and the deployed plugins
     List,
-    /// Show a plugin's versions, where it is used, and what it has done
+    /// Show a plugin's parameters and versions, where it is used, and what it has done
     Describe { name: String },
     /// Print a plugin's log lines and refusals
     Logs {
@@ -83,6 +84,15 @@ enum Verb {
     Delete(Change),
     /// Put a policy or a partitioner to work, or replace an attachment
     Attach(Attach),
+    /// Take a policy's attachment from mode shadow to enforce
+    Enforce(Named),
+    /// Give an attachment the parameters that it had before they last changed
+    Revert(Named),
+    /// Count refusals by producer, with an example of each; without ALTER, only your own
+    Refusals {
+        /// Only those of this plugin
+        name: Option<String>,
+    },
     /// Remove a plugin from a target
     Detach(Detach),
 }
@@ -94,6 +104,17 @@ impl AdminCommand for Plugins {
             Verb::Build { dir } => project::build(&dir, admin.output())?,
             Verb::Test(trial) => trial.run(&admin.client).await?,
             Verb::Attach(attach) => attach.run(admin).await?,
+            Verb::Enforce(attachment) => attachment.enforce(admin).await?,
+            Verb::Revert(attachment) => attachment.revert(admin).await?,
+            Verb::Refusals { name } => {
+                let request =
+                    ListRefusalsRequest { plugin: name.unwrap_or_default(), ..Default::default() };
+                let all = all_pages!(admin.plugins().await?, list_refusals, request, counts);
+                admin.output().list(
+                    &all,
+                    "attachment principal client_id refused shadow last_unix_ms example",
+                );
+            }
             Verb::Detach(detach) => detach.run(admin).await?,
             Verb::Deploy { file, name, guard } => {
                 let request =
@@ -156,6 +177,7 @@ fn report_version(admin: &Admin, guard: Guard, verb: &str, plugin: Option<Plugin
 fn print_description(reply: &Value) {
     const STATS: &str = "stats/calls stats/records stats/refusals stats/failures stats/time_us";
     output::fields(&reply["plugin"], "name kind current_version disabled revision");
+    output::section("Parameters", &reply["parameters"], "name meaning");
     let columns = "version digest size_bytes bundled deployed_unix_ms";
     output::section("Versions", &reply["plugin"]["versions"], columns);
     let columns = "attachment/name attachment/topic attachment/topic_pattern attachment/cluster \

@@ -1,18 +1,24 @@
 //! `tidegate view`.
 
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+
 use anyhow::{Context, Result, ensure};
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command};
+use tidegate_proto::try_rule_request::Step;
 use tidegate_proto::{
     CreateViewRequest, DeleteViewRequest, GetViewRequest, Limits, ListViewsRequest, OnError,
-    UpdateViewRequest, View, ViewFilter,
+    RevertViewRequest, TryRuleRequest, UpdateViewRequest, View, ViewFilter,
 };
 
 use super::attachment::print_notices;
+use super::rehearsal::rehearse;
 use super::{DryRun, Guard, guarded};
 use crate::admin::{Admin, AdminCommand, all_pages};
 use crate::error::Mistake;
 use crate::flags::LimitFlags;
+use crate::kafka::KafkaFlags;
 use crate::{input, output};
 
 #[derive(clap::Args)]
@@ -33,16 +39,24 @@ enum Verb {
         settings: Settings,
         #[command(flatten)]
         dry_run: DryRun,
+        #[command(flatten)]
+        kafka: KafkaFlags,
     },
     /// List views
     List,
     /// Show a view's filters and limits, and whether a filter fails or has never matched
     Describe { name: String },
-    /// Change a view from the next fetch on; --plugin replaces the whole chain
+    /// Change a view from the next fetch on; any filter given replaces the whole chain
     Alter {
         name: String,
         #[command(flatten)]
         settings: Settings,
+        #[command(flatten)]
+        guard: Guard,
+    },
+    /// Give a view the filters that it had before they last changed
+    Revert {
+        name: String,
         #[command(flatten)]
         guard: Guard,
     },
@@ -84,7 +98,7 @@ impl Settings {
     }
 }
 
-/// Each `--param` belongs to the `--plugin` before it, which clap's derive cannot express.
+/// Each `--param` belongs to the filter before it, which clap's derive cannot express.
 struct Chain(Vec<ViewFilter>);
 
 impl clap::Args for Chain {
@@ -92,9 +106,25 @@ impl clap::Args for Chain {
         let repeated = |name| Arg::new(name).long(name).action(ArgAction::Append);
         let plugin = repeated("plugin").value_name("P[@VERSION]").value_parser(parse_filter);
         let param = repeated("param").value_name("KEY=VALUE").value_parser(input::param);
+        let short_for = |flag, param: &'static str| {
+            repeated(flag).allow_hyphen_values(true).value_parser(move |text: &str| {
+                let params = [(param.into(), text.into())].into();
+                Ok::<_, Infallible>(ViewFilter { plugin: flag.into(), version: None, params })
+            })
+        };
         command
-            .arg(plugin.help("A filter; several run in the order given"))
-            .arg(param.help("A parameter of the --plugin before it; KEY=@FILE reads a file"))
+            .arg(
+                short_for("where", "expr")
+                    .value_name("EXPR")
+                    .help("Keep the records for which this CEL expression is true"),
+            )
+            .arg(
+                short_for("mask", "fields")
+                    .value_name("FIELDS")
+                    .help("Blank these fields, such as card,customer.email"),
+            )
+            .arg(plugin.help("Any filter; all filters run in the order given"))
+            .arg(param.help("A parameter of the filter before it; KEY=@FILE reads a file"))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -105,23 +135,20 @@ impl clap::Args for Chain {
 impl clap::FromArgMatches for Chain {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let indexes = |name| matches.indices_of(name).into_iter().flatten();
-        let mut filters: Vec<ViewFilter> =
-            matches.get_many("plugin").into_iter().flatten().cloned().collect();
+        let given = |flag| indexes(flag).zip(matches.get_many(flag).into_iter().flatten().cloned());
+        let mut filters: BTreeMap<usize, ViewFilter> =
+            ["plugin", "where", "mask"].into_iter().flat_map(given).collect();
         let params = matches.get_many::<(String, String)>("param").into_iter().flatten();
-        let mut pairs = vec![Vec::new(); filters.len()];
         for (index, pair) in indexes("param").zip(params) {
-            let owner =
-                indexes("plugin").take_while(|earlier| *earlier < index).count().checked_sub(1);
-            let misplaced = "put each --param after the --plugin that it is for";
-            let owner =
-                owner.ok_or_else(|| clap::Error::raw(ErrorKind::InvalidValue, misplaced))?;
-            pairs[owner].push(pair.clone());
-        }
-        for (filter, pairs) in filters.iter_mut().zip(pairs) {
-            filter.params = input::distinct("--param", pairs)
+            let Some((_, owner)) = filters.range_mut(..index).next_back() else {
+                let misplaced = "put each --param after the --plugin that it is for";
+                return Err(clap::Error::raw(ErrorKind::InvalidValue, misplaced));
+            };
+            let pairs = std::mem::take(&mut owner.params).into_iter().chain([pair.clone()]);
+            owner.params = input::distinct("--param", pairs.collect::<Vec<_>>())
                 .map_err(|mistake| clap::Error::raw(ErrorKind::ArgumentConflict, mistake))?;
         }
-        Ok(Self(filters))
+        Ok(Self(filters.into_values().collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -143,17 +170,30 @@ impl AdminCommand for Views {
     async fn run(self, admin: &Admin) -> Result<()> {
         let mut views = admin.views().await?;
         match self.verb {
-            Verb::Create { name, topic, settings, dry_run } => {
+            Verb::Create { name, topic, settings, dry_run, kafka } => {
                 ensure!(
                     !settings.chain.0.is_empty(),
-                    Mistake("a view needs at least one --plugin".into())
+                    Mistake("a view needs at least one --plugin, --where or --mask".into())
                 );
                 let sentence = format!("Created view {name} of {topic}");
                 let view = Some(settings.apply_to(View { name, topic, ..Default::default() }));
                 let request = CreateViewRequest { view, validate_only: dry_run.validate_only };
                 let creating = output::spin("Starting the filters", views.create_view(request));
-                let view = creating.await?.into_inner().view;
-                dry_run.report(admin, &view, &sentence);
+                let view = creating.await?.into_inner().view.unwrap_or_default();
+                let mut result = output::to_value(&view);
+                if dry_run.validate_only {
+                    let step =
+                        |ViewFilter { plugin, version, params }| Step { plugin, version, params };
+                    let steps = view.filters.into_iter().map(step).collect();
+                    let rule = TryRuleRequest {
+                        view: view.name,
+                        steps,
+                        limits: view.limits,
+                        ..Default::default()
+                    };
+                    result["trial"] = rehearse(admin, &kafka, rule, &[view.topic]).await;
+                }
+                dry_run.report_rehearsed(admin, &result, &sentence);
             }
             Verb::List => {
                 let all = all_pages!(views, list_views, ListViewsRequest::default(), views);
@@ -199,6 +239,11 @@ impl AdminCommand for Views {
                         gone.plugin
                     ));
                 }
+            }
+            Verb::Revert { name, guard } => {
+                let sentence = format!("Gave view {name} its earlier filters");
+                let reply = views.revert_view(guarded!(guard, RevertViewRequest { name })).await?;
+                guard.dry_run.report(admin, &reply.into_inner().view, &sentence);
             }
             Verb::Delete { name, guard } => {
                 views

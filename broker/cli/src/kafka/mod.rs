@@ -5,6 +5,7 @@ mod group;
 pub mod produce;
 pub mod reader;
 pub mod record;
+pub mod sample;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;

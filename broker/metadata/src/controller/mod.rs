@@ -10,6 +10,7 @@ mod placement;
 mod plugins;
 mod reassignment;
 mod recovery;
+mod secrets;
 mod topics;
 mod views;
 
@@ -107,6 +108,8 @@ impl Draft {
                 self.put_attachment(attachment, expected)
             }
             Command::DeleteAttachment { name, expected } => self.delete_attachment(name, expected),
+            Command::CreateSecret { name, key } => self.create_secret(name, key),
+            Command::DeleteSecret { name } => self.delete_secret(name),
             Command::AlterUser { name, edits, expected } => {
                 self.at_revision(Revised::User(name.clone()), expected)?.alter_user(name, edits)
             }

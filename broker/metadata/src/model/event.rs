@@ -49,6 +49,7 @@ pub enum Subject {
     Group,
     Cluster,
     TransactionalId,
+    Secret,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

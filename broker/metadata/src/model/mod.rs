@@ -7,6 +7,7 @@ mod event;
 mod plugin;
 mod quota;
 mod revised;
+mod secret;
 mod topic;
 
 pub use acl::*;
@@ -15,6 +16,7 @@ pub use event::*;
 pub use plugin::*;
 pub use quota::*;
 pub use revised::*;
+pub use secret::*;
 pub use topic::*;
 
 /// Counts the changes to the metadata. Each resource records the revision of its last change.

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::{
-    AclOperation, Attachment, Command, Coverage, Intent, Mode, Notice, Revision, Target,
+    AclOperation, Attachment, Command, Coverage, Feature, Intent, Mode, Notice, Revision, Target,
 };
-use tidegate_protocol::ApiError;
+use tidegate_protocol::{ApiError, ErrorCode};
 
-use super::installer::RuleInstaller;
+use super::installer::{RuleInstaller, Site};
 use super::warnings::RuleWarnings;
 use crate::auth::Authorizer;
 use crate::caller::Caller;
 use crate::changes::Changes;
-use crate::lookup::unknown_topic;
+use crate::lookup::{not_found, unknown_topic};
 use crate::plugins::{GetActivity, Plugins};
 
 /// What to do with an attachment to a topic that does not exist.
@@ -115,13 +115,39 @@ impl AttachmentAdmin {
         let uses = vec![(plugin, attachment.version, attachment.params.clone())];
         let (limits, command) =
             (attachment.limits, Command::PutAttachment { attachment, expected });
-        self.installer.install(caller, uses, limits, command, intent).await?;
+        let site = Site::Attachment(target.clone());
+        self.installer.install(caller, uses, limits, site, command, intent).await?;
         let revision = self.replicas.image().attachments.get(&name).map_or(0, |it| it.revision);
         Ok(StoredAttachment {
             revision,
             replaced,
             coverage: self.warnings.coverage(caller, &target),
         })
+    }
+
+    /// Gives an attachment the parameters that it had before they last changed.
+    pub async fn revert(
+        &self,
+        caller: &Caller,
+        name: &str,
+        expected: Option<Revision>,
+        intent: Intent,
+    ) -> Result<Attachment, ApiError> {
+        self.authorizer.authorize_cluster(caller, AclOperation::Alter)?;
+        let image = self.replicas.image();
+        image.require(Feature::EARLIER_PARAMS)?;
+        let current = image.attachments.get(name).ok_or_else(|| not_found("attachment", name))?;
+        let params = image.earlier_params.get(name).cloned().ok_or_else(|| {
+            ErrorCode::INVALID_REQUEST
+                .because(format!("attachment {name} has had no other parameters"))
+        })?;
+        let (reverted, expected) = (
+            Attachment { params, ..Attachment::clone(current) },
+            expected.or(Some(current.revision)),
+        );
+        let stored =
+            self.put(caller, reverted.clone(), MissingTopic::Allow, expected, intent).await?;
+        Ok(Attachment { revision: stored.revision, ..reverted })
     }
 
     pub async fn delete(

@@ -3,18 +3,25 @@
 use std::sync::Arc;
 
 use tidegate_cluster::ReplicaManager;
-use tidegate_metadata::{Command, Intent, Plugin};
-use tidegate_plugin_api::{Environment, Limits, Module, Params};
+use tidegate_metadata::{Command, Feature, Intent, Plugin, Target};
+use tidegate_plugin_api::{Environment, Limits, Module, Params, Placement};
 use tidegate_protocol::{ApiError, ErrorCode};
 
 use crate::caller::Caller;
 use crate::changes::Changes;
-use crate::plugins::{ModuleStore, version_of};
+use crate::plugins::{ModuleStore, Plugins, version_of};
+
+/// Where a rule is to act.
+pub(super) enum Site {
+    Attachment(Target),
+    View { topic: Arc<str> },
+}
 
 pub(crate) struct RuleInstaller {
     replicas: Arc<ReplicaManager>,
     changes: Arc<Changes>,
     modules: Arc<ModuleStore>,
+    plugins: Arc<Plugins>,
 }
 
 impl RuleInstaller {
@@ -22,20 +29,23 @@ impl RuleInstaller {
         replicas: &Arc<ReplicaManager>,
         changes: &Arc<Changes>,
         modules: &Arc<ModuleStore>,
+        plugins: &Arc<Plugins>,
     ) -> Arc<Self> {
         Arc::new(Self {
             replicas: replicas.clone(),
             changes: changes.clone(),
             modules: modules.clone(),
+            plugins: plugins.clone(),
         })
     }
 
     /// Submits `command`. `uses` has each plugin of the rule, with its version and parameters.
-    pub async fn install(
+    pub(super) async fn install(
         &self,
         caller: &Caller,
         uses: Vec<(Plugin, Option<u32>, Params)>,
         limits: Limits,
+        site: Site,
         command: Command,
         intent: Intent,
     ) -> Result<(), ApiError> {
@@ -50,8 +60,9 @@ impl RuleInstaller {
         let mut modules = Vec::new();
         for (plugin, version, params) in &uses {
             let module = self.modules.load(&version_of(plugin, *version)?.digest).await?;
-            check_params(&*module, params, limits, &format!("the parameters for {}", plugin.name))
-                .await?;
+            let what = format!("the parameters for {}", plugin.name);
+            let started = self.start(&*module, params, limits, &site, &what).await?;
+            self.check_site(&*started, &site, &what).await?;
             modules.push(module);
         }
         let image = self.replicas.image();
@@ -64,16 +75,76 @@ impl RuleInstaller {
         }
         self.changes.submit(caller, command, intent).await.map(drop)
     }
+
+    async fn start(
+        &self,
+        module: &dyn Module,
+        params: &Params,
+        limits: Limits,
+        site: &Site,
+        what: &str,
+    ) -> Result<Arc<dyn tidegate_plugin_api::Plugin>, ApiError> {
+        if module.has_newer_imports() {
+            self.replicas.image().require(Feature::NEWER_PLUGINS)?;
+        }
+        let viewed_topic = if let Site::View { topic } = site { Some(topic) } else { None };
+        let configured =
+            module.configure(params, limits, self.plugins.environment(viewed_topic)).await;
+        configured.map_err(|reason| refused(what, &reason))
+    }
+
+    /// Lets the plugin check its parameters against each topic that it will see.
+    async fn check_site(
+        &self,
+        plugin: &dyn tidegate_plugin_api::Plugin,
+        site: &Site,
+        what: &str,
+    ) -> Result<(), ApiError> {
+        let (image, snapshot) = (self.replicas.image(), self.replicas.snapshot());
+        let mut topics: Vec<_> = match site {
+            Site::View { topic } => vec![Some(&**topic)],
+            Site::Attachment(Target::Topic(topic)) => vec![Some(&**topic)],
+            Site::Attachment(target) => {
+                image.topics.keys().filter(|it| target.covers(it)).map(|it| Some(&**it)).collect()
+            }
+        };
+        if topics.is_empty() {
+            topics.push(None);
+        }
+        for topic in topics {
+            let is_compacted = topic
+                .and_then(|it| snapshot.topic(it))
+                .is_some_and(|it| it.config.cleanup_policy.compact);
+            let placement =
+                Placement { topic, is_view: matches!(site, Site::View { .. }), is_compacted };
+            let reason = match plugin.validate(placement).await {
+                Ok(Ok(())) => continue,
+                Ok(Err(reason)) => reason,
+                Err(failure) => format!("the plugin {failure}"),
+            };
+            return Err(refused(
+                what,
+                &topic.map_or(reason.clone(), |it| format!("for topic {it}, {reason}")),
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn refused(what: &str, reason: &str) -> ApiError {
+    ErrorCode::INVALID_CONFIG.because(format!("{what} are refused: {reason}"))
 }
 
 pub(super) async fn check_params(
     module: &dyn Module,
     params: &Params,
     limits: Limits,
+    environment: Environment,
     what: &str,
 ) -> Result<(), ApiError> {
-    let configured = module.configure(params, limits, Environment::default()).await;
-    configured.map(drop).map_err(|reason| {
-        ErrorCode::INVALID_CONFIG.because(format!("{what} are refused: {reason}"))
-    })
+    module
+        .configure(params, limits, environment)
+        .await
+        .map(drop)
+        .map_err(|reason| refused(what, &reason))
 }

@@ -13,7 +13,9 @@ mod partitions;
 mod plugin_inspector;
 mod plugins;
 mod quotas;
+mod secrets;
 mod topics;
+mod trial;
 mod users;
 mod views;
 mod warnings;
@@ -30,9 +32,11 @@ pub use self::partitions::{ByPartition, ElectionType, PartitionAdmin};
 pub use self::plugin_inspector::{PluginInspector, PluginReport, Violation};
 pub use self::plugins::PluginAdmin;
 pub use self::quotas::{QuotaAdmin, QuotaEntry};
+pub use self::secrets::SecretAdmin;
 pub use self::topics::{
     CreatedTopic, TopicAdmin, TopicAlteration, TopicReport, TopicSpec, TopicSummary,
 };
+pub use self::trial::{RuleTrials, Trial, TrialVerdict};
 pub use self::users::{UserAdmin, UserSummary};
 pub use self::views::ViewAdmin;
 pub(crate) use self::warnings::RuleWarnings;

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use tidegate_cluster::ReplicaManager;
-use tidegate_metadata::{AclOperation, Attachment, Notice, Plugin};
-use tidegate_plugin_api::{Kind, Operation, TopicChange, TopicVerdict};
+use tidegate_metadata::{AclOperation, Attachment, Feature, Notice, Plugin};
+use tidegate_plugin_api::{Kind, Operation, Parameter, TopicChange, TopicVerdict};
 use tidegate_protocol::ApiError;
 
 use super::warnings::RuleWarnings;
 use crate::auth::Authorizer;
 use crate::caller::Caller;
 use crate::plugins::{
-    GetActivity, LogCursor, LogLine, PluginReports, Plugins, TopicPolicies, Usage,
+    GetActivity, LogCursor, LogLine, PluginReports, Plugins, RefusalCount, TopicPolicies, Usage,
 };
 
 const MAX_VIOLATIONS: usize = 1000;
@@ -19,6 +19,7 @@ const MAX_VIOLATIONS: usize = 1000;
 #[derive(Clone, Debug)]
 pub struct PluginReport {
     pub plugin: Plugin,
+    pub parameters: Vec<Parameter>,
     pub attachments: Vec<(Arc<Attachment>, Usage)>,
     pub views: Vec<(String, Usage)>,
     pub violations: Vec<Violation>,
@@ -104,12 +105,29 @@ impl PluginInspector {
             }
         }
         Ok(PluginReport {
+            parameters: self.plugins.parameters(&plugin).await,
             plugin,
             attachments: attachments.collect(),
             views: by_view.into_iter().collect(),
             violations,
             warnings: self.warnings.find(caller, GetActivity::Plugin(name.into())).await,
         })
+    }
+
+    /// The refusals of one plugin's attachments, or of all. An example can quote a record, so a
+    /// caller without `Alter` gets only its own.
+    pub async fn refusals(
+        &self,
+        caller: &Caller,
+        plugin: Option<&str>,
+    ) -> Result<Vec<RefusalCount>, ApiError> {
+        let image = self.replicas.image();
+        image.require(Feature::REFUSAL_COUNTS)?;
+        let sees_all = self.authorizer.allows_cluster(caller, AclOperation::Alter);
+        if let Some(name) = plugin.filter(|_| sees_all) {
+            self.plugins.find(&image, name)?;
+        }
+        Ok(self.reports.refusals(plugin, (!sees_all).then_some(&*caller.principal)).await)
     }
 
     /// Returns the lines after `cursor`, oldest first. Each broker keeps a plugin's last thousand

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::controller::check_revision;
-use tidegate_metadata::{AclOperation, Command, Image, Intent, Plugin, PluginVersion, Revision};
+use tidegate_metadata::{
+    AclOperation, Command, Feature, Image, Intent, Plugin, PluginVersion, Revision,
+};
 use tidegate_plugin_api::Module;
 use tidegate_protocol::{ApiError, ErrorCode, Timestamp};
 
@@ -113,7 +115,7 @@ impl PluginAdmin {
                 deployed_at: Timestamp::now(),
                 replaced,
             });
-            check_params_in_use(&image, name, &*module).await?;
+            check_params_in_use(&self.plugins, &image, name, &*module).await?;
             if intent == Intent::Apply {
                 self.put_plugin(caller, plugin.clone(), Intent::ValidateOnly).await?;
                 self.modules.distribute(&bytes).await?;
@@ -147,6 +149,7 @@ impl PluginAdmin {
                 ErrorCode::INVALID_REQUEST.because(format!("plugin {name} is at its first version"))
             })?;
             check_params_in_use(
+                &self.plugins,
                 &image,
                 name,
                 &*self.modules.load(&version_of(&plugin, None)?.digest).await?,
@@ -233,10 +236,14 @@ impl PluginAdmin {
 
 /// Checks that `module` accepts the parameters of each rule that uses the plugin's current version.
 async fn check_params_in_use(
+    plugins: &Plugins,
     image: &Image,
     name: &str,
     module: &dyn Module,
 ) -> Result<(), ApiError> {
+    if module.has_newer_imports() {
+        image.require(Feature::NEWER_PLUGINS)?;
+    }
     for attachment in
         image.attachments.values().filter(|one| one.plugin == name && one.version.is_none())
     {
@@ -244,6 +251,7 @@ async fn check_params_in_use(
             module,
             &attachment.params,
             attachment.limits,
+            plugins.environment(None),
             &format!("the parameters of attachment {}", attachment.name),
         )
         .await?;
@@ -255,6 +263,7 @@ async fn check_params_in_use(
                 module,
                 &filter.params,
                 view.limits,
+                plugins.environment(Some(&view.topic)),
                 &format!("the parameters of view {}", view.name),
             )
             .await?;

@@ -4,10 +4,12 @@
 use std::sync::Arc;
 
 use tidegate_cluster::ReplicaManager;
-use tidegate_metadata::{AclOperation, Command, Intent, Notice, ResourceType, Revision, View};
-use tidegate_protocol::ApiError;
+use tidegate_metadata::{
+    AclOperation, Command, Feature, Intent, Notice, ResourceType, Revision, View,
+};
+use tidegate_protocol::{ApiError, ErrorCode};
 
-use super::installer::RuleInstaller;
+use super::installer::{RuleInstaller, Site};
 use super::warnings::RuleWarnings;
 use crate::auth::Authorizer;
 use crate::caller::Caller;
@@ -93,6 +95,30 @@ impl ViewAdmin {
         self.put(caller, view, expected.unwrap_or(current), intent).await
     }
 
+    /// Gives a view the filters that it had before they last changed.
+    pub async fn revert(
+        &self,
+        caller: &Caller,
+        name: &str,
+        expected: Option<Revision>,
+        intent: Intent,
+    ) -> Result<View, ApiError> {
+        self.authorize_change(caller)?;
+        let image = self.replicas.image();
+        image.require(Feature::EARLIER_PARAMS)?;
+        let current = image.views.get(name).ok_or_else(|| not_found("view", name))?;
+        let filters = image.earlier_filters.get(name).cloned().ok_or_else(|| {
+            ErrorCode::INVALID_REQUEST.because(format!("view {name} has had no other filters"))
+        })?;
+        self.put(
+            caller,
+            View { filters, ..View::clone(current) },
+            expected.unwrap_or(current.revision),
+            intent,
+        )
+        .await
+    }
+
     pub async fn delete(
         &self,
         caller: &Caller,
@@ -120,7 +146,8 @@ impl ViewAdmin {
         });
         let uses = uses.collect::<Result<_, ApiError>>()?;
         let command = Command::PutView { view: view.clone(), expected: Some(expected) };
-        self.installer.install(caller, uses, view.limits, command, intent).await?;
+        let site = Site::View { topic: view.topic.clone() };
+        self.installer.install(caller, uses, view.limits, site, command, intent).await?;
         Ok(View { revision: self.find(&view.name).map_or(0, |stored| stored.revision), ..view })
     }
 

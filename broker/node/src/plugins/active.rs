@@ -17,8 +17,11 @@ use super::log::{LogWriter, PluginLog};
 use super::producer_locks::ProducerLocks;
 use super::scan_state::{KeptCount, ScanPermits, ScanProgress};
 
-/// A bundled filter depends on its reader only if it has this parameter.
-const READER_PARAM: &str = "equals-principal";
+/// Whether a bundled filter with these parameters may give two readers different records.
+fn looks_at_reader(params: &Params) -> bool {
+    params.contains_key("equals-principal")
+        || params.get("expr").is_some_and(|it| it.contains("principal"))
+}
 
 /// What runs on the batches of one topic.
 pub(crate) struct TopicRules {
@@ -207,7 +210,7 @@ impl Builder<'_> {
                 attachment: attachment.clone(),
                 kind: plugin.kind,
                 uses_position: plugin.version(*version).is_some_and(|it| it.uses_position),
-                instance: self.instance(earlier.get(name).copied(), name, plugin, setup),
+                instance: self.instance(earlier.get(name).copied(), name, plugin, setup, None),
                 shadow_position: AtomicU64::new(0),
                 is_enabled: !plugin.disabled,
             })
@@ -228,12 +231,13 @@ impl Builder<'_> {
                 &view.name,
                 plugin,
                 setup,
+                Some(&view.topic),
             )
         });
         let mut names = view.filters.iter().map(|filter| &filter.plugin);
         let depends_on_reader = view.filters.iter().any(|filter| {
             let version = plugins[&filter.plugin].version(filter.version);
-            filter.params.contains_key(READER_PARAM) || !version.is_some_and(|it| it.bundled)
+            looks_at_reader(&filter.params) || !version.is_some_and(|it| it.bundled)
         });
         Arc::new(FilterChain {
             view: view.clone(),
@@ -253,12 +257,21 @@ impl Builder<'_> {
         source: &str,
         plugin: &Plugin,
         setup: Setup,
+        viewed_topic: Option<&Arc<str>>,
     ) -> Arc<Instance> {
-        Instance::reuse_or_new(earlier, &plugin.name, setup, &self.plugins.modules, || {
-            let new = || Arc::new(PluginLog::new(self.plugins.replicas.id()));
-            let log = self.logs.entry(plugin.name.clone()).or_insert_with(new).clone();
-            LogWriter { target: log, source: source.into() }
-        })
+        let environment = self.plugins.environment(viewed_topic);
+        Instance::reuse_or_new(
+            earlier,
+            &plugin.name,
+            setup,
+            &self.plugins.modules,
+            environment,
+            || {
+                let new = || Arc::new(PluginLog::new(self.plugins.replicas.id()));
+                let log = self.logs.entry(plugin.name.clone()).or_insert_with(new).clone();
+                LogWriter { target: log, source: source.into() }
+            },
+        )
     }
 
     /// Uses this binary's version of a bundled plugin even before the metadata records the upgrade,

@@ -1,7 +1,7 @@
 //! Finds plugins by name: those in the metadata, and those that are bundled in the binary.
 
 use tidegate_metadata::{Image, Plugin, PluginVersion};
-use tidegate_plugin_api::Bundled;
+use tidegate_plugin_api::{Bundled, Parameter};
 use tidegate_protocol::{ApiError, ErrorCode, Timestamp};
 
 use super::Plugins;
@@ -26,6 +26,16 @@ impl Plugins {
                 ))
             },
         )
+    }
+
+    /// What the current version says about its parameters. One that cannot be loaded says nothing.
+    pub async fn parameters(&self, plugin: &Plugin) -> Vec<Parameter> {
+        let Some(version) = plugin.version(None) else { return Vec::new() };
+        self.modules
+            .load(&version.digest)
+            .await
+            .map(|it| it.parameters().to_vec())
+            .unwrap_or_default()
     }
 
     pub fn bundled(&self, name: &str) -> Option<&Bundled> {

@@ -7,11 +7,12 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tidegate_metadata::{Attachment, Mode, OnError};
 use tidegate_plugin_api::{Environment, Failure, Kind, Limits, LogLevel, LogSink, Params, Plugin};
-use tidegate_protocol::{ApiError, ErrorCode};
+use tidegate_protocol::{ApiError, ErrorCode, Timestamp};
 use tokio::sync::OnceCell;
 
 use super::log::LogWriter;
 use super::modules::ModuleStore;
+use super::refusals::{RefusalCount, RefusalCounts};
 use super::usage::{Activity, Counters, Fault, Usage};
 use crate::caller::Caller;
 
@@ -21,7 +22,9 @@ pub(crate) struct Instance {
     pub counters: Arc<Counters>,
     setup: Setup,
     modules: Arc<ModuleStore>,
+    environment: Environment,
     log_writer: Arc<LogWriter>,
+    pub(super) refusals: RefusalCounts,
     loaded: OnceCell<Arc<dyn Plugin>>,
     /// The counters when this module and these parameters took over.
     inherited: Usage,
@@ -43,6 +46,7 @@ impl Instance {
         plugin_name: &str,
         setup: Setup,
         modules: &Arc<ModuleStore>,
+        environment: Environment,
         log_writer: impl FnOnce() -> LogWriter,
     ) -> Arc<Self> {
         match earlier.filter(|earlier| earlier.plugin_name == plugin_name) {
@@ -52,6 +56,8 @@ impl Instance {
                 counters: earlier.map(|earlier| earlier.counters.clone()).unwrap_or_default(),
                 setup,
                 modules: modules.clone(),
+                environment,
+                refusals: RefusalCounts::default(),
                 log_writer: Arc::new(log_writer()),
                 loaded: OnceCell::new(),
                 inherited: earlier.map(|earlier| earlier.counters.usage()).unwrap_or_default(),
@@ -69,9 +75,9 @@ impl Instance {
         let Setup { digest, params, limits } = &self.setup;
         let loading = self.loaded.get_or_try_init(|| async {
             let module = self.modules.load(digest).await.map_err(|error| error.to_string())?;
-            let plugin = module
-                .configure(params, *limits, Environment::new(self.log_writer.clone()))
-                .await?;
+            let environment =
+                Environment { log: self.log_writer.clone(), ..self.environment.clone() };
+            let plugin = module.configure(params, *limits, environment).await?;
             self.last_fault.lock().take();
             Ok(plugin)
         });
@@ -191,6 +197,17 @@ impl Attached {
     /// Counts and logs a refusal, or in shadow mode what would have been one.
     pub fn note_refusal(&self, caller: &Caller, count: usize, what: &str) {
         self.instance.counters.add_refusals(count);
+        let (refused, shadow) =
+            if self.is_shadow() { (0, count as u64) } else { (count as u64, 0) };
+        self.instance.refusals.add(RefusalCount {
+            attachment: self.attachment.name.clone(),
+            principal: caller.principal.to_string(),
+            client_id: caller.client_id.to_string(),
+            refused,
+            shadow,
+            last_at: Timestamp::now(),
+            example: what.into(),
+        });
         let verb = if self.is_shadow() { "would refuse" } else { "refused" };
         self.instance.log_for(LogLevel::Warn, caller, &format!("{verb} {what}"));
     }

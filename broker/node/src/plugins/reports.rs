@@ -14,6 +14,7 @@ use super::Plugins;
 use super::active::ActivePlugins;
 use super::instance::{Attached, Instance};
 use super::log::LogLine;
+use super::refusals::RefusalCount;
 use super::usage::{Activity, Usage};
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -37,6 +38,18 @@ struct GetLines(String, u64);
 impl Rpc for GetLines {
     const METHOD: &'static str = "plugin.lines.v1";
     type Reply = Vec<LogLine>;
+}
+
+/// Asks for the refusals of one plugin or of all, and of one principal or of all.
+#[derive(Clone, Serialize, Deserialize)]
+struct GetRefusals {
+    plugin: Option<String>,
+    principal: Option<String>,
+}
+
+impl Rpc for GetRefusals {
+    const METHOD: &'static str = "plugin.refusals.v1";
+    type Reply = Vec<RefusalCount>;
 }
 
 /// Asks a broker for the activity of some rules.
@@ -109,6 +122,7 @@ impl PluginReports {
         let router = network.router();
         router.serve(&service, Self::serve_usage);
         router.serve(&service, Self::serve_lines);
+        router.serve(&service, Self::serve_refusals);
         router.serve(&service, Self::serve_activity);
         service
     }
@@ -134,6 +148,22 @@ impl PluginReports {
         cursor.0.extend(lines.iter().map(|line| (line.broker, line.number)));
         lines.sort_by_key(|line| line.time);
         lines
+    }
+
+    /// Returns the totals, sorted by attachment, principal and client id.
+    pub async fn refusals(
+        &self,
+        plugin: Option<&str>,
+        principal: Option<&str>,
+    ) -> Vec<RefusalCount> {
+        let question =
+            GetRefusals { plugin: plugin.map(Into::into), principal: principal.map(Into::into) };
+        let mut totals = BTreeMap::<_, RefusalCount>::new();
+        for count in self.ask_all(|_| question.clone()).await.into_iter().flatten() {
+            let key = (count.attachment.clone(), count.principal.clone(), count.client_id.clone());
+            totals.entry(key).or_default().add(count);
+        }
+        totals.into_values().collect()
     }
 
     pub async fn activity(&self, question: &GetActivity) -> BTreeMap<RuleId, Activity> {
@@ -177,6 +207,17 @@ impl PluginReports {
                 .map(|(view, filter)| (view.to_string(), filter.counters.usage()))
                 .collect(),
         ])
+    }
+
+    async fn serve_refusals(
+        self: Arc<Self>,
+        GetRefusals { plugin, principal }: GetRefusals,
+    ) -> Result<Vec<RefusalCount>, ApiError> {
+        let active = self.plugins.active(&self.replicas.image());
+        let instances = active.attached.iter().map(|attached| &attached.instance);
+        let chosen =
+            instances.filter(|it| plugin.as_ref().is_none_or(|name| *name == it.plugin_name));
+        Ok(chosen.flat_map(|it| it.refusals.list(principal.as_deref())).collect())
     }
 
     async fn serve_lines(

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tidegate_metadata::OnError;
 use tidegate_plugin_api::{
-    ChainFailure, Context, FilterCall, Judged, OnFilterError, Plugin, Survivors, run_chain,
+    ChainFailure, Context, FilterCall, Judged, LogLevel, OnFilterError, Plugin, Survivors,
+    run_chain,
 };
 use tidegate_protocol::records::{Batch, BatchError, BatchHeader, Compression, Records, with_crc};
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
@@ -90,6 +91,14 @@ impl Filters<'_> {
             filter.counters.add_call(call.records, call.elapsed);
             filter.counters.add_refusals(call.dropped as usize);
             filter.counters.add_rewrites(call.rewritten);
+            if let Some((count, reason)) = call.unreadable {
+                let what = format!(
+                    "dropped {count} of {} records{}; the first: {reason}",
+                    call.records,
+                    place()
+                );
+                filter.log_for(LogLevel::Warn, self.caller, &what);
+            }
             if let Some(failure) = call.failure {
                 filter.note_failure(self.caller, failure, &place());
             }

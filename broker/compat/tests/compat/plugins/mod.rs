@@ -8,6 +8,7 @@ mod reach;
 mod record_policies;
 mod replies;
 mod routing;
+mod rules;
 mod sandbox;
 mod topic_policies;
 mod tutorial;

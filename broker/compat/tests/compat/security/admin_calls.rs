@@ -73,6 +73,17 @@ fn calls() -> Vec<(&'static str, Value, &'static str, Without)> {
             "read --group readers",
             Denied,
         ),
+        ("PluginService/CreateSecret", named("new"), alter, Denied),
+        ("PluginService/DeleteSecret", named("spare"), alter, Denied),
+        ("PluginService/ListRefusals", json!({}), alter, EmptyList),
+        ("PluginService/ListSecrets", json!({}), describe, Denied),
+        ("PluginService/RevertAttachment", named("attached"), alter, Denied),
+        (
+            "PluginService/TryRule",
+            json!({"topic": "orders", "steps": filters, "samples": [{}]}),
+            alter,
+            Denied,
+        ),
         ("PluginService/DeleteAttachment", named("attached"), alter, Denied),
         ("PluginService/DeletePlugin", named("spare"), alter, Denied),
         ("PluginService/DeployPlugin", with(named("new"), "module", json!(module)), alter, Denied),
@@ -113,6 +124,7 @@ fn calls() -> Vec<(&'static str, Value, &'static str, Without)> {
         ("ViewService/DeleteView", named("shown"), alter, Denied),
         ("ViewService/GetView", json!({"name": "shown"}), "describe-configs --topic shown", Denied),
         ("ViewService/ListViews", json!({}), "describe-configs --topic shown", EmptyList),
+        ("ViewService/RevertView", named("shown"), alter, Denied),
         ("ViewService/UpdateView", view("shown"), alter, Denied),
     ]
 }
@@ -142,12 +154,18 @@ fn every_call_needs_its_right() {
         "topic create spare",
         "plugin deploy module --name spare",
         "plugin attach key-hash --topic orders --name attached",
-        "view create shown --topic orders --plugin header-filter --param name=a --param equals=b",
+        "plugin attach key-hash --topic orders --name attached --param algorithm=crc32",
+        "view create shown --topic orders --plugin header-filter --param name=a --param equals=c",
+        "view alter shown --plugin header-filter --param name=a --param equals=b",
+        "secret create spare",
+        "plugin attach topic-rules --topic-pattern wide --param max-partitions=1",
         "group reset-offsets readers --create --topic orders --to-earliest",
         "acl create --principal User:holder --operation read --topic orders",
     ] {
         as_root(&broker, line).succeeds();
     }
+    // This gives `ListRefusals` something to hide.
+    as_root(&broker, "topic create wide --partitions 2").fails_with("topic-rules");
     let login = |user: &str| {
         format!("authorization: Basic {}", BASE64_STANDARD.encode(format!("{user}:secret")))
     };

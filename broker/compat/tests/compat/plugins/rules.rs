@@ -1,0 +1,82 @@
+//! The rules that need no code: expressions and masks.
+
+use tidegate_compat::{Run, Server};
+
+use super::*;
+
+const ORDERS: [&str; 4] =
+    [r#"{"amount":500,"card":"4111"}"#, "not JSON", r#"{"amount":0}"#, r#"{"amount":101}"#];
+
+fn with_orders() -> Broker {
+    let broker = Broker::start(&[]);
+    broker.admin(&["topic create orders"]);
+    broker.wire().append("orders", Compression::None, &ORDERS.map(Record::new));
+    broker
+}
+
+/// The number of records that got each verdict in a dry run.
+fn rehearse(broker: &Broker, command: &str) -> Vec<String> {
+    let result = broker.cli(&format!("{command} --dry-run -o json")).json();
+    let rows = result["trial"].as_array().unwrap().iter();
+    rows.map(|row| format!("{} {}", row["records"], row["verdict"].as_str().unwrap())).collect()
+}
+
+#[test]
+fn a_rule_is_rehearsed_shadowed_enforced_and_reverted() {
+    let (broker, attach) =
+        (with_orders(), "plugin attach require --topic orders --name positive --param");
+    let produce = |value: &str| broker.cli_command("produce orders").run_with_input(value);
+    let parameters = &describe(&broker, "require")["parameters"];
+    assert_eq!(parameters[0]["name"], "expr");
+    broker.cli(&format!("{attach} expr=value.amount=0")).fails_with("at column 13");
+    assert_eq!(
+        rehearse(&broker, &format!("{attach} expr=value.amount>0")),
+        ["2 passed", "2 refused"]
+    );
+
+    broker.admin(&[&format!("{attach} expr=value.amount>0 --mode shadow")]);
+    produce(ORDERS[2]).succeeds();
+    broker.admin(&["plugin enforce positive"]);
+    produce(ORDERS[2]).fails_with("`value.amount>0` is false");
+    let counts = broker.cli("plugin refusals -o json").json();
+    assert_eq!([&counts[0]["shadow"], &counts[0]["refused"]], [1, 1], "{counts}");
+
+    broker.cli("plugin revert positive").fails_with("no other parameters");
+    broker.admin(&[&format!("{attach} expr=value.amount>200")]);
+    produce(ORDERS[3]).fails_with("is false");
+    broker.admin(&["plugin revert positive"]);
+    produce(ORDERS[3]).succeeds();
+    assert!(
+        broker
+            .cli("audit -o json")
+            .succeeds()
+            .contains("expr from `value.amount>200` to `value.amount>0`")
+    );
+}
+
+#[test]
+fn a_view_filters_and_masks_past_a_record_that_it_cannot_read() {
+    let (broker, create) =
+        (with_orders(), "view create big --topic orders --where value.amount>100 --mask card");
+    assert_eq!(rehearse(&broker, create), ["1 dropped", "1 passed", "1 rewritten", "1 unreadable"]);
+    broker.admin(&[create]);
+    assert_eq!(values(&broker.records("big")), [r#"{"amount":500}"#, ORDERS[3]]);
+    assert_logged(&broker, "where", &["dropped 1 of 4 records", "not well-formed JSON"]);
+
+    let (hash, key) = ("view alter big --mask card --param secret=pii", "sixteen-byte-key");
+    broker.cli(hash).fails_with("there is no secret");
+    broker.write_file("key", key);
+    broker.admin(&["secret create pii --key-file key", hash]);
+    // The first half of the HMAC-SHA256 of 4111, as Python's `hmac` gives it.
+    assert_eq!(
+        broker.records("big")[0].text(),
+        r#"{"amount":500,"card":"9de2fd78e6fa4ef90c08f49035a1e5d1"}"#
+    );
+    for command in ["export", "secret list -o json", "audit -o json", "view describe big"] {
+        let shown = broker.cli(command).succeeds();
+        assert!(shown.contains("pii") && !shown.contains(key), "{shown}");
+    }
+    broker.cli("secret delete pii").fails_with("in use by big");
+    broker.admin(&["view revert big", "secret delete pii"]);
+    assert_eq!(broker.records("big").len(), 2);
+}
