@@ -197,10 +197,10 @@ fn a_file_that_is_no_plugin_is_refused_at_deploy() {
         (b"hello".to_vec(), "not WebAssembly"),
         (vec![0; 5 << 20], "not WebAssembly"),
         (
-            renamed("tidegate:plugin/host@1.0.0", "wasi:sockets/network@0.2.0"),
+            renamed("tidegate:plugin/host@1.1.0", "wasi:sockets/network@0.2.0"),
             "wasi:sockets/network@0.2.0",
         ),
-        (renamed("@1.0.0", "@2.0.0"), "version 2.0.0 of the plugin WIT"),
+        (renamed("@1.1.0", "@2.0.0"), "version 2.0.0 of the plugin WIT"),
     ];
     for (module, reason) in cases {
         broker.write_file("module", module);
