@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, HeaderValue, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Version, header};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use tidegate_metadata::Origin;
@@ -28,6 +28,11 @@ pub(crate) async fn intercept(
     request: Request,
     next: Next,
 ) -> Response {
+    // Any web page can have a browser send HTTP/1.1 to a port that needs no login.
+    if request.version() != Version::HTTP_2 || request.headers().contains_key(header::ORIGIN) {
+        let refusal = "gRPC needs HTTP/2, and takes no calls from web pages";
+        return (StatusCode::BAD_REQUEST, [(header::CONNECTION, "close")], refusal).into_response();
+    }
     let span = span::start(
         &node.telemetry,
         request.uri().path().trim_start_matches('/'),
@@ -57,7 +62,7 @@ fn is_too_large(failure: &Status) -> bool {
 async fn run_as_caller(node: &Node, request: Request, next: Next) -> Result<Response, ApiError> {
     let (mut head, body) = request.into_parts();
     let peer = head.extensions.get().ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?;
-    let caller = identify(node, peer, head.uri.path(), &head.headers).await?;
+    let caller = identify(node, peer, Origin::Grpc, head.uri.path(), &head.headers).await?;
     if head.uri.path() == DEPLOY_PATH {
         // Refuse an unauthorized caller now, before up to 64 MiB of its upload are read.
         node.plugin_admin.authorize_deploy(&caller)?;
@@ -66,9 +71,10 @@ async fn run_as_caller(node: &Node, request: Request, next: Next) -> Result<Resp
     Ok(next.run(Request::from_parts(head, body)).await)
 }
 
-async fn identify(
+pub(crate) async fn identify(
     node: &Node,
     peer: &Peer,
+    origin: Origin,
     path: &str,
     headers: &HeaderMap,
 ) -> Result<Caller, ApiError> {
@@ -78,7 +84,7 @@ async fn identify(
     let mut caller = Caller {
         client_id: client_id.unwrap_or_default().into(),
         call: method.collect(),
-        ..Caller::anonymous(peer.host.clone(), Origin::Grpc)
+        ..Caller::anonymous(peer.host.clone(), origin)
     };
     let credentials = headers.get(header::AUTHORIZATION).map(basic_credentials);
     let fault = match (credentials, &peer.certified_principal) {

@@ -44,15 +44,21 @@ same_variants! {
     }
     model::Action => Action { Created Updated Deleted Refused }
     model::BrokerState => BrokerState { Fenced Active ShuttingDown }
-    model::Origin => Face { Kafka Grpc Internal }
+    model::Compatibility => Compatibility {
+        None Backward BackwardTransitive Forward ForwardTransitive Full FullTransitive
+    }
+    model::Origin => Face { Kafka Grpc Internal Rest }
     model::Mode => Mode { Enforce Route Check Shadow }
     model::OnError => OnError { Fail Retry Pass Drop }
     model::PatternType => PatternType { Literal Prefixed }
     model::Permission => Permission { Deny Allow }
     model::ResourceType => ResourceType { Topic Group Cluster TransactionalId }
+    model::RegistryMode => RegistryMode { ReadWrite ReadOnly ReadOnlyOverride Import }
+    model::SchemaFormat => SchemaFormat { Avro Protobuf Json }
     model::Subject => Subject {
         Topic View Plugin Attachment User Acl Quota Broker BrokerConfig Group Cluster TransactionalId
         Secret
+        Schema SchemaConfig
     }
     model::config::Source => ConfigSource { Topic DynamicBroker DynamicDefault Static Default }
     plugin::Kind => PluginKind { TopicPolicy RecordPolicy Partitioner Filter }

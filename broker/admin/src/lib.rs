@@ -1,4 +1,4 @@
-//! The gRPC admin services. They only translate: the services of a [`Node`] authorize and do the
+//! The gRPC admin services and the schema registry's REST API. They only translate: the services of a [`Node`] authorize and do the
 //! work.
 
 mod connection;
@@ -6,6 +6,7 @@ mod deadline;
 mod entry;
 mod enums;
 mod page;
+mod registry;
 mod services;
 mod span;
 mod status;
@@ -23,6 +24,7 @@ use tidegate_proto::config_service_server::ConfigServiceServer;
 use tidegate_proto::event_service_server::EventServiceServer;
 use tidegate_proto::group_service_server::GroupServiceServer;
 use tidegate_proto::plugin_service_server::PluginServiceServer;
+use tidegate_proto::schema_service_server::SchemaServiceServer;
 use tidegate_proto::topic_service_server::TopicServiceServer;
 use tidegate_proto::view_service_server::ViewServiceServer;
 use tidegate_proto::{DESCRIPTORS, MAX_MESSAGE_BYTES};
@@ -59,12 +61,14 @@ pub async fn serve(
         EventServiceServer,
         GroupServiceServer,
         PluginServiceServer,
+        SchemaServiceServer,
         TopicServiceServer,
         ViewServiceServer
     );
     let deploy = PluginServiceServer::new(services).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let guarded = (routes.into_axum_router().route_service(DEPLOY_PATH, deploy))
-        .route_layer(axum::middleware::from_fn_with_state(node, entry::intercept));
+        .route_layer(axum::middleware::from_fn_with_state(node.clone(), entry::intercept))
+        .nest_service("/registry", registry::router(node));
 
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -84,7 +88,25 @@ pub async fn serve(
         shutdown.cancelled().await;
         health.set_service_status("", ServingStatus::NotServing).await;
     };
+    serve_routes(routes, connections, stopping).await
+}
+
+/// Like [`serve`], for a port that has only the schema registry, at its root.
+pub async fn serve_registry(
+    node: Arc<Node>,
+    connections: impl Stream<Item = Connection>,
+    shutdown: CancellationToken,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    serve_routes(registry::router(node).into(), connections, shutdown.cancelled()).await
+}
+
+async fn serve_routes(
+    routes: Routes,
+    connections: impl Stream<Item = Connection>,
+    stopping: impl Future<Output = ()>,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     tonic::transport::Server::builder()
+        .accept_http1(true)
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .layer(tower::util::MapRequestLayer::new(deadline::note))

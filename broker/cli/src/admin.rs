@@ -13,6 +13,7 @@ use tidegate_proto::config_service_client::ConfigServiceClient;
 use tidegate_proto::event_service_client::EventServiceClient;
 use tidegate_proto::group_service_client::GroupServiceClient;
 use tidegate_proto::plugin_service_client::PluginServiceClient;
+use tidegate_proto::schema_service_client::SchemaServiceClient;
 use tidegate_proto::topic_service_client::TopicServiceClient;
 use tidegate_proto::view_service_client::ViewServiceClient;
 use tokio::sync::OnceCell;
@@ -97,6 +98,7 @@ impl Admin {
         events: EventServiceClient,
         groups: GroupServiceClient,
         plugins: PluginServiceClient,
+        schemas: SchemaServiceClient,
         topics: TopicServiceClient,
         views: ViewServiceClient,
     }

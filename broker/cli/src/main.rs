@@ -18,7 +18,9 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use crate::admin::WithAdmin;
-use crate::commands::{acl, cluster, event, group, plugin, quota, secret, topic, user, view};
+use crate::commands::{
+    acl, cluster, event, group, plugin, quota, schema, secret, topic, user, view,
+};
 use crate::error::{Mistake, explain};
 
 /// A Kafka-compatible broker that runs your rules as WebAssembly plugins
@@ -33,6 +35,8 @@ enum Command {
     Topic(WithAdmin<topic::Topics>),
     /// Manage views: read-only topics that filter another
     View(WithAdmin<view::Views>),
+    /// Register and inspect Avro, Protobuf and JSON schemas
+    Schema(WithAdmin<schema::Schemas>),
     /// Write, deploy and attach plugins
     Plugin(WithAdmin<plugin::Plugins>),
     /// Manage the keys that masks hash with
@@ -79,6 +83,7 @@ fn run(command: Command) -> Result<()> {
         Command::RecoverQuorum(command) => block_on(command.run()),
         Command::Topic(command) => block_on(command.run()),
         Command::View(command) => block_on(command.run()),
+        Command::Schema(command) => block_on(command.run()),
         Command::Plugin(command) => block_on(command.run()),
         Command::Secret(command) => block_on(command.run()),
         Command::Group(command) => block_on(command.run()),

@@ -161,6 +161,7 @@ pub enum Command {
         after: Configs,
         expected: Option<Revision>,
     },
+    Registry(crate::RegistryCommand),
     AllocateProducerIds,
     /// Gives a topic's partitions the ids that they need to deliver to other topics, unless they
     /// have them already.
@@ -277,6 +278,8 @@ pub enum Reply {
     /// One result for each partition of the command, in order.
     PerPartition(Vec<ApiError>),
     DeletedAcls(Vec<Acl>),
+    /// The versions that were added or deleted, each with its schema.
+    Registry(Result<Vec<(u32, crate::SchemaId)>, crate::RegistryRefusal>),
     /// The first id of the block, and the id after its last.
     ProducerIds(ProducerId, ProducerId),
 }

@@ -49,6 +49,8 @@ impl Feature {
     /// An older broker does not count them, so the totals would be too low.
     pub const REFUSAL_COUNTS: Self =
         Self { name: "listing refusals by producer", level: FeatureLevel(3) };
+    /// An older broker would leave the schemas out of its snapshots.
+    pub const SCHEMA_REGISTRY: Self = Self { name: "the schema registry", level: FeatureLevel(3) };
     /// A broker below this level cannot report what it holds, and it may hold the lost records.
     pub const ACCEPT_LOSS: Self = Self { name: "accepting a loss", level: FeatureLevel(2) };
     /// An older broker would misread these outbox entries if it became their leader.

@@ -53,6 +53,7 @@ pub struct Image {
     pub quotas: OrdMap<QuotaEntity, Quotas>,
     #[serde(with = "as_pairs")]
     pub revisions: OrdMap<Revised, Revision>,
+    pub registry: crate::Registry,
     pub next_producer_id: i64,
     /// For each topic that delivers to others, the number of its block of source ids.
     pub source_id_blocks: OrdMap<TopicId, i32>,
@@ -278,6 +279,7 @@ impl Image {
                 drop(self.quotas.remove(&entity))
             }
             Record::Quotas(entity, quotas) => drop(self.quotas.insert(entity, quotas)),
+            Record::Registry(record) => self.registry.replay(record, self.revision),
             Record::NextProducerId(id) => self.next_producer_id = id.0,
             Record::SourceIdBlock(topic, block) => {
                 self.source_id_blocks.insert(topic, block);

@@ -10,6 +10,7 @@ mod features;
 mod image;
 mod model;
 mod record;
+mod registry_command;
 
 pub use command::{
     Command, FolderReport, Intent, IsrChange, NewTopic, ReplicaFailure, Reply, TopicEdit, UserEdit,
@@ -19,3 +20,4 @@ pub use features::{Feature, FeatureLevel};
 pub use image::Image;
 pub use model::*;
 pub use record::{Change, Record};
+pub use registry_command::{Deletion, ImportedAs, RegistryCommand, SettingsEdit};

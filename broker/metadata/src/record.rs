@@ -47,6 +47,7 @@ pub enum Record {
     RemoveAcl(Acl),
     /// Sets an entity's quotas. An empty map removes the entity.
     Quotas(QuotaEntity, Quotas),
+    Registry(crate::RegistryRecord),
     NextProducerId(ProducerId),
     /// Gives the topic a block of [source ids](crate::Image::source_id).
     SourceIdBlock(TopicId, i32),

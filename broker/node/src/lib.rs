@@ -22,6 +22,7 @@ mod offsets;
 mod plugins;
 mod produce;
 mod quotas;
+mod schemas;
 mod sessions;
 mod telemetry;
 mod views;
@@ -48,6 +49,10 @@ pub use offsets::Offsets;
 pub use plugins::{LogCursor, LogLine, RefusalCount, Usage};
 pub use produce::{PendingProduce, ProduceHandler};
 pub use quotas::QuotaManager;
+pub use schemas::{
+    Inherit, NewSchema, RegisteredSchema, Registration, RegistryConfig, RegistryError,
+    SchemaDeletion, SchemaRegistry,
+};
 pub use sessions::Authenticated;
 pub use telemetry::{ApiMetrics, Metrics, Sampling, Telemetry};
 pub use tidegate_cluster::{QuorumMember, QuorumStatus};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tidegate_cluster::Cluster;
 use tidegate_metadata::config::StaticConfig;
-use tidegate_plugin_api::{Engine, NoSchemas};
+use tidegate_plugin_api::Engine;
 
 use crate::admin::{
     AclAdmin, AttachmentAdmin, AuditLog, BootstrapUsers, BrokerAdmin, ConfigAdmin, GroupAdmin,
@@ -26,6 +26,7 @@ use crate::offsets::{OffsetFinder, Offsets};
 use crate::plugins::{ModuleStore, PluginReports, Plugins, TopicPolicies};
 use crate::produce::ProduceHandler;
 use crate::quotas::QuotaManager;
+use crate::schemas::{CatchUp, SchemaLookup, SchemaRegistry};
 use crate::sessions::LoginSessions;
 use crate::telemetry::{Sampling, Telemetry};
 use crate::views::{ViewLag, ViewScanner};
@@ -40,6 +41,7 @@ pub struct Node {
     pub coordinator_finder: Arc<CoordinatorFinder>,
     pub groups: Arc<Groups>,
     pub transactions: Arc<Transactions>,
+    pub schema_registry: Arc<SchemaRegistry>,
 
     // For administrators, with the same rule.
     pub acl_admin: Arc<AclAdmin>,
@@ -90,8 +92,11 @@ impl Node {
             &Arc::new(CompressionPool::new(config.broker.decompressed_max_bytes as usize));
         let changes = &Changes::new(config, replicas, writer);
 
+        let catch_up = &CatchUp::new(replicas, writer);
+        let schemas = SchemaLookup::new(replicas, catch_up);
+
         let modules = &ModuleStore::start(&engine, folder, network, replicas);
-        let plugins = &Plugins::new(modules, replicas, Arc::new(NoSchemas));
+        let plugins = &Plugins::new(modules, replicas, schemas);
         tasks.spawn(plugins.clone().preload(writer.clone()));
         let policies = &TopicPolicies::new(config, replicas, plugins);
         let reports = &PluginReports::start(network, replicas, plugins);
@@ -132,6 +137,7 @@ impl Node {
                 markers,
                 writer,
             ),
+            schema_registry: SchemaRegistry::new(authorizer, replicas, changes, catch_up, finder),
             acl_admin: AclAdmin::new(config, authorizer, replicas, changes),
             attachment_admin: AttachmentAdmin::new(
                 authorizer, replicas, changes, plugins, installer, warnings,

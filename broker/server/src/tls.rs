@@ -40,9 +40,9 @@ impl TlsAcceptor {
         Self::offering(settings, b"")
     }
 
-    /// Agrees to HTTP/2 through ALPN, which gRPC requires.
-    pub fn for_grpc(settings: TlsSettings) -> Result<Self, TlsError> {
-        Self::offering(settings, b"\x02h2")
+    /// Agrees through ALPN to HTTP/2, which gRPC requires, or else to HTTP/1.1.
+    pub fn for_http(settings: TlsSettings) -> Result<Self, TlsError> {
+        Self::offering(settings, b"\x02h2\x08http/1.1")
     }
 
     fn offering(settings: TlsSettings, protocols: &'static [u8]) -> Result<Self, TlsError> {

@@ -49,6 +49,7 @@ mod config;
 mod event;
 mod group;
 mod plugin;
+mod schema;
 mod secret;
 mod topic;
 mod trial;

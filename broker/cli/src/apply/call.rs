@@ -52,8 +52,10 @@ calls! {
     DeployPlugin(DeployPluginRequest) => plugins.deploy_plugin,
     PutAttachment(PutAttachmentRequest) => plugins.put_attachment then report_coverage,
     PutQuota(PutQuotaRequest) => access.put_quota,
+    RegisterSchema(RegisterSchemaRequest) => schemas.register_schema,
     RollbackPlugin(RollbackPluginRequest) => plugins.rollback_plugin,
     SetPluginDisabled(SetPluginDisabledRequest) => plugins.set_plugin_disabled,
+    UpdateSchemaSettings(UpdateSchemaSettingsRequest) => schemas.update_schema_settings,
     UpdateTopic(UpdateTopicRequest) => topics.update_topic,
     UpdateView(UpdateViewRequest) => views.update_view,
 }

@@ -64,6 +64,7 @@ impl AdminCommand for Export {
             consumer_byte_rate: it.consumer_byte_rate,
         });
         let manifest = Manifest {
+            schemas: super::schemas::export(admin).await?,
             plugins,
             topics: topics.collect(),
             attachments,

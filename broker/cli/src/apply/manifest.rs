@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
-use tidegate_proto::{Mode, OnError};
+use tidegate_proto::{Compatibility, Mode, OnError, SchemaFormat};
 
 use crate::commands::acl::Rule;
 use crate::input::Named;
@@ -33,6 +33,8 @@ entries! {
     Manifest {
         ;
         #[serde(deserialize_with = "or_empty")]
+        schemas: Vec<SubjectEntry>,
+        #[serde(deserialize_with = "or_empty")]
         plugins: Vec<PluginEntry>,
         #[serde(deserialize_with = "or_empty")]
         topics: Vec<TopicEntry>,
@@ -44,6 +46,28 @@ entries! {
         acls: Vec<Rule>,
         #[serde(deserialize_with = "or_empty")]
         quotas: Vec<QuotaEntry>,
+    }
+    SubjectEntry {
+        subject,;
+        #[serde(deserialize_with = "named")]
+        compatibility: Option<Compatibility>,
+        #[serde(deserialize_with = "or_empty")]
+        versions: Vec<VersionEntry>,
+    }
+    VersionEntry {
+        ;
+        #[serde(deserialize_with = "named")]
+        format: Option<SchemaFormat>,
+        file: Option<String>,
+        text: Option<String>,
+        #[serde(deserialize_with = "or_empty")]
+        references: Vec<ReferenceEntry>,
+        metadata: Option<String>,
+        rule_set: Option<String>,
+    }
+    ReferenceEntry {
+        name, subject,;
+        version: u32,
     }
     PluginEntry {
         name,;
@@ -156,12 +180,15 @@ fn configs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error
 
 impl Manifest {
     /// The keys at the top of a file.
-    pub const LISTS: [&str; 6] = ["plugins", "topics", "attachments", "views", "acls", "quotas"];
+    pub const LISTS: [&str; 7] =
+        ["schemas", "plugins", "topics", "attachments", "views", "acls", "quotas"];
 
-    /// The files that parameters are read from, relative to the manifest.
+    /// The files that parameters and schemas are read from, relative to the manifest.
     pub fn param_files(&self) -> impl Iterator<Item = &str> {
         let filters = self.views.iter().flat_map(|view| &view.filters).map(|filter| &filter.params);
         let all = self.attachments.iter().map(|attachment| &attachment.params).chain(filters);
-        all.flat_map(Pairs::values).filter_map(|value| value.strip_prefix('@'))
+        let versions = self.schemas.iter().flat_map(|subject| &subject.versions);
+        let params = all.flat_map(Pairs::values).filter_map(|value| value.strip_prefix('@'));
+        params.chain(versions.filter_map(|version| version.file.as_deref()))
     }
 }

@@ -6,6 +6,7 @@ mod manifest;
 mod parse;
 mod pins;
 mod plan;
+mod schemas;
 mod sources;
 mod state;
 
@@ -68,7 +69,9 @@ impl AdminCommand for Apply {
         let scope = if self.prune.is_some() { Scope::ALL } else { Scope::of(&wanted) };
         let actual = Actual::fetch(admin, scope).await?;
         pins::resolve(&mut wanted, &actual)?;
-        let steps = plan::plan(&wanted, &actual, self.prune.as_deref())?;
+        // Schemas come first, because rules are checked against them.
+        let mut steps = schemas::plan(admin, &wanted.schemas).await?;
+        steps.extend(plan::plan(&wanted, &actual, self.prune.as_deref())?);
         let steps = without_amended(admin, steps, &actual).await?;
         if admin.output() == Output::Table {
             steps.iter().for_each(print_step);
@@ -153,10 +156,10 @@ async fn validate(admin: &Admin, steps: &[Step]) -> Result<()> {
             _ if matches!(step.call, Call::SetPluginDisabled(_)) => &["plugin"],
             ("topic", Action::Delete) => &["plugin", "attachment", "view"],
             ("topic", _) => &["plugin", "attachment"],
-            ("attachment" | "view", _) => &["plugin", "topic"],
+            ("attachment" | "view", _) => &["plugin", "topic", schemas::KIND],
             _ => &[],
         };
-        if !depends_on.iter().any(|kind| pending.contains(kind)) {
+        if step.kind != schemas::KIND && !depends_on.iter().any(|kind| pending.contains(kind)) {
             step.make(admin, Effect::Validate).await?;
         }
         if !pending.contains(&step.kind) {

@@ -12,11 +12,15 @@ use tidegate_proto::{
     ViewFilter,
 };
 
-use super::manifest::{AttachmentEntry, Manifest, Pairs, PluginEntry, TopicEntry, ViewEntry};
+use super::manifest::{
+    AttachmentEntry, Manifest, Pairs, PluginEntry, ReferenceEntry, SubjectEntry, TopicEntry,
+    VersionEntry, ViewEntry,
+};
 use super::pins::Pin;
 use crate::admin::{Admin, all_pages};
 use crate::author::read_module;
 use crate::commands::quota::{name_for_api, name_for_people};
+use crate::commands::schema::format_of;
 use crate::flags::LimitFlags;
 use crate::{input, output};
 
@@ -33,8 +37,15 @@ pub struct WantedPlugin {
     pub disabled: Option<bool>,
 }
 
+pub struct WantedSubject {
+    /// `None` leaves it unchanged.
+    pub compatibility: Option<proto::Compatibility>,
+    pub versions: Vec<proto::Schema>,
+}
+
 #[derive(Default)]
 pub struct Wanted {
+    pub schemas: Sourced<WantedSubject>,
     pub plugins: Sourced<WantedPlugin>,
     pub topics: Sourced<TopicEntry>,
     pub attachments: Sourced<Attachment>,
@@ -58,6 +69,18 @@ pub struct Actual {
 impl Wanted {
     pub fn add(&mut self, manifest: Manifest, file: &Path) -> Result<()> {
         let folder = file.parent().unwrap_or(Path::new(""));
+        for SubjectEntry { subject, compatibility, versions } in manifest.schemas {
+            let versions = versions.into_iter().map(|entry| schema(entry, folder));
+            let versions =
+                versions.collect::<Result<_>>().with_context(|| format!("schema {subject}"))?;
+            insert(
+                &mut self.schemas,
+                "schema",
+                subject,
+                WantedSubject { compatibility, versions },
+                file,
+            )?;
+        }
         for entry in manifest.plugins {
             let plugin =
                 plugin(&entry, folder).with_context(|| format!("plugin {}", entry.name))?;
@@ -116,6 +139,26 @@ fn insert<T>(all: &mut Sourced<T>, kind: &str, name: String, item: T, file: &Pat
         Some((_, first)) => bail!("{kind} {name} is already in {}; keep one", first.display()),
         None => Ok(()),
     }
+}
+
+fn schema(entry: VersionEntry, folder: &Path) -> Result<proto::Schema> {
+    let VersionEntry { format, file, text, references, metadata, rule_set } = entry;
+    let file = file.map(|file| folder.join(file));
+    let format = format.or_else(|| format_of(file.as_deref()?));
+    let format =
+        format.context("give a `format`, or a `file` that ends in .avsc, .proto or .json")?;
+    let text = match (file, text) {
+        (Some(file), None) => input::read_text(&file)?,
+        (None, Some(text)) => text,
+        _ => bail!("give each version exactly one of `file` and `text`"),
+    };
+    let reference = |ReferenceEntry { name, subject, version }| proto::SchemaReference {
+        name,
+        subject,
+        version,
+    };
+    let references = references.into_iter().map(reference).collect();
+    Ok(proto::Schema { format: format.into(), text, references, metadata, rule_set })
 }
 
 fn plugin(entry: &PluginEntry, folder: &Path) -> Result<WantedPlugin> {

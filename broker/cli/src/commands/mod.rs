@@ -8,6 +8,7 @@ pub mod group;
 pub mod plugin;
 pub mod quota;
 mod rehearsal;
+pub mod schema;
 pub mod secret;
 pub mod topic;
 pub mod user;

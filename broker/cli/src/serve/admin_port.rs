@@ -1,10 +1,11 @@
-//! The gRPC port.
+//! The admin port, and the schema registry's own port, which has the same TLS and logins.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use tidegate_admin::Connection;
+use tidegate_metadata::Endpoint;
 use tidegate_metadata::config::StaticConfig;
 use tidegate_node::{Authenticator, Node};
 use tidegate_server::TlsAcceptor;
@@ -22,22 +23,48 @@ const MAX_CONNECTIONS: usize = 256;
 pub struct AdminPort {
     port: BoundPort,
     tls: Option<Arc<TlsAcceptor>>,
+    offer: Offer,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Offer {
+    Everything,
+    Registry,
 }
 
 pub async fn bind(config: &StaticConfig) -> Result<AdminPort> {
+    bind_at(config, &config.admin_listener.bind, Offer::Everything).await
+}
+
+/// `None` unless `registry.listen` is set.
+pub async fn bind_registry(config: &StaticConfig) -> Result<Option<AdminPort>> {
+    if config.broker.registry_listen.is_empty() {
+        return Ok(None);
+    }
+    let endpoint = config
+        .broker
+        .registry_listen
+        .parse()
+        .map_err(|fault| anyhow!("registry.listen: {fault}"))?;
+    bind_at(config, &endpoint, Offer::Registry).await.map(Some)
+}
+
+async fn bind_at(config: &StaticConfig, endpoint: &Endpoint, offer: Offer) -> Result<AdminPort> {
+    let (flag, risk) = match offer {
+        Offer::Everything => ("--admin-listen", "manage the cluster"),
+        Offer::Registry => ("--registry-listen", "change the schemas"),
+    };
     let listener = &config.admin_listener;
-    let address = ports::resolve(&listener.bind, "--admin-listen").await?;
+    let address = ports::resolve(endpoint, flag).await?;
     let is_guarded = listener.authenticates() || address.ip().is_loopback();
     if !is_guarded && !config.broker.admin_allow_unauthenticated {
         bail!(
-            "anyone who reaches {} could manage the cluster; ask for a login with \
-             listener.security.protocol.map=ADMIN:SASL_SSL, or set admin.allow.unauthenticated=true",
-            listener.bind
+            "anyone who reaches {endpoint} could {risk}; ask for a login with \
+             listener.security.protocol.map=ADMIN:SASL_SSL, or set admin.allow.unauthenticated=true"
         );
     }
-    let tls = listener.tls.clone().map(TlsAcceptor::for_grpc).transpose()?;
-    let port = BoundPort::bind_to(address, "--admin-listen")?;
-    Ok(AdminPort { port, tls: tls.map(Arc::new) })
+    let tls = listener.tls.clone().map(TlsAcceptor::for_http).transpose()?;
+    Ok(AdminPort { port: BoundPort::bind_to(address, flag)?, tls: tls.map(Arc::new), offer })
 }
 
 impl AdminPort {
@@ -50,10 +77,17 @@ impl AdminPort {
         let (sender, connections) = mpsc::channel(1);
         let accepting = accept(self.port.listen()?, self.tls, node.authenticator.clone(), sender);
         tokio::spawn(stopping.clone().run_until_cancelled_owned(accepting));
-        Ok(tokio::spawn(async {
+        let offer = self.offer;
+        Ok(tokio::spawn(async move {
             let connections = ReceiverStream::new(connections);
-            if let Err(error) = tidegate_admin::serve(node, connections, stopping).await {
-                tracing::error!("the admin port has failed: {error}");
+            let outcome = match offer {
+                Offer::Everything => tidegate_admin::serve(node, connections, stopping).await,
+                Offer::Registry => {
+                    tidegate_admin::serve_registry(node, connections, stopping).await
+                }
+            };
+            if let Err(error) = outcome {
+                tracing::error!(?offer, "the admin port has failed: {error}");
             }
         }))
     }

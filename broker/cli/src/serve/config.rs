@@ -55,6 +55,9 @@ pub struct Serve {
     /// The address of the gRPC admin port [default: 127.0.0.1:9644]
     #[arg(long, value_name = "HOST:PORT")]
     admin_listen: Option<String>,
+    /// A port of its own for the schema registry, which is also at /registry on the admin port
+    #[arg(long, value_name = "HOST:PORT")]
+    registry_listen: Option<String>,
     /// The address of /metrics, /healthz and /readyz [default: 127.0.0.1:9464]
     #[arg(long, value_name = "HOST:PORT")]
     metrics_listen: Option<String>,
@@ -121,6 +124,7 @@ impl Serve {
             ("listen", &self.listen),
             ("advertise", &self.advertise),
             ("admin-listen", &self.admin_listen),
+            ("registry-listen", &self.registry_listen),
             ("metrics-listen", &self.metrics_listen),
             ("node-id", &self.node_id),
             ("cluster-listen", &self.cluster_listen),

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 pub use config::Serve;
-use futures_util::future::OptionFuture;
+use futures_util::future::join_all;
 pub use recover_quorum::RecoverQuorum;
 use tidegate_cluster::{Cluster, ClusterSetup};
 use tidegate_metadata::Configs;
@@ -74,6 +74,7 @@ async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()
         ));
     }
     let admin_port = admin_port::bind(&config).await?;
+    let registry_port = admin_port::bind_registry(&config).await?;
     let metrics_address =
         config.broker.metrics_listen.parse().map_err(|fault| anyhow!("metrics.listen: {fault}"))?;
     let metrics_port = BoundPort::bind(&metrics_address, "--metrics-listen").await?.listen()?;
@@ -105,11 +106,13 @@ async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()
         node.metrics_exporter.clone(),
     );
 
-    let mut admin_calls = None;
+    let mut admin_calls = Vec::new();
     let serving = async {
         cluster.serving().await;
         node.bootstrap_users.create().await?;
-        admin_calls = Some(admin_port.serve(node.clone(), stopping.clone())?);
+        for port in [admin_port].into_iter().chain(registry_port) {
+            admin_calls.push(port.serve(node.clone(), stopping.clone())?);
+        }
         for (port, listener, tls) in kafka_ports {
             server.listen(port.listen()?, listener, tls);
         }
@@ -131,7 +134,7 @@ async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()
         cluster.controlled_shutdown().await;
     }
     stopping.cancel();
-    let admin_calls = tokio::time::timeout(DRAIN_LIMIT, OptionFuture::from(admin_calls));
+    let admin_calls = tokio::time::timeout(DRAIN_LIMIT, join_all(admin_calls));
     let _ = tokio::join!(server.drain(DRAIN_LIMIT), admin_calls);
     let stopped = cluster.stop().await.context("cannot make every log durable");
     tracing::info!("stopped");

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::config::StaticConfig;
 use tidegate_metadata::controller::{CommandContext, decide};
-use tidegate_metadata::{Actor, Command, Intent, Record, Reply, Revision};
+use tidegate_metadata::{Actor, Command, Intent, Record, RegistryCommand, Reply, Revision};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId, Timestamp, Uuid, millis};
 use tidegate_rpc::{Network, Rpc};
 use tokio::sync::{Mutex, Notify};
@@ -83,6 +83,12 @@ impl Controller {
         intent: Intent,
     ) -> Result<Submitted, ApiError> {
         let term = self.quorum.own_term().ok_or(ErrorCode::NOT_CONTROLLER)?;
+        // This command writes nothing, so a controller that has been replaced would not notice.
+        if matches!(command, Command::Registry(RegistryCommand::CatchUp))
+            && timeout(COMMIT_TIMEOUT, self.quorum.confirm_leadership()).await != Ok(true)
+        {
+            return Err(ErrorCode::NOT_CONTROLLER.into());
+        }
         let waiting = timeout(COMMIT_TIMEOUT, self.active_term.lock());
         let mut active_term = waiting.await.map_err(|_| ErrorCode::NOT_CONTROLLER)?;
         if *active_term != Some(term) {

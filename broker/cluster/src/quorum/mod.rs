@@ -207,6 +207,12 @@ impl Quorum {
         Ok(())
     }
 
+    /// Asks a majority whether this broker still leads, and waits until it has applied all that was
+    /// committed by then.
+    pub async fn confirm_leadership(&self) -> bool {
+        self.raft.ensure_linearizable(openraft::ReadPolicy::ReadIndex).await.is_ok()
+    }
+
     /// Whether this broker leads, and a majority of the voters has answered it lately.
     pub fn has_majority(&self) -> bool {
         self.metrics(|metrics| {

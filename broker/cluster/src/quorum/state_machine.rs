@@ -54,6 +54,16 @@ fn to_file(snapshot: &ImageSnapshot) -> Vec<u8> {
     to_line(&(SnapshotMeta::from(&snapshot.meta), &snapshot.snapshot))
 }
 
+/// A large schema registry takes long enough to encode that it would hold up this thread's tasks.
+async fn encode(snapshot: &ImageSnapshot) -> io::Result<Vec<u8>> {
+    const LARGE_REGISTRY_BYTES: usize = 1 << 20;
+    if snapshot.snapshot.registry.bytes < LARGE_REGISTRY_BYTES {
+        return Ok(to_file(snapshot));
+    }
+    let snapshot = snapshot.clone();
+    Ok(tokio::task::spawn_blocking(move || to_file(&snapshot)).await?)
+}
+
 impl SnapshotStore {
     /// Writes the file again from memory if it is missing or damaged. Returns whether it was.
     pub async fn rewrite_if_damaged(&self, reserve: &Reserve) -> io::Result<bool> {
@@ -66,7 +76,7 @@ impl SnapshotStore {
         if checked_json(&stored).is_some_and(|json| json.starts_with(&start)) {
             return Ok(false);
         }
-        let bytes = to_file(current);
+        let bytes = encode(current).await?;
         reserve
             .despite_full_disk(|| self.disk.replace_file(&self.path, &bytes))
             .await
@@ -77,7 +87,7 @@ impl SnapshotStore {
     async fn save(&self, new: &ImageSnapshot, reserve: Option<&Reserve>) -> io::Result<()> {
         let mut current = self.current.lock().await;
         if current.as_ref().is_none_or(|old| old.meta.last_log_id < new.meta.last_log_id) {
-            let bytes = to_file(new);
+            let bytes = encode(new).await?;
             let saving = || self.disk.replace_file(&self.path, &bytes);
             match reserve {
                 Some(reserve) => reserve.despite_full_disk(saving).await?,

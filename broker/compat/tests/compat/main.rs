@@ -12,6 +12,7 @@ mod kafka;
 mod layout;
 mod manual;
 mod plugins;
+mod registry;
 #[cfg(target_os = "linux")]
 mod seccomp;
 mod security;

@@ -32,6 +32,8 @@ settings! {
         admin_listen: String = "admin.listen", "127.0.0.1:9644";
         /// Lets an admin port that asks for no login listen beyond loopback.
         admin_allow_unauthenticated: bool = "admin.allow.unauthenticated", "false";
+        /// A further port with the schema registry at its root. It has the admin port's TLS and logins. Empty for none.
+        registry_listen: String = "registry.listen", "";
         /// The address of `/metrics`, `/healthz` and `/readyz`.
         metrics_listen: String = "metrics.listen", "127.0.0.1:9464";
 

@@ -71,7 +71,11 @@ impl Draft {
         }
     }
 
-    pub(super) fn audit_refusals(&mut self, refusals: Vec<Event>) -> Outcome {
+    pub(super) fn audit_refusals(&mut self, mut refusals: Vec<Event>) -> Outcome {
+        if self.image.feature_level < crate::Feature::SCHEMA_REGISTRY.level {
+            // An older broker could not parse these.
+            refusals.retain(|event| event.actor.origin != crate::Origin::Rest);
+        }
         let revision = self.image.revision;
         self.change.refusals.extend(refusals.into_iter().map(|event| Event { revision, ..event }));
         Ok(Reply::Done)

@@ -10,6 +10,7 @@ mod placement;
 mod plugins;
 mod reassignment;
 mod recovery;
+mod schemas;
 mod secrets;
 mod topics;
 mod views;
@@ -126,6 +127,7 @@ impl Draft {
             Command::PutBrokerConfigs { broker, before, after, expected } => self
                 .at_revision(Revised::BrokerConfigs(broker), expected)?
                 .put_broker_configs(broker, &before, after),
+            Command::Registry(command) => self.change_registry(command),
             Command::AllocateProducerIds => {
                 let first = self.image.next_producer_id;
                 let end = ProducerId(first + PRODUCER_ID_BLOCK);

@@ -11,6 +11,7 @@ use crate::{Broker, BrokerState, Image, PartitionState, Record};
 const REVISION_JUMP: u64 = 1 << 32;
 const PRODUCER_ID_JUMP: i64 = 1 << 40;
 const SOURCE_ID_BLOCK_JUMP: i32 = 1 << 12;
+const SCHEMA_ID_JUMP: u32 = 1 << 22;
 const EPOCH_JUMP: i32 = 1 << 20;
 
 pub fn recover_quorum(survivor: &Image) -> Image {
@@ -19,6 +20,7 @@ pub fn recover_quorum(survivor: &Image) -> Image {
     image.recovered_at = image.revision;
     image.replay(Record::NextProducerId(ProducerId(survivor.next_producer_id + PRODUCER_ID_JUMP)));
     image.last_source_id_block += SOURCE_ID_BLOCK_JUMP;
+    image.registry.last_id += SCHEMA_ID_JUMP;
     for broker in survivor.brokers.values() {
         image.replay(Record::Broker(Broker {
             state: BrokerState::Fenced,

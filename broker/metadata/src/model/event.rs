@@ -11,6 +11,8 @@ pub enum Origin {
     Grpc,
     /// The cluster made the change by itself.
     Internal,
+    /// The schema registry's REST API.
+    Rest,
 }
 
 /// Who asked for a change.
@@ -50,6 +52,10 @@ pub enum Subject {
     Cluster,
     TransactionalId,
     Secret,
+    /// A subject of the schema registry.
+    Schema,
+    /// The settings of such a subject, or with no name those of the whole registry.
+    SchemaConfig,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

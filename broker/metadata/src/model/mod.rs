@@ -6,7 +6,9 @@ mod broker;
 mod event;
 mod plugin;
 mod quota;
+mod registry;
 mod revised;
+mod schema;
 mod secret;
 mod topic;
 
@@ -15,7 +17,9 @@ pub use broker::*;
 pub use event::*;
 pub use plugin::*;
 pub use quota::*;
+pub use registry::*;
 pub use revised::*;
+pub use schema::*;
 pub use secret::*;
 pub use topic::*;
 

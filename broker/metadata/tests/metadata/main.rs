@@ -3,5 +3,6 @@
 mod leadership;
 mod matching;
 mod partitioners;
+mod schemas;
 mod settings;
 mod source_ids;

@@ -110,6 +110,42 @@ fn calls() -> Vec<(&'static str, Value, &'static str, Without)> {
             Denied,
         ),
         ("PluginService/StreamPluginLogs", json!({"plugin": "spare"}), alter, Denied),
+        (
+            "SchemaService/DeleteSchema",
+            checked("subject", json!("spare-key")),
+            "delete --topic spare",
+            Denied,
+        ),
+        ("SchemaService/GetSchema", json!({"id": 1}), "describe --topic spare", Denied),
+        (
+            "SchemaService/GetSchemaSettings",
+            json!({"subject": "spare-key"}),
+            "describe --topic spare",
+            Denied,
+        ),
+        (
+            "SchemaService/GetSubject",
+            json!({"subject": "spare-key"}),
+            "describe --topic spare",
+            Denied,
+        ),
+        ("SchemaService/ListSubjects", json!({}), "describe --topic spare", EmptyList),
+        (
+            "SchemaService/RegisterSchema",
+            with(
+                checked("subject", json!("spare-key")),
+                "schema",
+                json!({"format": 1, "text": "\"long\""}),
+            ),
+            "write --topic spare",
+            Denied,
+        ),
+        (
+            "SchemaService/UpdateSchemaSettings",
+            checked("reset_config", json!(true)),
+            "alter-configs --cluster",
+            Denied,
+        ),
         ("TopicService/CreateTopic", named("new"), "create --topic new", Denied),
         ("TopicService/DeleteTopic", named("spare"), "delete --topic spare", Denied),
         ("TopicService/GetTopic", json!({"name": "spare"}), "describe --topic spare", Denied),
@@ -149,7 +185,9 @@ fn every_call_needs_its_right() {
 
     let module = in_checkout("plugins/host/modules/round-robin.wasm");
     broker.write_file("module", std::fs::read(module).unwrap());
+    broker.write_file("key.avsc", "\"int\"");
     for line in [
+        "schema register spare-key key.avsc",
         "topic create orders",
         "topic create spare",
         "plugin deploy module --name spare",

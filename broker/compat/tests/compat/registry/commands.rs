@@ -1,0 +1,57 @@
+//! `tidegate schema`, and schemas in manifests.
+
+use super::*;
+
+const ITEM: &str = "syntax = \"proto3\";\n// Sold.\nmessage Item { int32 count = 1; }\n";
+const ORDER: &str = r#"syntax = "proto3"; import "item.proto"; message Order { Item item = 1; }"#;
+
+#[test]
+fn the_commands_manage_a_subject() {
+    let broker = Broker::start(&[]);
+    broker.write_file("item.proto", ITEM);
+    broker.write_file("order.proto", ORDER);
+    broker.write_file("changed.proto", ITEM.replace("int32", "string"));
+    broker.admin(&["schema register item item.proto --dry-run"]);
+    assert_eq!(broker.cli("schema list -o json").json(), json!([]));
+    broker.admin(&[
+        "schema register item item.proto",
+        "schema register orders-value order.proto --reference item.proto=item@1",
+    ]);
+    assert_eq!(broker.cli("schema get --id 1").succeeds(), ITEM);
+    broker.cli("schema register item changed.proto").fails_with("field Item.count");
+    broker.admin(&["schema alter item --compatibility none", "schema register item changed.proto"]);
+    broker.cli("schema delete item").fails_with("refers to version 1");
+    broker.admin(&["schema delete item --version 2", "schema alter --mode read-only"]);
+    broker.cli("schema delete item --version 2 --permanent").fails_with("read-only");
+    let described = broker.cli("schema describe item -o json").json();
+    assert_eq!(described["settings"]["compatibility"], "none");
+    assert_eq!(described["versions"][1]["deleted"], true);
+}
+
+#[test]
+fn schemas_are_applied_in_order_and_exported() {
+    let (broker, other) = (Broker::start(&[]), Broker::start(&[]));
+    broker.write_file("item.proto", ITEM);
+    broker.write_file("order.proto", ORDER);
+    let manifest = "
+schemas:
+  - subject: a-value
+    compatibility: full
+    versions:
+      - file: order.proto
+        references: [{name: item.proto, subject: item, version: 1}]
+  - subject: item
+    versions: [{file: item.proto}]
+";
+    broker.write_file("all.yaml", manifest);
+    assert!(broker.cli("apply -f all.yaml").succeeds().contains("Made 3 changes."));
+    assert!(broker.cli("apply -f all.yaml").succeeds().contains("No changes."));
+    let exported = broker.cli("export").succeeds();
+    other.write_file("copy.yaml", &exported);
+    other.admin(&["apply -f copy.yaml"]);
+    assert_eq!(other.cli("export").succeeds(), exported);
+    assert_eq!(Registry::of(&other).get("/config/a-value")["compatibilityLevel"], "FULL");
+
+    broker.write_file("item.proto", ITEM.replace("int32", "string"));
+    broker.cli("apply -f all.yaml --dry-run").fails_with("field Item.count");
+}

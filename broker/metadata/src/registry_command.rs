@@ -1,0 +1,65 @@
+//! What brokers ask of the controller about schemas. The broker has parsed and compared them, so
+//! the controller's work does not grow with a schema's size or history.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tidegate_protocol::Uuid;
+
+use crate::model::{Compatibility, RegistryMode, Revision, SchemaContent, SchemaId};
+
+/// Its reply lists the versions that it added or deleted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum RegistryCommand {
+    /// Changes nothing. The broker learns which revision the controller has reached.
+    CatchUp,
+    Register {
+        subject: Arc<str>,
+        content: SchemaContent,
+        import: Option<ImportedAs>,
+        /// The revision against which the broker checked the schema.
+        checked_at: Revision,
+    },
+    Delete {
+        subject: Arc<str>,
+        /// `None` deletes all versions.
+        version: Option<u32>,
+        deletion: Deletion,
+    },
+    Configure {
+        /// `None` for the whole registry.
+        subject: Option<Arc<str>>,
+        edit: SettingsEdit,
+    },
+}
+
+/// What a schema had in the registry that it comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImportedAs {
+    pub id: SchemaId,
+    pub guid: Option<Uuid>,
+    pub version: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Deletion {
+    Soft,
+    /// Only what is soft-deleted can be deleted for good.
+    Hard,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SettingsEdit {
+    /// A `None` leaves that setting as it is.
+    SetConfig {
+        compatibility: Option<Compatibility>,
+        normalize: Option<bool>,
+    },
+    RemoveConfig,
+    /// `force` allows an import although there are schemas already.
+    SetMode {
+        mode: RegistryMode,
+        force: bool,
+    },
+    RemoveMode,
+}

@@ -1,0 +1,94 @@
+use serde_json::{Value, json};
+use tidegate_metadata::SchemaFormat::Avro;
+use tidegate_plugin_api::Definition;
+
+use super::*;
+
+fn record(fields: Value) -> String {
+    json!({"type": "record", "name": "R", "fields": fields}).to_string()
+}
+
+fn one(kind: Value) -> String {
+    record(json!([{"name": "a", "type": kind}]))
+}
+
+#[test]
+fn a_reader_must_resolve_all_that_a_writer_can_write() {
+    let symbols = |list| json!({"type": "enum", "name": "E", "symbols": list});
+    let decimal =
+        |scale| json!({"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": scale});
+    let fixed = |size| json!({"type": "fixed", "name": "F", "size": size});
+    let array = |items| json!({"type": "array", "items": items});
+    let with_default = json!({"type": "enum", "name": "E", "symbols": ["A"], "default": "A"});
+    let renamed = json!({"type": "fixed", "name": "G", "size": 1, "aliases": ["F"]});
+    let types = [
+        (json!("int"), json!("double"), ""),
+        (
+            json!("long"),
+            json!("int"),
+            "field a: it is int in the new schema, and long in version 1",
+        ),
+        (json!("string"), json!(["null", "bytes"]), ""),
+        (json!(["null", "int"]), json!("int"), "and null in"),
+        (json!(["null", "R"]), json!(["R", "int", "null"]), ""),
+        (array("long"), array("int"), "field a.*:"),
+        (symbols(json!(["A"])), symbols(json!(["B", "A"])), ""),
+        (symbols(json!(["A", "B"])), symbols(json!(["A"])), "no symbol B"),
+        (symbols(json!(["A", "B"])), with_default, ""),
+        (fixed(1), fixed(2), "2 bytes"),
+        (fixed(1), renamed.clone(), ""),
+        (renamed, fixed(1), "it is F"),
+        (decimal(2), decimal(3), "decimal(9, 3)"),
+    ];
+    for (old, new, expected) in types {
+        assert_backward(Avro, &one(old), &one(new), expected);
+    }
+    let fields = [
+        (json!([]), ""),
+        (
+            json!([{"name": "b", "type": "int"}]),
+            "field b: version 1 lacks it, and it has no default",
+        ),
+        (json!([{"name": "b", "type": "int", "default": 0}]), ""),
+        (json!([{"name": "b", "type": "int", "default": "0"}]), "not of its type"),
+        (json!([{"name": "b", "type": "int", "aliases": ["a"]}]), ""),
+    ];
+    for (new, expected) in fields {
+        assert_backward(Avro, &one(json!("int")), &record(new), expected);
+    }
+}
+
+#[test]
+fn spelling_is_normalized_but_defaults_are_kept() {
+    let normalized = |text: &str| parse(Avro, text).normalized().to_owned();
+    let short = r#"{"type":"record","name":"n.R","fields":[{"name":"a","type":"int"}]}"#;
+    let long = r#"{"name": "R", "namespace": "n", "type": "record",
+        "fields": [{"type": {"type": "int"}, "name": "a"}]}"#;
+    assert_eq!(normalized(short), normalized(long));
+    assert_eq!(normalized(&normalized(long)), normalized(long));
+    assert_ne!(normalized(short), normalized(&short.replace("\"int\"", "\"int\",\"default\":1")));
+    assert_eq!(
+        parse(Avro, r#"{ "type": "int", "doc": "a \" b" }"#).text(),
+        r#"{"type":"int","doc":"a \" b"}"#
+    );
+}
+
+#[test]
+fn a_definition_holds_its_references() {
+    let id = json!({"type": "fixed", "name": "n.Id", "size": 4});
+    let text = record(json!([{"name": "a", "type": "n.Id"}, {"name": "b", "type": "n.Id"}]));
+    let parsed = Parsed::new(Avro, &text, &[import("n.Id", &id.to_string())]).unwrap();
+    let inlined = record(json!([{"name": "a", "type": id}, {"name": "b", "type": "n.Id"}]));
+    assert_eq!(parsed.definition(), Definition::Avro(parse(Avro, &inlined).normalized().into()));
+    assert_invalid(Avro, &text, "field a: the type n.Id is not defined");
+}
+
+#[test]
+fn mistakes_are_named() {
+    let field = json!({"name": "a", "type": "int"});
+    assert_invalid(Avro, &record(json!([field, field])), "the field a appears twice");
+    assert_invalid(Avro, &one(json!(["int", "int"])), "int appears twice");
+    assert_invalid(Avro, &one(json!([["int"]])), "cannot hold a union");
+    assert_invalid(Avro, &one(json!({"type": "fixed", "name": "R", "size": 1})), "already defined");
+    assert_invalid(Avro, &record(json!([{"name": "a-b", "type": "int"}])), "not a valid name");
+}

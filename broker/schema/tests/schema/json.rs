@@ -1,0 +1,74 @@
+use serde_json::{Map, Value, json};
+use tidegate_metadata::SchemaFormat::Json;
+
+use super::*;
+
+fn closed(properties: Value) -> Value {
+    json!({"type": "object", "properties": properties, "additionalProperties": false})
+}
+
+#[test]
+fn a_reader_must_accept_all_that_a_writer_does() {
+    let (text, number) = (json!({"type": "string"}), json!({"type": "number"}));
+    let open = |properties| json!({"type": "object", "properties": properties});
+    let tree = |leaf: &Value| closed(json!({"leaf": leaf, "next": {"$ref": "#"}}));
+    let by_ref = |it: &Value| json!({"$ref": "#/$defs/a", "$defs": {"a": it}});
+    let not = |it: &Value| json!({"not": {"$ref": "#/$defs/a"}, "$defs": {"a": it}});
+    let cases = [
+        (json!({"type": "integer"}), number.clone(), ""),
+        (number.clone(), json!({"type": "integer"}), "of type number"),
+        (closed(json!({})), closed(json!({"a": text})), ""),
+        (closed(json!({"a": text})), closed(json!({})), "field a: version 1 allows it"),
+        (open(json!({"a": text})), open(json!({})), ""),
+        (open(json!({})), open(json!({"a": text})), "field a: only the new schema defines it"),
+        (open(json!({})), closed(json!({})), "field *"),
+        (json!({}), json!({"required": ["a"]}), "field a: the new schema requires it"),
+        (json!({"enum": [1]}), json!({"enum": [1, 2]}), ""),
+        (json!({"enum": [1, 2]}), json!({"const": 1}), "it may be 2"),
+        (json!({"maxLength": 5}), json!({"maxLength": 4}), "maxLength"),
+        (json!({"exclusiveMinimum": 0}), json!({"minimum": 0}), ""),
+        (json!({"maximum": 0}), json!({"exclusiveMaximum": 0}), "maximum"),
+        (json!({"multipleOf": 4}), json!({"multipleOf": 2}), ""),
+        (json!({"multipleOf": 2}), json!({"multipleOf": 4}), "multipleOf"),
+        (text.clone(), json!({"pattern": "a"}), "pattern"),
+        (json!({"items": text}), json!({"items": number}), "field *"),
+        (json!({"items": [text]}), json!({"prefixItems": [text]}), ""),
+        (text.clone(), json!({"oneOf": [number, text]}), ""),
+        (json!({"anyOf": [number, text]}), json!({"type": ["string", "number"]}), ""),
+        (json!({"oneOf": [number, text]}), json!({"oneOf": [text, number]}), ""),
+        (json!({"oneOf": [number, text]}), json!({"oneOf": [text]}), "of type number"),
+        (json!({"allOf": [text, {"minLength": 1}]}), text.clone(), ""),
+        (tree(&text), tree(&json!(true)), ""),
+        (tree(&text), tree(&number), "field leaf"),
+        (by_ref(&text), text.clone(), ""),
+        (by_ref(&text), by_ref(&number), "of type string"),
+        (not(&text), not(&text), ""),
+        (not(&text), not(&number), "of type"),
+    ];
+    for (old, new, expected) in cases {
+        assert_backward(Json, &old.to_string(), &new.to_string(), expected);
+    }
+}
+
+#[test]
+fn a_ref_reaches_only_the_given_references() {
+    let text = r##"{"$ref": "http://127.0.0.1:1/a.json#/$defs/b"}"##;
+    assert_invalid(Json, text, "never fetched");
+    let imports = [import("http://127.0.0.1:1/a.json", r#"{"$defs": {"b": true}}"#)];
+    assert!(Parsed::new(Json, text, &imports).is_ok());
+    assert_invalid(Json, r#"{"properties": {"a": {"type": "text"}}}"#, "\"type\" must be");
+    assert_invalid(Json, r#"{"properties": {"a": 1}}"#, "1 is not a schema");
+    // These are data, and not schemas.
+    parse(Json, r#"{"default": {"$ref": "x"}, "properties": {"$ref": true}}"#);
+}
+
+#[test]
+fn chains_and_loops_of_refs_end() {
+    let link =
+        |it: usize| (it.to_string(), closed(json!({"a": {"$ref": format!("#/$defs/{}", it + 1)}})));
+    let links: Map<_, _> = (0..1000).map(link).chain([("1000".into(), json!({}))]).collect();
+    let chain = json!({"$ref": "#/$defs/0", "$defs": links}).to_string();
+    assert_backward(Json, &chain, &chain, "levels deep");
+    let forks = json!({"allOf": [{"$ref": "#"}, {"$ref": "#"}]}).to_string();
+    assert_backward(Json, &forks, r#"{"type": "string"}"#, "steps");
+}
