@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::controller::effective_partitioner;
 use tidegate_metadata::{Attachment, Coverage, Image, Notice, Target};
-use tidegate_plugin_api::Kind;
+use tidegate_plugin_api::{Kind, Placement};
 use tidegate_protocol::Timestamp;
 
 use crate::auth::Authorizer;
@@ -58,11 +58,16 @@ impl RuleWarnings {
             return Vec::new();
         }
         let mut activities = self.reports.activity(&question).await;
-        let warning = |rule: Rule| {
+        let mut misfits = Vec::new();
+        for rule in &rules {
+            misfits.push(self.misfit(caller, &image, rule, &question).await);
+        }
+        let warning = |(rule, misfit): (Rule, Option<String>)| {
             let (plugin, activity) = (&rule.instance.plugin_name, activities.remove(&rule.id)?);
             let message = match (&activity.last_fault, rule.attached) {
                 _ if image.plugins.get(plugin)?.disabled => "is disabled".into(),
                 (Some(fault), _) => self.describe_fault(caller, fault),
+                _ if misfit.is_some() => misfit?,
                 (None, Some(attached)) => {
                     self.idle_attachment(caller, &image, attached, &question, &activity)?
                 }
@@ -73,7 +78,33 @@ impl RuleWarnings {
             };
             Some(Notice { source: rule.id.0, plugin: plugin.clone(), message })
         };
-        rules.into_iter().filter_map(warning).collect()
+        rules.into_iter().zip(misfits).filter_map(warning).collect()
+    }
+
+    /// Asks a rule's plugin again whether its parameters suit its topic, whose schema or settings
+    /// may have changed since the rule was made.
+    async fn misfit(
+        &self,
+        caller: &Caller,
+        image: &Image,
+        rule: &Rule<'_>,
+        question: &GetActivity,
+    ) -> Option<String> {
+        let topic: &str = match (rule.attached.map(|it| &it.attachment.target), question) {
+            (None, _) => &image.views.get(&*rule.id.0)?.topic,
+            (Some(Target::Topic(topic)), _) | (_, GetActivity::Topic(topic)) => topic,
+            _ => return None,
+        };
+        let is_compacted = self.replicas.snapshot().topic(topic)?.config.cleanup_policy.compact;
+        let placement =
+            Placement { topic: Some(topic), is_view: rule.attached.is_none(), is_compacted };
+        let reason = rule.instance.loaded()?.validate(placement).await.ok()?.err()?;
+        let summary = "has parameters that no longer suit its topic";
+        Some(if self.authorizer.may_see_fault_details(caller) {
+            format!("{summary}: {reason}")
+        } else {
+            summary.into()
+        })
     }
 
     fn describe_fault(&self, caller: &Caller, fault: &Fault) -> String {

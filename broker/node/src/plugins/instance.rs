@@ -66,6 +66,11 @@ impl Instance {
         }
     }
 
+    /// Returns the plugin only if it is running already.
+    pub fn loaded(&self) -> Option<&Arc<dyn Plugin>> {
+        self.loaded.get()
+    }
+
     /// Returns the plugin, and loads it if needed. A failure to load is the broker's fault, so the
     /// error is retriable whatever the rule's `on_error` says.
     pub async fn get(&self) -> Result<&Arc<dyn Plugin>, ApiError> {

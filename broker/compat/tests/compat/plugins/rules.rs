@@ -80,3 +80,13 @@ fn a_view_filters_and_masks_past_a_record_that_it_cannot_read() {
     broker.admin(&["view revert big", "secret delete pii"]);
     assert_eq!(broker.records("big").len(), 2);
 }
+
+#[test]
+fn a_rule_that_no_longer_suits_its_topic_gets_a_notice() {
+    let (broker, attach) =
+        (with_orders(), "plugin attach partition-by --topic orders --param expr=value.amount");
+    broker.admin(&[attach, "topic alter orders --config cleanup.policy=compact"]);
+    let notice = describe(&broker, "partition-by")["notices"][0]["message"].to_string();
+    assert!(notice.contains("no longer suit its topic: the topic is compacted"), "{notice}");
+    broker.cli(attach).fails_with("the topic is compacted");
+}
