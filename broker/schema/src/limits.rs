@@ -9,3 +9,5 @@ pub(crate) const MAX_JSON_DEPTH: usize = 100;
 pub(crate) const MAX_PROTOBUF_DEPTH: usize = 32;
 /// For comparing two versions.
 pub(crate) const MAX_STEPS: usize = 1_000_000;
+/// Of one decoded Avro record.
+pub(crate) const MAX_JSON_BYTES: usize = 16 << 20;

@@ -4,6 +4,7 @@ use tidegate_metadata::{Compatibility, SchemaFormat};
 use tidegate_plugin_api::Definition;
 
 use crate::comparison::{Roles, Verdict};
+use crate::frame::Framed;
 use crate::import::Import;
 use crate::limits::{MAX_BYTES_WITH_REFERENCES, MAX_REFERENCES, MAX_SCHEMA_BYTES};
 use crate::{avro, json, json_text, protobuf};
@@ -79,6 +80,39 @@ impl Parsed {
                     .collect(),
             },
         }
+    }
+
+    /// A key or a value that was written with this schema, as one line of JSON.
+    pub fn decode(
+        &self,
+        &Framed { rest_of_header, mut payload, .. }: &Framed,
+    ) -> Result<String, String> {
+        match &self.model {
+            Model::Avro { schema, .. } => schema.decode(payload),
+            Model::Protobuf(schema) => {
+                let message = match rest_of_header {
+                    Some(mut positions) => schema.take_message(&mut positions)?,
+                    None => schema.take_message(&mut payload)?,
+                };
+                protobuf::decode(message, payload)
+            }
+            Model::Json(..) => {
+                let text = str::from_utf8(payload).map_err(|_| "it is not UTF-8")?;
+                json_text::parse(text).map(|_| json_text::compact(text))
+            }
+        }
+    }
+
+    /// Encodes JSON after a prefix with `id`. It is not validated against a JSON Schema.
+    pub fn encode(&self, id: u32, json: &[u8]) -> Result<Vec<u8>, String> {
+        let value = json_text::parse(str::from_utf8(json).map_err(|_| "it is not UTF-8")?)?;
+        let mut output = [&[0][..], &id.to_be_bytes()].concat();
+        match &self.model {
+            Model::Avro { schema, .. } => schema.encode(&value, &mut output)?,
+            Model::Protobuf(schema) => schema.encode(&value, &mut output)?,
+            Model::Json(..) => output.extend(json),
+        }
+        Ok(output)
     }
 
     /// Why this schema may not follow `earlier`, which is that version of its subject. There is at

@@ -7,6 +7,7 @@ use tidegate_metadata::{
 };
 use tidegate_node::{Inherit, NewSchema, RegisteredSchema, SchemaDeletion};
 use tidegate_proto as proto;
+use tidegate_protocol::Uuid;
 
 use super::{Call, Outcome, asked_page, intent};
 use crate::enums::Numbered;
@@ -55,12 +56,18 @@ impl Call {
         request: proto::GetSchemaRequest,
     ) -> Outcome<proto::GetSchemaResponse> {
         let (registry, caller) = (&self.node.schema_registry, &self.caller);
-        let proto::GetSchemaRequest { id, subject, version } = request;
+        let proto::GetSchemaRequest { id, subject, version, guid } = request;
         let deleted = if version.is_some() { Deleted::Shown } else { Deleted::Hidden };
-        let stored = match (id, subject.is_empty(), version) {
-            (Some(id), true, None) => registry.by_id(caller, id).await?,
-            (None, false, _) => registry.version(caller, &subject, version, deleted).await?.schema,
-            _ => return Err(invalid("give either `id` or `subject`")),
+        let stored = match (id, guid, subject.is_empty(), version) {
+            (None, Some(guid), true, None) => {
+                let guid = guid.try_into().map_err(|_| invalid("`guid` has 16 bytes"))?;
+                registry.by_guid(caller, Uuid(u128::from_be_bytes(guid))).await?
+            }
+            (Some(id), None, true, None) => registry.by_id(caller, id).await?,
+            (None, None, false, _) => {
+                registry.version(caller, &subject, version, deleted).await?.schema
+            }
+            _ => return Err(invalid("give one of `id`, `guid` and `subject`")),
         };
         Ok(proto::GetSchemaResponse { id: stored.id, schema: Some(to_proto(&stored.content)) })
     }

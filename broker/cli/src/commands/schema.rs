@@ -118,8 +118,12 @@ impl AdminCommand for Schemas {
             }
             Verb::Describe { subject } => describe(admin, subject).await?,
             Verb::Get { subject, version, id } => {
-                let request =
-                    GetSchemaRequest { id, subject: subject.unwrap_or_default(), version };
+                let request = GetSchemaRequest {
+                    id,
+                    subject: subject.unwrap_or_default(),
+                    version,
+                    guid: None,
+                };
                 let reply = admin.schemas().await?.get_schema(request).await?.into_inner();
                 let text = reply.schema.as_ref().map_or("", |schema| &schema.text);
                 let print = |line: &str| output::line(&line.replace('\t', "    "));

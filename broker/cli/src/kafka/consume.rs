@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::reader::{End, Positions, Reader};
-use super::record::{JsonRecord, bytes};
+use super::record::{Content, JsonRecord, bytes};
+use super::schemas::Decoder;
 use super::{KafkaFlags, group};
-use crate::flags::ClientFlags;
+use crate::admin::Admin;
 use crate::output::{self, Output};
 
 /// How often to look for new partitions.
@@ -33,15 +34,18 @@ pub struct Consume {
     /// Read only this partition
     #[arg(long, value_name = "N")]
     partition: Option<i32>,
+    /// Do not turn values that name a schema into JSON
+    #[arg(long)]
+    raw: bool,
     #[command(flatten)]
     kafka: KafkaFlags,
     #[command(flatten)]
-    client: ClientFlags,
+    admin: Admin,
 }
 
 impl Consume {
     pub async fn run(self) -> Result<()> {
-        let mut reader = Reader::open(&self.topic, &self.kafka, &self.client).await?;
+        let mut reader = Reader::open(&self.topic, &self.kafka, &self.admin.client).await?;
         let ends = reader.offsets(End::Latest, self.partition).await?;
         reader.positions = match self.from_beginning {
             true => reader.offsets(End::Earliest, self.partition).await?,
@@ -57,6 +61,7 @@ impl Consume {
         let mut remaining = self.count.unwrap_or(usize::MAX);
         let mut committed = Positions::new();
         let reads_new_partitions = self.partition.is_none() && !self.until_end;
+        let mut decoder = Decoder::default();
         let mut refreshed = Instant::now();
         loop {
             // Commit only what has been printed. A record may then be printed twice, but is never
@@ -74,8 +79,16 @@ impl Consume {
                 reader.add_new_partitions().await?;
                 refreshed = Instant::now();
             }
-            let records = reader.poll(remaining).await?;
+            let mut records = reader.poll(remaining).await?;
             remaining -= records.len();
+            // The JSON output is exact, because `plugin test` reads it back.
+            if !self.raw && self.admin.output() == Output::Table {
+                for record in &mut records {
+                    if let Some(json) = decoder.decode(&self.admin, record).await {
+                        record.value = Some(Content(json.into()));
+                    }
+                }
+            }
             self.print(&records);
         }
     }
@@ -84,7 +97,7 @@ impl Consume {
         let is_terminal = std::io::stdout().is_terminal();
         let line = |record: &JsonRecord| {
             let value = bytes(&record.value).unwrap_or(b"null");
-            match self.client.output {
+            match self.admin.client.output {
                 Output::Json => output::json_line(record).into_bytes(),
                 Output::Table if is_terminal => {
                     format!("{}\n", output::escape(&String::from_utf8_lossy(value))).into_bytes()

@@ -6,6 +6,7 @@ pub mod produce;
 pub mod reader;
 pub mod record;
 pub mod sample;
+mod schemas;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;

@@ -15,9 +15,9 @@ use tidegate_protocol::records::{BatchBuilder, BatchHeader, Compression, Header,
 use tidegate_protocol::wire::RecordSet;
 use tidegate_protocol::{ErrorCode, Timestamp};
 
-use super::{KafkaFlags, MissingTopic, RETRY_FOR, TopicClient, check};
+use super::{KafkaFlags, MissingTopic, RETRY_FOR, TopicClient, check, schemas};
+use crate::admin::Admin;
 use crate::error::explain;
-use crate::flags::ClientFlags;
 use crate::input;
 use crate::output::{counted, escape};
 
@@ -39,16 +39,24 @@ pub struct Produce {
     /// Send to this partition
     #[arg(long, value_name = "N")]
     partition: Option<i32>,
+    /// Read each line as JSON, and encode it with this subject's latest schema
+    #[arg(long)]
+    subject: Option<String>,
     #[command(flatten)]
     kafka: KafkaFlags,
     #[command(flatten)]
-    client: ClientFlags,
+    admin: Admin,
 }
 
 impl Produce {
     pub async fn run(self) -> Result<()> {
+        let schema = match &self.subject {
+            Some(subject) => Some(schemas::latest(&self.admin, subject).await?),
+            None => None,
+        };
         let mut topic =
-            TopicClient::open(&self.topic, MissingTopic::Create, &self.kafka, &self.client).await?;
+            TopicClient::open(&self.topic, MissingTopic::Create, &self.kafka, &self.admin.client)
+                .await?;
         let producer = topic.retry(new_producer).await.context("cannot get a producer id")?;
         let key = self.key.as_deref().map(str::as_bytes);
         let headers = self.headers.iter();
@@ -66,7 +74,13 @@ impl Produce {
             let sequence = sequences.entry(partition).or_insert(0);
             let header = BatchHeader { base_sequence: *sequence, ..producer };
             let mut batch = BatchBuilder::with_header(header, Compression::None);
-            while let Some(line) = read_line(&mut stdin)? {
+            while let Some(mut line) = read_line(&mut stdin)? {
+                if let Some((id, schema)) = &schema {
+                    let number = sent + batch.record_count() + 1;
+                    line = schema.encode(*id, &line).map_err(|reason| {
+                        anyhow!("stopped after {sent} records: line {number}: {reason}")
+                    })?;
+                }
                 batch.push(Timestamp::now(), key, Some(&line), &headers);
                 // Send the batch when no whole line is buffered, because waiting for more would
                 // hold back what was already typed.
@@ -88,7 +102,7 @@ impl Produce {
             sent += count;
         }
         let sentence = format!("Wrote {} to {}.", counted(sent, "record"), self.topic);
-        self.client.output.done(&json!({"topic": self.topic, "records": sent}), &sentence);
+        self.admin.client.output.done(&json!({"topic": self.topic, "records": sent}), &sentence);
         Ok(())
     }
 }

@@ -1,6 +1,9 @@
 //! Avro. The model keeps every attribute, because a schema's identity includes them.
 
 mod compare;
+mod decimal;
+mod decode;
+mod encode;
 mod parse;
 mod print;
 

@@ -1,6 +1,7 @@
 //! Protobuf, in proto2 and proto3.
 
 mod built_in;
+mod codec;
 mod compare;
 mod nesting;
 mod options;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+pub(crate) use codec::decode;
 pub(crate) use compare::can_read;
 use prost::Message;
 use protox::file::{File, FileResolver, GoogleFileResolver};

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 use tidegate_metadata::SchemaFormat::Avro;
 use tidegate_plugin_api::Definition;
+use tidegate_schema::Framed;
 
 use super::*;
 
@@ -91,4 +92,29 @@ fn mistakes_are_named() {
     assert_invalid(Avro, &one(json!([["int"]])), "cannot hold a union");
     assert_invalid(Avro, &one(json!({"type": "fixed", "name": "R", "size": 1})), "already defined");
     assert_invalid(Avro, &record(json!([{"name": "a-b", "type": "int"}])), "not a valid name");
+}
+
+#[test]
+fn json_becomes_the_bytes_of_the_specification_and_comes_back() {
+    let money = json!({"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2});
+    let cases: [(Value, &str, &[u8]); 7] = [
+        (json!("long"), "-65", &[0x81, 1]),
+        (json!(["null", "string"]), "\"a\"", &[2, 2, b'a']),
+        (json!({"type": "array", "items": "int"}), "[3,27]", &[4, 6, 0x36, 0]),
+        (json!({"type": "map", "values": "boolean"}), "{\"k\":true}", &[2, 2, b'k', 1, 0]),
+        (json!({"type": "enum", "name": "E", "symbols": ["A", "B"]}), "\"B\"", &[2]),
+        (json!("float"), "1.5", &[0, 0, 0xc0, 0x3f]),
+        (money, "\"-1.29\"", &[4, 0xff, 0x7f]),
+    ];
+    for (kind, value, bytes) in cases {
+        let (schema, json) = (parse(Avro, &one(kind)), format!("{{\"a\":{value}}}"));
+        let encoded = schema.encode(7, json.as_bytes()).unwrap();
+        assert_eq!(encoded, [&[0, 0, 0, 0, 7], bytes].concat());
+        let decode = |bytes| schema.decode(&Framed::parse(None, bytes).unwrap());
+        assert_eq!(decode(&encoded), Ok(json));
+        assert!(decode(&encoded[..encoded.len() - 1]).is_err());
+        assert_eq!(schema.encode(7, b"{}"), Err("field a: it is missing".into()));
+    }
+    let endless = parse(Avro, &one(json!("R")));
+    assert!(endless.decode(&Framed::parse(None, &[0; 5]).unwrap()).unwrap_err().contains("deep"));
 }

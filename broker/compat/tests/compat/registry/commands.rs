@@ -1,5 +1,7 @@
 //! `tidegate schema`, and schemas in manifests.
 
+use tidegate_compat::Process;
+
 use super::*;
 
 const ITEM: &str = "syntax = \"proto3\";\n// Sold.\nmessage Item { int32 count = 1; }\n";
@@ -18,11 +20,24 @@ fn the_commands_manage_a_subject() {
         "schema register orders-value order.proto --reference item.proto=item@1",
     ]);
     assert_eq!(broker.cli("schema get --id 1").succeeds(), ITEM);
+    let produce = |line| {
+        let mut producer =
+            Process::spawn(&mut broker.cli_command("produce t --subject orders-value"));
+        producer.write(line);
+        producer.finish()
+    };
+    produce("{\"item\": {\"size\": 3}}\n").fails_with("line 1: unrecognized field name 'size'");
+    produce("{\"item\": {\"count\": 3}}\n").succeeds();
+    let consume =
+        |flag| broker.cli(&format!("consume t --from-beginning --until-end {flag}")).succeeds();
+    assert_eq!(consume(""), "{\"item\":{\"count\":3}}\n");
+    assert_eq!(consume("--raw"), "\0\0\0\0\x02\0\n\x02\x08\x03\n");
     broker.cli("schema register item changed.proto").fails_with("field Item.count");
     broker.admin(&["schema alter item --compatibility none", "schema register item changed.proto"]);
     broker.cli("schema delete item").fails_with("refers to version 1");
     broker.admin(&["schema delete item --version 2", "schema alter --mode read-only"]);
-    broker.cli("schema delete item --version 2 --permanent").fails_with("read-only");
+    broker.cli("schema delete item --version 2 --permanent").fails_with("may need this schema");
+    broker.cli("schema delete item --version 2 --permanent --force").fails_with("read-only");
     let described = broker.cli("schema describe item -o json").json();
     assert_eq!(described["settings"]["compatibility"], "none");
     assert_eq!(described["versions"][1]["deleted"], true);

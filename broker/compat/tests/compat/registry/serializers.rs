@@ -9,7 +9,7 @@ use super::*;
 #[test]
 fn pythons_serializers_round_trip_every_format_over_tls_with_a_login() {
     let (authority, port) = (Authority::generate(), Port::reserve());
-    let broker = Broker::start(&[
+    let mut broker = Broker::start(&[
         "listener.security.protocol.map=ADMIN:SASL_SSL",
         &format!("ssl.keystore.location={}", authority.issue("localhost").display()),
         "bootstrap.users=app:secret",
@@ -26,4 +26,14 @@ fn pythons_serializers_round_trip_every_format_over_tls_with_a_login() {
     python.arg(format!("https://localhost:{}/registry", broker.admin.number));
     let printed = python.arg(authority.certificate()).current_dir(broker.folder()).run().succeeds();
     assert_eq!(printed, "avro ok\njson ok\nprotobuf ok\n");
+
+    // `consume` finds the same schemas, by id and by GUID.
+    let plain = |topic| format!("consume {topic} --from-beginning --until-end");
+    broker.set("listener.security.protocol.map=ADMIN:PLAINTEXT");
+    broker.restart();
+    let amount = "{\"amount\":1125899906842624}\n";
+    let order = "{\"total_amount\":5,\"customer\":{\"email\":\"a@example.com\"}}\n";
+    for (topic, line) in [("avro", amount), ("json", amount), ("protobuf", order)] {
+        assert_eq!(broker.cli(&plain(topic)).succeeds(), line.repeat(2));
+    }
 }
