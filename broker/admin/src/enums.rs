@@ -48,7 +48,7 @@ same_variants! {
         None Backward BackwardTransitive Forward ForwardTransitive Full FullTransitive
     }
     model::Origin => Face { Kafka Grpc Internal Rest }
-    model::Mode => Mode { Enforce Route Check Shadow }
+    model::Mode => Mode { Enforce Route Check Shadow Divert }
     model::OnError => OnError { Fail Retry Pass Drop }
     model::PatternType => PatternType { Literal Prefixed }
     model::Permission => Permission { Deny Allow }

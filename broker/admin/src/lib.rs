@@ -21,6 +21,7 @@ use tidegate_node::Node;
 use tidegate_proto::access_service_server::AccessServiceServer;
 use tidegate_proto::cluster_service_server::ClusterServiceServer;
 use tidegate_proto::config_service_server::ConfigServiceServer;
+use tidegate_proto::dead_letter_service_server::DeadLetterServiceServer;
 use tidegate_proto::event_service_server::EventServiceServer;
 use tidegate_proto::group_service_server::GroupServiceServer;
 use tidegate_proto::plugin_service_server::PluginServiceServer;
@@ -58,6 +59,7 @@ pub async fn serve(
         AccessServiceServer,
         ClusterServiceServer,
         ConfigServiceServer,
+        DeadLetterServiceServer,
         EventServiceServer,
         GroupServiceServer,
         PluginServiceServer,

@@ -10,6 +10,7 @@ use tidegate_proto::MAX_MESSAGE_BYTES;
 use tidegate_proto::access_service_client::AccessServiceClient;
 use tidegate_proto::cluster_service_client::ClusterServiceClient;
 use tidegate_proto::config_service_client::ConfigServiceClient;
+use tidegate_proto::dead_letter_service_client::DeadLetterServiceClient;
 use tidegate_proto::event_service_client::EventServiceClient;
 use tidegate_proto::group_service_client::GroupServiceClient;
 use tidegate_proto::plugin_service_client::PluginServiceClient;
@@ -95,6 +96,7 @@ impl Admin {
         access: AccessServiceClient,
         cluster: ClusterServiceClient,
         configs: ConfigServiceClient,
+        dead_letters: DeadLetterServiceClient,
         events: EventServiceClient,
         groups: GroupServiceClient,
         plugins: PluginServiceClient,

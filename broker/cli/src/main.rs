@@ -19,7 +19,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::admin::WithAdmin;
 use crate::commands::{
-    acl, cluster, event, group, plugin, quota, schema, secret, topic, user, view,
+    acl, cluster, dead_letters, event, group, plugin, quota, schema, secret, topic, user, view,
 };
 use crate::error::{Mistake, explain};
 
@@ -41,6 +41,8 @@ enum Command {
     Plugin(WithAdmin<plugin::Plugins>),
     /// Manage the keys that masks hash with
     Secret(WithAdmin<secret::Secrets>),
+    /// List and replay the records that rules have diverted
+    DeadLetters(WithAdmin<dead_letters::DeadLetters>),
     /// Inspect consumer groups, and move their offsets
     Group(WithAdmin<group::Groups>),
     /// Inspect and change the set of brokers, and their settings
@@ -86,6 +88,7 @@ fn run(command: Command) -> Result<()> {
         Command::Schema(command) => block_on(command.run()),
         Command::Plugin(command) => block_on(command.run()),
         Command::Secret(command) => block_on(command.run()),
+        Command::DeadLetters(command) => block_on(command.run()),
         Command::Group(command) => block_on(command.run()),
         Command::Cluster(command) => block_on(command.run()),
         Command::User(command) => block_on(command.run()),

@@ -163,6 +163,11 @@ pub enum Command {
     },
     Registry(crate::RegistryCommand),
     AllocateProducerIds,
+    /// Lets the topic `name` take the dead letters of `source`, and creates it if it does not exist.
+    UseDeadLetterTopic {
+        source: TopicId,
+        name: String,
+    },
     /// Gives a topic's partitions the ids that they need to deliver to other topics, unless they
     /// have them already.
     AllocateSourceIds {

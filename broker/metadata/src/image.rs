@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use imbl::{OrdMap, Vector};
+use imbl::{OrdMap, OrdSet, Vector};
 use serde::{Deserialize, Serialize};
 use tidegate_plugin_api::Params;
 use tidegate_protocol::scram::ScramCredential;
@@ -59,6 +59,8 @@ pub struct Image {
     pub source_id_blocks: OrdMap<TopicId, i32>,
     /// The newest block that was given out. A block is never given out twice.
     pub last_source_id_block: i32,
+    /// Each topic that has taken dead letters, with the names of the topics that they came from.
+    pub dead_letter_topics: OrdMap<TopicId, OrdSet<String>>,
     /// Oldest first.
     pub events: Vector<Arc<Event>>,
     /// The revision of the newest event that has been dropped from `events`.
@@ -96,6 +98,24 @@ impl Image {
     /// no source ids yet. Within its own topic a partition uses its index, so block 0 is reserved.
     pub fn source_id(&self, id: PartitionId) -> Option<i32> {
         Some(self.source_id_blocks.get(&id.topic)? * MAX_PARTITIONS_PER_TOPIC + id.index)
+    }
+
+    /// Whether a delivery from this source came from another topic.
+    pub fn is_other_topics_source(source_id: i32) -> bool {
+        source_id >= MAX_PARTITIONS_PER_TOPIC
+    }
+
+    pub fn takes_dead_letters_of(&self, topic: &str, source: &str) -> bool {
+        let sources = self.topics.get(topic).and_then(|it| self.dead_letter_topics.get(&it.id));
+        sources.is_some_and(|sources| sources.contains(source))
+    }
+
+    /// Sorted by name.
+    pub fn dead_letter_topics_of(&self, source: &str) -> Vec<&Arc<Topic>> {
+        let taking = self.dead_letter_topics.iter().filter(|(_, sources)| sources.contains(source));
+        let mut topics: Vec<_> = taking.filter_map(|(&id, _)| self.topic_by_id(id)).collect();
+        topics.sort_by_key(|topic| &topic.name);
+        topics
     }
 
     pub fn live_brokers(&self) -> impl Iterator<Item = &Arc<Broker>> {
@@ -252,6 +272,7 @@ impl Image {
             Record::RemoveTopic(id) => {
                 self.names.remove(&id).and_then(|name| self.topics.remove(&name));
                 self.source_id_blocks.remove(&id);
+                self.dead_letter_topics.remove(&id);
             }
             Record::View(view) => {
                 self.names.insert(view.id, view.name.clone());
@@ -281,6 +302,9 @@ impl Image {
             Record::Quotas(entity, quotas) => drop(self.quotas.insert(entity, quotas)),
             Record::Registry(record) => self.registry.replay(record, self.revision),
             Record::NextProducerId(id) => self.next_producer_id = id.0,
+            Record::DeadLetterSource(topic, source) => {
+                self.dead_letter_topics.entry(topic).or_default().insert(source);
+            }
             Record::SourceIdBlock(topic, block) => {
                 self.source_id_blocks.insert(topic, block);
                 self.last_source_id_block = block;

@@ -51,6 +51,8 @@ pub enum Record {
     NextProducerId(ProducerId),
     /// Gives the topic a block of [source ids](crate::Image::source_id).
     SourceIdBlock(TopicId, i32),
+    /// The topic takes the dead letters of the topic with this name.
+    DeadLetterSource(TopicId, String),
 }
 
 /// Records that take effect together.

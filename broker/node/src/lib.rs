@@ -11,6 +11,7 @@ mod changes;
 mod compression;
 mod coordinators;
 mod data_dir;
+mod dead_letters;
 mod discovery;
 mod fetch;
 mod leader_hints;
@@ -29,11 +30,12 @@ mod views;
 
 pub use admin::{
     AclAdmin, AttachmentAdmin, AuditLog, BootstrapUsers, BrokerAdmin, BrokerReport, ByPartition,
-    ClusterReport, ConfigAdmin, ConfigChange, CreatedTopic, ElectionType, EventWatch, GroupAdmin,
-    GroupReport, LogDir, MissingTopic, OffsetReset, PartitionAdmin, PluginAdmin, PluginInspector,
-    PluginReport, QuotaAdmin, QuotaEntry, ResetPosition, RuleTrials, SecretAdmin, StoredAttachment,
-    TopicAdmin, TopicAlteration, TopicReport, TopicSpec, TopicSummary, Trial, TrialVerdict,
-    UserAdmin, UserSummary, ViewAdmin, Violation,
+    ClusterReport, ConfigAdmin, ConfigChange, CreatedTopic, DeadLetterAdmin, DeadLetterGroup,
+    ElectionType, EventWatch, GroupAdmin, GroupReport, LogDir, MissingTopic, OffsetReset,
+    PartitionAdmin, PluginAdmin, PluginInspector, PluginReport, QuotaAdmin, QuotaEntry,
+    ReplayCounts, ResetPosition, RuleTrials, SecretAdmin, StoredAttachment, TopicAdmin,
+    TopicAlteration, TopicReport, TopicSpec, TopicSummary, Trial, TrialVerdict, UserAdmin,
+    UserSummary, ViewAdmin, Violation,
 };
 pub use auth::Authenticator;
 pub use caller::Caller;

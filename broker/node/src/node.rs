@@ -7,9 +7,9 @@ use tidegate_metadata::config::StaticConfig;
 use tidegate_plugin_api::Engine;
 
 use crate::admin::{
-    AclAdmin, AttachmentAdmin, AuditLog, BootstrapUsers, BrokerAdmin, ConfigAdmin, GroupAdmin,
-    PartitionAdmin, PluginAdmin, PluginInspector, QuotaAdmin, RuleInstaller, RuleTrials,
-    RuleWarnings, SecretAdmin, TopicAdmin, UserAdmin, ViewAdmin,
+    AclAdmin, AttachmentAdmin, AuditLog, BootstrapUsers, BrokerAdmin, ConfigAdmin, DeadLetterAdmin,
+    GroupAdmin, PartitionAdmin, PluginAdmin, PluginInspector, QuotaAdmin, RuleInstaller,
+    RuleTrials, RuleWarnings, SecretAdmin, TopicAdmin, UserAdmin, ViewAdmin,
 };
 use crate::auth::{Authenticator, Authorizer, Refusals};
 use crate::changes::Changes;
@@ -19,12 +19,13 @@ use crate::coordinators::{
     TransactionVerifier, Transactions,
 };
 use crate::data_dir::DataDir;
+use crate::dead_letters::DeadLetterTopics;
 use crate::discovery::Discovery;
 use crate::fetch::FetchHandler;
 use crate::metrics::MetricsExporter;
 use crate::offsets::{OffsetFinder, Offsets};
 use crate::plugins::{ModuleStore, PluginReports, Plugins, TopicPolicies};
-use crate::produce::ProduceHandler;
+use crate::produce::{ProduceHandler, Stages};
 use crate::quotas::QuotaManager;
 use crate::schemas::{CatchUp, SchemaLookup, SchemaRegistry};
 use crate::sessions::LoginSessions;
@@ -49,6 +50,7 @@ pub struct Node {
     pub audit_log: Arc<AuditLog>,
     pub broker_admin: Arc<BrokerAdmin>,
     pub config_admin: Arc<ConfigAdmin>,
+    pub dead_letter_admin: Arc<DeadLetterAdmin>,
     pub group_admin: Arc<GroupAdmin>,
     pub partition_admin: Arc<PartitionAdmin>,
     pub plugin_admin: Arc<PluginAdmin>,
@@ -79,7 +81,16 @@ impl Node {
         sampling: Option<Sampling>,
     ) -> Arc<Self> {
         let Cluster {
-            config, folder, network, tasks, controller, replicas, writer, scrubber, ..
+            config,
+            folder,
+            network,
+            tasks,
+            controller,
+            replicas,
+            writer,
+            scrubber,
+            destinations,
+            ..
         } = cluster;
 
         let telemetry = &Telemetry::new(sampling);
@@ -98,7 +109,7 @@ impl Node {
         let modules = &ModuleStore::start(&engine, folder, network, replicas);
         let plugins = &Plugins::new(modules, replicas, schemas);
         tasks.spawn(plugins.clone().preload(writer.clone()));
-        let policies = &TopicPolicies::new(config, replicas, plugins);
+        let policies = &TopicPolicies::new(config, replicas, plugins, refusals);
         let reports = &PluginReports::start(network, replicas, plugins);
         let views = &ViewScanner::new(authorizer, plugins, compression, &config.broker);
         let view_lag = &ViewLag::start(network, replicas, plugins, compression);
@@ -110,21 +121,17 @@ impl Node {
         let markers = &MarkerWriter::start(replicas, groups, network);
         let transactions = &LocalTransactions::start(config, network, replicas, tasks);
 
+        let dead_letters = &DeadLetterTopics::new(replicas, writer, destinations);
+        let stages = Stages { plugins, compression, dead_letters, verifier };
+        let produce = &ProduceHandler::new(authorizer, replicas, quotas, stages, telemetry);
+
         let installer = &RuleInstaller::new(replicas, changes, modules, plugins);
         let warnings = &RuleWarnings::new(authorizer, replicas, plugins, reports);
-        let topics = &TopicAdmin::new(config, authorizer, refusals, replicas, changes, policies);
+        let topics = &TopicAdmin::new(config, authorizer, replicas, changes, policies);
 
         Arc::new(Self {
             discovery: Discovery::new(config, authorizer, replicas, controller, changes, topics),
-            produce: ProduceHandler::new(
-                authorizer,
-                replicas,
-                quotas,
-                plugins,
-                compression,
-                verifier,
-                telemetry,
-            ),
+            produce: produce.clone(),
             fetch: FetchHandler::new(config, authorizer, replicas, quotas, views, telemetry),
             offsets: Offsets::new(authorizer, replicas, changes, policies, finder),
             coordinator_finder: CoordinatorFinder::new(authorizer, replicas, changes),
@@ -145,6 +152,9 @@ impl Node {
             audit_log: AuditLog::new(authorizer, replicas),
             broker_admin: BrokerAdmin::new(authorizer, replicas, controller, changes, data_dir),
             config_admin: ConfigAdmin::new(config, authorizer, replicas, changes, policies),
+            dead_letter_admin: DeadLetterAdmin::start(
+                authorizer, replicas, changes, network, produce,
+            ),
             group_admin: GroupAdmin::new(authorizer, replicas, network, changes, finder, lag),
             partition_admin: PartitionAdmin::new(authorizer, replicas, writer, changes, policies),
             plugin_admin: PluginAdmin::new(authorizer, replicas, changes, plugins, modules),

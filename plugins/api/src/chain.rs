@@ -69,7 +69,7 @@ pub async fn run_chain(
         let failed = |failure| ChainFailure { step, failure };
         let (verdicts, stop) = run.verdicts(input).await.map_err(failed)?;
         stopped_after = stop.or(stopped_after);
-        match rewrite::apply(input, &verdicts).map_err(failed)? {
+        match rewrite::apply_verdicts(input, &verdicts).map_err(failed)? {
             Survivors::All => {}
             fewer => survivors = fewer,
         }

@@ -21,7 +21,7 @@ pub use call::{Attempt, Batch, Context, Header, Rejection, Replacement, Verdict}
 pub use chain::{ChainFailure, FilterCall, Judged, OnFilterError, run_chain};
 pub use environment::{Environment, LogSink, Secrets, keyed_hash};
 pub use failure::{Failure, LoadError};
-pub use rewrite::Survivors;
+pub use rewrite::{Survivors, apply_verdicts};
 pub use schemas::{Definition, NoSchemas, Schema, Schemas, Unreachable};
 pub use settings::{Kind, Limits, LogLevel, Parameter, Params, Placement};
 pub use topic::{Amendment, Operation, Topic, TopicChange, TopicVerdict};

@@ -24,7 +24,7 @@ pub(crate) fn split(batch: Batch<'_>) -> Result<Vec<Record<'_>>, Failure> {
 }
 
 /// Applies the verdicts to a batch. Records after the last verdict are left out.
-pub(crate) fn apply(batch: Batch<'_>, verdicts: &[Verdict]) -> Result<Survivors, Failure> {
+pub fn apply_verdicts(batch: Batch<'_>, verdicts: &[Verdict]) -> Result<Survivors, Failure> {
     if verdicts.iter().all(Verdict::leaves_out) {
         return Ok(Survivors::None);
     }

@@ -62,6 +62,7 @@ impl Call {
             target,
             params: asked.params,
             mode: Mode::from_field(asked.mode, "mode")?.unwrap_or(default_mode),
+            dead_letter_topic: Some(asked.dead_letter_topic).filter(|name| !name.is_empty()),
             on_error: OnError::from_field(asked.on_error, "on_error")?.unwrap_or_default(),
             limits: limits_from(asked.limits),
             revision: 0,
@@ -100,15 +101,37 @@ impl Call {
 }
 
 pub(super) fn to_proto(attachment: &Attachment) -> proto::Attachment {
-    let Attachment { name, plugin, version, target, params, mode, on_error, limits, revision } =
-        attachment.clone();
+    let Attachment {
+        name,
+        plugin,
+        version,
+        target,
+        params,
+        mode,
+        dead_letter_topic,
+        on_error,
+        limits,
+        revision,
+    } = attachment.clone();
     let target = Some(match target {
         Target::Topic(name) => ProtoTarget::Topic(name),
         Target::Pattern(glob) => ProtoTarget::TopicPattern(glob),
         Target::Cluster => ProtoTarget::Cluster(true),
     });
+    let dead_letter_topic = dead_letter_topic.unwrap_or_default();
     let (mode, on_error, limits) = (mode.number(), on_error.number(), limits_to(limits));
-    proto::Attachment { name, plugin, version, target, params, mode, on_error, limits, revision }
+    proto::Attachment {
+        name,
+        plugin,
+        version,
+        target,
+        params,
+        mode,
+        dead_letter_topic,
+        on_error,
+        limits,
+        revision,
+    }
 }
 
 pub(super) fn notices(found: Vec<Notice>) -> Vec<proto::Notice> {

@@ -46,6 +46,7 @@ mod access;
 mod attachment;
 mod cluster;
 mod config;
+mod dead_letter;
 mod event;
 mod group;
 mod plugin;

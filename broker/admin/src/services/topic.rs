@@ -80,7 +80,7 @@ impl Call {
             assignment: Vec::new(),
             configs: request.configs,
         };
-        let CreatedTopic { id, topic, revision, .. } =
+        let CreatedTopic { id, topic, revision, described } =
             self.node.topic_admin.create(&self.caller, spec, intent(request.validate_only)).await?;
         let topic = proto::Topic {
             name: topic.name,
@@ -88,7 +88,7 @@ impl Call {
             partitions: topic.partitions.cast_unsigned(),
             replication_factor: topic.replication_factor.cast_unsigned(),
             configs: topic.configs,
-            configs_hidden: false,
+            configs_hidden: described.is_none(),
             internal: false,
             revision: revision.unwrap_or(0),
         };

@@ -136,6 +136,7 @@ fn attachment(attachment: Attachment, plugins: &Named<Plugin>) -> AttachmentEntr
         mode: Some(attachment.mode()),
         on_error: unless(OnError::Fail, attachment.on_error()),
         digest: pinned_digest(plugins, &attachment.plugin, attachment.version),
+        dead_letter_topic: unless(String::new(), attachment.dead_letter_topic),
         plugin: attachment.plugin,
         name: Some(attachment.name),
         version: attachment.version,

@@ -93,6 +93,7 @@ entries! {
         cluster: bool,
         #[serde(deserialize_with = "named")]
         mode: Option<Mode>,
+        dead_letter_topic: Option<String>,
         #[serde(deserialize_with = "named")]
         on_error: Option<OnError>,
         timeout_ms: Option<u32>,

@@ -207,6 +207,7 @@ fn attachment(entry: AttachmentEntry, folder: &Path) -> Result<Attachment> {
         target: Some(target),
         params: expand(entry.params, folder)?,
         mode: entry.mode.unwrap_or_default().into(),
+        dead_letter_topic: entry.dead_letter_topic.unwrap_or_default(),
         on_error: entry.on_error.unwrap_or(OnError::Fail).into(),
         limits: limits(entry.timeout_ms, entry.memory_mib)?,
         revision: 0,

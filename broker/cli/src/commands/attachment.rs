@@ -56,9 +56,12 @@ pub struct Attach {
     /// A parameter; KEY=@FILE reads the value from a file
     #[arg(long = "param", value_name = "KEY=VALUE", value_parser = input::param)]
     params: Vec<(String, String)>,
-    /// For a policy, enforce (the default) or shadow; for a partitioner, route, check or shadow
+    /// For a policy or a filter, enforce (the default), divert or shadow; for a partitioner, route, check or shadow
     #[arg(long, value_name = "M", value_parser = input::named::<Mode>)]
     mode: Option<Mode>,
+    /// Where --mode divert puts faulty records [default: TOPIC-dead-letters]
+    #[arg(long, value_name = "T")]
+    dead_letter_topic: Option<String>,
     /// When the plugin fails: fail (the default), retry or pass
     #[arg(long, value_name = "E", value_parser = input::named::<OnError>)]
     on_error: Option<OnError>,
@@ -79,6 +82,7 @@ impl Attach {
             target: self.target.into_target(),
             params: input::distinct("--param", self.params)?,
             mode: self.mode.unwrap_or_default().into(),
+            dead_letter_topic: self.dead_letter_topic.unwrap_or_default(),
             on_error: self.on_error.unwrap_or_default().into(),
             limits: Some(Limits {
                 timeout_ms: self.limits.timeout_ms.unwrap_or(0),

@@ -3,6 +3,7 @@
 pub mod acl;
 pub mod attachment;
 pub mod cluster;
+pub mod dead_letters;
 pub mod event;
 pub mod group;
 pub mod plugin;

@@ -61,6 +61,13 @@ impl ProducerRules<'_> {
         if !id.is_set() {
             return Ok(Verdict::New(None));
         }
+        if let Some(position) = OutboxPosition::of(header) {
+            return match self.last_position_from(position.source) < Some(position) {
+                true => Ok(Verdict::New(None)),
+                false => Err(ErrorCode::DUPLICATE_SEQUENCE_NUMBER
+                    .because("another replay has written these records")),
+            };
+        }
         for log in self.logs.iter() {
             if let Some(original) = log.log.producer(id).and_then(|it| it.duplicate_of(header)) {
                 return Ok(Verdict::Retry(log.kind(), *original));
@@ -74,6 +81,11 @@ impl ProducerRules<'_> {
             )));
         }
         Ok(Verdict::New(header.is_transactional().then(|| self.guard_for(id, epoch)).flatten()))
+    }
+
+    /// A replayed batch has its place in the dead-letter topic instead of a producer's sequence.
+    pub fn last_position_from(&self, source: i32) -> Option<OutboxPosition> {
+        self.logs.iter().filter_map(|it| Some(it.log.delivered_position(source)?.0)).max()
     }
 
     fn expected_sequence(&self, header: &BatchHeader) -> Result<i32, ApiError> {

@@ -5,6 +5,7 @@ use tidegate_storage::{
     AbortedTransaction, AbortsVersion, FirstBatch, LookupJob, ProducerEntry, ReadJob, ReadRequest,
     TimeQuery,
 };
+use tokio::time::Instant;
 
 use super::Partition;
 use super::commit::Commit;
@@ -124,6 +125,26 @@ impl Partition {
         let state = &mut *self.state.lock();
         state.check_can_commit(leader_epoch)?;
         Ok(state.logs.main.when_all_committed())
+    }
+
+    /// The offset at `source` of the last batch that came from there, or [`Offset::NONE`]. It waits
+    /// until that batch is committed here.
+    pub async fn last_committed_from(
+        &self,
+        source: i32,
+        deadline: Instant,
+    ) -> Result<Offset, ApiError> {
+        let (position, commits) = {
+            let state = &mut *self.state.lock();
+            state.check_leader(LeaderEpoch::NONE)?;
+            let position = self.producer_rules(state).last_position_from(source);
+            (position, Vec::from_iter(state.logs.iter_mut().map(|log| log.when_all_committed())))
+        };
+        let Some(position) = position else { return Ok(Offset::NONE) };
+        for commit in commits {
+            commit.wait(deadline).await?;
+        }
+        Ok(position.offset)
     }
 
     pub fn begin_lookup(&self, query: TimeQuery, end: Offset) -> Result<LookupJob, ApiError> {

@@ -1,4 +1,4 @@
-//! Attaches policies and partitioners to topics, and detaches them.
+//! Attaches plugins to topics, and detaches them.
 
 use std::sync::Arc;
 
@@ -9,7 +9,8 @@ use super::plugins::{check_sandbox, invalid, not_found, param_changes};
 use super::{Draft, Outcome, check_revision, put_action};
 use crate::config::ReplicationConfig;
 use crate::{
-    Action, Attachment, Image, Mode, OnError, Record, Reply, Revision, Subject, Target, check_name,
+    Action, Attachment, Feature, Image, Mode, OnError, Record, Reply, Revision, Subject, Target,
+    check_name,
 };
 
 /// The one partitioner that acts on a topic: the most specific that is enabled and not in shadow.
@@ -61,9 +62,15 @@ impl Draft {
         )?;
         let Attachment { plugin, target, mode, .. } = &attachment;
         let kind = self.plugin(plugin, attachment.version)?.kind;
-        if kind == Kind::Filter {
-            return Err(invalid(format!("{plugin} is a filter; use it in a view")));
+        if kind == Kind::Filter || *mode == Mode::Divert {
+            self.image.require(Feature::DEAD_LETTERS)?;
         }
+        if kind == Kind::Filter && attachment.on_error == OnError::Pass {
+            return Err(invalid(
+                "on-error pass would store what the filter is to remove; use fail or retry",
+            ));
+        }
+        self.check_dead_letter_topic(&attachment)?;
         if !Mode::offered(kind).contains(mode) {
             let offered: Vec<_> = Mode::offered(kind).iter().map(|mode| mode.name()).collect();
             return Err(invalid(format!(
@@ -151,6 +158,25 @@ impl Draft {
              of compacted topic {topic}",
             attachment.plugin, attachment.name
         )))
+    }
+
+    fn check_dead_letter_topic(&self, attachment: &Attachment) -> Result<(), ApiError> {
+        if attachment.dead_letter_topic.is_some() && attachment.mode != Mode::Divert {
+            return Err(invalid("a dead-letter topic is for mode divert"));
+        }
+        let name = match &attachment.target {
+            Target::Topic(topic) => attachment.dead_letter_topic_for(topic),
+            _ => attachment.dead_letter_topic.clone(),
+        };
+        let Some(name) = name else { return Ok(()) };
+        if attachment.target == Target::Topic(name.clone()) {
+            return Err(invalid("a topic cannot be its own dead-letter topic"));
+        }
+        let topic = self.image.topics.get(&*name);
+        if topic.is_some_and(|topic| ReplicationConfig::of(&self.image, topic).is_compacted) {
+            return Err(invalid(format!("{name} is compacted, so it would lose dead letters")));
+        }
+        check_name("Dead-letter topic", &name).and(self.check_plain_name(&name))
     }
 
     fn check_target(&self, target: &Target) -> Result<(), ApiError> {

@@ -5,6 +5,7 @@ mod access;
 mod attachments;
 mod brokers;
 mod damage;
+mod dead_letters;
 mod leadership;
 mod placement;
 mod plugins;
@@ -133,6 +134,9 @@ impl Draft {
                 let end = ProducerId(first + PRODUCER_ID_BLOCK);
                 self.emit(Record::NextProducerId(end));
                 Ok(Reply::ProducerIds(ProducerId(first), end))
+            }
+            Command::UseDeadLetterTopic { source, name } => {
+                self.use_dead_letter_topic(source, name)
             }
             Command::AllocateSourceIds { topic } => self.allocate_source_ids(topic),
             Command::AuditRefusals(refusals) => self.audit_refusals(refusals),

@@ -133,15 +133,16 @@ pub enum Mode {
     Route,
     Check,
     Shadow,
+    Divert,
 }
 
 impl Mode {
     /// The modes that a kind of plugin can be attached in. The first is the default.
     pub const fn offered(kind: Kind) -> &'static [Self] {
         match kind {
-            Kind::TopicPolicy | Kind::RecordPolicy => &[Self::Enforce, Self::Shadow],
+            Kind::TopicPolicy => &[Self::Enforce, Self::Shadow],
+            Kind::RecordPolicy | Kind::Filter => &[Self::Enforce, Self::Divert, Self::Shadow],
             Kind::Partitioner => &[Self::Route, Self::Check, Self::Shadow],
-            Kind::Filter => &[],
         }
     }
 
@@ -151,6 +152,7 @@ impl Mode {
             Self::Route => "route",
             Self::Check => "check",
             Self::Shadow => "shadow",
+            Self::Divert => "divert",
         }
     }
 }
@@ -169,7 +171,7 @@ pub enum OnError {
     Drop,
 }
 
-/// Applies a policy or a partitioner to a target.
+/// Applies a plugin to a target.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attachment {
     pub name: String,
@@ -179,9 +181,35 @@ pub struct Attachment {
     pub target: Target,
     pub params: Params,
     pub mode: Mode,
+    /// For [`Mode::Divert`]. `None` gives each topic a dead-letter topic of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dead_letter_topic: Option<String>,
     pub on_error: OnError,
     pub limits: Limits,
     pub revision: Revision,
+}
+
+const DEAD_LETTER_SUFFIX: &str = "-dead-letters";
+
+impl Attachment {
+    /// Where the faulty records of `topic` go. `None` unless the mode is [`Mode::Divert`].
+    pub fn dead_letter_topic_for(&self, topic: &str) -> Option<String> {
+        let named = || {
+            self.dead_letter_topic.clone().unwrap_or_else(|| format!("{topic}{DEAD_LETTER_SUFFIX}"))
+        };
+        (self.mode == Mode::Divert).then(named)
+    }
+
+    /// Whether the attachment would send some topic's dead letters to `topic`.
+    pub fn diverts_to(&self, topic: &str) -> bool {
+        self.mode == Mode::Divert
+            && match &self.dead_letter_topic {
+                Some(named) => named == topic,
+                None => {
+                    topic.strip_suffix(DEAD_LETTER_SUFFIX).is_some_and(|it| self.target.covers(it))
+                }
+            }
+    }
 }
 
 /// A read-only topic over another topic's log.

@@ -43,6 +43,7 @@ fn attach(plugin: &str, topic: &str) -> Command {
         target: Target::Topic(topic.into()),
         params: Default::default(),
         mode: Mode::Route,
+        dead_letter_topic: None,
         on_error: OnError::Fail,
         limits: Limits::DEFAULT,
         revision: 0,

@@ -7,6 +7,7 @@ mod audit_log;
 mod bootstrap_users;
 mod brokers;
 mod configs;
+mod dead_letters;
 mod groups;
 mod installer;
 mod partitions;
@@ -19,6 +20,8 @@ mod trial;
 mod users;
 mod views;
 mod warnings;
+
+pub use dead_letters::{DeadLetterAdmin, DeadLetterGroup, ReplayCounts};
 
 pub use self::acls::AclAdmin;
 pub use self::attachments::{AttachmentAdmin, MissingTopic, StoredAttachment};

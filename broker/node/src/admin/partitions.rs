@@ -182,7 +182,10 @@ impl PartitionAdmin {
             };
             self.policies
                 .review(&image, caller, Operation::AlterConfig, Some(before), Some(after))
-                .await?;
+                .await
+                .inspect_err(|error| {
+                    self.policies.report_refusal(caller, name, Intent::Apply, error)
+                })?;
         }
         let targets: Vec<_> = targets
             .into_iter()
@@ -200,6 +203,6 @@ impl PartitionAdmin {
 fn what_is_lost(image: &Image, state: &PartitionState) -> String {
     let damaged = state.damage.iter().map(|it| format!("on broker {}, {}", it.broker, it.cause));
     let absent = (state.replicas.iter().filter(|&&id| !image.is_active(id)))
-        .map(|id| format!("whatever only broker {id} has, which is not running"));
+        .map(|id| format!("broker {id} is not running, and may have records that the others lack"));
     damaged.chain(absent).collect::<Vec<_>>().join("; ")
 }

@@ -1,5 +1,6 @@
 //! Fetch. [`FetchHandler::handle`] and `read_partition` list its eight stages.
 
+mod empty_batches;
 mod open;
 mod partition;
 mod reply;

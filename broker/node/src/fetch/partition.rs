@@ -9,6 +9,7 @@ use tidegate_protocol::{ApiError, ErrorCode, Offset};
 use tidegate_storage::{Chunk, ReadJob};
 use tokio::time::Instant;
 
+use super::empty_batches::{may_misread_empty_batches, without_empty_batches};
 use super::open::{FetchContext, Round};
 use super::result::PartitionResult;
 use super::session::Entry;
@@ -143,6 +144,9 @@ pub(super) async fn read_records(
         Box::pin(views.read(image, read)).await?
     } else {
         match job.run().await.map_err(|error| unreadable(partition.name(), error))? {
+            Some(located) if may_misread_empty_batches(fetch.caller, fetch.version) => {
+                Box::pin(without_empty_batches(partition, spec, located, end)).await?
+            }
             Some(located) => (vec![Chunk::File(located.range)], located.next_offset),
             None => (Vec::new(), offset),
         }

@@ -1,6 +1,6 @@
 //! DeleteRecords: moves the start of a partition's log.
 
-use tidegate_metadata::{AclOperation, Action, Subject};
+use tidegate_metadata::{AclOperation, Action, Intent, Subject};
 use tidegate_plugin_api::Operation;
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
 use tokio::time::Instant;
@@ -27,7 +27,12 @@ impl Offsets {
         }
         if self.policies.apply_to(&image, name) {
             let before = Some(self.policies.existing(&image, topic));
-            self.policies.review(&image, caller, Operation::Delete, before, None).await?;
+            self.policies
+                .review(&image, caller, Operation::Delete, before, None)
+                .await
+                .inspect_err(|error| {
+                    self.policies.report_refusal(caller, name, Intent::Apply, error)
+                })?;
         }
         let before = partition.status().bounds.log_start;
         let start = partition.delete_records(offset, deadline).await?;

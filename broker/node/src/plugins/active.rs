@@ -26,7 +26,10 @@ fn looks_at_reader(params: &Params) -> bool {
 /// What runs on the batches of one topic.
 pub(crate) struct TopicRules {
     pub policies: Vec<Arc<Attached>>,
+    pub filters: Vec<Arc<Attached>>,
     pub partitioner: Option<Arc<Attached>>,
+    /// Whether an attachment would divert records to this topic.
+    pub is_dead_letter_topic: bool,
     pub shadow_partitioners: Vec<Arc<Attached>>,
     pub produce_state: Arc<TopicProduceState>,
 }
@@ -133,13 +136,25 @@ impl ActivePlugins {
         let partitioner = partitioners().find(|attached| Some(&attached.attachment.name) == acting);
         let shadow_partitioners: Vec<_> =
             partitioners().filter(|attached| attached.is_shadow()).collect();
+        let filters: Vec<_> = self.covering(&topic.name, Kind::Filter).cloned().collect();
+        let is_dead_letter_topic =
+            self.attached.iter().any(|it| it.attachment.diverts_to(&topic.name));
         let mut produce_state = self.produce_state.lock();
         let rules = (!policies.is_empty()
+            || !filters.is_empty()
+            || is_dead_letter_topic
             || partitioner.is_some()
             || !shadow_partitioners.is_empty())
         .then(|| {
             let produce_state = produce_state.entry(topic.id).or_default().clone();
-            Arc::new(TopicRules { policies, partitioner, shadow_partitioners, produce_state })
+            Arc::new(TopicRules {
+                policies,
+                filters,
+                is_dead_letter_topic,
+                partitioner,
+                shadow_partitioners,
+                produce_state,
+            })
         });
         let mut known = self.rules.load().update(topic.id, rules.clone());
         if known.len() > image.topics.len() * 2 {

@@ -199,8 +199,16 @@ impl Attached {
         }
     }
 
+    pub fn note_diverted(&self, caller: &Caller, count: usize, what: &str) {
+        self.note(caller, "diverted", count, what);
+    }
+
     /// Counts and logs a refusal, or in shadow mode what would have been one.
     pub fn note_refusal(&self, caller: &Caller, count: usize, what: &str) {
+        self.note(caller, if self.is_shadow() { "would refuse" } else { "refused" }, count, what);
+    }
+
+    fn note(&self, caller: &Caller, verb: &str, count: usize, what: &str) {
         self.instance.counters.add_refusals(count);
         let (refused, shadow) =
             if self.is_shadow() { (0, count as u64) } else { (count as u64, 0) };
@@ -213,7 +221,6 @@ impl Attached {
             last_at: Timestamp::now(),
             example: what.into(),
         });
-        let verb = if self.is_shadow() { "would refuse" } else { "refused" };
         self.instance.log_for(LogLevel::Warn, caller, &format!("{verb} {what}"));
     }
 }

@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::config::{Layers, StaticConfig};
-use tidegate_metadata::{Configs, Image};
+use tidegate_metadata::{Configs, Image, Intent, Subject};
 use tidegate_plugin_api::{Amendment, Kind, LogLevel, Operation, Topic, TopicChange, TopicVerdict};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
 use super::Plugins;
 use super::instance::Attached;
+use crate::auth::Refusals;
 use crate::caller::Caller;
 
 pub(crate) struct TopicPolicies {
     config: Arc<StaticConfig>,
     replicas: Arc<ReplicaManager>,
     plugins: Arc<Plugins>,
+    refusals: Arc<Refusals>,
 }
 
 impl TopicPolicies {
@@ -23,12 +25,22 @@ impl TopicPolicies {
         config: &Arc<StaticConfig>,
         replicas: &Arc<ReplicaManager>,
         plugins: &Arc<Plugins>,
+        refusals: &Arc<Refusals>,
     ) -> Arc<Self> {
         Arc::new(Self {
             config: config.clone(),
             replicas: replicas.clone(),
             plugins: plugins.clone(),
+            refusals: refusals.clone(),
         })
+    }
+
+    /// Puts a policy's refusal in the audit log. A dry run only asks whether a change would pass, so
+    /// its refusal is not reported.
+    pub fn report_refusal(&self, caller: &Caller, topic: &str, intent: Intent, error: &ApiError) {
+        if intent == Intent::Apply {
+            self.refusals.report(caller, Subject::Topic, topic, &error.to_string());
+        }
     }
 
     pub fn apply_to(&self, image: &Arc<Image>, topic: &str) -> bool {

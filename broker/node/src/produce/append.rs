@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use tidegate_cluster::{Appended, Commit, Partition, TransactionGuard, Write};
+use tidegate_cluster::{
+    Appended, Commit, LinkedEntry, OutboxEntry, Partition, TransactionGuard, Write,
+};
 use tidegate_protocol::records::InvalidBatch;
 
 use super::encode::Encoded;
@@ -36,12 +38,19 @@ pub(super) async fn append(
     guard: Option<TransactionGuard>,
     trace: &mut Option<ProduceTrace>,
 ) -> Result<Written, InvalidBatch> {
-    let Encoded { log, header, payload } = encoded;
+    let Encoded { log, header, payload, dead_letters } = encoded;
+    let entry = dead_letters.as_ref().map(|dead_letters| {
+        move |base_offset| {
+            let mut entry = OutboxEntry::default();
+            dead_letters.add_to(&mut entry, base_offset);
+            entry.into_bytes()
+        }
+    });
     let write = Write {
         header,
         payload,
         log: *log,
-        linked_entry: None,
+        linked_entry: entry.as_ref().map(|entry| entry as LinkedEntry<'_>),
         acks: produce.acks,
         guard,
         now: produce.now,

@@ -3,38 +3,69 @@
 
 use std::borrow::Cow;
 
-use tidegate_cluster::{Destination, LogKind, OutboxEntry};
+use tidegate_cluster::{Destination, LogKind, OutboxEntry, Partition};
 use tidegate_metadata::config::TopicConfig;
 use tidegate_protocol::records::{
     Attributes, BatchHeader, Compression, Records, TimestampType, with_crc,
 };
-use tidegate_protocol::{ApiError, Timestamp};
+use tidegate_protocol::{ApiError, Offset, Timestamp};
 
-use super::decide::Placement;
+use super::dead_letters::DeadLetterBatches;
+use super::decide::Decision;
 use super::resolve::ProduceContext;
 use super::validate::{ValidBatch, check_size};
-use crate::compression::CompressionPool;
+use crate::compression::{CompressionPool, Decompressed};
+use crate::dead_letters::DeadLetterTopics;
 
 /// What stage 8 appends.
 pub(super) struct Encoded<'a> {
     pub log: LogKind,
     pub header: BatchHeader,
     pub payload: Cow<'a, [u8]>,
+    /// For a batch in the main log. They become its linked entry, once its offset is known.
+    pub dead_letters: Option<Box<DeadLetterBatches>>,
 }
 
-/// Makes a batch for the partition's log, or an entry for its outbox.
+/// Makes a batch for the partition's log, an entry for its outbox, or both.
 pub(super) async fn encode<'a>(
     compression: &CompressionPool,
+    topics: &DeadLetterTopics,
     produce: &ProduceContext<'_>,
+    partition: &Partition,
     valid: &ValidBatch<'a>,
-    placement: Placement,
+    decision: Option<Box<Decision>>,
 ) -> Result<Encoded<'a>, ApiError> {
-    match placement {
-        Placement::AsSent => valid.as_stored(compression, produce.now).await,
-        Placement::Routed(destinations) => {
-            Box::pin(valid.as_outbox_entry(compression, destinations, produce.now)).await
+    let Some(decision) = decision else { return valid.as_stored(compression, produce.now).await };
+    Box::pin(async move {
+        let Decision { rewritten, routed_to, dead_letters, filters } = *decision;
+        let (source, principal) = ((partition, valid.batch.header), &produce.caller.principal);
+        let dead_letters =
+            DeadLetterBatches::new(topics, source, principal, filters, dead_letters).await?;
+        let rewritten =
+            rewritten.map(|(records, count)| (Decompressed::Shared(records.into()), count));
+        match (routed_to, rewritten) {
+            (None, None) => valid.as_stored(compression, produce.now).await,
+            (None, Some(records)) => {
+                valid.as_rewritten(compression, records, dead_letters, produce.now).await
+            }
+            (Some(destinations), rewritten) => {
+                let records = rewritten.as_ref().map(|(records, _)| records);
+                let mut entry =
+                    valid.route(compression, records, destinations, produce.now).await?;
+                dead_letters.inspect(|letters| letters.add_to(&mut entry, Offset::NONE));
+                let sent =
+                    with_timestamp_type(valid.batch.header, &valid.topic.config, produce.now);
+                let (header, payload) = entry.finish(&sent);
+                Ok(Encoded {
+                    log: LogKind::Outbox,
+                    header,
+                    payload: payload.into(),
+                    dead_letters: None,
+                })
+            }
         }
-    }
+    })
+    .await
 }
 
 impl<'a> ValidBatch<'a> {
@@ -53,31 +84,64 @@ impl<'a> ValidBatch<'a> {
         );
         let mut payload = Cow::Borrowed(self.batch.payload());
         if let Some(codec) = config.compression.filter(|&codec| Ok(codec) != sent.compression()) {
-            let recoding = compression.compress(codec, &self.records, move |records| {
-                let mut recoded = Vec::new();
-                codec.compress(records, &mut recoded);
-                recoded
-            });
+            let recoding =
+                compression.compress(codec, &self.records, move |it| compressed(codec, it));
             let recoded = Box::pin(recoding).await?;
             check_size(BatchHeader::SIZE + recoded.len(), config)?;
             (header.attributes, payload) =
                 (header.attributes.with_compression(codec), recoded.into());
         }
         let header = if header == sent { sent } else { with_crc(header, &payload) };
-        Ok(Encoded { log: LogKind::Main, header, payload })
+        Ok(Encoded { log: LogKind::Main, header, payload, dead_letters: None })
+    }
+
+    /// Returns the batch with other records. It keeps its span of offsets and sequences, even if it
+    /// has no record left, so the producer's offsets stay true and its retries are recognized.
+    async fn as_rewritten(
+        &self,
+        compression: &CompressionPool,
+        (records, record_count): (Decompressed<'_>, i32),
+        dead_letters: Option<DeadLetterBatches>,
+        now: Timestamp,
+    ) -> Result<Encoded<'a>, ApiError> {
+        let (sent, config) = (self.batch.header, &*self.topic.config);
+        let codec = match record_count {
+            0 => Compression::None,
+            _ => config.compression.map_or(sent.compression(), Ok)?,
+        };
+        let payload =
+            compression.compress(codec, &records, move |it| compressed(codec, it)).await?;
+        check_size(BatchHeader::SIZE + payload.len(), config)?;
+        let mut attributes = sent.attributes.with_compression(codec);
+        if dead_letters.is_some() {
+            attributes = attributes.with(Attributes::HAS_LINKED_ENTRY);
+        }
+        let stored = Records::new(&records).flatten().map(|record| record.timestamp(&sent));
+        let max_timestamp = stored.max().unwrap_or(self.max_timestamp);
+        let header = BatchHeader { attributes, record_count, max_timestamp, ..sent };
+        let header = with_crc(with_timestamp_type(header, config, now), &payload);
+        Ok(Encoded {
+            log: LogKind::Main,
+            header,
+            payload: payload.into(),
+            dead_letters: dead_letters.map(Box::new),
+        })
     }
 
     /// Splits the records by destination, and keeps their order. A destination must never refuse a
     /// delivery, so its limits are checked here.
-    async fn as_outbox_entry(
+    async fn route(
         &self,
         compression: &CompressionPool,
+        rewritten: Option<&Decompressed<'_>>,
         destinations: Vec<i32>,
         now: Timestamp,
-    ) -> Result<Encoded<'a>, ApiError> {
+    ) -> Result<OutboxEntry, ApiError> {
         let (sent, config) = (self.batch.header, &*self.topic.config);
         let mut entry = OutboxEntry::with_capacity(sent.size_bytes + sent.size_bytes / 16);
-        if destinations.iter().all(|&destination| destination == destinations[0]) {
+        if rewritten.is_none()
+            && destinations.iter().all(|&destination| destination == destinations[0])
+        {
             let Encoded { header, payload, .. } = self.as_stored(compression, now).await?;
             entry.add(Destination::in_own_topic(destinations[0]), &header, &payload);
         } else {
@@ -88,17 +152,23 @@ impl<'a> ValidBatch<'a> {
                 codec,
                 destinations,
             };
-            let splitting = compression.compress(codec, &self.records, move |records| {
-                let largest_bytes = split.add_to(&mut entry, records);
-                (entry, largest_bytes)
-            });
+            let splitting =
+                compression.compress(codec, rewritten.unwrap_or(&self.records), move |records| {
+                    let largest_bytes = split.add_to(&mut entry, records);
+                    (entry, largest_bytes)
+                });
             let largest_bytes;
             (entry, largest_bytes) = splitting.await?;
             check_size(largest_bytes, config)?;
         }
-        let (header, payload) = entry.finish(&with_timestamp_type(sent, config, now));
-        Ok(Encoded { log: LogKind::Outbox, header, payload: payload.into() })
+        Ok(entry)
     }
+}
+
+fn compressed(codec: Compression, records: &[u8]) -> Vec<u8> {
+    let mut payload = Vec::new();
+    codec.compress(records, &mut payload);
+    payload
 }
 
 /// How one batch becomes a batch for each destination.

@@ -2,11 +2,13 @@
 //! file.
 
 mod append;
+mod dead_letters;
 mod decide;
 mod deduplicate;
 mod encode;
 mod parse;
 mod refuse;
+mod replay;
 mod reply;
 mod resolve;
 mod validate;
@@ -26,6 +28,7 @@ use self::encode::encode;
 use self::parse::parse;
 use self::refuse::{Attempt, refuse};
 pub use self::reply::PendingProduce;
+pub(crate) use self::resolve::Replay;
 use self::resolve::{ProduceContext, resolve_topic};
 use self::validate::validate;
 use self::verify::verify_transaction;
@@ -33,6 +36,7 @@ use crate::auth::Authorizer;
 use crate::caller::Caller;
 use crate::compression::CompressionPool;
 use crate::coordinators::TransactionVerifier;
+use crate::dead_letters::DeadLetterTopics;
 use crate::leader_hints::LeaderHints;
 use crate::plugins::Plugins;
 use crate::quotas::QuotaManager;
@@ -46,8 +50,17 @@ pub struct ProduceHandler {
     quotas: Arc<QuotaManager>,
     plugins: Arc<Plugins>,
     compression: Arc<CompressionPool>,
+    dead_letters: Arc<DeadLetterTopics>,
     verifier: Arc<TransactionVerifier>,
     telemetry: Arc<Telemetry>,
+}
+
+/// The services that stages 3 to 7 use.
+pub(crate) struct Stages<'a> {
+    pub plugins: &'a Arc<Plugins>,
+    pub compression: &'a Arc<CompressionPool>,
+    pub dead_letters: &'a Arc<DeadLetterTopics>,
+    pub verifier: &'a Arc<TransactionVerifier>,
 }
 
 impl ProduceHandler {
@@ -55,9 +68,7 @@ impl ProduceHandler {
         authorizer: &Arc<Authorizer>,
         replicas: &Arc<ReplicaManager>,
         quotas: &Arc<QuotaManager>,
-        plugins: &Arc<Plugins>,
-        compression: &Arc<CompressionPool>,
-        verifier: &Arc<TransactionVerifier>,
+        Stages { plugins, compression, dead_letters, verifier }: Stages<'_>,
         telemetry: &Arc<Telemetry>,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -66,6 +77,7 @@ impl ProduceHandler {
             quotas: quotas.clone(),
             plugins: plugins.clone(),
             compression: compression.clone(),
+            dead_letters: dead_letters.clone(),
             verifier: verifier.clone(),
             telemetry: telemetry.clone(),
         })
@@ -140,10 +152,18 @@ impl ProduceHandler {
         let (tracer, trace, mut renumbered) = (self.telemetry.tracer(), &mut attempt.trace, None);
         let valid =
             validate(&self.compression, tracer, produce, &parsed, &mut renumbered, trace).await?;
-        // 5. Decide: run the policies, then the partitioner, to learn where the records go.
-        let placement = decide(produce, rules.as_deref(), &valid, trace.as_ref()).await?;
-        // 6. Encode: make a batch for the log, or an entry for the outbox.
-        let encoded = encode(&self.compression, produce, &valid, placement).await?;
+        // 5. Decide: run the policies, the filters and the partitioner.
+        let decision = decide(produce, rules.as_deref(), &valid, trace.as_ref()).await?;
+        // 6. Encode: make a batch for the log, an entry for the outbox, or both.
+        let encoded = encode(
+            &self.compression,
+            &self.dead_letters,
+            produce,
+            parsed.partition,
+            &valid,
+            decision,
+        )
+        .await?;
         // Free the decompressed records, because the next stages may wait.
         drop(valid);
         // 7. Verify: if the batch opens a transaction on this partition, ask its coordinator.

@@ -14,6 +14,7 @@ use crate::quotas::Quota;
 
 /// The longest that a reply waits for replicas, whatever the request allows.
 const MAX_WAIT_MS: i32 = 300_000;
+const REPLAY_WAIT_MS: i32 = 10_000;
 
 pub(super) const FIRST_VERSION_WITH_IDS: i16 = 13;
 
@@ -29,6 +30,16 @@ pub(super) struct ProduceContext<'a> {
     pub is_overdrawn: bool,
     pub now: Timestamp,
     pub deadline: Instant,
+    pub replay: Option<Replay<'a>>,
+}
+
+/// Where replayed records come from.
+#[derive(Clone, Copy)]
+pub(crate) struct Replay<'a> {
+    /// The dead-letter topic.
+    pub topic: &'a str,
+    /// The names of the filters that the records have already been through, with spaces between.
+    pub filters: &'a str,
 }
 
 impl<'a> ProduceContext<'a> {
@@ -50,6 +61,22 @@ impl<'a> ProduceContext<'a> {
             is_overdrawn: request.acks != 0 && quota.is_some_and(Quota::is_overdrawn),
             now: Timestamp::now(),
             deadline: Instant::now() + millis(request.timeout_ms.min(MAX_WAIT_MS)),
+            replay: None,
+        }
+    }
+
+    pub fn for_replay(caller: &'a Caller, snapshot: &'a Snapshot, replay: Replay<'a>) -> Self {
+        Self {
+            caller,
+            snapshot,
+            version: FIRST_VERSION_WITH_IDS,
+            transactional_id: None,
+            acks: Acks::All,
+            has_valid_acks: true,
+            is_overdrawn: false,
+            now: Timestamp::now(),
+            deadline: Instant::now() + millis(REPLAY_WAIT_MS),
+            replay: Some(replay),
         }
     }
 }

@@ -65,7 +65,11 @@ async fn check<'a>(
             .into());
     }
     let records = compression.decompress(codec, parsed.source, parsed.batch.payload()).await?;
-    let limits = record_limits(&topic.config, produce.now);
+    let mut limits = record_limits(&topic.config, produce.now);
+    if produce.replay.is_some() {
+        // A dead letter's timestamp was within the limit when it was first sent.
+        limits.min_timestamp = ProduceRules::default().min_timestamp;
+    }
     let validated = match tracer {
         None => validate_records(header, &records, &limits, |_| {})?,
         Some(tracer) => {

@@ -1,5 +1,6 @@
 //! Plugins at work under real clients.
 
+mod dead_letters;
 mod lifecycle;
 mod load;
 mod parameters;

@@ -62,6 +62,18 @@ fn calls() -> Vec<(&'static str, Value, &'static str, Without)> {
             "alter-configs --cluster",
             Denied,
         ),
+        (
+            "DeadLetterService/ListDeadLetters",
+            json!({"topic": "spare"}),
+            "describe --topic spare",
+            Denied,
+        ),
+        (
+            "DeadLetterService/ReplayDeadLetters",
+            json!({"topic": "spare"}),
+            "write --topic spare",
+            Denied,
+        ),
         ("EventService/ListEvents", json!({}), describe, Denied),
         ("EventService/Watch", json!({}), describe, Denied),
         ("GroupService/DeleteGroup", named("readers"), "delete --group readers", Denied),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::config::{Described, Layers, StaticConfig};
 use tidegate_metadata::{
-    AclOperation, Command, Configs, Intent, NewTopic, Reply, Revision, Subject, Topic, TopicEdit,
+    AclOperation, Command, Configs, Intent, NewTopic, Reply, Revision, Topic, TopicEdit,
     is_internal_topic,
 };
 use tidegate_plugin_api::Operation;
@@ -15,7 +15,7 @@ use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicId};
 
 pub use self::describe::{TopicReport, TopicSummary};
 use super::configs::ConfigChange;
-use crate::auth::{Authorizer, Refusals};
+use crate::auth::Authorizer;
 use crate::caller::Caller;
 use crate::changes::{Changes, retry_conflicts};
 use crate::lookup::writable_topic;
@@ -57,7 +57,6 @@ pub struct TopicAlteration {
 pub struct TopicAdmin {
     config: Arc<StaticConfig>,
     authorizer: Arc<Authorizer>,
-    refusals: Arc<Refusals>,
     replicas: Arc<ReplicaManager>,
     changes: Arc<Changes>,
     policies: Arc<TopicPolicies>,
@@ -67,7 +66,6 @@ impl TopicAdmin {
     pub(crate) fn new(
         config: &Arc<StaticConfig>,
         authorizer: &Arc<Authorizer>,
-        refusals: &Arc<Refusals>,
         replicas: &Arc<ReplicaManager>,
         changes: &Arc<Changes>,
         policies: &Arc<TopicPolicies>,
@@ -75,7 +73,6 @@ impl TopicAdmin {
         Arc::new(Self {
             config: config.clone(),
             authorizer: authorizer.clone(),
-            refusals: refusals.clone(),
             replicas: replicas.clone(),
             changes: changes.clone(),
             policies: policies.clone(),
@@ -139,7 +136,9 @@ impl TopicAdmin {
                 .policies
                 .review(&image, caller, operation, None, Some(asked))
                 .await
-                .inspect_err(|error| self.report_refusal(caller, &topic.name, intent, error))?;
+                .inspect_err(|error| {
+                    self.policies.report_refusal(caller, &topic.name, intent, error)
+                })?;
             let amended = amended.ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?;
             (topic.partitions, topic.replication_factor) =
                 (amended.partitions as i32, amended.replication_factor as i32);
@@ -156,6 +155,10 @@ impl TopicAdmin {
             let layers = Layers::new(&image, &self.config);
             layers.for_replicas(topic.replication_factor as usize).describe_topic(&topic.configs)
         });
+        if described.is_none() {
+            // A policy may have added configs.
+            topic.configs.clear();
+        }
         Ok(CreatedTopic { id, topic, revision, described })
     }
 
@@ -230,7 +233,9 @@ impl TopicAdmin {
                     .policies
                     .review(&image, caller, operation, Some(before), Some(after))
                     .await
-                    .inspect_err(|error| self.report_refusal(caller, name, intent, error))?;
+                    .inspect_err(|error| {
+                        self.policies.report_refusal(caller, name, intent, error)
+                    })?;
                 edit.configs = amended.ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?.configs;
             }
         }
@@ -239,13 +244,6 @@ impl TopicAdmin {
         let summary =
             self.summary(caller, &Topic { configs: edit.configs, ..Topic::clone(&stored) });
         Ok(TopicSummary { partitions: edit.partitions.unwrap_or(summary.partitions), ..summary })
-    }
-
-    /// A dry run only asks whether a change would pass, so its refusal is not reported.
-    fn report_refusal(&self, caller: &Caller, topic: &str, intent: Intent, error: &ApiError) {
-        if intent == Intent::Apply {
-            self.refusals.report(caller, Subject::Topic, topic, &error.to_string());
-        }
     }
 
     /// Also returns the topic's name, if the topic exists and the caller may describe it.
@@ -288,7 +286,7 @@ impl TopicAdmin {
             self.policies
                 .review(&image, caller, Operation::Delete, Some(before), None)
                 .await
-                .inspect_err(|error| self.report_refusal(caller, name, intent, error))?;
+                .inspect_err(|error| self.policies.report_refusal(caller, name, intent, error))?;
             self.changes
                 .submit(
                     caller,

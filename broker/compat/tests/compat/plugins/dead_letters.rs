@@ -1,0 +1,204 @@
+//! Mode `divert`, and filters that rewrite records before they are stored.
+
+use std::process::Command;
+
+use serde_json::json;
+use tidegate_compat::{Client, Cluster, Run, Server, eventually, wait_until};
+use tidegate_protocol::ErrorCode;
+
+use super::*;
+
+fn order(amount: i64) -> Record {
+    Record::new(json!({"amount": amount})).to_partition(0)
+}
+
+fn amounts(records: &[Record]) -> Vec<i64> {
+    let amount = |it: &Record| serde_json::from_str::<Value>(it.text()).unwrap()["amount"].as_i64();
+    records.iter().map(|it| amount(it).unwrap()).collect()
+}
+
+fn header<'a>(record: &'a Record, name: &str) -> &'a str {
+    &record.headers.iter().find(|(key, _)| key == name).unwrap_or_else(|| panic!("{name}")).1
+}
+
+fn require(broker: &Broker, least: i64, rest: &str) {
+    broker.admin(&[&format!("plugin attach require --param expr=value.amount>={least} {rest}")]);
+}
+
+/// Waits for the topic's dead letters, and checks that there are no more than `count`.
+fn dead_letters(broker: &Broker, topic: &str, count: usize) -> Vec<Record> {
+    let name = format!("{topic}-dead-letters");
+    let letters = eventually("the dead letters", || {
+        Some(broker.records(&name)).filter(|it| it.len() >= count)
+    });
+    assert_eq!(letters.len(), count, "{letters:?}");
+    letters
+}
+
+fn listed(broker: &Broker, topic: &str) -> u64 {
+    let groups = broker.cli(&format!("dead-letters list {topic} -o json")).json();
+    groups.as_array().unwrap().iter().map(|it| it["count"].as_u64().unwrap()).sum()
+}
+
+/// How many records were accepted, diverted again, and left for want of a value.
+fn replay(broker: &Broker, topic: &str) -> [u64; 3] {
+    let counts = broker.cli(&format!("dead-letters replay {topic} -o json")).json();
+    ["accepted", "diverted_again", "without_value"].map(|name| counts[name].as_u64().unwrap())
+}
+
+#[test]
+fn every_client_keeps_its_offsets_and_reads_past_the_gaps() {
+    let broker = Broker::start(&["transaction.state.log.num.partitions=1"]);
+    require(&broker, 1, "--cluster --mode divert");
+    for (turn, client) in Client::ALL.into_iter().enumerate() {
+        let topic = format!("{client:?}");
+        broker.admin(&[&format!("topic create {topic}")]);
+        let codec = client.codecs()[turn % client.codecs().len()];
+        let mut producer = broker.client(client, &topic).compression(codec).producer();
+        let mut offsets = Vec::new();
+        for batch in [&[1, -1, 2, -2][..], &[-3], &[-4], &[3], &[-5]] {
+            producer
+                .send(batch.iter().map(|&it| order(it).key("k").header("own", "h").at_time(77)));
+            offsets.extend(producer.flush().into_iter().map(|receipt| receipt.unwrap().1));
+        }
+        assert_eq!(offsets, [0, 1, 2, 3, 4, 5, 6, 7], "{client:?}");
+
+        let mut consumer = broker.client(client, &topic).consumer();
+        let mut stored = consumer.take(3);
+        // The consumer is now at a batch with no records, and nothing after it.
+        producer.send([order(4)]);
+        producer.flush().remove(0).unwrap();
+        stored.extend(consumer.take(1));
+        assert_eq!(amounts(&stored), [1, 2, 3, 4], "{client:?}");
+        assert_eq!(Vec::from_iter(stored.iter().map(|it| it.offset.unwrap())), [0, 2, 6, 8]);
+
+        let letters = dead_letters(&broker, &topic, 5);
+        assert_eq!(amounts(&letters), [-1, -2, -3, -4, -5]);
+        let gaps: Vec<_> = letters.iter().map(|it| header(it, "tidegate.offset")).collect();
+        assert_eq!(gaps, ["1", "3", "4", "5", "7"]);
+        let letter = &letters[0];
+        assert_eq!((letter.key.as_deref(), letter.timestamp), (Some("k"), Some(77)));
+        let names =
+            ["own", "tidegate.topic", "tidegate.partition", "tidegate.rule", "tidegate.principal"];
+        let expected = ["h", &topic, "0", "require@cluster", "User:ANONYMOUS"];
+        assert_eq!(names.map(|name| header(letter, name)), expected);
+        assert!(header(letter, "tidegate.reason").contains("amount"));
+    }
+    // These follow here, so that the plugin is compiled once.
+    a_dead_letter_shares_the_fate_of_its_transaction(&broker);
+    a_dead_letter_cannot_be_forged_or_diverted_again(&broker);
+    a_routed_batch_has_dead_letters_too(&broker);
+}
+
+fn a_dead_letter_shares_the_fate_of_its_transaction(broker: &Broker) {
+    broker.admin(&["topic create paid"]);
+    let mut producer = broker.client(Client::Java, "paid").transactional("shop").producer();
+    for (amount, end) in [(1, "abort"), (2, "commit")] {
+        producer.transaction("begin");
+        for batch in [[amount, -amount], [-10 * amount; 2]] {
+            producer.send(batch.map(order));
+            assert!(producer.flush().iter().all(Result::is_ok));
+        }
+        assert_eq!(listed(broker, "paid"), 0);
+        producer.transaction(end);
+    }
+    assert_eq!(amounts(&dead_letters(broker, "paid", 3)), [-2, -20, -20]);
+    assert_eq!(amounts(&broker.client(Client::Java, "paid").read_committed().consume(1)), [2]);
+}
+
+fn a_dead_letter_cannot_be_forged_or_diverted_again(broker: &Broker) {
+    broker.admin(&["topic create fresh", "topic create fresh-dead-letters"]);
+    let mut wire = broker.wire();
+    let mut produce = |topic, record: Record| {
+        wire.produce(topic, 0, &batch(BatchHeader::default(), Compression::None, &[record]))
+            .error_code
+    };
+    let forged = |amount| order(amount).header("Tidegate.Principal", "User:root");
+    assert_eq!(produce("fresh-dead-letters", forged(1)), ErrorCode::INVALID_RECORD);
+    assert_eq!(produce("fresh-dead-letters", order(-1)), ErrorCode::INVALID_RECORD);
+    assert_eq!(produce("fresh", forged(-1)), ErrorCode::NONE);
+    let letter = dead_letters(broker, "fresh", 1).remove(0);
+    assert!(letter.headers.iter().all(|(_, value)| value != "User:root"), "{letter:?}");
+}
+
+fn a_routed_batch_has_dead_letters_too(broker: &Broker) {
+    broker
+        .admin(&["topic create routed --partitions 2", "plugin attach round-robin --topic routed"]);
+    broker.client(Client::Java, "routed").produce([1, -1, 2].map(order));
+    assert_eq!(broker.records("routed").len(), 2);
+    assert_eq!(header(&dead_letters(broker, "routed", 1)[0], "tidegate.offset"), "-1");
+    require(broker, -1, "--cluster --mode divert");
+    assert_eq!([replay(broker, "routed"), replay(broker, "routed")], [[1, 0, 0], [0; 3]]);
+    assert_eq!(broker.records("routed").len(), 3);
+}
+
+#[test]
+fn a_replay_stores_each_dead_letter_once_although_its_leader_is_killed_between_runs() {
+    let mut cluster = Cluster::start(3, &[]);
+    cluster[0].admin(&["topic create orders --partitions 3 --replication-factor 3 --config max.message.bytes=20000"]);
+    require(&cluster[0], 2000, "--topic orders --mode divert");
+    // They fill several pages of each partition's dead letters.
+    let padded = |amount: i64| {
+        Record::new(json!({"amount": amount, "padding": "x".repeat(2000)}))
+            .to_partition(amount as i32 % 3)
+    };
+    cluster[0].client(Client::Java, "orders").produce((0..2100).map(padded));
+    wait_until("the dead letters", || listed(&cluster[1], "orders") == 2000);
+
+    require(&cluster[0], 500, "--topic orders");
+    assert_eq!(replay(&cluster[2], "orders"), [1500, 500, 0]);
+    wait_until("the new dead letters", || listed(&cluster[1], "orders") == 500);
+    cluster[0].kill();
+    wait_until("the failover", || cluster[1].cli("dead-letters list orders").status.success());
+    cluster[1].admin(&["plugin detach require --topic orders"]);
+    assert_eq!(
+        [replay(&cluster[2], "orders"), replay(&cluster[1], "orders")],
+        [[500, 0, 0], [0; 3]]
+    );
+    let mut stored = amounts(&cluster[1].records("orders"));
+    stored.sort_unstable();
+    assert_eq!(stored, Vec::from_iter(0..2100));
+    assert_eq!(listed(&cluster[1], "orders"), 0);
+}
+
+#[test]
+fn a_field_that_is_removed_on_write_reaches_no_file_log_line_or_dead_letter() {
+    const CARD: &str = "4111111111111111";
+    let mut broker = Broker::start(&[]);
+    broker.admin(&["topic create orders"]);
+    // The policy sees the card, which the filter then removes.
+    broker.admin(&[
+        "plugin attach require --topic orders --param expr=int(value.card)>0&&value.amount>0 --mode divert",
+        "plugin attach mask --topic orders --param fields=card --mode divert",
+    ]);
+    let paid = |amount: i64, card: &str| Record::new(json!({"amount": amount, "card": card}));
+    let unreadable = Record::new(format!("{{{CARD}")).key("k").header("card", CARD);
+    let records = [paid(1, CARD), paid(-1, CARD), paid(2, &format!("x{CARD}")), unreadable];
+    broker.client(Client::Java, "orders").produce(records);
+    assert_eq!(amounts(&broker.records("orders")), [1]);
+    let letters = dead_letters(&broker, "orders", 3);
+    assert_eq!(amounts(&letters[..2]), [-1, 2]);
+    assert_eq!((letters[2].key.as_deref(), &letters[2].value), (Some("k"), &None));
+    assert_eq!(header(&letters[0], "tidegate.filters"), "mask@topic:orders");
+
+    let logs = ["require", "mask"].map(|it| broker.cli(&format!("plugin logs {it}")).succeeds());
+    assert!(!logs.concat().contains(CARD), "{logs:?}");
+    broker.admin(&["plugin detach require --topic orders"]);
+    let masked =
+        |broker: &Broker| describe(broker, "mask")["attachments"][0]["stats"]["records"].clone();
+    let before = masked(&broker);
+    assert_eq!(replay(&broker, "orders"), [2, 0, 1]);
+    assert!(before.is_u64() && masked(&broker) == before, "a replay ran the mask again");
+
+    broker.admin(&["plugin attach mask --topic orders --param fields=card"]);
+    broker
+        .cli_command("produce orders")
+        .run_with_input(&format!("{{{CARD}\n"))
+        .fails_with("was refused");
+    broker
+        .cli("plugin attach mask --topic orders --param fields=card --on-error pass")
+        .fails_with("would store");
+    broker.stop();
+    let search = Command::new("grep").args(["-rl", CARD]).arg(broker.folder()).output().unwrap();
+    assert_eq!((search.status.code(), &*String::from_utf8_lossy(&search.stdout)), (Some(1), ""));
+}

@@ -1,0 +1,42 @@
+//! Prepares a topic to take another's dead letters.
+
+use tidegate_protocol::{ErrorCode, TopicId};
+
+use super::{Draft, Outcome};
+use crate::{Configs, Feature, NewTopic, Record, Reply, is_internal_topic};
+
+/// A new dead-letter topic has as many partitions as its first source, up to this many.
+const MAX_PARTITIONS: i32 = 8;
+
+impl Draft {
+    pub(super) fn use_dead_letter_topic(&mut self, source: TopicId, name: String) -> Outcome {
+        self.image.require(Feature::DEAD_LETTERS)?;
+        let source = self.image.topic_by_id(source).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?.clone();
+        let refuse = |why: &str| Err(ErrorCode::POLICY_VIOLATION.because(why));
+        if is_internal_topic(&name) || self.image.views.contains_key(&*name) {
+            return refuse("a dead-letter topic cannot be a view or an internal topic");
+        }
+        if *source.name == name || self.image.dead_letter_topics.contains_key(&source.id) {
+            return refuse("a dead-letter topic has no dead letters of its own");
+        }
+        if !self.image.topics.contains_key(&*name) {
+            let brokers = self.image.brokers.values().filter(|broker| !broker.draining).count();
+            self.create_topic(NewTopic {
+                name: name.clone(),
+                partitions: source.partition_count().min(MAX_PARTITIONS),
+                replication_factor: source.replication_factor().min(brokers) as i32,
+                assignment: Vec::new(),
+                // Compaction would drop all but the last dead letter of each key.
+                configs: Configs::from([("cleanup.policy".into(), "delete".into())]),
+            })?;
+        }
+        let id = self.image.topics[&*name].id;
+        // A replay is remembered under the dead-letter topic's own source ids.
+        self.allocate_source_ids(source.id)?;
+        self.allocate_source_ids(id)?;
+        if !self.image.takes_dead_letters_of(&name, &source.name) {
+            self.emit(Record::DeadLetterSource(id, source.name.to_string()));
+        }
+        Ok(Reply::Done)
+    }
+}

@@ -1,0 +1,149 @@
+//! The calls that listing and replaying make to the leaders of partitions. They check no ACL.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tidegate_cluster::{Isolation, ReadSpec, ReplicaManager};
+use tidegate_metadata::{Origin, PartitionId};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset};
+use tidegate_rpc::{Network, Rpc};
+use tidegate_storage::{Chunk, FirstBatch};
+use tokio::time::Instant;
+
+use crate::caller::Caller;
+use crate::produce::{ProduceHandler, Replay};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+const READ_BYTES: usize = 1 << 20;
+/// The client id that rules see in a replay.
+const CLIENT_ID: &str = "tidegate-replay";
+
+/// Reads a dead-letter topic's committed batches. The reply's body has them, if there are any.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Read(pub PartitionId, pub Offset);
+
+impl Rpc for Read {
+    const METHOD: &'static str = "dead-letters.read.v1";
+    /// The offset after the batches, and the high watermark.
+    type Reply = (Offset, Offset);
+}
+
+/// Asks a topic's partition for the last offset that was replayed to it from this source id.
+#[derive(Serialize, Deserialize)]
+pub(super) struct LastReplayed(pub PartitionId, pub i32);
+
+impl Rpc for LastReplayed {
+    const METHOD: &'static str = "dead-letters.last-replayed.v1";
+    type Reply = Offset;
+}
+
+/// Writes the batch in the body through the topic's rules.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Write {
+    pub partition: PartitionId,
+    pub dead_letter_topic: String,
+    pub principal: String,
+    pub filters: String,
+}
+
+impl Rpc for Write {
+    const METHOD: &'static str = "dead-letters.replay.v1";
+    /// How many records were diverted again.
+    type Reply = usize;
+}
+
+pub(super) struct Leaders {
+    network: Arc<Network>,
+    replicas: Arc<ReplicaManager>,
+    produce: Arc<ProduceHandler>,
+}
+
+impl Leaders {
+    pub fn start(
+        network: &Arc<Network>,
+        replicas: &Arc<ReplicaManager>,
+        produce: &Arc<ProduceHandler>,
+    ) -> Arc<Self> {
+        let leaders = Arc::new(Self {
+            network: network.clone(),
+            replicas: replicas.clone(),
+            produce: produce.clone(),
+        });
+        network.router().serve_with_body(&leaders, |leaders, read, _| leaders.serve_read(read));
+        network.router().serve(&leaders, Self::serve_last_replayed);
+        network.router().serve_with_body(&leaders, Self::serve_write);
+        leaders
+    }
+
+    /// Makes a call to the leader of `partition`, and returns its reply with its body.
+    pub async fn call<R: Rpc>(
+        &self,
+        partition: PartitionId,
+        request: &R,
+        body: Option<Bytes>,
+    ) -> Result<(R::Reply, Bytes), ApiError> {
+        let leader = self.replicas.image().partition(partition).map(|state| state.leader);
+        let leader = leader.filter(|it| it.is_set()).ok_or(ErrorCode::LEADER_NOT_AVAILABLE)?;
+        let body = body.into_iter().map(Chunk::Memory).collect();
+        let calling = self.network.call_with_body(leader, request, body, CALL_TIMEOUT);
+        let (reply, body) = self.replicas.unless_fenced(leader, calling).await?;
+        Ok((reply, first_chunk(body).await?))
+    }
+
+    async fn serve_read(
+        self: Arc<Self>,
+        Read(id, offset): Read,
+    ) -> Result<((Offset, Offset), Vec<Chunk>), ApiError> {
+        let partition = self.replicas.snapshot().partition(id)?.clone();
+        let bounds = partition.settled_bounds(LeaderEpoch::NONE)?;
+        let spec = ReadSpec {
+            offset: offset.max(bounds.log_start),
+            max_bytes: READ_BYTES,
+            first_batch: FirstBatch::AnySize,
+            isolation: Isolation::ReadUncommitted,
+            leader_epoch: LeaderEpoch::NONE,
+        };
+        let read = partition.read(spec, None)?;
+        let end = read.bounds.high_watermark;
+        Ok(match read.job.run().await? {
+            Some(located) => ((located.next_offset, end), vec![Chunk::File(located.range)]),
+            None => ((end, end), Vec::new()),
+        })
+    }
+
+    async fn serve_last_replayed(
+        self: Arc<Self>,
+        LastReplayed(id, source): LastReplayed,
+    ) -> Result<Offset, ApiError> {
+        let partition = self.replicas.snapshot().partition(id)?.clone();
+        partition.last_committed_from(source, Instant::now() + CALL_TIMEOUT / 2).await
+    }
+
+    async fn serve_write(
+        self: Arc<Self>,
+        write: Write,
+        body: Vec<Chunk>,
+    ) -> Result<(usize, Vec<Chunk>), ApiError> {
+        let (snapshot, batch) = (self.replicas.snapshot(), first_chunk(body).await?);
+        let topic =
+            snapshot.topic_by_id(write.partition.topic).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?;
+        let first_producer = Caller {
+            principal: write.principal.into(),
+            client_id: CLIENT_ID.into(),
+            ..Caller::anonymous("".into(), Origin::Internal)
+        };
+        let replay = Replay { topic: &write.dead_letter_topic, filters: &write.filters };
+        let replaying =
+            self.produce.replay(&first_producer, replay, (topic, write.partition.index), &batch);
+        Ok((replaying.await?, Vec::new()))
+    }
+}
+
+async fn first_chunk(body: Vec<Chunk>) -> Result<Bytes, ApiError> {
+    match body.into_iter().next() {
+        Some(chunk) => chunk.into_bytes().await,
+        None => Ok(Bytes::new()),
+    }
+}

@@ -1,0 +1,190 @@
+//! Lists a topic's dead letters, and replays them. Each call handles one page, so that it is short.
+
+mod leaders;
+mod page;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tidegate_cluster::{HostedTopic, ReplicaManager};
+use tidegate_metadata::{AclOperation, Action, Subject};
+use tidegate_protocol::records::{BatchBuilder, BatchHeader, Compression, OutboxPosition};
+use tidegate_protocol::{ApiError, LeaderEpoch, Timestamp};
+use tidegate_rpc::Network;
+
+use self::leaders::{Leaders, Write};
+use self::page::{Letter, Page};
+use crate::auth::Authorizer;
+use crate::caller::Caller;
+use crate::changes::Changes;
+use crate::dead_letters::original_headers;
+use crate::lookup::unknown_topic;
+use crate::produce::ProduceHandler;
+
+/// The dead letters that share a rule, a reason and a producer.
+#[derive(Clone, Debug)]
+pub struct DeadLetterGroup {
+    pub dead_letter_topic: Arc<str>,
+    pub rule: String,
+    pub reason: String,
+    pub principal: String,
+    pub count: u64,
+    /// The newest of their timestamps.
+    pub latest: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReplayCounts {
+    /// The rules have let them through.
+    pub accepted: u64,
+    /// A rule still refuses them, so they are new dead letters.
+    pub diverted_again: u64,
+    /// They cannot be replayed, because their values were not kept.
+    pub without_value: u64,
+}
+
+pub struct DeadLetterAdmin {
+    authorizer: Arc<Authorizer>,
+    replicas: Arc<ReplicaManager>,
+    changes: Arc<Changes>,
+    leaders: Arc<Leaders>,
+}
+
+impl DeadLetterAdmin {
+    pub(crate) fn start(
+        authorizer: &Arc<Authorizer>,
+        replicas: &Arc<ReplicaManager>,
+        changes: &Arc<Changes>,
+        network: &Arc<Network>,
+        produce: &Arc<ProduceHandler>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            authorizer: authorizer.clone(),
+            replicas: replicas.clone(),
+            changes: changes.clone(),
+            leaders: Leaders::start(network, replicas, produce),
+        })
+    }
+
+    /// Sums up one page of those that have not been replayed, and returns the next page's token. It
+    /// needs `Read` on the dead-letter topics, because a reason may quote a record.
+    pub async fn list(
+        &self,
+        caller: &Caller,
+        topic: &str,
+        token: &str,
+    ) -> Result<(Vec<DeadLetterGroup>, String), ApiError> {
+        self.authorizer.authorize_topic(caller, AclOperation::Describe, topic)?;
+        let (image, source) = (self.replicas.image(), self.source(topic)?);
+        for dead_letter_topic in image.dead_letter_topics_of(topic) {
+            self.authorizer.authorize_topic(caller, AclOperation::Read, &dead_letter_topic.name)?;
+        }
+        let page = Page::read(&self.leaders, &image, &source.topic, token).await?;
+        let mut groups = BTreeMap::new();
+        for Letter { annotation, timestamp, .. } in
+            page.pending(&self.leaders, &source.topic).await?
+        {
+            let key = (annotation.rule, annotation.reason, annotation.principal);
+            let (count, latest) = groups.entry(key).or_insert((0, timestamp));
+            (*count, *latest) = (*count + 1, timestamp.max(*latest));
+        }
+        let groups = groups.into_iter().map(|((rule, reason, principal), (count, latest))| {
+            DeadLetterGroup {
+                dead_letter_topic: page.dead_letter_topic.clone(),
+                rule: rule.into(),
+                reason: reason.into(),
+                principal: principal.into(),
+                count,
+                latest,
+            }
+        });
+        Ok((groups.collect(), page.next_token.clone()))
+    }
+
+    /// Sends one page of dead letters through today's rules, and returns the next page's token.
+    pub async fn replay(
+        &self,
+        caller: &Caller,
+        topic: &str,
+        token: &str,
+    ) -> Result<(ReplayCounts, String), ApiError> {
+        self.authorizer.authorize_topic(caller, AclOperation::Write, topic)?;
+        let (source, mut counts) = (self.source(topic)?, ReplayCounts::default());
+        let page = Page::read(&self.leaders, &self.replicas.image(), &source.topic, token).await?;
+        let outcome = self.replay_page(&page, &source, &mut counts).await;
+        if counts.accepted + counts.diverted_again > 0 {
+            let ReplayCounts { accepted, diverted_again, .. } = counts;
+            let from = &page.dead_letter_topic;
+            let detail = format!(
+                "replayed from {from}: {accepted} accepted, {diverted_again} diverted again"
+            );
+            self.changes.audit(caller, Subject::Topic, Action::Updated, topic, detail).await;
+        }
+        outcome.map(|()| (counts, page.next_token))
+    }
+
+    async fn replay_page(
+        &self,
+        page: &Page,
+        source: &HostedTopic,
+        counts: &mut ReplayCounts,
+    ) -> Result<(), ApiError> {
+        let mut letters = page.pending(&self.leaders, &source.topic).await?;
+        counts.without_value =
+            letters.extract_if(.., |it| it.annotation.is_value_removed).count() as u64;
+        // The sort is stable, so each partition's letters stay in order.
+        letters.sort_by_key(|letter| letter.home);
+        let max_bytes = source.config.max_message_bytes.min(source.config.segment_bytes) as usize;
+        let mut rest = &letters[..];
+        while let Some(first) = rest.first() {
+            let batch =
+                rest.split_off(..batch_length(rest, max_bytes)).expect("the length is in range");
+            let write = Write {
+                partition: first.home,
+                dead_letter_topic: page.dead_letter_topic.to_string(),
+                principal: first.annotation.principal.into(),
+                filters: first.annotation.filters.into(),
+            };
+            let body = encode(batch, page.source_id, max_bytes);
+            let (diverted, _) = self.leaders.call(first.home, &write, Some(body)).await?;
+            counts.diverted_again += diverted as u64;
+            counts.accepted += (batch.len() - diverted) as u64;
+        }
+        Ok(())
+    }
+
+    fn source(&self, topic: &str) -> Result<Arc<HostedTopic>, ApiError> {
+        self.replicas.snapshot().topic(topic).cloned().ok_or_else(|| unknown_topic(topic))
+    }
+}
+
+/// How many of the first letters can share a batch. It is at least one.
+fn batch_length(letters: &[Letter<'_>], max_bytes: usize) -> usize {
+    let origin = |it: &Letter<'_>| {
+        (it.home, it.annotation.principal.to_owned(), it.annotation.filters.to_owned())
+    };
+    let (first, mut bytes) = (origin(&letters[0]), BatchHeader::SIZE);
+    let fitting = letters.iter().take_while(|letter| {
+        bytes += letter.record.raw.len();
+        bytes <= max_bytes && origin(letter) == first
+    });
+    fitting.count().max(1)
+}
+
+/// The records as their producer sent them, in a batch that carries the last one's position.
+fn encode(letters: &[Letter<'_>], source: i32, max_bytes: usize) -> Bytes {
+    let (mut header, last) = (BatchHeader::default(), &letters[letters.len() - 1]);
+    OutboxPosition { source, leader_epoch: LeaderEpoch(0), offset: last.offset }.stamp(&mut header);
+    // A record that is too large for the topic by itself must have arrived compressed.
+    let is_large = BatchHeader::SIZE + last.record.raw.len() > max_bytes;
+    let mut builder = BatchBuilder::with_header(
+        header,
+        if is_large { Compression::Gzip } else { Compression::None },
+    );
+    for Letter { record, timestamp, .. } in letters {
+        let headers: Vec<_> = original_headers(record).collect();
+        builder.push(*timestamp, record.key, record.value, &headers);
+    }
+    builder.finish().into()
+}

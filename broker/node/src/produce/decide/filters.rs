@@ -1,0 +1,85 @@
+//! Runs the filters that are attached to a topic, which rewrite or drop records before they are stored.
+
+use std::sync::Arc;
+
+use tidegate_plugin_api::{Attempt, Batch, Survivors, Verdict, apply_verdicts};
+use tidegate_protocol::records::Records;
+use tidegate_protocol::{ApiError, ErrorCode};
+
+use super::{Faults, Input};
+use crate::plugins::Attached;
+use crate::telemetry::step_span;
+
+#[derive(Default)]
+pub(super) struct Filtered {
+    /// The records that are left, and their count. `None` if they are all as sent.
+    pub records: Option<(Vec<u8>, i32)>,
+    /// The records that a filter could not read. Only their keys and timestamps may be used.
+    pub unreadable: Vec<u8>,
+    /// The names of the filters that have run, with spaces between.
+    pub names: String,
+}
+
+/// Also returns the records that each filter could not read.
+pub(super) async fn apply<'a>(
+    input: Input<'_>,
+    filters: &'a [Arc<Attached>],
+) -> Result<(Filtered, Vec<Faults<'a>>), ApiError> {
+    let (context, sent) = input.for_plugin();
+    let earlier = input.produce.replay.map_or("", |replay| replay.filters);
+    let (mut filtered, mut faults) =
+        (Filtered { names: earlier.into(), ..Filtered::default() }, Vec::new());
+    for rule in
+        filters.iter().filter(|it| earlier.split(' ').all(|name| name != it.attachment.name))
+    {
+        let batch = match &filtered.records {
+            None => sent,
+            Some((records, count)) => Batch { records, count: *count as u32, ..sent },
+        };
+        if batch.count == 0 {
+            break;
+        }
+        let (instance, plugin) = (&rule.instance, &rule.instance.plugin_name);
+        let _span = step_span(input.trace, format_args!("plugin {plugin}"));
+        let filtering = rule.call(input.produce.caller, batch.count, |it| {
+            it.attempt_filter(context, batch, Attempt::Final)
+        });
+        let Some(verdicts) = filtering.await? else { continue };
+        let refused = |what| ErrorCode::POLICY_VIOLATION.because(format!("plugin {plugin} {what}"));
+
+        let mut unreadable = Vec::new();
+        for (record, verdict) in Records::new(batch.records).flatten().zip(&verdicts) {
+            match verdict {
+                Verdict::Keep => {}
+                Verdict::Drop => instance.counters.add_refusals(1),
+                // The producer chose the partition by the key, and compaction goes by it.
+                Verdict::Replace(with) if with.key.is_some() && !rule.is_shadow() => {
+                    return Err(refused("changes the key, which only a view may do".into()));
+                }
+                Verdict::Replace(_) => instance.counters.add_rewrites(1),
+                Verdict::Unreadable(reason) => {
+                    unreadable.push((record.offset_delta as u32, reason.clone()));
+                    if !rule.is_shadow() {
+                        filtered.unreadable.extend_from_slice(record.raw);
+                    }
+                }
+            }
+        }
+        if !unreadable.is_empty() {
+            faults.push(Faults { rule, records: unreadable });
+        }
+        if rule.is_shadow() {
+            continue;
+        }
+        match apply_verdicts(batch, &verdicts).map_err(|failure| refused(failure.to_string()))? {
+            Survivors::All => {}
+            Survivors::None => filtered.records = Some((Vec::new(), 0)),
+            Survivors::Some { records, count } => filtered.records = Some((records, count as i32)),
+        }
+        if !filtered.names.is_empty() {
+            filtered.names.push(' ');
+        }
+        filtered.names += &rule.attachment.name;
+    }
+    Ok((filtered, faults))
+}
