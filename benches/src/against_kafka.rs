@@ -18,8 +18,8 @@ use crate::rounds::{
     Bench, Figures, RESIDENT, RETAINED, RETENTION_CHECK, Work, cost, launch, ms, new_runtime,
 };
 
-const STORED_RECORDS: usize = 256_000;
-const STORED_BATCH_RECORDS: usize = 16;
+pub const STORED_RECORDS: usize = 256_000;
+pub const STORED_BATCH_RECORDS: usize = 16;
 const SMALL_FETCH: (&str, Work) =
     ("fetch, 16 KiB", Work::Fetch { max_bytes: 16 << 10, readers: 1 });
 const SMALL_FETCH_AHEAD: (&str, Work) = (

@@ -4,6 +4,7 @@
 //! round by round, so that a change in the machine's speed affects both.
 
 mod against_kafka;
+mod baseline;
 mod floor;
 mod growth;
 mod load;
@@ -18,7 +19,7 @@ mod soak;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 
 use crate::rounds::Bench;
@@ -30,6 +31,7 @@ enum Suite {
     Plugins,
     Growth,
     Soak,
+    Baseline,
 }
 
 /// Measures Tidegate beside Apache Kafka, and writes JSON, a table and a plot
@@ -50,6 +52,9 @@ struct Options {
     warm_up_seconds: f64,
     #[arg(long, default_value_t = 60)]
     soak_minutes: u64,
+    /// Another `tidegate` binary, for the suite `baseline`
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
     #[arg(long, default_value = "target/bench")]
     out: PathBuf,
 }
@@ -64,6 +69,11 @@ fn main() -> Result<()> {
             Suite::Kafka => against_kafka::run(&mut bench, warm_up)?,
             Suite::Cluster => replicated::run(&mut bench, warm_up)?,
             Suite::Soak => soak::run(&mut bench, options.soak_minutes)?,
+            Suite::Baseline => {
+                let other =
+                    options.baseline.as_ref().context("this suite needs --baseline FILE")?;
+                baseline::run(&mut bench, other)?
+            }
             Suite::Plugins => plugins::run(&mut bench)?,
             Suite::Growth => growth::run(&mut bench)?,
         }
