@@ -3,10 +3,12 @@
 use std::process::Command;
 
 use serde_json::json;
-use tidegate_compat::{Client, Cluster, Run, Server, eventually, wait_until};
+use tidegate_compat::{Client, Cluster, Run, Server, eventually, installed, wait_until};
 use tidegate_protocol::ErrorCode;
 
 use super::*;
+
+const CARD: &str = "4111111111111111";
 
 fn order(amount: i64) -> Record {
     Record::new(json!({"amount": amount})).to_partition(0)
@@ -163,7 +165,6 @@ fn a_replay_stores_each_dead_letter_once_although_its_leader_is_killed_between_r
 
 #[test]
 fn a_field_that_is_removed_on_write_reaches_no_file_log_line_or_dead_letter() {
-    const CARD: &str = "4111111111111111";
     let mut broker = Broker::start(&[]);
     broker.admin(&["topic create orders"]);
     // The policy sees the card, which the filter then removes.
@@ -198,7 +199,34 @@ fn a_field_that_is_removed_on_write_reaches_no_file_log_line_or_dead_letter() {
     broker
         .cli("plugin attach mask --topic orders --param fields=card --on-error pass")
         .fails_with("would store");
+    the_rules_work_alike_with_each_of_confluents_serializers(&broker);
     broker.stop();
     let search = Command::new("grep").args(["-rl", CARD]).arg(broker.folder()).output().unwrap();
     assert_eq!((search.status.code(), &*String::from_utf8_lossy(&search.stdout)), (Some(1), ""));
+}
+
+fn the_rules_work_alike_with_each_of_confluents_serializers(broker: &Broker) {
+    for topic in ["avro", "protobuf", "json"] {
+        broker.admin(&[
+            &format!("topic create {topic}"),
+            &format!("plugin attach valid-schema --topic {topic}"),
+            &format!(
+                "plugin attach require --topic {topic} --param expr=value.amount>0 --mode divert"
+            ),
+            &format!("plugin attach mask --topic {topic} --param fields=card"),
+            &format!(
+                "view create big-{topic} --topic {topic} --where value.amount>100 --mask email"
+            ),
+        ]);
+        let mut python = Command::new(installed("python"));
+        python.arg(in_checkout("broker/compat/clients/python/orders.py")).arg(broker.bootstrap());
+        python.args([&format!("http://{}/registry", broker.admin), topic, CARD]);
+        let printed = python.current_dir(broker.folder()).run().succeeds();
+        let seen: Vec<Value> =
+            printed.lines().map(|it| serde_json::from_str(it).unwrap()).collect();
+        let email = "a@example.com";
+        let expected = json!([[5, "", email], [500, "", email], [-1, "", email], [500, "", ""]]);
+        assert_eq!(json!(seen), expected, "{topic}");
+        assert_eq!(listed(broker, topic), 1);
+    }
 }
