@@ -79,7 +79,7 @@ impl Scrubber {
     }
 
     async fn scrub_metadata(&self) -> std::io::Result<()> {
-        self.context.folder.mend().await?;
+        self.context.folder.rewrite_damaged_files().await?;
         self.quorum.rewrite_damaged_files().await
     }
 

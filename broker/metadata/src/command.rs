@@ -67,7 +67,7 @@ pub enum Command {
     /// Elects the replicas that won a comparison of their partitions' logs.
     #[serde(rename = "ElectSurvivors")]
     ElectBestLogs {
-        winners: Vec<Winner>,
+        winners: Vec<ElectedReplica>,
     },
     /// Lets damaged partitions continue with the records that their replicas can still read.
     AcceptLoss {
@@ -253,7 +253,7 @@ pub enum ReplicaFailure {
 
 /// The replica with the best log of a partition that has no leader.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Winner {
+pub struct ElectedReplica {
     pub partition: PartitionId,
     /// The partition epoch at which the logs were compared.
     pub partition_epoch: i32,

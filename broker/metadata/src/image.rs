@@ -11,7 +11,7 @@ use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicId, Uuid};
 use crate::{
     Acls, Attachment, Broker, Change, Configs, Damage, Event, Feature, FeatureLevel,
     MAX_PARTITIONS_PER_TOPIC, PartitionId, PartitionState, Plugin, QuotaEntity, Quotas, Record,
-    Revised, Revision, Secret, Topic, View, ViewFilter,
+    Revision, RevisionKey, Secret, Topic, View, ViewFilter,
 };
 
 /// How many events the audit log and the change stream keep.
@@ -52,7 +52,7 @@ pub struct Image {
     #[serde(with = "as_pairs")]
     pub quotas: OrdMap<QuotaEntity, Quotas>,
     #[serde(with = "as_pairs")]
-    pub revisions: OrdMap<Revised, Revision>,
+    pub revisions: OrdMap<RevisionKey, Revision>,
     pub registry: crate::Registry,
     pub next_producer_id: i64,
     /// For each topic that delivers to others, the number of its block of source ids.
@@ -127,7 +127,7 @@ impl Image {
     }
 
     /// Whether `broker` is in the ISR, and another replica could take over at once without it.
-    pub fn can_spare(&self, broker: NodeId, state: &PartitionState) -> bool {
+    pub fn can_replace(&self, broker: NodeId, state: &PartitionState) -> bool {
         let is_ready = |id: &NodeId| self.is_active(*id) && state.damage_of(*id).is_none();
         let others = state.isr.iter().chain(&state.eligible).filter(|&&id| id != broker);
         let ready: Vec<_> = others.clone().filter(|id| is_ready(id)).collect();
@@ -160,7 +160,7 @@ impl Image {
     }
 
     /// The revision of the resource's last change, or 0 if the resource does not exist.
-    pub fn revision_of(&self, resource: &Revised) -> Revision {
+    pub fn revision_of(&self, resource: &RevisionKey) -> Revision {
         self.revisions.get(resource).copied().unwrap_or(0)
     }
 
@@ -187,15 +187,17 @@ impl Image {
     fn note_revision(&mut self, record: &Record) {
         let (resource, exists) = match record {
             Record::User(name, credentials) => {
-                (Revised::User(name.clone()), !credentials.is_empty())
+                (RevisionKey::User(name.clone()), !credentials.is_empty())
             }
-            Record::Acl(_) | Record::RemoveAcl(_) => (Revised::Acls, true),
-            Record::Quotas(entity, quotas) => (Revised::Quota(entity.clone()), !quotas.is_empty()),
-            Record::Broker(broker) => (Revised::Broker(broker.id()), true),
-            Record::BrokerConfigs(id, _) => (Revised::BrokerConfigs(*id), true),
+            Record::Acl(_) | Record::RemoveAcl(_) => (RevisionKey::Acls, true),
+            Record::Quotas(entity, quotas) => {
+                (RevisionKey::Quota(entity.clone()), !quotas.is_empty())
+            }
+            Record::Broker(broker) => (RevisionKey::Broker(broker.id()), true),
+            Record::BrokerConfigs(id, _) => (RevisionKey::BrokerConfigs(*id), true),
             Record::RemoveBroker(id) => {
-                self.revisions.remove(&Revised::BrokerConfigs(*id));
-                (Revised::Broker(*id), false)
+                self.revisions.remove(&RevisionKey::BrokerConfigs(*id));
+                (RevisionKey::Broker(*id), false)
             }
             _ => return,
         };

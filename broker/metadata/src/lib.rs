@@ -13,8 +13,8 @@ mod record;
 mod registry_command;
 
 pub use command::{
-    Command, FolderReport, Intent, IsrChange, NewTopic, ReplicaFailure, Reply, TopicEdit, UserEdit,
-    Winner,
+    Command, ElectedReplica, FolderReport, Intent, IsrChange, NewTopic, ReplicaFailure, Reply,
+    TopicEdit, UserEdit,
 };
 pub use features::{Feature, FeatureLevel};
 pub use image::Image;

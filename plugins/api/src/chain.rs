@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::{Attempt, Batch, Context, Failure, Plugin, Survivors, Verdict, rewrite};
+use crate::{Attempt, Batch, Context, Failure, KeptRecords, Plugin, Verdict, rewrite};
 
 /// How long a filter is retried record by record. After that, the verdicts so far are returned.
 const RETRY_TIME: Duration = Duration::from_millis(500);
@@ -21,8 +21,8 @@ pub enum OnFilterError {
 
 /// A chain's result for a batch, or for the first records of a batch.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Judged {
-    pub survivors: Survivors,
+pub struct ChainResult {
+    pub survivors: KeptRecords,
     /// If the chain stopped early, the offset delta of the last record that it judged.
     pub stopped_after: Option<i32>,
 }
@@ -57,24 +57,24 @@ pub async fn run_chain(
     batch: Batch<'_>,
     on_error: OnFilterError,
     observe: &mut (dyn FnMut(FilterCall<'_>) + Send),
-) -> Result<Judged, ChainFailure> {
-    let (mut survivors, mut stopped_after) = (Survivors::All, None);
+) -> Result<ChainResult, ChainFailure> {
+    let (mut survivors, mut stopped_after) = (KeptRecords::All, None);
     for (step, filter) in filters.iter().enumerate() {
         let input = match &survivors {
-            Survivors::All => batch,
-            Survivors::None => break,
-            Survivors::Some { records, count } => Batch { records, count: *count, ..batch },
+            KeptRecords::All => batch,
+            KeptRecords::None => break,
+            KeptRecords::Some { records, count } => Batch { records, count: *count, ..batch },
         };
         let mut run = Step { step, filter: filter.as_ref(), context, on_error, observe };
         let failed = |failure| ChainFailure { step, failure };
         let (verdicts, stop) = run.verdicts(input).await.map_err(failed)?;
         stopped_after = stop.or(stopped_after);
         match rewrite::apply_verdicts(input, &verdicts).map_err(failed)? {
-            Survivors::All => {}
+            KeptRecords::All => {}
             fewer => survivors = fewer,
         }
     }
-    Ok(Judged { survivors, stopped_after })
+    Ok(ChainResult { survivors, stopped_after })
 }
 
 struct Step<'a> {

@@ -7,7 +7,7 @@ use crate::{Batch, Failure, Replacement, Verdict};
 
 /// The records that passed every filter.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Survivors {
+pub enum KeptRecords {
     /// The batch is unchanged, and can go out as it is stored.
     All,
     None,
@@ -24,13 +24,13 @@ pub(crate) fn split(batch: Batch<'_>) -> Result<Vec<Record<'_>>, Failure> {
 }
 
 /// Applies the verdicts to a batch. Records after the last verdict are left out.
-pub fn apply_verdicts(batch: Batch<'_>, verdicts: &[Verdict]) -> Result<Survivors, Failure> {
+pub fn apply_verdicts(batch: Batch<'_>, verdicts: &[Verdict]) -> Result<KeptRecords, Failure> {
     if verdicts.iter().all(Verdict::leaves_out) {
-        return Ok(Survivors::None);
+        return Ok(KeptRecords::None);
     }
     let is_whole = verdicts.len() == batch.count as usize;
     if is_whole && verdicts.iter().all(|verdict| matches!(verdict, Verdict::Keep)) {
-        return Ok(Survivors::All);
+        return Ok(KeptRecords::All);
     }
     let (mut records, mut count) = (Vec::new(), 0);
     for (record, verdict) in split(batch)?.iter().zip(verdicts) {
@@ -43,7 +43,7 @@ pub fn apply_verdicts(batch: Batch<'_>, verdicts: &[Verdict]) -> Result<Survivor
         }
         count += 1;
     }
-    Ok(Survivors::Some { records, count })
+    Ok(KeptRecords::Some { records, count })
 }
 
 /// Encodes the rewritten record as a batch of one, keeping its offset and timestamp deltas.

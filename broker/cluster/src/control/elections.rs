@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tidegate_metadata::{Feature, Image, PartitionId, Winner};
+use tidegate_metadata::{ElectedReplica, Feature, Image, PartitionId};
 use tidegate_protocol::NodeId;
 use tidegate_rpc::{Network, Rpc};
 
@@ -29,7 +29,7 @@ pub(crate) async fn compare_logs(
     network: &Network,
     image: &Image,
     elections: &[Election],
-) -> Vec<Result<Winner, String>> {
+) -> Vec<Result<ElectedReplica, String>> {
     let epoch_of = |id| image.partition(id).map_or(-1, |state| state.partition_epoch);
     let asked = elections.iter().map(|it| (it.partition, epoch_of(it.partition)));
     let question = &LogEnds(asked.collect());
@@ -48,7 +48,7 @@ async fn find_winner(
     Election { partition, may_be_unclean }: Election,
     answers: &Answers,
     place: usize,
-) -> Result<Winner, String> {
+) -> Result<ElectedReplica, String> {
     let state = image.partition(partition).filter(|state| !state.leader.is_set());
     let state = state.ok_or("it has a leader")?;
     let reports: BTreeMap<_, _> = (state.replicas.iter())
@@ -77,5 +77,5 @@ async fn find_winner(
         })?;
     }
     let (partition_epoch, broker_epoch) = (state.partition_epoch, answers[&broker].0);
-    Ok(Winner { partition, partition_epoch, broker, broker_epoch, is_unclean })
+    Ok(ElectedReplica { partition, partition_epoch, broker, broker_epoch, is_unclean })
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::config::StaticConfig;
-use tidegate_metadata::{BrokerEpoch, BrokerState, Command, Image, Revised, Revision};
+use tidegate_metadata::{BrokerEpoch, BrokerState, Command, Image, Revision, RevisionKey};
 use tidegate_protocol::{ApiError, NodeId, millis};
 use tidegate_rpc::{Network, Rpc};
 use tokio::time::{Instant, sleep};
@@ -145,7 +145,7 @@ impl Fencer {
         };
         self.sessions.renew(&heartbeat, image.revision);
         // A broker that has not replayed its own fencing would not learn of its leaderships either.
-        let knows_its_state = revision >= image.revision_of(&Revised::Broker(broker));
+        let knows_its_state = revision >= image.revision_of(&RevisionKey::Broker(broker));
         if wants_work
             && knows_its_state
             && known.state == BrokerState::Fenced

@@ -153,11 +153,11 @@ impl Partition {
     pub(crate) fn failure_to_report(&self, image: &Image) -> Option<(LeaderEpoch, ReplicaFailure)> {
         let state = self.state.lock();
         let (me, placement) = (self.context.me, &state.placement);
-        let (epoch, can_spare) = (placement.leader_epoch, image.can_spare(me, placement));
+        let (epoch, can_replace) = (placement.leader_epoch, image.can_replace(me, placement));
         if state.is_retired {
             return None;
         }
-        if let Some(damage) = state.health.damage_to_report(me, placement, can_spare) {
+        if let Some(damage) = state.health.damage_to_report(me, placement, can_replace) {
             return Some((epoch, damage));
         }
         if let Some(cause) = state.health.divergence() {
@@ -167,8 +167,8 @@ impl Partition {
         let yields = (state.leader.as_ref().and_then(|leader| leader.yields_until))
             .is_some_and(|until| Instant::now() < until);
         let has_failed = match state.awaits_role_since {
-            Some(since) => placement.leader == me && can_spare && since.elapsed() > ROLE_TIMEOUT,
-            None if yields || state.logs.has_failed() => can_spare,
+            Some(since) => placement.leader == me && can_replace && since.elapsed() > ROLE_TIMEOUT,
+            None if yields || state.logs.has_failed() => can_replace,
             None => placement.leader == me && state.leader.is_none(),
         };
         has_failed.then_some((epoch, ReplicaFailure::Failed))

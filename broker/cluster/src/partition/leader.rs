@@ -166,7 +166,7 @@ impl Plan {
         match self {
             Self::Step(step) => Ok(Answer::only(step)),
             Self::Read(job) => {
-                let job = if must_verify { job.distrusting_cache() } else { *job };
+                let job = if must_verify { job.always_verifying() } else { *job };
                 let Some(located) = job.run().await? else {
                     return Ok(Answer::only(Step::Nothing));
                 };

@@ -55,7 +55,7 @@ fn failures_to_report(
         if failure.is_damage && !is_released {
             let why = ReplicaFailure::Incomplete(failure.error.to_string());
             reports.push((id, state.leader_epoch, why));
-        } else if image.can_spare(me, state) {
+        } else if image.can_replace(me, state) {
             // The last complete replica stays in the ISR, to lead at once if the failure passes.
             reports.push((id, state.leader_epoch, ReplicaFailure::Failed));
         }

@@ -93,12 +93,12 @@ pub async fn inflict(
     match harm {
         // A higher digit there reads as a newer format, which is rightly refused.
         Harm::FlippedBit if path.ends_with("tidegate.json") => {
-            drop(disk.rot(&path, random.u64(200..size_bytes * 8)))
+            drop(disk.flip_bit(&path, random.u64(200..size_bytes * 8)))
         }
         Harm::FlippedBit => {
             let bit = random.u64(..=size_bytes * 8);
             println!("  bit {} of byte {}", bit % 8, bit / 8);
-            disk.rot(&path, bit).unwrap()
+            disk.flip_bit(&path, bit).unwrap()
         }
         Harm::CutFile => disk.shared().file(&path).truncate(random.u64(..=size_bytes)).unwrap(),
         Harm::MissingFile => disk.shared().remove_file(&path).unwrap(),

@@ -21,10 +21,10 @@ const A_BIT_OF_THE_RECORD: u64 = 70 * 8;
 
 impl Scene {
     /// Flips a bit in one of the broker's batches of partition 0, which are all of one size.
-    fn rot(&self, broker: usize, (batch, of): (u64, u64), bit: u64) {
+    fn flip_bit(&self, broker: usize, (batch, of): (u64, u64), bit: u64) {
         let segment = self.file(broker, SEGMENT);
         let batch_bits = segment.size_bytes().unwrap() / of * 8;
-        self.world.disk(broker).rot(&segment.path(), batch * batch_bits + bit).unwrap();
+        self.world.disk(broker).flip_bit(&segment.path(), batch * batch_bits + bit).unwrap();
     }
 
     async fn kill_all(&self) {
@@ -70,7 +70,7 @@ async fn a_bit_that_flips_after_all_three_crash_is_repaired_wherever_it_is() {
             let mut scene = Scene::start_without_checkpoints(&[]).await;
             scene.write(0, LogKind::Main, 20).await;
             scene.kill_all().await;
-            scene.rot(broker, (10, 20), bit);
+            scene.flip_bit(broker, (10, 20), bit);
             scene.world.heal().await;
             assert_eq!(scene.placement().repairs, 1, "broker {broker}, bit {bit}");
             scene.assert_every_replica_has_every_record().await;
@@ -153,7 +153,7 @@ async fn damaged_metadata_is_copied_from_the_other_voters() {
         let last_line_bit = disk.shared().file(path.as_ref()).size_bytes().unwrap() * 8 - 30;
         match is_removed {
             true => disk.shared().remove_file(path.as_ref()).unwrap(),
-            false => disk.rot(path.as_ref(), last_line_bit).unwrap(),
+            false => disk.flip_bit(path.as_ref(), last_line_bit).unwrap(),
         }
         scene.world.heal().await;
         let repaired = scene.world.broker(1).unwrap();
@@ -173,7 +173,7 @@ async fn a_repaired_voter_counts_after_a_power_loss_with_another_gone() {
         let settings = [("metadata.snapshot.changes", "100000")];
         let world = World::start_with(seed, &[], &settings, Vec::new()).await;
         world.crash(1, FakeDisk::after_kill).await;
-        world.disk(1).rot("/data/metadata/log".as_ref(), 800).unwrap();
+        world.disk(1).flip_bit("/data/metadata/log".as_ref(), 800).unwrap();
         world.heal().await;
         world.crash(1, FakeDisk::after_power_loss).await;
         world.crash(2, |_| FakeDisk::new(seed)).await;
@@ -186,7 +186,7 @@ async fn a_reader_gets_no_damaged_batch_and_goes_on_at_another_replica() {
     for bit in [LAST_BIT_OF_BASE_OFFSET - 16, A_BIT_OF_THE_EPOCH, A_BIT_OF_THE_RECORD] {
         let mut scene = Scene::start(&[]).await;
         scene.write(0, LogKind::Main, 20).await;
-        scene.rot(0, (10, 20), bit);
+        scene.flip_bit(0, (10, 20), bit);
         assert_eq!(scene.consume().await, Err(ErrorCode::KAFKA_STORAGE_ERROR));
         sleep(Duration::from_secs(2)).await;
         assert_eq!(scene.consume().await, Ok((0..20).collect()));
@@ -198,7 +198,7 @@ async fn a_reader_gets_no_damaged_batch_and_goes_on_at_another_replica() {
 async fn the_scrub_finds_damage_that_nobody_reads_and_the_damaged_copy_goes() {
     let mut scene = Scene::start(&[]).await;
     scene.write(0, LogKind::Main, 20).await;
-    scene.rot(2, (3, 20), A_BIT_OF_THE_RECORD);
+    scene.flip_bit(2, (3, 20), A_BIT_OF_THE_RECORD);
     scene
         .until("the repair", |scene| scene.world.broker(2).unwrap().scrubber.counts().repairs == 1)
         .await;
@@ -213,7 +213,7 @@ async fn a_sole_replica_stays_offline_until_its_loss_is_accepted_and_uses_no_off
         let segment = scene.file(0, SEGMENT);
         segment.truncate(segment.size_bytes().unwrap() / 2).unwrap();
     };
-    let flip = |scene: &Scene| scene.rot(0, (4, 10), A_BIT_OF_THE_RECORD);
+    let flip = |scene: &Scene| scene.flip_bit(0, (4, 10), A_BIT_OF_THE_RECORD);
     let remove =
         |scene: &Scene| scene.world.disk(0).shared().remove_folder(FOLDER.as_ref()).unwrap();
     let harms: [(Harm<'_>, &[i64]); 3] = [
@@ -248,10 +248,10 @@ async fn a_sole_replica_stays_offline_until_its_loss_is_accepted_and_uses_no_off
 async fn a_sole_replica_whose_file_is_put_back_goes_on_unasked() {
     let mut scene = Scene::start_on(&[0], &[], &[]).await;
     scene.write(0, LogKind::Main, 10).await;
-    scene.rot(0, (4, 10), A_BIT_OF_THE_RECORD);
+    scene.flip_bit(0, (4, 10), A_BIT_OF_THE_RECORD);
     scene.until("it goes offline", |scene| !scene.placement().leader.is_set()).await;
     scene.stop(0).await;
-    scene.rot(0, (4, 10), A_BIT_OF_THE_RECORD);
+    scene.flip_bit(0, (4, 10), A_BIT_OF_THE_RECORD);
     scene.world.heal().await;
     assert_eq!(scene.consume().await, Ok((0..10).collect()));
 }
@@ -334,7 +334,7 @@ async fn a_replica_keeps_committed_records_until_someone_accepts_their_loss() {
     let (partition, broker_epoch) =
         (image.partitions().next().unwrap().1, image.brokers[&id(0)].epoch);
     let partition_epoch = state.partition_epoch;
-    let winner = tidegate_metadata::Winner {
+    let winner = tidegate_metadata::ElectedReplica {
         partition,
         partition_epoch,
         broker: id(0),

@@ -18,19 +18,19 @@ impl Draft {
         if state.leader_epoch != epoch || !state.replicas.contains(&broker) {
             return Err(ErrorCode::FENCED_LEADER_EPOCH.into());
         }
-        let can_spare = self.image.can_spare(broker, &state);
+        let can_replace = self.image.can_replace(broker, &state);
         match why {
             ReplicaFailure::Failed if !state.isr.contains(&broker) => {
                 return Err(ErrorCode::FENCED_LEADER_EPOCH.into());
             }
-            ReplicaFailure::Failed if can_spare => state.mark_unverified(broker),
+            ReplicaFailure::Failed if can_replace => state.mark_unverified(broker),
             // No other replica can take over. Raise the epoch, so that the followers truncate any
             // records that this replica has lost.
             ReplicaFailure::Failed => state.leader_epoch = LeaderEpoch(epoch.0 + 1),
             // No other replica can take over yet. This one keeps serving what it can read, so that
             // the followers catch up.
             ReplicaFailure::Unreadable(cause)
-                if state.isr.contains(&broker) && !can_spare && state.replicas.len() > 1 =>
+                if state.isr.contains(&broker) && !can_replace && state.replicas.len() > 1 =>
             {
                 self.note_damage(id, &mut state, broker, cause)
             }

@@ -5,7 +5,9 @@ use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId};
 
 use super::{Draft, Outcome};
 use crate::config::{Durability, ReplicationConfig};
-use crate::{BrokerEpoch, Image, IsrChange, PartitionId, PartitionState, Record, Topic, Winner};
+use crate::{
+    BrokerEpoch, ElectedReplica, Image, IsrChange, PartitionId, PartitionState, Record, Topic,
+};
 
 /// What happens to the replicas that have left the ISR.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -181,8 +183,8 @@ impl Draft {
         Ok(())
     }
 
-    pub(super) fn elect_best_log(&mut self, winner: Winner) -> Result<(), ApiError> {
-        let Winner { partition: id, broker, is_unclean, .. } = winner;
+    pub(super) fn elect_best_log(&mut self, winner: ElectedReplica) -> Result<(), ApiError> {
+        let ElectedReplica { partition: id, broker, is_unclean, .. } = winner;
         let mut state = self.partition(id)?;
         if state.leader.is_set() {
             return Err(ErrorCode::ELECTION_NOT_NEEDED.into());

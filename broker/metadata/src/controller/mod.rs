@@ -21,7 +21,7 @@ pub use recovery::recover_quorum;
 use tidegate_protocol::{ApiError, ErrorCode, ProducerId, Timestamp, Uuid};
 
 use crate::{
-    Action, Actor, Change, Command, Event, Image, Record, Reply, Revised, Revision, Subject,
+    Action, Actor, Change, Command, Event, Image, Record, Reply, Revision, RevisionKey, Subject,
 };
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
@@ -71,10 +71,10 @@ impl Draft {
             Command::Fence { broker, epoch } => self.fence(broker, epoch),
             Command::ShutDown { broker, epoch } => self.shut_down(broker, epoch),
             Command::Drain { broker, draining, expected } => {
-                self.at_revision(Revised::Broker(broker), expected)?.drain(broker, draining)
+                self.at_revision(RevisionKey::Broker(broker), expected)?.drain(broker, draining)
             }
             Command::RemoveBroker { broker, expected } => {
-                self.at_revision(Revised::Broker(broker), expected)?.remove_broker(broker)
+                self.at_revision(RevisionKey::Broker(broker), expected)?.remove_broker(broker)
             }
             Command::AlterIsr { leader, epoch, changes } => self.alter_isrs(leader, epoch, changes),
             Command::ReportReplicaFailures { broker, partitions } => self
@@ -113,20 +113,20 @@ impl Draft {
             Command::CreateSecret { name, key } => self.create_secret(name, key),
             Command::DeleteSecret { name } => self.delete_secret(name),
             Command::AlterUser { name, edits, expected } => {
-                self.at_revision(Revised::User(name.clone()), expected)?.alter_user(name, edits)
+                self.at_revision(RevisionKey::User(name.clone()), expected)?.alter_user(name, edits)
             }
             Command::BootstrapUser { name, edits } => self.bootstrap_user(name, edits),
             Command::CreateAcls { acls, expected } => {
-                self.at_revision(Revised::Acls, expected)?.create_acls(acls)
+                self.at_revision(RevisionKey::Acls, expected)?.create_acls(acls)
             }
             Command::DeleteAcls { filter, expected } => {
-                self.at_revision(Revised::Acls, expected)?.delete_acls(&filter)
+                self.at_revision(RevisionKey::Acls, expected)?.delete_acls(&filter)
             }
             Command::AlterQuotas { entity, values, expected } => self
-                .at_revision(Revised::Quota(entity.clone()), expected)?
+                .at_revision(RevisionKey::Quota(entity.clone()), expected)?
                 .alter_quotas(entity, values),
             Command::PutBrokerConfigs { broker, before, after, expected } => self
-                .at_revision(Revised::BrokerConfigs(broker), expected)?
+                .at_revision(RevisionKey::BrokerConfigs(broker), expected)?
                 .put_broker_configs(broker, &before, after),
             Command::Registry(command) => self.change_registry(command),
             Command::AllocateProducerIds => {
@@ -149,7 +149,7 @@ impl Draft {
     /// Checks that the resource is at the expected revision, and returns `self` for chaining.
     fn at_revision(
         &mut self,
-        resource: Revised,
+        resource: RevisionKey,
         expected: Option<Revision>,
     ) -> Result<&mut Self, ApiError> {
         check_revision(&resource.to_string(), Some(self.image.revision_of(&resource)), expected)?;

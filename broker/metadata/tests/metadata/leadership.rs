@@ -2,8 +2,8 @@ use std::collections::BTreeSet;
 
 use tidegate_metadata::controller::{CommandContext, decide};
 use tidegate_metadata::{
-    Actor, Change, Command, FeatureLevel, FolderReport, Image, IsrChange, NewTopic, PartitionId,
-    PartitionState, Registration, ReplicaFailure, Reply, TopicEdit, Winner,
+    Actor, Change, Command, ElectedReplica, FeatureLevel, FolderReport, Image, IsrChange, NewTopic,
+    PartitionId, PartitionState, Registration, ReplicaFailure, Reply, TopicEdit,
 };
 use tidegate_protocol::{ErrorCode, LeaderEpoch, NodeId, Timestamp, Uuid};
 
@@ -72,7 +72,7 @@ impl Controller {
     fn elect(&mut self, winner: i32) {
         let (partition, state) = self.partition();
         let (partition_epoch, broker_epoch) = (state.partition_epoch, self.epoch(winner));
-        let winner = Winner {
+        let winner = ElectedReplica {
             partition,
             partition_epoch,
             broker: NodeId(winner),

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::config::StaticConfig;
-use tidegate_metadata::{Acl, AclFilter, AclOperation, Command, Intent, Reply, Revised, Revision};
+use tidegate_metadata::{
+    Acl, AclFilter, AclOperation, Command, Intent, Reply, Revision, RevisionKey,
+};
 use tidegate_protocol::{ApiError, ErrorCode};
 
 use crate::auth::Authorizer;
@@ -42,7 +44,7 @@ impl AclAdmin {
         self.authorizer.authorize_cluster(caller, AclOperation::Describe)?;
         let image = self.replicas.image();
         let matching = image.acls.0.iter().filter(|acl| filter.matches(acl));
-        Ok((matching.cloned().collect(), image.revision_of(&Revised::Acls)))
+        Ok((matching.cloned().collect(), image.revision_of(&RevisionKey::Acls)))
     }
 
     pub async fn create(

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidegate_cluster::{ControllerClient, QuorumStatus, ReplicaManager};
-use tidegate_metadata::{AclOperation, Broker, Command, FeatureLevel, Intent, Revised, Revision};
+use tidegate_metadata::{
+    AclOperation, Broker, Command, FeatureLevel, Intent, Revision, RevisionKey,
+};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicPartition, Uuid};
 
 use crate::auth::Authorizer;
@@ -92,7 +94,7 @@ impl BrokerAdmin {
                 |quorum: &QuorumStatus| quorum.members.iter().any(|it| it.id == id && it.is_voter);
             let report = BrokerReport {
                 broker: broker.clone(),
-                revision: image.revision_of(&Revised::Broker(id)),
+                revision: image.revision_of(&RevisionKey::Broker(id)),
                 is_voter: quorum.as_ref().map(is_voter),
                 is_reachable: reachable.as_ref().map(|ids| ids.contains(&id)),
                 replicas: 0,

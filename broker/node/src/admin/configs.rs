@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::config::{ConfigEdit, Described, Layers, StaticConfig, apply_edits};
-use tidegate_metadata::{AclOperation, Command, Configs, Intent, Revised, Revision};
+use tidegate_metadata::{AclOperation, Command, Configs, Intent, Revision, RevisionKey};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
 use crate::auth::Authorizer;
@@ -91,7 +91,7 @@ impl ConfigAdmin {
         self.authorizer.authorize_cluster(caller, AclOperation::DescribeConfigs)?;
         let image = self.replicas.image();
         let layers = Layers::new(&image, &self.config);
-        let revision = image.revision_of(&Revised::BrokerConfigs(broker));
+        let revision = image.revision_of(&RevisionKey::BrokerConfigs(broker));
         match self.replicas.id() {
             me if me == broker => Ok((layers.describe_broker(), revision)),
             me if broker.is_set() => Err(ErrorCode::INVALID_REQUEST

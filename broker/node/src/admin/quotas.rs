@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tidegate_cluster::ReplicaManager;
-use tidegate_metadata::{AclOperation, Command, Intent, QuotaEntity, Quotas, Revised, Revision};
+use tidegate_metadata::{
+    AclOperation, Command, Intent, QuotaEntity, Quotas, Revision, RevisionKey,
+};
 use tidegate_protocol::{ApiError, ErrorCode};
 
 use crate::auth::Authorizer;
@@ -41,7 +43,7 @@ impl QuotaAdmin {
         self.authorizer.authorize_cluster(caller, AclOperation::DescribeConfigs)?;
         let image = self.replicas.image();
         let entries = image.quotas.clone().into_iter().map(|(entity, rates)| {
-            let revision = image.revision_of(&Revised::Quota(entity.clone()));
+            let revision = image.revision_of(&RevisionKey::Quota(entity.clone()));
             QuotaEntry { entity, rates, revision }
         });
         Ok(entries.collect())

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::{AclOperation, ViewFilter};
 use tidegate_plugin_api::{
-    Batch, Context, Failure, Kind, Limits, OnFilterError, Plugin, Survivors, run_chain,
+    Batch, Context, Failure, KeptRecords, Kind, Limits, OnFilterError, Plugin, run_chain,
 };
 use tidegate_protocol::records::{BatchHeader, Records};
 use tidegate_protocol::{ApiError, ErrorCode};
@@ -149,9 +149,9 @@ async fn filter(
     })
     .await;
     Ok(match judged.map_err(|it| it.failure)?.survivors {
-        Survivors::All => TrialVerdict::Passed,
-        Survivors::None => unreadable.map_or(TrialVerdict::Dropped, TrialVerdict::Unreadable),
-        Survivors::Some { records, .. } => TrialVerdict::Rewritten(
+        KeptRecords::All => TrialVerdict::Passed,
+        KeptRecords::None => unreadable.map_or(TrialVerdict::Dropped, TrialVerdict::Unreadable),
+        KeptRecords::Some { records, .. } => TrialVerdict::Rewritten(
             Records::new(&records).flatten().next().and_then(|it| it.value.map(Vec::from)),
         ),
     })

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tidegate_cluster::ReplicaManager;
-use tidegate_metadata::{AclOperation, Command, Intent, Revised, Revision, UserEdit};
+use tidegate_metadata::{AclOperation, Command, Intent, Revision, RevisionKey, UserEdit};
 use tidegate_protocol::scram::{MIN_ITERATIONS, ScramCredential, ScramMechanism};
 use tidegate_protocol::{ApiError, ErrorCode};
 
@@ -46,7 +46,7 @@ impl UserAdmin {
             let mut credentials: Vec<_> =
                 all.iter().map(|one| (one.mechanism, one.iterations)).collect();
             credentials.sort();
-            let revision = image.revision_of(&Revised::User(name.clone()));
+            let revision = image.revision_of(&RevisionKey::User(name.clone()));
             (name.clone(), UserSummary { credentials, revision })
         });
         Ok(users.collect())
@@ -78,7 +78,7 @@ impl UserAdmin {
     ) -> Result<Revision, ApiError> {
         self.authorizer.authorize_cluster(caller, AclOperation::Alter)?;
         self.alter(caller, name, credentials_for(password).await?, expected, intent).await?;
-        Ok(self.replicas.image().revision_of(&Revised::User(name.into())))
+        Ok(self.replicas.image().revision_of(&RevisionKey::User(name.into())))
     }
 
     pub async fn delete(

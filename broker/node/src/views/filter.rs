@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tidegate_metadata::OnError;
 use tidegate_plugin_api::{
-    ChainFailure, Context, FilterCall, Judged, LogLevel, OnFilterError, Plugin, Survivors,
+    ChainFailure, ChainResult, Context, FilterCall, KeptRecords, LogLevel, OnFilterError, Plugin,
     run_chain,
 };
 use tidegate_protocol::records::{Batch, BatchError, BatchHeader, Compression, Records, with_crc};
@@ -62,15 +62,15 @@ impl Filters<'_> {
         if input.count == 0 {
             return Ok((Kept::Nothing, header));
         }
-        let Judged { survivors, stopped_after } = self.run_filters(input).await?;
+        let ChainResult { survivors, stopped_after } = self.run_filters(input).await?;
         let last_offset_delta = stopped_after.unwrap_or(header.last_offset_delta);
         let header = BatchHeader { last_offset_delta, ..header };
         let fewer;
         let (records, start, count) = match survivors {
-            Survivors::None => return Ok((Kept::Nothing, header)),
-            Survivors::All if skipped_bytes == 0 => return Ok((Kept::Whole, header)),
-            Survivors::All => (&all, skipped_bytes, input.count),
-            Survivors::Some { records, count } => {
+            KeptRecords::None => return Ok((Kept::Nothing, header)),
+            KeptRecords::All if skipped_bytes == 0 => return Ok((Kept::Whole, header)),
+            KeptRecords::All => (&all, skipped_bytes, input.count),
+            KeptRecords::Some { records, count } => {
                 fewer = Decompressed::Shared(records.into());
                 (&fewer, 0, count)
             }
@@ -83,7 +83,10 @@ impl Filters<'_> {
     }
 
     /// Runs the chain, and counts and logs its calls.
-    async fn run_filters(&self, input: tidegate_plugin_api::Batch<'_>) -> Result<Judged, ApiError> {
+    async fn run_filters(
+        &self,
+        input: tidegate_plugin_api::Batch<'_>,
+    ) -> Result<ChainResult, ApiError> {
         let place =
             || format!(", in partition {} at offset {}", self.context.partition, input.base_offset);
         let mut observe = |call: FilterCall<'_>| {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tidegate_cluster::{Isolation, Partition, ReadSpec, ReplicaManager};
-use tidegate_plugin_api::{Context, Judged, Survivors, run_chain};
+use tidegate_plugin_api::{ChainResult, Context, KeptRecords, run_chain};
 use tidegate_protocol::records::Batches;
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, TopicPartition};
 use tidegate_rpc::{Network, Rpc};
@@ -171,12 +171,12 @@ impl ViewLag {
                 let input = records_from(&header, &all, count.until);
                 let judged =
                     run_chain(&plugins, context, input, on_error(chain), &mut |_| {}).await;
-                let Judged { survivors, stopped_after: stop } =
+                let ChainResult { survivors, stopped_after: stop } =
                     judged.map_err(|_| ErrorCode::KAFKA_STORAGE_ERROR)?;
                 count.records += i64::from(match survivors {
-                    Survivors::All => input.count,
-                    Survivors::None => 0,
-                    Survivors::Some { count, .. } => count,
+                    KeptRecords::All => input.count,
+                    KeptRecords::None => 0,
+                    KeptRecords::Some { count, .. } => count,
                 });
                 stopped_after = stop;
             }

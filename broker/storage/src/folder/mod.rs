@@ -236,7 +236,7 @@ impl DataFolder {
 
     /// Rewrites the identity, cluster id and recovery point files from memory, if they were lost or
     /// damaged since [`DataFolder::mark_in_use`].
-    pub async fn mend(&self) -> Result<()> {
+    pub async fn rewrite_damaged_files(&self) -> Result<()> {
         let Some(header) = self.recovery_points.header() else { return Ok(()) };
         self.disk.create_folder(&self.path)?;
         self.write_identity().await?;

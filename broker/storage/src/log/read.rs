@@ -50,7 +50,7 @@ struct Search {
 
 impl ReadJob {
     /// Makes the read check the batches even if they are cached.
-    pub fn distrusting_cache(mut self) -> Self {
+    pub fn always_verifying(mut self) -> Self {
         self.0.iter_mut().for_each(|search| search.trusts_cache = false);
         self
     }

@@ -32,7 +32,7 @@ async fn assert_no_flip_goes_unnoticed(disk: &FakeDisk, config: &LogConfig, poin
     for segment in Place::fake(disk).files(".log") {
         for bit in 0..disk.shared().file(&segment).size_bytes().unwrap() * 8 {
             let copy = disk.copy();
-            copy.rot(&segment, bit).unwrap();
+            copy.flip_bit(&segment, bit).unwrap();
             let outcome = async { read_all(&open_at(&copy, config, point).await?).await }.await;
             assert!(outcome.is_err_and(|error| error.is_damage()), "{segment:?}, bit {bit}");
             assert_eq!(Place::fake(&copy).files(".cut").len(), 0);
@@ -103,7 +103,8 @@ async fn a_wrong_offset_past_the_recovery_point_does_not_make_the_log_longer() {
         sync(&mut log).await.unwrap();
         let stale = log.recovery_point();
         fill(&mut log, 3);
-        disk.rot(&Place::fake(&disk).files(".log")[0], (flipped * BATCH_BYTES + 2) * 8).unwrap();
+        disk.flip_bit(&Place::fake(&disk).files(".log")[0], (flipped * BATCH_BYTES + 2) * 8)
+            .unwrap();
         let reopened = open_at(&disk.after_kill(), &config, stale).await.unwrap();
         assert_eq!(reopened.end_offset(), Offset(flipped as i64));
     }
@@ -141,7 +142,7 @@ async fn what_this_run_wrote_is_checked_only_when_it_comes_from_the_device() {
     fill(&mut log, 10);
     locate(&log, everything_from(Offset(0))).await.unwrap();
     assert_eq!(disk.bytes_read(), 0);
-    disk.rot(&Place::fake(&disk).files(".log")[0], (4 * BATCH_BYTES + 5) * 8).unwrap();
+    disk.flip_bit(&Place::fake(&disk).files(".log")[0], (4 * BATCH_BYTES + 5) * 8).unwrap();
     for _ in 0..2 {
         assert_eq!(locate(&log, everything_from(Offset(0))).await.unwrap().next_offset, Offset(4));
     }

@@ -126,7 +126,7 @@ async fn a_last_batch_with_a_flipped_bit_in_its_leader_epoch_is_not_recovered() 
         let mut log = place.open(&reusing()).await;
         fill(&mut log, 1);
         log.close().await;
-        disk.rot(&place.files(".log")[0], (15 - bit / 8) * 8 + bit % 8).unwrap();
+        disk.flip_bit(&place.files(".log")[0], (15 - bit / 8) * 8 + bit % 8).unwrap();
         assert_eq!(place.open(&reusing()).await.end_offset(), Offset(0), "bit {bit}");
     }
 }

@@ -1,6 +1,6 @@
 //! Filters in a chain, and what survives them.
 
-use tidegate_plugin_api::{ChainFailure, Failure, OnFilterError, Survivors, run_chain};
+use tidegate_plugin_api::{ChainFailure, Failure, KeptRecords, OnFilterError, run_chain};
 use tidegate_protocol::records::Records;
 
 use super::*;
@@ -18,9 +18,9 @@ async fn run(
     })
     .await;
     let records = match survivors?.survivors {
-        Survivors::All => batch.records.to_vec(),
-        Survivors::None => Vec::new(),
-        Survivors::Some { records, .. } => records,
+        KeptRecords::All => batch.records.to_vec(),
+        KeptRecords::None => Vec::new(),
+        KeptRecords::Some { records, .. } => records,
     };
     let text =
         |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or(b"null")).into_owned();
@@ -72,7 +72,7 @@ async fn a_chain_that_drops_stops_at_its_last_verdict_and_then_fails_on_the_open
     let stopped = loop {
         match run_chain(&filters, CONTEXT, sample.batch(), OnFilterError::Drop, &mut |_| {}).await {
             Ok(part) => {
-                assert_eq!(part.survivors, Survivors::None);
+                assert_eq!(part.survivors, KeptRecords::None);
                 judged += part.stopped_after.unwrap() + 1;
             }
             Err(stopped) => break stopped,
@@ -90,7 +90,7 @@ async fn no_record_survives_past_the_point_where_any_filter_stopped() {
     let judged = run_chain(&filters, CONTEXT, sample.batch(), OnFilterError::Drop, &mut |_| {})
         .await
         .unwrap();
-    let Survivors::Some { records, .. } = judged.survivors else { panic!("{judged:?}") };
+    let KeptRecords::Some { records, .. } = judged.survivors else { panic!("{judged:?}") };
     let kept: Vec<_> = Records::new(&records).map(|it| it.unwrap().offset_delta).collect();
     let last = judged.stopped_after.unwrap();
     assert!(last < 7 && kept.into_iter().eq((0..=last).step_by(2)));

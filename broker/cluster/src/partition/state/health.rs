@@ -114,11 +114,11 @@ impl ReplicaHealth {
         &self,
         me: NodeId,
         placement: &PartitionState,
-        can_spare: bool,
+        can_replace: bool,
     ) -> Option<ReplicaFailure> {
         let Damage { cause, is_incomplete, found_in } = self.damage.as_ref()?;
         let is_due = if placement.isr.contains(&me) {
-            *is_incomplete || can_spare || placement.replicas.len() == 1
+            *is_incomplete || can_replace || placement.replicas.len() == 1
         } else {
             *found_in == placement.leader_epoch
                 || placement.counts_on(me) && !placement.is_last_complete(me)

@@ -217,7 +217,7 @@ fn inject(cluster: &mut Cluster, links: &Links, fault: Fault, victim: usize, ran
                 others.iter().for_each(|&other| links.cut(victim, other));
             }
             sleep(length);
-            links.mend();
+            links.rewrite_damaged_files();
         }
         Fault::WipedDisk => wipe(cluster, victim),
         Fault::RollingRestart => {

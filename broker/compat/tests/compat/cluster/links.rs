@@ -38,7 +38,7 @@ impl Links {
         self.0[from][to].store(true, Ordering::Relaxed);
     }
 
-    pub fn mend(&self) {
+    pub fn rewrite_damaged_files(&self) {
         self.0.iter().flatten().for_each(|cut| cut.store(false, Ordering::Relaxed));
     }
 }

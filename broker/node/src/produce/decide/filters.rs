@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidegate_plugin_api::{Attempt, Batch, Survivors, Verdict, apply_verdicts};
+use tidegate_plugin_api::{Attempt, Batch, KeptRecords, Verdict, apply_verdicts};
 use tidegate_protocol::records::Records;
 use tidegate_protocol::{ApiError, ErrorCode};
 
@@ -72,9 +72,11 @@ pub(super) async fn apply<'a>(
             continue;
         }
         match apply_verdicts(batch, &verdicts).map_err(|failure| refused(failure.to_string()))? {
-            Survivors::All => {}
-            Survivors::None => filtered.records = Some((Vec::new(), 0)),
-            Survivors::Some { records, count } => filtered.records = Some((records, count as i32)),
+            KeptRecords::All => {}
+            KeptRecords::None => filtered.records = Some((Vec::new(), 0)),
+            KeptRecords::Some { records, count } => {
+                filtered.records = Some((records, count as i32))
+            }
         }
         if !filtered.names.is_empty() {
             filtered.names.push(' ');

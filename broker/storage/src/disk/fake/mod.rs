@@ -135,10 +135,10 @@ impl FakeDisk {
     }
 
     /// Flips one bit of a file on the device, as a bad disk would. The page leaves the cache.
-    pub fn rot(&self, path: &Path, bit: u64) -> Result<()> {
+    pub fn flip_bit(&self, path: &Path, bit: u64) -> Result<()> {
         self.access("open", path, |Machine { tree, .. }| {
             let inode = tree.find(path)?;
-            tree.contents(inode).map(|contents| contents.rot(bit as usize))
+            tree.contents(inode).map(|contents| contents.flip_bit(bit as usize))
         })
     }
 

@@ -58,7 +58,7 @@ impl Contents {
     }
 
     /// Flips a bit on the device, and drops its page from the cache.
-    pub fn rot(&mut self, bit: usize) {
+    pub fn flip_bit(&mut self, bit: usize) {
         for bytes in [&mut self.cached, &mut self.durable].map(Arc::make_mut) {
             bytes.get_mut(bit / 8).into_iter().for_each(|byte| *byte ^= 1 << (bit % 8));
         }

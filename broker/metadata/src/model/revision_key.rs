@@ -8,7 +8,7 @@ use crate::QuotaEntity;
 /// A resource that has no revision field of its own. The image keeps its revision in a separate
 /// map.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Revised {
+pub enum RevisionKey {
     User(String),
     /// All ACLs share one revision, because an ACL never changes and its effect depends on the
     /// others.
@@ -19,7 +19,7 @@ pub enum Revised {
     BrokerConfigs(NodeId),
 }
 
-impl fmt::Display for Revised {
+impl fmt::Display for RevisionKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::User(name) => write!(f, "user {name:?}"),
