@@ -168,7 +168,11 @@ impl Named {
         };
         // Expect the revision that was read, so that a concurrent change is not undone.
         guard.expected_revision.get_or_insert(before.revision);
-        let attachment = Some(Attachment { mode: Mode::Enforce.into(), ..before });
+        let attachment = Some(Attachment {
+            mode: Mode::Enforce.into(),
+            dead_letter_topic: String::new(),
+            ..before
+        });
         let request =
             guarded!(guard, PutAttachmentRequest { attachment, allow_missing_topic: false });
         let attachment = plugins.put_attachment(request).await?.into_inner().attachment;

@@ -29,6 +29,9 @@ pub(super) async fn send_proposals(
             pending.insert(partition.id(), partition);
         }
         let changes: Vec<_> = pending.values().filter_map(|it| it.isr_proposal()).collect();
+        for change in &changes {
+            tracing::debug!(partition = %pending[&change.partition].name(), isr = ?change.isr, "proposing an ISR");
+        }
         if !changes.is_empty()
             && let Err(error) =
                 writer.submit_own(Command::AlterIsr { leader, epoch, changes }).await

@@ -37,7 +37,7 @@ pub(crate) struct Annotation<'a> {
     pub rule: &'a str,
     pub reason: &'a str,
     pub principal: &'a str,
-    /// The attached filters that have run on the record, by name and with spaces between. A replay
+    /// The attached filters that have run on the record, as labels with spaces between. A replay
     /// leaves them out, so that no field is hashed twice.
     pub filters: &'a str,
     /// A filter could not read the record, so its value and its own headers were not kept.

@@ -136,7 +136,12 @@ impl ActivePlugins {
         let partitioner = partitioners().find(|attached| Some(&attached.attachment.name) == acting);
         let shadow_partitioners: Vec<_> =
             partitioners().filter(|attached| attached.is_shadow()).collect();
-        let filters: Vec<_> = self.covering(&topic.name, Kind::Filter).cloned().collect();
+        // A disabled filter stays in the list, and stops the topic's writes.
+        let filters: Vec<_> = (self.attached.iter())
+            .filter(|it| it.kind == Kind::Filter && it.attachment.target.covers(&topic.name))
+            .filter(|it| it.is_enabled || !it.is_shadow())
+            .cloned()
+            .collect();
         let is_dead_letter_topic =
             self.attached.iter().any(|it| it.attachment.diverts_to(&topic.name));
         let mut produce_state = self.produce_state.lock();

@@ -153,7 +153,7 @@ pub(crate) struct Attached {
     pub instance: Arc<Instance>,
     /// A shadow partitioner has a position of its own, so that it does not disturb the acting one.
     pub shadow_position: AtomicU64,
-    pub(super) is_enabled: bool,
+    pub is_enabled: bool,
 }
 
 impl Attached {

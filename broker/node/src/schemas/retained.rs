@@ -15,7 +15,7 @@ impl RetainedRecords {
     /// any topic if the subject names none. So does a partition whose leader does not answer.
     pub async fn may_need(&self, image: &Image, subject: &str) -> bool {
         let may_use = |name: &str| match topic_of(subject) {
-            Some(topic) => matches!(name.strip_prefix(topic), Some("" | "-dead-letters")),
+            Some(topic) => name == topic || image.takes_dead_letters_of(name, topic),
             None => !is_internal_topic(name),
         };
         let partitions: Vec<_> = (image.topics.values().filter(|topic| may_use(&topic.name)))

@@ -219,7 +219,6 @@ impl LeaderState {
         }
         let PartitionState { leader_epoch, partition_epoch, .. } = *placement;
         let partition = self.partition;
-        tracing::debug!(?partition, from = ?placement.isr, to = ?isr, "proposing an ISR");
         self.proposal = Some(IsrChange { partition, leader_epoch, partition_epoch, isr, joining });
         true
     }

@@ -153,10 +153,16 @@ fn a_replay_stores_each_dead_letter_once_although_its_leader_is_killed_between_r
     cluster[0].kill();
     wait_until("the failover", || cluster[1].cli("dead-letters list orders").status.success());
     cluster[1].admin(&["plugin detach require --topic orders"]);
-    assert_eq!(
-        [replay(&cluster[2], "orders"), replay(&cluster[1], "orders")],
-        [[500, 0, 0], [0; 3]]
-    );
+    // Of two replays at once, one may fail, and neither may store a record twice.
+    std::thread::scope(|scope| {
+        for mut racing in
+            [1, 2].map(|broker| cluster[broker].cli_command("dead-letters replay orders"))
+        {
+            scope.spawn(move || racing.output().unwrap());
+        }
+    });
+    replay(&cluster[2], "orders");
+    assert_eq!(replay(&cluster[1], "orders"), [0; 3]);
     let mut stored = amounts(&cluster[1].records("orders"));
     stored.sort_unstable();
     assert_eq!(stored, Vec::from_iter(0..2100));
@@ -180,11 +186,15 @@ fn a_field_that_is_removed_on_write_reaches_no_file_log_line_or_dead_letter() {
     let letters = dead_letters(&broker, "orders", 3);
     assert_eq!(amounts(&letters[..2]), [-1, 2]);
     assert_eq!((letters[2].key.as_deref(), &letters[2].value), (Some("k"), &None));
-    assert_eq!(header(&letters[0], "tidegate.filters"), "mask@topic:orders");
+    assert!(header(&letters[0], "tidegate.filters").starts_with("mask@topic:orders#"));
 
     let logs = ["require", "mask"].map(|it| broker.cli(&format!("plugin logs {it}")).succeeds());
     assert!(!logs.concat().contains(CARD), "{logs:?}");
     broker.admin(&["plugin detach require --topic orders"]);
+    broker.admin(&["plugin attach mask --topic orders --param fields=card,amount --mode divert"]);
+    assert_eq!(replay(&broker, "orders"), [0, 2, 1], "the wider mask was skipped");
+    wait_until("the new dead letters", || listed(&broker, "orders") == 3);
+    broker.admin(&["plugin attach mask --topic orders --param fields=card --mode divert"]);
     let masked =
         |broker: &Broker| describe(broker, "mask")["attachments"][0]["stats"]["records"].clone();
     let before = masked(&broker);
@@ -199,6 +209,13 @@ fn a_field_that_is_removed_on_write_reaches_no_file_log_line_or_dead_letter() {
     broker
         .cli("plugin attach mask --topic orders --param fields=card --on-error pass")
         .fails_with("would store");
+    broker.admin(&["plugin disable mask"]);
+    let unmasked = batch(BatchHeader::default(), Compression::None, &[paid(1, CARD)]);
+    assert_eq!(
+        broker.wire().produce("orders", 0, &unmasked).error_code,
+        ErrorCode::KAFKA_STORAGE_ERROR
+    );
+    broker.admin(&["plugin enable mask"]);
     the_rules_work_alike_with_each_of_confluents_serializers(&broker);
     broker.stop();
     let search = Command::new("grep").args(["-rl", CARD]).arg(broker.folder()).output().unwrap();

@@ -44,6 +44,8 @@ impl Rpc for LastReplayed {
 pub(super) struct Write {
     pub partition: PartitionId,
     pub dead_letter_topic: String,
+    /// The source id of the dead letters, and the offset of the first.
+    pub from: (i32, Offset),
     pub principal: String,
     pub filters: String,
 }
@@ -58,6 +60,8 @@ pub(super) struct Leaders {
     network: Arc<Network>,
     replicas: Arc<ReplicaManager>,
     produce: Arc<ProduceHandler>,
+    /// Held from the check of what has been replayed until the write.
+    writing: tokio::sync::Mutex<()>,
 }
 
 impl Leaders {
@@ -70,6 +74,7 @@ impl Leaders {
             network: network.clone(),
             replicas: replicas.clone(),
             produce: produce.clone(),
+            writing: Default::default(),
         });
         network.router().serve_with_body(&leaders, |leaders, read, _| leaders.serve_read(read));
         network.router().serve(&leaders, Self::serve_last_replayed);
@@ -129,6 +134,12 @@ impl Leaders {
         let (snapshot, batch) = (self.replicas.snapshot(), first_chunk(body).await?);
         let topic =
             snapshot.topic_by_id(write.partition.topic).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?;
+        let (_only_one, (source, first_offset)) = (self.writing.lock().await, write.from);
+        if self.clone().serve_last_replayed(LastReplayed(write.partition, source)).await?
+            >= first_offset
+        {
+            return Err(ErrorCode::DUPLICATE_SEQUENCE_NUMBER.because("another replay is running"));
+        }
         let first_producer = Caller {
             principal: write.principal.into(),
             client_id: CLIENT_ID.into(),

@@ -7,9 +7,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ring::hmac;
 use tidegate_cluster::{HostedTopic, ReplicaManager};
 use tidegate_metadata::{AclOperation, Action, Subject};
+use tidegate_protocol::ErrorCode;
 use tidegate_protocol::records::{BatchBuilder, BatchHeader, Compression, OutboxPosition};
+use tidegate_protocol::scram::secure_random;
 use tidegate_protocol::{ApiError, LeaderEpoch, Timestamp};
 use tidegate_rpc::Network;
 
@@ -49,6 +52,9 @@ pub struct DeadLetterAdmin {
     replicas: Arc<ReplicaManager>,
     changes: Arc<Changes>,
     leaders: Arc<Leaders>,
+    /// Signs a replay's page tokens. A made-up token would skip dead letters, which would then pass
+    /// for replayed.
+    token_key: hmac::Key,
 }
 
 impl DeadLetterAdmin {
@@ -64,6 +70,7 @@ impl DeadLetterAdmin {
             replicas: replicas.clone(),
             changes: changes.clone(),
             leaders: Leaders::start(network, replicas, produce),
+            token_key: hmac::Key::new(hmac::HMAC_SHA256, &secure_random::<32>()),
         })
     }
 
@@ -111,6 +118,7 @@ impl DeadLetterAdmin {
     ) -> Result<(ReplayCounts, String), ApiError> {
         self.authorizer.authorize_topic(caller, AclOperation::Write, topic)?;
         let (source, mut counts) = (self.source(topic)?, ReplayCounts::default());
+        let token = self.verify(topic, token)?;
         let page = Page::read(&self.leaders, &self.replicas.image(), &source.topic, token).await?;
         let outcome = self.replay_page(&page, &source, &mut counts).await;
         if counts.accepted + counts.diverted_again > 0 {
@@ -121,7 +129,25 @@ impl DeadLetterAdmin {
             );
             self.changes.audit(caller, Subject::Topic, Action::Updated, topic, detail).await;
         }
-        outcome.map(|()| (counts, page.next_token))
+        outcome.map(|()| (counts, self.sign(topic, &page.next_token)))
+    }
+
+    fn sign(&self, topic: &str, token: &str) -> String {
+        if token.is_empty() {
+            return String::new();
+        }
+        let tag = hmac::sign(&self.token_key, format!("{topic}/{token}").as_bytes());
+        format!("{token}:{}", hex::encode(tag))
+    }
+
+    fn verify<'a>(&self, topic: &str, signed: &'a str) -> Result<&'a str, ApiError> {
+        let (token, tag) = signed.split_once(':').unwrap_or((signed, ""));
+        let (message, tag) = (format!("{topic}/{token}"), hex::decode(tag).unwrap_or_default());
+        if token.is_empty() || hmac::verify(&self.token_key, message.as_bytes(), &tag).is_ok() {
+            return Ok(token);
+        }
+        Err(ErrorCode::INVALID_REQUEST
+            .because("this broker did not give out the page token; start the replay again"))
     }
 
     async fn replay_page(
@@ -143,11 +169,18 @@ impl DeadLetterAdmin {
             let write = Write {
                 partition: first.home,
                 dead_letter_topic: page.dead_letter_topic.to_string(),
+                from: (page.source_id, first.offset),
                 principal: first.annotation.principal.into(),
                 filters: first.annotation.filters.into(),
             };
             let body = encode(batch, page.source_id, max_bytes);
-            let (diverted, _) = self.leaders.call(first.home, &write, Some(body)).await?;
+            let (diverted, _) =
+                (self.leaders.call(first.home, &write, Some(body)).await).map_err(|error| {
+                    let (topic, offset) = (&page.dead_letter_topic, first.offset);
+                    error.code.because(format!(
+                        "cannot replay the dead letters from offset {offset} of {topic}: {error}"
+                    ))
+                })?;
             counts.diverted_again += diverted as u64;
             counts.accepted += (batch.len() - diverted) as u64;
         }

@@ -2,13 +2,19 @@
 
 use std::sync::Arc;
 
+use tidegate_metadata::Attachment;
 use tidegate_plugin_api::{Attempt, Batch, KeptRecords, Verdict, apply_verdicts};
-use tidegate_protocol::records::Records;
+use tidegate_protocol::records::{Records, crc32c};
 use tidegate_protocol::{ApiError, ErrorCode};
 
 use super::{Faults, Input};
 use crate::plugins::Attached;
 use crate::telemetry::step_span;
+
+/// Stands in for a reason that a plugin gave for a record before all the filters had run on it.
+pub(super) const WITHHELD: &str =
+    "the reason is withheld, because it may quote what a filter removes";
+const CHANGED: &str = "this filter has changed since the record went through it";
 
 #[derive(Default)]
 pub(super) struct Filtered {
@@ -16,7 +22,7 @@ pub(super) struct Filtered {
     pub records: Option<(Vec<u8>, i32)>,
     /// The records that a filter could not read. Only their keys and timestamps may be used.
     pub unreadable: Vec<u8>,
-    /// The names of the filters that have run, with spaces between.
+    /// The [labels](label_of) of the filters that have run, with spaces between.
     pub names: String,
 }
 
@@ -29,9 +35,7 @@ pub(super) async fn apply<'a>(
     let earlier = input.produce.replay.map_or("", |replay| replay.filters);
     let (mut filtered, mut faults) =
         (Filtered { names: earlier.into(), ..Filtered::default() }, Vec::new());
-    for rule in
-        filters.iter().filter(|it| earlier.split(' ').all(|name| name != it.attachment.name))
-    {
+    for (step, rule) in filters.iter().enumerate() {
         let batch = match &filtered.records {
             None => sent,
             Some((records, count)) => Batch { records, count: *count as u32, ..sent },
@@ -40,6 +44,29 @@ pub(super) async fn apply<'a>(
             break;
         }
         let (instance, plugin) = (&rule.instance, &rule.instance.plugin_name);
+        if !rule.is_enabled {
+            // What is stored without the filter cannot be taken back.
+            return Err(
+                ErrorCode::KAFKA_STORAGE_ERROR.because(format!("plugin {plugin} is disabled"))
+            );
+        }
+        let label = label_of(&rule.attachment);
+        match earlier
+            .split(' ')
+            .find(|it| it.rsplit_once('#').is_some_and(|it| it.0 == rule.attachment.name))
+        {
+            None => {}
+            Some(earlier) if earlier == label => continue,
+            // To run it again might hash a field twice, and to skip it might store a field that it
+            // now removes.
+            Some(_) => {
+                let records = Records::new(batch.records).flatten();
+                let records = records.map(|it| (it.offset_delta as u32, CHANGED.into())).collect();
+                faults.push(Faults { rule, records });
+                continue;
+            }
+        }
+        let is_last = filters[step + 1..].iter().all(|later| later.is_shadow());
         let _span = step_span(input.trace, format_args!("plugin {plugin}"));
         let filtering = rule.call(input.produce.caller, batch.count, |it| {
             it.attempt_filter(context, batch, Attempt::Final)
@@ -58,7 +85,10 @@ pub(super) async fn apply<'a>(
                 }
                 Verdict::Replace(_) => instance.counters.add_rewrites(1),
                 Verdict::Unreadable(reason) => {
-                    unreadable.push((record.offset_delta as u32, reason.clone()));
+                    unreadable.push((
+                        record.offset_delta as u32,
+                        if is_last { reason } else { WITHHELD }.into(),
+                    ));
                     if !rule.is_shadow() {
                         filtered.unreadable.extend_from_slice(record.raw);
                     }
@@ -81,7 +111,14 @@ pub(super) async fn apply<'a>(
         if !filtered.names.is_empty() {
             filtered.names.push(' ');
         }
-        filtered.names += &rule.attachment.name;
+        filtered.names += &label;
     }
     Ok((filtered, faults))
+}
+
+/// The attachment's name, and a checksum of what it does.
+fn label_of(Attachment { name, plugin, params, .. }: &Attachment) -> String {
+    let texts = params.iter().flat_map(|(name, value)| [name, value]).chain([plugin]);
+    let sums: Vec<_> = texts.flat_map(|text| crc32c(text.as_bytes()).to_be_bytes()).collect();
+    format!("{name}#{:08x}", crc32c(&sums))
 }

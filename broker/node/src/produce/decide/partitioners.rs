@@ -31,7 +31,9 @@ pub(super) async fn place(
     }
     let Some(partitioner) = &rules.partitioner else { return Ok(None) };
     let chosen = choose(input, partitioner, &rules.produce_state.position, stored).await?;
-    if partitioner.attachment.mode != Mode::Route {
+    // A replay has no producer that could send a misplaced record again, so the record is routed.
+    let must_move = input.produce.replay.is_some() && misplaced(&chosen, sent_to).next().is_some();
+    if partitioner.attachment.mode != Mode::Route && !must_move {
         return input.refuse(partitioner, misplaced(&chosen, sent_to)).map(|()| None);
     }
     // Route even a batch whose records all stay here. A direct write would have to wait until

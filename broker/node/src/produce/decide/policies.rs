@@ -7,12 +7,10 @@ use tidegate_plugin_api::Batch;
 use tidegate_protocol::ApiError;
 use tidegate_protocol::records::Records;
 
-use super::filters::Filtered;
+use super::filters::{Filtered, WITHHELD};
 use super::{Faults, Input};
 use crate::plugins::Attached;
 use crate::telemetry::step_span;
-
-const WITHHELD: &str = "the reason is withheld, because it may quote what a filter removes";
 
 pub(super) async fn check<'a>(
     input: Input<'_>,
