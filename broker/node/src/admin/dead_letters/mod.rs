@@ -10,10 +10,9 @@ use bytes::Bytes;
 use ring::hmac;
 use tidegate_cluster::{HostedTopic, ReplicaManager};
 use tidegate_metadata::{AclOperation, Action, Subject};
-use tidegate_protocol::ErrorCode;
 use tidegate_protocol::records::{BatchBuilder, BatchHeader, Compression, OutboxPosition};
 use tidegate_protocol::scram::secure_random;
-use tidegate_protocol::{ApiError, LeaderEpoch, Timestamp};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Timestamp};
 use tidegate_rpc::Network;
 
 use self::leaders::{Leaders, Write};
