@@ -10,7 +10,7 @@ use tidegate_metadata::config::StaticConfig;
 use tidegate_metadata::{Actor, Command, Configs, FeatureLevel, Intent, NewTopic};
 use tidegate_protocol::{NodeId, TopicPartition};
 use tidegate_rpc::Router;
-use tidegate_storage::{DataFolder, FakeDisk, FirstBatch, Log, LogConfig, ReadRequest};
+use tidegate_storage::{Condition, DataFolder, FakeDisk, FirstBatch, Log, LogConfig, ReadRequest};
 use tokio::time::{sleep, timeout};
 
 use crate::bad_disk::{self, Harm, Moment};
@@ -248,18 +248,30 @@ impl World {
         }
     }
 
-    /// Also leaves no damage that has yet to be found.
+    /// Also leaves no damage that has yet to be found or repaired.
     async fn heal_and_scrub(&self) {
         self.heal().await;
         sleep(Duration::from_secs(5)).await;
-        self.heal().await;
+        // A replica that has found damage stays in the ISR until the controller has heard of it.
+        self.heal_until(|cluster| {
+            let points = cluster.folder.recovery_points();
+            let condition = |key| points.replica(key).condition;
+            let mut conditions = points.replicas().into_iter().map(condition);
+            !conditions.any(|it| matches!(it, Condition::Unreadable | Condition::Incomplete))
+        })
+        .await;
     }
 
     /// Returns once every replica is in sync again.
     pub async fn heal(&self) {
+        self.heal_until(|_| true).await;
+    }
+
+    async fn heal_until(&self, is_ready: impl Fn(&Cluster) -> bool) {
         let is_whole = |cluster: Arc<Cluster>| {
             let image = cluster.replicas.image();
-            cluster.replicas.has_caught_up()
+            is_ready(&cluster)
+                && cluster.replicas.has_caught_up()
                 && image.live_brokers().count() == BROKERS
                 && image.partitions().all(|(_, _, state)| state.isr.len() == state.replicas.len())
         };
