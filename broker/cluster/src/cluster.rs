@@ -61,7 +61,7 @@ impl Cluster {
 
         let (context, queues) = ReplicaContext::new(folder.clone(), config.clone());
         let replicas = ReplicaManager::new(context.clone());
-        replica::serve_followers(&replicas, &network, &tasks);
+        replica::FollowerSessions::start(&replicas, &network, &tasks);
         let writer = MetadataWriter::start(&controller, &replicas, &network);
         outbox::start(queues.deliveries, &replicas, &controller, &network, &tasks);
         let scrubber = Scrubber::new(&context, &replicas, &quorum);

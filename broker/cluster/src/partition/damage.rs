@@ -185,11 +185,10 @@ impl Partition {
                 (&state.logs.main, state.placement.isr.contains(&self.context.me));
             (is_in_sync, main.log.synced_offset().min(main.high_watermark()))
         };
-        let key = (self.id.topic, self.id.index);
         if !is_in_sync {
-            return self.context.folder.trim_damaged(key, copied_until).await;
+            return self.context.folder.trim_damaged(self.key(), copied_until).await;
         }
-        self.context.folder.delete_damaged(key).await?;
+        self.context.folder.delete_damaged(self.key()).await?;
         let state = &mut *self.state.lock();
         if state.health.is_recopying() && !state.is_retired {
             tracing::info!(partition = %self.name, "the replica is repaired");

@@ -117,8 +117,7 @@ impl Partition {
             let earlier_plan = state.logs.get_mut(kind).and_then(|log| log.plan_truncation(end));
             (end, earlier_plan, state.health.lower_for_truncation(kind, end))
         };
-        let key = (self.id.topic, self.id.index);
-        let lowered = self.context.folder.recovery_points().lower_replica(key, points).await;
+        let lowered = self.context.folder.recovery_points().lower_replica(self.key(), points).await;
         let job = {
             let state = &mut *self.state.lock();
             let may_truncate = lowered.map_err(ApiError::from).and(state.check_follower(epoch));

@@ -38,6 +38,7 @@ use state::State;
 pub(crate) use state::{Fate, Link};
 use tidegate_metadata::PartitionId;
 use tidegate_protocol::{LeaderEpoch, TopicPartition};
+use tidegate_storage::ReplicaKey;
 
 pub struct Partition {
     id: PartitionId,
@@ -59,6 +60,11 @@ impl Partition {
 
     pub fn name(&self) -> &TopicPartition {
         &self.name
+    }
+
+    /// What the data folder calls this replica.
+    fn key(&self) -> ReplicaKey {
+        (self.id.topic, self.id.index)
     }
 
     /// The epoch in which this broker leads the partition, if it does.

@@ -25,8 +25,7 @@ impl Partition {
                 state.logs.main.plan_truncation(end);
                 state.health.lower_for_truncation(LogKind::Main, end)
             };
-            let key = (self.id.topic, self.id.index);
-            self.context.folder.recovery_points().lower_replica(key, points).await?;
+            self.context.folder.recovery_points().lower_replica(self.key(), points).await?;
             let job = self.state.lock().logs.main.log.begin_truncate(end);
             if let Some(job) = job {
                 self.reopen(LogKind::Main, job).await?;

@@ -21,17 +21,13 @@ use self::election::ElectionResponder;
 pub use self::manager::ReplicaManager;
 pub(crate) use self::reconcile::FoundReplicas;
 use self::reconcile::Reconciler;
-use self::replication::{Fetchers, FollowerSessions};
+use self::replication::Fetchers;
+pub(crate) use self::replication::FollowerSessions;
 pub use self::snapshot::{HostedTopic, Snapshot};
 pub use self::writer::MetadataWriter;
 use crate::control::ControllerClient;
 use crate::partition::Partition;
 use crate::tasks::Tasks;
-
-/// Answers the fetches of followers.
-pub(crate) fn serve_followers(replicas: &Arc<ReplicaManager>, network: &Network, tasks: &Tasks) {
-    FollowerSessions::start(replicas, network, tasks);
-}
 
 /// The work on replicas that begins once the broker has registered.
 pub(crate) struct Run {

@@ -9,6 +9,7 @@ use arc_swap::ArcSwap;
 use tidegate_metadata::controller::effective_partitioner;
 use tidegate_metadata::{Attachment, Image, Plugin, Topic, View};
 use tidegate_plugin_api::{Kind, Limits, Params};
+use tidegate_protocol::records::crc32c;
 use tidegate_protocol::{ApiError, ErrorCode, Offset, TopicId};
 
 use super::Plugins;
@@ -228,6 +229,7 @@ impl Builder<'_> {
             let setup = self.setup(plugin, *version, params, *limits);
             Arc::new(Attached {
                 attachment: attachment.clone(),
+                label: label_of(attachment),
                 kind: plugin.kind,
                 uses_position: plugin.version(*version).is_some_and(|it| it.uses_position),
                 instance: self.instance(earlier.get(name).copied(), name, plugin, setup, None),
@@ -308,4 +310,10 @@ impl Builder<'_> {
         let digest = version.map(|version| version.digest.clone()).unwrap_or_default();
         Setup { digest, params: params.clone(), limits }
     }
+}
+
+fn label_of(Attachment { name, plugin, params, .. }: &Attachment) -> String {
+    let texts = params.iter().flat_map(|(name, value)| [name, value]).chain([plugin]);
+    let sums: Vec<_> = texts.flat_map(|text| crc32c(text.as_bytes()).to_be_bytes()).collect();
+    format!("{name}#{:08x}", crc32c(&sums))
 }

@@ -148,6 +148,8 @@ impl Instance {
 /// An attachment, with the instance that runs it.
 pub(crate) struct Attached {
     pub attachment: Arc<Attachment>,
+    /// The attachment's name, and a checksum of what it does. Dead letters name their filters by it.
+    pub label: String,
     pub kind: Kind,
     pub uses_position: bool,
     pub instance: Arc<Instance>,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 pub(super) use fetcher::Fetchers;
 use serde::{Deserialize, Serialize};
-pub(super) use sessions::FollowerSessions;
+pub(crate) use sessions::FollowerSessions;
 use tidegate_metadata::{BrokerEpoch, PartitionId};
 use tidegate_protocol::{ApiError, NodeId};
 use tidegate_rpc::Rpc;

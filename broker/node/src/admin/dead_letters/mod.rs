@@ -192,10 +192,8 @@ impl DeadLetterAdmin {
 }
 
 /// How many of the first letters can share a batch. It is at least one.
-fn batch_length(letters: &[Letter<'_>], max_bytes: usize) -> usize {
-    let origin = |it: &Letter<'_>| {
-        (it.home, it.annotation.principal.to_owned(), it.annotation.filters.to_owned())
-    };
+fn batch_length<'a>(letters: &[Letter<'a>], max_bytes: usize) -> usize {
+    let origin = |it: &Letter<'a>| (it.home, it.annotation.principal, it.annotation.filters);
     let (first, mut bytes) = (origin(&letters[0]), BatchHeader::SIZE);
     let fitting = letters.iter().take_while(|letter| {
         bytes += letter.record.raw.len();

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use tidegate_metadata::Attachment;
 use tidegate_plugin_api::{Attempt, Batch, KeptRecords, Verdict, apply_verdicts};
-use tidegate_protocol::records::{Records, crc32c};
+use tidegate_protocol::records::Records;
 use tidegate_protocol::{ApiError, ErrorCode};
 
 use super::{Faults, Input};
@@ -22,7 +21,7 @@ pub(super) struct Filtered {
     pub records: Option<(Vec<u8>, i32)>,
     /// The records that a filter could not read. Only their keys and timestamps may be used.
     pub unreadable: Vec<u8>,
-    /// The [labels](label_of) of the filters that have run, with spaces between.
+    /// The [labels](Attached::label) of the filters that have run, with spaces between.
     pub names: String,
 }
 
@@ -50,13 +49,12 @@ pub(super) async fn apply<'a>(
                 ErrorCode::KAFKA_STORAGE_ERROR.because(format!("plugin {plugin} is disabled"))
             );
         }
-        let label = label_of(&rule.attachment);
         match earlier
             .split(' ')
             .find(|it| it.rsplit_once('#').is_some_and(|it| it.0 == rule.attachment.name))
         {
             None => {}
-            Some(earlier) if earlier == label => continue,
+            Some(earlier) if earlier == rule.label => continue,
             // To run it again might hash a field twice, and to skip it might store a field that it
             // now removes.
             Some(_) => {
@@ -111,14 +109,7 @@ pub(super) async fn apply<'a>(
         if !filtered.names.is_empty() {
             filtered.names.push(' ');
         }
-        filtered.names += &label;
+        filtered.names += &rule.label;
     }
     Ok((filtered, faults))
-}
-
-/// The attachment's name, and a checksum of what it does.
-fn label_of(Attachment { name, plugin, params, .. }: &Attachment) -> String {
-    let texts = params.iter().flat_map(|(name, value)| [name, value]).chain([plugin]);
-    let sums: Vec<_> = texts.flat_map(|text| crc32c(text.as_bytes()).to_be_bytes()).collect();
-    format!("{name}#{:08x}", crc32c(&sums))
 }
