@@ -14,6 +14,7 @@ mod plugins;
 mod replicated;
 mod report;
 mod rounds;
+mod rules;
 mod soak;
 
 use std::path::PathBuf;
@@ -29,6 +30,7 @@ enum Suite {
     Kafka,
     Cluster,
     Plugins,
+    Rules,
     Growth,
     Soak,
     Baseline,
@@ -37,7 +39,7 @@ enum Suite {
 /// Measures Tidegate beside Apache Kafka, and writes JSON, a table and a plot
 #[derive(Parser)]
 struct Options {
-    #[arg(default_values = ["kafka", "cluster", "plugins", "growth"])]
+    #[arg(default_values = ["kafka", "cluster", "plugins", "rules", "growth"])]
     suites: Vec<Suite>,
     /// Run only the workloads whose name contains this. It can be repeated
     #[arg(long)]
@@ -75,6 +77,7 @@ fn main() -> Result<()> {
                 baseline::run(&mut bench, other)?
             }
             Suite::Plugins => plugins::run(&mut bench)?,
+            Suite::Rules => rules::run(&mut bench)?,
             Suite::Growth => growth::run(&mut bench)?,
         }
         // Write after each suite, so that the figures survive a later suite's failure.
