@@ -37,3 +37,37 @@ fn pythons_serializers_round_trip_every_format_over_tls_with_a_login() {
         assert_eq!(broker.cli(&plain(topic)).succeeds(), line.repeat(2));
     }
 }
+
+/// The last of each client's orders has its schema's GUID in a header, and the others an id in front.
+#[test]
+fn the_rules_work_with_the_go_and_javascript_serializers_in_every_format() {
+    let broker = Broker::start(&["offsets.topic.num.partitions=1"]);
+    broker.admin(&[
+        "plugin attach valid-schema --cluster",
+        "plugin attach require --cluster --param expr=value.amount>0 --mode divert",
+        "plugin attach mask --cluster --param fields=card",
+    ]);
+    let mut node = Command::new(installed("nodejs"));
+    node.arg(in_checkout("broker/compat/clients/node/serializers/orders.js"));
+    node.env("NODE_PATH", installed("node-serializers"));
+    for (language, mut client) in
+        [("go", Command::new(installed("go-serializers"))), ("node", node)]
+    {
+        for topic in ["avro", "json", "protobuf"].map(|format| format!("{language}-{format}")) {
+            broker.admin(&[
+                &format!("topic create {topic}"),
+                &format!(
+                    "view create big-{topic} --topic {topic} --where value.amount>100 --mask email"
+                ),
+            ]);
+        }
+        client.args([&broker.bootstrap(), &format!("http://{}/registry", broker.admin), "4111"]);
+        let printed = client.run().succeeds();
+        let seen: Vec<Value> =
+            printed.lines().map(|it| serde_json::from_str(it).unwrap()).collect();
+        // The topic's two records, its dead letter, and the view's record.
+        let email = "a@example.com";
+        let each = json!([[5, "", email], [500, "", email], [-1, "", email], [500, "", ""]]);
+        assert_eq!(json!(Vec::from_iter(seen.chunks(4))), json!([each, each, each]), "{language}");
+    }
+}
