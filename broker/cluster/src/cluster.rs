@@ -61,6 +61,7 @@ impl Cluster {
 
         let (context, queues) = ReplicaContext::new(folder.clone(), config.clone());
         let replicas = ReplicaManager::new(context.clone());
+        replica::start_syncs(queues.syncs, &replicas, &tasks);
         replica::FollowerSessions::start(&replicas, &network, &tasks);
         let writer = MetadataWriter::start(&controller, &replicas, &network);
         outbox::start(queues.deliveries, &replicas, &controller, &network, &tasks);

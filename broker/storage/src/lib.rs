@@ -7,6 +7,7 @@
 mod disk;
 mod error;
 mod folder;
+mod journal;
 mod log;
 mod range;
 mod recovery_points;
@@ -14,15 +15,18 @@ mod stored;
 
 #[cfg(feature = "fake-disk")]
 pub use disk::FakeDisk;
-pub use disk::{Disk, Entry, File, FolderLock, IoBackend, SelectedDisk, open_disk};
+pub use disk::{
+    BlockFile, Blocks, Disk, Entry, File, FolderLock, IoBackend, SelectedDisk, open_disk,
+};
 pub use error::{Result, StorageError};
 pub use folder::{DataFolder, LastRun};
+pub use journal::Journal;
 pub use log::{
     AbortedTransaction, AbortsVersion, CheckpointDone, CheckpointJob, CleanupPolicy,
     CompactionDone, CompactionJob, FileCheckJob, FirstBatch, Located, Log, LogConfig, LookupJob,
     OUTBOX_FOLDER, ProducerEntry, PurgeJob, ReadJob, ReadRequest, Recovery, RecoveryPoint,
-    RepairDone, RepairJob, ScrubDone, ScrubJob, Scrubbed, StoredBatch, SyncDone, SyncJob,
-    TimeQuery, TimedOffset,
+    RepairDone, RepairJob, ScrubDone, ScrubJob, Scrubbed, Store, StoredBatch, SyncDone, SyncJob,
+    SyncRound, TimeQuery, TimedOffset,
 };
 pub use range::{Chunk, FileRange};
 pub use recovery_points::{Condition, RecoveryPoints, ReplicaKey, ReplicaPoints};

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use tidegate_protocol::Offset;
-use tokio::time::Instant;
 
 use super::Partition;
 use super::state::{LogKind, State};
+use super::sync::OwedSync;
 
 impl Partition {
     /// Call it after any change to the logs, the followers or the ISR. It starts the syncs that are
@@ -24,7 +24,7 @@ impl Partition {
         // The outbox goes first, because a batch is committed only after its linked entry.
         for log in state.logs.iter_mut().rev() {
             if log.claim_sync(&state.config) {
-                tokio::spawn(self.clone().sync(log.kind()));
+                let _ = self.context.syncs.send(OwedSync::new(self.clone(), log.kind()));
             }
             let durable_end = log.release_durable(&state.config);
             if let Some(leader) = state.leader.as_mut().filter(|_| may_commit) {
@@ -54,25 +54,5 @@ impl Partition {
             self.queue_isr_proposal();
         }
         self.queue_delivery(state);
-    }
-
-    /// Group commit: each sync covers whatever was appended while the one before it ran.
-    async fn sync(self: Arc<Self>, kind: LogKind) -> Option<()> {
-        loop {
-            // A sync costs as much CPU as many appends, so requests that have arrived go first.
-            tokio::task::yield_now().await;
-            let job = {
-                let state = &mut *self.state.lock();
-                state.logs.get_mut(kind)?.begin_sync(&state.config)?
-            };
-            let started = Instant::now();
-            let done = job.run().await;
-            self.context.sync_times.observe(started.elapsed());
-            let state = &mut *self.state.lock();
-            if let Err(error) = state.logs.get_mut(kind)?.finish_sync(done) {
-                tracing::error!(partition = %self.name, "the partition takes no writes until it recovers: {error}");
-            }
-            self.advance(state);
-        }
     }
 }

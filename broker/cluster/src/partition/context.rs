@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 use super::Partition;
 use super::delivery::DeliveryClaim;
 use super::producers::RefusedBatches;
+use super::sync::OwedSync;
 use super::unsynced::UnsyncedBudget;
 use crate::histogram::Histogram;
 
@@ -27,22 +28,28 @@ pub(crate) struct ReplicaContext {
     pub(super) unsynced: UnsyncedBudget,
     pub(super) isr_proposals: mpsc::UnboundedSender<Arc<Partition>>,
     pub(super) deliveries: mpsc::UnboundedSender<DeliveryClaim>,
+    pub(super) syncs: mpsc::UnboundedSender<OwedSync>,
 }
 
-/// The partitions that need a call to another broker. These queues need no limit, because a
-/// partition is queued once per ISR proposal or pending delivery.
+/// The partitions that need the disk, or a call to another broker. These queues need no limit,
+/// because a partition is queued once per sync, ISR proposal or pending delivery.
 pub(crate) struct ReplicaQueues {
     pub isr_proposals: mpsc::UnboundedReceiver<Arc<Partition>>,
     pub deliveries: mpsc::UnboundedReceiver<DeliveryClaim>,
+    pub syncs: mpsc::UnboundedReceiver<OwedSync>,
 }
 
 impl ReplicaContext {
     pub fn new(folder: Arc<DataFolder>, config: Arc<StaticConfig>) -> (Arc<Self>, ReplicaQueues) {
         let (isr_proposals, isr_queue) = mpsc::unbounded_channel();
         let (deliveries, delivery_queue) = mpsc::unbounded_channel();
+        let (syncs, sync_queue) = mpsc::unbounded_channel();
+        let unsynced = UnsyncedBudget::new(config.broker.unsynced_max_bytes);
+        let journal_bytes = config.broker.journal_bytes as u64;
+        folder.journal().set_limit(journal_bytes.min(unsynced.journal_share_bytes()));
         let context = Self {
             me: NodeId(config.broker.node_id),
-            unsynced: UnsyncedBudget::new(config.broker.unsynced_max_bytes),
+            unsynced,
             folder,
             config,
             sync_times: Histogram::default(),
@@ -52,8 +59,16 @@ impl ReplicaContext {
             repairs: AtomicU64::new(0),
             isr_proposals,
             deliveries,
+            syncs,
         };
-        (Arc::new(context), ReplicaQueues { isr_proposals: isr_queue, deliveries: delivery_queue })
+        (
+            Arc::new(context),
+            ReplicaQueues {
+                isr_proposals: isr_queue,
+                deliveries: delivery_queue,
+                syncs: sync_queue,
+            },
+        )
     }
 }
 

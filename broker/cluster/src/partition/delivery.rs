@@ -102,8 +102,8 @@ impl Partition {
             let config = LogKind::Outbox.log_config(&state.config, &self.context.config.broker);
             (state.logs.main.log.folder().to_owned(), config)
         };
-        let disk = self.context.folder.disk();
-        let log = Box::pin(Log::open(disk.clone(), folder.join(OUTBOX_FOLDER), config)).await?;
+        let (disk, store) = (self.context.folder.disk(), self.context.folder.store());
+        let log = Box::pin(Log::open(store, folder.join(OUTBOX_FOLDER), config)).await?;
         // After a power loss, only a replica with this folder looks for batches that lost their entries.
         disk.sync_folder(&folder).await?;
         let mut outbox = ReplicatedLog::new(LogKind::Outbox, log, Offset::ZERO);

@@ -20,6 +20,7 @@ mod read;
 mod reopen;
 mod role;
 mod state;
+mod sync;
 mod unsynced;
 
 use std::sync::Arc;
@@ -36,6 +37,7 @@ pub use read::{Bounds, Isolation, Read, ReadSpec, ReplicaStatus};
 pub use state::LogKind;
 use state::State;
 pub(crate) use state::{Fate, Link};
+pub(crate) use sync::OwedSync;
 use tidegate_metadata::PartitionId;
 use tidegate_protocol::{LeaderEpoch, TopicPartition};
 use tidegate_storage::ReplicaKey;

@@ -29,7 +29,8 @@ impl Partition {
         let open = async |kind: LogKind, path| {
             let config = kind.log_config(&config, &context.config.broker);
             let log =
-                Log::open_at(disk.clone(), path, config, points.synced[kind as usize]).await?;
+                Log::open_at(context.folder.store(), path, config, points.synced[kind as usize])
+                    .await?;
             let Recovery { replayed_bytes, cut_bytes, .. } = log.recovery();
             if cut_bytes > 0 {
                 tracing::warn!(partition = %name, ?kind, replayed_bytes, cut_bytes, "recovery has cut the log");

@@ -24,6 +24,11 @@ impl UnsyncedBudget {
         Self { limit_pages: (limit_bytes / PAGE_BYTES) as i64, pages: AtomicI64::new(0) }
     }
 
+    /// How much the journal may hold. Those bytes are synced, but their segments' pages are dirty.
+    pub fn journal_share_bytes(&self) -> u64 {
+        self.limit_pages as u64 * PAGE_BYTES / 4
+    }
+
     /// Changes one partition's share, which it keeps in `counted_pages`.
     #[inline]
     pub fn account(&self, counted_pages: &mut i64, unsynced_bytes: u64) {

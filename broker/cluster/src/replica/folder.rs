@@ -101,7 +101,7 @@ impl ReplicaFolder {
             let end = points.synced[kind as usize].end_offset.max(points.committed[kind as usize]);
             if kind == LogKind::Main || end.0 > 0 || folder.disk().list(&path).is_ok() {
                 let config = kind.log_config(config, broker);
-                lost = Log::salvage(folder.disk().clone(), path, config, end).await?;
+                lost = Log::salvage(folder.store(), path, config, end).await?;
             }
         }
         let given_up =

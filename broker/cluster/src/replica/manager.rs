@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use tidegate_metadata::{Image, PartitionState, Revision};
 use tidegate_protocol::records::BatchHeader;
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
-use tidegate_storage::StorageError;
+use tidegate_storage::{Journal, StorageError};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -102,6 +102,10 @@ impl ReplicaManager {
     /// producer's next batch is then not taken for its first.
     pub fn note_refusal(&self, topic: TopicKey, partition: i32, header: &BatchHeader) {
         self.context.refused_batches.note(topic, partition, header);
+    }
+
+    pub fn journal(&self) -> &Arc<Journal> {
+        self.context.folder.journal()
     }
 
     pub fn sync_times(&self) -> &Histogram {

@@ -9,6 +9,7 @@ mod manager;
 mod reconcile;
 mod replication;
 mod snapshot;
+mod syncs;
 mod writer;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use self::reconcile::Reconciler;
 use self::replication::Fetchers;
 pub(crate) use self::replication::FollowerSessions;
 pub use self::snapshot::{HostedTopic, Snapshot};
+pub(crate) use self::syncs::start_syncs;
 pub use self::writer::MetadataWriter;
 use crate::control::ControllerClient;
 use crate::partition::Partition;

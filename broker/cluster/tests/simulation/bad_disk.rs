@@ -85,7 +85,8 @@ pub async fn inflict(
     all.retain(|(path, _)| !spared.iter().chain(&["reserve"]).any(|name| path.ends_with(name)));
     if random.bool() {
         all.retain(|(path, _)| {
-            path.extension().is_some_and(|it| it == "log") || path.ends_with("log")
+            let is_journal = path.starts_with("/data/journal");
+            path.extension().is_some_and(|it| it == "log") || path.ends_with("log") || is_journal
         });
     }
     let Some((path, size_bytes)) = random.choice(all) else { return };
@@ -96,7 +97,11 @@ pub async fn inflict(
             drop(disk.flip_bit(&path, random.u64(200..size_bytes * 8)))
         }
         Harm::FlippedBit => {
-            let bit = random.u64(..=size_bytes * 8);
+            let mut bit = random.u64(..=size_bytes * 8);
+            if path.starts_with("/data/journal") {
+                // Entries are at the start of a block, and the rest of it is padding.
+                bit = bit - bit % (4096 * 8) + bit % (256 * 8);
+            }
             println!("  bit {} of byte {}", bit % 8, bit / 8);
             disk.flip_bit(&path, bit).unwrap()
         }

@@ -18,6 +18,8 @@ type Harm<'a> = &'a dyn Fn(&Scene);
 const LAST_BIT_OF_BASE_OFFSET: u64 = 7 * 8;
 const A_BIT_OF_THE_EPOCH: u64 = 15 * 8;
 const A_BIT_OF_THE_RECORD: u64 = 70 * 8;
+/// For tests of damage that the journal would undo.
+const NO_JOURNAL: (&str, &str) = ("log.journal.bytes", "0");
 
 impl Scene {
     /// Flips a bit in one of the broker's batches of partition 0, which are all of one size.
@@ -65,14 +67,21 @@ impl Scene {
 
 #[tokio::test(start_paused = true)]
 async fn a_bit_that_flips_after_all_three_crash_is_repaired_wherever_it_is() {
-    for broker in 0..BROKERS {
+    // The journal still has the batch, so only without it is another broker needed.
+    for (broker, journal_bytes, repairs) in
+        [(0, "0", 1), (1, "0", 1), (2, "0", 1), (0, "999999", 0)]
+    {
         for bit in [LAST_BIT_OF_BASE_OFFSET + 3, A_BIT_OF_THE_EPOCH, A_BIT_OF_THE_RECORD] {
-            let mut scene = Scene::start_without_checkpoints(&[]).await;
+            let settings = [
+                ("log.flush.offset.checkpoint.interval.ms", "3600000"),
+                ("log.journal.bytes", journal_bytes),
+            ];
+            let mut scene = Scene::start_on(&[0, 1, 2], &[], &settings).await;
             scene.write(0, LogKind::Main, 20).await;
             scene.kill_all().await;
             scene.flip_bit(broker, (10, 20), bit);
             scene.world.heal().await;
-            assert_eq!(scene.placement().repairs, 1, "broker {broker}, bit {bit}");
+            assert_eq!(scene.placement().repairs, repairs, "broker {broker}, bit {bit}");
             scene.assert_every_replica_has_every_record().await;
         }
     }
@@ -222,7 +231,7 @@ async fn a_sole_replica_stays_offline_until_its_loss_is_accepted_and_uses_no_off
         (&remove, &[10]),
     ];
     for ((harm, left), is_running) in harms.into_iter().flat_map(|it| [(it, false), (it, true)]) {
-        let mut scene = Scene::start_on(&[0], &[], &[]).await;
+        let mut scene = Scene::start_on(&[0], &[], &[NO_JOURNAL]).await;
         scene.write(0, LogKind::Main, 10).await;
         if !is_running {
             scene.world.crash(0, FakeDisk::after_kill).await;
@@ -309,7 +318,8 @@ async fn a_power_cut_just_after_a_topic_is_made_needs_nobody() {
 /// nothing gives away, so it leads. The others have records that it lacks.
 #[tokio::test(start_paused = true)]
 async fn a_replica_keeps_committed_records_until_someone_accepts_their_loss() {
-    let mut scene = Scene::start(&[("min.insync.replicas", "1")]).await;
+    let mut scene =
+        Scene::start_on(&[0, 1, 2], &[("min.insync.replicas", "1")], &[NO_JOURNAL]).await;
     scene.write(0, LogKind::Main, 5).await;
     let old = scene.world.disk(0).copy();
     scene.write(0, LogKind::Main, 5).await;

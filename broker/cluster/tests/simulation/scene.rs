@@ -31,15 +31,6 @@ impl Scene {
         Self::start_on(&[0, 1, 2], configs, &[]).await
     }
 
-    pub async fn start_without_checkpoints(configs: &[(&str, &str)]) -> Self {
-        Self::start_on(
-            &[0, 1, 2],
-            configs,
-            &[("log.flush.offset.checkpoint.interval.ms", "3600000")],
-        )
-        .await
-    }
-
     /// Leaders stay where they are, unless `settings` say otherwise.
     pub async fn start_on(
         replicas: &[usize],

@@ -389,6 +389,7 @@ impl World {
             ("controller.quorum.voters", "1@one:1,2@two:1,3@three:1"),
             ("replica.lag.time.max.ms", "3000"),
             ("metadata.snapshot.changes", "10"),
+            ("log.journal.bytes", "262144"),
             ("log.flush.offset.checkpoint.interval.ms", "2000"),
         ];
         let settings = to_configs(&settings).into_iter().chain(self.settings.clone()).collect();

@@ -83,6 +83,9 @@ settings! {
         /// The most that all logs may have unsynced before writers wait for the disk. -1 is half of
         /// what makes Linux put a writer to sleep.
         unsynced_max_bytes: i64 = "log.unsynced.max.bytes", "-1", in at_least(-1);
+        /// The most disk space that the journal takes, and so the most that a restart replays from
+        /// it. With 0, each log syncs its own files.
+        journal_bytes: i64 = "log.journal.bytes", "536870912", in at_least(0);
         /// How long a partition remembers a silent producer.
         producer_id_expiration_ms: i64 = "producer.id.expiration.ms", "86400000", in at_least(1);
         /// The most that a routed partition may have undelivered before it refuses, retriably.

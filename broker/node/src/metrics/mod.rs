@@ -124,6 +124,17 @@ impl MetricsExporter {
             "Time of one sync of a log.",
             [(Vec::new(), self.replicas.sync_times())],
         );
+        let journal = self.replicas.journal();
+        scrape.counter(
+            "journal_written_bytes",
+            "Bytes written to the journal.",
+            [(Vec::new(), journal.written_bytes() as f64)],
+        );
+        scrape.gauge(
+            "journal_used_bytes",
+            "The part of log.journal.bytes that cannot be overwritten yet.",
+            [(Vec::new(), journal.used_bytes() as f64)],
+        );
         scrape.gauge(
             "log_size_bytes",
             "Bytes in this broker's logs.",

@@ -25,7 +25,8 @@ async fn after_a_failed_sync(disk: &FakeDisk) -> (Broker, Arc<Partition>) {
     create_topic(&node, "t", 1).await;
     let partition = node.partition("t", 0);
     write(&partition).await.unwrap();
-    disk.fail_syncs(1);
+    // The journal fails first, and then the log's own file.
+    disk.fail_syncs(2);
     assert!(write(&partition).await.is_err());
     (node, partition)
 }

@@ -1,13 +1,18 @@
 //! The one interface through which the store reaches files.
 
 mod allocation;
+mod blocks;
 mod descriptors;
+#[cfg(target_os = "linux")]
+mod direct;
 #[cfg(feature = "fake-disk")]
 mod fake;
 mod inode_pin;
 mod known_cached;
 #[cfg(target_os = "linux")]
 mod loading;
+#[cfg(target_os = "linux")]
+mod pacing;
 mod real;
 mod real_file;
 mod residency;
@@ -17,6 +22,7 @@ mod ring;
 use std::any::Any;
 use std::fmt::Debug;
 use std::io::{self, IoSlice};
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -25,6 +31,8 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
+use self::blocks::WriteThenSync;
+pub use self::blocks::{BlockFile, Blocks};
 #[cfg(feature = "fake-disk")]
 pub use self::fake::FakeDisk;
 pub use self::real::{IoBackend, SelectedDisk, open_disk};
@@ -53,6 +61,12 @@ pub trait Disk: Debug + Send + Sync + 'static {
     fn file(&self, path: &Path) -> Arc<dyn File>;
     /// Creates the file, or empties it.
     fn create(&self, path: &Path) -> Result<Arc<dyn File>>;
+    /// Opens an existing file for writes that are durable at once.
+    fn block_file(&self, path: &Path) -> Result<Box<dyn BlockFile>> {
+        Ok(Box::new(WriteThenSync(self.file(path))))
+    }
+    /// The space that is left on the file system that holds `folder`.
+    fn free_bytes(&self, folder: &Path) -> Result<u64>;
     /// Creates the folder and its missing parents.
     fn create_folder(&self, path: &Path) -> Result<()>;
     /// The folder's entries, sorted by name.
@@ -110,6 +124,14 @@ pub trait File: Debug + Send + Sync + 'static {
     async fn load(&self, position: u64, length: usize) -> Result<()> {
         self.read_at(position, length).await.map(drop)
     }
+    /// Does most of the work of a sync of the range, slowly enough that other syncs need not wait.
+    /// An error must be treated as that of a sync.
+    async fn write_back(&self, _range: Range<u64>) -> Result<()> {
+        Ok(())
+    }
+    /// Frees a removed file's blocks, slowly enough that syncs need not wait. It blocks, and the
+    /// file cannot be read afterwards.
+    fn free_blocks(&self) {}
     /// Makes the contents and the size durable.
     async fn sync(&self) -> Result<()>;
 }

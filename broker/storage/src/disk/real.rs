@@ -4,6 +4,7 @@
 use std::cell::Cell;
 use std::fs::{self, TryLockError};
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use super::descriptors::{Descriptor, Descriptors};
 use super::real_file::RealFile;
 #[cfg(target_os = "linux")]
 use super::ring::Ring;
-use super::{Disk, Entry, File, FolderLock};
+use super::{Blocks, Disk, Entry, File, FolderLock};
 use crate::error::optional;
 use crate::{Result, StorageError};
 
@@ -95,12 +96,17 @@ fn start_ring() -> io::Result<Waiter> {
 }
 
 /// A call that waits for the device.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(super) enum SlowCall {
     /// Yields at most `length` bytes.
     Read {
         position: u64,
         length: usize,
+    },
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    Write {
+        blocks: Arc<Blocks>,
+        position: u64,
     },
     SyncData,
     SyncAll,
@@ -114,6 +120,9 @@ impl SlowCall {
                 let read = retry_on_intr(|| pread(file, &mut buffer[..], position))?;
                 buffer.truncate(read);
                 Ok(buffer)
+            }
+            Self::Write { blocks, position } => {
+                file.write_all_at(blocks.contents(), position).map(|()| Vec::new())
             }
             Self::SyncData => file.sync_data().map(|()| Vec::new()),
             Self::SyncAll => file.sync_all().map(|()| Vec::new()),
@@ -186,6 +195,18 @@ impl Disk for RealDisk {
             .open(path)
             .map_err(|cause| StorageError::io("create", path, cause))?;
         Ok(RealFile::new(self.backend.clone(), path, Some(file)))
+    }
+
+    #[cfg(target_os = "linux")]
+    fn block_file(&self, path: &Path) -> Result<Box<dyn super::BlockFile>> {
+        let file = super::direct::DirectFile::open(self.backend.clone(), path);
+        Ok(Box::new(file.map_err(|cause| StorageError::io("open", path, cause))?))
+    }
+
+    fn free_bytes(&self, folder: &Path) -> Result<u64> {
+        let system = rustix::fs::statvfs(folder);
+        let system = system.map_err(|cause| StorageError::io("measure", folder, cause))?;
+        Ok(system.f_bavail.saturating_mul(system.f_frsize))
     }
 
     fn create_folder(&self, path: &Path) -> Result<()> {

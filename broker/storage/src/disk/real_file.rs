@@ -303,6 +303,24 @@ impl File for RealFile {
         self.read_at(position, length).await.map(drop)
     }
 
+    #[cfg(target_os = "linux")]
+    async fn write_back(&self, range: Range<u64>) -> Result<()> {
+        if range.end.saturating_sub(range.start) <= super::pacing::WRITE_STEP_BYTES {
+            return Ok(());
+        }
+        let _permit = self.backend.descriptors.take_permit().await;
+        let descriptor = self.descriptor();
+        let writing =
+            self.backend.on_thread(move || super::pacing::write_back(&descriptor?.file, range));
+        writing.await.map_err(|cause| StorageError::io("sync", &self.path(), cause))
+    }
+
+    #[cfg(target_os = "linux")]
+    fn free_blocks(&self) {
+        // Closing the file frees whatever is left.
+        let _ = self.with("truncate", super::pacing::free_blocks);
+    }
+
     async fn sync(&self) -> Result<()> {
         let covered = self.state.lock().writes;
         self.call("sync", SlowCall::SyncData).await?;

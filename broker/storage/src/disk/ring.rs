@@ -41,7 +41,10 @@ impl Ring {
         let ring = IoUring::new(MAX_IN_FLIGHT as u32)?;
         let mut probe = Probe::new();
         ring.submitter().register_probe(&mut probe)?;
-        if !probe.is_supported(opcode::Read::CODE) || !probe.is_supported(opcode::Fsync::CODE) {
+        if ![opcode::Read::CODE, opcode::Write::CODE, opcode::Fsync::CODE]
+            .iter()
+            .all(|&code| probe.is_supported(code))
+        {
             return Err(io::ErrorKind::Unsupported.into());
         }
         // A seccomp profile may allow setting a ring up, and still forbid entering it.
@@ -113,11 +116,17 @@ impl Driver {
                     .offset(position)
                     .build()
             }
+            SlowCall::Write { ref blocks, position } => {
+                let bytes = blocks.contents();
+                opcode::Write::new(file, bytes.as_ptr(), bytes.len() as u32)
+                    .offset(position)
+                    .build()
+            }
             SlowCall::SyncData => opcode::Fsync::new(file).flags(FsyncFlags::DATASYNC).build(),
             SlowCall::SyncAll => opcode::Fsync::new(file).build(),
         };
         self.in_flight[slot] = Some(request);
-        // SAFETY: the slot keeps the descriptor and the buffer's allocation until the entry
+        // SAFETY: the slot keeps the descriptor and the buffers' allocations until the entry
         // completes, and `drop` leaks them if it never does.
         unsafe { self.ring.get_mut().submission().push(&entry.user_data(slot as u64)) }
             .expect("the submission queue has room for every slot");
@@ -145,23 +154,29 @@ impl Driver {
             let Request { call, mut buffer, reply, .. } =
                 self.in_flight[slot].take().expect("a slot completes once");
             self.free_slots.push(slot);
-            let outcome = usize::try_from(completion.result()).map(|read_bytes| {
-                if matches!(call, SlowCall::Read { .. }) {
+            let outcome = match (usize::try_from(completion.result()), call) {
+                (Err(_), _) => Err(io::Error::from_raw_os_error(-completion.result())),
+                (Ok(read_bytes), SlowCall::Read { .. }) => {
                     // SAFETY: the kernel filled this many bytes, at most the length that `push` reserved.
                     unsafe { buffer.set_len(read_bytes) };
+                    Ok(buffer)
                 }
-                buffer
-            });
-            let _ =
-                reply.send(outcome.map_err(|_| io::Error::from_raw_os_error(-completion.result())));
+                (Ok(written), SlowCall::Write { blocks, .. })
+                    if written < blocks.contents().len() =>
+                {
+                    Err(io::ErrorKind::WriteZero.into())
+                }
+                (Ok(_), _) => Ok(buffer),
+            };
+            let _ = reply.send(outcome);
         }
     }
 }
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        // Leak the buffers, because the kernel may still write to them.
-        self.in_flight.drain(..).flatten().for_each(|request| std::mem::forget(request.buffer));
+        // Leak the buffers, because the kernel may still use them.
+        self.in_flight.drain(..).flatten().for_each(|it| std::mem::forget((it.buffer, it.call)));
     }
 }
 

@@ -11,13 +11,17 @@ use tidegate_protocol::{TopicId, TopicPartition, Uuid};
 
 use crate::disk::parent_of;
 use crate::error::optional;
+use crate::log::redo::redo_earlier_run;
 use crate::recovery_points::Header;
-use crate::{Disk, FolderLock, RecoveryPoints, Result, StorageError};
+use crate::{
+    Disk, FolderLock, Journal, OUTBOX_FOLDER, RecoveryPoints, Result, StorageError, Store,
+};
 
 const FORMAT_VERSION: u32 = 2;
 const IDENTITY_FILE: &str = "tidegate.json";
 const CLUSTER_ID_FILE: &str = "cluster-id";
 const RECOVERY_POINTS_FILE: &str = "recovery-points";
+const JOURNAL_FOLDER: &str = "journal";
 const LOCK_FILE: &str = ".lock";
 const CLEAN_STOP_FILE: &str = ".clean-stop";
 /// Starts the name of a [`Label`] file. The file is empty, so it needs no block and no sync of its
@@ -79,12 +83,13 @@ pub struct DataFolder {
     last_run: Option<LastRun>,
     was_first_format: bool,
     recovery_points: Arc<RecoveryPoints>,
+    journal: Arc<Journal>,
     _lock: FolderLock,
 }
 
 impl DataFolder {
-    /// Locks the folder, and sets it up if it is new. A folder in an older format keeps that format
-    /// until [`DataFolder::write_identity`].
+    /// Locks the folder, sets it up if it is new, and applies the journal to the logs. A folder in
+    /// an older format keeps that format until [`DataFolder::write_identity`].
     pub async fn open(disk: Arc<dyn Disk>, path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
         let missing = path
@@ -150,7 +155,8 @@ impl DataFolder {
             }
             disk.sync_folder(&path).await?;
         }
-        Ok(Self {
+        let (journal, earlier_files) = Journal::open(disk.clone(), path.join(JOURNAL_FOLDER))?;
+        let folder = Self {
             disk,
             path,
             id,
@@ -162,8 +168,31 @@ impl DataFolder {
             }),
             was_first_format: format == Some(Some(1)),
             recovery_points: Arc::new(recovery_points),
+            journal,
             _lock: lock,
-        })
+        };
+        if !earlier_files.is_empty() {
+            let partitions = entries.iter().filter(|entry| {
+                // A copy of a partition's folder has the same tags, and must not take its entries.
+                let is_copy = |label: Label| label != Label::new(&entry.name, label.topic_id);
+                let label = || read_label(&*folder.disk, &folder.path.join(&entry.name));
+                entry.is_folder
+                    && parse_partition(&entry.name).is_some()
+                    && !label().is_ok_and(|label| label.is_some_and(is_copy))
+            });
+            let logs = partitions.flat_map(|entry| log_folders(folder.path.join(&entry.name)));
+            redo_earlier_run(&folder.store(), &earlier_files, logs.collect()).await?;
+        }
+        Ok(folder)
+    }
+
+    pub fn journal(&self) -> &Arc<Journal> {
+        &self.journal
+    }
+
+    /// What to open this folder's logs with.
+    pub fn store(&self) -> Store {
+        Store { disk: self.disk.clone(), journal: Some(self.journal.clone()) }
     }
 
     pub fn disk(&self) -> &Arc<dyn Disk> {
@@ -222,6 +251,7 @@ impl DataFolder {
 
     /// Records that every log was synced and takes no more writes.
     pub async fn mark_clean_stop(&self) -> Result<()> {
+        self.journal.close().await?;
         if let Some(header) = self.recovery_points.header() {
             let stopped_with = Some(self.recovery_points.replicas().len() as u64);
             match self.recovery_points.replace(Header { stopped_with, ..header }).await {
@@ -293,6 +323,7 @@ impl DataFolder {
     ) -> Result<PathBuf> {
         let (disk, folder) = (self.disk.clone(), self.partition_path(partition));
         let label = Label::new(&partition.to_string(), topic_id);
+        let journal = self.journal.clone();
         let prepare = async move {
             match read_label(&*disk, &folder)? {
                 Some(found) if found == label => return Ok(folder),
@@ -308,6 +339,7 @@ impl DataFolder {
                 Some(found) => {
                     tracing::info!(?folder, topic_id = %found.topic_id, "deleting the folder of a deleted topic");
                     delete_folder(&*disk, &folder).await?;
+                    log_folders(folder.clone()).iter().for_each(|log| journal.release(log));
                 }
                 None => {}
             }
@@ -322,8 +354,16 @@ impl DataFolder {
     /// first.
     pub async fn delete_partition(&self, partition: &TopicPartition) -> Result<()> {
         let (disk, folder) = (self.disk.clone(), self.partition_path(partition));
-        self.disk.offload(async move { delete_folder(&*disk, &folder).await }).await
+        let logs = log_folders(folder.clone());
+        self.disk.offload(async move { delete_folder(&*disk, &folder).await }).await?;
+        logs.iter().for_each(|log| self.journal.release(log));
+        Ok(())
     }
+}
+
+/// The folders of a partition's two logs.
+fn log_folders(partition: PathBuf) -> [PathBuf; 2] {
+    [partition.join(OUTBOX_FOLDER), partition]
 }
 
 fn identity_json(folder_id: Uuid) -> Vec<u8> {

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use tidegate_protocol::{Offset, TopicId, TopicPartition};
 
-use super::{DataFolder, delete_folder};
+use super::{DataFolder, delete_folder, log_folders};
 use crate::error::optional;
 use crate::log::names;
+use crate::log::redo::settle_closed;
 use crate::{Disk, ReplicaKey, Result};
 
 /// A topic's name is cut to this length, so that a suffix still fits in the folder's name.
@@ -79,8 +80,16 @@ impl DataFolder {
         partition: &TopicPartition,
         to: PathBuf,
     ) -> Result<Option<PathBuf>> {
+        let logs = log_folders(self.partition_path(partition));
+        for log in logs.iter().filter(|log| self.disk.list(log).is_ok()) {
+            // The folder may be too damaged for this, and must make way all the same.
+            if let Err(error) = settle_closed(self.store(), log.clone()).await {
+                tracing::warn!(folder = ?log, "its newest records may not be durable: {error}");
+            }
+        }
         let moved = optional(self.disk.rename(&self.partition_path(partition), &to))?;
         self.disk.sync_folder(&self.path).await?;
+        logs.iter().for_each(|log| self.journal.release(log));
         Ok(moved.map(|()| to))
     }
 }

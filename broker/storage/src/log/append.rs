@@ -202,7 +202,7 @@ impl Log {
             encode_snapshot(&self.contents.producers),
             now,
         ));
-        self.written.last_base = base;
+        (self.written.last_base, self.written.last_size_bytes) = (base, 0);
         self.written.segments_created = self.written.segments_created.map(|count| count + 1);
         self.must_roll = false;
         Ok(())
@@ -228,6 +228,7 @@ impl Log {
         self.last_secret = Some(Secret::of(header));
         self.written.end_offset = header.next_offset();
         self.written.bytes += header.size_bytes as u64;
+        self.written.last_size_bytes += header.size_bytes as u64;
         debug_assert!(
             self.producer(header.producer_id).is_none_or(|it| it.is_valid_at(self.end_offset())),
             "a producer's batches must be in order"

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tidegate_protocol::Offset;
 
 use super::contents::Contents;
+use super::journaled::TagFile;
 use super::retention::{Discarded, Trash};
 use super::segment::Segment;
 use super::{Generation, Log, LogContext, SyncDone, SyncJob, names};
@@ -35,6 +36,8 @@ struct Writer {
     generation: Generation,
     number: u64,
     first_base: Offset,
+    end_offset: Offset,
+    tag_file: Option<Arc<TagFile>>,
     /// Whether the checkpoint ends where the first segment starts. See [`Log::begin_release`].
     ends_at_first_segment: bool,
     /// For each outbox source, the offset of the newest batch that it delivered.
@@ -81,7 +84,7 @@ impl Log {
         self.first_unstable_offset(high_watermark);
         let writer = self.begin_writer(None);
         // Do not sync expired segments, because this checkpoint no longer lists them.
-        Some(CheckpointJob { sync: self.begin_sync_from(writer.first_base), writer, covers })
+        Some(CheckpointJob { sync: self.begin_flush_from(writer.first_base), writer, covers })
     }
 
     /// Begins the cheapest checkpoint that lets the discarded segments be deleted. `None` if there
@@ -116,6 +119,8 @@ impl Log {
             generation: self.context.generation(),
             number: self.checkpoints_begun,
             first_base: contents.first_base(),
+            end_offset: contents.end_offset,
+            tag_file: self.journaled.as_ref().map(|journaled| journaled.tag_file.clone()),
             ends_at_first_segment: past.is_some(),
             delivery_offsets: contents
                 .producers
@@ -140,6 +145,7 @@ impl Log {
         let mut tags = done.outcome?;
         tags.sort_unstable();
         self.checkpointed = self.checkpointed.max(done.covers);
+        self.release_journal();
         let released =
             self.discarded.extract_if(.., |discarded| tags.binary_search(&discarded.tag).is_ok());
         self.trash.extend(released.map(|discarded| Trash {
@@ -181,6 +187,9 @@ impl Writer {
             outcome => outcome?,
         }
         *last_written = self.number;
+        if let Some(tag_file) = &self.tag_file {
+            tag_file.raise_floor(self.end_offset)?;
+        }
         self.rename_files()?;
         Ok(self.discarded.iter().map(|discarded| discarded.tag).collect())
     }

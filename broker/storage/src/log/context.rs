@@ -8,16 +8,30 @@ use tidegate_protocol::Offset;
 
 use super::names::{self, OUTBOX_FOLDER};
 use crate::disk::parent_of;
-use crate::{Disk, File, Result, StorageError};
+use crate::{Disk, File, Journal, Result, StorageError};
 
 /// Rises with each repair, and when the log closes. A job that began in an earlier generation
 /// changes nothing.
 pub(super) type Generation = u64;
 
+/// Where a log keeps its bytes. A log without a journal syncs its own files every time.
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) journal: Option<Arc<Journal>>,
+}
+
+impl From<Arc<dyn Disk>> for Store {
+    fn from(disk: Arc<dyn Disk>) -> Self {
+        Self { disk, journal: None }
+    }
+}
+
 /// What a log shares with its jobs.
 #[derive(Debug)]
 pub(super) struct LogContext {
     pub disk: Arc<dyn Disk>,
+    pub journal: Option<Arc<Journal>>,
     pub folder: PathBuf,
     generation: AtomicU64,
     /// Held while files are renamed, truncated or removed. The value is the number of the last
@@ -30,9 +44,10 @@ pub(super) struct LogContext {
 }
 
 impl LogContext {
-    pub fn new(disk: Arc<dyn Disk>, folder: PathBuf) -> Arc<Self> {
+    pub fn new(Store { disk, journal }: Store, folder: PathBuf) -> Arc<Self> {
         Arc::new(Self {
             disk,
+            journal,
             folder,
             generation: AtomicU64::new(0),
             files: tokio::sync::Mutex::new(0),
@@ -70,6 +85,12 @@ impl LogContext {
     pub fn remove(&self, file: &dyn File) -> Result<()> {
         file.detach_open();
         self.disk.remove_file(&file.path())
+    }
+
+    /// Tells the next recovery that the page cache may hold bytes which will never be written. The
+    /// file need not be durable, because a reboot also drops those pages.
+    pub fn mark_failed_sync(&self) {
+        let _ = self.disk.create(&self.folder.join(names::SYNC_FAILED));
     }
 
     /// Syncs the log's folder and its parents, up to and including the data folder.

@@ -16,6 +16,8 @@ mod context;
 mod epochs;
 mod gaps;
 mod index;
+mod journaled;
+mod listing;
 mod lookup;
 pub(crate) mod names;
 mod past_producers;
@@ -23,10 +25,12 @@ mod producers;
 mod read;
 mod recovery;
 mod recovery_point;
+pub(crate) mod redo;
 mod repair;
 mod replay;
 mod retention;
 mod reuse;
+mod round;
 mod salvage;
 mod scan;
 mod scrub;
@@ -45,7 +49,9 @@ pub use self::checkpoint::{CheckpointDone, CheckpointJob};
 pub use self::compaction::{CompactionDone, CompactionJob};
 pub use self::config::{CleanupPolicy, LogConfig};
 use self::contents::Contents;
+pub use self::context::Store;
 use self::context::{Generation, LogContext};
+use self::journaled::Journaled;
 pub use self::lookup::{LookupJob, TimeQuery, TimedOffset};
 pub use self::names::OUTBOX_FOLDER;
 pub use self::producers::{ProducerEntry, StoredBatch};
@@ -57,11 +63,12 @@ pub use self::repair::{RepairDone, RepairJob};
 pub use self::retention::PurgeJob;
 use self::retention::{Discarded, Trash};
 use self::reuse::Secret;
+pub use self::round::SyncRound;
 pub use self::scrub::{FileCheckJob, ScrubDone, ScrubJob, Scrubbed};
 use self::sync::Progress;
 pub use self::sync::{SyncDone, SyncJob};
 pub use self::transactions::{AbortedTransaction, AbortsVersion};
-use crate::{Disk, Result, StorageError};
+use crate::{Result, StorageError};
 
 #[derive(Debug)]
 enum Health {
@@ -91,7 +98,12 @@ pub struct Log {
     /// The last write found the disk full.
     lacks_space: bool,
     written: Progress,
+    /// How far the log is durable, in its segments or in the journal.
     synced: Progress,
+    /// How far the segments themselves are durable.
+    flushed: Progress,
+    /// `None` if there is no journal, and while the log is being repaired or is closed.
+    journaled: Option<Journaled>,
     /// Counts changes other than appends that a checkpoint must record.
     changes: u64,
     /// What the last checkpoint covers.
@@ -116,22 +128,22 @@ pub struct Log {
 impl Log {
     /// [`Log::open_at`] with no recovery point.
     pub async fn open(
-        disk: Arc<dyn Disk>,
+        store: impl Into<Store>,
         folder: impl Into<PathBuf>,
         config: LogConfig,
     ) -> Result<Self> {
-        Self::open_at(disk, folder, config, RecoveryPoint::default()).await
+        Self::open_at(store, folder, config, RecoveryPoint::default()).await
     }
 
     /// Recovers the log in `folder`, creating the folder if needed. The whole log is durable on
     /// return. If the log ends before `synced`, this fails and truncates nothing.
     pub async fn open_at(
-        disk: Arc<dyn Disk>,
+        store: impl Into<Store>,
         folder: impl Into<PathBuf>,
         config: LogConfig,
         synced: RecoveryPoint,
     ) -> Result<Self> {
-        let context = LogContext::new(disk, folder.into());
+        let context = LogContext::new(store.into(), folder.into());
         let target = Target { synced, ..Target::default() };
         let recover = recovery::recover(context.clone(), config.clone(), target);
         let recovered = context.disk.offload(recover).await?;
@@ -147,10 +159,12 @@ impl Log {
         let synced = Progress {
             end_offset: contents.end_offset,
             last_base,
+            last_size_bytes: contents.segments.last().map_or(0, |last| last.summary.size_bytes),
             bytes: 0,
             segments_created: None,
         };
         let log = Self {
+            journaled: Journaled::new(&context, contents.end_offset),
             context,
             config,
             health: Health::Sound,
@@ -159,6 +173,7 @@ impl Log {
             lacks_space: false,
             written: Progress { segments_created: Some(0), ..synced },
             synced,
+            flushed: synced,
             changes: recovery.unclean.into(),
             checkpointed: Covered::default(),
             checkpoints_begun: 0,
@@ -273,6 +288,7 @@ impl Log {
     /// Stops every running job from changing files, and every handle from reopening its path.
     fn next_generation(&mut self) -> Generation {
         let generation = self.context.next_generation();
+        self.journaled = None;
         let segments = self
             .contents
             .segments

@@ -17,6 +17,9 @@ pub(super) const CUTTING: &str = "cutting";
 /// marks their pages clean, so after a kill the next process would otherwise trust them.
 pub(super) const SYNC_FAILED: &str = "sync-failed";
 
+/// An empty file that exists until the removal of a [`JOURNAL`] file is durable.
+pub(super) const UNTAGGING: &str = "untagging";
+
 pub(crate) const LOG: &str = "log";
 pub(super) const INDEX: &str = "index";
 pub(super) const TIME_INDEX: &str = "timeindex";
@@ -27,6 +30,8 @@ pub(super) const GAPS: &str = "gaps";
 pub(super) const COMPANIONS: [&str; 4] = [INDEX, TIME_INDEX, SNAPSHOT, GAPS];
 /// An empty file, which records that everything below its offset was deleted on purpose.
 pub(super) const START: &str = "start";
+/// An empty file, whose tag names the log in the journal.
+pub(super) const JOURNAL: &str = "journal";
 
 /// A compacted segment that has not taken its final name.
 pub(super) const CLEANED: &str = "cleaned";
@@ -48,4 +53,9 @@ pub(super) fn tagged_path(folder: &Path, base: Offset, tag: u64, extension: &str
 pub(crate) fn parse(name: &str) -> Option<(Offset, &str)> {
     let (digits, rest) = name.split_once('.').filter(|(digits, _)| digits.len() == 20)?;
     Some((Offset(digits.parse().ok()?), rest.rsplit('.').next()?))
+}
+
+/// The tag in a name from [`tagged_path`].
+pub(super) fn parse_tag(name: &str) -> Option<u64> {
+    u64::from_str_radix(name.split('.').nth(1)?, 16).ok()
 }

@@ -1,17 +1,16 @@
 //! Building a log's state from its folder.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tidegate_protocol::{LeaderEpoch, Offset};
 
 use super::contents::Contents;
+use super::listing::Listing;
 use super::producers::Producers;
+use super::redo::settle;
 use super::replay::Replay;
 use super::{LogConfig, LogContext, RecoveryPoint, names};
-use crate::disk::TEMPORARY_SUFFIX;
-use crate::error::optional;
 use crate::{Result, StorageError};
 
 /// What recovery found.
@@ -48,75 +47,12 @@ pub(super) struct Recovered {
     pub had_checkpoint: bool,
 }
 
-/// The files of a log's folder, by kind.
-#[derive(Default)]
-pub(super) struct Listing {
-    /// Each segment's base offset and file size.
-    pub segments: BTreeMap<Offset, u64>,
-    cleaned: BTreeMap<PathBuf, u64>,
-    companions: Vec<(Offset, PathBuf)>,
-    leftovers: Vec<PathBuf>,
-    /// Segments below this were deleted while the disk was too full for a checkpoint.
-    deleted_below: Option<Offset>,
-    has_checkpoint: bool,
-    was_cutting: bool,
-    sync_failed: bool,
-}
-
-impl Listing {
-    pub fn read(context: &LogContext) -> Result<Self> {
-        let mut listing = Self::default();
-        let Some(entries) = optional(context.disk.list(&context.folder))? else {
-            return context.disk.create_folder(&context.folder).map(|()| listing);
-        };
-        for entry in entries {
-            let path = context.folder.join(&entry.name);
-            match names::parse(&entry.name) {
-                Some((base, names::LOG)) => drop(listing.segments.insert(base, entry.size_bytes)),
-                Some((_, names::CLEANED)) => drop(listing.cleaned.insert(path, entry.size_bytes)),
-                Some((_, names::DELETED)) => listing.leftovers.push(path),
-                Some((base, names::START)) => {
-                    listing.deleted_below = listing.deleted_below.max(Some(base))
-                }
-                Some((base, extension)) if names::COMPANIONS.contains(&extension) => {
-                    listing.companions.push((base, path))
-                }
-                _ if entry.name == names::CUTTING => listing.was_cutting = true,
-                _ if entry.name == names::SYNC_FAILED => listing.sync_failed = true,
-                _ if entry.name == names::CHECKPOINT => listing.has_checkpoint = true,
-                _ if entry.name.strip_suffix(TEMPORARY_SUFFIX) == Some(names::CHECKPOINT) => {
-                    listing.leftovers.push(path)
-                }
-                _ => {}
-            }
-        }
-        Ok(listing)
-    }
-
-    /// The base offsets of the segments that have an index or a snapshot, which only a checkpoint
-    /// writes.
-    fn once_checkpointed(&self) -> BTreeSet<Offset> {
-        self.companions.iter().map(|companion| companion.0).collect()
-    }
-
-    /// Where a log that has no checkpoint starts.
-    ///
-    /// That is normally offset 0, because the start moves only through a checkpoint. But if the
-    /// first segment was once checkpointed, then the checkpoint has been removed, and the log
-    /// starts at that segment. A lost first segment looks the same, and the later batches keep
-    /// their offsets either way.
-    pub fn first_offset_without_checkpoint(&self) -> Offset {
-        let first = self.segments.keys().next().copied();
-        first.filter(|base| self.once_checkpointed().contains(base)).unwrap_or(Offset::ZERO)
-    }
-}
-
 pub(super) async fn recover(
     context: Arc<LogContext>,
     config: LogConfig,
     mut target: Target,
 ) -> Result<Recovered> {
-    let mut listing = Listing::read(&context)?;
+    let mut listing = settle(&context).await?;
     target.rewrite_from = target.rewrite_from.or(listing.sync_failed.then_some(Offset::ZERO));
     let checkpoint =
         if listing.has_checkpoint { Contents::read_checkpoint(&context).await? } else { None };

@@ -1,9 +1,11 @@
 //! Truncating, resetting and repairing a log that is in use. Each is a recovery with a [`Target`].
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tidegate_protocol::{LeaderEpoch, Offset};
 
+use super::journaled::Journaled;
 use super::producers::Producers;
 use super::recovery::{Recovered, Target, recover};
 use super::{Generation, Health, Log, LogConfig, LogContext, RecoveryPoint};
@@ -18,6 +20,8 @@ pub struct RepairJob {
     generation: Generation,
     config: LogConfig,
     target: Target,
+    /// The segments whose newest bytes may be durable only in the journal.
+    unflushed: Vec<PathBuf>,
 }
 
 /// For [`Log::finish_repair`].
@@ -30,7 +34,7 @@ pub struct RepairDone {
 
 impl RepairJob {
     pub async fn run(self) -> RepairDone {
-        let Self { context, generation, config, target } = self;
+        let Self { context, generation, config, target, unflushed } = self;
         let disk = context.disk.clone();
         let repair = async move {
             let mut last_checkpoint = context.files.lock().await;
@@ -38,13 +42,29 @@ impl RepairJob {
             *last_checkpoint = 0;
             // Wait for any running sync, which could consume a write error that this repair must
             // see.
-            let failed_in = context.syncing.lock().await;
+            let mut failed_in = context.syncing.lock().await;
+            if failed_in.is_none() && leave_journal(&context, &unflushed).await.is_err() {
+                *failed_in = Some(generation - 1);
+                context.mark_failed_sync();
+            }
             let rewrite_from =
                 target.rewrite_from.filter(|_| failed_in.is_some() || target.end_limit.is_none());
             recover(context.clone(), config, Target { rewrite_from, ..target }).await
         };
         RepairDone { generation, outcome: disk.offload(repair).await }
     }
+}
+
+/// Syncs the segments, which is far cheaper than finding their bytes in the journal.
+async fn leave_journal(context: &LogContext, unflushed: &[PathBuf]) -> Result<()> {
+    if let Some(journal) = context.journal.as_ref().filter(|_| !unflushed.is_empty()) {
+        for path in unflushed {
+            context.disk.file(path).sync().await?;
+        }
+        context.disk.sync_folder(&context.folder).await?;
+        journal.release(&context.folder);
+    }
+    Ok(())
 }
 
 impl Log {
@@ -101,7 +121,7 @@ impl Log {
             Health::Repairing { target, .. } => target.clone(),
             _ => Target {
                 start_offset: self.start_offset(),
-                rewrite_from: Some(self.synced_offset()),
+                rewrite_from: Some(self.flushed.end_offset),
                 synced: self.recovery_point(),
                 ..Target::default()
             },
@@ -111,8 +131,11 @@ impl Log {
             target.synced = RecoveryPoint::default();
         }
         self.health = Health::Repairing { target: target.clone(), failure: None };
-        let generation = self.next_generation();
-        RepairJob { context: self.context.clone(), generation, config: self.config.clone(), target }
+        let has_pins = self.journaled.as_ref().is_some_and(Journaled::has_pins);
+        let unflushed = self.segments_since(self.flushed.last_base).filter(|_| has_pins);
+        let unflushed = unflushed.map(|segment| segment.file.path()).collect();
+        let (context, config) = (self.context.clone(), self.config.clone());
+        RepairJob { generation: self.next_generation(), context, config, target, unflushed }
     }
 
     /// On success the log is writable, and all of it is synced.

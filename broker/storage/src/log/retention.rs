@@ -36,15 +36,23 @@ impl PurgeJob {
     pub async fn run(self) -> Result<()> {
         let Self { context, generation, files } = self;
         let disk = context.disk.clone();
-        let purge = async move {
+        let purging = async move {
             // After a repair or a deletion, the files are gone already.
             let present = files.into_iter().filter(|_| context.generation() == generation);
             // These files are never tried again, so try them all even if one fails.
-            let outcomes: Vec<_> = present.map(|file| context.remove(&*file)).collect();
+            let outcomes: Vec<_> = present.map(|file| purge(&context, file)).collect();
             outcomes.into_iter().collect()
         };
-        disk.offload(purge).await
+        disk.offload(purging).await
     }
+}
+
+fn purge(context: &LogContext, file: Arc<dyn File>) -> Result<()> {
+    context.remove(&*file)?;
+    if Arc::strong_count(&file) == 1 {
+        file.free_blocks();
+    }
+    Ok(())
 }
 
 impl Log {

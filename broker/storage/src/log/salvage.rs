@@ -15,13 +15,14 @@ use tidegate_protocol::{LeaderEpoch, Offset, Timestamp};
 use super::contents::Contents;
 use super::epochs::Epochs;
 use super::index::{Boundary, Index, IndexStamp};
-use super::recovery::{Listing, tidy_files};
+use super::recovery::tidy_files;
+use super::redo::settle;
 use super::reuse::OwnBatches;
 use super::scan::{LONG_READ_BYTES, Scanner};
 use super::segment::{Segment, encode_snapshot};
 use super::verify::check_batch;
-use super::{Log, LogConfig, LogContext, RecoveryPoint, names};
-use crate::{Disk, File, Result, StorageError};
+use super::{Log, LogConfig, LogContext, RecoveryPoint, Store, names};
+use crate::{File, Result, StorageError};
 
 /// The position of the leader epoch in a batch.
 const EPOCH_POSITION: u64 = 12;
@@ -48,15 +49,16 @@ impl Log {
     /// Afterwards the log can be opened, and it reaches at least `end_offset`. A crash during the
     /// salvage loses nothing more.
     pub async fn salvage(
-        disk: Arc<dyn Disk>,
+        store: impl Into<Store>,
         folder: PathBuf,
         config: LogConfig,
         end_offset: Offset,
     ) -> Result<Vec<Range<Offset>>> {
-        let context = LogContext::new(disk.clone(), folder.clone());
-        let lost = disk.offload(salvage(context, config.clone(), end_offset)).await?;
+        let store = store.into();
+        let context = LogContext::new(store.clone(), folder.clone());
+        let lost = store.disk.offload(salvage(context, config.clone(), end_offset)).await?;
         // Opening the log gives the rewritten segments their final names.
-        Self::open_at(disk, folder, config, RecoveryPoint::default()).await?.close().await;
+        Self::open_at(store, folder, config, RecoveryPoint::default()).await?.close().await;
         Ok(lost)
     }
 }
@@ -66,7 +68,7 @@ async fn salvage(
     config: LogConfig,
     end: Offset,
 ) -> Result<Vec<Range<Offset>>> {
-    let mut listing = Listing::read(&context)?;
+    let mut listing = settle(&context).await?;
     let mut stored = unless_damaged(Contents::read_checkpoint(&context).await)?.flatten();
     if let Some(stored) = &mut stored {
         tidy_files(&context, stored, &mut listing).await?;

@@ -19,7 +19,11 @@ pub struct Place {
 
 impl Place {
     pub fn fake(disk: &FakeDisk) -> Self {
-        Self { disk: disk.shared(), folder: FOLDER.into(), _temporary: None }
+        Self::at(disk.shared(), FOLDER)
+    }
+
+    pub fn at(disk: Arc<dyn Disk>, folder: impl Into<PathBuf>) -> Self {
+        Self { disk, folder: folder.into(), _temporary: None }
     }
 
     pub fn real(backend: IoBackend) -> Self {
@@ -161,6 +165,30 @@ pub fn fill(log: &mut Log, count: usize) {
 
 pub async fn sync(log: &mut Log) -> Result<()> {
     let Some(job) = log.begin_sync() else { return Ok(()) };
+    log.finish_sync(job.run().await).map(drop)
+}
+
+/// Syncs the logs through the journal. Returns how many had to sync their own files.
+pub async fn sync_in_round(journal: &Arc<Journal>, logs: &mut [Log]) -> Result<usize> {
+    let (mut round, mut alone) = (SyncRound::new(journal.clone()), Vec::new());
+    for (index, log) in logs.iter().enumerate() {
+        alone.extend(log.begin_sync().and_then(|job| round.add(index, job)));
+    }
+    match round.run().await {
+        Ok(finished) => finished
+            .into_iter()
+            .try_for_each(|(index, done)| logs[index].finish_sync(done).map(drop))?,
+        Err(refused) => alone.extend(refused),
+    }
+    let count = alone.len();
+    for (index, job) in alone {
+        logs[index].finish_sync(job.run().await)?;
+    }
+    Ok(count)
+}
+
+pub async fn flush(log: &mut Log) -> Result<()> {
+    let Some(job) = log.begin_flush() else { return Ok(()) };
     log.finish_sync(job.run().await).map(drop)
 }
 

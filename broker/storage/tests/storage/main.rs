@@ -5,6 +5,7 @@ mod damage;
 mod failures;
 mod folder;
 mod harness;
+mod journal;
 mod log;
 mod model;
 mod producers;

@@ -1,6 +1,7 @@
 //! Seeded work on a log, with the power cut at every I/O step, against a list of what was written.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use fastrand::Rng;
 use tidegate_protocol::records::*;
@@ -8,6 +9,8 @@ use tidegate_protocol::{LeaderEpoch, Offset, ProducerId, Timestamp};
 use tidegate_storage::*;
 
 use crate::harness::*;
+
+const LONG_RUN: usize = 90;
 
 #[derive(Clone)]
 struct Written {
@@ -38,6 +41,7 @@ struct Model {
     /// Whether segments are usually released before a full checkpoint has included them.
     trims_eagerly: bool,
     has_checkpoint: bool,
+    journal_bytes: u64,
 }
 
 /// How the transaction of the batch at `index` ended. A batch outside any counts as committed.
@@ -63,7 +67,7 @@ fn table(batches: &[Written], is_visible: impl Fn(usize) -> bool) -> BTreeMap<St
 }
 
 impl Model {
-    fn new(seed: u64, config: &LogConfig) -> Self {
+    fn new(seed: u64, config: &LogConfig, journal_bytes: u64) -> Self {
         let (random, zero) = (Rng::with_seed(seed), Offset::ZERO);
         Self {
             random,
@@ -75,6 +79,7 @@ impl Model {
             highest_start: zero,
             committed: zero,
             has_checkpoint: false,
+            journal_bytes,
             trims_eagerly: config.retention_bytes.is_some_and(|kept| kept < config.segment_bytes),
         }
     }
@@ -106,7 +111,7 @@ impl Model {
         self.committed
     }
 
-    async fn step(&mut self, log: &mut Log) -> Result<()> {
+    async fn step(&mut self, log: &mut Log, journal: &Arc<Journal>) -> Result<()> {
         self.now = self.now.plus_ms(20);
         match self.random.u8(..22) {
             // Before its first checkpoint, a log cannot tell a lost segment from an expired one.
@@ -168,6 +173,20 @@ impl Model {
                 assert_eq!(log.end_offset(), end);
                 self.epoch += 1;
             }
+            11 if self.journal_bytes > 0 => {
+                let job = log.begin_flush();
+                self.append(log)?;
+                sync_in_round(journal, std::slice::from_mut(log)).await?;
+                self.durable_end = log.synced_offset();
+                if let Some(job) = job {
+                    log.finish_sync(job.run().await)?;
+                }
+            }
+            12..=18 if self.journal_bytes > 0 => {
+                self.append(log)?;
+                sync_in_round(journal, std::slice::from_mut(log)).await?;
+            }
+            19 if self.journal_bytes > 0 => journal.remove_unused_files().await?,
             _ => self.append(log)?,
         }
         self.durable_end = log.synced_offset();
@@ -259,12 +278,20 @@ impl Model {
     /// Opens the log and works until done, or until the power fails.
     async fn live(&mut self, disk: &FakeDisk, config: &LogConfig, steps: usize) {
         let work = async {
-            let mut log = Log::open(disk.shared(), FOLDER, config.clone()).await?;
+            let folder = DataFolder::open(disk.shared(), "/data").await?;
+            folder.journal().set_limit(self.journal_bytes);
+            let mut log = Log::open(folder.store(), FOLDER, config.clone()).await?;
             self.check(&mut log).await;
             for _ in 0..steps {
-                self.step(&mut log).await?;
+                self.step(&mut log, folder.journal()).await?;
             }
-            self.check(&mut log).await;
+            let has_used_journal = folder.journal().written_bytes() > 0;
+            assert!(
+                steps < LONG_RUN || has_used_journal == (self.journal_bytes > 0) || disk.is_off()
+            );
+            if !disk.is_off() {
+                self.check(&mut log).await;
+            }
             Ok::<(), StorageError>(())
         };
         if let Err(error) = work.await {
@@ -276,14 +303,17 @@ impl Model {
 async fn cut_power_at_every_step(config: LogConfig) {
     let more_seeds = std::env::var("TIDEGATE_TEST_SEEDS").map_or(0, |count| count.parse().unwrap());
     // Seeds 7 and 8 kill the process between a truncation and its sync.
-    for seed in 6..9 + more_seeds {
+    for (seed, journal_bytes) in (6..9 + more_seeds).flat_map(|seed| [(seed, 0), (seed, 256 << 10)])
+    {
         for cut_at in 0.. {
-            println!("seed {seed}, power cut after step {cut_at}");
-            let mut model = Model::new(seed, &config);
+            println!(
+                "seed {seed}, a journal of {journal_bytes} bytes, power cut after step {cut_at}"
+            );
+            let mut model = Model::new(seed, &config, journal_bytes);
             let disk = FakeDisk::new(seed << 32 | cut_at);
             drop(DataFolder::open(disk.shared(), "/data").await.unwrap());
             disk.cut_power_after(cut_at);
-            model.live(&disk, &config, 90).await;
+            model.live(&disk, &config, LONG_RUN).await;
             let was_cut = disk.is_off();
 
             // The next run is short, and may lose power during its own recovery.

@@ -142,17 +142,22 @@ impl ReplicatedLog {
                 || end - synced >= config.flush_messages)
     }
 
-    /// Returns whether the caller must start a task that calls [`Self::begin_sync`] until `None`.
+    /// Returns whether the caller must see that [`Self::begin_sync`] is called.
     pub fn claim_sync(&mut self, config: &TopicConfig) -> bool {
         let is_due = !self.is_syncing && self.owes_sync(config) && !self.log.needs_repair();
         self.is_syncing |= is_due;
         is_due
     }
 
+    /// If this returns a job, call [`Self::give_up_sync`] once the job is done.
     pub fn begin_sync(&mut self, config: &TopicConfig) -> Option<SyncJob> {
         let job = self.owes_sync(config).then(|| self.log.begin_sync()).flatten();
         self.is_syncing = job.is_some();
         job
+    }
+
+    pub fn give_up_sync(&mut self) {
+        self.is_syncing = false;
     }
 
     pub fn finish_sync(&mut self, done: SyncDone) -> Result<(), StorageError> {

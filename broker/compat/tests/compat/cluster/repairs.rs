@@ -21,6 +21,11 @@ fn flip_in_batch(broker: &Broker, batch: u64, bit: u64) {
     flip_bit(&segments(broker, "t-0")[0], batch * batch_of_number(FIRST).len() as u64 * 8 + bit);
 }
 
+/// After a kill, the journal would undo the damage by itself.
+fn remove_journal(broker: &Broker) {
+    std::fs::remove_dir_all(broker.data_dir().join("journal")).unwrap();
+}
+
 fn with_records(count: usize) -> Cluster {
     let cluster = calm_cluster(&[]);
     await_whole(&cluster[0], 3);
@@ -40,6 +45,7 @@ fn assert_repaired(cluster: &Cluster, count: usize) {
 fn a_bit_that_flips_after_all_three_are_killed_costs_nothing() {
     let mut cluster = with_records(100);
     cluster.iter_mut().for_each(Broker::kill);
+    remove_journal(&cluster[0]);
     flip_in_batch(&cluster[0], 10, A_BIT_OF_THE_RECORD);
     cluster.restart();
     assert_repaired(&cluster, 100);
@@ -81,6 +87,11 @@ fn a_single_broker_says_what_is_gone_and_goes_on_once_the_loss_is_accepted() {
         broker.admin(&["topic create t"]);
         broker.cli("cluster accept-loss t").fails_with("no partition there waits");
         (FIRST..FIRST + 30).for_each(|number| write_number(&broker, "t", number));
+        broker.kill();
+        harm(&broker);
+        broker.restart();
+        assert_eq!(numbers_in(&broker, "t"), Vec::from_iter(FIRST..FIRST + 30));
+
         broker.kill();
         harm(&broker);
         broker.restart();

@@ -219,6 +219,12 @@ impl Disk for FakeDisk {
         Ok(Arc::new(FakeFile::new(self.clone(), path, Some(inode))))
     }
 
+    fn free_bytes(&self, folder: &Path) -> Result<u64> {
+        self.access("measure", folder, |Machine { capacity_bytes, tree, .. }| {
+            Ok(capacity_bytes.map_or(u64::MAX, |all| all.saturating_sub(tree.used_bytes())))
+        })
+    }
+
     fn create_folder(&self, path: &Path) -> Result<()> {
         self.step("create", path, |machine| {
             let mut partial = PathBuf::from("/");
