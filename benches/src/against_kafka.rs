@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tidegate_client::TlsFiles;
-use tidegate_compat::{Authority, Broker, IO_BACKENDS, Kafka, Port, Server, installed};
+use tidegate_compat::{Authority, Broker, Kafka, Port, Server, installed};
 use tidegate_protocol::Offset;
 use tidegate_protocol::records::{Batch, Compression};
 
@@ -15,7 +15,7 @@ use crate::load::{IN_FLIGHT, Shape, Target};
 use crate::machine::{evict, on_broker_core, resident_mib};
 use crate::perf_tools;
 use crate::rounds::{
-    Bench, Figures, RESIDENT, RETAINED, RETENTION_CHECK, Work, cost, launch, ms, new_runtime,
+    Bench, Figures, P99, RESIDENT, RETAINED, RETENTION_CHECK, Work, cost, launch, ms, new_runtime,
 };
 
 pub const STORED_RECORDS: usize = 256_000;
@@ -137,11 +137,6 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
     ];
     bench.compare_warm(&workloads.map(|(name, work, sides)| (name, work, &sides[..])), warm_up)?;
     compare_floor(bench, &broker.folder().join("bare"), &unsynced[1], &stored[1])?;
-    bench.compare(
-        "defaults, 16 KiB: synced beside unsynced",
-        produce(16),
-        [&synced[0], &unsynced[1]],
-    )?;
     bench.compare_by("kafka-producer-perf-test", |_, side| {
         cost(&unsynced[side], || perf_tools::produce(&unsynced[side], STORED_RECORDS))
     })?;
@@ -160,8 +155,7 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
             wide.each_ref(),
         )?;
     }
-    record_memory(bench, "after the whole run", &brokers)?;
-    compare_backends(bench)
+    record_memory(bench, "after the whole run", &brokers)
 }
 
 fn compare_floor(
@@ -188,23 +182,6 @@ fn compare_floor(
     Ok(std::fs::remove_dir_all(folder)?)
 }
 
-/// Compares io_uring with threads. Each broker's backend is set explicitly, because `auto` falls
-/// back to threads where io_uring is forbidden.
-fn compare_backends(bench: &mut Bench) -> Result<()> {
-    const ROW: &str = "synced, 16 KiB";
-    if !bench.wants(ROW) {
-        return Ok(());
-    }
-    bench.comparison = "io_uring / threads";
-    let mut brokers = IO_BACKENDS.map(|backend| Broker::new(&[RETENTION_CHECK, backend]));
-    let mut sides = Vec::new();
-    for broker in &mut brokers {
-        let started = launch(bench, broker)?.0;
-        sides.push(bench.create(&started, "synced", 4, &[&RETAINED])?);
-    }
-    bench.compare(ROW, Work::Produce(Shape::of(16)), [&sides[0], &sides[1]])
-}
-
 fn record_memory(bench: &mut Bench, when: &str, brokers: &[Target; 2]) -> Result<()> {
     for (side, broker) in brokers.iter().enumerate() {
         bench.record(when, RESIDENT, side, resident_mib(broker)?);
@@ -224,7 +201,7 @@ fn read_cold(bench: &Bench, stored: &Target, folder: &Path, live: &Target) -> Re
     std::thread::scope(|scope| {
         let reading = || Ok(new_runtime()?.block_on(stored.fetch(1 << 20, length, start_cold))?.0);
         let reader = scope.spawn(move || cost(stored, reading));
-        let latency = bench.run(Work::Latency, live, length)?;
+        let latency = vec![(P99, ms(bench.runtime.block_on(live.latency_p99(length))?.1))];
         Ok([reader.join().expect("the reader does not panic")?, latency].concat())
     })
 }

@@ -7,6 +7,7 @@ use tidegate_compat::Broker;
 use tidegate_protocol::records::Compression;
 
 use crate::against_kafka::{STORED_BATCH_RECORDS, STORED_RECORDS, UNSYNCED};
+use crate::defaults::KeyedTopic;
 use crate::load::{Shape, Target};
 use crate::rounds::{Bench, RETAINED, RETENTION_CHECK, Work, launch};
 
@@ -51,7 +52,14 @@ pub fn run(bench: &mut Bench, other: &Path) -> Result<()> {
         ("fetch, 1 MB", fetch(1 << 20), &stored),
         ("5,000 records a second", Work::Latency, &live),
     ];
-    workloads
-        .into_iter()
-        .try_for_each(|(name, work, sides)| bench.compare(name, work, sides.each_ref()))
+    for (name, work, sides) in workloads {
+        bench.compare(name, work, sides.each_ref())?;
+    }
+    for keyed in KeyedTopic::wanted(bench) {
+        let sides = keyed.create_on_both(bench, &targets)?;
+        for (name, work) in keyed.workloads() {
+            bench.compare(&name, work, sides.each_ref())?;
+        }
+    }
+    Ok(())
 }

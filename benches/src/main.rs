@@ -5,6 +5,7 @@
 
 mod against_kafka;
 mod baseline;
+mod defaults;
 mod floor;
 mod growth;
 mod load;
@@ -27,6 +28,7 @@ use crate::rounds::Bench;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Suite {
+    Defaults,
     Kafka,
     Cluster,
     Plugins,
@@ -39,7 +41,7 @@ enum Suite {
 /// Measures Tidegate beside Apache Kafka, and writes JSON, a table and a plot
 #[derive(Parser)]
 struct Options {
-    #[arg(default_values = ["kafka", "cluster", "plugins", "rules", "growth"])]
+    #[arg(default_values = ["defaults", "kafka", "cluster", "plugins", "rules", "growth"])]
     suites: Vec<Suite>,
     /// Run only the workloads whose name contains this. It can be repeated
     #[arg(long)]
@@ -68,6 +70,7 @@ fn main() -> Result<()> {
     let warm_up = Duration::from_secs_f64(options.warm_up_seconds);
     for suite in options.suites {
         match suite {
+            Suite::Defaults => defaults::run(&mut bench, warm_up)?,
             Suite::Kafka => against_kafka::run(&mut bench, warm_up)?,
             Suite::Cluster => replicated::run(&mut bench, warm_up)?,
             Suite::Soak => soak::run(&mut bench, options.soak_minutes)?,

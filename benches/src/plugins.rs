@@ -71,7 +71,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         let limit_ms = bench.length.as_millis() + 100;
         broker.admin(&[&format!("plugin attach misbehave --topic looping --param act=loop --timeout-ms {limit_ms} --on-error pass")]);
         let neighbour = looping.produce(Shape { connections: 1, ..Shape::of(1) }, bench.length, 1 - side);
-        let (_, p99) = bench.runtime.block_on(async { tokio::try_join!(neighbour, live.latency_p99(bench.length)) })?;
+        let (_, (_, p99)) = bench.runtime.block_on(async { tokio::try_join!(neighbour, live.latency_p99(bench.length)) })?;
         // Changing the limit restarts the plugin, which resets its circuit breaker.
         broker.admin(&["plugin attach misbehave --topic looping --param act=loop --on-error pass"]);
         Ok(vec![(P99, ms(p99))])

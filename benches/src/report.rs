@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::rounds::{CPU, Row};
+use crate::rounds::{CPU, P99, Row, THROUGHPUT};
 
 fn median(figures: &[f64]) -> Option<f64> {
     let mut sorted = figures.to_vec();
@@ -65,41 +65,50 @@ pub fn write(rows: &[Row], folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder)?;
     std::fs::write(folder.join("results.json"), serde_json::to_vec_pretty(rows)?)?;
     std::fs::write(folder.join("results.md"), tables(rows))?;
-    std::fs::write(folder.join("cpu.svg"), plot(rows)?)?;
+    let shares = |comparison: &str, workload: &str, measure: &str| {
+        let shown = rows.iter().filter(|row| row.comparison.starts_with(comparison));
+        let shown = shown.filter(|row| row.workload.contains(workload) && row.measure == measure);
+        shown.filter_map(|row| Some((&*row.workload, row.ratio()?))).collect()
+    };
+    let (defaults, equal) = (crate::defaults::COMPARISON, "Tidegate / ");
+    let panels = [
+        ("Defaults: throughput. Longer is better.", shares(defaults, "", THROUGHPUT)),
+        ("Defaults: p99 from send to delivery. Shorter is better.", shares(defaults, "", P99)),
+        ("Equal durability: CPU to produce. Shorter is better.", shares(equal, "produce,", CPU)),
+        ("CPU to fetch. Shorter is better.", shares(equal, "fetch,", CPU)),
+    ];
+    std::fs::write(folder.join("speed.svg"), plot(&panels)?)?;
     Ok(())
 }
 
-/// One bar for each workload: Tidegate's CPU as a share of Kafka's.
-fn plot(rows: &[Row]) -> Result<String> {
-    const LEFT: f64 = 290.0;
-    const KAFKA: f64 = 360.0;
-    let shown =
-        rows.iter().filter(|row| row.comparison.starts_with("Tidegate") && row.measure == CPU);
-    let bars: Vec<_> = shown.filter_map(|row| Some((&row.workload, row.ratio()?))).collect();
-    let height = 50 + bars.len() * 24;
-    let mut svg = format!(
+/// Each panel has a title, and a bar for each workload: Tidegate's figure over Kafka's.
+fn plot(panels: &[(&str, Vec<(&str, f64)>)]) -> Result<String> {
+    const LEFT: f64 = 250.0;
+    const LONGEST: f64 = 420.0;
+    let (mut body, mut top) = (String::new(), 34);
+    for (title, bars) in panels.iter().filter(|panel| !panel.1.is_empty()) {
+        writeln!(body, r#"<text x="10" y="{}" font-weight="bold">{title}</text>"#, top + 20)?;
+        top += 30;
+        let kafka = LONGEST / bars.iter().fold(1.0, |most, bar| bar.1.max(most));
+        for (workload, ratio) in bars {
+            let (width, baseline, label) = (kafka * ratio, top + 13, LEFT - 8.0);
+            let (inner, figure) = (top + 4, LEFT + width.max(kafka) + 5.0);
+            writeln!(
+                body,
+                r##"<text x="{label}" y="{baseline}" text-anchor="end">{workload}</text>
+<rect x="{LEFT}" y="{top}" width="{kafka:.0}" height="17" fill="#d5d9de"/>
+<rect x="{LEFT}" y="{inner}" width="{width:.0}" height="9" fill="#0b7285"/>
+<text x="{figure:.0}" y="{baseline}">{ratio:.2}</text>"##
+            )?;
+            top += 22;
+        }
+    }
+    let height = top + 8;
+    Ok(format!(
         r##"<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{height}" font-family="sans-serif" font-size="13">
 <rect width="100%" height="100%" fill="#fff"/>
-<text x="10" y="22" font-weight="bold">Broker CPU per GiB, as a share of Apache Kafka's (grey). Shorter is better.</text>
+<text x="10" y="22">Tidegate (blue) as a multiple of Apache Kafka (grey)</text>
+{body}</svg>
 "##
-    );
-    for (place, (workload, ratio)) in bars.into_iter().enumerate() {
-        let (top, width) = (38 + place * 24, KAFKA * ratio.min(1.1));
-        let baseline = top + 13;
-        writeln!(
-            svg,
-            r#"<text x="{}" y="{baseline}" text-anchor="end">{workload}</text>"#,
-            LEFT - 8.0
-        )?;
-        writeln!(
-            svg,
-            r##"<rect x="{LEFT}" y="{top}" width="{KAFKA}" height="17" fill="#e3e6ea"/>"##
-        )?;
-        writeln!(
-            svg,
-            r##"<rect x="{LEFT}" y="{top}" width="{width:.0}" height="17" fill="#0b7285"/>"##
-        )?;
-        writeln!(svg, r#"<text x="{:.0}" y="{baseline}">{ratio:.2}</text>"#, LEFT + width + 5.0)?;
-    }
-    Ok(svg + "</svg>\n")
+    ))
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use tidegate_compat::{Broker, Server};
 use tokio::runtime::Runtime;
 
-use crate::load::{Shape, Target};
+use crate::load::{RECORD_BYTES, Shape, Target};
 use crate::machine::{self, LOAD_CORE, cpu_seconds};
 
 pub const CPU: &str = "CPU-s per GiB";
@@ -125,6 +125,8 @@ impl Bench {
         }
         for number in 0..=self.rounds {
             for side in [number % 2, 1 - number % 2] {
+                // Pages that the other side left dirty must not be written during this round.
+                rustix::fs::sync();
                 let figures = round(self, side)?;
                 if number > 0 {
                     self.record_all(workload, side, figures);
@@ -170,7 +172,16 @@ impl Bench {
             Work::FetchAhead { max_bytes, batch_records } => cost(target, || {
                 runtime.block_on(target.fetch_ahead(max_bytes, batch_records as i64, length))
             }),
-            Work::Latency => Ok(vec![(P99, ms(runtime.block_on(target.latency_p99(length))?))]),
+            Work::Latency => {
+                let mut p99 = Duration::ZERO;
+                let mut figures = cost(target, || {
+                    let records;
+                    (records, p99) = runtime.block_on(target.latency_p99(length))?;
+                    Ok(records * RECORD_BYTES)
+                })?;
+                figures.retain(|(measure, _)| *measure == CPU);
+                Ok([figures, vec![(P99, ms(p99))]].concat())
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! How costs change with ten times as much of one thing. Each side has a broker of its own.
 
 mod clients;
+mod journal;
 mod logs;
 
 use anyhow::Result;
@@ -18,9 +19,11 @@ type Workload = fn(&mut Bench, &str) -> Result<()>;
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     bench.comparison = "Ten times / once";
-    let workloads: [(&str, Workload); 9] = [
+    let workloads: [(&str, Workload); _] = [
         ("10,000 and 1,000 partitions", logs::partitions),
         ("10,000 and 1,000 replicas on each of three brokers", logs::replicated_partitions),
+        ("10,000 and 1,000 synced partitions", journal::partitions),
+        ("200 and 20 MB in the journal", journal::traffic),
         (LOG_SIZE, logs::size),
         ("compacting 10 and 1 million keys", logs::compaction),
         ("the same in one pass, with a key map of 256 MiB", logs::compaction_in_one_pass),

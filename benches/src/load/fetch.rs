@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use tidegate_client::{Connection, Sent};
 use tidegate_protocol::Offset;
-use tidegate_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic};
+use tidegate_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic, PartitionData};
 use tidegate_protocol::records::{Batch, BatchError, Batches};
 
 use super::{BY_NAME, IN_FLIGHT, Target};
@@ -72,7 +72,7 @@ impl Target {
     }
 }
 
-pub(super) struct Reader<'a> {
+struct Reader<'a> {
     target: &'a Target,
     connection: Connection,
     max_bytes: i32,
@@ -153,25 +153,33 @@ impl<'a> Reader<'a> {
         visit: &mut impl FnMut(Batch<'_>),
     ) -> Result<usize> {
         let data = self.connection.receive(sent).await?.responses.remove(0).partitions.remove(0);
-        ensure!(data.error_code.is_ok(), "fetch failed: {}", data.error_code);
-        let (bytes, mut whole_bytes) = (data.records.into_bytes(), 0);
-        for batch in Batches::new(&bytes) {
-            // Kafka may end a reply with part of a batch.
-            if matches!(batch, Err(BatchError::Truncated { .. })) && whole_bytes > 0 {
-                break;
-            }
-            let batch = batch?;
-            batch.verify_crc()?;
-            ensure!(
-                batch.header.base_offset == self.next,
-                "expected offset {}, and got {}",
-                self.next,
-                batch.header.base_offset
-            );
-            (self.next, whole_bytes) =
-                (batch.header.next_offset(), whole_bytes + batch.header.size_bytes);
-            visit(batch);
-        }
-        Ok(whole_bytes)
+        check_batches(data, &mut self.next, visit)
     }
+}
+
+/// Visits a partition's batches, which must start at `next`. Returns their size.
+pub(super) fn check_batches(
+    data: PartitionData,
+    next: &mut Offset,
+    visit: &mut impl FnMut(Batch<'_>),
+) -> Result<usize> {
+    ensure!(data.error_code.is_ok(), "fetch failed: {}", data.error_code);
+    let (bytes, mut whole_bytes) = (data.records.into_bytes(), 0);
+    for batch in Batches::new(&bytes) {
+        // Kafka may end a reply with part of a batch.
+        if matches!(batch, Err(BatchError::Truncated { .. })) && whole_bytes > 0 {
+            break;
+        }
+        let batch = batch?;
+        batch.verify_crc()?;
+        ensure!(
+            batch.header.base_offset == *next,
+            "expected offset {}, and got {}",
+            *next,
+            batch.header.base_offset
+        );
+        (*next, whole_bytes) = (batch.header.next_offset(), whole_bytes + batch.header.size_bytes);
+        visit(batch);
+    }
+    Ok(whole_bytes)
 }

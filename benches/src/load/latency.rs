@@ -1,23 +1,28 @@
 //! The time from send to delivery, at a steady rate.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use tidegate_protocol::Timestamp;
+use anyhow::{Result, ensure};
+use tidegate_client::Connection;
+use tidegate_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic};
 use tidegate_protocol::records::{Batch, BatchBuilder, Compression, Records};
+use tidegate_protocol::{Offset, Timestamp};
 
-use super::Target;
-use super::fetch::Reader;
+use super::fetch::check_batches;
 use super::produce::Producer;
+use super::{BY_NAME, Target};
+
+pub const RECORD_BYTES: usize = 1000;
+const PER_TICK: usize = 5;
 
 impl Target {
-    /// Sends five records each millisecond, and returns the 99th percentile of the time from when a
-    /// record was due until a consumer had it. Records that are late go in one batch.
-    pub async fn latency_p99(&self, length: Duration) -> Result<Duration> {
-        const PER_TICK: usize = 5;
-        let mut reader = Reader::connect(self, 1 << 20).await?;
+    /// Sends five records each millisecond, to the partitions in turn. Records that are late go in
+    /// one request. Returns the records sent, and the 99th percentile of the time from when a record
+    /// was due until a consumer had it.
+    pub async fn latency_p99(&self, length: Duration) -> Result<(usize, Duration)> {
+        let mut follower = Follower::connect(self).await?;
         let mut producer = Producer::connect(self, 0).await?;
-        reader.next = reader.end;
         let (ticks, started, mut delays) =
             (length.as_millis() as usize, Instant::now(), Vec::new());
         let producing = async {
@@ -25,22 +30,25 @@ impl Target {
             while sent < ticks {
                 tokio::time::sleep_until((started + Duration::from_millis(sent as u64)).into())
                     .await;
-                let (now, mut builder) = (started.elapsed(), BatchBuilder::new(Compression::None));
+                let now = started.elapsed();
                 let due = (now.as_millis() as usize + 1).clamp(sent + 1, (sent + 100).min(ticks));
-                for tick in sent..due {
+                let mut builders = BTreeMap::new();
+                for record in sent * PER_TICK..due * PER_TICK {
                     // The timer may fire up to two ticks late. That is not the broker's delay, so
                     // it is not counted.
-                    let stamp = now.min(Duration::from_millis(tick as u64 + 2)).as_nanos() as u64;
-                    (0..PER_TICK).for_each(|_| {
-                        builder.push(
-                            Timestamp(tidegate_compat::now_ms()),
-                            Some(&stamp.to_be_bytes()),
-                            Some(&[7; 1000]),
-                            &[],
-                        )
-                    });
+                    let latest = Duration::from_millis((record / PER_TICK) as u64 + 2);
+                    let stamp = (now.min(latest).as_nanos() as u64).to_be_bytes();
+                    let builder = builders
+                        .entry(record as i32 % self.partitions)
+                        .or_insert_with(|| BatchBuilder::new(Compression::None));
+                    let time = Timestamp(tidegate_compat::now_ms());
+                    builder.push(time, Some(&stamp), Some(&[7; RECORD_BYTES]), &[]);
                 }
-                producer.send(&Batch::parse(&builder.finish())?, [0]).await?;
+                let built: Vec<_> =
+                    builders.into_iter().map(|(index, it)| (index, it.finish())).collect();
+                let batches: Result<Vec<_>> =
+                    built.iter().map(|(index, it)| Ok((*index, Batch::parse(it)?))).collect();
+                producer.send_each(batches?).await?;
                 sent = due;
             }
             producer.await_replies(0).await
@@ -55,12 +63,63 @@ impl Target {
                         started.elapsed() - Duration::from_nanos(u64::from_be_bytes(stamp))
                     }));
                 };
-                reader.read(&mut note).await?;
+                follower.read(500, &mut note).await?;
             }
             Ok(())
         };
         tokio::try_join!(producing, consuming)?;
         delays.sort();
-        Ok(delays[delays.len() * 99 / 100])
+        Ok((delays.len(), delays[delays.len() * 99 / 100]))
+    }
+}
+
+/// Reads the new records of every partition in a fetch session, as a consumer does.
+struct Follower<'a> {
+    target: &'a Target,
+    connection: Connection,
+    next: Vec<Offset>,
+    /// The partitions whose offsets the broker has yet to be told.
+    moved: Vec<i32>,
+    /// The session's id, and the epoch of its next request.
+    session: (i32, i32),
+}
+
+impl<'a> Follower<'a> {
+    async fn connect(target: &'a Target) -> Result<Self> {
+        let mut connection = target.connect().await?;
+        let (next, moved) = (target.ends(&mut connection).await?, (0..target.partitions).collect());
+        let mut follower = Self { target, connection, next, moved, session: (0, 0) };
+        follower.read(0, &mut |_| {}).await?;
+        ensure!(follower.session.0 != 0, "the broker opened no fetch session");
+        Ok(follower)
+    }
+
+    async fn read(&mut self, max_wait_ms: i32, visit: &mut impl FnMut(Batch<'_>)) -> Result<()> {
+        let partitions = self.moved.drain(..).map(|partition| FetchPartition {
+            partition,
+            fetch_offset: self.next[partition as usize],
+            partition_max_bytes: 1 << 20,
+            ..Default::default()
+        });
+        let (topic, partitions) = (self.target.topic.clone(), partitions.collect());
+        let (session_id, session_epoch) = self.session;
+        let request = FetchRequest {
+            topics: vec![FetchTopic { topic, partitions, ..Default::default() }],
+            max_wait_ms,
+            min_bytes: 1,
+            session_id,
+            session_epoch,
+            ..Default::default()
+        };
+        let reply = self.connection.call_at(&request, BY_NAME).await?;
+        ensure!(reply.error_code.is_ok(), "fetch failed: {}", reply.error_code);
+        self.session = (reply.session_id, session_epoch + 1);
+        for data in reply.responses.into_iter().flat_map(|topic| topic.partitions) {
+            let index = data.partition_index;
+            if check_batches(data, &mut self.next[index as usize], visit)? > 0 {
+                self.moved.push(index);
+            }
+        }
+        Ok(())
     }
 }

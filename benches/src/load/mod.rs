@@ -19,6 +19,7 @@ use tidegate_protocol::messages::metadata::{
 };
 use tidegate_protocol::{Offset, Timestamp};
 
+pub use self::latency::RECORD_BYTES;
 pub use self::produce::{IN_FLIGHT, Shape};
 
 /// The last version of Produce and of Fetch that takes a topic's name.
@@ -49,13 +50,17 @@ impl Target {
         Ok(Connection::connect(&self.addresses[0], &self.client).await?)
     }
 
-    async fn connect_to_leader(&self, partition: usize) -> Result<Connection> {
+    /// Also returns the partitions that the same broker leads.
+    async fn connect_to_leader(&self, partition: usize) -> Result<(Connection, Vec<i32>)> {
         if self.addresses.len() == 1 {
-            return self.connect().await;
+            return Ok((self.connect().await?, (0..self.partitions).collect()));
         }
-        let leader = self.describe().await?[partition % self.partitions as usize].leader_id;
+        let partitions = self.describe().await?;
+        let leader = partitions[partition % partitions.len()].leader_id;
         let address = self.addresses.get(leader.0 as usize - 1).context("there is no leader")?;
-        Ok(Connection::connect(address, &self.client).await?)
+        let led =
+            partitions.iter().filter(|it| it.leader_id == leader).map(|it| it.partition_index);
+        Ok((Connection::connect(address, &self.client).await?, led.collect()))
     }
 
     /// The partitions in order, as the first broker sees them.

@@ -30,6 +30,8 @@ pub struct Shape {
     pub codec: Compression,
     pub connections: usize,
     pub batches_per_request: usize,
+    /// Whether each request has a batch for every partition that its broker leads.
+    pub is_keyed: bool,
 }
 
 impl Shape {
@@ -40,7 +42,12 @@ impl Shape {
             codec: Compression::None,
             connections: 4,
             batches_per_request: 1,
+            is_keyed: false,
         }
+    }
+
+    pub const fn keyed(records: usize) -> Self {
+        Self { is_keyed: true, ..Self::of(records) }
     }
 
     /// Values that compress to about half. One record in 100 has the header `region=eu`.
@@ -92,19 +99,23 @@ impl Target {
         let batch = &Batch::parse(&template)?;
         let spreads = self.partitions as usize > shape.connections;
         let sending = producers.iter_mut().enumerate().map(|(first, producer)| async move {
-            let mut sent = 0;
+            let (mut sent, mut batches) = (0, 0);
             while sent < most && started.elapsed() < length {
                 let next = first + if spreads { sent * shape.batches_per_request } else { 0 };
                 let places = next..next + shape.batches_per_request;
-                producer.send(batch, places.map(|place| place as i32 % self.partitions)).await?;
-                sent += 1;
+                let partitions: Vec<_> = match shape.is_keyed {
+                    true => producer.led.clone(),
+                    false => places.map(|place| place as i32 % self.partitions).collect(),
+                };
+                (sent, batches) = (sent + 1, batches + partitions.len());
+                producer.send(batch, partitions).await?;
             }
-            producer.await_replies(0).await.map(|()| sent)
+            producer.await_replies(0).await.map(|()| batches)
         });
         // Turn off tokio's task budget. Once it is spent, each poll would visit thousands of
         // producers for nothing.
-        let requests: usize = unconstrained(try_join_all(sending)).await?.iter().sum();
-        Ok(requests * shape.batches_per_request * shape.records * shape.value_bytes)
+        let batches: usize = unconstrained(try_join_all(sending)).await?.iter().sum();
+        Ok(batches * shape.records * shape.value_bytes)
     }
 }
 
@@ -112,6 +123,8 @@ impl Target {
 pub struct Producer<'a> {
     target: &'a Target,
     connection: Connection,
+    /// The partitions that its broker leads.
+    led: Vec<i32>,
     identity: BatchHeader,
     sequences: Vec<i32>,
     /// Where each partition put this producer's last batch.
@@ -122,7 +135,7 @@ pub struct Producer<'a> {
 impl<'a> Producer<'a> {
     /// Connects to the leader of `partition`, modulo the partition count.
     pub async fn connect(target: &'a Target, partition: usize) -> Result<Self> {
-        let (mut connection, started) =
+        let ((mut connection, led), started) =
             (target.connect_to_leader(partition).await?, Instant::now());
         loop {
             let reply = connection.call(&InitProducerIdRequest::default()).await?;
@@ -135,6 +148,7 @@ impl<'a> Producer<'a> {
                 return Ok(Self {
                     target,
                     connection,
+                    led,
                     identity,
                     sequences: vec![0; target.partitions as usize],
                     stored_at: vec![Offset::NONE; target.partitions as usize],
@@ -150,9 +164,17 @@ impl<'a> Producer<'a> {
         batch: &Batch<'_>,
         partitions: impl IntoIterator<Item = i32>,
     ) -> Result<()> {
+        self.send_each(partitions.into_iter().map(|index| (index, *batch))).await
+    }
+
+    /// Sends one request, with each batch for its partition.
+    pub async fn send_each<'b>(
+        &mut self,
+        batches: impl IntoIterator<Item = (i32, Batch<'b>)>,
+    ) -> Result<()> {
         self.await_replies(IN_FLIGHT - 1).await?;
         let BatchHeader { producer_id, producer_epoch, .. } = self.identity;
-        let partition_data = partitions.into_iter().map(|index| {
+        let partition_data = batches.into_iter().map(|(index, batch)| {
             let next = &mut self.sequences[index as usize];
             let base_sequence =
                 std::mem::replace(next, sequence_after(*next, batch.header.record_count));
