@@ -1,7 +1,7 @@
 //! Refuses records that do not decode under a schema of their topic.
 
 use serde::Deserialize;
-use tidegate_sdk::fields::{Part, Payload, Subject, schema_by_id};
+use tidegate_sdk::fields::{Formats, Part, Payload, Subject, schema_by_id};
 use tidegate_sdk::{Context, Record, RecordPolicy, Target};
 
 #[derive(Deserialize)]
@@ -9,6 +9,8 @@ use tidegate_sdk::{Context, Record, RecordPolicy, Target};
 struct ValidSchema {
     #[serde(default)]
     check: Check,
+    #[serde(default)]
+    formats: Formats,
     #[serde(default)]
     key_subjects: Vec<String>,
     #[serde(default)]
@@ -61,7 +63,9 @@ impl ValidSchema {
                 subjects.join(" or ")
             ));
         }
-        payload.validate().map_err(|why| format!("the {part} does not fit schema {id}: {why}"))
+        payload
+            .validate_with(self.formats)
+            .map_err(|why| format!("the {part} does not fit schema {id}: {why}"))
     }
 }
 
@@ -73,6 +77,10 @@ impl RecordPolicy for ValidSchema {
             "The subjects whose schemas a value may have. The default is TOPIC-value.",
         ),
         ("key-subjects", "The subjects whose schemas a key may have. The default is TOPIC-key."),
+        (
+            "formats",
+            "What to do about `format` in a JSON Schema: `ignore` (the default) or `check`.",
+        ),
     ];
 
     fn validate(&self, target: &Target) -> Result<(), String> {
@@ -86,8 +94,8 @@ impl RecordPolicy for ValidSchema {
             if let Some(&newest) =
                 subject.version_ids().iter().rfind(|id| subject.has_live_version(**id))
             {
-                let support =
-                    schema_by_id(newest).and_then(|it| it.map_or(Ok(()), |it| it.check_support()));
+                let support = schema_by_id(newest)
+                    .and_then(|it| it.map_or(Ok(()), |it| it.check_support(self.formats)));
                 support.map_err(|why| format!("in {subject}, {why}"))?;
             }
         }
@@ -153,10 +161,40 @@ mod tests {
 
     #[test]
     fn a_schema_that_cannot_be_checked_passes_nothing() {
-        let id = add_json_schema("orders-value", r#"{"$ref": "https://example.com/a.json"}"#, &[]);
         let target = Target { topic: Some("orders"), ..Target::default() };
-        let reason = configure::<ValidSchema>(&[]).unwrap().validate(&target).unwrap_err();
-        assert!(reason.contains("is not among the schema's references"), "{reason}");
-        assert!(check(value(with_prefix(id, "{}"))).is_err());
+        for (keyword, cause) in [
+            (r#"{"$ref": "https://example.com/a.json"}"#, "is not among the schema's references"),
+            (r##"{"$dynamicRef": "#node"}"##, "`$dynamicRef` is not supported"),
+            (r#"{"pattern": "(?!a)"}"#, "look-around"),
+            (r#"{"pattern": "\\p{L}"}"#, "Unicode"),
+        ] {
+            // Under `not`, to take the keyword for false would pass the record too.
+            for schema in [keyword.into(), format!(r#"{{"not": {keyword}}}"#)] {
+                let id = add_json_schema("orders-value", &schema, &[]);
+                let attaching = configure::<ValidSchema>(&[]).unwrap().validate(&target);
+                for reason in [attaching, check(value(with_prefix(id, r#""b""#)))] {
+                    assert!(reason.as_ref().unwrap_err().contains(cause), "{reason:?}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn formats_are_checked_on_request() {
+        let id = add_json_schema("orders-value", r#"{"items": {"format": "date"}}"#, &[]);
+        let context = Context { topic: "orders", ..Context::default() };
+        let strict = configure::<ValidSchema>(&[("formats", "check")]).unwrap();
+        let strictly =
+            |id, text: &str| strict.check(&context, &value(with_prefix(id, text)).as_record());
+        assert_eq!(strictly(id, r#"["2024-02-29", 1]"#), Ok(()));
+        let wrong = r#"["2023-02-29"]"#;
+        assert!(strictly(id, wrong).unwrap_err().contains("breaks the schema's `format`"));
+        assert_eq!(check(value(with_prefix(id, wrong))), Ok(()));
+
+        let id = add_json_schema("orders-value", r#"{"not": {"format": "idn-email"}}"#, &[]);
+        let attaching = strict.validate(&Target { topic: Some("orders"), ..Target::default() });
+        for reason in [attaching, strictly(id, r#""b""#)] {
+            assert!(reason.unwrap_err().contains("the format `idn-email` cannot be checked"));
+        }
     }
 }

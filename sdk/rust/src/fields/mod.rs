@@ -36,6 +36,7 @@ mod value;
 
 pub use decimal::Decimal;
 pub use error::Unreadable;
+pub use json_schema::Formats;
 pub use path::{Path, is_spelling_of};
 pub use payload::Payload;
 pub use registry::{Part, Subject, schema_by_id};

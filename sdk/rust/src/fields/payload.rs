@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::error::{Result, Unreadable, fail};
 use super::json::{self, Json, Unguided};
-use super::json_schema::Place;
+use super::json_schema::{Formats, Place};
 use super::path::Path;
 use super::registry::{Part, SchemaId, look_up};
 use super::schema::{Body, Schema};
@@ -127,10 +127,15 @@ impl<'a> Payload<'a> {
 
     /// Checks that all of the payload decodes, under its schema if it has one.
     pub fn validate(&self) -> Result<()> {
+        self.validate_with(Formats::Ignore)
+    }
+
+    /// The same, with a choice about JSON Schema's `format`.
+    pub fn validate_with(&self, formats: Formats) -> Result<()> {
         match self.format() {
             Some(Body::Avro(avro)) => avro.validate(self.body),
             Some(Body::Protobuf(protobuf)) => protobuf.validate(self.message, self.body, 0),
-            Some(Body::Json(json)) => json.get()?.validate(self.body),
+            Some(Body::Json(json)) => json.get()?.validate(self.body, formats),
             None if self.is_opaque => Ok(()),
             None => Json::unambiguous(self.body).map(drop),
         }

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use super::avro::Avro;
 use super::error::{Result, Unreadable};
-use super::json_schema::JsonSchema;
+use super::json_schema::{Formats, JsonSchema};
 use super::protobuf::Protobuf;
 use super::shape::Shape;
 use super::source::{Format, Source};
@@ -68,9 +68,12 @@ impl Schema {
     }
 
     /// Fails if the schema has a part that [`Payload::validate`](super::Payload::validate) cannot check.
-    pub fn check_support(&self) -> Result<()> {
+    pub fn check_support(&self, formats: Formats) -> Result<()> {
         let Body::Json(json) = &self.body else { return Ok(()) };
-        let unsupported = json.get()?.nodes.iter().find_map(|node| node.unsupported.as_ref());
-        unsupported.map_or(Ok(()), |why| Err(unusable(self.id, why)))
+        let unsupported = json.get()?.nodes.iter().find_map(|node| {
+            let format = || node.unsupported_format().filter(|_| formats == Formats::Check);
+            node.unsupported.clone().or_else(format)
+        });
+        unsupported.map_or(Ok(()), |why| Err(unusable(self.id, &why)))
     }
 }

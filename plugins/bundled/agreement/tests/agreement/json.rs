@@ -1,6 +1,7 @@
 //! JSON against `serde_json`, and JSON Schema against `jsonschema`.
 
 use serde_json::{Value as Json, json};
+use tidegate_sdk::fields::Formats;
 use tidegate_sdk::fields::test_registry::{add_json_schema, with_prefix};
 
 use super::*;
@@ -179,4 +180,98 @@ fn references_and_older_drafts_resolve_and_loops_end() {
         add_json_schema("s", r##"{"items": {"allOf": [{"$ref": "#"}, {"$ref": "#"}]}}"##, &[]);
     assert!(reason(doubling, &("[".repeat(60) + &"]".repeat(60))).unwrap().contains("2,048 steps"));
     assert!(reason(doubling, &"[".repeat(100_000)).unwrap().contains("100 levels"));
+}
+
+/// These schemas have only the keywords that are checked while the text is first read.
+fn plain_schema(rng: &mut Rng, depth: u32) -> Json {
+    let types = ["null", "boolean", "integer", "number", "string"];
+    match rng.u8(..if depth == 0 { 3 } else { 7 }) {
+        0 => json!({"$ref": "#/$defs/scalar"}),
+        1 | 2 => {
+            json!({"type": types.iter().filter(|it| **it == "null" || rng.u8(..4) > 0).collect::<Vec<_>>()})
+        }
+        3 => json!({"items": plain_schema(rng, depth - 1)}),
+        _ => {
+            let members = several(rng, |rng| (pick(rng, &NAMES), plain_schema(rng, depth - 1)));
+            json!({
+                "properties": members.into_iter().collect::<Json>(),
+                "required": NAMES.iter().filter(|_| rng.u8(..8) == 0).collect::<Vec<_>>(),
+                "additionalProperties": pick(rng, &[&json!(true), &json!(false), &json!({"type": "string"})]).clone(),
+            })
+        }
+    }
+}
+
+#[test]
+fn damaged_text_passes_a_plain_schema_only_if_it_is_sound_and_valid() {
+    let mut valid = 0;
+    for_seeds(1000, |rng| {
+        let mut schema = plain_schema(rng, 3);
+        schema["$defs"] = json!({"scalar": {"type": ["integer", "string"]}});
+        let theirs = jsonschema::validator_for(&schema).unwrap();
+        let id = add_json_schema("s", &schema.to_string(), &[]);
+        for _ in 0..20 {
+            let json = document(rng, 3);
+            // Names are compared in words, which needs some bytes after them.
+            let text =
+                if rng.bool() { json.to_string() } else { format!("{json:#}") } + &" ".repeat(24);
+            let bytes = match rng.u8(..4) {
+                0 => damage(rng, text.as_bytes()),
+                1 => text.replace("\"b\"", pick(rng, &["\"a\"", r#""\u0061""#])).into(),
+                _ => text.into(),
+            };
+            let is_sound = bytes.first().is_some_and(|it| *it > 1) && validate(&bytes).is_ok();
+            let expected = match serde_json::from_slice(&bytes) {
+                Ok(json) => is_sound && theirs.is_valid(&json),
+                // A parser refuses half a surrogate pair, and a number beyond a double.
+                Err(_) if is_sound => continue,
+                Err(_) => false,
+            };
+            let shown = String::from_utf8_lossy(&bytes);
+            assert_eq!(validate(&with_prefix(id, &bytes)).is_ok(), expected, "{schema} {shown}");
+            valid += u32::from(expected);
+        }
+    });
+    assert!((3000..17_000).contains(&valid), "{valid}");
+}
+
+#[test]
+fn formats_are_judged_as_a_validator_does() {
+    let samples = [
+        ("date", "2024-02-29"),
+        ("time", "23:59:60.25+00:00"),
+        ("date-time", "1999-12-31T20:10:09-08:30"),
+        ("duration", "P1Y2M3DT4H5M6S"),
+        ("email", "ann.b+c@mail.example.com"),
+        ("hostname", "a-b.example.com"),
+        ("ipv4", "192.0.2.255"),
+        ("ipv6", "2001:db8::7"),
+        ("uri", "https://u:p@example.com:80/a%20b?c=d#e"),
+        ("uri-reference", "../a:b/c?d#e"),
+        ("iri", "https://[2001:db8::7]/é?é"),
+        ("uuid", "123e4567-e89b-12d3-a456-426614174000"),
+        ("json-pointer", "/a~0b/~1"),
+        ("relative-json-pointer", "10/a"),
+    ];
+    for (format, sample) in samples {
+        let schema = json!({"format": format});
+        let theirs = jsonschema::options().should_validate_formats(true).build(&schema).unwrap();
+        let (id, mut valid) = (add_json_schema("s", &schema.to_string(), &[]), 0);
+        for_seeds(400, |rng| {
+            let mut text: Vec<_> = sample.chars().collect();
+            let (at, other) =
+                (rng.usize(..text.len()), pick(rng, &Vec::from_iter("0369az.:/@#%~ T".chars())));
+            match rng.u8(..3) {
+                0 => text.insert(at, other),
+                1 => text[at] = other,
+                _ => drop(text.remove(at)),
+            }
+            let json = json!(String::from_iter(text));
+            let check = |payload: Payload| payload.validate_with(Formats::Check);
+            let is_valid = with_payload(&with_prefix(id, json.to_string()), check).is_ok();
+            assert_eq!(is_valid, theirs.is_valid(&json), "{format} {json}");
+            valid += u32::from(is_valid);
+        });
+        assert!((1..400).contains(&valid), "{format}: {valid}");
+    }
 }

@@ -4,5 +4,6 @@ mod read;
 mod scan;
 mod write;
 
-pub(super) use read::Json;
+pub(super) use read::{Json, has_repeats, skip_unambiguous};
+pub(super) use scan::{skip_space, skip_string, skip_value};
 pub(super) use write::{Guide, Unguided, rewrite, write_scalar};

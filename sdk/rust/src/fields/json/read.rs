@@ -190,14 +190,12 @@ fn unescape(mut rest: &str) -> String {
 }
 
 /// `names` holds the names so far of the objects around the value.
-fn skip_unambiguous<'a>(
+pub fn skip_unambiguous<'a>(
     bytes: &'a [u8],
     at: usize,
     depth: u32,
     names: &mut Vec<Cow<'a, [u8]>>,
 ) -> Result<usize> {
-    /// Up to this many names are quicker to compare in pairs than to sort.
-    const FEW: usize = 24;
     if !matches!(bytes.get(at), Some(b'{' | b'[')) {
         return skip_value(bytes, at, depth);
     }
@@ -208,18 +206,22 @@ fn skip_unambiguous<'a>(
         }
         inside.at = skip_unambiguous(bytes, inside.at, depth, names)?;
     }
-    let own = &mut names[first..];
-    let repeats = if own.len() <= FEW {
-        let same = |one: &[u8], other: &[u8]| {
-            one.len() == other.len() && one.last() == other.last() && one == other
-        };
-        (1..own.len()).any(|index| own[..index].iter().any(|earlier| same(earlier, &own[index])))
-    } else {
-        own.sort_unstable();
-        own.windows(2).any(|pair| pair[0] == pair[1])
-    };
+    let repeats = has_repeats(&mut names[first..]);
     names.truncate(first);
     if repeats { fail(REPEATED_NAME) } else { Ok(inside.at) }
+}
+
+pub fn has_repeats(names: &mut [Cow<[u8]>]) -> bool {
+    /// Up to this many names are quicker to compare in pairs than to sort.
+    const FEW: usize = 24;
+    if names.len() > FEW {
+        names.sort_unstable();
+        return names.windows(2).any(|pair| pair[0] == pair[1]);
+    }
+    let same = |one: &[u8], other: &[u8]| {
+        one.len() == other.len() && one.last() == other.last() && one == other
+    };
+    (1..names.len()).any(|index| names[..index].iter().any(|earlier| same(earlier, &names[index])))
 }
 
 struct JsonLayout;

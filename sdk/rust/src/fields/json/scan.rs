@@ -88,7 +88,7 @@ impl<'a> Inside<'a> {
 }
 
 #[inline(always)]
-fn skip_string(bytes: &[u8], opening_quote: usize) -> Result<usize> {
+pub fn skip_string(bytes: &[u8], opening_quote: usize) -> Result<usize> {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
     let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use regex_lite::{Regex, RegexBuilder};
 
 use super::documents::{Documents, Located};
+use super::format::Test;
 use super::node::{Bound, JsonSchema, Node, Property, Span, TYPE_NAMES};
+use super::one_pass::Plan;
 use crate::fields::error::Result;
 use crate::fields::json::Json;
 use crate::fields::value::Number;
@@ -24,7 +26,8 @@ impl JsonSchema {
         while let Some(next) = compiler.found.get(nodes.len()).cloned() {
             nodes.push(compiler.node(&next));
         }
-        Ok(Self { nodes, blanks: Default::default() })
+        let plans = nodes.iter().map(|node| Plan::of(node, &nodes)).collect();
+        Ok(Self { nodes, plans, blanks: Default::default() })
     }
 }
 
@@ -203,7 +206,10 @@ fn add_assertion(node: &mut Node, at: &Located, keyword: &str, json: Json) {
         "enum" => node.choices.push(json.items().into_iter().map(|it| it.0.to_vec()).collect()),
         "const" if at.is_at_least(6) => node.choices.push(vec![json.0.to_vec()]),
         "default" => node.default = Some(json.0.to_vec()),
-        "format" => node.format = json.text().unwrap_or_default().into(),
+        "format" => {
+            node.format = json.text().unwrap_or_default().into();
+            node.format_test = Test::of(&node.format);
+        }
         "pattern" => node.pattern = pattern(&json.text().unwrap_or_default(), node),
         "uniqueItems" => node.has_unique_items = json.0 == b"true",
         "minLength" => node.length.least = count(json).unwrap_or(0),

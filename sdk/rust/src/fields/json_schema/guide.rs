@@ -104,7 +104,7 @@ fn quoted(text: &str) -> Option<Vec<u8>> {
     write_scalar(&text.into()).map(String::into_bytes)
 }
 
-/// Formats are not checked here, but some consumers check them.
+/// A mask does not check formats, so that it can hash an address, but some consumers do.
 fn format_sample(format: &str) -> Option<&'static str> {
     Some(match format {
         "date" => "1970-01-01",

@@ -4,11 +4,14 @@
 
 mod compile;
 mod documents;
+mod format;
 mod guide;
 mod node;
+mod one_pass;
 mod outline;
 mod pattern;
 mod validate;
 
+pub use format::Formats;
 pub(super) use guide::Place;
 pub(super) use node::JsonSchema;

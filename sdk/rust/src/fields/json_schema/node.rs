@@ -6,11 +6,15 @@ use std::rc::Rc;
 
 use regex_lite::Regex;
 
+use super::format::Test;
+use super::one_pass::Plan;
 use crate::fields::value::Number;
 
 pub struct JsonSchema {
     /// The first is the root.
     pub nodes: Vec<Node>,
+    /// One for each node.
+    pub plans: Vec<Plan>,
     /// The blank value of each node that has been asked for one.
     pub blanks: RefCell<BTreeMap<u32, Option<Rc<[u8]>>>>,
 }
@@ -25,6 +29,7 @@ pub const NUMBER: u8 = 1 << 3;
 pub const STRING: u8 = 1 << 4;
 pub const ARRAY: u8 = 1 << 5;
 pub const OBJECT: u8 = 1 << 6;
+pub const ALL_TYPES: u8 = (1 << 7) - 1;
 
 #[derive(Default)]
 pub struct Node {
@@ -34,6 +39,7 @@ pub struct Node {
     pub choices: Vec<Vec<Vec<u8>>>,
     pub default: Option<Vec<u8>>,
     pub format: String,
+    pub format_test: Test,
     /// Why a value cannot be checked against this node.
     pub unsupported: Option<String>,
 
@@ -110,12 +116,23 @@ impl Span {
 }
 
 impl Node {
+    /// Why a string cannot be checked against this node's `format`.
+    pub fn unsupported_format(&self) -> Option<String> {
+        matches!(self.format_test, Test::Unsupported)
+            .then(|| format!("the format `{}` cannot be checked", self.format))
+    }
+
     #[inline]
     pub fn property(&self, name: &[u8]) -> Option<&Property> {
+        self.property_index(name).map(|index| &self.properties[index])
+    }
+
+    #[inline]
+    pub fn property_index(&self, name: &[u8]) -> Option<usize> {
         let found = self
             .properties
             .binary_search_by(|it| Property::order(it.name.as_bytes()).cmp(&Property::order(name)));
-        found.ok().map(|index| &self.properties[index])
+        found.ok()
     }
 
     /// The subschemas that this node itself gives a member.

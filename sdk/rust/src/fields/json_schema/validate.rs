@@ -3,8 +3,10 @@
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
+use super::format::{Formats, Test};
 use super::node::{ARRAY, BOOLEAN, Bound, INTEGER, JsonSchema, NULL, NUMBER, Node, OBJECT, STRING};
-use crate::fields::error::{Result, Unreadable, fail};
+use super::one_pass;
+use crate::fields::error::{Result, Unreadable, fail, utf8};
 use crate::fields::json::{Json, write_scalar};
 use crate::fields::limits::Steps;
 use crate::fields::value::{Number, Value};
@@ -13,8 +15,13 @@ use crate::fields::value::{Number, Value};
 const MAX_SUBSCHEMA_DEPTH: u32 = 400;
 
 impl JsonSchema {
-    pub fn validate(&self, bytes: &[u8]) -> Result<()> {
-        let mut checker = Checker::new(self, bytes);
+    pub fn validate(&self, bytes: &[u8], formats: Formats) -> Result<()> {
+        let mut checker = Checker::new(self, bytes, formats);
+        let is_valid = |node, json: Json| checker.inner(node, json).unwrap_or(false);
+        if one_pass::accepts(self, utf8(bytes)?.as_bytes(), is_valid) {
+            return Ok(());
+        }
+        let mut checker = Checker::new(self, bytes, formats);
         if checker.check(0, Json::unambiguous(bytes)?, &mut Vec::new())? {
             return Ok(());
         }
@@ -24,7 +31,8 @@ impl JsonSchema {
 
     /// Whether checked JSON is valid under a node, as far as can be told.
     pub fn admits(&self, node: u32, json: Json) -> bool {
-        let mut checker = Checker { skips_unsupported: true, ..Checker::new(self, json.0) };
+        let mut checker =
+            Checker { skips_unsupported: true, ..Checker::new(self, json.0, Formats::Ignore) };
         checker.check(node, json, &mut Vec::new()).unwrap_or(false)
     }
 }
@@ -34,6 +42,7 @@ struct Checker<'s> {
     steps: Steps,
     depth: u32,
     skips_unsupported: bool,
+    formats: Formats,
     /// The keyword that was last broken, and the declared names around it from the inside out.
     keyword: &'static str,
     path: Vec<&'s str>,
@@ -60,9 +69,17 @@ macro_rules! demand {
 
 /// The methods return whether the value is valid. An error means that they cannot tell.
 impl<'s> Checker<'s> {
-    fn new(schema: &'s JsonSchema, bytes: &[u8]) -> Self {
+    fn new(schema: &'s JsonSchema, bytes: &[u8], formats: Formats) -> Self {
         let steps = Steps::for_payload(bytes);
-        Self { schema, steps, depth: 0, skips_unsupported: false, keyword: "", path: Vec::new() }
+        Self {
+            schema,
+            steps,
+            depth: 0,
+            skips_unsupported: false,
+            formats,
+            keyword: "",
+            path: Vec::new(),
+        }
     }
 
     fn broken(&mut self, keyword: &'static str) -> bool {
@@ -219,7 +236,8 @@ impl<'s> Checker<'s> {
     }
 
     fn string(&mut self, node: &Node, json: Json) -> Result<bool> {
-        if node.length.is_open() && node.pattern.is_none() {
+        let format = if self.formats == Formats::Check { node.format_test } else { Test::None };
+        if node.length.is_open() && node.pattern.is_none() && matches!(format, Test::None) {
             return Ok(true);
         }
         self.read(json)?;
@@ -230,6 +248,13 @@ impl<'s> Checker<'s> {
         if let Some(pattern) = &node.pattern {
             self.steps.take(length as u64)?;
             demand!(self, "pattern", pattern.is_match(&text));
+        }
+        match format {
+            Test::None => {}
+            Test::Is(is_valid) => demand!(self, "format", is_valid(&text)),
+            Test::Unsupported => {
+                return Err(Unreadable::new(node.unsupported_format().unwrap_or_default()));
+            }
         }
         Ok(true)
     }
