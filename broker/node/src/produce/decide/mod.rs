@@ -46,6 +46,12 @@ struct Faults<'a> {
     records: Vec<(u32, String)>,
 }
 
+impl<'a> Faults<'a> {
+    fn unless_empty(rule: &'a Attached, records: Vec<(u32, String)>) -> Option<Self> {
+        (!records.is_empty()).then_some(Self { rule, records })
+    }
+}
+
 /// What every rule is given.
 #[derive(Clone, Copy)]
 struct Input<'a> {
