@@ -25,6 +25,8 @@ pub enum RegistryCommand {
         /// `None` deletes all versions.
         version: Option<u32>,
         deletion: Deletion,
+        /// The revision at which the broker found that nothing needs the versions, if it looked.
+        checked_at: Option<Revision>,
     },
     Configure {
         /// `None` for the whole registry.

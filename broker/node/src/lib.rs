@@ -53,7 +53,7 @@ pub use produce::{PendingProduce, ProduceHandler};
 pub use quotas::QuotaManager;
 pub use schemas::{
     Inherit, NewSchema, RegisteredSchema, Registration, RegistryConfig, RegistryError,
-    SchemaDeletion, SchemaRegistry,
+    RegistryTransport, SchemaDeletion, SchemaName, SchemaRegistry,
 };
 pub use sessions::Authenticated;
 pub use telemetry::{ApiMetrics, Metrics, Sampling, Telemetry};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tidegate_cluster::Cluster;
 use tidegate_metadata::config::StaticConfig;
-use tidegate_plugin_api::Engine;
+use tidegate_plugin_api::{Engine, Schemas};
 
 use crate::admin::{
     AclAdmin, AttachmentAdmin, AuditLog, BootstrapUsers, BrokerAdmin, ConfigAdmin, DeadLetterAdmin,
@@ -27,7 +27,10 @@ use crate::offsets::{OffsetFinder, Offsets};
 use crate::plugins::{ModuleStore, PluginReports, Plugins, TopicPolicies};
 use crate::produce::{ProduceHandler, Stages};
 use crate::quotas::QuotaManager;
-use crate::schemas::{CatchUp, SchemaLookup, SchemaRegistry};
+use crate::schemas::{
+    CatchUp, Masks, OutsideRegistry, RegistryTransport, RetainedRecords, SchemaLookup,
+    SchemaRegistry,
+};
 use crate::sessions::LoginSessions;
 use crate::telemetry::{Sampling, Telemetry};
 use crate::views::{ViewLag, ViewScanner};
@@ -78,6 +81,7 @@ impl Node {
     pub fn start(
         cluster: &Cluster,
         engine: Arc<dyn Engine>,
+        outside_registry: Option<Arc<dyn RegistryTransport>>,
         sampling: Option<Sampling>,
     ) -> Arc<Self> {
         let Cluster {
@@ -104,7 +108,11 @@ impl Node {
         let changes = &Changes::new(config, replicas, writer);
 
         let catch_up = &CatchUp::new(replicas, writer);
-        let schemas = SchemaLookup::new(replicas, catch_up);
+        let outside = outside_registry.map(OutsideRegistry::new);
+        let schemas: Arc<dyn Schemas> = match outside.clone() {
+            Some(outside) => outside,
+            None => SchemaLookup::new(replicas, catch_up),
+        };
 
         let modules = &ModuleStore::start(&engine, folder, network, replicas);
         let plugins = &Plugins::new(modules, replicas, schemas);
@@ -125,6 +133,8 @@ impl Node {
         let stages = Stages { plugins, compression, dead_letters, verifier };
         let produce = &ProduceHandler::new(authorizer, replicas, quotas, stages, telemetry);
 
+        let retained = RetainedRecords::start(network, replicas, compression);
+        let masks = Masks::new(replicas, plugins);
         let installer = &RuleInstaller::new(replicas, changes, modules, plugins);
         let warnings = &RuleWarnings::new(authorizer, replicas, plugins, reports);
         let topics = &TopicAdmin::new(config, authorizer, replicas, changes, policies);
@@ -144,7 +154,9 @@ impl Node {
                 markers,
                 writer,
             ),
-            schema_registry: SchemaRegistry::new(authorizer, replicas, changes, catch_up, finder),
+            schema_registry: SchemaRegistry::new(
+                authorizer, replicas, changes, catch_up, retained, masks, outside,
+            ),
             acl_admin: AclAdmin::new(config, authorizer, replicas, changes),
             attachment_admin: AttachmentAdmin::new(
                 authorizer, replicas, changes, plugins, installer, warnings,

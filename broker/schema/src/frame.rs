@@ -1,6 +1,8 @@
 //! How a record names its schema, as Confluent's serializers write it.
 
-/// The header that may name the schema of a record's value.
+/// The header that may name the schema of a record's key.
+pub const KEY_SCHEMA_HEADER: &str = "__key_schema_id";
+/// The same for its value.
 pub const VALUE_SCHEMA_HEADER: &str = "__value_schema_id";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -15,7 +15,7 @@ mod parsed;
 mod protobuf;
 mod zigzag;
 
-pub use frame::{Framed, SchemaKey, VALUE_SCHEMA_HEADER};
+pub use frame::{Framed, KEY_SCHEMA_HEADER, SchemaKey, VALUE_SCHEMA_HEADER};
 pub use import::Import;
 pub use limits::{MAX_REFERENCES, MAX_SCHEMA_BYTES};
 pub use parsed::Parsed;

@@ -27,6 +27,9 @@ pub trait Schemas: Send + Sync + 'static {
 
     /// Whether the subject has a version with this id that is not deleted.
     async fn is_live_version(&self, subject: &str, id: u32) -> Result<bool, Unreachable>;
+
+    /// Says that subjects may just have changed, to an implementation that is not told of changes.
+    fn expect_changes(&self) {}
 }
 
 /// A schema with its references resolved.

@@ -5,7 +5,7 @@ use tidegate_metadata::{
     Compatibility, Contract, Deleted, RegistryMode, SchemaContent, SchemaFormat, SchemaReference,
     SettingsEdit,
 };
-use tidegate_node::{Inherit, NewSchema, RegisteredSchema, SchemaDeletion};
+use tidegate_node::{Inherit, NewSchema, RegisteredSchema, SchemaDeletion, SchemaName};
 use tidegate_proto as proto;
 use tidegate_protocol::Uuid;
 
@@ -56,18 +56,19 @@ impl Call {
         request: proto::GetSchemaRequest,
     ) -> Outcome<proto::GetSchemaResponse> {
         let (registry, caller) = (&self.node.schema_registry, &self.caller);
-        let proto::GetSchemaRequest { id, subject, version, guid } = request;
-        let deleted = if version.is_some() { Deleted::Shown } else { Deleted::Hidden };
-        let stored = match (id, guid, subject.is_empty(), version) {
+        let proto::GetSchemaRequest { id, subject, version, guid, for_records } = request;
+        let name = match (id, guid, subject.is_empty(), version) {
             (None, Some(guid), true, None) => {
                 let guid = guid.try_into().map_err(|_| invalid("`guid` has 16 bytes"))?;
-                registry.by_guid(caller, Uuid(u128::from_be_bytes(guid))).await?
+                SchemaName::Guid(Uuid(u128::from_be_bytes(guid)))
             }
-            (Some(id), None, true, None) => registry.by_id(caller, id).await?,
-            (None, None, false, _) => {
-                registry.version(caller, &subject, version, deleted).await?.schema
-            }
+            (Some(id), None, true, None) => SchemaName::Id(id),
+            (None, None, false, _) => SchemaName::Version(&subject, version),
             _ => return Err(invalid("give one of `id`, `guid` and `subject`")),
+        };
+        let stored = match for_records {
+            true => registry.for_records(caller, name).await?,
+            false => registry.named(caller, name).await?,
         };
         Ok(proto::GetSchemaResponse { id: stored.id, schema: Some(to_proto(&stored.content)) })
     }

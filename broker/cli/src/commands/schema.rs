@@ -122,7 +122,7 @@ impl AdminCommand for Schemas {
                     id,
                     subject: subject.unwrap_or_default(),
                     version,
-                    guid: None,
+                    ..Default::default()
                 };
                 let reply = admin.schemas().await?.get_schema(request).await?.into_inner();
                 let text = reply.schema.as_ref().map_or("", |schema| &schema.text);

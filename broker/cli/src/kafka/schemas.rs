@@ -18,8 +18,7 @@ pub async fn latest(admin: &Admin, subject: &str) -> Result<(u32, Parsed)> {
 }
 
 async fn fetch(admin: &Admin, request: GetSchemaRequest) -> Result<(u32, Parsed)> {
-    let reply = admin.schemas().await?.get_schema(request).await?.into_inner();
-    let schema = reply.schema.context("the broker sent no schema")?;
+    let (id, schema) = get(admin, request).await?;
     let format = match schema.format() {
         proto::SchemaFormat::Avro => SchemaFormat::Avro,
         proto::SchemaFormat::Protobuf => SchemaFormat::Protobuf,
@@ -28,7 +27,13 @@ async fn fetch(admin: &Admin, request: GetSchemaRequest) -> Result<(u32, Parsed)
     };
     let mut imports = Vec::new();
     add_imports(admin, schema.references, &mut imports, 0).await?;
-    Ok((reply.id, Parsed::new(format, &schema.text, &imports).map_err(|fault| anyhow!(fault))?))
+    Ok((id, Parsed::new(format, &schema.text, &imports).map_err(|fault| anyhow!(fault))?))
+}
+
+async fn get(admin: &Admin, request: GetSchemaRequest) -> Result<(u32, proto::Schema)> {
+    let request = GetSchemaRequest { for_records: true, ..request };
+    let reply = admin.schemas().await?.get_schema(request).await?.into_inner();
+    Ok((reply.id, reply.schema.context("the broker sent no schema")?))
 }
 
 async fn add_imports(
@@ -42,8 +47,7 @@ async fn add_imports(
         if imports.iter().all(|import| import.name != name) {
             let request =
                 GetSchemaRequest { subject, version: Some(version), ..Default::default() };
-            let reply = admin.schemas().await?.get_schema(request).await?.into_inner();
-            let schema = reply.schema.context("the broker sent no schema")?;
+            let (_, schema) = get(admin, request).await?;
             Box::pin(add_imports(admin, schema.references, imports, depth + 1)).await?;
             imports.push(Import { name, text: schema.text.into() });
         }

@@ -12,10 +12,11 @@ use opentelemetry_otlp::{
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::SpanData;
 use opentelemetry_sdk::{Resource, trace};
-use tidegate_client::{TlsConnector, read_certificates, read_key};
+use tidegate_client::{TlsConnector, read_certificates};
 use tonic::transport::Endpoint;
 
 use super::otel_variables::{Parser, otlp_variable};
+use super::registry_client::read_identity;
 use crate::grpc_tls;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -152,10 +153,7 @@ fn over_http(tls: Option<Tls>, timeout: Duration) -> Result<SpanExporter> {
     let trusted = trusted.collect::<Result<Vec<_>>>()?;
     let mut client = reqwest::blocking::Client::builder().tls_certs_only(trusted).timeout(timeout);
     if let Some((chain, key)) = tls.as_ref().and_then(Tls::identity) {
-        let chain = read_certificates(chain)?;
-        let chain = chain.iter().map(|it| it.to_pem()).collect::<Result<Vec<_>, _>>()?;
-        let key = read_key(key)?.private_key_to_pem_pkcs8()?;
-        client = client.identity(reqwest::Identity::from_pkcs8_pem(&chain.concat(), &key)?);
+        client = client.identity(read_identity(chain, key)?);
     }
     let builder = SpanExporter::builder().with_http().with_protocol(Protocol::HttpBinary);
     Ok(builder.with_http_client(client.build()?).with_timeout(timeout).build()?)

@@ -9,6 +9,7 @@ mod otel_variables;
 mod ports;
 mod process;
 mod recover_quorum;
+mod registry_client;
 mod telemetry;
 
 use std::collections::BTreeMap;
@@ -34,6 +35,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::health::Health;
 use self::ports::{BoundPort, advertised, open_cluster_port};
+use self::registry_client::RegistryClient;
 
 /// How long a stopping broker waits for requests in progress to be answered.
 const DRAIN_LIMIT: Duration = Duration::from_secs(3);
@@ -61,6 +63,7 @@ impl Serve {
 async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let outside_registry = RegistryClient::new(&config.broker)?.map(|it| Arc::new(it) as _);
     let folder = open_folder(&config).await?;
     // Every port is bound first, so that a taken one fails the start before the broker joins.
     // The ports for clients listen only once the broker can answer.
@@ -96,7 +99,7 @@ async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()
         listeners: listeners.clone(),
     })
     .await?;
-    let node = Node::start(&cluster, engine, sampling);
+    let node = Node::start(&cluster, engine, outside_registry, sampling);
     let (server, stopping) = (KafkaServer::new(node.clone()), CancellationToken::new());
     let (admin, metrics) = (admin_port.address(), metrics_port.local_addr()?);
     let health = Health::serve(

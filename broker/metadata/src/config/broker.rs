@@ -37,6 +37,15 @@ settings! {
         /// The address of `/metrics`, `/healthz` and `/readyz`.
         metrics_listen: String = "metrics.listen", "127.0.0.1:9464";
 
+        /// The URLs of an outside schema registry, which the rules then use in place of the built-in one. Give every broker the same.
+        registry_urls: Vec<String> = "schema.registry.url", "";
+        /// `USER:PASSWORD` for that registry.
+        registry_login: Secret = "schema.registry.basic.auth.user.info", "";
+        /// A PEM file with the authorities that sign that registry's certificate. Empty for the system's.
+        registry_truststore: String = "schema.registry.ssl.truststore.location", "";
+        /// A PEM file with the certificate chain and the key to show to that registry.
+        registry_keystore: String = "schema.registry.ssl.keystore.location", "";
+
         /// The address on which other brokers reach this one. Empty for a single node.
         cluster_listen: String = "cluster.listen", "";
         /// The address that other brokers are told to use, if `controller.quorum.voters` has none.

@@ -35,7 +35,12 @@ impl Draft {
                 }
                 self.register_schema(subject, content, import)
             }
-            RegistryCommand::Delete { subject, version, deletion } => {
+            RegistryCommand::Delete { subject, version, deletion, checked_at } => {
+                let changed_at = self.image.registry.subjects.get(&subject).map(|it| it.revision);
+                if checked_at.is_some() && changed_at > checked_at {
+                    return Err(ErrorCode::INVALID_UPDATE_VERSION
+                        .because("the subject changed while its records were checked; try again"));
+                }
                 self.delete_versions(subject, version, deletion)
             }
             RegistryCommand::Configure { subject, edit } => self.configure_registry(subject, edit),

@@ -50,7 +50,12 @@ fn an_id_never_names_a_second_schema() {
     let survivor = image.clone();
     assert_eq!(register(&mut image, "a", 7, None), Ok(Ok(vec![(1, 1)])));
     for deletion in [Deletion::Soft, Deletion::Hard] {
-        let delete = RegistryCommand::Delete { subject: "a".into(), version: None, deletion };
+        let delete = RegistryCommand::Delete {
+            subject: "a".into(),
+            version: None,
+            deletion,
+            checked_at: None,
+        };
         assert_eq!(run(&mut image, delete), Ok(Ok(vec![(1, 1)])));
     }
     assert_eq!(image.registry.bytes, 0);
@@ -82,4 +87,21 @@ fn a_check_against_an_older_state_of_the_subject_is_refused() {
 fn the_registry_needs_its_feature_level() {
     let mut image = Image { feature_level: FeatureLevel(2), ..empty() };
     assert_eq!(register(&mut image, "a", 1, None), Err(ErrorCode::UNSUPPORTED_VERSION));
+}
+
+#[test]
+fn a_hard_delete_is_void_if_the_soft_delete_came_after_its_check() {
+    let mut image = empty();
+    register(&mut image, "a", 7, None).unwrap().unwrap();
+    let delete = |deletion, checked_at| RegistryCommand::Delete {
+        subject: "a".into(),
+        version: None,
+        deletion,
+        checked_at,
+    };
+    let while_live = Some(image.revision);
+    run(&mut image, delete(Deletion::Soft, None)).unwrap().unwrap();
+    assert!(run(&mut image, delete(Deletion::Hard, while_live)).is_err());
+    let since = Some(image.revision);
+    assert_eq!(run(&mut image, delete(Deletion::Hard, since)), Ok(Ok(vec![(1, 1)])));
 }

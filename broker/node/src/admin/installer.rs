@@ -56,6 +56,7 @@ impl RuleInstaller {
             then: Box::new(command),
         };
         self.changes.submit(caller, command.clone(), Intent::ValidateOnly).await?;
+        self.plugins.schemas().expect_changes();
         // Keep the modules until the change is in force, so that they are not loaded twice.
         let mut modules = Vec::new();
         for (plugin, version, params) in &uses {

@@ -6,7 +6,9 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use tidegate_metadata::{Attachment, Mode, OnError};
-use tidegate_plugin_api::{Environment, Failure, Kind, Limits, LogLevel, LogSink, Params, Plugin};
+use tidegate_plugin_api::{
+    Environment, Failure, Kind, Limits, LogLevel, LogSink, Params, Placement, Plugin, Schemas,
+};
 use tidegate_protocol::{ApiError, ErrorCode, Timestamp};
 use tokio::sync::OnceCell;
 
@@ -102,6 +104,20 @@ impl Instance {
             }
             error
         })
+    }
+
+    /// Why the parameters would not suit a place if the registry were `schemas`. It starts a copy
+    /// of the plugin, which keeps what it looks up. `None` also if that copy fails.
+    pub async fn objection(
+        &self,
+        placement: Placement<'_>,
+        schemas: &Arc<dyn Schemas>,
+    ) -> Option<String> {
+        let Setup { digest, params, limits } = &self.setup;
+        let environment = Environment { schemas: schemas.clone(), ..self.environment.clone() };
+        let module = self.modules.load(digest).await.ok()?;
+        let copy = module.configure(params, *limits, environment).await.ok()?;
+        copy.validate(placement).await.ok()?.err()
     }
 
     /// Counts, logs and remembers a call that failed. `place` says where the record is. It is

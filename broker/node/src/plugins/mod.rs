@@ -25,7 +25,7 @@ use tidegate_plugin_api::{Environment, Schemas};
 use self::active::ActivePlugins;
 pub(crate) use self::active::{FilterChain, TopicRules};
 pub(crate) use self::catalog::version_of;
-pub(crate) use self::instance::Attached;
+pub(crate) use self::instance::{Attached, Instance};
 pub use self::log::LogLine;
 use self::log::PluginLog;
 pub(crate) use self::modules::{ModuleStore, named_modules};
@@ -62,6 +62,10 @@ impl Plugins {
             active: ArcSwap::default(),
             logs: Mutex::default(),
         })
+    }
+
+    pub fn schemas(&self) -> &Arc<dyn Schemas> {
+        &self.environment.schemas
     }
 
     /// What a plugin can reach, but for a log. A filter in a view has a `viewed_topic`.

@@ -1,50 +1,24 @@
 //! The registry as plugins see it. It checks no ACL, because only an administrator attaches one.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::{Deleted, Image, Registry, SchemaId};
-use tidegate_plugin_api::{Definition, Schema, Schemas, Unreachable};
+use tidegate_plugin_api::{Schema, Schemas, Unreachable};
 use tidegate_protocol::Uuid;
 
+use super::cache::SchemaCache;
 use super::catch_up::CatchUp;
 use super::parser::{Parser, parse_stored};
-
-const MAX_CACHED_BYTES: usize = 32 << 20;
 
 pub(crate) struct SchemaLookup {
     replicas: Arc<ReplicaManager>,
     catch_up: Arc<CatchUp>,
     /// Its own, so that records do not wait behind registrations.
     parser: Parser,
-    cache: Mutex<Cache>,
-}
-
-#[derive(Default)]
-struct Cache {
-    schemas: HashMap<SchemaId, Arc<Schema>>,
-    bytes: usize,
-}
-
-impl Cache {
-    /// Plugins keep what they use, so it is enough to start afresh when full.
-    fn insert(&mut self, schema: Arc<Schema>) {
-        if self.bytes > MAX_CACHED_BYTES {
-            *self = Self::default();
-        }
-        self.bytes += size_of::<Schema>()
-            + match &schema.definition {
-                Definition::Avro(text) => text.len(),
-                Definition::Protobuf(files) => files.len(),
-                Definition::Json { text, references } => {
-                    text.len() + references.iter().map(|it| it.1.len()).sum::<usize>()
-                }
-            };
-        self.schemas.insert(schema.id, schema);
-    }
+    cache: Mutex<SchemaCache>,
 }
 
 impl SchemaLookup {
@@ -72,8 +46,8 @@ impl SchemaLookup {
         let found = self.find(|registry| registry.schemas.get(&id(registry)?).cloned()).await?;
         let Some((image, stored)) = found else { return Ok(None) };
         let id = stored.id;
-        if let Some(cached) = self.cache.lock().schemas.get(&id) {
-            return Ok(Some(cached.clone()));
+        if let Some(cached) = self.cache.lock().get(id) {
+            return Ok(Some(cached));
         }
         let parse = move |registry: &_| Ok(parse_stored(registry, &stored.content)?.definition());
         let definition = self.parser.run(&image, parse).await;

@@ -1,9 +1,14 @@
-//! The schema registry. [`SchemaRegistry`] serves clients, and [`SchemaLookup`] serves plugins.
+//! The schema registry. [`SchemaRegistry`] serves clients, and [`SchemaLookup`] serves plugins,
+//! unless [`OutsideRegistry`] does.
 
+mod cache;
 mod catch_up;
 mod delete;
 mod error;
+mod for_records;
 mod lookup;
+mod masks;
+mod outside;
 mod parser;
 mod read;
 mod register;
@@ -22,17 +27,19 @@ pub use self::delete::SchemaDeletion;
 pub use self::error::RegistryError;
 use self::error::Result;
 pub(crate) use self::lookup::SchemaLookup;
+pub(crate) use self::masks::Masks;
+pub(crate) use self::outside::OutsideRegistry;
+pub use self::outside::{RegistryTransport, SchemaName};
 pub use self::parser::NewSchema;
 use self::parser::Parser;
 pub use self::read::RegisteredSchema;
 pub use self::register::Registration;
-use self::retained::RetainedRecords;
+pub(crate) use self::retained::RetainedRecords;
 use self::rights::Rights;
 pub use self::settings::{Inherit, RegistryConfig};
 use crate::auth::Authorizer;
 use crate::caller::Caller;
 use crate::changes::Changes;
-use crate::offsets::OffsetFinder;
 
 /// Room for a topic's name, a dash and a record's name.
 const MAX_SUBJECT_BYTES: usize = 512;
@@ -42,7 +49,9 @@ pub struct SchemaRegistry {
     replicas: Arc<ReplicaManager>,
     changes: Arc<Changes>,
     catch_up: Arc<CatchUp>,
-    retained: RetainedRecords,
+    retained: Arc<RetainedRecords>,
+    masks: Arc<Masks>,
+    outside: Option<Arc<OutsideRegistry>>,
     parser: Parser,
 }
 
@@ -52,14 +61,18 @@ impl SchemaRegistry {
         replicas: &Arc<ReplicaManager>,
         changes: &Arc<Changes>,
         catch_up: &Arc<CatchUp>,
-        finder: &Arc<OffsetFinder>,
+        retained: Arc<RetainedRecords>,
+        masks: Arc<Masks>,
+        outside: Option<Arc<OutsideRegistry>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             rights: Rights(authorizer.clone()),
             replicas: replicas.clone(),
             changes: changes.clone(),
             catch_up: catch_up.clone(),
-            retained: RetainedRecords(finder.clone()),
+            retained,
+            masks,
+            outside,
             parser: Parser::default(),
         })
     }

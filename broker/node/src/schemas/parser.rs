@@ -9,7 +9,7 @@ use tidegate_metadata::{
     Contract, Deleted, Image, Registry, RegistryFault, RegistryRefusal, SchemaContent,
     SchemaFormat, SchemaId, SchemaReference,
 };
-use tidegate_protocol::{ErrorCode, Uuid};
+use tidegate_protocol::{ApiError, ErrorCode, Uuid};
 use tidegate_schema::{Import, MAX_REFERENCES, Parsed};
 use tokio::sync::Semaphore;
 
@@ -39,19 +39,28 @@ impl Default for Parser {
 }
 
 impl Parser {
-    /// The blocking task holds the permit, because it keeps running if the caller gives up.
     pub async fn run<T: Send + 'static>(
         &self,
         image: &Arc<Image>,
-        job: impl FnOnce(&Registry) -> std::result::Result<T, RegistryRefusal> + Send + 'static,
+        job: impl FnOnce(&Registry) -> Parsing<T> + Send + 'static,
     ) -> Result<T> {
-        let (image, permit) = (image.clone(), self.0.clone().acquire_owned().await);
+        let image = image.clone();
+        Ok(self.offload(move || job(&image.registry)).await??)
+    }
+
+    /// The blocking task holds the permit, because it keeps running if the caller gives up.
+    pub async fn offload<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> std::result::Result<T, ApiError> {
+        let permit = self.0.clone().acquire_owned().await;
         let running = tokio::task::spawn_blocking(move || {
             let _permit = permit;
-            job(&image.registry)
+            job()
         });
-        let interrupted = |_| ErrorCode::UNKNOWN_SERVER_ERROR.because("the schema was not parsed");
-        Ok(running.await.map_err(interrupted)??)
+        running
+            .await
+            .map_err(|_| ErrorCode::UNKNOWN_SERVER_ERROR.because("the schema was not parsed"))
     }
 }
 

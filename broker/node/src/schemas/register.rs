@@ -7,6 +7,7 @@ use tidegate_metadata::{
     AclOperation, Compatibility, Deleted, Image, ImportedAs, Intent, Registry, RegistryCommand,
     RegistryFault, RegistryMode, RegistryRefusal, SchemaContent, StoredSchema, SubjectVersion,
 };
+use tidegate_plugin_api::Definition;
 use tidegate_protocol::{ErrorCode, Uuid};
 use tidegate_schema::{MAX_REFERENCES, Parsed};
 
@@ -43,6 +44,10 @@ impl SchemaRegistry {
         if import.is_some() {
             // All subjects share the ids, and one import could use them up.
             self.rights.authorize(caller, AclOperation::Alter, None)?;
+        }
+        if self.outside.is_some() && import.is_none() {
+            let cause = "the rules use the registry in schema.registry.url, so register it there";
+            return Err(RegistryFault::NotPermitted.because(cause).into());
         }
         let mut retries = 0;
         loop {
@@ -112,6 +117,13 @@ impl SchemaRegistry {
         let content = match plan.await? {
             Plan::Keep(version) => return Ok(Registration { version, is_new: false }),
             Plan::Add(content) => content,
+            Plan::AddFirst(content, definition) => {
+                if let Some(cause) = self.masks.object_to_first(&image, subject, definition).await {
+                    let message = format!("with this as the first version of {subject}, {cause}");
+                    return Err(RegistryFault::Incompatible.because(message).into());
+                }
+                content
+            }
         };
         let command = RegistryCommand::Register {
             subject: subject.into(),
@@ -151,6 +163,8 @@ impl SchemaRegistry {
 enum Plan {
     Keep(RegisteredSchema),
     Add(SchemaContent),
+    /// The topic's masks have had no schema to check their paths against.
+    AddFirst(SchemaContent, Definition),
 }
 
 fn plan(
@@ -165,6 +179,9 @@ fn plan(
     }
     if let Some(existing) = existing(registry, subject, &content, Deleted::Hidden) {
         return Ok(Plan::Keep(existing));
+    }
+    if !registry.subjects.contains_key(subject) {
+        return Ok(Plan::AddFirst(content, parsed.definition()));
     }
     // A serializer sends no rules, and its new version must not drop those of the last.
     if let Ok((_, latest)) = registry.version(subject, None, Deleted::Hidden) {

@@ -86,7 +86,7 @@ pub async fn start_with(disk: &FakeDisk, settings: &[(&str, &str)]) -> Broker {
         config,
     };
     let cluster = Cluster::start(setup).await.unwrap();
-    let node = Node::start(&cluster, Arc::new(Alone), None);
+    let node = Node::start(&cluster, Arc::new(Alone), None, None);
     cluster.serving().await;
     Broker { node, cluster }
 }

@@ -89,7 +89,9 @@ impl Schema {
 
 /// Unlike `Display`, this error's `Debug` has the line and the column.
 fn explain(error: Error) -> String {
-    let text = format!("{error:?}");
+    // The parser has one message for both faults.
+    let text =
+        format!("{error:?}").replace("invalid group name", "invalid import path or group name");
     text.strip_prefix(OWN_NAME).map_or(&*text, |rest| rest.trim_start_matches([':', ' '])).into()
 }
 

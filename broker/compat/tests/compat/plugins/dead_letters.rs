@@ -7,6 +7,7 @@ use tidegate_compat::{Client, Cluster, Run, Server, eventually, installed, wait_
 use tidegate_protocol::ErrorCode;
 
 use super::*;
+use crate::admin::call;
 
 const CARD: &str = "4111111111111111";
 
@@ -90,6 +91,8 @@ fn every_client_keeps_its_offsets_and_reads_past_the_gaps() {
     a_dead_letter_shares_the_fate_of_its_transaction(&broker);
     a_dead_letter_cannot_be_forged_or_diverted_again(&broker);
     a_routed_batch_has_dead_letters_too(&broker);
+    a_replay_moves_a_record_that_a_checked_partitioner_finds_misplaced(&broker);
+    a_replay_takes_only_the_page_tokens_that_it_gave_out(&broker);
 }
 
 fn a_dead_letter_shares_the_fate_of_its_transaction(broker: &Broker) {
@@ -132,6 +135,40 @@ fn a_routed_batch_has_dead_letters_too(broker: &Broker) {
     require(broker, -1, "--cluster --mode divert");
     assert_eq!([replay(broker, "routed"), replay(broker, "routed")], [[1, 0, 0], [0; 3]]);
     assert_eq!(broker.records("routed").len(), 3);
+}
+
+fn a_replay_moves_a_record_that_a_checked_partitioner_finds_misplaced(broker: &Broker) {
+    broker.admin(&["topic create keyed --partitions 3", "topic create by-java --partitions 3"]);
+    let keyed = |amount| (0..12).map(move |key| Record::new(json!({"amount": amount})).key(key));
+    broker.client(Client::Java, "by-java").produce(keyed(1));
+    broker.client(Client::Java, "keyed").produce(keyed(-2).map(|it| it.to_partition(0)));
+    dead_letters(broker, "keyed", 12);
+    broker.admin(&["plugin attach key-hash --topic keyed --mode check"]);
+    require(broker, -2, "--cluster --mode divert");
+    assert_eq!([replay(broker, "keyed"), replay(broker, "keyed")], [[12, 0, 0], [0; 3]]);
+    let places =
+        |topic| Vec::from_iter(broker.records(topic).into_iter().map(|it| (it.key, it.partition)));
+    assert_eq!(places("keyed"), places("by-java"));
+}
+
+/// A made-up token could skip dead letters, which would then pass for replayed.
+fn a_replay_takes_only_the_page_tokens_that_it_gave_out(broker: &Broker) {
+    broker.admin(&["topic create paged --partitions 2"]);
+    broker.client(Client::Java, "paged").produce([0, 1].map(|it| order(-9).to_partition(it)));
+    dead_letters(broker, "paged", 2);
+    require(broker, -9, "--cluster --mode divert");
+    let page = |topic: &str, token: &str| {
+        let request = json!({"topic": topic, "page_token": token});
+        call(broker, &[], "DeadLetterService/ReplayDeadLetters", &request)
+    };
+    let first = page("paged", "").unwrap();
+    let token = first["nextPageToken"].as_str().unwrap();
+    let (unsigned, skipping) = (token.split_once(':').unwrap().0, token.replace("/1/0/", "/1/1/"));
+    for (topic, forged) in [("paged", unsigned), ("paged", &skipping), ("keyed", token)] {
+        assert_eq!(page(topic, forged), Err("InvalidArgument".into()), "{forged}");
+    }
+    page("paged", token).unwrap();
+    assert_eq!(amounts(&broker.records("paged")), [-9, -9]);
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod replies;
 mod routing;
 mod rules;
 mod sandbox;
+mod teams;
 mod topic_policies;
 mod tutorial;
 mod view_offsets;

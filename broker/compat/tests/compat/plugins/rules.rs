@@ -1,6 +1,7 @@
 //! The rules that need no code: expressions and masks.
 
-use tidegate_compat::{Run, Server};
+use serde_json::json;
+use tidegate_compat::{Client, Run, Server};
 
 use super::*;
 
@@ -79,6 +80,31 @@ fn a_view_filters_and_masks_past_a_record_that_it_cannot_read() {
     broker.cli("secret delete pii").fails_with("in use by big");
     broker.admin(&["view revert big", "secret delete pii"]);
     assert_eq!(broker.records("big").len(), 2);
+}
+
+#[test]
+fn partition_by_places_a_record_as_java_places_that_key() {
+    let broker = Broker::start(&["num.partitions=5"]);
+    broker.admin(&["topic create by-java", "topic create routed", "topic create checked"]);
+    let attach = "plugin attach partition-by --param expr=value.customer.id --topic";
+    broker.admin(&[&format!("{attach} routed"), &format!("{attach} checked --mode check")]);
+    let order = |id: i64| Record::new(json!({"customer": {"id": id}}));
+    let ids = || (0..40).map(|it| (1 << 60) + it);
+    let places = |topic| {
+        Vec::from_iter(broker.records(topic).into_iter().map(|it| (it.partition, it.value)))
+    };
+    for topic in ["by-java", "checked"] {
+        broker.client(Client::Java, topic).produce(ids().map(|id| order(id).key(id)));
+    }
+    broker.client(Client::Java, "routed").produce(ids().map(|id| order(id).to_partition(0)));
+    assert_eq!([places("routed"), places("checked")], [places("by-java"), places("by-java")]);
+
+    let all_to_one =
+        batch(BatchHeader::default(), Compression::None, &Vec::from_iter(ids().map(order)));
+    let refusal = broker.wire().produce("checked", 0, &all_to_one).error_message.unwrap();
+    assert!(refusal.contains("belongs in partition"), "{refusal}");
+    broker.client(Client::Java, "routed").produce([Record::new("{}").to_partition(4)]);
+    assert_eq!(places("routed").pop(), Some((Some(4), Some("{}".into()))));
 }
 
 #[test]

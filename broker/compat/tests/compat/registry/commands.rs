@@ -36,7 +36,6 @@ fn the_commands_manage_a_subject() {
     broker.admin(&["schema alter item --compatibility none", "schema register item changed.proto"]);
     broker.cli("schema delete item").fails_with("refers to version 1");
     broker.admin(&["schema delete item --version 2", "schema alter --mode read-only"]);
-    broker.cli("schema delete item --version 2 --permanent").fails_with("may need this schema");
     broker.cli("schema delete item --version 2 --permanent --force").fails_with("read-only");
     let described = broker.cli("schema describe item -o json").json();
     assert_eq!(described["settings"]["compatibility"], "none");

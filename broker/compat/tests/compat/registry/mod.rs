@@ -2,6 +2,10 @@
 
 mod access;
 mod commands;
+mod deletes;
+mod limits;
+mod masks;
+mod outside;
 mod replication;
 mod rest;
 mod serializers;
@@ -12,7 +16,9 @@ use std::net::TcpStream;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
-use tidegate_compat::{Broker, PATIENCE};
+use tidegate_compat::{Broker, PATIENCE, Server};
+use tidegate_protocol::records::{BatchBuilder, Compression, Header};
+use tidegate_protocol::{ErrorCode, Timestamp};
 
 /// A client of the registry on a broker's admin port.
 pub struct Registry {
@@ -75,6 +81,35 @@ const NONE: Value = Value::Null;
 /// A request with an Avro record that has these fields.
 fn record(fields: Value) -> Value {
     json!({"schema": json!({"type": "record", "name": "R", "fields": fields}).to_string()})
+}
+
+/// How a record names its schema.
+#[derive(Clone, Copy)]
+enum Naming {
+    Prefix,
+    GuidHeader,
+}
+
+/// Writes one record to partition 0. `schema` is the reply to its registration.
+fn write(
+    broker: &Broker,
+    topic: &str,
+    schema: &Value,
+    naming: Naming,
+    payload: &[u8],
+) -> ErrorCode {
+    let id = (schema["id"].as_u64().unwrap() as u32).to_be_bytes();
+    let guid = u128::from_str_radix(&schema["guid"].as_str().unwrap().replace('-', ""), 16);
+    let guid = [&[1][..], &guid.unwrap().to_be_bytes()].concat();
+    let (value, headers) = match naming {
+        Naming::Prefix => ([&[0], &id[..], payload].concat(), vec![]),
+        Naming::GuidHeader => {
+            (payload.to_vec(), vec![Header { key: b"__value_schema_id", value: Some(&guid) }])
+        }
+    };
+    let mut batch = BatchBuilder::new(Compression::Zstd);
+    batch.push(Timestamp(tidegate_compat::now_ms()), None, Some(&value), &headers);
+    broker.wire().produce(topic, 0, &batch.finish().into()).error_code
 }
 
 /// A request with a record that holds the one in version 1 of `subject`.

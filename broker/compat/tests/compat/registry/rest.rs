@@ -1,6 +1,6 @@
 //! Versions, deletes, settings and imports.
 
-use tidegate_compat::{Process, Run};
+use tidegate_compat::Run;
 
 use super::*;
 
@@ -49,10 +49,8 @@ fn a_schema_that_is_still_needed_is_not_deleted() {
     let broker = Broker::start(&[]);
     let registry = Registry::of(&broker);
     broker.admin(&["topic create full", "topic create empty"]);
-    let mut producer = Process::spawn(&mut broker.cli_command("produce full"));
-    producer.write("one\n");
-    producer.finish().succeeds();
-    registry.ok("POST /subjects/full-value/versions", &record(json!([])));
+    let used = registry.ok("POST /subjects/full-value/versions", &record(json!([])));
+    assert_eq!(write(&broker, "full", &used, Naming::Prefix, b""), ErrorCode::NONE);
     registry.ok("POST /subjects/empty-value/versions", &referring_to("full-value"));
     assert_eq!(registry.get("/subjects/full-value/versions/1/referencedby"), json!([2]));
     registry.refuses("DELETE /subjects/full-value", &NONE, 42206);
@@ -69,7 +67,7 @@ fn a_schema_that_is_still_needed_is_not_deleted() {
 
     registry.ok("DELETE /subjects/full-value", &NONE);
     let refusal = registry.refuses("DELETE /subjects/full-value?permanent=true", &NONE, 42206);
-    assert!(refusal.contains("stored in topic full"), "{refusal}");
+    assert!(refusal.contains("offset 0 of full-0"), "{refusal}");
     registry.ok("DELETE /subjects/full-value?permanent=true&force=true", &NONE);
     assert_eq!(registry.get("/subjects?deleted=true"), json!([]));
     let audit = broker.cli_command("audit").run().succeeds();

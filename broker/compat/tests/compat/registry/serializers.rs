@@ -71,3 +71,15 @@ fn the_rules_work_with_the_go_and_javascript_serializers_in_every_format() {
         assert_eq!(json!(Vec::from_iter(seen.chunks(4))), json!([each, each, each]), "{language}");
     }
 }
+
+#[test]
+fn avro_versions_are_compatible_if_fastavro_can_read_the_data() {
+    let broker = Broker::start(&[]);
+    let mut python = Command::new(installed("python"));
+    python.arg(in_checkout("broker/compat/clients/python/avro_evolution.py"));
+    let verdicts = python.arg(format!("http://{}/registry", broker.admin)).run().json();
+    assert_eq!(verdicts["disagreements"], json!([]));
+    for verdict in ["compatible", "incompatible"] {
+        assert!(verdicts[verdict].as_u64().unwrap() > 80, "{verdicts}");
+    }
+}

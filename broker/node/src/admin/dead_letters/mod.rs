@@ -84,7 +84,12 @@ impl DeadLetterAdmin {
         self.authorizer.authorize_topic(caller, AclOperation::Describe, topic)?;
         let (image, source) = (self.replicas.image(), self.source(topic)?);
         for dead_letter_topic in image.dead_letter_topics_of(topic) {
-            self.authorizer.authorize_topic(caller, AclOperation::Read, &dead_letter_topic.name)?;
+            let name = &dead_letter_topic.name;
+            self.authorizer.authorize_topic(caller, AclOperation::Read, name).map_err(
+                |refusal| {
+                    refusal.code.because(format!("the dead letters are in {name}: {refusal}"))
+                },
+            )?;
         }
         let page = Page::read(&self.leaders, &image, &source.topic, token).await?;
         let mut groups = BTreeMap::new();

@@ -1,0 +1,151 @@
+//! Asks a topic's masks about a change to its subject, before the change is made. Here a mask is
+//! any filter that may rewrite records.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tidegate_cluster::ReplicaManager;
+use tidegate_metadata::{Image, SchemaFormat, SchemaId};
+use tidegate_plugin_api::{Definition, Kind, Placement, Schema, Schemas, Unreachable};
+
+use super::rights::topic_of;
+use crate::plugins::{Instance, Plugins};
+
+/// Stands for a schema that has no id yet. No registry gives out one so high.
+const PROPOSED_ID: SchemaId = SchemaId::MAX;
+
+pub(crate) struct Masks {
+    replicas: Arc<ReplicaManager>,
+    plugins: Arc<Plugins>,
+}
+
+struct Mask {
+    /// Such as `view big-orders`.
+    title: String,
+    instance: Arc<Instance>,
+    is_view: bool,
+}
+
+impl Masks {
+    pub fn new(replicas: &Arc<ReplicaManager>, plugins: &Arc<Plugins>) -> Arc<Self> {
+        Arc::new(Self { replicas: replicas.clone(), plugins: plugins.clone() })
+    }
+
+    /// Why a mask would not work if this were the subject's first version.
+    pub(super) async fn object_to_first(
+        &self,
+        image: &Arc<Image>,
+        subject: &str,
+        definition: Definition,
+    ) -> Option<String> {
+        let proposed = Arc::new(Schema { id: PROPOSED_ID, definition });
+        self.objection(image, subject, vec![PROPOSED_ID], Some(proposed)).await
+    }
+
+    /// Why a mask would miss the schemas that are leaving a subject.
+    pub(super) async fn miss(
+        &self,
+        image: &Arc<Image>,
+        subject: &str,
+        leaving: &BTreeSet<SchemaId>,
+        staying: Vec<SchemaId>,
+    ) -> Option<String> {
+        let mask = self.of(image, topic_of(subject)?).pop().filter(|_| !staying.is_empty())?;
+        // The version may be all that links a field's first name to its third. The mask would not
+        // know that it had lost the field.
+        let may_rename = |id: &SchemaId| {
+            let content = &image.registry.schemas[id].content;
+            content.format == SchemaFormat::Avro && content.text.contains("\"aliases\"")
+        };
+        if leaving.iter().any(may_rename) && staying.iter().any(may_rename) {
+            return Some(format!(
+                "{} may follow a field through this version's aliases",
+                mask.title
+            ));
+        }
+        let objection = self.objection(image, subject, staying, None).await?;
+        Some(format!("without this version, {objection}"))
+    }
+
+    /// A mask that cannot be asked does not object. It passes no record that it cannot mask.
+    async fn objection(
+        &self,
+        image: &Arc<Image>,
+        subject: &str,
+        versions: Vec<SchemaId>,
+        proposed: Option<Arc<Schema>>,
+    ) -> Option<String> {
+        let topic = topic_of(subject)?;
+        let is_compacted = (self.replicas.snapshot().topic(topic))
+            .is_some_and(|it| it.config.cleanup_policy.compact);
+        let today = self.plugins.schemas().clone();
+        let changed: Arc<dyn Schemas> =
+            Arc::new(Changed { today: today.clone(), subject: subject.into(), versions, proposed });
+        for Mask { title, instance, is_view } in self.of(image, topic) {
+            let placement = Placement { topic: Some(topic), is_view, is_compacted };
+            if let Some(reason) = instance.objection(placement, &changed).await
+                && instance.objection(placement, &today).await.as_ref() != Some(&reason)
+            {
+                return Some(format!("{title} cannot work: {reason}"));
+            }
+        }
+        None
+    }
+
+    /// The topic's own masks that are not in shadow mode, and those of its views.
+    fn of(&self, image: &Arc<Image>, topic: &str) -> Vec<Mask> {
+        let active = self.plugins.active(image);
+        let attached = active.covering(topic, Kind::Filter).filter(|it| !it.is_shadow());
+        let attached = attached.map(|it| Mask {
+            title: format!("attachment {}", it.attachment.name),
+            instance: it.instance.clone(),
+            is_view: false,
+        });
+        let chains = active.chains.values().filter(|chain| *chain.view.topic == *topic);
+        let in_views = chains.flat_map(|chain| {
+            chain.filters.iter().map(|instance| Mask {
+                title: format!("view {}", chain.view.name),
+                instance: instance.clone(),
+                is_view: true,
+            })
+        });
+        let may_rewrite = |mask: &Mask| {
+            self.plugins.bundled(&mask.instance.plugin_name).is_none_or(|it| it.rewrites)
+        };
+        attached.chain(in_views).filter(may_rewrite).collect()
+    }
+}
+
+/// The registry as it would be if one subject had these versions.
+struct Changed {
+    today: Arc<dyn Schemas>,
+    subject: String,
+    versions: Vec<SchemaId>,
+    proposed: Option<Arc<Schema>>,
+}
+
+#[async_trait]
+impl Schemas for Changed {
+    async fn by_id(&self, id: u32) -> Result<Option<Arc<Schema>>, Unreachable> {
+        if id == PROPOSED_ID { Ok(self.proposed.clone()) } else { self.today.by_id(id).await }
+    }
+
+    async fn by_guid(&self, guid: [u8; 16]) -> Result<Option<Arc<Schema>>, Unreachable> {
+        self.today.by_guid(guid).await
+    }
+
+    async fn versions(&self, subject: &str) -> Result<Vec<u32>, Unreachable> {
+        if subject == self.subject {
+            return Ok(self.versions.clone());
+        }
+        self.today.versions(subject).await
+    }
+
+    async fn is_live_version(&self, subject: &str, id: u32) -> Result<bool, Unreachable> {
+        if id == PROPOSED_ID {
+            return Ok(subject == self.subject);
+        }
+        self.today.is_live_version(subject, id).await
+    }
+}
