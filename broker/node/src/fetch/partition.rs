@@ -144,7 +144,10 @@ pub(super) async fn read_records(
         Box::pin(views.read(image, read)).await?
     } else {
         match job.run().await.map_err(|error| unreadable(partition.name(), error))? {
-            Some(located) if may_misread_empty_batches(fetch.caller, fetch.version) => {
+            Some(located)
+                if located.may_have_empty_batches
+                    && may_misread_empty_batches(fetch.caller, fetch.version) =>
+            {
                 Box::pin(without_empty_batches(partition, spec, located, end)).await?
             }
             Some(located) => (vec![Chunk::File(located.range)], located.next_offset),

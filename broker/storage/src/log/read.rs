@@ -33,6 +33,7 @@ pub struct Located {
     pub range: FileRange,
     /// The offset at which the next read should start.
     pub next_offset: Offset,
+    pub may_have_empty_batches: bool,
 }
 
 /// A read. It has no `finish` step. Usually the index in memory has answered it when it begins.
@@ -155,7 +156,8 @@ fn stop_near(
 fn located(segment: &Segment, start: Boundary, stop: Boundary) -> Option<Located> {
     let len = (stop.position - start.position) as usize;
     let range = || FileRange { file: segment.file.clone(), position: start.position, len };
-    (len > 0).then(|| Located { range: range(), next_offset: stop.offset })
+    let may_have_empty_batches = start.position < segment.filled_from;
+    (len > 0).then(|| Located { range: range(), next_offset: stop.offset, may_have_empty_batches })
 }
 
 impl Search {

@@ -96,6 +96,8 @@ pub(super) struct Segment {
     pub summary: SegmentSummary,
     pub file: Arc<dyn File>,
     pub unchecked: Unchecked,
+    /// Every batch from this position on has records. Those of an earlier run may not.
+    pub filled_from: u64,
     index: Arc<Mutex<IndexSlot>>,
     unsaved_snapshot: Arc<Mutex<Option<Bytes>>>,
 }
@@ -131,6 +133,7 @@ impl Segment {
             summary,
             file,
             unchecked: Unchecked::first(summary.size_bytes),
+            filled_from: summary.size_bytes,
             index,
             unsaved_snapshot: Arc::default(),
         }
@@ -187,6 +190,9 @@ impl Segment {
         }
         summary.size_bytes += header.size_bytes as u64;
         summary.end_offset = header.next_offset();
+        if header.record_count == 0 {
+            self.filled_from = summary.size_bytes;
+        }
         summary.max_timestamp = summary.max_timestamp.max(header.max_timestamp);
         summary.delete_horizon =
             summary.delete_horizon.into_iter().chain(header.delete_horizon()).min();

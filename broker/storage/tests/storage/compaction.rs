@@ -82,6 +82,22 @@ async fn a_new_replica_learns_producers_and_routes_from_a_compacted_log() {
 }
 
 #[tokio::test]
+async fn a_read_says_whether_it_may_have_empty_batches() {
+    let (place, config) = (Place::fake(&FakeDisk::new(1)), compacted(TINY_SEGMENT_BYTES));
+    let mut log = place.open(&config).await;
+    let may_have = async |log: &Log| {
+        locate(log, everything_from(Offset(0))).await.unwrap().may_have_empty_batches
+    };
+    append(&mut log, &batch_with(idempotent(1, 7), Compression::None, NOW, &[("k", Some("old"))]));
+    fill(&mut log, 3);
+    assert!(!may_have(&log).await);
+    compact(&mut log, NOW).await.unwrap();
+    assert!(may_have(&log).await);
+    checkpoint(&mut log).await.unwrap();
+    assert!(may_have(&place.open(&config).await).await);
+}
+
+#[tokio::test]
 async fn lag_and_dirty_ratio_decide_when_it_runs() {
     let config = LogConfig {
         min_compaction_lag_ms: 50,
@@ -104,20 +120,46 @@ async fn lag_and_dirty_ratio_decide_when_it_runs() {
     assert_holds(&log, (0..8).chain([11, 12])).await;
 }
 
+/// A map of 400 bytes holds 20 keys, and one pass covers 1,600 records.
 #[tokio::test]
-async fn a_small_key_map_takes_several_passes() {
-    let mut log = Place::fake(&FakeDisk::new(1))
-        .open(&LogConfig { dedupe_buffer_bytes: 16 * 25, ..compacted(7400) })
-        .await;
-    (0..301).for_each(|index| {
-        _ = append(&mut log, &batch(&[(&format!("{:02}", index % 100), Some("0000"))]))
-    });
-    let mut passes = 0;
-    while compact(&mut log, NOW).await.unwrap() {
-        passes += 1;
+async fn keys_that_outgrow_the_map_take_one_pass_unless_the_records_are_too_many() {
+    for (records_per_round, expected_passes) in [(300, 1), (2000, 2)] {
+        let (disk, mut random) = (FakeDisk::new(1), fastrand::Rng::with_seed(7));
+        let config = LogConfig {
+            dedupe_buffer_bytes: 400,
+            min_cleanable_dirty_ratio: 0.0,
+            ..compacted(7400)
+        };
+        let mut log = Place::fake(&disk).open(&config).await;
+        let mut newest = std::collections::BTreeMap::new();
+        // The later rounds have a clean part, with keys that the dirty part may lack.
+        for _ in 0..3 {
+            let end = log.end_offset() + records_per_round;
+            while log.end_offset() < end {
+                // Some batches have more keys than the map.
+                let keys = Vec::from_iter((0..random.u8(1..30)).map(|_| random.u8(..).to_string()));
+                newest.extend(keys.iter().cloned().zip(log.end_offset().0..));
+                let rows = Vec::from_iter(keys.iter().map(|key| (&**key, Some("0000"))));
+                append(&mut log, &batch(&rows));
+            }
+            newest.insert("filler".into(), log.end_offset().0 + 1);
+            let filler = "0".repeat(7300);
+            (0..2).for_each(|_| _ = append(&mut log, &batch(&[("filler", Some(&filler))])));
+            let mut passes = 0;
+            while compact(&mut log, NOW).await.unwrap() {
+                passes += 1;
+            }
+            assert_eq!(passes, expected_passes);
+            let mut kept = Vec::from_iter(newest.values().copied());
+            // The last filler is in the open segment, so the one before it stays too.
+            kept.push(log.end_offset().0 - 2);
+            kept.sort_unstable();
+            assert_holds(&log, kept).await;
+            checkpoint(&mut log).await.unwrap();
+            let files = disk.shared().list(log.folder()).unwrap();
+            assert!(files.iter().all(|file| !file.name.ends_with(".cleaned")), "{files:?}");
+        }
     }
-    assert_eq!(passes, 15);
-    assert_holds(&log, 200..301).await;
 }
 
 #[tokio::test]

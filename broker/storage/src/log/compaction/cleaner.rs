@@ -7,7 +7,7 @@ use tidegate_protocol::records::BatchHeader;
 use tidegate_protocol::{Offset, Timestamp};
 
 use super::filter::{Aborts, BatchFilter, state_batches};
-use super::key_map::KeyMap;
+use super::mapper::Mapper;
 use crate::log::past_producers::PastProducers;
 use crate::log::scan::LONG_READ_BYTES;
 use crate::log::segment::Segment;
@@ -65,12 +65,20 @@ impl Cleaner {
         outputs: &mut Vec<Segment>,
     ) -> Result<(usize, BatchFilter)> {
         let aborts = Aborts::new(&self.aborted);
-        let (keys, mapped_until) = self.map_keys(&aborts).await?;
+        let mapper = Mapper {
+            context: &self.context,
+            generation: self.generation,
+            config: &self.config,
+            segments: &self.segments,
+            dirty: self.dirty.clone(),
+            aborts: &aborts,
+        };
+        let (newest, mapped_until) = mapper.run().await?;
         let mut sources = &self.segments
             [..self.segments.partition_point(|segment| segment.summary.base < mapped_until)];
         let replaced = sources.len();
         let mut filter = BatchFilter {
-            keys,
+            newest,
             mapped_until,
             range_end: self.dirty.end,
             aborts,
@@ -112,45 +120,6 @@ impl Cleaner {
         }
         self.context.disk.sync_folder(&self.context.folder).await?;
         Ok((replaced, filter))
-    }
-
-    /// Maps each key in the dirty part to its newest offset, until the map is full. Also returns
-    /// the offset at which mapping stopped.
-    async fn map_keys(&self, aborts: &Aborts) -> Result<(KeyMap, Offset)> {
-        let (mut keys, mut scratch) = (None, Vec::new());
-        for segment in
-            self.segments.iter().filter(|segment| segment.summary.end_offset > self.dirty.start)
-        {
-            let mut scanner = segment.scan(segment.start(), LONG_READ_BYTES);
-            while let Some(header) = scanner.header().await? {
-                if header.last_offset() >= self.dirty.start
-                    && !header.is_control()
-                    && !aborts.contain(&header)
-                {
-                    self.context.check_generation(self.generation)?;
-                    scanner.load(&header).await?;
-                    let (base, count) = (header.base_offset, header.record_count as usize);
-                    let most_keys = (self.dirty.end - base) as usize;
-                    let map = keys.get_or_insert_with(|| {
-                        KeyMap::new(base, count, most_keys, self.config.dedupe_buffer_bytes)
-                    });
-                    if !map.can_hold(count, header.last_offset()) {
-                        return Ok((keys.expect("the map was just made"), base));
-                    }
-                    let records =
-                        scanner.batch().records(&mut scratch, self.config.max_decompressed_bytes);
-                    let damage = |error| scanner.damage(error);
-                    let mut records = records.map_err(damage)?.take(count);
-                    while let Some(hashed) = map.hash_next(&mut records).map_err(damage)? {
-                        for (record, key) in hashed {
-                            map.insert(key, record.offset(&header));
-                        }
-                    }
-                }
-                scanner.skip(&header);
-            }
-        }
-        Ok((keys.unwrap_or_else(|| KeyMap::new(Offset::ZERO, 0, 0, 0)), self.dirty.end))
     }
 
     async fn copy(

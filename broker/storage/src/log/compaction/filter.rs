@@ -8,7 +8,7 @@ use tidegate_protocol::records::{
 };
 use tidegate_protocol::{Offset, ProducerId, Timestamp};
 
-use super::key_map::KeyMap;
+use super::newest::Newest;
 use crate::AbortedTransaction;
 use crate::log::producers::Producers;
 
@@ -37,8 +37,8 @@ impl Aborts {
 
 /// Filters the batches of the compacted range. It must be given them in order.
 pub(super) struct BatchFilter {
-    pub keys: KeyMap,
-    /// Batches from here on are not in `keys`, and stay as they are.
+    pub newest: Newest,
+    /// Batches from here on were not mapped, and stay as they are.
     pub mapped_until: Offset,
     /// The batch that ends at this offset is kept even if it is empty, so that a consumer can reach
     /// the end of the range.
@@ -81,7 +81,7 @@ impl BatchFilter {
         let is_past_horizon = header.delete_horizon().is_some_and(|horizon| self.now >= horizon);
         let records = Records::new(batch.decompress(scratch, self.max_decompressed_bytes)?);
 
-        let mut kept: Vec<Record<'_>> = Vec::new();
+        let mut kept: Vec<Record<'_>>;
         let needs_horizon;
         if header.is_control() {
             let is_needed = self.needs_marker.remove(&header.producer_id) || must_stay;
@@ -93,15 +93,8 @@ impl BatchFilter {
             needs_horizon = !is_needed;
         } else {
             let is_aborted = self.aborts.contain(header);
-            let mut records = records.filter(|_| !is_aborted);
-            while let Some(hashed) = self.keys.hash_next(&mut records)? {
-                for (record, key) in hashed {
-                    let is_newest = !self.keys.supersedes(key, record.offset(header));
-                    if is_newest && (record.value.is_some() || !is_past_horizon) {
-                        kept.push(record);
-                    }
-                }
-            }
+            kept = self.newest.among(header, records.filter(|_| !is_aborted))?;
+            kept.retain(|record| record.value.is_some() || !is_past_horizon);
             if kept.is_empty() && !must_stay {
                 return Ok(None);
             }

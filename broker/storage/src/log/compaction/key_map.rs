@@ -1,29 +1,40 @@
-//! The newest offset of each key, in a fixed amount of memory.
+//! The place of each key's newest record, in a fixed amount of memory.
 
 use std::hash::{BuildHasher, Hasher, RandomState};
 use std::hint::black_box;
 
-use tidegate_protocol::Offset;
 use tidegate_protocol::records::{BatchError, Record};
 
 const KEYS_AT_ONCE: usize = 256;
+/// Room for the entries that probing pushes past the last home.
+const OVERFLOW_SLOTS: usize = 1024;
 
-/// A 96-bit hash of the key, then 1 + the offset above the map's base. Zero is an empty slot.
-type Slot = [u32; 4];
+/// A 96-bit hash of a key, and then 1 + a record's place. So entries sort by key and then by age,
+/// and none is zero.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Entry(pub u128);
 
-#[derive(Clone, Copy)]
-pub(super) struct Hashed {
-    hash: [u32; 3],
-    /// The index at which the search for the key's slot starts.
-    first_slot: usize,
+impl Entry {
+    pub fn key(self) -> Hashed {
+        Hashed(self.0 >> 32 << 32)
+    }
+
+    pub fn place(self) -> u32 {
+        self.0 as u32 - 1
+    }
 }
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Hashed(u128);
 
 /// An open-addressed hash table. The hashers are keyed at random, so a producer cannot make two
 /// record keys collide.
 pub(super) struct KeyMap {
-    slots: Vec<Slot>,
+    /// Zero is an empty slot, and the last slot is always empty.
+    slots: Vec<u128>,
+    /// The number of slots at which a search can start. A higher hash starts no earlier.
+    homes: usize,
     count: usize,
-    base: Offset,
     hashers: [RandomState; 2],
 }
 
@@ -34,16 +45,22 @@ const fn slots_for(keys: usize) -> usize {
 
 impl KeyMap {
     /// Sizes the table for `most_keys` if the budget allows, and for `least_keys` in any case.
-    pub fn new(base: Offset, least_keys: usize, most_keys: usize, budget_bytes: usize) -> Self {
-        let slots =
-            slots_for(most_keys).min(budget_bytes / size_of::<Slot>()).max(slots_for(least_keys));
-        Self { slots: vec![[0; 4]; slots], count: 0, base, hashers: Default::default() }
+    pub fn new(least_keys: usize, most_keys: usize, budget_bytes: usize) -> Self {
+        let homes =
+            slots_for(most_keys).min(budget_bytes / size_of::<u128>()).max(slots_for(least_keys));
+        let slots = vec![0; homes + OVERFLOW_SLOTS];
+        Self { slots, homes, count: 0, hashers: Default::default() }
     }
 
-    /// Whether `keys` more keys fit, with offsets up to `last_offset`.
-    pub fn can_hold(&self, keys: usize, last_offset: Offset) -> bool {
-        slots_for(self.count + keys) <= self.slots.len()
-            && last_offset - self.base < u32::MAX.into()
+    pub fn can_hold(&self, more_keys: usize) -> bool {
+        slots_for(self.count + more_keys) <= self.homes
+    }
+
+    /// Makes an empty table large enough for `keys`.
+    pub fn make_room(&mut self, keys: usize) {
+        assert_eq!(self.count, 0, "entries would lose their homes");
+        self.homes = self.homes.max(slots_for(keys));
+        self.slots.resize(self.homes + OVERFLOW_SLOTS, 0);
     }
 
     /// Takes the next few records that have keys, and hashes the keys. Returns `None` at the end.
@@ -62,7 +79,7 @@ impl KeyMap {
                 break;
             }
         }
-        black_box(hashed.iter().fold(0, |seen, (_, key)| seen | self.slots[key.first_slot][3]));
+        black_box(hashed.iter().fold(0, |seen, &(_, key)| seen | self.slots[self.home(key)]));
         Ok((!hashed.is_empty()).then_some(hashed))
     }
 
@@ -72,30 +89,44 @@ impl KeyMap {
             hasher.write(key);
             hasher.finish()
         });
-        let hash = [(first >> 32) as u32, first as u32, second as u32];
-        Hashed {
-            hash,
-            first_slot: ((u128::from(second) * self.slots.len() as u128) >> 64) as usize,
-        }
+        Entry(u128::from(first) << 64 | u128::from(second)).key()
+    }
+
+    fn home(&self, key: Hashed) -> usize {
+        (((key.0 >> 64) * self.homes as u128) >> 64) as usize
     }
 
     /// The key's slot, or the empty one where it belongs.
-    fn find(&self, Hashed { hash, first_slot: mut index }: Hashed) -> usize {
-        while self.slots[index][3] != 0 && self.slots[index][..3] != hash {
-            index = if index + 1 == self.slots.len() { 0 } else { index + 1 };
+    fn find(&self, key: Hashed) -> usize {
+        let mut index = self.home(key);
+        while self.slots[index] != 0 && Entry(self.slots[index]).key() != key {
+            index += 1;
         }
         index
     }
 
-    pub fn insert(&mut self, key: Hashed, offset: Offset) {
-        let (index, [a, b, c]) = (self.find(key), key.hash);
-        self.count += usize::from(self.slots[index][3] == 0);
-        self.slots[index] = [a, b, c, (offset - self.base + 1) as u32];
+    /// `place` must be below `u32::MAX`.
+    pub fn insert(&mut self, key: Hashed, place: u32) {
+        let index = self.find(key);
+        self.count += usize::from(self.slots[index] == 0);
+        self.slots[index] = key.0 | u128::from(place + 1);
+        if index + 1 == self.slots.len() {
+            self.slots.push(0);
+        }
     }
 
-    /// Whether the key has a record after `offset`.
-    pub fn supersedes(&self, key: Hashed, offset: Offset) -> bool {
-        let newest = self.slots[self.find(key)][3];
-        newest != 0 && self.base + i64::from(newest - 1) > offset
+    pub fn newest_place(&self, key: Hashed) -> Option<u32> {
+        let slot = self.slots[self.find(key)];
+        (slot != 0).then(|| Entry(slot).place())
+    }
+
+    /// Empties the table, if the iterator is run to its end. No entry lies past an empty slot from
+    /// its home, so sorting each stretch between empty slots sorts them all.
+    pub fn drain_sorted(&mut self) -> impl Iterator<Item = Entry> {
+        self.count = 0;
+        self.slots.split_mut(|&slot| slot == 0).flat_map(|stretch| {
+            stretch.sort_unstable();
+            stretch.iter_mut().map(|slot| Entry(std::mem::take(slot)))
+        })
     }
 }

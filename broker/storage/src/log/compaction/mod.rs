@@ -3,6 +3,9 @@
 mod cleaner;
 mod filter;
 mod key_map;
+mod mapper;
+mod newest;
+mod runs;
 
 use std::sync::Arc;
 
