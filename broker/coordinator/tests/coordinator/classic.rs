@@ -185,3 +185,14 @@ fn bad_joins_are_refused_and_leave_no_group_behind() {
     harness.config.max_size = 1;
     assert_eq!(harness.join(good).error_code, ErrorCode::GROUP_MAX_SIZE_REACHED);
 }
+
+#[test]
+fn a_flood_of_member_ids_pushes_out_the_oldest_and_locks_nobody_out() {
+    let mut harness = Harness::new();
+    let member_ids = Vec::from_iter((0..30_000).map(|_| new_member_id(&mut harness)));
+    let forgotten = harness.join(join_request(&member_ids[0], []));
+    assert_eq!(forgotten.error_code, ErrorCode::UNKNOWN_MEMBER_ID);
+    let ticket = harness.send_join(join_request(&member_ids[10_000], []));
+    harness.wait(REBALANCE_MS);
+    assert_eq!(harness.joined(ticket).error_code, ErrorCode::NONE);
+}

@@ -260,3 +260,23 @@ fn uniform_is_balanced_and_a_join_moves_partitions_only_to_the_newcomer() {
         }
     }
 }
+
+#[test]
+fn a_large_group_computes_one_assignment_for_many_joins_and_is_never_a_second_behind() {
+    let mut harness = Harness::new();
+    (harness.config.max_size, harness.config.consumer_heartbeat_interval_ms) = (1000, 5000);
+    let joined = (0..1000).map(|number| {
+        harness.consumer_heartbeat(&heartbeat_request(&number.to_string(), 0, [])).unwrap()
+    });
+    let replies = Vec::from_iter(joined);
+    let epochs = BTreeSet::from_iter(replies.iter().map(|reply| reply.member_epoch));
+    assert!((64..200).contains(&epochs.len()), "{} assignments", epochs.len());
+    assert_eq!(replies[62].member_epoch, 64, "a small group never waits");
+
+    let last = &replies[999];
+    assert_eq!((&*harness.state(), last.heartbeat_interval_ms), ("consumer Assigning", 1000));
+    harness.wait(1000);
+    let next = harness.consumer_heartbeat(&heartbeat_request("999", last.member_epoch, []));
+    assert_eq!(next.map(|it| (it.member_epoch, it.heartbeat_interval_ms)), Ok((1001, 5000)));
+    assert_eq!(targets(&harness).iter().flatten().count(), 6);
+}

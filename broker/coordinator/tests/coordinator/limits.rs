@@ -232,6 +232,8 @@ fn members_that_can_take_nothing_do_not_slow_the_uniform_assignor() {
             subscribed_topic_names: Some(vec!["large".into()]),
             ..heartbeat_request(member_id, 0, [])
         };
+        // A group this large would put off an assignment that follows another at once.
+        harness.wait(1000);
         briefly(|| harness.consumer_heartbeat(&request)).unwrap();
     }
     let group = harness.coordinator.describe_consumer(GROUP, &harness.topics).unwrap();

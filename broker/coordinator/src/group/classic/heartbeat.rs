@@ -39,7 +39,7 @@ impl ClassicGroup {
     }
 
     pub fn leave(&mut self, identity: Identity<'_>, step: &mut Step<'_>) -> Result<(), ErrorCode> {
-        if self.pending.remove(identity.member_id).is_some() {
+        if self.pending.remove(identity.member_id) {
             self.advance_join(step);
             return Ok(());
         }
@@ -53,7 +53,7 @@ impl ClassicGroup {
     }
 
     pub fn expire(&mut self, step: &mut Step<'_>) {
-        self.pending.retain(|_, deadline| !step.is_due(*deadline));
+        self.pending.expire(step);
         let expired = self.members.iter().filter(|(member_id, member)| {
             let is_waiting =
                 member.awaiting_sync.is_some() || self.members.joining.contains_key(*member_id);

@@ -64,13 +64,11 @@ impl ClassicGroup {
                 step.reply(Some(ticket), || {
                     Reply::join_error(ErrorCode::MEMBER_ID_REQUIRED, &member_id)
                 });
-                self.pending.insert(member_id, step.deadline_in(request.session_timeout_ms));
+                self.pending.insert(member_id.into(), step.deadline_in(request.session_timeout_ms));
             } else {
                 self.add(member_id, request, client, ticket, step);
             }
-        } else if identity.instance_id.is_none()
-            && self.pending.remove(identity.member_id).is_some()
-        {
+        } else if identity.instance_id.is_none() && self.pending.remove(identity.member_id) {
             self.add(member_id, request, client, ticket, step);
         } else {
             self.check_member(identity)?;

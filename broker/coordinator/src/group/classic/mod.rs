@@ -3,11 +3,12 @@
 mod heartbeat;
 mod join;
 mod members;
+mod pending;
 mod rebalance;
 mod stored;
 mod sync;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use tidegate_protocol::messages::describe_groups::{DescribedGroup, DescribedGroupMember};
 use tidegate_protocol::{ErrorCode, Timestamp};
@@ -15,6 +16,7 @@ use tidegate_protocol::{ErrorCode, Timestamp};
 pub(super) use self::join::MEMBER_ID_REQUIRED_VERSION;
 use self::members::Members;
 pub(super) use self::members::{Member, protocols_bytes};
+use self::pending::PendingIds;
 pub(super) use self::stored::tombstone;
 use super::embedded;
 use super::membership::Identity;
@@ -45,8 +47,7 @@ pub(super) struct ClassicGroup {
     protocol_name: Option<String>,
     leader: Option<String>,
     members: Members,
-    /// The member ids that were handed out but have not joined yet, each with its expiry time.
-    pending: BTreeMap<String, Timestamp>,
+    pending: PendingIds,
 }
 
 impl ClassicGroup {

@@ -10,6 +10,7 @@ use tidegate_protocol::{ApiError, ErrorCode};
 
 use super::check::CheckedHeartbeat;
 use super::member::{AWAY_EPOCH, Member, Progress, by_topic, flatten};
+use super::target::ASSIGNMENT_INTERVAL_MS;
 use super::{ConsumerGroup, Partition, stored};
 use crate::group::formats::MemberValue;
 use crate::group::membership::Identity;
@@ -95,9 +96,14 @@ impl ConsumerGroup {
         let is_full_request = request.rebalance_timeout_ms >= 0 && owned.is_some();
         let sends_assignment =
             is_reassigned || is_full_request || request.member_epoch != member.epoch;
+        let mut heartbeat_interval_ms = step.config.consumer_heartbeat_interval_ms;
+        if has_changed && self.target_epoch != self.epoch {
+            // The member comes back when its target is due.
+            heartbeat_interval_ms = heartbeat_interval_ms.min(ASSIGNMENT_INTERVAL_MS);
+        }
         Ok(Response {
             member_epoch: member.epoch,
-            heartbeat_interval_ms: step.config.consumer_heartbeat_interval_ms,
+            heartbeat_interval_ms,
             assignment: sends_assignment
                 .then(|| Assignment { topic_partitions: by_topic(member.assigned.keys()) }),
             member_id: Some(member_id),

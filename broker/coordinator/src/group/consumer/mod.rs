@@ -33,6 +33,8 @@ pub(super) struct ConsumerGroup {
     epoch: i32,
     /// The epoch for which the members' targets were computed.
     target_epoch: i32,
+    /// When this coordinator last computed the targets.
+    target_time: Option<Timestamp>,
     /// A hash of the subscribed topics' ids and partition counts, as of `epoch`.
     topics_hash: i64,
     /// The revision of the topics at which `topics_hash` was last checked.

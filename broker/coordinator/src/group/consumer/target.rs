@@ -9,6 +9,12 @@ use super::{ConsumerGroup, stored};
 use crate::group::formats::MemberValue;
 use crate::group::{Step, TopicInfo, Topics};
 
+/// Computing the targets visits every member and partition. So a group may put it off for one change
+/// for each this many members, which keeps the cost of a change the same at any size.
+const MEMBERS_PER_DEFERRED_CHANGE: usize = 32;
+/// Targets that are this old are never left out of date.
+pub(super) const ASSIGNMENT_INTERVAL_MS: i32 = 1000;
+
 impl ConsumerGroup {
     fn existing_topics(&self, topics: &dyn Topics) -> BTreeMap<&str, TopicInfo> {
         self.subscribed_topics().filter_map(|name| Some((name, topics.named(name)?))).collect()
@@ -67,7 +73,7 @@ impl ConsumerGroup {
     }
 
     /// Raises the epoch if the subscriptions or their topics have changed, and computes the targets
-    /// for the current epoch.
+    /// for the current epoch, unless that can wait.
     pub(super) fn update_target(&mut self, subscriptions_changed: bool, step: &mut Step<'_>) {
         let revision = Some(step.topics.revision());
         if subscriptions_changed
@@ -77,7 +83,7 @@ impl ConsumerGroup {
             self.raise_epoch(step);
         }
         self.checked_revision = revision;
-        if self.target_epoch == self.epoch {
+        if self.target_epoch == self.epoch || self.may_defer_target(step) {
             return;
         }
 
@@ -103,7 +109,17 @@ impl ConsumerGroup {
                 stored::write_target(member_id, member, step);
             }
         }
-        self.target_epoch = self.epoch;
+        (self.target_epoch, self.target_time) = (self.epoch, Some(step.now));
         self.write_target_epoch(step);
+    }
+
+    /// A classic member cannot wait for its target: it would join again and again.
+    fn may_defer_target(&self, step: &Step<'_>) -> bool {
+        let is_recent =
+            |time| (0..ASSIGNMENT_INTERVAL_MS.into()).contains(&step.now.ms_since(time));
+        let changes = (self.epoch - self.target_epoch) as usize;
+        self.classic_count == 0
+            && self.target_time.is_some_and(is_recent)
+            && changes < self.members.len() / MEMBERS_PER_DEFERRED_CHANGE
     }
 }
