@@ -10,6 +10,7 @@ use tidegate_protocol::frame::encode_request;
 use tidegate_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic};
 use tidegate_protocol::records::Compression;
 
+use crate::kafka::fetching::fetch;
 use crate::kafka::sockets::{frame, reply, socket};
 
 const KIB: usize = 1 << 10;
@@ -144,6 +145,34 @@ fn a_crowd_leaves_other_clients_served_and_memory_within_the_limit() {
     assert!(idle.iter_mut().all(is_answered));
     drop((idle, wire));
     wait_until("every connection to be let go", || connections(&broker) == 0);
+}
+
+#[test]
+fn a_consumer_that_waits_takes_little_memory_even_with_a_request_behind_its_fetch() {
+    const CONSUMERS: usize = 500;
+    let mut broker = Broker::start(&[]);
+    broker.admin(&["topic create a"]);
+    let (mut wire, record) = (broker.wire(), [Record::new("x".repeat(KIB))]);
+    // A read buffer counts only once it is filled, as these requests do.
+    let padded = frame(3, 1, &vec![0; 100 * KIB]);
+    let before = broker.process().peak_memory_bytes();
+    let mut consumers: Vec<_> = (0..CONSUMERS).map(|_| socket(&broker)).collect();
+    for offset in 0..3 {
+        let request = FetchRequest { max_wait_ms: 60_000, min_bytes: 1, ..fetch(&[offset], 1) };
+        let mut frames = padded.clone();
+        encode_request(&mut frames, &request, 12, 1, &"waiting".into());
+        frames.extend(frame(18, 0, &[]));
+        for consumer in &mut consumers {
+            consumer.write_all(&frames).unwrap();
+            assert!(reply(consumer).is_some());
+        }
+        wire.append("a", Compression::None, &record);
+        for consumer in &mut consumers {
+            assert!(reply(consumer).unwrap().len() > KIB && reply(consumer).is_some());
+        }
+    }
+    let each_bytes = (broker.process().peak_memory_bytes() - before) / CONSUMERS;
+    assert!(each_bytes < 32 * KIB, "a waiting consumer takes {each_bytes} bytes");
 }
 
 #[test]

@@ -191,7 +191,7 @@ async fn answer<R: Api>(
 ) -> io::Result<()> {
     let request: R =
         decode_request(&frame, head.version).map_err(|fault| malformed(R::NAME, head, fault))?;
-    // A fetch that waits must not keep the read buffer in use.
+    // A fetch that waits must not keep a large request in memory.
     drop(frame);
     let count = request.entry_count();
     if count > MAX_ENTRIES {

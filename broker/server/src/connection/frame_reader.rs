@@ -1,7 +1,7 @@
 //! Cuts a connection's bytes into frames.
 //!
-//! A connection borrows a buffer from its thread only while it has unprocessed bytes, so an idle
-//! connection holds none. A frame that outgrows the buffer moves to memory of its own, or to the
+//! A connection borrows a buffer from its thread only while it has bytes to process, so one that
+//! is idle or waits holds none. A frame that outgrows the buffer moves to memory of its own, or to the
 //! spool.
 
 use std::cell::RefCell;
@@ -36,7 +36,7 @@ pub(super) struct Frame {
 #[derive(Default)]
 pub(super) struct FrameReader {
     buffer: BytesMut,
-    /// The size that `buffer` was made with, or 0 while there is none.
+    /// The size that `buffer` was made with, or 0 while it holds only what [`Self::park`] kept.
     buffer_bytes: usize,
     memory: Option<Share>,
     /// The start of the current frame, if it is in the spool and `buffer` holds only a later part.
@@ -82,6 +82,19 @@ impl FrameReader {
         Ok(Some(frame))
     }
 
+    /// Gives the buffer back before a request that may wait for long, such as a fetch. The frame and
+    /// the bytes after it move to memory of their own size.
+    pub fn park(&mut self, frame: &mut Frame) {
+        if frame.memory.is_none() {
+            frame.bytes = Bytes::copy_from_slice(&frame.bytes);
+        }
+        if self.buffer_bytes > 0 {
+            let rest = BytesMut::from(&self.buffer[..]);
+            self.release();
+            self.buffer = rest;
+        }
+    }
+
     /// Whether [`Self::grow`] must come before the next read.
     pub fn is_full(&self) -> bool {
         self.buffer_bytes > 0 && self.buffer.len() == self.read_limit()
@@ -105,7 +118,9 @@ impl FrameReader {
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<bool>> {
         if self.buffer_bytes == 0 {
-            (self.buffer, self.buffer_bytes) = (take_spare(BUFFER_BYTES), BUFFER_BYTES);
+            let parked = std::mem::replace(&mut self.buffer, take_spare(BUFFER_BYTES));
+            self.buffer.extend_from_slice(&parked);
+            self.buffer_bytes = BUFFER_BYTES;
         }
         let remaining = self.read_limit() - self.buffer.len();
         self.buffer.reserve(remaining);

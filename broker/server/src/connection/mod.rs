@@ -136,7 +136,7 @@ impl Connection {
         })
     }
 
-    async fn handle(&mut self, frame: Frame, arrived: Instant) -> io::Result<()> {
+    async fn handle(&mut self, mut frame: Frame, arrived: Instant) -> io::Result<()> {
         if self.session.expects_bare_token() {
             return Box::pin(self.handle_bare_token(&frame.bytes)).await;
         }
@@ -156,6 +156,7 @@ impl Connection {
         if head.key == ApiKey::PRODUCE {
             return self.produce(head, &frame, arrived).await;
         }
+        self.frame_reader.park(&mut frame);
         self.session.request_memory = frame.memory;
         self.send_all().await?;
         let outcome =
