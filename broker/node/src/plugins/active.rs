@@ -18,10 +18,10 @@ use super::log::{LogWriter, PluginLog};
 use super::producer_locks::ProducerLocks;
 use super::scan_state::{KeptCount, ScanPermits, ScanProgress};
 
-/// Whether a bundled filter with these parameters may give two readers different records.
+/// Whether a bundled filter with these parameters may give two readers different records. Readers
+/// share results if it does not, so any mention of the principal counts.
 fn looks_at_reader(params: &Params) -> bool {
-    params.contains_key("equals-principal")
-        || params.get("expr").is_some_and(|it| it.contains("principal"))
+    params.iter().any(|(name, value)| name.contains("principal") || value.contains("principal"))
 }
 
 /// What runs on the batches of one topic.

@@ -25,25 +25,38 @@ pub(super) struct Filters<'a> {
     pub shows_details: bool,
 }
 
+#[derive(Clone)]
 pub(super) enum Kept {
     Whole,
-    Rewritten(Vec<u8>),
+    Rewritten(Bytes),
     Nothing,
 }
 
+/// What the filters made of one batch.
+#[derive(Clone)]
+pub(super) struct Filtered {
+    pub stored: BatchHeader,
+    /// The header, shortened to end at the last record that the filters saw.
+    pub judged: BatchHeader,
+    pub kept: Kept,
+    /// Whether a call failed on the way. Another try might then keep other records.
+    pub had_failure: bool,
+}
+
 impl Filters<'_> {
-    /// Filters the records from offset `from` on. Also returns the batch's header, shortened to end
-    /// at the last record that the filters saw. `batch` must be a slice of `source`.
+    /// Filters the records from offset `from` on. `batch` must be a slice of `source`.
     pub async fn apply(
         &self,
         compression: &CompressionPool,
         source: &Bytes,
         batch: Batch<'_>,
         from: Offset,
-    ) -> Result<(Kept, BatchHeader), ApiError> {
+    ) -> Result<Filtered, ApiError> {
         let header = batch.header;
+        let unfiltered =
+            |kept| Filtered { stored: header, judged: header, kept, had_failure: false };
         if header.is_control() {
-            return Ok((Kept::Whole, header));
+            return Ok(unfiltered(Kept::Whole));
         }
         let Context { topic: view, partition, .. } = self.context;
         let damaged = |damage: BatchError| {
@@ -60,15 +73,17 @@ impl Filters<'_> {
         let input = records_from(&header, &all, from);
         let skipped_bytes = all.len() - input.records.len();
         if input.count == 0 {
-            return Ok((Kept::Nothing, header));
+            return Ok(unfiltered(Kept::Nothing));
         }
-        let ChainResult { survivors, stopped_after } = self.run_filters(input).await?;
+        let (ChainResult { survivors, stopped_after }, had_failure) =
+            self.run_filters(input).await?;
         let last_offset_delta = stopped_after.unwrap_or(header.last_offset_delta);
         let header = BatchHeader { last_offset_delta, ..header };
+        let filtered = |kept, judged| Filtered { stored: batch.header, judged, kept, had_failure };
         let fewer;
         let (records, start, count) = match survivors {
-            KeptRecords::None => return Ok((Kept::Nothing, header)),
-            KeptRecords::All if skipped_bytes == 0 => return Ok((Kept::Whole, header)),
+            KeptRecords::None => return Ok(filtered(Kept::Nothing, header)),
+            KeptRecords::All if skipped_bytes == 0 => return Ok(filtered(Kept::Whole, header)),
             KeptRecords::All => (&all, skipped_bytes, input.count),
             KeptRecords::Some { records, count } => {
                 fewer = Decompressed::Shared(records.into());
@@ -79,16 +94,17 @@ impl Filters<'_> {
         let encoding =
             compression.compress(codec, records, move |all| encode(header, codec, &all[start..]));
         let (bytes, header) = encoding.await.map_err(damaged)?;
-        Ok((Kept::Rewritten(bytes), header))
+        Ok(filtered(Kept::Rewritten(bytes.into_boxed_slice().into()), header))
     }
 
-    /// Runs the chain, and counts and logs its calls.
+    /// Runs the chain, and counts and logs its calls. Also returns whether any of them failed.
     async fn run_filters(
         &self,
         input: tidegate_plugin_api::Batch<'_>,
-    ) -> Result<ChainResult, ApiError> {
+    ) -> Result<(ChainResult, bool), ApiError> {
         let place =
             || format!(", in partition {} at offset {}", self.context.partition, input.base_offset);
+        let mut had_failure = false;
         let mut observe = |call: FilterCall<'_>| {
             let filter = &self.chain.filters[call.step];
             filter.counters.add_call(call.records, call.elapsed);
@@ -103,12 +119,13 @@ impl Filters<'_> {
                 filter.log_for(LogLevel::Warn, self.caller, &what);
             }
             if let Some(failure) = call.failure {
+                had_failure = true;
                 filter.note_failure(self.caller, failure, &place());
             }
         };
         let judged =
             run_chain(&self.plugins, self.context, input, on_error(self.chain), &mut observe).await;
-        judged.map_err(|ChainFailure { step, failure }| {
+        judged.map(|result| (result, had_failure)).map_err(|ChainFailure { step, failure }| {
             let plugin = &self.chain.filters[step].plugin_name;
             let cause = if self.shows_details { failure.to_string() } else { failure.summary() };
             ErrorCode::KAFKA_STORAGE_ERROR.because(format!("plugin {plugin} {cause}{}", place()))

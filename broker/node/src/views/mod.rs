@@ -4,6 +4,7 @@ mod filter;
 mod lag;
 mod reply_memory;
 mod scan;
+mod shared;
 
 pub(crate) use self::lag::{Backlog, ViewLag};
 pub(crate) use self::scan::{ViewRead, ViewScanner, has_expired, unreadable};

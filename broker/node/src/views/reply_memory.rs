@@ -25,14 +25,14 @@ impl ReplyMemory {
     }
 
     /// The batch counts until the last clone of the result is dropped.
-    pub fn hold(&self, batch: Vec<u8>) -> Bytes {
-        self.held_bytes.fetch_add(batch.capacity(), Ordering::Relaxed);
+    pub fn hold(&self, batch: Bytes) -> Bytes {
+        self.held_bytes.fetch_add(batch.len(), Ordering::Relaxed);
         Bytes::from_owner(Held { batch, total_bytes: self.held_bytes.clone() })
     }
 }
 
 struct Held {
-    batch: Vec<u8>,
+    batch: Bytes,
     total_bytes: Arc<AtomicUsize>,
 }
 
@@ -44,14 +44,14 @@ impl AsRef<[u8]> for Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.total_bytes.fetch_sub(self.batch.capacity(), Ordering::Relaxed);
+        self.total_bytes.fetch_sub(self.batch.len(), Ordering::Relaxed);
     }
 }
 
 #[test]
 fn a_batch_counts_until_its_last_clone_is_dropped() {
     let memory = ReplyMemory::new(100);
-    let batch = memory.hold(vec![0; 100]);
+    let batch = memory.hold(vec![0; 100].into());
     let part = batch.slice(..1);
     drop(batch);
     assert!(memory.is_exhausted());

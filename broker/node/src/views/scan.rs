@@ -20,8 +20,9 @@ use tidegate_protocol::{
 use tidegate_storage::{Chunk, FileRange, FirstBatch, StorageError};
 use tokio::time::Instant;
 
-use super::filter::{Filters, Kept};
+use super::filter::{Filtered, Filters, Kept};
 use super::reply_memory::ReplyMemory;
+use super::shared::{Audience, SharedResults};
 use crate::auth::Authorizer;
 use crate::caller::Caller;
 use crate::compression::CompressionPool;
@@ -52,6 +53,7 @@ pub(crate) struct ViewRead<'a> {
 
 struct Scan<'a> {
     filters: Filters<'a>,
+    audience: Audience,
     spec: ReadSpec,
     until: Instant,
     chunks: Vec<Chunk>,
@@ -84,6 +86,7 @@ pub(crate) struct ViewScanner {
     plugins: Arc<Plugins>,
     compression: Arc<CompressionPool>,
     reply_memory: ReplyMemory,
+    shared: SharedResults,
 }
 
 impl ViewScanner {
@@ -98,6 +101,7 @@ impl ViewScanner {
             plugins: plugins.clone(),
             compression: compression.clone(),
             reply_memory: ReplyMemory::new(config.view_reply_bytes as usize),
+            shared: SharedResults::default(),
         })
     }
 
@@ -134,6 +138,13 @@ impl ViewScanner {
         let next_offset = known.unwrap_or(spec.offset).min(end).max(spec.offset);
         let mut scan = Scan {
             filters: Filters { chain, plugins, caller, context, shows_details },
+            audience: Audience {
+                revision: image.revision,
+                view: chain.view.id,
+                partition: index,
+                leader_epoch: partition.leader_epoch(),
+                reader: chain.depends_on_reader.then(|| caller.into()),
+            },
             spec,
             until,
             chunks: Vec::new(),
@@ -178,7 +189,6 @@ impl ViewScanner {
             if scanned_bytes > 0 {
                 tokio::task::yield_now().await;
             }
-            let _permit = scan.filters.chain.scan_permits.take().await;
             let step = ReadSpec {
                 offset: scan.next_offset,
                 max_bytes: STEP_BYTES,
@@ -189,41 +199,96 @@ impl ViewScanner {
             let Some(located) = partition.read(step, None)?.job.run().await.map_err(failed)? else {
                 break;
             };
-            let (bytes, mut position) = (located.range.read().await.map_err(failed)?, 0);
-            for batch in Batches::new(&bytes) {
-                let batch = batch.map_err(|damage| failed(damage.into()))?;
-                let header = batch.header;
-                // The log may have grown since the watermarks in the reply were read.
-                if header.next_offset() > end {
-                    return Ok(());
-                }
-                let (kept, judged) =
-                    scan.filters.apply(&self.compression, &bytes, batch, scan.next_offset).await?;
-                let chunk = match kept {
-                    Kept::Whole if header.is_control() && scan.drops_control_batches => None,
-                    Kept::Whole => {
-                        Some(Chunk::File(located.range.slice(position, header.size_bytes)))
-                    }
-                    Kept::Rewritten(_) if self.reply_memory.is_exhausted() && !scan.is_first() => {
-                        return Ok(());
-                    }
-                    Kept::Rewritten(bytes) => Some(Chunk::Memory(self.reply_memory.hold(bytes))),
-                    Kept::Nothing => None,
-                };
-                if chunk.as_ref().is_some_and(|chunk| !scan.fits(chunk.size_bytes())) {
-                    return Ok(());
-                }
-                (scan.next_offset, scan.dropped) =
-                    (judged.next_offset(), chunk.is_none().then_some(judged));
-                chunk.into_iter().for_each(|chunk| scan.push(chunk));
-                position += header.size_bytes;
-                if scan.next_offset < header.next_offset() || Instant::now() >= scan.until {
-                    return Ok(());
-                }
+            scanned_bytes += located.range.len;
+            if !self.scan_range(scan, partition, located.range, end).await? {
+                break;
             }
-            scanned_bytes += bytes.len();
         }
         Ok(())
+    }
+
+    /// Adds the range's batches to the reply. Returns whether the scan may go on.
+    async fn scan_range(
+        &self,
+        scan: &mut Scan<'_>,
+        partition: &Partition,
+        mut range: FileRange,
+        end: Offset,
+    ) -> Result<bool, ApiError> {
+        let mut turn = Some(self.shared.await_turn(&scan.audience, scan.next_offset).await);
+        while range.len > 0 {
+            match self.shared.get(&scan.audience, scan.next_offset, &range) {
+                Some(filtered) => {
+                    turn = None;
+                    if !self.add(scan, &mut range, filtered, end) {
+                        return Ok(false);
+                    }
+                }
+                None if turn.is_some() => {
+                    return self.filter_range(scan, partition, range, end).await;
+                }
+                None => turn = Some(self.shared.await_turn(&scan.audience, scan.next_offset).await),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Like [`Self::scan_range`], for batches that no other reader has filtered.
+    async fn filter_range(
+        &self,
+        scan: &mut Scan<'_>,
+        partition: &Partition,
+        mut range: FileRange,
+        end: Offset,
+    ) -> Result<bool, ApiError> {
+        let _permit = scan.filters.chain.scan_permits.take().await;
+        let failed = |error| unreadable(partition.name(), error);
+        let bytes = range.read().await.map_err(failed)?;
+        for batch in Batches::new(&bytes) {
+            let (batch, from) = (batch.map_err(|damage| failed(damage.into()))?, scan.next_offset);
+            if batch.header.next_offset() > end {
+                return Ok(false);
+            }
+            let filtered = scan.filters.apply(&self.compression, &bytes, batch, from).await?;
+            self.shared.put(&scan.audience, from, &range, &filtered);
+            if !self.add(scan, &mut range, filtered, end) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Adds what is kept of the first batch of `range`, if it fits, and takes that batch off the
+    /// range. Returns whether the scan may go on.
+    fn add(
+        &self,
+        scan: &mut Scan<'_>,
+        range: &mut FileRange,
+        Filtered { stored, judged, kept, .. }: Filtered,
+        end: Offset,
+    ) -> bool {
+        // The log may have grown since the watermarks in the reply were read.
+        if stored.next_offset() > end {
+            return false;
+        }
+        let chunk = match kept {
+            Kept::Whole if stored.is_control() && scan.drops_control_batches => None,
+            Kept::Whole => Some(Chunk::File(range.slice(0, stored.size_bytes))),
+            Kept::Rewritten(_) if self.reply_memory.is_exhausted() && !scan.is_first() => {
+                return false;
+            }
+            Kept::Rewritten(bytes) => Some(Chunk::Memory(self.reply_memory.hold(bytes))),
+            Kept::Nothing => None,
+        };
+        if chunk.as_ref().is_some_and(|chunk| !scan.fits(chunk.size_bytes())) {
+            return false;
+        }
+        (scan.next_offset, scan.dropped) =
+            (judged.next_offset(), chunk.is_none().then_some(judged));
+        chunk.into_iter().for_each(|chunk| scan.push(chunk));
+        range.position += stored.size_bytes as u64;
+        range.len -= stored.size_bytes;
+        scan.next_offset == stored.next_offset() && Instant::now() < scan.until
     }
 }
 

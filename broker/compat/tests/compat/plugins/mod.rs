@@ -15,6 +15,7 @@ mod teams;
 mod topic_policies;
 mod tutorial;
 mod view_offsets;
+mod view_sharing;
 mod views;
 
 use bytes::Bytes;

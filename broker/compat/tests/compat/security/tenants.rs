@@ -15,6 +15,8 @@ fn each_of_300_tenants_reads_its_own_records_through_one_view() {
         "topic create orders",
         "view create mine --topic orders --plugin json-filter --param field=tenant --param equals-principal=true",
         "acl create --principal User:* --operation read --topic mine",
+        "view create own --topic orders --plugin where --param expr=principal.endsWith(value.tenant) --param tombstones=drop",
+        "acl create --principal User:* --operation read --topic own",
     ] {
         as_root(&broker, line).succeeds();
     }
@@ -29,10 +31,16 @@ fn each_of_300_tenants_reads_its_own_records_through_one_view() {
         let mut create =
             broker.cli_command(&format!("user set {tenant} --user root --password secret"));
         create.run_with_input("secret").succeeds();
-        let read = batches(&log_in(&port, tenant).fetch("mine", 0, 0));
-        let read: Vec<_> =
-            read.into_iter().flat_map(|(_, records)| records).map(|it| it.value).collect();
-        assert_eq!(read, [0, 1].map(|round| Some(order(tenant, round))));
+    }
+    // Nothing changes between these reads, so a result that was wrongly shared would show.
+    for tenant in &tenants {
+        let mut wire = log_in(&port, tenant);
+        for view in ["mine", "own"] {
+            let read = batches(&wire.fetch(view, 0, 0));
+            let read: Vec<_> =
+                read.into_iter().flat_map(|(_, records)| records).map(|it| it.value).collect();
+            assert_eq!(read, [0, 1].map(|round| Some(order(tenant, round))), "{view}");
+        }
     }
 }
 
