@@ -8,9 +8,9 @@ use tidegate_metadata::{Endpoint, PartitionId};
 use tidegate_rpc::{Network, Peers, Router};
 use tidegate_storage::{DataFolder, StorageError};
 
-use crate::control::{Controller, ControllerClient};
+use crate::control::{Controller, ControllerClient, Departures};
 use crate::error::StartError;
-use crate::lifecycle::{Joiner, Session};
+use crate::lifecycle::{Joiner, Lookout, Session};
 use crate::outbox::{self, Destinations};
 use crate::partition::ReplicaContext;
 use crate::quorum::{Quorum, parse_voters};
@@ -34,6 +34,7 @@ pub struct Cluster {
     pub network: Arc<Network>,
     pub tasks: Tasks,
     pub controller: Arc<ControllerClient>,
+    pub departures: Departures,
     pub replicas: Arc<ReplicaManager>,
     pub writer: Arc<MetadataWriter>,
     pub destinations: Destinations,
@@ -56,7 +57,8 @@ impl Cluster {
         let network = Arc::new(Network::new(router, peers, parse_voters(&config)?));
 
         let quorum = Quorum::start(&folder, network.clone(), &config.broker, &tasks).await?;
-        Controller::start(&quorum, &network, &config, &tasks);
+        let departures = Departures::default();
+        Controller::start(&quorum, &network, &config, &departures, &tasks);
         let controller = ControllerClient::new(&quorum, &network, &config.broker);
 
         let (context, queues) = ReplicaContext::new(folder.clone(), config.clone());
@@ -67,6 +69,13 @@ impl Cluster {
         outbox::start(queues.deliveries, &replicas, &controller, &network, &tasks);
         let scrubber = Scrubber::new(&context, &replicas, &quorum);
 
+        let lookout = Lookout {
+            network: network.clone(),
+            quorum: quorum.clone(),
+            departures: departures.clone(),
+            tasks: tasks.clone(),
+        };
+        tasks.spawn(Arc::new(lookout).run(replicas.clone()));
         let session = Session::new(&config, &controller, &replicas, &writer, &tasks);
         let joiner = Joiner::new(&config, &folder, &network, &quorum, &controller, &tasks);
         let cluster = Arc::new(Self {
@@ -76,6 +85,7 @@ impl Cluster {
             network,
             tasks,
             controller,
+            departures,
             replicas,
             writer,
             scrubber,

@@ -18,7 +18,7 @@ mod tasks;
 mod watcher;
 
 pub use cluster::{Cluster, ClusterSetup};
-pub use control::{ControllerClient, Submitted};
+pub use control::{ControllerClient, Departures, Submitted};
 pub use error::StartError;
 pub use histogram::Histogram;
 pub use outbox::{Destination, Destinations, OutboxEntry};

@@ -1,16 +1,26 @@
 //! A broker's background tasks, which all end when it stops.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Tasks {
     stopped: CancellationToken,
     /// The first reason that a task gave for stopping the broker.
     failure: watch::Sender<Option<String>>,
+    started: Instant,
+}
+
+impl Default for Tasks {
+    fn default() -> Self {
+        let (stopped, failure) = Default::default();
+        Self { stopped, failure, started: Instant::now() }
+    }
 }
 
 impl Tasks {
@@ -25,6 +35,14 @@ impl Tasks {
             let _service = service;
             std::future::pending().await
         });
+    }
+
+    /// The next multiple of `interval` since the broker started. Loops that sleep until then wake
+    /// together, and waking is most of what an idle broker costs.
+    pub(crate) fn next_tick(&self, interval: Duration) -> Instant {
+        let now = Instant::now();
+        let past_nanos = (now - self.started).as_nanos() % interval.as_nanos();
+        now + interval - Duration::from_nanos(past_nanos as u64)
     }
 
     /// Reports that the broker cannot go on.

@@ -171,6 +171,15 @@ impl Job {
         self
     }
 
+    /// Caps each wait between tries at 200 ms. It is for Java, librdkafka and franz-go.
+    pub fn short_back_offs(self) -> Self {
+        let other = match self.library {
+            Client::FranzGo => "metadata.min.age.ms",
+            _ => "reconnect.backoff.max.ms",
+        };
+        self.set("retry.backoff.max.ms", 200).set(other, 200)
+    }
+
     pub fn producer(self) -> Producer {
         Producer::new(Self { produce: true, ..self }.spawn())
     }

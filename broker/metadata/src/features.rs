@@ -59,6 +59,9 @@ impl Feature {
     /// An older broker does not serve the calls that copy an outbox.
     pub const OUTBOX_COPY: Self =
         Self { name: "copying an outbox in an election", level: FeatureLevel(3) };
+    /// An older broker does not serve the call that ends a follower's waiting fetch.
+    pub const GROWING_FETCH_SESSIONS: Self =
+        Self { name: "adding partitions to a follower's session", level: FeatureLevel(3) };
     /// An older broker would not know the mode, or would store records without running the filter.
     pub const DEAD_LETTERS: Self =
         Self { name: "mode divert, or a filter on a topic,", level: FeatureLevel(3) };

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet, Vector};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tidegate_plugin_api::Params;
 use tidegate_protocol::scram::ScramCredential;
 use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicId, Uuid};
@@ -11,7 +12,7 @@ use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicId, Uuid};
 use crate::{
     Acls, Attachment, Broker, Change, Configs, Damage, Event, Feature, FeatureLevel,
     MAX_PARTITIONS_PER_TOPIC, PartitionId, PartitionState, Plugin, QuotaEntity, Quotas, Record,
-    Revision, RevisionKey, Secret, Topic, View, ViewFilter,
+    ReplicaCounts, Revision, RevisionKey, Secret, Topic, View, ViewFilter,
 };
 
 /// How many events the audit log and the change stream keep.
@@ -19,7 +20,7 @@ const MAX_EVENTS: usize = 10_000;
 const MAX_REFUSALS: usize = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, remote = "Self")]
 pub struct Image {
     pub revision: Revision,
     pub cluster_id: Uuid,
@@ -67,9 +68,36 @@ pub struct Image {
     pub events_forgotten_through: Revision,
     /// Refused calls, oldest first. They are kept apart so that they cannot push out `events`.
     pub refusals: Vector<Arc<Event>>,
+    /// Follows from `topics`.
+    #[serde(skip)]
+    pub replica_counts: ReplicaCounts,
+}
+
+impl Serialize for Image {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Image {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (image, mut replica_counts) =
+            (Self::deserialize(deserializer)?, ReplicaCounts::default());
+        image.partitions().for_each(|(_, _, state)| replica_counts.replace(&[], &state.replicas));
+        Ok(Self { replica_counts, ..image })
+    }
 }
 
 impl Image {
+    /// The topics that were created, changed or deleted since `before`. An id may repeat. If this
+    /// image descends from that one, the cost follows the changes and not the number of topics.
+    pub fn topics_changed_since(&self, before: &Self) -> impl Iterator<Item = TopicId> {
+        before.topics.diff(&self.topics).flat_map(|change| match change {
+            DiffItem::Add(_, topic) | DiffItem::Remove(_, topic) => [topic.id; 2],
+            DiffItem::Update { old, new } => [old.1.id, new.1.id],
+        })
+    }
+
     pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
         self.topics.get(self.names.get(&id)?)
     }
@@ -264,6 +292,8 @@ impl Image {
             Record::Partition(id, state) => {
                 let topic = self.names.get(&id.topic).and_then(|name| self.topics.get_mut(name));
                 let topic = Arc::make_mut(topic.expect("a partition's topic exists"));
+                let old = topic.partition(id.index).map_or(&[][..], |old| &old.replicas);
+                self.replica_counts.replace(old, &state.replicas);
                 if id.index == topic.partition_count() {
                     topic.partitions.push_back(state.into());
                     topic.revision = self.revision;
@@ -272,7 +302,10 @@ impl Image {
                 }
             }
             Record::RemoveTopic(id) => {
-                self.names.remove(&id).and_then(|name| self.topics.remove(&name));
+                let topic = self.names.remove(&id).and_then(|name| self.topics.remove(&name));
+                for state in topic.iter().flat_map(|topic| &topic.partitions) {
+                    self.replica_counts.replace(&state.replicas, &[]);
+                }
                 self.source_id_blocks.remove(&id);
                 self.dead_letter_topics.remove(&id);
             }

@@ -90,6 +90,7 @@ impl Node {
             network,
             tasks,
             controller,
+            departures,
             replicas,
             writer,
             scrubber,
@@ -140,7 +141,9 @@ impl Node {
         let topics = &TopicAdmin::new(config, authorizer, replicas, changes, policies);
 
         Arc::new(Self {
-            discovery: Discovery::new(config, authorizer, replicas, controller, changes, topics),
+            discovery: Discovery::new(
+                config, authorizer, replicas, controller, departures, changes, topics,
+            ),
             produce: produce.clone(),
             fetch: FetchHandler::new(config, authorizer, replicas, quotas, views, telemetry),
             offsets: Offsets::new(authorizer, replicas, changes, policies, finder),

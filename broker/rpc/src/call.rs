@@ -3,6 +3,7 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::FeatureLevel;
@@ -53,6 +54,19 @@ pub trait Peers: Send + Sync + 'static {
         envelope: Envelope,
         packet: Packet,
     ) -> Result<Packet, ApiError>;
+
+    /// Opens a connection that carries nothing, to learn when the other process ends.
+    async fn dial(&self, address: &str, to: NodeId) -> Dialed;
+}
+
+/// The outcome of [`Peers::dial`].
+pub enum Dialed {
+    /// The future holds the connection, and completes when the other side closes it.
+    Open(BoxFuture<'static, ()>),
+    /// The host answers that nothing listens on the port.
+    Refused,
+    /// Any other failure, which says nothing about the process.
+    Failed,
 }
 
 /// A kind of call.

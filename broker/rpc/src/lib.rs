@@ -7,6 +7,6 @@ mod call;
 mod network;
 mod router;
 
-pub use call::{Envelope, Packet, Peers, Rpc};
+pub use call::{Dialed, Envelope, Packet, Peers, Rpc};
 pub use network::Network;
 pub use router::{Router, mixed_releases};

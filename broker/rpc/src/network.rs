@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 use tidegate_storage::Chunk;
 
-use crate::call::{Packet, Peers, Rpc, not_serving};
+use crate::call::{Dialed, Packet, Peers, Rpc, not_serving};
 use crate::router::Router;
 
 /// One broker's way to call any broker, itself included.
@@ -51,6 +51,13 @@ impl Network {
 
     pub fn address_of(&self, node: NodeId) -> Option<Arc<str>> {
         self.configured.get(&node).cloned().or_else(|| self.learned.read().get(&node).cloned())
+    }
+
+    pub async fn dial(&self, to: NodeId) -> Dialed {
+        match self.address_of(to) {
+            Some(address) => self.peers.dial(&address, to).await,
+            None => Dialed::Failed,
+        }
     }
 
     pub async fn call<R: Rpc>(

@@ -79,11 +79,17 @@ impl Router {
         if envelope.to != self.me {
             return Err(not_serving(&format!("broker {} has its address", self.me)));
         }
-        let handler = self.handlers.read().get(&*envelope.method).cloned();
-        handler.ok_or_else(|| not_serving(&format!("it does not serve {:?}", envelope.method)))?(
-            packet,
-        )
-        .await
+        self.handler_of(&envelope.method)?(packet).await
+    }
+
+    fn handler_of(&self, method: &str) -> Result<Handler, ApiError> {
+        let handlers = self.handlers.read();
+        match handlers.get(method) {
+            Some(handler) => Ok(handler.clone()),
+            // The port opens before the metadata is read.
+            None if handlers.is_empty() => Err(not_serving("it is still starting")),
+            None => Err(not_serving(&format!("it does not serve {method:?}"))),
+        }
     }
 
     pub(crate) fn envelope(&self, to: NodeId, method: &str) -> Envelope {
@@ -146,4 +152,10 @@ pub fn mixed_releases(old: NodeId) -> ApiError {
         "broker {old} runs a release that cannot share a cluster with the newer one; stop every \
          broker, and then start them all on the newer release"
     ))
+}
+
+#[test]
+fn a_broker_with_no_handlers_yet_says_that_it_is_starting() {
+    let refusal = Router::new(NodeId(1)).handler_of("quorum.probe.v1").err().unwrap();
+    assert!(refusal.to_string().ends_with("it is still starting"), "{refusal}");
 }

@@ -13,6 +13,7 @@ use tidegate_rpc::{Network, Rpc};
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{sleep, timeout};
 
+use super::departures::Departures;
 use super::periodic::PeriodicTasks;
 use super::sessions::Fencer;
 use crate::quorum::Quorum;
@@ -52,6 +53,7 @@ impl Controller {
         quorum: &Arc<Quorum>,
         network: &Arc<Network>,
         config: &Arc<StaticConfig>,
+        departures: &Departures,
         tasks: &Tasks,
     ) {
         let controller = Arc::new(Self {
@@ -66,8 +68,8 @@ impl Controller {
                 controller.execute(command, actor, intent).await
             },
         );
-        Fencer::start(&controller, quorum, network, config, tasks);
-        tasks.spawn(PeriodicTasks::new(&controller, quorum, network, config).run());
+        Fencer::start(&controller, quorum, network, config, departures, tasks);
+        tasks.spawn(PeriodicTasks::new(&controller, quorum, network, config).run(tasks.clone()));
     }
 
     /// Returns after a change that may allow a partition without a leader to elect one.

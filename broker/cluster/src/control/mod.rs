@@ -5,6 +5,7 @@
 mod best_log;
 mod client;
 mod controller;
+mod departures;
 mod elections;
 mod periodic;
 mod sessions;
@@ -13,5 +14,7 @@ pub use client::ControllerClient;
 pub(crate) use client::why_deposed;
 pub(crate) use controller::Controller;
 pub use controller::Submitted;
+pub(crate) use departures::Departure;
+pub use departures::Departures;
 pub(crate) use elections::{Election, compare_logs};
 pub(crate) use sessions::Heartbeat;

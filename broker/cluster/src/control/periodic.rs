@@ -9,11 +9,12 @@ use tidegate_metadata::config::{ReplicationConfig, StaticConfig};
 use tidegate_metadata::{Command, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use tidegate_protocol::millis;
 use tidegate_rpc::Network;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout_at};
 
 use super::controller::Controller;
 use super::elections::{Election, compare_logs};
 use crate::quorum::Quorum;
+use crate::tasks::Tasks;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How soon an election that could not be held is tried again, at first.
@@ -45,7 +46,7 @@ impl PeriodicTasks {
         }
     }
 
-    pub async fn run(self) {
+    pub async fn run(self, tasks: Tasks) {
         let config = &self.config.broker;
         let rebalance_interval = millis(config.leader_imbalance_check_seconds * 1000);
         let (mut rebalanced_at, mut rebalanced_revision) = (Instant::now(), 0);
@@ -53,7 +54,8 @@ impl PeriodicTasks {
         let mut idle_revision = None;
         let (mut pause, mut offline) = (INTERVAL, OfflineLog::default());
         loop {
-            let is_due = timeout(pause, self.controller.election_due()).await.is_ok();
+            let is_due =
+                timeout_at(tasks.next_tick(pause), self.controller.election_due()).await.is_ok();
             pause = if is_due { FIRST_RETRY } else { INTERVAL.min(pause * 2) };
             if self.quorum.own_term().is_none() {
                 continue;

@@ -1,7 +1,8 @@
 //! Tells live brokers from dead ones.
 //!
 //! Brokers send their heartbeats to every voter. A new controller then already knows who is
-//! silent, and need not wait a whole session after its election.
+//! silent, and need not wait a whole session after its election. A session also ends at once
+//! when the broker's process is seen to end.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,9 +14,10 @@ use tidegate_metadata::config::StaticConfig;
 use tidegate_metadata::{BrokerEpoch, BrokerState, Command, Image, Revision, RevisionKey};
 use tidegate_protocol::{ApiError, NodeId, millis};
 use tidegate_rpc::{Network, Rpc};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout_at};
 
 use super::controller::Controller;
+use super::departures::Departures;
 use crate::quorum::Quorum;
 use crate::tasks::Tasks;
 
@@ -24,6 +26,12 @@ use crate::tasks::Tasks;
 const STALL_LIMIT: Duration = Duration::from_secs(30);
 /// A broker without peers has nobody to fence, so it seldom looks.
 const STANDALONE_INTERVAL: Duration = Duration::from_secs(1);
+/// How often an ended session is looked at again. The controller may have failed to fence the
+/// broker, or this voter may be about to become the controller.
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+const FAILOVER_RETRY_INTERVAL: Duration = Duration::from_millis(5);
+/// A heartbeat that comes this long after a broker seemed to end shows that it has not.
+const LATEST_HEARTBEAT: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Heartbeat {
@@ -84,6 +92,12 @@ impl Sessions {
         }
     }
 
+    /// When the next session ends, unless a heartbeat renews it.
+    fn next_expiry(&self, timeout: Duration) -> Option<Instant> {
+        let all = self.0.lock();
+        all.values().map(|session| session.heard + timeout).filter(|&at| at > Instant::now()).min()
+    }
+
     /// Gives every broker a whole new session.
     fn reset(&self) {
         self.0.lock().clear();
@@ -95,6 +109,7 @@ pub(super) struct Fencer {
     controller: Arc<Controller>,
     quorum: Arc<Quorum>,
     session_timeout: Duration,
+    departures: Departures,
     tasks: Tasks,
     sessions: Sessions,
 }
@@ -105,34 +120,47 @@ impl Fencer {
         quorum: &Arc<Quorum>,
         network: &Network,
         config: &StaticConfig,
+        departures: &Departures,
         tasks: &Tasks,
     ) {
         let fencer = Arc::new(Self {
             controller: controller.clone(),
             quorum: quorum.clone(),
             session_timeout: millis(config.broker.session_timeout_ms),
+            departures: departures.clone(),
             tasks: tasks.clone(),
             sessions: Sessions::default(),
         });
         network.router().serve(&fencer, Self::receive_heartbeat);
         let interval = match config.cluster_listener {
-            Some(_) => millis(config.broker.heartbeat_interval_ms) / 2,
+            Some(_) => millis(config.broker.heartbeat_interval_ms),
             None => STANDALONE_INTERVAL,
         };
         tasks.spawn(fencer.fence_silent_brokers(interval));
     }
 
     async fn fence_silent_brokers(self: Arc<Self>, interval: Duration) {
+        let (mut departures, mut pause) = (self.departures.changes(), interval);
         loop {
-            let before = Instant::now();
-            sleep(interval).await;
+            let tick = self.tasks.next_tick(pause);
+            let due =
+                self.sessions.next_expiry(self.session_timeout).map_or(tick, |at| at.min(tick));
+            let _ = timeout_at(due, departures.changed()).await;
             // Silence says nothing if this process was itself held up, or gets no heartbeats.
-            let was_held_up = before.elapsed() > interval + self.session_timeout / 4;
+            let was_held_up = due.elapsed() > self.session_timeout / 4;
             if was_held_up || !self.quorum.voters().contains(&self.quorum.id()) {
                 self.sessions.reset();
             }
-            for fence in self.expired_sessions(&self.quorum.image()) {
-                self.controller.execute_own(fence).await;
+            let fences = self.expired_sessions(&self.quorum.image());
+            pause = match self.departures.failover_deadline() {
+                _ if fences.is_empty() => interval,
+                Some(_) => FAILOVER_RETRY_INTERVAL,
+                None => RETRY_INTERVAL.min(interval),
+            };
+            if self.quorum.own_term().is_some() {
+                for fence in fences {
+                    self.controller.execute_own(fence).await;
+                }
             }
         }
     }
@@ -159,20 +187,22 @@ impl Fencer {
         Ok(self.quorum.has_majority())
     }
 
-    /// Commands that fence the brokers that are silent, or whose metadata has stalled.
+    /// Commands that fence the brokers that have ended or are silent, or whose metadata has stalled.
     fn expired_sessions(&self, image: &Image) -> Vec<Command> {
         let (now, limit) = (Instant::now(), self.session_timeout);
         let mut sessions = self.sessions.0.lock();
         let others = image.live_brokers().filter(|broker| broker.id() != self.quorum.id());
         others
             .filter_map(|broker| {
+                let ended_at = self.departures.end_of(broker);
                 let (broker, epoch) = (broker.id(), broker.epoch);
                 let session = Sessions::of(&mut sessions, (broker, epoch));
                 let is_stalled = session.is_stalled(STALL_LIMIT.max(limit));
                 if is_stalled && self.quorum.own_term().is_some() {
                     tracing::warn!(%broker, revision = session.revision, "fencing a broker whose metadata has stalled");
                 }
-                (is_stalled || now - session.heard > limit).then_some(Command::Fence { broker, epoch })
+                let has_ended = ended_at.is_some_and(|at| session.heard < at + LATEST_HEARTBEAT);
+                (is_stalled || has_ended || now - session.heard >= limit).then_some(Command::Fence { broker, epoch })
             })
             .collect()
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tidegate_metadata::config::StaticConfig;
 use tidegate_metadata::{BrokerEpoch, Command};
 use tidegate_protocol::millis;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep_until, timeout};
 
 use crate::control::{ControllerClient, Heartbeat, why_deposed};
 use crate::replica::{MetadataWriter, ReplicaManager};
@@ -67,7 +67,8 @@ impl Session {
                 // Each has a task of its own, so that a slow voter does not delay the others.
                 self.tasks.spawn(self.controller.clone().send_heartbeat(voter, heartbeat));
             }
-            sleep(millis(self.config.broker.heartbeat_interval_ms)).await;
+            sleep_until(self.tasks.next_tick(millis(self.config.broker.heartbeat_interval_ms)))
+                .await;
         }
     }
 

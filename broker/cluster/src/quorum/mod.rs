@@ -8,6 +8,7 @@ mod rejoin;
 mod reserve;
 mod state_machine;
 mod stored;
+mod succession;
 mod transport;
 mod voters;
 mod wire;
@@ -26,7 +27,7 @@ use tidegate_protocol::{ApiError, ErrorCode, NodeId, millis};
 use tidegate_rpc::Network;
 use tidegate_storage::DataFolder;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::sleep_until;
 
 use self::log_store::LogStore;
 pub use self::probe::{QuorumMember, QuorumStatus};
@@ -42,8 +43,7 @@ use crate::tasks::Tasks;
 
 /// A leader that no majority has answered for this many election timeouts has lost it.
 const LEASE_IN_ELECTIONS: u32 = 4;
-const SUPERVISION_INTERVAL: Duration = Duration::from_millis(100);
-const STANDALONE_INTERVAL: Duration = Duration::from_secs(1);
+const SUPERVISION_INTERVAL: Duration = Duration::from_secs(1);
 
 openraft::declare_raft_types!(
     pub(crate) Types: D = Change, R = bool, NodeId = Member, Node = BasicNode
@@ -141,22 +141,22 @@ impl Quorum {
     /// metadata, and stops the broker if openraft has stopped.
     async fn supervise(self: Arc<Self>, is_standalone: bool, tasks: Tasks) {
         let mut images = self.images();
-        images.mark_changed();
         loop {
-            sleep(if is_standalone { STANDALONE_INTERVAL } else { SUPERVISION_INTERVAL }).await;
-            if is_standalone {
-                // Once a broker with no peers leads, the quorum's clock would only keep it awake.
-                self.raft.runtime_config().tick(self.own_term().is_none());
+            // The sender goes only when openraft stops, which the next tick finds.
+            tokio::select! {
+                Ok(()) = images.changed() => {}
+                () = sleep_until(tasks.next_tick(SUPERVISION_INTERVAL)) => if is_standalone {
+                    // Once a broker with no peers leads, the quorum's clock would only keep it awake.
+                    self.raft.runtime_config().tick(self.own_term().is_none());
+                },
             }
             self.learn_addresses();
             if let Err(failure) = self.metrics(|metrics| metrics.running_state.clone()) {
                 return tasks.fail(format!("the metadata quorum stopped: {failure}"));
             }
-            let image = images.borrow_and_update();
-            if image.has_changed() {
-                self.network.router().need_level(image.feature_level);
-                self.reserve.cover(image.topics.values().map(|it| it.partitions.len()).sum());
-            }
+            let image = self.image();
+            self.network.router().need_level(image.feature_level);
+            self.reserve.cover(image.replica_counts.partitions());
         }
     }
 
@@ -250,10 +250,11 @@ fn raft_config(config: &BrokerConfig, may_stand: bool) -> Result<Arc<Config>, St
     let election_ms = config.election_timeout_ms as u64;
     let changes = config.metadata_snapshot_changes as u64;
     let config = Config {
-        // A follower waits out its leader's lease and then its own timeout: five heartbeats in all.
-        heartbeat_interval: election_ms / 2,
-        election_timeout_min: election_ms,
-        election_timeout_max: election_ms * 3 / 2,
+        // A follower waits out its leader's lease, which is the longest timeout, and then its own
+        // timeout: three to four heartbeats in all.
+        heartbeat_interval: election_ms,
+        election_timeout_min: election_ms * 11 / 10,
+        election_timeout_max: election_ms * 2,
         install_snapshot_timeout: 60_000,
         max_payload_entries: 64,
         snapshot_policy: SnapshotPolicy::LogsSinceLast(changes),

@@ -7,21 +7,26 @@ use std::time::Duration;
 
 use tidegate_metadata::{Command, PartitionId, ReplicaFailure};
 use tidegate_protocol::{LeaderEpoch, NodeId};
-use tokio::time::sleep;
+use tokio::time::sleep_until;
 
 use super::manager::ReplicaManager;
 use super::snapshot::Snapshot;
 use super::writer::MetadataWriter;
+use crate::tasks::Tasks;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 
-pub(super) async fn watch_replicas(replicas: Arc<ReplicaManager>, writer: Arc<MetadataWriter>) {
+pub(super) async fn watch_replicas(
+    replicas: Arc<ReplicaManager>,
+    writer: Arc<MetadataWriter>,
+    tasks: Tasks,
+) {
     let (context, broker) = (replicas.context(), replicas.id());
     let interval = if context.config.cluster_listener.is_some() { INTERVAL } else { INTERVAL * 2 };
     // The revision of the metadata at which every follower last had everything.
     let mut settled_at = None;
     loop {
-        sleep(interval).await;
+        sleep_until(tasks.next_tick(interval)).await;
         let snapshot = replicas.snapshot();
         let image = &snapshot.image;
         if !context.activity.take_for_health_check() && settled_at == Some(image.revision) {

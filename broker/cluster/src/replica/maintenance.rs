@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use tidegate_protocol::{Timestamp, millis};
 use tidegate_storage::DataFolder;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::manager::ReplicaManager;
 use crate::partition::MaintenanceDue;
@@ -17,22 +17,24 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const PARALLEL_PARTITIONS: usize = 16;
 
 pub(super) fn start(replicas: &Arc<ReplicaManager>, tasks: &Tasks) {
-    tasks.spawn(maintain_logs(replicas.clone()));
+    tasks.spawn(maintain_logs(replicas.clone(), tasks.clone()));
     tasks.spawn(compact_logs(replicas.clone()));
-    tasks.spawn(sync_recovery_points(replicas.context().folder.clone()));
+    tasks.spawn(sync_recovery_points(replicas.context().folder.clone(), tasks.clone()));
 }
 
-async fn maintain_logs(replicas: Arc<ReplicaManager>) {
+async fn maintain_logs(replicas: Arc<ReplicaManager>, tasks: Tasks) {
     let context = replicas.context();
     let retention = millis(context.config.broker.retention_check_interval_ms);
     let checkpoint = millis(context.config.broker.checkpoint_interval_ms);
     let tick = TICK.min(retention).min(checkpoint);
-    let [mut began, mut retained, mut checkpointed] = [Instant::now(); 3];
+    let [mut retained, mut checkpointed] = [Instant::now(); 2];
+    let mut next = tasks.next_tick(tick);
     loop {
         // The work's own time counts towards the tick. Otherwise a busy log would grow further past
         // its retention.
-        sleep(tick.saturating_sub(began.elapsed()).max(SHORTEST_PAUSE)).await;
-        began = Instant::now();
+        sleep_until(next.max(Instant::now() + SHORTEST_PAUSE)).await;
+        next = tasks.next_tick(tick);
+        let began = next - tick;
         let due = MaintenanceDue {
             now: Timestamp::now(),
             retention: is_due(&mut retained, retention, began),
@@ -68,9 +70,9 @@ async fn compact_logs(replicas: Arc<ReplicaManager>) {
     }
 }
 
-async fn sync_recovery_points(folder: Arc<DataFolder>) {
+async fn sync_recovery_points(folder: Arc<DataFolder>, tasks: Tasks) {
     loop {
-        sleep(TICK).await;
+        sleep_until(tasks.next_tick(TICK)).await;
         if let Err(error) = folder.recovery_points().sync().await {
             tracing::warn!("cannot sync the recovery points: {error}");
         }

@@ -59,7 +59,7 @@ impl Run {
         };
         tasks.spawn(Arc::new(fetchers).run());
         tasks.spawn(isr::send_proposals(isr_proposals, writer.clone(), (replicas.id(), epoch)));
-        tasks.spawn(health::watch_replicas(replicas.clone(), writer.clone()));
+        tasks.spawn(health::watch_replicas(replicas.clone(), writer.clone(), tasks.clone()));
         maintenance::start(replicas, tasks);
     }
 }

@@ -3,14 +3,15 @@
 //! Nothing here waits for a disk for long. Opening, repairing and deleting are jobs, so one slow
 //! partition, or ten thousand deleted ones, hold up no other change.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use imbl::OrdSet;
 use tidegate_metadata::config::{Layers, TopicConfig};
 use tidegate_metadata::{BrokerEpoch, Image, PartitionId, PartitionState, Topic};
-use tidegate_protocol::TopicPartition;
+use tidegate_protocol::{TopicId, TopicPartition};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -146,14 +147,21 @@ impl Reconciler {
 
     fn reconcile(&mut self, image: Arc<Image>) {
         let before = self.snapshot.clone();
-        self.delete_removed(&before, &image);
+        let mut outdated = before.outdated_by(&image);
+        self.delete_removed(&before, &outdated, &image);
         let same_defaults = image.broker_configs == before.image.broker_configs
             && image.agreed_defaults == before.image.agreed_defaults;
-        let mut topics = HashMap::with_capacity(image.topics.len());
-        for topic in image.topics.values() {
-            let old = before.topics.get(&topic.id);
+        if !same_defaults {
+            outdated.extend(before.topics.keys());
+        }
+        let (mut topics, mut unsettled) = (before.topics.clone(), OrdSet::new());
+        for id in outdated {
+            let Some(topic) = image.topic_by_id(id) else {
+                topics.remove(&id);
+                continue;
+            };
+            let old = before.topics.get(&id);
             let hosted = match old.filter(|_| same_defaults) {
-                Some(old) if Arc::ptr_eq(&old.topic, topic) && old.is_settled => old.clone(),
                 Some(old)
                     if old.topic.configs == topic.configs
                         && old.topic.replication_factor() == topic.replication_factor() =>
@@ -168,9 +176,12 @@ impl Reconciler {
                     self.host_topic(&image, topic, Arc::new(config), old)
                 }
             };
-            topics.insert(topic.id, hosted);
+            if !hosted.is_settled {
+                unsettled.insert(id);
+            }
+            topics.insert(id, hosted);
         }
-        let snapshot = Snapshot { image, topics };
+        let snapshot = Snapshot { image, topics, unsettled };
         if snapshot.image.brokers != before.image.brokers {
             snapshot.partitions().for_each(|partition| partition.expand_isr(&snapshot.image));
         }
@@ -236,7 +247,7 @@ impl Reconciler {
         if repair.is_some() { Replica::Opening } else { replica }
     }
 
-    fn delete_removed(&mut self, before: &Snapshot, image: &Image) {
+    fn delete_removed(&mut self, before: &Snapshot, outdated: &BTreeSet<TopicId>, image: &Image) {
         let finished: Vec<_> =
             self.opened.keys().copied().filter(|&id| !self.is_replica(image, id)).collect();
         for id in finished {
@@ -244,7 +255,7 @@ impl Reconciler {
                 self.delete(self.folder(id, name.topic), replica.open().cloned());
             }
         }
-        for hosted in before.topics.values() {
+        for hosted in outdated.iter().filter_map(|id| before.topics.get(id)) {
             if image.topic_by_id(hosted.topic.id).is_some_and(|now| Arc::ptr_eq(now, &hosted.topic))
             {
                 continue;

@@ -1,8 +1,9 @@
 //! The replicas on this broker, as of one revision of the metadata.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use imbl::{HashMap, OrdSet};
 use tidegate_metadata::config::TopicConfig;
 use tidegate_metadata::{Image, PartitionId, Topic};
 use tidegate_protocol::{ApiError, ErrorCode, TopicId};
@@ -10,11 +11,14 @@ use tokio::time::Instant;
 
 use crate::partition::Partition;
 
-/// The metadata at one revision, with the partitions that already act on it.
+/// The metadata at one revision, with the partitions that already act on it. Its maps share
+/// structure with the last snapshot's, so a change costs no more for the topics that it leaves alone.
 #[derive(Default)]
 pub struct Snapshot {
     pub image: Arc<Image>,
     pub(super) topics: HashMap<TopicId, Arc<HostedTopic>>,
+    /// The topics that are not [settled](HostedTopic::is_settled).
+    pub(super) unsettled: OrdSet<TopicId>,
 }
 
 /// A topic, whether or not this broker holds any of it.
@@ -106,7 +110,7 @@ impl Snapshot {
     }
 
     pub(super) fn failures(&self) -> impl Iterator<Item = (PartitionId, &OpenFailure)> {
-        let unsettled = self.topics.values().filter(|topic| !topic.is_settled);
+        let unsettled = self.unsettled.iter().filter_map(|id| self.topics.get(id));
         unsettled.flat_map(|topic| topic.indexed_replicas()).filter_map(|(id, replica)| {
             match replica {
                 Replica::Failed(failure) => Some((id, &**failure)),
@@ -116,6 +120,11 @@ impl Snapshot {
     }
 
     pub(super) fn has_unsettled_topics(&self) -> bool {
-        self.topics.values().any(|topic| !topic.is_settled)
+        !self.unsettled.is_empty()
+    }
+
+    /// The topics whose replicas may have to change for this snapshot to act on `image`.
+    pub(super) fn outdated_by(&self, image: &Image) -> BTreeSet<TopicId> {
+        image.topics_changed_since(&self.image).chain(self.unsettled.iter().copied()).collect()
     }
 }

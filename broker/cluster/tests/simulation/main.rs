@@ -5,6 +5,7 @@
 
 mod bad_disk;
 mod damage;
+mod failover;
 mod folders;
 mod history;
 mod hosting;

@@ -42,6 +42,8 @@ pub struct World {
 #[derive(Clone, Copy, Debug)]
 enum Fault {
     Kill,
+    /// The others take a running broker for dead.
+    FalseAlarm,
     PowerLoss,
     PowerLossOfAll,
     WipedDisk,
@@ -57,8 +59,9 @@ enum Fault {
 
 impl Fault {
     fn draw(random: &mut Rng) -> Self {
-        match random.u8(..16) {
+        match random.u8(..18) {
             0 => Self::Kill,
+            16 | 17 => Self::FalseAlarm,
             1 => Self::PowerLoss,
             2 => Self::PowerLossOfAll,
             3 => Self::WipedDisk,
@@ -169,7 +172,8 @@ impl World {
         println!("{fault:?} on broker {}", id(broker));
         self.backups.lock().push(self.disk(self.bad_disk).copy());
         match fault {
-            Fault::Kill => self.crash(broker, FakeDisk::after_kill).await,
+            Fault::Kill => self.kill(broker).await,
+            Fault::FalseAlarm => self.network.close_port(id(broker)),
             Fault::PowerLoss => self.crash(broker, FakeDisk::after_power_loss).await,
             Fault::PowerLossOfAll => {
                 for broker in 0..BROKERS {
@@ -351,6 +355,12 @@ impl World {
         copies
     }
 
+    /// Unlike after [`World::crash`], the machine is still there to close the connections.
+    pub async fn kill(&self, broker: usize) {
+        self.network.close_port(id(broker));
+        self.crash(broker, FakeDisk::after_kill).await;
+    }
+
     pub async fn crash(&self, broker: usize, aftermath: impl FnOnce(&FakeDisk) -> FakeDisk) {
         self.network.routers.lock().remove(&id(broker));
         let after = aftermath(&self.disks[broker].lock());
@@ -365,6 +375,7 @@ impl World {
     pub async fn boot_all(&self) {
         self.network.cuts.lock().clear();
         for broker in 0..BROKERS {
+            self.network.open_port(id(broker));
             if let Some(cluster) = self.broker(broker)
                 && let Ok(reason) = timeout(Duration::ZERO, cluster.failed()).await
             {
@@ -405,6 +416,7 @@ impl World {
         let folder = DataFolder::open(disk.shared(), "/data").await.unwrap();
         let peers = Arc::new(Plug(self.network.clone(), router.clone()));
         self.network.routers.lock().insert(id(broker), router.clone());
+        self.network.open_port(id(broker));
         let setup = ClusterSetup { config, folder, router, peers, listeners: Default::default() };
         let cluster = Cluster::start(setup).await?;
         *self.running[broker].lock() = Some(cluster);

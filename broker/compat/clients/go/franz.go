@@ -48,6 +48,10 @@ func franzOption(name, value string) kgo.Opt {
 		return kgo.SessionTimeout(duration())
 	case "heartbeat.interval.ms":
 		return kgo.HeartbeatInterval(duration())
+	case "retry.backoff.max.ms":
+		return kgo.RetryBackoffFn(func(int) time.Duration { return duration() })
+	case "metadata.min.age.ms":
+		return kgo.MetadataMinAge(duration())
 	case "group.protocol":
 		if value == "consumer" {
 			return kgo.ServerSideBalancer()

@@ -54,12 +54,12 @@ settings! {
         voters: Vec<String> = "controller.quorum.voters", "";
         /// A secret that brokers must prove to each other that they share. A cluster port beyond loopback needs it, or TLS with an authority of its own.
         cluster_secret: Secret = "cluster.secret", "";
-        /// How long voters wait for a silent controller before they elect another.
+        /// The time between the controller's calls to the other voters. They replace a controller that is silent for three to four times as long.
         election_timeout_ms: i32 = "controller.quorum.election.timeout.ms", "500", in 100..=60_000;
         /// The metadata changes between two snapshots.
         metadata_snapshot_changes: i32 = "metadata.snapshot.changes", "2000", in at_least(1);
-        /// The time between a broker's heartbeats.
-        heartbeat_interval_ms: i32 = "broker.heartbeat.interval.ms", "200", in at_least(10);
+        /// The time between a broker's heartbeats. If it is not set, it is at most a quarter of the session timeout.
+        heartbeat_interval_ms: i32 = "broker.heartbeat.interval.ms", "500", in at_least(10);
         /// How long a broker may be silent before its partitions fail over.
         session_timeout_ms: i32 = "broker.session.timeout.ms", "2000", in at_least(100);
         /// How long a follower may lag before it leaves the ISR.
@@ -207,7 +207,11 @@ impl std::fmt::Debug for Given {
 impl StaticConfig {
     pub fn new(given: Configs) -> Result<Self, String> {
         given.iter().try_for_each(|(key, value)| Self::check(key, value))?;
-        let broker = BrokerConfig::build(|setting| given.get(setting.name).cloned());
+        let mut broker = BrokerConfig::build(|setting| given.get(setting.name).cloned());
+        if !given.contains_key("broker.heartbeat.interval.ms") {
+            broker.heartbeat_interval_ms =
+                broker.heartbeat_interval_ms.min(broker.session_timeout_ms / 4);
+        }
         if broker.session_timeout_ms < broker.heartbeat_interval_ms.saturating_mul(2) {
             return Err(
                 "broker.session.timeout.ms must be at least twice broker.heartbeat.interval.ms"

@@ -151,8 +151,7 @@ impl Draft {
 
     pub(super) fn remove_broker(&mut self, id: NodeId) -> Outcome {
         self.broker(id)?;
-        let held =
-            self.image.partitions().filter(|(_, _, state)| state.replicas.contains(&id)).count();
+        let held = self.image.replica_counts.of(id).holds;
         if held > 0 {
             return Err(ErrorCode::INVALID_REQUEST
                 .because(format!("broker {id} still holds {held} replicas; drain it first")));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
-use crate::Image;
+use crate::{Image, ReplicaCount};
 
 /// Picks the least loaded brokers for new replicas, counting the replicas that it has already
 /// placed.
@@ -28,17 +28,9 @@ struct Candidate {
 
 impl Placer {
     pub fn new(image: &Image) -> Self {
-        let mut load = BTreeMap::<NodeId, (usize, usize)>::new();
-        for (_, _, state) in image.partitions() {
-            for (index, &id) in state.replicas.iter().enumerate() {
-                let (leads, holds) = load.entry(id).or_default();
-                *leads += usize::from(index == 0);
-                *holds += 1;
-            }
-        }
         let candidates = image.brokers.values().filter(|broker| !broker.draining).map(|broker| {
             let (id, active) = (broker.id(), broker.is_active());
-            let (leads, holds) = load.get(&id).copied().unwrap_or_default();
+            let ReplicaCount { leads, holds } = image.replica_counts.of(id);
             Candidate { id, active, leads, holds, new_leads: 0, new_holds: 0 }
         });
         let racks = (image.brokers.values())

@@ -1,5 +1,9 @@
 //! Creates, alters and deletes topics.
 
+use std::ops::Bound;
+use std::sync::Arc;
+
+use imbl::OrdMap;
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, TopicId};
 
 use super::placement::{Placer, check_replicas};
@@ -102,13 +106,7 @@ impl Draft {
             );
         }
         // Kafka's metric names cannot tell '.' from '_', so its tools expect this refusal.
-        let alike = |(ours, theirs): (u8, u8)| {
-            ours == theirs || [ours, theirs].iter().all(|c| b"._".contains(c))
-        };
-        let collides = |other: &&std::sync::Arc<str>| {
-            other.len() == name.len() && name.bytes().zip(other.bytes()).all(alike)
-        };
-        match self.image.topics.keys().chain(self.image.views.keys()).find(collides) {
+        match lookalike(&self.image.topics, name).or_else(|| lookalike(&self.image.views, name)) {
             Some(other) => Err(ErrorCode::INVALID_TOPIC_EXCEPTION
                 .because(format!("Topic '{name}' collides with existing topic: {other}"))),
             None => Ok(()),
@@ -169,4 +167,20 @@ impl Draft {
         }
         Ok(())
     }
+}
+
+/// A key that equals `name` if '.' and '_' count as one character. Only the spellings with which
+/// some key begins are followed, so the search neither reads every key nor tries every spelling.
+fn lookalike<T>(named: &OrdMap<Arc<str>, T>, name: &str) -> Option<String> {
+    let begins_a_key = |prefix: &String| {
+        let mut later = named.range::<_, str>((Bound::Included(&**prefix), Bound::Unbounded));
+        later.next().is_some_and(|(key, _)| key.starts_with(prefix))
+    };
+    let mut parts = name.split(['.', '_']);
+    let mut spellings = Vec::from_iter(parts.next().map(String::from));
+    for part in parts {
+        let longer = spellings.iter().flat_map(|it| ['.', '_'].map(|c| format!("{it}{c}{part}")));
+        spellings = longer.filter(begins_a_key).collect();
+    }
+    spellings.into_iter().find(|spelling| named.contains_key(&**spelling))
 }

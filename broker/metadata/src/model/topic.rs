@@ -40,7 +40,8 @@ pub struct PartitionId {
     pub index: i32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// With `Eq`, two `Arc`s of the same topic compare equal without a look at its partitions.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
     pub id: TopicId,
     pub name: Arc<str>,

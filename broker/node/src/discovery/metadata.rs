@@ -23,6 +23,7 @@ impl Discovery {
         version: i16,
         request: MetadataRequest,
     ) -> MetadataResponse {
+        self.departures.await_failover().await;
         let mut topics = Vec::new();
         let mut names = Vec::new();
         match request.topics.filter(|asked| version > 0 || !asked.is_empty()) {

@@ -7,7 +7,7 @@ mod metadata;
 
 use std::sync::Arc;
 
-use tidegate_cluster::{ControllerClient, ReplicaManager};
+use tidegate_cluster::{ControllerClient, Departures, ReplicaManager};
 use tidegate_metadata::config::StaticConfig;
 use tidegate_metadata::{
     AclOperation, CLUSTER_RESOURCE, Image, PartitionState, ResourceType, check_name,
@@ -25,6 +25,7 @@ pub struct Discovery {
     authorizer: Arc<Authorizer>,
     replicas: Arc<ReplicaManager>,
     controller: Arc<ControllerClient>,
+    departures: Departures,
     changes: Arc<Changes>,
     topics: Arc<TopicAdmin>,
 }
@@ -35,6 +36,7 @@ impl Discovery {
         authorizer: &Arc<Authorizer>,
         replicas: &Arc<ReplicaManager>,
         controller: &Arc<ControllerClient>,
+        departures: &Departures,
         changes: &Arc<Changes>,
         topics: &Arc<TopicAdmin>,
     ) -> Arc<Self> {
@@ -43,6 +45,7 @@ impl Discovery {
             authorizer: authorizer.clone(),
             replicas: replicas.clone(),
             controller: controller.clone(),
+            departures: departures.clone(),
             changes: changes.clone(),
             topics: topics.clone(),
         })

@@ -10,8 +10,8 @@ use tidegate_metadata::config::StaticConfig;
 use tidegate_metadata::{Configs, Endpoint, Intent, Origin};
 use tidegate_node::{Caller, Node, TopicSpec};
 use tidegate_plugin_api::{Bundled, Engine, LoadError, Module};
-use tidegate_protocol::{ApiError, ErrorCode};
-use tidegate_rpc::{Envelope, Packet, Peers, Router};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId};
+use tidegate_rpc::{Dialed, Envelope, Packet, Peers, Router};
 use tidegate_storage::{DataFolder, FakeDisk};
 
 const LISTENER: &str = "PLAINTEXT";
@@ -42,6 +42,10 @@ struct Alone;
 impl Peers for Alone {
     async fn call(&self, _: &str, _: Envelope, _: Packet) -> Result<Packet, ApiError> {
         Err(ErrorCode::BROKER_NOT_AVAILABLE.into())
+    }
+
+    async fn dial(&self, _: &str, _: NodeId) -> Dialed {
+        Dialed::Failed
     }
 }
 

@@ -46,6 +46,11 @@ impl Link {
         self.transport.read(&mut [0]).now_or_never().is_none()
     }
 
+    /// Like [`Link::is_open`], but waits until it is not.
+    pub async fn until_closed(mut self) {
+        let _ = self.transport.read(&mut [0]).await;
+    }
+
     pub async fn send(
         &mut self,
         about: impl Serialize,

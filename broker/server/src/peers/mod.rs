@@ -15,8 +15,8 @@ use ring::hmac;
 use tidegate_client::{TlsConnector, TlsError, TlsFiles};
 use tidegate_metadata::config::{ClientAuth, StaticConfig, TlsSettings};
 use tidegate_protocol::scram::secure_random;
-use tidegate_protocol::{ApiError, ErrorCode};
-use tidegate_rpc::{Envelope, Packet, Peers, Router};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId};
+use tidegate_rpc::{Dialed, Envelope, Packet, Peers, Router};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -182,6 +182,14 @@ impl Peers for TcpPeers {
         }
         outcome.map(|()| reply)
     }
+
+    async fn dial(&self, address: &str, _: NodeId) -> Dialed {
+        match timeout(HANDSHAKE_TIMEOUT, self.connect(address)).await {
+            Ok(Ok(link)) => Dialed::Open(Box::pin(link.until_closed())),
+            Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => Dialed::Refused,
+            _ => Dialed::Failed,
+        }
+    }
 }
 
 impl Pool {
@@ -202,7 +210,7 @@ impl Pool {
 mod tests {
     use serde::{Deserialize, Serialize};
     use tidegate_metadata::FeatureLevel;
-    use tidegate_protocol::{NodeId, Uuid};
+    use tidegate_protocol::Uuid;
     use tidegate_rpc::Rpc;
 
     use super::*;

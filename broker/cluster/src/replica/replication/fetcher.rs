@@ -1,26 +1,31 @@
 //! One task per leader copies every partition that this broker follows there.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tidegate_metadata::{BrokerEpoch, PartitionId};
-use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId};
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+use tidegate_metadata::{BrokerEpoch, Feature, PartitionId};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, TopicId};
 use tidegate_rpc::Network;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::{MAX_WAIT, RETRY_PAUSE, ReplicaFetch};
+use super::{EndWait, IDLE_WAIT, RETRY_PAUSE, ReplicaFetch};
 use crate::partition::{LogFetchResult, LogKind, Partition, Position, Step};
 use crate::replica::manager::ReplicaManager;
+use crate::replica::snapshot::Snapshot;
 use crate::tasks::Tasks;
 
-const FETCH_TIMEOUT: Duration = MAX_WAIT.saturating_add(Duration::from_secs(5));
+const FETCH_TIMEOUT: Duration = IDLE_WAIT.saturating_add(Duration::from_secs(2));
+const END_WAIT_TIMEOUT: Duration = Duration::from_millis(200);
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The partitions to copy from one leader, with its epoch in each.
-type Assignment = BTreeMap<PartitionId, LeaderEpoch>;
+type Assignment = OrdMap<PartitionId, LeaderEpoch>;
 
 pub(crate) struct Fetchers {
     pub replicas: Arc<ReplicaManager>,
@@ -33,34 +38,48 @@ impl Fetchers {
     /// Starts a task for each leader, and keeps its assignment up to date.
     pub async fn run(self: Arc<Self>) {
         let mut fetchers = BTreeMap::<NodeId, watch::Sender<Assignment>>::new();
-        let mut revisions = self.replicas.revisions();
+        let (mut revisions, mut before) = (self.replicas.revisions(), Arc::<Snapshot>::default());
         revisions.mark_changed();
         while revisions.changed().await.is_ok() {
             let snapshot = self.replicas.snapshot();
-            let mut wanted = BTreeMap::<NodeId, Assignment>::new();
-            for partition in snapshot.partitions() {
-                let state = snapshot.image.partition(partition.id());
-                if let Some(state) = state
-                    .filter(|state| state.leader.is_set() && state.leader != self.replicas.id())
-                {
-                    wanted
-                        .entry(state.leader)
-                        .or_default()
-                        .insert(partition.id(), state.leader_epoch);
+            let mut wanted: BTreeMap<_, _> =
+                fetchers.iter().map(|(&leader, it)| (leader, it.borrow().clone())).collect();
+            for topic in before.outdated_by(&snapshot.image) {
+                for (leader, id, _) in self.followed(&before, topic) {
+                    wanted.entry(leader).or_default().remove(&id);
+                }
+                for (leader, id, epoch) in self.followed(&snapshot, topic) {
+                    wanted.entry(leader).or_default().insert(id, epoch);
                 }
             }
-            for &leader in wanted.keys() {
-                fetchers.entry(leader).or_insert_with(|| {
+            for (leader, new) in wanted {
+                let fetcher = fetchers.entry(leader).or_insert_with(|| {
                     let (sender, assignment) = watch::channel(Assignment::new());
                     self.tasks.spawn(self.clone().fetch_from(leader, assignment));
                     sender
                 });
+                fetcher.send_if_modified(|old| {
+                    let differs = old.diff(&new).next().is_some();
+                    *old = new;
+                    differs
+                });
             }
-            for (leader, fetcher) in &fetchers {
-                let new = wanted.remove(leader).unwrap_or_default();
-                fetcher.send_if_modified(|old| std::mem::replace(old, new) != *old);
-            }
+            before = snapshot;
         }
+    }
+
+    /// The topic's open replicas that another broker leads.
+    fn followed(
+        &self,
+        snapshot: &Snapshot,
+        topic: TopicId,
+    ) -> impl Iterator<Item = (NodeId, PartitionId, LeaderEpoch)> {
+        let open = snapshot.topic_by_id(topic).into_iter().flat_map(|it| it.partitions());
+        open.filter_map(move |partition| {
+            let state = snapshot.image.partition(partition.id())?;
+            let is_followed = state.leader.is_set() && state.leader != self.replicas.id();
+            is_followed.then_some((state.leader, partition.id(), state.leader_epoch))
+        })
     }
 
     async fn fetch_from(
@@ -95,7 +114,7 @@ impl Fetchers {
     }
 }
 
-/// One session with one leader. It ends when the assignment changes.
+/// One session with one leader. It ends when the assignment changes, unless that only grows.
 struct Fetcher<'a> {
     shared: &'a Fetchers,
     leader: NodeId,
@@ -123,6 +142,7 @@ impl Fetcher<'_> {
         }
         let broker_epoch = self.shared.broker_epoch;
         self.moved = self.assignment.keys().copied().collect();
+        let mut has_grown = true;
         for request in 0.. {
             if Instant::now() >= self.retry_at {
                 self.moved.append(&mut self.paused);
@@ -146,11 +166,31 @@ impl Fetcher<'_> {
             self.sent.extend(moved.iter().copied());
             let (follower, session, short_wait) =
                 (self.shared.replicas.id(), self.session, !self.paused.is_empty());
-            let fetch =
-                ReplicaFetch { follower, broker_epoch, session, request, moved, short_wait };
-            let (partitions, chunks) = tokio::select! {
-                reply = self.shared.network.call_with_body(self.leader, &fetch, Vec::new(), FETCH_TIMEOUT) => reply?,
-                _ = assignments.changed() => return Ok(()),
+            let revision = std::mem::take(&mut has_grown).then_some(snapshot.image.revision);
+            let fetch = ReplicaFetch {
+                follower,
+                broker_epoch,
+                session,
+                request,
+                moved,
+                short_wait,
+                revision,
+            };
+            let network = &self.shared.network;
+            let mut fetching =
+                pin!(network.call_with_body(self.leader, &fetch, Vec::new(), FETCH_TIMEOUT));
+            let (partitions, chunks) = loop {
+                tokio::select! {
+                    biased;
+                    reply = &mut fetching => break reply?,
+                    changed = assignments.changed() => {
+                        let new = assignments.borrow_and_update().clone();
+                        has_grown = changed.is_ok() && self.grow(new, request).await;
+                        if !has_grown {
+                            return Ok(());
+                        }
+                    }
+                }
             };
             let mut chunks = chunks.into_iter();
             for (id, logs) in partitions {
@@ -189,6 +229,21 @@ impl Fetcher<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Takes on a larger assignment, and ends the wait of the request that is out. A new session
+    /// would name every partition again. Returns `false` if one is needed.
+    async fn grow(&mut self, new: Assignment, request: u64) -> bool {
+        let Fetchers { replicas, network, broker_epoch, .. } = self.shared;
+        for change in self.assignment.diff(&new) {
+            let DiffItem::Add(&id, _) = change else { return false };
+            self.moved.push(id);
+        }
+        self.assignment = new;
+        let (follower, broker_epoch, session) = (replicas.id(), *broker_epoch, self.session);
+        let call = EndWait { follower, broker_epoch, session, request };
+        replicas.image().feature_level >= Feature::GROWING_FETCH_SESSIONS.level
+            && network.call(self.leader, &call, END_WAIT_TIMEOUT).await.is_ok()
     }
 
     fn pause_after(&mut self, partition: &Partition, error: &ApiError) {

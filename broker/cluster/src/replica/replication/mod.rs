@@ -8,14 +8,16 @@ use std::time::Duration;
 pub(super) use fetcher::Fetchers;
 use serde::{Deserialize, Serialize};
 pub(crate) use sessions::FollowerSessions;
-use tidegate_metadata::{BrokerEpoch, PartitionId};
+use tidegate_metadata::{BrokerEpoch, PartitionId, Revision};
 use tidegate_protocol::{ApiError, NodeId};
 use tidegate_rpc::Rpc;
 
 use crate::partition::{LogFetchResult, Position};
 
-/// How long a leader holds a fetch that finds nothing.
+/// How long a leader holds a fetch that has nothing to copy, but a high watermark to pass on.
 const MAX_WAIT: Duration = Duration::from_millis(500);
+/// How long it holds one that has nothing at all. An older follower gives up after 5.5 s.
+const IDLE_WAIT: Duration = Duration::from_secs(4);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize)]
@@ -30,6 +32,23 @@ struct ReplicaFetch {
     /// Set while some partitions wait to be tried again.
     #[serde(rename = "hurry")]
     short_wait: bool,
+    /// Set if some partitions are new to the session: the metadata in which the follower found them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    revision: Option<Revision>,
+}
+
+/// Has the leader answer a [`ReplicaFetch`] now, so that the next one can name more partitions.
+#[derive(Serialize, Deserialize)]
+struct EndWait {
+    follower: NodeId,
+    broker_epoch: BrokerEpoch,
+    session: u64,
+    request: u64,
+}
+
+impl Rpc for EndWait {
+    const METHOD: &'static str = "replica.end-wait.v1";
+    type Reply = ();
 }
 
 impl Rpc for ReplicaFetch {

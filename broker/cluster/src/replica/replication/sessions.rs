@@ -10,7 +10,7 @@ use tidegate_rpc::{Network, Rpc};
 use tidegate_storage::Chunk;
 use tokio::time::{Instant, timeout_at};
 
-use super::{MAX_WAIT, RETRY_PAUSE, ReplicaFetch};
+use super::{EndWait, IDLE_WAIT, MAX_WAIT, RETRY_PAUSE, ReplicaFetch};
 use crate::partition::{Position, Step};
 use crate::replica::manager::ReplicaManager;
 use crate::tasks::Tasks;
@@ -28,6 +28,9 @@ pub(crate) struct FollowerSessions {
 struct Slot {
     id: (BrokerEpoch, u64),
     next_request: u64,
+    /// No request before this one may wait.
+    first_to_wait: u64,
+    watcher: Arc<Watcher>,
     /// `None` while a request uses it.
     session: Option<Session>,
 }
@@ -60,6 +63,7 @@ impl FollowerSessions {
     pub fn start(replicas: &Arc<ReplicaManager>, network: &Network, tasks: &Tasks) {
         let sessions = Arc::new(Self { replicas: replicas.clone(), slots: Mutex::default() });
         network.router().serve_with_body(&sessions, |sessions, fetch, _| sessions.serve(fetch));
+        network.router().serve(&sessions, |sessions, call| async move { sessions.end_wait(call) });
         tasks.keep_alive(sessions);
     }
 
@@ -68,11 +72,19 @@ impl FollowerSessions {
         let mut session = self.take_session(&fetch).ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
         fetch.moved.iter().for_each(|&(id, position)| session.place(id, position));
 
-        let deadline = Instant::now() + if fetch.short_wait { RETRY_PAUSE } else { MAX_WAIT };
-        let mut reply = Reply::default();
-        while self.slots.lock().get(&fetch.follower).is_some_and(|slot| slot.id == id) {
-            let is_urgent = session.collect(&self.replicas, &fetch, &mut reply).await;
-            if is_urgent || timeout_at(deadline, session.watcher.changed()).await.is_err() {
+        if let Some(revision) = fetch.revision {
+            // A follower may hear of a new leader first. An error would make it pause for as long.
+            let _ = self.replicas.await_revision(revision, RETRY_PAUSE).await;
+        }
+        let (began, mut reply) = (Instant::now(), Reply::default());
+        while let Some(may_wait) = self.may_wait(&fetch) {
+            let is_urgent = session.collect(&self.replicas, &fetch, &mut reply).await || !may_wait;
+            let wait = match fetch.short_wait {
+                true => RETRY_PAUSE,
+                false if reply.0.is_empty() && session.uninformed.is_empty() => IDLE_WAIT,
+                false => MAX_WAIT,
+            };
+            if is_urgent || timeout_at(began + wait, session.watcher.changed()).await.is_err() {
                 for token in std::mem::take(&mut session.uninformed) {
                     session.enqueue(token);
                 }
@@ -86,12 +98,34 @@ impl FollowerSessions {
         Ok(reply)
     }
 
+    /// `None` if a newer session has replaced the request's.
+    fn may_wait(&self, fetch: &ReplicaFetch) -> Option<bool> {
+        let slots = self.slots.lock();
+        let slot = slots.get(&fetch.follower)?;
+        (slot.id == (fetch.broker_epoch, fetch.session))
+            .then_some(fetch.request >= slot.first_to_wait)
+    }
+
+    fn end_wait(&self, call: EndWait) -> Result<(), ApiError> {
+        let (id, mut slots) = ((call.broker_epoch, call.session), self.slots.lock());
+        let slot = slots.get_mut(&call.follower).filter(|slot| slot.id == id);
+        let slot = slot.ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
+        slot.first_to_wait = slot.first_to_wait.max(call.request + 1);
+        slot.watcher.interrupt();
+        Ok(())
+    }
+
     /// `None` unless the request is the next one of the follower's newest session.
     fn take_session(&self, fetch: &ReplicaFetch) -> Option<Session> {
         let (id, mut slots) = ((fetch.broker_epoch, fetch.session), self.slots.lock());
         if fetch.request == 0 && slots.get(&fetch.follower).is_none_or(|slot| slot.id < id) {
-            let slot = Slot { id, next_request: 0, session: Some(Session::default()) };
-            slots.insert(fetch.follower, slot);
+            let session = Session::default();
+            let watcher = session.watcher.clone();
+            let slot =
+                Slot { id, next_request: 0, first_to_wait: 0, watcher, session: Some(session) };
+            if let Some(replaced) = slots.insert(fetch.follower, slot) {
+                replaced.watcher.interrupt();
+            }
         }
         let slot = slots.get_mut(&fetch.follower)?;
         slot.session.take_if(|_| slot.id == id && slot.next_request == fetch.request)

@@ -4,6 +4,7 @@ mod bad_disk;
 mod chaos;
 mod coordinators;
 mod elections;
+mod failover;
 mod kubernetes;
 mod links;
 mod membership;
