@@ -9,6 +9,7 @@ use tidegate_protocol::records::{
 use tidegate_protocol::{
     ApiError, ErrorCode, LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp,
 };
+use tidegate_storage::Log;
 use tokio::time::Instant;
 
 use super::Partition;
@@ -203,9 +204,11 @@ impl Partition {
     /// The caller has checked that this broker leads, and that the producer may write the batch.
     fn write(self: &Arc<Self>, state: &mut State, write: Write<'_>) -> Result<Appended, ApiError> {
         assert!(state.leader.is_some(), "only a leader gives batches their offsets");
-        let log = &mut state.logs.get_mut(write.log).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?.log;
-        let stored = log
-            .append(write.header, write.payload, state.placement.leader_epoch, write.now)
+        let log = state.logs.get_mut(write.log).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
+        let awaits_sync = write.acks == Acks::All && log.syncs_every_write(&state.config);
+        let append = if awaits_sync { Log::append_for_sync } else { Log::append };
+        let leader_epoch = state.placement.leader_epoch;
+        let stored = append(&mut log.log, write.header, write.payload, leader_epoch, write.now)
             .inspect_err(|_| self.context.activity.note())?;
         state.follower_watches.fire();
         self.advance(state);

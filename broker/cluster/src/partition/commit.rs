@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
-use tokio::sync::oneshot;
+use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio::time::Instant;
 
 /// Waits for a write to be committed. After an error, the write may or may not have been.
@@ -19,7 +19,14 @@ impl Commit {
     }
 
     pub async fn wait(self, deadline: Instant) -> Result<(), ApiError> {
-        let Some(outcome) = self.0 else { return Ok(()) };
+        let Some(mut outcome) = self.0 else { return Ok(()) };
+        // Most of a request's batches are committed together, and need no timer.
+        match outcome.try_recv() {
+            Ok(ErrorCode::NONE) => return Ok(()),
+            Ok(code) => return Err(code.into()),
+            Err(TryRecvError::Closed) => return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into()),
+            Err(TryRecvError::Empty) => {}
+        }
         match tokio::time::timeout_at(deadline, outcome).await {
             Ok(Ok(ErrorCode::NONE)) => Ok(()),
             Ok(code) => Err(code.unwrap_or(ErrorCode::NOT_LEADER_OR_FOLLOWER).into()),

@@ -93,6 +93,14 @@ pub trait File: Debug + Send + Sync + 'static {
     fn size_bytes(&self) -> Result<u64>;
     /// Writes all of `parts` to the page cache.
     fn write_at(&self, parts: &mut [IoSlice<'_>], position: u64) -> Result<()>;
+    /// Takes `parts` for the end of the file, and may write them as late as the next call that
+    /// needs them. Returns `false` if the caller must write them itself.
+    fn gather(&self, _parts: &[IoSlice<'_>], _position: u64) -> bool {
+        false
+    }
+    fn write_gathered(&self) -> Result<()> {
+        Ok(())
+    }
     fn truncate(&self, size_bytes: u64) -> Result<()>;
     /// Renames the file within its folder. The handle stays valid.
     fn rename(&self, to: &Path) -> Result<()>;

@@ -24,6 +24,7 @@ pub(crate) use self::files::Pin;
 use self::files::{PinnedFile, Unpinned};
 use crate::disk::parent_of;
 use crate::error::optional;
+use crate::log::gathering::GatheredBytes;
 use crate::{BlockFile, Blocks, Disk, Result};
 
 const EXTENSION: &str = "journal";
@@ -57,6 +58,7 @@ pub struct Journal {
     wanted_below: AtomicU64,
     written_bytes: AtomicU64,
     spare_buffer: Mutex<Blocks>,
+    pub(crate) gathered_bytes: GatheredBytes,
 }
 
 #[derive(Debug)]
@@ -99,6 +101,7 @@ impl Journal {
             wanted_below: AtomicU64::new(0),
             written_bytes: AtomicU64::new(0),
             spare_buffer: Mutex::default(),
+            gathered_bytes: GatheredBytes::default(),
         };
         Ok((Arc::new(journal), earlier))
     }

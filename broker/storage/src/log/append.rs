@@ -7,6 +7,7 @@ use tidegate_protocol::records::{BatchHeader, Batches, Marker};
 use tidegate_protocol::{LeaderEpoch, Offset, Timestamp};
 
 use super::index::OFFSET_ENTRY_BYTES;
+use super::journaled::Journaled;
 use super::reuse::{Secret, with_secret};
 use super::segment::{Segment, SegmentSummary, encode_snapshot};
 use super::{Log, LogConfig, names};
@@ -42,11 +43,45 @@ impl Log {
         leader_epoch: LeaderEpoch,
         now: Timestamp,
     ) -> Result<BatchHeader> {
+        self.append_one(header, payload, leader_epoch, now, false)
+    }
+
+    /// [`Log::append`] for a batch that nobody relies on until it is synced. Until then, or until
+    /// something reads it, it may be lost even if only the process ends.
+    #[inline]
+    pub fn append_for_sync(
+        &mut self,
+        header: &BatchHeader,
+        payload: &[u8],
+        leader_epoch: LeaderEpoch,
+        now: Timestamp,
+    ) -> Result<BatchHeader> {
+        // A log that has no sync under way may get no second batch. And only one that uses the
+        // journal is known to have free space, without which the write must be refused now.
+        let may_gather =
+            self.unsynced_bytes() > 0 && self.journaled.as_ref().is_some_and(Journaled::has_pins);
+        self.append_one(header, payload, leader_epoch, now, may_gather)
+    }
+
+    #[inline]
+    fn append_one(
+        &mut self,
+        header: &BatchHeader,
+        payload: &[u8],
+        leader_epoch: LeaderEpoch,
+        now: Timestamp,
+        may_gather: bool,
+    ) -> Result<BatchHeader> {
         self.check_writable()?;
         let header = self.assign_offset(header, payload, self.end_offset(), leader_epoch)?;
         let marker = Marker::parse(&header, payload)?;
         self.must_roll |= !self.fits_last(0, &header, now);
-        self.write(&mut [IoSlice::new(&header.to_bytes()), IoSlice::new(payload)], now)?;
+        let header_bytes = header.to_bytes();
+        let parts = &mut [IoSlice::new(&header_bytes), IoSlice::new(payload)];
+        let last = self.contents.segments.last().filter(|_| may_gather && !self.must_roll);
+        if !last.is_some_and(|last| last.file.gather(parts, last.summary.size_bytes)) {
+            self.write(parts, now)?;
+        }
         self.observe(&header, marker, now);
         Ok(header)
     }
@@ -194,10 +229,14 @@ impl Log {
     fn write_to_new_segment(&mut self, parts: &mut [IoSlice<'_>], now: Timestamp) -> Result<()> {
         let base = self.end_offset();
         assert!(self.written.last_base <= base, "a new segment must not start before the last");
+        if let Some(Err(error)) = self.contents.segments.last().map(|it| it.file.write_gathered()) {
+            self.fail(&error);
+            return Err(error);
+        }
         let file = self.reuse_or_create(&self.context.path(base, names::LOG))?;
         file.write_at(parts, 0).map_err(|error| self.undo_write(&*file, 0, error))?;
         self.contents.segments.push(Segment::new(
-            file,
+            self.context.for_appends(file),
             base,
             encode_snapshot(&self.contents.producers),
             now,

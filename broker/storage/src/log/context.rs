@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use tidegate_protocol::Offset;
 
+use super::gathering::GatheringFile;
 use super::names::{self, OUTBOX_FOLDER};
 use crate::disk::parent_of;
 use crate::{Disk, File, Journal, Result, StorageError};
@@ -85,6 +86,16 @@ impl LogContext {
     pub fn remove(&self, file: &dyn File) -> Result<()> {
         file.detach_open();
         self.disk.remove_file(&file.path())
+    }
+
+    /// The handle to keep for a segment that takes appends.
+    pub fn for_appends(&self, file: Arc<dyn File>) -> Arc<dyn File> {
+        match &self.journal {
+            Some(journal) if !self.folder.ends_with(OUTBOX_FOLDER) => {
+                GatheringFile::wrap(file, &journal.gathered_bytes)
+            }
+            _ => file,
+        }
     }
 
     /// Tells the next recovery that the page cache may hold bytes which will never be written. The

@@ -15,6 +15,7 @@ mod contents;
 mod context;
 mod epochs;
 mod gaps;
+pub(crate) mod gathering;
 mod index;
 mod journaled;
 mod listing;
@@ -153,8 +154,11 @@ impl Log {
     fn from_recovered(
         context: Arc<LogContext>,
         config: LogConfig,
-        Recovered { contents, recovery, had_checkpoint }: Recovered,
+        Recovered { mut contents, recovery, had_checkpoint }: Recovered,
     ) -> Self {
+        if let Some(last) = contents.segments.last_mut() {
+            last.file = context.for_appends(last.file.clone());
+        }
         let last_base = contents.base_of(contents.segments.len().saturating_sub(1));
         let synced = Progress {
             end_offset: contents.end_offset,

@@ -124,6 +124,10 @@ impl FileCheckJob {
     async fn check(&self) -> (Option<Arc<dyn File>>, Result<bool>) {
         let context = &self.context;
         let _no_renames = context.files.lock().await;
+        // The listing does not see gathered bytes.
+        if let Some(Err(error)) = self.segments.last().map(|last| last.file.write_gathered()) {
+            return (None, Err(error));
+        }
         let sizes: BTreeMap<_, _> = match context.disk.list(&context.folder) {
             Ok(entries) => {
                 entries.iter().map(|it| (context.folder.join(&it.name), it.size_bytes)).collect()

@@ -152,6 +152,12 @@ pub fn try_append(log: &mut Log, bytes: &[u8], epoch: i32) -> Result<Offset> {
     Ok(log.append(&batch.header, batch.payload(), LeaderEpoch(epoch), NOW)?.base_offset)
 }
 
+pub fn append_for_sync(log: &mut Log, bytes: &[u8], epoch: i32) -> Result<Offset> {
+    let Batch { header, .. } = Batch::parse(bytes).unwrap();
+    let payload = &bytes[BatchHeader::SIZE..];
+    Ok(log.append_for_sync(&header, payload, LeaderEpoch(epoch), NOW)?.base_offset)
+}
+
 pub fn append(log: &mut Log, bytes: &[u8]) -> Offset {
     try_append(log, bytes, 0).unwrap()
 }

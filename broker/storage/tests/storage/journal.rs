@@ -290,3 +290,56 @@ async fn old_entries_spare_a_compacted_segment_even_if_the_checkpoint_is_lost() 
     DataFolder::open(disk.shared(), "/data").await.unwrap();
     assert_eq!(place.disk.list(&place.folder).unwrap(), before);
 }
+
+/// A log that uses the journal, with ten unsynced batches of which nine are gathered.
+async fn with_gathered_batches(disk: &FakeDisk) -> Broker {
+    let mut broker = Broker::on(disk, 1).await;
+    broker.write(1).await;
+    let before = disk.steps();
+    for offset in 2..12 {
+        let bytes = batch(&[("k", Some(&format!("{offset:04}")))]);
+        append_for_sync(&mut broker.logs[0], &bytes, 0).unwrap();
+    }
+    assert_eq!(disk.steps() - before, 1);
+    broker
+}
+
+#[tokio::test(start_paused = true)]
+async fn whatever_needs_gathered_batches_writes_them_first() {
+    for need in ["sync", "read", "append", "roll", "file check", "checkpoint", "truncation"] {
+        let disk = FakeDisk::new(1);
+        let mut broker = with_gathered_batches(&disk).await;
+        let log = &mut broker.logs[0];
+        match need {
+            "sync" => assert_eq!(broker.write(0).await, 0),
+            "read" => assert_holds(log, 0..12).await,
+            "append" => fill(log, 1),
+            "roll" => {
+                log.set_config(small_segments(100));
+                fill(log, 1);
+            }
+            "file check" => {
+                let done = log.begin_file_check().unwrap().run().await;
+                assert!(log.finish_file_check(done).unwrap().unwrap());
+            }
+            "checkpoint" => checkpoint(log).await.unwrap(),
+            _ => truncate(log, Offset(11)).await.unwrap(),
+        }
+        let reopened = reopen(&disk.after_kill(), 0, RecoveryPoint::default()).await.unwrap();
+        assert_holds(&reopened, 0..broker.logs[0].end_offset().0).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn gathered_batches_that_cannot_be_written_fail_their_sync_and_cost_no_other() {
+    let disk = FakeDisk::new(1);
+    let mut broker = with_gathered_batches(&disk).await;
+    disk.set_capacity(Some(disk.used_bytes() + 100));
+    sync_in_round(broker.folder.journal(), &mut broker.logs).await.unwrap_err();
+    let log = &mut broker.logs[0];
+    assert_eq!(log.synced_offset(), Offset(2));
+    disk.set_capacity(None);
+    let repair = log.begin_repair().unwrap();
+    log.finish_repair(repair.run().await).unwrap();
+    assert_holds(log, 0..3).await;
+}

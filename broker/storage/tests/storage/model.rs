@@ -99,7 +99,8 @@ impl Model {
             6 => batch_with(idempotent(3, offset.0 as i32), Compression::Snappy, NOW, &pairs),
             _ => batch(&pairs),
         };
-        try_append(log, &bytes, self.epoch)?;
+        let append = if offset.0 % 4 == 0 { try_append } else { append_for_sync };
+        append(log, &bytes, self.epoch)?;
         let mut batch = Batch::parse(&bytes).unwrap();
         (batch.header.base_offset, batch.header.leader_epoch) = (offset, LeaderEpoch(self.epoch));
         self.history.push(Written::of(&batch));

@@ -1,0 +1,196 @@
+//! Gathers a busy log's small batches in memory, so that they reach its segment in one write.
+//!
+//! Only a batch whose writer waits for a sync is gathered. Whatever needs those bytes, such as that
+//! sync or a read, writes them first. So nobody can tell that they were not in the page cache.
+
+use std::io::{self, IoSlice};
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use crate::{File, Result, StorageError};
+
+/// A larger write is no cheaper for each byte.
+const MAX_FILE_BYTES: usize = 128 << 10;
+const MAX_BROKER_BYTES: usize = 8 << 20;
+/// A new buffer has room for this many batches like its first.
+const EXPECTED_BATCHES: usize = 4;
+const NOTHING_GATHERED: u64 = u64::MAX;
+
+/// The memory that all of a broker's files have taken.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct GatheredBytes(Arc<AtomicUsize>);
+
+#[derive(Debug)]
+pub(super) struct GatheringFile {
+    file: Arc<dyn File>,
+    /// The position of the gathered bytes. It stays if they could not be written.
+    gathered_from: AtomicU64,
+    /// The bytes, or why they could not be written.
+    gathered: Mutex<Result<Vec<u8>, String>>,
+    total: GatheredBytes,
+}
+
+impl GatheringFile {
+    pub fn wrap(file: Arc<dyn File>, total: &GatheredBytes) -> Arc<dyn File> {
+        Arc::new(Self {
+            file,
+            gathered_from: AtomicU64::new(NOTHING_GATHERED),
+            gathered: Mutex::new(Ok(Vec::new())),
+            total: total.clone(),
+        })
+    }
+
+    /// The file, once it has every byte below `end`.
+    #[inline]
+    fn written_until(&self, end: u64) -> Result<&dyn File> {
+        if end > self.gathered_from.load(Acquire) {
+            self.write_out(&mut self.gathered.lock())?;
+        }
+        Ok(&*self.file)
+    }
+
+    #[inline]
+    fn written(&self) -> Result<&dyn File> {
+        self.written_until(u64::MAX)
+    }
+
+    /// A failure is final, as when the kernel cannot write a page. The log's sync reports it.
+    fn write_out(&self, gathered: &mut Result<Vec<u8>, String>) -> Result<()> {
+        if let Some(bytes) = gathered.as_mut().ok().filter(|it| !it.is_empty()).map(std::mem::take)
+        {
+            self.total.0.fetch_sub(bytes.capacity(), Relaxed);
+            match self.write_at_end(&bytes, self.gathered_from.load(Relaxed)) {
+                Ok(()) => self.gathered_from.store(NOTHING_GATHERED, Release),
+                Err(error) => *gathered = Err(error.to_string()),
+            }
+        }
+        let failed =
+            |why: &String| StorageError::io("write", &self.path(), io::Error::other(&**why));
+        gathered.as_ref().map(drop).map_err(failed)
+    }
+
+    fn write_at_end(&self, bytes: &[u8], position: u64) -> Result<()> {
+        // The write would fill what is missing with zeros, which would be trusted.
+        if self.file.size_bytes()? < position {
+            return Err(StorageError::unusable(&self.path(), "has been shortened"));
+        }
+        let writing = self.file.write_at(&mut [IoSlice::new(bytes)], position);
+        writing.inspect_err(|_| _ = self.file.truncate(position))
+    }
+}
+
+impl Drop for GatheringFile {
+    fn drop(&mut self) {
+        self.total.0.fetch_sub(self.gathered.get_mut().as_ref().map_or(0, Vec::capacity), Relaxed);
+    }
+}
+
+#[async_trait]
+impl File for GatheringFile {
+    fn gather(&self, parts: &[IoSlice<'_>], position: u64) -> bool {
+        let length: usize = parts.iter().map(|part| part.len()).sum();
+        if length > MAX_FILE_BYTES / EXPECTED_BATCHES {
+            return false;
+        }
+        let gathered = &mut *self.gathered.lock();
+        let Ok(bytes) = gathered else { return false };
+        let is_short_of_memory = || self.total.0.load(Relaxed) > MAX_BROKER_BYTES;
+        let capacity = bytes.capacity();
+        if bytes.is_empty() {
+            if is_short_of_memory() {
+                return false;
+            }
+            bytes.reserve_exact(length * EXPECTED_BATCHES);
+            self.gathered_from.store(position, Release);
+        }
+        assert_eq!(self.gathered_from.load(Relaxed) + bytes.len() as u64, position);
+        bytes.reserve(length);
+        parts.iter().for_each(|part| bytes.extend_from_slice(part));
+        if bytes.capacity() > capacity {
+            self.total.0.fetch_add(bytes.capacity() - capacity, Relaxed);
+        }
+        let with_another = bytes.len() + length;
+        if with_another > MAX_FILE_BYTES || with_another > bytes.capacity() && is_short_of_memory()
+        {
+            let _ = self.write_out(gathered);
+        }
+        true
+    }
+
+    fn write_gathered(&self) -> Result<()> {
+        self.written().map(drop)
+    }
+
+    fn path(&self) -> PathBuf {
+        self.file.path()
+    }
+
+    fn size_bytes(&self) -> Result<u64> {
+        self.written()?.size_bytes()
+    }
+
+    fn write_at(&self, parts: &mut [IoSlice<'_>], position: u64) -> Result<()> {
+        self.written()?.write_at(parts, position)
+    }
+
+    fn truncate(&self, size_bytes: u64) -> Result<()> {
+        self.written()?.truncate(size_bytes)
+    }
+
+    fn rename(&self, to: &Path) -> Result<()> {
+        self.file.rename(to)
+    }
+
+    fn detach(&self) {
+        self.written().unwrap_or(&*self.file).detach();
+    }
+
+    fn detach_open(&self) {
+        self.written().unwrap_or(&*self.file).detach_open();
+    }
+
+    fn is_probably_cached(&self, position: u64, length: usize) -> bool {
+        let file = self.written_until(position + length as u64);
+        file.is_ok_and(|file| file.is_probably_cached(position, length))
+    }
+
+    fn is_cached_now(&self, position: u64, length: usize) -> bool {
+        let file = self.written_until(position + length as u64);
+        file.is_ok_and(|file| file.is_cached_now(position, length))
+    }
+
+    fn copy_to(&self, out: &mut Vec<u8>, position: u64, length: usize) -> Result<()> {
+        self.written_until(position + length as u64)?.copy_to(out, position, length)
+    }
+
+    fn send_to(&self, socket: BorrowedFd<'_>, position: u64, length: usize) -> io::Result<usize> {
+        self.written_until(position + length as u64)?.send_to(socket, position, length)
+    }
+
+    async fn read_at(&self, position: u64, length: usize) -> Result<Vec<u8>> {
+        self.written_until(position + length as u64)?.read_at(position, length).await
+    }
+
+    async fn load(&self, position: u64, length: usize) -> Result<()> {
+        self.written_until(position + length as u64)?.load(position, length).await
+    }
+
+    async fn write_back(&self, range: Range<u64>) -> Result<()> {
+        self.written_until(range.end)?.write_back(range).await
+    }
+
+    fn free_blocks(&self) {
+        self.file.free_blocks();
+    }
+
+    async fn sync(&self) -> Result<()> {
+        self.written()?.sync().await
+    }
+}
