@@ -15,6 +15,7 @@ use crate::telemetry::{ProduceTrace, Telemetry, step_span};
 pub(super) struct Written {
     pub appended: Appended,
     pub traced: Option<Box<Traced>>,
+    pub ran_rules: bool,
 }
 
 pub(super) struct Traced {
@@ -25,7 +26,7 @@ pub(super) struct Traced {
 
 impl Written {
     pub fn untraced(appended: Appended) -> Self {
-        Self { appended, traced: None }
+        Self { appended, traced: None, ran_rules: false }
     }
 }
 
@@ -71,5 +72,5 @@ pub(super) async fn append(
             .map(|span| (span, partition.when_synced(*log, appended.end_offset)));
         Box::new(Traced { trace, sync })
     });
-    Ok(Written { appended, traced })
+    Ok(Written { appended, traced, ran_rules: false })
 }

@@ -171,6 +171,8 @@ impl ProduceHandler {
             verify_transaction(&self.verifier, produce, parsed.partition, &encoded.header, guard)
                 .await?;
         // 8. Append: check the producer once more and write, in one atomic step.
-        append(&self.telemetry, produce, parsed.partition, &encoded, guard, trace).await
+        let written =
+            append(&self.telemetry, produce, parsed.partition, &encoded, guard, trace).await?;
+        Ok(Written { ran_rules: rules.is_some(), ..written })
     }
 }

@@ -35,6 +35,7 @@ pub struct PendingProduce {
     waits: SmallVec<[Wait; 1]>,
     deadline: Instant,
     explanations: usize,
+    ran_rules: bool,
     /// `None` if the request's version has no field for them.
     leader_hints: Option<LeaderHints>,
 }
@@ -47,7 +48,14 @@ impl PendingProduce {
     ) -> Self {
         let response =
             ProduceResponse { responses: Vec::with_capacity(topic_count), ..Default::default() };
-        Self { response, waits: SmallVec::new(), deadline, explanations: 0, leader_hints }
+        Self {
+            response,
+            waits: SmallVec::new(),
+            deadline,
+            explanations: 0,
+            ran_rules: false,
+            leader_hints,
+        }
     }
 
     pub(super) fn open_topic(&mut self, topic: TopicProduceResponse) {
@@ -63,7 +71,7 @@ impl PendingProduce {
         caller: &Caller,
         index: i32,
         batch: &[u8],
-        Written { appended, traced }: Written,
+        Written { appended, traced, ran_rules }: Written,
     ) {
         let Appended {
             base_offset, log_start_offset, append_time: log_append_time_ms, commit, ..
@@ -84,6 +92,8 @@ impl PendingProduce {
         self.current_topic().partition_responses.push(response);
         if !commit.is_done() {
             self.waits.push(Wait { place, commit, traced });
+            // A routed batch waits for a round of deliveries, which is meant to be full.
+            self.ran_rules |= ran_rules && base_offset.is_set();
         }
     }
 
@@ -114,6 +124,11 @@ impl PendingProduce {
     /// Whether [`PendingProduce::response`] is final.
     pub fn is_settled(&self) -> bool {
         self.waits.is_empty()
+    }
+
+    /// Whether rules ran on a batch that now waits for its partition to commit it.
+    pub fn ran_rules(&self) -> bool {
+        self.ran_rules
     }
 
     /// Waits for every commit or delivery, and returns the final reply.

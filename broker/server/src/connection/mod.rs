@@ -12,6 +12,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tidegate_metadata::Origin;
 use tidegate_metadata::config::Listener;
 use tidegate_node::Caller;
@@ -29,6 +30,9 @@ use crate::sasl::Login;
 use crate::send_buffer::SendBuffer;
 use crate::shared::Shared;
 use crate::transport::Transport;
+
+/// About what a round of syncs costs. A quicker request shares its round with those behind it.
+const SYNC_CPU_TIME: Duration = Duration::from_micros(50);
 
 pub(crate) struct Connection {
     session: Session,
@@ -182,6 +186,7 @@ impl Connection {
         }
         let pending = node.produce.handle(&self.session.caller, head.version, request).await;
         let throttle_ms = pending.response().throttle_time_ms;
+        let was_slow = pending.ran_rules() && arrived.elapsed() > SYNC_CPU_TIME;
         if wants_reply {
             self.replies.push(
                 self.session.shared.metrics(),
@@ -198,7 +203,18 @@ impl Connection {
             )?;
         }
         self.session.throttle_ms = throttle_ms;
-        Ok(())
+        if was_slow { self.send_ready().await } else { Ok(()) }
+    }
+
+    /// Lets a slow request's sync start, and answers the earlier ones. Otherwise the client, the
+    /// rules and the disk would each wait for the others to finish all the requests in flight.
+    async fn send_ready(&mut self) -> io::Result<()> {
+        // One turn starts a round of syncs, and another hands it to the disk.
+        for _ in 0..2 {
+            tokio::task::yield_now().await;
+        }
+        self.replies.deliver(self.session.shared.metrics(), &mut self.send_buffer).now_or_never();
+        if self.send_buffer.is_empty() { Ok(()) } else { self.send().await }
     }
 
     /// After SaslHandshake v0, tokens have a length and no header.
