@@ -6,13 +6,14 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
 use tidegate_compat::{Broker, Run, in_checkout};
 use tidegate_protocol::records::Records;
 
 use crate::against_kafka::UNSYNCED;
 use crate::load::{Shape, Target};
 use crate::perf_tools;
-use crate::rounds::{Bench, P99, RETAINED, RETENTION_CHECK, Work, launch, ms};
+use crate::rounds::{Bench, P99, RETAINED, RETENTION_CHECK, Work, cost, launch, ms};
 
 const LOG_RATE: &str = "million records of the log per second";
 /// Enough records that the JVM's warm-up is a small part of a read.
@@ -23,6 +24,8 @@ const DEPLOYMENT: &str = "deploy and attach a small plugin";
 const HEADER_POLICY: &str = "header policy";
 const VIEW_BY_JAVA: &str = "a view that keeps 1 in 100, Java consumer";
 const VIEW_BY_RUST: &str = "a view that keeps 1 in 100, bare Rust reader";
+const FOLLOWED_VIEW: &str = "a view that is followed live";
+const REPLAYED_VIEW: &str = "a view that is read from its start";
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     bench.comparison = "With / without";
@@ -64,6 +67,9 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     )?;
     if bench.wants(VIEW_BY_JAVA) || bench.wants(VIEW_BY_RUST) {
         compare_view(bench, &broker, &tidegate)?;
+    }
+    if bench.wants(FOLLOWED_VIEW) || bench.wants(REPLAYED_VIEW) {
+        compare_readers(bench, &broker, &tidegate)?;
     }
 
     let live = topic(bench, "live", 1)?;
@@ -145,6 +151,35 @@ fn compare_view(bench: &mut Bench, broker: &Broker, tidegate: &Target) -> Result
         ensure!(kept * 100 == offsets, "{kept} of {offsets} records were kept");
         Ok(vec![(LOG_RATE, offsets as f64 / 1e6 / started.elapsed().as_secs_f64())])
     })
+}
+
+/// Ten readers of one view against one. The cost is per GiB of the log, however many read it.
+fn compare_readers(bench: &mut Bench, broker: &Broker, tidegate: &Target) -> Result<()> {
+    const READERS: [usize; 2] = [10, 1];
+    let viewed = |topic: &'static str, configs| {
+        let stored = bench.create(tidegate, topic, 1, &[configs])?;
+        broker.admin(&[&format!("view create {topic}-eu --topic {topic} --plugin header-filter --param name=region --param equals=eu")]);
+        anyhow::Ok((Target { topic: format!("{topic}-eu"), ..stored.clone() }, stored))
+    };
+    let (followed, replayed) = (viewed("followed", &RETAINED[..])?, viewed("replayed", &[])?);
+    let outer = std::mem::replace(&mut bench.comparison, "Ten readers / one");
+    bench.compare_by(FOLLOWED_VIEW, |bench, side| {
+        let (view, stored) = &followed;
+        let following = stored.follow(view, READERS[side], Shape::of(100), 1500);
+        cost(view, || bench.runtime.block_on(following))
+    })?;
+    // The results for this log do not all fit in what the broker remembers.
+    bench.fill(&replayed.1, VIEWED_RECORDS / 2, 100)?;
+    bench.compare_by(REPLAYED_VIEW, |bench, side| {
+        let view = &replayed.0;
+        let readers = (0..READERS[side]).map(|_| view.fetch(1 << 20, bench.length, |_| {}));
+        cost(view, || {
+            let read = bench.runtime.block_on(try_join_all(readers))?;
+            Ok(read.iter().map(|(_, offsets)| offsets * 1000).sum::<usize>() / READERS[side])
+        })
+    })?;
+    bench.comparison = outer;
+    Ok(())
 }
 
 /// Accepts OTLP over HTTP, and drops it.

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use tidegate_compat::{Broker, Client, Cluster, Job, Kafka, Record, Server, Stopping, wait_until};
+use tidegate_compat::{
+    Broker, Client, Cluster, Job, Kafka, Producer, Record, Server, Stopping, wait_until,
+};
 use tidegate_protocol::messages::ElectLeadersRequest;
 
 use crate::against_kafka::{SYNCED, UNSYNCED, server_jvm};
@@ -15,6 +17,11 @@ use crate::rounds::{Bench, Figures, RETAINED, RETENTION_CHECK, Work, ms};
 
 const BROKERS: usize = 3;
 const OVERLOAD: Duration = Duration::from_secs(20);
+const PRODUCERS: [(Client, &str); 3] = [
+    (Client::Java, "longest wait for Java, in ms"),
+    (Client::FranzGo, "longest wait for franz-go, in ms"),
+    (Client::Librdkafka, "longest wait for librdkafka, in ms"),
+];
 
 /// A broker of either kind.
 trait Member {
@@ -117,7 +124,7 @@ fn elections(bench: &Bench, topic: &Target) -> Result<f64> {
     Ok(partitions.iter().map(|partition| f64::from(partition.leader_epoch.0)).sum())
 }
 
-/// Ends one broker while a default Java producer writes to every partition, and starts it again once
+/// Ends one broker while each of the producers writes to every partition, and starts it again once
 /// the writes have resumed.
 fn disturb(
     bench: &Bench,
@@ -126,34 +133,44 @@ fn disturb(
     end: fn(&mut dyn Member),
 ) -> Result<Figures> {
     await_balance(bench, topic);
-    let mut producer = Job::new(Client::Java, &topic.addresses.join(","), &topic.topic).producer();
-    let mut write = move || {
+    let write = |producer: &mut Producer| {
         let started = Instant::now();
         producer.send((0..topic.partitions).map(|index| Record::new(0).to_partition(index)));
         let failed = producer.flush().iter().filter(|receipt| receipt.is_err()).count();
         (started.elapsed(), failed)
     };
-    ensure!(write().1 == 0, "the cluster takes no writes");
+    let mut producers = PRODUCERS.map(|(client, _)| {
+        Job::new(client, &topic.addresses.join(","), &topic.topic).short_back_offs().producer()
+    });
+    for producer in &mut producers {
+        ensure!((0..20).all(|_| write(producer).1 == 0), "the cluster takes no writes");
+    }
     let has_ended = &AtomicBool::new(false);
     let writes = std::thread::scope(|scope| {
-        let writer = scope.spawn(move || {
-            let mut writes = Vec::new();
-            while !has_ended.load(Ordering::Relaxed) {
-                writes.push(write());
-                std::thread::sleep(Duration::from_millis(10));
-            }
-            writes.push(write());
-            writes
+        let writers = producers.each_mut().map(|producer| {
+            scope.spawn(move || {
+                let mut writes = Vec::new();
+                while !has_ended.load(Ordering::Relaxed) {
+                    writes.push(write(producer));
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                writes.push(write(producer));
+                writes
+            })
         });
         let stopping = Stopping(has_ended);
+        // A client that has just asked for metadata waits before it asks again.
+        std::thread::sleep(Duration::from_millis(500));
         end(member);
         drop(stopping);
-        writer.join().expect("the producer reports every record")
+        writers.map(|writer| writer.join().expect("the producer reports every record"))
     });
     on_broker_core(|| member.start())?;
-    let pause = writes.iter().map(|(time, _)| *time).max().unwrap_or_default();
-    let failed: usize = writes.iter().map(|(_, failed)| failed).sum();
-    Ok(vec![("longest wait for a send, in ms", ms(pause)), ("failed sends", failed as f64)])
+    let pauses = PRODUCERS.iter().zip(&writes).map(|((_, measure), writes)| {
+        (*measure, ms(writes.iter().map(|(time, _)| *time).max().unwrap_or_default()))
+    });
+    let failed: usize = writes.iter().flatten().map(|(_, failed)| failed).sum();
+    Ok(pauses.chain([("failed sends", failed as f64)]).collect())
 }
 
 /// Waits until every replica is in sync, and each broker leads one partition.

@@ -10,12 +10,14 @@ use tidegate_protocol::messages::join_group::{JoinGroupRequest, JoinGroupRequest
 use tidegate_protocol::messages::offset_commit::{
     OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
-use tidegate_protocol::messages::{FindCoordinatorRequest, ListGroupsRequest, SyncGroupRequest};
+use tidegate_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, FindCoordinatorRequest, ListGroupsRequest, SyncGroupRequest,
+};
 use tidegate_protocol::records::Compression;
 
 use super::{RESTART, SCALES, crash, start};
 use crate::load::{Shape, Target};
-use crate::machine::{cpu_seconds, resident_mib};
+use crate::machine::{cpu_seconds, peak_resident_mib, resident_mib};
 use crate::rounds::{Bench, RESIDENT, RETAINED, RETENTION_CHECK, cost, ms};
 
 const GROWN: &str = "MiB more than idle";
@@ -35,6 +37,18 @@ pub fn connections(bench: &mut Bench, name: &str) -> Result<()> {
         figures.push((RESIDENT, resident_mib(topic)?));
         Ok(figures)
     })
+}
+
+/// Every consumer waits at the end of the log, and gets one record of 1 KB at a time.
+pub fn waiting_consumers(bench: &mut Bench, name: &str) -> Result<()> {
+    for (side, scale) in SCALES.into_iter().enumerate() {
+        let (_broker, topic) = start(bench, &[], 1, &[])?;
+        let (count, idle) = (scale * 500, resident_mib(&topic)?);
+        bench.runtime.block_on(topic.follow(&topic, count, Shape::of(1), 40))?;
+        let grown_kib = (peak_resident_mib(&topic)? - idle) * 1024.0;
+        bench.record(name, "peak KiB for each", side, grown_kib / count as f64);
+    }
+    Ok(())
 }
 
 /// All the readers read at once. The cost is per GiB of the log that was filtered.
@@ -63,9 +77,7 @@ pub fn groups(bench: &mut Bench, name: &str) -> Result<()> {
     for (side, scale) in SCALES.into_iter().enumerate() {
         let (mut broker, mut topic) = start(bench, &["offsets.topic.num.partitions=4"], 1, &[])?;
         let (count, mut wire) = (scale * 2000, broker.wire());
-        let find = FindCoordinatorRequest { key: "0".into(), ..Default::default() };
-        wait_until("a coordinator", || wire.call_at(0, &find).error_code.is_ok());
-        wait_until("it to load", || wire.call(&ListGroupsRequest::default()).error_code.is_ok());
+        await_coordinator(&mut wire);
         let (cpu_before, idle) = (cpu_seconds(&topic)?, resident_mib(&topic)?);
         (0..count).try_for_each(|group| join_and_commit(&mut wire, group.to_string()))?;
         bench.record(name, "CPU seconds", side, cpu_seconds(&topic)? - cpu_before);
@@ -78,6 +90,36 @@ pub fn groups(bench: &mut Bench, name: &str) -> Result<()> {
         bench.record(name, RESTART, side, ready + ms(answering.elapsed()));
     }
     Ok(())
+}
+
+/// Members join one group of the consumer protocol, one after the other. Its topic has 1,000
+/// partitions.
+pub fn members(bench: &mut Bench, name: &str) -> Result<()> {
+    for (side, scale) in SCALES.into_iter().enumerate() {
+        let (broker, topic) = start(bench, &["offsets.topic.num.partitions=1"], 1000, &[])?;
+        let mut wire = broker.wire();
+        await_coordinator(&mut wire);
+        let cpu_before = cpu_seconds(&topic)?;
+        for number in 0..scale * 1000 {
+            let joined = wire.call(&ConsumerGroupHeartbeatRequest {
+                group_id: "crowd".into(),
+                member_id: number.to_string(),
+                rebalance_timeout_ms: 60_000,
+                subscribed_topic_names: Some(vec!["grown".into()]),
+                topic_partitions: Some(Vec::new()),
+                ..Default::default()
+            });
+            ensure!(joined.error_code.is_ok(), "a member failed: {joined:?}");
+        }
+        bench.record(name, "CPU seconds", side, cpu_seconds(&topic)? - cpu_before);
+    }
+    Ok(())
+}
+
+fn await_coordinator(wire: &mut Wire) {
+    let find = FindCoordinatorRequest { key: "0".into(), ..Default::default() };
+    wait_until("a coordinator", || wire.call_at(0, &find).error_code.is_ok());
+    wait_until("it to load", || wire.call(&ListGroupsRequest::default()).error_code.is_ok());
 }
 
 fn join_and_commit(wire: &mut Wire, group_id: String) -> Result<()> {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use tidegate_compat::{Cluster, Server, Wire, batches, now_ms, wait_until};
 use tidegate_protocol::Timestamp;
+use tidegate_protocol::messages::create_topics::{CreatableTopic, CreateTopicsRequest};
 use tidegate_protocol::records::{BatchBuilder, Compression};
 
 use super::{RESTART, SCALES, crash, start};
@@ -47,6 +48,47 @@ pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
         bench.record(name, RESTART, side, ready);
     }
     bench.compare(name, Work::Produce(spread), [&sides[0].1, &sides[1].1])
+}
+
+pub fn topics(bench: &mut Bench, name: &str) -> Result<()> {
+    // ext4 is slow to create files after many were deleted, so the folders stay until the end.
+    let mut stopped = Vec::new();
+    for (side, scale) in SCALES.into_iter().enumerate() {
+        let (broker, first) = start(bench, &[], 1, &[])?;
+        let (mut wire, cpu_before) = (broker.wire(), cpu_seconds(&first)?);
+        for number in 0..scale * 1000 {
+            let topics = vec![CreatableTopic {
+                name: format!("shop.topic_{number}"),
+                num_partitions: 1,
+                replication_factor: 1,
+                ..Default::default()
+            }];
+            let request = CreateTopicsRequest { topics, timeout_ms: 60_000, validate_only: false };
+            let created = wire.call(&request).topics.remove(0);
+            ensure!(created.error_code.is_ok(), "cannot create a topic: {created:?}");
+        }
+        bench.record(name, "CPU seconds", side, cpu_seconds(&first)? - cpu_before);
+        stopped.push_mut(broker).kill();
+    }
+    Ok(())
+}
+
+/// Every partition is sent one record, in requests of 100, and routes it to another. The first
+/// round also creates each partition's files.
+pub fn routed_records(bench: &mut Bench, name: &str) -> Result<()> {
+    let spread = Shape { batches_per_request: 100, connections: 1, ..Shape::of(1) };
+    let mut stopped = Vec::new();
+    for (side, scale) in SCALES.into_iter().enumerate() {
+        let (broker, topic) = start(bench, &[], scale as i32 * 1000, &[])?;
+        broker.admin(&["plugin attach round-robin --topic grown"]);
+        for measure in ["CPU seconds for the first", "CPU seconds for the second"] {
+            let cpu_before = cpu_seconds(&topic)?;
+            bench.runtime.block_on(topic.produce(spread, Duration::MAX, scale * 10))?;
+            bench.record(name, measure, side, cpu_seconds(&topic)? - cpu_before);
+        }
+        stopped.push_mut(broker).kill();
+    }
+    Ok(())
 }
 
 /// Each of three brokers has a replica of every partition.
@@ -108,21 +150,13 @@ pub fn size(bench: &mut Bench, name: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn compaction(bench: &mut Bench, name: &str) -> Result<()> {
-    compact(bench, name, &[])
-}
-
-pub fn compaction_in_one_pass(bench: &mut Bench, name: &str) -> Result<()> {
-    compact(bench, name, &["log.cleaner.dedupe.buffer.size=268435456"])
-}
-
 /// Each key is written twice, and the time runs until every first copy is gone.
-fn compact(bench: &mut Bench, name: &str, settings: &[&str]) -> Result<()> {
+pub fn compaction(bench: &mut Bench, name: &str) -> Result<()> {
     const SEGMENT_MB: u64 = 16;
     for (side, scale) in SCALES.into_iter().enumerate() {
         let (broker, topic) = start(
             bench,
-            &[&["log.cleaner.backoff.ms=20"], settings].concat(),
+            &["log.cleaner.backoff.ms=20"],
             1,
             &[("segment.bytes", &format!("{SEGMENT_MB}000000"))],
         )?;

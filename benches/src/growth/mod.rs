@@ -24,12 +24,15 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         ("10,000 and 1,000 replicas on each of three brokers", logs::replicated_partitions),
         ("10,000 and 1,000 synced partitions", journal::partitions),
         ("200 and 20 MB in the journal", journal::traffic),
+        ("10,000 and 1,000 topics, created one by one", logs::topics),
+        ("a routed record for each of 10,000 and 1,000 partitions", logs::routed_records),
         (LOG_SIZE, logs::size),
         ("compacting 10 and 1 million keys", logs::compaction),
-        ("the same in one pass, with a key map of 256 MiB", logs::compaction_in_one_pass),
         ("5,000 and 500 connections", clients::connections),
+        ("5,000 and 500 consumers that wait", clients::waiting_consumers),
         ("300 and 30 readers of a view", clients::view_readers),
         ("20,000 and 2,000 groups", clients::groups),
+        ("10,000 and 1,000 members join a group", clients::members),
         ("100,000 and 10,000 producers", clients::producers),
     ];
     for (name, workload) in workloads {

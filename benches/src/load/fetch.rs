@@ -72,7 +72,7 @@ impl Target {
     }
 }
 
-struct Reader<'a> {
+pub(super) struct Reader<'a> {
     target: &'a Target,
     connection: Connection,
     max_bytes: i32,

@@ -1,9 +1,11 @@
 //! The load generator.
 
 mod fetch;
+mod follow;
 mod latency;
 mod produce;
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -135,6 +137,8 @@ impl Target {
             vec![ListOffsetsTopic { name: self.topic.clone(), partitions: partitions.collect() }];
         let reply = connection.call(&ListOffsetsRequest { topics, ..Default::default() }).await?;
         let led = reply.topics[0].partitions.iter().filter(|one| one.error_code.is_ok());
-        Ok(led.map(|one| one.offset).collect())
+        // Kafka answers in any order.
+        let ends: BTreeMap<_, _> = led.map(|one| (one.partition_index, one.offset)).collect();
+        Ok(ends.into_values().collect())
     }
 }
