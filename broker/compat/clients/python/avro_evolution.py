@@ -57,14 +57,18 @@ def changed(schema):
     if isinstance(schema, list):
         *scalars, nested = schema
         others = rng.sample(list(SAMPLES), 5)
-        return rng.choice([schema[1:], schema[::-1], others + [nested], scalars + [changed_record(nested)]])
+        return rng.choice(
+            [schema[1:], schema[::-1], others + [nested], scalars + [changed_record(nested)]]
+        )
     if schema["type"] == "record":
         return changed_record(schema)
     if schema["type"] == "enum":
         symbols = rng.sample("ABC", rng.randint(1, 3))
         return schema | {"symbols": symbols} | rng.choice([{}, {"default": symbols[0]}])
     if schema["type"] == "fixed":
-        return schema | rng.choice([{"size": 3}, {"name": "F"}, {"name": "F", "aliases": [schema["name"]]}])
+        return schema | rng.choice(
+            [{"size": 3}, {"name": "F"}, {"name": "F", "aliases": [schema["name"]]}]
+        )
     inner = "items" if schema["type"] == "array" else "values"
     return schema | {inner: changed(schema[inner])}
 
@@ -93,10 +97,16 @@ def samples(schema):
     if isinstance(schema, str):
         return [SAMPLES[schema]]
     if isinstance(schema, list):
-        return [(it if isinstance(it, str) else it["name"], value) for it in schema for value in samples(it)]
+        return [
+            (it if isinstance(it, str) else it["name"], value)
+            for it in schema
+            for value in samples(it)
+        ]
     if schema["type"] == "record":
         first, second = (samples(field["type"]) for field in schema["fields"])
-        return [{"a": it, "b": second[0]} for it in first] + [{"a": first[0], "b": it} for it in second]
+        return [{"a": it, "b": second[0]} for it in first] + [
+            {"a": first[0], "b": it} for it in second
+        ]
     if schema["type"] == "array":
         return [samples(schema["items"])]
     if schema["type"] == "map":
