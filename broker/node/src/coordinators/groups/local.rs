@@ -56,8 +56,10 @@ impl LocalGroups {
     /// Follows leadership, and drops the offsets of deleted topics.
     async fn follow_metadata(self: Arc<Self>, mut before: Arc<Image>) {
         let following = self.coordinators.follow_metadata(|image| {
-            if !before.names.ptr_eq(&image.names)
-                && before.names.keys().any(|id| !image.names.contains_key(id))
+            let is_deleted = |id| !image.names.contains_key(&id);
+            if image.topics_changed_since(&before).any(is_deleted)
+                || !before.views.ptr_eq(&image.views)
+                    && before.views.values().any(|view| is_deleted(view.id))
             {
                 for coordinator in self.coordinators.loaded() {
                     // A coordinator that is closed or read-only does this when it next loads.
