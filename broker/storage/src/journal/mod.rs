@@ -12,8 +12,8 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -24,7 +24,6 @@ pub(crate) use self::files::Pin;
 use self::files::{PinnedFile, Unpinned};
 use crate::disk::parent_of;
 use crate::error::optional;
-use crate::log::gathering::GatheredBytes;
 use crate::{BlockFile, Blocks, Disk, Result};
 
 const EXTENSION: &str = "journal";
@@ -58,7 +57,8 @@ pub struct Journal {
     wanted_below: AtomicU64,
     written_bytes: AtomicU64,
     spare_buffer: Mutex<Blocks>,
-    pub(crate) gathered_bytes: GatheredBytes,
+    /// The memory in which logs gather batches for their next round.
+    pub(crate) gathered_bytes: Arc<AtomicUsize>,
 }
 
 #[derive(Debug)]
@@ -101,7 +101,7 @@ impl Journal {
             wanted_below: AtomicU64::new(0),
             written_bytes: AtomicU64::new(0),
             spare_buffer: Mutex::default(),
-            gathered_bytes: GatheredBytes::default(),
+            gathered_bytes: Arc::default(),
         };
         Ok((Arc::new(journal), earlier))
     }

@@ -23,10 +23,6 @@ const MAX_BROKER_BYTES: usize = 8 << 20;
 const EXPECTED_BATCHES: usize = 4;
 const NOTHING_GATHERED: u64 = u64::MAX;
 
-/// The memory that all of a broker's files have taken.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct GatheredBytes(Arc<AtomicUsize>);
-
 #[derive(Debug)]
 pub(super) struct GatheringFile {
     file: Arc<dyn File>,
@@ -34,11 +30,12 @@ pub(super) struct GatheringFile {
     gathered_from: AtomicU64,
     /// The bytes, or why they could not be written.
     gathered: Mutex<Result<Vec<u8>, String>>,
-    total: GatheredBytes,
+    /// The memory that all of the broker's files have taken.
+    total: Arc<AtomicUsize>,
 }
 
 impl GatheringFile {
-    pub fn wrap(file: Arc<dyn File>, total: &GatheredBytes) -> Arc<dyn File> {
+    pub fn wrap(file: Arc<dyn File>, total: &Arc<AtomicUsize>) -> Arc<dyn File> {
         Arc::new(Self {
             file,
             gathered_from: AtomicU64::new(NOTHING_GATHERED),
@@ -65,7 +62,7 @@ impl GatheringFile {
     fn write_out(&self, gathered: &mut Result<Vec<u8>, String>) -> Result<()> {
         if let Some(bytes) = gathered.as_mut().ok().filter(|it| !it.is_empty()).map(std::mem::take)
         {
-            self.total.0.fetch_sub(bytes.capacity(), Relaxed);
+            self.total.fetch_sub(bytes.capacity(), Relaxed);
             match self.write_at_end(&bytes, self.gathered_from.load(Relaxed)) {
                 Ok(()) => self.gathered_from.store(NOTHING_GATHERED, Release),
                 Err(error) => *gathered = Err(error.to_string()),
@@ -88,7 +85,7 @@ impl GatheringFile {
 
 impl Drop for GatheringFile {
     fn drop(&mut self) {
-        self.total.0.fetch_sub(self.gathered.get_mut().as_ref().map_or(0, Vec::capacity), Relaxed);
+        self.total.fetch_sub(self.gathered.get_mut().as_ref().map_or(0, Vec::capacity), Relaxed);
     }
 }
 
@@ -101,7 +98,7 @@ impl File for GatheringFile {
         }
         let gathered = &mut *self.gathered.lock();
         let Ok(bytes) = gathered else { return false };
-        let is_short_of_memory = || self.total.0.load(Relaxed) > MAX_BROKER_BYTES;
+        let is_short_of_memory = || self.total.load(Relaxed) > MAX_BROKER_BYTES;
         let capacity = bytes.capacity();
         if bytes.is_empty() {
             if is_short_of_memory() {
@@ -114,7 +111,7 @@ impl File for GatheringFile {
         bytes.reserve(length);
         parts.iter().for_each(|part| bytes.extend_from_slice(part));
         if bytes.capacity() > capacity {
-            self.total.0.fetch_add(bytes.capacity() - capacity, Relaxed);
+            self.total.fetch_add(bytes.capacity() - capacity, Relaxed);
         }
         let with_another = bytes.len() + length;
         if with_another > MAX_FILE_BYTES || with_another > bytes.capacity() && is_short_of_memory()

@@ -15,7 +15,7 @@ mod contents;
 mod context;
 mod epochs;
 mod gaps;
-pub(crate) mod gathering;
+mod gathering;
 mod index;
 mod journaled;
 mod listing;
