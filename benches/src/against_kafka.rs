@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tidegate_client::TlsFiles;
+use tidegate_client::TlsProperties;
 use tidegate_compat::{Authority, Broker, Kafka, Port, Server, installed};
 use tidegate_protocol::Offset;
 use tidegate_protocol::records::{Batch, Compression};
@@ -99,7 +99,7 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
         [0, 1].map(|side| {
             let mut target =
                 Target { addresses: vec![secure_ports[side].to_string()], ..plain[side].clone() };
-            target.client.tls = Some(TlsFiles { ca: authority.certificate(), identity: None });
+            target.client.tls = Some(TlsProperties::default().trusting(&authority.certificate()));
             target
         })
     };

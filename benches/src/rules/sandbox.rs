@@ -17,8 +17,13 @@ use super::orders::{DISTINCT, Orders};
 use super::timed::{Timed, go};
 use crate::rounds::Bench;
 
-const CONTEXT: Context =
-    Context { topic: "orders", partition: 0, principal: "User:ANONYMOUS", client_id: "bench" };
+const CONTEXT: Context = Context {
+    topic: "orders",
+    partition: 0,
+    principal: "User:ANONYMOUS",
+    client_id: "bench",
+    claims: None,
+};
 
 pub fn compare(bench: &mut Bench, broker: &Broker, all: &[Orders]) -> Result<()> {
     bench.comparison = "In the sandbox / cel-go";

@@ -86,13 +86,20 @@ pub(crate) async fn identify(
         call: method.collect(),
         ..Caller::anonymous(peer.host.clone(), origin)
     };
-    let credentials = headers.get(header::AUTHORIZATION).map(basic_credentials);
+    let authorization = headers.get(header::AUTHORIZATION);
+    if let Some(token) = authorization.and_then(|header| in_scheme(header, "bearer")) {
+        caller.log_in(node.authenticator.log_in_with_token(&caller, token).await?);
+        return Ok(caller);
+    }
+    let credentials = authorization.map(basic_credentials);
     let fault = match (credentials, &peer.certified_principal) {
         (Some(Some((user, password))), _) => {
             caller.log_in(node.authenticator.log_in(&caller, &user, &password).await?);
             return Ok(caller);
         }
-        (Some(None), _) => "the authorization header must be Basic base64(USER:PASSWORD)",
+        (Some(None), _) => {
+            "the authorization header must be Basic base64(USER:PASSWORD), or Bearer TOKEN"
+        }
         (None, Some(principal)) => return Ok(Caller { principal: principal.clone(), ..caller }),
         (None, None) if node.config.admin_listener.authenticates() => {
             "this port needs a login; give a user and a password"
@@ -103,9 +110,12 @@ pub(crate) async fn identify(
     Err(ErrorCode::SASL_AUTHENTICATION_FAILED.because(fault))
 }
 
+fn in_scheme<'a>(header: &'a HeaderValue, wanted: &str) -> Option<&'a str> {
+    let (scheme, rest) = header.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case(wanted).then_some(rest.trim())
+}
+
 fn basic_credentials(header: &HeaderValue) -> Option<(String, String)> {
-    let (scheme, encoded) = header.to_str().ok()?.split_once(' ')?;
-    let decoded = BASE64_STANDARD.decode(encoded.trim()).ok();
-    let text = String::from_utf8(decoded.filter(|_| scheme.eq_ignore_ascii_case("basic"))?).ok()?;
+    let text = String::from_utf8(BASE64_STANDARD.decode(in_scheme(header, "basic")?).ok()?).ok()?;
     text.split_once(':').map(|(user, password)| (user.into(), password.into()))
 }

@@ -1,11 +1,12 @@
 //! The connection to a broker's gRPC port.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use tidegate_client::TlsConnector;
+use tidegate_client::{Credentials, Login, SaslMechanism, TlsConnector};
 use tidegate_proto::MAX_MESSAGE_BYTES;
 use tidegate_proto::access_service_client::AccessServiceClient;
 use tidegate_proto::cluster_service_client::ClusterServiceClient;
@@ -17,6 +18,8 @@ use tidegate_proto::plugin_service_client::PluginServiceClient;
 use tidegate_proto::schema_service_client::SchemaServiceClient;
 use tidegate_proto::topic_service_client::TopicServiceClient;
 use tidegate_proto::view_service_client::ViewServiceClient;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
@@ -67,13 +70,13 @@ pub struct Admin {
     connection: OnceCell<Connection>,
 }
 
-pub type Connection = InterceptedService<Channel, Login>;
+pub type Connection = InterceptedService<Channel, Authorization>;
 
-/// Adds the `authorization` header, if there is a user.
+/// Adds the `authorization` header, if there is a login.
 #[derive(Clone)]
-pub struct Login(Option<AsciiMetadataValue>);
+pub struct Authorization(Option<AsciiMetadataValue>);
 
-impl Interceptor for Login {
+impl Interceptor for Authorization {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         if let Some(header) = &self.0 {
             request.metadata_mut().insert("authorization", header.clone());
@@ -110,7 +113,44 @@ impl Admin {
     }
 
     async fn connect(&self) -> Result<Connection> {
-        let (address, tls) = (&self.address, self.client.tls()?);
+        let config = self.client.config(SaslMechanism::Plain)?;
+        let tls = config.tls.as_ref().map(TlsConnector::new).transpose()?;
+        let channel = match self.open_channel(tls.clone()).await {
+            // A file describes a Kafka listener, and the admin port has no TLS by default.
+            Err(_)
+                if tls.is_some()
+                    && !self.client.insists_on_tls()
+                    && self.is_plain_and_local().await =>
+            {
+                self.open_channel(None).await
+            }
+            outcome => outcome,
+        };
+        let header = match config.login {
+            None => None,
+            Some(Login::Password(Credentials { user, password, .. })) => {
+                Some(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
+            }
+            Some(Login::Token(source, _)) => Some(format!("Bearer {}", source.token().await?)),
+        };
+        let header = header.map(|it| it.parse()).transpose().context("the token is malformed")?;
+        Ok(InterceptedService::new(channel?, Authorization(header)))
+    }
+
+    /// Whether the port is on loopback, and answers HTTP without TLS.
+    async fn is_plain_and_local(&self) -> bool {
+        let probing = async {
+            let address = self.address.replace("localhost:", "127.0.0.1:");
+            let address = address.parse().ok().filter(|it: &SocketAddr| it.ip().is_loopback())?;
+            let (mut socket, mut answer) = (TcpStream::connect(address).await.ok()?, [0; 5]);
+            socket.write_all(b"HEAD /tidegate HTTP/1.1\r\nhost: localhost\r\n\r\n").await.ok()?;
+            socket.read_exact(&mut answer).await.ok().filter(|_| answer == *b"HTTP/")
+        };
+        tokio::time::timeout(CONNECT_TIMEOUT, probing).await.is_ok_and(|it| it.is_some())
+    }
+
+    async fn open_channel(&self, tls: Option<TlsConnector>) -> Result<Channel> {
+        let address = &self.address;
         let scheme = if tls.is_some() { "https" } else { "http" };
         let endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
             .ok()
@@ -120,19 +160,14 @@ impl Admin {
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .timeout(CALL_TIMEOUT);
-        let tls = tls.as_ref().map(TlsConnector::from_files).transpose()?;
-        let header = self.client.login()?.map(|(user, password)| {
-            format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))).parse()
-        });
         let channel = match tls {
             Some(tls) => endpoint.connect_with_connector(grpc_tls::connector(tls)).await,
             None => endpoint.connect().await,
         };
-        let channel = channel.map_err(|error| {
+        channel.map_err(|error| {
             let cause = anyhow::Error::from(error).root_cause().to_string();
             anyhow::anyhow!("cannot reach the admin port at {address}: {cause}")
-        })?;
-        Ok(InterceptedService::new(channel, Login(header.transpose()?)))
+        })
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use chrono::{DateTime, NaiveDateTime};
+use java_properties::PropertiesIter;
 use serde::de::{DeserializeOwned, Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 use tidegate_plugin_api::MAX_MODULE_BYTES;
@@ -36,6 +37,20 @@ pub fn read_text(path: &Path) -> Result<String> {
         bail!("{} is not UTF-8 text; save it as UTF-8", path.display());
     };
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+/// Reads a Java properties file. As in Kafka, the last of two values counts, and values are trimmed.
+pub fn read_properties(path: &Path) -> Result<BTreeMap<String, String>> {
+    // Java reads these files as Latin-1, but editors have saved them as UTF-8 for years.
+    let (text, mut properties) = (read_text(path)?, BTreeMap::new());
+    PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
+        .read_into(|key, value| drop(properties.insert(key, value.trim().to_owned())))
+        .with_context(|| path.display().to_string())?;
+    Ok(properties)
+}
+
+pub fn json_object(text: &str) -> Result<std::sync::Arc<str>, serde_json::Error> {
+    serde_json::from_str::<serde_json::Map<_, _>>(text).map(|_| text.into())
 }
 
 /// The lines that are not blank, with their numbers.

@@ -1,6 +1,6 @@
 use tidegate_protocol::wire::DecodeError;
 
-use crate::TlsError;
+use crate::{HttpError, TlsError};
 
 /// Why a connection or a call failed.
 #[derive(Debug, thiserror::Error)]
@@ -9,6 +9,8 @@ pub enum ClientError {
     Io { address: String, cause: std::io::Error },
     #[error(transparent)]
     Tls(#[from] TlsError),
+    #[error(transparent)]
+    Token(HttpError),
     #[error("the broker refused the login: {0}")]
     Authentication(String),
     #[error("the broker speaks no version of {0} that this client does")]

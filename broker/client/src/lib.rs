@@ -1,16 +1,27 @@
-//! A small Kafka client for the command line, the load generator and tests.
+//! Outgoing connections: a small Kafka client, HTTP, and Kafka's settings for TLS and logins.
 //!
-//! It is one connection with typed calls. Finding leaders and retrying are left to the caller.
+//! A [`Connection`] has typed calls to one broker, and [`Brokers`] keeps one to each broker of a
+//! cluster. Retrying is left to the caller.
 
+mod brokers;
 mod config;
 mod connection;
 mod error;
+mod http;
+mod jaas;
+mod oauth;
 mod tls;
 
-pub use config::{ClientConfig, Credentials, SaslMechanism};
+pub use brokers::{Brokers, broker_address};
+pub use config::{ClientConfig, Credentials, Login, SaslMechanism};
 pub use connection::{Connection, MAX_REPLY_BYTES, Sent};
 pub use error::ClientError;
+pub use http::{HttpClient, HttpError, Url, http_tls, parse_url};
+pub use jaas::Jaas;
+pub use oauth::{TokenSource, request_token};
 pub use tls::{
-    TlsConnector, TlsError, TlsFiles, TlsStream, handshake_error, read_certificates, read_key,
-    tls_context,
+    Identity, TlsConnector, TlsError, TlsProperties, TlsStream, handshake_error, tls_context,
 };
+
+/// Settings by Kafka's names.
+pub type Properties = std::collections::BTreeMap<String, String>;

@@ -148,7 +148,7 @@ fn certify(issuer: Option<&Authority>, name: &str, profile: Profile) -> (X509, P
     (builder.build(), key)
 }
 
-fn generate_key(key: KeyType) -> PKey<Private> {
+pub(crate) fn generate_key(key: KeyType) -> PKey<Private> {
     let on_curve = |curve| PKey::from_ec_key(EcKey::generate(&*EcGroup::from_curve_name(curve)?)?);
     let rsa = |kind, bits| {
         let mut context = PkeyCtx::new_id(kind)?;

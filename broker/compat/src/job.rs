@@ -6,7 +6,7 @@ use std::process::Command;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::{Consumer, Process, Producer, Receipt, Record, in_checkout, installed, java};
+use crate::{Consumer, Process, Producer, Provider, Receipt, Record, in_checkout, installed, java};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -57,6 +57,8 @@ struct Sasl {
     mechanism: String,
     user: String,
     password: String,
+    /// For OAUTHBEARER, whose user and password are a client's id and secret.
+    token_url: Option<String>,
 }
 
 /// What is not set keeps the library's default, except that a consumer starts at the earliest
@@ -161,7 +163,14 @@ impl Job {
     /// Only for Java, librdkafka and franz-go.
     pub fn sasl(self, mechanism: &str, user: &str, password: &str) -> Self {
         let [mechanism, user, password] = [mechanism, user, password].map(String::from);
-        Self { sasl: Some(Sasl { mechanism, user, password }), ..self }
+        Self { sasl: Some(Sasl { mechanism, user, password, token_url: None }), ..self }
+    }
+
+    /// Only for Java, librdkafka and franz-go.
+    pub fn oauth(self, provider: &Provider, client: &str) -> Self {
+        let mut job = self.sasl("OAUTHBEARER", client, "secret");
+        job.sasl.iter_mut().for_each(|sasl| sasl.token_url = Some(provider.token_url()));
+        job
     }
 
     /// A setting by Java's name, or librdkafka's. For kafka-python the dots become underscores, the
@@ -236,6 +245,10 @@ impl Job {
                 node
             }
         };
+        if let Some(url) = self.sasl.as_ref().and_then(|sasl| sasl.token_url.as_ref()) {
+            let allowed = format!("-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={url}");
+            command.env("JDK_JAVA_OPTIONS", allowed);
+        }
         self.config = self.native_config();
         Process::spawn(command.arg(json!(self).to_string()))
     }
@@ -313,7 +326,34 @@ impl Job {
                 ],
             });
         }
-        if let Some(Sasl { mechanism, user, password }) = &self.sasl {
+        if let Some(Sasl { mechanism, user, password, token_url: Some(url) }) = &self.sasl {
+            let package = "org.apache.kafka.common.security.oauthbearer";
+            settings.push(("sasl.mechanism", json!(mechanism)));
+            settings.push(("sasl.oauthbearer.token.endpoint.url", json!(url)));
+            settings.extend(match self.library {
+                Client::Java => vec![
+                    (
+                        "sasl.jaas.config",
+                        json!(format!("{package}.OAuthBearerLoginModule required;")),
+                    ),
+                    (
+                        "sasl.login.callback.handler.class",
+                        json!(format!("{package}.OAuthBearerLoginCallbackHandler")),
+                    ),
+                    ("sasl.oauthbearer.client.credentials.client.id", json!(user)),
+                    ("sasl.oauthbearer.client.credentials.client.secret", json!(password)),
+                    // The defaults are for tokens that last minutes.
+                    ("sasl.login.refresh.min.period.seconds", json!(0)),
+                    ("sasl.login.refresh.buffer.seconds", json!(0)),
+                    ("sasl.login.refresh.window.factor", json!(0.5)),
+                ],
+                _ => vec![
+                    ("sasl.oauthbearer.method", json!("oidc")),
+                    ("sasl.oauthbearer.client.id", json!(user)),
+                    ("sasl.oauthbearer.client.secret", json!(password)),
+                ],
+            });
+        } else if let Some(Sasl { mechanism, user, password, .. }) = &self.sasl {
             let module = if mechanism == "PLAIN" { "plain.Plain" } else { "scram.Scram" };
             let jaas = format!(
                 "org.apache.kafka.common.security.{module}LoginModule required \

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tidegate_client::{ClientConfig, ClientError, Connection, Credentials, SaslMechanism};
+use tidegate_client::{ClientConfig, ClientError, Connection, Credentials, Login, SaslMechanism};
 use tidegate_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic, PartitionData};
 use tidegate_protocol::messages::init_producer_id::InitProducerIdRequest;
 use tidegate_protocol::messages::produce::{
@@ -42,11 +42,11 @@ impl Wire {
 
     pub fn log_in_by(mechanism: SaslMechanism, address: &str, user: &str, password: &str) -> Self {
         let (user, password) = (user.into(), password.into());
-        let credentials = Some(Credentials { mechanism, user, password });
-        Self::connect_with(address, &ClientConfig { credentials, ..ClientConfig::default() })
+        let login = Some(Login::Password(Credentials { mechanism, user, password }));
+        Self::connect_with(address, &ClientConfig { login, ..ClientConfig::default() })
     }
 
-    fn connect_with(address: &str, config: &ClientConfig) -> Self {
+    pub fn connect_with(address: &str, config: &ClientConfig) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let connection = runtime.block_on(Connection::connect(address, config)).unwrap();
         Self {

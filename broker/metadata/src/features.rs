@@ -42,6 +42,11 @@ impl Feature {
     /// An older broker cannot start such a plugin, and would refuse all that it guards.
     pub const NEWER_PLUGINS: Self =
         Self { name: "a plugin that needs version 1.1 of the WIT", level: FeatureLevel(3) };
+    /// An older broker would not apply such an ACL, even if it denies.
+    pub const ADDRESS_RANGES: Self =
+        Self { name: "an ACL with a range of addresses", level: FeatureLevel(3) };
+    /// An older broker would take writes to a mirrored topic.
+    pub const MIRRORS: Self = Self { name: "a mirror", level: FeatureLevel(3) };
     pub const SECRETS: Self = Self { name: "a secret", level: FeatureLevel(3) };
     /// An older broker does not keep them in its image.
     pub const EARLIER_PARAMS: Self =

@@ -24,7 +24,7 @@ pub struct Caller {
     pub software_name: Arc<str>,
     /// The Kafka API or gRPC method that is being called, for the log.
     pub call: Cow<'static, str>,
-    /// Set if the principal comes from a password.
+    /// Set if the principal comes from a password or a token.
     pub login: Option<Arc<Authenticated>>,
 }
 
@@ -36,7 +36,8 @@ impl Caller {
     }
 
     pub fn log_in(&mut self, login: Authenticated) {
-        (self.principal, self.login) = (login.principal(), Some(login.into()));
+        (self.principal, self.login) =
+            (format!("User:{}", login.user()).into(), Some(login.into()));
     }
 
     /// Completes only when the password that the caller logged in with is no longer valid.
@@ -45,6 +46,23 @@ impl Caller {
             Some(login) => login.until_revoked().await,
             None => std::future::pending().await,
         }
+    }
+
+    /// Like [`Self::until_revoked`], and also completes when the caller's token expires.
+    pub async fn until_ended(&self) -> ApiError {
+        match &self.login {
+            Some(login) => login.until_ended().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    pub fn check_not_expired(&self) -> Result<(), ApiError> {
+        self.login.as_ref().map_or(Ok(()), |login| login.check_not_expired())
+    }
+
+    /// Those of the caller's token, as a JSON object.
+    pub(crate) fn claims(&self) -> Option<&Arc<str>> {
+        Some(&self.login.as_ref()?.token()?.claims)
     }
 
     pub(crate) fn user(&self) -> &str {

@@ -9,6 +9,7 @@ mod auth;
 mod caller;
 mod changes;
 mod compression;
+mod connection_limits;
 mod coordinators;
 mod data_dir;
 mod dead_letters;
@@ -37,8 +38,9 @@ pub use admin::{
     TopicAlteration, TopicReport, TopicSpec, TopicSummary, Trial, TrialVerdict, UserAdmin,
     UserSummary, ViewAdmin, Violation,
 };
-pub use auth::Authenticator;
+pub use auth::{Authenticator, IdentityProvider};
 pub use caller::Caller;
+pub use connection_limits::CurrentConnectionLimits;
 pub use coordinators::{
     CoordinatorFinder, GroupMember, GroupOffset, GroupSummary, Groups, Transactions,
 };
@@ -46,14 +48,14 @@ pub use data_dir::DataDir;
 pub use discovery::Discovery;
 pub use fetch::{FetchHandler, Fetched};
 pub use metrics::MetricsExporter;
-pub use node::Node;
+pub use node::{Node, Surroundings};
 pub use offsets::Offsets;
 pub use plugins::{LogCursor, LogLine, RefusalCount, Usage};
 pub use produce::{PendingProduce, ProduceHandler};
 pub use quotas::QuotaManager;
 pub use schemas::{
-    Inherit, NewSchema, RegisteredSchema, Registration, RegistryConfig, RegistryError,
-    RegistryTransport, SchemaDeletion, SchemaName, SchemaRegistry,
+    Inherit, NewSchema, RegisteredSchema, Registration, RegistryClient, RegistryConfig,
+    RegistryError, RegistryTransport, SchemaDeletion, SchemaName, SchemaRegistry,
 };
 pub use sessions::Authenticated;
 pub use telemetry::{ApiMetrics, Metrics, Sampling, Telemetry};

@@ -11,9 +11,10 @@ use crate::admin::{
     GroupAdmin, PartitionAdmin, PluginAdmin, PluginInspector, QuotaAdmin, RuleInstaller,
     RuleTrials, RuleWarnings, SecretAdmin, TopicAdmin, UserAdmin, ViewAdmin,
 };
-use crate::auth::{Authenticator, Authorizer, Refusals};
+use crate::auth::{Authenticator, Authorizer, IdentityProvider, Refusals};
 use crate::changes::Changes;
 use crate::compression::CompressionPool;
+use crate::connection_limits::CurrentConnectionLimits;
 use crate::coordinators::{
     CoordinatorFinder, GroupLag, Groups, LocalGroups, LocalTransactions, MarkerWriter,
     TransactionVerifier, Transactions,
@@ -67,6 +68,7 @@ pub struct Node {
 
     // For running a connection: logins, throttling and counters. They show no cluster data.
     pub authenticator: Arc<Authenticator>,
+    pub connection_limits: Arc<CurrentConnectionLimits>,
     pub quotas: Arc<QuotaManager>,
     pub telemetry: Arc<Telemetry>,
 
@@ -77,13 +79,21 @@ pub struct Node {
     pub metrics_exporter: Arc<MetricsExporter>,
 }
 
+/// The other systems that a broker is set up to use.
+#[derive(Default)]
+pub struct Surroundings {
+    pub outside_registry: Option<Arc<dyn RegistryTransport>>,
+    pub identity_provider: Option<Arc<IdentityProvider>>,
+    pub sampling: Option<Sampling>,
+}
+
 impl Node {
     pub fn start(
         cluster: &Cluster,
         engine: Arc<dyn Engine>,
-        outside_registry: Option<Arc<dyn RegistryTransport>>,
-        sampling: Option<Sampling>,
+        surroundings: Surroundings,
     ) -> Arc<Self> {
+        let Surroundings { outside_registry, identity_provider, sampling } = surroundings;
         let Cluster {
             config,
             folder,
@@ -102,6 +112,9 @@ impl Node {
         let data_dir = &DataDir::new(folder);
         let refusals = &Refusals::start(writer, tasks);
         let sessions = &LoginSessions::start(replicas, tasks);
+        if let Some(provider) = &identity_provider {
+            tasks.spawn(provider.clone().follow_keys());
+        }
         let authorizer = &Authorizer::new(config, replicas, refusals);
         let quotas = &QuotaManager::new(replicas);
         let compression =
@@ -182,7 +195,14 @@ impl Node {
             topic_admin: topics.clone(),
             user_admin: UserAdmin::new(authorizer, replicas, changes),
             view_admin: ViewAdmin::new(authorizer, replicas, changes, plugins, installer, warnings),
-            authenticator: Authenticator::new(replicas, sessions, refusals, telemetry),
+            authenticator: Authenticator::new(
+                replicas,
+                sessions,
+                refusals,
+                telemetry,
+                identity_provider,
+            ),
+            connection_limits: CurrentConnectionLimits::new(config, replicas),
             quotas: quotas.clone(),
             telemetry: telemetry.clone(),
             config: config.clone(),

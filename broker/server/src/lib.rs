@@ -2,9 +2,11 @@
 
 mod api;
 mod connection;
+mod connection_limits;
 mod error;
 mod listener;
 mod peers;
+mod principal_rules;
 mod sasl;
 mod send_buffer;
 mod shared;

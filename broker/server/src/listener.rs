@@ -1,12 +1,9 @@
 //! Accepts Kafka connections, within the limits on their number.
 
-use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tidegate_metadata::config::Listener;
 use tidegate_node::Node;
 use tokio::net::{TcpListener, TcpStream};
@@ -14,30 +11,22 @@ use tokio_util::task::TaskTracker;
 
 use crate::TlsAcceptor;
 use crate::connection::Connection;
+use crate::connection_limits::{ConnectionCounter, ConnectionSlot};
 use crate::shared::Shared;
 use crate::transport::Transport;
 
 /// All of a broker's Kafka listeners. The limits on connections apply to them together.
 pub struct KafkaServer {
     shared: Arc<Shared>,
-    max_connections: usize,
-    connections_by_address: Mutex<HashMap<IpAddr, usize>>,
+    counter: Arc<ConnectionCounter>,
     connections: TaskTracker,
 }
 
 impl KafkaServer {
     pub fn new(node: Arc<Node>) -> Arc<Self> {
-        let config = &node.config.broker;
-        let open_files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-        let max_connections = (config.max_connections as u64)
-            .min(open_files.map_or(u64::MAX, connections_within))
-            as usize;
-        Arc::new(Self {
-            shared: Shared::new(node),
-            max_connections,
-            connections_by_address: Mutex::default(),
-            connections: TaskTracker::new(),
-        })
+        let shared = Shared::new(node);
+        let counter = ConnectionCounter::new(&shared);
+        Arc::new(Self { shared, counter, connections: TaskTracker::new() })
     }
 
     /// Serves one listener until [`KafkaServer::drain`].
@@ -51,8 +40,10 @@ impl KafkaServer {
         tokio::spawn(self.shared.draining.clone().run_until_cancelled_owned(async move {
             loop {
                 let (socket, peer) = accept(&port).await;
-                match ConnectionSlot::new(&server, peer.ip().to_canonical()) {
-                    Some(slot) => drop(server.connections.spawn(slot.serve(
+                match server.counter.admit(peer.ip().to_canonical()).await {
+                    Some(slot) => drop(server.connections.spawn(serve(
+                        server.shared.clone(),
+                        slot,
                         socket,
                         listener.clone(),
                         tls.clone(),
@@ -76,13 +67,6 @@ impl KafkaServer {
     }
 }
 
-/// Storage takes half of the file descriptors. The other ports, peers and the runtime need some
-/// too.
-fn connections_within(open_files: u64) -> u64 {
-    const MOST_RESERVED: u64 = 1024;
-    open_files / 2 - (open_files / 10).min(MOST_RESERVED)
-}
-
 /// Accepts the next connection. After a failure, such as running out of file descriptors, it logs,
 /// pauses and tries again.
 pub async fn accept(port: &TcpListener) -> (TcpStream, SocketAddr) {
@@ -98,75 +82,32 @@ pub async fn accept(port: &TcpListener) -> (TcpStream, SocketAddr) {
     }
 }
 
-/// Counts one connection against the limits, until it is dropped.
-struct ConnectionSlot {
-    server: Arc<KafkaServer>,
-    address: IpAddr,
-}
-
-impl ConnectionSlot {
-    fn new(server: &Arc<KafkaServer>, address: IpAddr) -> Option<Self> {
-        let (mut by_address, total) =
-            (server.connections_by_address.lock(), &server.shared.metrics().connections);
-        let own = by_address.get(&address).copied().unwrap_or(0);
-        if total.load(Ordering::Relaxed) as usize >= server.max_connections
-            || own >= server.shared.node.config.broker.max_connections_per_ip as usize
-        {
-            return None;
-        }
-        by_address.insert(address, own + 1);
-        total.fetch_add(1, Ordering::Relaxed);
-        Some(Self { server: server.clone(), address })
-    }
-
-    async fn serve(
-        self,
-        socket: TcpStream,
-        listener: Arc<Listener>,
-        tls: Option<Arc<TlsAcceptor>>,
-    ) {
-        let (transport, principal) = match tls {
-            None => (Transport::Plain(socket), None),
-            Some(tls) => match Box::pin(tls.accept(socket)).await {
-                Ok((stream, principal)) => (Transport::Tls(Box::new(stream)), principal),
-                Err(error) => {
-                    let node = &self.server.shared.node;
-                    return node.authenticator.note_failed_handshake(
-                        self.address,
-                        &listener.name,
-                        &error,
-                    );
-                }
-            },
-        };
-        let connection = Connection::new(
-            self.server.shared.clone(),
-            listener,
-            transport,
-            self.address,
-            principal,
-        );
-        match connection.run().await {
-            Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-                tracing::info!(client = %self.address, "closing the connection: {error}")
+async fn serve(
+    shared: Arc<Shared>,
+    slot: ConnectionSlot,
+    socket: TcpStream,
+    listener: Arc<Listener>,
+    tls: Option<Arc<TlsAcceptor>>,
+) {
+    let client = slot.address;
+    let (transport, principal) = match tls {
+        None => (Transport::Plain(socket), None),
+        Some(tls) => match Box::pin(tls.accept(socket)).await {
+            Ok((stream, principal)) => (Transport::Tls(Box::new(stream)), principal),
+            Err(error) => {
+                return shared.node.authenticator.note_failed_handshake(
+                    client,
+                    &listener.name,
+                    &error,
+                );
             }
-            Err(error) => tracing::debug!(client = %self.address, "the connection ended: {error}"),
-            Ok(()) => {}
+        },
+    };
+    match Connection::new(shared, listener, transport, client, principal).run().await {
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            tracing::info!(%client, "closing the connection: {error}")
         }
+        Err(error) => tracing::debug!(%client, "the connection ended: {error}"),
+        Ok(()) => {}
     }
-}
-
-impl Drop for ConnectionSlot {
-    fn drop(&mut self) {
-        let mut by_address = self.server.connections_by_address.lock();
-        if let Some(own @ 2..) = by_address.remove(&self.address) {
-            by_address.insert(self.address, own - 1);
-        }
-        self.server.shared.metrics().connections.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-#[test]
-fn connections_leave_descriptors_for_the_store_and_the_other_ports() {
-    assert_eq!([1024, 20_000].map(connections_within), [410, 8976]);
 }

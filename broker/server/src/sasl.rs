@@ -1,4 +1,4 @@
-//! A connection's login, by SASL PLAIN or SCRAM.
+//! A connection's login, by SASL PLAIN, SCRAM or OAUTHBEARER.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -12,6 +12,7 @@ pub(crate) enum Login {
     Done,
     AwaitingHandshake,
     Plain,
+    Bearer,
     ScramFirst(ScramMechanism),
     ScramFinal(Box<Challenge>),
     /// The connection closes once the reply is out.
@@ -30,7 +31,10 @@ pub(crate) struct Challenge {
 
 impl Login {
     pub fn start(mechanism: &str) -> Self {
-        mechanism.parse().map_or(Self::Plain, Self::ScramFirst)
+        match mechanism {
+            "OAUTHBEARER" => Self::Bearer,
+            _ => mechanism.parse().map_or(Self::Plain, Self::ScramFirst),
+        }
     }
 
     /// Takes the client's next token and gives the answer. The last step logs `caller` in.
@@ -53,6 +57,21 @@ impl Login {
                     return Err(failed(reason));
                 }
             },
+            Self::Bearer => {
+                let Some((acting_as, token)) = bearer_token(token) else {
+                    let reason = "the OAUTHBEARER message is malformed";
+                    authenticator.refuse_login(caller, "", reason).await;
+                    return Err(failed(reason));
+                };
+                let login = authenticator.log_in_with_token(caller, token).await?;
+                if acting_as.is_some_and(|user| user != login.user()) {
+                    let reason = "the OAUTHBEARER message asks to act as another user";
+                    authenticator.refuse_login(caller, login.user(), reason).await;
+                    return Err(failed(reason));
+                }
+                caller.log_in(login);
+                (Self::Done, String::new())
+            }
             Self::ScramFirst(mechanism) => {
                 let Some((challenge, answer)) = challenge(authenticator, mechanism, token) else {
                     let reason = "the first SCRAM message is malformed";
@@ -86,6 +105,19 @@ impl Login {
     }
 }
 
+/// The user that the client wants to act as, if it names one, and its token (RFC 7628).
+fn bearer_token(message: &str) -> Option<(Option<String>, &str)> {
+    let (header, pairs) = message.split_once('\x01')?;
+    let (scheme, token) =
+        pairs.split('\x01').find_map(|pair| pair.strip_prefix("auth="))?.split_once(' ')?;
+    let acting_as = attribute(header, 'a').filter(|name| !name.is_empty()).map(unescaped);
+    scheme.eq_ignore_ascii_case("bearer").then_some((acting_as, token.trim()))
+}
+
+fn unescaped(name: &str) -> String {
+    name.replace("=2C", ",").replace("=3D", "=")
+}
+
 fn challenge(
     authenticator: &Authenticator,
     mechanism: ScramMechanism,
@@ -100,7 +132,7 @@ fn challenge(
     {
         return None;
     }
-    let user = name.replace("=2C", ",").replace("=3D", "=");
+    let user = unescaped(name);
     let credential = authenticator.scram_credential(&user, Some(mechanism));
     let nonce = format!("{}{}", attribute(bare, 'r')?, STANDARD.encode(secure_random::<18>()));
     let answer =

@@ -8,13 +8,14 @@ use std::time::{Duration, Instant, SystemTime};
 use openssl::ssl::{AlpnError, Ssl, SslContext, SslVerifyMode, select_next_proto};
 use openssl::x509::X509Ref;
 use parking_lot::Mutex;
-use tidegate_client::{TlsError, TlsStream, handshake_error, read_certificates, tls_context};
+use tidegate_client::{TlsError, TlsProperties, TlsStream, handshake_error, tls_context};
 use tidegate_metadata::config::{ClientAuth, TlsSettings};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use x509_parser::asn1_rs::FromDer;
 use x509_parser::x509::X509Name;
 
+use crate::principal_rules::PrincipalRules;
 use crate::subject::rfc2253;
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
@@ -23,7 +24,9 @@ const LINGER_LIMIT: Duration = Duration::from_secs(1);
 const LINGER_BYTES: u64 = 64 << 10;
 
 pub struct TlsAcceptor {
-    settings: TlsSettings,
+    properties: TlsProperties,
+    client_auth: ClientAuth,
+    principal_rules: PrincipalRules,
     /// In ALPN's wire format: each name after its length.
     protocols: &'static [u8],
     loaded: Mutex<Loaded>,
@@ -46,12 +49,16 @@ impl TlsAcceptor {
     }
 
     fn offering(settings: TlsSettings, protocols: &'static [u8]) -> Result<Self, TlsError> {
-        let loaded = Loaded {
-            stamps: stamps(&settings),
-            context: load(&settings, protocols)?,
+        let TlsSettings { properties, principal_rules, client_auth } = settings;
+        let properties = TlsProperties::new(&properties.0, "");
+        let principal_rules = (principal_rules.parse())
+            .map_err(|fault| TlsError::Setting(format!("ssl.principal.mapping.rules: {fault}")))?;
+        let loaded = Mutex::new(Loaded {
+            stamps: stamps(&properties),
+            context: load(&properties, client_auth, protocols)?,
             checked: Instant::now(),
-        };
-        Ok(Self { settings, protocols, loaded: Mutex::new(loaded) })
+        });
+        Ok(Self { properties, client_auth, principal_rules, protocols, loaded })
     }
 
     /// Also gives the principal of the client's certificate, if it showed one.
@@ -64,20 +71,29 @@ impl TlsAcceptor {
             let _ = tokio::time::timeout(LINGER_LIMIT, linger(stream.get_mut())).await;
             return Err(error);
         }
-        let principal = stream.ssl().peer_certificate().as_deref().map(principal_of).transpose()?;
-        Ok((stream, principal))
+        let principal = stream.ssl().peer_certificate().map(|it| self.principal_of(&it));
+        Ok((stream, principal.transpose()?))
+    }
+
+    fn principal_of(&self, certificate: &X509Ref) -> io::Result<Arc<str>> {
+        let subject = certificate.subject_name().to_der()?;
+        let subject = rfc2253(&X509Name::from_der(&subject).map_err(io::Error::other)?.1)?;
+        let name = self.principal_rules.name_for(&subject).ok_or_else(|| {
+            io::Error::other(format!("no rule in ssl.principal.mapping.rules matches {subject:?}"))
+        })?;
+        Ok(format!("User:{name}").into())
     }
 
     fn current(&self) -> SslContext {
         let mut loaded = self.loaded.lock();
         if loaded.checked.elapsed() >= RELOAD_INTERVAL {
             loaded.checked = Instant::now();
-            let stamps = stamps(&self.settings);
+            let stamps = stamps(&self.properties);
             if stamps != loaded.stamps {
                 loaded.stamps = stamps;
-                match load(&self.settings, self.protocols) {
+                match load(&self.properties, self.client_auth, self.protocols) {
                     Ok(context) => {
-                        tracing::info!(file = %self.settings.certificates.display(), "reloaded the TLS certificates");
+                        tracing::info!(file = ?self.properties.files().next(), "reloaded the TLS certificates");
                         loaded.context = context;
                     }
                     Err(error) => tracing::error!("keeping the old TLS certificates: {error}"),
@@ -95,19 +111,21 @@ async fn linger(socket: &mut TcpStream) -> io::Result<u64> {
     tokio::io::copy(&mut socket.take(LINGER_BYTES), &mut tokio::io::sink()).await
 }
 
-fn stamps(settings: &TlsSettings) -> Vec<Option<(SystemTime, u64)>> {
-    let files = [&settings.certificates, &settings.key].into_iter().chain(&settings.truststore);
-    files
+fn stamps(properties: &TlsProperties) -> Vec<Option<(SystemTime, u64)>> {
+    (properties.files())
         .map(|file| file.metadata().and_then(|about| Ok((about.modified()?, about.len()))).ok())
         .collect()
 }
 
-fn load(settings: &TlsSettings, protocols: &'static [u8]) -> Result<SslContext, TlsError> {
-    let truststore = settings.truststore.as_deref();
-    let truststore = truststore.filter(|_| settings.client_auth != ClientAuth::None);
-    let trusted = truststore.map(read_certificates).transpose()?.unwrap_or_default();
-    let mut context = tls_context(&trusted, Some((&settings.certificates, &settings.key)))?;
-    context.set_verify(match settings.client_auth {
+fn load(
+    properties: &TlsProperties,
+    client_auth: ClientAuth,
+    protocols: &'static [u8],
+) -> Result<SslContext, TlsError> {
+    let trusted = if client_auth == ClientAuth::None { None } else { properties.trusted()? };
+    let trusted = trusted.unwrap_or_default();
+    let mut context = tls_context(properties, &trusted)?;
+    context.set_verify(match client_auth {
         ClientAuth::None => SslVerifyMode::NONE,
         ClientAuth::Requested => SslVerifyMode::PEER,
         ClientAuth::Required => SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT,
@@ -120,10 +138,4 @@ fn load(settings: &TlsSettings, protocols: &'static [u8]) -> Result<SslContext, 
         });
     }
     Ok(context.build())
-}
-
-fn principal_of(certificate: &X509Ref) -> io::Result<Arc<str>> {
-    let subject = certificate.subject_name().to_der()?;
-    let (_, subject) = X509Name::from_der(&subject).map_err(io::Error::other)?;
-    Ok(format!("User:{}", rfc2253(&subject)?).into())
 }

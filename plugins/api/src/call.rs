@@ -1,5 +1,7 @@
 //! The input and the verdicts of the plugins that see records.
 
+use std::sync::Arc;
+
 use tidegate_protocol::records::{BatchHeader, Records, TimestampType};
 use tidegate_protocol::{Offset, Timestamp};
 
@@ -16,6 +18,8 @@ pub struct Context<'a> {
     /// The principal in ACL form, such as `User:alice`.
     pub principal: &'a str,
     pub client_id: &'a str,
+    /// Those of the token that the client logged in with, as a JSON object.
+    pub claims: Option<&'a Arc<str>>,
 }
 
 /// The records of one batch.

@@ -11,7 +11,7 @@ const PACKAGE: &str = "tidegate:plugin/";
 pub(crate) const VERSION: &str = "1.1.0";
 /// The interfaces that a plugin could import in version 1.0.0, and those that came later.
 const FIRST_IMPORTS: [&str; 2] = ["host", "types"];
-const NEWER_IMPORTS: [&str; 3] = ["remarks", "schemas", "secrets"];
+const NEWER_IMPORTS: [&str; 4] = ["identity", "remarks", "schemas", "secrets"];
 /// The interface that a plugin of any kind may also export.
 pub(crate) const DESCRIPTION: &str = "description";
 

@@ -17,6 +17,9 @@ pub(crate) fn linker(engine: &Engine) -> Result<Linker<Sandbox>> {
     add_host(linker.instance(&name("host"))?)?;
     add_schemas(linker.instance(&name("schemas"))?)?;
     add_secrets(linker.instance(&name("secrets"))?)?;
+    linker.instance(&name("identity"))?.func_wrap("claims", |store, (): ()| {
+        Ok((store.data().claims.as_deref().unwrap_or("{}").to_owned(),))
+    })?;
     add_remarks(linker.instance(&name("remarks"))?)?;
     Ok(linker)
 }

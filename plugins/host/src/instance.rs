@@ -87,6 +87,11 @@ impl Instance {
         self.call(function, (), SETUP_TIMEOUT_MS, BASE_ANSWER_BYTES).await.map(answers::parameters)
     }
 
+    /// They last for the next call only.
+    pub fn set_claims(&mut self, claims: Option<&Arc<str>>) {
+        self.store.data_mut().claims = claims.cloned();
+    }
+
     /// The remarks that the last call made.
     pub fn take_remarks(&mut self) -> Remarks {
         std::mem::take(&mut self.store.data_mut().remarks)
@@ -120,6 +125,7 @@ impl Instance {
         self.store.data_mut().remarks = Remarks::with_room(max_answer_bytes);
         self.store.set_hostcall_fuel(max_answer_bytes);
         let (output,) = function.call_async(&mut self.store, input).await.map_err(failure)?;
+        self.store.data_mut().claims = None;
         Ok(output)
     }
 }

@@ -135,7 +135,7 @@ impl Pool {
     async fn call<Input, Output, Checked>(
         &self,
         select: impl FnOnce(Entry) -> Option<TypedFunc<Input, (Output,)>>,
-        input: Input,
+        (input, claims): (Input, Option<&Arc<str>>),
         max_answer_bytes: usize,
         blame: Blame,
         check: impl FnOnce(Output, Remarks) -> Result<Checked, String>,
@@ -157,6 +157,7 @@ impl Pool {
             };
             let function = select(instance.entry)
                 .ok_or_else(|| Failure::BadAnswer(format!("it is a {}", self.code.kind)))?;
+            instance.set_claims(claims);
             let answer =
                 instance.call(function, input, self.limits.timeout_ms, max_answer_bytes).await?;
             let checked = check(answer, instance.take_remarks()).map_err(Failure::BadAnswer)?;
@@ -236,7 +237,7 @@ impl Plugin for Pool {
 
     async fn review_topic(&self, change: &TopicChange) -> Result<TopicVerdict, Failure> {
         let check = |answer, _| answers::decision(answer, change.operation);
-        let input = (change.into(),);
+        let input = ((change.into(),), None);
         let verdict =
             self.call(entry!(Review), input, BASE_ANSWER_BYTES, Blame::Plugin, check).await?;
         self.breaker.answered(None);
@@ -250,7 +251,7 @@ impl Plugin for Pool {
     ) -> Result<Vec<Rejection>, Failure> {
         self.call_in_parts(batch, Blame::Plugin, |part, first| {
             let check = move |answer, _| answers::rejections(answer, part.count, first);
-            let input = (context.into(), part.into());
+            let input = ((context.into(), part.into()), context.claims);
             self.call(entry!(Check), input, max_answer_bytes(part), Blame::Plugin, check)
         })
         .await
@@ -267,7 +268,7 @@ impl Plugin for Pool {
             let check = move |answer, _| answers::partitions(answer, part.count, partition_count);
             let position =
                 if self.code.uses_position { position.wrapping_add(first.into()) } else { 0 };
-            let input = (context.into(), part.into(), partition_count, position);
+            let input = ((context.into(), part.into(), partition_count, position), context.claims);
             self.call(entry!(Partition), input, max_answer_bytes(part), Blame::Plugin, check)
         })
         .await
@@ -288,7 +289,7 @@ impl Plugin for Pool {
         };
         self.call_in_parts(batch, blame, |part, _| {
             let check = move |answer, remarks| answers::verdicts(answer, remarks, part.count);
-            let input = (context.into(), part.into());
+            let input = ((context.into(), part.into()), context.claims);
             self.call(entry!(Apply), input, max_answer_bytes(part), blame, check)
         })
         .await
@@ -311,7 +312,8 @@ mod tests {
         let pool =
             Pool::new(Arc::new(code), Params::default(), Limits::DEFAULT, Environment::default());
         let filters: [Arc<dyn Plugin>; 1] = [Arc::new(pool)];
-        let context = Context { topic: "", partition: 0, principal: "", client_id: "" };
+        let context =
+            Context { topic: "", partition: 0, principal: "", client_id: "", claims: None };
         let batch = Batch::stored(&BatchHeader { record_count: 1, ..BatchHeader::default() }, &[]);
         let mut dropped = 0;
         let mut observe = |call: tidegate_plugin_api::FilterCall<'_>| dropped += call.dropped;

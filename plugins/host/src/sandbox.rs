@@ -50,6 +50,8 @@ pub(crate) struct Sandbox {
     waited: Duration,
     pub shared: Arc<Shared>,
     pub remarks: Remarks,
+    /// Those of the running call's client.
+    pub claims: Option<Arc<str>>,
 }
 
 /// The part of a call since it last started running on a thread.
@@ -181,6 +183,7 @@ pub(crate) fn new_store(engine: &Engine, limits: Limits, shared: Arc<Shared>) ->
         waited: Duration::ZERO,
         shared,
         remarks: Remarks::default(),
+        claims: None,
     };
     let mut store = Store::new(engine, sandbox);
     store.limiter(|sandbox| sandbox);

@@ -26,7 +26,7 @@ pub(crate) struct Context<'a> {
 }
 
 impl<'a> From<api::Context<'a>> for Context<'a> {
-    fn from(api::Context { topic, partition, principal, client_id }: api::Context<'a>) -> Self {
+    fn from(api::Context { topic, partition, principal, client_id, .. }: api::Context<'a>) -> Self {
         Self { topic, partition: partition.cast_unsigned(), principal, client_id }
     }
 }

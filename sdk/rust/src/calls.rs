@@ -10,7 +10,6 @@ pub(crate) fn begin_next() {
     NUMBER.set(NUMBER.get() + 1);
 }
 
-#[cfg(feature = "fields")]
 pub(crate) fn current() -> u64 {
     NUMBER.get()
 }

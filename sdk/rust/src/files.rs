@@ -53,6 +53,7 @@ pub const CRATE: &[(&str, &str)] = embed![
     "src/fields/uuid.rs",
     "src/fields/value.rs",
     "src/files.rs",
+    "src/identity.rs",
     "src/lib.rs",
     "src/log.rs",
     "src/params.rs",

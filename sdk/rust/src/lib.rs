@@ -33,6 +33,7 @@ mod export;
 pub mod fields;
 #[cfg(feature = "files")]
 pub mod files;
+mod identity;
 mod log;
 mod params;
 mod record;
@@ -40,6 +41,9 @@ mod secrets;
 mod topic;
 mod value;
 
+pub use identity::claims;
+#[cfg(not(target_arch = "wasm32"))]
+pub use identity::set_test_claims;
 pub use log::{Level, write_log};
 pub use params::{ParamError, Verbatim, configure};
 pub use record::{Header, Record, TestRecord};

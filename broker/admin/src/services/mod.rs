@@ -79,7 +79,7 @@ impl Services {
     }
 
     /// Ends a stream with an error when the broker stops, so that the client resumes it elsewhere.
-    /// It also does so when the caller's password is no longer valid.
+    /// It also does so when the caller's password or token is no longer valid.
     fn stream<T: Send + 'static>(
         &self,
         caller: Caller,
@@ -92,7 +92,7 @@ impl Services {
                 () = services.shutdown.cancelled() => {
                     return Err(ErrorCode::BROKER_NOT_AVAILABLE.because("the broker is stopping"));
                 }
-                error = caller.until_revoked() => return Err(error),
+                error = caller.until_ended() => return Err(error),
                 item = items.next() => item.transpose()?,
             };
             services.node.authenticator.check_session(&caller)?;

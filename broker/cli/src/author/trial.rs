@@ -46,6 +46,9 @@ pub struct Trial {
     /// The principal that the plugin sees
     #[arg(long, default_value = "User:ANONYMOUS")]
     principal: String,
+    /// The claims that the plugin sees, as a JSON object
+    #[arg(long, value_name = "JSON", value_parser = input::json_object)]
+    claims: Option<std::sync::Arc<str>>,
     /// Fail unless the verdicts are those in this file, one to a line
     #[arg(long, value_name = "FILE")]
     expect: Option<PathBuf>,
@@ -96,7 +99,13 @@ impl Trial {
         ensure!(!is_partitioner || self.partitions.is_some(), "a partitioner needs --partitions");
 
         let (topic, principal) = (self.topic.as_deref().unwrap_or("test"), &self.principal);
-        let context = Context { topic, partition: 0, principal, client_id: "tidegate" };
+        let context = Context {
+            topic,
+            partition: 0,
+            principal,
+            client_id: "tidegate",
+            claims: self.claims.as_ref(),
+        };
         let partition_count = self.partitions.unwrap_or(1);
         let mut runner =
             Runner { plugin: &*plugin, kind, context, partition_count, spent: Duration::ZERO };

@@ -11,7 +11,7 @@ use tidegate_protocol::messages::offset_fetch::{
 };
 
 use super::reader::Positions;
-use super::{TopicClient, address, check};
+use super::{TopicClient, check};
 
 async fn coordinator(topic: &mut TopicClient, group: &str) -> Result<String> {
     let request =
@@ -19,7 +19,7 @@ async fn coordinator(topic: &mut TopicClient, group: &str) -> Result<String> {
     let reply = topic.call_any(&request).await?;
     let found = reply.coordinators.first().context("the broker named no coordinator")?;
     check(found.error_code, found.error_message.as_deref())?;
-    Ok(address(&found.host, found.port))
+    Ok(tidegate_client::broker_address(&found.host, found.port))
 }
 
 /// The group's committed offsets for the partitions in `of`. Partitions without one are left out.

@@ -9,11 +9,10 @@ pub mod sample;
 mod schemas;
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use tidegate_client::{ClientConfig, ClientError, Connection, Credentials, SaslMechanism};
+use tidegate_client::{Brokers, ClientError, SaslMechanism, broker_address};
 use tidegate_protocol::messages::metadata::{MetadataRequest, MetadataRequestTopic};
 use tidegate_protocol::{ApiError, ErrorCode, Request, Uuid};
 
@@ -22,16 +21,15 @@ use crate::flags::ClientFlags;
 /// How long a step is retried while the cluster is electing a leader or restarting.
 const RETRY_FOR: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-/// The longest pause that a broker imposes for a quota.
-const MAX_THROTTLE: Duration = Duration::from_secs(300);
+const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output and connection")]
 pub struct KafkaFlags {
-    /// Brokers to start from, separated by commas
-    #[arg(long, env = "TIDEGATE_BOOTSTRAP", default_value = "127.0.0.1:9092")]
+    /// Brokers to start from, separated by commas [default: those of --command-config, or 127.0.0.1:9092]
+    #[arg(long, visible_alias = "bootstrap-server", env = "TIDEGATE_BOOTSTRAP")]
     #[arg(value_name = "HOST:PORT")]
-    bootstrap: String,
+    bootstrap: Option<String>,
     /// PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512, for use with --user
     #[arg(long, env = "TIDEGATE_SASL_MECHANISM", default_value = "SCRAM-SHA-256")]
     #[arg(value_name = "NAME")]
@@ -52,11 +50,7 @@ struct TopicClient {
     /// The address of each partition's leader, if it has one.
     leaders: Vec<Option<String>>,
     missing: MissingTopic,
-    brokers: Vec<String>,
-    config: ClientConfig,
-    connections: HashMap<String, Connection>,
-    /// When each broker's quota throttle ends. The broker reads no request before then.
-    throttled_until: HashMap<String, Instant>,
+    brokers: Brokers,
 }
 
 impl TopicClient {
@@ -66,18 +60,15 @@ impl TopicClient {
         kafka: &KafkaFlags,
         client: &ClientFlags,
     ) -> Result<Self> {
-        let mechanism = kafka.sasl_mechanism;
-        let credentials =
-            client.login()?.map(|(user, password)| Credentials { mechanism, user, password });
+        let bootstrap =
+            kafka.bootstrap.clone().or(client.properties()?.remove("bootstrap.servers"));
+        let bootstrap = bootstrap.as_deref().unwrap_or(DEFAULT_BOOTSTRAP);
         let mut topic = Self {
             name: name.into(),
             id: Uuid::default(),
             leaders: Vec::new(),
             missing,
-            brokers: kafka.bootstrap.split(',').map(|address| address.trim().into()).collect(),
-            config: ClientConfig { tls: client.tls()?, credentials, ..ClientConfig::default() },
-            connections: HashMap::new(),
-            throttled_until: HashMap::new(),
+            brokers: Brokers::new(bootstrap, client.config(kafka.sasl_mechanism)?),
         };
         // Retry only an error from a broker, as for a topic that is still being created. A wrong
         // address should fail at once.
@@ -90,44 +81,12 @@ impl TopicClient {
         Ok(topic)
     }
 
-    /// Calls one broker. A broker that fails moves to the end of `brokers`, so that another is
-    /// tried first next time.
     async fn call<R: Request>(&mut self, address: &str, request: &R) -> Result<R::Response> {
-        if let Some(end) = self.throttled_until.remove(address) {
-            tokio::time::sleep_until(end.into()).await;
-        }
-        let calling = async {
-            let connection = match self.connections.entry(address.into()) {
-                Entry::Occupied(open) => open.into_mut(),
-                Entry::Vacant(slot) => {
-                    slot.insert(Connection::connect(address, &self.config).await?)
-                }
-            };
-            connection.call(request).await
-        };
-        let reply = calling.await;
-        if reply.is_err() {
-            self.connections.remove(address);
-            self.brokers.sort_by_key(|broker| broker == address);
-        }
-        Ok(reply?)
+        Ok(self.brokers.call(address, request).await?)
     }
 
     async fn call_any<R: Request>(&mut self, request: &R) -> Result<R::Response> {
-        for _ in 1..self.brokers.len() {
-            match self.call(&self.brokers[0].clone(), request).await {
-                Err(error) if is_retriable(&error) => {}
-                reply => return reply,
-            }
-        }
-        self.call(&self.brokers[0].clone(), request).await
-    }
-
-    fn throttle(&mut self, address: &str, throttle_time_ms: i32) {
-        if let Ok(pause_ms @ 1..) = u64::try_from(throttle_time_ms) {
-            let end = Instant::now() + Duration::from_millis(pause_ms).min(MAX_THROTTLE);
-            self.throttled_until.insert(address.into(), end);
-        }
+        Ok(self.brokers.call_any(request).await?)
     }
 
     fn leader(&self, partition: i32) -> Result<String> {
@@ -167,17 +126,16 @@ impl TopicClient {
             }
             code => check(code, None).with_context(|| format!("cannot use {}", self.name))?,
         }
-        let addresses: HashMap<_, _> =
-            reply.brokers.iter().map(|it| (it.node_id, address(&it.host, it.port))).collect();
+        let addresses: HashMap<_, _> = reply
+            .brokers
+            .iter()
+            .map(|it| (it.node_id, broker_address(&it.host, it.port)))
+            .collect();
         let mut partitions: Vec<_> = topic.partitions.iter().collect();
         partitions.sort_by_key(|partition| partition.partition_index);
         self.leaders = partitions.iter().map(|it| addresses.get(&it.leader_id).cloned()).collect();
         self.id = topic.topic_id;
-        for address in addresses.into_values() {
-            if !self.brokers.contains(&address) {
-                self.brokers.push(address);
-            }
-        }
+        addresses.into_values().for_each(|address| self.brokers.learn(address));
         Ok(())
     }
 
@@ -215,10 +173,6 @@ impl TopicClient {
             self.refresh_if_possible().await?;
         }
     }
-}
-
-fn address(host: &str, port: i32) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 fn check(code: ErrorCode, message: Option<&str>) -> Result<(), ApiError> {

@@ -156,7 +156,7 @@ async fn send(topic: &mut TopicClient, index: i32, batch: &Bytes, first_line: us
     };
     let leader = topic.leader(index)?;
     let reply = topic.call(&leader, &request).await?;
-    topic.throttle(&leader, reply.throttle_time_ms);
+    topic.brokers.throttle(&leader, reply.throttle_time_ms);
     let reply = reply.responses.iter().flat_map(|topic| &topic.partition_responses).next();
     let reply = reply.context("the broker's reply leaves out the partition")?;
     match reply.record_errors.first() {

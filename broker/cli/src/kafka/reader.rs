@@ -157,7 +157,7 @@ impl Reader {
             ..Default::default()
         };
         let reply = self.topic.call(leader, &request).await?;
-        self.topic.throttle(leader, reply.throttle_time_ms);
+        self.topic.brokers.throttle(leader, reply.throttle_time_ms);
         check(reply.error_code, None)?;
         Ok(reply.responses.into_iter().flat_map(|topic| topic.partitions).collect())
     }

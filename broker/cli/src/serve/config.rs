@@ -1,4 +1,4 @@
-//! The broker's settings in layers: defaults, a TOML file, `TIDEGATE_*` variables, then flags.
+//! The broker's settings in layers: defaults, a file, `TIDEGATE_*` variables, then flags.
 
 use std::path::{Path, PathBuf};
 
@@ -9,14 +9,17 @@ use figment::value::{Dict, Value};
 use tidegate_metadata::Configs;
 use tidegate_metadata::config::{StaticConfig, is_broker_key, resembles_broker_key};
 
+use super::kafka_file;
 use crate::input;
 
 const PREFIX: &str = "TIDEGATE_";
 
 /// Variables that are not settings. The flags of this and of other commands read them.
-const OTHER_VARIABLES: [&str; 9] = [
+const OTHER_VARIABLES: [&str; 11] = [
     "ADMIN",
     "BOOTSTRAP",
+    "COMMAND_CONFIG",
+    "TOKEN",
     "CONFIG",
     "PASSWORD",
     "SASL_MECHANISM",
@@ -40,7 +43,7 @@ const ADDRESS_KEYS: [(&str, &str); 2] =
 
 #[derive(clap::Args)]
 pub struct Serve {
-    /// A TOML file of settings
+    /// A TOML file of settings, or a Kafka broker's .properties file
     #[arg(long, value_name = "FILE", env = "TIDEGATE_CONFIG")]
     config: Option<PathBuf>,
     /// The data folder [default: tidegate-data]
@@ -98,12 +101,23 @@ impl FromFile {
 impl Serve {
     /// Also returns warnings, which wait until the log is set up.
     pub(super) fn load(&self) -> Result<(Configs, FromFile, Vec<String>)> {
-        let (variables, warnings) =
+        let (variables, mut warnings) =
             from_variables(std::env::vars_os().filter_map(|(name, value)| {
                 Some((name.into_string().ok()?, value.into_string().ok()?))
             }))?;
-        let file = self.config.as_deref().map(from_file).transpose()?.unwrap_or_default();
         let flags = self.flags()?;
+        let file = match &self.config {
+            None => Configs::new(),
+            Some(path)
+                if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("properties")) =>
+            {
+                let overrides = variables.clone().into_iter().chain(flags.clone()).collect();
+                let (settings, notice) = kafka_file::read(path, &overrides)?;
+                warnings.extend(notice);
+                settings
+            }
+            Some(path) => from_file(path)?,
+        };
         let is_in_force =
             |key: &&String| !variables.contains_key(*key) && !flags.contains_key(*key);
         let keys = file.keys().filter(is_in_force).cloned().collect();
@@ -178,8 +192,10 @@ fn put(settings: &mut Configs, key: &str, value: &str) -> Result<()> {
 
 fn from_file(path: &Path) -> Result<Configs> {
     let reading = || {
-        let table: Dict = Toml::from_str(&input::read_text(path)?)
-            .map_err(|fault| anyhow!("{}", fault.to_string().trim_end()))?;
+        let table: Dict = Toml::from_str(&input::read_text(path)?).map_err(|fault| {
+            let hint = "a Kafka broker's file needs a name that ends in .properties";
+            anyhow!("{} ({hint})", fault.to_string().trim_end())
+        })?;
         let mut settings = Configs::new();
         table.iter().try_for_each(|(key, value)| flatten(&mut settings, key, value))?;
         anyhow::Ok(settings)

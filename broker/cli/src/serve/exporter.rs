@@ -1,22 +1,20 @@
 //! Sends spans to the collector that the standard `OTEL_EXPORTER_OTLP_*` variables describe.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use openssl::x509::X509;
+use anyhow::{Context, Result, bail};
 use opentelemetry_otlp::{
     Protocol, SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig,
 };
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::SpanData;
 use opentelemetry_sdk::{Resource, trace};
-use tidegate_client::{TlsConnector, read_certificates};
+use tidegate_client::{TlsConnector, TlsProperties, http_tls};
 use tonic::transport::Endpoint;
 
 use super::otel_variables::{Parser, otlp_variable};
-use super::registry_client::read_identity;
 use crate::grpc_tls;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -59,7 +57,7 @@ impl Exporter {
             Some(0) => LONGEST_TIMEOUT,
             Some(limit_ms) => Duration::from_millis(limit_ms).min(LONGEST_TIMEOUT),
         };
-        let tls = is_secure.then(Tls::from_variables).transpose()?;
+        let tls = is_secure.then(tls_from_variables).transpose()?;
         let otlp = if is_grpc {
             runtime.block_on(async { over_grpc(address, tls, timeout) })
         } else {
@@ -93,43 +91,23 @@ impl trace::SpanExporter for Exporter {
     }
 }
 
-struct Tls {
-    trusted: Vec<X509>,
-    /// The certificate chain and its key, for mutual TLS.
-    identity: Option<(PathBuf, PathBuf)>,
-}
-
-impl Tls {
-    fn from_variables() -> Result<Self> {
-        let path = |name: &str| otlp_variable(name).map(PathBuf::from);
-        let trusted = match path("CERTIFICATE") {
-            Some(file) => read_certificates(&file).context("OTEL_EXPORTER_OTLP_CERTIFICATE")?,
-            None => system_authorities()?,
-        };
-        let (chain, key) = (path("CLIENT_CERTIFICATE"), path("CLIENT_KEY"));
-        ensure!(
-            chain.is_some() == key.is_some(),
+fn tls_from_variables() -> Result<TlsProperties> {
+    let path = |name: &str| otlp_variable(name).map(PathBuf::from);
+    let mut tls = TlsProperties::default();
+    if let Some(file) = path("CERTIFICATE") {
+        tls = tls.trusting(&file);
+    }
+    tls.trusted_or_system().context("OTEL_EXPORTER_OTLP_CERTIFICATE")?;
+    match (path("CLIENT_CERTIFICATE"), path("CLIENT_KEY")) {
+        (Some(chain), Some(key)) => Ok(tls.with_identity(&chain, &key)),
+        (None, None) => Ok(tls),
+        _ => bail!(
             "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY go together"
-        );
-        Ok(Self { trusted, identity: chain.zip(key) })
-    }
-
-    fn identity(&self) -> Option<(&Path, &Path)> {
-        self.identity.as_ref().map(|(chain, key)| (&**chain, &**key))
+        ),
     }
 }
 
-fn system_authorities() -> Result<Vec<X509>> {
-    let found = rustls_native_certs::load_native_certs().certs;
-    let authorities: Vec<_> = found.iter().filter_map(|der| X509::from_der(der).ok()).collect();
-    ensure!(
-        !authorities.is_empty(),
-        "this system trusts no certificate authority; name the collector's in OTEL_EXPORTER_OTLP_CERTIFICATE"
-    );
-    Ok(authorities)
-}
-
-fn over_grpc(address: &str, tls: Option<Tls>, timeout: Duration) -> Result<SpanExporter> {
+fn over_grpc(address: &str, tls: Option<TlsProperties>, timeout: Duration) -> Result<SpanExporter> {
     let scheme = if tls.is_some() { "https" } else { "http" };
     let endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
         .context("OTEL_EXPORTER_OTLP_ENDPOINT")?
@@ -137,7 +115,7 @@ fn over_grpc(address: &str, tls: Option<Tls>, timeout: Duration) -> Result<SpanE
         .timeout(timeout);
     let channel = match tls {
         Some(tls) => {
-            let tls = TlsConnector::new(&tls.trusted, tls.identity())?;
+            let tls = TlsConnector::new(&tls)?;
             endpoint.connect_with_connector_lazy(grpc_tls::connector(tls))
         }
         None => endpoint.connect_lazy(),
@@ -147,13 +125,11 @@ fn over_grpc(address: &str, tls: Option<Tls>, timeout: Duration) -> Result<SpanE
 }
 
 /// The exporter's own client would read none of the TLS variables.
-fn over_http(tls: Option<Tls>, timeout: Duration) -> Result<SpanExporter> {
-    let trusted = tls.iter().flat_map(|tls| &tls.trusted);
-    let trusted = trusted.map(|it| Ok(reqwest::Certificate::from_der(&it.to_der()?)?));
-    let trusted = trusted.collect::<Result<Vec<_>>>()?;
+fn over_http(tls: Option<TlsProperties>, timeout: Duration) -> Result<SpanExporter> {
+    let (trusted, identity) = tls.as_ref().map(http_tls).transpose()?.unwrap_or_default();
     let mut client = reqwest::blocking::Client::builder().tls_certs_only(trusted).timeout(timeout);
-    if let Some((chain, key)) = tls.as_ref().and_then(Tls::identity) {
-        client = client.identity(read_identity(chain, key)?);
+    if let Some(identity) = identity {
+        client = client.identity(identity);
     }
     let builder = SpanExporter::builder().with_http().with_protocol(Protocol::HttpBinary);
     Ok(builder.with_http_client(client.build()?).with_timeout(timeout).build()?)

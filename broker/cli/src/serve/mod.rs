@@ -4,12 +4,12 @@ mod admin_port;
 mod config;
 mod exporter;
 mod health;
+mod kafka_file;
 mod metrics_port;
 mod otel_variables;
 mod ports;
 mod process;
 mod recover_quorum;
-mod registry_client;
 mod telemetry;
 
 use std::collections::BTreeMap;
@@ -24,7 +24,7 @@ pub use recover_quorum::RecoverQuorum;
 use tidegate_cluster::{Cluster, ClusterSetup};
 use tidegate_metadata::Configs;
 use tidegate_metadata::config::StaticConfig;
-use tidegate_node::{Node, Sampling};
+use tidegate_node::{IdentityProvider, Node, RegistryClient, Sampling, Surroundings};
 use tidegate_plugin_host::Host;
 use tidegate_protocol::NodeId;
 use tidegate_rpc::Router;
@@ -35,7 +35,6 @@ use tokio_util::sync::CancellationToken;
 
 use self::health::Health;
 use self::ports::{BoundPort, advertised, open_cluster_port};
-use self::registry_client::RegistryClient;
 
 /// How long a stopping broker waits for requests in progress to be answered.
 const DRAIN_LIMIT: Duration = Duration::from_secs(3);
@@ -63,7 +62,14 @@ impl Serve {
 async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let outside_registry = RegistryClient::new(&config.broker)?.map(|it| Arc::new(it) as _);
+    let outside_registry = RegistryClient::from_properties(&config.given.0);
+    let surroundings = Surroundings {
+        outside_registry: outside_registry
+            .map_err(|fault| anyhow!(fault))?
+            .map(|it| Arc::new(it) as _),
+        identity_provider: IdentityProvider::new(&config).map_err(|fault| anyhow!(fault))?,
+        sampling,
+    };
     let folder = open_folder(&config).await?;
     // Every port is bound first, so that a taken one fails the start before the broker joins.
     // The ports for clients listen only once the broker can answer.
@@ -99,7 +105,7 @@ async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()
         listeners: listeners.clone(),
     })
     .await?;
-    let node = Node::start(&cluster, engine, outside_registry, sampling);
+    let node = Node::start(&cluster, engine, surroundings);
     let (server, stopping) = (KafkaServer::new(node.clone()), CancellationToken::new());
     let (admin, metrics) = (admin_port.address(), metrics_port.local_addr()?);
     let health = Health::serve(

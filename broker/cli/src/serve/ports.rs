@@ -134,8 +134,7 @@ fn sharing_an_authority<'a>(
     cluster: &TlsSettings,
 ) -> Result<Option<&'a Listener>> {
     let trusted_keys = |tls: &TlsSettings| -> Result<Vec<_>> {
-        let store =
-            tls.truststore.as_deref().map(tidegate_client::read_certificates).transpose()?;
+        let store = tidegate_client::TlsProperties::new(&tls.properties.0, "").trusted()?;
         store.iter().flatten().map(|it| Ok(it.public_key()?.public_key_to_der()?)).collect()
     };
     let for_brokers = trusted_keys(cluster)?;

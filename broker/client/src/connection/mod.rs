@@ -13,6 +13,7 @@ use tidegate_protocol::frame::{SIZE_PREFIX_BYTES, decode_response, encode_reques
 use tidegate_protocol::messages::{ApiKey, ApiVersionsRequest};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::time::Instant;
 
 use crate::{ClientConfig, ClientError, TlsConnector, tls};
 
@@ -31,6 +32,8 @@ pub struct Connection {
     last_correlation_id: i32,
     input: BytesMut,
     output: Vec<u8>,
+    /// Set if the login ends. It is a while before that end.
+    usable_until: Option<Instant>,
 }
 
 /// A request whose reply is still to be read. Replies come in the order of their requests.
@@ -43,7 +46,7 @@ pub struct Sent<R> {
 impl Connection {
     /// Connects to `HOST:PORT`, learns the broker's versions and logs in.
     pub async fn connect(address: &str, config: &ClientConfig) -> Result<Self, ClientError> {
-        let tls = config.tls.as_ref().map(TlsConnector::from_files).transpose()?;
+        let tls = config.tls.as_ref().map(TlsConnector::new).transpose()?;
         let stream = with_timeout(config.timeout, address, async {
             let socket = TcpStream::connect(address).await?;
             socket.set_nodelay(true)?;
@@ -61,19 +64,25 @@ impl Connection {
             last_correlation_id: 0,
             input: BytesMut::new(),
             output: Vec::new(),
+            usable_until: None,
         };
         let apis = connection.call_at(&ApiVersionsRequest::default(), 0).await?.api_keys;
         connection
             .max_versions
             .extend(apis.iter().map(|api| (ApiKey(api.api_key), api.max_version)));
-        if let Some(credentials) = &config.credentials {
-            sasl::log_in(&mut connection, credentials).await?;
+        if let Some(login) = &config.login {
+            sasl::log_in(&mut connection, login).await?;
         }
         Ok(connection)
     }
 
+    /// Whether the login is about to end, so that a new connection should take this one's place.
+    pub fn is_stale(&self) -> bool {
+        self.usable_until.is_some_and(|end| end <= Instant::now())
+    }
+
     /// The newest version that both sides speak.
-    fn version_of<R: Request>(&self) -> Result<i16, ClientError> {
+    pub fn version_of<R: Request>(&self) -> Result<i16, ClientError> {
         (self.max_versions.get(&R::KEY).map(|&theirs| theirs.min(*R::VERSIONS.end())))
             .filter(|version| R::VERSIONS.contains(version))
             .ok_or(ClientError::Unsupported(R::NAME))

@@ -1,4 +1,6 @@
-//! Logs in with SASL PLAIN or SCRAM.
+//! Logs in with SASL PLAIN, SCRAM or OAUTHBEARER.
+
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -8,16 +10,16 @@ use tidegate_protocol::scram::{
     MAX_ITERATIONS, MIN_ITERATIONS, ScramCredential, ScramMechanism, attribute, secure_random,
 };
 
-use super::Connection;
-use crate::{ClientError, Credentials, SaslMechanism};
+use tokio::time::Instant;
 
-pub(super) async fn log_in(
-    connection: &mut Connection,
-    Credentials { mechanism, user, password }: &Credentials,
-) -> Result<(), ClientError> {
-    let name = match mechanism {
-        SaslMechanism::Plain => "PLAIN",
-        SaslMechanism::Scram(scram) => scram.name(),
+use super::Connection;
+use crate::{ClientError, Credentials, Login, SaslMechanism};
+
+pub(super) async fn log_in(connection: &mut Connection, login: &Login) -> Result<(), ClientError> {
+    let name = match login {
+        Login::Password(Credentials { mechanism: SaslMechanism::Plain, .. }) => "PLAIN",
+        Login::Password(Credentials { mechanism: SaslMechanism::Scram(it), .. }) => it.name(),
+        Login::Token(..) => "OAUTHBEARER",
     };
     let reply = connection.call(&SaslHandshakeRequest { mechanism: name.into() }).await?;
     if !reply.error_code.is_ok() {
@@ -25,11 +27,23 @@ pub(super) async fn log_in(
         let cause = format!("{} for {name}; the listener offers {offered:?}", reply.error_code);
         return Err(ClientError::Authentication(cause));
     }
-    match mechanism {
-        SaslMechanism::Plain => {
+    match login {
+        Login::Password(Credentials { mechanism: SaslMechanism::Plain, user, password }) => {
             exchange(connection, format!("\0{user}\0{password}")).await.map(drop)
         }
-        SaslMechanism::Scram(scram) => log_in_with_scram(connection, *scram, user, password).await,
+        Login::Password(Credentials { mechanism: SaslMechanism::Scram(scram), user, password }) => {
+            log_in_with_scram(connection, *scram, user, password).await
+        }
+        Login::Token(source, extensions) => {
+            let token = source.token().await.map_err(ClientError::Token)?;
+            let more: String =
+                extensions.iter().map(|(name, value)| format!("{name}={value}\x01")).collect();
+            // Kafka answers a bad token with a challenge that says so.
+            match exchange(connection, format!("n,,\x01auth=Bearer {token}\x01{more}\x01")).await? {
+                answer if answer.is_empty() => Ok(()),
+                answer => Err(ClientError::Authentication(answer)),
+            }
+        }
     }
 }
 
@@ -69,6 +83,10 @@ async fn exchange(connection: &mut Connection, token: String) -> Result<String, 
     if !reply.error_code.is_ok() {
         let cause = reply.error_message.unwrap_or_else(|| reply.error_code.to_string());
         return Err(ClientError::Authentication(cause));
+    }
+    if let Ok(lifetime_ms @ 1..) = u64::try_from(reply.session_lifetime_ms) {
+        let usable = Duration::from_millis(lifetime_ms / 5 * 4);
+        connection.usable_until = Instant::now().checked_add(usable);
     }
     Ok(String::from_utf8_lossy(&reply.auth_bytes).into_owned())
 }

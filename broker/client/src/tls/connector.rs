@@ -1,7 +1,6 @@
 //! The client's side of a TLS handshake.
 
 use std::io;
-use std::path::{Path, PathBuf};
 use std::pin::Pin;
 
 use openssl::error::ErrorStack;
@@ -12,34 +11,22 @@ use openssl::x509::{X509, X509StoreContext, X509VerifyResult};
 use tokio::net::TcpStream;
 
 use super::{
-    TlsError, TlsStream, handshake_error, read_certificates, refused_certificate, tls_context,
+    TlsError, TlsProperties, TlsStream, handshake_error, refused_certificate, tls_context,
     trust_store,
 };
-
-#[derive(Clone, Debug)]
-pub struct TlsFiles {
-    /// The certificates to trust.
-    pub ca: PathBuf,
-    /// The certificate chain and its key, for mutual TLS.
-    pub identity: Option<(PathBuf, PathBuf)>,
-}
 
 #[derive(Clone)]
 pub struct TlsConnector {
     context: SslContext,
+    checks_host: bool,
     offers_http2: bool,
 }
 
 impl TlsConnector {
-    pub fn from_files(files: &TlsFiles) -> Result<Self, TlsError> {
-        let identity = files.identity.as_ref().map(|(chain, key)| (&**chain, &**key));
-        Self::new(&read_certificates(&files.ca)?, identity)
-    }
-
-    pub fn new(trusted: &[X509], identity: Option<(&Path, &Path)>) -> Result<Self, TlsError> {
-        let mut context = tls_context(trusted, identity)?;
+    pub fn new(tls: &TlsProperties) -> Result<Self, TlsError> {
+        let mut context = tls_context(tls, &tls.trusted_or_system()?)?;
         context.set_verify(SslVerifyMode::PEER);
-        Ok(Self { context: context.build(), offers_http2: false })
+        Ok(Self { context: context.build(), checks_host: tls.checks_host(), offers_http2: false })
     }
 
     /// Offers HTTP/2 through ALPN, which gRPC requires.
@@ -60,17 +47,22 @@ impl TlsConnector {
             ssl.set_alpn_protos(b"\x02h2")?;
         }
         let ip = host.parse().ok();
-        if let Some(ip) = ip {
-            ssl.param_mut().set_ip(ip)?;
-        } else {
+        if ip.is_none() {
             ssl.set_hostname(host)?;
-            ssl.param_mut().set_hostflags(X509CheckFlags::ALWAYS_CHECK_SUBJECT);
-            ssl.param_mut().set_host(host)?;
         }
+        match ip {
+            _ if !self.checks_host => {}
+            Some(ip) => ssl.param_mut().set_ip(ip)?,
+            None => {
+                ssl.param_mut().set_hostflags(X509CheckFlags::ALWAYS_CHECK_SUBJECT);
+                ssl.param_mut().set_host(host)?;
+            }
+        }
+        let checks_name = self.checks_host && ip.is_none();
         let mut stream = TlsStream::new(ssl, socket)?;
         let outcome = Pin::new(&mut stream).connect().await;
         outcome.map_err(|error| handshake_error(error, stream.ssl()))?;
-        match stream.ssl().peer_certificate().filter(|it| ip.is_none() && lists_dns_names(it)) {
+        match stream.ssl().peer_certificate().filter(|it| checks_name && lists_dns_names(it)) {
             None => Ok(stream),
             Some(certificate) => match check_dns_names(certificate, host)? {
                 X509VerifyResult::OK => Ok(stream),

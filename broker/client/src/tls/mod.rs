@@ -1,12 +1,12 @@
 //! TLS settings that clients and listeners share. OpenSSL does all validation.
 
 mod connector;
-mod pem;
+mod properties;
+mod stores;
 
 use std::io;
-use std::path::{Path, PathBuf};
 
-pub use connector::{TlsConnector, TlsFiles};
+pub use connector::TlsConnector;
 use openssl::error::ErrorStack;
 use openssl::ssl::{
     self, SslContextBuilder, SslMethod, SslMode, SslOptions, SslRef, SslSessionCacheMode,
@@ -15,7 +15,7 @@ use openssl::ssl::{
 use openssl::x509::store::X509StoreBuilder;
 use openssl::x509::verify::X509VerifyFlags;
 use openssl::x509::{X509, X509VerifyResult};
-pub use pem::{read_certificates, read_key};
+pub use properties::{Identity, TlsProperties};
 
 pub type TlsStream = tokio_openssl::SslStream<tokio::net::TcpStream>;
 
@@ -32,28 +32,20 @@ const SIGNATURE_SCHEMES: &str = "ecdsa_secp256r1_sha256:ecdsa_secp384r1_sha384:\
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
-    #[error("cannot use {} for TLS: {cause}", path.display())]
-    File { path: PathBuf, cause: String },
+    /// `name` is the store's file, or the setting that holds it.
+    #[error("cannot use {name} for TLS: {cause}")]
+    Store { name: String, cause: String },
+    #[error("{0}")]
+    Setting(String),
     #[error("cannot set up TLS: {}", reasons(.0))]
     Setup(#[from] ErrorStack),
 }
 
-impl TlsError {
-    fn new(path: &Path, cause: impl ToString) -> Self {
-        Self::File { path: path.into(), cause: cause.to_string() }
-    }
-}
-
-/// A context for TLS 1.2 and 1.3 that trusts only `trusted`. `identity` has the paths of this
-/// side's certificate chain and key.
-pub fn tls_context(
-    trusted: &[X509],
-    identity: Option<(&Path, &Path)>,
-) -> Result<SslContextBuilder, TlsError> {
+/// A context for TLS 1.2 and 1.3 that trusts only `trusted`.
+pub fn tls_context(tls: &TlsProperties, trusted: &[X509]) -> Result<SslContextBuilder, TlsError> {
     let mut context = SslContextBuilder::new(SslMethod::tls())?;
     context.set_security_level(SECURITY_LEVEL);
-    context.set_min_proto_version(Some(SslVersion::TLS1_2))?;
-    context.set_cipher_list(TLS_1_2_CIPHERS)?;
+    set_protocols(&mut context, tls)?;
     context.set_sigalgs_list(SIGNATURE_SCHEMES)?;
     // Sessions are not resumed, so every connection has its certificate checked.
     context.set_options(SslOptions::NO_RENEGOTIATION | SslOptions::NO_TICKET);
@@ -68,10 +60,42 @@ pub fn tls_context(
     );
     context.set_read_ahead(true);
     context.set_cert_store(trust_store(trusted)?.build());
-    if let Some((chain, key)) = identity {
-        set_identity(&mut context, chain, key)?;
+    if let Some(identity) = tls.identity()? {
+        set_identity(&mut context, identity)?;
     }
     Ok(context)
+}
+
+/// Applies `ssl.enabled.protocols` and `ssl.cipher.suites`, which can only narrow the choice.
+fn set_protocols(context: &mut SslContextBuilder, tls: &TlsProperties) -> Result<(), TlsError> {
+    let list = |key| tls.get(key).map(|list| list.split(',').map(str::trim).collect::<Vec<_>>());
+    let protocols = list("ssl.enabled.protocols");
+    let is_enabled = |name: &str| {
+        protocols.as_ref().is_none_or(|all| all.iter().any(|it| it.eq_ignore_ascii_case(name)))
+    };
+    let (mut has_1_2, mut has_1_3) = (is_enabled("TLSv1.2"), is_enabled("TLSv1.3"));
+    context.set_cipher_list(TLS_1_2_CIPHERS)?;
+    if let Some(suites) = list("ssl.cipher.suites") {
+        let names = suites.into_iter().filter(|name| !name.contains('\0')).map(ssl::cipher_name);
+        let safe = names.filter(|name| name.contains("GCM") || name.contains("CHACHA20"));
+        let (newer, mut older): (Vec<_>, Vec<_>) = safe.partition(|name| name.starts_with("TLS_"));
+        older.retain(|name| name.starts_with("ECDHE"));
+        (has_1_2, has_1_3) = (has_1_2 && !older.is_empty(), has_1_3 && !newer.is_empty());
+        context.set_ciphersuites(&newer.join(":"))?;
+        if has_1_2 {
+            context.set_cipher_list(&older.join(":"))?;
+        }
+    }
+    if !has_1_2 && !has_1_3 {
+        return Err(TlsError::Setting(
+            "ssl.enabled.protocols and ssl.cipher.suites leave nothing to use; allow TLSv1.3, or \
+             TLSv1.2 with a suite that has ECDHE and GCM or CHACHA20"
+                .into(),
+        ));
+    }
+    let version = |is_1_2| Some(if is_1_2 { SslVersion::TLS1_2 } else { SslVersion::TLS1_3 });
+    context.set_min_proto_version(version(has_1_2))?;
+    Ok(context.set_max_proto_version(version(!has_1_3))?)
 }
 
 /// As in Java, every certificate in the store is trusted, whether or not it is a root.
@@ -82,23 +106,14 @@ fn trust_store(trusted: &[X509]) -> Result<X509StoreBuilder, ErrorStack> {
     Ok(store)
 }
 
-fn set_identity(
-    context: &mut SslContextBuilder,
-    chain_file: &Path,
-    key_file: &Path,
-) -> Result<(), TlsError> {
-    let (mut chain, key) = (read_certificates(chain_file)?, read_key(key_file)?);
-    let is_for_key =
-        |certificate: &X509| certificate.public_key().is_ok_and(|it| it.public_eq(&key));
-    let own = chain.iter().position(is_for_key).ok_or_else(|| {
-        TlsError::new(key_file, format!("its key fits no certificate in {}", chain_file.display()))
-    })?;
+fn set_identity(context: &mut SslContextBuilder, identity: Identity) -> Result<(), TlsError> {
+    let Identity { mut chain, key, source } = identity;
     let unsafe_certificate = |errors: ErrorStack| {
         let advice = "issue one with an elliptic-curve key, or an RSA key of at least 2048 bits";
-        TlsError::new(chain_file, format!("{}; {advice}", reasons(&errors)))
+        TlsError::Store { name: source.clone(), cause: format!("{}; {advice}", reasons(&errors)) }
     };
-    context.set_certificate(&chain.remove(own)).map_err(unsafe_certificate)?;
-    context.set_private_key(&key).map_err(|errors| TlsError::new(key_file, reasons(&errors)))?;
+    context.set_certificate(&chain.remove(0)).map_err(unsafe_certificate)?;
+    context.set_private_key(&key).map_err(unsafe_certificate)?;
     chain
         .into_iter()
         .try_for_each(|it| context.add_extra_chain_cert(it))

@@ -77,7 +77,7 @@ impl HostedTopic {
         self.replicas.iter().flatten().filter(|it| matches!(it, Replica::Opening)).count()
     }
 
-    pub(super) fn is_opening(&self) -> bool {
+    pub fn is_opening(&self) -> bool {
         !self.is_settled && self.opening_count() > 0
     }
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
@@ -32,6 +33,9 @@ func franzClient(work job, options ...kgo.Opt) *kgo.Client {
 			"PLAIN":         plain.Auth{User: login.User, Pass: login.Password}.AsMechanism(),
 			"SCRAM-SHA-256": hashed.AsSha256Mechanism(),
 			"SCRAM-SHA-512": hashed.AsSha512Mechanism(),
+			"OAUTHBEARER": oauth.Oauth(func(context.Context) (oauth.Auth, error) {
+				return oauth.Auth{Token: login.token()}, nil
+			}),
 		}[login.Mechanism]))
 	}
 	for name, value := range work.Config {

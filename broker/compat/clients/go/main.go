@@ -9,7 +9,9 @@ import (
 	"io"
 	"iter"
 	"log"
+	"net/http"
 	"os"
+	"strings"
 	"sync"
 )
 
@@ -23,8 +25,27 @@ type job struct {
 	Partitions                                    []int32
 	Offset, Time                                  *int64
 	TLS                                           *struct{ CA, Cert, Key string }
-	SASL                                          *struct{ Mechanism, User, Password string }
+	SASL                                          *login
 	Config                                        map[string]string
+}
+
+type login struct {
+	Mechanism, User, Password string
+	TokenURL                  string `json:"token_url"`
+}
+
+// The client credentials grant.
+func (it login) token() string {
+	request := must(http.NewRequest("POST", it.TokenURL, strings.NewReader("grant_type=client_credentials")))
+	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	request.SetBasicAuth(it.User, it.Password)
+	reply := must(http.DefaultClient.Do(request))
+	defer reply.Body.Close()
+	var granted struct {
+		Token string `json:"access_token"`
+	}
+	check(json.NewDecoder(reply.Body).Decode(&granted))
+	return granted.Token
 }
 
 type input struct {

@@ -4,7 +4,7 @@ import threading
 from functools import partial
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from protocol import JOB, emit, inputs, until_input_ends
 
 
@@ -83,9 +83,7 @@ def consume() -> None:
         if record is None:
             continue
         if error := record.error():
-            # A coordinator may hear of its new topic after the client does.
-            if error.code() != KafkaError.NOT_COORDINATOR:
-                emit(error=f"{error.name()}: {error.str()}")
+            emit(error=f"{error.name()}: {error.str()}")
             continue
         emit(
             partition=record.partition(),

@@ -1,9 +1,10 @@
 //! The settings of a broker.
 
+use super::connections::HostLimits;
 use super::listeners::{self, Listener};
 use super::setting::{Secret, Setting, Value, ValueType, at_least, settings, suggestion};
 use super::topic::TOPIC_SETTINGS;
-use crate::Configs;
+use crate::{Configs, SecretConfigs};
 
 settings! {
     /// A broker's settings, apart from the defaults that it gives to topics.
@@ -41,10 +42,14 @@ settings! {
         registry_urls: Vec<String> = "schema.registry.url", "";
         /// `USER:PASSWORD` for that registry.
         registry_login: Secret = "schema.registry.basic.auth.user.info", "";
-        /// A PEM file with the authorities that sign that registry's certificate. Empty for the system's.
+        /// A store with the authorities that sign that registry's certificate. Empty for the system's.
         registry_truststore: String = "schema.registry.ssl.truststore.location", "";
-        /// A PEM file with the certificate chain and the key to show to that registry.
+        /// Its password.
+        registry_truststore_password: Secret = "schema.registry.ssl.truststore.password", "";
+        /// A store with the certificate chain and the key to show to that registry.
         registry_keystore: String = "schema.registry.ssl.keystore.location", "";
+        /// Its password.
+        registry_keystore_password: Secret = "schema.registry.ssl.keystore.password", "";
 
         /// The address on which other brokers reach this one. Empty for a single node.
         cluster_listen: String = "cluster.listen", "";
@@ -113,9 +118,15 @@ settings! {
         /// The most fetch sessions.
         fetch_session_slots: i32 = "max.incremental.fetch.session.cache.slots", "1000", in at_least(0);
         /// The most Kafka connections. It is lowered to fit the limit on open files.
-        max_connections: i32 = "max.connections", "2147483647", in at_least(1);
+        max_connections: i32 = "max.connections", "2147483647", in at_least(0);
         /// The most Kafka connections from one address.
-        max_connections_per_ip: i32 = "max.connections.per.ip", "2147483647", in at_least(1);
+        max_connections_per_ip: i32 = "max.connections.per.ip", "2147483647", in at_least(0);
+        /// `HOST:COUNT` for each address or name that has a limit of its own.
+        max_connections_overrides: HostLimits = "max.connections.per.ip.overrides", "";
+        /// The most new Kafka connections in a second. Further ones wait.
+        max_connection_rate: i32 = "max.connection.creation.rate", "2147483647", in at_least(1);
+        /// How long a SASL login lasts before the client must repeat it. With 0, only a token's expiry ends one.
+        max_reauth_ms: i64 = "connections.max.reauth.ms", "0", in at_least(0);
         /// How long a connection may be idle, or refuse to read, before it is closed.
         connections_max_idle_ms: i64 = "connections.max.idle.ms", "600000", in at_least(1);
         /// How long a client may take to send the body of a large request, or to log in.
@@ -158,16 +169,56 @@ settings! {
         /// The segment size of `__transaction_state`.
         transaction_log_segment_bytes: i32 = "transaction.state.log.segment.bytes", "104857600", in at_least(1 << 20);
 
-        /// A PEM file with the certificate chain, and the key unless `ssl.key.location` is set.
+        /// A PEM, PKCS#12 or JKS file with the certificate chain, and the key unless `ssl.key.location` is set.
         ssl_keystore: String = "ssl.keystore.location", "";
+        /// Its password.
+        ssl_keystore_password: Secret = "ssl.keystore.password", "";
+        /// `PEM`, `PKCS12` or `JKS`, to refuse a file of another kind.
+        ssl_keystore_type: String = "ssl.keystore.type", "";
+        /// The certificate chain as PEM text, in place of a file.
+        ssl_inline_chain: Secret = "ssl.keystore.certificate.chain", "";
+        /// The key as PEM text, in place of a file.
+        ssl_inline_key: Secret = "ssl.keystore.key", "";
         /// A PEM file with the private key.
         ssl_key: String = "ssl.key.location", "";
-        /// A PEM file with the authorities that sign clients' and brokers' certificates.
+        /// The key's password, if it is not the store's.
+        ssl_key_password: Secret = "ssl.key.password", "";
+        /// A PEM, PKCS#12 or JKS file with the authorities that sign clients' and brokers' certificates.
         ssl_truststore: String = "ssl.truststore.location", "";
+        /// Its password.
+        ssl_truststore_password: Secret = "ssl.truststore.password", "";
+        /// `PEM`, `PKCS12` or `JKS`, to refuse a file of another kind.
+        ssl_truststore_type: String = "ssl.truststore.type", "";
+        /// The authorities as PEM text, in place of a file.
+        ssl_inline_trusted: Secret = "ssl.truststore.certificates", "";
+        /// Which of `TLSv1.2` and `TLSv1.3` to speak.
+        ssl_protocols: Vec<String> = "ssl.enabled.protocols", "TLSv1.2,TLSv1.3";
+        /// The cipher suites to choose from, by Java's names. Those without ECDHE and authenticated encryption are left out.
+        ssl_cipher_suites: Vec<String> = "ssl.cipher.suites", "";
+        /// Rules of the form `RULE:PATTERN/REPLACEMENT/[L or U]` that turn a certificate's subject into a user's name.
+        ssl_principal_rules: String = "ssl.principal.mapping.rules", "DEFAULT";
         /// Whether clients show a certificate: `none`, `requested` or `required`.
         ssl_client_auth: listeners::ClientAuth = "ssl.client.auth", "none";
         /// The mechanisms that SASL listeners offer.
         sasl_mechanisms: Vec<String> = "sasl.enabled.mechanisms", "SCRAM-SHA-512,SCRAM-SHA-256,PLAIN";
+        /// The `iss` that a token must have. Setting it turns OAuth on.
+        oauth_issuer: String = "sasl.oauthbearer.expected.issuer", "";
+        /// A token's `aud` must have one of these.
+        oauth_audiences: Vec<String> = "sasl.oauthbearer.expected.audience", "";
+        /// The provider's keys, as an `https:` or a `file:` URL. Empty finds them through the issuer.
+        oauth_keys_url: String = "sasl.oauthbearer.jwks.endpoint.url", "";
+        /// The time between two fetches of the keys. A token with a new key causes one at once.
+        oauth_refresh_ms: i64 = "sasl.oauthbearer.jwks.endpoint.refresh.ms", "3600000", in at_least(100);
+        /// The claim that gives the user's name.
+        oauth_user_claim: String = "sasl.oauthbearer.sub.claim.name", "sub";
+        /// How far the provider's clock may differ from the broker's.
+        oauth_clock_skew_seconds: i32 = "sasl.oauthbearer.clock.skew.seconds", "30", in 0..=3600;
+        /// Lets the provider be reached without TLS beyond loopback.
+        oauth_allow_http: bool = "sasl.oauthbearer.allow.http", "false";
+        /// A store with the authorities that sign the provider's certificate. Empty for the system's.
+        oauth_truststore: String = "sasl.oauthbearer.ssl.truststore.location", "";
+        /// Its password.
+        oauth_truststore_password: Secret = "sasl.oauthbearer.ssl.truststore.password", "";
         /// `NAME:PASSWORD` pairs, separated by commas. Each pair is applied once, and creates its user if that does not exist.
         bootstrap_users: Secret = "bootstrap.users", "";
         /// Turns ACLs on. Whatever no ACL allows is then denied.
@@ -179,8 +230,6 @@ settings! {
     }
     fixed {
         "log.cleaner.enable": Boolean = "true";
-        "ssl.keystore.type": String = "PEM";
-        "ssl.truststore.type": String = "PEM";
     }
 }
 
@@ -192,16 +241,7 @@ pub struct StaticConfig {
     pub admin_listener: Listener,
     pub cluster_listener: Option<Listener>,
     /// Only the settings that were given.
-    pub(super) given: Given,
-}
-
-#[derive(Clone)]
-pub(super) struct Given(pub Configs);
-
-impl std::fmt::Debug for Given {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_list().entries(self.0.keys()).finish()
-    }
+    pub given: SecretConfigs,
 }
 
 impl StaticConfig {
@@ -221,9 +261,18 @@ impl StaticConfig {
         if broker.data_dir.contains(',') {
             return Err("log.dirs takes one folder; join several disks with RAID or LVM".into());
         }
+        if broker.max_connections_per_ip == 0 && broker.max_connections_overrides.0.is_empty() {
+            return Err("max.connections.per.ip can be 0 only if there are overrides".into());
+        }
         let (kafka_listeners, admin_listener, cluster_listener) =
             listeners::parse(&broker, &given)?;
-        Ok(Self { broker, kafka_listeners, admin_listener, cluster_listener, given: Given(given) })
+        Ok(Self {
+            broker,
+            kafka_listeners,
+            admin_listener,
+            cluster_listener,
+            given: SecretConfigs(given),
+        })
     }
 
     /// Checks one setting by itself. The error names the key and the fix.
@@ -247,7 +296,7 @@ pub fn resembles_broker_key(key: &str) -> bool {
         || broker_keys().any(|known| strsim::damerau_levenshtein(key, known) <= 2)
 }
 
-fn find(key: &str) -> Option<&'static Setting> {
+pub(super) fn find(key: &str) -> Option<&'static Setting> {
     let key = listeners::split_prefix(key).map_or(key, |(_, key)| key);
     BROKER_SETTINGS.iter().find(|setting| setting.name == key).or_else(|| topic_setting_behind(key))
 }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
-use super::broker::{is_broker_key, topic_setting_behind};
+use super::broker::{find, is_broker_key, topic_setting_behind};
+use super::connections::CONNECTION_SETTINGS;
 use super::setting::{Setting, ValueType, list_items, suggestion};
 use super::{AGREED_SETTINGS, Described, TOPIC_SETTINGS, TopicConfig};
 use crate::Configs;
@@ -26,12 +27,23 @@ pub fn check_topic_configs(configs: &Configs) -> Result<(), ApiError> {
     Ok(())
 }
 
-/// Checks configs that are set while brokers run. Only the defaults for topics may be.
+/// Checks configs that are set while brokers run. Only the defaults for topics and the limits on
+/// connections may be.
 pub(crate) fn check_dynamic_broker_configs(
     broker: NodeId,
     configs: &Configs,
 ) -> Result<(), ApiError> {
-    configs.iter().try_for_each(|(key, value)| match topic_setting_behind(key) {
+    let is_set = |key| configs.get(key).map(|value: &String| value.trim());
+    if is_set("max.connections.per.ip") == Some("0")
+        && is_set("max.connections.per.ip.overrides").is_none_or(str::is_empty)
+    {
+        return Err(invalid("max.connections.per.ip can be 0 only if there are overrides".into()));
+    }
+    let dynamic = |key: &str| {
+        topic_setting_behind(key)
+            .or_else(|| find(key).filter(|_| CONNECTION_SETTINGS.contains(&key)))
+    };
+    configs.iter().try_for_each(|(key, value)| match dynamic(key) {
         Some(_) if broker.is_set() && AGREED_SETTINGS.contains(&key.as_str()) => {
             Err(invalid(format!("{key} is the same on every broker; set it for the whole cluster (--entity-default in kafka-configs)")))
         }

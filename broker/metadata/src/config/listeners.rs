@@ -1,21 +1,17 @@
 //! Turns Kafka's listener settings into one description per port.
 
-use std::path::PathBuf;
-
-use super::BrokerConfig;
 use super::setting::{Value, one_of};
-use crate::{Configs, Endpoint};
+use super::{BROKER_SETTINGS, BrokerConfig};
+use crate::{Configs, Endpoint, SecretConfigs};
 
 const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
-const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
+const MECHANISMS: [&str; 4] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"];
+
 /// The settings that `listener.name.NAME.` can override.
-const PER_LISTENER: [&str; 5] = [
-    "ssl.keystore.location",
-    "ssl.key.location",
-    "ssl.truststore.location",
-    "ssl.client.auth",
-    "sasl.enabled.mechanisms",
-];
+fn per_listener() -> impl Iterator<Item = &'static str> {
+    let tls = BROKER_SETTINGS.iter().map(|it| it.name).filter(|name| name.starts_with("ssl."));
+    tls.chain(["sasl.enabled.mechanisms", "connections.max.reauth.ms"])
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
@@ -27,6 +23,8 @@ pub struct Listener {
     pub tls: Option<TlsSettings>,
     /// Empty when the listener asks for no login.
     pub sasl_mechanisms: Vec<String>,
+    /// How long a login lasts at most.
+    pub max_login_ms: Option<i64>,
 }
 
 impl Listener {
@@ -39,9 +37,9 @@ impl Listener {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TlsSettings {
-    pub certificates: PathBuf,
-    pub key: PathBuf,
-    pub truststore: Option<PathBuf>,
+    /// The `ssl.*` settings that are given for the listener, without its prefix.
+    pub properties: SecretConfigs,
+    pub principal_rules: String,
     pub client_auth: ClientAuth,
 }
 
@@ -55,7 +53,7 @@ pub enum ClientAuth {
 impl Value for ClientAuth {
     fn parse(text: &str) -> Result<Self, String> {
         one_of(
-            text,
+            &text.to_ascii_lowercase(),
             &[("none", Self::None), ("requested", Self::Requested), ("required", Self::Required)],
         )
     }
@@ -64,7 +62,7 @@ impl Value for ClientAuth {
 /// Splits `listener.name.NAME.KEY` into the name and the key.
 pub(super) fn split_prefix(key: &str) -> Option<(&str, &str)> {
     let rest = key.strip_prefix("listener.name.")?;
-    PER_LISTENER.iter().find_map(|&key| Some((rest.strip_suffix(key)?.strip_suffix('.')?, key)))
+    per_listener().find_map(|key| Some((rest.strip_suffix(key)?.strip_suffix('.')?, key)))
 }
 
 /// Returns the Kafka listeners, the admin listener and the cluster listener.
@@ -81,7 +79,8 @@ pub(super) fn parse(
         if is_for_controllers(config, &name, &bind) {
             return Err(format!(
                 "listeners: {name} is for Kafka's controllers, and here it would serve clients; \
-                 remove it, and give its address in cluster.listen if there are several brokers"
+                 name it in controller.listener.names in a .properties file, or remove it and \
+                 give its address in cluster.listen"
             ));
         }
         kafka.push(listener(config, given, name, bind)?);
@@ -163,11 +162,12 @@ fn listener(
     // As in Kafka (KIP-684), a SASL listener asks for certificates only if `ssl.client.auth` is set
     // under its own prefix.
     let inherits = |key: &str| key != "ssl.client.auth" || !protocol.starts_with("SASL");
-    let own = BrokerConfig::build(|setting| {
-        let shared = || given.get(setting.name).filter(|_| inherits(setting.name)).cloned();
-        overridden(setting.name).or_else(shared)
-    });
-    let tls = protocol.ends_with("SSL").then(|| tls_settings(&name, &own)).transpose()?;
+    let value_of =
+        |key: &str| overridden(key).or_else(|| given.get(key).filter(|_| inherits(key)).cloned());
+    let own = BrokerConfig::build(|setting| value_of(setting.name));
+    let properties = per_listener().filter_map(|key| Some((key.into(), value_of(key)?))).collect();
+    let tls =
+        protocol.ends_with("SSL").then(|| tls_settings(&name, &own, properties)).transpose()?;
     let mut sasl_mechanisms = Vec::new();
     if protocol.starts_with("SASL") {
         sasl_mechanisms =
@@ -176,23 +176,32 @@ fn listener(
         {
             return Err(format!("sasl.enabled.mechanisms takes some of {}", MECHANISMS.join(", ")));
         }
+        if sasl_mechanisms.iter().any(|it| it == "OAUTHBEARER") && config.oauth_issuer.is_empty() {
+            return Err(
+                "sasl.enabled.mechanisms has OAUTHBEARER; set sasl.oauthbearer.expected.issuer"
+                    .into(),
+            );
+        }
     }
-    Ok(Listener { name, bind, advertise: None, tls, sasl_mechanisms })
+    let max_login_ms = Some(own.max_reauth_ms).filter(|&ms| ms > 0);
+    Ok(Listener { name, bind, advertise: None, tls, sasl_mechanisms, max_login_ms })
 }
 
-fn tls_settings(name: &str, config: &BrokerConfig) -> Result<TlsSettings, String> {
-    let path = |text: &String| (!text.is_empty()).then(|| PathBuf::from(text));
-    let certificates = path(&config.ssl_keystore).ok_or_else(|| {
-        format!("listener {name} uses TLS; set ssl.keystore.location to a PEM file")
-    })?;
-    let (truststore, client_auth) = (path(&config.ssl_truststore), config.ssl_client_auth);
-    if truststore.is_none() && (client_auth != ClientAuth::None || name == "CLUSTER") {
-        return Err(format!(
-            "listener {name} checks certificates; set ssl.truststore.location to a PEM file"
-        ));
+fn tls_settings(
+    name: &str,
+    config: &BrokerConfig,
+    properties: Configs,
+) -> Result<TlsSettings, String> {
+    if config.ssl_keystore.is_empty() && config.ssl_inline_chain.0.is_empty() {
+        return Err(format!("listener {name} uses TLS; set ssl.keystore.location"));
     }
-    let key = path(&config.ssl_key).unwrap_or_else(|| certificates.clone());
-    Ok(TlsSettings { certificates, key, truststore, client_auth })
+    let client_auth = config.ssl_client_auth;
+    let trusts_nobody = config.ssl_truststore.is_empty() && config.ssl_inline_trusted.0.is_empty();
+    if trusts_nobody && (client_auth != ClientAuth::None || name == "CLUSTER") {
+        return Err(format!("listener {name} checks certificates; set ssl.truststore.location"));
+    }
+    let principal_rules = config.ssl_principal_rules.clone();
+    Ok(TlsSettings { properties: SecretConfigs(properties), principal_rules, client_auth })
 }
 
 fn named_endpoint(key: &str, entry: &str) -> Result<(String, Endpoint), String> {

@@ -2,6 +2,7 @@
 
 mod broker;
 mod change;
+mod connections;
 mod listeners;
 mod reference;
 mod resolve;
@@ -13,6 +14,7 @@ pub use broker::{
 };
 pub use change::{ConfigEdit, apply_edits, check_topic_configs};
 pub(crate) use change::{check_dynamic_broker_configs, describe_difference};
+pub use connections::{ConnectionLimits, HostLimits};
 pub use listeners::{ClientAuth, Listener, TlsSettings};
 pub use reference::reference;
 pub use resolve::{AGREED_SETTINGS, Described, Layers, ReplicationConfig, Source};

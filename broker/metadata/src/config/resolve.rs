@@ -3,7 +3,8 @@
 
 use tidegate_protocol::NodeId;
 
-use super::broker::BROKER_SETTINGS;
+use super::broker::{BROKER_SETTINGS, BrokerConfig};
+use super::connections::{CONNECTION_SETTINGS, ConnectionLimits};
 use super::setting::{Setting, ValueType};
 use super::topic::RETIRED;
 use super::{Durability, StaticConfig, TOPIC_SETTINGS, TopicConfig};
@@ -118,6 +119,18 @@ impl<'a> Layers<'a> {
         })
     }
 
+    pub fn connection_limits(self) -> ConnectionLimits {
+        let config = BrokerConfig::build(|setting| {
+            self.broker_values(setting.name).next().map(|(value, _)| value.clone())
+        });
+        ConnectionLimits {
+            total: config.max_connections as usize,
+            per_address: config.max_connections_per_ip as usize,
+            overrides: config.max_connections_overrides,
+            per_second: config.max_connection_rate as u32,
+        }
+    }
+
     pub fn describe_topic(self, own: &Configs) -> Vec<Described> {
         let shown = TOPIC_SETTINGS
             .iter()
@@ -160,7 +173,9 @@ impl<'a> Layers<'a> {
                     self.broker_values(name).map(|(value, source)| (name, value.clone(), source));
                 let layers =
                     set.chain(default.map(|value| (name, value, Source::Default))).collect();
-                described(name, setting, layers, setting.synonyms.is_empty())
+                let is_dynamic =
+                    !setting.synonyms.is_empty() || CONNECTION_SETTINGS.contains(&name);
+                described(name, setting, layers, !is_dynamic)
             })
             .collect();
         all.sort_by_key(|config| config.name);

@@ -11,6 +11,12 @@ settings! {
         cleanup_policy: CleanupPolicy = "cleanup.policy", "delete", from "log.cleanup.policy";
         /// The codec of stored batches. `producer` keeps the one that they came in.
         compression: TopicCompression = "compression.type", "producer", from "compression.type";
+        /// The level of gzip, from 1 to 9, where `compression.type` names it. -1 is gzip's own default.
+        gzip_level: GzipLevel = "compression.gzip.level", "-1", from "compression.gzip.level";
+        /// The same for lz4, from 1 to 17. As in Kafka, 9 is its fast mode.
+        lz4_level: i32 = "compression.lz4.level", "9", in 1..=17, from "compression.lz4.level";
+        /// The same for zstd, up to 22.
+        zstd_level: i32 = "compression.zstd.level", "3", in -131_072..=22, from "compression.zstd.level";
         /// How long compaction keeps tombstones and transaction markers.
         delete_retention_ms: i64 = "delete.retention.ms", "86400000", in at_least(0),
             from "log.cleaner.delete.retention.ms";
@@ -51,6 +57,8 @@ settings! {
         /// The replicas that must be in sync for records to be committed. The default is 2 for a
         /// topic with three replicas or more.
         min_insync_replicas: i32 = "min.insync.replicas", "1", in at_least(1), from "min.insync.replicas";
+        /// Whether a new segment reserves `segment.bytes` on the disk at once.
+        preallocate: bool = "preallocate", "false", from "log.preallocate";
         /// The most bytes that a partition keeps. -1 is no limit.
         retention_bytes: i64 = "retention.bytes", "-1", from "log.retention.bytes";
         /// How long a partition keeps records. -1 is for ever.
@@ -73,9 +81,6 @@ settings! {
             from "unclean.leader.election.enable";
     }
     fixed {
-        "compression.gzip.level": Int = "-1";
-        "compression.lz4.level": Int = "9";
-        "compression.zstd.level": Int = "3";
         "errors.deadletterqueue.group.enable": Boolean = "false";
         "follower.replication.throttled.replicas": List = "";
         "leader.replication.throttled.replicas": List = "";
@@ -85,7 +90,6 @@ settings! {
         "message.downconversion.enable": Boolean = "true";
         "message.format.version": String = "3.0-IV1";
         "message.timestamp.difference.max.ms": Long = "9223372036854775807";
-        "preallocate": Boolean = "false";
         "remote.copy.lag.bytes": Long = "-1";
         "remote.copy.lag.ms": Long = "0";
         "remote.log.copy.disable": Boolean = "false";
@@ -106,6 +110,31 @@ impl TopicConfig {
     /// Whether a record is on disk before it is acknowledged or shown.
     pub fn syncs_every_write(&self) -> bool {
         self.durability == Durability::Sync || self.flush_messages == 1
+    }
+
+    /// The level at which to compress with `compression.type`. `None` is the codec's default.
+    pub fn compression_level(&self) -> Option<i32> {
+        match self.compression? {
+            Compression::Gzip => self.gzip_level.0,
+            Compression::Lz4 => Some(self.lz4_level).filter(|&level| level != 9),
+            Compression::Zstd => Some(self.zstd_level),
+            Compression::None | Compression::Snappy => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GzipLevel(Option<i32>);
+
+impl Value for GzipLevel {
+    const TYPE: ValueType = ValueType::Int;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(-1) => Ok(Self(None)),
+            Ok(level @ 1..=9) => Ok(Self(Some(level))),
+            _ => Err("it must be -1, or from 1 to 9".into()),
+        }
     }
 }
 

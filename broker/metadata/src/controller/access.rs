@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use tidegate_protocol::scram::{MAX_ITERATIONS, MIN_ITERATIONS};
 use tidegate_protocol::{ApiError, ErrorCode};
 
@@ -84,6 +85,9 @@ impl Draft {
     pub(super) fn create_acls(&mut self, acls: Vec<Acl>) -> Outcome {
         for acl in acls {
             check_acl(&acl)?;
+            if acl.host.contains('/') {
+                self.image.require(crate::Feature::ADDRESS_RANGES)?;
+            }
             if !self.image.acls.0.contains(&acl) {
                 self.audit(Subject::Acl, Action::Created, &acl.principal, acl.to_string())?;
                 self.emit(Record::Acl(acl));
@@ -149,8 +153,15 @@ fn check_acl(acl: &Acl) -> Result<(), ApiError> {
         format!("the cluster resource is named {CLUSTER_RESOURCE}")
     } else if acl.principal.strip_prefix("User:").is_none_or(str::is_empty) {
         format!("principal {:?} does not have the form User:NAME", acl.principal)
-    } else if acl.host != "*" && acl.host.parse::<IpAddr>().is_err() {
-        format!("host {:?} is neither * nor an IP address", acl.host)
+    } else if let Ok(IpNet::V6(range)) = acl.host.parse()
+        && range.addr().to_ipv4_mapped().is_some()
+    {
+        format!("host {:?} would match no client; write the range in IPv4", acl.host)
+    } else if acl.host != "*"
+        && acl.host.parse::<IpAddr>().is_err()
+        && acl.host.parse::<IpNet>().is_err()
+    {
+        format!("host {:?} is not *, an IP address, or a range such as 10.0.0.0/8", acl.host)
     } else {
         return Ok(());
     };

@@ -1,6 +1,7 @@
 use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 /// The one resource of type [`ResourceType::Cluster`].
@@ -88,7 +89,7 @@ pub struct Acl {
     pub resource: String,
     /// Such as `User:alice`, or `User:*`.
     pub principal: String,
-    /// An IP address, or `*`.
+    /// An IP address, a range such as `10.0.0.0/8`, or `*`.
     pub host: String,
     pub operation: AclOperation,
     pub permission: Permission,
@@ -116,7 +117,11 @@ impl Acl {
     /// does, so addresses are also compared by value.
     fn covers_host(&self, host: &str) -> bool {
         let is_same_address = |own: Ipv6Addr| host.parse() == Ok(own.to_canonical());
-        self.host == host || self.host == "*" || self.host.parse().is_ok_and(is_same_address)
+        let is_in_range = |range: IpNet| host.parse().is_ok_and(|it: IpAddr| range.contains(&it));
+        self.host == host
+            || self.host == "*"
+            || self.host.parse().is_ok_and(is_same_address)
+            || self.host.parse().is_ok_and(is_in_range)
     }
 
     /// A search key that sorts before every ACL of the resource.

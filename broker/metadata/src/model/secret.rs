@@ -18,3 +18,13 @@ impl fmt::Debug for SecretKey {
         f.write_str("(hidden)")
     }
 }
+
+/// Settings that may hold passwords, so only their names are ever printed.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SecretConfigs(pub crate::Configs);
+
+impl fmt::Debug for SecretConfigs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.keys()).finish()
+    }
+}

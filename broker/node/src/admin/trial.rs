@@ -85,6 +85,7 @@ impl RuleTrials {
                 partition: *partition,
                 principal: &caller.principal,
                 client_id: &caller.client_id,
+                claims: caller.claims(),
             };
             let verdict = match kind {
                 Kind::Filter => filter(&plugins, context, batch).await,

@@ -10,6 +10,7 @@ use tidegate_protocol::scram::{MIN_ITERATIONS, ScramCredential, ScramMechanism, 
 use tidegate_protocol::{ApiError, ErrorCode};
 use tokio::sync::Semaphore;
 
+use super::oauth::IdentityProvider;
 use super::refusals::Refusals;
 use crate::caller::Caller;
 use crate::log_limiter::LogLimiter;
@@ -49,6 +50,7 @@ pub struct Authenticator {
     sessions: Arc<LoginSessions>,
     refusals: Arc<Refusals>,
     telemetry: Arc<Telemetry>,
+    provider: Option<Arc<IdentityProvider>>,
     checks: PasswordChecks,
     /// Derives the salts of users that do not exist.
     decoy_key: [u8; 32],
@@ -61,12 +63,14 @@ impl Authenticator {
         sessions: &Arc<LoginSessions>,
         refusals: &Arc<Refusals>,
         telemetry: &Arc<Telemetry>,
+        provider: Option<Arc<IdentityProvider>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             replicas: replicas.clone(),
             sessions: sessions.clone(),
             refusals: refusals.clone(),
             telemetry: telemetry.clone(),
+            provider,
             checks: PasswordChecks::default(),
             decoy_key: secure_random(),
             failed_handshakes: LogLimiter::default(),
@@ -115,6 +119,25 @@ impl Authenticator {
         self.open_session(user, credential)
     }
 
+    /// Checks a bearer token. The client is told why it is refused, since it can read the token.
+    pub async fn log_in_with_token(
+        &self,
+        caller: &Caller,
+        token: &str,
+    ) -> Result<Authenticated, ApiError> {
+        let outcome = match &self.provider {
+            Some(provider) => provider.check(token).await,
+            None => Err("this broker takes no tokens".into()),
+        };
+        if let Err(reason) = &outcome {
+            self.refuse_login(caller, "", reason).await;
+        }
+        outcome.map_err(|reason| {
+            ErrorCode::SASL_AUTHENTICATION_FAILED
+                .because(format!("Authentication failed: {reason}"))
+        })
+    }
+
     /// Call it only after the client has proved that it knows the credential's password.
     pub fn open_session(
         &self,
@@ -127,7 +150,10 @@ impl Authenticator {
     /// Fails if the password that the caller logged in with is no longer valid. It may start to
     /// fail a moment before [`Caller::until_revoked`] completes.
     pub fn check_session(&self, caller: &Caller) -> Result<(), ApiError> {
-        caller.login.as_ref().map_or(Ok(()), |login| login.check(&self.replicas.image()))
+        caller
+            .login
+            .as_ref()
+            .map_or(Ok(()), |login| login.check_not_revoked(&self.replicas.image()))
     }
 
     /// Calls [`Self::refuse_login`] with the real reason, which the client is not told.

@@ -2,8 +2,10 @@
 
 mod authenticator;
 mod authorizer;
+mod oauth;
 mod refusals;
 
 pub use self::authenticator::Authenticator;
 pub(crate) use self::authorizer::Authorizer;
+pub use self::oauth::IdentityProvider;
 pub(crate) use self::refusals::Refusals;

@@ -11,7 +11,7 @@ use tidegate_metadata::Image;
 use tidegate_metadata::config::BrokerConfig;
 use tidegate_protocol::{ErrorCode, LeaderEpoch, NodeId};
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::loaded::{LoadedCoordinator, Loader, Machine};
@@ -19,6 +19,7 @@ use super::loaded::{LoadedCoordinator, Loader, Machine};
 /// Requests wait for a load until this long after the load began, and are then told to retry. If
 /// each had its own wait, a request for many groups would exceed its client's timeout.
 const LOAD_WAIT: Duration = Duration::from_secs(2);
+const TOPIC_WAIT: Duration = Duration::from_millis(500);
 const FIRST_RELOAD_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_RELOAD_PAUSE: Duration = Duration::from_secs(5);
 
@@ -127,14 +128,16 @@ impl<M: Machine> CoordinatorSet<M> {
 
     /// The coordinator that holds a group id or a transactional id.
     pub async fn for_key(&self, key: &str) -> Result<Arc<LoadedCoordinator<M>>, ErrorCode> {
-        let partition_count = self
-            .loader
-            .replicas
-            .image()
-            .topics
-            .get(M::TOPIC)
-            .ok_or(ErrorCode::NOT_COORDINATOR)?
-            .partition_count();
+        let replicas = &self.loader.replicas;
+        // A client can learn of the new topic from another broker before this one has opened it.
+        let is_open =
+            |_: &_| replicas.snapshot().topic(M::TOPIC).is_some_and(|it| !it.is_opening());
+        if !is_open(&0) {
+            let _ = timeout(TOPIC_WAIT, replicas.revisions().wait_for(is_open)).await;
+        }
+        let image = replicas.image();
+        let partition_count =
+            image.topics.get(M::TOPIC).ok_or(ErrorCode::NOT_COORDINATOR)?.partition_count();
         self.at(partition_for(key, partition_count)).await
     }
 

@@ -19,9 +19,10 @@ use super::producer_locks::ProducerLocks;
 use super::scan_state::{KeptCount, ScanPermits, ScanProgress};
 
 /// Whether a bundled filter with these parameters may give two readers different records. Readers
-/// share results if it does not, so any mention of the principal counts.
+/// share results if it does not, so any mention of the principal or the claims counts.
 fn looks_at_reader(params: &Params) -> bool {
-    params.iter().any(|(name, value)| name.contains("principal") || value.contains("principal"))
+    let mut texts = params.iter().flat_map(|(name, value)| [name, value]);
+    texts.any(|text| text.contains("principal") || text.contains("claims"))
 }
 
 /// What runs on the batches of one topic.

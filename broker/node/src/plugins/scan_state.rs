@@ -18,11 +18,15 @@ const MAX_SCANS: usize = 10_000;
 pub(crate) struct Reader {
     pub principal: Arc<str>,
     pub client_id: Arc<str>,
+    #[serde(default)]
+    pub claims: Option<Arc<str>>,
 }
 
 impl From<&Caller> for Reader {
     fn from(caller: &Caller) -> Self {
-        Self { principal: caller.principal.clone(), client_id: caller.client_id.clone() }
+        let Caller { principal, client_id, .. } = caller;
+        let claims = caller.claims().cloned();
+        Self { principal: principal.clone(), client_id: client_id.clone(), claims }
     }
 }
 

@@ -84,8 +84,7 @@ impl<'a> ValidBatch<'a> {
         );
         let mut payload = Cow::Borrowed(self.batch.payload());
         if let Some(codec) = config.compression.filter(|&codec| Ok(codec) != sent.compression()) {
-            let recoding =
-                compression.compress(codec, &self.records, move |it| compressed(codec, it));
+            let recoding = compression.compress(codec, &self.records, compressor(codec, config));
             let recoded = Box::pin(recoding).await?;
             check_size(BatchHeader::SIZE + recoded.len(), config)?;
             (header.attributes, payload) =
@@ -109,8 +108,7 @@ impl<'a> ValidBatch<'a> {
             0 => Compression::None,
             _ => config.compression.map_or(sent.compression(), Ok)?,
         };
-        let payload =
-            compression.compress(codec, &records, move |it| compressed(codec, it)).await?;
+        let payload = compression.compress(codec, &records, compressor(codec, config)).await?;
         check_size(BatchHeader::SIZE + payload.len(), config)?;
         let mut attributes = sent.attributes.with_compression(codec);
         if dead_letters.is_some() {
@@ -150,6 +148,7 @@ impl<'a> ValidBatch<'a> {
                 sent,
                 blank: with_timestamp_type(BatchHeader::default(), config, now),
                 codec,
+                level: config.compression_level(),
                 destinations,
             };
             let splitting =
@@ -165,10 +164,13 @@ impl<'a> ValidBatch<'a> {
     }
 }
 
-fn compressed(codec: Compression, records: &[u8]) -> Vec<u8> {
-    let mut payload = Vec::new();
-    codec.compress(records, &mut payload);
-    payload
+fn compressor(codec: Compression, config: &TopicConfig) -> impl FnOnce(&[u8]) -> Vec<u8> + use<> {
+    let level = config.compression_level();
+    move |records| {
+        let mut payload = Vec::new();
+        codec.compress_at(level, records, &mut payload);
+        payload
+    }
 }
 
 /// How one batch becomes a batch for each destination.
@@ -177,6 +179,7 @@ struct Split {
     /// The header that each new batch starts from.
     blank: BatchHeader,
     codec: Compression,
+    level: Option<i32>,
     destinations: Vec<i32>,
 }
 
@@ -189,6 +192,7 @@ impl Split {
                 Destination::in_own_topic(share[0].0),
                 (self.blank, self.codec),
                 |builder| {
+                    builder.set_compression_level(self.level);
                     for &(_, position) in share {
                         let record = Records::new(&records[position..]).flatten().next();
                         builder.push_copy(&self.sent, &record.expect("the records were validated"));

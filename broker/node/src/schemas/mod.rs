@@ -29,7 +29,7 @@ use self::error::Result;
 pub(crate) use self::lookup::SchemaLookup;
 pub(crate) use self::masks::Masks;
 pub(crate) use self::outside::OutsideRegistry;
-pub use self::outside::{RegistryTransport, SchemaName};
+pub use self::outside::{RegistryClient, RegistryTransport, SchemaName};
 pub use self::parser::NewSchema;
 use self::parser::Parser;
 pub use self::read::RegisteredSchema;

@@ -127,8 +127,9 @@ impl ViewLag {
         let start = ScanStart { reader, partition: index, offset: committed.max(log_start) };
         let mut count =
             chain.kept_counts.take(&start).unwrap_or(KeptCount { records: 0, until: start.offset });
-        let Reader { principal, client_id } = &start.reader;
-        let context = Context { topic: &view, partition: index, principal, client_id };
+        let Reader { principal, client_id, claims } = &start.reader;
+        let claims = claims.as_ref();
+        let context = Context { topic: &view, partition: index, principal, client_id, claims };
         while count.until < end && Instant::now() < deadline {
             // Ignore the error. Consumers of the view get the same one, and it is reported there.
             if self.count_step(chain, context, partition, &mut count, deadline).await.is_err() {

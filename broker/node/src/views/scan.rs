@@ -126,6 +126,7 @@ impl ViewScanner {
             partition: index,
             principal: &caller.principal,
             client_id: &caller.client_id,
+            claims: caller.claims(),
         };
         let gets_markers =
             wants_skip_markers || chain.view.skip_markers && read.hides_control_records();

@@ -111,7 +111,9 @@ impl SharedResults {
 fn size_bytes_of(audience: &Audience, filtered: &Filtered) -> usize {
     // The collections may be half empty.
     let fixed = 2 * (size_of::<(Key, Shared)>() + size_of::<(Key, usize)>());
-    let names = audience.reader.as_ref().map_or(0, |it| it.principal.len() + it.client_id.len());
+    let names = audience.reader.as_ref().map_or(0, |it| {
+        it.principal.len() + it.client_id.len() + it.claims.as_deref().map_or(0, str::len)
+    });
     match &filtered.kept {
         Kept::Rewritten(batch) => fixed + names + batch.len(),
         Kept::Whole | Kept::Nothing => fixed + names,

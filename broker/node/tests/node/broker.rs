@@ -90,7 +90,7 @@ pub async fn start_with(disk: &FakeDisk, settings: &[(&str, &str)]) -> Broker {
         config,
     };
     let cluster = Cluster::start(setup).await.unwrap();
-    let node = Node::start(&cluster, Arc::new(Alone), None, None);
+    let node = Node::start(&cluster, Arc::new(Alone), Default::default());
     cluster.serving().await;
     Broker { node, cluster }
 }

@@ -11,6 +11,7 @@ use crate::Timestamp;
 pub struct BatchBuilder {
     header: BatchHeader,
     codec: Compression,
+    level: Option<i32>,
     /// The batch begins at `start`, with space for the header and then the uncompressed records.
     bytes: Vec<u8>,
     start: usize,
@@ -38,7 +39,12 @@ impl BatchBuilder {
         }
         let start = bytes.len();
         bytes.resize(start + BatchHeader::SIZE, 0);
-        Self { header, codec, bytes, start }
+        Self { header, codec, level: None, bytes, start }
+    }
+
+    /// As [`Compression::compress_at`] takes it.
+    pub fn set_compression_level(&mut self, level: Option<i32>) {
+        self.level = level;
     }
 
     /// Starts a batch that replaces the one with `header`, as compaction does. It has the same
@@ -185,10 +191,10 @@ impl BatchBuilder {
         complete_header: impl FnOnce(BatchHeader, &[u8]) -> BatchHeader,
     ) -> Vec<u8> {
         let codec = if self.is_empty() { Compression::None } else { self.codec };
-        let Self { mut header, mut bytes, start, .. } = self;
+        let Self { mut header, mut bytes, start, level, .. } = self;
         if codec != Compression::None {
             let plain = bytes.split_off(start + BatchHeader::SIZE);
-            codec.compress(&plain, &mut bytes);
+            codec.compress_at(level, &plain, &mut bytes);
         }
         header.attributes = header.attributes.with_compression(codec);
         let (head, payload) = bytes[start..].split_at_mut(BatchHeader::SIZE);

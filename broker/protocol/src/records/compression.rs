@@ -78,22 +78,21 @@ impl Compression {
 
     /// Appends the compressed form of `input` to `out`.
     pub fn compress(self, input: &[u8], out: &mut Vec<u8>) {
+        self.compress_at(None, input, out);
+    }
+
+    /// Like [`Self::compress`]. The level must be one that the codec has.
+    pub fn compress_at(self, level: Option<i32>, input: &[u8], out: &mut Vec<u8>) {
         let outcome = match self {
             Self::None => out.write_all(input),
             Self::Gzip => {
-                let mut encoder =
-                    flate2::write::GzEncoder::new(out, flate2::Compression::default());
+                let level = level.map(|level| flate2::Compression::new(level as u32));
+                let mut encoder = flate2::write::GzEncoder::new(out, level.unwrap_or_default());
                 encoder.write_all(input).and_then(|()| encoder.try_finish())
             }
             Self::Snappy => compress_snappy(input, out),
-            Self::Lz4 => {
-                let frame = FrameInfo::new()
-                    .block_mode(BlockMode::Independent)
-                    .block_size(BlockSize::Max64KB);
-                let mut encoder = FrameEncoder::with_frame_info(frame, out);
-                encoder.write_all(input).and_then(|()| Ok(encoder.finish().map(drop)?))
-            }
-            Self::Zstd => compress_zstd(input, out),
+            Self::Lz4 => compress_lz4(level, input, out),
+            Self::Zstd => compress_zstd(level, input, out),
         };
         outcome.expect("compressing into memory cannot fail");
     }
@@ -119,6 +118,24 @@ fn decompress_lz4(input: &[u8], out: &mut Vec<u8>, limit_bytes: usize) -> io::Re
         return Err(io::Error::other("its blocks are linked, which Java consumers cannot read"));
     }
     read_capped(FrameDecoder::new(input), out, limit_bytes)
+}
+
+/// Only the C library has the slower modes that compress further.
+fn compress_lz4(level: Option<i32>, input: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+    let Some(level) = level else {
+        let frame =
+            FrameInfo::new().block_mode(BlockMode::Independent).block_size(BlockSize::Max64KB);
+        let mut encoder = FrameEncoder::with_frame_info(frame, out);
+        return encoder.write_all(input).and_then(|()| Ok(encoder.finish().map(drop)?));
+    };
+    let mut encoder = lz4::EncoderBuilder::new()
+        .level(level as u32)
+        .block_mode(lz4::BlockMode::Independent)
+        .block_size(lz4::BlockSize::Max64KB)
+        .block_checksum(lz4::liblz4::BlockChecksum::NoBlockChecksum)
+        .checksum(lz4::ContentChecksum::NoChecksum)
+        .build(out)?;
+    encoder.write_all(input).and_then(|()| encoder.finish().1)
 }
 
 /// Java frames snappy as the xerial library does; librdkafka and most Go clients send it raw.
@@ -180,12 +197,16 @@ fn decompress_zstd(input: &[u8], out: &mut Vec<u8>, limit_bytes: usize) -> io::R
     }
 }
 
-fn compress_zstd(input: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+fn compress_zstd(level: Option<i32>, input: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
     let start = out.len();
     out.resize(start + zstd_safe::compress_bound(input.len()), 0);
     let length = ZSTD_ENCODER
         .with_borrow_mut(|encoder| {
-            encoder.compress(&mut out[start..], input, zstd::DEFAULT_COMPRESSION_LEVEL)
+            encoder.compress(
+                &mut out[start..],
+                input,
+                level.unwrap_or(zstd::DEFAULT_COMPRESSION_LEVEL),
+            )
         })
         .map_err(zstd_error)?;
     out.truncate(start + length);

@@ -204,7 +204,7 @@ async fn answer<R: Api>(
     let response = request.handle(session).await;
     // A request that waited, such as a fetch, may have outlasted its login.
     if R::KEY == ApiKey::FETCH || R::KEY == ApiKey::JOIN_GROUP || R::KEY == ApiKey::SYNC_GROUP {
-        session.check_login()?;
+        session.check_not_revoked()?;
     }
     for (gap, chunks) in
         write_reply::<R>(session.shared.metrics(), head, arrived, &response, send_buffer)

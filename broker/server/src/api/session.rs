@@ -6,8 +6,10 @@ use std::sync::Arc;
 use tidegate_budget::Share;
 use tidegate_metadata::config::Listener;
 use tidegate_node::{Caller, Node};
+use tidegate_protocol::Timestamp;
 use tidegate_storage::Chunk;
 
+use crate::error::protocol_error;
 use crate::sasl::Login;
 use crate::shared::Shared;
 
@@ -24,6 +26,10 @@ pub(crate) struct Session {
     /// The memory that the current request has reserved. A request that waits for other clients
     /// gives it back first, because they may need it.
     pub request_memory: Option<Share>,
+    /// The mechanism of the first login. Later ones must have the same.
+    pub(super) mechanism: Option<String>,
+    /// When the login ends by `connections.max.reauth.ms`.
+    pub(super) login_limit: Option<Timestamp>,
     /// Set by SaslHandshake v0.
     pub(super) sends_bare_tokens: bool,
     /// The bytes of the reply's deferred record sets.
@@ -45,6 +51,8 @@ impl Session {
             version: 0,
             throttle_ms: 0,
             request_memory: None,
+            mechanism: None,
+            login_limit: None,
             sends_bare_tokens: false,
             records: Vec::new(),
         }
@@ -54,12 +62,20 @@ impl Session {
         &self.shared.node
     }
 
-    /// Completes when the broker stops or the login is revoked. No request should wait beyond that.
+    /// Completes when the broker stops or the login ends. No request should wait beyond that.
     pub async fn until_ending(&self) {
-        self.shared.draining.run_until_cancelled(self.caller.until_revoked()).await;
+        self.shared.draining.run_until_cancelled(self.caller.until_ended()).await;
     }
 
-    pub fn check_login(&self) -> io::Result<()> {
+    pub fn check_not_revoked(&self) -> io::Result<()> {
         self.node().authenticator.check_session(&self.caller).map_err(io::Error::other)
+    }
+
+    /// As on Kafka, an idle connection may outlast its login, and can then only log in again.
+    pub fn check_not_expired(&self) -> io::Result<()> {
+        if self.login_limit.is_some_and(|end| end <= Timestamp::now()) {
+            return Err(protocol_error("the client did not log in again in time".into()));
+        }
+        self.caller.check_not_expired().map_err(|error| protocol_error(error.to_string()))
     }
 }

@@ -13,7 +13,8 @@ pub(super) struct Deadlines {
     idle_limit: Duration,
     /// The limit for the login, and for one frame. It is also the longest time between two checks.
     read_limit: Duration,
-    opened: Instant,
+    /// `None` from the end of a login until a check finds the next one under way.
+    login_since: Option<Instant>,
     idle_since: Instant,
     was_active: bool,
     partial_since: Option<Instant>,
@@ -22,10 +23,19 @@ pub(super) struct Deadlines {
 impl Deadlines {
     pub fn new(opened: Instant, idle_limit: Duration, read_limit: Duration) -> Self {
         let (idle_since, was_active, partial_since) = (opened, false, None);
-        Self { idle_limit, read_limit, opened, idle_since, was_active, partial_since }
+        Self {
+            idle_limit,
+            read_limit,
+            login_since: Some(opened),
+            idle_since,
+            was_active,
+            partial_since,
+        }
     }
 
-    pub fn note_frame(&mut self) {
+    /// `login` is the state before the frame.
+    pub fn note_frame(&mut self, login: &Login) {
+        self.login_since.take_if(|_| matches!(login, Login::Done));
         (self.was_active, self.partial_since) = (true, None);
     }
 
@@ -45,7 +55,7 @@ impl Deadlines {
         }
         let reading_since = match login {
             Login::Done => self.partial_since.unwrap_or(now),
-            _ => self.opened,
+            _ => *self.login_since.get_or_insert(now),
         };
         let first = (self.idle_since + self.idle_limit).min(reading_since + self.read_limit);
         (first > now).then_some(first)

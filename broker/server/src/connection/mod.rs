@@ -83,8 +83,8 @@ impl Connection {
             while !self.replies.is_full()
                 && let Some(frame) = self.next_frame()?
             {
-                deadlines.note_frame();
-                self.session.check_login()?;
+                deadlines.note_frame(&self.session.login);
+                self.session.check_not_revoked()?;
                 self.handle(frame, Instant::now()).await?;
                 if matches!(self.session.login, Login::Failed) {
                     return Ok(());
@@ -151,6 +151,9 @@ impl Connection {
         if !is_login && !matches!(self.session.login, Login::Done) {
             return Err(protocol_error("the listener needs a SASL login first".into()));
         }
+        if !is_login {
+            self.session.check_not_expired()?;
+        }
         let (client_id, _) = RequestHead::client_id(&frame.bytes)
             .map_err(|fault| protocol_error(fault.to_string()))?;
         if self.session.caller.client_id.as_bytes() != client_id {
@@ -182,7 +185,7 @@ impl Connection {
         let (node, wants_reply) = (self.session.node(), request.acks != 0);
         if !wants_reply && node.quotas.is_produce_quota_overdrawn(&self.session.caller) {
             Box::pin(throttle::await_quota(&self.session, frame)).await;
-            self.session.check_login()?;
+            self.session.check_not_revoked()?;
         }
         let pending = node.produce.handle(&self.session.caller, head.version, request).await;
         let throttle_ms = pending.response().throttle_time_ms;

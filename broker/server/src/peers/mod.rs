@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use ring::hmac;
-use tidegate_client::{TlsConnector, TlsError, TlsFiles};
+use tidegate_client::{TlsConnector, TlsError, TlsProperties};
 use tidegate_metadata::config::{ClientAuth, StaticConfig, TlsSettings};
 use tidegate_protocol::scram::secure_random;
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
@@ -52,8 +52,9 @@ impl TcpPeers {
     pub fn new(config: &StaticConfig) -> Arc<Self> {
         let secret = hmac::Key::new(hmac::HMAC_SHA256, config.broker.cluster_secret.0.as_bytes());
         let tls = config.cluster_listener.as_ref().and_then(|listener| listener.tls.clone());
-        // Brokers always show each other their certificates.
-        let tls = tls.map(|tls| TlsSettings { client_auth: ClientAuth::Required, ..tls });
+        // Brokers always show each other their certificates, and need no name from them.
+        let (client_auth, principal_rules) = (ClientAuth::Required, String::new());
+        let tls = tls.map(|tls| TlsSettings { client_auth, principal_rules, ..tls });
         Arc::new(Self { secret, tls, pools: Mutex::default() })
     }
 
@@ -106,13 +107,10 @@ impl TcpPeers {
         socket.set_nodelay(true)?;
         let transport = match &self.tls {
             None => Transport::Plain(socket),
-            Some(TlsSettings { certificates, key, truststore, .. }) => {
+            Some(TlsSettings { properties, .. }) => {
                 // Read at each connection, so that renewed certificates are picked up.
-                let files = TlsFiles {
-                    ca: truststore.clone().unwrap_or_default(),
-                    identity: Some((certificates.clone(), key.clone())),
-                };
-                let tls = TlsConnector::from_files(&files).map_err(io::Error::other)?;
+                let properties = TlsProperties::new(&properties.0, "");
+                let tls = TlsConnector::new(&properties).map_err(io::Error::other)?;
                 Transport::Tls(Box::new(tls.connect(socket, address).await?))
             }
         };

@@ -15,7 +15,7 @@ const SHARE_OF_FILE: u64 = 8;
 #[inline]
 pub(super) fn allocate_ahead(file: &fs::File, written: Range<u64>) {
     if let Some(range) = to_allocate(written) {
-        allocate(file, range);
+        allocate(file, range, Wish::ForSpeed);
     }
 }
 
@@ -28,23 +28,34 @@ fn to_allocate(written: Range<u64>) -> Option<Range<u64>> {
         .then(|| written.start..(last + 1) * extent)
 }
 
-/// Allocates only on ext4, because other file systems may suffer from it. For example, btrfs does
-/// not compress preallocated blocks.
+/// Why blocks are allocated early.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wish {
+    /// It applies only to ext4, because other file systems may suffer from it. For example, btrfs
+    /// does not compress preallocated blocks.
+    ForSpeed,
+    Asked,
+}
+
 #[cfg(target_os = "linux")]
-fn allocate(file: &fs::File, range: Range<u64>) {
+pub(super) fn allocate(file: &fs::File, range: Range<u64>, wish: Wish) {
     use rustix::fs::{FallocateFlags, FsWord, fallocate, fstatfs};
 
     const EXT4_MAGIC: FsWord = 0xEF53;
     /// Below this much free space nothing is preallocated, so that the last blocks go to real data.
     const LEAST_FREE_BYTES: u64 = 256 << 20;
     let Ok(system) = fstatfs(file) else { return };
-    if system.f_type == EXT4_MAGIC && system.f_bavail * system.f_bsize as u64 >= LEAST_FREE_BYTES {
-        let _ = fallocate(file, FallocateFlags::KEEP_SIZE, range.start, range.end - range.start);
+    let (free_bytes, size_bytes) =
+        (system.f_bavail * system.f_bsize as u64, range.end - range.start);
+    if (wish == Wish::Asked || system.f_type == EXT4_MAGIC)
+        && free_bytes >= LEAST_FREE_BYTES + size_bytes
+    {
+        let _ = fallocate(file, FallocateFlags::KEEP_SIZE, range.start, size_bytes);
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-fn allocate(_: &fs::File, _: Range<u64>) {}
+pub(super) fn allocate(_: &fs::File, _: Range<u64>, _: Wish) {}
 
 #[cfg(test)]
 mod tests {

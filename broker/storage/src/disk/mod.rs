@@ -102,6 +102,8 @@ pub trait File: Debug + Send + Sync + 'static {
         Ok(())
     }
     fn truncate(&self, size_bytes: u64) -> Result<()>;
+    /// Takes the blocks for a file of this size, if the disk can spare them. The size stays.
+    fn reserve(&self, _size_bytes: u64) {}
     /// Renames the file within its folder. The handle stays valid.
     fn rename(&self, to: &Path) -> Result<()>;
     /// Stops the handle from reopening its path, which may soon name another file. The handle keeps

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use rustix::io::retry_on_intr;
 
-use super::allocation::allocate_ahead;
+use super::allocation::{Wish, allocate, allocate_ahead};
 use super::descriptors::Descriptor;
 use super::inode_pin::InodePin;
 use super::known_cached::KnownCached;
@@ -180,6 +180,12 @@ impl File for RealFile {
 
     fn truncate(&self, size_bytes: u64) -> Result<()> {
         self.with("truncate", |file| file.set_len(size_bytes))
+    }
+
+    fn reserve(&self, size_bytes: u64) {
+        if let Ok(descriptor) = self.descriptor() {
+            allocate(&descriptor.file, 0..size_bytes, Wish::Asked);
+        }
     }
 
     fn rename(&self, to: &Path) -> Result<()> {

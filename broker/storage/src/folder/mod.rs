@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tidegate_protocol::records::crc32c;
 use tidegate_protocol::{TopicId, TopicPartition, Uuid};
 
-use crate::disk::parent_of;
+use crate::disk::{Entry, parent_of};
 use crate::error::optional;
 use crate::log::redo::redo_earlier_run;
 use crate::recovery_points::Header;
@@ -23,6 +23,7 @@ const CLUSTER_ID_FILE: &str = "cluster-id";
 const RECOVERY_POINTS_FILE: &str = "recovery-points";
 const JOURNAL_FOLDER: &str = "journal";
 const LOCK_FILE: &str = ".lock";
+const KAFKA_FILES: [&str; 3] = ["meta.properties", "bootstrap.checkpoint", "__cluster_metadata-0"];
 const CLEAN_STOP_FILE: &str = ".clean-stop";
 /// Starts the name of a [`Label`] file. The file is empty, so it needs no block and no sync of its
 /// own.
@@ -64,6 +65,24 @@ impl Label {
     }
 }
 
+/// Refuses a folder that another program keeps logs in. It runs before anything is written there.
+fn check_not_foreign(path: &Path, entries: &[Entry]) -> Result<()> {
+    let has = |name: &str| entries.iter().any(|entry| entry.name == name);
+    let is_ours = has(IDENTITY_FILE) || has(RECOVERY_POINTS_FILE);
+    let fault = if KAFKA_FILES.into_iter().any(has) {
+        "holds Apache Kafka's data, which was left as it is. Give Tidegate an empty folder with \
+         --data-dir, and copy the topics with `tidegate mirror`"
+            .into()
+    } else if !is_ours
+        && entries.iter().any(|it| it.is_folder && parse_partition(&it.name).is_some())
+    {
+        format!("has partition folders but no {IDENTITY_FILE}, so it is not Tidegate's")
+    } else {
+        return Ok(());
+    };
+    Err(StorageError::unusable(path, fault))
+}
+
 /// The run of a broker that last opened a folder's logs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LastRun {
@@ -97,6 +116,7 @@ impl DataFolder {
             .take_while(|folder| !folder.as_os_str().is_empty() && disk.list(folder).is_err())
             .count();
         disk.create_folder(&path)?;
+        check_not_foreign(&path, &disk.list(&path)?)?;
         let lock = disk.lock(&path.join(LOCK_FILE))?;
         let lock = lock.ok_or_else(|| {
             StorageError::unusable(&path, "is in use by another Tidegate process")
@@ -118,18 +138,6 @@ impl DataFolder {
                 identity
                     .map_err(|it| StorageError::unusable(&identity_path, unreadable(it)))?
                     .folder_id
-            }
-            (None, None)
-                if entries
-                    .iter()
-                    .any(|entry| entry.is_folder && parse_partition(&entry.name).is_some()) =>
-            {
-                return Err(StorageError::unusable(
-                    &path,
-                    format!(
-                        "has partition folders but no {IDENTITY_FILE}, so it is not Tidegate's"
-                    ),
-                ));
             }
             (None, None) => {
                 for created in path.ancestors().take(missing) {

@@ -234,6 +234,13 @@ impl Log {
             return Err(error);
         }
         let file = self.reuse_or_create(&self.context.path(base, names::LOG))?;
+        if self.config.preallocate {
+            if let Some(last) = self.contents.segments.last() {
+                // This gives back what the full segment did not use. A failure only wastes that.
+                let _ = last.file.truncate(last.summary.size_bytes);
+            }
+            file.reserve(self.config.segment_limit_bytes());
+        }
         file.write_at(parts, 0).map_err(|error| self.undo_write(&*file, 0, error))?;
         self.contents.segments.push(Segment::new(
             self.context.for_appends(file),

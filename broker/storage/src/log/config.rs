@@ -15,6 +15,7 @@ pub struct LogConfig {
     pub segment_jitter_ms: i64,
     pub segment_index_bytes: u64,
     pub index_interval_bytes: u64,
+    pub preallocate: bool,
     /// `None` is unlimited.
     pub retention_ms: Option<i64>,
     /// `None` is unlimited.
@@ -48,6 +49,7 @@ impl Default for LogConfig {
             segment_jitter_ms: 0,
             segment_index_bytes: 10 << 20,
             index_interval_bytes: 4096,
+            preallocate: false,
             retention_ms: Some(7 * DAY_MS),
             retention_bytes: None,
             file_delete_delay_ms: 60_000,

@@ -149,7 +149,7 @@ impl<'s> Checker<'s> {
         match variable {
             Variable::Key => self.key.clone(),
             Variable::Value => self.value.clone(),
-            Variable::Headers => Kinds::MAP.into(),
+            Variable::Headers | Variable::Claims => Kinds::MAP.into(),
             Variable::Timestamp => Kinds::TIMESTAMP.into(),
             Variable::Topic | Variable::Principal => Kinds::STRING.into(),
             Variable::Partition => Kinds::INT.into(),

@@ -18,12 +18,13 @@ pub struct Input<'a> {
     record: &'a Record<'a>,
     key: OnceCell<Result<Option<Payload<'a>>, Unreadable>>,
     value: OnceCell<Result<Option<Payload<'a>>, Unreadable>>,
+    claims: OnceCell<Rc<str>>,
 }
 
 impl<'a> Input<'a> {
     #[inline]
     pub fn new(context: &'a Context<'a>, record: &'a Record<'a>) -> Self {
-        Self { context, record, key: OnceCell::new(), value: OnceCell::new() }
+        Self { context, record, key: OnceCell::new(), value: OnceCell::new(), claims: OnceCell::new() }
     }
 
     #[inline]
@@ -184,7 +185,14 @@ impl<'e, 'a> Evaluator<'e, 'a> {
             Variable::Topic => Val::String(context.topic.into()),
             Variable::Partition => Val::Int(context.partition.into()),
             Variable::Principal => Val::String(context.principal.into()),
+            Variable::Claims => self.claims()?,
         })
+    }
+
+    #[inline(never)]
+    fn claims(&mut self) -> Outcome<Val<'e>> {
+        let claims = Value::from_json(self.input.claims.get_or_init(tidegate_sdk::claims))?;
+        Val::from_field(claims, &mut self.budget)
     }
 
     /// An operand that is looked into, which the value of a tombstone cannot be.

@@ -30,7 +30,7 @@ macro_rules! describe {
     ($purpose:literal) => {
         concat!(
             $purpose,
-            " It is CEL, over key, value, headers, timestamp, topic, partition and principal."
+            " It is CEL, over key, value, headers, timestamp, topic, partition, principal and claims."
         )
     };
 }

@@ -15,10 +15,11 @@ pub enum Variable {
     Topic,
     Partition,
     Principal,
+    Claims,
 }
 
 impl Variable {
-    pub const ALL: [(&str, Self); 7] = [
+    pub const ALL: [(&str, Self); 8] = [
         ("key", Self::Key),
         ("value", Self::Value),
         ("headers", Self::Headers),
@@ -26,6 +27,7 @@ impl Variable {
         ("topic", Self::Topic),
         ("partition", Self::Partition),
         ("principal", Self::Principal),
+        ("claims", Self::Claims),
     ];
 }
 

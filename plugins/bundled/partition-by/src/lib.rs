@@ -30,9 +30,9 @@ impl Partitioner for PartitionBy {
     )];
 
     fn validate(&self, target: &Target) -> Result<(), String> {
-        use Variable::{Headers, Partition, Principal, Timestamp, Value};
+        use Variable::{Claims, Headers, Partition, Principal, Timestamp, Value};
         if target.is_compacted
-            && [Value, Headers, Timestamp, Partition, Principal]
+            && [Value, Headers, Timestamp, Partition, Principal, Claims]
                 .into_iter()
                 .any(|it| self.0.reads(it))
         {

@@ -24,8 +24,8 @@ impl TryFrom<Params> for Where {
     fn try_from(Params { expr, tombstones }: Params) -> Result<Self, String> {
         expr.check(Purpose::Condition, None)?;
         // A view that keeps readers apart would otherwise show each the keys of the others.
-        let default =
-            if expr.reads(Variable::Principal) { Tombstones::Drop } else { Tombstones::Keep };
+        let reads_reader = expr.reads(Variable::Principal) || expr.reads(Variable::Claims);
+        let default = if reads_reader { Tombstones::Drop } else { Tombstones::Keep };
         Ok(Self { expr, tombstones: tombstones.unwrap_or(default) })
     }
 }
@@ -38,7 +38,7 @@ impl Filter for Where {
         ),
         (
             "tombstones",
-            "`keep` or `drop`, for a tombstone whose fate depends on a field of the value. The default is `keep`, unless the expression reads `principal`.",
+            "`keep` or `drop`, for a tombstone whose fate depends on a field of the value. The default is `keep`, unless the expression reads `principal` or `claims`.",
         ),
     ];
 
@@ -79,6 +79,20 @@ mod tests {
                 let found = verdict(expr, TestRecord::default().value(value));
                 assert!(matches!(found, Verdict::Unreadable(_)), "{expr} {value}");
             }
+        }
+    }
+
+    #[test]
+    fn a_reader_without_the_claim_gets_nothing() {
+        let order = || TestRecord::default().value(r#"{"tenant":"acme"}"#);
+        for expr in ["value.tenant == claims.tenant", "value.tenant in claims.groups"] {
+            tidegate_sdk::set_test_claims("{}");
+            assert!(matches!(verdict(expr, order()), Verdict::Unreadable(_)));
+            tidegate_sdk::set_test_claims(r#"{"tenant":"other","groups":[]}"#);
+            assert_eq!(verdict(expr, order()), Verdict::Drop);
+            tidegate_sdk::set_test_claims(r#"{"tenant":"acme","groups":["acme"]}"#);
+            assert_eq!(verdict(expr, order()), Verdict::Keep);
+            assert_eq!(verdict(expr, TestRecord::default()), Verdict::Drop);
         }
     }
 

@@ -23,8 +23,13 @@ use tidegate_protocol::{Offset, Timestamp};
 static HOST: LazyLock<Host> =
     LazyLock::new(|| Host::new(Some(concat!(env!("CARGO_TARGET_TMPDIR"), "/compiled").into())));
 
-const CONTEXT: Context =
-    Context { topic: "orders", partition: 2, principal: "User:eu", client_id: "shop" };
+const CONTEXT: Context = Context {
+    topic: "orders",
+    partition: 2,
+    principal: "User:eu",
+    client_id: "shop",
+    claims: None,
+};
 
 #[derive(Default)]
 struct Lines(Mutex<Vec<String>>);

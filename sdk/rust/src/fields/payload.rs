@@ -24,6 +24,13 @@ pub struct Payload<'a> {
     is_opaque: bool,
 }
 
+impl<'a> Value<'a> {
+    /// Reads plain JSON, such as the client's [claims](crate::claims).
+    pub fn from_json(text: &'a str) -> Result<Self> {
+        Json::document(text.as_bytes())?.value()
+    }
+}
+
 /// Splits a schema's id from what follows it.
 #[inline]
 fn split_id(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {

@@ -29,6 +29,7 @@ impl LogKind {
             segment_jitter_ms: topic.segment_jitter_ms,
             segment_index_bytes: topic.segment_index_bytes as u64,
             index_interval_bytes: topic.index_interval_bytes as u64,
+            preallocate: topic.preallocate,
             retention_ms: Some(topic.retention_ms).filter(|&ms| ms >= 0),
             retention_bytes: u64::try_from(topic.retention_bytes).ok(),
             file_delete_delay_ms: topic.file_delete_delay_ms,

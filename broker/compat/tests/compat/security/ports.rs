@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tidegate_client::{TlsConnector, TlsFiles};
+use tidegate_client::{TlsConnector, TlsProperties};
 use tidegate_compat::{Authority, Cluster, PATIENCE, Run};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -65,8 +65,8 @@ async fn the_admin_port_closes_a_connection_that_stalls_before_http2_begins() {
     use_tls(&mut secured, &authority, "ADMIN:SSL");
     secured.restart();
     let connect = async |port: &Port| TcpStream::connect(port.to_string()).await.unwrap();
-    let files = TlsFiles { ca: authority.certificate(), identity: None };
-    let tls = TlsConnector::from_files(&files).unwrap();
+    let tls =
+        TlsConnector::new(&TlsProperties::default().trusting(&authority.certificate())).unwrap();
     let address = secured.admin.to_string();
     let over_tls = tls.connect(connect(&secured.admin).await, &address).await.unwrap();
     tokio::join!(stall(over_tls), stall(connect(&plain.admin).await));

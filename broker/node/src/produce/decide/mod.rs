@@ -184,6 +184,7 @@ impl<'a> Input<'a> {
             partition: valid.index,
             principal: &caller.principal,
             client_id: &caller.client_id,
+            claims: caller.claims(),
         };
         let append_time =
             (timestamp_type == TimestampType::LogAppendTime).then_some(self.produce.now);

@@ -1,6 +1,7 @@
 //! The registry that `schema.registry.url` names, as plugins see it. It checks no ACL.
 
 mod api;
+mod client;
 mod definitions;
 mod subject;
 
@@ -16,6 +17,7 @@ use tokio::time::Instant;
 
 pub use self::api::RegistryTransport;
 use self::api::{Api, Fetched};
+pub use self::client::RegistryClient;
 use self::definitions::Definitions;
 use self::subject::Subject;
 
