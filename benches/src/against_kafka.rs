@@ -34,8 +34,13 @@ pub const SYNCED: [&[(&str, &str)]; 2] = [&[], &[("flush.messages", "1")]];
 /// A JVM with the flags of `kafka-server-start`. They override the flags that make the tests' JVMs
 /// start quickly.
 pub fn server_jvm(class: &str) -> Command {
+    jvm_of("java", class)
+}
+
+/// `jars` is the name of an installed class path.
+pub fn jvm_of(jars: &'static str, class: &str) -> Command {
     let mut java = Command::new("java");
-    java.arg(format!("@{}", installed("java").display()));
+    java.arg(format!("@{}", installed(jars).display()));
     java.args(["-XX:-UseSerialGC", "-XX:+UseG1GC", "-XX:TieredStopAtLevel=4", "-Xms1g", "-Xmx1g"]);
     java.args([
         "-XX:MaxGCPauseMillis=20",

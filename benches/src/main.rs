@@ -10,6 +10,7 @@ mod floor;
 mod growth;
 mod load;
 mod machine;
+mod mirror;
 mod perf_tools;
 mod plugins;
 mod replicated;
@@ -34,6 +35,7 @@ enum Suite {
     Plugins,
     Rules,
     Growth,
+    Mirror,
     Soak,
     Baseline,
 }
@@ -41,7 +43,7 @@ enum Suite {
 /// Measures Tidegate beside Apache Kafka, and writes JSON, a table and a plot
 #[derive(Parser)]
 struct Options {
-    #[arg(default_values = ["defaults", "kafka", "cluster", "plugins", "rules", "growth"])]
+    #[arg(default_values = ["defaults", "kafka", "cluster", "plugins", "rules", "growth", "mirror"])]
     suites: Vec<Suite>,
     /// Run only the workloads whose name contains this. It can be repeated
     #[arg(long)]
@@ -82,6 +84,7 @@ fn main() -> Result<()> {
             Suite::Plugins => plugins::run(&mut bench)?,
             Suite::Rules => rules::run(&mut bench)?,
             Suite::Growth => growth::run(&mut bench)?,
+            Suite::Mirror => mirror::run(&mut bench)?,
         }
         // Write after each suite, so that the figures survive a later suite's failure.
         report::write(&bench.rows, &options.out)?;

@@ -75,3 +75,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Routed records are waiting for a destination that cannot commit.
+      - alert: TidegateMirrorStopped
+        expr: max by (mirror) (tidegate_mirror_stopped_topics) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The source has truncated, deleted or re-created a topic. See `tidegate mirror describe`.
+      - alert: TidegateMirrorStalled
+        expr: max by (mirror, topic) (tidegate_mirror_stalled_seconds) > 15
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A mirrored topic is not getting on. See `tidegate mirror describe`.

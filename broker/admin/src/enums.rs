@@ -58,8 +58,11 @@ same_variants! {
     model::Subject => Subject {
         Topic View Plugin Attachment User Acl Quota Broker BrokerConfig Group Cluster TransactionalId
         Secret
-        Schema SchemaConfig
+        Schema SchemaConfig Mirror
     }
+    tidegate_node::DifferenceKind => DifferenceKind { OnlyHere OnlyAtSource Unequal }
+    tidegate_node::GroupReadiness => GroupReadiness { Active Behind SafeToMove Moved }
+    tidegate_node::MirrorState => MirrorState { Copying Paused Stopped Promoting Promoted }
     model::config::Source => ConfigSource { Topic DynamicBroker DynamicDefault Static Default }
     plugin::Kind => PluginKind { TopicPolicy RecordPolicy Partitioner Filter }
     plugin::LogLevel => LogLevel { Debug Info Warn Error }

@@ -24,6 +24,7 @@ use tidegate_proto::config_service_server::ConfigServiceServer;
 use tidegate_proto::dead_letter_service_server::DeadLetterServiceServer;
 use tidegate_proto::event_service_server::EventServiceServer;
 use tidegate_proto::group_service_server::GroupServiceServer;
+use tidegate_proto::mirror_service_server::MirrorServiceServer;
 use tidegate_proto::plugin_service_server::PluginServiceServer;
 use tidegate_proto::schema_service_server::SchemaServiceServer;
 use tidegate_proto::topic_service_server::TopicServiceServer;
@@ -62,6 +63,7 @@ pub async fn serve(
         DeadLetterServiceServer,
         EventServiceServer,
         GroupServiceServer,
+        MirrorServiceServer,
         PluginServiceServer,
         SchemaServiceServer,
         TopicServiceServer,

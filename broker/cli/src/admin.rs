@@ -14,6 +14,7 @@ use tidegate_proto::config_service_client::ConfigServiceClient;
 use tidegate_proto::dead_letter_service_client::DeadLetterServiceClient;
 use tidegate_proto::event_service_client::EventServiceClient;
 use tidegate_proto::group_service_client::GroupServiceClient;
+use tidegate_proto::mirror_service_client::MirrorServiceClient;
 use tidegate_proto::plugin_service_client::PluginServiceClient;
 use tidegate_proto::schema_service_client::SchemaServiceClient;
 use tidegate_proto::topic_service_client::TopicServiceClient;
@@ -102,6 +103,7 @@ impl Admin {
         dead_letters: DeadLetterServiceClient,
         events: EventServiceClient,
         groups: GroupServiceClient,
+        mirrors: MirrorServiceClient,
         plugins: PluginServiceClient,
         schemas: SchemaServiceClient,
         topics: TopicServiceClient,

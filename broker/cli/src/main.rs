@@ -19,7 +19,8 @@ use clap::{CommandFactory, Parser};
 
 use crate::admin::WithAdmin;
 use crate::commands::{
-    acl, cluster, dead_letters, event, group, plugin, quota, schema, secret, topic, user, view,
+    acl, cluster, dead_letters, event, group, mirror, plugin, quota, schema, secret, topic, user,
+    view,
 };
 use crate::error::{Mistake, explain};
 
@@ -39,6 +40,8 @@ enum Command {
     Schema(WithAdmin<schema::Schemas>),
     /// Write, deploy and attach plugins
     Plugin(WithAdmin<plugin::Plugins>),
+    /// Copy topics from another cluster at the same offsets, and take them over
+    Mirror(WithAdmin<mirror::Mirrors>),
     /// Manage the keys that masks hash with
     Secret(WithAdmin<secret::Secrets>),
     /// List and replay the records that rules have diverted
@@ -87,6 +90,7 @@ fn run(command: Command) -> Result<()> {
         Command::View(command) => block_on(command.run()),
         Command::Schema(command) => block_on(command.run()),
         Command::Plugin(command) => block_on(command.run()),
+        Command::Mirror(command) => block_on(command.run()),
         Command::Secret(command) => block_on(command.run()),
         Command::DeadLetters(command) => block_on(command.run()),
         Command::Group(command) => block_on(command.run()),

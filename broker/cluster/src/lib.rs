@@ -23,8 +23,8 @@ pub use error::StartError;
 pub use histogram::Histogram;
 pub use outbox::{Destination, Destinations, OutboxEntry};
 pub use partition::{
-    Acks, Appended, Bounds, Commit, Isolation, LinkedEntry, LogKind, MarkerEpoch, Partition,
-    ProducerCheck, Read, ReadSpec, ReplicaStatus, TopicKey, TransactionGuard, Write,
+    Acks, Appended, Bounds, Commit, Copies, Isolation, LinkedEntry, LogKind, MarkerEpoch,
+    Partition, ProducerCheck, Read, ReadSpec, ReplicaStatus, TopicKey, TransactionGuard, Write,
 };
 pub use quorum::{QuorumMember, QuorumStatus, Survivor, recover_quorum};
 pub use replica::{HostedTopic, MetadataWriter, ReplicaManager, Snapshot};

@@ -162,6 +162,10 @@ pub enum Command {
         expected: Option<Revision>,
     },
     Registry(crate::RegistryCommand),
+    /// With the mirror's name.
+    Mirror(String, crate::MirrorCommand),
+    /// Creates or alters the topic with this name as its mirror asks, and notes its source.
+    ForMirror(String, crate::MirroredTopic, Box<Command>),
     AllocateProducerIds,
     /// Lets the topic `name` take the dead letters of `source`, and creates it if it does not exist.
     UseDeadLetterTopic {

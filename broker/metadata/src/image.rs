@@ -55,7 +55,15 @@ pub struct Image {
     #[serde(with = "as_pairs")]
     pub revisions: OrdMap<RevisionKey, Revision>,
     pub registry: crate::Registry,
+    #[serde(skip_serializing_if = "OrdMap::is_empty")]
+    pub mirrors: OrdMap<String, Arc<crate::Mirror>>,
+    /// The topics that the mirrors have made, including those that are promoted.
+    #[serde(skip_serializing_if = "OrdMap::is_empty")]
+    pub mirrored: OrdMap<TopicId, Arc<crate::MirroredTopic>>,
     pub next_producer_id: i64,
+    /// How many ids were given out from 0, as Kafka does, before the cluster moved on to a range of
+    /// its own.
+    pub low_producer_ids: i64,
     /// For each topic that delivers to others, the number of its block of source ids.
     pub source_id_blocks: OrdMap<TopicId, i32>,
     /// The newest block that was given out. A block is never given out twice.
@@ -144,6 +152,33 @@ impl Image {
         let mut topics: Vec<_> = taking.filter_map(|(&id, _)| self.topic_by_id(id)).collect();
         topics.sort_by_key(|topic| &topic.name);
         topics
+    }
+
+    /// The topic's entry in `mirrored`, unless it has been promoted.
+    pub fn mirror_of(&self, topic: &str) -> Option<&Arc<crate::MirroredTopic>> {
+        self.mirrored.get(&self.topics.get(topic)?.id).filter(|it| !it.phase.is_promoted())
+    }
+
+    /// The topics that a mirror has made.
+    pub fn topics_of_mirror<'a>(
+        &'a self,
+        mirror: &'a str,
+    ) -> impl Iterator<Item = (&'a Arc<Topic>, &'a Arc<crate::MirroredTopic>)> {
+        let own = self.mirrored.iter().filter(move |(_, it)| it.mirror == mirror);
+        own.filter_map(|(&id, mirrored)| Some((self.topic_by_id(id)?, mirrored)))
+    }
+
+    /// Whether the mirror has topics that are not promoted, or may get some.
+    pub fn is_mirroring(&self, mirror: &crate::Mirror) -> bool {
+        !mirror.is_closed
+            || self.topics_of_mirror(&mirror.name).any(|(_, it)| !it.phase.is_promoted())
+    }
+
+    /// The mirrors that still copy schemas.
+    pub fn mirrors_of_schemas(&self) -> impl Iterator<Item = &Arc<crate::Mirror>> {
+        let with_registry =
+            self.mirrors.values().filter(|it| !it.settings.schema_registry.is_empty());
+        with_registry.filter(|mirror| self.is_mirroring(mirror))
     }
 
     pub fn live_brokers(&self) -> impl Iterator<Item = &Arc<Broker>> {
@@ -308,6 +343,7 @@ impl Image {
                 }
                 self.source_id_blocks.remove(&id);
                 self.dead_letter_topics.remove(&id);
+                self.mirrored.remove(&id);
             }
             Record::View(view) => {
                 self.names.insert(view.id, view.name.clone());
@@ -336,7 +372,15 @@ impl Image {
             }
             Record::Quotas(entity, quotas) => drop(self.quotas.insert(entity, quotas)),
             Record::Registry(record) => self.registry.replay(record, self.revision),
+            Record::Mirror(mirror) => drop(self.mirrors.insert(mirror.name.clone(), mirror.into())),
+            Record::RemoveMirror(name) => {
+                self.mirrors.remove(&name);
+                let others = self.mirrored.clone().into_iter().filter(|(_, it)| it.mirror != name);
+                self.mirrored = others.collect();
+            }
+            Record::MirroredTopic(id, mirrored) => drop(self.mirrored.insert(id, mirrored.into())),
             Record::NextProducerId(id) => self.next_producer_id = id.0,
+            Record::LowProducerIds(count) => self.low_producer_ids = count,
             Record::DeadLetterSource(topic, source) => {
                 self.dead_letter_topics.entry(topic).or_default().insert(source);
             }

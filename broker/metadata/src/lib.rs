@@ -8,6 +8,7 @@ pub mod config;
 pub mod controller;
 mod features;
 mod image;
+mod mirror_command;
 mod model;
 mod record;
 mod registry_command;
@@ -18,6 +19,7 @@ pub use command::{
 };
 pub use features::{Feature, FeatureLevel};
 pub use image::Image;
+pub use mirror_command::MirrorCommand;
 pub use model::*;
 pub use record::{Change, Record};
 pub use registry_command::{Deletion, ImportedAs, RegistryCommand, SettingsEdit};

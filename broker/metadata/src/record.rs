@@ -48,7 +48,12 @@ pub enum Record {
     /// Sets an entity's quotas. An empty map removes the entity.
     Quotas(QuotaEntity, Quotas),
     Registry(crate::RegistryRecord),
+    Mirror(Box<crate::Mirror>),
+    RemoveMirror(String),
+    MirroredTopic(TopicId, crate::MirroredTopic),
     NextProducerId(ProducerId),
+    /// Sets [`Image::low_producer_ids`](crate::Image::low_producer_ids).
+    LowProducerIds(i64),
     /// Gives the topic a block of [source ids](crate::Image::source_id).
     SourceIdBlock(TopicId, i32),
     /// The topic takes the dead letters of the topic with this name.

@@ -20,6 +20,8 @@ pub enum RegistryCommand {
         /// The revision against which the broker checked the schema.
         checked_at: Revision,
     },
+    /// Imports a version from a mirror's source, whatever the subject's mode.
+    Copy { subject: Arc<str>, content: SchemaContent, import: ImportedAs },
     Delete {
         subject: Arc<str>,
         /// `None` deletes all versions.

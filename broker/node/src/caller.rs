@@ -35,6 +35,16 @@ impl Caller {
         Self { principal, host, client_id, origin, listener, software_name, call, login }
     }
 
+    /// For the changes that the broker makes later on someone's behalf.
+    pub(crate) fn acting_as(actor: &Actor) -> Self {
+        let anonymous = Self::anonymous(actor.host.as_str().into(), Origin::Internal);
+        Self {
+            principal: actor.principal.as_str().into(),
+            client_id: actor.client_id.as_str().into(),
+            ..anonymous
+        }
+    }
+
     pub fn log_in(&mut self, login: Authenticated) {
         (self.principal, self.login) =
             (format!("User:{}", login.user()).into(), Some(login.into()));

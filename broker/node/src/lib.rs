@@ -19,6 +19,7 @@ mod leader_hints;
 mod log_limiter;
 mod lookup;
 mod metrics;
+mod mirrors;
 mod node;
 mod offsets;
 mod plugins;
@@ -48,6 +49,10 @@ pub use data_dir::DataDir;
 pub use discovery::Discovery;
 pub use fetch::{FetchHandler, Fetched};
 pub use metrics::MetricsExporter;
+pub use mirrors::{
+    Difference, DifferenceKind, GroupReadiness, MirrorAdmin, MirrorReport, MirrorState,
+    MirroredGroup, MirroredPartition, MirroredTopicReport, Omission, Verification,
+};
 pub use node::{Node, Surroundings};
 pub use offsets::Offsets;
 pub use plugins::{LogCursor, LogLine, RefusalCount, Usage};

@@ -24,6 +24,7 @@ use crate::dead_letters::DeadLetterTopics;
 use crate::discovery::Discovery;
 use crate::fetch::FetchHandler;
 use crate::metrics::MetricsExporter;
+use crate::mirrors::{Copier, MirrorAdmin, SyncServices, Syncer, Verifier};
 use crate::offsets::{OffsetFinder, Offsets};
 use crate::plugins::{ModuleStore, PluginReports, Plugins, TopicPolicies};
 use crate::produce::{ProduceHandler, Stages};
@@ -56,6 +57,7 @@ pub struct Node {
     pub config_admin: Arc<ConfigAdmin>,
     pub dead_letter_admin: Arc<DeadLetterAdmin>,
     pub group_admin: Arc<GroupAdmin>,
+    pub mirror_admin: Arc<MirrorAdmin>,
     pub partition_admin: Arc<PartitionAdmin>,
     pub plugin_admin: Arc<PluginAdmin>,
     pub plugin_inspector: Arc<PluginInspector>,
@@ -152,6 +154,21 @@ impl Node {
         let installer = &RuleInstaller::new(replicas, changes, modules, plugins);
         let warnings = &RuleWarnings::new(authorizer, replicas, plugins, reports);
         let topics = &TopicAdmin::new(config, authorizer, replicas, changes, policies);
+        let schema_registry =
+            SchemaRegistry::new(authorizer, replicas, changes, catch_up, retained, masks, outside);
+
+        let copier = Copier::start(network, replicas, writer, plugins, compression, tasks);
+        let for_sync = SyncServices {
+            config: config.clone(),
+            network: network.clone(),
+            controller: controller.clone(),
+            replicas: replicas.clone(),
+            changes: changes.clone(),
+            topics: topics.clone(),
+            schemas: schema_registry.clone(),
+        };
+        let (syncer, comparer) =
+            (Syncer::start(for_sync, tasks), Verifier::start(config, network, replicas));
 
         Arc::new(Self {
             discovery: Discovery::new(
@@ -170,9 +187,7 @@ impl Node {
                 markers,
                 writer,
             ),
-            schema_registry: SchemaRegistry::new(
-                authorizer, replicas, changes, catch_up, retained, masks, outside,
-            ),
+            schema_registry,
             acl_admin: AclAdmin::new(config, authorizer, replicas, changes),
             attachment_admin: AttachmentAdmin::new(
                 authorizer, replicas, changes, plugins, installer, warnings,
@@ -184,6 +199,9 @@ impl Node {
                 authorizer, replicas, changes, network, produce,
             ),
             group_admin: GroupAdmin::new(authorizer, replicas, network, changes, finder, lag),
+            mirror_admin: MirrorAdmin::new(
+                authorizer, network, replicas, changes, topics, syncer, comparer,
+            ),
             partition_admin: PartitionAdmin::new(authorizer, replicas, writer, changes, policies),
             plugin_admin: PluginAdmin::new(authorizer, replicas, changes, plugins, modules),
             plugin_inspector: PluginInspector::new(
@@ -209,7 +227,13 @@ impl Node {
             data_dir: data_dir.clone(),
             bootstrap_users: BootstrapUsers::new(config, replicas, writer),
             metrics_exporter: MetricsExporter::new(
-                replicas, controller, scrubber, data_dir, telemetry, plugins, lag,
+                replicas,
+                controller,
+                scrubber,
+                data_dir,
+                telemetry,
+                plugins,
+                (lag, copier),
             ),
         })
     }

@@ -49,6 +49,7 @@ mod config;
 mod dead_letter;
 mod event;
 mod group;
+mod mirror;
 mod plugin;
 mod schema;
 mod secret;

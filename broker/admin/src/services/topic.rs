@@ -90,6 +90,7 @@ impl Call {
             configs: topic.configs,
             configs_hidden: described.is_none(),
             internal: false,
+            mirror: String::new(),
             revision: revision.unwrap_or(0),
         };
         Ok(proto::CreateTopicResponse { topic: Some(topic) })
@@ -130,6 +131,7 @@ fn to_proto(topic: TopicSummary) -> proto::Topic {
         configs_hidden: topic.configs.is_none(),
         configs: topic.configs.unwrap_or_default(),
         internal: is_internal_topic(&topic.name),
+        mirror: topic.mirror.unwrap_or_default(),
         revision: topic.revision,
     }
 }

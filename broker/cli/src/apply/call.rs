@@ -42,10 +42,12 @@ macro_rules! calls {
 
 calls! {
     CreateAcls(CreateAclsRequest) => access.create_acls,
+    CreateMirror(CreateMirrorRequest) => mirrors.create_mirror then report_omissions,
     CreateTopic(CreateTopicRequest) => topics.create_topic,
     CreateView(CreateViewRequest) => views.create_view,
     DeleteAcls(DeleteAclsRequest) => access.delete_acls,
     DeleteAttachment(DeleteAttachmentRequest) => plugins.delete_attachment,
+    DeleteMirror(DeleteMirrorRequest) => mirrors.delete_mirror,
     DeletePlugin(DeletePluginRequest) => plugins.delete_plugin,
     DeleteTopic(DeleteTopicRequest) => topics.delete_topic,
     DeleteView(DeleteViewRequest) => views.delete_view,
@@ -55,6 +57,7 @@ calls! {
     RegisterSchema(RegisterSchemaRequest) => schemas.register_schema,
     RollbackPlugin(RollbackPluginRequest) => plugins.rollback_plugin,
     SetPluginDisabled(SetPluginDisabledRequest) => plugins.set_plugin_disabled,
+    UpdateMirror(UpdateMirrorRequest) => mirrors.update_mirror,
     UpdateSchemaSettings(UpdateSchemaSettingsRequest) => schemas.update_schema_settings,
     UpdateTopic(UpdateTopicRequest) => topics.update_topic,
     UpdateView(UpdateViewRequest) => views.update_view,
@@ -63,5 +66,16 @@ calls! {
 fn report_coverage(reply: &proto::PutAttachmentResponse, effect: Effect) {
     if let Some(attachment) = reply.attachment.as_ref().filter(|_| effect == Effect::Change) {
         warn_of_near_misses(&attachment.name, &reply.near_misses);
+    }
+}
+
+fn report_omissions(reply: &proto::CreateMirrorResponse, effect: Effect) {
+    for it in reply
+        .status
+        .iter()
+        .flat_map(|status| &status.omissions)
+        .filter(|_| effect == Effect::Change)
+    {
+        crate::output::warn(&format!("{} {} is not carried over: {}", it.kind, it.name, it.reason));
     }
 }

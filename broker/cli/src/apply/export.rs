@@ -51,12 +51,13 @@ impl AdminCommand for Export {
                 },
             );
         let attachments = attachments.collect();
-        let topics = actual.topics.into_values().map(|it| TopicEntry {
-            name: it.name,
-            partitions: Some(it.partitions),
-            replication_factor: Some(it.replication_factor),
-            configs: it.configs,
-        });
+        let topics =
+            actual.topics.into_values().filter(|it| it.mirror.is_empty()).map(|it| TopicEntry {
+                name: it.name,
+                partitions: Some(it.partitions),
+                replication_factor: Some(it.replication_factor),
+                configs: it.configs,
+            });
         let quotas = actual.quotas.into_values().map(|it| QuotaEntry {
             user: name_for_people(it.user),
             client_id: name_for_people(it.client_id),
@@ -67,6 +68,7 @@ impl AdminCommand for Export {
             schemas: super::schemas::export(admin).await?,
             plugins,
             topics: topics.collect(),
+            mirrors: actual.mirrors.into_values().map(super::mirrors::export).collect(),
             attachments,
             views: actual.views.into_values().map(|it| view(it, &actual.plugins)).collect(),
             acls: actual.acls.values().map(Into::into).collect(),

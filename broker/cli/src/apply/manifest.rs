@@ -39,6 +39,8 @@ entries! {
         #[serde(deserialize_with = "or_empty")]
         topics: Vec<TopicEntry>,
         #[serde(deserialize_with = "or_empty")]
+        mirrors: Vec<MirrorEntry>,
+        #[serde(deserialize_with = "or_empty")]
         attachments: Vec<AttachmentEntry>,
         #[serde(deserialize_with = "or_empty")]
         views: Vec<ViewEntry>,
@@ -81,6 +83,19 @@ entries! {
         replication_factor: Option<u32>,
         #[serde(deserialize_with = "configs")]
         configs: Pairs,
+    }
+    MirrorEntry {
+        name, from,;
+        #[serde(deserialize_with = "or_empty")]
+        topic_patterns: Vec<String>,
+        #[serde(deserialize_with = "or_empty")]
+        exclude: Vec<String>,
+        source_config: Option<String>,
+        acls: bool,
+        schema_registry: Option<String>,
+        rate_limit: Option<u64>,
+        replication_factor: Option<u32>,
+        paused: Option<bool>,
     }
     AttachmentEntry {
         plugin,;
@@ -181,15 +196,16 @@ fn configs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error
 
 impl Manifest {
     /// The keys at the top of a file.
-    pub const LISTS: [&str; 7] =
-        ["schemas", "plugins", "topics", "attachments", "views", "acls", "quotas"];
+    pub const LISTS: [&str; 8] =
+        ["schemas", "plugins", "topics", "mirrors", "attachments", "views", "acls", "quotas"];
 
-    /// The files that parameters and schemas are read from, relative to the manifest.
+    /// The files that parameters, schemas and credentials are read from, relative to the manifest.
     pub fn param_files(&self) -> impl Iterator<Item = &str> {
         let filters = self.views.iter().flat_map(|view| &view.filters).map(|filter| &filter.params);
         let all = self.attachments.iter().map(|attachment| &attachment.params).chain(filters);
         let versions = self.schemas.iter().flat_map(|subject| &subject.versions);
         let params = all.flat_map(Pairs::values).filter_map(|value| value.strip_prefix('@'));
-        params.chain(versions.filter_map(|version| version.file.as_deref()))
+        let credentials = self.mirrors.iter().filter_map(|mirror| mirror.source_config.as_deref());
+        params.chain(versions.filter_map(|version| version.file.as_deref())).chain(credentials)
     }
 }

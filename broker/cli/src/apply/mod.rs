@@ -3,6 +3,7 @@
 mod call;
 mod export;
 mod manifest;
+mod mirrors;
 mod parse;
 mod pins;
 mod plan;
@@ -156,7 +157,7 @@ async fn validate(admin: &Admin, steps: &[Step]) -> Result<()> {
             _ if matches!(step.call, Call::SetPluginDisabled(_)) => &["plugin"],
             ("topic", Action::Delete) => &["plugin", "attachment", "view"],
             ("topic", _) => &["plugin", "attachment"],
-            ("attachment" | "view", _) => &["plugin", "topic", schemas::KIND],
+            ("attachment" | "view", _) => &["plugin", "topic", "mirror", schemas::KIND],
             _ => &[],
         };
         if step.kind != schemas::KIND && !depends_on.iter().any(|kind| pending.contains(kind)) {

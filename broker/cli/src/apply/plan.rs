@@ -51,6 +51,10 @@ pub fn plan(wanted: &Wanted, actual: &Actual, prune: Option<&str>) -> Result<Vec
         Ok(attachment(wanted, new, old).filter(|_| !on_topic(new)))
     })?;
     put(&mut steps, "topic", &wanted.topics, &actual.topics, topic)?;
+    put(&mut steps, "mirror", &wanted.mirrors, &actual.mirrors, |_, new, old| {
+        let (new, call) = new.replacing(old);
+        Ok((old != Some(&new)).then(|| (call, differences(old, &new))))
+    })?;
     put(&mut steps, "attachment", &wanted.attachments, &actual.attachments, |_, new, old| {
         Ok(attachment(wanted, new, old).filter(|_| on_topic(new)))
     })?;
@@ -229,7 +233,11 @@ fn add_deletions(steps: &mut Vec<Step>, wanted: &Wanted, actual: &Actual, prefix
         Some(Target::Topic(name) | Target::TopicPattern(name)) => owns(name),
         _ => owns(&old.name),
     });
-    prune!("topic", topics, DeleteTopicRequest, |old| owns(&old.name));
+    prune!("mirror", mirrors, |old| owns(&old.name) => {
+        proto::DeleteMirrorRequest { name: old.name.clone(), expected_revision: Some(old.revision), ..Default::default() }
+    });
+    // A mirror's topics are named by its patterns.
+    prune!("topic", topics, DeleteTopicRequest, |old| owns(&old.name) && old.mirror.is_empty());
     let is_named = |plugin: &str| {
         wanted.attachments.values().any(|(it, _)| it.plugin == plugin)
             || wanted.views.values().flat_map(|(it, _)| &it.filters).any(|it| it.plugin == plugin)

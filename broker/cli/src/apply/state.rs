@@ -16,6 +16,7 @@ use super::manifest::{
     AttachmentEntry, Manifest, Pairs, PluginEntry, ReferenceEntry, SubjectEntry, TopicEntry,
     VersionEntry, ViewEntry,
 };
+use super::mirrors::WantedMirror;
 use super::pins::Pin;
 use crate::admin::{Admin, all_pages};
 use crate::author::read_module;
@@ -48,6 +49,7 @@ pub struct Wanted {
     pub schemas: Sourced<WantedSubject>,
     pub plugins: Sourced<WantedPlugin>,
     pub topics: Sourced<TopicEntry>,
+    pub mirrors: Sourced<WantedMirror>,
     pub attachments: Sourced<Attachment>,
     /// The attachments whose topic need not exist.
     pub allow_missing_topic: BTreeSet<String>,
@@ -60,6 +62,7 @@ pub struct Wanted {
 pub struct Actual {
     pub plugins: Named<Plugin>,
     pub topics: Named<Topic>,
+    pub mirrors: Named<proto::Mirror>,
     pub attachments: Named<Attachment>,
     pub views: Named<View>,
     pub acls: Named<Acl>,
@@ -88,6 +91,12 @@ impl Wanted {
         }
         for entry in manifest.topics {
             insert(&mut self.topics, "topic", entry.name.clone(), entry, file)?;
+        }
+        for entry in manifest.mirrors {
+            let name = entry.name.clone();
+            let mirror =
+                WantedMirror::new(entry, folder).with_context(|| format!("mirror {name}"))?;
+            insert(&mut self.mirrors, "mirror", name, mirror, file)?;
         }
         for entry in manifest.attachments {
             let which = format!("an attachment of {}", entry.plugin);
@@ -253,18 +262,20 @@ fn quota_name(quota: &Quota) -> String {
 #[derive(Clone, Copy)]
 pub struct Scope {
     pub plugins: bool,
+    pub mirrors: bool,
     pub acls: bool,
     pub quotas: bool,
 }
 
 impl Scope {
-    pub const ALL: Self = Self { plugins: true, acls: true, quotas: true };
+    pub const ALL: Self = Self { plugins: true, mirrors: true, acls: true, quotas: true };
 
     pub fn of(wanted: &Wanted) -> Self {
         Self {
             plugins: !wanted.plugins.is_empty()
                 || !wanted.attachments.is_empty()
                 || !wanted.pins.is_empty(),
+            mirrors: !wanted.mirrors.is_empty(),
             acls: !wanted.acls.is_empty(),
             quotas: !wanted.quotas.is_empty(),
         }
@@ -292,7 +303,21 @@ impl Actual {
                 named!($needed, $service, $method, $request, $field, |it: &$type| it.name.clone())
             };
         }
+        let statuses = match scope.mirrors {
+            true => all_pages!(
+                admin.mirrors().await?,
+                list_mirrors,
+                proto::ListMirrorsRequest::default(),
+                mirrors
+            ),
+            false => Vec::new(),
+        };
         Ok(Self {
+            mirrors: statuses
+                .into_iter()
+                .filter_map(|it| it.mirror)
+                .map(|it| (it.name.clone(), it))
+                .collect(),
             plugins: named!(scope.plugins, plugins, list_plugins, ListPluginsRequest, plugins: Plugin),
             topics: named!(true, topics, list_topics, ListTopicsRequest, topics: Topic),
             attachments: named!(

@@ -6,6 +6,7 @@ pub mod cluster;
 pub mod dead_letters;
 pub mod event;
 pub mod group;
+pub mod mirror;
 pub mod plugin;
 pub mod quota;
 mod rehearsal;

@@ -101,7 +101,7 @@ impl AdminCommand for Topics {
                     .into_inner();
                 admin.output().print(&reply, |reply| {
                     let fields = "topic/name topic/id topic/revision topic/partitions \
-                                  topic/replication_factor topic/configs views";
+                                  topic/replication_factor topic/configs topic/mirror views";
                     output::fields(reply, fields);
                     let columns = "index leader leader_epoch replicas isr repairs";
                     output::section("Partitions", &reply["partitions"], columns);

@@ -144,6 +144,12 @@ impl Partition {
             Acks::All => state.check_can_commit(LeaderEpoch::NONE)?,
             Acks::Leader => state.check_leader(LeaderEpoch::NONE)?,
         }
+        if state.placement.mirroring.is_some() {
+            // Every client retries this code, so one that moves early waits for the promotion.
+            return Err(ErrorCode::NOT_ENOUGH_REPLICAS.because(
+                "a mirror copies this topic, so it takes no writes until it is promoted",
+            ));
+        }
         Ok(match self.producer_rules(state).check_batch(header)? {
             Verdict::New(guard) => ProducerCheck::New(guard),
             Verdict::Retry(kind, original) => {
@@ -189,6 +195,11 @@ impl Partition {
         let bytes = marker.to_batch(Timestamp::now());
         let state = &mut *self.state.lock();
         state.check_can_commit(LeaderEpoch::NONE)?;
+        if state.placement.mirroring.is_some() {
+            // The transaction has written nothing here, and its marker would take a source's offset.
+            let nothing = Offset::ZERO..Offset::ZERO;
+            return Ok(appended(state, LogKind::Main, nothing, Timestamp::NONE, Acks::All));
+        }
         self.producer_rules(state).check_marker(&marker, epoch)?;
         let main = &mut state.logs.main;
         main.require_sync(main.log.end_offset() + 1);

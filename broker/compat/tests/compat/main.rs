@@ -11,6 +11,7 @@ mod drivers;
 mod kafka;
 mod layout;
 mod manual;
+mod mirror;
 mod plugins;
 mod registry;
 #[cfg(target_os = "linux")]

@@ -21,7 +21,7 @@ pub use self::context::{Client, Context, GroupConfig, Reply, Ticket, TopicInfo, 
 use self::context::{Effects, Step};
 pub use self::embedded::partitions_in;
 use self::offsets::Offsets;
-pub use self::offsets::{CommitRequest, PreparedCommit};
+pub use self::offsets::{CommitRequest, CopiedOffset, PreparedCommit};
 use crate::PendingRecords;
 use crate::timers::Timers;
 

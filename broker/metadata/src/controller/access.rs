@@ -100,10 +100,14 @@ impl Draft {
         let deleted: Vec<_> =
             self.image.acls.0.iter().filter(|acl| filter.matches(acl)).cloned().collect();
         for acl in &deleted {
-            self.audit(Subject::Acl, Action::Deleted, &acl.principal, acl.to_string())?;
-            self.emit(Record::RemoveAcl(acl.clone()));
+            self.delete_acl(acl)?;
         }
         Ok(Reply::DeletedAcls(deleted))
+    }
+
+    pub(super) fn delete_acl(&mut self, acl: &Acl) -> Outcome {
+        self.emit(Record::RemoveAcl(acl.clone()));
+        self.audit(Subject::Acl, Action::Deleted, &acl.principal, acl.to_string())
     }
 
     pub(super) fn alter_quotas(
@@ -146,7 +150,7 @@ fn action<A, B>(before: Option<A>, after: Option<B>) -> Action {
     if after.is_some() { super::put_action(before) } else { Action::Deleted }
 }
 
-fn check_acl(acl: &Acl) -> Result<(), ApiError> {
+pub fn check_acl(acl: &Acl) -> Result<(), ApiError> {
     let fault = if acl.resource.is_empty() {
         "an ACL's resource name cannot be empty".into()
     } else if acl.resource_type == ResourceType::Cluster && acl.resource != CLUSTER_RESOURCE {

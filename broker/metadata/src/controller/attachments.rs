@@ -103,6 +103,7 @@ impl Draft {
         let detail = detail + &changes.unwrap_or_default();
         attachment.revision = self.image.revision;
         self.emit(Record::Attachment(attachment));
+        self.check_unfiltered(self.image.mirrored.keys().map(|id| &*self.image.names[id]))?;
         self.check_partitioners()?;
         self.audit(Subject::Attachment, put_action(before), name, detail)
     }
@@ -189,7 +190,7 @@ impl Draft {
     }
 }
 
-fn check_glob(glob: &str) -> Result<(), ApiError> {
+pub(super) fn check_glob(glob: &str) -> Result<(), ApiError> {
     if glob.starts_with(".*")
         || glob.contains(['^', '$', '+', '|', '\\', '(', ')', '[', ']', '{', '}'])
     {

@@ -19,6 +19,7 @@ impl Draft {
         if *source.name == name || self.image.dead_letter_topics.contains_key(&source.id) {
             return refuse("a dead-letter topic has no dead letters of its own");
         }
+        super::check_not_mirrored(&self.image, &name, "takes no dead letters")?;
         if !self.image.topics.contains_key(&*name) {
             let brokers = self.image.brokers.values().filter(|broker| !broker.draining).count();
             self.create_topic(NewTopic {

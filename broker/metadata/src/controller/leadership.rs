@@ -88,8 +88,8 @@ impl Draft {
             return;
         }
         let lost_replica = before.replicas.iter().any(|id| !after.replicas.contains(id));
-        if after.leader != before.leader || lost_replica {
-            after.leader_epoch = LeaderEpoch(before.leader_epoch.0 + 1);
+        if after.leader != before.leader || lost_replica || after.mirroring != before.mirroring {
+            after.leader_epoch = after.leader_epoch.max(LeaderEpoch(before.leader_epoch.0 + 1));
         }
         after.partition_epoch += 1;
         self.emit(Record::Partition(id, after));

@@ -7,8 +7,11 @@ mod brokers;
 mod damage;
 mod dead_letters;
 mod leadership;
+mod mirrored_topics;
+mod mirrors;
 mod placement;
 mod plugins;
+mod producer_ids;
 mod reassignment;
 mod recovery;
 mod schemas;
@@ -16,15 +19,16 @@ mod secrets;
 mod topics;
 mod views;
 
+pub use access::check_acl;
 pub use attachments::effective_partitioner;
+pub use mirrored_topics::{check_not_mirrored, enforced_filter};
+pub use producer_ids::copied_producer_id;
 pub use recovery::recover_quorum;
-use tidegate_protocol::{ApiError, ErrorCode, ProducerId, Timestamp, Uuid};
+use tidegate_protocol::{ApiError, ErrorCode, Timestamp, Uuid};
 
 use crate::{
     Action, Actor, Change, Command, Event, Image, Record, Reply, Revision, RevisionKey, Subject,
 };
-
-const PRODUCER_ID_BLOCK: i64 = 1000;
 
 /// Everything that a decision needs besides the image, so that deciding is a pure function.
 #[derive(Clone, Debug)]
@@ -92,7 +96,13 @@ impl Draft {
                 self.grow_internal_topics(replication_factors)
             }
             Command::CreateTopic(topic) => self.create_topic(topic),
-            Command::AlterTopic { id, expected, edit } => self.alter_topic(id, expected, edit),
+            Command::AlterTopic { id, expected, edit } => {
+                if let Some(name) = self.image.names.get(&id).filter(|_| edit.partitions.is_some())
+                {
+                    check_not_mirrored(&self.image, name, "has the partitions of its source")?;
+                }
+                self.alter_topic(id, expected, edit)
+            }
             Command::DeleteTopic { id, expected } => self.delete_topic(id, expected),
             Command::PutView { view, expected } => self.put_view(view, expected),
             Command::DeleteView { name, expected } => self.delete_view(name, expected),
@@ -129,12 +139,11 @@ impl Draft {
                 .at_revision(RevisionKey::BrokerConfigs(broker), expected)?
                 .put_broker_configs(broker, &before, after),
             Command::Registry(command) => self.change_registry(command),
-            Command::AllocateProducerIds => {
-                let first = self.image.next_producer_id;
-                let end = ProducerId(first + PRODUCER_ID_BLOCK);
-                self.emit(Record::NextProducerId(end));
-                Ok(Reply::ProducerIds(ProducerId(first), end))
+            Command::Mirror(name, command) => self.change_mirror(name, command),
+            Command::ForMirror(topic, mirrored, change) => {
+                self.follow_source(&topic, mirrored, Some(*change))
             }
+            Command::AllocateProducerIds => self.allocate_producer_ids(),
             Command::UseDeadLetterTopic { source, name } => {
                 self.use_dead_letter_topic(source, name)
             }

@@ -14,6 +14,8 @@ use crate::{
 
 /// The largest id or version that clients can read.
 const MAX_NUMBER: u32 = i32::MAX as u32;
+/// While a mirror copies schemas, its source goes on giving out the ids below this.
+const FIRST_ID_BESIDE_MIRROR: SchemaId = 1 << 30;
 /// A snapshot of the metadata must fit in one message between brokers.
 const MAX_REGISTRY_BYTES: usize = 256 << 20;
 const MAX_VERSIONS_PER_SUBJECT: usize = 10_000;
@@ -33,7 +35,12 @@ impl Draft {
                     return Err(ErrorCode::INVALID_UPDATE_VERSION
                         .because("the subject changed while the schema was being checked"));
                 }
-                self.register_schema(subject, content, import)
+                let is_importing = registry.mode(Some(&subject)) == RegistryMode::Import;
+                (self.check_writable(Some(&subject)))
+                    .and_then(|()| self.register_schema(subject, content, import, is_importing))
+            }
+            RegistryCommand::Copy { subject, content, import } => {
+                self.register_schema(subject, content, Some(import), true)
             }
             RegistryCommand::Delete { subject, version, deletion, checked_at } => {
                 let changed_at = self.image.registry.subjects.get(&subject).map(|it| it.revision);
@@ -52,17 +59,21 @@ impl Draft {
         subject: Arc<str>,
         content: SchemaContent,
         import: Option<ImportedAs>,
+        is_importing: bool,
     ) -> Decision {
-        self.check_writable(Some(&subject))?;
         let registry = &self.image.registry;
         let is_same = |it: &StoredSchema| {
             it.content.fingerprint == content.fingerprint && it.content.contract == content.contract
         };
-        let (id, guid) = match (import, registry.mode(Some(&subject)) == RegistryMode::Import) {
+        let (id, guid) = match (import, is_importing) {
             (Some(import), true) => self.imported_identity(import, &content, is_same)?,
             (None, false) => {
+                let least_id =
+                    self.image.mirrors_of_schemas().next().map_or(1, |_| FIRST_ID_BESIDE_MIRROR);
                 (registry.with_fingerprint(content.fingerprint).find(|it| is_same(it)))
-                    .map_or((registry.last_id + 1, self.context.fresh_id), |it| (it.id, it.guid))
+                    .map_or((least_id.max(registry.last_id + 1), self.context.fresh_id), |it| {
+                        (it.id, it.guid)
+                    })
             }
             (Some(_), false) => {
                 return Err(

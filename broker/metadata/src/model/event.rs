@@ -56,6 +56,7 @@ pub enum Subject {
     Schema,
     /// The settings of such a subject, or with no name those of the whole registry.
     SchemaConfig,
+    Mirror,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@
 mod acl;
 mod broker;
 mod event;
+mod mirror;
 mod plugin;
 mod quota;
 mod registry;
@@ -16,6 +17,7 @@ mod topic;
 pub use acl::*;
 pub use broker::*;
 pub use event::*;
+pub use mirror::*;
 pub use plugin::*;
 pub use quota::*;
 pub use registry::*;

@@ -123,6 +123,8 @@ pub struct PartitionState {
     /// were committed before it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unclean_epoch: Option<LeaderEpoch>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mirroring: Option<crate::Mirroring>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -47,6 +47,11 @@ impl Changes {
         Ok(submitted.reply)
     }
 
+    /// Returns once what this broker acts on is in force on every live broker.
+    pub async fn await_current_everywhere(&self) -> Result<(), ApiError> {
+        self.writer.await_everywhere(self.replicas.image().revision).await
+    }
+
     /// Audits a change that is not stored in the metadata. The change has already been made, so a
     /// failure here is only logged.
     pub async fn audit(

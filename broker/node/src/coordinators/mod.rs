@@ -11,7 +11,8 @@ mod verifier;
 
 pub use self::find::CoordinatorFinder;
 pub(crate) use self::groups::{
-    DeleteGroup, GroupLag, GroupState, InspectGroup, ListGroups, LocalGroups, SetOffsets,
+    CopyOffsets, DeleteGroup, GroupLag, GroupState, InspectGroup, ListGroups, LocalGroups,
+    SetOffsets,
 };
 pub use self::groups::{GroupMember, GroupOffset, GroupSummary, Groups};
 pub(crate) use self::set::coordinator_of;

@@ -4,6 +4,7 @@
 //! Labels hold the names of APIs, errors, topics, groups and plugins. The number of series is
 //! capped.
 
+mod mirrors;
 mod scrape;
 
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub struct MetricsExporter {
     telemetry: Arc<Telemetry>,
     plugins: Arc<Plugins>,
     lag: Arc<GroupLag>,
+    copier: Arc<crate::mirrors::Copier>,
 }
 
 impl MetricsExporter {
@@ -36,7 +38,7 @@ impl MetricsExporter {
         data_dir: &Arc<DataDir>,
         telemetry: &Arc<Telemetry>,
         plugins: &Arc<Plugins>,
-        lag: &Arc<GroupLag>,
+        (lag, copier): (&Arc<GroupLag>, Arc<crate::mirrors::Copier>),
     ) -> Arc<Self> {
         Arc::new(Self {
             replicas: replicas.clone(),
@@ -46,6 +48,7 @@ impl MetricsExporter {
             telemetry: telemetry.clone(),
             plugins: plugins.clone(),
             lag: lag.clone(),
+            copier,
         })
     }
 
@@ -56,6 +59,7 @@ impl MetricsExporter {
         self.scrape_replicas(&mut scrape);
         self.scrape_health(&mut scrape);
         self.scrape_plugins(&mut scrape);
+        mirrors::scrape_mirrors(&mut scrape, &self.replicas.image(), &self.copier);
         self.scrape_lag(&mut scrape).await;
         scrape.into_text()
     }

@@ -25,6 +25,11 @@ impl Offsets {
         if tidegate_metadata::is_internal_topic(name) {
             return Err(ErrorCode::INVALID_TOPIC_EXCEPTION.into());
         }
+        tidegate_metadata::controller::check_not_mirrored(
+            &image,
+            name,
+            "keeps what its source keeps",
+        )?;
         if self.policies.apply_to(&image, name) {
             let before = Some(self.policies.existing(&image, topic));
             self.policies

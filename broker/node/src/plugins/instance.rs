@@ -218,18 +218,24 @@ impl Attached {
     }
 
     pub fn note_diverted(&self, caller: &Caller, count: usize, what: &str) {
-        self.note(caller, "diverted", count, what);
+        self.note(caller, Some("diverted"), count, what);
+    }
+
+    /// For records that are stored whatever the rule says of them.
+    pub fn note_unenforced(&self, caller: &Caller, count: usize, what: &str) {
+        self.note(caller, None, count, what);
     }
 
     /// Counts and logs a refusal, or in shadow mode what would have been one.
     pub fn note_refusal(&self, caller: &Caller, count: usize, what: &str) {
-        self.note(caller, if self.is_shadow() { "would refuse" } else { "refused" }, count, what);
+        self.note(caller, (!self.is_shadow()).then_some("refused"), count, what);
     }
 
-    fn note(&self, caller: &Caller, verb: &str, count: usize, what: &str) {
+    /// `verb` says what became of the records, if anything did.
+    fn note(&self, caller: &Caller, verb: Option<&str>, count: usize, what: &str) {
         self.instance.counters.add_refusals(count);
-        let (refused, shadow) =
-            if self.is_shadow() { (0, count as u64) } else { (count as u64, 0) };
+        let (refused, shadow) = if verb.is_none() { (0, count as u64) } else { (count as u64, 0) };
+        let verb = verb.unwrap_or("would refuse");
         self.instance.refusals.add(RefusalCount {
             attachment: self.attachment.name.clone(),
             principal: caller.principal.to_string(),

@@ -9,6 +9,7 @@ use tidegate_metadata::{Deleted, Image, Registry, SchemaId};
 use tidegate_plugin_api::{Schema, Schemas, Unreachable};
 use tidegate_protocol::Uuid;
 
+use super::SchemaName;
 use super::cache::SchemaCache;
 use super::catch_up::CatchUp;
 use super::parser::{Parser, parse_stored};
@@ -19,12 +20,19 @@ pub(crate) struct SchemaLookup {
     /// Its own, so that records do not wait behind registrations.
     parser: Parser,
     cache: Mutex<SchemaCache>,
+    sources: super::mirrored::SourceRegistries,
 }
 
 impl SchemaLookup {
     pub fn new(replicas: &Arc<ReplicaManager>, catch_up: &Arc<CatchUp>) -> Arc<Self> {
         let (replicas, catch_up) = (replicas.clone(), catch_up.clone());
-        Arc::new(Self { replicas, catch_up, parser: Parser::default(), cache: Mutex::default() })
+        Arc::new(Self {
+            replicas,
+            catch_up,
+            parser: Parser::default(),
+            cache: Mutex::default(),
+            sources: Default::default(),
+        })
     }
 
     /// Asks the controller before it answers `None`.
@@ -62,12 +70,20 @@ impl SchemaLookup {
 #[async_trait]
 impl Schemas for SchemaLookup {
     async fn by_id(&self, id: u32) -> Result<Option<Arc<Schema>>, Unreachable> {
-        self.schema(move |_| Some(id)).await
+        let found = self.schema(move |_| Some(id)).await?;
+        if found.is_none() {
+            self.sources.check_none_has(&self.replicas.image(), SchemaName::Id(id)).await?;
+        }
+        Ok(found)
     }
 
     async fn by_guid(&self, guid: [u8; 16]) -> Result<Option<Arc<Schema>>, Unreachable> {
         let guid = Uuid(u128::from_be_bytes(guid));
-        self.schema(move |registry| registry.guids.get(&guid).copied()).await
+        let found = self.schema(move |registry| registry.guids.get(&guid).copied()).await?;
+        if found.is_none() {
+            self.sources.check_none_has(&self.replicas.image(), SchemaName::Guid(guid)).await?;
+        }
+        Ok(found)
     }
 
     async fn versions(&self, subject: &str) -> Result<Vec<u32>, Unreachable> {

@@ -107,16 +107,27 @@ impl Log {
     /// Writes a leader's batches unchanged. Their offsets must rise, and may have gaps. Nothing is
     /// written unless every batch is valid. After an I/O error, some may have been written.
     pub fn append_replicated(&mut self, bytes: &[u8], now: Timestamp) -> Result<()> {
-        self.check_writable()?;
-        let (mut checked, mut end) = (Vec::new(), self.end_offset());
-        for batch in Batches::new(bytes) {
+        let verified = Batches::new(bytes).map(|batch| {
             let batch = batch?;
-            batch.verify_crc()?;
-            if batch.header.base_offset < end || batch.header.last_offset_delta < 0 {
-                return Err(StorageError::OutOfOrder { offset: batch.header.base_offset, end });
+            batch.verify_crc().map(|()| (batch.header, batch.payload()))
+        });
+        self.append_at_own_offsets(&verified.collect::<Result<Vec<_>, _>>()?, now)
+    }
+
+    /// [`Log::append_replicated`] for headers and payloads whose CRCs the caller has checked.
+    pub fn append_at_own_offsets(
+        &mut self,
+        batches: &[(BatchHeader, &[u8])],
+        now: Timestamp,
+    ) -> Result<()> {
+        self.check_writable()?;
+        let (mut checked, mut end) = (Vec::with_capacity(batches.len()), self.end_offset());
+        for &(header, payload) in batches {
+            if header.base_offset < end || header.last_offset_delta < 0 {
+                return Err(StorageError::OutOfOrder { offset: header.base_offset, end });
             }
-            end = batch.header.next_offset();
-            checked.push(Checked::new(batch.header, batch.payload())?);
+            end = header.next_offset();
+            checked.push(Checked::new(header, payload)?);
         }
         self.write_all(&checked, now)
     }

@@ -166,3 +166,14 @@ pub(super) fn a_dead_destination(expected: Expected) -> Fired {
     (0..40).for_each(|_| wire.send(12, &routed));
     watch.until_fired(|| {})
 }
+
+pub(super) fn a_source_that_deletes_a_topic_and_dies(expected: Expected) -> Fired {
+    let [mut source, broker] = [(); 2].map(|()| Broker::start(&[]));
+    source.admin(&["topic create kept", "topic create lost"]);
+    broker.admin(&[&format!("mirror create old --from {} --topic-pattern *", source.kafka)]);
+    let watch = expected.watch(slice::from_ref(&broker));
+    source.admin(&["topic delete lost", "topic create lost"]);
+    crate::mirror::await_entry(&broker, "topics", "lost", "state", "stopped");
+    source.kill();
+    watch.until_fired(|| {})
+}

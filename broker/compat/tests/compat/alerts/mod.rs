@@ -30,6 +30,7 @@ alert_tests! {
     a_slow_disk fires TidegateSlowSync;
     a_plugin_that_panics fires TidegatePluginFailing;
     a_dead_destination fires TidegateRoutedBacklog;
+    a_source_that_deletes_a_topic_and_dies fires TidegateMirrorStopped, TidegateMirrorStalled;
 }
 
 #[test]

@@ -19,7 +19,7 @@ const TOPICS: [&str; 3] = ["plain", "routed", "transactional"];
 const RECORDS_PER_STEP: usize = 30;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Fault {
+pub(super) enum Fault {
     Kill,
     Pause,
     Isolation,
@@ -59,7 +59,7 @@ impl Fault {
     ];
 }
 
-fn setting(name: &str, default: u64) -> u64 {
+pub(super) fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
@@ -167,7 +167,7 @@ fn the_checker_catches_a_topic_with_one_replica() {
 }
 
 /// Returns the numbers that must be in the topic. Every third transaction is aborted.
-fn write(job: Job, topic: &str, is_over: &AtomicBool) -> BTreeSet<usize> {
+pub(super) fn write(job: Job, topic: &str, is_over: &AtomicBool) -> BTreeSet<usize> {
     let is_transactional = topic == "transactional";
     let mut producer =
         if is_transactional { job.transactional("chaos") } else { job.idempotent(true) }.producer();
@@ -197,7 +197,13 @@ fn write(job: Job, topic: &str, is_over: &AtomicBool) -> BTreeSet<usize> {
 }
 
 /// Each fault ends with every broker running again.
-fn inject(cluster: &mut Cluster, links: &Links, fault: Fault, victim: usize, random: &mut Rng) {
+pub(super) fn inject(
+    cluster: &mut Cluster,
+    links: &Links,
+    fault: Fault,
+    victim: usize,
+    random: &mut Rng,
+) {
     let length = Duration::from_millis(random.u64(200..3500));
     match fault {
         Fault::Kill => {
@@ -327,7 +333,7 @@ fn check_commits(broker: &Broker, highest: &mut [i64; 3]) {
     *highest = seen;
 }
 
-fn check(acknowledged: &BTreeSet<usize>, stored: &[Record]) -> Result<(), String> {
+pub(super) fn check(acknowledged: &BTreeSet<usize>, stored: &[Record]) -> Result<(), String> {
     let (mut missing, mut last) = (acknowledged.clone(), BTreeMap::new());
     for record in stored {
         let number = record.text().parse().unwrap();

@@ -3,6 +3,7 @@
 mod bad_disk;
 mod chaos;
 mod coordinators;
+mod cut_over;
 mod elections;
 mod failover;
 mod kubernetes;
@@ -21,6 +22,8 @@ use tidegate_protocol::messages::metadata::MetadataResponsePartition;
 use tidegate_protocol::messages::{CreateTopicsRequest, MetadataRequest};
 use tidegate_protocol::records::{BatchHeader, Compression};
 use tidegate_protocol::{ErrorCode, NodeId};
+
+pub use self::bad_disk::copy_over;
 
 const REPLICATED: [&str; 4] = [
     "default.replication.factor=3",

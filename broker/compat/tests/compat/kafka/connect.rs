@@ -110,7 +110,7 @@ fn mirror_maker_moves_topics_configs_and_offsets_both_ways() {
          kafka.bootstrap.servers={}
          tidegate.bootstrap.servers={}
          kafka->tidegate.topics=outbound
-         tidegate->kafka.enabled=true
+         kafka->tidegate.enabled=true
          tidegate->kafka.topics=inbound
          kafka.plugin.discovery=service_load
          tidegate.plugin.discovery=service_load

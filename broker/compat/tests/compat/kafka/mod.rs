@@ -27,7 +27,7 @@ pub fn numbered(numbers: impl IntoIterator<Item = usize>) -> Vec<Record> {
     numbers.into_iter().map(Record::new).collect()
 }
 
-fn numbers(records: &[Record]) -> Vec<usize> {
+pub fn numbers(records: &[Record]) -> Vec<usize> {
     records.iter().map(|record| record.text().parse().unwrap()).collect()
 }
 
@@ -52,11 +52,11 @@ fn offset_at(broker: &impl Server, topic: &str, time: i64) -> i64 {
     broker.wire().call(&list_offsets(topic, time)).topics[0].partitions[0].offset.0
 }
 
-fn start_offset(broker: &impl Server, topic: &str) -> i64 {
+pub fn start_offset(broker: &impl Server, topic: &str) -> i64 {
     offset_at(broker, topic, -2)
 }
 
-fn end_offset(broker: &impl Server, topic: &str) -> i64 {
+pub fn end_offset(broker: &impl Server, topic: &str) -> i64 {
     offset_at(broker, topic, -1)
 }
 

@@ -18,7 +18,7 @@ enum Without {
 }
 
 /// Each call, a request that succeeds, and the one right that it needs.
-fn calls() -> Vec<(&'static str, Value, &'static str, Without)> {
+fn calls(source: &Broker) -> Vec<(&'static str, Value, &'static str, Without)> {
     use Without::{Denied, EmptyList};
     let (describe, alter) = ("describe --cluster", "alter --cluster");
     let named = |name: &str| json!({"name": name, "validate_only": true});
@@ -36,6 +36,12 @@ fn calls() -> Vec<(&'static str, Value, &'static str, Without)> {
         "pattern": 3, "resource": "t",
     });
     let quota = json!({"user": "x", "producer_byte_rate": 1000});
+    let mirror = |name: &str| {
+        checked(
+            "mirror",
+            json!({"name": name, "source": source.kafka.to_string(), "topic_patterns": ["copied"]}),
+        )
+    };
     vec![
         ("AccessService/CreateAcls", checked("acls", json!([acl])), alter, Denied),
         ("AccessService/DeleteAcls", checked("filter", acl), alter, Denied),
@@ -85,6 +91,15 @@ fn calls() -> Vec<(&'static str, Value, &'static str, Without)> {
             "read --group readers",
             Denied,
         ),
+        ("MirrorService/CreateMirror", mirror("new"), alter, Denied),
+        ("MirrorService/DeleteMirror", named("idle"), alter, Denied),
+        ("MirrorService/FailOverMirror", named("old"), alter, Denied),
+        ("MirrorService/GetMirror", json!({"name": "old"}), describe, Denied),
+        ("MirrorService/ListMirrors", json!({}), describe, Denied),
+        ("MirrorService/PromoteMirror", named("old"), alter, Denied),
+        ("MirrorService/SetMirrorPaused", named("old"), alter, Denied),
+        ("MirrorService/UpdateMirror", mirror("old"), alter, Denied),
+        ("MirrorService/VerifyMirror", json!({"name": "old"}), alter, Denied),
         ("PluginService/CreateSecret", named("new"), alter, Denied),
         ("PluginService/DeleteSecret", named("spare"), alter, Denied),
         ("PluginService/ListRefusals", json!({}), alter, EmptyList),
@@ -180,6 +195,8 @@ fn calls() -> Vec<(&'static str, Value, &'static str, Without)> {
 #[test]
 fn every_call_needs_its_right() {
     let broker = Broker::start(&GUARDED);
+    let source = Broker::start(&[]);
+    source.admin(&["topic create copied"]);
     let mut served = BTreeSet::new();
     for service in
         grpcurl(&broker, &[], &["list"]).succeeds().lines().filter(|it| it.starts_with("tidegate."))
@@ -191,7 +208,7 @@ fn every_call_needs_its_right() {
     }
     assert_eq!(
         served,
-        calls().iter().map(|row| row.0.to_owned()).collect(),
+        calls(&source).iter().map(|row| row.0.to_owned()).collect(),
         "each call needs a row"
     );
 
@@ -208,6 +225,8 @@ fn every_call_needs_its_right() {
         "view create shown --topic orders --plugin header-filter --param name=a --param equals=c",
         "view alter shown --plugin header-filter --param name=a --param equals=b",
         "secret create spare",
+        &format!("mirror create old --from {} --topic-pattern copied", source.kafka),
+        &format!("mirror create idle --from {} --topic-pattern none", source.kafka),
         "plugin attach topic-rules --topic-pattern wide --param max-partitions=1",
         "group reset-offsets readers --create --topic orders --to-earliest",
         "acl create --principal User:holder --operation read --topic orders",
@@ -220,7 +239,7 @@ fn every_call_needs_its_right() {
         format!("authorization: Basic {}", BASE64_STANDARD.encode(format!("{user}:secret")))
     };
     let (nobody, holder) = (login("nobody"), login("holder"));
-    for (method, request, right, without) in calls() {
+    for (method, request, right, without) in calls(&source) {
         let refusal =
             if without == Without::Denied { Err("PermissionDenied".into()) } else { Ok(json!({})) };
         assert_eq!(call(&broker, &[], method, &request), refusal, "{method} as anonymous");

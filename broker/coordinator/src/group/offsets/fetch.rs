@@ -72,7 +72,10 @@ impl GroupCoordinator {
                 Some(committed) => OffsetFetchResponsePartitions {
                     partition_index,
                     committed_offset: committed.value.offset,
-                    committed_leader_epoch: committed.value.leader_epoch,
+                    committed_leader_epoch: committed
+                        .value
+                        .leader_epoch
+                        .max(tidegate_protocol::LeaderEpoch::NONE),
                     metadata: Some(committed.value.metadata.clone()),
                     error_code: ErrorCode::NONE,
                 },

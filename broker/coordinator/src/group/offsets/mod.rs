@@ -3,6 +3,7 @@
 mod commit;
 mod delete;
 mod fetch;
+mod mirrored;
 
 use std::collections::BTreeMap;
 
@@ -10,6 +11,7 @@ use tidegate_protocol::records::TransactionOutcome;
 use tidegate_protocol::{ProducerId, TopicId};
 
 pub use self::commit::{CommitRequest, PreparedCommit};
+pub use self::mirrored::CopiedOffset;
 use super::formats::{FIRST_FLEXIBLE, OffsetKey, OffsetValue, kind};
 use super::{GroupCoordinator, Step, Topics};
 use crate::{LoadError, Record};

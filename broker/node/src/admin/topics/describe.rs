@@ -20,6 +20,8 @@ pub struct TopicSummary {
     /// The configs that are set on the topic. `None` if the caller may not describe them.
     pub configs: Option<Configs>,
     pub revision: Revision,
+    /// The name of the mirror that copies it.
+    pub mirror: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -64,6 +66,7 @@ impl TopicAdmin {
             replication_factor: topic.replication_factor(),
             configs: self.may_see_configs(caller, &topic.name).then(|| topic.configs.clone()),
             revision: topic.revision,
+            mirror: self.replicas.image().mirror_of(&topic.name).map(|it| it.mirror.clone()),
         }
     }
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::config::{Described, Layers, StaticConfig};
 use tidegate_metadata::{
-    AclOperation, Command, Configs, Intent, NewTopic, Reply, Revision, Topic, TopicEdit,
-    is_internal_topic,
+    AclOperation, Command, Configs, Intent, MirroredTopic, NewTopic, Reply, Revision, Topic,
+    TopicEdit, is_internal_topic,
 };
 use tidegate_plugin_api::Operation;
 use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicId};
@@ -96,10 +96,25 @@ impl TopicAdmin {
         operation: Operation,
         intent: Intent,
     ) -> Result<CreatedTopic, ApiError> {
-        let TopicSpec { name, partitions, replication_factor, assignment, configs } = spec;
         if !self.authorizer.allows_cluster(caller, AclOperation::Create) {
-            self.authorizer.authorize_topic(caller, AclOperation::Create, &name)?;
+            self.authorizer.authorize_topic(caller, AclOperation::Create, &spec.name)?;
         }
+        self.create_authorized(caller, spec, operation, intent, None).await
+    }
+
+    /// `mirrored` is given if a mirror creates the topic.
+    pub(crate) async fn create_authorized(
+        &self,
+        caller: &Caller,
+        spec: TopicSpec,
+        operation: Operation,
+        intent: Intent,
+        mirrored: Option<&MirroredTopic>,
+    ) -> Result<CreatedTopic, ApiError> {
+        let TopicSpec { name, partitions, replication_factor, assignment, configs } = spec;
+        let command = |topic: &NewTopic| {
+            for_mirror(&topic.name, mirrored, Command::CreateTopic(topic.clone()))
+        };
         if is_internal_topic(&name) && !self.replicas.image().topics.contains_key(&*name) {
             return Err(
                 ErrorCode::INVALID_REQUEST.because(format!("the broker creates {name} itself"))
@@ -122,9 +137,7 @@ impl TopicAdmin {
         let image = self.replicas.image();
         if self.policies.apply_to(&image, &topic.name) {
             // Validate first, so that policies see only changes that the controller would accept.
-            self.changes
-                .submit(caller, Command::CreateTopic(topic.clone()), Intent::ValidateOnly)
-                .await?;
+            self.changes.submit(caller, command(&topic), Intent::ValidateOnly).await?;
             let asked = self.policies.proposed(
                 &image,
                 &topic.name,
@@ -144,11 +157,10 @@ impl TopicAdmin {
                 (amended.partitions as i32, amended.replication_factor as i32);
             topic.configs = amended.configs;
         }
-        let id =
-            match self.changes.submit(caller, Command::CreateTopic(topic.clone()), intent).await? {
-                Reply::Created(id) if intent == Intent::Apply => id,
-                _ => TopicId::ZERO,
-            };
+        let id = match self.changes.submit(caller, command(&topic), intent).await? {
+            Reply::Created(id) if intent == Intent::Apply => id,
+            _ => TopicId::ZERO,
+        };
         let image = self.replicas.image();
         let revision = image.topic_by_id(id).map(|stored| stored.revision);
         let described = self.may_see_configs(caller, &topic.name).then(|| {
@@ -183,16 +195,20 @@ impl TopicAdmin {
                  records"
             )));
         }
-        retry_conflicts(alteration.expected, || self.try_alter(caller, name, &alteration, intent))
-            .await
+        retry_conflicts(alteration.expected, || {
+            self.try_alter(caller, name, &alteration, intent, None)
+        })
+        .await
     }
 
-    async fn try_alter(
+    /// It checks no ACL. `mirrored` is given if a mirror alters the topic.
+    pub(crate) async fn try_alter(
         &self,
         caller: &Caller,
         name: &str,
         alteration: &TopicAlteration,
         intent: Intent,
+        mirrored: Option<&MirroredTopic>,
     ) -> Result<TopicSummary, ApiError> {
         let image = self.replicas.image();
         let topic = writable_topic(&image, name, alteration.expected)?;
@@ -208,10 +224,12 @@ impl TopicAdmin {
             partitions: alteration.partitions,
             assignment: alteration.assignment.clone(),
         };
-        let command = |edit: &TopicEdit| Command::AlterTopic {
-            id: topic.id,
-            expected: topic.revision,
-            edit: edit.clone(),
+        let command = |edit: &TopicEdit| {
+            for_mirror(
+                name,
+                mirrored,
+                Command::AlterTopic { id: topic.id, expected: topic.revision, edit: edit.clone() },
+            )
         };
         if self.policies.apply_to(&image, name) {
             self.changes.submit(caller, command(&edit), Intent::ValidateOnly).await?;
@@ -297,5 +315,12 @@ impl TopicAdmin {
             Ok(topic.id)
         })
         .await
+    }
+}
+
+fn for_mirror(topic: &str, mirrored: Option<&MirroredTopic>, change: Command) -> Command {
+    match mirrored {
+        Some(mirrored) => Command::ForMirror(topic.into(), mirrored.clone(), change.into()),
+        None => change,
     }
 }

@@ -64,3 +64,17 @@ impl Rpc for DeleteGroup {
     const METHOD: &'static str = "groups.delete.v1";
     type Reply = ();
 }
+
+/// Writes a mirror's offsets for a group, unless it only asks. The reply says whether the group has
+/// moved to this cluster.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CopyOffsets {
+    pub group: String,
+    pub offsets: Vec<tidegate_coordinator::group::CopiedOffset>,
+    pub intent: tidegate_metadata::Intent,
+}
+
+impl Rpc for CopyOffsets {
+    const METHOD: &'static str = "groups.copy-offsets.v1";
+    type Reply = bool;
+}

@@ -10,7 +10,7 @@ use tidegate_metadata::Image;
 use tidegate_metadata::config::StaticConfig;
 use tidegate_protocol::messages::list_groups::ListedGroup;
 use tidegate_protocol::messages::offset_commit::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic, OffsetCommitResponseTopic,
 };
 use tidegate_protocol::messages::{ListGroupsRequest, OffsetCommitRequest};
 use tidegate_protocol::records::{BatchHeader, Marker};
@@ -18,7 +18,8 @@ use tidegate_protocol::{ApiError, ErrorCode, Offset, TopicPartition};
 use tidegate_rpc::Network;
 
 use super::calls::{
-    DeleteGroup, GroupMember, GroupState, GroupSummary, InspectGroup, ListGroups, SetOffsets,
+    CopyOffsets, DeleteGroup, GroupMember, GroupState, GroupSummary, InspectGroup, ListGroups,
+    SetOffsets,
 };
 use super::machine::GroupMachine;
 use super::readers::GroupReaders;
@@ -47,6 +48,7 @@ impl LocalGroups {
         router.serve(&groups, Self::serve_list);
         router.serve(&groups, Self::serve_inspect);
         router.serve(&groups, Self::set_offsets);
+        router.serve(&groups, Self::copy_offsets);
         router
             .serve(&groups, |groups, DeleteGroup(name)| async move { groups.delete(&name).await });
         tasks.spawn(groups.clone().follow_metadata(replicas.image()));
@@ -158,6 +160,21 @@ impl LocalGroups {
         Ok(coordinator.inspect(|groups, context| state_of(groups, &name, reader, context)).await?)
     }
 
+    async fn copy_offsets(
+        self: Arc<Self>,
+        CopyOffsets { group, offsets, intent }: CopyOffsets,
+    ) -> Result<bool, ApiError> {
+        let (coordinator, mut has_moved) = (self.for_group(&group).await?, false);
+        let prepare = |groups: &mut GroupCoordinator, context: &Context<'_>| {
+            has_moved = groups.has_moved_in(&group, &offsets, context);
+            let offsets =
+                if intent == tidegate_metadata::Intent::Apply { &offsets[..] } else { &[] };
+            groups.prepare_copied_offsets(&group, offsets, context)
+        };
+        let topics = coordinator.commit(prepare, BatchHeader::default(), None).await?;
+        first_error(&topics).map_or(Ok(has_moved), |code| Err(code.into()))
+    }
+
     async fn set_offsets(
         self: Arc<Self>,
         SetOffsets(group_id, offsets): SetOffsets,
@@ -186,17 +203,20 @@ impl LocalGroups {
             )
         };
         let topics = coordinator.commit(prepare, BatchHeader::default(), None).await?;
-        match topics
-            .iter()
-            .flat_map(|topic| &topic.partitions)
-            .map(|partition| partition.error_code)
-            .find(|code| !code.is_ok())
-        {
+        match first_error(&topics) {
             None => Ok(()),
             Some(ErrorCode::UNKNOWN_MEMBER_ID) => Err(ErrorCode::NON_EMPTY_GROUP.into()),
             Some(code) => Err(code.into()),
         }
     }
+}
+
+fn first_error(topics: &[OffsetCommitResponseTopic]) -> Option<ErrorCode> {
+    topics
+        .iter()
+        .flat_map(|topic| &topic.partitions)
+        .map(|it| it.error_code)
+        .find(|code| !code.is_ok())
 }
 
 fn state_of(

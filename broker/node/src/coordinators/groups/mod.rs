@@ -18,7 +18,9 @@ use tidegate_metadata::{AclOperation, ResourceType};
 use tidegate_protocol::ErrorCode;
 
 use self::caller::GroupCaller;
-pub(crate) use self::calls::{DeleteGroup, GroupState, InspectGroup, ListGroups, SetOffsets};
+pub(crate) use self::calls::{
+    CopyOffsets, DeleteGroup, GroupState, InspectGroup, ListGroups, SetOffsets,
+};
 pub use self::calls::{GroupMember, GroupSummary};
 pub(crate) use self::lag::GroupLag;
 pub use self::lag::GroupOffset;

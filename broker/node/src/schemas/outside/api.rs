@@ -20,7 +20,7 @@ pub trait RegistryTransport: Send + Sync + 'static {
 
 /// A schema as a registry gives it.
 #[derive(Deserialize)]
-pub(super) struct Fetched {
+pub(in crate::schemas) struct Fetched {
     /// Only some calls give it, so [`Api`] fills it in.
     #[serde(default)]
     pub id: SchemaId,
@@ -30,6 +30,9 @@ pub(super) struct Fetched {
     #[serde(rename = "schema")]
     pub text: Arc<str>,
     references: Option<Vec<SchemaReference>>,
+    metadata: Option<serde_json::Value>,
+    #[serde(rename = "ruleSet")]
+    rule_set: Option<serde_json::Value>,
 }
 
 impl Fetched {
@@ -39,6 +42,12 @@ impl Fetched {
 
     pub fn format(&self) -> SchemaFormat {
         self.format.unwrap_or_default()
+    }
+
+    pub fn contract(&self) -> tidegate_metadata::Contract {
+        let [metadata, rule_set] =
+            [&self.metadata, &self.rule_set].map(|it| Some(it.as_ref()?.to_string()));
+        tidegate_metadata::Contract { metadata, rule_set }
     }
 
     pub fn references(&self) -> &[SchemaReference] {
@@ -53,7 +62,7 @@ enum Answer<T> {
     Unserved,
 }
 
-pub(super) struct Api(pub Arc<dyn RegistryTransport>);
+pub(in crate::schemas) struct Api(pub Arc<dyn RegistryTransport>);
 
 impl Api {
     pub async fn by_id(&self, id: SchemaId) -> Result<Option<Fetched>, Unreachable> {
@@ -110,6 +119,42 @@ impl Api {
         self.get(&["subjects", subject, "versions"], deleted).await.map(Option::unwrap_or_default)
     }
 
+    pub async fn by_name(
+        &self,
+        name: super::SchemaName<'_>,
+    ) -> Result<Option<Fetched>, Unreachable> {
+        match name {
+            super::SchemaName::Id(id) => self.by_id(id).await,
+            super::SchemaName::Guid(guid) => self.by_guid(guid).await,
+            super::SchemaName::Version(subject, number) => self.version(subject, number).await,
+        }
+    }
+
+    /// With the soft-deleted ones.
+    pub async fn subjects(&self) -> Result<Vec<String>, Unreachable> {
+        self.get(&["subjects"], Deleted::Shown).await.map(Option::unwrap_or_default)
+    }
+
+    /// The subject's level, or else the registry's.
+    pub async fn compatibility(
+        &self,
+        subject: &str,
+    ) -> Result<Option<tidegate_metadata::Compatibility>, Unreachable> {
+        #[derive(Deserialize)]
+        struct Config {
+            #[serde(rename = "compatibilityLevel")]
+            level: Option<tidegate_metadata::Compatibility>,
+        }
+        for path in [&["config", subject][..], &["config"]] {
+            if let Answer::Found(Config { level: Some(level) }) =
+                self.call(path, Deleted::Hidden).await?
+            {
+                return Ok(Some(level));
+            }
+        }
+        Ok(None)
+    }
+
     pub async fn subjects_with(&self, id: SchemaId) -> Result<Vec<String>, Unreachable> {
         let path = ["schemas", "ids", &id.to_string(), "subjects"];
         self.get(&path, Deleted::Shown).await.map(Option::unwrap_or_default)
@@ -127,7 +172,7 @@ impl Api {
             Answer::Missing => Ok(None),
             Answer::Unserved => Err(Unreachable(format!(
                 "it does not serve /{}; check schema.registry.url",
-                path[..2].join("/")
+                path[..path.len().min(2)].join("/")
             ))),
         }
     }

@@ -16,7 +16,7 @@ use tidegate_protocol::Uuid;
 use tokio::time::Instant;
 
 pub use self::api::RegistryTransport;
-use self::api::{Api, Fetched};
+pub(super) use self::api::{Api, Fetched};
 pub use self::client::RegistryClient;
 use self::definitions::Definitions;
 use self::subject::Subject;
@@ -67,24 +67,15 @@ impl OutsideRegistry {
                 contract: Contract::default(),
             },
         };
-        Ok(self.fetch(name).await?.map(stored))
+        Ok(self.definitions.api.by_name(name).await?.map(stored))
     }
 
     pub(super) async fn subjects_with(&self, id: SchemaId) -> Result<Vec<String>, Unreachable> {
         self.definitions.api.subjects_with(id).await
     }
 
-    async fn fetch(&self, name: SchemaName<'_>) -> Result<Option<Fetched>, Unreachable> {
-        let api = &self.definitions.api;
-        match name {
-            SchemaName::Id(id) => api.by_id(id).await,
-            SchemaName::Guid(guid) => api.by_guid(guid).await,
-            SchemaName::Version(subject, number) => api.version(subject, number).await,
-        }
-    }
-
     async fn learn(&self, name: SchemaName<'_>) -> Result<Option<Arc<Schema>>, Unreachable> {
-        let Some(found) = self.fetch(name).await? else { return Ok(None) };
+        let Some(found) = self.definitions.api.by_name(name).await? else { return Ok(None) };
         if let SchemaName::Guid(guid) = name {
             self.definitions.note_guid(guid, found.id);
         }

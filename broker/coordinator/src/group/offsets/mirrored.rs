@@ -1,0 +1,84 @@
+//! The offsets that a mirror copies from a group in another cluster.
+
+use tidegate_protocol::messages::OffsetCommitRequest;
+use tidegate_protocol::messages::offset_commit::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use tidegate_protocol::{LeaderEpoch, Offset, TopicPartition};
+
+use super::PreparedCommit;
+use crate::group::{Client, Context, GroupCoordinator};
+
+/// Tells a copied offset from one that was committed here. The source's leader epochs mean nothing
+/// here, so that field is free. Clients are shown [`LeaderEpoch::NONE`].
+const COPIED: LeaderEpoch = LeaderEpoch(-2);
+
+/// A partition, with the offset and the metadata that the group has for it.
+pub type CopiedOffset = (TopicPartition, Offset, String);
+
+impl GroupCoordinator {
+    /// Whether the group has members here, or has committed here for one of these partitions.
+    pub fn has_moved_in(
+        &self,
+        group_id: &str,
+        offsets: &[CopiedOffset],
+        context: &Context<'_>,
+    ) -> bool {
+        self.groups.get(group_id).is_some_and(|group| {
+            !group.membership.is_empty()
+                || offsets.iter().any(|(at, ..)| group.offsets.is_own(at, context))
+        })
+    }
+
+    /// Commits the offsets that have changed, except for those that the group has committed here.
+    pub fn prepare_copied_offsets(
+        &mut self,
+        group_id: &str,
+        offsets: &[CopiedOffset],
+        context: &Context<'_>,
+    ) -> PreparedCommit {
+        let group = self.groups.get(group_id);
+        let is_due = |(at, offset, metadata): &&CopiedOffset| {
+            group.is_none_or(|group| {
+                let held =
+                    group.offsets.live(at, context).map(|it| (it.value.offset, &it.value.metadata));
+                group.membership.is_empty()
+                    && !group.offsets.is_own(at, context)
+                    && held != Some((*offset, metadata))
+            })
+        };
+        let topics =
+            offsets.iter().filter(is_due).map(|(at, offset, metadata)| OffsetCommitRequestTopic {
+                name: at.topic.to_string(),
+                partitions: vec![OffsetCommitRequestPartition {
+                    partition_index: at.partition,
+                    committed_offset: *offset,
+                    committed_leader_epoch: COPIED,
+                    committed_metadata: Some(metadata.clone()),
+                }],
+                ..Default::default()
+            });
+        let request = OffsetCommitRequest {
+            group_id: group_id.into(),
+            topics: topics.collect(),
+            ..Default::default()
+        };
+        if request.topics.is_empty() {
+            return PreparedCommit::default();
+        }
+        let client = Client { id: "", host: "", version: 0, may_use_topic: &|_| true };
+        self.prepare_commit(&request.into(), &client, context)
+    }
+}
+
+impl super::Offsets {
+    fn live(&self, at: &TopicPartition, context: &Context<'_>) -> Option<&super::Committed> {
+        let committed = self.committed.get(&*at.topic)?.get(&at.partition)?;
+        Some(committed).filter(|it| !it.is_orphan(&at.topic, context.topics))
+    }
+
+    fn is_own(&self, at: &TopicPartition, context: &Context<'_>) -> bool {
+        self.is_pending(&at.topic, at.partition)
+            || self.live(at, context).is_some_and(|it| it.value.leader_epoch != COPIED)
+    }
+}

@@ -1,0 +1,215 @@
+//! Copies the offsets of the source's groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tidegate_coordinator::group::CopiedOffset;
+use tidegate_metadata::{Image, Intent, Mirror, MirrorPhase, OFFSETS_TOPIC, PartitionId};
+use tidegate_protocol::messages::{ListGroupsRequest, OffsetFetchRequest};
+use tidegate_protocol::{ApiError, ErrorCode, Offset, TopicPartition};
+
+use super::SyncServices;
+use crate::coordinators::{CopyOffsets, coordinator_of};
+use crate::mirrors::copy::Progress;
+use crate::mirrors::report::{GroupReadiness, MirroredGroup};
+use crate::mirrors::source::{Layout, Source};
+
+const LAST_FETCH_FOR_ONE_GROUP: i16 = 7;
+const CONCURRENT_GROUPS: usize = 32;
+const CALL_LIMIT: Duration = Duration::from_secs(5);
+
+/// Where the mirrored partitions end, on both sides.
+pub(super) struct Ends<'a> {
+    pub image: &'a Image,
+    pub progress: &'a BTreeMap<PartitionId, Progress>,
+    pub at_source: &'a BTreeMap<TopicPartition, Offset>,
+}
+
+impl Ends<'_> {
+    pub fn copied(&self, at: &TopicPartition) -> Option<Offset> {
+        let topic = self.image.topics.get(&at.topic)?.id;
+        match &self.image.mirrored.get(&topic)?.phase {
+            MirrorPhase::Promoted(ends) => Some(ends.get(at.partition as usize)?.copied_end),
+            _ => Some(self.progress.get(&PartitionId { topic, index: at.partition })?.copied_end),
+        }
+    }
+}
+
+/// A group that has offsets in the mirrored topics.
+#[derive(Default)]
+struct SourceGroup {
+    name: String,
+    has_members: bool,
+    offsets: Vec<CopiedOffset>,
+    /// Where a transaction may still change its offset.
+    unstable: Vec<TopicPartition>,
+    /// A topic that it also reads, and that is not here.
+    other_topic: Option<String>,
+}
+
+pub(super) struct SourceGroups {
+    groups: Vec<SourceGroup>,
+    /// Why some groups may be missing.
+    problem: Option<String>,
+}
+
+pub(super) struct SyncedGroups {
+    pub groups: Vec<MirroredGroup>,
+    /// For each topic whose offsets are not all here, the name of a group that lacks some.
+    pub behind: BTreeMap<Arc<str>, String>,
+    pub problem: Option<String>,
+}
+
+impl SourceGroups {
+    pub async fn read(source: &mut Source, layout: &Layout, topics: &BTreeSet<String>) -> Self {
+        let mut found = Self { groups: Vec::new(), problem: None };
+        for broker in layout.brokers.iter().filter(|_| !topics.is_empty()) {
+            if let Err(problem) = found.read_from(source, broker, topics).await {
+                found.problem = Some(format!("some groups cannot be read: {problem}"));
+            }
+        }
+        found.groups.sort_by(|one, other| one.name.cmp(&other.name));
+        found
+    }
+
+    async fn read_from(
+        &mut self,
+        source: &mut Source,
+        broker: &str,
+        topics: &BTreeSet<String>,
+    ) -> Result<(), String> {
+        let listed = source.call(broker, &ListGroupsRequest::default(), i16::MAX).await?;
+        let mut failure = listed.error_code;
+        for listed in listed.groups.into_iter().filter(|it| {
+            ["consumer", ""].contains(&&*it.protocol_type) || it.group_type == "streams"
+        }) {
+            let request = OffsetFetchRequest {
+                group_id: listed.group_id.clone(),
+                topics: None,
+                require_stable: true,
+                ..Default::default()
+            };
+            let reply = source.call(broker, &request, LAST_FETCH_FOR_ONE_GROUP).await?;
+            if ![
+                ErrorCode::NONE,
+                ErrorCode::GROUP_ID_NOT_FOUND,
+                ErrorCode::GROUP_AUTHORIZATION_FAILED,
+            ]
+            .contains(&reply.error_code)
+            {
+                failure = reply.error_code;
+            }
+            let has_members = !["Empty", "Dead"].contains(&&*listed.group_state);
+            let mut group =
+                SourceGroup { name: listed.group_id, has_members, ..Default::default() };
+            for topic in reply.topics {
+                if !topics.contains(&topic.name) {
+                    group.other_topic = Some(topic.name);
+                    continue;
+                }
+                for it in topic.partitions {
+                    let at = TopicPartition::new(&*topic.name, it.partition_index);
+                    if !it.error_code.is_ok() {
+                        group.unstable.push(at);
+                    } else if it.committed_offset.is_set() {
+                        group.offsets.push((
+                            at,
+                            it.committed_offset,
+                            it.metadata.unwrap_or_default(),
+                        ));
+                    }
+                }
+            }
+            if !group.offsets.is_empty() || !group.unstable.is_empty() {
+                self.groups.push(group);
+            }
+        }
+        if failure.is_ok() { Ok(()) } else { Err(format!("{broker} answers {failure}")) }
+    }
+
+    pub async fn copy(
+        self,
+        services: &SyncServices,
+        mirror: &Mirror,
+        ends: &Ends<'_>,
+        intent: Intent,
+    ) -> SyncedGroups {
+        let mut synced =
+            SyncedGroups { groups: Vec::new(), behind: BTreeMap::new(), problem: self.problem };
+        if intent == Intent::Apply && !self.groups.is_empty() {
+            // If it fails, so does each group.
+            let _ = services.changes.ensure_internal_topic(OFFSETS_TOPIC).await;
+        }
+        let copying: Vec<_> =
+            self.groups.into_iter().map(|it| it.copy(services, mirror, ends, intent)).collect();
+        let mut copying = stream::iter(copying).buffered(CONCURRENT_GROUPS);
+        while let Some((group, behind)) = copying.next().await {
+            synced.behind.extend(behind.into_iter().map(|at| (at.topic, group.name.clone())));
+            synced.groups.push(group);
+        }
+        synced
+    }
+}
+
+impl SourceGroup {
+    /// Also returns the partitions whose offsets are not yet here.
+    async fn copy(
+        self,
+        services: &SyncServices,
+        mirror: &Mirror,
+        ends: &Ends<'_>,
+        intent: Intent,
+    ) -> (MirroredGroup, Vec<TopicPartition>) {
+        let Self { name, has_members, offsets, unstable: mut behind, other_topic } = self;
+        let mut detail =
+            behind.first().map(|at| format!("a transaction has yet to commit its offset in {at}"));
+        let mut copies = Vec::new();
+        for (at, offset, metadata) in offsets {
+            let end = ends.copied(&at);
+            let wanted =
+                ends.at_source.get(&at).map_or(offset, |&source_end| offset.min(source_end));
+            if end.is_none_or(|end| end < wanted) {
+                detail.get_or_insert_with(|| {
+                    format!("the copy of {at} has not reached its offset, {offset}")
+                });
+                behind.push(at.clone());
+            }
+            // Past the end, a consumer would reset its position, and might skip records.
+            copies.extend(end.map(|end| (at, offset.min(end), metadata)));
+        }
+        let partitions: Vec<_> = copies.iter().map(|(at, ..)| at.clone()).collect();
+        let outcome =
+            write(services, CopyOffsets { group: name.clone(), offsets: copies, intent }).await;
+        if let Err(error) = &outcome {
+            detail = Some(format!("its offsets cannot be written: {error}"));
+            behind.extend(partitions);
+        }
+        let elsewhere = other_topic.filter(|topic| ends.image.id_of(topic).is_none());
+        let (readiness, detail) = match (outcome, detail, elsewhere) {
+            (Ok(true), ..) => {
+                behind.clear();
+                (
+                    GroupReadiness::Moved,
+                    if has_members { "it also has members at the source" } else { "" }.into(),
+                )
+            }
+            _ if has_members => (GroupReadiness::Active, "stop its consumers at the source".into()),
+            _ if intent != Intent::Apply => {
+                (GroupReadiness::Behind, format!("mirror {} is not running", mirror.name))
+            }
+            (_, Some(detail), _) => (GroupReadiness::Behind, detail),
+            (.., Some(topic)) => {
+                (GroupReadiness::Behind, format!("it also reads {topic}, which is not here"))
+            }
+            _ => (GroupReadiness::SafeToMove, String::new()),
+        };
+        (MirroredGroup { name, readiness, detail }, behind)
+    }
+}
+
+async fn write(services: &SyncServices, call: CopyOffsets) -> Result<bool, ApiError> {
+    let coordinator = coordinator_of(&services.replicas.image(), OFFSETS_TOPIC, &call.group)?;
+    services.network.call(coordinator, &call, CALL_LIMIT).await
+}
