@@ -55,7 +55,9 @@ impl TokenSource {
         };
         Ok(Self::Provider {
             url: parse_url(url).map_err(|fault| format!("{ENDPOINT}: {fault}"))?,
-            tls: TlsProperties::new(options, ""),
+            tls: Some(TlsProperties::new(properties, "sasl.oauthbearer."))
+                .filter(|it| !it.is_empty())
+                .unwrap_or_else(|| TlsProperties::new(options, "")),
             client: (
                 get("client.credentials.client.id", "clientId")?,
                 get("client.credentials.client.secret", "clientSecret")?,

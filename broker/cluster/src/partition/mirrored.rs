@@ -45,7 +45,27 @@ impl Partition {
         } else if copies.end == copies.after {
             return Ok(Commit::DONE);
         }
-        let batches = without_gaps(&copies, state.config.cleanup_policy.compact)?;
+        if copies.end - copies.after > MAX_GAP {
+            return Err(leap(&copies));
+        }
+        // The source has deleted what follows the log, perhaps with the markers of open transactions.
+        // Their records are deleted there too, so aborting them hides nothing.
+        let resumes_at =
+            copies.batches.first().map_or(copies.end, |(header, _)| header.base_offset);
+        let has_skipped = copies.source_start > copies.after && resumes_at > copies.after;
+        let markers = if has_skipped {
+            abort_markers(&main.log, copies.leader_epoch, now)
+        } else {
+            Vec::new()
+        };
+        if markers.len() as i64 > resumes_at - copies.after {
+            return Err(leap(&copies));
+        }
+        let batches = [&split(&markers)?, copies.batches].concat();
+        let batches = without_gaps(
+            &Copies { batches: &batches, ..copies },
+            state.config.cleanup_policy.compact,
+        );
         let written = main
             .log
             .append_at_own_offsets(&batches, now)
@@ -70,17 +90,8 @@ impl Partition {
         let log = &mut state.logs.main.log;
         let copied_end =
             log.end_offset_for_epoch(last_copying).map_or(log.end_offset(), |(_, end)| end);
-        let open = log.producers().filter(|(_, it)| it.transaction_first_offset.is_some());
-        let markers = open.map(|(producer_id, it)| Marker {
-            producer_id,
-            producer_epoch: it.epoch,
-            coordinator_epoch: it.coordinator_epoch.max(0),
-            outcome: TransactionOutcome::Abort,
-        });
-        for bytes in markers.map(|marker| marker.to_batch(now)).collect::<Vec<_>>() {
-            let (header, payload) = (BatchHeader::parse(&bytes)?, &bytes[BatchHeader::SIZE..]);
-            log.append(&header, payload, state.placement.leader_epoch, now)?;
-        }
+        let markers = abort_markers(log, state.placement.leader_epoch, now);
+        log.append_at_own_offsets(&split(&markers)?, now)?;
         let end = log.end_offset();
         state.logs.main.require_sync(end);
         state.follower_watches.fire();
@@ -89,20 +100,44 @@ impl Partition {
     }
 }
 
+fn leap(Copies { after, end, .. }: &Copies<'_>) -> ApiError {
+    ErrorCode::OFFSET_OUT_OF_RANGE
+        .because(format!("the copy cannot follow the source's leap from offset {after} to {end}"))
+}
+
+/// The batches that abort the log's open transactions, at its next offsets.
+fn abort_markers(
+    log: &tidegate_storage::Log,
+    leader_epoch: LeaderEpoch,
+    now: Timestamp,
+) -> Vec<Vec<u8>> {
+    let open = log.producers().filter(|(_, it)| it.transaction_first_offset.is_some());
+    let markers = open.map(|(producer_id, it)| Marker {
+        producer_id,
+        producer_epoch: it.epoch,
+        coordinator_epoch: it.coordinator_epoch.max(0),
+        outcome: TransactionOutcome::Abort,
+    });
+    (0..)
+        .zip(markers)
+        .map(|(place, it)| it.to_batch_at(log.end_offset() + place, leader_epoch, now))
+        .collect()
+}
+
+fn split(batches: &[Vec<u8>]) -> Result<Vec<(BatchHeader, &[u8])>, ApiError> {
+    batches
+        .iter()
+        .map(|bytes| Ok((BatchHeader::parse(bytes)?, &bytes[BatchHeader::SIZE..])))
+        .collect()
+}
+
 /// Gives the batches this leader's epoch, and covers the offsets between them with empty batches.
 /// Only a compacted log may have gaps, and only short ones between two batches.
-fn without_gaps<'a>(
-    copies: &Copies<'a>,
-    is_compacted: bool,
-) -> Result<Vec<(BatchHeader, &'a [u8])>, ApiError> {
+fn without_gaps<'a>(copies: &Copies<'a>, is_compacted: bool) -> Vec<(BatchHeader, &'a [u8])> {
     let (leader_epoch, mut end) = (copies.leader_epoch, copies.after);
     let mut batches = Vec::with_capacity(copies.batches.len());
     for batch in copies.batches.iter().map(Some).chain([None]) {
         let next = batch.map_or(copies.end, |(header, _)| header.base_offset);
-        if next - end > MAX_GAP {
-            return Err(ErrorCode::OFFSET_OUT_OF_RANGE
-                .because(format!("the source's offsets leap from {end} to {next}")));
-        }
         let keeps_gap = is_compacted
             && end > copies.source_start
             && batch.is_some_and(|(header, _)| header.next_offset() - end < MAX_SPAN);
@@ -122,5 +157,5 @@ fn without_gaps<'a>(
             end = header.next_offset();
         }
     }
-    Ok(batches)
+    batches
 }

@@ -191,6 +191,8 @@ settings! {
         ssl_truststore_type: String = "ssl.truststore.type", "";
         /// The authorities as PEM text, in place of a file.
         ssl_inline_trusted: Secret = "ssl.truststore.certificates", "";
+        /// Empty lets a broker's certificate on the cluster port lack the broker's name.
+        ssl_host_check: String = "ssl.endpoint.identification.algorithm", "https";
         /// Which of `TLSv1.2` and `TLSv1.3` to speak.
         ssl_protocols: Vec<String> = "ssl.enabled.protocols", "TLSv1.2,TLSv1.3";
         /// The cipher suites to choose from, by Java's names. Those without ECDHE and authenticated encryption are left out.

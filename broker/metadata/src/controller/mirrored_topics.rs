@@ -243,7 +243,13 @@ impl Draft {
     fn enter(&mut self, (topic, mirrored): &Entry, phase: MirrorPhase) {
         self.emit(Record::MirroredTopic(
             topic.id,
-            MirroredTopic { phase, ..MirroredTopic::clone(mirrored) },
+            MirroredTopic {
+                has_diverged: mirrored.has_diverged
+                    || phase == MirrorPhase::Sealed
+                        && matches!(mirrored.phase, MirrorPhase::Stopped(_)),
+                phase,
+                ..MirroredTopic::clone(mirrored)
+            },
         ));
     }
 }

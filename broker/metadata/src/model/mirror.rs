@@ -62,6 +62,8 @@ pub struct MirroredTopic {
     /// Well above the source's leader epochs. The topic's own go on from here once it is promoted.
     pub promoted_epoch: LeaderEpoch,
     pub phase: MirrorPhase,
+    /// Set if it was failed over after it had stopped. The source's offsets then name other records.
+    pub has_diverged: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -264,8 +264,17 @@ pub(super) fn batches_of<'a>(
     image: &Image,
     records: &'a Bytes,
 ) -> Result<Vec<(BatchHeader, &'a [u8])>, BatchError> {
-    let mut batches = Vec::new();
+    let mut batches = Vec::<(BatchHeader, _)>::new();
     for batch in Batches::new(records) {
+        // Sums of offsets must not overflow, and a gap is bounded only among rising ones.
+        let least = batches.last().map_or(Offset::ZERO, |(header, _)| header.next_offset());
+        let is_in_order = |it: &BatchHeader| {
+            (least..OutboxPosition::MAX_OFFSET).contains(&it.base_offset)
+                && it.last_offset_delta >= 0
+        };
+        let batch = batch.and_then(|it| {
+            if is_in_order(&it.header) { Ok(it) } else { Err(BatchError::BadOffsets) }
+        });
         match batch.and_then(|batch| batch.verify_crc().map(|()| batch)) {
             Ok(batch) => {
                 batches.push((stored_header(image, batch.header, batch.payload()), batch.payload()))

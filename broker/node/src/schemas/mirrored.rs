@@ -114,6 +114,9 @@ impl SchemaRegistry {
         for ((subject, number), found) in missing {
             match self.copy_version(&caller, &subject, number, found, intent).await {
                 Ok(()) => copied.0.extend([(subject, number)]),
+                Err(super::RegistryError::Failed(error)) => {
+                    return Err(format!("a schema cannot be stored now: {error}"));
+                }
                 Err(error) => faults.push((
                     format!("{subject} version {number}"),
                     ApiError::from(error).to_string(),

@@ -8,6 +8,8 @@ pub enum BatchError {
     Truncated { needed: usize, available: usize },
     #[error("the record batch states a length of {0}, which is less than its header")]
     BadLength(i32),
+    #[error("the batch's offsets do not follow those before it")]
+    BadOffsets,
     #[error("record format v{0} is not supported; only v2 is")]
     UnsupportedMagic(i8),
     #[error("the record batch states CRC {stated:#010x}, but its bytes give {computed:#010x}")]
@@ -28,9 +30,10 @@ impl BatchError {
     /// The Kafka error code that a producer gets for this error.
     pub const fn code(&self) -> ErrorCode {
         match self {
-            Self::Truncated { .. } | Self::BadLength(_) | Self::BadCrc { .. } => {
-                ErrorCode::CORRUPT_MESSAGE
-            }
+            Self::Truncated { .. }
+            | Self::BadLength(_)
+            | Self::BadOffsets
+            | Self::BadCrc { .. } => ErrorCode::CORRUPT_MESSAGE,
             Self::UnknownCodec(_) => ErrorCode::UNSUPPORTED_COMPRESSION_TYPE,
             Self::TooLarge { .. } => ErrorCode::MESSAGE_TOO_LARGE,
             Self::UnsupportedMagic(_)

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use tidegate_client::{ClientConfig, TlsProperties};
+use tidegate_client::{ClientConfig, Login, TlsProperties, TokenSource};
 use tidegate_proto::{Mirror, SourceConfig};
 
 use crate::input;
@@ -63,12 +63,21 @@ impl MirrorFlags {
 pub fn read_source_config(file: &Path) -> Result<SourceConfig> {
     let all = input::read_properties(file)?;
     let convert = || {
-        let tls = ClientConfig::from_properties(&all).map_err(|fault| anyhow!(fault))?.tls;
+        let ClientConfig { tls, login, .. } =
+            ClientConfig::from_properties(&all).map_err(|fault| anyhow!(fault))?;
         let mut properties = all.clone();
         properties.retain(|key, _| {
             key.starts_with("sasl.") || ["security.protocol", "client.id"].contains(&&**key)
         });
         properties.extend(tls.map(|it| it.inlined()).transpose()?.unwrap_or_default());
+        if let Some(Login::Token(TokenSource::Provider { tls, .. }, _)) = login {
+            properties.retain(|key, _| !key.starts_with("sasl.oauthbearer.ssl."));
+            properties.extend(
+                tls.inlined()?
+                    .into_iter()
+                    .map(|(key, value)| (format!("sasl.oauthbearer.{key}"), value)),
+            );
+        }
         let login = all.get(&format!("{REGISTRY}{REGISTRY_LOGIN}")).or(all.get(REGISTRY_LOGIN));
         let mut for_registry = TlsProperties::new(&all, REGISTRY).inlined()?;
         for_registry.extend(login.map(|it| (REGISTRY_LOGIN.into(), it.clone())));

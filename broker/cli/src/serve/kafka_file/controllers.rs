@@ -11,7 +11,7 @@ use super::Translation;
 
 const VOTERS: &str = "controller.quorum.voters";
 const BOOTSTRAP: &str = "controller.quorum.bootstrap.servers";
-const PROTOCOL_MAP: &str = "listener.security.protocol.map";
+pub(super) const PROTOCOL_MAP: &str = "listener.security.protocol.map";
 const ONE_ROLE: &str = "every broker is also a controller; set process.roles=broker,controller, \
     and list one or three of the brokers in controller.quorum.voters, each as ID@HOST:PORT of its \
     controller listener";
@@ -71,7 +71,8 @@ impl Translation {
             }
             (None, _) => true,
         };
-        let is_alone = is_alone && !overrides.contains_key("cluster.listen");
+        let is_alone = is_alone
+            && [overrides, &self.settings].iter().all(|it| !it.contains_key("cluster.listen"));
         self.move_listener_settings(&names, Some(name).filter(|_| has_tls && !is_alone));
         if is_alone {
             // Nobody needs this port, so nobody gets in: it stays local, behind a secret of its own.
@@ -82,9 +83,18 @@ impl Translation {
             self.settings.entry("cluster.secret".into()).or_insert(secret);
             return;
         }
-        self.settings.insert("cluster.listen".into(), bound.to_string());
+        self.settings.entry("cluster.listen".into()).or_insert(bound.to_string());
         self.settings.extend(advertised.map(|it| ("cluster.advertise".into(), it.to_string())));
-        if has_tls {
+        if has_tls && overrides.contains_key(PROTOCOL_MAP) {
+            if self.protocol_of("CLUSTER") != "SSL" {
+                self.stop(
+                    PROTOCOL_MAP,
+                    &format!(
+                        "{name} has TLS; add CLUSTER:SSL to the map that overrides the file's"
+                    ),
+                );
+            }
+        } else if has_tls {
             self.settings.entry(PROTOCOL_MAP.into()).or_default().push_str(",CLUSTER:SSL");
         } else if replicates_with_tls {
             let advice =

@@ -13,6 +13,7 @@ const ENABLED: &str = "sasl.enabled.mechanisms";
 impl Translation {
     pub(super) fn take_logins(&mut self, overrides: &Configs) {
         self.check_mechanisms(overrides);
+        self.check_users_are_shared(overrides);
         for (key, value) in std::mem::take(&mut self.settings) {
             let (listener, name) = split_prefixes(&key);
             match name {
@@ -51,6 +52,37 @@ impl Translation {
                 let advice = "there is no Kerberos; list some of PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER";
                 return self.stop(ENABLED, advice);
             }
+        }
+    }
+
+    /// Kafka keeps PLAIN's users to their listener, and here a user can log in on any.
+    fn check_users_are_shared(&mut self, overrides: &Configs) {
+        let listeners = self.settings.get("listeners").cloned().unwrap_or_default();
+        let names = items(&listeners)
+            .filter_map(|entry| Some(entry.split_once("://")?.0.to_ascii_lowercase()));
+        let takes_passwords = |name: &String| {
+            let own = format!("listener.name.{name}.{ENABLED}");
+            let given = [overrides, &self.settings]
+                .into_iter()
+                .find_map(|it| it.get(&own).or(it.get(ENABLED)));
+            self.protocol_of(name).starts_with("SASL")
+                && given.is_some_and(|list| {
+                    items(list).any(|it| !it.eq_ignore_ascii_case("OAUTHBEARER"))
+                })
+        };
+        let users_of = |name: String| {
+            let jaas = self.settings.get(&format!("listener.name.{name}.plain.sasl.jaas.config"));
+            let options = jaas
+                .and_then(|text| text.parse::<Jaas>().ok())
+                .map(|it| it.options)
+                .unwrap_or_default();
+            Vec::from_iter(options.into_iter().filter(|(option, _)| option.starts_with("user_")))
+        };
+        if std::collections::BTreeSet::from_iter(names.filter(takes_passwords).map(users_of)).len()
+            > 1
+        {
+            let advice = "a user can log in on every SASL listener; remove the user_ options, and list those who may in bootstrap.users";
+            self.stop("sasl.jaas.config", advice);
         }
     }
 

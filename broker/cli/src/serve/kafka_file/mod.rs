@@ -48,8 +48,15 @@ pub(super) fn read(path: &Path, overrides: &Configs) -> Result<(Configs, Option<
 fn translate(settings: Configs, overrides: &Configs) -> Translation {
     let mut file = Translation { settings, not_needed: BTreeSet::new(), obstacles: Vec::new() };
     file.settings.retain(|key, value| {
-        !value.is_empty() && !overrides.contains_key(key) || key == "listeners"
+        let means_empty = key.ends_with("ssl.endpoint.identification.algorithm");
+        (!value.is_empty() || means_empty) && !overrides.contains_key(key) || key == "listeners"
     });
+    // What the listeners mean depends on the map that is in force.
+    file.settings.extend(
+        overrides
+            .get_key_value(controllers::PROTOCOL_MAP)
+            .map(|(key, map)| (key.clone(), map.clone())),
+    );
     file.take_identity(overrides);
     file.take_authorizer();
     file.take_controllers(overrides);
@@ -79,6 +86,10 @@ impl Translation {
             self.settings.remove("log.dir").filter(|_| !overrides.contains_key("log.dirs"))
         {
             self.settings.entry("log.dirs".into()).or_insert(folder);
+        }
+        let metadata = self.settings.get("metadata.log.dir");
+        if overrides.contains_key("log.dirs") || metadata == self.settings.get("log.dirs") {
+            self.take_not_needed("metadata.log.dir");
         }
         if let Some(list) = self.settings.remove("log.dirs") {
             match list.split(',').map(str::trim).filter(|it| !it.is_empty()).collect::<Vec<_>>()[..] {

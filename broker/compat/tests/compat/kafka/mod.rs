@@ -48,7 +48,7 @@ pub fn list_offsets(topic: &str, time: i64) -> ListOffsetsRequest {
 }
 
 /// What ListOffsets says of partition 0.
-fn offset_at(broker: &impl Server, topic: &str, time: i64) -> i64 {
+pub fn offset_at(broker: &impl Server, topic: &str, time: i64) -> i64 {
     broker.wire().call(&list_offsets(topic, time)).topics[0].partitions[0].offset.0
 }
 
@@ -64,4 +64,16 @@ pub fn end_offset(broker: &impl Server, topic: &str) -> i64 {
 fn count_files(broker: &Broker, ending: &str) -> usize {
     let files = std::fs::read_dir(broker.data_dir().join("a-0")).unwrap().flatten();
     files.filter(|file| file.file_name().to_string_lossy().ends_with(ending)).count()
+}
+
+/// From partition 0.
+pub fn delete_records(server: &impl Server, topic: &str, offset: i64) {
+    use tidegate_protocol::messages::delete_records::*;
+    let partitions = vec![DeleteRecordsPartition {
+        partition_index: 0,
+        offset: tidegate_protocol::Offset(offset),
+    }];
+    let topics = vec![DeleteRecordsTopic { name: topic.into(), partitions }];
+    let reply = server.wire().call(&DeleteRecordsRequest { topics, timeout_ms: 30_000 });
+    assert!(reply.topics[0].partitions[0].error_code.is_ok());
 }

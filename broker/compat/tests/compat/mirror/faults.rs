@@ -99,3 +99,31 @@ fn a_rate_limit_holds_the_copy_back_until_it_is_lifted() {
     broker.admin(&["mirror alter old --rate-limit 0"]);
     await_copied(&broker, "shop.a");
 }
+
+#[test]
+fn a_marker_that_the_source_deleted_unseen_leaves_no_transaction_open() {
+    let source = source_with(1);
+    let mut producer =
+        source.client(tidegate_compat::Client::FranzGo, "shop.a").transactional("t").producer();
+    producer.transaction("begin");
+    producer.send(numbered(1..3));
+    producer.flush();
+    let broker = mirror_of(&source, "");
+    await_copied(&broker, "shop.a");
+    broker.admin(&["mirror pause old"]);
+    producer.transaction("commit");
+    producer.finish();
+    wait_until("the marker", || end_offset(&source, "shop.a") == 4);
+    source.wire().append("shop.a", Compression::None, &numbered(4..6));
+    crate::kafka::delete_records(&source, "shop.a", 4);
+    broker.admin(&["mirror resume old"]);
+    await_entry(
+        &broker,
+        "topics",
+        "shop.a",
+        "problem",
+        "the source deleted offsets 3 to 3 of shop.a-0 before they were copied",
+    );
+    await_copied(&broker, "shop.a");
+    assert!(numbers(&broker.records("shop.a")).ends_with(&[4, 5]));
+}

@@ -1,18 +1,9 @@
 //! A whole move from Apache Kafka.
 
 use tidegate_compat::{Client, Kafka, wait_until};
-use tidegate_protocol::messages::DeleteRecordsRequest;
-use tidegate_protocol::messages::delete_records::{DeleteRecordsPartition, DeleteRecordsTopic};
 
 use super::*;
-use crate::kafka::{end_offset, numbers, start_offset};
-
-fn delete_records(kafka: &Kafka, topic: &str, offset: i64) {
-    let partitions = vec![DeleteRecordsPartition { partition_index: 0, offset: Offset(offset) }];
-    let topics = vec![DeleteRecordsTopic { name: topic.into(), partitions }];
-    let reply = kafka.wire().call(&DeleteRecordsRequest { topics, timeout_ms: 30_000 });
-    assert!(reply.topics[0].partitions[0].error_code.is_ok());
-}
+use crate::kafka::{delete_records, end_offset, numbers, start_offset};
 
 fn create(kafka: &Kafka, line: &str) {
     kafka.tool(&format!("kafka-topics --create --topic {line}")).succeeds();

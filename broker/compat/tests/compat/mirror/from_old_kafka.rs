@@ -18,17 +18,23 @@ impl Server for OldKafka {
 
 #[test]
 fn kafka_2_8_gives_its_records_configs_and_offsets_and_its_re_creations_show() {
-    let (broker, kafka, zookeeper) = (Broker::start(&[]), OldKafka(Port::reserve()), Port::reserve());
+    let (broker, kafka, zookeeper) =
+        (Broker::start(&[]), OldKafka(Port::reserve()), Port::reserve());
     let start = |class: &str, port: &Port, properties: String| {
         broker.write_file(class, properties);
         let mut java = Command::new(installed("jvm"));
-        java.args(["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xmx512m", "-cp"]).arg(installed("old-kafka"));
+        java.args(["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xmx512m", "-cp"])
+            .arg(installed("old-kafka"));
         let process = Process::spawn(java.args([class, class]).current_dir(broker.folder()));
         wait_until(class, || TcpStream::connect(port.to_string()).is_ok());
         process
     };
-    let properties = format!("clientPortAddress=127.0.0.1\nclientPort={}\ndataDir=zoo\nadmin.enableServer=false", zookeeper.number);
-    let _zookeeper = start("org.apache.zookeeper.server.ZooKeeperServerMain", &zookeeper, properties);
+    let properties = format!(
+        "clientPortAddress=127.0.0.1\nclientPort={}\ndataDir=zoo\nadmin.enableServer=false",
+        zookeeper.number
+    );
+    let _zookeeper =
+        start("org.apache.zookeeper.server.ZooKeeperServerMain", &zookeeper, properties);
     let properties = format!(
         "listeners=PLAINTEXT://{}
          zookeeper.connect={zookeeper}
@@ -56,7 +62,10 @@ fn kafka_2_8_gives_its_records_configs_and_offsets_and_its_re_creations_show() {
 
     broker.admin(&["mirror promote old --topic shop.a", "mirror verify old --topic shop.a"]);
     assert_eq!(stored(&broker, "shop.a", 0, 0), stored(&kafka, "shop.a", 0, 0));
-    assert_eq!(broker.cli("topic describe shop.a -o json").json()["topic"]["configs"]["retention.ms"], "123456789");
+    assert_eq!(
+        broker.cli("topic describe shop.a -o json").json()["topic"]["configs"]["retention.ms"],
+        "123456789"
+    );
     let moved = broker.client(Client::FranzGo, "shop.a").group("billing").consume(5);
     assert_eq!(numbers(&moved), Vec::from_iter(10..15));
 }

@@ -32,6 +32,8 @@ struct State {
     must_compare: bool,
     source_end: Option<Offset>,
     problem: String,
+    /// What the source has deleted before it was copied, or empty.
+    skipped: String,
     got_on_at: Instant,
     retry_at: Instant,
 }
@@ -82,6 +84,7 @@ impl Cursor {
             must_compare: false,
             source_end: None,
             problem: String::new(),
+            skipped: String::new(),
             got_on_at: now,
             retry_at: now,
         };
@@ -91,7 +94,8 @@ impl Cursor {
     pub fn progress(&self) -> Progress {
         let (copied_end, state) =
             (self.partition.status().bounds.high_watermark, self.state.lock());
-        Progress { copied_end, source_end: state.source_end, problem: state.problem.clone() }
+        let problem = if state.problem.is_empty() { &state.skipped } else { &state.problem };
+        Progress { copied_end, source_end: state.source_end, problem: problem.clone() }
     }
 
     pub fn stalled_for(&self) -> Duration {
@@ -241,7 +245,12 @@ impl Cursor {
             return Err(self.truncated("to before the end of the copy", sent.end));
         }
         if start > sent.end && sent.end > Offset::ZERO {
-            tracing::warn!(partition = %name, from = %sent.end, until = %start, "the source deleted records before they were copied");
+            state.skipped = format!(
+                "the source deleted offsets {} to {} of {name} before they were copied",
+                sent.end,
+                start + -1
+            );
+            tracing::warn!("{}", state.skipped);
         }
         let (fetch_offset, source_epoch) = (start, LeaderEpoch::NONE);
         state.position = Some(Position { fetch_offset, source_epoch, unconfirmed: None, ..sent });

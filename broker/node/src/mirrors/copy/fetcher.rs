@@ -172,6 +172,10 @@ impl Fetcher {
         let (records, copier) =
             (std::mem::take(&mut answer.records).into_bytes(), &self.job.copier);
         let (image, name) = (copier.replicas.image(), cursor.partition.name());
+        if image.mirrors.get(&self.job.mirror.name).is_none_or(|it| it.settings.is_paused) {
+            // This task is about to end, but a pause holds from the moment that it returns.
+            return Ok(false);
+        }
         self.job.charge(records.len());
         let batches = batches_of(&image, &records).map_err(|error| match error {
             BatchError::UnsupportedMagic(_) => {

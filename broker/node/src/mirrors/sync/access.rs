@@ -31,7 +31,13 @@ pub(super) async fn carry_acls(
     if !mirror.settings.copies_acls || !image.is_mirroring(mirror) {
         return Ok(Vec::new());
     }
-    let topics: Vec<_> = layout.topics.keys().filter(|name| mirror.settings.covers(name)).collect();
+    let copies: Vec<_> =
+        image.topics_of_mirror(&mirror.name).map(|(topic, _)| &*topic.name).collect();
+    let coming = layout
+        .topics
+        .keys()
+        .filter(|name| super::topics::why_not_to_copy(&image, mirror, name).is_ok());
+    let topics: Vec<_> = coming.map(|name| &**name).chain(copies.iter().copied()).collect();
     let (mut acls, mut omissions) = (BTreeSet::new(), Vec::new());
     for resource in read_acls(source).await? {
         for described in &resource.acls {
@@ -59,12 +65,14 @@ pub(super) async fn carry_acls(
             }
         }
     }
-    // The source's ACLs for a topic that has moved are soon cleaned up, and are still needed here.
-    let has_moved = |acl: &&Acl| {
+    // The source's ACLs for a topic that has moved or is gone are soon cleaned up, and are still needed here.
+    let gone = copies.iter().copied().filter(|name| layout.topic(name).is_err());
+    let left: Vec<_> = mirror.released.iter().map(|name| &**name).chain(gone).collect();
+    let is_kept = |acl: &&Acl| {
         acl.resource_type == ResourceType::Topic
-            && mirror.released.iter().any(|name| acl.covers_resource(name))
+            && left.iter().any(|name| acl.covers_resource(name))
     };
-    acls.extend(mirror.carried_acls.iter().filter(has_moved).cloned());
+    acls.extend(mirror.carried_acls.iter().filter(is_kept).cloned());
     let is_settled = mirror.carried_acls.is_subset(&acls)
         && acls.difference(&mirror.carried_acls).all(|it| image.acls.0.contains(it));
     if intent == Intent::Apply && !is_settled {

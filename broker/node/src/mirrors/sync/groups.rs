@@ -9,6 +9,7 @@ use tidegate_coordinator::group::CopiedOffset;
 use tidegate_metadata::{Image, Intent, Mirror, MirrorPhase, OFFSETS_TOPIC, PartitionId};
 use tidegate_protocol::messages::{ListGroupsRequest, OffsetFetchRequest};
 use tidegate_protocol::{ApiError, ErrorCode, Offset, TopicPartition};
+use tokio::time::Instant;
 
 use super::SyncServices;
 use crate::coordinators::{CopyOffsets, coordinator_of};
@@ -17,6 +18,8 @@ use crate::mirrors::report::{GroupReadiness, MirroredGroup};
 use crate::mirrors::source::{Layout, Source};
 
 const LAST_FETCH_FOR_ONE_GROUP: i16 = 7;
+/// Twice the time between a Java consumer's automatic commits.
+const STILL_TIME: Duration = Duration::from_secs(10);
 const CONCURRENT_GROUPS: usize = 32;
 const CALL_LIMIT: Duration = Duration::from_secs(5);
 
@@ -45,9 +48,15 @@ struct SourceGroup {
     offsets: Vec<CopiedOffset>,
     /// Where a transaction may still change its offset.
     unstable: Vec<TopicPartition>,
-    /// A topic that it also reads, and that is not here.
-    other_topic: Option<String>,
+    /// The topics that it also reads, and that this mirror does not follow.
+    other_topics: Vec<String>,
+    /// It has no members, but its offsets keep changing, as with Flink or `assign()`.
+    is_committing: bool,
 }
+
+/// For each group without members: its offsets in the last round, and when they last changed.
+#[derive(Default)]
+pub(super) struct OffsetHistory(BTreeMap<String, (Vec<Offset>, Option<Instant>)>);
 
 pub(super) struct SourceGroups {
     groups: Vec<SourceGroup>,
@@ -72,6 +81,19 @@ impl SourceGroups {
         }
         found.groups.sort_by(|one, other| one.name.cmp(&other.name));
         found
+    }
+
+    /// Marks the groups without members whose offsets have changed lately.
+    pub fn find_committers(&mut self, history: &mut OffsetHistory) {
+        let before = std::mem::take(&mut history.0);
+        for group in self.groups.iter_mut().filter(|it| !it.has_members) {
+            let offsets: Vec<_> = group.offsets.iter().map(|(_, offset, _)| *offset).collect();
+            let changed_at = before
+                .get(&group.name)
+                .and_then(|(seen, at)| if *seen == offsets { *at } else { Some(Instant::now()) });
+            group.is_committing = changed_at.is_some_and(|at| at.elapsed() < STILL_TIME);
+            history.0.insert(group.name.clone(), (offsets, changed_at));
+        }
     }
 
     async fn read_from(
@@ -106,7 +128,7 @@ impl SourceGroups {
                 SourceGroup { name: listed.group_id, has_members, ..Default::default() };
             for topic in reply.topics {
                 if !topics.contains(&topic.name) {
-                    group.other_topic = Some(topic.name);
+                    group.other_topics.push(topic.name);
                     continue;
                 }
                 for it in topic.partitions {
@@ -162,7 +184,8 @@ impl SourceGroup {
         ends: &Ends<'_>,
         intent: Intent,
     ) -> (MirroredGroup, Vec<TopicPartition>) {
-        let Self { name, has_members, offsets, unstable: mut behind, other_topic } = self;
+        let Self { name, has_members, offsets, unstable: mut behind, other_topics, is_committing } =
+            self;
         let mut detail =
             behind.first().map(|at| format!("a transaction has yet to commit its offset in {at}"));
         let mut copies = Vec::new();
@@ -186,7 +209,13 @@ impl SourceGroup {
             detail = Some(format!("its offsets cannot be written: {error}"));
             behind.extend(partitions);
         }
-        let elsewhere = other_topic.filter(|topic| ends.image.id_of(topic).is_none());
+        let has_other_mirror = |topic: &String| {
+            ends.image
+                .id_of(topic)
+                .and_then(|id| ends.image.mirrored.get(&id))
+                .is_some_and(|it| it.mirror != mirror.name)
+        };
+        let elsewhere = other_topics.into_iter().find(|topic| !has_other_mirror(topic));
         let (readiness, detail) = match (outcome, detail, elsewhere) {
             (Ok(true), ..) => {
                 behind.clear();
@@ -195,14 +224,17 @@ impl SourceGroup {
                     if has_members { "it also has members at the source" } else { "" }.into(),
                 )
             }
-            _ if has_members => (GroupReadiness::Active, "stop its consumers at the source".into()),
+            _ if has_members || is_committing => {
+                (GroupReadiness::Active, "stop its consumers at the source".into())
+            }
             _ if intent != Intent::Apply => {
                 (GroupReadiness::Behind, format!("mirror {} is not running", mirror.name))
             }
             (_, Some(detail), _) => (GroupReadiness::Behind, detail),
-            (.., Some(topic)) => {
-                (GroupReadiness::Behind, format!("it also reads {topic}, which is not here"))
-            }
+            (.., Some(topic)) => (
+                GroupReadiness::Behind,
+                format!("it also reads {topic}, whose offsets are not synced"),
+            ),
             _ => (GroupReadiness::SafeToMove, String::new()),
         };
         (MirroredGroup { name, readiness, detail }, behind)

@@ -22,12 +22,16 @@ pub(super) struct Findings<'a> {
     pub ends: &'a Ends<'a>,
     pub groups: &'a SyncedGroups,
     pub schemas: &'a SchemaSync,
+    /// Why a topic that should have a copy has none.
+    pub missing: &'a Option<String>,
 }
 
 #[derive(Default)]
 pub(super) struct Promoter {
     /// Each partition's end at the source, and since when it is known to be there.
     seen: BTreeMap<TopicPartition, (Offset, Instant)>,
+    /// When the last pass over the schemas for a promotion began.
+    schemas_copied_at: Option<Instant>,
     /// For each topic, what its last promotion waited for.
     pub obstacles: BTreeMap<String, String>,
 }
@@ -58,18 +62,31 @@ impl Promoter {
         let mut ready: BTreeSet<_> = promoting.iter().map(|(_, promotion)| *promotion).collect();
         for (topic, promotion) in &promoting {
             self.obstacles.remove(&*topic.name);
-            if let Err(obstacle) = self.check(topic, &findings, &stable, now) {
+            let missing = findings.missing.clone().filter(|_| promotion.is_whole);
+            if let Err(obstacle) =
+                missing.map_or_else(|| self.check(topic, &findings, &stable, now), Err)
+            {
                 self.obstacles.insert(topic.name.to_string(), obstacle);
                 ready.remove(promotion);
             }
         }
-        // The last records may have brought new schemas.
+        // The last records may have brought new schemas. Copying those takes time, so the next round
+        // looks at the source again.
+        let is_chosen =
+            |at: &TopicPartition| promoting.iter().any(|(topic, _)| topic.name == at.topic);
+        let last_write =
+            || self.seen.iter().filter(|(at, _)| is_chosen(at)).map(|(_, (_, since))| *since).max();
         if !ready.is_empty()
-            && let Err(why) = findings.schemas.run(services, mirror, Intent::Apply).await
+            && !mirror.settings.schema_registry.is_empty()
+            && self.schemas_copied_at < last_write()
         {
-            return self
-                .obstacles
-                .extend(promoting.iter().map(|(topic, _)| (topic.name.to_string(), why.clone())));
+            match findings.schemas.run(services, mirror, Intent::Apply).await {
+                Ok(()) => self.schemas_copied_at = Some(now),
+                Err(why) => self.obstacles.extend(
+                    promoting.iter().map(|(topic, _)| (topic.name.to_string(), why.clone())),
+                ),
+            }
+            return;
         }
         for promotion in ready {
             // After a failure, the next round comes to the same end.

@@ -41,6 +41,7 @@ impl Survey {
 pub(super) struct Rounds {
     source: Option<Source>,
     topics: TopicSync,
+    history: super::groups::OffsetHistory,
     promoter: Promoter,
     pub schemas: std::sync::Arc<SchemaSync>,
     /// With the time at which it began.
@@ -92,7 +93,8 @@ impl Rounds {
             self.topics.run(services, mirror, source, &layout, intent, &mut omissions).await?;
 
         // In this order, an offset is never taken to be within a copy that does not reach it.
-        let groups = SourceGroups::read(source, &layout, &followed).await;
+        let mut groups = SourceGroups::read(source, &layout, &followed).await;
+        groups.find_committers(&mut self.history);
         let names = followed.iter().map(|name| &**name);
         let source_ends =
             source.offsets(&layout, names, LATEST_TIME, Isolation::ReadUncommitted).await;
@@ -102,8 +104,13 @@ impl Rounds {
         let synced = groups.copy(services, mirror, &ends, intent).await;
 
         if intent == Intent::Apply {
-            let findings =
-                Findings { layout: &layout, ends: &ends, groups: &synced, schemas: &self.schemas };
+            let findings = Findings {
+                layout: &layout,
+                ends: &ends,
+                groups: &synced,
+                missing: &self.topics.missing,
+                schemas: &self.schemas,
+            };
             self.promoter.seal_if_ready(services, mirror, source, findings).await;
         }
         let ends_of = |name: String| {

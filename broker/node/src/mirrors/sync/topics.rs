@@ -30,11 +30,14 @@ const OWN_DEFAULTS: [&str; 3] =
 /// Room for the elections that the source holds after it was last seen.
 const EPOCH_MARGIN: i32 = 1000;
 const REFUSAL_LIFETIME: Duration = Duration::from_secs(60);
+const VIEW: &str = "it is a view; mirror its topic, and create the view here";
 
 #[derive(Default)]
 pub(super) struct TopicSync {
     /// Asking a policy again in each round would flood its log.
     refusals: BTreeMap<String, (String, Revision, Instant)>,
+    /// Why a topic that should have a copy had none in the last round.
+    pub missing: Option<String>,
 }
 
 impl TopicSync {
@@ -53,12 +56,17 @@ impl TopicSync {
             *revision == image.revision && at.elapsed() < REFUSAL_LIFETIME
         });
         let (mut followed, mut due) = (BTreeSet::new(), BTreeMap::new());
+        let mut unlisted =
+            layout.topics.iter().filter_map(|(name, it)| Some((name, it.as_ref().err()?)));
+        let unlisted = unlisted.find(|(name, _)| why_not_to_copy(&image, mirror, name).is_ok());
+        self.missing = unlisted.map(|(name, code)| format!("the source answers {code} for {name}"));
         for (name, topic) in
             layout.topics.iter().filter_map(|(name, it)| Some((name, it.as_ref().ok()?)))
         {
             let mirrored = image.topics.get(&**name).and_then(|it| image.mirrored.get(&it.id));
             match mirrored.filter(|it| it.mirror == mirror.name) {
-                Some(mirrored) if topic.is_other_than(mirrored.source_id) => {}
+                Some(mirrored)
+                    if topic.is_other_than(mirrored.source_id) || mirrored.has_diverged => {}
                 Some(mirrored) => {
                     // After a truncation, the source's offsets name other records.
                     followed.extend(
@@ -107,7 +115,14 @@ impl TopicSync {
                     Err(reason) if followed.contains(name) => {
                         omissions.push(Omission::new("change", name, reason))
                     }
-                    Err(reason) => omissions.push(Omission::new("topic", name, reason)),
+                    Err(reason) => {
+                        if reason != VIEW {
+                            self.missing = Some(format!(
+                                "{name} has no copy, so mend that or exclude it: {reason}"
+                            ));
+                        }
+                        omissions.push(Omission::new("topic", name, reason));
+                    }
                 }
             }
         }
@@ -116,7 +131,11 @@ impl TopicSync {
 }
 
 /// The error has no reason if nobody would expect the topic here.
-fn why_not_to_copy(image: &Image, mirror: &Mirror, name: &str) -> Result<(), Option<String>> {
+pub(super) fn why_not_to_copy(
+    image: &Image,
+    mirror: &Mirror,
+    name: &str,
+) -> Result<(), Option<String>> {
     let settings = &mirror.settings;
     if mirror.released.contains(name) {
         return Err(None);
@@ -159,7 +178,7 @@ fn configs_of(
                 .map_or(unlimited.into(), |it| it.source_configs.clone()));
         }
         ErrorCode::NONE if described.configs.iter().all(|it| it.read_only) => {
-            return Err("it is a view; mirror its topic, and create the view here".into());
+            return Err(VIEW.into());
         }
         ErrorCode::NONE => {}
         code => return Err(format!("the source answers {code} for its configs")),
@@ -204,6 +223,7 @@ async fn follow(
         mirror: mirror.name.clone(),
         source_id: before.map_or(topic.id, |it| it.source_id),
         source_configs,
+        has_diverged: false,
         promoted_epoch: promoted_epoch.unwrap_or(LeaderEpoch(source_epoch + EPOCH_MARGIN)),
         phase: before.map_or(MirrorPhase::Copying, |it| it.phase.clone()),
     };
