@@ -87,3 +87,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A mirrored topic is not getting on. See `tidegate mirror describe`.
+      - alert: TidegateRemoteStorageFailing
+        expr: rate(tidegate_remote_failures_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Calls to remote storage fail, so old records cannot be read and the disks fill up.
+      - alert: TidegateSlowMove
+        expr: sum(tidegate_moving_partitions) > 0
+        for: 12h
+        labels: {severity: warning}
+        annotations:
+          summary: Replicas have been on the move for half a day. A throttle may be below the inflow.

@@ -19,6 +19,7 @@ pub use connection::Connection;
 use futures_util::{Stream, StreamExt};
 use tidegate_node::Node;
 use tidegate_proto::access_service_server::AccessServiceServer;
+use tidegate_proto::balance_service_server::BalanceServiceServer;
 use tidegate_proto::cluster_service_server::ClusterServiceServer;
 use tidegate_proto::config_service_server::ConfigServiceServer;
 use tidegate_proto::dead_letter_service_server::DeadLetterServiceServer;
@@ -26,6 +27,7 @@ use tidegate_proto::event_service_server::EventServiceServer;
 use tidegate_proto::group_service_server::GroupServiceServer;
 use tidegate_proto::mirror_service_server::MirrorServiceServer;
 use tidegate_proto::plugin_service_server::PluginServiceServer;
+use tidegate_proto::remote_storage_service_server::RemoteStorageServiceServer;
 use tidegate_proto::schema_service_server::SchemaServiceServer;
 use tidegate_proto::topic_service_server::TopicServiceServer;
 use tidegate_proto::view_service_server::ViewServiceServer;
@@ -58,6 +60,7 @@ pub async fn serve(
     }
     add!(
         AccessServiceServer,
+        BalanceServiceServer,
         ClusterServiceServer,
         ConfigServiceServer,
         DeadLetterServiceServer,
@@ -65,6 +68,7 @@ pub async fn serve(
         GroupServiceServer,
         MirrorServiceServer,
         PluginServiceServer,
+        RemoteStorageServiceServer,
         SchemaServiceServer,
         TopicServiceServer,
         ViewServiceServer

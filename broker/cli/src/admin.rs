@@ -9,6 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use tidegate_client::{Credentials, Login, SaslMechanism, TlsConnector};
 use tidegate_proto::MAX_MESSAGE_BYTES;
 use tidegate_proto::access_service_client::AccessServiceClient;
+use tidegate_proto::balance_service_client::BalanceServiceClient;
 use tidegate_proto::cluster_service_client::ClusterServiceClient;
 use tidegate_proto::config_service_client::ConfigServiceClient;
 use tidegate_proto::dead_letter_service_client::DeadLetterServiceClient;
@@ -16,6 +17,7 @@ use tidegate_proto::event_service_client::EventServiceClient;
 use tidegate_proto::group_service_client::GroupServiceClient;
 use tidegate_proto::mirror_service_client::MirrorServiceClient;
 use tidegate_proto::plugin_service_client::PluginServiceClient;
+use tidegate_proto::remote_storage_service_client::RemoteStorageServiceClient;
 use tidegate_proto::schema_service_client::SchemaServiceClient;
 use tidegate_proto::topic_service_client::TopicServiceClient;
 use tidegate_proto::view_service_client::ViewServiceClient;
@@ -98,6 +100,7 @@ macro_rules! services {
 impl Admin {
     services! {
         access: AccessServiceClient,
+        balance: BalanceServiceClient,
         cluster: ClusterServiceClient,
         configs: ConfigServiceClient,
         dead_letters: DeadLetterServiceClient,
@@ -105,6 +108,7 @@ impl Admin {
         groups: GroupServiceClient,
         mirrors: MirrorServiceClient,
         plugins: PluginServiceClient,
+        remote: RemoteStorageServiceClient,
         schemas: SchemaServiceClient,
         topics: TopicServiceClient,
         views: ViewServiceClient,

@@ -19,8 +19,8 @@ use clap::{CommandFactory, Parser};
 
 use crate::admin::WithAdmin;
 use crate::commands::{
-    acl, cluster, dead_letters, event, group, mirror, plugin, quota, schema, secret, topic, user,
-    view,
+    acl, cluster, dead_letters, event, group, mirror, plugin, quota, remote, schema, secret, topic,
+    user, view,
 };
 use crate::error::{Mistake, explain};
 
@@ -42,6 +42,8 @@ enum Command {
     Plugin(WithAdmin<plugin::Plugins>),
     /// Copy topics from another cluster at the same offsets, and take them over
     Mirror(WithAdmin<mirror::Mirrors>),
+    /// List and restore the topics in remote storage
+    Remote(WithAdmin<remote::Remote>),
     /// Manage the keys that masks hash with
     Secret(WithAdmin<secret::Secrets>),
     /// List and replay the records that rules have diverted
@@ -91,6 +93,7 @@ fn run(command: Command) -> Result<()> {
         Command::Schema(command) => block_on(command.run()),
         Command::Plugin(command) => block_on(command.run()),
         Command::Mirror(command) => block_on(command.run()),
+        Command::Remote(command) => block_on(command.run()),
         Command::Secret(command) => block_on(command.run()),
         Command::DeadLetters(command) => block_on(command.run()),
         Command::Group(command) => block_on(command.run()),

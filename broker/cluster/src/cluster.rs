@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tidegate_metadata::config::StaticConfig;
 use tidegate_metadata::{Endpoint, PartitionId};
+use tidegate_remote::RemoteStore;
 use tidegate_rpc::{Network, Peers, Router};
 use tidegate_storage::{DataFolder, StorageError};
 
@@ -39,6 +40,7 @@ pub struct Cluster {
     pub writer: Arc<MetadataWriter>,
     pub destinations: Destinations,
     pub scrubber: Arc<Scrubber>,
+    pub remote: Option<Arc<RemoteStore>>,
     quorum: Arc<Quorum>,
     session: Arc<Session>,
 }
@@ -48,6 +50,7 @@ impl Cluster {
     pub async fn start(setup: ClusterSetup) -> Result<Arc<Self>, StartError> {
         let ClusterSetup { config, folder, router, peers, listeners } = setup;
         let (folder, tasks) = (Arc::new(folder), Tasks::default());
+        let remote = RemoteStore::open(&config.broker).map_err(StartError::Refused)?;
         if let Some(id) = folder.cluster_id() {
             router.adopt_cluster_id(id);
         }
@@ -61,12 +64,15 @@ impl Cluster {
         Controller::start(&quorum, &network, &config, &departures, &tasks);
         let controller = ControllerClient::new(&quorum, &network, &config.broker);
 
-        let (context, queues) = ReplicaContext::new(folder.clone(), config.clone());
+        let (context, queues) = ReplicaContext::new(folder.clone(), config.clone(), remote.clone());
         let replicas = ReplicaManager::new(context.clone());
         replica::start_syncs(queues.syncs, &replicas, &tasks);
         replica::FollowerSessions::start(&replicas, &network, &tasks);
         let writer = MetadataWriter::start(&controller, &replicas, &network);
         outbox::start(queues.deliveries, &replicas, &controller, &network, &tasks);
+        if let Some(store) = &remote {
+            crate::tiering::start(store, &replicas, &writer, &controller, &tasks);
+        }
         let scrubber = Scrubber::new(&context, &replicas, &quorum);
 
         let lookout = Lookout {
@@ -89,6 +95,7 @@ impl Cluster {
             replicas,
             writer,
             scrubber,
+            remote,
             quorum,
             session,
         });

@@ -15,6 +15,7 @@ mod quorum;
 mod replica;
 mod scrub;
 mod tasks;
+mod tiering;
 mod watcher;
 
 pub use cluster::{Cluster, ClusterSetup};
@@ -23,11 +24,13 @@ pub use error::StartError;
 pub use histogram::Histogram;
 pub use outbox::{Destination, Destinations, OutboxEntry};
 pub use partition::{
-    Acks, Appended, Bounds, Commit, Copies, Isolation, LinkedEntry, LogKind, MarkerEpoch,
-    Partition, ProducerCheck, Read, ReadSpec, ReplicaStatus, TopicKey, TransactionGuard, Write,
+    Aborted, Acks, Appended, Bounds, Commit, Copies, Isolation, LinkedEntry, LogKind, MarkerEpoch,
+    Partition, PendingRead, ProducerCheck, Read, ReadSpec, ReplicaStatus, TopicKey,
+    TransactionGuard, Write,
 };
 pub use quorum::{QuorumMember, QuorumStatus, Survivor, recover_quorum};
 pub use replica::{HostedTopic, MetadataWriter, ReplicaManager, Snapshot};
 pub use scrub::{DamageCounts, Scrubber};
 pub use tasks::Tasks;
+pub use tiering::upload_backlogs;
 pub use watcher::{Watch, Watcher};

@@ -16,6 +16,7 @@
 //! ```
 
 mod broker;
+mod bucket;
 mod certificates;
 mod collector;
 mod driver;
@@ -30,6 +31,8 @@ mod record;
 mod server;
 mod stopping;
 mod wire;
+
+pub use bucket::Bucket;
 
 use std::time::{Duration, Instant};
 

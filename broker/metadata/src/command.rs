@@ -166,6 +166,10 @@ pub enum Command {
     Mirror(String, crate::MirrorCommand),
     /// Creates or alters the topic with this name as its mirror asks, and notes its source.
     ForMirror(String, crate::MirroredTopic, Box<Command>),
+    Remote(crate::RemoteCommand),
+    /// Creates a topic with this id, whose objects are in remote storage already. Each partition has
+    /// its first leader epoch and its log.
+    RestoreTopic(TopicId, NewTopic, Vec<(LeaderEpoch, Option<crate::RemoteLog>)>),
     AllocateProducerIds,
     /// Lets the topic `name` take the dead letters of `source`, and creates it if it does not exist.
     UseDeadLetterTopic {

@@ -47,6 +47,13 @@ impl Feature {
         Self { name: "an ACL with a range of addresses", level: FeatureLevel(3) };
     /// An older broker would take writes to a mirrored topic.
     pub const MIRRORS: Self = Self { name: "a mirror", level: FeatureLevel(3) };
+    /// An older broker would delete segments that are not yet uploaded.
+    pub const REMOTE_STORAGE: Self = Self { name: "tiered storage", level: FeatureLevel(3) };
+    /// An older broker would send the client straight back to the leader.
+    pub const FOLLOWER_READS: Self =
+        Self { name: "reading from a follower", level: FeatureLevel(3) };
+    /// An older broker does not report its load.
+    pub const BALANCING: Self = Self { name: "balancing", level: FeatureLevel(3) };
     pub const SECRETS: Self = Self { name: "a secret", level: FeatureLevel(3) };
     /// An older broker does not keep them in its image.
     pub const EARLIER_PARAMS: Self =

@@ -60,6 +60,10 @@ pub struct Image {
     /// The topics that the mirrors have made, including those that are promoted.
     #[serde(skip_serializing_if = "OrdMap::is_empty")]
     pub mirrored: OrdMap<TopicId, Arc<crate::MirroredTopic>>,
+    /// The topics whose objects are to be deleted from remote storage, each from a time on. Nothing
+    /// else is ever deleted there, because after a lost quorum an unknown topic may be the last copy.
+    #[serde(skip_serializing_if = "OrdMap::is_empty")]
+    pub discarded_remote: OrdMap<TopicId, tidegate_protocol::Timestamp>,
     pub next_producer_id: i64,
     /// How many ids were given out from 0, as Kafka does, before the cluster moved on to a range of
     /// its own.
@@ -379,6 +383,8 @@ impl Image {
                 self.mirrored = others.collect();
             }
             Record::MirroredTopic(id, mirrored) => drop(self.mirrored.insert(id, mirrored.into())),
+            Record::DiscardedRemote(id, Some(time)) => drop(self.discarded_remote.insert(id, time)),
+            Record::DiscardedRemote(id, None) => drop(self.discarded_remote.remove(&id)),
             Record::NextProducerId(id) => self.next_producer_id = id.0,
             Record::LowProducerIds(count) => self.low_producer_ids = count,
             Record::DeadLetterSource(topic, source) => {

@@ -3,6 +3,7 @@
 //! A [`Command`] and the current [`Image`] give a [`Change`]. The quorum replicates the change,
 //! and every broker replays it. There is no other way to alter an image.
 
+pub mod balance;
 mod command;
 pub mod config;
 pub mod controller;
@@ -12,6 +13,7 @@ mod mirror_command;
 mod model;
 mod record;
 mod registry_command;
+mod remote_command;
 
 pub use command::{
     Command, ElectedReplica, FolderReport, Intent, IsrChange, NewTopic, ReplicaFailure, Reply,
@@ -23,3 +25,4 @@ pub use mirror_command::MirrorCommand;
 pub use model::*;
 pub use record::{Change, Record};
 pub use registry_command::{Deletion, ImportedAs, RegistryCommand, SettingsEdit};
+pub use remote_command::RemoteCommand;

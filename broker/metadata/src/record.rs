@@ -51,6 +51,8 @@ pub enum Record {
     Mirror(Box<crate::Mirror>),
     RemoveMirror(String),
     MirroredTopic(TopicId, crate::MirroredTopic),
+    /// Sets or removes an entry of [`Image::discarded_remote`](crate::Image::discarded_remote).
+    DiscardedRemote(TopicId, Option<tidegate_protocol::Timestamp>),
     NextProducerId(ProducerId),
     /// Sets [`Image::low_producer_ids`](crate::Image::low_producer_ids).
     LowProducerIds(i64),

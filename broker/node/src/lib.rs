@@ -39,6 +39,7 @@ pub use admin::{
     TopicAlteration, TopicReport, TopicSpec, TopicSummary, Trial, TrialVerdict, UserAdmin,
     UserSummary, ViewAdmin, Violation,
 };
+pub use admin::{Balancer, MoveInProgress, Restore, RestoreAdmin, RestoreStep};
 pub use auth::{Authenticator, IdentityProvider};
 pub use caller::Caller;
 pub use connection_limits::CurrentConnectionLimits;
@@ -65,3 +66,4 @@ pub use schemas::{
 pub use sessions::Authenticated;
 pub use telemetry::{ApiMetrics, Metrics, Sampling, Telemetry};
 pub use tidegate_cluster::{QuorumMember, QuorumStatus};
+pub use tidegate_remote::StoredTopic;

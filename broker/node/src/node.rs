@@ -7,9 +7,10 @@ use tidegate_metadata::config::StaticConfig;
 use tidegate_plugin_api::{Engine, Schemas};
 
 use crate::admin::{
-    AclAdmin, AttachmentAdmin, AuditLog, BootstrapUsers, BrokerAdmin, ConfigAdmin, DeadLetterAdmin,
-    GroupAdmin, PartitionAdmin, PluginAdmin, PluginInspector, QuotaAdmin, RuleInstaller,
-    RuleTrials, RuleWarnings, SecretAdmin, TopicAdmin, UserAdmin, ViewAdmin,
+    AclAdmin, AttachmentAdmin, AuditLog, Balancer, BootstrapUsers, BrokerAdmin, ConfigAdmin,
+    DeadLetterAdmin, GroupAdmin, PartitionAdmin, PluginAdmin, PluginInspector, QuotaAdmin,
+    RestoreAdmin, RuleInstaller, RuleTrials, RuleWarnings, SecretAdmin, TopicAdmin, UserAdmin,
+    ViewAdmin,
 };
 use crate::auth::{Authenticator, Authorizer, IdentityProvider, Refusals};
 use crate::changes::Changes;
@@ -53,6 +54,7 @@ pub struct Node {
     pub acl_admin: Arc<AclAdmin>,
     pub attachment_admin: Arc<AttachmentAdmin>,
     pub audit_log: Arc<AuditLog>,
+    pub balancer: Arc<Balancer>,
     pub broker_admin: Arc<BrokerAdmin>,
     pub config_admin: Arc<ConfigAdmin>,
     pub dead_letter_admin: Arc<DeadLetterAdmin>,
@@ -62,6 +64,7 @@ pub struct Node {
     pub plugin_admin: Arc<PluginAdmin>,
     pub plugin_inspector: Arc<PluginInspector>,
     pub quota_admin: Arc<QuotaAdmin>,
+    pub restore_admin: Arc<RestoreAdmin>,
     pub rule_trials: Arc<RuleTrials>,
     pub secret_admin: Arc<SecretAdmin>,
     pub topic_admin: Arc<TopicAdmin>,
@@ -107,6 +110,7 @@ impl Node {
             writer,
             scrubber,
             destinations,
+            remote,
             ..
         } = cluster;
 
@@ -170,7 +174,27 @@ impl Node {
         let (syncer, comparer) =
             (Syncer::start(for_sync, tasks), Verifier::start(config, network, replicas));
 
+        let balancer = Balancer {
+            config: config.clone(),
+            authorizer: authorizer.clone(),
+            network: network.clone(),
+            controller: controller.clone(),
+            replicas: replicas.clone(),
+            changes: changes.clone(),
+            data_dir: data_dir.clone(),
+        };
+        let restore_admin = Arc::new(RestoreAdmin {
+            authorizer: authorizer.clone(),
+            replicas: replicas.clone(),
+            changes: changes.clone(),
+            topics: topics.clone(),
+            schemas: schema_registry.clone(),
+            store: remote.clone(),
+        });
+
         Arc::new(Self {
+            balancer: balancer.start(tasks),
+            restore_admin,
             discovery: Discovery::new(
                 config, authorizer, replicas, controller, departures, changes, topics,
             ),

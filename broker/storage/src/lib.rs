@@ -9,6 +9,7 @@ mod error;
 mod folder;
 mod journal;
 mod log;
+mod memory_file;
 mod range;
 mod recovery_points;
 mod stored;
@@ -28,5 +29,6 @@ pub use log::{
     RepairDone, RepairJob, ScrubDone, ScrubJob, Scrubbed, Store, StoredBatch, SyncDone, SyncJob,
     SyncRound, TimeQuery, TimedOffset,
 };
+pub use memory_file::MemoryFile;
 pub use range::{Chunk, FileRange};
 pub use recovery_points::{Condition, RecoveryPoints, ReplicaKey, ReplicaPoints};

@@ -44,6 +44,7 @@ macro_rules! service {
 
 mod access;
 mod attachment;
+mod balance;
 mod cluster;
 mod config;
 mod dead_letter;
@@ -51,6 +52,7 @@ mod event;
 mod group;
 mod mirror;
 mod plugin;
+mod remote;
 mod schema;
 mod secret;
 mod topic;

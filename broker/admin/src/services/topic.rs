@@ -46,6 +46,8 @@ impl Call {
                 .map(|it| proto::Damage { broker: it.broker.0, cause: it.cause.clone() })
                 .collect(),
             repairs: state.repairs,
+            remote_end: state.remote.as_ref().map(|log| log.end.0),
+            remote_bytes: state.remote.as_ref().map(|log| log.size_bytes),
         });
         let described = self.node.config_admin.describe_topic(&self.caller, &topic.name);
         let (attachments, notices) = self

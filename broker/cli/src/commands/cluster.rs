@@ -43,6 +43,8 @@ enum Verb {
         #[command(flatten)]
         guard: Guard,
     },
+    /// Even out the brokers' bytes, replicas and leaders, and wait until that is done
+    Balance(super::balance::Balance),
     /// Take a drained broker out of the cluster
     Remove {
         id: i32,
@@ -131,6 +133,7 @@ impl AdminCommand for Cluster {
                 let result = json!({"broker": id, "draining": !cancel});
                 guard.dry_run.report(admin, &result, &format!("{verb} broker {id}"));
             }
+            Verb::Balance(balance) => balance.run(admin).await?,
             Verb::Remove { id, guard } => {
                 cluster.remove_broker(guarded!(guard, RemoveBrokerRequest { id })).await?;
                 guard.dry_run.report(

@@ -2,6 +2,7 @@
 
 pub mod acl;
 pub mod attachment;
+mod balance;
 pub mod cluster;
 pub mod dead_letters;
 pub mod event;
@@ -10,6 +11,7 @@ pub mod mirror;
 pub mod plugin;
 pub mod quota;
 mod rehearsal;
+pub mod remote;
 pub mod schema;
 pub mod secret;
 pub mod topic;

@@ -103,7 +103,14 @@ impl AdminCommand for Topics {
                     let fields = "topic/name topic/id topic/revision topic/partitions \
                                   topic/replication_factor topic/configs topic/mirror views";
                     output::fields(reply, fields);
-                    let columns = "index leader leader_epoch replicas isr repairs";
+                    let is_tiered = reply["partitions"]
+                        .as_array()
+                        .into_iter()
+                        .flatten()
+                        .any(|it| !it["remote_end"].is_null());
+                    let remote = if is_tiered { " remote_end remote_bytes" } else { "" };
+                    let columns =
+                        &format!("index leader leader_epoch replicas isr repairs{remote}");
                     output::section("Partitions", &reply["partitions"], columns);
                     output::section(
                         "Damage",

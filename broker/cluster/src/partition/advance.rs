@@ -44,6 +44,9 @@ impl Partition {
         }
         // Wake consumers after producers. Tokio runs the last woken task first, so consumers run sooner.
         if has_committed[LogKind::Main as usize] {
+            if state.leader.as_ref().is_some_and(|leader| leader.announces_commits) {
+                state.follower_watches.fire();
+            }
             state.consumer_watches.fire();
         }
         if has_min_isr

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use tidegate_metadata::config::StaticConfig;
 use tidegate_protocol::NodeId;
+use tidegate_remote::RemoteStore;
 use tidegate_storage::DataFolder;
 use tokio::sync::mpsc;
 
@@ -20,6 +21,7 @@ pub(crate) struct ReplicaContext {
     pub me: NodeId,
     pub folder: Arc<DataFolder>,
     pub config: Arc<StaticConfig>,
+    pub remote: Option<Arc<RemoteStore>>,
     pub sync_times: Histogram,
     pub refused_batches: RefusedBatches,
     pub activity: Activity,
@@ -40,7 +42,11 @@ pub(crate) struct ReplicaQueues {
 }
 
 impl ReplicaContext {
-    pub fn new(folder: Arc<DataFolder>, config: Arc<StaticConfig>) -> (Arc<Self>, ReplicaQueues) {
+    pub fn new(
+        folder: Arc<DataFolder>,
+        config: Arc<StaticConfig>,
+        remote: Option<Arc<RemoteStore>>,
+    ) -> (Arc<Self>, ReplicaQueues) {
         let (isr_proposals, isr_queue) = mpsc::unbounded_channel();
         let (deliveries, delivery_queue) = mpsc::unbounded_channel();
         let (syncs, sync_queue) = mpsc::unbounded_channel();
@@ -52,6 +58,7 @@ impl ReplicaContext {
             unsynced,
             folder,
             config,
+            remote,
             sync_times: Histogram::default(),
             refused_batches: RefusedBatches::default(),
             activity: Activity::default(),

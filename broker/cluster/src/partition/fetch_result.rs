@@ -12,6 +12,12 @@ pub(crate) struct Position {
     /// For each log: its end, and the epoch of the batch before it.
     pub ends: [(Offset, Option<LeaderEpoch>); 2],
     pub log_start: Offset,
+    /// Consumers read from the follower, so it wants each new high watermark at once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_consumers: bool,
+    /// Set while the follower is throttled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_bytes: Option<usize>,
 }
 
 /// What a follower is to do with one of its logs.

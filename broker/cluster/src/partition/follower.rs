@@ -13,6 +13,8 @@ use super::fetch_result::{LogFetchResult, Position, Step};
 use super::state::{LogKind, ReplicatedLog, State};
 use crate::log_report::{LogReport, LogTail};
 
+/// A consumer that waits in a fetch session does not read again until something changes.
+const CONSUMER_LIFETIME: Duration = Duration::from_secs(3600);
 const SYNC_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Partition {
@@ -74,7 +76,8 @@ impl Partition {
         if !log.syncs_every_write(&state.config) && has_marker() {
             log.require_sync(log.log.end_offset());
         }
-        log.raise_high_watermark(result.high_watermark.min(log.log.end_offset()));
+        let has_committed =
+            log.raise_high_watermark(result.high_watermark.min(log.log.end_offset()));
         let start = result.log_start.min(log.high_watermark());
         if kind == LogKind::Outbox {
             self.trim_outbox(log, start);
@@ -84,6 +87,9 @@ impl Partition {
             if kind == LogKind::Main {
                 log.request_checkpoint();
             }
+        }
+        if has_committed && state.follower_read_at.is_some() {
+            state.consumer_watches.fire();
         }
         self.advance(state);
         appended.map_err(ApiError::from)
@@ -199,5 +205,7 @@ fn position_of(state: &State) -> Position {
         leader_epoch: state.placement.leader_epoch,
         ends: LogKind::BOTH.map(end),
         log_start: state.logs.main.log.start_offset(),
+        has_consumers: state.follower_read_at.is_some_and(|at| at.elapsed() < CONSUMER_LIFETIME),
+        max_bytes: None,
     }
 }

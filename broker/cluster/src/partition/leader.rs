@@ -62,6 +62,7 @@ impl Partition {
             let sends_from =
                 [0, 1].map(|log| matches!(plans[log], Plan::Read(_)).then_some(ends[log]));
             let leader = state.leader.as_mut().ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
+            leader.announces_commits |= position.has_consumers;
             let is_repeated =
                 leader.note_fetch(follower, logs_match.then_some(progress), sends_from)?;
             // A follower asks again for batches that it found damaged. A follower that is catching up

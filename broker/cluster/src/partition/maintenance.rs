@@ -31,12 +31,29 @@ impl Partition {
             // A log that has failed refuses this, and `finish_maintenance` reopens it.
             let _ = outbox.advance_start(leader.delivery.delivered(), now);
         }
+        // A tiered topic keeps each segment until its remote copy is recorded.
+        let remote = state.placement.remote.as_deref();
+        let uploaded = if state.config.is_tiered {
+            remote.map_or(Offset::ZERO, |it| it.end.max(it.start))
+        } else {
+            Offset::MAX
+        };
+        let (unneeded, main) = (
+            remote.map_or(Offset::ZERO, |it| it.start.max(it.stand_ins_end)),
+            &mut state.logs.main,
+        );
+        if unneeded.min(main.high_watermark()) > start_before
+            && main.advance_start(unneeded.min(main.high_watermark()), now).is_ok()
+        {
+            main.request_checkpoint();
+        }
         let mut needs_io = state.health.is_recopying();
         let mut owes_sync = state.logs.has_unsynced_pages() && self.context.unsynced.is_spent();
         let mut has_timers = state.awaits_role_since.is_some();
         for log in state.logs.iter_mut() {
             if due.retention || log.kind() == LogKind::Outbox {
-                needs_io |= log.log.enforce_retention(log.high_watermark(), now);
+                let limit = if log.kind() == LogKind::Main { uploaded } else { Offset::MAX };
+                needs_io |= log.log.enforce_retention(log.high_watermark().min(limit), now);
             }
             owes_sync |= log.apply_flush_ms(flush_ms, now);
             needs_io |= log.plan_checkpoint(due.checkpoint);
@@ -145,7 +162,7 @@ impl Partition {
                 let state = self.state.lock();
                 let leader = state.leader.as_ref().ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
                 if leader.all_in_sync(&state.placement, |progress| progress.log_start >= start) {
-                    return Ok(start);
+                    return Ok(state.log_start());
                 }
             }
             tokio::time::sleep(FOLLOWER_POLL).await;

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use tidegate_metadata::Mirroring;
-use tidegate_protocol::records::{BatchHeader, Marker, TransactionOutcome, with_crc};
+use tidegate_protocol::records::{BatchHeader, Marker, TransactionOutcome};
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp};
 
 use super::Partition;
 use super::commit::Commit;
+use super::empty_batches::{MAX_SPAN, empty_batches};
 
-/// The most offsets that one batch can span.
-const MAX_SPAN: i64 = i32::MAX as i64;
 /// Each empty batch of the largest span takes a segment, so this bounds their number.
 const MAX_GAP: i64 = MAX_SPAN << 12;
 
@@ -141,16 +140,11 @@ fn without_gaps<'a>(copies: &Copies<'a>, is_compacted: bool) -> Vec<(BatchHeader
         let keeps_gap = is_compacted
             && end > copies.source_start
             && batch.is_some_and(|(header, _)| header.next_offset() - end < MAX_SPAN);
-        while end < next && !keeps_gap {
-            let last_offset_delta = ((next - end).min(MAX_SPAN) - 1) as i32;
-            let empty = BatchHeader {
-                base_offset: end,
-                leader_epoch,
-                last_offset_delta,
-                ..Default::default()
-            };
-            end = empty.next_offset();
-            batches.push((with_crc(empty, &[]), &[][..]));
+        if !keeps_gap {
+            batches.extend(
+                empty_batches(end..next, leader_epoch)
+                    .map(|(header, payload)| (header, payload as &[u8])),
+            );
         }
         if let Some(&(header, payload)) = batch {
             batches.push((BatchHeader { leader_epoch, ..header }, payload));

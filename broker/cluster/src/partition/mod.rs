@@ -10,6 +10,7 @@ mod commit;
 mod context;
 mod damage;
 mod delivery;
+mod empty_batches;
 mod fetch_result;
 mod follower;
 mod leader;
@@ -18,6 +19,7 @@ mod mirrored;
 mod orphans;
 mod producers;
 mod read;
+mod remote;
 mod reopen;
 mod role;
 mod state;
@@ -35,7 +37,8 @@ pub(crate) use maintenance::MaintenanceDue;
 pub use mirrored::Copies;
 use parking_lot::Mutex;
 pub use producers::{MarkerEpoch, TopicKey, TransactionGuard};
-pub use read::{Bounds, Isolation, Read, ReadSpec, ReplicaStatus};
+pub use read::{Aborted, Bounds, Isolation, PendingRead, Read, ReadSpec, ReplicaStatus};
+pub(crate) use remote::TierState;
 pub use state::LogKind;
 use state::State;
 pub(crate) use state::{Fate, Link};
@@ -47,6 +50,7 @@ use tidegate_storage::ReplicaKey;
 pub struct Partition {
     id: PartitionId,
     name: TopicPartition,
+    own: std::sync::Weak<Self>,
     context: Arc<ReplicaContext>,
     state: Mutex<State>,
     /// Held while the role changes and while a log is opened, truncated or reopened, so that a new

@@ -1,14 +1,14 @@
 //! What consumers, coordinators and operators may read of a partition.
 
-use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, ProducerId};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, ProducerId};
 use tidegate_storage::{
-    AbortedTransaction, AbortsVersion, FirstBatch, LookupJob, ProducerEntry, ReadJob, ReadRequest,
-    TimeQuery,
+    AbortsVersion, FirstBatch, Located, ProducerEntry, ReadJob, ReadRequest, StorageError,
 };
 use tokio::time::Instant;
 
 use super::Partition;
 use super::commit::Commit;
+use super::remote::RemoteRead;
 use super::state::{LogKind, State};
 use crate::watcher::Watch;
 
@@ -60,7 +60,35 @@ pub struct ReadSpec {
 #[derive(Debug)]
 pub struct Read {
     pub bounds: Bounds,
-    pub job: ReadJob,
+    pub job: PendingRead,
+}
+
+pub enum PendingRead {
+    Local(ReadJob),
+    Remote(RemoteRead),
+}
+
+impl PendingRead {
+    #[inline]
+    pub async fn run(self) -> Result<Option<Located>, StorageError> {
+        match self {
+            Self::Local(job) => job.run().await,
+            Self::Remote(reading) => reading.await,
+        }
+    }
+}
+
+impl std::fmt::Debug for PendingRead {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("PendingRead")
+    }
+}
+
+/// A producer's records from `first_offset` up to its next marker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Aborted {
+    pub producer_id: ProducerId,
+    pub first_offset: Offset,
 }
 
 /// A replica's figures, for metrics and DescribeLogDirs.
@@ -80,11 +108,73 @@ impl Partition {
     pub fn read(&self, spec: ReadSpec, watch: Option<Watch>) -> Result<Read, ApiError> {
         let state = &mut *self.state.lock();
         state.check_leader(spec.leader_epoch)?;
+        self.begin_read(state, spec, watch)
+    }
+
+    /// [`Partition::read`] for a consumer's fetch. It also works on a follower that is in sync, and
+    /// never waits for remote storage.
+    pub fn read_for_consumer(
+        &self,
+        spec: ReadSpec,
+        watch: Option<Watch>,
+    ) -> Result<Read, ApiError> {
+        let state = &mut *self.state.lock();
+        state.check_in_sync(self.context.me, spec.leader_epoch)?;
+        let mut read = self.begin_read(state, spec, watch);
+        if state.leader.is_none() {
+            state.follower_read_at = Some(Instant::now());
+            // Only the leader can tell whether the offset is out of range, or this replica is behind.
+            read = read.map_err(|_| ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
+        }
+        match read? {
+            Read { bounds, job: PendingRead::Remote(reading) } => Ok(Read {
+                bounds,
+                job: PendingRead::Remote(self.unless_cold(state, spec.offset, reading)),
+            }),
+            local => Ok(local),
+        }
+    }
+
+    /// On the leader or a follower that is in sync.
+    pub fn start_for_consumer(&self, leader_epoch: LeaderEpoch) -> Result<Offset, ApiError> {
+        let state = self.state.lock();
+        state.check_in_sync(self.context.me, leader_epoch).map(|()| state.log_start())
+    }
+
+    /// On the leader: the followers that could serve a consumer at this offset.
+    pub fn followers_with(&self, offset: Offset) -> Vec<NodeId> {
+        let state = self.state.lock();
+        let is_remote = state.placement.remote.as_ref().is_some_and(|it| offset < it.end);
+        let members =
+            state.leader.iter().flat_map(|leader| leader.in_sync_starts(&state.placement));
+        members.filter(|&(_, start)| is_remote || start <= offset).map(|(id, _)| id).collect()
+    }
+
+    #[inline]
+    fn begin_read(
+        &self,
+        state: &mut State,
+        spec: ReadSpec,
+        watch: Option<Watch>,
+    ) -> Result<Read, ApiError> {
         let bounds = bounds_of(state);
         let ReadSpec { offset, max_bytes, first_batch, .. } = spec;
         let request =
             ReadRequest { offset, max_bytes, end_offset: bounds.end(spec.isolation), first_batch };
-        let job = state.logs.main.log.begin_read(request)?;
+        let job = match &state.placement.remote {
+            Some(_) if offset < bounds.log_start => {
+                return Err(StorageError::OutOfRange {
+                    offset,
+                    start: bounds.log_start,
+                    end: bounds.log_end,
+                }
+                .into());
+            }
+            Some(log) if offset < state.local_start() => {
+                PendingRead::Remote(self.begin_remote_read(log, request))
+            }
+            _ => PendingRead::Local(state.logs.main.log.begin_read(request)?),
+        };
         if let Some(watch) = watch {
             state.consumer_watches.add(watch);
         }
@@ -99,8 +189,24 @@ impl Partition {
         bounds: &Bounds,
         from: Offset,
         until: Offset,
-    ) -> Option<Vec<AbortedTransaction>> {
-        self.state.lock().logs.main.log.aborted_as_of(bounds.aborts_version, from, until)
+    ) -> Option<Vec<Aborted>> {
+        let state = self.state.lock();
+        let (mut found, mut local_from) = (Default::default(), from);
+        if let Some(log) = state.placement.remote.as_ref().filter(|_| from < state.local_start()) {
+            local_from = state.local_start().min(until);
+            found = self.remote_aborts(log, from..local_from)?;
+        }
+        if local_from == from || local_from < until {
+            let local =
+                state.logs.main.log.aborted_as_of(bounds.aborts_version, local_from, until)?;
+            found.extend(local.iter().map(|it| (it.first_offset, it.producer_id)));
+        }
+        Some(
+            found
+                .into_iter()
+                .map(|(first_offset, producer_id)| Aborted { producer_id, first_offset })
+                .collect(),
+        )
     }
 
     /// The bounds on the leader. They may lag behind those that the last leader showed.
@@ -147,10 +253,6 @@ impl Partition {
         Ok(position.offset)
     }
 
-    pub fn begin_lookup(&self, query: TimeQuery, end: Offset) -> Result<LookupJob, ApiError> {
-        self.state.lock().logs.main.log.begin_lookup(query, end).map_err(ApiError::from)
-    }
-
     pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
         self.state.lock().logs.main.log.epoch_at(offset).unwrap_or_default()
     }
@@ -162,9 +264,17 @@ impl Partition {
         leader_epoch: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, ApiError> {
         let state = self.state.lock();
-        state.check_leader(leader_epoch)?;
-        let log = &state.logs.main.log;
-        Ok(log.end_offset_for_epoch(epoch).map(|(found, end)| (found, end.max(log.start_offset()))))
+        state.check_leader(leader_epoch).map(|()| end_of_epoch(&state, epoch))
+    }
+
+    /// The same, also on a follower that is in sync.
+    pub fn end_of_epoch_for_consumer(
+        &self,
+        epoch: LeaderEpoch,
+        leader_epoch: LeaderEpoch,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, ApiError> {
+        let state = self.state.lock();
+        state.check_in_sync(self.context.me, leader_epoch).map(|()| end_of_epoch(&state, epoch))
     }
 
     pub fn producers(&self) -> Vec<(ProducerId, ProducerEntry)> {
@@ -191,13 +301,26 @@ impl Partition {
     }
 }
 
+/// The local log knows no epochs from before its start, so each of those ends there at the latest.
+fn end_of_epoch(state: &State, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+    state
+        .logs
+        .main
+        .log
+        .end_offset_for_epoch(epoch)
+        .map(|(found, end)| (found, end.max(state.local_start())))
+}
+
 fn bounds_of(state: &mut State) -> Bounds {
-    let high_watermark = state.logs.main.high_watermark();
+    let (high_watermark, log_start) = (state.logs.main.high_watermark(), state.log_start());
+    // All in remote storage is committed and stable, although a new leader may not know it yet.
+    let uploaded = state.placement.remote.as_ref().map_or(Offset::ZERO, |it| it.end.max(it.start));
+    let uploaded = uploaded.min(state.logs.main.log.end_offset());
     let (log, leader_epoch) = (&mut state.logs.main.log, state.placement.leader_epoch);
     Bounds {
-        log_start: log.start_offset(),
-        last_stable: log.last_stable_offset(high_watermark),
-        high_watermark,
+        log_start,
+        last_stable: log.last_stable_offset(high_watermark).max(uploaded),
+        high_watermark: high_watermark.max(uploaded),
         log_end: log.end_offset(),
         leader_epoch,
         aborts_version: log.aborts_version(),

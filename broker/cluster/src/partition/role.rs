@@ -65,10 +65,13 @@ impl Partition {
             health,
             consumer_watches: Watches::default(),
             follower_watches: Watches::default(),
+            cold_reads: Default::default(),
+            follower_read_at: None,
             awaits_role_since: Some(Instant::now()),
             is_retired: false,
         };
-        let partition = Arc::new(Self {
+        let partition = Arc::new_cyclic(|own| Self {
+            own: own.clone(),
             id,
             name,
             context,
@@ -117,6 +120,9 @@ impl Partition {
                 state.follower_watches.fire();
             }
         }
+        if state.follower_read_at.is_some() && state.placement.isr != before.isr {
+            state.consumer_watches.fire();
+        }
         if state.leader.is_some() && state.is_under_min_isr() {
             let reason = ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND;
             state.logs.iter_mut().for_each(|log| log.fail_commits(reason));
@@ -157,6 +163,21 @@ impl Partition {
         leader.track_replicas(&state.placement, self.context.me);
         if let Some(link) = state.logs.last_link() {
             leader.commit_after(link.entry_end, state.logs.main.high_watermark());
+        }
+        // After a restore or a loss, the store has offsets that this log lacks. They must not be used again.
+        let (log, epoch) = (&mut state.logs.main.log, state.placement.leader_epoch);
+        if let Some(remote) = state.placement.remote.as_ref().filter(|it| it.end > log.end_offset())
+        {
+            let stand_ins = Vec::from_iter(super::empty_batches::empty_batches(
+                log.end_offset()..remote.end,
+                epoch,
+            ));
+            if let Err(error) =
+                log.append_at_own_offsets(&stand_ins, tidegate_protocol::Timestamp::now())
+            {
+                return tracing::error!(partition = %self.name, "cannot lead: {error}");
+            }
+            leader.stand_ins_end = remote.end;
         }
         state.leader = Some(leader);
         self.advance(state);

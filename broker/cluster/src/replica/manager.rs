@@ -104,6 +104,10 @@ impl ReplicaManager {
         self.context.refused_batches.note(topic, partition, header);
     }
 
+    pub fn remote_traffic(&self) -> Option<&tidegate_remote::Traffic> {
+        self.context().remote.as_ref().map(|store| store.traffic())
+    }
+
     pub fn journal(&self) -> &Arc<Journal> {
         self.context.folder.journal()
     }
@@ -112,7 +116,7 @@ impl ReplicaManager {
         &self.context.sync_times
     }
 
-    pub(super) fn context(&self) -> &Arc<ReplicaContext> {
+    pub(crate) fn context(&self) -> &Arc<ReplicaContext> {
         &self.context
     }
 

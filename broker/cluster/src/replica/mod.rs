@@ -52,6 +52,7 @@ impl Run {
         tasks.spawn(reconciler.run(replicas.clone(), epoch, found));
         ElectionResponder::start(replicas, controller, network, epoch, tasks);
         let fetchers = Fetchers {
+            throttle: Default::default(),
             replicas: replicas.clone(),
             network: network.clone(),
             tasks: tasks.clone(),

@@ -51,6 +51,34 @@ settings! {
         /// Its password.
         registry_keystore_password: Secret = "schema.registry.ssl.keystore.password", "";
 
+        /// The place for tiered topics' records: `s3://`, `gs://` or `az://` with a bucket and a prefix, or `file://`. Give every broker the same.
+        remote_url: String = "remote.storage.url", "";
+        /// The URL of a server that stands in for the cloud's, such as MinIO.
+        remote_endpoint: String = "remote.storage.endpoint", "";
+        /// The bucket's region in S3.
+        remote_region: String = "remote.storage.region", "";
+        /// S3's access key id, or Azure's account name.
+        remote_access_key: String = "remote.storage.access.key", "";
+        /// S3's secret key, Azure's account key, or the JSON key of a Google service account.
+        remote_secret_key: Secret = "remote.storage.secret.key", "";
+        /// Takes credentials from the cloud's usual variables and its metadata address, in place of the keys.
+        remote_ambient_credentials: bool = "remote.storage.ambient.credentials", "false";
+        /// The memory for records that are read from remote storage.
+        remote_cache_bytes: i64 = "remote.storage.cache.bytes", "268435456", in at_least(16 << 20);
+
+        /// Balances the cluster when a broker joins, is gone for long, or runs short of disk.
+        auto_balance: bool = "balance.auto.enable", "false";
+        /// How long a broker must be down before its replicas are moved.
+        balance_gone_ms: i64 = "balance.broker.gone.ms", "900000", in at_least(1000);
+        /// How full a disk must be to count as short.
+        balance_disk_percent: i32 = "balance.disk.percent", "80", in 1..=100;
+        /// How fast a broker sends the backlog of replicas that are being moved. New records come on top.
+        move_rate: i64 = "replica.move.bytes.per.second", "33554432", in at_least(1);
+        /// In place of that, the bytes a second that a broker sends for the topics' `leader.replication.throttled.replicas`.
+        leader_throttled_rate: i64 = "leader.replication.throttled.rate", "9223372036854775807", in at_least(1);
+        /// The bytes a second that a broker fetches for the topics' `follower.replication.throttled.replicas`.
+        follower_throttled_rate: i64 = "follower.replication.throttled.rate", "9223372036854775807", in at_least(1);
+
         /// The address on which other brokers reach this one. Empty for a single node.
         cluster_listen: String = "cluster.listen", "";
         /// The address that other brokers are told to use, if `controller.quorum.voters` has none.
@@ -234,6 +262,18 @@ settings! {
         "log.cleaner.enable": Boolean = "true";
     }
 }
+
+/// The settings that can change while a broker runs, besides the defaults for topics.
+pub(super) const DYNAMIC_SETTINGS: [&str; 8] = [
+    "balance.auto.enable",
+    "follower.replication.throttled.rate",
+    "leader.replication.throttled.rate",
+    "max.connection.creation.rate",
+    "max.connections",
+    "max.connections.per.ip",
+    "max.connections.per.ip.overrides",
+    "replica.move.bytes.per.second",
+];
 
 /// The validated settings that a broker was started with.
 #[derive(Clone, Debug)]

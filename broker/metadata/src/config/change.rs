@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
+use super::broker::DYNAMIC_SETTINGS;
 use super::broker::{find, is_broker_key, topic_setting_behind};
-use super::connections::CONNECTION_SETTINGS;
 use super::setting::{Setting, ValueType, list_items, suggestion};
 use super::{AGREED_SETTINGS, Described, TOPIC_SETTINGS, TopicConfig};
 use crate::Configs;
@@ -27,8 +27,7 @@ pub fn check_topic_configs(configs: &Configs) -> Result<(), ApiError> {
     Ok(())
 }
 
-/// Checks configs that are set while brokers run. Only the defaults for topics and the limits on
-/// connections may be.
+/// Checks configs that are set while brokers run.
 pub(crate) fn check_dynamic_broker_configs(
     broker: NodeId,
     configs: &Configs,
@@ -40,8 +39,7 @@ pub(crate) fn check_dynamic_broker_configs(
         return Err(invalid("max.connections.per.ip can be 0 only if there are overrides".into()));
     }
     let dynamic = |key: &str| {
-        topic_setting_behind(key)
-            .or_else(|| find(key).filter(|_| CONNECTION_SETTINGS.contains(&key)))
+        topic_setting_behind(key).or_else(|| find(key).filter(|_| DYNAMIC_SETTINGS.contains(&key)))
     };
     configs.iter().try_for_each(|(key, value)| match dynamic(key) {
         Some(_) if broker.is_set() && AGREED_SETTINGS.contains(&key.as_str()) => {

@@ -2,14 +2,6 @@
 
 use super::setting::{Value, list_items};
 
-/// The broker settings that make up [`ConnectionLimits`].
-pub(super) const CONNECTION_SETTINGS: [&str; 4] = [
-    "max.connection.creation.rate",
-    "max.connections",
-    "max.connections.per.ip",
-    "max.connections.per.ip.overrides",
-];
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConnectionLimits {
     pub total: usize,

@@ -17,6 +17,11 @@ pub(crate) use change::{check_dynamic_broker_configs, describe_difference};
 pub use connections::{ConnectionLimits, HostLimits};
 pub use listeners::{ClientAuth, Listener, TlsSettings};
 pub use reference::reference;
-pub use resolve::{AGREED_SETTINGS, Described, Layers, ReplicationConfig, Source};
+pub use resolve::{
+    AGREED_SETTINGS, Described, Layers, ReplicationConfig, ReplicationRates, Source,
+};
 pub use setting::{Secret, Setting, ValueType};
-pub use topic::{CleanupPolicy, Durability, TOPIC_SETTINGS, TopicCompression, TopicConfig};
+pub use topic::{
+    CleanupPolicy, Durability, TOPIC_SETTINGS, TopicCompression, TopicConfig,
+    enables_remote_storage,
+};

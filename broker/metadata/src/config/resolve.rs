@@ -3,8 +3,9 @@
 
 use tidegate_protocol::NodeId;
 
+use super::broker::DYNAMIC_SETTINGS;
 use super::broker::{BROKER_SETTINGS, BrokerConfig};
-use super::connections::{CONNECTION_SETTINGS, ConnectionLimits};
+use super::connections::ConnectionLimits;
 use super::setting::{Setting, ValueType};
 use super::topic::RETIRED;
 use super::{Durability, StaticConfig, TOPIC_SETTINGS, TopicConfig};
@@ -119,10 +120,26 @@ impl<'a> Layers<'a> {
         })
     }
 
-    pub fn connection_limits(self) -> ConnectionLimits {
-        let config = BrokerConfig::build(|setting| {
+    /// The broker's settings, with those that were changed at run time.
+    fn broker_config(self) -> BrokerConfig {
+        BrokerConfig::build(|setting| {
             self.broker_values(setting.name).next().map(|(value, _)| value.clone())
-        });
+        })
+    }
+
+    pub fn balances_by_itself(self) -> bool {
+        self.broker_config().auto_balance
+    }
+
+    pub fn replication_rates(self) -> ReplicationRates {
+        let config = self.broker_config();
+        let [leader, follower] = [config.leader_throttled_rate, config.follower_throttled_rate]
+            .map(|rate| (rate < i64::MAX).then_some(rate as f64));
+        ReplicationRates { moves: config.move_rate as f64, leader, follower }
+    }
+
+    pub fn connection_limits(self) -> ConnectionLimits {
+        let config = self.broker_config();
         ConnectionLimits {
             total: config.max_connections as usize,
             per_address: config.max_connections_per_ip as usize,
@@ -173,8 +190,7 @@ impl<'a> Layers<'a> {
                     self.broker_values(name).map(|(value, source)| (name, value.clone(), source));
                 let layers =
                     set.chain(default.map(|value| (name, value, Source::Default))).collect();
-                let is_dynamic =
-                    !setting.synonyms.is_empty() || CONNECTION_SETTINGS.contains(&name);
+                let is_dynamic = !setting.synonyms.is_empty() || DYNAMIC_SETTINGS.contains(&name);
                 described(name, setting, layers, !is_dynamic)
             })
             .collect();
@@ -238,4 +254,12 @@ impl ReplicationConfig {
             unclean_leader_election: config.unclean_leader_election,
         }
     }
+}
+
+/// The limits on replicas that are out of sync, in bytes a second.
+#[derive(Clone, Copy, Debug)]
+pub struct ReplicationRates {
+    pub moves: f64,
+    pub leader: Option<f64>,
+    pub follower: Option<f64>,
 }

@@ -1,5 +1,6 @@
 //! The settings of a topic.
 
+use tidegate_protocol::NodeId;
 use tidegate_protocol::records::{Compression, TimestampType};
 
 use super::setting::{Setting, Value, ValueType, at_least, list_items, one_of, settings};
@@ -12,6 +13,16 @@ settings! {
         /// The codec of stored batches. `producer` keeps the one that they came in.
         compression: TopicCompression = "compression.type", "producer", from "compression.type";
         /// The level of gzip, from 1 to 9, where `compression.type` names it. -1 is gzip's own default.
+        /// The replicas, as `PARTITION:BROKER,...` or `*`, that `follower.replication.throttled.rate` applies to.
+        throttled_followers: ThrottledReplicas = "follower.replication.throttled.replicas", "";
+        /// The same for `leader.replication.throttled.rate`.
+        throttled_leaders: ThrottledReplicas = "leader.replication.throttled.replicas", "";
+        /// Keeps the topic's older records in [remote storage](tiered-storage.md).
+        is_tiered: bool = "remote.storage.enable", "false";
+        /// For a tiered topic, how much of each partition stays on the brokers' disks. -2 means `retention.bytes`.
+        local_retention_bytes: i64 = "local.retention.bytes", "-2", in at_least(-2), from "log.local.retention.bytes";
+        /// For a tiered topic, how long records stay on the brokers' disks. -2 means `retention.ms`.
+        local_retention_ms: i64 = "local.retention.ms", "-2", in at_least(-2), from "log.local.retention.ms";
         gzip_level: GzipLevel = "compression.gzip.level", "-1", from "compression.gzip.level";
         /// The same for lz4, from 1 to 17. As in Kafka, 9 is its fast mode.
         lz4_level: i32 = "compression.lz4.level", "9", in 1..=17, from "compression.lz4.level";
@@ -82,10 +93,6 @@ settings! {
     }
     fixed {
         "errors.deadletterqueue.group.enable": Boolean = "false";
-        "follower.replication.throttled.replicas": List = "";
-        "leader.replication.throttled.replicas": List = "";
-        "local.retention.bytes": Long = "-2";
-        "local.retention.ms": Long = "-2";
         "max.decompressed.message.bytes": Int = "2147483639";
         "message.downconversion.enable": Boolean = "true";
         "message.format.version": String = "3.0-IV1";
@@ -94,7 +101,7 @@ settings! {
         "remote.copy.lag.ms": Long = "0";
         "remote.log.copy.disable": Boolean = "false";
         "remote.log.delete.on.disable": Boolean = "false";
-        "remote.storage.enable": Boolean = "false";
+
     }
 }
 
@@ -186,5 +193,34 @@ impl Value for TopicCompression {
 impl Value for TimestampType {
     fn parse(text: &str) -> Result<Self, String> {
         one_of(text, &[("CreateTime", Self::CreateTime), ("LogAppendTime", Self::LogAppendTime)])
+    }
+}
+
+pub fn enables_remote_storage(configs: &crate::Configs) -> bool {
+    configs.get("remote.storage.enable").is_some_and(|it| bool::parse(it.trim()) == Ok(true))
+}
+
+/// Partitions, each with a broker. `None` stands for all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ThrottledReplicas(Option<std::collections::BTreeSet<(i32, NodeId)>>);
+
+impl ThrottledReplicas {
+    pub fn has(&self, partition: i32, broker: NodeId) -> bool {
+        self.0.as_ref().is_none_or(|listed| listed.contains(&(partition, broker)))
+    }
+}
+
+impl Value for ThrottledReplicas {
+    const TYPE: ValueType = ValueType::List;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let replica = |item: &str| {
+            let (partition, broker) = item.split_once(':')?;
+            Some((partition.parse().ok()?, NodeId(broker.parse().ok()?)))
+        };
+        match list_items(text).map(replica).collect() {
+            None if text != "*" => Err("it must be *, or a list of PARTITION:BROKER".into()),
+            listed => Ok(Self(listed)),
+        }
     }
 }

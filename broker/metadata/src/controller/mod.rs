@@ -14,6 +14,7 @@ mod plugins;
 mod producer_ids;
 mod reassignment;
 mod recovery;
+mod remote;
 mod schemas;
 mod secrets;
 mod topics;
@@ -143,6 +144,8 @@ impl Draft {
             Command::ForMirror(topic, mirrored, change) => {
                 self.follow_source(&topic, mirrored, Some(*change))
             }
+            Command::Remote(command) => self.change_remote(command),
+            Command::RestoreTopic(id, topic, logs) => self.restore_topic(id, topic, logs),
             Command::AllocateProducerIds => self.allocate_producer_ids(),
             Command::UseDeadLetterTopic { source, name } => {
                 self.use_dead_letter_topic(source, name)

@@ -30,6 +30,7 @@ impl Draft {
         let assignment = Some(assignment).filter(|chosen| !chosen.is_empty());
         self.add_partitions(id, 0, partitions, replication_factor as usize, assignment)?;
         self.check_partitioner_of(&name)?;
+        self.check_tiering(&name, &Default::default())?;
         self.audit(Subject::Topic, Action::Created, name, detail.trim_end().into())?;
         Ok(Reply::Created(id))
     }
@@ -50,6 +51,7 @@ impl Draft {
                 configs: edit.configs,
             });
             self.check_partitioner_of(&topic.name)?;
+            self.check_tiering(&topic.name, &topic.configs)?;
         }
         if let Some(total) = edit.partitions {
             let current = topic.partition_count();
@@ -77,6 +79,9 @@ impl Draft {
                 "topic {name} has views; delete them first: {}",
                 views.join(", ")
             )));
+        }
+        if self.image.topics[&name].is_tiered() {
+            self.emit(Record::DiscardedRemote(id, Some(self.context.now)));
         }
         self.emit(Record::RemoveTopic(id));
         self.audit(Subject::Topic, Action::Deleted, name, String::new())

@@ -64,6 +64,11 @@ impl Topic {
         self.partitions.len() as i32
     }
 
+    /// Only a topic's own config turns tiered storage on, so the controller knows it too.
+    pub fn is_tiered(&self) -> bool {
+        crate::config::enables_remote_storage(&self.configs)
+    }
+
     pub fn replication_factor(&self) -> usize {
         self.partitions.front().map_or(0, |partition| partition.target_replicas().len())
     }
@@ -125,6 +130,9 @@ pub struct PartitionState {
     pub unclean_epoch: Option<LeaderEpoch>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub mirroring: Option<crate::Mirroring>,
+    /// A change of this alone raises no epoch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remote: Option<Box<crate::RemoteLog>>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -1,5 +1,6 @@
 //! The controller's decisions and the settings, with no I/O.
 
+mod balance;
 mod leadership;
 mod matching;
 mod partitioners;

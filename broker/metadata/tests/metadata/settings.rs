@@ -35,9 +35,9 @@ fn a_refusal_names_the_key_and_the_fix() {
         ("segment.bytes", "1", "segment.bytes: it must be at least 1048576"),
         ("cleanup.policy", "shred", "one of compact, delete"),
         (
-            "remote.storage.enable",
+            "remote.log.copy.disable",
             "true",
-            "remote.storage.enable: Tidegate supports only the default",
+            "remote.log.copy.disable: Tidegate supports only the default",
         ),
     ] {
         let error = check_topic_configs(&configs(&[(key, value)])).unwrap_err().to_string();

@@ -4,6 +4,7 @@
 mod acls;
 mod attachments;
 mod audit_log;
+mod balancer;
 mod bootstrap_users;
 mod brokers;
 mod configs;
@@ -14,6 +15,7 @@ mod partitions;
 mod plugin_inspector;
 mod plugins;
 mod quotas;
+mod restore;
 mod secrets;
 mod topics;
 mod trial;
@@ -26,6 +28,7 @@ pub use dead_letters::{DeadLetterAdmin, DeadLetterGroup, ReplayCounts};
 pub use self::acls::AclAdmin;
 pub use self::attachments::{AttachmentAdmin, MissingTopic, StoredAttachment};
 pub use self::audit_log::{AuditLog, EventWatch};
+pub use self::balancer::{Balancer, MoveInProgress};
 pub use self::bootstrap_users::BootstrapUsers;
 pub use self::brokers::{BrokerAdmin, BrokerReport, ClusterReport, LogDir};
 pub use self::configs::{ConfigAdmin, ConfigChange};
@@ -35,7 +38,9 @@ pub use self::partitions::{ByPartition, ElectionType, PartitionAdmin};
 pub use self::plugin_inspector::{PluginInspector, PluginReport, Violation};
 pub use self::plugins::PluginAdmin;
 pub use self::quotas::{QuotaAdmin, QuotaEntry};
+pub use self::restore::{Restore, RestoreAdmin, RestoreStep};
 pub use self::secrets::SecretAdmin;
+pub(crate) use self::topics::for_mirror;
 pub use self::topics::{
     CreatedTopic, TopicAdmin, TopicAlteration, TopicReport, TopicSpec, TopicSummary,
 };

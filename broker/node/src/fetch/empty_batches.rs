@@ -46,7 +46,7 @@ pub(super) async fn without_empty_batches(
             };
             return Ok((runs.into_iter().map(chunk).collect(), offset));
         }
-        let read = partition.read(ReadSpec { offset, ..*spec }, None)?;
+        let read = partition.read_for_consumer(ReadSpec { offset, ..*spec }, None)?;
         match read.job.run().await.map_err(failed)? {
             // The reply's high watermark was read earlier, and no record may lie past it.
             Some(next) if next.next_offset <= end => located = next,

@@ -1,6 +1,7 @@
 //! Fetch. [`FetchHandler::handle`] and `read_partition` list its eight stages.
 
 mod empty_batches;
+mod nearest;
 mod open;
 mod partition;
 mod reply;
@@ -134,10 +135,14 @@ impl FetchHandler {
         round: &Round,
     ) -> Result<PartitionResult, ApiError> {
         // 2. Resolve: authorize the name, and find its view, topic and partition.
-        let source = resolve(&self.authorizer, fetch, snapshot, entry)?;
-        // 3. Check the replica: the client's last leader epoch must not have diverged from the log.
+        let source = resolve(&self.authorizer, fetch, snapshot, self.replicas.id(), entry)?;
+        // 3. Check the replica: the client's last leader epoch must not have diverged from the log,
+        // and no other replica must be nearer.
         if let Some(diverged) = check_replica(&source, entry)? {
             return Ok(diverged);
+        }
+        if let Some(redirected) = partition::redirect(fetch, &source, entry)? {
+            return Ok(redirected);
         }
         // 4. Locate: under one lock, read the watermarks, begin the read and leave a watch.
         let (spec, Read { bounds, job }) = locate(fetch, &source, entry, watcher, round)?;

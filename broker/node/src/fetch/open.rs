@@ -32,6 +32,8 @@ pub(super) struct FetchContext<'a> {
     pub poses_as_replica: bool,
     /// Set by `tidegate consume`, which can also read a message with an error.
     pub wants_skip_markers: bool,
+    /// The consumer's `client.rack`. Only one that has it may read from a follower.
+    pub rack: Option<Box<str>>,
 }
 
 impl<'a> FetchContext<'a> {
@@ -60,6 +62,7 @@ impl<'a> FetchContext<'a> {
             poses_as_replica: request.replica_id.is_set()
                 || request.replica_state.replica_id.is_set(),
             wants_skip_markers: request.wants_skip_markers,
+            rack: Some(&*request.rack_id).filter(|rack| !rack.is_empty()).map(Box::from),
         }
     }
 }

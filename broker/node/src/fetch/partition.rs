@@ -6,7 +6,7 @@ use tidegate_cluster::{Bounds, Isolation, Partition, Read, ReadSpec, Snapshot, T
 use tidegate_metadata::{AclOperation, Image};
 use tidegate_protocol::messages::fetch::{AbortedTransaction, EpochEndOffset, PartitionData};
 use tidegate_protocol::{ApiError, ErrorCode, Offset};
-use tidegate_storage::{Chunk, ReadJob};
+use tidegate_storage::Chunk;
 use tokio::time::Instant;
 
 use super::empty_batches::{may_misread_empty_batches, without_empty_batches};
@@ -25,6 +25,7 @@ pub(super) struct Source<'a> {
     /// The name of the view, or else of the topic.
     pub name: &'a Arc<str>,
     is_view: bool,
+    is_leader: bool,
     pub partition: &'a Arc<Partition>,
     offset: Offset,
 }
@@ -34,6 +35,7 @@ pub(super) fn resolve<'a>(
     authorizer: &Authorizer,
     fetch: &FetchContext<'_>,
     snapshot: &'a Snapshot,
+    me: tidegate_protocol::NodeId,
     entry: &Entry,
 ) -> Result<Source<'a>, ApiError> {
     let (image, wanted) = (&snapshot.image, &entry.wanted);
@@ -55,17 +57,22 @@ pub(super) fn resolve<'a>(
         .topic(view.map_or(name, |view| &view.topic))
         .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
     let partition = topic.partition(wanted.partition)?;
+    let is_leader = topic.topic.partition(wanted.partition).is_some_and(|it| it.leader == me);
+    if !is_leader && fetch.rack.is_none() {
+        // The partition knows best which error sends the client to the leader.
+        partition.bounds(wanted.current_leader_epoch)?;
+    }
     // A view's reader stays at its offset for as long as the filters drop everything. If
     // retention passes that offset, read from the log's start. An error would make the client
     // reset to the latest offset, and skip the kept records in between.
     let offset = match view {
-        Some(_) if wanted.fetch_offset.is_set() => {
-            wanted.fetch_offset.max(partition.bounds(wanted.current_leader_epoch)?.log_start)
+        Some(_) if wanted.fetch_offset.is_set() && is_leader => {
+            wanted.fetch_offset.max(partition.start_for_consumer(wanted.current_leader_epoch)?)
         }
         _ => wanted.fetch_offset,
     };
     let name = view.map_or(&topic.topic.name, |view| &view.name);
-    Ok(Source { image, name, is_view: view.is_some(), partition, offset })
+    Ok(Source { image, name, is_view: view.is_some(), is_leader, partition, offset })
 }
 
 /// Stage 3: if the client has read records that this log does not have, says where the two diverge.
@@ -77,13 +84,17 @@ pub(super) fn check_replica(
     if !wanted.last_fetched_epoch.is_set() || source.offset != wanted.fetch_offset {
         return Ok(None);
     }
-    let (epoch, end_offset) = source
+    let found = source
         .partition
-        .end_of_epoch(wanted.last_fetched_epoch, wanted.current_leader_epoch)?
-        .ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
-    if epoch >= wanted.last_fetched_epoch && end_offset >= source.offset {
+        .end_of_epoch_for_consumer(wanted.last_fetched_epoch, wanted.current_leader_epoch)?;
+    if found.is_some_and(|(epoch, end)| epoch >= wanted.last_fetched_epoch && end >= source.offset)
+    {
         return Ok(None);
+    } else if !source.is_leader {
+        // It may only be behind.
+        return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
     }
+    let (epoch, end_offset) = found.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
     entry.last_sent = None;
     let data = PartitionData {
         diverging_epoch: EpochEndOffset { epoch, end_offset },
@@ -92,7 +103,42 @@ pub(super) fn check_replica(
     Ok(Some(PartitionResult { data, is_urgent: true, ..Default::default() }))
 }
 
-/// Stage 4: checks that this broker leads, begins the read, and leaves a watch on the partition.
+/// Also stage 3: names a replica in the consumer's rack, and sends no records.
+pub(super) fn redirect(
+    fetch: &FetchContext<'_>,
+    source: &Source<'_>,
+    entry: &mut Entry,
+) -> Result<Option<PartitionResult>, ApiError> {
+    let Some(rack) = fetch.rack.as_ref().filter(|_| source.is_leader) else { return Ok(None) };
+    let Some(preferred_read_replica) = super::nearest::nearest_follower(
+        source.image,
+        source.partition,
+        source.offset,
+        rack,
+        &fetch.caller.listener,
+    ) else {
+        return Ok(None);
+    };
+    let bounds = source.partition.bounds(entry.wanted.current_leader_epoch)?;
+    // A view's reader whose offset has expired is moved on by the leader.
+    if !(bounds.log_start..=bounds.high_watermark).contains(&entry.wanted.fetch_offset) {
+        return Ok(None);
+    }
+    entry.last_sent = None;
+    let data = PartitionData { preferred_read_replica, ..watermarks(&bounds) };
+    Ok(Some(PartitionResult { data, is_urgent: true, ..Default::default() }))
+}
+
+fn watermarks(bounds: &Bounds) -> PartitionData {
+    PartitionData {
+        high_watermark: bounds.high_watermark,
+        last_stable_offset: bounds.last_stable,
+        log_start_offset: bounds.log_start,
+        ..Default::default()
+    }
+}
+
+/// Stage 4: checks that this replica may be read, begins the read, and leaves a watch on the partition.
 pub(super) fn locate(
     fetch: &FetchContext<'_>,
     source: &Source<'_>,
@@ -108,11 +154,13 @@ pub(super) fn locate(
         isolation: fetch.isolation,
         leader_epoch: entry.wanted.current_leader_epoch,
     };
-    let read = partition.read(spec, entry.watch(watcher, partition.id())).map_err(|error| {
-        // Retention has passed the offset since stage 2 chose it. Every client retries this code.
-        let must_retry = is_view && has_expired(partition, offset, &error);
-        if must_retry { ErrorCode::NOT_LEADER_OR_FOLLOWER.into() } else { error }
-    })?;
+    let read = partition.read_for_consumer(spec, entry.watch(watcher, partition.id())).map_err(
+        |error| {
+            // Retention has passed the offset since stage 2 chose it. Every client retries this code.
+            let must_retry = is_view && has_expired(partition, offset, &error);
+            if must_retry { ErrorCode::NOT_LEADER_OR_FOLLOWER.into() } else { error }
+        },
+    )?;
     entry.watched = Some(partition.id());
     Ok((spec, read))
 }
@@ -124,10 +172,10 @@ pub(super) async fn read_records(
     source: &Source<'_>,
     spec: &ReadSpec,
     bounds: &Bounds,
-    job: ReadJob,
+    job: tidegate_cluster::PendingRead,
     round: &Round,
 ) -> Result<PartitionResult, ApiError> {
-    let Source { image, name, is_view, partition, offset } = *source;
+    let Source { image, name, is_view, partition, offset, .. } = *source;
     let (end, until) = (bounds.end(fetch.isolation), round.scan_until);
     let (chunks, next_offset) = if is_view {
         let FetchContext { caller, version, wants_skip_markers, .. } = *fetch;
@@ -160,14 +208,8 @@ pub(super) async fn read_records(
     } else {
         has_more && has_advanced
     };
-    let data = PartitionData {
-        high_watermark: bounds.high_watermark,
-        last_stable_offset: bounds.last_stable,
-        log_start_offset: bounds.log_start,
-        ..Default::default()
-    };
     Ok(PartitionResult {
-        data,
+        data: watermarks(bounds),
         chunks,
         offsets: offset..next_offset,
         is_urgent,

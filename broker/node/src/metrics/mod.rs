@@ -5,6 +5,7 @@
 //! capped.
 
 mod mirrors;
+mod placement;
 mod scrape;
 
 use std::sync::Arc;
@@ -60,6 +61,7 @@ impl MetricsExporter {
         self.scrape_health(&mut scrape);
         self.scrape_plugins(&mut scrape);
         mirrors::scrape_mirrors(&mut scrape, &self.replicas.image(), &self.copier);
+        placement::scrape_placement(&mut scrape, &self.replicas);
         self.scrape_lag(&mut scrape).await;
         scrape.into_text()
     }

@@ -40,6 +40,18 @@ impl Offsets {
                 })?;
         }
         let before = partition.status().bounds.log_start;
+        if topic.is_tiered() {
+            let end =
+                partition.settled_bounds(tidegate_protocol::LeaderEpoch::NONE)?.high_watermark;
+            let start = if offset == Offset::NONE { end } else { offset };
+            if (before + 1..=end).contains(&start) {
+                // The objects go later, so this works while the store is down.
+                let raise = tidegate_metadata::RemoteCommand::RaiseStart(partition.id(), start);
+                self.changes
+                    .submit(caller, tidegate_metadata::Command::Remote(raise), Intent::Apply)
+                    .await?;
+            }
+        }
         let start = partition.delete_records(offset, deadline).await?;
         // Kafka Streams trims its own topics all the time, which would crowd out the audit log.
         if start > before && !name.ends_with("-repartition") {

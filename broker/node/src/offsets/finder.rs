@@ -23,6 +23,8 @@ const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+const EARLIEST_PENDING_UPLOAD: i64 = -6;
 
 /// Asks a leader for an offset in each of its partitions.
 #[derive(Serialize, Deserialize)]
@@ -110,7 +112,16 @@ pub(super) async fn find_offset(
         Ok(Some(TimedOffset { offset, timestamp: Timestamp::NONE, leader_epoch }))
     };
     let query = match time.0 {
-        EARLIEST | EARLIEST_LOCAL => {
+        EARLIEST_LOCAL | LATEST_TIERED | EARLIEST_PENDING_UPLOAD => {
+            partition.bounds(leader_epoch)?;
+            let offset = match (time.0, partition.tiers()) {
+                (EARLIEST_LOCAL, (local_start, _)) => Some(local_start),
+                (LATEST_TIERED, (_, remote)) => remote.map(|it| it.end + -1),
+                (_, (_, remote)) => remote.map(|it| it.end),
+            };
+            return offset.map_or(Ok(None), |offset| at(offset, partition.epoch_at(offset)));
+        }
+        EARLIEST => {
             let start = partition.bounds(leader_epoch)?.log_start;
             return at(start, partition.epoch_at(start));
         }
@@ -120,9 +131,9 @@ pub(super) async fn find_offset(
         }
         MAX_TIMESTAMP => TimeQuery::Max,
         0.. => TimeQuery::AtOrAfter(time),
-        // The other codes ask about tiered storage, which Tidegate does not have.
+
         _ => return partition.bounds(leader_epoch).map(|_| None),
     };
     let end = partition.settled_bounds(leader_epoch)?.end(isolation);
-    Ok(partition.begin_lookup(query, end)?.run().await?)
+    partition.lookup(query, end).await
 }

@@ -13,6 +13,7 @@ mod outside;
 mod parser;
 mod read;
 mod register;
+mod restored;
 mod retained;
 mod rights;
 mod settings;

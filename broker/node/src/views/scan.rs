@@ -78,7 +78,7 @@ impl ViewRead<'_> {
 pub(crate) fn has_expired(partition: &Partition, offset: Offset, error: &ApiError) -> bool {
     error.code == ErrorCode::OFFSET_OUT_OF_RANGE
         && offset.is_set()
-        && partition.bounds(LeaderEpoch::NONE).is_ok_and(|bounds| offset < bounds.log_start)
+        && partition.start_for_consumer(LeaderEpoch::NONE).is_ok_and(|start| offset < start)
 }
 
 pub(crate) struct ViewScanner {
@@ -143,7 +143,7 @@ impl ViewScanner {
                 revision: image.revision,
                 view: chain.view.id,
                 partition: index,
-                leader_epoch: partition.leader_epoch(),
+                leader_epoch: image.partition(partition.id()).map(|state| state.leader_epoch),
                 reader: chain.depends_on_reader.then(|| caller.into()),
             },
             spec,
@@ -197,7 +197,9 @@ impl ViewScanner {
                 ..scan.spec
             };
             let failed = |error| unreadable(partition.name(), error);
-            let Some(located) = partition.read(step, None)?.job.run().await.map_err(failed)? else {
+            let Some(located) =
+                partition.read_for_consumer(step, None)?.job.run().await.map_err(failed)?
+            else {
                 break;
             };
             scanned_bytes += located.range.len;

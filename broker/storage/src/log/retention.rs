@@ -82,6 +82,26 @@ impl Log {
         !self.discarded.is_empty()
     }
 
+    /// The end of the segments that take no more batches, or that are too old to wait for more.
+    pub fn settled_end(&self, now: Timestamp) -> Offset {
+        let is_current = |last: &&Segment| {
+            let created = if last.summary.created.is_set() {
+                last.summary.created
+            } else {
+                last.latest_time()
+            };
+            now.ms_since(created) <= self.config.segment_ms
+                && self.config.retention_ms.is_none_or(|limit_ms| {
+                    now.ms_since(last.latest_time().max(created)) <= limit_ms
+                })
+        };
+        self.contents
+            .segments
+            .last()
+            .filter(is_current)
+            .map_or(self.end_offset(), |it| it.summary.base)
+    }
+
     /// Forgets idle producers and indexes, and gives a creation time to the segments that recovery
     /// found.
     fn expire_idle_state(&mut self, high_watermark: Offset, now: Timestamp) {

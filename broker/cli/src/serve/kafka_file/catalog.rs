@@ -126,8 +126,8 @@ const BEHAVIOUR: &[(&str, &str, &str)] = &[
         "use ssl.principal.mapping.rules or sasl.oauthbearer.sub.claim.name",
     ),
     ("queued.max.request.bytes", "-1", "give at least 1048576, or remove it"),
-    ("remote.log.storage.system.enable", "false", LACKING),
-    ("replica.selector.class", "", LACKING),
+    ("remote.log.storage.system.enable", "false", "set remote.storage.url in its place"),
+    ("replica.selector.class", "org.apache.kafka.common.replica.RackAwareReplicaSelector", NO_JAVA),
     ("sasl.*.class", "", NO_JAVA),
     (
         "sasl.oauthbearer.allow.unverified.*",

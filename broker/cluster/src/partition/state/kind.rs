@@ -19,10 +19,14 @@ impl LogKind {
     pub(crate) const BOTH: [Self; 2] = [Self::Main, Self::Outbox];
 
     pub(crate) fn log_config(self, topic: &TopicConfig, broker: &BrokerConfig) -> LogConfig {
+        // A tiered topic's own retention applies to the local log too, through the remote log's start.
+        let local = |own: i64, total: i64| {
+            if topic.is_tiered && own != -2 && (own >= 0 || total < 0) { own } else { total }
+        };
         let main = LogConfig {
             cleanup_policy: CleanupPolicy {
-                delete: topic.cleanup_policy.delete,
-                compact: topic.cleanup_policy.compact,
+                delete: topic.cleanup_policy.delete || topic.is_tiered,
+                compact: topic.cleanup_policy.compact && !topic.is_tiered,
             },
             segment_bytes: topic.segment_bytes as u64,
             segment_ms: topic.segment_ms,
@@ -30,8 +34,13 @@ impl LogKind {
             segment_index_bytes: topic.segment_index_bytes as u64,
             index_interval_bytes: topic.index_interval_bytes as u64,
             preallocate: topic.preallocate,
-            retention_ms: Some(topic.retention_ms).filter(|&ms| ms >= 0),
-            retention_bytes: u64::try_from(topic.retention_bytes).ok(),
+            retention_ms: Some(local(topic.local_retention_ms, topic.retention_ms))
+                .filter(|&ms| ms >= 0),
+            retention_bytes: u64::try_from(local(
+                topic.local_retention_bytes,
+                topic.retention_bytes,
+            ))
+            .ok(),
             file_delete_delay_ms: topic.file_delete_delay_ms,
             delete_retention_ms: topic.delete_retention_ms,
             min_compaction_lag_ms: topic.min_compaction_lag_ms,

@@ -22,6 +22,10 @@ pub struct LeaderState {
     uncommitted_links: VecDeque<(Offset, Offset)>,
     /// Set while another replica should lead, because this one cannot read its log.
     pub yields_until: Option<Instant>,
+    /// Below this, it has written empty batches in place of records that only remote storage has.
+    pub stand_ins_end: Offset,
+    /// Set once a follower serves consumers, and so must hear of each commit at once.
+    pub announces_commits: bool,
 }
 
 struct Follower {
@@ -55,6 +59,8 @@ impl LeaderState {
             delivery: DeliveryProgress::starting_at(outbox_start),
             uncommitted_links: VecDeque::new(),
             yields_until: None,
+            stand_ins_end: Offset::ZERO,
+            announces_commits: false,
         }
     }
 
@@ -138,6 +144,15 @@ impl LeaderState {
         {
         }
         self.uncommitted_links.front().map_or(Offset::MAX, |&(_, batch)| batch)
+    }
+
+    /// The followers in the ISR, each with where its main log starts.
+    pub fn in_sync_starts<'a>(
+        &'a self,
+        placement: &'a PartitionState,
+    ) -> impl Iterator<Item = (NodeId, Offset)> {
+        let members = self.followers.iter().filter(|it| placement.isr.contains(&it.id));
+        members.map(|it| (it.id, it.progress.map_or(Offset::ZERO, |progress| progress.log_start)))
     }
 
     /// The end of each follower's main log, where that is known.

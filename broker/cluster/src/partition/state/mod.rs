@@ -18,7 +18,7 @@ pub(super) use log::ReplicatedLog;
 pub(super) use logs::Logs;
 use tidegate_metadata::PartitionState;
 use tidegate_metadata::config::TopicConfig;
-use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset};
 use tokio::time::Instant;
 
 use crate::watcher::Watches;
@@ -33,6 +33,10 @@ pub(super) struct State {
     pub health: ReplicaHealth,
     pub consumer_watches: Watches,
     pub follower_watches: Watches,
+    /// The offsets that consumers wait for from remote storage.
+    pub cold_reads: std::collections::BTreeSet<Offset>,
+    /// When a consumer last read from this replica as a follower.
+    pub follower_read_at: Option<Instant>,
     /// Set while the replica has yet to take the role that `placement` gives it.
     pub awaits_role_since: Option<Instant>,
     /// Set for good when the replica is deleted or the broker stops.
@@ -84,6 +88,38 @@ impl State {
             self.logs.main.log.check_writable()?;
         }
         Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into())
+    }
+
+    /// Like [`Self::check_leader`], but also passes on a follower that is in sync.
+    pub fn check_in_sync(&self, me: NodeId, believed: LeaderEpoch) -> Result<(), ApiError> {
+        let PartitionState { leader, leader_epoch, isr, .. } = &*self.placement;
+        let follows = || {
+            leader.is_set()
+                && *leader != me
+                && isr.contains(&me)
+                && self.check_follower(*leader_epoch).is_ok()
+        };
+        match self.check_leader(believed) {
+            Err(error) if error.code == ErrorCode::NOT_LEADER_OR_FOLLOWER && follows() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// The first offset in either tier.
+    pub fn log_start(&self) -> Offset {
+        let local = self.logs.main.log.start_offset();
+        match &self.placement.remote {
+            Some(remote) if remote.end >= local => remote.start,
+            // What lies between the two was deleted, and so is all before it.
+            remote => remote.as_ref().map_or(local, |it| it.start.max(local)),
+        }
+    }
+
+    /// The offsets below this are read from remote storage.
+    pub fn local_start(&self) -> Offset {
+        let recorded = self.placement.remote.as_ref().map_or(Offset::ZERO, |it| it.stand_ins_end);
+        let own = self.leader.as_ref().map_or(Offset::ZERO, |it| it.stand_ins_end);
+        self.logs.main.log.start_offset().max(recorded).max(own)
     }
 
     /// Checks that this broker leads, with enough replicas for `acks=all`.

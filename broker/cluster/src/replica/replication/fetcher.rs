@@ -22,6 +22,8 @@ use crate::tasks::Tasks;
 
 const FETCH_TIMEOUT: Duration = IDLE_WAIT.saturating_add(Duration::from_secs(2));
 const END_WAIT_TIMEOUT: Duration = Duration::from_millis(200);
+/// This part of a throttled partition's grant is charged ahead, so that not all ask at once.
+const DEPOSIT: f64 = 0.1;
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The partitions to copy from one leader, with its epoch in each.
@@ -32,6 +34,7 @@ pub(crate) struct Fetchers {
     pub network: Arc<Network>,
     pub tasks: Tasks,
     pub broker_epoch: BrokerEpoch,
+    pub(in crate::replica) throttle: super::throttle::Throttle,
 }
 
 impl Fetchers {
@@ -154,11 +157,19 @@ impl Fetcher<'_> {
             self.moved.dedup();
             self.truncating.retain(|_, task| task.strong_count() > 0);
             self.paused.extend(self.moved.extract_if(.., |id| self.truncating.contains_key(id)));
+            let Fetchers { throttle, replicas, .. } = self.shared;
             for id in self.moved.drain(..) {
+                let limit = throttle.for_fetching(&snapshot, &replicas.context().config, id);
+                if limit.is_some_and(|limit| !throttle.is_open(limit)) {
+                    self.paused.push(id);
+                    continue;
+                }
+                let max_bytes = limit.map(|it| it.grant_bytes());
                 // The syncs were all started by the appends, so waiting for one after another loses no time.
                 match async { snapshot.partition(id)?.position(self.leader).await }.await {
                     Ok(position) if position.leader_epoch == self.assignment[&id] => {
-                        moved.push((id, position))
+                        max_bytes.inspect(|&bytes| throttle.charge(bytes as f64 * DEPOSIT));
+                        moved.push((id, Position { max_bytes, ..position }))
                     }
                     _ => self.paused.push(id),
                 }
@@ -205,6 +216,9 @@ impl Fetcher<'_> {
                 };
                 let bodies =
                     [logs[0].take_body(&mut chunks).await?, logs[1].take_body(&mut chunks).await?];
+                if let Some(granted) = sent.max_bytes.filter(|_| !bodies[0].is_empty()) {
+                    throttle.charge(bodies[0].len() as f64 - granted as f64 * DEPOSIT);
+                }
                 if logs.iter().any(|log| matches!(log.step, Step::Truncate(..) | Step::Reset(_))) {
                     let (partition, running) = (partition.clone(), Arc::new(()));
                     self.truncating.insert(id, Arc::downgrade(&running));

@@ -2,6 +2,7 @@
 
 mod fetcher;
 mod sessions;
+mod throttle;
 
 use std::time::Duration;
 

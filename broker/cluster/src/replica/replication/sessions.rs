@@ -10,6 +10,7 @@ use tidegate_rpc::{Network, Rpc};
 use tidegate_storage::Chunk;
 use tokio::time::{Instant, timeout_at};
 
+use super::throttle::Throttle;
 use super::{EndWait, IDLE_WAIT, MAX_WAIT, RETRY_PAUSE, ReplicaFetch};
 use crate::partition::{Position, Step};
 use crate::replica::manager::ReplicaManager;
@@ -23,6 +24,7 @@ const MAX_PARTITION_BYTES: usize = 4 << 20;
 pub(crate) struct FollowerSessions {
     replicas: Arc<ReplicaManager>,
     slots: Mutex<BTreeMap<NodeId, Slot>>,
+    throttle: Throttle,
 }
 
 struct Slot {
@@ -45,6 +47,9 @@ struct Session {
     /// Entries whose follower holds records that it does not yet know to be committed. It is told
     /// with the next reply, since waking it for that alone would double the round trips.
     uninformed: BTreeSet<usize>,
+    /// Entries that the throttle holds back, and when to look at them again.
+    held: BTreeSet<usize>,
+    held_until: Option<Instant>,
 }
 
 struct Entry {
@@ -53,6 +58,8 @@ struct Entry {
     position: Option<Position>,
     /// The high watermarks and log starts last sent.
     last_sent: [(Offset, Offset); 2],
+    /// While it is being moved: the log's size when it was last served, and the growth not yet sent.
+    inflow: Option<(u64, u64)>,
     is_queued: bool,
     is_watched: bool,
 }
@@ -61,7 +68,11 @@ type Reply = (<ReplicaFetch as Rpc>::Reply, Vec<Chunk>);
 
 impl FollowerSessions {
     pub fn start(replicas: &Arc<ReplicaManager>, network: &Network, tasks: &Tasks) {
-        let sessions = Arc::new(Self { replicas: replicas.clone(), slots: Mutex::default() });
+        let sessions = Arc::new(Self {
+            replicas: replicas.clone(),
+            slots: Mutex::default(),
+            throttle: Throttle::default(),
+        });
         network.router().serve_with_body(&sessions, |sessions, fetch, _| sessions.serve(fetch));
         network.router().serve(&sessions, |sessions, call| async move { sessions.end_wait(call) });
         tasks.keep_alive(sessions);
@@ -78,8 +89,8 @@ impl FollowerSessions {
         }
         let (began, mut reply) = (Instant::now(), Reply::default());
         while let Some(may_wait) = self.may_wait(&fetch) {
-            let is_urgent = session.collect(&self.replicas, &fetch, &mut reply).await || !may_wait;
-            let wait = match fetch.short_wait {
+            let is_urgent = session.collect(&self, &fetch, &mut reply).await || !may_wait;
+            let wait = match fetch.short_wait || !session.held.is_empty() {
                 true => RETRY_PAUSE,
                 false if reply.0.is_empty() && session.uninformed.is_empty() => IDLE_WAIT,
                 false => MAX_WAIT,
@@ -88,7 +99,7 @@ impl FollowerSessions {
                 for token in std::mem::take(&mut session.uninformed) {
                     session.enqueue(token);
                 }
-                session.collect(&self.replicas, &fetch, &mut reply).await;
+                session.collect(&self, &fetch, &mut reply).await;
                 break;
             }
         }
@@ -132,6 +143,16 @@ impl FollowerSessions {
     }
 }
 
+impl Entry {
+    /// How much of `sent_bytes` only makes up for the log's growth.
+    fn take_inflow(&mut self, size_bytes: u64, sent_bytes: u64) -> u64 {
+        let inflow_bytes =
+            self.inflow.map_or(0, |(before, left)| left + size_bytes.saturating_sub(before));
+        self.inflow = Some((size_bytes, inflow_bytes.saturating_sub(sent_bytes)));
+        inflow_bytes.min(sent_bytes)
+    }
+}
+
 impl Session {
     fn place(&mut self, id: PartitionId, position: Position) {
         let token = *self.tokens.entry(id).or_insert_with(|| {
@@ -139,6 +160,7 @@ impl Session {
                 id,
                 position: None,
                 last_sent: Default::default(),
+                inflow: None,
                 is_queued: false,
                 is_watched: false,
             });
@@ -157,13 +179,16 @@ impl Session {
     /// Adds the changed partitions to `reply`. Returns whether the follower must act on any of them.
     async fn collect(
         &mut self,
-        replicas: &ReplicaManager,
+        FollowerSessions { replicas, throttle, .. }: &FollowerSessions,
         fetch: &ReplicaFetch,
         (results, chunks): &mut Reply,
     ) -> bool {
         for token in self.watcher.take_changed() {
             self.entries[token].is_watched = false;
             self.enqueue(token);
+        }
+        if self.held_until.take_if(|until| *until <= Instant::now()).is_some() {
+            std::mem::take(&mut self.held).into_iter().for_each(|token| self.enqueue(token));
         }
         let snapshot = replicas.snapshot();
         let (mut bytes, mut is_urgent) =
@@ -174,16 +199,41 @@ impl Session {
             let entry = &mut self.entries[token];
             entry.is_queued = false;
             let Some(position) = entry.position else { continue };
+            let limit = throttle.for_sending(
+                &snapshot,
+                &replicas.context().config,
+                entry.id,
+                fetch.follower,
+            );
+            if limit.is_some_and(|limit| !throttle.is_open(limit)) {
+                self.held.insert(token);
+                self.held_until.get_or_insert_with(|| Instant::now() + RETRY_PAUSE / 2);
+                continue;
+            }
+            let max_bytes = limit
+                .map_or(MAX_PARTITION_BYTES, |it| it.grant_bytes())
+                .min(position.max_bytes.unwrap_or(usize::MAX));
             let watch = (!entry.is_watched).then(|| self.watcher.watch(token));
             let serving = async {
                 let follower = (fetch.follower, fetch.broker_epoch);
                 snapshot
                     .partition(entry.id)?
-                    .serve_follower(follower, position, MAX_PARTITION_BYTES, &snapshot.image, watch)
+                    .serve_follower(follower, position, max_bytes, &snapshot.image, watch)
                     .await
             };
             let outcome = serving.await;
             entry.is_watched = outcome.is_ok();
+            if let (Some(limit), Ok((_, body)), Ok(partition)) =
+                (limit, &outcome, snapshot.partition(entry.id))
+            {
+                let sent_bytes = body.iter().map(Chunk::size_bytes).sum::<usize>() as u64;
+                let free_bytes = if limit.spares_inflow {
+                    entry.take_inflow(partition.status().size_bytes, sent_bytes)
+                } else {
+                    0
+                };
+                throttle.charge((sent_bytes - free_bytes) as f64);
+            }
             let needs_action = match &outcome {
                 Ok((logs, _)) => {
                     logs.iter().any(|log| log.step != Step::Nothing)
@@ -200,6 +250,7 @@ impl Session {
                 if std::mem::replace(&mut entry.last_sent, offsets) == offsets && !needs_action {
                     continue;
                 }
+                is_urgent |= position.has_consumers;
             }
             if needs_action {
                 (entry.position, is_urgent) = (None, true);

@@ -177,3 +177,25 @@ pub(super) fn a_source_that_deletes_a_topic_and_dies(expected: Expected) -> Fire
     source.kill();
     watch.until_fired(|| {})
 }
+
+pub(super) fn a_store_that_is_down(expected: Expected) -> Fired {
+    let keys = ["remote.storage.access.key=a", "remote.storage.secret.key=b"];
+    let endpoint = format!("remote.storage.endpoint=http://{}", tidegate_compat::Port::reserve());
+    let broker =
+        Broker::start(&[&keys[..], &["remote.storage.url=s3://records", &endpoint]].concat());
+    let watch = expected.watch(slice::from_ref(&broker));
+    broker.admin(&["topic create orders --config remote.storage.enable=true"]);
+    watch.until_fired(|| {})
+}
+
+pub(super) fn a_throttled_drain(expected: Expected) -> Fired {
+    let cluster = calm_cluster(&["replica.move.bytes.per.second=1"]);
+    let watch = expected.watch(&cluster);
+    cluster[0].admin(&["topic create orders"]);
+    let leader = index_of(
+        &cluster[0].cli("topic describe orders -o json").json()["partitions"][0]["leader"],
+    );
+    crate::cluster::write_large(&cluster[leader], "orders", 0..3, tidegate_compat::now_ms());
+    cluster[0].admin(&[&format!("cluster drain {} --no-wait", leader + 1)]);
+    watch.until_fired(|| {})
+}

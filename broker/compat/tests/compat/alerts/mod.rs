@@ -30,6 +30,8 @@ alert_tests! {
     a_slow_disk fires TidegateSlowSync;
     a_plugin_that_panics fires TidegatePluginFailing;
     a_dead_destination fires TidegateRoutedBacklog;
+    a_store_that_is_down fires TidegateRemoteStorageFailing;
+    a_throttled_drain fires TidegateSlowMove;
     a_source_that_deletes_a_topic_and_dies fires TidegateMirrorStopped, TidegateMirrorStalled;
 }
 

@@ -1,6 +1,7 @@
 //! Three real processes under real clients.
 
 mod bad_disk;
+mod balance;
 mod chaos;
 mod coordinators;
 mod cut_over;
@@ -9,8 +10,10 @@ mod failover;
 mod kubernetes;
 mod links;
 mod membership;
+mod racks;
 mod repairs;
 mod replication;
+mod tiered;
 
 use bytes::Bytes;
 use serde_json::Value;
@@ -84,6 +87,26 @@ fn create_on(broker: &Broker, topic: &str, replicas: &[i32], configs: &[(&str, &
 fn placement(broker: &Broker, topic: &str) -> MetadataResponsePartition {
     let all = broker.wire().call(&MetadataRequest { topics: None, ..Default::default() }).topics;
     all.into_iter().find(|it| it.name.as_deref() == Some(topic)).unwrap().partitions.remove(0)
+}
+
+/// A sum over all of a metric's labels.
+fn metric_sum(broker: &Broker, name: &str) -> f64 {
+    let (text, name) = (broker.http_get("/metrics").unwrap(), format!("tidegate_{name}"));
+    let samples = text
+        .lines()
+        .filter(|line| line.strip_prefix(&name).is_some_and(|rest| rest.starts_with([' ', '{'])));
+    samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+}
+
+/// Writes a record of 100 kB for each number to partition 0. Its time is that many seconds after
+/// `first_ms`, and its header `n` is the number.
+pub fn write_large(leader: &Broker, topic: &str, numbers: std::ops::Range<i64>, first_ms: i64) {
+    let mut wire = leader.wire();
+    for number in numbers {
+        let record =
+            Record::new("x".repeat(100_000)).header("n", number).at_time(first_ms + number * 1000);
+        wire.append(topic, Compression::None, &[record]);
+    }
 }
 
 fn batch_of_number(number: usize) -> Bytes {

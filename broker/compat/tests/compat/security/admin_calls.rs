@@ -51,6 +51,9 @@ fn calls(source: &Broker) -> Vec<(&'static str, Value, &'static str, Without)> {
         ("AccessService/ListUsers", json!({}), describe, Denied),
         ("AccessService/PutQuota", checked("quota", quota), "alter-configs --cluster", Denied),
         ("AccessService/PutUser", with(named("x"), "password", json!("p")), alter, Denied),
+        ("BalanceService/BalanceCluster", json!({"validate_only": true}), alter, Denied),
+        ("BalanceService/CancelMoves", json!({}), alter, Denied),
+        ("BalanceService/ListMoves", json!({}), describe, Denied),
         ("ClusterService/AcceptLoss", json!({"validate_only": true}), alter, Denied),
         ("ClusterService/AddBroker", json!({"id": 1}), alter, Denied),
         (
@@ -137,6 +140,8 @@ fn calls(source: &Broker) -> Vec<(&'static str, Value, &'static str, Without)> {
             Denied,
         ),
         ("PluginService/StreamPluginLogs", json!({"plugin": "spare"}), alter, Denied),
+        ("RemoteStorageService/ListRemoteTopics", json!({}), alter, Denied),
+        ("RemoteStorageService/RestoreTopic", json!({"topic": "none"}), alter, Denied),
         (
             "SchemaService/DeleteSchema",
             checked("subject", json!("spare-key")),
@@ -194,7 +199,9 @@ fn calls(source: &Broker) -> Vec<(&'static str, Value, &'static str, Without)> {
 
 #[test]
 fn every_call_needs_its_right() {
-    let broker = Broker::start(&GUARDED);
+    let mut broker = Broker::new(&GUARDED);
+    broker.set(&format!("remote.storage.url=file://{}/remote", broker.folder().display()));
+    broker.restart();
     let source = Broker::start(&[]);
     source.admin(&["topic create copied"]);
     let mut served = BTreeSet::new();
@@ -258,7 +265,9 @@ fn every_call_needs_its_right() {
             }
             let outcome = call(&broker, &["-H", &holder], method, &request);
             match method {
-                "ClusterService/RemoveBroker" => assert_eq!(outcome, Err("NotFound".into())),
+                "ClusterService/RemoveBroker" | "RemoteStorageService/RestoreTopic" => {
+                    assert_eq!(outcome, Err("NotFound".into()))
+                }
                 _ => assert!(
                     outcome.is_ok() && outcome != refusal,
                     "{method} with its right: {outcome:?}"

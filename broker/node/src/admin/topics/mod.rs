@@ -99,22 +99,19 @@ impl TopicAdmin {
         if !self.authorizer.allows_cluster(caller, AclOperation::Create) {
             self.authorizer.authorize_topic(caller, AclOperation::Create, &spec.name)?;
         }
-        self.create_authorized(caller, spec, operation, intent, None).await
+        self.create_authorized(caller, spec, operation, intent, &Command::CreateTopic).await
     }
 
-    /// `mirrored` is given if a mirror creates the topic.
+    /// `command` gives what creates the topic, as the policies have left it.
     pub(crate) async fn create_authorized(
         &self,
         caller: &Caller,
         spec: TopicSpec,
         operation: Operation,
         intent: Intent,
-        mirrored: Option<&MirroredTopic>,
+        command: &(dyn Fn(NewTopic) -> Command + Sync),
     ) -> Result<CreatedTopic, ApiError> {
         let TopicSpec { name, partitions, replication_factor, assignment, configs } = spec;
-        let command = |topic: &NewTopic| {
-            for_mirror(&topic.name, mirrored, Command::CreateTopic(topic.clone()))
-        };
         if is_internal_topic(&name) && !self.replicas.image().topics.contains_key(&*name) {
             return Err(
                 ErrorCode::INVALID_REQUEST.because(format!("the broker creates {name} itself"))
@@ -137,7 +134,7 @@ impl TopicAdmin {
         let image = self.replicas.image();
         if self.policies.apply_to(&image, &topic.name) {
             // Validate first, so that policies see only changes that the controller would accept.
-            self.changes.submit(caller, command(&topic), Intent::ValidateOnly).await?;
+            self.changes.submit(caller, command(topic.clone()), Intent::ValidateOnly).await?;
             let asked = self.policies.proposed(
                 &image,
                 &topic.name,
@@ -157,7 +154,8 @@ impl TopicAdmin {
                 (amended.partitions as i32, amended.replication_factor as i32);
             topic.configs = amended.configs;
         }
-        let id = match self.changes.submit(caller, command(&topic), intent).await? {
+        self.check_has_store(&topic.configs)?;
+        let id = match self.changes.submit(caller, command(topic.clone()), intent).await? {
             Reply::Created(id) if intent == Intent::Apply => id,
             _ => TopicId::ZERO,
         };
@@ -257,11 +255,24 @@ impl TopicAdmin {
                 edit.configs = amended.ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?.configs;
             }
         }
+        if !topic.is_tiered() {
+            self.check_has_store(&edit.configs)?;
+        }
         self.changes.submit(caller, command(&edit), intent).await?;
         let stored = self.replicas.image().topics.get(name).unwrap_or(topic).clone();
         let summary =
             self.summary(caller, &Topic { configs: edit.configs, ..Topic::clone(&stored) });
         Ok(TopicSummary { partitions: edit.partitions.unwrap_or(summary.partitions), ..summary })
+    }
+
+    pub(crate) fn check_has_store(&self, configs: &Configs) -> Result<(), ApiError> {
+        if tidegate_metadata::config::enables_remote_storage(configs)
+            && self.config.broker.remote_url.is_empty()
+        {
+            return Err(ErrorCode::INVALID_CONFIG
+                .because("remote.storage.enable needs remote.storage.url on the brokers"));
+        }
+        Ok(())
     }
 
     /// Also returns the topic's name, if the topic exists and the caller may describe it.
@@ -318,7 +329,11 @@ impl TopicAdmin {
     }
 }
 
-fn for_mirror(topic: &str, mirrored: Option<&MirroredTopic>, change: Command) -> Command {
+pub(crate) fn for_mirror(
+    topic: &str,
+    mirrored: Option<&MirroredTopic>,
+    change: Command,
+) -> Command {
     match mirrored {
         Some(mirrored) => Command::ForMirror(topic.into(), mirrored.clone(), change.into()),
         None => change,

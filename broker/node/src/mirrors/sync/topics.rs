@@ -193,7 +193,12 @@ fn configs_of(
         if !is_own && (is_default_here || OWN_DEFAULTS.contains(&&**key)) {
             continue;
         }
-        match check_topic_configs(&[(key.clone(), value.clone())].into()) {
+        let alone = [(key.clone(), value.clone())].into();
+        let checked = match key.ends_with(".throttled.replicas") && !value.is_empty() {
+            true => Err(ErrorCode::INVALID_CONFIG.because("it names the source's brokers")),
+            false => check_topic_configs(&alone).and(services.topics.check_has_store(&alone)),
+        };
+        match checked {
             Ok(()) => drop(configs.insert(key.clone(), value.clone())),
             Err(error) if is_own => {
                 omissions.push(Omission::new("config", format!("{topic}: {key}={value}"), error))
@@ -249,12 +254,19 @@ async fn follow(
         };
         for &intent in intents {
             let mirrored = (intent == Intent::Apply).then_some(&after);
+            let command = |topic| {
+                crate::admin::for_mirror(
+                    name,
+                    mirrored,
+                    tidegate_metadata::Command::CreateTopic(topic),
+                )
+            };
             let creating = services.topics.create_authorized(
                 &caller,
                 spec.clone(),
                 Operation::Create,
                 intent,
-                mirrored,
+                &command,
             );
             if creating.await.map_err(|error| error.to_string())?.topic.partitions != partitions {
                 return Err("a topic policy would give it another number of partitions".into());

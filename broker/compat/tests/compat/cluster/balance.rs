@@ -1,0 +1,92 @@
+//! Balancing and throttles.
+
+use std::time::Instant;
+
+use tidegate_compat::now_ms;
+
+use super::*;
+
+fn column(broker: &Broker, name: &str) -> Vec<u64> {
+    describe_cluster(broker)["brokers"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it[name].as_u64().unwrap())
+        .collect()
+}
+
+#[test]
+fn a_balance_is_throttled_stopped_and_resumed_and_then_runs_by_itself() {
+    let mut cluster =
+        calm_cluster(&["balance.broker.gone.ms=1000", "leader.imbalance.check.interval.seconds=1"]);
+    await_whole(&cluster[0], 3);
+    for topic in ["a", "b", "c", "d", "e", "f"] {
+        create_on(&cluster[0], topic, &[1, 2], &[]);
+        write_large(&cluster[0], topic, 0..10, now_ms() - 60_000);
+    }
+    let plan = cluster[0].cli("cluster balance --dry-run -o json").json();
+    let copied: u64 =
+        plan["moves"].as_array().unwrap().iter().map(|it| it["bytes"].as_u64().unwrap()).sum();
+    assert_eq!((copied / 1_000_000, column(&cluster[0], "replicas")), (4, vec![6, 6, 0]));
+
+    cluster[0].admin(&[
+        "cluster alter --config replica.move.bytes.per.second=1000",
+        "cluster balance --no-wait",
+    ]);
+    // The replicas that are in sync go on at full speed, however long the move takes.
+    let moving =
+        plan["moves"].as_array().unwrap().iter().find(|it| it["bytes"] != 0).unwrap()["topic"]
+            .as_str()
+            .unwrap();
+    let leader = placement(&cluster[0], moving).leader_id.0 as usize - 1;
+    write_large(&cluster[leader], moving, 0..1, now_ms());
+    assert_eq!(cluster[0].cli("cluster balance --stop -o json").json()["cancelled"], 4);
+    assert_eq!(column(&cluster[0], "replicas"), [6, 6, 0]);
+    cluster[0]
+        .admin(&["cluster alter --delete-config replica.move.bytes.per.second", "cluster balance"]);
+    assert_eq!(column(&cluster[0], "replicas"), [4, 4, 4]);
+    wait_until("even leaders", || column(&cluster[0], "leaders") == [2, 2, 2]);
+    assert_eq!(
+        cluster[0].cli("cluster balance --dry-run -o json").json()["moves"],
+        serde_json::json!([])
+    );
+
+    cluster[0].admin(&["cluster alter --config balance.auto.enable=true"]);
+    assert!(cluster[2].stop().success());
+    wait_until("the replicas to leave a broker that is gone", || {
+        column(&cluster[0], "replicas") == [6, 6, 0]
+    });
+    cluster[2].restart();
+    wait_until("the replicas to come back", || column(&cluster[0], "replicas") == [4, 4, 4]);
+    assert_eq!(cluster[2].records(moving).len(), 11);
+}
+
+#[test]
+fn kafkas_tool_throttles_a_reassignment_and_lifts_the_throttle() {
+    const RATE: f64 = 500_000.0;
+    let cluster = calm_cluster(&[]);
+    await_whole(&cluster[0], 3);
+    create_on(&cluster[0], "t", &[1], &[]);
+    write_large(&cluster[0], "t", 0..30, now_ms() - 60_000);
+    cluster[0].write_file(
+        "plan.json",
+        r#"{"version":1,"partitions":[{"topic":"t","partition":0,"replicas":[1,2]}]}"#,
+    );
+    let tool = format!(
+        "kafka-reassign-partitions --reassignment-json-file {}",
+        cluster[0].folder().join("plan.json").display()
+    );
+    cluster.tool(&format!("{tool} --execute --throttle {RATE}")).succeeds();
+    let (copied, began) = (metric_sum(&cluster[1], "log_size_bytes"), Instant::now());
+    assert!(copied < 2e6, "{copied}");
+    wait_until("the move", || {
+        let now = metric_sum(&cluster[1], "log_size_bytes");
+        assert!(now - copied <= RATE * (began.elapsed().as_secs_f64() + 1.0), "{now}");
+        placement(&cluster[0], "t").isr_nodes.len() == 2
+    });
+    assert!(cluster.tool(&format!("{tool} --verify")).succeeds().contains("Clearing"));
+    assert_eq!(
+        cluster[0].cli("topic describe t -o json").json()["topic"]["configs"],
+        serde_json::json!({})
+    );
+}

@@ -1,0 +1,99 @@
+use std::collections::BTreeSet;
+
+use tidegate_metadata::balance::{Loads, Plan, plan};
+use tidegate_metadata::controller::{CommandContext, decide};
+use tidegate_metadata::{
+    Actor, Change, Command, FeatureLevel, Image, NewTopic, PartitionState, Record, Registration,
+};
+use tidegate_protocol::{NodeId, Timestamp, Uuid};
+
+fn run(image: &mut Image, command: Command) {
+    let context = CommandContext {
+        actor: Actor::internal(),
+        now: Timestamp(0),
+        fresh_id: Uuid((image.revision + 1).into()),
+    };
+    assert!(image.apply(decide(image, command, context).unwrap().0));
+}
+
+fn join(image: &mut Image, id: i32, rack: i32) {
+    let registration = Registration {
+        id: NodeId(id),
+        folder_id: Uuid(id as u128),
+        incarnation: Uuid(1),
+        listeners: Default::default(),
+        rack: Some(rack.to_string()),
+        software_version: String::new(),
+        feature_level: FeatureLevel::SUPPORTED,
+    };
+    run(image, Command::Register { registration, folder: Default::default(), follows: None });
+    run(image, Command::Activate { broker: NodeId(id), epoch: image.brokers[&NodeId(id)].epoch });
+}
+
+/// Three brokers in three racks hold all partitions, and then `added` more join.
+fn grown(partitions: i32, added: i32, mut size: impl FnMut() -> u64) -> (Image, Loads) {
+    let mut image = Image::default();
+    (0..3).for_each(|id| join(&mut image, id, id));
+    let topic = NewTopic {
+        name: "t".into(),
+        partitions,
+        replication_factor: 3,
+        assignment: Vec::new(),
+        configs: Default::default(),
+    };
+    run(&mut image, Command::CreateTopic(topic));
+    (3..3 + added).for_each(|id| join(&mut image, id, id % 3));
+    let sizes = image.partitions().map(|(_, id, _)| (id, size())).collect();
+    let capacities = image.brokers.keys().map(|&id| (id, 1 << 40)).collect();
+    (image, Loads { sizes, capacities, gone: BTreeSet::new() })
+}
+
+fn carry_out(image: &mut Image, plan: &Plan) {
+    let moved = |to: &Vec<NodeId>| PartitionState {
+        replicas: to.clone(),
+        isr: to.clone(),
+        leader: to[0],
+        ..Default::default()
+    };
+    let records =
+        plan.moves.iter().map(|it| Record::Partition(it.partition, moved(&it.to))).collect();
+    image.apply(Change { based_on: image.revision, records, ..Default::default() });
+}
+
+#[test]
+fn a_plan_evens_out_uneven_partitions_keeps_racks_apart_and_is_final() {
+    for seed in 0..20 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut image, loads) = grown(120, 3, || random.u64(..32).pow(3) << 20);
+        let made = plan(&image, &loads);
+        let mean_bytes = loads.sizes.values().sum::<u64>() / 2;
+        for [_, after] in made.brokers.values() {
+            assert!(
+                after.bytes.abs_diff(mean_bytes) <= mean_bytes / 10,
+                "seed {seed}: {:?}",
+                made.brokers
+            );
+            assert!(
+                after.replicas.abs_diff(60) <= 2 && after.preferred_leaders.abs_diff(20) <= 1,
+                "seed {seed}: {:?}",
+                made.brokers
+            );
+        }
+        for it in &made.moves {
+            assert_eq!(BTreeSet::from_iter(it.to.iter().map(|id| id.0 % 3)).len(), 3);
+        }
+        // The new brokers must get half of all bytes, and no more than that is copied.
+        assert!(made.moves.iter().map(|it| it.bytes).sum::<u64>() <= mean_bytes * 3 * 11 / 10);
+        carry_out(&mut image, &made);
+        assert_eq!(plan(&image, &loads).moves, [], "seed {seed}");
+    }
+}
+
+#[test]
+fn a_broker_with_a_smaller_disk_gets_fewer_bytes() {
+    let mut sizes = [1 << 30, 0].into_iter().cycle();
+    let (image, mut loads) = grown(60, 3, || sizes.next().unwrap());
+    loads.capacities.insert(NodeId(0), 1 << 37);
+    let bytes = |id| plan(&image, &loads).brokers[&NodeId(id)][1].bytes;
+    assert!(bytes(0) * 2 < bytes(3), "{} and {}", bytes(0), bytes(3));
+}

@@ -1,0 +1,282 @@
+//! Evens out the brokers, on request or by itself. A plan becomes ordinary reassignments, so it goes
+//! on through crashes, and Kafka's tools show it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use tidegate_cluster::{ControllerClient, ReplicaManager, Tasks};
+use tidegate_metadata::balance::{self, Loads, Plan};
+use tidegate_metadata::config::{Layers, StaticConfig};
+use tidegate_metadata::{
+    AclOperation, Actor, Command, Feature, Image, Intent, PartitionId, PartitionState,
+};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicPartition, millis};
+use tidegate_rpc::{Network, Rpc};
+use tokio::time::{Instant, sleep};
+
+use crate::auth::Authorizer;
+use crate::caller::Caller;
+use crate::changes::Changes;
+use crate::data_dir::DataDir;
+
+const CALL_LIMIT: Duration = Duration::from_secs(5);
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// A disk that stays short, because no move helps, is looked at again after this long.
+const DISK_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Serialize, Deserialize)]
+struct AskLoad;
+
+#[derive(Serialize, Deserialize)]
+struct Load {
+    sizes: Vec<(PartitionId, u64)>,
+    total_bytes: u64,
+    free_bytes: u64,
+}
+
+impl Rpc for AskLoad {
+    const METHOD: &'static str = "balance.load.v1";
+    type Reply = Load;
+}
+
+#[derive(Clone, Debug)]
+pub struct MoveInProgress {
+    pub partition: TopicPartition,
+    pub adding: Vec<NodeId>,
+    pub removing: Vec<NodeId>,
+    /// What the new replicas have, and what they need.
+    pub copied_bytes: u64,
+    pub total_bytes: u64,
+}
+
+pub struct Balancer {
+    pub(crate) config: Arc<StaticConfig>,
+    pub(crate) authorizer: Arc<Authorizer>,
+    pub(crate) network: Arc<Network>,
+    pub(crate) controller: Arc<ControllerClient>,
+    pub(crate) replicas: Arc<ReplicaManager>,
+    pub(crate) changes: Arc<Changes>,
+    pub(crate) data_dir: Arc<DataDir>,
+}
+
+/// What the controller's broker remembers between its checks.
+#[derive(Default)]
+struct Watch {
+    /// The brokers that took replicas, and those that were gone, when it last balanced.
+    balanced_for: Option<[BTreeSet<NodeId>; 2]>,
+    down_since: BTreeMap<NodeId, Instant>,
+    disks_checked_at: Option<Instant>,
+}
+
+impl Balancer {
+    pub(crate) fn start(self, tasks: &Tasks) -> Arc<Self> {
+        let balancer = Arc::new(self);
+        balancer.network.router().serve(&balancer, Self::serve_load);
+        tasks.spawn(balancer.clone().watch());
+        balancer
+    }
+
+    /// Begins the moves, and returns the plan with the topics' names.
+    pub async fn balance(
+        &self,
+        caller: &Caller,
+        intent: Intent,
+    ) -> Result<(Plan, Vec<TopicPartition>), ApiError> {
+        self.authorizer.authorize_cluster(caller, AclOperation::Alter)?;
+        let image = self.replicas.image();
+        image.require(Feature::BALANCING)?;
+        let plan = self
+            .carry_out(caller, &image, self.loads(&image).await?, BTreeSet::new(), intent)
+            .await?;
+        let names = plan
+            .moves
+            .iter()
+            .map(|it| {
+                TopicPartition::new(image.names[&it.partition.topic].clone(), it.partition.index)
+            })
+            .collect();
+        Ok((plan, names))
+    }
+
+    pub async fn moves(&self, caller: &Caller) -> Result<Vec<MoveInProgress>, ApiError> {
+        self.authorizer.authorize_cluster(caller, AclOperation::Describe)?;
+        let image = self.replicas.image();
+        // A broker that does not answer only makes the figures too low.
+        let loads = self.loads(&image).await.unwrap_or_default();
+        let sizes: BTreeMap<_, _> = loads
+            .iter()
+            .flat_map(|(broker, load)| {
+                load.sizes.iter().map(move |&(id, bytes)| ((id, *broker), bytes))
+            })
+            .collect();
+        let moving = image.partitions().filter(|(topic, _, it)| {
+            it.is_reassigning() && self.authorizer.may_describe_topic(caller, &topic.name)
+        });
+        let describe =
+            |(topic, id, state): (&tidegate_metadata::Topic, PartitionId, &PartitionState)| {
+                let size = |broker: &NodeId| sizes.get(&(id, *broker)).copied().unwrap_or(0);
+                MoveInProgress {
+                    partition: TopicPartition::new(topic.name.clone(), id.index),
+                    adding: state.adding.clone(),
+                    removing: state.removing.clone(),
+                    copied_bytes: state
+                        .adding
+                        .iter()
+                        .map(|it| size(it).min(size(&state.leader)))
+                        .sum(),
+                    total_bytes: size(&state.leader) * state.adding.len() as u64,
+                }
+            };
+        Ok(moving.map(describe).collect())
+    }
+
+    /// Takes back the moves that are under way, except for those of a drain. Returns their number.
+    pub async fn cancel(&self, caller: &Caller, intent: Intent) -> Result<usize, ApiError> {
+        self.authorizer.authorize_cluster(caller, AclOperation::Alter)?;
+        let image = self.replicas.image();
+        let drains = |id: &NodeId| image.brokers.get(id).is_some_and(|it| it.draining);
+        let moving = image
+            .partitions()
+            .filter(|(_, _, it)| it.is_reassigning() && !it.removing.iter().any(drains));
+        let targets: Vec<_> = moving.map(|(_, id, _)| (id, None)).collect();
+        let count = targets.len();
+        let reply = self
+            .changes
+            .submit(caller, Command::Reassign { targets, keep_replica_count: false }, intent)
+            .await?;
+        Ok(reply.into_partition_results(count).iter().filter(|it| it.code.is_ok()).count())
+    }
+
+    async fn serve_load(self: Arc<Self>, _: AskLoad) -> Result<Load, ApiError> {
+        let sizes = self
+            .replicas
+            .snapshot()
+            .partitions()
+            .map(|it| (it.id(), it.status().size_bytes))
+            .collect();
+        let (total_bytes, free_bytes) =
+            self.data_dir.space().ok_or(ErrorCode::KAFKA_STORAGE_ERROR)?;
+        Ok(Load { sizes, total_bytes, free_bytes })
+    }
+
+    async fn loads(&self, image: &Image) -> Result<BTreeMap<NodeId, Load>, ApiError> {
+        let brokers: Vec<_> = image.live_brokers().map(|it| it.id()).collect();
+        let asking = brokers
+            .iter()
+            .map(|&id| async move { Ok((id, self.network.call(id, &AskLoad, CALL_LIMIT).await?)) });
+        join_all(asking).await.into_iter().collect()
+    }
+
+    async fn carry_out(
+        &self,
+        caller: &Caller,
+        image: &Arc<Image>,
+        reported: BTreeMap<NodeId, Load>,
+        gone: BTreeSet<NodeId>,
+        intent: Intent,
+    ) -> Result<Plan, ApiError> {
+        let mut loads = Loads { gone, ..Default::default() };
+        for (broker, Load { sizes, free_bytes, .. }) in reported {
+            loads
+                .capacities
+                .insert(broker, free_bytes + sizes.iter().map(|(_, bytes)| bytes).sum::<u64>());
+            for (id, bytes) in sizes {
+                loads.sizes.entry(id).and_modify(|most| *most = bytes.max(*most)).or_insert(bytes);
+            }
+        }
+        let image = image.clone();
+        let plan = tokio::task::spawn_blocking(move || balance::plan(&image, &loads))
+            .await
+            .map_err(|_| ErrorCode::UNKNOWN_SERVER_ERROR)?;
+        if intent == Intent::Apply && !plan.moves.is_empty() {
+            let targets = plan.moves.iter().map(|it| (it.partition, Some(it.to.clone()))).collect();
+            self.changes
+                .submit(caller, Command::Reassign { targets, keep_replica_count: true }, intent)
+                .await?;
+            let partitions = plan.moves.iter().map(|it| it.partition).collect();
+            self.changes.submit(caller, Command::ElectPreferred { partitions }, intent).await?;
+        }
+        Ok(plan)
+    }
+
+    async fn watch(self: Arc<Self>) {
+        let mut watch = Watch::default();
+        loop {
+            sleep(CHECK_INTERVAL).await;
+            let image = self.replicas.image();
+            if self.controller.controller_id() != Some(self.replicas.id())
+                || image.require(Feature::BALANCING).is_err()
+                || !Layers::new(&image, &self.config).balances_by_itself()
+            {
+                watch = Watch::default();
+            } else if let Err(error) = self.check(&image, &mut watch).await {
+                tracing::debug!(%error, "cannot balance now");
+            }
+        }
+    }
+
+    async fn check(&self, image: &Arc<Image>, watch: &mut Watch) -> Result<(), ApiError> {
+        let (config, now) = (&self.config.broker, Instant::now());
+        let down = image.brokers.keys().filter(|&&id| !image.is_active(id));
+        watch.down_since =
+            down.map(|id| (*id, watch.down_since.get(id).copied().unwrap_or(now))).collect();
+        let gone: BTreeSet<_> = watch
+            .down_since
+            .iter()
+            .filter(|(_, since)| now - **since >= millis(config.balance_gone_ms))
+            .map(|(id, _)| *id)
+            .collect();
+        // A restart, or a move that is under way, would only be planned around.
+        let is_settled = |state: &PartitionState| match state.is_reassigning() {
+            true => state.adding.iter().any(|id| gone.contains(id)) || !state.leader.is_set(),
+            false => {
+                !state.leader.is_set()
+                    || state.replicas.iter().all(|id| state.isr.contains(id) || gone.contains(id))
+            }
+        };
+        if gone.len() < watch.down_since.len()
+            || !image.partitions().all(|(_, _, state)| is_settled(state))
+        {
+            return Ok(());
+        }
+        let stuck =
+            image.partitions().filter(|(_, _, it)| it.leader.is_set() && it.is_reassigning());
+        let targets: Vec<_> = stuck.map(|(_, id, _)| (id, None)).collect();
+        let caller = Caller::acting_as(&Actor::internal());
+        if !targets.is_empty() {
+            return self
+                .changes
+                .submit(
+                    &caller,
+                    Command::Reassign { targets, keep_replica_count: false },
+                    Intent::Apply,
+                )
+                .await
+                .map(drop);
+        }
+        let members = [
+            image.live_brokers().filter(|it| !it.draining).map(|it| it.id()).collect(),
+            gone.clone(),
+        ];
+        let has_changed = watch.balanced_for.as_ref() != Some(&members);
+        if !has_changed && watch.disks_checked_at.is_some_and(|at| now - at < DISK_INTERVAL) {
+            return Ok(());
+        }
+        let loads = self.loads(image).await?;
+        let is_short = |load: &Load| {
+            load.free_bytes * 100 <= load.total_bytes * (100 - config.balance_disk_percent as u64)
+        };
+        if has_changed || loads.values().any(is_short) {
+            let moves =
+                self.carry_out(&caller, image, loads, gone, Intent::Apply).await?.moves.len();
+            if moves > 0 {
+                tracing::info!(moves, "balancing the cluster");
+            }
+        }
+        (watch.balanced_for, watch.disks_checked_at) = (Some(members), Some(now));
+        Ok(())
+    }
+}

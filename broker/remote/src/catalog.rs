@@ -1,0 +1,154 @@
+//! What lets a topic be restored from the store alone: `CLUSTER/TOPIC/topic.json`, and
+//! `CLUSTER/schemas.json`. Unlike a partition's objects, these are replaced as they change.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tidegate_metadata::{Configs, Registry, RemoteLog};
+use tidegate_protocol::records::crc32c;
+use tidegate_protocol::{LeaderEpoch, TopicId, Uuid};
+
+use crate::folder::Folder;
+use crate::format::{MANIFEST, batches_of, origin_of};
+use crate::objects::{RemoteError, Result};
+use crate::store::RemoteStore;
+
+const TOPIC: &str = "topic.json";
+const SCHEMAS: &str = "schemas.json";
+const CONCURRENT_COPIES: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TopicDescription {
+    pub name: String,
+    pub partitions: i32,
+    pub replication_factor: i32,
+    pub configs: Configs,
+}
+
+#[derive(Clone, Debug)]
+pub struct StoredTopic {
+    pub cluster: Uuid,
+    pub id: TopicId,
+    pub description: TopicDescription,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Checked {
+    crc: u32,
+    json: String,
+}
+
+impl RemoteStore {
+    async fn put_checked(&self, path: &str, value: &impl Serialize) -> Result<()> {
+        let encoding = serde_json::to_string(value)
+            .and_then(|json| serde_json::to_vec(&Checked { crc: crc32c(json.as_bytes()), json }));
+        self.objects
+            .put(path, vec![encoding.map_err(|error| RemoteError(error.to_string()))?.into()])
+            .await
+    }
+
+    /// `None` if the folder has no such object.
+    async fn get_checked<T: DeserializeOwned>(
+        &self,
+        folder: &str,
+        name: &str,
+    ) -> Result<Option<T>> {
+        if !self.objects.list(folder).await?.0.iter().any(|it| it == name) {
+            return Ok(None);
+        }
+        let path = format!("{folder}/{name}");
+        let checked = serde_json::from_slice::<Checked>(&self.objects.get(&path, None).await?).ok();
+        let json = checked.filter(|it| it.crc == crc32c(it.json.as_bytes())).map(|it| it.json);
+        json.and_then(|json| serde_json::from_str(&json).ok())
+            .map(Some)
+            .ok_or_else(|| self.objects.damaged(&path))
+    }
+
+    pub async fn describe_topic(
+        &self,
+        cluster: Uuid,
+        id: TopicId,
+        description: &TopicDescription,
+    ) -> Result<()> {
+        self.put_checked(&format!("{cluster}/{id}/{TOPIC}"), description).await
+    }
+
+    pub async fn put_schemas(&self, cluster: Uuid, registry: &Registry) -> Result<()> {
+        self.put_checked(&format!("{cluster}/{SCHEMAS}"), registry).await
+    }
+
+    pub async fn schemas(&self, cluster: Uuid) -> Result<Registry> {
+        self.get_checked(&cluster.to_string(), SCHEMAS).await.map(Option::unwrap_or_default)
+    }
+
+    /// Those of every cluster that uses the store. One whose description is damaged is left out.
+    pub async fn topics(&self) -> Result<Vec<StoredTopic>> {
+        let ids_in = async |folder: String| {
+            Ok(Vec::from_iter(
+                self.objects.list(&folder).await?.1.iter().filter_map(|it| it.parse::<Uuid>().ok()),
+            ))
+        };
+        let mut all = Vec::new();
+        for cluster in ids_in(String::new()).await? {
+            let describing =
+                stream::iter(ids_in(cluster.to_string()).await?).map(|id| async move {
+                    let description = self.get_checked(&format!("{cluster}/{id}"), TOPIC).await;
+                    Some(StoredTopic { cluster, id, description: description.ok()?? })
+                });
+            all.extend(
+                describing
+                    .buffered(CONCURRENT_COPIES)
+                    .collect::<Vec<_>>()
+                    .await
+                    .into_iter()
+                    .flatten(),
+            );
+        }
+        Ok(all)
+    }
+
+    pub async fn delete_topic(self: &Arc<Self>, cluster: Uuid, topic: TopicId) -> Result<()> {
+        let folder = format!("{cluster}/{topic}");
+        let (names, partitions) = self.objects.list(&folder).await?;
+        self.objects.delete(&folder, names).await?;
+        for partition in partitions.iter().map(|index| format!("{folder}/{index}")) {
+            self.objects.delete(&partition, self.objects.list(&partition).await?.0).await?;
+        }
+        self.objects.tidy(&folder, true).await;
+        Ok(())
+    }
+}
+
+impl Folder {
+    /// Copies the newest log in `source` to here, within the store. Returns it with a leader epoch
+    /// that none of its batches or objects has.
+    pub async fn copy_from(&self, source: &Folder) -> Result<(LeaderEpoch, Option<RemoteLog>)> {
+        let names = self.store.objects.list(&source.path).await?.0;
+        let newest = names
+            .into_iter()
+            .filter(|it| it.ends_with(MANIFEST))
+            .filter_map(|it| Some((origin_of(&it)?, it)))
+            .max();
+        let Some(((epoch, version), name)) = newest else { return Ok((LeaderEpoch(0), None)) };
+        let mut log = RemoteLog { version, manifest: Some(name.clone()), ..Default::default() };
+        let (manifest, mut names) = (source.manifest_of(&log).await?, vec![name]);
+        for part in source.all_parts(&log).await? {
+            names.extend((!part.is_page()).then(|| batches_of(&part.name)));
+            names.push(part.name);
+        }
+        let copying = stream::iter(names).map(|name| {
+            self.store
+                .objects
+                .copy(format!("{}/{name}", source.path), format!("{}/{name}", self.path))
+        });
+        copying.buffer_unordered(CONCURRENT_COPIES).try_collect::<()>().await?;
+        (log.start, log.listed_start) = (manifest.start, manifest.start);
+        log.end = manifest.parts.last().map_or(manifest.start, |it| it.end);
+        (log.stand_ins_end, log.size_bytes) =
+            (log.end, manifest.parts.iter().map(|it| it.size_bytes).sum());
+        log.oldest = manifest.parts.first().map(|it| (it.size_bytes, it.latest_time));
+        Ok((LeaderEpoch(epoch.0.saturating_add(1)), Some(log)))
+    }
+}

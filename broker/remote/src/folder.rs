@@ -1,0 +1,66 @@
+//! The objects of one partition, under `CLUSTER/TOPIC/PARTITION`. A cluster writes and deletes only
+//! under its own id, so two can share a bucket.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use tidegate_metadata::{PartitionId, RemoteLog};
+use tidegate_protocol::{LeaderEpoch, Uuid};
+
+use crate::format::{MANIFEST, Manifest, Part, origin_of, stem_of};
+use crate::objects::Result;
+use crate::store::RemoteStore;
+
+#[derive(Clone)]
+pub struct Folder {
+    pub(crate) store: Arc<RemoteStore>,
+    pub(crate) path: Arc<str>,
+}
+
+impl Folder {
+    pub fn new(store: &Arc<RemoteStore>, cluster: Uuid, id: PartitionId) -> Self {
+        Self { store: store.clone(), path: format!("{cluster}/{}/{}", id.topic, id.index).into() }
+    }
+
+    pub(crate) async fn manifest_of(&self, log: &RemoteLog) -> Result<Arc<Manifest>> {
+        match &log.manifest {
+            Some(name) => self.store.manifest(&self.path, name).await,
+            None => Ok(Arc::default()),
+        }
+    }
+
+    /// Every page and segment of the log.
+    pub(crate) async fn all_parts(&self, log: &RemoteLog) -> Result<Vec<Part>> {
+        let mut parts = self.manifest_of(log).await?.parts.clone();
+        for page in Vec::from_iter(parts.iter().filter(|it| it.is_page()).cloned()) {
+            parts.extend(self.store.manifest(&self.path, &page.name).await?.parts.clone());
+        }
+        Ok(parts)
+    }
+
+    /// The objects from this leader epoch or earlier that the log does not use. They may be deleted
+    /// only once the log has got a newer version, because a change that failed may still take effect.
+    pub async fn orphans(&self, log: &RemoteLog, epoch: LeaderEpoch) -> Result<Vec<String>> {
+        self.store.objects.tidy(&self.path, false).await;
+        let ((mut names, _), parts) =
+            (self.store.objects.list(&self.path).await?, self.all_parts(log).await?);
+        let used: HashSet<_> = parts
+            .iter()
+            .map(|it| &it.name)
+            .chain(&log.manifest)
+            .map(|name| stem_of(name))
+            .collect();
+        names.retain(|name| {
+            !used.contains(stem_of(name))
+                && origin_of(name).is_some_and(|(written_in, _)| written_in <= epoch)
+        });
+        Ok(names)
+    }
+
+    /// Manifests go first, so that a restore finds none whose segments are gone.
+    pub async fn delete(&self, names: Vec<String>) -> Result<()> {
+        let (manifests, others) = names.into_iter().partition(|name| name.ends_with(MANIFEST));
+        self.store.objects.delete(&self.path, manifests).await?;
+        self.store.objects.delete(&self.path, others).await
+    }
+}

@@ -1,0 +1,156 @@
+//! The calls to the store. Each has a time limit, and is counted.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
+use tidegate_protocol::{ApiError, ErrorCode};
+use tidegate_storage::StorageError;
+
+const READ_LIMIT: Duration = Duration::from_secs(15);
+const WRITE_LIMIT: Duration = Duration::from_secs(120);
+const CONCURRENT_DELETES: usize = 16;
+/// No write to a folder takes this long.
+const STAGING_LIFETIME: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug)]
+pub struct RemoteError(pub(crate) String);
+
+pub(crate) type Result<T> = std::result::Result<T, RemoteError>;
+
+impl From<RemoteError> for StorageError {
+    fn from(RemoteError(reason): RemoteError) -> Self {
+        Self::Unavailable { folder: "remote storage".into(), reason }
+    }
+}
+
+impl From<RemoteError> for ApiError {
+    fn from(RemoteError(reason): RemoteError) -> Self {
+        ErrorCode::KAFKA_STORAGE_ERROR.because(format!("remote storage: {reason}"))
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Traffic {
+    pub uploaded_bytes: AtomicU64,
+    pub downloaded_bytes: AtomicU64,
+    /// Calls that failed, and objects that did not match their checksums.
+    pub failures: AtomicU64,
+}
+
+pub(crate) struct Objects {
+    store: Arc<dyn ObjectStore>,
+    /// Set if the store is a folder.
+    root: Option<PathBuf>,
+    pub traffic: Traffic,
+    /// Only a change of this is logged.
+    is_failing: AtomicBool,
+}
+
+impl Objects {
+    pub fn new(store: Arc<dyn ObjectStore>, root: Option<PathBuf>) -> Self {
+        Self { store, root, traffic: Traffic::default(), is_failing: AtomicBool::new(false) }
+    }
+
+    async fn call<T>(
+        &self,
+        limit: Duration,
+        call: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<T> {
+        let outcome = match tokio::time::timeout(limit, call).await {
+            Ok(outcome) => outcome.map_err(|error| error.to_string()),
+            Err(_) => Err(format!("there was no answer within {limit:?}")),
+        };
+        self.traffic.failures.fetch_add(outcome.is_err().into(), Relaxed);
+        match (self.is_failing.swap(outcome.is_err(), Relaxed), &outcome) {
+            (false, Err(reason)) => tracing::warn!(reason, "a call to remote storage has failed"),
+            (true, Ok(_)) => tracing::info!("remote storage answers again"),
+            _ => {}
+        }
+        outcome.map_err(RemoteError)
+    }
+
+    pub fn damaged(&self, path: &str) -> RemoteError {
+        self.traffic.failures.fetch_add(1, Relaxed);
+        RemoteError(format!("the object {path} is damaged"))
+    }
+
+    pub async fn put(&self, path: &str, parts: Vec<Bytes>) -> Result<()> {
+        let payload = PutPayload::from_iter(parts);
+        let size_bytes = payload.content_length() as u64;
+        self.call(WRITE_LIMIT, self.store.put(&Path::from(path), payload)).await?;
+        self.traffic.uploaded_bytes.fetch_add(size_bytes, Relaxed);
+        Ok(())
+    }
+
+    /// With `None`, the whole object.
+    pub async fn get(&self, path: &str, range: Option<Range<u64>>) -> Result<Bytes> {
+        let path = Path::from(path);
+        let bytes = match range {
+            Some(range) => self.call(READ_LIMIT, self.store.get_range(&path, range)).await?,
+            None => {
+                self.call(READ_LIMIT, async { self.store.get(&path).await?.bytes().await }).await?
+            }
+        };
+        self.traffic.downloaded_bytes.fetch_add(bytes.len() as u64, Relaxed);
+        Ok(bytes)
+    }
+
+    pub async fn copy(&self, from: String, to: String) -> Result<()> {
+        self.call(WRITE_LIMIT, self.store.copy(&Path::from(from), &Path::from(to))).await
+    }
+
+    /// The names of the objects and of the folders that are directly in `folder`.
+    pub async fn list(&self, folder: &str) -> Result<(Vec<String>, Vec<String>)> {
+        let listed = self
+            .call(WRITE_LIMIT, self.store.list_with_delimiter(Some(&Path::from(folder))))
+            .await?;
+        let name = |path: &Path| path.filename().map(String::from);
+        Ok((
+            listed.objects.iter().filter_map(|it| name(&it.location)).collect(),
+            listed.common_prefixes.iter().filter_map(name).collect(),
+        ))
+    }
+
+    pub async fn delete(&self, folder: &str, names: Vec<String>) -> Result<()> {
+        let deleting = stream::iter(names).map(|name| {
+            let path = Path::from(format!("{folder}/{name}"));
+            self.call(READ_LIMIT, async move {
+                match self.store.delete(&path).await {
+                    Err(object_store::Error::NotFound { .. }) => Ok(()),
+                    outcome => outcome,
+                }
+            })
+        });
+        deleting.buffer_unordered(CONCURRENT_DELETES).try_collect().await
+    }
+
+    /// In a folder store, removes what no listing shows: the half-written files of brokers that
+    /// crashed, and with `is_discarded` the folder itself.
+    pub async fn tidy(&self, folder: &str, is_discarded: bool) {
+        let Some(folder) = self.root.as_ref().map(|root| root.join(folder)) else { return };
+        let tidying = tokio::task::spawn_blocking(move || {
+            if is_discarded {
+                return std::fs::remove_dir_all(folder);
+            }
+            for file in std::fs::read_dir(folder)?
+                .flatten()
+                .filter(|it| it.file_name().to_string_lossy().contains('#'))
+            {
+                if file.metadata()?.modified()?.elapsed().is_ok_and(|age| age > STAGING_LIFETIME) {
+                    std::fs::remove_file(file.path())?;
+                }
+            }
+            Ok(())
+        });
+        // The next sweep tries again.
+        let _ = tidying.await;
+    }
+}

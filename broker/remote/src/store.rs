@@ -1,0 +1,138 @@
+//! One broker's access to the store, with its caches.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tidegate_budget::{Budget, Share};
+use tidegate_metadata::config::BrokerConfig;
+use tidegate_protocol::records::crc32c;
+use tidegate_storage::MemoryFile;
+use tokio::time::Instant;
+
+use crate::cache::{Cache, Loading};
+use crate::format::{Block, Manifest, SegmentIndex, decode, size_of_named};
+use crate::objects::{Objects, Traffic};
+
+const CONCURRENT_DOWNLOADS: usize = 64;
+const MAX_READ_AHEAD_BYTES: usize = 48 << 20;
+/// A partition counts as being read for this long after a read.
+const READER_LIFETIME: Duration = Duration::from_secs(5);
+/// How long a block waits for memory before the cache gives up all of its own.
+const MEMORY_PATIENCE: Duration = Duration::from_millis(100);
+
+pub struct RemoteStore {
+    pub(crate) objects: Objects,
+    manifests: Cache<Manifest>,
+    indexes: Cache<SegmentIndex>,
+    blocks: Cache<MemoryFile>,
+    /// For all blocks: cached, being downloaded, or in a reply that is not yet sent.
+    memory: Budget,
+    cache_bytes: usize,
+    downloads: Budget,
+    /// When each partition's folder was last read.
+    readers: Mutex<HashMap<Arc<str>, Instant>>,
+}
+
+struct Held(Bytes, #[expect(dead_code)] Share);
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl RemoteStore {
+    /// `None` if the settings name no store.
+    pub fn open(config: &BrokerConfig) -> Result<Option<Arc<Self>>, String> {
+        if config.remote_url.is_empty() {
+            return Ok(None);
+        }
+        let (store, root) = crate::connect::connect(config)
+            .map_err(|fault| format!("remote.storage.url: {fault}"))?;
+        let eighth = config.remote_cache_bytes as usize / 8;
+        Ok(Some(Arc::new(Self {
+            objects: Objects::new(store, root),
+            manifests: Cache::new(eighth / 2),
+            indexes: Cache::new(eighth / 2),
+            blocks: Cache::new(eighth * 4),
+            memory: Budget::new(eighth * 7),
+            cache_bytes: eighth * 4,
+            downloads: Budget::new(CONCURRENT_DOWNLOADS),
+            readers: Mutex::default(),
+        })))
+    }
+
+    pub fn traffic(&self) -> &Traffic {
+        &self.objects.traffic
+    }
+
+    pub(crate) fn manifest(self: &Arc<Self>, folder: &str, name: &str) -> Loading<Manifest> {
+        self.described(&self.manifests, folder, name)
+    }
+
+    pub(crate) fn index(self: &Arc<Self>, folder: &str, name: &str) -> Loading<SegmentIndex> {
+        self.described(&self.indexes, folder, name)
+    }
+
+    fn described<T: DeserializeOwned + Send + Sync + 'static>(
+        self: &Arc<Self>,
+        cache: &Cache<T>,
+        folder: &str,
+        name: &str,
+    ) -> Loading<T> {
+        let path = format!("{folder}/{name}");
+        cache.get(&path, size_of_named(name), || {
+            let (store, path, name) = (self.clone(), path.clone(), name.to_owned());
+            async move {
+                let _turn = store.downloads.take(1).await;
+                decode(&name, &store.objects.get(&path, None).await?)
+                    .ok_or_else(|| store.objects.damaged(&path))
+            }
+        })
+    }
+
+    pub(crate) fn block(
+        self: &Arc<Self>,
+        path: &str,
+        Block { position, size_bytes, crc, .. }: Block,
+    ) -> Loading<MemoryFile> {
+        self.blocks.get(&format!("{path}@{position}"), size_bytes as usize, || {
+            let (store, path) = (self.clone(), path.to_owned());
+            async move {
+                let _turn = store.downloads.take(1).await;
+                let share = store.take_memory(size_bytes as usize).await;
+                let bytes = store
+                    .objects
+                    .get(&path, Some(position..position + u64::from(size_bytes)))
+                    .await?;
+                if crc32c(&bytes) != crc {
+                    return Err(store.objects.damaged(&path));
+                }
+                Ok(MemoryFile(Bytes::from_owner(Held(bytes, share))))
+            }
+        })
+    }
+
+    async fn take_memory(&self, size_bytes: usize) -> Share {
+        let mut taking = std::pin::pin!(self.memory.take(size_bytes));
+        loop {
+            match tokio::time::timeout(MEMORY_PATIENCE, &mut taking).await {
+                Ok(share) => return share,
+                Err(_) => self.blocks.clear(),
+            }
+        }
+    }
+
+    /// How far to read ahead for this partition. All together stay within half of the cache, so that
+    /// no block is dropped before it is used.
+    pub(crate) fn read_ahead_bytes(&self, folder: &Arc<str>) -> usize {
+        let (readers, now) = (&mut *self.readers.lock(), Instant::now());
+        readers.insert(folder.clone(), now);
+        readers.retain(|_, read_at| now - *read_at < READER_LIFETIME);
+        (self.cache_bytes / 2 / readers.len()).min(MAX_READ_AHEAD_BYTES)
+    }
+}
