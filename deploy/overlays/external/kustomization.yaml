@@ -4,8 +4,6 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - ../three
-  - services.yaml
-  - network-policy.yaml
+  - tidegate.yaml
 patches:
   - path: statefulset.yaml

@@ -3,6 +3,4 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - ../three
-patches:
-  - path: statefulset.yaml
+  - tidegate.yaml

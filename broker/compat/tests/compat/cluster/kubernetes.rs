@@ -1,4 +1,4 @@
-//! The manifests, on a real API server. No kubelet runs, so the test does a kubelet's part itself.
+//! The chart and its manifests, on a real API server. No kubelet runs, so the test does a kubelet's part itself.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -48,7 +48,7 @@ impl ApiServer {
                     "--etcd-servers=http://{etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={} --cert-dir=. \
                  --endpoint-reconciler-type=none --token-auth-file=tokens --disable-admission-plugins=ServiceAccount \
                  --service-account-issuer=test --service-account-key-file=key.pem --service-account-signing-key-file=key.pem \
-                 --service-cluster-ip-range=10.96.0.0/24",
+                 --service-cluster-ip-range=10.96.0.0/24 --feature-gates=PodTopologyLabelsAdmission=true",
                     api.number
                 ),
             ),
@@ -56,6 +56,19 @@ impl ApiServer {
         let server = Self { _processes: processes, ports, folder };
         wait_until("the API server", || server.kubectl("get --raw /readyz", "").status.success());
         server
+    }
+
+    fn helm(&self, line: &str) -> Finished {
+        let mut helm = Command::new(installed("helm"));
+        helm.args([
+            &format!("--kube-apiserver=https://{}", self.ports[0]),
+            "--kube-token=test",
+            "--kube-insecure-skip-tls-verify",
+        ]);
+        helm.env("HOME", self.folder.path())
+            .current_dir(in_checkout("deploy"))
+            .args(line.split_whitespace())
+            .run()
     }
 
     fn kubectl(&self, line: &str, input: &str) -> Finished {
@@ -108,6 +121,98 @@ fn the_manifests_pass_the_restricted_level_and_start_a_working_cluster() {
             kubectl("get configmaps -l app.kubernetes.io/name=tidegate -o json", "").json();
         run_pods(overlay, &set, config["items"][0]["data"]["tidegate.toml"].as_str().unwrap());
     }
+}
+
+#[test]
+fn the_chart_keeps_its_secrets_through_an_upgrade_and_starts_a_working_cluster() {
+    let (server, bucket) = (ApiServer::start(), tidegate_compat::Bucket::start());
+    let provider = tidegate_compat::Provider::start(&[], std::time::Duration::from_secs(60));
+    let get = |what: &str| server.kubectl(&format!("get {what} -o json"), "").json();
+    let create = |object: Value| server.kubectl("create -f -", &object.to_string()).succeeds();
+    server.helm("install tidegate chart --set replicas=2").fails_with("replicas");
+    server.helm("install tidegate chart --set remoteStorage.ulr=s3://a").fails_with("ulr");
+    server
+        .helm("install tidegate chart --set remoteStorage.url=s3://a")
+        .fails_with("ambientCredentials");
+    server.helm("install tidegate chart").succeeds();
+    let secrets = || {
+        ["tidegate-credentials", "tidegate-tls"]
+            .map(|name| get(&format!("secret {name}"))["data"].take())
+    };
+    let first = secrets();
+    server.helm("upgrade tidegate chart --set replicas=4").succeeds();
+    assert_eq!(secrets(), first);
+
+    for (kind, plural) in [("PodMonitor", "podmonitors"), ("PrometheusRule", "prometheusrules")] {
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": schema}]);
+        let spec = json!({"group": "monitoring.coreos.com", "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions});
+        let metadata = json!({"name": format!("{plural}.monitoring.coreos.com")});
+        create(
+            json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec}),
+        );
+    }
+    server.kubectl("wait --for=condition=established crd --all", "").succeeds();
+    let values = [
+        "external.domain=kafka.example.com,monitoring.enabled=true,autoBalance=true",
+        &format!(
+            "remoteStorage.url=s3://records,remoteStorage.endpoint=http://{},remoteStorage.existingSecret=keys",
+            bucket.port
+        ),
+        &format!("oauth.issuer={},oauth.audience=urn:kafka", provider.issuer()),
+        r"settings.log\.segment\.bytes=100000000",
+    ];
+    server
+        .helm(&format!("upgrade tidegate chart --reset-values --set {}", values.join(",")))
+        .succeeds();
+    let [credentials, tls] = secrets();
+    assert!(
+        credentials == first[0]
+            && tls["ca.crt"] == first[1]["ca.crt"]
+            && tls["tls.crt"] != first[1]["tls.crt"]
+    );
+    assert!(get("prometheusrule tidegate")["spec"]["groups"][0]["rules"][0]["alert"].is_string());
+
+    // The generated certificate serves a broker, under the generated authority.
+    let mut broker = tidegate_compat::Broker::new(&[
+        "listener.security.protocol.map=ADMIN:SSL",
+        "ssl.keystore.location=tls.crt",
+        "ssl.key.location=tls.key",
+    ]);
+    for name in ["ca.crt", "tls.crt", "tls.key"] {
+        broker.write_file(
+            name,
+            base64::Engine::decode(&base64::prelude::BASE64_STANDARD, tls[name].as_str().unwrap())
+                .unwrap(),
+        );
+    }
+    broker.restart();
+    broker
+        .admin(&[&format!("topic list --tls-ca ca.crt --admin localhost:{}", broker.admin.number)]);
+
+    // A pod learns its zone when it is bound to a node.
+    let (set, zone) = (
+        get("statefulset tidegate")["spec"].take(),
+        json!({"topology.kubernetes.io/zone": "zone-0"}),
+    );
+    create(
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node", "labels": zone}}),
+    );
+    let containers = json!([{"name": "tidegate", "image": "tidegate"}]);
+    create(
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, "spec": {"containers": containers}}),
+    );
+    let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "pod"}, "target": {"name": "node"}});
+    server
+        .kubectl(
+            "create --raw /api/v1/namespaces/default/pods/pod/binding -f -",
+            &binding.to_string(),
+        )
+        .succeeds();
+    assert_eq!(get("pod pod")["metadata"]["labels"], zone);
+
+    check_policies("external", &get("networkpolicies")["items"], &set);
+    run_pods("default", &set, get("configmap tidegate")["data"]["tidegate.toml"].as_str().unwrap());
 }
 
 fn brokers() -> Value {
@@ -223,6 +328,7 @@ fn run_pods(namespace: &str, set: &Value, config: &str) {
         (format!("--tls-ca {}", trusted.display()), "--user admin --password from-admin-password");
     let admin = |line: &str| run(line, &format!("{tls} {login}"));
     admin("topic create orders").succeeds();
+    assert_eq!(admin("cluster describe -o json").json()["brokers"][0]["rack"], "zone-0");
     for (line, flags) in [
         ("topic list", &*tls),
         ("topic list", login),
@@ -299,6 +405,9 @@ fn variables(container: &Value, namespace: &str, index: u64) -> BTreeMap<String,
             (_, Some("metadata.name"), _) => format!("tidegate-{index}"),
             (_, Some("metadata.namespace"), _) => namespace.into(),
             (_, Some("metadata.labels['apps.kubernetes.io/pod-index']"), _) => index.to_string(),
+            (_, Some("metadata.labels['topology.kubernetes.io/zone']"), _) => {
+                format!("zone-{index}")
+            }
             (_, _, Some(key)) => format!("from-{key}"),
             _ if from["configMapKeyRef"]["optional"] == true => continue,
             _ => panic!("{variable} has no value"),
