@@ -63,7 +63,7 @@ same_variants! {
     tidegate_node::DifferenceKind => DifferenceKind { OnlyHere OnlyAtSource Unequal }
     tidegate_node::GroupReadiness => GroupReadiness { Active Behind SafeToMove Moved }
     tidegate_node::MirrorState => MirrorState { Copying Paused Stopped Promoting Promoted }
-    model::config::Source => ConfigSource { Topic DynamicBroker DynamicDefault Static Default }
+    model::config::Source => ConfigSource { Topic DynamicBroker DynamicDefault Static Default Group }
     plugin::Kind => PluginKind { TopicPolicy RecordPolicy Partitioner Filter }
     plugin::LogLevel => LogLevel { Debug Info Warn Error }
 }

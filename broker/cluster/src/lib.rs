@@ -21,7 +21,7 @@ pub use cluster::{Cluster, ClusterSetup};
 pub use control::{ControllerClient, Departures, Submitted};
 pub use error::StartError;
 pub use histogram::Histogram;
-pub use outbox::{Destination, Destinations, OutboxEntry};
+pub use outbox::{Destination, Destinations, OutboxEntry, deliver_batch};
 pub use partition::{
     Acks, Appended, Bounds, Commit, Copies, Isolation, LinkedEntry, LogKind, MarkerEpoch,
     Partition, ProducerCheck, Read, ReadSpec, ReplicaStatus, TopicKey, TransactionGuard, Write,

@@ -1,4 +1,4 @@
-//! Consumer groups and transactions, as state machines. Nothing here does I/O or reads a clock.
+//! Groups, share partitions and transactions, as state machines. Nothing here does I/O or reads a clock.
 //!
 //! Each coordinator holds the state of one partition of its internal topic. An operation changes
 //! that state at once, and adds records to [`PendingRecords`]. The caller must:
@@ -11,6 +11,7 @@ pub mod group;
 mod pattern;
 mod pending_records;
 mod record;
+pub mod share;
 mod timers;
 pub mod transaction;
 

@@ -172,6 +172,19 @@ pub enum Command {
         source: TopicId,
         name: String,
     },
+    /// Lets the topic `name` take the dead letters of a share group that reads the topic or view
+    /// `source`, and creates it if it does not exist.
+    UseQueueDeadLetterTopic {
+        group: String,
+        source: TopicId,
+        name: String,
+    },
+    /// Replaces a group's own configs.
+    PutGroupConfigs {
+        group: String,
+        configs: Configs,
+        expected: Revision,
+    },
     /// Gives a topic's partitions the ids that they need to deliver to other topics, unless they
     /// have them already.
     AllocateSourceIds {

@@ -47,6 +47,9 @@ impl Feature {
         Self { name: "an ACL with a range of addresses", level: FeatureLevel(3) };
     /// An older broker would take writes to a mirrored topic.
     pub const MIRRORS: Self = Self { name: "a mirror", level: FeatureLevel(3) };
+    /// An older broker cannot load a coordinator that has one.
+    pub const SHARE_GROUPS: Self = Self { name: "a share group", level: FeatureLevel(3) };
+    pub const GROUP_CONFIGS: Self = Self { name: "a group's own config", level: FeatureLevel(3) };
     pub const SECRETS: Self = Self { name: "a secret", level: FeatureLevel(3) };
     /// An older broker does not keep them in its image.
     pub const EARLIER_PARAMS: Self =

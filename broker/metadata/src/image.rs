@@ -66,6 +66,12 @@ pub struct Image {
     pub low_producer_ids: i64,
     /// For each topic that delivers to others, the number of its block of source ids.
     pub source_id_blocks: OrdMap<TopicId, i32>,
+    /// For each topic or view, the blocks of the share groups that have had dead letters from it.
+    #[serde(skip_serializing_if = "OrdMap::is_empty")]
+    pub queue_source_id_blocks: OrdMap<TopicId, OrdMap<String, i32>>,
+    /// The configs that are set for single groups, which need not exist.
+    #[serde(skip_serializing_if = "OrdMap::is_empty")]
+    pub group_configs: OrdMap<String, Configs>,
     /// The newest block that was given out. A block is never given out twice.
     pub last_source_id_block: i32,
     /// Each topic that has taken dead letters, with the names of the topics that they came from.
@@ -134,6 +140,14 @@ impl Image {
     /// no source ids yet. Within its own topic a partition uses its index, so block 0 is reserved.
     pub fn source_id(&self, id: PartitionId) -> Option<i32> {
         Some(self.source_id_blocks.get(&id.topic)? * MAX_PARTITIONS_PER_TOPIC + id.index)
+    }
+
+    /// The id under which a share group sends its dead letters from a partition of a topic or view.
+    pub fn queue_source_id(&self, group: &str, source: TopicId, index: i32) -> Option<i32> {
+        Some(
+            self.queue_source_id_blocks.get(&source)?.get(group)? * MAX_PARTITIONS_PER_TOPIC
+                + index,
+        )
     }
 
     /// Whether a delivery from this source came from another topic.
@@ -256,6 +270,9 @@ impl Image {
             Record::Quotas(entity, quotas) => {
                 (RevisionKey::Quota(entity.clone()), !quotas.is_empty())
             }
+            Record::GroupConfigs(group, configs) => {
+                (RevisionKey::GroupConfigs(group.clone()), !configs.is_empty())
+            }
             Record::Broker(broker) => (RevisionKey::Broker(broker.id()), true),
             Record::BrokerConfigs(id, _) => (RevisionKey::BrokerConfigs(*id), true),
             Record::RemoveBroker(id) => {
@@ -342,6 +359,7 @@ impl Image {
                     self.replica_counts.replace(&state.replicas, &[]);
                 }
                 self.source_id_blocks.remove(&id);
+                self.queue_source_id_blocks.remove(&id);
                 self.dead_letter_topics.remove(&id);
                 self.mirrored.remove(&id);
             }
@@ -350,7 +368,10 @@ impl Image {
                 self.views.insert(view.name.clone(), view.into());
             }
             Record::RemoveView(name) => {
-                self.views.remove(&*name).and_then(|view| self.names.remove(&view.id));
+                if let Some(view) = self.views.remove(&*name) {
+                    self.names.remove(&view.id);
+                    self.queue_source_id_blocks.remove(&view.id);
+                }
             }
             Record::Plugin(plugin) => drop(self.plugins.insert(plugin.name.clone(), plugin.into())),
             Record::RemovePlugin(name) => drop(self.plugins.remove(&name)),
@@ -383,6 +404,14 @@ impl Image {
             Record::LowProducerIds(count) => self.low_producer_ids = count,
             Record::DeadLetterSource(topic, source) => {
                 self.dead_letter_topics.entry(topic).or_default().insert(source);
+            }
+            Record::GroupConfigs(group, configs) if configs.is_empty() => {
+                drop(self.group_configs.remove(&group))
+            }
+            Record::GroupConfigs(group, configs) => drop(self.group_configs.insert(group, configs)),
+            Record::QueueSourceIdBlock(source, group, block) => {
+                self.queue_source_id_blocks.entry(source).or_default().insert(group, block);
+                self.last_source_id_block = block;
             }
             Record::SourceIdBlock(topic, block) => {
                 self.source_id_blocks.insert(topic, block);

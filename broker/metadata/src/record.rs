@@ -54,6 +54,10 @@ pub enum Record {
     NextProducerId(ProducerId),
     /// Sets [`Image::low_producer_ids`](crate::Image::low_producer_ids).
     LowProducerIds(i64),
+    /// Sets a group's own configs. An empty map removes them.
+    GroupConfigs(String, Configs),
+    /// Gives a share group a block of source ids, for its dead letters from this topic or view.
+    QueueSourceIdBlock(TopicId, String, i32),
     /// Gives the topic a block of [source ids](crate::Image::source_id).
     SourceIdBlock(TopicId, i32),
     /// The topic takes the dead letters of the topic with this name.

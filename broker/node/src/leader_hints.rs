@@ -52,6 +52,21 @@ impl LeaderHints {
     add_hints!(add_to_produce, ProduceResponse, produce, name, partition_responses, index);
     add_hints!(add_to_fetch, FetchResponse, fetch, topic, partitions, partition_index);
 
+    /// The hint for one partition of a reply to a share consumer. It adds the leader to `endpoints`.
+    pub fn for_share(
+        &self,
+        error: ErrorCode,
+        (id, index): (TopicId, i32),
+        endpoints: &mut Vec<fetch::NodeEndpoint>,
+    ) -> fetch::LeaderIdAndEpoch {
+        let found = self.find(error, "", id, index).filter(|it| it.id != self.replicas.id());
+        let Some(Leader { id, epoch, host, port, rack }) = found else { return Default::default() };
+        if endpoints.iter().all(|known| known.node_id != id) {
+            endpoints.push(fetch::NodeEndpoint { node_id: id, host, port, rack });
+        }
+        fetch::LeaderIdAndEpoch { leader_id: id, leader_epoch: epoch }
+    }
+
     /// A reply has the topic's name or its id, depending on its version.
     fn find(&self, error: ErrorCode, name: &str, id: TopicId, index: i32) -> Option<Leader> {
         if !matches!(error, ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::FENCED_LEADER_EPOCH) {

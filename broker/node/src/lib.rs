@@ -27,6 +27,7 @@ mod produce;
 mod quotas;
 mod schemas;
 mod sessions;
+mod share;
 mod telemetry;
 mod views;
 
@@ -63,5 +64,6 @@ pub use schemas::{
     RegistryError, RegistryTransport, SchemaDeletion, SchemaName, SchemaRegistry,
 };
 pub use sessions::Authenticated;
+pub use share::{ShareConnection, ShareFetched, ShareHandler};
 pub use telemetry::{ApiMetrics, Metrics, Sampling, Telemetry};
 pub use tidegate_cluster::{QuorumMember, QuorumStatus};

@@ -34,6 +34,7 @@ use crate::schemas::{
     SchemaRegistry,
 };
 use crate::sessions::LoginSessions;
+use crate::share::{LetterWriter, ShareHandler, SharePartitions, ShareReads};
 use crate::telemetry::{Sampling, Telemetry};
 use crate::views::{ViewLag, ViewScanner};
 
@@ -43,6 +44,7 @@ pub struct Node {
     pub discovery: Arc<Discovery>,
     pub produce: Arc<ProduceHandler>,
     pub fetch: Arc<FetchHandler>,
+    pub share: Arc<ShareHandler>,
     pub offsets: Arc<Offsets>,
     pub coordinator_finder: Arc<CoordinatorFinder>,
     pub groups: Arc<Groups>,
@@ -149,6 +151,11 @@ impl Node {
         let stages = Stages { plugins, compression, dead_letters, verifier };
         let produce = &ProduceHandler::new(authorizer, replicas, quotas, stages, telemetry);
 
+        let share_reads = &ShareReads::new(plugins, views, compression);
+        let letters = LetterWriter::new(replicas, network, writer, share_reads, telemetry);
+        let share_partitions =
+            &SharePartitions::start(config, replicas, network, tasks, letters, telemetry);
+
         let retained = RetainedRecords::start(network, replicas, compression);
         let masks = Masks::new(replicas, plugins);
         let installer = &RuleInstaller::new(replicas, changes, modules, plugins);
@@ -176,9 +183,20 @@ impl Node {
             ),
             produce: produce.clone(),
             fetch: FetchHandler::new(config, authorizer, replicas, quotas, views, telemetry),
+            share: ShareHandler::new(
+                config,
+                authorizer,
+                replicas,
+                quotas,
+                share_partitions,
+                share_reads,
+                telemetry,
+            ),
             offsets: Offsets::new(authorizer, replicas, changes, policies, finder),
             coordinator_finder: CoordinatorFinder::new(authorizer, replicas, changes),
-            groups: Groups::new(authorizer, replicas, changes, groups, verifier, finder),
+            groups: Groups::new(
+                authorizer, replicas, changes, groups, verifier, finder, plugins, lag,
+            ),
             transactions: Transactions::new(
                 authorizer,
                 replicas,

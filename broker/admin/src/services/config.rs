@@ -7,12 +7,16 @@ use tidegate_node::ConfigChange;
 use tidegate_proto as proto;
 use tidegate_protocol::NodeId;
 
-use super::{Call, Outcome, intent};
+use super::{Call, Outcome, asked_page, intent};
 use crate::enums::Numbered;
+use crate::page::page;
 
 service!(config_service_server::ConfigService {
     get_broker_configs(GetBrokerConfigsRequest) -> GetBrokerConfigsResponse,
     update_broker_configs(UpdateBrokerConfigsRequest) -> UpdateBrokerConfigsResponse,
+    list_group_configs(ListGroupConfigsRequest) -> ListGroupConfigsResponse,
+    get_group_configs(GetGroupConfigsRequest) -> GetGroupConfigsResponse,
+    update_group_configs(UpdateGroupConfigsRequest) -> UpdateGroupConfigsResponse,
 });
 
 impl Call {
@@ -40,6 +44,38 @@ impl Call {
             .alter_broker(&self.caller, broker, change, request.expected_revision, intent)
             .await?;
         Ok(proto::UpdateBrokerConfigsResponse {})
+    }
+
+    async fn list_group_configs(
+        &self,
+        request: proto::ListGroupConfigsRequest,
+    ) -> Outcome<proto::ListGroupConfigsResponse> {
+        let all = self.node.config_admin.list_groups(&self.caller).into_iter();
+        let all =
+            all.map(|(name, configs, revision)| proto::GroupConfigs { name, configs, revision });
+        let (groups, next_page_token) = page(all, |it| it.name.clone(), asked_page!(request))?;
+        Ok(proto::ListGroupConfigsResponse { groups, next_page_token })
+    }
+
+    async fn get_group_configs(
+        &self,
+        request: proto::GetGroupConfigsRequest,
+    ) -> Outcome<proto::GetGroupConfigsResponse> {
+        let (described, revision) =
+            self.node.config_admin.describe_group(&self.caller, &request.name)?;
+        Ok(proto::GetGroupConfigsResponse { configs: configs(described), revision })
+    }
+
+    async fn update_group_configs(
+        &self,
+        request: proto::UpdateGroupConfigsRequest,
+    ) -> Outcome<proto::UpdateGroupConfigsResponse> {
+        let (change, intent) = (edits(request.set, request.unset), intent(request.validate_only));
+        self.node
+            .config_admin
+            .alter_group(&self.caller, &request.name, change, request.expected_revision, intent)
+            .await?;
+        Ok(proto::UpdateGroupConfigsResponse {})
     }
 }
 

@@ -26,8 +26,9 @@ impl Call {
         &self,
         request: proto::ReplayDeadLettersRequest,
     ) -> Outcome<proto::ReplayDeadLettersResponse> {
-        let replaying =
-            self.node.dead_letter_admin.replay(&self.caller, &request.topic, &request.page_token);
+        let proto::ReplayDeadLettersRequest { topic, page_token, group } = &request;
+        let group = Some(group.as_str()).filter(|group| !group.is_empty());
+        let replaying = self.node.dead_letter_admin.replay(&self.caller, topic, group, page_token);
         let (ReplayCounts { accepted, diverted_again, without_value }, next_page_token) =
             replaying.await?;
         Ok(proto::ReplayDeadLettersResponse {

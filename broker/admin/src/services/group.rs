@@ -92,5 +92,6 @@ fn offset(found: &GroupOffset) -> proto::GroupOffset {
         offset: found.offset.map(|offset| offset.0),
         end_offset: found.end_offset.map(|offset| offset.0),
         lag: found.lag,
+        oldest_age_ms: found.oldest_age_ms,
     }
 }

@@ -57,6 +57,7 @@ calls! {
     RegisterSchema(RegisterSchemaRequest) => schemas.register_schema,
     RollbackPlugin(RollbackPluginRequest) => plugins.rollback_plugin,
     SetPluginDisabled(SetPluginDisabledRequest) => plugins.set_plugin_disabled,
+    UpdateGroupConfigs(UpdateGroupConfigsRequest) => configs.update_group_configs,
     UpdateMirror(UpdateMirrorRequest) => mirrors.update_mirror,
     UpdateSchemaSettings(UpdateSchemaSettingsRequest) => schemas.update_schema_settings,
     UpdateTopic(UpdateTopicRequest) => topics.update_topic,

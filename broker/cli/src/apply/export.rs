@@ -9,7 +9,8 @@ use tidegate_proto::attachment::Target;
 use tidegate_proto::{self as proto, Attachment, GetModuleRequest, OnError, Plugin, View};
 
 use super::manifest::{
-    AttachmentEntry, FilterEntry, Manifest, Pairs, PluginEntry, QuotaEntry, TopicEntry, ViewEntry,
+    AttachmentEntry, FilterEntry, GroupEntry, Manifest, Pairs, PluginEntry, QuotaEntry, TopicEntry,
+    ViewEntry,
 };
 use super::state::{Actual, Named, Scope};
 use crate::admin::{Admin, AdminCommand};
@@ -58,6 +59,8 @@ impl AdminCommand for Export {
                 replication_factor: Some(it.replication_factor),
                 configs: it.configs,
             });
+        let groups =
+            actual.groups.into_values().map(|it| GroupEntry { name: it.name, configs: it.configs });
         let quotas = actual.quotas.into_values().map(|it| QuotaEntry {
             user: name_for_people(it.user),
             client_id: name_for_people(it.client_id),
@@ -73,6 +76,7 @@ impl AdminCommand for Export {
             views: actual.views.into_values().map(|it| view(it, &actual.plugins)).collect(),
             acls: actual.acls.values().map(Into::into).collect(),
             quotas: quotas.collect(),
+            groups: groups.collect(),
         };
         let text = match admin.output() {
             Output::Json => output::json_line(&manifest),

@@ -48,6 +48,8 @@ entries! {
         acls: Vec<Rule>,
         #[serde(deserialize_with = "or_empty")]
         quotas: Vec<QuotaEntry>,
+        #[serde(deserialize_with = "or_empty")]
+        groups: Vec<GroupEntry>,
     }
     SubjectEntry {
         subject,;
@@ -96,6 +98,11 @@ entries! {
         rate_limit: Option<u64>,
         replication_factor: Option<u32>,
         paused: Option<bool>,
+    }
+    GroupEntry {
+        name,;
+        #[serde(deserialize_with = "configs")]
+        configs: Pairs,
     }
     AttachmentEntry {
         plugin,;
@@ -196,8 +203,8 @@ fn configs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error
 
 impl Manifest {
     /// The keys at the top of a file.
-    pub const LISTS: [&str; 8] =
-        ["schemas", "plugins", "topics", "mirrors", "attachments", "views", "acls", "quotas"];
+    pub const LISTS: [&str; 9] =
+        ["schemas", "plugins", "topics", "mirrors", "attachments", "views", "acls", "quotas", "groups"];
 
     /// The files that parameters, schemas and credentials are read from, relative to the manifest.
     pub fn param_files(&self) -> impl Iterator<Item = &str> {

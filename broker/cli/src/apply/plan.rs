@@ -7,10 +7,10 @@ use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use serde_json::Value;
 use tidegate_proto::attachment::Target;
-use tidegate_proto::{self as proto, Attachment, Mode, Quota, Topic, View};
+use tidegate_proto::{self as proto, Attachment, GroupConfigs, Mode, Quota, Topic, View};
 
 use super::call::Call;
-use super::manifest::TopicEntry;
+use super::manifest::{Pairs, TopicEntry};
 use super::state::{Actual, Named, Sourced, Wanted, WantedPlugin};
 use crate::output;
 
@@ -68,6 +68,12 @@ pub fn plan(wanted: &Wanted, actual: &Actual, prune: Option<&str>) -> Result<Vec
         let (quota, expected_revision) = (Some(new.clone()), Some(new.revision));
         let request = proto::PutQuotaRequest { quota, expected_revision, validate_only: false };
         Ok((old != Some(&new)).then(|| (request.into(), differences(old, &new))))
+    })?;
+    put(&mut steps, "group", &wanted.groups, &actual.groups, |name, new, old| {
+        let before = old.cloned().unwrap_or_default();
+        let after = GroupConfigs { configs: new.clone(), ..before.clone() };
+        let request = replace_group_configs(name, new.clone(), &before);
+        Ok((after != before).then(|| (request.into(), differences(old, &after))))
     })?;
     if let Some(prefix) = prune {
         add_deletions(&mut steps, wanted, actual, prefix);
@@ -190,6 +196,16 @@ fn attachment(wanted: &Wanted, new: &Attachment, old: Option<&Attachment>) -> Ch
     (old != Some(&new)).then(|| (request.into(), differences(old, &new)))
 }
 
+fn replace_group_configs(
+    name: &str,
+    set: Pairs,
+    old: &GroupConfigs,
+) -> proto::UpdateGroupConfigsRequest {
+    let unset = old.configs.keys().filter(|key| !set.contains_key(*key)).cloned().collect();
+    let (name, expected_revision) = (name.into(), Some(old.revision));
+    proto::UpdateGroupConfigsRequest { name, set, unset, expected_revision, validate_only: false }
+}
+
 fn view(new: &View, old: Option<&View>) -> Change {
     let new = View { revision: old.map_or(0, |old| old.revision), ..new.clone() };
     let (view, validate_only) = (Some(new.clone()), false);
@@ -226,6 +242,8 @@ fn add_deletions(steps: &mut Vec<Step>, wanted: &Wanted, actual: &Actual, prefix
         let quota = Some(Quota { producer_byte_rate: None, consumer_byte_rate: None, ..old.clone() });
         proto::PutQuotaRequest { quota, expected_revision: Some(old.revision), validate_only: false }
     });
+    // Only its settings go. A group's members and offsets are not in the files.
+    prune!("group", groups, |old| owns(&old.name) => replace_group_configs(&old.name, Pairs::new(), old));
     prune!("view", views, DeleteViewRequest, |old| owns(&old.name));
     // Match an attachment by its target. Its default name starts with the plugin's, which does not
     // show who owns it.

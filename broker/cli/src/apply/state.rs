@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use tidegate_plugin_api::Limits;
 use tidegate_proto::attachment::Target;
 use tidegate_proto::{
-    self as proto, Acl, Attachment, ListAclsRequest, ListAttachmentsRequest, ListPluginsRequest,
-    ListQuotasRequest, ListTopicsRequest, ListViewsRequest, OnError, Plugin, Quota, Topic, View,
-    ViewFilter,
+    self as proto, Acl, Attachment, GroupConfigs, ListAclsRequest, ListAttachmentsRequest,
+    ListGroupConfigsRequest, ListPluginsRequest, ListQuotasRequest, ListTopicsRequest,
+    ListViewsRequest, OnError, Plugin, Quota, Topic, View, ViewFilter,
 };
 
 use super::manifest::{
@@ -57,6 +57,7 @@ pub struct Wanted {
     pub pins: Vec<Pin>,
     pub acls: Sourced<Acl>,
     pub quotas: Sourced<Quota>,
+    pub groups: Sourced<Pairs>,
 }
 
 pub struct Actual {
@@ -67,6 +68,7 @@ pub struct Actual {
     pub views: Named<View>,
     pub acls: Named<Acl>,
     pub quotas: Named<Quota>,
+    pub groups: Named<GroupConfigs>,
 }
 
 impl Wanted {
@@ -97,6 +99,9 @@ impl Wanted {
             let mirror =
                 WantedMirror::new(entry, folder).with_context(|| format!("mirror {name}"))?;
             insert(&mut self.mirrors, "mirror", name, mirror, file)?;
+        }
+        for entry in manifest.groups {
+            insert(&mut self.groups, "group", entry.name, entry.configs, file)?;
         }
         for entry in manifest.attachments {
             let which = format!("an attachment of {}", entry.plugin);
@@ -265,10 +270,11 @@ pub struct Scope {
     pub mirrors: bool,
     pub acls: bool,
     pub quotas: bool,
+    pub groups: bool,
 }
 
 impl Scope {
-    pub const ALL: Self = Self { plugins: true, mirrors: true, acls: true, quotas: true };
+    pub const ALL: Self = Self { plugins: true, mirrors: true, acls: true, quotas: true, groups: true };
 
     pub fn of(wanted: &Wanted) -> Self {
         Self {
@@ -278,6 +284,7 @@ impl Scope {
             mirrors: !wanted.mirrors.is_empty(),
             acls: !wanted.acls.is_empty(),
             quotas: !wanted.quotas.is_empty(),
+            groups: !wanted.groups.is_empty(),
         }
     }
 }
@@ -324,6 +331,9 @@ impl Actual {
                 scope.plugins, plugins, list_attachments, ListAttachmentsRequest, attachments: Attachment
             ),
             views: named!(true, views, list_views, ListViewsRequest, views: View),
+            groups: named!(
+                scope.groups, configs, list_group_configs, ListGroupConfigsRequest, groups: GroupConfigs
+            ),
             acls: named!(scope.acls, access, list_acls, ListAclsRequest, acls, acl_name),
             quotas: named!(
                 scope.quotas,

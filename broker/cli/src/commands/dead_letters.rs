@@ -20,15 +20,23 @@ pub struct DeadLetters {
 enum Command {
     /// Sum up a topic's dead letters by rule, reason and producer
     List { topic: String },
-    /// Send a topic's dead letters through today's rules again
-    Replay { topic: String },
+    /// Send a topic's dead letters through today's rules again, or back to their share groups
+    Replay {
+        /// A topic, or a view that a share group reads
+        topic: String,
+        /// Only those of this share group
+        #[arg(long)]
+        group: Option<String>,
+    },
 }
 
 impl AdminCommand for DeadLetters {
     async fn run(self, admin: &Admin) -> Result<()> {
         match self.command {
             Command::List { topic } => list(admin, topic).await,
-            Command::Replay { topic } => output::spin("Replaying", replay(admin, topic)).await,
+            Command::Replay { topic, group } => {
+                output::spin("Replaying", replay(admin, topic, group.unwrap_or_default())).await
+            }
         }
     }
 }
@@ -50,9 +58,9 @@ async fn list(admin: &Admin, topic: String) -> Result<()> {
     Ok(())
 }
 
-async fn replay(admin: &Admin, topic: String) -> Result<()> {
+async fn replay(admin: &Admin, topic: String, group: String) -> Result<()> {
     let mut client = admin.dead_letters().await?;
-    let mut request = ReplayDeadLettersRequest { topic, ..Default::default() };
+    let mut request = ReplayDeadLettersRequest { topic, group, ..Default::default() };
     let (mut accepted, mut diverted_again, mut without_value) = (0, 0, 0);
     loop {
         let page = client.replay_dead_letters(request.clone()).await;

@@ -3,14 +3,16 @@
 use anyhow::Result;
 use tidegate_proto::reset_group_offsets_request::Position;
 use tidegate_proto::{
-    DeleteGroupRequest, GetGroupRequest, ListGroupsRequest, ResetGroupOffsetsRequest,
+    DeleteGroupRequest, GetGroupConfigsRequest, GetGroupRequest, ListGroupsRequest,
+    ResetGroupOffsetsRequest, UpdateGroupConfigsRequest,
 };
 
-use super::DryRun;
+use super::{DryRun, Guard, guarded, print_revision};
 use crate::admin::{Admin, AdminCommand, all_pages};
 use crate::{input, output};
 
 const OFFSET_COLUMNS: &str = "topic partition offset end_offset lag";
+const QUEUE_COLUMNS: &str = "topic partition offset end_offset lag oldest_age_ms";
 
 #[derive(clap::Args)]
 pub struct Groups {
@@ -24,6 +26,26 @@ enum Verb {
     List,
     /// Show a group's members, offsets and lag
     Describe { name: String },
+    /// Show a group's settings, and where each comes from
+    Configs {
+        name: String,
+        /// Print only the revision of its own settings
+        #[arg(long)]
+        revision: bool,
+    },
+    /// Change the settings of a group, which need not exist yet
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+    Alter {
+        name: String,
+        /// A setting to set
+        #[arg(long = "config", value_name = "KEY=VALUE", value_parser = input::pair, group = "change")]
+        set: Vec<(String, String)>,
+        /// A setting to put back to its default
+        #[arg(long = "delete-config", value_name = "KEY", group = "change")]
+        unset: Vec<String>,
+        #[command(flatten)]
+        guard: Guard,
+    },
     /// Move the offsets of a group that has no members
     ResetOffsets {
         name: String,
@@ -93,8 +115,25 @@ impl AdminCommand for Groups {
                     output::fields(&reply["group"], "name state protocol");
                     let columns = "member_id instance_id client_id host partitions";
                     output::section("Members", &reply["members"], columns);
-                    output::section("Offsets", &reply["offsets"], OFFSET_COLUMNS);
+                    let is_queue = reply["group"]["protocol"] == "share";
+                    let columns = if is_queue { QUEUE_COLUMNS } else { OFFSET_COLUMNS };
+                    output::section("Offsets", &reply["offsets"], columns);
                 });
+            }
+            Verb::Configs { name, revision } => {
+                let request = GetGroupConfigsRequest { name };
+                let reply = admin.configs().await?.get_group_configs(request).await?.into_inner();
+                if revision {
+                    print_revision(admin, reply.revision);
+                } else {
+                    admin.output().list(&reply.configs, "name value source");
+                }
+            }
+            Verb::Alter { name, set, unset, guard } => {
+                let (sentence, set) = (format!("Altered group {name}"), set.into_iter().collect());
+                let request = guarded!(guard, UpdateGroupConfigsRequest { name, set, unset });
+                admin.configs().await?.update_group_configs(request.clone()).await?;
+                guard.dry_run.report(admin, &request, &sentence);
             }
             Verb::ResetOffsets {
                 name,

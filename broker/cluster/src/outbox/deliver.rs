@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::PartitionId;
 use tidegate_protocol::records::OutboxPosition;
-use tidegate_protocol::{ApiError, LeaderEpoch, NodeId, Offset, TopicId};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, TopicId};
 use tidegate_rpc::{Network, Rpc};
 use tidegate_storage::Chunk;
 use tokio::time::Instant;
@@ -60,6 +61,22 @@ pub(super) async fn send<'a>(
         done.into_iter().map(move |index| PartitionId { topic, index })
     });
     join_all(sending).await.into_iter().flatten().collect()
+}
+
+/// Delivers a batch for a source that keeps its own record of what it has to send. Returns once
+/// `to` has committed a batch at this position, now or earlier.
+pub async fn deliver_batch(
+    replicas: &ReplicaManager,
+    network: &Network,
+    to: PartitionId,
+    position: OutboxPosition,
+    batch: Bytes,
+) -> Result<(), ApiError> {
+    let batches = OutboxBatches::from([(to, vec![(position, batch)])]);
+    if send(replicas, network, std::iter::once(&batches)).await.is_empty() {
+        return Err(ErrorCode::LEADER_NOT_AVAILABLE.because("the partition takes no writes now"));
+    }
+    Ok(())
 }
 
 pub(super) async fn receive(

@@ -12,6 +12,7 @@ mod destination;
 mod entry;
 mod rounds;
 
+pub use deliver::deliver_batch;
 pub use destination::{Destination, Destinations};
 pub use entry::OutboxEntry;
 pub(crate) use rounds::start;

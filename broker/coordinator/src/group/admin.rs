@@ -28,6 +28,7 @@ impl GroupCoordinator {
                     ("classic", group.protocol_type(), group.state_name())
                 }
                 Membership::Consumer(group) => ("consumer", embedded::CONSUMER, group.state_name()),
+                Membership::Share(group) => ("share", "share", group.state_name()),
             };
             (states(state) && types(group_type)).then(|| ListedGroup {
                 group_id: group_id.clone(),
@@ -57,7 +58,7 @@ impl GroupCoordinator {
     ) -> Result<describe_groups::DescribedGroup, ApiError> {
         match self.membership(group_id)? {
             Membership::Classic(group) => Ok(group.describe()),
-            Membership::Consumer(_) => Err(not_found(group_id, "is not a classic group")),
+            _ => Err(not_found(group_id, "is not a classic group")),
         }
     }
 
@@ -68,8 +69,8 @@ impl GroupCoordinator {
         topics: &dyn Topics,
     ) -> Result<consumer_group_describe::DescribedGroup, ApiError> {
         match self.membership(group_id)? {
-            Membership::Classic(_) => Err(not_found(group_id, "is not a consumer group")),
             Membership::Consumer(group) => Ok(group.describe(topics)),
+            _ => Err(not_found(group_id, "is not a consumer group")),
         }
     }
 

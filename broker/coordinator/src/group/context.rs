@@ -18,6 +18,9 @@ pub struct GroupConfig {
     pub max_batch_bytes: usize,
     pub consumer_session_timeout_ms: i32,
     pub consumer_heartbeat_interval_ms: i32,
+    pub share_session_timeout_ms: i32,
+    pub share_heartbeat_interval_ms: i32,
+    pub share_max_size: usize,
     pub offset_metadata_max_bytes: usize,
     pub offsets_retention_ms: i64,
     pub offsets_retention_check_interval_ms: i64,
@@ -46,10 +49,24 @@ pub trait Topics {
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
 }
 
+/// The configs that are set for single groups.
+pub trait GroupOverrides {
+    /// The settings of one group, given the broker's.
+    fn apply(&self, group_id: &str, config: GroupConfig) -> GroupConfig;
+}
+
+/// No group has configs of its own.
+impl GroupOverrides for () {
+    fn apply(&self, _: &str, config: GroupConfig) -> GroupConfig {
+        config
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub now: Timestamp,
     pub config: &'a GroupConfig,
+    pub overrides: &'a dyn GroupOverrides,
     pub topics: &'a dyn Topics,
 }
 
@@ -100,14 +117,15 @@ pub(super) struct Effects {
 pub(super) struct Step<'a> {
     pub group_id: &'a str,
     pub now: Timestamp,
-    pub config: &'a GroupConfig,
+    pub config: GroupConfig,
     pub topics: &'a dyn Topics,
     pub effects: &'a mut Effects,
 }
 
 impl<'a> Step<'a> {
     pub fn new(group_id: &'a str, context: &Context<'a>, effects: &'a mut Effects) -> Self {
-        Self { group_id, now: context.now, config: context.config, topics: context.topics, effects }
+        let config = context.overrides.apply(group_id, *context.config);
+        Self { group_id, now: context.now, config, topics: context.topics, effects }
     }
 
     /// Returns the time after `delay_ms`, and sets a timer that wakes the group by then. Timers are

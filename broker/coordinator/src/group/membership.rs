@@ -84,6 +84,7 @@ impl GroupCoordinator {
             }
             match &mut group.membership {
                 Membership::Classic(classic) => classic.join(&request, client, ticket, step),
+                Membership::Share(_) => Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL),
                 Membership::Consumer(consumer) if !consumer.is_empty() => {
                     consumer.join_classic(&request, client, ticket, step)
                 }
@@ -110,6 +111,7 @@ impl GroupCoordinator {
             match &mut group.membership {
                 Membership::Classic(group) => group.sync(request, ticket, step),
                 Membership::Consumer(group) => group.sync_classic(request, ticket, step),
+                Membership::Share(_) => Err(ErrorCode::UNKNOWN_MEMBER_ID),
             }
         });
         self.effects.replies.extend(outcome.err().map(|error| (ticket, Reply::sync_error(error))));
@@ -126,6 +128,7 @@ impl GroupCoordinator {
                 Membership::Consumer(group) => {
                     group.heartbeat_classic(identity, request.generation_id, step)
                 }
+                Membership::Share(_) => Err(ErrorCode::UNKNOWN_MEMBER_ID),
             }
         });
         outcome.err().unwrap_or_default()
@@ -139,7 +142,7 @@ impl GroupCoordinator {
         let outcome = match self.groups.get(&request.group_id).map(|group| &group.membership) {
             Some(Membership::Classic(group)) => group.check_generation(identity, generation),
             Some(Membership::Consumer(group)) => group.check_classic(identity, generation),
-            None => Err(ErrorCode::UNKNOWN_MEMBER_ID),
+            Some(Membership::Share(_)) | None => Err(ErrorCode::UNKNOWN_MEMBER_ID),
         };
         outcome.err().unwrap_or_default()
     }
@@ -165,6 +168,7 @@ impl GroupCoordinator {
                 let outcome = match &mut group.membership {
                     Membership::Classic(group) => group.leave(identity, step),
                     Membership::Consumer(group) => group.leave_classic(identity, step),
+                    Membership::Share(_) => Err(ErrorCode::UNKNOWN_MEMBER_ID),
                 };
                 MemberResponse {
                     member_id,
@@ -200,7 +204,7 @@ impl GroupCoordinator {
             }
             match &mut group.membership {
                 Membership::Consumer(group) => group.heartbeat(heartbeat, client, step),
-                Membership::Classic(_) => Err(ErrorCode::GROUP_ID_NOT_FOUND
+                _ => Err(ErrorCode::GROUP_ID_NOT_FOUND
                     .because(format!("there is no consumer group {:?}", request.group_id))),
             }
         })

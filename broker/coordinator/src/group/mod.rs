@@ -1,4 +1,4 @@
-//! Consumer groups of both protocols, and their committed offsets.
+//! Consumer groups of both protocols with their committed offsets, and share groups.
 
 mod admin;
 mod classic;
@@ -9,6 +9,7 @@ mod formats;
 mod membership;
 mod offsets;
 mod replay;
+mod share;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,11 +18,15 @@ use tidegate_protocol::{ProducerId, Timestamp};
 use self::classic::ClassicGroup;
 pub use self::consumer::CheckedHeartbeat;
 use self::consumer::ConsumerGroup;
-pub use self::context::{Client, Context, GroupConfig, Reply, Ticket, TopicInfo, Topics};
+pub use self::context::{
+    Client, Context, GroupConfig, GroupOverrides, Reply, Ticket, TopicInfo, Topics,
+};
 use self::context::{Effects, Step};
 pub use self::embedded::partitions_in;
 use self::offsets::Offsets;
 pub use self::offsets::{CommitRequest, CopiedOffset, PreparedCommit};
+use self::share::ShareGroup;
+pub use self::share::{LoadedProgress, ProgressVersion, SharePartitionId, ShareReader};
 use crate::PendingRecords;
 use crate::timers::Timers;
 
@@ -31,6 +36,8 @@ enum Membership {
     Classic(ClassicGroup),
     /// KIP-848.
     Consumer(ConsumerGroup),
+    /// KIP-932.
+    Share(ShareGroup),
 }
 
 impl Default for Membership {
@@ -44,6 +51,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.is_empty(),
             Self::Consumer(group) => group.is_empty(),
+            Self::Share(group) => group.is_empty(),
         }
     }
 
@@ -52,6 +60,7 @@ impl Membership {
         match self {
             Self::Classic(group) => group.subscribed_topics(),
             Self::Consumer(group) => Some(group.subscribed_topics().map(str::to_owned).collect()),
+            Self::Share(_) => None,
         }
     }
 
@@ -61,6 +70,7 @@ impl Membership {
                 step.effects.pending_records.push(classic::tombstone(step.group_id))
             }
             Self::Consumer(group) => group.write_tombstones(step),
+            Self::Share(group) => group.write_tombstones(step),
         }
     }
 }
@@ -129,6 +139,7 @@ impl GroupCoordinator {
             self.with_group(&group_id, context, |group, step| match &mut group.membership {
                 Membership::Classic(group) => group.expire(step),
                 Membership::Consumer(group) => group.expire(step),
+                Membership::Share(group) => group.expire(step),
             });
         }
         if context.now >= self.next_expiry_check {

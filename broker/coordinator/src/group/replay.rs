@@ -3,7 +3,7 @@
 use tidegate_protocol::ProducerId;
 
 use super::formats::{FIRST_FLEXIBLE, kind};
-use super::{ClassicGroup, ConsumerGroup, Context, GroupCoordinator, Membership, Step};
+use super::{ClassicGroup, ConsumerGroup, Context, GroupCoordinator, Membership, ShareGroup, Step};
 use crate::{LoadError, Record};
 
 impl GroupCoordinator {
@@ -38,7 +38,7 @@ impl GroupCoordinator {
                         *membership = classic;
                         return Ok(());
                     }
-                    Membership::Classic(_) => ConsumerGroup::default(),
+                    _ => ConsumerGroup::default(),
                 };
                 group.replay(kind, record)?;
                 if kind != kind::CONSUMER_GROUP || !record.is_tombstone() {
@@ -46,6 +46,7 @@ impl GroupCoordinator {
                 }
                 Ok(())
             }
+            kind if ShareGroup::RECORD_KINDS.contains(&kind) => self.replay_share(kind, record),
             kind => Err(LoadError::unknown("key type", kind)),
         }
     }
@@ -59,6 +60,7 @@ impl GroupCoordinator {
             match &mut group.membership {
                 Membership::Classic(group) => group.resume(step),
                 Membership::Consumer(group) => group.resume(step),
+                Membership::Share(group) => group.resume(step),
             }
         }
         self.next_expiry_check =

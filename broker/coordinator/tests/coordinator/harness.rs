@@ -110,6 +110,9 @@ impl Harness {
             max_batch_bytes: SEGMENT_BYTES,
             consumer_session_timeout_ms: SESSION_MS,
             consumer_heartbeat_interval_ms: 500,
+            share_session_timeout_ms: SESSION_MS,
+            share_heartbeat_interval_ms: 500,
+            share_max_size: 200,
             offset_metadata_max_bytes: 10,
             offsets_retention_ms: RETENTION_MS,
             offsets_retention_check_interval_ms: 100_000,
@@ -145,7 +148,7 @@ impl Harness {
         let outcome = operation(
             &mut self.coordinator,
             &client,
-            &Context { now: self.now, config: &self.config, topics: &self.topics },
+            &Context { now: self.now, config: &self.config, overrides: &(), topics: &self.topics },
         );
         for batch in self.coordinator.pending_records().take_batches(self.now) {
             assert!(batch.len() <= SEGMENT_BYTES, "the log refuses {} bytes", batch.len());

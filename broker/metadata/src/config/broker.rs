@@ -144,6 +144,22 @@ settings! {
         consumer_session_timeout_ms: i32 = "group.consumer.session.timeout.ms", "45000", in at_least(1);
         /// The time between such a member's heartbeats.
         consumer_heartbeat_interval_ms: i32 = "group.consumer.heartbeat.interval.ms", "5000", in at_least(1);
+        /// The session of a share group's member.
+        share_session_timeout_ms: i32 = "group.share.session.timeout.ms", "45000", in at_least(1);
+        /// The time between such a member's heartbeats.
+        share_heartbeat_interval_ms: i32 = "group.share.heartbeat.interval.ms", "5000", in at_least(1);
+        /// The most members of a share group.
+        share_max_size: i32 = "group.share.max.size", "200", in 1..=1000;
+        /// The most share sessions on this broker. A share consumer has one on each broker that it reads from.
+        share_max_sessions: i32 = "group.share.max.share.sessions", "2000", in at_least(1);
+        /// The default of a group's `share.delivery.count.limit`.
+        share_delivery_count_limit: i32 = "group.share.delivery.count.limit", "5", in 2..=25;
+        /// The default of a group's `share.partition.max.record.locks`.
+        share_max_record_locks: i32 = "group.share.partition.max.record.locks", "2000", in 100..=10_000;
+        /// The default of a group's `share.record.lock.duration.ms`.
+        share_record_lock_duration_ms: i32 = "group.share.record.lock.duration.ms", "30000", in 1000..=3_600_000;
+        /// What the name of a share group's dead-letter topic must start with.
+        dead_letter_topic_prefix: String = "errors.deadletterqueue.topic.name.prefix", "dlq.";
         /// The most metadata in one committed offset.
         offset_metadata_max_bytes: i32 = "offset.metadata.max.bytes", "4096", in at_least(0);
         /// How long an empty group's offsets are kept.

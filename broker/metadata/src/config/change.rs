@@ -6,18 +6,25 @@ use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 use super::broker::{find, is_broker_key, topic_setting_behind};
 use super::connections::CONNECTION_SETTINGS;
 use super::setting::{Setting, ValueType, list_items, suggestion};
-use super::{AGREED_SETTINGS, Described, TOPIC_SETTINGS, TopicConfig};
+use super::{AGREED_SETTINGS, Described, GROUP_SETTINGS, TOPIC_SETTINGS, TopicConfig};
 use crate::Configs;
 
+fn check_each(kind: &str, table: &[Setting], configs: &Configs) -> Result<(), ApiError> {
+    configs.iter().try_for_each(|(key, value)| {
+        let setting = table.iter().find(|setting| setting.name == key).ok_or_else(|| {
+            let hint = suggestion(key, table.iter().map(|setting| setting.name));
+            invalid(format!("Unknown {kind} config name: {}{hint}", key.escape_debug()))
+        })?;
+        check_value(setting, key, value)
+    })
+}
+
+pub fn check_group_configs(configs: &Configs) -> Result<(), ApiError> {
+    check_each("group", GROUP_SETTINGS, configs)
+}
+
 pub fn check_topic_configs(configs: &Configs) -> Result<(), ApiError> {
-    for (key, value) in configs {
-        let setting =
-            TOPIC_SETTINGS.iter().find(|setting| setting.name == key).ok_or_else(|| {
-                let hint = suggestion(key, TOPIC_SETTINGS.iter().map(|setting| setting.name));
-                invalid(format!("Unknown topic config name: {}{hint}", key.escape_debug()))
-            })?;
-        check_value(setting, key, value)?;
-    }
+    check_each("topic", TOPIC_SETTINGS, configs)?;
     let config = TopicConfig::build(|setting| configs.get(setting.name).cloned());
     if config.min_compaction_lag_ms > config.max_compaction_lag_ms {
         return Err(invalid(

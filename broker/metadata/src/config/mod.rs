@@ -3,6 +3,7 @@
 mod broker;
 mod change;
 mod connections;
+mod group;
 mod listeners;
 mod reference;
 mod resolve;
@@ -12,9 +13,10 @@ mod topic;
 pub use broker::{
     BROKER_SETTINGS, BrokerConfig, StaticConfig, is_broker_key, resembles_broker_key,
 };
-pub use change::{ConfigEdit, apply_edits, check_topic_configs};
+pub use change::{ConfigEdit, apply_edits, check_group_configs, check_topic_configs};
 pub(crate) use change::{check_dynamic_broker_configs, describe_difference};
 pub use connections::{ConnectionLimits, HostLimits};
+pub use group::{GROUP_SETTINGS, GroupSettings, ShareIsolation, ShareStart};
 pub use listeners::{ClientAuth, Listener, TlsSettings};
 pub use reference::reference;
 pub use resolve::{AGREED_SETTINGS, Described, Layers, ReplicationConfig, Source};

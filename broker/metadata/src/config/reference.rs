@@ -1,8 +1,8 @@
 //! Renders the tables of the configuration reference, so that the page cannot drift.
 
-use super::{BROKER_SETTINGS, Setting, TOPIC_SETTINGS};
+use super::{BROKER_SETTINGS, GROUP_SETTINGS, Setting, TOPIC_SETTINGS};
 
-/// Markdown sections for the broker's and the topics' settings.
+/// Markdown sections for the settings of brokers, topics and groups.
 pub fn reference() -> String {
     let code = |text: &str| if text.is_empty() { String::new() } else { format!("`{text}`") };
     let rows = |table: &[Setting], middle: &dyn Fn(&Setting) -> String| -> String {
@@ -24,8 +24,10 @@ pub fn reference() -> String {
     format!(
         "## Broker settings\n\n| Setting | Default | Meaning |\n|---|---|---|\n{}\n\
          ## Topic settings\n\n| Setting | Default | Broker setting for the default | Meaning |\n|---|---|---|---|\n{}\n\
+         ## Group settings\n\n| Setting | Default | Broker setting for the default | Meaning |\n|---|---|---|---|\n{}\n\
          ## Settings accepted at one value only\n\n| Setting | Value |\n|---|---|\n{fixed}",
         rows(BROKER_SETTINGS, &|_| String::new()),
         rows(TOPIC_SETTINGS, &synonyms),
+        rows(GROUP_SETTINGS, &synonyms),
     )
 }

@@ -7,7 +7,7 @@ use super::broker::{BROKER_SETTINGS, BrokerConfig};
 use super::connections::{CONNECTION_SETTINGS, ConnectionLimits};
 use super::setting::{Setting, ValueType};
 use super::topic::RETIRED;
-use super::{Durability, StaticConfig, TOPIC_SETTINGS, TopicConfig};
+use super::{Durability, GROUP_SETTINGS, GroupSettings, StaticConfig, TOPIC_SETTINGS, TopicConfig};
 use crate::{Configs, Image, Topic};
 
 /// The defaults that elections depend on. Every broker uses the controller's values, because
@@ -27,6 +27,7 @@ pub enum Source {
     DynamicDefault = 3,
     Static = 4,
     Default = 5,
+    Group = 8,
 }
 
 #[derive(Clone, Debug)]
@@ -154,6 +155,23 @@ impl<'a> Layers<'a> {
             .collect();
         all.sort_by_key(|config| config.name);
         all
+    }
+
+    /// `own` must have passed [`check_group_configs`](super::check_group_configs).
+    pub fn group_settings(self, own: &Configs) -> GroupSettings {
+        GroupSettings::build(|setting| self.topic_value(setting, own))
+    }
+
+    pub fn describe_group(self, own: &Configs) -> Vec<Described> {
+        let describe = |setting: &'static Setting| {
+            let set = self.topic_values(setting, own).map(|(name, value, source)| {
+                (name, value, if source == Source::Topic { Source::Group } else { source })
+            });
+            let name = setting.synonyms.last().map_or(setting.name, |synonym| synonym.0);
+            let layers = set.chain([(name, setting.default.into(), Source::Default)]).collect();
+            described(setting.name, setting, layers, false)
+        };
+        GROUP_SETTINGS.iter().map(describe).collect()
     }
 
     pub fn describe_broker(self) -> Vec<Described> {

@@ -1,9 +1,9 @@
 //! Prepares a topic to take another's dead letters.
 
-use tidegate_protocol::{ErrorCode, TopicId};
+use tidegate_protocol::{ApiError, ErrorCode, TopicId};
 
 use super::{Draft, Outcome};
-use crate::{Configs, Feature, NewTopic, Record, Reply, is_internal_topic};
+use crate::{Configs, Feature, NewTopic, Record, Reply, Topic, is_internal_topic};
 
 /// A new dead-letter topic has as many partitions as its first source, up to this many.
 const MAX_PARTITIONS: i32 = 8;
@@ -12,6 +12,34 @@ impl Draft {
     pub(super) fn use_dead_letter_topic(&mut self, source: TopicId, name: String) -> Outcome {
         self.image.require(Feature::DEAD_LETTERS)?;
         let source = self.image.topic_by_id(source).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?.clone();
+        self.open_dead_letter_topic(&source, &source.name, name)?;
+        self.allocate_source_ids(source.id)
+    }
+
+    pub(super) fn use_queue_dead_letter_topic(
+        &mut self,
+        group: String,
+        source: TopicId,
+        name: String,
+    ) -> Outcome {
+        self.image.require(Feature::SHARE_GROUPS)?;
+        let read_as = self.image.names.get(&source).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?.clone();
+        let topic = self.image.topic_behind(&read_as).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?.clone();
+        self.open_dead_letter_topic(&topic, &read_as, name)?;
+        if self.image.queue_source_id(&group, source, 0).is_none() {
+            let block = self.next_source_id_block()?;
+            self.emit(Record::QueueSourceIdBlock(source, group, block));
+        }
+        Ok(Reply::Done)
+    }
+
+    /// `known_as` is the name of `source`, or of a view of it.
+    fn open_dead_letter_topic(
+        &mut self,
+        source: &Topic,
+        known_as: &str,
+        name: String,
+    ) -> Result<(), ApiError> {
         let refuse = |why: &str| Err(ErrorCode::POLICY_VIOLATION.because(why));
         if is_internal_topic(&name) || self.image.views.contains_key(&*name) {
             return refuse("a dead-letter topic cannot be a view or an internal topic");
@@ -33,11 +61,10 @@ impl Draft {
         }
         let id = self.image.topics[&*name].id;
         // A replay is remembered under the dead-letter topic's own source ids.
-        self.allocate_source_ids(source.id)?;
         self.allocate_source_ids(id)?;
-        if !self.image.takes_dead_letters_of(&name, &source.name) {
-            self.emit(Record::DeadLetterSource(id, source.name.to_string()));
+        if !self.image.takes_dead_letters_of(&name, known_as) {
+            self.emit(Record::DeadLetterSource(id, known_as.into()));
         }
-        Ok(Reply::Done)
+        Ok(())
     }
 }

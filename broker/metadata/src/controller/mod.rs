@@ -6,6 +6,7 @@ mod attachments;
 mod brokers;
 mod damage;
 mod dead_letters;
+mod groups;
 mod leadership;
 mod mirrored_topics;
 mod mirrors;
@@ -147,6 +148,12 @@ impl Draft {
             Command::UseDeadLetterTopic { source, name } => {
                 self.use_dead_letter_topic(source, name)
             }
+            Command::UseQueueDeadLetterTopic { group, source, name } => {
+                self.use_queue_dead_letter_topic(group, source, name)
+            }
+            Command::PutGroupConfigs { group, configs, expected } => self
+                .at_revision(RevisionKey::GroupConfigs(group.clone()), Some(expected))?
+                .put_group_configs(group, configs),
             Command::AllocateSourceIds { topic } => self.allocate_source_ids(topic),
             Command::AuditRefusals(refusals) => self.audit_refusals(refusals),
             Command::Audit { subject, action, name, detail } => {

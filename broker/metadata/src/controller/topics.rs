@@ -86,14 +86,18 @@ impl Draft {
         self.image.require(Feature::OUTBOX_TO_OTHER_TOPICS)?;
         self.image.topic_by_id(topic).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?;
         if !self.image.source_id_blocks.contains_key(&topic) {
-            let block = self.image.last_source_id_block + 1;
-            if block >= i32::MAX / MAX_PARTITIONS_PER_TOPIC {
-                return Err(ErrorCode::POLICY_VIOLATION
-                    .because("the cluster has no source ids left for another topic's outbox"));
-            }
-            self.emit(Record::SourceIdBlock(topic, block));
+            self.emit(Record::SourceIdBlock(topic, self.next_source_id_block()?));
         }
         Ok(Reply::Done)
+    }
+
+    pub(super) fn next_source_id_block(&self) -> Result<i32, ApiError> {
+        let block = self.image.last_source_id_block + 1;
+        if block >= i32::MAX / MAX_PARTITIONS_PER_TOPIC {
+            return Err(ErrorCode::POLICY_VIOLATION
+                .because("the cluster has no source ids left for another topic's outbox"));
+        }
+        Ok(block)
     }
 
     /// Checks that the name is valid and unused. Topics and views share one namespace.

@@ -17,12 +17,14 @@ pub enum RevisionKey {
     Broker(NodeId),
     /// The configs of one broker, or with [`NodeId::NONE`] the defaults for all brokers.
     BrokerConfigs(NodeId),
+    GroupConfigs(String),
 }
 
 impl fmt::Display for RevisionKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::User(name) => write!(f, "user {name:?}"),
+            Self::GroupConfigs(name) => write!(f, "the configuration of group {name:?}"),
             Self::Acls => f.write_str("the list of ACLs"),
             Self::Quota(entity) => write!(f, "the quota of {entity}"),
             Self::Broker(id) => write!(f, "broker {id}"),

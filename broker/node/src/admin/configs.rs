@@ -1,10 +1,15 @@
-//! Describes and changes the settings of topics and brokers.
+//! Describes and changes the settings of topics, groups and brokers.
 
 use std::sync::Arc;
 
 use tidegate_cluster::ReplicaManager;
-use tidegate_metadata::config::{ConfigEdit, Described, Layers, StaticConfig, apply_edits};
-use tidegate_metadata::{AclOperation, Command, Configs, Intent, Revision, RevisionKey};
+use tidegate_metadata::config::{
+    ConfigEdit, Described, Layers, StaticConfig, apply_edits, check_group_configs,
+};
+use tidegate_metadata::controller::check_revision;
+use tidegate_metadata::{
+    AclOperation, Command, Configs, Image, Intent, ResourceType, Revision, RevisionKey,
+};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
 use crate::auth::Authorizer;
@@ -98,6 +103,89 @@ impl ConfigAdmin {
                 .because(format!("this is broker {me}; ask broker {broker} for its configs"))),
             _ => Ok((layers.describe_cluster_defaults(), revision)),
         }
+    }
+
+    /// The groups that have configs of their own and whose configs the caller may see, by name.
+    pub fn list_groups(&self, caller: &Caller) -> Vec<(String, Configs, Revision)> {
+        let image = self.replicas.image();
+        let visible = image.group_configs.iter().filter(|(name, _)| {
+            self.authorizer.allows(caller, AclOperation::DescribeConfigs, ResourceType::Group, name)
+        });
+        let revision = |name: &String| image.revision_of(&RevisionKey::GroupConfigs(name.clone()));
+        visible.map(|(name, configs)| (name.clone(), configs.clone(), revision(name))).collect()
+    }
+
+    /// Returns a group's settings, and their revision. The group need not exist.
+    pub fn describe_group(
+        &self,
+        caller: &Caller,
+        name: &str,
+    ) -> Result<(Vec<Described>, Revision), ApiError> {
+        self.authorizer.authorize(
+            caller,
+            AclOperation::DescribeConfigs,
+            ResourceType::Group,
+            name,
+        )?;
+        if name.is_empty() {
+            return Err(ErrorCode::INVALID_REQUEST.because("Group name must not be empty"));
+        }
+        let image = self.replicas.image();
+        let own = image.group_configs.get(name).cloned().unwrap_or_default();
+        let revision = image.revision_of(&RevisionKey::GroupConfigs(name.into()));
+        Ok((Layers::new(&image, &self.config).describe_group(&own), revision))
+    }
+
+    /// Changes a group's own configs. The group need not exist.
+    pub async fn alter_group(
+        &self,
+        caller: &Caller,
+        name: &str,
+        change: ConfigChange,
+        expected: Option<Revision>,
+        intent: Intent,
+    ) -> Result<(), ApiError> {
+        self.authorizer.authorize(caller, AclOperation::AlterConfigs, ResourceType::Group, name)?;
+        retry_conflicts(expected, || async {
+            let (image, key) = (self.replicas.image(), RevisionKey::GroupConfigs(name.into()));
+            let (layers, revision) = (Layers::new(&image, &self.config), image.revision_of(&key));
+            check_revision(&key.to_string(), Some(revision), expected)?;
+            let before = image.group_configs.get(name).cloned().unwrap_or_default();
+            let configs = change.apply(&before, &layers.describe_group(&before))?;
+            check_group_configs(&configs)?;
+            let settings = layers.group_settings(&configs);
+            settings.check(&self.config.broker)?;
+            if settings.dead_letter_topic != layers.group_settings(&before).dead_letter_topic {
+                self.authorize_dead_letters(caller, &image, &settings.dead_letter_topic)?;
+            }
+            let command =
+                Command::PutGroupConfigs { group: name.into(), configs, expected: revision };
+            self.changes.submit(caller, command, intent).await.map(drop)
+        })
+        .await
+    }
+
+    /// The broker will write to the topic, and create it, on the caller's word.
+    fn authorize_dead_letters(
+        &self,
+        caller: &Caller,
+        image: &Image,
+        topic: &str,
+    ) -> Result<(), ApiError> {
+        if topic.is_empty() {
+            return Ok(());
+        }
+        self.authorizer.authorize_topic(caller, AclOperation::Write, topic)?;
+        if image.views.contains_key(topic) || tidegate_metadata::is_internal_topic(topic) {
+            return Err(ErrorCode::INVALID_CONFIG
+                .because("a dead-letter topic cannot be a view or an internal topic"));
+        }
+        if image.topics.contains_key(topic)
+            || self.authorizer.allows_cluster(caller, AclOperation::Create)
+        {
+            return Ok(());
+        }
+        self.authorizer.authorize_topic(caller, AclOperation::Create, topic)
     }
 
     /// Changes one broker's defaults for topics, or with [`NodeId::NONE`] those of all brokers.

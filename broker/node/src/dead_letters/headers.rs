@@ -20,6 +20,14 @@ pub(crate) fn is_reserved(header: &Header<'_>) -> bool {
     RESERVED.iter().any(|name| name.eq_ignore_ascii_case(header.key))
 }
 
+/// No attachment's name can start like this.
+const QUEUE_RULE_PREFIX: &str = "share-group:";
+
+/// What stands for the rule in the dead letters of a share group.
+pub(crate) fn queue_rule(group: &str) -> String {
+    format!("{QUEUE_RULE_PREFIX}{group}")
+}
+
 pub(crate) fn original_headers<'a>(
     record: &Record<'a>,
 ) -> impl Iterator<Item = Header<'a>> + use<'a> {
@@ -33,7 +41,7 @@ pub(crate) struct Annotation<'a> {
     pub partition: i32,
     /// The gap that the record left. It is [`Offset::NONE`] if its batch was routed.
     pub offset: Offset,
-    /// The attachment's name.
+    /// The attachment's name, or a [`queue_rule`].
     pub rule: &'a str,
     pub reason: &'a str,
     pub principal: &'a str,
@@ -45,6 +53,11 @@ pub(crate) struct Annotation<'a> {
 }
 
 impl<'a> Annotation<'a> {
+    /// The share group that gave the record up, if one did.
+    pub fn share_group(&self) -> Option<&'a str> {
+        self.rule.strip_prefix(QUEUE_RULE_PREFIX)
+    }
+
     /// About what the headers add to a record.
     pub fn size_bytes(&self) -> usize {
         let texts = [self.topic, self.rule, self.reason, self.principal, self.filters];
@@ -52,7 +65,7 @@ impl<'a> Annotation<'a> {
     }
 
     /// Calls `write` with the record's own headers, followed by these.
-    pub fn with_headers(&self, record: &Record<'_>, write: impl FnOnce(&[Header<'_>])) {
+    pub fn with_headers(&self, record: Option<&Record<'_>>, write: impl FnOnce(&[Header<'_>])) {
         let (partition, offset) = (self.partition.to_string(), self.offset.to_string());
         let added = [
             Some((TOPIC, self.topic)),
@@ -68,7 +81,7 @@ impl<'a> Annotation<'a> {
             .into_iter()
             .flatten()
             .map(|(key, text)| Header { key, value: Some(text.as_bytes()) });
-        let own = original_headers(record).filter(|_| !self.is_value_removed);
+        let own = record.filter(|_| !self.is_value_removed).into_iter().flat_map(original_headers);
         write(&own.chain(added).collect::<Vec<_>>());
     }
 

@@ -6,6 +6,7 @@
 
 mod mirrors;
 mod scrape;
+mod share;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -61,6 +62,7 @@ impl MetricsExporter {
         self.scrape_plugins(&mut scrape);
         mirrors::scrape_mirrors(&mut scrape, &self.replicas.image(), &self.copier);
         self.scrape_lag(&mut scrape).await;
+        self.scrape_share_groups(&mut scrape).await;
         scrape.into_text()
     }
 

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use tidegate_cluster::{Isolation, Partition, ReplicaManager};
+use tidegate_cluster::{Isolation, Partition, ReadSpec, ReplicaManager};
 use tidegate_metadata::PartitionId;
+use tidegate_protocol::records::{BatchHeader, TimestampType};
 use tidegate_protocol::{
     ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, Timestamp, TopicPartition,
 };
 use tidegate_rpc::{Network, Rpc};
-use tidegate_storage::{TimeQuery, TimedOffset};
+use tidegate_storage::{FirstBatch, TimeQuery, TimedOffset};
 
 /// The times that ask for a log's end and for its start.
 pub(crate) const LATEST_TIME: Timestamp = Timestamp(LATEST);
@@ -33,6 +34,15 @@ impl Rpc for FindOffsets {
     type Reply = Vec<Result<Option<Offset>, ApiError>>;
 }
 
+/// Asks a leader when the batch at an offset was written.
+#[derive(Serialize, Deserialize)]
+struct FindTime(PartitionId, Offset);
+
+impl Rpc for FindTime {
+    const METHOD: &'static str = "offsets.time.v1";
+    type Reply = Option<Timestamp>;
+}
+
 pub(crate) struct OffsetFinder {
     network: Arc<Network>,
     replicas: Arc<ReplicaManager>,
@@ -42,7 +52,35 @@ impl OffsetFinder {
     pub fn start(network: &Arc<Network>, replicas: &Arc<ReplicaManager>) -> Arc<Self> {
         let service = Arc::new(Self { network: network.clone(), replicas: replicas.clone() });
         network.router().serve(&service, Self::serve_offsets);
+        network.router().serve(&service, Self::serve_time);
         service
+    }
+
+    /// The timestamp of the first batch that reaches `offset`, in a partition of a topic or a view.
+    pub async fn time_at(&self, partition: &TopicPartition, offset: Offset) -> Option<Timestamp> {
+        let image = self.replicas.image();
+        let (topic, index) = (image.topic_behind(&partition.topic)?, partition.partition);
+        let question = FindTime(PartitionId { topic: topic.id, index }, offset);
+        self.network.call(topic.partition(index)?.leader, &question, ASK_TIMEOUT).await.ok()?
+    }
+
+    async fn serve_time(
+        self: Arc<Self>,
+        FindTime(id, offset): FindTime,
+    ) -> Result<Option<Timestamp>, ApiError> {
+        let partition = self.replicas.snapshot().partition(id)?.clone();
+        let spec = ReadSpec {
+            offset: offset.max(partition.bounds(LeaderEpoch::NONE)?.log_start),
+            max_bytes: 1,
+            first_batch: FirstBatch::AnySize,
+            isolation: Isolation::ReadUncommitted,
+            leader_epoch: LeaderEpoch::NONE,
+        };
+        let Some(located) = partition.read(spec, None)?.job.run().await? else { return Ok(None) };
+        let header = BatchHeader::parse(&located.range.slice(0, BatchHeader::SIZE).read().await?)?;
+        let is_own = header.timestamp_type() == TimestampType::CreateTime
+            && header.delete_horizon().is_none();
+        Ok(Some(if is_own { header.base_timestamp } else { header.max_timestamp }))
     }
 
     /// Asks the leader of each partition, which may be of a topic or of a view.
@@ -100,7 +138,7 @@ impl OffsetFinder {
 
 /// Finds an offset in a local replica. `time` is a timestamp, or one of ListOffsets' negative
 /// codes.
-pub(super) async fn find_offset(
+pub(crate) async fn find_offset(
     partition: &Partition,
     time: Timestamp,
     isolation: Isolation,

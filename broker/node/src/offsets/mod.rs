@@ -11,7 +11,7 @@ use tidegate_metadata::AclOperation;
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, ProducerId, TopicPartition};
 use tidegate_storage::ProducerEntry;
 
-pub(crate) use self::finder::{EARLIEST_TIME, LATEST_TIME, OffsetFinder};
+pub(crate) use self::finder::{EARLIEST_TIME, LATEST_TIME, OffsetFinder, find_offset};
 use crate::auth::Authorizer;
 use crate::caller::Caller;
 use crate::changes::Changes;

@@ -64,6 +64,12 @@ impl Plugins {
         })
     }
 
+    /// Whether `name` is a view that may give two readers different records.
+    pub fn depends_on_reader(&self, image: &Arc<tidegate_metadata::Image>, name: &str) -> bool {
+        image.views.contains_key(name)
+            && self.active(image).chains.get(name).is_none_or(|chain| chain.depends_on_reader)
+    }
+
     pub fn schemas(&self) -> &Arc<dyn Schemas> {
         &self.environment.schemas
     }

@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tidegate_budget::{Budget, Share};
+use tidegate_metadata::Origin;
 use tidegate_protocol::Offset;
 
 use crate::caller::Caller;
@@ -27,6 +28,29 @@ impl From<&Caller> for Reader {
         let Caller { principal, client_id, .. } = caller;
         let claims = caller.claims().cloned();
         Self { principal: principal.clone(), client_id: client_id.clone(), claims }
+    }
+}
+
+impl Reader {
+    /// The reader that a member of a share group is. Its client id is the group's name, because a
+    /// record that a filter drops for one member is dropped for all.
+    pub fn of_share_group(group: &str, member: &Caller) -> Self {
+        Self { client_id: group.into(), ..member.into() }
+    }
+
+    /// The form in which a share group stores the reader that it belongs to.
+    pub fn to_identity(&self) -> String {
+        serde_json::to_string(self).expect("a reader has a JSON form")
+    }
+
+    pub fn from_identity(identity: &str) -> Option<Self> {
+        serde_json::from_str(identity).ok()
+    }
+
+    /// A caller for whom filters decide as they do for this reader.
+    pub fn to_caller(&self) -> Caller {
+        let Self { principal, client_id } = self.clone();
+        Caller { principal, client_id, ..Caller::anonymous("".into(), Origin::Internal) }
     }
 }
 

@@ -70,7 +70,7 @@ impl DeadLetterBatches {
                         base_offset
                     };
                     let value = record.value.filter(|_| !letter.is_value_removed);
-                    self.annotate(letter, offset).with_headers(&record, |headers| {
+                    self.annotate(letter, offset).with_headers(Some(&record), |headers| {
                         builder.push(record.timestamp(&self.sent), record.key, value, headers);
                     });
                 }

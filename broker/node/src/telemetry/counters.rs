@@ -68,6 +68,9 @@ pub struct Metrics {
     pub(crate) produced_bytes: Counter,
     pub(crate) produced_records: Counter,
     pub(crate) fetched_bytes: Counter,
+    pub(crate) share_delivered_records: Counter,
+    pub(crate) share_expired_locks: Counter,
+    pub(crate) share_dead_letters: Counter,
 }
 
 impl Metrics {

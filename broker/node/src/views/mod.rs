@@ -7,4 +7,4 @@ mod scan;
 mod shared;
 
 pub(crate) use self::lag::{Backlog, ViewLag};
-pub(crate) use self::scan::{ViewRead, ViewScanner, has_expired, unreadable};
+pub(crate) use self::scan::{ViewRead, ViewScanner, adjoins, has_expired, unreadable};

@@ -314,7 +314,7 @@ impl Scan<'_> {
     }
 }
 
-fn adjoins(first: &FileRange, second: &FileRange) -> bool {
+pub(crate) fn adjoins(first: &FileRange, second: &FileRange) -> bool {
     Arc::ptr_eq(&first.file, &second.file) && first.position + first.len as u64 == second.position
 }
 

@@ -80,6 +80,9 @@ async fn alter(
             )
             .await
             .map(drop),
+        Resource::Group(name) => {
+            node.config_admin.alter_group(caller, name, change?, None, intent).await
+        }
         Resource::Broker(id) => {
             node.config_admin.alter_broker(caller, id, change?, None, intent).await
         }

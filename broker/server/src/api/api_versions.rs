@@ -9,10 +9,11 @@ use tidegate_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsRespons
 use super::{Api, Session, served_apis};
 
 /// Kafka 4.4's levels, for the features that Tidegate has.
-const FEATURES: [(&str, i16); 4] = [
+const FEATURES: [(&str, i16); 5] = [
     ("metadata.version", 33),
     ("eligible.leader.replicas.version", 1),
     ("group.version", 1),
+    ("share.version", 1),
     ("transaction.version", 2),
 ];
 

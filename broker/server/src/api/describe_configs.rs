@@ -9,11 +9,13 @@ use super::{Api, Session, distinct, split};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const GROUP: i8 = 32;
 
 pub(super) enum Resource<'a> {
     Topic(&'a str),
     /// [`NodeId::NONE`] for the defaults of all brokers.
     Broker(NodeId),
+    Group(&'a str),
 }
 
 impl<'a> Resource<'a> {
@@ -21,11 +23,12 @@ impl<'a> Resource<'a> {
         let invalid = |fault: String| ErrorCode::INVALID_REQUEST.because(fault);
         match kind {
             TOPIC => Ok(Self::Topic(name)),
+            GROUP => Ok(Self::Group(name)),
             BROKER if name.is_empty() => Ok(Self::Broker(NodeId::NONE)),
             BROKER => (name.parse().ok().map(NodeId).filter(|id| id.is_set()).map(Self::Broker))
                 .ok_or_else(|| invalid(format!("{name:?} is not a broker's id"))),
             _ => Err(invalid(format!(
-                "only topics and brokers have configs, and resource type {kind} is neither"
+                "resource type {kind} has no configs; topics, groups and brokers have"
             ))),
         }
     }
@@ -41,6 +44,10 @@ impl Api for DescribeConfigsRequest {
                 Resource::parse(asked.resource_type, &asked.resource_name).and_then(|resource| {
                     match resource {
                         Resource::Topic(name) => node.config_admin.describe_topic(caller, name),
+                        Resource::Group(name) => node
+                            .config_admin
+                            .describe_group(caller, name)
+                            .map(|(configs, _)| configs),
                         Resource::Broker(id) => node
                             .config_admin
                             .describe_broker(caller, id)
@@ -93,13 +100,17 @@ impl Api for ListConfigResourcesRequest {
         let brokers = brokers
             .iter()
             .map(|id| ConfigResource { resource_name: id.to_string(), resource_type: BROKER });
+        let groups = session.node().config_admin.list_groups(&session.caller).into_iter();
+        let groups = groups
+            .filter(|_| error.code.is_ok())
+            .map(|(resource_name, ..)| ConfigResource { resource_name, resource_type: GROUP });
         // Version 0 asks for client metrics subscriptions, of which there are none.
         let is_wanted = |resource: &ConfigResource| {
             session.version > 0
                 && (self.resource_types.is_empty()
                     || self.resource_types.contains(&resource.resource_type))
         };
-        let config_resources = topics.chain(brokers).filter(is_wanted).collect();
+        let config_resources = topics.chain(brokers).chain(groups).filter(is_wanted).collect();
         ListConfigResourcesResponse {
             error_code: error.code,
             config_resources,

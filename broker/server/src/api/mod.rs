@@ -25,6 +25,7 @@ mod reassignments;
 mod sasl;
 mod scram_credentials;
 mod session;
+mod share;
 mod transactions;
 mod unregister_broker;
 
@@ -101,6 +102,7 @@ served! {
     AlterClientQuotasRequest,
     AlterConfigsRequest,
     AlterPartitionReassignmentsRequest,
+    AlterShareGroupOffsetsRequest,
     AlterUserScramCredentialsRequest,
     ApiVersionsRequest,
     ConsumerGroupDescribeRequest,
@@ -111,6 +113,7 @@ served! {
     DeleteAclsRequest,
     DeleteGroupsRequest,
     DeleteRecordsRequest,
+    DeleteShareGroupOffsetsRequest,
     DeleteTopicsRequest,
     DescribeAclsRequest,
     DescribeClientQuotasRequest,
@@ -120,6 +123,7 @@ served! {
     DescribeLogDirsRequest,
     DescribeProducersRequest,
     DescribeQuorumRequest,
+    DescribeShareGroupOffsetsRequest,
     DescribeTopicPartitionsRequest,
     DescribeTransactionsRequest,
     DescribeUserScramCredentialsRequest,
@@ -144,6 +148,10 @@ served! {
     OffsetForLeaderEpochRequest,
     SaslAuthenticateRequest,
     SaslHandshakeRequest,
+    ShareAcknowledgeRequest,
+    ShareFetchRequest,
+    ShareGroupDescribeRequest,
+    ShareGroupHeartbeatRequest,
     SyncGroupRequest,
     TxnOffsetCommitRequest,
     UnregisterBrokerRequest,
@@ -203,7 +211,9 @@ async fn answer<R: Api>(
     session.caller.call = R::NAME.into();
     let response = request.handle(session).await;
     // A request that waited, such as a fetch, may have outlasted its login.
-    if R::KEY == ApiKey::FETCH || R::KEY == ApiKey::JOIN_GROUP || R::KEY == ApiKey::SYNC_GROUP {
+    if [ApiKey::FETCH, ApiKey::SHARE_FETCH, ApiKey::JOIN_GROUP, ApiKey::SYNC_GROUP]
+        .contains(&R::KEY)
+    {
         session.check_not_revoked()?;
     }
     for (gap, chunks) in

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tidegate_budget::Share;
 use tidegate_metadata::config::Listener;
-use tidegate_node::{Caller, Node};
+use tidegate_node::{Caller, Node, ShareConnection};
 use tidegate_protocol::Timestamp;
 use tidegate_storage::Chunk;
 
@@ -34,6 +34,7 @@ pub(crate) struct Session {
     pub(super) sends_bare_tokens: bool,
     /// The bytes of the reply's deferred record sets.
     pub(super) records: Vec<Vec<Chunk>>,
+    pub(super) share: ShareConnection,
 }
 
 impl Session {
@@ -55,6 +56,7 @@ impl Session {
             login_limit: None,
             sends_bare_tokens: false,
             records: Vec::new(),
+            share: ShareConnection::default(),
         }
     }
 

@@ -87,7 +87,7 @@ impl ConsumerGroup {
             .ok_or(ErrorCode::INCONSISTENT_GROUP_PROTOCOL)?;
         let subscription = embedded::subscription(&first.metadata)
             .ok_or(ErrorCode::INCONSISTENT_GROUP_PROTOCOL)?;
-        check_size(&subscription.topics, protocols_bytes(&request.protocols), step.config)
+        check_size(&subscription.topics, protocols_bytes(&request.protocols), &step.config)
             .map_err(|error| error.code)?;
 
         let instance_id = request.group_instance_id.as_deref();

@@ -206,7 +206,7 @@ impl Group {
             Identity::new(&offsets.member_id, &offsets.group_instance_id),
             offsets.generation_id_or_member_epoch,
         );
-        if generation < 0 {
+        if generation < 0 && !matches!(self.membership, Membership::Share(_)) {
             // A transactional commit need not name a member, because the producer's epoch fences
             // it.
             let is_anonymous = identity.member_id.is_empty() && identity.instance_id.is_none();
@@ -226,6 +226,7 @@ impl Group {
                     Ok(())
                 }
             }
+            Membership::Share(_) => Err(ErrorCode::GROUP_ID_NOT_FOUND),
             Membership::Consumer(group) => {
                 let partitions = offsets.topics.iter().flat_map(|topic| {
                     let id =

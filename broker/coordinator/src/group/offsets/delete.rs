@@ -21,7 +21,7 @@ impl GroupCoordinator {
     ) -> Result<Vec<OffsetDeleteResponseTopic>, ErrorCode> {
         check_group_id(&request.group_id)?;
         self.with_group(&request.group_id, context, |group, step| {
-            if group.is_blank() {
+            if group.is_blank() || matches!(group.membership, Membership::Share(_)) {
                 return Err(ErrorCode::GROUP_ID_NOT_FOUND);
             }
             let subscribed =
@@ -79,6 +79,9 @@ impl GroupCoordinator {
             group.offsets.delete_where(step, |topic, _, committed| {
                 committed.is_orphan(topic, context.topics)
             });
+            if let Membership::Share(group) = &mut group.membership {
+                group.delete_topics(step, |id| context.topics.name_of(id).is_none());
+            }
         });
     }
 
@@ -91,11 +94,14 @@ impl Group {
     /// Expires old offsets of the topics that no member subscribes to. An empty group is deleted
     /// with its last offset.
     fn expire_offsets(&mut self, step: &mut Step<'_>) {
-        let Some(subscribed) = self.membership.subscribed_topics() else { return };
         let (empty_since, is_awaited) = match &self.membership {
             Membership::Classic(group) => (group.empty_since(), group.has_pending_members()),
             Membership::Consumer(group) => (group.empty_since(), false),
+            // As in Kafka, a share group's progress never expires.
+            Membership::Share(group) if group.is_unused() => return self.delete(step),
+            Membership::Share(_) => return,
         };
+        let Some(subscribed) = self.membership.subscribed_topics() else { return };
         let is_old = |committed: &Committed| {
             let value = &committed.value;
             let idle_since = value.commit_time.max(empty_since.unwrap_or(Timestamp::NONE));

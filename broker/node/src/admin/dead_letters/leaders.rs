@@ -1,7 +1,6 @@
 //! The calls that listing and replaying make to the leaders of partitions. They check no ACL.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -13,9 +12,10 @@ use tidegate_storage::{Chunk, FirstBatch};
 use tokio::time::Instant;
 
 use crate::caller::Caller;
+use crate::coordinators::{GetLastReplayed, call_coordinator};
+use crate::dead_letters::{CALL_TIMEOUT, LastReplayed, call_leader};
 use crate::produce::{ProduceHandler, Replay};
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 const READ_BYTES: usize = 1 << 20;
 /// The client id that rules see in a replay.
 const CLIENT_ID: &str = "tidegate-replay";
@@ -28,15 +28,6 @@ impl Rpc for Read {
     const METHOD: &'static str = "dead-letters.read.v1";
     /// The offset after the batches, and the high watermark.
     type Reply = (Offset, Offset);
-}
-
-/// Asks a topic's partition for the last offset that was replayed to it from this source id.
-#[derive(Serialize, Deserialize)]
-pub(super) struct LastReplayed(pub PartitionId, pub i32);
-
-impl Rpc for LastReplayed {
-    const METHOD: &'static str = "dead-letters.last-replayed.v1";
-    type Reply = Offset;
 }
 
 /// Writes the batch in the body through the topic's rules.
@@ -89,12 +80,17 @@ impl Leaders {
         request: &R,
         body: Option<Bytes>,
     ) -> Result<(R::Reply, Bytes), ApiError> {
-        let leader = self.replicas.image().partition(partition).map(|state| state.leader);
-        let leader = leader.filter(|it| it.is_set()).ok_or(ErrorCode::LEADER_NOT_AVAILABLE)?;
-        let body = body.into_iter().map(Chunk::Memory).collect();
-        let calling = self.network.call_with_body(leader, request, body, CALL_TIMEOUT);
-        let (reply, body) = self.replicas.unless_fenced(leader, calling).await?;
+        let (reply, body) =
+            call_leader(&self.replicas, &self.network, partition, request, body).await?;
         Ok((reply, first_chunk(body).await?))
+    }
+
+    /// `None` if the share group no longer reads the partition.
+    pub async fn last_redelivered(
+        &self,
+        call: GetLastReplayed,
+    ) -> Result<Option<Offset>, ApiError> {
+        call_coordinator(&self.replicas, &self.network, &call.0.group_id, &call).await
     }
 
     async fn serve_read(

@@ -2,6 +2,7 @@
 
 mod leaders;
 mod page;
+mod queues;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,14 +10,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ring::hmac;
 use tidegate_cluster::{HostedTopic, ReplicaManager};
-use tidegate_metadata::{AclOperation, Action, Subject};
+use tidegate_metadata::{AclOperation, Action, ResourceType, Subject};
 use tidegate_protocol::records::{BatchBuilder, BatchHeader, Compression, OutboxPosition};
 use tidegate_protocol::scram::secure_random;
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Timestamp};
 use tidegate_rpc::Network;
 
 use self::leaders::{Leaders, Write};
-use self::page::{Letter, Page};
+use self::page::{Letter, Page, Source};
 use crate::auth::Authorizer;
 use crate::caller::Caller;
 use crate::changes::Changes;
@@ -38,11 +39,12 @@ pub struct DeadLetterGroup {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReplayCounts {
-    /// The rules have let them through.
+    /// The rules have let them through, or a share group gets them again.
     pub accepted: u64,
     /// A rule still refuses them, so they are new dead letters.
     pub diverted_again: u64,
-    /// They cannot be replayed, because their values were not kept.
+    /// They cannot be replayed, because their values were not kept, or their share group or
+    /// the original record is gone.
     pub without_value: u64,
 }
 
@@ -82,8 +84,8 @@ impl DeadLetterAdmin {
         token: &str,
     ) -> Result<(Vec<DeadLetterGroup>, String), ApiError> {
         self.authorizer.authorize_topic(caller, AclOperation::Describe, topic)?;
-        let (image, source) = (self.replicas.image(), self.source(topic)?);
-        for dead_letter_topic in image.dead_letter_topics_of(topic) {
+        let source = self.source(topic)?;
+        for dead_letter_topic in source.image.dead_letter_topics_of(topic) {
             let name = &dead_letter_topic.name;
             self.authorizer.authorize_topic(caller, AclOperation::Read, name).map_err(
                 |refusal| {
@@ -91,11 +93,9 @@ impl DeadLetterAdmin {
                 },
             )?;
         }
-        let page = Page::read(&self.leaders, &image, &source.topic, token).await?;
+        let page = Page::read(&self.leaders, &source, token).await?;
         let mut groups = BTreeMap::new();
-        for Letter { annotation, timestamp, .. } in
-            page.pending(&self.leaders, &source.topic).await?
-        {
+        for Letter { annotation, timestamp, .. } in page.pending(&self.leaders, &source).await? {
             let key = (annotation.rule, annotation.reason, annotation.principal);
             let (count, latest) = groups.entry(key).or_insert((0, timestamp));
             (*count, *latest) = (*count + 1, timestamp.max(*latest));
@@ -113,18 +113,40 @@ impl DeadLetterAdmin {
         Ok((groups.collect(), page.next_token.clone()))
     }
 
-    /// Sends one page of dead letters through today's rules, and returns the next page's token.
+    /// Replays one page of dead letters, and returns the next page's token. A diverted record goes
+    /// through today's rules, and one that a share group gave up is delivered to that group again.
+    ///
+    /// With a `group`, it replays that group's alone, and needs the rights of a member. Otherwise
+    /// it needs `Write` on the topic, and passes over the groups that the caller could not join.
     pub async fn replay(
         &self,
         caller: &Caller,
         topic: &str,
+        group: Option<&str>,
         token: &str,
     ) -> Result<(ReplayCounts, String), ApiError> {
-        self.authorizer.authorize_topic(caller, AclOperation::Write, topic)?;
+        if let Some(group) = group {
+            self.authorizer.authorize(caller, AclOperation::Read, ResourceType::Group, group)?;
+        }
+        let only_reads = group.is_some() || self.replicas.image().views.contains_key(topic);
+        let right = if only_reads { AclOperation::Read } else { AclOperation::Write };
+        self.authorizer.authorize_topic(caller, right, topic)?;
         let (source, mut counts) = (self.source(topic)?, ReplayCounts::default());
-        let token = self.verify(topic, token)?;
-        let page = Page::read(&self.leaders, &self.replicas.image(), &source.topic, token).await?;
-        let outcome = self.replay_page(&page, &source, &mut counts).await;
+        let page = Page::read(&self.leaders, &source, self.verify(topic, token)?).await?;
+        let mut letters = page.pending(&self.leaders, &source).await?;
+        let may_read = |kind, name| self.authorizer.allows(caller, AclOperation::Read, kind, name);
+        letters.retain(|letter| match letter.annotation.share_group() {
+            own if group.is_some() => own == group,
+            Some(own) => may_read(ResourceType::Group, own) && may_read(ResourceType::Topic, topic),
+            None => !only_reads,
+        });
+        counts.without_value = letters.extract_if(.., |it| !it.can_be_replayed).count() as u64;
+        let queued = letters.extract_if(.., |it| it.annotation.share_group().is_some()).collect();
+        let outcome = async {
+            self.redeliver(&page, &source, queued, &mut counts).await?;
+            self.replay_diverted(&page, &source.hosted, letters, &mut counts).await
+        };
+        let outcome = outcome.await;
         if counts.accepted + counts.diverted_again > 0 {
             let ReplayCounts { accepted, diverted_again, .. } = counts;
             let from = &page.dead_letter_topic;
@@ -154,15 +176,13 @@ impl DeadLetterAdmin {
             .because("this broker did not give out the page token; start the replay again"))
     }
 
-    async fn replay_page(
+    async fn replay_diverted(
         &self,
         page: &Page,
         source: &HostedTopic,
+        mut letters: Vec<Letter<'_>>,
         counts: &mut ReplayCounts,
     ) -> Result<(), ApiError> {
-        let mut letters = page.pending(&self.leaders, &source.topic).await?;
-        counts.without_value =
-            letters.extract_if(.., |it| it.annotation.is_value_removed).count() as u64;
         // The sort is stable, so each partition's letters stay in order.
         letters.sort_by_key(|letter| letter.home);
         let max_bytes = source.config.max_message_bytes.min(source.config.segment_bytes) as usize;
@@ -191,8 +211,13 @@ impl DeadLetterAdmin {
         Ok(())
     }
 
-    fn source(&self, topic: &str) -> Result<Arc<HostedTopic>, ApiError> {
-        self.replicas.snapshot().topic(topic).cloned().ok_or_else(|| unknown_topic(topic))
+    fn source(&self, name: &str) -> Result<Source, ApiError> {
+        let snapshot = self.replicas.snapshot();
+        let image = snapshot.image.clone();
+        let hosted = image.topic_behind(name).and_then(|topic| snapshot.topic_by_id(topic.id));
+        let (id, hosted) =
+            image.id_of(name).zip(hosted.cloned()).ok_or_else(|| unknown_topic(name))?;
+        Ok(Source { image, name: name.into(), id, hosted })
     }
 }
 

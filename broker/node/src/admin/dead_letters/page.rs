@@ -5,12 +5,34 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tidegate_metadata::{Image, PartitionId, Topic};
+use tidegate_cluster::HostedTopic;
+use tidegate_coordinator::group::SharePartitionId;
+use tidegate_metadata::{Image, PartitionId};
 use tidegate_protocol::records::{Batches, OutboxPosition, Record, Records};
-use tidegate_protocol::{ApiError, ErrorCode, Offset, Timestamp};
+use tidegate_protocol::{ApiError, ErrorCode, Offset, Timestamp, TopicId};
 
-use super::leaders::{LastReplayed, Leaders, Read};
-use crate::dead_letters::Annotation;
+use super::leaders::{Leaders, Read};
+use crate::coordinators::GetLastReplayed;
+use crate::dead_letters::{Annotation, LastReplayed};
+
+/// The topic or view whose dead letters are asked for.
+pub(super) struct Source {
+    pub image: Arc<Image>,
+    pub name: Arc<str>,
+    pub id: TopicId,
+    /// The topic itself, or the one that the view reads.
+    pub hosted: Arc<HostedTopic>,
+}
+
+impl Source {
+    pub fn is_view(&self) -> bool {
+        self.id != self.hosted.topic.id
+    }
+
+    pub fn share_partition(&self, group: &str, partition: i32) -> SharePartitionId {
+        SharePartitionId { group_id: group.into(), topic_id: self.id, partition }
+    }
+}
 
 /// Where a listing or a replay goes on. Its text is the page token.
 #[derive(Clone, Default)]
@@ -57,15 +79,14 @@ pub(super) struct Letter<'a> {
     pub annotation: Annotation<'a>,
     /// The partition that a replay writes it to.
     pub home: PartitionId,
+    /// False if a diverted record's value was not kept, or a share group no longer reads the
+    /// partition that the record came from.
+    pub can_be_replayed: bool,
 }
 
 impl Page {
-    pub async fn read(
-        leaders: &Leaders,
-        image: &Image,
-        source: &Topic,
-        token: &str,
-    ) -> Result<Self, ApiError> {
+    pub async fn read(leaders: &Leaders, source: &Source, token: &str) -> Result<Self, ApiError> {
+        let image = &source.image;
         let cursor = if token.is_empty() { Some(Cursor::default()) } else { Cursor::parse(token) };
         let cursor = cursor
             .ok_or_else(|| ErrorCode::INVALID_REQUEST.because("the page token is malformed"))?;
@@ -108,16 +129,15 @@ impl Page {
     pub async fn pending(
         &self,
         leaders: &Leaders,
-        source: &Topic,
+        source: &Source,
     ) -> Result<Vec<Letter<'_>>, ApiError> {
         let (mut letters, mut last_replayed) = (Vec::new(), BTreeMap::new());
         for batch in Batches::new(&self.batches) {
             let batch = batch?;
             batch.verify_crc()?;
             // Producers may have written to the topic too, but cannot give a batch such a position.
-            if !OutboxPosition::of(&batch.header)
-                .is_some_and(|it| Image::is_other_topics_source(it.source))
-            {
+            let sender = OutboxPosition::of(&batch.header).map(|position| position.source);
+            if !sender.is_some_and(Image::is_other_topics_source) {
                 continue;
             }
             for record in Records::new(batch.payload()).map_while(Result::ok) {
@@ -125,21 +145,53 @@ impl Page {
                     (record.offset(&batch.header), record.timestamp(&batch.header));
                 let annotation = Annotation::of(&record).filter(|it| *it.topic == *source.name);
                 let Some(annotation) = annotation.filter(|_| offset < self.end) else { continue };
-                let home = PartitionId {
-                    topic: source.id,
-                    index: annotation.partition % source.partition_count(),
-                };
-                let replayed = match last_replayed.entry(home) {
+                let (topic, group) = (&source.hosted.topic, annotation.share_group());
+                let index = annotation.partition % topic.partition_count();
+                let home = PartitionId { topic: topic.id, index };
+                let replayed = match last_replayed.entry((group, home)) {
                     Entry::Occupied(known) => *known.get(),
-                    Entry::Vacant(unknown) => *unknown.insert(
-                        leaders.call(home, &LastReplayed(home, self.source_id), None).await?.0,
-                    ),
+                    Entry::Vacant(unknown) => {
+                        *unknown.insert(self.last_replayed(leaders, source, group, home).await?)
+                    }
                 };
-                if offset > replayed || annotation.is_value_removed {
-                    letters.push(Letter { record, offset, timestamp, annotation, home });
+                // The offset means nothing in a later topic or view of the same name.
+                let can_be_replayed = replayed.is_some()
+                    && group.map_or(!annotation.is_value_removed, |group| {
+                        source.image.queue_source_id(group, source.id, index) == sender
+                    });
+                if Some(offset) > replayed || !can_be_replayed {
+                    letters.push(Letter {
+                        record,
+                        offset,
+                        timestamp,
+                        annotation,
+                        home,
+                        can_be_replayed,
+                    });
                 }
             }
         }
         Ok(letters)
+    }
+
+    /// The last offset of this page's partition that was replayed to `home`, or to a share group
+    /// that reads it. `None` if nothing can be.
+    async fn last_replayed(
+        &self,
+        leaders: &Leaders,
+        source: &Source,
+        group: Option<&str>,
+        home: PartitionId,
+    ) -> Result<Option<Offset>, ApiError> {
+        match group {
+            Some(group) => {
+                let id = source.share_partition(group, home.index);
+                leaders.last_redelivered(GetLastReplayed(id, self.source_id)).await
+            }
+            None if source.is_view() => Ok(None),
+            None => {
+                Ok(Some(leaders.call(home, &LastReplayed(home, self.source_id), None).await?.0))
+            }
+        }
     }
 }

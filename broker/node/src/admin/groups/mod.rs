@@ -19,7 +19,7 @@ use crate::caller::Caller;
 use crate::changes::Changes;
 use crate::coordinators::{
     DeleteGroup, GroupLag, GroupMember, GroupOffset, GroupState, GroupSummary, InspectGroup,
-    ListGroups, coordinator_of,
+    ListGroups, call_coordinator,
 };
 use crate::offsets::{LATEST_TIME, OffsetFinder};
 
@@ -70,11 +70,7 @@ impl GroupAdmin {
     }
 
     async fn call_coordinator<R: Rpc>(&self, name: &str, call: &R) -> Result<R::Reply, ApiError> {
-        let calling = async {
-            let coordinator = coordinator_of(&self.replicas.image(), OFFSETS_TOPIC, name)?;
-            let calling = self.network.call(coordinator, call, CALL_TIMEOUT);
-            self.replicas.unless_fenced(coordinator, calling).await
-        };
+        let calling = call_coordinator(&self.replicas, &self.network, name, call);
         calling.await.map_err(|error| match error.code {
             ErrorCode::GROUP_ID_NOT_FOUND => unknown_group(name),
             ErrorCode::NON_EMPTY_GROUP => has_members(name),
@@ -110,12 +106,18 @@ impl GroupAdmin {
     /// The report leaves out the topics that the caller may not describe.
     pub async fn describe(&self, caller: &Caller, name: &str) -> Result<GroupReport, ApiError> {
         self.authorizer.authorize(caller, AclOperation::Describe, ResourceType::Group, name)?;
-        let GroupState { summary, mut members, offsets, reader } =
+        let GroupState { summary, mut members, offsets, reader, mut share_positions } =
             self.group_state(name).await?.ok_or_else(|| unknown_group(name))?;
         let is_visible = |partition: &TopicPartition| {
             self.authorizer.may_describe_topic(caller, &partition.topic)
         };
         members.iter_mut().for_each(|member| member.partitions.retain(is_visible));
+        if summary.is_share_group() {
+            share_positions.retain(|position| is_visible(&position.partition));
+            share_positions.sort_by(|left, right| left.partition.cmp(&right.partition));
+            let offsets = self.lag.share_backlogs(&share_positions, reader).await;
+            return Ok(GroupReport { summary, members, offsets });
+        }
         let assigned = members
             .iter()
             .flat_map(|member| &member.partitions)
@@ -126,11 +128,8 @@ impl GroupAdmin {
             .map(|(partition, offset)| (partition, Some(offset)));
         let offsets: BTreeMap<_, _> = assigned.chain(committed).collect();
         let ends = self.finder.find(&Vec::from_iter(offsets.keys().cloned()), LATEST_TIME).await;
-        let offsets = offsets.into_iter().zip(ends).map(|((partition, offset), end)| GroupOffset {
-            partition,
-            offset,
-            end_offset: end.ok().flatten(),
-            lag: None,
+        let offsets = offsets.into_iter().zip(ends).map(|((partition, offset), end)| {
+            GroupOffset::new(partition, offset, end.ok().flatten())
         });
         Ok(GroupReport {
             summary,

@@ -8,7 +8,7 @@ use tidegate_protocol::{ApiError, ErrorCode, Offset, Timestamp, TopicPartition};
 
 use super::{GroupAdmin, has_members};
 use crate::caller::Caller;
-use crate::coordinators::{GroupOffset, SetOffsets};
+use crate::coordinators::{GroupOffset, SetOffsets, SetShareOffsets};
 use crate::lookup::unknown_topic;
 use crate::offsets::{EARLIEST_TIME, LATEST_TIME};
 
@@ -59,6 +59,7 @@ impl GroupAdmin {
             return Err(ErrorCode::GROUP_ID_NOT_FOUND
                 .because(format!("there is no group {name:?}; to make it, add --create")));
         }
+        let is_share_group = state.as_ref().is_some_and(|state| state.summary.is_share_group());
         let reader = state.as_ref().and_then(|state| state.reader.clone());
         let committed: BTreeMap<_, _> =
             state.map(|state| state.offsets).unwrap_or_default().into_iter().collect();
@@ -68,7 +69,16 @@ impl GroupAdmin {
             self.changes.ensure_internal_topic(OFFSETS_TOPIC).await?;
             let moved =
                 offsets.iter().filter_map(|moved| Some((moved.partition.clone(), moved.offset?)));
-            self.call_coordinator(name, &SetOffsets(name.clone(), moved.collect())).await?;
+            if is_share_group {
+                let image = self.replicas.image();
+                let moved = moved.filter_map(|(partition, offset)| {
+                    Some(((image.id_of(&partition.topic)?, partition.partition), offset))
+                });
+                self.call_coordinator(name, &SetShareOffsets(name.clone(), moved.collect()))
+                    .await?;
+            } else {
+                self.call_coordinator(name, &SetOffsets(name.clone(), moved.collect())).await?;
+            }
             let detail = format!(
                 "the offsets of {} partition(s) were reset to {:?}",
                 offsets.len(),
@@ -146,12 +156,7 @@ impl GroupAdmin {
                     *committed.get(partition).ok_or_else(nothing_to_shift)? + records
                 }
             };
-            Ok(GroupOffset {
-                partition: partition.clone(),
-                offset: Some(wanted.min(end).max(start)),
-                end_offset: Some(end),
-                lag: None,
-            })
+            Ok(GroupOffset::new(partition.clone(), Some(wanted.min(end).max(start)), Some(end)))
         });
         offsets.collect()
     }

@@ -23,6 +23,7 @@ use super::calls::{
 };
 use super::machine::GroupMachine;
 use super::readers::GroupReaders;
+use super::share_calls::share_state_of;
 use crate::coordinators::loaded::{LoadedCoordinator, Machine};
 use crate::coordinators::set::CoordinatorSet;
 use crate::plugins::Reader;
@@ -51,6 +52,7 @@ impl LocalGroups {
         router.serve(&groups, Self::copy_offsets);
         router
             .serve(&groups, |groups, DeleteGroup(name)| async move { groups.delete(&name).await });
+        groups.serve_share_calls(router);
         tasks.spawn(groups.clone().follow_metadata(replicas.image()));
         groups
     }
@@ -82,6 +84,10 @@ impl LocalGroups {
         name: &str,
     ) -> Result<Arc<LoadedCoordinator<GroupMachine>>, ErrorCode> {
         self.coordinators.for_key(name).await
+    }
+
+    pub(super) fn loaded(&self) -> Vec<Arc<LoadedCoordinator<GroupMachine>>> {
+        self.coordinators.loaded()
     }
 
     pub(super) fn readers(&self) -> &GroupReaders {
@@ -225,6 +231,9 @@ fn state_of(
     reader: Option<Reader>,
     context: &Context<'_>,
 ) -> Option<GroupState> {
+    if let Some(state) = share_state_of(groups, name, context.topics) {
+        return Some(state);
+    }
     let (state, protocol, members) = if let Ok(group) = groups.describe_classic(name) {
         let members = group.members.into_iter().map(|member| GroupMember {
             partitions: partitions_in(&group.protocol_type, &member.member_assignment),
@@ -257,5 +266,5 @@ fn state_of(
     };
     let summary = GroupSummary { name: name.to_owned(), state, protocol: protocol.to_owned() };
     let offsets = groups.committed_offsets(name, context.topics).collect();
-    Some(GroupState { summary, members, offsets, reader })
+    Some(GroupState { summary, members, offsets, reader, share_positions: Vec::new() })
 }

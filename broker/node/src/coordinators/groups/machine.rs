@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use tidegate_cluster::TransactionGuard;
 use tidegate_coordinator::group::{
-    Context, GroupConfig, GroupCoordinator, PreparedCommit, Reply, Ticket, TopicInfo, Topics,
+    Context, GroupConfig, GroupCoordinator, GroupOverrides, PreparedCommit, Reply, Ticket,
+    TopicInfo, Topics,
 };
 use tidegate_coordinator::{LoadError, PendingRecords, Record};
 use tidegate_metadata::OFFSETS_TOPIC;
@@ -48,6 +49,21 @@ impl Topics for CoordinatorContext<'_> {
     }
 }
 
+impl GroupOverrides for CoordinatorContext<'_> {
+    fn apply(&self, group_id: &str, mut config: GroupConfig) -> GroupConfig {
+        let Some(own) = self.image.group_configs.get(group_id) else { return config };
+        for (name, value) in [
+            ("consumer.session.timeout.ms", &mut config.consumer_session_timeout_ms),
+            ("consumer.heartbeat.interval.ms", &mut config.consumer_heartbeat_interval_ms),
+            ("share.session.timeout.ms", &mut config.share_session_timeout_ms),
+            ("share.heartbeat.interval.ms", &mut config.share_heartbeat_interval_ms),
+        ] {
+            *value = own.get(name).and_then(|text| text.trim().parse().ok()).unwrap_or(*value);
+        }
+        config
+    }
+}
+
 impl GroupMachine {
     pub fn new(config: &BrokerConfig) -> Self {
         let config = GroupConfig {
@@ -58,6 +74,9 @@ impl GroupMachine {
             max_batch_bytes: config.offsets_topic_segment_bytes as usize,
             consumer_session_timeout_ms: config.consumer_session_timeout_ms,
             consumer_heartbeat_interval_ms: config.consumer_heartbeat_interval_ms,
+            share_session_timeout_ms: config.share_session_timeout_ms,
+            share_heartbeat_interval_ms: config.share_heartbeat_interval_ms,
+            share_max_size: config.share_max_size as usize,
             offset_metadata_max_bytes: config.offset_metadata_max_bytes as usize,
             offsets_retention_ms: i64::from(config.offsets_retention_minutes) * 60_000,
             offsets_retention_check_interval_ms: config.offsets_retention_check_interval_ms,
@@ -78,7 +97,12 @@ impl GroupMachine {
         self.config.max_batch_bytes = context.max_batch_bytes;
         operation(
             &mut self.coordinator,
-            &Context { now: context.now, config: &self.config, topics: context },
+            &Context {
+                now: context.now,
+                config: &self.config,
+                overrides: context,
+                topics: context,
+            },
         )
     }
 }
@@ -138,7 +162,12 @@ impl LoadedCoordinator<GroupMachine> {
         self.read(|groups, context| {
             read(
                 &groups.coordinator,
-                &Context { now: context.now, config: &groups.config, topics: context },
+                &Context {
+                    now: context.now,
+                    config: &groups.config,
+                    overrides: context,
+                    topics: context,
+                },
             )
         })
         .await

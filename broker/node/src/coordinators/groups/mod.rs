@@ -10,6 +10,9 @@ mod membership;
 mod offset_commit;
 mod offset_fetch;
 mod readers;
+mod share;
+mod share_calls;
+mod share_offsets;
 
 use std::sync::Arc;
 
@@ -19,19 +22,23 @@ use tidegate_protocol::ErrorCode;
 
 use self::caller::GroupCaller;
 pub(crate) use self::calls::{
-    CopyOffsets, DeleteGroup, GroupState, InspectGroup, ListGroups, SetOffsets,
+    CopyOffsets,    DeleteGroup, GroupState, InspectGroup, ListGroups, SetOffsets, call_coordinator,
 };
 pub use self::calls::{GroupMember, GroupSummary};
 pub(crate) use self::lag::GroupLag;
 pub use self::lag::GroupOffset;
 pub(crate) use self::local::LocalGroups;
 use self::machine::GroupMachine;
+pub(crate) use self::share_calls::{
+    ClaimShareGroup, GetLastReplayed, LoadProgress, SaveProgress, SetShareOffsets,
+};
 use super::loaded::LoadedCoordinator;
 use super::verifier::TransactionVerifier;
 use crate::auth::Authorizer;
 use crate::caller::Caller;
 use crate::changes::Changes;
 use crate::offsets::OffsetFinder;
+use crate::plugins::Plugins;
 
 pub struct Groups {
     authorizer: Arc<Authorizer>,
@@ -40,9 +47,12 @@ pub struct Groups {
     groups: Arc<LocalGroups>,
     verifier: Arc<TransactionVerifier>,
     finder: Arc<OffsetFinder>,
+    plugins: Arc<Plugins>,
+    lag: Arc<GroupLag>,
 }
 
 impl Groups {
+    #[expect(clippy::too_many_arguments, reason = "a service is handed each service that it uses")]
     pub(crate) fn new(
         authorizer: &Arc<Authorizer>,
         replicas: &Arc<ReplicaManager>,
@@ -50,6 +60,8 @@ impl Groups {
         groups: &Arc<LocalGroups>,
         verifier: &Arc<TransactionVerifier>,
         finder: &Arc<OffsetFinder>,
+        plugins: &Arc<Plugins>,
+        lag: &Arc<GroupLag>,
     ) -> Arc<Self> {
         Arc::new(Self {
             authorizer: authorizer.clone(),
@@ -58,6 +70,8 @@ impl Groups {
             groups: groups.clone(),
             verifier: verifier.clone(),
             finder: finder.clone(),
+            plugins: plugins.clone(),
+            lag: lag.clone(),
         })
     }
 
