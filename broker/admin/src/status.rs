@@ -26,6 +26,7 @@ pub(crate) fn status(error: ApiError) -> Status {
         | ErrorCode::UNSUPPORTED_VERSION
         | ErrorCode::TOPIC_DELETION_DISABLED => Code::FailedPrecondition,
         ErrorCode::INVALID_UPDATE_VERSION => Code::Aborted,
+        ErrorCode::THROTTLING_QUOTA_EXCEEDED => Code::ResourceExhausted,
         ErrorCode::OFFSET_OUT_OF_RANGE => Code::OutOfRange,
         ErrorCode::SASL_AUTHENTICATION_FAILED => Code::Unauthenticated,
         ErrorCode::CLUSTER_AUTHORIZATION_FAILED

@@ -50,6 +50,9 @@ impl Feature {
     /// An older broker cannot load a coordinator that has one.
     pub const SHARE_GROUPS: Self = Self { name: "a share group", level: FeatureLevel(3) };
     pub const GROUP_CONFIGS: Self = Self { name: "a group's own config", level: FeatureLevel(3) };
+    /// An older broker would not enforce them.
+    pub const REQUEST_QUOTAS: Self =
+        Self { name: "a quota on requests or mutations", level: FeatureLevel(3) };
     pub const SECRETS: Self = Self { name: "a secret", level: FeatureLevel(3) };
     /// An older broker does not keep them in its image.
     pub const EARLIER_PARAMS: Self =

@@ -34,11 +34,11 @@ mod views;
 pub use admin::{
     AclAdmin, AttachmentAdmin, AuditLog, BootstrapUsers, BrokerAdmin, BrokerReport, ByPartition,
     ClusterReport, ConfigAdmin, ConfigChange, CreatedTopic, DeadLetterAdmin, DeadLetterGroup,
-    ElectionType, EventWatch, GroupAdmin, GroupReport, LogDir, MissingTopic, OffsetReset,
-    PartitionAdmin, PluginAdmin, PluginInspector, PluginReport, QuotaAdmin, QuotaEntry,
-    ReplayCounts, ResetPosition, RuleTrials, SecretAdmin, StoredAttachment, TopicAdmin,
-    TopicAlteration, TopicReport, TopicSpec, TopicSummary, Trial, TrialVerdict, UserAdmin,
-    UserSummary, ViewAdmin, Violation,
+    ElectionType, EventWatch, GroupAdmin, GroupReport, LogDir, LogLevels, LoggerAdmin,
+    MissingTopic, OffsetReset, PartitionAdmin, PluginAdmin, PluginInspector, PluginReport,
+    QuotaAdmin, QuotaEntry, ReplayCounts, ResetPosition, RuleTrials, SecretAdmin, StoredAttachment,
+    TopicAdmin, TopicAlteration, TopicReport, TopicSpec, TopicSummary, Trial, TrialVerdict,
+    UserAdmin, UserSummary, ViewAdmin, Violation,
 };
 pub use auth::{Authenticator, IdentityProvider};
 pub use caller::Caller;

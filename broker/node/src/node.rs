@@ -8,8 +8,8 @@ use tidegate_plugin_api::{Engine, Schemas};
 
 use crate::admin::{
     AclAdmin, AttachmentAdmin, AuditLog, BootstrapUsers, BrokerAdmin, ConfigAdmin, DeadLetterAdmin,
-    GroupAdmin, PartitionAdmin, PluginAdmin, PluginInspector, QuotaAdmin, RuleInstaller,
-    RuleTrials, RuleWarnings, SecretAdmin, TopicAdmin, UserAdmin, ViewAdmin,
+    GroupAdmin, LoggerAdmin, PartitionAdmin, PluginAdmin, PluginInspector, QuotaAdmin,
+    RuleInstaller, RuleTrials, RuleWarnings, SecretAdmin, TopicAdmin, UserAdmin, ViewAdmin,
 };
 use crate::auth::{Authenticator, Authorizer, IdentityProvider, Refusals};
 use crate::changes::Changes;
@@ -59,6 +59,7 @@ pub struct Node {
     pub config_admin: Arc<ConfigAdmin>,
     pub dead_letter_admin: Arc<DeadLetterAdmin>,
     pub group_admin: Arc<GroupAdmin>,
+    pub logger_admin: Arc<LoggerAdmin>,
     pub mirror_admin: Arc<MirrorAdmin>,
     pub partition_admin: Arc<PartitionAdmin>,
     pub plugin_admin: Arc<PluginAdmin>,
@@ -160,7 +161,7 @@ impl Node {
         let masks = Masks::new(replicas, plugins);
         let installer = &RuleInstaller::new(replicas, changes, modules, plugins);
         let warnings = &RuleWarnings::new(authorizer, replicas, plugins, reports);
-        let topics = &TopicAdmin::new(config, authorizer, replicas, changes, policies);
+        let topics = &TopicAdmin::new(config, authorizer, replicas, changes, policies, quotas);
         let schema_registry =
             SchemaRegistry::new(authorizer, replicas, changes, catch_up, retained, masks, outside);
 
@@ -217,6 +218,7 @@ impl Node {
                 authorizer, replicas, changes, network, produce,
             ),
             group_admin: GroupAdmin::new(authorizer, replicas, network, changes, finder, lag),
+            logger_admin: LoggerAdmin::new(&config.broker, authorizer, changes),
             mirror_admin: MirrorAdmin::new(
                 authorizer, network, replicas, changes, topics, syncer, comparer,
             ),

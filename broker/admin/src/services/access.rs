@@ -1,7 +1,8 @@
 //! `AccessService`.
 
 use tidegate_metadata::{
-    Acl, AclFilter, CONSUMER_BYTE_RATE, PRODUCER_BYTE_RATE, QuotaEntity, QuotaName, Revision,
+    Acl, AclFilter, CONSUMER_BYTE_RATE, CONTROLLER_MUTATION_RATE, PRODUCER_BYTE_RATE, QuotaEntity,
+    QuotaName, REQUEST_PERCENTAGE, Revision,
 };
 use tidegate_node::{QuotaEntry, UserSummary};
 use tidegate_proto as proto;
@@ -111,6 +112,8 @@ impl Call {
             client_id: name(entity.client_id),
             producer_byte_rate: rates.get(PRODUCER_BYTE_RATE).copied(),
             consumer_byte_rate: rates.get(CONSUMER_BYTE_RATE).copied(),
+            request_percentage: rates.get(REQUEST_PERCENTAGE).copied(),
+            controller_mutation_rate: rates.get(CONTROLLER_MUTATION_RATE).copied(),
         });
         Ok(proto::ListQuotasResponse { quotas: quotas.collect(), next_page_token })
     }
@@ -126,6 +129,8 @@ impl Call {
         let rates = [
             (PRODUCER_BYTE_RATE.into(), quota.producer_byte_rate),
             (CONSUMER_BYTE_RATE.into(), quota.consumer_byte_rate),
+            (REQUEST_PERCENTAGE.into(), quota.request_percentage),
+            (CONTROLLER_MUTATION_RATE.into(), quota.controller_mutation_rate),
         ];
         self.node
             .quota_admin

@@ -66,6 +66,8 @@ impl AdminCommand for Export {
             client_id: name_for_people(it.client_id),
             producer_byte_rate: it.producer_byte_rate,
             consumer_byte_rate: it.consumer_byte_rate,
+            request_percentage: it.request_percentage,
+            controller_mutation_rate: it.controller_mutation_rate,
         });
         let manifest = Manifest {
             schemas: super::schemas::export(admin).await?,

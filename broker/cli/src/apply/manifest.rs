@@ -146,6 +146,8 @@ entries! {
         client_id: Option<String>,
         producer_byte_rate: Option<f64>,
         consumer_byte_rate: Option<f64>,
+        request_percentage: Option<f64>,
+        controller_mutation_rate: Option<f64>,
     }
 }
 

@@ -239,7 +239,8 @@ fn add_deletions(steps: &mut Vec<Step>, wanted: &Wanted, actual: &Actual, prefix
     }
     let owns = |name: &str| name.starts_with(prefix);
     prune!("quota", quotas, |old| old.user.as_deref().or(old.client_id.as_deref()).is_some_and(owns) => {
-        let quota = Some(Quota { producer_byte_rate: None, consumer_byte_rate: None, ..old.clone() });
+        let (user, client_id) = (old.user.clone(), old.client_id.clone());
+        let quota = Some(Quota { user, client_id, ..Default::default() });
         proto::PutQuotaRequest { quota, expected_revision: Some(old.revision), validate_only: false }
     });
     // Only its settings go. A group's members and offsets are not in the files.

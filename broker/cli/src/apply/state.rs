@@ -130,10 +130,16 @@ impl Wanted {
                 client_id: name_for_api(entry.client_id),
                 producer_byte_rate: entry.producer_byte_rate,
                 consumer_byte_rate: entry.consumer_byte_rate,
+                request_percentage: entry.request_percentage,
+                controller_mutation_rate: entry.controller_mutation_rate,
                 revision: 0,
             };
-            let has_rate = quota.producer_byte_rate.or(quota.consumer_byte_rate).is_some();
-            ensure!(has_rate, "a quota needs `producer-byte-rate` or `consumer-byte-rate`");
+            let byte_rate = quota.producer_byte_rate.or(quota.consumer_byte_rate);
+            ensure!(
+                byte_rate.or(quota.request_percentage).or(quota.controller_mutation_rate).is_some(),
+                "a quota needs `producer-byte-rate`, `consumer-byte-rate`, `request-percentage` or \
+                 `controller-mutation-rate`"
+            );
             insert(&mut self.quotas, "quota", quota_name(&quota), quota, file)?;
         }
         Ok(())

@@ -29,6 +29,12 @@ enum Verb {
         /// Bytes a second that may be read from each broker
         #[arg(long, value_name = "N", group = "rate")]
         consumer_byte_rate: Option<f64>,
+        /// The share of one thread's time that its requests may take on each broker, in percent
+        #[arg(long, value_name = "N", group = "rate")]
+        request_percentage: Option<f64>,
+        /// Partitions a second that may be created or deleted through each broker
+        #[arg(long, value_name = "N", group = "rate")]
+        controller_mutation_rate: Option<f64>,
         #[command(flatten)]
         guard: Guard,
     },
@@ -73,8 +79,21 @@ impl AdminCommand for Quotas {
     async fn run(self, admin: &Admin) -> Result<()> {
         let mut access = admin.access().await?;
         let (quota, guard, sentence) = match self.verb {
-            Verb::Set { entity, producer_byte_rate, consumer_byte_rate, guard } => {
-                let quota = Quota { producer_byte_rate, consumer_byte_rate, ..entity.unlimited() };
+            Verb::Set {
+                entity,
+                producer_byte_rate,
+                consumer_byte_rate,
+                request_percentage,
+                controller_mutation_rate,
+                guard,
+            } => {
+                let quota = Quota {
+                    producer_byte_rate,
+                    consumer_byte_rate,
+                    request_percentage,
+                    controller_mutation_rate,
+                    ..entity.unlimited()
+                };
                 (quota, guard, "Set the quota")
             }
             Verb::Delete { entity, guard } => (entity.unlimited(), guard, "Deleted the quota"),
@@ -87,7 +106,8 @@ impl AdminCommand for Quotas {
                         ..it
                     };
                     let rows: Vec<_> = all.iter().cloned().map(shown).collect();
-                    let columns = "user client_id producer_byte_rate consumer_byte_rate revision";
+                    let columns = "user client_id producer_byte_rate consumer_byte_rate \
+                                   request_percentage controller_mutation_rate revision";
                     output::table(&output::to_value(&rows), columns);
                 });
                 return Ok(());

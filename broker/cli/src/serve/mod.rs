@@ -24,7 +24,7 @@ pub use recover_quorum::RecoverQuorum;
 use tidegate_cluster::{Cluster, ClusterSetup};
 use tidegate_metadata::Configs;
 use tidegate_metadata::config::StaticConfig;
-use tidegate_node::{IdentityProvider, Node, RegistryClient, Sampling, Surroundings};
+use tidegate_node::{IdentityProvider, Node, RegistryClient, Surroundings};
 use tidegate_plugin_host::Host;
 use tidegate_protocol::NodeId;
 use tidegate_rpc::Router;
@@ -52,14 +52,14 @@ impl Serve {
         let telemetry = telemetry::start(&config.broker, &runtime)?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         process::raise_open_file_limit();
-        let outcome = runtime.block_on(run(Arc::new(config), telemetry.sampling));
+        let outcome = runtime.block_on(run(Arc::new(config), &telemetry));
         telemetry.flush();
         runtime.shutdown_background();
         outcome
     }
 }
 
-async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()> {
+async fn run(config: Arc<StaticConfig>, telemetry: &telemetry::Telemetry) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let outside_registry = RegistryClient::from_properties(&config.given.0);
@@ -68,7 +68,7 @@ async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()
             .map_err(|fault| anyhow!(fault))?
             .map(|it| Arc::new(it) as _),
         identity_provider: IdentityProvider::new(&config).map_err(|fault| anyhow!(fault))?,
-        sampling,
+        sampling: telemetry.sampling,
     };
     let folder = open_folder(&config).await?;
     // Every port is bound first, so that a taken one fails the start before the broker joins.
@@ -106,6 +106,7 @@ async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()
     })
     .await?;
     let node = Node::start(&cluster, engine, surroundings);
+    tokio::spawn(telemetry.log_filter.clone().follow(node.logger_admin.follow()));
     let (server, stopping) = (KafkaServer::new(node.clone()), CancellationToken::new());
     let (admin, metrics) = (admin_port.address(), metrics_port.local_addr()?);
     let health = Health::serve(

@@ -10,11 +10,12 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator, Sampler, SdkTracerProvider};
 use tidegate_metadata::config::BrokerConfig;
-use tidegate_node::Sampling;
+use tidegate_node::{LogLevels, Sampling};
+use tokio::sync::watch;
 use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
-use tracing_subscriber::{Layer, fmt};
+use tracing_subscriber::{Layer, Registry, fmt, reload};
 
 use super::exporter::Exporter;
 use super::otel_variables::{Parser, otlp_variable, variable};
@@ -27,7 +28,27 @@ const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 pub struct Telemetry {
     /// `None` while tracing is off.
     pub sampling: Option<Sampling>,
+    pub log_filter: LogFilter,
     provider: Option<SdkTracerProvider>,
+}
+
+#[derive(Clone)]
+pub struct LogFilter(reload::Handle<Targets, Registry>);
+
+impl LogFilter {
+    /// Applies each change of the levels.
+    pub async fn follow(self, mut levels: watch::Receiver<LogLevels>) {
+        while levels.changed().await.is_ok() {
+            let targets = targets(levels.borrow_and_update().clone());
+            if let Err(error) = self.0.reload(targets) {
+                tracing::warn!("cannot change the log levels: {error}");
+            }
+        }
+    }
+}
+
+fn targets(LogLevels { root, by_prefix }: LogLevels) -> Targets {
+    Targets::new().with_default(root).with_targets(by_prefix)
 }
 
 pub fn start(config: &BrokerConfig, runtime: &tokio::runtime::Runtime) -> Result<Telemetry> {
@@ -37,13 +58,7 @@ pub fn start(config: &BrokerConfig, runtime: &tokio::runtime::Runtime) -> Result
         "json" => logs.json().flatten_event(true).boxed(),
         other => bail!("logging.format cannot be {other:?}: it must be one of text, json"),
     };
-    // openraft logs each failed call to a stopped broker as an error; the broker reports those
-    // itself.
-    let levels = format!("openraft=off,{}", config.log_level)
-        .parse::<Targets>()
-        .ok()
-        .filter(|levels| levels.default_level().is_some());
-    let levels = levels.with_context(|| {
+    let levels = LogLevels::parse(&config.log_level).with_context(|| {
         format!(
             "logging.level cannot be {:?}: it must start with a level such as info or debug",
             config.log_level
@@ -62,10 +77,11 @@ pub fn start(config: &BrokerConfig, runtime: &tokio::runtime::Runtime) -> Result
             .with_target(false);
         layer.with_filter(Targets::new().with_target(TRACE_TARGET, tracing::Level::INFO))
     });
+    let (levels, handle) = reload::Layer::new(targets(levels));
     let events = filter_fn(|metadata| metadata.is_event());
     tracing_subscriber::registry().with(logs.with_filter(levels.and(events))).with(spans).init();
     parser.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    Ok(Telemetry { sampling, provider })
+    Ok(Telemetry { sampling, log_filter: LogFilter(handle), provider })
 }
 
 impl Telemetry {

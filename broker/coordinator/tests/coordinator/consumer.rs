@@ -197,23 +197,26 @@ fn a_group_with_a_custom_assignor_is_not_converted() {
 }
 
 #[test]
-fn range_gives_a_member_the_same_partitions_of_equal_topics() {
+fn range_gives_a_member_the_same_partitions_of_equal_topics_and_moves_few() {
     let mut harness = Harness::new();
     harness.topics.put("u", 6);
-    for member in ["d", "a", "c", "b"] {
-        harness
-            .consumer_heartbeat(&Request {
-                server_assignor: Some("range".into()),
-                ..subscribing(member, &["t", "u"])
-            })
-            .unwrap();
-    }
-    let of_both = |range: std::ops::Range<i32>| {
-        range
-            .flat_map(|index| ["t", "u"].map(|name| (name.to_owned(), index)))
-            .collect::<BTreeSet<_>>()
+    let mut ask = |member: &str, member_epoch| {
+        let server_assignor = Some("range".into());
+        let request = Request { server_assignor, member_epoch, ..subscribing(member, &["t", "u"]) };
+        harness.consumer_heartbeat(&request).unwrap();
+        targets(&harness)
     };
-    assert_eq!(targets(&harness), [0..2, 2..4, 4..5, 5..6].map(of_both));
+    let of_both = |indexes: &[i32]| {
+        let of_index = |&index| ["t", "u"].map(|name| (name.to_owned(), index));
+        indexes.iter().flat_map(of_index).collect::<BTreeSet<_>>()
+    };
+    // The targets are listed by member id. Each newcomer sorts before some who must not move.
+    assert_eq!(ask("d", 0), [of_both(&[0, 1, 2, 3, 4, 5])]);
+    assert_eq!(ask("a", 0), [&[3, 4, 5], &[0, 1, 2]].map(|it| of_both(it)));
+    assert_eq!(ask("c", 0), [&[3, 4], &[2, 5], &[0, 1]].map(|it| of_both(it)));
+    assert_eq!(ask("b", 0), [&[3, 4][..], &[1], &[2, 5], &[0]].map(of_both));
+    ask("a", -1);
+    assert_eq!(ask("b", 0), [&[1, 3], &[2, 5], &[0, 4]].map(|it| of_both(it)));
 }
 
 #[test]

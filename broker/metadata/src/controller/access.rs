@@ -9,8 +9,9 @@ use tidegate_protocol::{ApiError, ErrorCode};
 
 use super::{Draft, Outcome};
 use crate::{
-    Acl, AclFilter, Action, CLUSTER_RESOURCE, CONSUMER_BYTE_RATE, Event, PRODUCER_BYTE_RATE,
-    QuotaEntity, QuotaName, Record, Reply, ResourceType, Subject, UserEdit,
+    Acl, AclFilter, Action, CLUSTER_RESOURCE, CONSUMER_BYTE_RATE, CONTROLLER_MUTATION_RATE, Event,
+    Feature, PRODUCER_BYTE_RATE, QuotaEntity, QuotaName, REQUEST_PERCENTAGE, Record, Reply,
+    ResourceType, Subject, UserEdit,
 };
 
 impl Draft {
@@ -122,18 +123,27 @@ impl Draft {
         let before = self.image.quotas.get(&entity).cloned().unwrap_or_default();
         let mut after = before.clone();
         for (key, value) in values {
-            match value {
-                None => drop(after.remove(&key)),
-                Some(_) if key != PRODUCER_BYTE_RATE && key != CONSUMER_BYTE_RATE => {
+            let Some(rate) = value else {
+                after.remove(&key);
+                continue;
+            };
+            let least = match &*key {
+                PRODUCER_BYTE_RATE | CONSUMER_BYTE_RATE => 1.0,
+                REQUEST_PERCENTAGE | CONTROLLER_MUTATION_RATE => {
+                    self.image.require(Feature::REQUEST_QUOTAS)?;
+                    0.001
+                }
+                _ => {
                     return invalid(format!(
-                        "quota {key:?} is not supported; there are {PRODUCER_BYTE_RATE} and {CONSUMER_BYTE_RATE}"
+                        "quota {key:?} is not supported; there are {PRODUCER_BYTE_RATE}, \
+                         {CONSUMER_BYTE_RATE}, {REQUEST_PERCENTAGE} and {CONTROLLER_MUTATION_RATE}"
                     ));
                 }
-                Some(rate) if !rate.is_finite() || rate < 1.0 => {
-                    return invalid(format!("{key} must be at least 1, not {rate}"));
-                }
-                Some(rate) => drop(after.insert(key, rate)),
+            };
+            if !rate.is_finite() || rate < least {
+                return invalid(format!("{key} must be at least {least}, not {rate}"));
             }
+            after.insert(key, rate);
         }
         if before == after {
             return Ok(Reply::Done);

@@ -5,8 +5,12 @@ use serde::{Deserialize, Serialize};
 
 pub const PRODUCER_BYTE_RATE: &str = "producer_byte_rate";
 pub const CONSUMER_BYTE_RATE: &str = "consumer_byte_rate";
+/// The share of one thread's time that a client's requests may take.
+pub const REQUEST_PERCENTAGE: &str = "request_percentage";
+/// The partitions that a client may create or delete in a second.
+pub const CONTROLLER_MUTATION_RATE: &str = "controller_mutation_rate";
 
-/// Limits in bytes per second on each broker, keyed by Kafka's quota names.
+/// Limits on each broker, keyed by Kafka's quota names.
 pub type Quotas = BTreeMap<String, f64>;
 
 /// One half of a [`QuotaEntity`].

@@ -121,9 +121,11 @@ impl Discovery {
                 Some(_) => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
                 None => ErrorCode::LEADER_NOT_AVAILABLE,
             },
-            Err(ErrorCode::REQUEST_TIMED_OUT | ErrorCode::KAFKA_STORAGE_ERROR) => {
-                ErrorCode::LEADER_NOT_AVAILABLE
-            }
+            Err(
+                ErrorCode::REQUEST_TIMED_OUT
+                | ErrorCode::KAFKA_STORAGE_ERROR
+                | ErrorCode::THROTTLING_QUOTA_EXCEEDED,
+            ) => ErrorCode::LEADER_NOT_AVAILABLE,
             Err(code) => code,
         }
     }

@@ -120,7 +120,8 @@ impl FetchHandler {
         }
         let bytes = fetched.records.iter().flatten().map(Chunk::size_bytes).sum();
         self.telemetry.metrics().fetched_bytes.add(bytes);
-        fetched.response.throttle_time_ms = quota.map_or(0, |quota| quota.throttle_ms(bytes));
+        fetched.response.throttle_time_ms =
+            self.quotas.throttle_ms(&snapshot.image, caller, quota, bytes);
         fetched.response.session_id = self.sessions.close(session);
         fetched
     }

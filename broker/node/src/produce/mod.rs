@@ -125,10 +125,8 @@ impl ProduceHandler {
         // 9. Reply: charge the quota. `PendingProduce::settle` waits for the commits or deliveries.
         pending.add_leader_hints();
         self.telemetry.metrics().produced_bytes.add(received_bytes);
-        if let Some(quota) = quota {
-            let charged_bytes = if produce.is_overdrawn { 0 } else { received_bytes };
-            pending.throttle(quota.throttle_ms(charged_bytes));
-        }
+        let charged_bytes = if produce.is_overdrawn { 0 } else { received_bytes };
+        pending.throttle(self.quotas.throttle_ms(&snapshot.image, caller, quota, charged_bytes));
         pending
     }
 

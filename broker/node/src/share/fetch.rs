@@ -123,7 +123,7 @@ impl ShareHandler {
         let lock_duration_ms = self.lock_duration_ms(&session, &outcomes);
         let mut fetched = fetch_reply(outcomes, &LeaderHints::new(&self.replicas, caller));
         fetched.response.acquisition_lock_timeout_ms = lock_duration_ms;
-        fetched.response.throttle_time_ms = quota.map_or(0, |quota| quota.throttle_ms(bytes));
+        fetched.response.throttle_time_ms = self.quotas.throttle_ms(&image, caller, quota, bytes);
         Ok(fetched)
     }
 

@@ -80,6 +80,7 @@ async fn alter(
             )
             .await
             .map(drop),
+        Resource::Loggers(id) => node.logger_admin.alter(caller, id, change?, intent).await,
         Resource::Group(name) => {
             node.config_admin.alter_group(caller, name, change?, None, intent).await
         }

@@ -6,6 +6,8 @@ use tidegate_protocol::messages::create_partitions::*;
 
 use super::{Api, Session, intent, repeated, split};
 
+const FIRST_VERSION_WITH_QUOTA_ERROR: i16 = 3;
+
 impl Api for CreatePartitionsRequest {
     async fn handle(self, session: &mut Session) -> CreatePartitionsResponse {
         let repeats = repeated(self.topics.iter().map(|topic| topic.name.clone()));
@@ -15,6 +17,7 @@ impl Api for CreatePartitionsRequest {
                 assignments.map(|all| all.into_iter().map(|one| one.broker_ids).collect());
             let alteration =
                 TopicAlteration { partitions: Some(count), assignment, ..Default::default() };
+            session.await_mutation_quota(FIRST_VERSION_WITH_QUOTA_ERROR).await;
             let (error, ()) = split(if repeats.contains(&name) {
                 Err(ErrorCode::INVALID_REQUEST.because("Duplicate topic name."))
             } else {
@@ -31,6 +34,7 @@ impl Api for CreatePartitionsRequest {
                 error_message: error.message,
             });
         }
-        CreatePartitionsResponse { results, ..Default::default() }
+        let throttle_time_ms = session.mutation_throttle_ms(results.iter().map(|it| it.error_code));
+        CreatePartitionsResponse { throttle_time_ms, results }
     }
 }

@@ -7,6 +7,8 @@ use tidegate_protocol::{ApiError, ErrorCode};
 use super::alter_configs::to_configs;
 use super::{Api, Session, intent, repeated};
 
+const FIRST_VERSION_WITH_QUOTA_ERROR: i16 = 6;
+
 impl Api for CreateTopicsRequest {
     async fn handle(self, session: &mut Session) -> CreateTopicsResponse {
         let repeats = repeated(self.topics.iter().map(|topic| topic.name.clone()));
@@ -18,6 +20,7 @@ impl Api for CreateTopicsRequest {
             .collect();
         for topic in self.topics.into_iter().filter(|topic| !repeats.contains(&topic.name)) {
             let name = topic.name.clone();
+            session.await_mutation_quota(FIRST_VERSION_WITH_QUOTA_ERROR).await;
             let creating = async {
                 session
                     .node()
@@ -27,7 +30,8 @@ impl Api for CreateTopicsRequest {
             };
             topics.push(creating.await.map_or_else(|error| failed(name, error), created));
         }
-        CreateTopicsResponse { topics, ..Default::default() }
+        let throttle_time_ms = session.mutation_throttle_ms(topics.iter().map(|it| it.error_code));
+        CreateTopicsResponse { throttle_time_ms, topics }
     }
 }
 

@@ -8,6 +8,7 @@ use super::{Api, Session, distinct, repeated};
 
 /// Older clients do not know `TOPIC_DELETION_DISABLED`.
 const FIRST_VERSION_WITH_DISABLED: i16 = 3;
+const FIRST_VERSION_WITH_QUOTA_ERROR: i16 = 5;
 
 impl Api for DeleteTopicsRequest {
     async fn handle(self, session: &mut Session) -> DeleteTopicsResponse {
@@ -19,6 +20,7 @@ impl Api for DeleteTopicsRequest {
         let (repeats, mut responses) = (repeated(asked.clone()), Vec::new());
         for key in distinct(asked, Clone::clone) {
             let (mut name, mut topic_id) = key.clone();
+            session.await_mutation_quota(FIRST_VERSION_WITH_QUOTA_ERROR).await;
             let outcome = match &key.0 {
                 _ if repeats.contains(&key) => {
                     Err(ErrorCode::INVALID_REQUEST.because("Duplicate topic."))
@@ -49,6 +51,8 @@ impl Api for DeleteTopicsRequest {
                 error_message: error.message,
             });
         }
-        DeleteTopicsResponse { responses, ..Default::default() }
+        let throttle_time_ms =
+            session.mutation_throttle_ms(responses.iter().map(|it| it.error_code));
+        DeleteTopicsResponse { throttle_time_ms, responses }
     }
 }

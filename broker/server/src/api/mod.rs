@@ -20,6 +20,7 @@ mod group_membership;
 mod group_offsets;
 mod groups;
 mod list_offsets;
+mod mutation_quota;
 mod offset_for_leader_epoch;
 mod reassignments;
 mod sasl;

@@ -140,7 +140,7 @@ impl Connection {
         })
     }
 
-    async fn handle(&mut self, mut frame: Frame, arrived: Instant) -> io::Result<()> {
+    async fn handle(&mut self, frame: Frame, arrived: Instant) -> io::Result<()> {
         if self.session.expects_bare_token() {
             return Box::pin(self.handle_bare_token(&frame.bytes)).await;
         }
@@ -160,6 +160,36 @@ impl Connection {
             self.session.caller.client_id = String::from_utf8_lossy(client_id).into();
         }
         self.session.version = head.version;
+        if !is_login && self.session.node().quotas.has_request_quota(&self.session.caller) {
+            return Box::pin(self.dispatch_within_quota(head, frame, arrived)).await;
+        }
+        self.dispatch(head, frame, arrived).await
+    }
+
+    /// Charges the request's time to `request_percentage`, and pauses after the reply if need be.
+    async fn dispatch_within_quota(
+        &mut self,
+        head: RequestHead,
+        frame: Frame,
+        arrived: Instant,
+    ) -> io::Result<()> {
+        let (outcome, busy) = throttle::timed(self.dispatch(head, frame, arrived)).await;
+        let pause = self.session.node().quotas.charge_request(&self.session.caller, busy);
+        if outcome.is_ok() && !pause.is_zero() {
+            self.send_all().await?;
+            let _ = tokio::time::timeout(pause, self.session.until_ending()).await;
+            // The reply told of the longer of two pauses, and this much of it is over.
+            self.session.throttle_ms = (self.session.throttle_ms - pause.as_millis() as i32).max(0);
+        }
+        outcome
+    }
+
+    async fn dispatch(
+        &mut self,
+        head: RequestHead,
+        mut frame: Frame,
+        arrived: Instant,
+    ) -> io::Result<()> {
         if head.key == ApiKey::PRODUCE {
             return self.produce(head, &frame, arrived).await;
         }

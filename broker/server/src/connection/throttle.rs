@@ -1,5 +1,7 @@
 //! The pauses that hold a connection to its quota.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::time::Duration;
 
 use tidegate_protocol::Request;
@@ -31,6 +33,18 @@ pub(super) async fn pause(session: &Session, length: Duration) {
         () = owed => {}
         () = session.until_ending() => {}
     }
+}
+
+/// Runs `handling`, and also returns how long it kept a thread busy. Waiting does not count.
+pub(super) async fn timed<T>(handling: impl Future<Output = T>) -> (T, Duration) {
+    let (mut handling, mut busy) = (pin!(handling), Duration::ZERO);
+    let timing = poll_fn(|context| {
+        let started = Instant::now();
+        let progress = handling.as_mut().poll(context);
+        busy += started.elapsed();
+        progress
+    });
+    (timing.await, busy)
 }
 
 /// A request with `acks=0` cannot be told to come back later, so it waits here until its quota lets

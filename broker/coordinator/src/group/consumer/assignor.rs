@@ -1,5 +1,6 @@
 //! The two server-side assignors, `uniform` and `range`.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use tidegate_protocol::TopicId;
@@ -11,14 +12,15 @@ pub(super) enum Assignor {
     /// Spreads partitions evenly, and moves as few as it can.
     #[default]
     Uniform,
-    /// Gives a member the same partition numbers in all topics that have the same partition count.
+    /// Gives a member the same partition numbers in all topics that have the same partition count
+    /// and the same subscribers, and moves as few as it can.
     Range,
 }
 
 /// A member, as an assignor sees it.
 pub(super) struct Subscriber<'a> {
-    /// The key by which `range` sorts members. It is the instance id if there is one, so that a
-    /// restart does not change a member's range.
+    /// The key by which `range` sorts members that hold equally many partitions. It is the
+    /// instance id if there is one.
     pub rank: &'a str,
     pub topics: BTreeSet<TopicId>,
     pub current: &'a BTreeSet<Partition>,
@@ -52,17 +54,44 @@ impl Assignor {
 fn range(members: &[Subscriber<'_>], topics: &BTreeMap<TopicId, i32>) -> Vec<BTreeSet<Partition>> {
     let mut ranked: Vec<usize> = (0..members.len()).collect();
     ranked.sort_by_key(|&member| members[member].rank);
-    let mut shares = vec![BTreeSet::new(); members.len()];
+    let mut alike = BTreeMap::<_, Vec<TopicId>>::new();
     for (&topic, &count) in topics {
-        let subscribers: Vec<_> =
-            ranked.iter().filter(|&&member| members[member].topics.contains(&topic)).collect();
-        let mut partitions = (0..count).map(|index| (topic, index));
-        for (index, &&member) in subscribers.iter().enumerate() {
-            let share = partitions.len().div_ceil(subscribers.len() - index);
-            shares[member].extend(partitions.by_ref().take(share));
+        let subscribers = ranked.iter().filter(|&&member| members[member].topics.contains(&topic));
+        alike.entry((count, subscribers.copied().collect::<Vec<_>>())).or_default().push(topic);
+    }
+    let mut shares = vec![BTreeSet::new(); members.len()];
+    for ((count, subscribers), topics) in alike {
+        let mut free: BTreeSet<i32> = (0..count).collect();
+        let held = subscribers.iter().map(|&member| {
+            let of_topic = |&topic| members[member].current.range((topic, 0)..(topic, count));
+            let indexes = topics.iter().flat_map(of_topic).map(|partition| partition.1);
+            indexes.filter(|index| free.remove(index)).collect()
+        });
+        let mut held: Vec<BTreeSet<i32>> = held.collect();
+        even_out(&mut held, free, count as usize);
+        for (member, indexes) in subscribers.into_iter().zip(held) {
+            let of_topic = |&topic| indexes.iter().map(move |&index| (topic, index));
+            shares[member].extend(topics.iter().flat_map(of_topic));
         }
     }
     shares
+}
+
+/// Shares out `count` partition numbers evenly, and takes as few as it can from their holders.
+fn even_out(held: &mut [BTreeSet<i32>], mut free: BTreeSet<i32>, count: usize) {
+    let members = held.len();
+    let mut fullest_first: Vec<_> = held.iter_mut().collect();
+    fullest_first.sort_by_key(|indexes| Reverse(indexes.len()));
+    let quota = |place: usize| count / members + usize::from(place < count % members);
+    for (place, indexes) in fullest_first.iter_mut().enumerate() {
+        while indexes.len() > quota(place) {
+            free.extend(indexes.pop_last());
+        }
+    }
+    for (place, indexes) in fullest_first.into_iter().enumerate() {
+        let missing = quota(place) - indexes.len();
+        indexes.extend((0..missing).filter_map(|_| free.pop_first()));
+    }
 }
 
 /// Each member's partitions, with an index of the members by how many they have.

@@ -20,6 +20,7 @@ use crate::caller::Caller;
 use crate::changes::{Changes, retry_conflicts};
 use crate::lookup::writable_topic;
 use crate::plugins::TopicPolicies;
+use crate::quotas::QuotaManager;
 
 #[derive(Clone, Debug, Default)]
 pub struct TopicSpec {
@@ -60,6 +61,7 @@ pub struct TopicAdmin {
     replicas: Arc<ReplicaManager>,
     changes: Arc<Changes>,
     policies: Arc<TopicPolicies>,
+    quotas: Arc<QuotaManager>,
 }
 
 impl TopicAdmin {
@@ -69,6 +71,7 @@ impl TopicAdmin {
         replicas: &Arc<ReplicaManager>,
         changes: &Arc<Changes>,
         policies: &Arc<TopicPolicies>,
+        quotas: &Arc<QuotaManager>,
     ) -> Arc<Self> {
         Arc::new(Self {
             config: config.clone(),
@@ -76,7 +79,25 @@ impl TopicAdmin {
             replicas: replicas.clone(),
             changes: changes.clone(),
             policies: policies.clone(),
+            quotas: quotas.clone(),
         })
+    }
+
+    /// Submits a command that creates or deletes this many partitions, within the caller's quota.
+    async fn mutate(
+        &self,
+        caller: &Caller,
+        command: Command,
+        partitions: i32,
+        intent: Intent,
+    ) -> Result<Reply, ApiError> {
+        if partitions <= 0 || intent == Intent::ValidateOnly {
+            return self.changes.submit(caller, command, intent).await;
+        }
+        self.quotas.check_mutations(caller)?;
+        let reply = self.changes.submit(caller, command, intent).await?;
+        self.quotas.charge_mutations(caller, partitions);
+        Ok(reply)
     }
 
     pub async fn create(
@@ -157,7 +178,7 @@ impl TopicAdmin {
                 (amended.partitions as i32, amended.replication_factor as i32);
             topic.configs = amended.configs;
         }
-        let id = match self.changes.submit(caller, command(&topic), intent).await? {
+        let id = match self.mutate(caller, command(&topic), topic.partitions, intent).await? {
             Reply::Created(id) if intent == Intent::Apply => id,
             _ => TopicId::ZERO,
         };
@@ -257,7 +278,9 @@ impl TopicAdmin {
                 edit.configs = amended.ok_or(ErrorCode::UNKNOWN_SERVER_ERROR)?.configs;
             }
         }
-        self.changes.submit(caller, command(&edit), intent).await?;
+        let added =
+            edit.partitions.map_or(0, |total| total.saturating_sub(topic.partition_count()));
+        self.mutate(caller, command(&edit), added, intent).await?;
         let stored = self.replicas.image().topics.get(name).unwrap_or(topic).clone();
         let summary =
             self.summary(caller, &Topic { configs: edit.configs, ..Topic::clone(&stored) });
@@ -305,13 +328,8 @@ impl TopicAdmin {
                 .review(&image, caller, Operation::Delete, Some(before), None)
                 .await
                 .inspect_err(|error| self.policies.report_refusal(caller, name, intent, error))?;
-            self.changes
-                .submit(
-                    caller,
-                    Command::DeleteTopic { id: topic.id, expected: topic.revision },
-                    intent,
-                )
-                .await?;
+            let command = Command::DeleteTopic { id: topic.id, expected: topic.revision };
+            self.mutate(caller, command, topic.partition_count(), intent).await?;
             Ok(topic.id)
         })
         .await
