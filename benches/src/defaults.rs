@@ -137,7 +137,7 @@ fn compare_backends(bench: &mut Bench) -> Result<()> {
     bench.compare(&format!("{BACKENDS}, steady"), Work::Latency, sides.each_ref())
 }
 
-fn answering(bench: &Bench, brokers: impl IntoIterator<Item = (String, u32)>) -> Target {
+pub fn answering(bench: &Bench, brokers: impl IntoIterator<Item = (String, u32)>) -> Target {
     let brokers = Target::of(brokers);
     for address in &brokers.addresses {
         let one = Target::of([(address.clone(), 0)]);

@@ -13,6 +13,7 @@ mod machine;
 mod mirror;
 mod perf_tools;
 mod plugins;
+mod queues;
 mod replicated;
 mod report;
 mod rounds;
@@ -34,6 +35,7 @@ enum Suite {
     Cluster,
     Plugins,
     Rules,
+    Queues,
     Growth,
     Mirror,
     Soak,
@@ -43,7 +45,7 @@ enum Suite {
 /// Measures Tidegate beside Apache Kafka, and writes JSON, a table and a plot
 #[derive(Parser)]
 struct Options {
-    #[arg(default_values = ["defaults", "kafka", "cluster", "plugins", "rules", "growth", "mirror"])]
+    #[arg(default_values = ["defaults", "kafka", "cluster", "plugins", "rules", "queues", "growth", "mirror"])]
     suites: Vec<Suite>,
     /// Run only the workloads whose name contains this. It can be repeated
     #[arg(long)]
@@ -83,6 +85,7 @@ fn main() -> Result<()> {
             }
             Suite::Plugins => plugins::run(&mut bench)?,
             Suite::Rules => rules::run(&mut bench)?,
+            Suite::Queues => queues::run(&mut bench, warm_up)?,
             Suite::Growth => growth::run(&mut bench)?,
             Suite::Mirror => mirror::run(&mut bench)?,
         }

@@ -14,7 +14,7 @@ use super::produce::Producer;
 use super::{BY_NAME, Target};
 
 pub const RECORD_BYTES: usize = 1000;
-const PER_TICK: usize = 5;
+pub(super) const PER_TICK: usize = 5;
 
 impl Target {
     /// Sends five records each millisecond, to the partitions in turn. Records that are late go in
@@ -25,34 +25,7 @@ impl Target {
         let mut producer = Producer::connect(self, 0).await?;
         let (ticks, started, mut delays) =
             (length.as_millis() as usize, Instant::now(), Vec::new());
-        let producing = async {
-            let mut sent = 0;
-            while sent < ticks {
-                tokio::time::sleep_until((started + Duration::from_millis(sent as u64)).into())
-                    .await;
-                let now = started.elapsed();
-                let due = (now.as_millis() as usize + 1).clamp(sent + 1, (sent + 100).min(ticks));
-                let mut builders = BTreeMap::new();
-                for record in sent * PER_TICK..due * PER_TICK {
-                    // The timer may fire up to two ticks late. That is not the broker's delay, so
-                    // it is not counted.
-                    let latest = Duration::from_millis((record / PER_TICK) as u64 + 2);
-                    let stamp = (now.min(latest).as_nanos() as u64).to_be_bytes();
-                    let builder = builders
-                        .entry(record as i32 % self.partitions)
-                        .or_insert_with(|| BatchBuilder::new(Compression::None));
-                    let time = Timestamp(tidegate_compat::now_ms());
-                    builder.push(time, Some(&stamp), Some(&[7; RECORD_BYTES]), &[]);
-                }
-                let built: Vec<_> =
-                    builders.into_iter().map(|(index, it)| (index, it.finish())).collect();
-                let batches: Result<Vec<_>> =
-                    built.iter().map(|(index, it)| Ok((*index, Batch::parse(it)?))).collect();
-                producer.send_each(batches?).await?;
-                sent = due;
-            }
-            producer.await_replies(0).await
-        };
+        let producing = self.produce_steadily(&mut producer, started, ticks);
         let consuming = async {
             while delays.len() < ticks * PER_TICK {
                 let mut note = |batch: Batch<'_>| {
@@ -70,6 +43,40 @@ impl Target {
         tokio::try_join!(producing, consuming)?;
         delays.sort();
         Ok((delays.len(), delays[delays.len() * 99 / 100]))
+    }
+
+    /// Each record's key is the time after `started` at which it was due.
+    pub(super) async fn produce_steadily(
+        &self,
+        producer: &mut Producer<'_>,
+        started: Instant,
+        ticks: usize,
+    ) -> Result<()> {
+        let mut sent = 0;
+        while sent < ticks {
+            tokio::time::sleep_until((started + Duration::from_millis(sent as u64)).into()).await;
+            let now = started.elapsed();
+            let due = (now.as_millis() as usize + 1).clamp(sent + 1, (sent + 100).min(ticks));
+            let mut builders = BTreeMap::new();
+            for record in sent * PER_TICK..due * PER_TICK {
+                // The timer may fire up to two ticks late. That is not the broker's delay, so
+                // it is not counted.
+                let latest = Duration::from_millis((record / PER_TICK) as u64 + 2);
+                let stamp = (now.min(latest).as_nanos() as u64).to_be_bytes();
+                let builder = builders
+                    .entry(record as i32 % self.partitions)
+                    .or_insert_with(|| BatchBuilder::new(Compression::None));
+                let time = Timestamp(tidegate_compat::now_ms());
+                builder.push(time, Some(&stamp), Some(&[7; RECORD_BYTES]), &[]);
+            }
+            let built: Vec<_> =
+                builders.into_iter().map(|(index, it)| (index, it.finish())).collect();
+            let batches: Result<Vec<_>> =
+                built.iter().map(|(index, it)| Ok((*index, Batch::parse(it)?))).collect();
+            producer.send_each(batches?).await?;
+            sent = due;
+        }
+        producer.await_replies(0).await
     }
 }
 

@@ -4,10 +4,12 @@ mod fetch;
 mod follow;
 mod latency;
 mod produce;
+mod queue;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+pub use self::queue::QueueMember;
 use anyhow::{Context, Result, ensure};
 use tidegate_client::{ClientConfig, Connection};
 use tidegate_protocol::messages::create_topics::{

@@ -7,6 +7,10 @@
 //!   with an `error`. At the end of its input it flushes and exits.
 //! - A consumer writes records, `{"assigned": [...]}` with all that it owns after each change, and
 //!   `{"error": "..."}`. At the end of its input it commits, leaves its group and exits.
+//! - A share consumer adds the header `deliveries` to each record. It rejects a record with the key
+//!   `reject`, releases one with the key `release`, and accepts any other. Under
+//!   `share.acknowledgement.mode=implicit` it accepts all. After each poll it commits, and writes
+//!   `{"confirmed": [[PARTITION, OFFSET], ...]}` with the records whose acknowledgement succeeded.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -88,6 +92,7 @@ pub struct Consumer {
 #[serde(rename_all = "lowercase")]
 pub enum Event {
     Assigned(Vec<i32>),
+    Confirmed(Vec<(i32, i64)>),
     Error(String),
     #[serde(untagged)]
     Record(Record),
@@ -104,7 +109,7 @@ impl Event {
     pub fn into_record(self) -> Option<Record> {
         match self {
             Self::Record(record) => Some(record),
-            Self::Assigned(_) => None,
+            Self::Assigned(_) | Self::Confirmed(_) => None,
             Self::Error(error) => panic!("the consumer failed: {error}"),
         }
     }

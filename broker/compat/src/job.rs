@@ -74,6 +74,7 @@ pub struct Job {
     idempotent: Option<bool>,
     transactional_id: Option<String>,
     group: Option<String>,
+    share_group: Option<String>,
     by_pattern: bool,
     partitions: Vec<i32>,
     offset: Option<i64>,
@@ -96,6 +97,7 @@ impl Job {
             idempotent: None,
             transactional_id: None,
             group: None,
+            share_group: None,
             by_pattern: false,
             partitions: Vec::new(),
             offset: None,
@@ -128,6 +130,11 @@ impl Job {
     /// The consumer subscribes, unless it is assigned partitions. It commits when it is closed.
     pub fn group(self, name: &str) -> Self {
         Self { group: Some(name.into()), ..self }
+    }
+
+    /// The consumer is a share consumer. Only for Java, librdkafka and franz-go.
+    pub fn share_group(self, name: &str) -> Self {
+        Self { share_group: Some(name.into()), ..self }
     }
 
     /// The topic is a regular expression for the broker to match. Only for Java, under KIP-848.
@@ -230,6 +237,10 @@ impl Job {
             command
         };
         let mut command = match self.library {
+            Client::Java if self.share_group.is_some() => java("ShareDriver"),
+            Client::Librdkafka if self.share_group.is_some() => {
+                script(installed("python"), "python/librdkafka_share_driver.py")
+            }
             Client::Java => java("Driver"),
             Client::Librdkafka => script(installed("python"), "python/librdkafka_driver.py"),
             Client::KafkaPython => script(installed("python"), "python/kafka_python_driver.py"),
@@ -288,6 +299,10 @@ impl Job {
                 ("enable.idempotence", json!(self.idempotent.filter(|on| *on || !is_old))),
                 ("transactional.id", json!(self.transactional_id)),
             ]);
+            return settings;
+        }
+        if self.share_group.is_some() {
+            settings.push(("group.id", json!(self.share_group)));
             return settings;
         }
         // librdkafka's consumer needs a group's name even when it uses no group.

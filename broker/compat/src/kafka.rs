@@ -51,6 +51,9 @@ impl Kafka {
                  group.initial.rebalance.delay.ms=0
                  offsets.topic.num.partitions=1
                  offsets.topic.replication.factor=1
+                 share.coordinator.state.topic.num.partitions=1
+                 share.coordinator.state.topic.replication.factor=1
+                 share.coordinator.state.topic.min.isr=1
                  transaction.state.log.num.partitions=1
                  transaction.state.log.replication.factor=1
                  transaction.state.log.min.isr=1

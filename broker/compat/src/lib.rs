@@ -28,6 +28,7 @@ mod prometheus;
 mod provider;
 mod record;
 mod server;
+mod share;
 mod stopping;
 mod wire;
 
@@ -46,6 +47,7 @@ pub use prometheus::Prometheus;
 pub use provider::Provider;
 pub use record::Record;
 pub use server::Server;
+pub use share::{Ack, ShareMember, acquired};
 pub use stopping::Stopping;
 pub use wire::{Wire, batch, batches, produce_request};
 

@@ -11,6 +11,7 @@ mod history;
 mod hosting;
 mod network;
 mod outbox;
+mod queue;
 mod quorum;
 mod repairs;
 mod scene;
@@ -51,12 +52,16 @@ fn run(seed: u64, acks: Acks) -> Result<(), String> {
     })
 }
 
+/// The seeds in `TIDEGATE_SCHEDULES`, or else the first `count`.
+fn schedules(count: u64) -> impl Iterator<Item = u64> {
+    let seeds = std::env::var("TIDEGATE_SCHEDULES").unwrap_or(format!("0..{count}"));
+    let (first, end) = seeds.split_once("..").expect("FIRST..END");
+    (first.parse().unwrap()..end.parse().unwrap()).inspect(|seed| println!("seed {seed}"))
+}
+
 #[test]
 fn no_schedule_loses_repeats_or_reorders_an_acknowledged_record() {
-    let seeds = std::env::var("TIDEGATE_SCHEDULES").unwrap_or("0..8".into());
-    let (first, end) = seeds.split_once("..").expect("FIRST..END");
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        println!("seed {seed}");
+    for seed in schedules(8) {
         assert_eq!(run(seed, Acks::All), Ok(()), "seed {seed}");
     }
 }

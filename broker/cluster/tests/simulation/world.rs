@@ -253,7 +253,7 @@ impl World {
     }
 
     /// Also leaves no damage that has yet to be found or repaired.
-    async fn heal_and_scrub(&self) {
+    pub async fn heal_and_scrub(&self) {
         self.heal().await;
         sleep(Duration::from_secs(5)).await;
         // A replica that has found damage stays in the ISR until the controller has heard of it.

@@ -19,6 +19,7 @@ type job struct {
 	Library, Bootstrap, Topic, Group, Compression string
 	ClientID                                      string `json:"client_id"`
 	TransactionalID                               string `json:"transactional_id"`
+	ShareGroup                                    string `json:"share_group"`
 	ReadCommitted                                 bool   `json:"read_committed"`
 	Produce                                       bool
 	Idempotent                                    *bool
@@ -67,6 +68,8 @@ func main() {
 	switch {
 	case work.Library == "franz-go" && work.Produce:
 		franzProduce(work)
+	case work.ShareGroup != "":
+		franzShare(untilInputEnds(), work)
 	case work.Library == "franz-go":
 		franzConsume(untilInputEnds(), work)
 	case work.Library == "kafka-go" && work.Produce:

@@ -13,6 +13,7 @@ mod layout;
 mod manual;
 mod mirror;
 mod plugins;
+mod queues;
 mod registry;
 #[cfg(target_os = "linux")]
 mod seccomp;

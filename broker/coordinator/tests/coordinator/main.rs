@@ -6,6 +6,7 @@ mod harness;
 mod limits;
 mod offsets;
 mod rebalance_model;
+mod share;
 mod transactions;
 mod unknown_records;
 

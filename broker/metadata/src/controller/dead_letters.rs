@@ -7,11 +7,15 @@ use crate::{Configs, Feature, NewTopic, Record, Reply, Topic, is_internal_topic}
 
 /// A new dead-letter topic has as many partitions as its first source, up to this many.
 const MAX_PARTITIONS: i32 = 8;
+const NO_LOOPS: &str = "a dead-letter topic has no dead letters of its own";
 
 impl Draft {
     pub(super) fn use_dead_letter_topic(&mut self, source: TopicId, name: String) -> Outcome {
         self.image.require(Feature::DEAD_LETTERS)?;
         let source = self.image.topic_by_id(source).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?.clone();
+        if self.image.dead_letter_topics.contains_key(&source.id) {
+            return Err(ErrorCode::POLICY_VIOLATION.because(NO_LOOPS));
+        }
         self.open_dead_letter_topic(&source, &source.name, name)?;
         self.allocate_source_ids(source.id)
     }
@@ -44,8 +48,8 @@ impl Draft {
         if is_internal_topic(&name) || self.image.views.contains_key(&*name) {
             return refuse("a dead-letter topic cannot be a view or an internal topic");
         }
-        if *source.name == name || self.image.dead_letter_topics.contains_key(&source.id) {
-            return refuse("a dead-letter topic has no dead letters of its own");
+        if *source.name == name {
+            return refuse(NO_LOOPS);
         }
         super::check_not_mirrored(&self.image, &name, "takes no dead letters")?;
         if !self.image.topics.contains_key(&*name) {

@@ -26,6 +26,9 @@ impl Draft {
         if before == configs {
             return Ok(Reply::Done);
         }
+        if let Some(topic) = configs.get("errors.deadletterqueue.topic.name") {
+            super::check_not_mirrored(&self.image, topic.trim(), "takes no dead letters")?;
+        }
         if before.is_empty() && self.image.group_configs.len() >= MAX_CONFIGURED_GROUPS {
             return Err(ErrorCode::POLICY_VIOLATION.because(format!(
                 "{MAX_CONFIGURED_GROUPS} groups have configs already, which is the limit"

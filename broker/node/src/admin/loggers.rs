@@ -45,11 +45,9 @@ impl LogLevels {
             (None, BTreeMap::from([("openraft".into(), LevelFilter::OFF)]));
         for item in setting.split(',').map(str::trim) {
             match (item.split_once('='), item.parse()) {
-                (Some((name, level)), _) => {
-                    drop(by_prefix.insert(name.into(), level.parse().ok()?))
-                }
+                (Some((name, level)), _) => _ = by_prefix.insert(name.into(), level.parse().ok()?),
                 (None, Ok(level)) => root = Some(level),
-                (None, Err(_)) => drop(by_prefix.insert(item.into(), LevelFilter::TRACE)),
+                (None, Err(_)) => _ = by_prefix.insert(item.into(), LevelFilter::TRACE),
             }
         }
         Some(Self { root: root?, by_prefix })
@@ -70,10 +68,10 @@ impl LogLevels {
         match (edit, logger) {
             (ConfigEdit::Set(level), ROOT) => self.root = parse_level(level)?,
             (ConfigEdit::Set(level), _) => {
-                drop(self.by_prefix.insert(logger.into(), parse_level(level)?))
+                _ = self.by_prefix.insert(logger.into(), parse_level(level)?)
             }
             (ConfigEdit::Delete, ROOT) => return refuse("the root logger must have a level"),
-            (ConfigEdit::Delete, _) => drop(self.by_prefix.remove(logger)),
+            (ConfigEdit::Delete, _) => _ = self.by_prefix.remove(logger),
             _ => return refuse("a log level can only be set or deleted"),
         }
         Ok(())

@@ -133,6 +133,7 @@ pub(super) async fn read_records(
         let FetchContext { caller, version, wants_skip_markers, .. } = *fetch;
         let read = ViewRead {
             caller,
+            reader: &caller.into(),
             version,
             wants_skip_markers,
             name,

@@ -1,18 +1,36 @@
 //! The state that the readers of one view share.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tidegate_budget::{Budget, Share};
-use tidegate_metadata::Origin;
 use tidegate_protocol::Offset;
 
 use crate::caller::Caller;
 
 const MAX_SCANS: usize = 10_000;
+/// The claims that differ between two tokens of one client: the standard ones, and then those of
+/// Keycloak and of Microsoft Entra.
+const PER_TOKEN_CLAIMS: [&str; 14] = [
+    "at_hash",
+    "auth_time",
+    "exp",
+    "iat",
+    "jti",
+    "nbf",
+    "nonce",
+    "sid",
+    "clientAddress",
+    "clientHost",
+    "session_state",
+    "aio",
+    "rh",
+    "uti",
+];
 
 /// All that a filter can know of who is reading.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -32,10 +50,17 @@ impl From<&Caller> for Reader {
 }
 
 impl Reader {
-    /// The reader that a member of a share group is. Its client id is the group's name, because a
-    /// record that a filter drops for one member is dropped for all.
+    /// The reader that a member of a share group is. A record that a filter drops for one member is
+    /// dropped for all, so it has nothing in which members differ: its client id is the group's
+    /// name, and it lacks the claims that describe one token.
     pub fn of_share_group(group: &str, member: &Caller) -> Self {
-        Self { client_id: group.into(), ..member.into() }
+        let claims = member.claims().map(|claims| {
+            let mut claims: BTreeMap<String, Value> =
+                serde_json::from_str(claims).unwrap_or_default();
+            claims.retain(|name, _| !PER_TOKEN_CLAIMS.contains(&name.as_str()));
+            serde_json::to_string(&claims).expect("they came from JSON").into()
+        });
+        Self { principal: member.principal.clone(), client_id: group.into(), claims }
     }
 
     /// The form in which a share group stores the reader that it belongs to.
@@ -45,12 +70,6 @@ impl Reader {
 
     pub fn from_identity(identity: &str) -> Option<Self> {
         serde_json::from_str(identity).ok()
-    }
-
-    /// A caller for whom filters decide as they do for this reader.
-    pub fn to_caller(&self) -> Caller {
-        let Self { principal, client_id } = self.clone();
-        Caller { principal, client_id, ..Caller::anonymous("".into(), Origin::Internal) }
     }
 }
 

@@ -215,15 +215,23 @@ impl ShareHandler {
             loaded.has_work.notify_one();
             return Ok(None);
         }
+        let mut reader = Reader::default();
         if self.reads.depends_on_reader(image, loaded) {
-            loaded.claim(Reader::of_share_group(&loaded.id.group_id, caller).to_identity()).await?;
+            reader = Reader::of_share_group(&loaded.id.group_id, caller);
+            loaded.claim(reader.to_identity()).await?;
         }
         let _turn = loaded.read_turn.lock().await;
         let mut acquisition =
             Acquisition::new(session.holder.clone(), room.records, room.is_strict);
         let mut chunks = Vec::new();
-        let reading =
-            self.read_into(caller, image, loaded, (&mut acquisition, &mut chunks), room, until);
+        let reading = self.read_into(
+            (caller, &reader),
+            image,
+            loaded,
+            (&mut acquisition, &mut chunks),
+            room,
+            until,
+        );
         match reading.await {
             Ok(Left::Nothing) => {}
             // What was acquired before a failure is delivered. The next fetch reports the failure.
@@ -243,7 +251,7 @@ impl ShareHandler {
 
     async fn read_into(
         &self,
-        caller: &Caller,
+        member: (&Caller, &Reader),
         image: &Arc<Image>,
         loaded: &LoadedPartition,
         (acquisition, chunks): (&mut Acquisition, &mut Vec<Chunk>),
@@ -256,7 +264,7 @@ impl ShareHandler {
         while let Some(from) = next_to_read(position) {
             let wanted_bytes = acquisition.room() as usize * loaded.record_bytes.load(Relaxed);
             let max_bytes = wanted_bytes.min(room.bytes).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
-            let scanned = self.reads.read(image, loaded, caller, from, max_bytes).await?;
+            let scanned = self.reads.read(image, loaded, member, from, max_bytes).await?;
             position = from;
             for batch in &scanned.batches {
                 let size_bytes = batch.chunk.size_bytes();

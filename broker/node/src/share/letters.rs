@@ -6,13 +6,14 @@ use std::time::Duration;
 use tidegate_cluster::{MetadataWriter, ReplicaManager, deliver_batch};
 use tidegate_coordinator::group::SharePartitionId;
 use tidegate_coordinator::share::{Cause, DeadRecord, LetterBatch};
-use tidegate_metadata::{Command, Image, PartitionId};
+use tidegate_metadata::{Command, Image, Origin, PartitionId};
 use tidegate_protocol::records::{BatchBuilder, Compression, OutboxPosition, Record, Records};
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp};
 use tidegate_rpc::Network;
 
 use super::ShareReads;
 use super::loaded::LoadedPartition;
+use crate::caller::Caller;
 use crate::dead_letters::{Annotation, LastReplayed, call_leader, queue_rule};
 use crate::plugins::Reader;
 use crate::telemetry::Telemetry;
@@ -184,14 +185,16 @@ impl LetterWriter {
             false => Some(Reader::default()),
         };
         let reader = reader.filter(|_| loaded.settings(image).copies_dead_records);
-        let Some(reader) = reader.map(|reader| reader.to_caller()) else {
+        let caller = &Caller::anonymous("".into(), Origin::Internal);
+        let Some(reader) = &reader else {
             records.iter().for_each(|dead| letters.push(dead, None));
             return Ok(letters.builder);
         };
         while let Some(first) =
             records.first().filter(|_| letters.builder.plain_size_bytes() < max_bytes)
         {
-            let scanned = self.reads.read(image, loaded, &reader, first.offset, READ_BYTES).await?;
+            let scanned =
+                self.reads.read(image, loaded, (caller, reader), first.offset, READ_BYTES).await?;
             if scanned.offsets.is_empty() {
                 return Err(ErrorCode::OFFSET_NOT_AVAILABLE.into());
             }

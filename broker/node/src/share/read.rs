@@ -16,7 +16,7 @@ use super::loaded::LoadedPartition;
 use super::partitions::isolation_of;
 use crate::caller::Caller;
 use crate::compression::{CompressionPool, Decompressed};
-use crate::plugins::Plugins;
+use crate::plugins::{Plugins, Reader};
 use crate::views::{ViewRead, ViewScanner, unreadable};
 
 /// How long a view may filter for one read.
@@ -63,13 +63,12 @@ impl ShareReads {
         name.is_some_and(|name| self.plugins.depends_on_reader(image, name))
     }
 
-    /// Reads from `from`, and leaves the share partition's watch on the log. Filters see `member`
-    /// with the group's name for its client id.
+    /// Reads from `from`, and leaves the share partition's watch on the log.
     pub(super) async fn read(
         &self,
         image: &Arc<Image>,
         loaded: &LoadedPartition,
-        member: &Caller,
+        (caller, reader): (&Caller, &Reader),
         from: Offset,
         max_bytes: usize,
     ) -> Result<Scanned, ApiError> {
@@ -91,7 +90,8 @@ impl ShareReads {
             (Vec::new(), offset)
         } else if image.views.contains_key(name) {
             let read = ViewRead {
-                caller: &Caller { client_id: loaded.id.group_id.as_str().into(), ..member.clone() },
+                caller,
+                reader,
                 version: 0,
                 wants_skip_markers: true,
                 name,

@@ -26,7 +26,7 @@ use super::shared::{Audience, SharedResults};
 use crate::auth::Authorizer;
 use crate::caller::Caller;
 use crate::compression::CompressionPool;
-use crate::plugins::{Plugins, ScanStart};
+use crate::plugins::{Plugins, Reader, ScanStart};
 
 /// The most of one partition's log that one fetch filters.
 const SCAN_BYTES: usize = 16 << 20;
@@ -39,6 +39,8 @@ const FIRST_VERSION_OF_RECENT_CLIENTS: i16 = 12;
 /// One partition's part in a fetch from a view.
 pub(crate) struct ViewRead<'a> {
     pub caller: &'a Caller,
+    /// Who the filters are told is reading.
+    pub reader: &'a Reader,
     /// The version of the Fetch request.
     pub version: i16,
     pub wants_skip_markers: bool,
@@ -111,7 +113,9 @@ impl ViewScanner {
         image: &Arc<Image>,
         read: ViewRead<'_>,
     ) -> Result<(Vec<Chunk>, Offset), ApiError> {
-        let ViewRead { caller, wants_skip_markers, name, partition, spec, end, until, .. } = read;
+        let ViewRead {
+            caller, reader, wants_skip_markers, name, partition, spec, end, until, ..
+        } = read;
         let active = self.plugins.active(image);
         let chain = active
             .chains
@@ -124,14 +128,14 @@ impl ViewScanner {
         let context = Context {
             topic: name,
             partition: index,
-            principal: &caller.principal,
-            client_id: &caller.client_id,
-            claims: caller.claims(),
+            principal: &reader.principal,
+            client_id: &reader.client_id,
+            claims: reader.claims.as_ref(),
         };
         let gets_markers =
             wants_skip_markers || chain.view.skip_markers && read.hides_control_records();
         let run = (!gets_markers).then(|| ScanStart {
-            reader: caller.into(),
+            reader: reader.clone(),
             partition: index,
             offset: spec.offset,
         });
@@ -144,7 +148,7 @@ impl ViewScanner {
                 view: chain.view.id,
                 partition: index,
                 leader_epoch: partition.leader_epoch(),
-                reader: chain.depends_on_reader.then(|| caller.into()),
+                reader: chain.depends_on_reader.then(|| reader.clone()),
             },
             spec,
             until,

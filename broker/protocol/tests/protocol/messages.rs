@@ -75,7 +75,10 @@ fn every_message_has_the_same_bytes_as_in_the_kafka_protocol_crate() {
         AlterUserScramCredentialsRequest DescribeQuorumRequest DescribeClusterRequest
         DescribeProducersRequest UnregisterBrokerRequest DescribeTransactionsRequest
         ListTransactionsRequest ConsumerGroupHeartbeatRequest ConsumerGroupDescribeRequest
-        ListConfigResourcesRequest DescribeTopicPartitionsRequest
+        ListConfigResourcesRequest DescribeTopicPartitionsRequest ShareGroupHeartbeatRequest
+        ShareGroupDescribeRequest ShareFetchRequest ShareAcknowledgeRequest
+        DescribeShareGroupOffsetsRequest AlterShareGroupOffsetsRequest
+        DeleteShareGroupOffsetsRequest
     };
     (0..=i16::MAX).for_each(|key| ApiKey(key).visit(IsAmong(&compared)));
 }

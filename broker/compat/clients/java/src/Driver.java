@@ -125,7 +125,7 @@ public final class Driver {
     }
   }
 
-  private static ObjectNode describe(ConsumerRecord<String, String> record) {
+  static ObjectNode describe(ConsumerRecord<String, String> record) {
     ObjectNode line = JSON.createObjectNode();
     line.put("partition", record.partition()).put("offset", record.offset());
     line.put("timestamp", record.timestamp()).put("key", record.key()).put("value", record.value());

@@ -13,6 +13,7 @@ use tidegate_compat::{
 
 use super::bad_disk::{copy_over, cut, flip_bit, metric, segments};
 use super::links::Links;
+use super::queue::{self, Worker};
 use super::{REPLICATED, await_identical, await_whole};
 
 const TOPICS: [&str; 3] = ["plain", "routed", "transactional"];
@@ -82,6 +83,8 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
         .read_committed()
         .set("auto.commit.interval.ms", "200")
         .consumer();
+    queue::configure(&cluster[0]);
+    let worker = Worker::start(job(Client::Java, "transactional"));
     let mut highest_commits = [0; 3];
 
     let acknowledged = scope(|scope| {
@@ -142,6 +145,7 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
         stored.iter().all(|it| it.offset < Some(highest_commits[it.partition.unwrap() as usize]))
     });
     drop(reader);
+    worker.finish(&cluster[0], &acknowledged[2]);
     for topic in TOPICS.iter().chain(&["__consumer_offsets", "__transaction_state"]) {
         (0..3).for_each(|index| await_identical(&cluster, &format!("{topic}-{index}")));
     }

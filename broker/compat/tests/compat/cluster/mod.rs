@@ -9,6 +9,7 @@ mod failover;
 mod kubernetes;
 mod links;
 mod membership;
+mod queue;
 mod repairs;
 mod replication;
 

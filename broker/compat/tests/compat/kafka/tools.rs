@@ -123,3 +123,29 @@ fn kafka_consumer_groups_shows_lag_resets_and_deletes() {
     assert_has(&groups("--delete --group g"), &["successful"]);
     assert_eq!(groups("--list"), "");
 }
+
+#[test]
+fn kafka_configs_changes_log_levels() {
+    let mut broker = Broker::start(&["logging.level=warn,tidegate_storage=error"]);
+    let loggers = |broker: &Broker, line: &str| {
+        broker.tool(&format!("kafka-configs --entity-type broker-loggers --entity-name 1 {line}"))
+    };
+    loggers(&broker, "--alter --add-config tidegate=LOUD").fails_with("not a log level");
+
+    loggers(&broker, "--alter --add-config tidegate=DEBUG").succeeds();
+    let described = loggers(&broker, "--describe").succeeds();
+    for level in ["root=WARN", "tidegate_node=DEBUG", "tidegate_storage=ERROR"] {
+        assert!(described.contains(level), "{described}");
+    }
+    assert!(!broker.process().log().contains("closing the connection"));
+    // The broker logs at INFO why it ends a connection.
+    assert!(
+        broker
+            .wire()
+            .try_call_at(99, &tidegate_protocol::messages::MetadataRequest::default())
+            .is_none()
+    );
+    tidegate_compat::wait_until("the line", || {
+        broker.process().log().contains("closing the connection")
+    });
+}

@@ -63,6 +63,24 @@ fn calls(source: &Broker) -> Vec<(&'static str, Value, &'static str, Without)> {
         ("ClusterService/RemoveBroker", checked("id", json!(9)), alter, Denied),
         ("ConfigService/GetBrokerConfigs", json!({}), "describe-configs --cluster", Denied),
         (
+            "ConfigService/GetGroupConfigs",
+            json!({"name": "readers"}),
+            "describe-configs --group readers",
+            Denied,
+        ),
+        (
+            "ConfigService/ListGroupConfigs",
+            json!({}),
+            "describe-configs --group readers",
+            EmptyList,
+        ),
+        (
+            "ConfigService/UpdateGroupConfigs",
+            named("readers"),
+            "alter-configs --group readers",
+            Denied,
+        ),
+        (
             "ConfigService/UpdateBrokerConfigs",
             checked("set", json!({"log.retention.ms": "1"})),
             "alter-configs --cluster",
@@ -227,6 +245,7 @@ fn every_call_needs_its_right() {
         "secret create spare",
         &format!("mirror create old --from {} --topic-pattern copied", source.kafka),
         &format!("mirror create idle --from {} --topic-pattern none", source.kafka),
+        "group alter readers --config consumer.session.timeout.ms=50000",
         "plugin attach topic-rules --topic-pattern wide --param max-partitions=1",
         "group reset-offsets readers --create --topic orders --to-earliest",
         "acl create --principal User:holder --operation read --topic orders",

@@ -26,12 +26,12 @@ const GUARDED: [&str; 5] = [
     "transaction.state.log.num.partitions=1",
 ];
 
-fn as_root(broker: &Broker, line: &str) -> Finished {
+pub fn as_root(broker: &Broker, line: &str) -> Finished {
     broker.cli(&format!("{line} --user root --password secret"))
 }
 
 /// Runs `test` while the user `holder` has these rights, each as `acl create` takes it.
-fn holding(broker: &Broker, rights: &[&str], test: impl FnOnce()) {
+pub fn holding(broker: &Broker, rights: &[&str], test: impl FnOnce()) {
     let change = |verb| {
         for right in rights {
             as_root(broker, &format!("acl {verb} --principal User:holder --operation {right}"))
@@ -44,13 +44,13 @@ fn holding(broker: &Broker, rights: &[&str], test: impl FnOnce()) {
 }
 
 /// A guarded broker, whose usual Kafka port is anonymous, and its second port, which takes logins.
-fn with_login_port() -> (Broker, Port) {
+pub fn with_login_port() -> (Broker, Port) {
     let (mut broker, port) = (Broker::new(&GUARDED), Port::reserve());
     broker.set(&format!("listeners=PLAINTEXT://{},SASL_PLAINTEXT://{port}", broker.kafka));
     broker.restart();
     (broker, port)
 }
 
-fn log_in(port: &Port, user: &str) -> Wire {
+pub fn log_in(port: &Port, user: &str) -> Wire {
     Wire::log_in(&port.to_string(), user, "secret")
 }

@@ -1,7 +1,8 @@
 //! Quotas hold their rate, however much a client asks for and however many connections it has.
 
 use tidegate_compat::{Record, Server, batch, batches, produce_request};
-use tidegate_protocol::messages::{FetchRequest, fetch};
+use tidegate_protocol::messages::create_topics::CreatableTopic;
+use tidegate_protocol::messages::{CreateTopicsRequest, FetchRequest, fetch};
 use tidegate_protocol::records::{BatchHeader, Compression};
 use tidegate_protocol::{ErrorCode, Offset};
 
@@ -87,4 +88,42 @@ fn writes_with_no_acknowledgement_wait_for_the_quota_and_are_all_stored() {
     // This stands in for the minutes that the debt would take.
     set_quota(&broker, "--producer-byte-rate 100000000");
     tidegate_compat::wait_until("the late records", || broker.records("orders").len() == 101);
+}
+
+#[test]
+fn partitions_are_created_and_deleted_within_the_mutation_rate() {
+    let broker = Broker::start(&[]);
+    let entity = "--entity-type users --entity-name ANONYMOUS";
+    broker
+        .tool(&format!("kafka-configs {entity} --alter --add-config controller_mutation_rate=0.01"))
+        .succeeds();
+    assert_eq!(broker.cli("quota list -o json").json()[0]["controller_mutation_rate"], 0.01);
+    broker.admin(&["topic create first --partitions 5", "topic create second --dry-run"]);
+    let topics = vec![CreatableTopic {
+        name: "second".into(),
+        num_partitions: 1,
+        replication_factor: 1,
+        ..Default::default()
+    }];
+    let reply = broker.wire().call(&CreateTopicsRequest { topics, ..Default::default() });
+    assert_eq!(reply.topics[0].error_code, ErrorCode::THROTTLING_QUOTA_EXCEEDED);
+    assert!((300_000..=489_000).contains(&reply.throttle_time_ms), "{reply:?}");
+    for line in ["topic alter first --partitions 6", "topic delete first"] {
+        broker.cli(line).fails_with("controller_mutation_rate");
+    }
+    set_quota(&broker, "--controller-mutation-rate 1000");
+    broker.admin(&["topic delete first"]);
+}
+
+#[test]
+fn a_client_that_keeps_a_thread_busy_is_paused() {
+    let broker = Broker::start(&[]);
+    broker.admin(&["topic create orders"]);
+    set_quota(&broker, "--request-percentage 100000");
+    let mut wire = broker.wire();
+    assert_eq!([(); 3].map(|()| write(&mut wire, 0, 100_000)), [(ErrorCode::NONE, 0); 3]);
+    // That is 10 µs a second. A reply tells of the debt that earlier requests have run up.
+    set_quota(&broker, "--request-percentage 0.001");
+    write(&mut wire, 0, 500_000);
+    assert_eq!(write(&mut wire, 0, 1), (ErrorCode::NONE, 1));
 }

@@ -13,16 +13,14 @@ use super::Session;
 use super::topics::TOPIC;
 
 /// The keys of what `docs/compatibility.md` lists as missing.
-const MISSING_APIS: [RangeInclusive<i16>; 11] = [
+const MISSING_APIS: [RangeInclusive<i16>; 9] = [
     34..=34, // AlterReplicaLogDirs
     38..=41, // Delegation tokens
     57..=57, // UpdateFeatures
     71..=72, // Client telemetry
-    76..=79, // Share groups
     80..=81, // Raft voters
-    83..=87, // Share groups' state
+    83..=87, // Share groups' state, which Kafka's brokers send to each other
     88..=89, // Streams groups
-    90..=92, // Share groups' offsets
     93..=93, // Streams groups' topology descriptions
     94..=94, // UnregisterController
 ];

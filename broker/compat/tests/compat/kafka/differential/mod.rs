@@ -3,6 +3,7 @@
 mod catalog;
 mod groups;
 mod records;
+mod share;
 mod topics;
 mod transactions;
 
@@ -31,6 +32,8 @@ static INCIDENTAL: LazyLock<Regex> = LazyLock::new(|| {
 /// One seed's requests to one broker.
 struct Session {
     wire: Wire,
+    /// For a script that needs more connections.
+    address: String,
     random: Rng,
     /// Starts every name, so that seeds do not meet.
     prefix: String,
@@ -42,6 +45,7 @@ impl Session {
     fn new(server: &impl Server, seed: u64) -> Self {
         Self {
             wire: server.wire(),
+            address: server.bootstrap(),
             random: Rng::with_seed(seed),
             prefix: format!("s{seed}-"),
             transcript: Vec::new(),
@@ -116,17 +120,18 @@ fn replies_are_those_of_apache_kafka() {
         "offsets.topic.num.partitions=1",
         "transaction.state.log.num.partitions=1",
     ];
-    let (kafka, tidegate) = (
-        Kafka::start(&[&settings[..], &["group.consumer.assignment.interval.ms=0"]].concat()),
-        Broker::start(&settings),
-    );
-    let scripts: [Script; 6] = [
+    let for_kafka =
+        ["group.consumer.assignment.interval.ms=0", "group.share.assignment.interval.ms=0"];
+    let (kafka, tidegate) =
+        (Kafka::start(&[&settings[..], &for_kafka].concat()), Broker::start(&settings));
+    let scripts: [Script; 7] = [
         topics::script,
         records::script,
         groups::classic,
         groups::consumer,
         transactions::v1,
         transactions::v2,
+        share::script,
     ];
     let rounds = std::env::var("TIDEGATE_TEST_SEEDS").map_or(2, |count| count.parse().unwrap());
     let mut differences = BTreeMap::new();
