@@ -205,8 +205,17 @@ fn configs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error
 
 impl Manifest {
     /// The keys at the top of a file.
-    pub const LISTS: [&str; 9] =
-        ["schemas", "plugins", "topics", "mirrors", "attachments", "views", "acls", "quotas", "groups"];
+    pub const LISTS: [&str; 9] = [
+        "schemas",
+        "plugins",
+        "topics",
+        "mirrors",
+        "attachments",
+        "views",
+        "acls",
+        "quotas",
+        "groups",
+    ];
 
     /// The files that parameters, schemas and credentials are read from, relative to the manifest.
     pub fn param_files(&self) -> impl Iterator<Item = &str> {

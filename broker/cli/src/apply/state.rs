@@ -280,7 +280,8 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub const ALL: Self = Self { plugins: true, mirrors: true, acls: true, quotas: true, groups: true };
+    pub const ALL: Self =
+        Self { plugins: true, mirrors: true, acls: true, quotas: true, groups: true };
 
     pub fn of(wanted: &Wanted) -> Self {
         Self {

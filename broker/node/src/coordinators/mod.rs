@@ -11,8 +11,9 @@ mod verifier;
 
 pub use self::find::CoordinatorFinder;
 pub(crate) use self::groups::{
-    CopyOffsets,    ClaimShareGroup, DeleteGroup, GetLastReplayed, GroupLag, GroupState, InspectGroup, ListGroups,
-    LoadProgress, LocalGroups, SaveProgress, SetOffsets, SetShareOffsets, call_coordinator,
+    ClaimShareGroup, CopyOffsets, DeleteGroup, GetLastReplayed, GroupLag, GroupState, InspectGroup,
+    ListGroups, LoadProgress, LocalGroups, SaveProgress, SetOffsets, SetShareOffsets,
+    call_coordinator,
 };
 pub use self::groups::{GroupMember, GroupOffset, GroupSummary, Groups};
 pub(crate) use self::set::coordinator_of;

@@ -113,7 +113,6 @@ const BEHAVIOUR: &[(&str, &str, &str)] = &[
     ("group.consumer.assignors", "uniform,range", "those two are built in; remove it"),
     ("group.consumer.max.size", "2147483647", "use group.max.size"),
     ("group.consumer.migration.policy", "bidirectional", LACKING),
-    
     (
         "log.message.timestamp.difference.max.ms",
         "9223372036854775807",

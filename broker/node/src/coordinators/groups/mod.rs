@@ -22,7 +22,7 @@ use tidegate_protocol::ErrorCode;
 
 use self::caller::GroupCaller;
 pub(crate) use self::calls::{
-    CopyOffsets,    DeleteGroup, GroupState, InspectGroup, ListGroups, SetOffsets, call_coordinator,
+    CopyOffsets, DeleteGroup, GroupState, InspectGroup, ListGroups, SetOffsets, call_coordinator,
 };
 pub use self::calls::{GroupMember, GroupSummary};
 pub(crate) use self::lag::GroupLag;
