@@ -260,3 +260,14 @@ fn every_metric_in_the_dashboard_and_the_alerts_is_exported() {
         }
     }
 }
+
+#[test]
+fn a_delivery_from_a_queue_links_to_the_trace_of_its_record() {
+    let mut collector = Collector::start(None);
+    let broker = traced_broker("grpc", &collector.endpoint("grpc"));
+    broker.admin(&["topic create jobs", "group alter g --config share.auto.offset.reset=earliest"]);
+    let trace = format!("{:032x}", 1);
+    broker.wire().append("jobs", Compression::None, &[record_in(&trace, "01")]);
+    tidegate_compat::ShareMember::join(broker.wire(), "g", "jobs").await_records(1);
+    assert_eq!(collector.span("fetch jobs").linked_traces(), [&trace]);
+}

@@ -26,6 +26,10 @@ fn parse(
     let (mut runs, mut floor) = (Vec::new(), Offset::ZERO);
     for AcknowledgementBatch { first_offset, last_offset, acknowledge_types: types } in batches {
         let (mut start, end) = (*first_offset, *last_offset + 1);
+        if start.is_set() && start + 1 == floor {
+            return Err(ErrorCode::INVALID_RECORD_STATE
+                .because(format!("offset {start} is acknowledged twice")));
+        }
         if start < floor || start >= end {
             return invalid("acknowledgements must be in order of offset, and must not overlap");
         }

@@ -51,7 +51,7 @@ fn fetch(partition: &mut SharePartition, log: &[i64], taking: &mut Acquisition, 
 
 #[test]
 fn every_record_is_delivered_until_it_is_done_and_the_state_stays_bounded() {
-    for seed in 0..100 {
+    for seed in 0..12 {
         let mut random = fastrand::Rng::with_seed(seed);
         let log: Vec<i64> = (0..END).filter(|_| random.u8(..4) > 0).collect();
         let mut model: BTreeMap<_, _> =

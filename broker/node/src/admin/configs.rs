@@ -156,7 +156,10 @@ impl ConfigAdmin {
             let settings = layers.group_settings(&configs);
             settings.check(&self.config.broker)?;
             if settings.dead_letter_topic != layers.group_settings(&before).dead_letter_topic {
-                self.authorize_dead_letters(caller, &image, &settings.dead_letter_topic)?;
+                let topic = &settings.dead_letter_topic;
+                self.authorize_dead_letters(caller, &image, topic).map_err(|refusal| {
+                    refusal.code.because(format!("dead letters cannot go to {topic}: {refusal}"))
+                })?;
             }
             let command =
                 Command::PutGroupConfigs { group: name.into(), configs, expected: revision };

@@ -14,7 +14,10 @@ fn prepare(lines: &[&str]) -> (Broker, Port) {
 }
 
 fn values(member: &mut ShareMember) -> Vec<String> {
-    member.try_fetch(9).unwrap().iter().map(|(record, _)| record.text().into()).collect()
+    eventually("records", || Some(member.try_fetch(9).unwrap()).filter(|it| !it.is_empty()))
+        .iter()
+        .map(|(record, _)| record.text().into())
+        .collect()
 }
 
 fn dead_letters(mut root: Wire) -> Vec<Record> {
@@ -82,8 +85,7 @@ fn a_group_on_a_view_that_depends_on_the_reader_belongs_to_one_identity() {
         "acl create --principal User:holder --operation read --group workers",
         "acl create --principal User:holder --operation read --topic own",
     ]);
-    let jobs =
-        ["root", "holder", "root"].map(|it| Record::new(it).header("owner", format!("User:{it}")));
+    let jobs = ["root", "holder", "root"].map(|it| Record::new(it).header("owner", it));
     log_in(&port, "root").append("jobs", Compression::None, &jobs);
     let mut owner = ShareMember::join(log_in(&port, "holder"), "workers", "own");
     assert_eq!(values(&mut owner), ["holder"]);

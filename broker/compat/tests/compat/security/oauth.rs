@@ -182,3 +182,28 @@ fn a_password_session_ends_at_the_listeners_limit() {
         wire.try_call_at(12, &MetadataRequest::default()).is_none()
     });
 }
+
+#[test]
+fn two_tokens_of_one_client_are_one_identity_to_a_share_group() {
+    let provider = Provider::start(&["shop", "bank"], LONG);
+    let (broker, port) = start(&provider, &[]);
+    broker.admin(&[
+        "topic create jobs",
+        "view create mine --topic jobs --where value.tenant==claims.tenant",
+        "group alter workers --config share.auto.offset.reset=earliest",
+    ]);
+    let jobs = ["bank", "shop", "shop"].map(|it| Record::new(format!(r#"{{"tenant":"{it}"}}"#)));
+    broker.wire().append("jobs", tidegate_protocol::records::Compression::None, &jobs);
+    let mut members = ["shop", "shop", "bank"].map(|client| {
+        tidegate_compat::ShareMember::new(
+            connect(&port, &provider.token(client)),
+            "workers",
+            "mine",
+        )
+    });
+    assert_eq!(
+        members.each_mut().map(|member| member.heartbeat(0).error_code),
+        [ErrorCode::NONE, ErrorCode::NONE, ErrorCode::GROUP_AUTHORIZATION_FAILED]
+    );
+    assert_eq!([0, 1].map(|it| members[it].await_records(1)), [[(1, 1)], [(2, 1)]]);
+}

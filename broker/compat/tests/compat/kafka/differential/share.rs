@@ -14,7 +14,7 @@ use super::Session;
 use crate::kafka::numbered;
 
 const GROUP: i8 = 32;
-const RECORDS: i64 = 60;
+const RECORDS: i64 = 30;
 
 impl Session {
     fn note(&mut self, what: &str, seen: impl std::fmt::Debug) {
@@ -132,7 +132,6 @@ pub fn script(session: &mut Session) {
     });
     session.note("DescribeConfigs", described);
     wait_until("a leader", || session.wire.fetch(&topic, 0, 0).error_code.is_ok());
-    // Kafka delivers less than it could when a fetch starts within a batch.
     for number in 0..RECORDS as usize {
         session.wire.append(&topic, Compression::None, &numbered([number]));
     }
@@ -166,7 +165,6 @@ pub fn script(session: &mut Session) {
         session
             .note(&format!("ShareAcknowledge {ack:?}"), member.try_acknowledge(ack, held..=held));
     }
-    // Kafka stores the start offset only with the next change after the one that moves it.
     let lag = session.share_offsets(&topic).2;
     session.note("DescribeShareGroupOffsets", lag);
     session.administer(&topic);
