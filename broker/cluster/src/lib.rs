@@ -22,7 +22,7 @@ pub use cluster::{Cluster, ClusterSetup};
 pub use control::{ControllerClient, Departures, Submitted};
 pub use error::StartError;
 pub use histogram::Histogram;
-pub use outbox::{Destination, Destinations, OutboxEntry};
+pub use outbox::{Destination, Destinations, OutboxEntry, deliver_batch};
 pub use partition::{
     Aborted, Acks, Appended, Bounds, Commit, Copies, Isolation, LinkedEntry, LogKind, MarkerEpoch,
     Partition, PendingRead, ProducerCheck, Read, ReadSpec, ReplicaStatus, TopicKey,

@@ -29,6 +29,7 @@ mod prometheus;
 mod provider;
 mod record;
 mod server;
+mod share;
 mod stopping;
 mod wire;
 
@@ -49,6 +50,7 @@ pub use prometheus::Prometheus;
 pub use provider::Provider;
 pub use record::Record;
 pub use server::Server;
+pub use share::{Ack, ShareMember, acquired};
 pub use stopping::Stopping;
 pub use wire::{Wire, batch, batches, produce_request};
 

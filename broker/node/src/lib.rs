@@ -27,17 +27,18 @@ mod produce;
 mod quotas;
 mod schemas;
 mod sessions;
+mod share;
 mod telemetry;
 mod views;
 
 pub use admin::{
     AclAdmin, AttachmentAdmin, AuditLog, BootstrapUsers, BrokerAdmin, BrokerReport, ByPartition,
     ClusterReport, ConfigAdmin, ConfigChange, CreatedTopic, DeadLetterAdmin, DeadLetterGroup,
-    ElectionType, EventWatch, GroupAdmin, GroupReport, LogDir, MissingTopic, OffsetReset,
-    PartitionAdmin, PluginAdmin, PluginInspector, PluginReport, QuotaAdmin, QuotaEntry,
-    ReplayCounts, ResetPosition, RuleTrials, SecretAdmin, StoredAttachment, TopicAdmin,
-    TopicAlteration, TopicReport, TopicSpec, TopicSummary, Trial, TrialVerdict, UserAdmin,
-    UserSummary, ViewAdmin, Violation,
+    ElectionType, EventWatch, GroupAdmin, GroupReport, LogDir, LogLevels, LoggerAdmin,
+    MissingTopic, OffsetReset, PartitionAdmin, PluginAdmin, PluginInspector, PluginReport,
+    QuotaAdmin, QuotaEntry, ReplayCounts, ResetPosition, RuleTrials, SecretAdmin, StoredAttachment,
+    TopicAdmin, TopicAlteration, TopicReport, TopicSpec, TopicSummary, Trial, TrialVerdict,
+    UserAdmin, UserSummary, ViewAdmin, Violation,
 };
 pub use admin::{Balancer, MoveInProgress, Restore, RestoreAdmin, RestoreStep};
 pub use auth::{Authenticator, IdentityProvider};
@@ -64,6 +65,7 @@ pub use schemas::{
     RegistryError, RegistryTransport, SchemaDeletion, SchemaName, SchemaRegistry,
 };
 pub use sessions::Authenticated;
+pub use share::{ShareConnection, ShareFetched, ShareHandler};
 pub use telemetry::{ApiMetrics, Metrics, Sampling, Telemetry};
 pub use tidegate_cluster::{QuorumMember, QuorumStatus};
 pub use tidegate_remote::StoredTopic;

@@ -8,7 +8,7 @@ use tidegate_plugin_api::{Engine, Schemas};
 
 use crate::admin::{
     AclAdmin, AttachmentAdmin, AuditLog, Balancer, BootstrapUsers, BrokerAdmin, ConfigAdmin,
-    DeadLetterAdmin, GroupAdmin, PartitionAdmin, PluginAdmin, PluginInspector, QuotaAdmin,
+    DeadLetterAdmin, GroupAdmin, LoggerAdmin, PartitionAdmin, PluginAdmin, PluginInspector, QuotaAdmin,
     RestoreAdmin, RuleInstaller, RuleTrials, RuleWarnings, SecretAdmin, TopicAdmin, UserAdmin,
     ViewAdmin,
 };
@@ -35,6 +35,7 @@ use crate::schemas::{
     SchemaRegistry,
 };
 use crate::sessions::LoginSessions;
+use crate::share::{LetterWriter, ShareHandler, SharePartitions, ShareReads};
 use crate::telemetry::{Sampling, Telemetry};
 use crate::views::{ViewLag, ViewScanner};
 
@@ -44,6 +45,7 @@ pub struct Node {
     pub discovery: Arc<Discovery>,
     pub produce: Arc<ProduceHandler>,
     pub fetch: Arc<FetchHandler>,
+    pub share: Arc<ShareHandler>,
     pub offsets: Arc<Offsets>,
     pub coordinator_finder: Arc<CoordinatorFinder>,
     pub groups: Arc<Groups>,
@@ -59,6 +61,7 @@ pub struct Node {
     pub config_admin: Arc<ConfigAdmin>,
     pub dead_letter_admin: Arc<DeadLetterAdmin>,
     pub group_admin: Arc<GroupAdmin>,
+    pub logger_admin: Arc<LoggerAdmin>,
     pub mirror_admin: Arc<MirrorAdmin>,
     pub partition_admin: Arc<PartitionAdmin>,
     pub plugin_admin: Arc<PluginAdmin>,
@@ -153,11 +156,16 @@ impl Node {
         let stages = Stages { plugins, compression, dead_letters, verifier };
         let produce = &ProduceHandler::new(authorizer, replicas, quotas, stages, telemetry);
 
+        let share_reads = &ShareReads::new(plugins, views, compression);
+        let letters = LetterWriter::new(replicas, network, writer, share_reads, telemetry);
+        let share_partitions =
+            &SharePartitions::start(config, replicas, network, tasks, letters, telemetry);
+
         let retained = RetainedRecords::start(network, replicas, compression);
         let masks = Masks::new(replicas, plugins);
         let installer = &RuleInstaller::new(replicas, changes, modules, plugins);
         let warnings = &RuleWarnings::new(authorizer, replicas, plugins, reports);
-        let topics = &TopicAdmin::new(config, authorizer, replicas, changes, policies);
+        let topics = &TopicAdmin::new(config, authorizer, replicas, changes, policies, quotas);
         let schema_registry =
             SchemaRegistry::new(authorizer, replicas, changes, catch_up, retained, masks, outside);
 
@@ -200,9 +208,20 @@ impl Node {
             ),
             produce: produce.clone(),
             fetch: FetchHandler::new(config, authorizer, replicas, quotas, views, telemetry),
+            share: ShareHandler::new(
+                config,
+                authorizer,
+                replicas,
+                quotas,
+                share_partitions,
+                share_reads,
+                telemetry,
+            ),
             offsets: Offsets::new(authorizer, replicas, changes, policies, finder),
             coordinator_finder: CoordinatorFinder::new(authorizer, replicas, changes),
-            groups: Groups::new(authorizer, replicas, changes, groups, verifier, finder),
+            groups: Groups::new(
+                authorizer, replicas, changes, groups, verifier, finder, plugins, lag,
+            ),
             transactions: Transactions::new(
                 authorizer,
                 replicas,
@@ -223,6 +242,7 @@ impl Node {
                 authorizer, replicas, changes, network, produce,
             ),
             group_admin: GroupAdmin::new(authorizer, replicas, network, changes, finder, lag),
+            logger_admin: LoggerAdmin::new(&config.broker, authorizer, changes),
             mirror_admin: MirrorAdmin::new(
                 authorizer, network, replicas, changes, topics, syncer, comparer,
             ),

@@ -9,7 +9,8 @@ use tidegate_proto::attachment::Target;
 use tidegate_proto::{self as proto, Attachment, GetModuleRequest, OnError, Plugin, View};
 
 use super::manifest::{
-    AttachmentEntry, FilterEntry, Manifest, Pairs, PluginEntry, QuotaEntry, TopicEntry, ViewEntry,
+    AttachmentEntry, FilterEntry, GroupEntry, Manifest, Pairs, PluginEntry, QuotaEntry, TopicEntry,
+    ViewEntry,
 };
 use super::state::{Actual, Named, Scope};
 use crate::admin::{Admin, AdminCommand};
@@ -58,11 +59,15 @@ impl AdminCommand for Export {
                 replication_factor: Some(it.replication_factor),
                 configs: it.configs,
             });
+        let groups =
+            actual.groups.into_values().map(|it| GroupEntry { name: it.name, configs: it.configs });
         let quotas = actual.quotas.into_values().map(|it| QuotaEntry {
             user: name_for_people(it.user),
             client_id: name_for_people(it.client_id),
             producer_byte_rate: it.producer_byte_rate,
             consumer_byte_rate: it.consumer_byte_rate,
+            request_percentage: it.request_percentage,
+            controller_mutation_rate: it.controller_mutation_rate,
         });
         let manifest = Manifest {
             schemas: super::schemas::export(admin).await?,
@@ -73,6 +78,7 @@ impl AdminCommand for Export {
             views: actual.views.into_values().map(|it| view(it, &actual.plugins)).collect(),
             acls: actual.acls.values().map(Into::into).collect(),
             quotas: quotas.collect(),
+            groups: groups.collect(),
         };
         let text = match admin.output() {
             Output::Json => output::json_line(&manifest),

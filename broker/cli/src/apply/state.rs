@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use tidegate_plugin_api::Limits;
 use tidegate_proto::attachment::Target;
 use tidegate_proto::{
-    self as proto, Acl, Attachment, ListAclsRequest, ListAttachmentsRequest, ListPluginsRequest,
-    ListQuotasRequest, ListTopicsRequest, ListViewsRequest, OnError, Plugin, Quota, Topic, View,
-    ViewFilter,
+    self as proto, Acl, Attachment, GroupConfigs, ListAclsRequest, ListAttachmentsRequest,
+    ListGroupConfigsRequest, ListPluginsRequest, ListQuotasRequest, ListTopicsRequest,
+    ListViewsRequest, OnError, Plugin, Quota, Topic, View, ViewFilter,
 };
 
 use super::manifest::{
@@ -57,6 +57,7 @@ pub struct Wanted {
     pub pins: Vec<Pin>,
     pub acls: Sourced<Acl>,
     pub quotas: Sourced<Quota>,
+    pub groups: Sourced<Pairs>,
 }
 
 pub struct Actual {
@@ -67,6 +68,7 @@ pub struct Actual {
     pub views: Named<View>,
     pub acls: Named<Acl>,
     pub quotas: Named<Quota>,
+    pub groups: Named<GroupConfigs>,
 }
 
 impl Wanted {
@@ -98,6 +100,9 @@ impl Wanted {
                 WantedMirror::new(entry, folder).with_context(|| format!("mirror {name}"))?;
             insert(&mut self.mirrors, "mirror", name, mirror, file)?;
         }
+        for entry in manifest.groups {
+            insert(&mut self.groups, "group", entry.name, entry.configs, file)?;
+        }
         for entry in manifest.attachments {
             let which = format!("an attachment of {}", entry.plugin);
             let (allows_missing_topic, digest) = (entry.allow_missing_topic, entry.digest.clone());
@@ -125,10 +130,16 @@ impl Wanted {
                 client_id: name_for_api(entry.client_id),
                 producer_byte_rate: entry.producer_byte_rate,
                 consumer_byte_rate: entry.consumer_byte_rate,
+                request_percentage: entry.request_percentage,
+                controller_mutation_rate: entry.controller_mutation_rate,
                 revision: 0,
             };
-            let has_rate = quota.producer_byte_rate.or(quota.consumer_byte_rate).is_some();
-            ensure!(has_rate, "a quota needs `producer-byte-rate` or `consumer-byte-rate`");
+            let byte_rate = quota.producer_byte_rate.or(quota.consumer_byte_rate);
+            ensure!(
+                byte_rate.or(quota.request_percentage).or(quota.controller_mutation_rate).is_some(),
+                "a quota needs `producer-byte-rate`, `consumer-byte-rate`, `request-percentage` or \
+                 `controller-mutation-rate`"
+            );
             insert(&mut self.quotas, "quota", quota_name(&quota), quota, file)?;
         }
         Ok(())
@@ -265,10 +276,12 @@ pub struct Scope {
     pub mirrors: bool,
     pub acls: bool,
     pub quotas: bool,
+    pub groups: bool,
 }
 
 impl Scope {
-    pub const ALL: Self = Self { plugins: true, mirrors: true, acls: true, quotas: true };
+    pub const ALL: Self =
+        Self { plugins: true, mirrors: true, acls: true, quotas: true, groups: true };
 
     pub fn of(wanted: &Wanted) -> Self {
         Self {
@@ -278,6 +291,7 @@ impl Scope {
             mirrors: !wanted.mirrors.is_empty(),
             acls: !wanted.acls.is_empty(),
             quotas: !wanted.quotas.is_empty(),
+            groups: !wanted.groups.is_empty(),
         }
     }
 }
@@ -324,6 +338,9 @@ impl Actual {
                 scope.plugins, plugins, list_attachments, ListAttachmentsRequest, attachments: Attachment
             ),
             views: named!(true, views, list_views, ListViewsRequest, views: View),
+            groups: named!(
+                scope.groups, configs, list_group_configs, ListGroupConfigsRequest, groups: GroupConfigs
+            ),
             acls: named!(scope.acls, access, list_acls, ListAclsRequest, acls, acl_name),
             quotas: named!(
                 scope.quotas,

@@ -7,6 +7,7 @@
 mod mirrors;
 mod placement;
 mod scrape;
+mod share;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -63,6 +64,7 @@ impl MetricsExporter {
         mirrors::scrape_mirrors(&mut scrape, &self.replicas.image(), &self.copier);
         placement::scrape_placement(&mut scrape, &self.replicas);
         self.scrape_lag(&mut scrape).await;
+        self.scrape_share_groups(&mut scrape).await;
         scrape.into_text()
     }
 

@@ -80,6 +80,10 @@ async fn alter(
             )
             .await
             .map(drop),
+        Resource::Loggers(id) => node.logger_admin.alter(caller, id, change?, intent).await,
+        Resource::Group(name) => {
+            node.config_admin.alter_group(caller, name, change?, None, intent).await
+        }
         Resource::Broker(id) => {
             node.config_admin.alter_broker(caller, id, change?, None, intent).await
         }

@@ -10,6 +10,7 @@ mod failover;
 mod kubernetes;
 mod links;
 mod membership;
+mod queue;
 mod racks;
 mod repairs;
 mod replication;
