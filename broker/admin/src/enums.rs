@@ -42,7 +42,7 @@ same_variants! {
         All Read Write Create Delete Alter Describe ClusterAction DescribeConfigs AlterConfigs
         IdempotentWrite
     }
-    model::Action => Action { Created Updated Deleted Refused }
+    model::Action => Action { Created Updated Deleted Refused Previewed }
     model::BrokerState => BrokerState { Fenced Active ShuttingDown }
     model::Compatibility => Compatibility {
         None Backward BackwardTransitive Forward ForwardTransitive Full FullTransitive

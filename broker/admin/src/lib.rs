@@ -1,10 +1,12 @@
-//! The gRPC admin services and the schema registry's REST API. They only translate: the services of a [`Node`] authorize and do the
-//! work.
+//! The gRPC admin services, the web console and the schema registry's REST API. They only
+//! translate: the services of a [`Node`] authorize and do the work.
 
 mod connection;
+mod console;
 mod deadline;
 mod entry;
 mod enums;
+mod hosts;
 mod page;
 mod registry;
 mod services;
@@ -17,6 +19,7 @@ use std::time::Duration;
 
 pub use connection::Connection;
 use futures_util::{Stream, StreamExt};
+pub use hosts::AllowedHosts;
 use tidegate_node::Node;
 use tidegate_proto::access_service_server::AccessServiceServer;
 use tidegate_proto::cluster_service_server::ClusterServiceServer;
@@ -25,7 +28,9 @@ use tidegate_proto::dead_letter_service_server::DeadLetterServiceServer;
 use tidegate_proto::event_service_server::EventServiceServer;
 use tidegate_proto::group_service_server::GroupServiceServer;
 use tidegate_proto::mirror_service_server::MirrorServiceServer;
+use tidegate_proto::monitor_service_server::MonitorServiceServer;
 use tidegate_proto::plugin_service_server::PluginServiceServer;
+use tidegate_proto::record_service_server::RecordServiceServer;
 use tidegate_proto::schema_service_server::SchemaServiceServer;
 use tidegate_proto::topic_service_server::TopicServiceServer;
 use tidegate_proto::view_service_server::ViewServiceServer;
@@ -44,6 +49,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(60);
 /// Serves `connections` until `shutdown`, and then lets the calls that are running finish.
 pub async fn serve(
     node: Arc<Node>,
+    hosts: Arc<AllowedHosts>,
     connections: impl Stream<Item = Connection>,
     shutdown: CancellationToken,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
@@ -64,15 +70,20 @@ pub async fn serve(
         EventServiceServer,
         GroupServiceServer,
         MirrorServiceServer,
+        MonitorServiceServer,
         PluginServiceServer,
+        RecordServiceServer,
         SchemaServiceServer,
         TopicServiceServer,
         ViewServiceServer
     );
     let deploy = PluginServiceServer::new(services).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let guarded = (routes.into_axum_router().route_service(DEPLOY_PATH, deploy))
+    let calls = routes.into_axum_router().route_service(DEPLOY_PATH, deploy);
+    let console = console::router(node.clone(), hosts.clone(), calls.clone())?;
+    let guarded = calls
         .route_layer(axum::middleware::from_fn_with_state(node.clone(), entry::intercept))
-        .nest_service("/registry", registry::router(node));
+        .nest_service("/registry", registry::router(node, hosts))
+        .merge(console);
 
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -98,10 +109,11 @@ pub async fn serve(
 /// Like [`serve`], for a port that has only the schema registry, at its root.
 pub async fn serve_registry(
     node: Arc<Node>,
+    hosts: Arc<AllowedHosts>,
     connections: impl Stream<Item = Connection>,
     shutdown: CancellationToken,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-    serve_routes(registry::router(node).into(), connections, shutdown.cancelled()).await
+    serve_routes(registry::router(node, hosts).into(), connections, shutdown.cancelled()).await
 }
 
 async fn serve_routes(

@@ -39,7 +39,7 @@ impl Tasks {
 
     /// The next multiple of `interval` since the broker started. Loops that sleep until then wake
     /// together, and waking is most of what an idle broker costs.
-    pub(crate) fn next_tick(&self, interval: Duration) -> Instant {
+    pub fn next_tick(&self, interval: Duration) -> Instant {
         let now = Instant::now();
         let past_nanos = (now - self.started).as_nanos() % interval.as_nanos();
         now + interval - Duration::from_nanos(past_nanos as u64)

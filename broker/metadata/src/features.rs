@@ -47,6 +47,9 @@ impl Feature {
         Self { name: "an ACL with a range of addresses", level: FeatureLevel(3) };
     /// An older broker would take writes to a mirrored topic.
     pub const MIRRORS: Self = Self { name: "a mirror", level: FeatureLevel(3) };
+    /// An older broker does not serve its calls, and could not read the audit of a preview.
+    pub const BROWSING: Self =
+        Self { name: "browsing records and figures", level: FeatureLevel(3) };
     pub const SECRETS: Self = Self { name: "a secret", level: FeatureLevel(3) };
     /// An older broker does not keep them in its image.
     pub const EARLIER_PARAMS: Self =

@@ -6,6 +6,7 @@
 
 mod admin;
 mod auth;
+mod browse;
 mod caller;
 mod changes;
 mod compression;
@@ -20,6 +21,7 @@ mod log_limiter;
 mod lookup;
 mod metrics;
 mod mirrors;
+mod monitor;
 mod node;
 mod offsets;
 mod plugins;
@@ -40,6 +42,10 @@ pub use admin::{
     UserSummary, ViewAdmin, Violation,
 };
 pub use auth::{Authenticator, IdentityProvider};
+pub use browse::{
+    Content, Encoding, NewRecord, OffsetRange, Previewed, Previews, ReadRequest, ReadStart,
+    ReadStep, RecordBrowser, Search, ShownRecord,
+};
 pub use caller::Caller;
 pub use connection_limits::CurrentConnectionLimits;
 pub use coordinators::{
@@ -54,6 +60,7 @@ pub use mirrors::{
     MirroredGroup, MirroredPartition, MirroredTopicReport, Omission, Verification,
 };
 pub use node::{Node, Surroundings};
+pub use monitor::{Health, Monitor, PartitionFigures, Sample, TopicFigures, Trouble, TroubleKind};
 pub use offsets::Offsets;
 pub use plugins::{LogCursor, LogLine, RefusalCount, Usage};
 pub use produce::{PendingProduce, ProduceHandler};

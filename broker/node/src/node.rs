@@ -12,6 +12,7 @@ use crate::admin::{
     RuleTrials, RuleWarnings, SecretAdmin, TopicAdmin, UserAdmin, ViewAdmin,
 };
 use crate::auth::{Authenticator, Authorizer, IdentityProvider, Refusals};
+use crate::browse::{Decoding, Previews, RecordBrowser, RecordLeaders};
 use crate::changes::Changes;
 use crate::compression::CompressionPool;
 use crate::connection_limits::CurrentConnectionLimits;
@@ -25,6 +26,7 @@ use crate::discovery::Discovery;
 use crate::fetch::FetchHandler;
 use crate::metrics::MetricsExporter;
 use crate::mirrors::{Copier, MirrorAdmin, SyncServices, Syncer, Verifier};
+use crate::monitor::{LocalFigures, Monitor};
 use crate::offsets::{OffsetFinder, Offsets};
 use crate::plugins::{ModuleStore, PluginReports, Plugins, TopicPolicies};
 use crate::produce::{ProduceHandler, Stages};
@@ -67,6 +69,9 @@ pub struct Node {
     pub topic_admin: Arc<TopicAdmin>,
     pub user_admin: Arc<UserAdmin>,
     pub view_admin: Arc<ViewAdmin>,
+    pub monitor: Arc<Monitor>,
+    pub previews: Arc<Previews>,
+    pub record_browser: Arc<RecordBrowser>,
 
     // For running a connection: logins, throttling and counters. They show no cluster data.
     pub authenticator: Arc<Authenticator>,
@@ -170,12 +175,20 @@ impl Node {
         let (syncer, comparer) =
             (Syncer::start(for_sync, tasks), Verifier::start(config, network, replicas));
 
+        let fetch = &FetchHandler::new(config, authorizer, replicas, quotas, views, telemetry);
+        let registry = &schema_registry;
+        let trials = &RuleTrials::new(authorizer, replicas, plugins, modules);
+        let leaders = &RecordLeaders::start(network, replicas, fetch, produce);
+        let decoding = Decoding { compression, registry, plugins, modules };
+        let browser = &RecordBrowser::new(authorizer, replicas, leaders, finder, decoding);
+        LocalFigures::start(network, tasks, replicas, groups, finder, telemetry, data_dir);
+
         Arc::new(Self {
             discovery: Discovery::new(
                 config, authorizer, replicas, controller, departures, changes, topics,
             ),
             produce: produce.clone(),
-            fetch: FetchHandler::new(config, authorizer, replicas, quotas, views, telemetry),
+            fetch: fetch.clone(),
             offsets: Offsets::new(authorizer, replicas, changes, policies, finder),
             coordinator_finder: CoordinatorFinder::new(authorizer, replicas, changes),
             groups: Groups::new(authorizer, replicas, changes, groups, verifier, finder),
@@ -208,7 +221,10 @@ impl Node {
                 authorizer, replicas, plugins, policies, reports, warnings,
             ),
             quota_admin: QuotaAdmin::new(authorizer, replicas, changes),
-            rule_trials: RuleTrials::new(authorizer, replicas, plugins, modules),
+            rule_trials: trials.clone(),
+            monitor: Monitor::new(authorizer, replicas, network),
+            previews: Previews::new(browser, trials, changes),
+            record_browser: browser.clone(),
             secret_admin: SecretAdmin::new(authorizer, replicas, changes),
             topic_admin: topics.clone(),
             user_admin: UserAdmin::new(authorizer, replicas, changes),

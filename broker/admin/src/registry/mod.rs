@@ -22,17 +22,21 @@ use tidegate_protocol::{ApiError, ErrorCode};
 use self::call::Call;
 use self::error::{HttpError, Outcome};
 use crate::entry::identify;
+use crate::hosts::AllowedHosts;
 
 const MAX_BODY_BYTES: usize = 4 << 20;
 const BODY_LIMIT: Duration = Duration::from_secs(30);
 
-pub(crate) fn router(node: Arc<Node>) -> Router {
-    Router::new().fallback(serve).with_state(node)
+pub(crate) fn router(node: Arc<Node>, hosts: Arc<AllowedHosts>) -> Router {
+    Router::new().fallback(serve).with_state((node, hosts))
 }
 
-async fn serve(State(node): State<Arc<Node>>, request: Request) -> Response {
+async fn serve(
+    State((node, hosts)): State<(Arc<Node>, Arc<AllowedHosts>)>,
+    request: Request,
+) -> Response {
     let is_http1 = request.version() < Version::HTTP_2;
-    let (status, body) = match answer(&node, request).await {
+    let (status, body) = match answer(&node, &hosts, request).await {
         Ok(body) => (StatusCode::OK, body),
         Err(error) => (error.status(), error.body().to_string()),
     };
@@ -40,6 +44,7 @@ async fn serve(State(node): State<Arc<Node>>, request: Request) -> Response {
     let mut response = (status, content_type, body).into_response();
     let mut add =
         |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
+    add(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
     if status == StatusCode::UNAUTHORIZED {
         add(header::WWW_AUTHENTICATE, "Basic realm=\"tidegate\"");
     }
@@ -51,8 +56,9 @@ async fn serve(State(node): State<Arc<Node>>, request: Request) -> Response {
     response
 }
 
-async fn answer(node: &Node, request: Request) -> Outcome<String> {
+async fn answer(node: &Node, hosts: &AllowedHosts, request: Request) -> Outcome<String> {
     let (head, body) = request.into_parts();
+    hosts.check(&head).map_err(|refusal| HttpError::new(403, refusal))?;
     // Otherwise any web page could have a visitor's browser change a registry that needs no login.
     if head.headers.contains_key(header::ORIGIN) {
         return Err(HttpError::new(403, "the registry takes no calls from web pages"));

@@ -5,6 +5,7 @@ use tidegate_node::{MissingTopic, StoredAttachment};
 use tidegate_plugin_api::Limits;
 use tidegate_proto as proto;
 use tidegate_proto::attachment::Target as ProtoTarget;
+use tidegate_protocol::ErrorCode;
 
 use super::{Call, Outcome, asked_page, intent};
 use crate::enums::Numbered;
@@ -35,6 +36,17 @@ impl Call {
         let (found, next_page_token) = page(wanted, |it| it.name.clone(), asked_page!(request))?;
         let attachments = found.into_iter().map(|attachment| to_proto(attachment)).collect();
         Ok(proto::ListAttachmentsResponse { attachments, next_page_token })
+    }
+
+    pub(super) async fn get_attachment(
+        &self,
+        proto::GetAttachmentRequest { name }: proto::GetAttachmentRequest,
+    ) -> Outcome<proto::GetAttachmentResponse> {
+        let all = self.node.attachment_admin.list(&self.caller)?;
+        let found = all.iter().find(|it| it.name == name).ok_or_else(|| {
+            ErrorCode::RESOURCE_NOT_FOUND.because(format!("there is no attachment {name:?}"))
+        })?;
+        Ok(proto::GetAttachmentResponse { attachment: Some(to_proto(found)) })
     }
 
     pub(super) async fn put_attachment(

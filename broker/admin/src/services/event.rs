@@ -47,7 +47,7 @@ impl Call {
     }
 }
 
-fn to_proto(event: &Event) -> proto::Event {
+pub(super) fn to_proto(event: &Event) -> proto::Event {
     let Event { revision, time, actor, subject, action, name, detail } = event.clone();
     proto::Event {
         revision,

@@ -24,6 +24,7 @@ service!(
         set_plugin_disabled(SetPluginDisabledRequest) -> SetPluginDisabledResponse,
         delete_plugin(DeletePluginRequest) -> DeletePluginResponse,
         list_attachments(ListAttachmentsRequest) -> ListAttachmentsResponse,
+        get_attachment(GetAttachmentRequest) -> GetAttachmentResponse,
         put_attachment(PutAttachmentRequest) -> PutAttachmentResponse,
         revert_attachment(RevertAttachmentRequest) -> RevertAttachmentResponse,
         try_rule(TryRuleRequest) -> TryRuleResponse,
@@ -82,7 +83,9 @@ impl Call {
     ) -> Outcome<proto::ListRefusalsResponse> {
         let plugin = Some(&*request.plugin).filter(|name| !name.is_empty());
         let all = self.node.plugin_inspector.refusals(&self.caller, plugin).await?;
-        let all = all.into_iter().map(|it| proto::list_refusals_response::Count {
+        let name = &request.attachment;
+        let all = all.into_iter().filter(|it| name.is_empty() || it.attachment == *name);
+        let all = all.map(|it| proto::list_refusals_response::Count {
             attachment: it.attachment,
             principal: it.principal,
             client_id: it.client_id,

@@ -7,7 +7,7 @@ use tidegate_node::{Trial, TrialVerdict};
 use tidegate_proto as proto;
 use tidegate_proto::try_rule_request::{Sample, Step};
 use tidegate_proto::try_rule_response as reply;
-use tidegate_protocol::records::{BatchBuilder, BatchHeader, Compression, Header};
+use tidegate_protocol::records::{BatchBuilder, BatchHeader, Compression, Header, Records};
 use tidegate_protocol::{Offset, Timestamp};
 
 use super::attachment::limits_from;
@@ -68,18 +68,18 @@ fn encode(sample: &Sample) -> Vec<u8> {
     builder.finish()
 }
 
-fn describe(verdict: TrialVerdict) -> (&'static str, String) {
+pub(super) fn describe(verdict: TrialVerdict) -> (&'static str, String) {
     match verdict {
         TrialVerdict::Passed => ("passed", String::new()),
         TrialVerdict::Refused(reason) => ("refused", reason),
         TrialVerdict::Moved(partition) => ("moved", format!("to partition {partition}")),
         TrialVerdict::Dropped => ("dropped", String::new()),
         TrialVerdict::Unreadable(reason) => ("unreadable", reason),
-        TrialVerdict::Rewritten(None) => ("rewritten", "no value".into()),
-        TrialVerdict::Rewritten(Some(value)) => (
-            "rewritten",
-            String::from_utf8_lossy(&value[..value.len().min(MAX_SHOWN_BYTES)]).into(),
-        ),
+        TrialVerdict::Rewritten(record) => {
+            let value = Records::new(&record).flatten().next().and_then(|it| it.value);
+            let start = value.map_or(&b"no value"[..], |it| &it[..it.len().min(MAX_SHOWN_BYTES)]);
+            ("rewritten", String::from_utf8_lossy(start).into())
+        }
         TrialVerdict::Failed(failure) => ("failed", format!("the plugin {failure}")),
     }
 }

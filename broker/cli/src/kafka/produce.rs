@@ -11,7 +11,9 @@ use tidegate_protocol::messages::init_producer_id::InitProducerIdRequest;
 use tidegate_protocol::messages::produce::{
     PartitionProduceData, ProduceRequest, TopicProduceData,
 };
-use tidegate_protocol::records::{BatchBuilder, BatchHeader, Compression, Header, sequence_after};
+use tidegate_protocol::records::{
+    BatchBuilder, BatchHeader, Compression, Header, partition_of_key, sequence_after,
+};
 use tidegate_protocol::wire::RecordSet;
 use tidegate_protocol::{ErrorCode, Timestamp};
 
@@ -66,11 +68,12 @@ impl Produce {
 
         let mut stdin = BufReader::with_capacity(BATCH_BYTES, std::io::stdin());
         let mut sequences = HashMap::new();
-        let (mut sent, mut selector) = (0, std::process::id());
+        let (mut sent, mut turn) = (0, std::process::id().cast_signed());
         loop {
-            selector = key.map_or(selector.wrapping_add(1), |key| murmur2(key) & 0x7fff_ffff);
-            let chosen = selector.checked_rem(topic.leaders.len() as u32).unwrap_or(0);
-            let partition = self.partition.unwrap_or(chosen.cast_signed());
+            turn = turn.wrapping_add(1);
+            let count = topic.leaders.len().max(1) as i32;
+            let chosen = key.map_or(turn.rem_euclid(count), |key| partition_of_key(key, count));
+            let partition = self.partition.unwrap_or(chosen);
             let sequence = sequences.entry(partition).or_insert(0);
             let header = BatchHeader { base_sequence: *sequence, ..producer };
             let mut batch = BatchBuilder::with_header(header, Compression::None);
@@ -167,25 +170,4 @@ async fn send(topic: &mut TopicClient, index: i32, batch: &Bytes, first_line: us
         )),
         _ => Ok(check(reply.error_code, reply.error_message.as_deref())?),
     }
-}
-
-/// MurmurHash2 with Kafka's seed.
-fn murmur2(key: &[u8]) -> u32 {
-    let mix = |value: u32| value.wrapping_mul(0x5bd1_e995);
-    let hash = key.chunks(4).fold(0x9747_b28c ^ key.len() as u32, |hash, chunk| {
-        let word = chunk.iter().rfold(0, |word, byte| word << 8 | u32::from(*byte));
-        if chunk.len() < 4 {
-            mix(hash ^ word)
-        } else {
-            mix(hash) ^ mix(mix(word) ^ mix(word) >> 24)
-        }
-    });
-    let hash = mix(hash ^ hash >> 13);
-    hash ^ hash >> 15
-}
-
-#[test]
-fn hashes_keys_as_java_does() {
-    assert_eq!(murmur2(b"foobar").cast_signed(), -790_332_482);
-    assert_eq!(murmur2(b"abc").cast_signed(), 479_470_107);
 }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
-use tidegate_admin::Connection;
+use tidegate_admin::{AllowedHosts, Connection};
 use tidegate_metadata::Endpoint;
 use tidegate_metadata::config::StaticConfig;
 use tidegate_node::{Authenticator, Node};
@@ -49,6 +49,20 @@ pub async fn bind_registry(config: &StaticConfig) -> Result<Option<AdminPort>> {
     bind_at(config, &endpoint, Offer::Registry).await.map(Some)
 }
 
+/// The names that the console and the registry answer to. `kafka` has the advertised listeners.
+pub fn allowed_hosts<'a>(
+    config: &'a StaticConfig,
+    kafka: impl Iterator<Item = &'a Endpoint>,
+) -> Result<Arc<AllowedHosts>> {
+    let registry = config.broker.registry_listen.parse::<Endpoint>().ok();
+    let others = config.cluster_listener.iter().chain([&config.admin_listener]);
+    let others = others.flat_map(|it| it.advertise.iter().chain([&it.bind]));
+    let names = kafka.chain(others).map(|it| it.host.clone()).chain(registry.map(|it| it.host));
+    let names = names.filter(|name| !name.is_empty()).collect();
+    let hosts = AllowedHosts::new(names, &config.broker.admin_allowed_hosts);
+    Ok(Arc::new(hosts.map_err(|fault| anyhow!(fault))?))
+}
+
 async fn bind_at(config: &StaticConfig, endpoint: &Endpoint, offer: Offer) -> Result<AdminPort> {
     let (flag, risk) = match offer {
         Offer::Everything => ("--admin-listen", "manage the cluster"),
@@ -72,8 +86,27 @@ impl AdminPort {
         self.port.address
     }
 
+    /// Where a browser finds the console. `advertised` is a name of this broker.
+    pub fn console_url(&self, advertised: &str) -> String {
+        let (address, scheme) = (self.address(), if self.tls.is_some() { "https" } else { "http" });
+        match address.ip().is_unspecified() {
+            true => {
+                format!(
+                    "{scheme}://{}/",
+                    Endpoint { host: advertised.into(), port: address.port() }
+                )
+            }
+            false => format!("{scheme}://{address}/"),
+        }
+    }
+
     /// The task ends once `stopping` is cancelled and the running calls have been answered.
-    pub fn serve(self, node: Arc<Node>, stopping: CancellationToken) -> Result<JoinHandle<()>> {
+    pub fn serve(
+        self,
+        node: Arc<Node>,
+        hosts: Arc<AllowedHosts>,
+        stopping: CancellationToken,
+    ) -> Result<JoinHandle<()>> {
         let (sender, connections) = mpsc::channel(1);
         let accepting = accept(self.port.listen()?, self.tls, node.authenticator.clone(), sender);
         tokio::spawn(stopping.clone().run_until_cancelled_owned(accepting));
@@ -81,9 +114,11 @@ impl AdminPort {
         Ok(tokio::spawn(async move {
             let connections = ReceiverStream::new(connections);
             let outcome = match offer {
-                Offer::Everything => tidegate_admin::serve(node, connections, stopping).await,
+                Offer::Everything => {
+                    tidegate_admin::serve(node, hosts, connections, stopping).await
+                }
                 Offer::Registry => {
-                    tidegate_admin::serve_registry(node, connections, stopping).await
+                    tidegate_admin::serve_registry(node, hosts, connections, stopping).await
                 }
             };
             if let Err(error) = outcome {

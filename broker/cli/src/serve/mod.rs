@@ -96,6 +96,8 @@ async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()
         Ok((listener.name.clone(), advertised(listener, port.address)?))
     });
     let listeners: BTreeMap<_, _> = listeners.collect::<Result<_>>()?;
+    let hosts = admin_port::allowed_hosts(&config, listeners.values())?;
+    let console = admin_port.console_url(listeners.values().next().map_or("", |it| &it.host));
     let engine = Arc::new(Host::new(Some(folder.path().join("plugins").join("cache"))));
     let cluster = Cluster::start(ClusterSetup {
         config: config.clone(),
@@ -120,14 +122,14 @@ async fn run(config: Arc<StaticConfig>, sampling: Option<Sampling>) -> Result<()
         cluster.serving().await;
         node.bootstrap_users.create().await?;
         for port in [admin_port].into_iter().chain(registry_port) {
-            admin_calls.push(port.serve(node.clone(), stopping.clone())?);
+            admin_calls.push(port.serve(node.clone(), hosts.clone(), stopping.clone())?);
         }
         for (port, listener, tls) in kafka_ports {
             server.listen(port.listen()?, listener, tls);
         }
         health.set_serving(true);
         let kafka = listeners.values().map(ToString::to_string).collect::<Vec<_>>().join(",");
-        tracing::info!(node = %cluster.replicas.id(), %kafka, %admin, %metrics, "ready");
+        tracing::info!(node = %cluster.replicas.id(), %kafka, %admin, %metrics, %console, "ready");
         std::future::pending().await
     };
     let outcome = tokio::select! {

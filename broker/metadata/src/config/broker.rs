@@ -33,6 +33,8 @@ settings! {
         admin_listen: String = "admin.listen", "127.0.0.1:9644";
         /// Lets an admin port that asks for no login listen beyond loopback.
         admin_allow_unauthenticated: bool = "admin.allow.unauthenticated", "false";
+        /// Further host names under which the console and the schema registry answer, such as a Service's or an ingress's. `*.example.com` stands for every name under that domain. `localhost`, IP addresses and the names that this broker advertises always pass.
+        admin_allowed_hosts: Vec<String> = "admin.allowed.hosts", "";
         /// A further port with the schema registry at its root. It has the admin port's TLS and logins. Empty for none.
         registry_listen: String = "registry.listen", "";
         /// The address of `/metrics`, `/healthz` and `/readyz`.

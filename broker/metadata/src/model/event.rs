@@ -67,6 +67,8 @@ pub enum Action {
     Deleted,
     /// A call or a login was refused, and nothing changed.
     Refused,
+    /// A view was shown as another principal would see it.
+    Previewed,
 }
 
 /// One line of the audit log, and one item of the change stream.

@@ -8,9 +8,9 @@ use std::time::Duration;
 use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::{AclOperation, ViewFilter};
 use tidegate_plugin_api::{
-    Batch, Context, Failure, KeptRecords, Kind, Limits, OnFilterError, Plugin, run_chain,
+    Batch, Context, Failure, KeptRecords, Kind, Limits, OnFilterError, Placement, Plugin, run_chain,
 };
-use tidegate_protocol::records::{BatchHeader, Records};
+use tidegate_protocol::records::BatchHeader;
 use tidegate_protocol::{ApiError, ErrorCode};
 use tokio::time::Instant;
 
@@ -41,8 +41,8 @@ pub enum TrialVerdict {
     Moved(i32),
     Dropped,
     Unreadable(String),
-    /// With the new value.
-    Rewritten(Option<Vec<u8>>),
+    /// With the new record, as a batch encodes it.
+    Rewritten(Vec<u8>),
     Failed(Failure),
 }
 
@@ -71,6 +71,32 @@ impl RuleTrials {
     /// Returns the verdicts in the order of the samples. The rule sees the caller as the principal.
     pub async fn run(&self, caller: &Caller, trial: Trial) -> Result<Vec<TrialVerdict>, ApiError> {
         self.authorizer.authorize_cluster(caller, AclOperation::Alter)?;
+        self.judge(caller, trial).await
+    }
+
+    /// Lets the plugins check their parameters against the topic, as installing the rule would.
+    pub(crate) async fn validate(&self, trial: &Trial) -> Result<(), ApiError> {
+        let topic = self.replicas.snapshot().topic(&trial.topic).cloned();
+        let topic = topic.ok_or_else(|| unknown_topic(&trial.topic))?;
+        let placement = Placement {
+            topic: Some(&trial.topic),
+            is_view: trial.view.is_some(),
+            is_compacted: topic.config.cleanup_policy.compact,
+        };
+        for plugin in self.start(trial).await?.1 {
+            let checked = plugin.validate(placement).await;
+            let checked = checked.unwrap_or_else(|failure| Err(format!("the plugin {failure}")));
+            checked.map_err(|reason| ErrorCode::INVALID_CONFIG.because(reason))?;
+        }
+        Ok(())
+    }
+
+    /// Like [`Self::run`], but checks no ACL.
+    pub(crate) async fn judge(
+        &self,
+        caller: &Caller,
+        trial: Trial,
+    ) -> Result<Vec<TrialVerdict>, ApiError> {
         let image = self.replicas.image();
         let topic = image.topics.get(&trial.topic).ok_or_else(|| unknown_topic(&trial.topic))?;
         let (kind, plugins) = self.start(&trial).await?;
@@ -152,8 +178,6 @@ async fn filter(
     Ok(match judged.map_err(|it| it.failure)?.survivors {
         KeptRecords::All => TrialVerdict::Passed,
         KeptRecords::None => unreadable.map_or(TrialVerdict::Dropped, TrialVerdict::Unreadable),
-        KeptRecords::Some { records, .. } => TrialVerdict::Rewritten(
-            Records::new(&records).flatten().next().and_then(|it| it.value.map(Vec::from)),
-        ),
+        KeptRecords::Some { records, .. } => TrialVerdict::Rewritten(records),
     })
 }

@@ -141,7 +141,7 @@ pub(super) fn on_error(chain: &FilterChain) -> OnFilterError {
 }
 
 /// The records of a stored batch that are at `from` or after. `all` is its payload, decompressed.
-pub(super) fn records_from<'a>(
+pub(crate) fn records_from<'a>(
     header: &BatchHeader,
     all: &'a [u8],
     from: Offset,

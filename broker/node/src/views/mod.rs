@@ -6,5 +6,6 @@ mod reply_memory;
 mod scan;
 mod shared;
 
+pub(crate) use self::filter::records_from;
 pub(crate) use self::lag::{Backlog, ViewLag};
 pub(crate) use self::scan::{ViewRead, ViewScanner, has_expired, unreadable};

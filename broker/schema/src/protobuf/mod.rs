@@ -26,7 +26,8 @@ const OWN_NAME: &str = "default";
 
 pub(crate) struct Schema {
     pub file: FileDescriptor,
-    compiler: Compiler,
+    /// Kept in place of the compiler, which cannot move between threads.
+    descriptor_set: Vec<u8>,
 }
 
 /// A `FileDescriptorSet` whose files stay encoded, so that they keep their custom options.
@@ -68,8 +69,9 @@ impl Schema {
         let imports = imports.iter().map(|it| (it.name.clone(), it.text.clone())).collect();
         let mut compiler = Compiler::with_file_resolver(Files { own, imports });
         compiler.include_imports(true).open_file(OWN_NAME).map_err(explain)?;
+        let descriptor_set = compiler.encode_file_descriptor_set();
         let file = compiler.descriptor_pool().get_file_by_name(OWN_NAME);
-        Ok(Self { file: file.expect("the file was just compiled"), compiler })
+        Ok(Self { file: file.expect("the file was just compiled"), descriptor_set })
     }
 
     pub fn normalized(&self) -> String {
@@ -78,7 +80,7 @@ impl Schema {
 
     /// Its own file is last.
     pub fn descriptor_set(&self) -> Vec<u8> {
-        self.compiler.encode_file_descriptor_set()
+        self.descriptor_set.clone()
     }
 
     pub fn serialized(&self) -> Option<String> {

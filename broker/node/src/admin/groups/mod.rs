@@ -2,6 +2,7 @@
 //! work on any broker, which calls the group's coordinator.
 
 mod reset;
+mod totals;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

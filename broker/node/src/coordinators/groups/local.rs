@@ -125,7 +125,7 @@ impl LocalGroups {
     }
 
     /// Every offset committed in the groups that this broker coordinates, for the lag metric.
-    pub(super) fn committed_offsets(&self) -> Vec<(String, TopicPartition, Offset)> {
+    pub fn committed_offsets(&self) -> Vec<(String, TopicPartition, Offset)> {
         let mut offsets = Vec::new();
         for coordinator in self.coordinators.loaded() {
             // A coordinator that has just closed has nothing to report.

@@ -1,0 +1,206 @@
+// Groups, their lag, and resetting their offsets.
+
+import { address, go, reload } from "../lib/address.js";
+import { call } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { counted, integer, moment, optionalCount, sum, UNKNOWN, whole } from "../lib/format.js";
+import { ask, button, destructive, field, input, select } from "../lib/forms.js";
+import {
+  badge,
+  code,
+  faint,
+  figures,
+  link,
+  links,
+  notice,
+  page,
+  section,
+  stack,
+  table,
+} from "../lib/layout.js";
+import { longTable, pagedList } from "../lib/lists.js";
+
+/** @typedef {import("../lib/address.js").Visit} Visit */
+
+const MAX_PREVIEWED = 200;
+
+/** @param {string | undefined} state */
+const stateOf = (state) =>
+  badge(state, state === "Stable" ? "good" : state === "Empty" ? "" : "warn");
+
+/** @param {Visit} visit */
+export function groups({ signal }) {
+  return page(
+    "Groups",
+    [],
+    pagedList({
+      label: "Groups",
+      signal,
+      search: "Find a group",
+      whenEmpty:
+        "There is no group that you may see. One appears when a consumer joins it or commits an offset.",
+      load: (page, signal, nameContains) =>
+        call("MonitorService/ListGroupFigures", { ...page, nameContains }, signal).then((it) => [
+          it.groups,
+          it,
+        ]),
+      columns: [
+        ["Name", (/** @type {Api.ListGroupFiguresResponse_Group} */ it) => link("group", it.name)],
+        ["State", (it) => stateOf(it.state)],
+        ["Protocol", (it) => it.protocol],
+        ["Topics", (it) => links("topic", it.topics)],
+        ["Members", (it) => integer(it.members), "number"],
+        ["Lag", (it) => integer(it.lag), "number"],
+      ],
+    }),
+  );
+}
+
+/** @param {Visit} visit */
+export async function group({ query: { name = "" }, signal }) {
+  const { group, members, offsets } = await call("GroupService/GetGroup", { name }, signal);
+  const owners = new Map(
+    members.flatMap((member) => member.partitions.map((it) => [it, member.clientId])),
+  );
+  const isKnown = offsets.every((it) => it.lag !== undefined || it.offset === undefined);
+  const remove = destructive({
+    verb: "Delete",
+    what: `the group ${name}`,
+    loss: `Its ${counted(offsets.length, "committed offset")} will be lost, so its consumers would start afresh.`,
+    act: () => call("GroupService/DeleteGroup", { name }),
+    done: `Deleted ${name}.`,
+    next: () => go(address("groups")),
+  });
+  return page(
+    name,
+    [button("Refresh", reload), button("Reset offsets", () => reset(name, offsets)), remove],
+    figures({
+      State: stateOf(group?.state),
+      Protocol: group?.protocol,
+      Members: members.length,
+      Lag: isKnown ? integer(sum(offsets.map((it) => it.lag))) : UNKNOWN,
+    }),
+    section(
+      "Offsets",
+      longTable(
+        "Offsets",
+        offsets,
+        [
+          ["Topic", (it) => link("topic", it.topic)],
+          ["Partition", (it) => it.partition, "number"],
+          ["Committed", (it) => it.offset ?? UNKNOWN, "number"],
+          ["End", (it) => it.endOffset ?? UNKNOWN, "number"],
+          ["Lag", (it) => integer(it.lag), "number"],
+          ["Read by", (it) => owners.get(`${it.topic}-${it.partition}`)],
+        ],
+        "It has committed no offsets.",
+      ),
+    ),
+    section(
+      "Members",
+      longTable(
+        "Members",
+        members,
+        [
+          ["Client id", (it) => it.clientId],
+          ["Host", (it) => it.host],
+          ["Member id", (it) => code(it.instanceId ?? it.memberId)],
+          ["Partitions", (it) => it.partitions.length, "number"],
+        ],
+        "No consumer is running.",
+      ),
+    ),
+  );
+}
+
+/** The first press previews the reset, and the second makes it. @param {string} name @param {Api.GroupOffset[]} offsets */
+function reset(name, offsets) {
+  const topic = select(
+    { "": "All", ...Object.fromEntries(offsets.map((it) => [it.topic, it.topic])) },
+    "",
+  );
+  const partition = input("", { inputmode: "numeric", placeholder: "All" });
+  const to = select({
+    earliest: "The start",
+    latest: "The end",
+    offset: "An offset",
+    time: "A time",
+    shift: "A shift",
+  });
+  const [amount, time] = [input(), input("", { type: "datetime-local", step: 1 })];
+  const [amountField, timeField] = [
+    field("Offset or shift", amount),
+    field("Time", time, { wide: true }),
+  ];
+  const preview = stack();
+  const fields = h(
+    "div",
+    { class: "toolbar" },
+    field("Topic", topic),
+    field("Partition", partition),
+    field("Move to", to),
+    amountField,
+    timeField,
+  );
+  const labelSubmit = (/** @type {string} */ verb) =>
+    fields.closest("form")?.querySelector("[type=submit]")?.replaceChildren(verb);
+  let previewed = "";
+  const changed = () => {
+    amountField.hidden = !["offset", "shift"].includes(to.value);
+    timeField.hidden = to.value !== "time";
+    previewed = "";
+    fill(preview);
+    labelSubmit("Preview");
+  };
+  fields.addEventListener("input", changed);
+  changed();
+  const act = async () => {
+    const index = optionalCount(partition.value, "The partition");
+    const position =
+      to.value === "time"
+        ? { timeUnixMs: moment(time.value) }
+        : { [to.value]: amountField.hidden ? true : whole(amount.value, "The offset or shift") };
+    const request = {
+      name,
+      topic: topic.value,
+      partitions: index === undefined ? [] : [index],
+      ...position,
+    };
+    const validateOnly = previewed !== JSON.stringify(request);
+    const reply = await call("GroupService/ResetGroupOffsets", { ...request, validateOnly });
+    if (!validateOnly) return `Moved ${counted(reply.offsets.length, "offset")}.`;
+    previewed = JSON.stringify(request);
+    fill(preview, moves(offsets, reply.offsets));
+    labelSubmit("Reset");
+    return undefined;
+  };
+  ask({ title: `Reset the offsets of ${name}`, verb: "Preview", body: [fields, preview], act });
+}
+
+/** @param {Api.GroupOffset[]} before @param {Api.GroupOffset[]} after */
+function moves(before, after) {
+  const committed = new Map(before.map((it) => [`${it.topic}-${it.partition}`, it.offset]));
+  const rows = after.map((it) => {
+    const from = committed.get(`${it.topic}-${it.partition}`);
+    return { ...it, from, change: BigInt(it.offset ?? 0) - BigInt(from ?? it.offset ?? 0) };
+  });
+  const total = (/** @type {bigint} */ sign) =>
+    counted(
+      rows.reduce((all, it) => all + (it.change * sign > 0n ? it.change * sign : 0n), 0n),
+      "offset",
+    );
+  return [
+    notice(
+      `The group would skip ${total(1n)}, and read ${total(-1n)} again. Its present offsets are not kept.`,
+      "warn",
+    ),
+    table("New offsets", rows.slice(0, MAX_PREVIEWED), [
+      ["Topic", (it) => it.topic],
+      ["Partition", (it) => it.partition, "number"],
+      ["Now", (it) => it.from ?? UNKNOWN, "number"],
+      ["After", (it) => it.offset, "number"],
+    ]),
+    rows.length > MAX_PREVIEWED &&
+      faint(`These are the first ${MAX_PREVIEWED} of ${integer(rows.length)}.`),
+  ];
+}

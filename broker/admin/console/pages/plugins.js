@@ -1,0 +1,211 @@
+// Plugins: their versions, figures and logs.
+
+import { address, go, reload } from "../lib/address.js";
+import { call } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { bytes, counted, integer, rounded, time, UNKNOWN, word } from "../lib/format.js";
+import { ask, button, destructive, field, input } from "../lib/forms.js";
+import {
+  badge,
+  code,
+  faint,
+  later,
+  link,
+  notice,
+  page,
+  row,
+  section,
+  table,
+} from "../lib/layout.js";
+import { longTable, pagedList } from "../lib/lists.js";
+
+/** @typedef {import("../lib/address.js").Visit} Visit */
+
+const MAX_MODULE_BYTES = 64 << 20;
+
+/** @param {Api.Plugin} plugin */
+const stateOf = ({ disabled, versions }) =>
+  row(
+    disabled ? badge("disabled", "bad") : badge("enabled", "good"),
+    versions[0]?.bundled && badge("bundled"),
+  );
+
+/** @param {Visit} visit */
+export function plugins({ signal }) {
+  return page(
+    "Plugins",
+    button("Deploy a plugin", () => deploy(""), "primary"),
+    pagedList({
+      label: "Plugins",
+      signal,
+      whenEmpty: "There are no plugins.",
+      load: (page, signal) =>
+        call("PluginService/ListPlugins", page, signal).then((it) => [it.plugins, it]),
+      columns: [
+        ["Name", (/** @type {Api.Plugin} */ it) => link("plugin", it.name)],
+        ["Kind", (it) => word(it.kind, "PLUGIN_KIND")],
+        ["State", stateOf],
+        ["Current version", (it) => it.currentVersion, "number"],
+      ],
+    }),
+  );
+}
+
+/** @param {Visit} visit */
+export async function plugin({ query: { name = "" }, signal }) {
+  const described = await call("PluginService/GetPlugin", { name }, signal);
+  const found = /** @type {Api.Plugin} */ (described.plugin);
+  const uses = [
+    ...described.attachments.map((it) => ({
+      place: link("rule", it.attachment?.name ?? ""),
+      stats: it.stats,
+    })),
+    ...described.views.map((it) => ({
+      place: row(link("topic", it.view), badge("view")),
+      stats: it.stats,
+    })),
+  ];
+  const perRecord = (/** @type {Api.Stats | undefined} */ it) =>
+    Number(it?.records) ? rounded(Number(it?.timeUs) / Number(it?.records)) : UNKNOWN;
+  const deploying = !found.versions[0]?.bundled && button("Deploy a version", () => deploy(name));
+  return page(
+    name,
+    [button("Refresh", reload), deploying, switchButton(found, uses.length)],
+    row(stateOf(found), faint(word(found.kind, "PLUGIN_KIND"))),
+    described.notices.map((it) => notice(`${it.source}: ${it.plugin} ${it.message}`, "warn")),
+    section(
+      "Uses",
+      longTable(
+        "Uses",
+        uses,
+        [
+          ["Rule or view", (it) => it.place],
+          ["Records", (it) => integer(it.stats?.records), "number"],
+          ["Refused or dropped", (it) => integer(it.stats?.refusals), "number"],
+          ["Rewritten", (it) => integer(it.stats?.rewrites), "number"],
+          ["Failures", (it) => integer(it.stats?.failures), "number"],
+          ["µs a record", (it) => perRecord(it.stats), "number"],
+        ],
+        "No rule or view uses it.",
+      ),
+    ),
+    section(
+      "Versions",
+      longTable("Versions", found.versions.toReversed(), [
+        ["Version", (it) => it.version],
+        ["Deployed", (it) => (it.bundled ? "With the broker" : time(it.deployedUnixMs))],
+        ["SHA-256", (it) => h("code", { title: it.digest }, it.digest.slice(0, 16))],
+        ["Size", (it) => bytes(it.sizeBytes), "number"],
+        [
+          "",
+          (it) =>
+            it.version === found.currentVersion
+              ? badge("current", "good")
+              : rollBackButton(found, it.version),
+        ],
+      ]),
+    ),
+    described.parameters.length > 0 &&
+      section(
+        "Parameters",
+        table("Parameters", described.parameters, [
+          ["Name", (it) => code(it.name)],
+          ["Meaning", (it) => it.meaning],
+        ]),
+      ),
+    section(
+      "Log",
+      later(() => log(name, signal)),
+    ),
+  );
+}
+
+/** @param {string} plugin @param {AbortSignal} signal */
+async function log(plugin, signal) {
+  const lines = await call("PluginService/StreamPluginLogs", { plugin }, signal);
+  return longTable(
+    "Log",
+    lines.toReversed(),
+    [
+      ["Time", (it) => time(it.timeUnixMs)],
+      ["Broker", (it) => it.brokerId],
+      ["Level", (it) => word(it.level, "LOG_LEVEL")],
+      ["Source", (it) => it.source],
+      ["Message", (it) => code(it.message)],
+    ],
+    "It has logged nothing since the brokers started.",
+  );
+}
+
+/** @param {Api.Plugin} plugin @param {number} uses */
+function switchButton({ name, disabled, revision }, uses) {
+  const act = () =>
+    call("PluginService/SetPluginDisabled", {
+      name,
+      disabled: !disabled,
+      expectedRevision: revision,
+    });
+  const where = `It is used in ${counted(uses, "place")}.`;
+  if (disabled) {
+    const body = h("p", {}, `${where} Its rules are in force again at once.`);
+    return button("Enable", () =>
+      ask({
+        title: `Enable ${name}?`,
+        verb: "Enable",
+        body,
+        act: () => act().then(() => `Enabled ${name}.`),
+      }),
+    );
+  }
+  const loss = `${where} A disabled policy or partitioner lets everything through, and a disabled filter closes its views.`;
+  return destructive({ verb: "Disable", what: name, loss, act, done: `Disabled ${name}.` });
+}
+
+/** @param {Api.Plugin} plugin @param {number} version */
+const rollBackButton = ({ name, currentVersion, revision }, version) =>
+  destructive({
+    verb: version < currentVersion ? "Roll back" : "Switch",
+    what: `to version ${version}`,
+    loss: `Every rule and view that pins no version stops running version ${currentVersion} at once.`,
+    act: () => call("PluginService/RollbackPlugin", { name, version, expectedRevision: revision }),
+    done: `${name} runs version ${version}.`,
+  });
+
+/** @param {File} file @returns {Promise<string>} */
+function base64Of(file) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(String(reader.result).split(",")[1] ?? "");
+    reader.onerror = () => reject(reader.error);
+    reader.readAsDataURL(file);
+  });
+}
+
+/** @param {string} known */
+function deploy(known) {
+  const [name, module] = [
+    input(known, { required: true }),
+    h("input", { type: "file", accept: ".wasm", required: true }),
+  ];
+  ask({
+    title: known ? `Deploy a version of ${known}` : "Deploy a plugin",
+    verb: "Deploy",
+    body: [
+      !known && field("Name", name),
+      field("WebAssembly module", module, {
+        hint: "It runs at once in every rule and view of this plugin that pins no version.",
+      }),
+    ],
+    act: async () => {
+      const file = module.files?.[0];
+      if (!file || file.size > MAX_MODULE_BYTES)
+        throw new Error("Choose a module of at most 64 MiB.");
+      const { plugin } = await call("PluginService/DeployPlugin", {
+        name: name.value,
+        module: await base64Of(file),
+      });
+      return `${name.value} runs version ${plugin?.currentVersion}.`;
+    },
+    next: () => go(address("plugin", { name: name.value })),
+  });
+}

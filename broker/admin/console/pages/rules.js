@@ -1,0 +1,230 @@
+// The rules that are attached, and the steps from shadow mode to enforcement.
+
+import { address, go } from "../lib/address.js";
+import { call, pause } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { counted, integer, sum, time, word } from "../lib/format.js";
+import { ask, button, destructive } from "../lib/forms.js";
+import {
+  badge,
+  card,
+  code,
+  failure,
+  figures,
+  link,
+  notice,
+  page,
+  row,
+  section,
+  stack,
+} from "../lib/layout.js";
+import { longTable, pagedList } from "../lib/lists.js";
+import { ruleRecipe } from "../lib/recipe.js";
+import { KINDS } from "./rule-editor.js";
+import { parameters } from "./view.js";
+
+/** @typedef {import("../lib/address.js").Visit} Visit */
+
+const REFRESH_MS = 3000;
+
+/** @param {Api.Attachment} rule */
+const modeOf = ({ mode }) => badge(word(mode, "MODE"), mode === "MODE_SHADOW" ? "warn" : "good");
+
+/** @param {Api.Attachment} rule */
+const targetOf = ({ topic, topicPattern }) =>
+  topic ? link("topic", topic) : topicPattern ? code(topicPattern) : "every topic";
+
+/** @type {import("../lib/layout.js").Column<Api.Attachment>[]} */
+export const RULE_COLUMNS = [
+  ["Name", (it) => link("rule", it.name)],
+  ["Mode", modeOf],
+  ["Plugin", (it) => link("plugin", it.plugin)],
+  ["Covers", targetOf],
+  ["Parameters", (it) => parameters(it.params)],
+];
+
+/** @param {Visit} visit */
+export function rules({ signal }) {
+  const actions = [
+    h("a", { class: "button primary", href: address("rule-editor") }, "Write a rule"),
+    h("a", { class: "button", href: address("topics", { show: "views" }) }, "See the views"),
+  ];
+  return page(
+    "Rules",
+    actions,
+    pagedList({
+      label: "Rules",
+      signal,
+      whenEmpty:
+        "There are no rules yet. Write one, and see what it would do before it is in force.",
+      load: (page, signal) =>
+        call("PluginService/ListAttachments", page, signal).then((it) => [it.attachments, it]),
+      columns: RULE_COLUMNS,
+    }),
+  );
+}
+
+/** @param {Visit} visit */
+export async function rule({ query: { name = "" }, signal }) {
+  const { attachment } = await call("PluginService/GetAttachment", { name }, signal);
+  const found = /** @type {Api.Attachment} */ (attachment);
+  const [counts, producers] = [stack(), stack()];
+  const isShadow = found.mode === "MODE_SHADOW";
+  /** @type {Api.ListRefusalsResponse_Count[]} */
+  let refusals = [];
+  const refresh = async () => {
+    const [described, listed] = await Promise.all([
+      call("PluginService/GetPlugin", { name: found.plugin }, signal),
+      call("PluginService/ListRefusals", { plugin: found.plugin, attachment: name }, signal),
+    ]);
+    refusals = listed.counts;
+    const stats = described.attachments.find((it) => it.attachment?.name === name)?.stats;
+    fill(
+      counts,
+      described.notices.map(
+        (it) => it.source === name && notice(`${it.plugin} ${it.message}`, "warn"),
+      ),
+      figures({
+        "Records seen": integer(stats?.records),
+        [isShadow ? "Would be refused" : "Refused"]: integer(stats?.refusals),
+        Rewritten: integer(stats?.rewrites),
+        Failures: integer(stats?.failures),
+      }),
+    );
+    if (!producers.contains(document.activeElement)) {
+      fill(
+        producers,
+        producerTable(refusals),
+        listed.nextPageToken && notice("These are the first 1,000."),
+      );
+    }
+    return described.plugin?.kind;
+  };
+  const kind = await refresh();
+  const keepFresh = async () => {
+    while (!signal.aborted) {
+      await pause(REFRESH_MS, signal);
+      if (!document.hidden) await refresh().catch((error) => fill(counts, failure(error)));
+    }
+  };
+  keepFresh();
+  const steps = Object.entries(modesOf(kind)).map(
+    ([mode, [verb, effect]], at) =>
+      mode !== found.mode &&
+      button(
+        verb,
+        () => changeMode(found, /** @type {Api.Mode} */ (mode), verb, effect, refusals),
+        isShadow && !at ? "primary" : "",
+      ),
+  );
+  const editor = address("rule-editor", { topic: found.topic, kind: found.plugin, edit: name });
+  const isEditable = found.topic && Object.hasOwn(KINDS, found.plugin);
+  return page(
+    name,
+    [steps, isEditable && h("a", { class: "button", href: editor }, "Change"), detachButton(found)],
+    card(
+      "The rule",
+      row(modeOf(found), link("plugin", found.plugin), "on", targetOf(found)),
+      parameters(found.params),
+    ),
+    counts,
+    section(
+      isShadow ? "Producers that would break it" : "Producers that have broken it",
+      producers,
+    ),
+    ruleRecipe(found),
+  );
+}
+
+/** @param {Api.ListRefusalsResponse_Count[]} refusals */
+function producerTable(refusals) {
+  return longTable(
+    "Producers",
+    refusals,
+    [
+      ["Producer", (it) => it.principal],
+      ["Client id", (it) => it.clientId],
+      ["In shadow mode", (it) => integer(it.shadow), "number"],
+      ["Refused", (it) => integer(it.refused), "number"],
+      ["Latest", (it) => time(it.lastUnixMs)],
+      ["Latest reason", (it) => it.example],
+    ],
+    "None so far. This updates as records arrive.",
+  );
+}
+
+/** Each mode's button and effect. @param {Api.PluginKind | undefined} kind @returns {Record<string, [string, string]>} */
+function modesOf(kind) {
+  /** @type {Record<string, [string, string]>} */
+  const modes = {
+    MODE_SHADOW: [
+      "Back to shadow mode",
+      "The rule then only counts, and no longer protects anything.",
+    ],
+  };
+  if (kind === "PLUGIN_KIND_PARTITIONER") {
+    return {
+      MODE_ROUTE: ["Enforce", "Records are then moved to the partition that the rule chooses."],
+      ...modes,
+    };
+  }
+  if (kind === "PLUGIN_KIND_TOPIC_POLICY") {
+    return {
+      MODE_ENFORCE: ["Enforce", "Changes to topics that break the rule are then refused."],
+      ...modes,
+    };
+  }
+  const effect =
+    kind === "PLUGIN_KIND_FILTER"
+      ? "What the filter masks or drops is then never stored, and cannot be recovered."
+      : "A batch with a record that breaks the rule is then refused, and its producer gets an error.";
+  return {
+    MODE_ENFORCE: ["Enforce", effect],
+    MODE_DIVERT: [
+      "Divert to dead letters",
+      "The rule is then in force. Faulty records go to a dead-letter topic, and their producers get no error.",
+    ],
+    ...modes,
+  };
+}
+
+/**
+ * @param {Api.Attachment} rule @param {Api.Mode} mode @param {string} verb @param {string} effect
+ * @param {Api.ListRefusalsResponse_Count[]} refusals
+ */
+function changeMode(rule, mode, verb, effect, refusals) {
+  const hit = rule.mode === "MODE_SHADOW" ? refusals.filter((it) => it.shadow !== "0") : [];
+  const records = counted(sum(hit.map((it) => it.shadow)), "record");
+  const attachment = {
+    ...rule,
+    mode,
+    deadLetterTopic: mode === "MODE_DIVERT" ? rule.deadLetterTopic : "",
+  };
+  ask({
+    title: `${verb}: ${rule.name}?`,
+    verb,
+    body: [
+      h("p", {}, effect),
+      hit.length > 0 &&
+        notice(
+          `In shadow mode, ${records} from ${counted(hit.length, "producer")} broke it.`,
+          "warn",
+        ),
+    ],
+    act: async () => {
+      await call("PluginService/PutAttachment", { attachment, expectedRevision: rule.revision });
+      return `${rule.name} is in mode ${word(mode, "MODE")}.`;
+    },
+  });
+}
+
+/** @param {Api.Attachment} rule */
+const detachButton = ({ name, revision }) =>
+  destructive({
+    verb: "Delete",
+    what: `the rule ${name}`,
+    loss: "Records are no longer checked by it, and its parameters and counts are lost.",
+    act: () => call("PluginService/DeleteAttachment", { name, expectedRevision: revision }),
+    done: `Deleted ${name}.`,
+    next: () => go(address("rules")),
+  });

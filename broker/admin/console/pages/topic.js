@@ -1,0 +1,224 @@
+// One topic or view.
+
+import { address, go } from "../lib/address.js";
+import { call } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { bytes, counted, integer, optionalCount, rounded, UNKNOWN, word } from "../lib/format.js";
+import { ask, button, destructive, field, input } from "../lib/forms.js";
+import {
+  badge,
+  code,
+  faint,
+  figures,
+  later,
+  link,
+  notice,
+  page,
+  row,
+  section,
+  table,
+  tabs,
+} from "../lib/layout.js";
+import { longTable } from "../lib/lists.js";
+import { deadLetters } from "./dead-letters.js";
+import { produceButton } from "./produce.js";
+import { records } from "./records.js";
+import { RULE_COLUMNS } from "./rules.js";
+import { deleteViewButton, viewDefinition, viewPreview } from "./view.js";
+
+/** @typedef {import("../lib/address.js").Visit} Visit */
+/** @typedef {Record<string, [string, () => import("../lib/dom.js").Child]>} Parts */
+
+/** @param {Visit} visit */
+export async function topic(visit) {
+  const { name = "", tab = "records" } = visit.query;
+  const reply = await call("MonitorService/GetTopicFigures", { name }, visit.signal);
+  const about = /** @type {Api.TopicFigures} */ (reply.topic);
+  const described = (
+    /** @type {(it: Api.GetTopicResponse) => import("../lib/dom.js").Child} */ show,
+  ) => later(() => call("TopicService/GetTopic", { name }, visit.signal).then(show));
+  /** @type {Parts} */
+  const own = about.isView
+    ? {
+        ...(about.viewOf && { preview: ["Preview as a user", () => viewPreview(name, visit)] }),
+        definition: ["Definition", () => later(() => viewDefinition(name, visit))],
+      }
+    : {
+        rules: ["Rules and views", () => described(rulesAndViews)],
+        "dead-letters": ["Dead letters", () => later(() => deadLetters(name, visit))],
+        partitions: ["Partitions", () => described((it) => partitions(name, it, reply.partitions))],
+        configs: ["Configs", () => described((it) => configs(name, it))],
+      };
+  /** @type {Parts} */
+  const parts = {
+    records: ["Records", () => records(name, visit)],
+    ...own,
+    groups: ["Groups", () => readers(about)],
+  };
+  const current = Object.hasOwn(parts, tab) ? tab : "records";
+  const names = Object.fromEntries(Object.entries(parts).map(([key, [label]]) => [key, label]));
+  const write = h(
+    "a",
+    { class: "button primary", href: address("rule-editor", { topic: name }) },
+    "Write a rule",
+  );
+  return page(
+    name,
+    about.isView
+      ? about.viewOf && deleteViewButton(name)
+      : [write, produceButton(name), deleteButton(about)],
+    about.isView
+      ? row(
+          badge("view"),
+          about.viewOf && ["of ", link("topic", about.viewOf)],
+          faint(counted(about.partitions, "partition")),
+        )
+      : figures({
+          Partitions: integer(about.partitions),
+          Records: integer(about.records),
+          Size: bytes(about.sizeBytes),
+          "Records a second": rounded(about.recordsPerSecond),
+        }),
+    tabs(current, names, (it) => address("topic", { name, tab: it })),
+    parts[current][1](),
+  );
+}
+
+/** @param {Api.TopicFigures} about */
+function deleteButton({ name, records, sizeBytes, groupCount }) {
+  const held =
+    records === undefined
+      ? "all of its records"
+      : `${counted(records, "record")} (${bytes(sizeBytes)})`;
+  return destructive({
+    verb: "Delete",
+    what: `the topic ${name}`,
+    loss: `This deletes ${held} for good${groupCount ? `, with the offsets of ${counted(groupCount, "group")}` : ""}.`,
+    typed: name,
+    act: () => call("TopicService/DeleteTopic", { name }),
+    done: `Deleted ${name}.`,
+    next: () => go(address("topics")),
+  });
+}
+
+/** @param {Api.TopicFigures} about */
+function readers({ groups, groupCount }) {
+  return [
+    table(
+      "Groups",
+      groups,
+      [["Group", (it) => link("group", it)]],
+      "No group has committed offsets here.",
+    ),
+    groupCount > groups.length &&
+      faint(`These are the first ${groups.length} of ${integer(groupCount)}.`),
+  ];
+}
+
+/** @param {Api.GetTopicResponse} described */
+function rulesAndViews({ attachments, views, notices }) {
+  return [
+    notices.map((it) => notice(`${it.source}: ${it.plugin} ${it.message}`, "warn")),
+    section(
+      "Rules",
+      longTable("Rules", attachments, RULE_COLUMNS, "No rule that you may see covers this topic."),
+    ),
+    section(
+      "Views",
+      longTable(
+        "Views",
+        views,
+        [["View", (it) => link("topic", it)]],
+        "It has no view that you may see.",
+      ),
+    ),
+  ];
+}
+
+/** @param {string} name @param {Api.GetTopicResponse} described @param {Api.GetTopicFiguresResponse_Partition[]} logs */
+function partitions(name, { topic, partitions }, logs) {
+  const byIndex = new Map(logs.map((it) => [it.index, it]));
+  const add = () => {
+    const total = input(String(partitions.length + 1), { inputmode: "numeric", required: true });
+    const hint =
+      "Partitions cannot be removed again, and a key may go to another partition than before.";
+    const act = async () => {
+      const count = optionalCount(total.value, "The total");
+      await call("TopicService/UpdateTopic", {
+        name,
+        partitions: count,
+        expectedRevision: topic?.revision,
+      });
+      return `${name} has ${counted(total.value, "partition")}.`;
+    };
+    ask({
+      title: `Add partitions to ${name}`,
+      verb: "Add",
+      body: field("New total", total, { hint }),
+      act,
+    });
+  };
+  const state = (/** @type {Api.Partition} */ it) => {
+    if (it.leader === undefined) return badge("offline", "bad");
+    if (it.damage.length) return [badge("under repair", "warn"), ` ${it.damage[0].cause}`];
+    return it.isr.length < it.replicas.length
+      ? badge("under-replicated", "warn")
+      : badge("in sync", "good");
+  };
+  return [
+    longTable("Partitions", partitions, [
+      ["Partition", (it) => it.index],
+      ["State", state],
+      ["Leader", (it) => it.leader ?? UNKNOWN],
+      ["Replicas", (it) => it.replicas.join(", ")],
+      ["In sync", (it) => it.isr.join(", ")],
+      ["Start offset", (it) => byIndex.get(it.index)?.startOffset ?? UNKNOWN, "number"],
+      ["End offset", (it) => byIndex.get(it.index)?.endOffset ?? UNKNOWN, "number"],
+      ["Size", (it) => bytes(byIndex.get(it.index)?.sizeBytes), "number"],
+    ]),
+    row(button("Add partitions", add)),
+  ];
+}
+
+/** @param {string} name @param {Api.GetTopicResponse} described */
+function configs(name, { topic, configs }) {
+  const change = (/** @type {Api.Config} */ config) => {
+    const value = input(config.value);
+    const mayDelete = /^(retention|cleanup)\./.test(config.name);
+    const act = async () => {
+      const edit = value.value
+        ? { setConfigs: { [config.name]: value.value } }
+        : { unsetConfigs: [config.name] };
+      await call("TopicService/UpdateTopic", { name, ...edit, expectedRevision: topic?.revision });
+      return `Changed ${config.name}.`;
+    };
+    const body = [
+      field("Value", value, { hint: "Leave it empty to go back to the default." }),
+      mayDelete && notice("Records that the new value does not keep are deleted for good.", "warn"),
+    ];
+    ask({ title: `Change ${config.name}`, verb: "Save", body, act });
+  };
+  const isOwn = (/** @type {Api.Config} */ it) => it.source === "CONFIG_SOURCE_TOPIC";
+  return table(
+    "Configs",
+    [...configs.filter(isOwn), ...configs.filter((it) => !isOwn(it))],
+    [
+      ["Name", (it) => code(it.name)],
+      ["Value", (it) => code(it.value)],
+      [
+        "Source",
+        (it) => (isOwn(it) ? badge("this topic") : faint(word(it.source, "CONFIG_SOURCE"))),
+      ],
+      [
+        "",
+        (it) =>
+          h(
+            "button",
+            { type: "button", "aria-label": `Change ${it.name}`, click: () => change(it) },
+            "Change",
+          ),
+      ],
+    ],
+    "Seeing the configs takes DESCRIBE_CONFIGS on the topic.",
+  );
+}
