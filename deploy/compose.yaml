@@ -10,6 +10,7 @@ x-settings: &settings
   TIDEGATE_LISTEN: 0.0.0.0:9092
   TIDEGATE_ADMIN_LISTEN: 0.0.0.0:9644
   TIDEGATE_ADMIN_ALLOW_UNAUTHENTICATED: "true"
+  TIDEGATE_ADMIN_ALLOWED_HOSTS: one,two,three
   TIDEGATE_CLUSTER_LISTEN: 0.0.0.0:9093
   # The cluster port is not published, so only these containers and their host reach it.
   TIDEGATE_CLUSTER_SECRET: ${TIDEGATE_CLUSTER_SECRET:-for-a-laptop-only}

@@ -64,6 +64,9 @@ spec:
               value: SASL_SSL://$(POD_NAME).$(BROKERS_DOMAIN):9092
             - name: TIDEGATE_CLUSTER_ADVERTISE
               value: $(POD_NAME).$(BROKERS_DOMAIN):9093
+            # The names of the Service `tidegate`, for the console and the schema registry.
+            - name: TIDEGATE_ADMIN_ALLOWED_HOSTS
+              value: tidegate,tidegate.$(POD_NAMESPACE),tidegate.$(POD_NAMESPACE).svc,tidegate.$(POD_NAMESPACE).svc.cluster.local
             - name: TIDEGATE_VOTERS
               value: 0@tidegate-0.$(BROKERS_DOMAIN):9093
             - name: TIDEGATE_CLUSTER_SECRET

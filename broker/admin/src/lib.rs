@@ -20,7 +20,7 @@ use std::time::Duration;
 pub use connection::Connection;
 use futures_util::{Stream, StreamExt};
 pub use hosts::AllowedHosts;
-use tidegate_node::Node;
+use tidegate_node::{CodeFlow, Node};
 use tidegate_proto::access_service_server::AccessServiceServer;
 use tidegate_proto::cluster_service_server::ClusterServiceServer;
 use tidegate_proto::config_service_server::ConfigServiceServer;
@@ -47,9 +47,11 @@ const MAX_CALLS_PER_CONNECTION: u32 = 64;
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Serves `connections` until `shutdown`, and then lets the calls that are running finish.
+/// `provider` lets people log in to the console through OpenID Connect.
 pub async fn serve(
     node: Arc<Node>,
     hosts: Arc<AllowedHosts>,
+    provider: Option<Arc<CodeFlow>>,
     connections: impl Stream<Item = Connection>,
     shutdown: CancellationToken,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
@@ -79,7 +81,7 @@ pub async fn serve(
     );
     let deploy = PluginServiceServer::new(services).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let calls = routes.into_axum_router().route_service(DEPLOY_PATH, deploy);
-    let console = console::router(node.clone(), hosts.clone(), calls.clone())?;
+    let console = console::router(node.clone(), hosts.clone(), provider, calls.clone())?;
     let guarded = calls
         .route_layer(axum::middleware::from_fn_with_state(node.clone(), entry::intercept))
         .nest_service("/registry", registry::router(node, hosts))

@@ -15,7 +15,9 @@ use tidegate_proto::dead_letter_service_client::DeadLetterServiceClient;
 use tidegate_proto::event_service_client::EventServiceClient;
 use tidegate_proto::group_service_client::GroupServiceClient;
 use tidegate_proto::mirror_service_client::MirrorServiceClient;
+use tidegate_proto::monitor_service_client::MonitorServiceClient;
 use tidegate_proto::plugin_service_client::PluginServiceClient;
+use tidegate_proto::record_service_client::RecordServiceClient;
 use tidegate_proto::schema_service_client::SchemaServiceClient;
 use tidegate_proto::topic_service_client::TopicServiceClient;
 use tidegate_proto::view_service_client::ViewServiceClient;
@@ -104,7 +106,9 @@ impl Admin {
         events: EventServiceClient,
         groups: GroupServiceClient,
         mirrors: MirrorServiceClient,
+        monitor: MonitorServiceClient,
         plugins: PluginServiceClient,
+        records: RecordServiceClient,
         schemas: SchemaServiceClient,
         topics: TopicServiceClient,
         views: ViewServiceClient,

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::fmt;
 
-use tonic::Status;
+use tonic::{Code, Status};
 
 /// A mistake in the flags that clap cannot detect. The program exits with status 2, as it does for
 /// clap's errors.
@@ -17,6 +17,27 @@ impl fmt::Display for Mistake {
 }
 
 impl Error for Mistake {}
+
+/// `apply --fail-on-drift` has found a difference. The program exits with status 3.
+#[derive(Debug)]
+pub struct Drift;
+
+impl fmt::Display for Drift {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("the cluster differs from the files")
+    }
+}
+
+impl Error for Drift {}
+
+/// For an addition to a command's output. It is left out while a broker of an earlier release
+/// keeps the cluster from giving it.
+pub fn if_supported<T>(reply: Result<tonic::Response<T>, Status>) -> Result<Option<T>, Status> {
+    match reply {
+        Err(it) if matches!(it.code(), Code::Unimplemented | Code::FailedPrecondition) => Ok(None),
+        reply => Ok(Some(reply?.into_inner())),
+    }
+}
 
 /// Joins the chain of causes into one line, leaving out any cause that repeats the one before.
 pub fn explain(error: &anyhow::Error) -> String {

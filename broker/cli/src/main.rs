@@ -77,7 +77,11 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {}", output::escape(&explain(&error)));
-            ExitCode::from(if error.is::<Mistake>() { 2 } else { 1 })
+            ExitCode::from(match error {
+                _ if error.is::<Mistake>() => 2,
+                _ if error.is::<error::Drift>() => 3,
+                _ => 1,
+            })
         }
     }
 }

@@ -16,6 +16,7 @@
 //! ```
 
 mod broker;
+mod browser;
 mod certificates;
 mod collector;
 mod driver;
@@ -34,6 +35,7 @@ mod wire;
 use std::time::{Duration, Instant};
 
 pub use broker::{Broker, Cluster, IO_BACKENDS, RELEASED_SETTINGS};
+pub use browser::browser;
 pub use certificates::{Authority, KeyType, Profile};
 pub use collector::{Collector, Span};
 pub use driver::{Consumer, Event, Producer, Receipt};

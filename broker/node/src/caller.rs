@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use tidegate_metadata::{Actor, Origin};
-use tidegate_protocol::ApiError;
+use tidegate_protocol::{ApiError, Timestamp};
 
-use crate::sessions::Authenticated;
+use crate::sessions::{Authenticated, Token};
 
 const ANONYMOUS: &str = "User:ANONYMOUS";
 
@@ -73,6 +73,14 @@ impl Caller {
     /// Those of the caller's token, as a JSON object.
     pub(crate) fn claims(&self) -> Option<&Arc<str>> {
         Some(&self.login.as_ref()?.token()?.claims)
+    }
+
+    /// Gives a stand-in for another caller the claims that rules see. No token is checked.
+    pub(crate) fn with_claims(self, claims: Option<Arc<str>>) -> Self {
+        let (expiry, valid_until) = (Timestamp(i64::MAX), Timestamp(i64::MAX));
+        let token = claims.map(|claims| Token { claims, expiry, valid_until });
+        let login = token.map(|token| Authenticated::by_token(self.user().into(), token).into());
+        Self { login, ..self }
     }
 
     pub(crate) fn user(&self) -> &str {

@@ -41,7 +41,7 @@ pub use admin::{
     TopicAlteration, TopicReport, TopicSpec, TopicSummary, Trial, TrialVerdict, UserAdmin,
     UserSummary, ViewAdmin, Violation,
 };
-pub use auth::{Authenticator, IdentityProvider};
+pub use auth::{Authenticator, CodeFlow, GrantedTokens, IdentityProvider};
 pub use browse::{
     Content, Encoding, NewRecord, OffsetRange, Previewed, Previews, ReadRequest, ReadStart,
     ReadStep, RecordBrowser, Search, ShownRecord,
@@ -59,8 +59,8 @@ pub use mirrors::{
     Difference, DifferenceKind, GroupReadiness, MirrorAdmin, MirrorReport, MirrorState,
     MirroredGroup, MirroredPartition, MirroredTopicReport, Omission, Verification,
 };
-pub use node::{Node, Surroundings};
 pub use monitor::{Health, Monitor, PartitionFigures, Sample, TopicFigures, Trouble, TroubleKind};
+pub use node::{Node, Surroundings};
 pub use offsets::Offsets;
 pub use plugins::{LogCursor, LogLine, RefusalCount, Usage};
 pub use produce::{PendingProduce, ProduceHandler};

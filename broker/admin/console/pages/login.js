@@ -4,9 +4,13 @@ import { address, currentPage } from "../lib/address.js";
 import { hasProof, keepProof, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { button, field, form, input, submit } from "../lib/forms.js";
-import { notice, page } from "../lib/layout.js";
+import { failure, notice, page } from "../lib/layout.js";
 
-/** @typedef {{principal: string | null, loggedIn: boolean, offersLogin: boolean, hasEnded: boolean}} Session */
+/** @typedef {{principal: string | null, loggedIn: boolean, offersLogin: boolean,
+ *   hasProvider: boolean, hasEnded: boolean}} Session */
+
+/** What this tab keeps while it is away at the provider. */
+const BEGUN = "tidegate-login";
 
 /** @returns {Promise<Session>} */
 export async function describeSession() {
@@ -35,8 +39,28 @@ export function account({ principal, loggedIn, offersLogin }) {
 const destination = () =>
   currentPage() === "login" ? address("") : location.pathname + location.search;
 
-/** @param {Session} session @param {import("../lib/address.js").Visit} _visit */
-export async function login(session, _visit) {
+async function leaveForProvider() {
+  const { url, state, verifier } = await post("session/authorize", {});
+  sessionStorage.setItem(BEGUN, JSON.stringify({ state, verifier, next: destination() }));
+  location.assign(url);
+}
+
+/** @param {import("../lib/address.js").Query} answer */
+async function returnFromProvider({ state, code, error }) {
+  const begun = JSON.parse(sessionStorage.getItem(BEGUN) ?? "{}");
+  sessionStorage.removeItem(BEGUN);
+  history.replaceState(null, "", address("login"));
+  // Otherwise a link could log its reader in as someone else.
+  if (state !== begun.state) throw new Error("This login was not begun in this tab. Try again.");
+  if (!code) throw new Error(`The provider has refused the login: ${error}`);
+  keepProof((await post("session/redeem", { code, verifier: begun.verifier })).proof);
+  location.replace(begun.next);
+}
+
+/** @param {Session} session @param {import("../lib/address.js").Visit} visit */
+export async function login(session, { query }) {
+  const fault = query.state && (await returnFromProvider(query).catch(failure));
+  if (query.state && !fault) return page("Logging in…", []);
   const user = input("", { autocomplete: "username", required: true, autofocus: true });
   const password = input("", {
     type: "password",
@@ -56,7 +80,14 @@ export async function login(session, _visit) {
       "Log in",
       [],
       session.hasEnded && notice("Your session has ended.", "warn"),
-      form(logIn, field("User", user), field("Password", password), submit("Log in")),
+      fault || undefined,
+      session.hasProvider && form(leaveForProvider, submit("Log in with single sign-on")),
+      form(
+        logIn,
+        field("User", user),
+        field("Password", password),
+        submit("Log in", session.hasProvider ? "" : "primary"),
+      ),
     ),
   );
 }

@@ -67,7 +67,7 @@ export async function plugin({ query: { name = "" }, signal }) {
   ];
   const perRecord = (/** @type {Api.Stats | undefined} */ it) =>
     Number(it?.records) ? rounded(Number(it?.timeUs) / Number(it?.records)) : UNKNOWN;
-  const deploying = !found.versions[0]?.bundled && button("Deploy a version", () => deploy(name));
+  const deploying = button("Deploy a version", () => deploy(name));
   return page(
     name,
     [button("Refresh", reload), deploying, switchButton(found, uses.length)],

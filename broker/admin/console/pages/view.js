@@ -37,19 +37,26 @@ export async function viewDefinition(name, { signal }) {
 /** It waits for a click, so that following a link writes nothing to the audit log. @param {string} view @param {Visit} visit */
 export function viewPreview(view, { query, signal }) {
   const [user, results] = [input(query.user, { required: true, placeholder: "alice" }), stack()];
+  const claims = input(query.claims, { class: "code", placeholder: '{"tenant": "acme"}' });
   const preview = async () => {
-    remember({ user: user.value });
+    remember({ user: user.value, claims: claims.value });
     fill(results);
     const principal = user.value.startsWith("User:") ? user.value : `User:${user.value}`;
     const { records, mayRead } = await call(
       "RecordService/PreviewView",
-      { view, principal },
+      { view, principal, claims: claims.value || undefined },
       signal,
     );
     const refusal = `The ACLs do not let ${principal} read this view. This is what it would get if they did.`;
     fill(results, mayRead === false && notice(refusal, "warn"), verdicts(records));
   };
-  const fields = h("div", { class: "toolbar" }, field("User", user), submit("Preview"));
+  const fields = h(
+    "div",
+    { class: "toolbar" },
+    field("User", user),
+    field("Claims of its token", claims, { wide: true }),
+    submit("Preview"),
+  );
   return [
     form(
       preview,

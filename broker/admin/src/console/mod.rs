@@ -19,7 +19,7 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
-use tidegate_node::Node;
+use tidegate_node::{CodeFlow, Node};
 
 use self::bridge::Bridge;
 use self::failure::Failure;
@@ -44,9 +44,11 @@ struct Console {
 pub(crate) fn router(
     node: Arc<Node>,
     hosts: Arc<AllowedHosts>,
+    provider: Option<Arc<CodeFlow>>,
     services: Router,
 ) -> Result<Router, prost_reflect::DescriptorError> {
-    let console = Console { logins: Logins::new(&node), bridge: Bridge::new(services)?, node };
+    let console =
+        Console { logins: Logins::new(&node, provider), bridge: Bridge::new(services)?, node };
     let to_console = || get(async || Redirect::temporary("/console/"));
     Ok(Router::new()
         .route("/", to_console())
@@ -73,7 +75,7 @@ impl Console {
         if let Some(step) = name.strip_prefix("session/") {
             return self.logins.answer(step, &head, &read(body, MAX_LOGIN_BYTES).await?).await;
         }
-        let mut caller = self.logins.caller(&head)?;
+        let mut caller = self.logins.caller(&head).await?;
         let method = self.bridge.method(name)?;
         caller.call = method.name().to_owned().into();
         let is_deploy = Bridge::path_of(&method) == DEPLOY_PATH;

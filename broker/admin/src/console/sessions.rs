@@ -1,6 +1,7 @@
 //! Who is logged in at this broker's console. Nothing of it outlives the process.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
@@ -38,30 +39,45 @@ pub(super) fn sha256(text: &str) -> String {
     BASE64.encode(digest(&SHA256, text.as_bytes()))
 }
 
+pub(super) struct Login {
+    pub caller: Caller,
+    pub refresh_token: Option<String>,
+}
+
+/// The lock is held while a token is renewed, because a provider may take a refresh token only once.
+pub(super) type SharedLogin = Arc<tokio::sync::Mutex<Login>>;
+
+struct Session {
+    principal: Arc<str>,
+    opened: Instant,
+    login: SharedLogin,
+}
+
 #[derive(Default)]
-pub(super) struct Sessions(Mutex<HashMap<String, (Caller, Instant)>>);
+pub(super) struct Sessions(Mutex<HashMap<String, Session>>);
 
 impl Sessions {
-    pub fn open(&self, caller: Caller) -> SessionKey {
+    pub fn open(&self, login: Login) -> SessionKey {
         let key = SessionKey { cookie: random_text(), proof: random_text() };
-        let mut all = self.0.lock();
-        all.retain(|_, (_, opened)| opened.elapsed() < LIFETIME);
-        let own = all.iter().filter(|(_, (other, _))| other.principal == caller.principal);
+        let (principal, mut all) = (login.caller.principal.clone(), self.0.lock());
+        all.retain(|_, session| session.opened.elapsed() < LIFETIME);
+        let own = all.iter().filter(|(_, session)| session.principal == principal);
         let oldest = match own.clone().count() >= MAX_SESSIONS_PER_PRINCIPAL {
-            true => own.min_by_key(|(_, (_, opened))| *opened),
-            false if all.len() >= MAX_SESSIONS => all.iter().min_by_key(|(_, (_, opened))| *opened),
+            true => own.min_by_key(|(_, it)| it.opened),
+            false if all.len() >= MAX_SESSIONS => all.iter().min_by_key(|(_, it)| it.opened),
             false => None,
         };
         if let Some(hash) = oldest.map(|(hash, _)| hash.clone()) {
             all.remove(&hash);
         }
-        all.insert(key.hash(), (caller, Instant::now()));
+        let login = Arc::new(login.into());
+        all.insert(key.hash(), Session { principal, opened: Instant::now(), login });
         key
     }
 
-    pub fn find(&self, key: &SessionKey) -> Option<Caller> {
-        let (caller, opened) = self.0.lock().get(&key.hash())?.clone();
-        (opened.elapsed() < LIFETIME).then_some(caller)
+    pub fn find(&self, key: &SessionKey) -> Option<SharedLogin> {
+        let all = self.0.lock();
+        Some(all.get(&key.hash()).filter(|it| it.opened.elapsed() < LIFETIME)?.login.clone())
     }
 
     pub fn close(&self, key: &SessionKey) {
@@ -72,7 +88,8 @@ impl Sessions {
 #[tokio::test(start_paused = true)]
 async fn a_session_needs_both_halves_and_ends_with_its_limits() {
     let sessions = Sessions::default();
-    let open = || sessions.open(Caller::anonymous("".into(), tidegate_metadata::Origin::Grpc));
+    let caller = Caller::anonymous("".into(), tidegate_metadata::Origin::Grpc);
+    let open = || sessions.open(Login { caller: caller.clone(), refresh_token: None });
     let first = open();
     assert!(sessions.find(&first).is_some());
     assert!(

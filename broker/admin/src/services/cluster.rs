@@ -1,11 +1,12 @@
 //! `ClusterService`.
 
-use tidegate_node::BrokerReport;
+use tidegate_node::{BrokerReport, ElectionType};
 use tidegate_proto as proto;
-use tidegate_protocol::{NodeId, TopicPartition};
+use tidegate_protocol::{ErrorCode, NodeId, TopicPartition};
 
-use super::{Call, Outcome, intent};
+use super::{Call, Outcome, count, intent};
 use crate::enums::Numbered;
+use crate::status::invalid;
 
 service!(cluster_service_server::ClusterService {
     get_cluster(GetClusterRequest) -> GetClusterResponse,
@@ -13,6 +14,7 @@ service!(cluster_service_server::ClusterService {
     drain_broker(DrainBrokerRequest) -> DrainBrokerResponse,
     remove_broker(RemoveBrokerRequest) -> RemoveBrokerResponse,
     accept_loss(AcceptLossRequest) -> AcceptLossResponse,
+    elect_leaders(ElectLeadersRequest) -> ElectLeadersResponse,
 });
 
 impl Call {
@@ -81,6 +83,32 @@ impl Call {
             cause,
         };
         Ok(proto::AcceptLossResponse { partitions: losses.into_iter().map(describe).collect() })
+    }
+
+    async fn elect_leaders(
+        &self,
+        proto::ElectLeadersRequest { topic, partitions, unclean }: proto::ElectLeadersRequest,
+    ) -> Outcome<proto::ElectLeadersResponse> {
+        let wanted = match (&*topic, &*partitions) {
+            ("", []) => None,
+            ("", _) => return Err(invalid("partitions need a topic")),
+            (_, []) => {
+                let report = self.node.topic_admin.describe(&self.caller, &topic)?;
+                Some(vec![(topic, (0..report.summary.partitions).collect())])
+            }
+            _ => Some(vec![(topic, partitions.into_iter().map(count).collect())]),
+        };
+        let kind = if unclean { ElectionType::Unclean } else { ElectionType::Preferred };
+        let results = self.node.partition_admin.elect_leaders(&self.caller, kind, wanted).await?;
+        let elections = results.iter().flat_map(|(topic, partitions)| {
+            let needed = partitions.iter().filter(|it| it.1.code != ErrorCode::ELECTION_NOT_NEEDED);
+            needed.map(|(index, error)| proto::elect_leaders_response::Election {
+                topic: topic.clone(),
+                partition: index.cast_unsigned(),
+                failure: if error.code.is_ok() { String::new() } else { error.to_string() },
+            })
+        });
+        Ok(proto::ElectLeadersResponse { elections: elections.collect() })
     }
 }
 

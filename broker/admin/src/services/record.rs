@@ -104,9 +104,10 @@ impl Call {
 
     async fn preview_view(
         &self,
-        proto::PreviewViewRequest { view, principal }: proto::PreviewViewRequest,
+        proto::PreviewViewRequest { view, principal, claims }: proto::PreviewViewRequest,
     ) -> Outcome<proto::PreviewViewResponse> {
-        let (records, may_read) = self.node.previews.view(&self.caller, &view, &principal).await?;
+        let (records, may_read) =
+            self.node.previews.view(&self.caller, &view, &principal, claims.as_deref()).await?;
         let records = records.into_iter().map(previewed).collect();
         Ok(proto::PreviewViewResponse { records, may_read })
     }

@@ -1,6 +1,7 @@
 //! `tidegate apply` and `tidegate export`.
 
 mod call;
+mod difference;
 mod export;
 mod manifest;
 mod mirrors;
@@ -33,6 +34,9 @@ pub struct Apply {
     /// Print the difference and check it, but change nothing
     #[arg(long)]
     dry_run: bool,
+    /// With --dry-run, exit with status 3 if there is a difference
+    #[arg(long, requires = "dry_run")]
+    fail_on_drift: bool,
     /// Also delete what the files leave out, where its name starts with this
     #[arg(long, value_name = "PREFIX", value_parser = NonEmptyStringValueParser::new())]
     prune: Option<String>,
@@ -101,6 +105,7 @@ impl AdminCommand for Apply {
             (_, false) => format!("Made {}.", output::counted(count, "change")),
         };
         admin.output().done(&json!({"dry_run": self.dry_run, "changes": steps}), &sentence);
+        ensure!(count == 0 || !self.fail_on_drift, crate::error::Drift);
         Ok(())
     }
 }
@@ -178,5 +183,6 @@ fn print_step(step: &Step) {
         Action::Delete => '-',
     };
     output::line(&format!("{sign} {} {}", step.kind, step.name));
-    step.differences.iter().for_each(|difference| output::line(&format!("    {difference}")));
+    let lines = step.differences.iter().flat_map(|difference| &difference.lines);
+    lines.for_each(|line| output::line(&format!("    {line}")));
 }

@@ -10,6 +10,7 @@ use tidegate_proto::attachment::Target;
 use tidegate_proto::{self as proto, Attachment, Mode, Quota, Topic, View};
 
 use super::call::Call;
+use super::difference::Difference;
 use super::manifest::TopicEntry;
 use super::state::{Actual, Named, Sourced, Wanted, WantedPlugin};
 use crate::output;
@@ -27,8 +28,7 @@ pub struct Step {
     pub action: Action,
     pub kind: &'static str,
     pub name: String,
-    /// Each as `key: old -> new`.
-    pub differences: Vec<String>,
+    pub differences: Vec<Difference>,
     #[serde(skip)]
     pub file: Option<PathBuf>,
     #[serde(skip)]
@@ -36,7 +36,7 @@ pub struct Step {
 }
 
 /// The call to make, and the differences that require it.
-type Change = Option<(Call, Vec<String>)>;
+type Change = Option<(Call, Vec<Difference>)>;
 
 pub fn plan(wanted: &Wanted, actual: &Actual, prune: Option<&str>) -> Result<Vec<Step>> {
     let mut steps = Vec::new();
@@ -118,7 +118,7 @@ fn plugin(name: &str, new: &WantedPlugin, old: Option<&proto::Plugin>) -> Result
         (None, None) => bail!("no version has that `digest`; add a `file` with the module"),
     };
     let before = current.map_or(String::new(), |current| format!("{} -> ", current.digest));
-    Ok(Some((call, vec![format!("digest: {before}{digest}")])))
+    Ok(Some((call, vec![format!("digest: {before}{digest}").into()])))
 }
 
 /// Enables or disables a plugin. The call has no expected revision, because a deploy in the same
@@ -128,7 +128,7 @@ fn set_disabled(name: &str, new: &WantedPlugin, old: Option<&proto::Plugin>) -> 
     let disabled = new.disabled.filter(|wanted| *wanted != was_disabled)?;
     let request =
         proto::SetPluginDisabledRequest { name: name.into(), disabled, ..Default::default() };
-    Some((request.into(), vec![format!("disabled: {was_disabled} -> {disabled}")]))
+    Some((request.into(), vec![format!("disabled: {was_disabled} -> {disabled}").into()]))
 }
 
 fn topic(name: &str, new: &TopicEntry, old: Option<&Topic>) -> Result<Change> {
@@ -251,7 +251,7 @@ fn add_deletions(steps: &mut Vec<Step>, wanted: &Wanted, actual: &Actual, prefix
     });
 }
 
-fn differences<T: Serialize>(old: Option<&T>, new: &T) -> Vec<String> {
+fn differences<T: Serialize>(old: Option<&T>, new: &T) -> Vec<Difference> {
     let (mut before, mut after) = (BTreeMap::new(), BTreeMap::new());
     flatten(&output::to_value(&old), "", &mut before);
     flatten(&output::to_value(new), "", &mut after);
@@ -259,8 +259,7 @@ fn differences<T: Serialize>(old: Option<&T>, new: &T) -> Vec<String> {
     let describe = |key: &String| {
         let [was, is] =
             [&before, &after].map(|side| side.get(key).map_or("(unset)", String::as_str));
-        let was = if old.is_some() { format!("{was} -> ") } else { String::new() };
-        format!("{key}: {was}{is}")
+        Difference::new(key, old.map(|_| was), is)
     };
     let is_shown = |key: &&String| !["name", "revision"].contains(&key.as_str());
     keys.into_iter()

@@ -26,7 +26,7 @@ pub async fn plan(admin: &Admin, wanted: &Sourced<WantedSubject>) -> Result<Vec<
         action,
         kind: KIND,
         name: name.into(),
-        differences: vec![difference],
+        differences: vec![String::into(difference)],
         file: Some(file.into()),
         call,
     };

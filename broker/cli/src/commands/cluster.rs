@@ -63,6 +63,8 @@ enum Verb {
         #[command(flatten)]
         dry_run: DryRun,
     },
+    /// Give partitions back to their preferred leaders
+    ElectLeaders(super::elections::ElectLeaders),
     /// Show the settings of the broker at --admin, and where each comes from
     Configs {
         /// Show only what is set at run time for all brokers
@@ -113,6 +115,7 @@ impl AdminCommand for Cluster {
                     output::section("Brokers", &reply["brokers"], &columns);
                 });
             }
+            Verb::ElectLeaders(command) => command.run(admin).await?,
             Verb::Add { id, guard } => {
                 let adding = cluster.add_broker(guarded!(guard, AddBrokerRequest { id }));
                 output::spin("Waiting for the broker to join", adding).await?;

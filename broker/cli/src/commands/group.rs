@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tidegate_proto::reset_group_offsets_request::Position;
 use tidegate_proto::{
-    DeleteGroupRequest, GetGroupRequest, ListGroupsRequest, ResetGroupOffsetsRequest,
+    DeleteGroupRequest, GetGroupRequest, ListGroupFiguresRequest, ResetGroupOffsetsRequest,
 };
 
 use super::DryRun;
@@ -20,7 +20,7 @@ pub struct Groups {
 
 #[derive(clap::Subcommand)]
 enum Verb {
-    /// List groups
+    /// List groups, with their lag
     List,
     /// Show a group's members, offsets and lag
     Describe { name: String },
@@ -84,8 +84,9 @@ impl AdminCommand for Groups {
         let mut groups = admin.groups().await?;
         match self.verb {
             Verb::List => {
-                let all = all_pages!(groups, list_groups, ListGroupsRequest::default(), groups);
-                admin.output().list(&all, "name state protocol");
+                let request = ListGroupFiguresRequest::default();
+                let all = all_pages!(admin.monitor().await?, list_group_figures, request, groups);
+                admin.output().list(&all, "name state protocol members lag");
             }
             Verb::Describe { name } => {
                 let reply = groups.get_group(GetGroupRequest { name }).await?;

@@ -4,6 +4,7 @@ pub mod acl;
 pub mod attachment;
 pub mod cluster;
 pub mod dead_letters;
+mod elections;
 pub mod event;
 pub mod group;
 pub mod mirror;

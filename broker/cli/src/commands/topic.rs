@@ -95,15 +95,15 @@ impl AdminCommand for Topics {
                 admin.output().list(&all, "name partitions replication_factor configs");
             }
             Verb::Describe { name, all_configs } => {
-                let reply = topics
-                    .get_topic(GetTopicRequest { name, count_records: false })
-                    .await?
-                    .into_inner();
+                let request = GetTopicRequest { name: name.clone(), count_records: false };
+                let mut reply = output::to_value(topics.get_topic(request).await?.get_ref());
+                add_figures(admin, name, &mut reply).await?;
                 admin.output().print(&reply, |reply| {
                     let fields = "topic/name topic/id topic/revision topic/partitions \
-                                  topic/replication_factor topic/configs topic/mirror views";
+                                  topic/replication_factor topic/configs topic/mirror size_bytes views";
                     output::fields(reply, fields);
-                    let columns = "index leader leader_epoch replicas isr repairs";
+                    let columns = "index leader leader_epoch replicas isr repairs \
+                                   start_offset end_offset size_bytes";
                     output::section("Partitions", &reply["partitions"], columns);
                     output::section(
                         "Damage",
@@ -140,6 +140,22 @@ impl AdminCommand for Topics {
         }
         Ok(())
     }
+}
+
+/// Adds the offsets and the sizes of the partitions that are available.
+async fn add_figures(admin: &Admin, name: String, described: &mut serde_json::Value) -> Result<()> {
+    let request = tidegate_proto::GetTopicFiguresRequest { name };
+    let reply = admin.monitor().await?.get_topic_figures(request).await;
+    let figures = crate::error::if_supported(reply)?.unwrap_or_default();
+    described["size_bytes"] = figures.topic.and_then(|topic| topic.size_bytes).into();
+    for log in figures.partitions {
+        if let Some(partition) = described["partitions"].get_mut(log.index as usize) {
+            partition["start_offset"] = log.start_offset.into();
+            partition["end_offset"] = log.end_offset.into();
+            partition["size_bytes"] = log.size_bytes.into();
+        }
+    }
+    Ok(())
 }
 
 /// One row for each damaged replica.

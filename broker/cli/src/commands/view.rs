@@ -42,7 +42,7 @@ enum Verb {
         #[command(flatten)]
         kafka: KafkaFlags,
     },
-    /// List views
+    /// List the views that you may read or inspect
     List,
     /// Show a view's filters and limits, and whether a filter fails or has never matched
     Describe { name: String },
@@ -196,7 +196,8 @@ impl AdminCommand for Views {
                 dry_run.report_rehearsed(admin, &result, &sentence);
             }
             Verb::List => {
-                let all = all_pages!(views, list_views, ListViewsRequest::default(), views);
+                let mut all = all_pages!(views, list_views, ListViewsRequest::default(), views);
+                add_readable(admin, &mut all).await?;
                 admin.output().print(&all, |rows| {
                     let mut rows = rows.clone();
                     for (index, view) in all.iter().enumerate() {
@@ -254,4 +255,24 @@ impl AdminCommand for Views {
         }
         Ok(())
     }
+}
+
+/// Adds the views that the user may read, but whose definitions are hidden from it.
+async fn add_readable(admin: &Admin, all: &mut Vec<View>) -> Result<()> {
+    let mut request =
+        tidegate_proto::ListTopicFiguresRequest { only_views: true, ..Default::default() };
+    loop {
+        let reply = admin.monitor().await?.list_topic_figures(request.clone()).await;
+        let reply = crate::error::if_supported(reply)?.unwrap_or_default();
+        let readable = reply.topics.into_iter().filter(|view| view.readable);
+        all.extend(readable.map(|it| View { name: it.name, topic: it.view_of, ..View::default() }));
+        request.page_token = reply.next_page_token;
+        if request.page_token.is_empty() {
+            break;
+        }
+    }
+    // The sort is stable, so a view that is listed twice keeps its definition.
+    all.sort_by(|left, right| left.name.cmp(&right.name));
+    all.dedup_by(|later, earlier| later.name == earlier.name);
+    Ok(())
 }

@@ -7,6 +7,7 @@ pub mod reader;
 pub mod record;
 pub mod sample;
 mod schemas;
+mod search;
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};

@@ -1,6 +1,6 @@
 //! `tidegate produce`: an idempotent producer with one batch in flight.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{BufRead, BufReader, Read};
 use std::time::Duration;
 
@@ -35,6 +35,10 @@ pub struct Produce {
     /// The key of every record, which picks the partition as Java's client does
     #[arg(long)]
     key: Option<String>,
+    /// Take each line's key from before the first SEP, and its value from after it
+    #[arg(long, value_name = "SEP", conflicts_with = "key")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    key_separator: Option<String>,
     /// A header of every record
     #[arg(long = "header", value_name = "NAME=VALUE", value_parser = input::pair)]
     headers: Vec<(String, String)>,
@@ -60,7 +64,6 @@ impl Produce {
             TopicClient::open(&self.topic, MissingTopic::Create, &self.kafka, &self.admin.client)
                 .await?;
         let producer = topic.retry(new_producer).await.context("cannot get a producer id")?;
-        let key = self.key.as_deref().map(str::as_bytes);
         let headers = self.headers.iter();
         let headers: Vec<_> = headers
             .map(|(name, value)| Header { key: name.as_bytes(), value: Some(value.as_bytes()) })
@@ -68,45 +71,63 @@ impl Produce {
 
         let mut stdin = BufReader::with_capacity(BATCH_BYTES, std::io::stdin());
         let mut sequences = HashMap::new();
-        let (mut sent, mut turn) = (0, std::process::id().cast_signed());
+        let (mut sent, mut number, mut turn) = (0, 0, std::process::id().cast_signed());
         loop {
             turn = turn.wrapping_add(1);
             let count = topic.leaders.len().max(1) as i32;
-            let chosen = key.map_or(turn.rem_euclid(count), |key| partition_of_key(key, count));
-            let partition = self.partition.unwrap_or(chosen);
-            let sequence = sequences.entry(partition).or_insert(0);
-            let header = BatchHeader { base_sequence: *sequence, ..producer };
-            let mut batch = BatchBuilder::with_header(header, Compression::None);
-            while let Some(mut line) = read_line(&mut stdin)? {
-                if let Some((id, schema)) = &schema {
-                    let number = sent + batch.record_count() + 1;
-                    line = schema.encode(*id, &line).map_err(|reason| {
-                        anyhow!("stopped after {sent} records: line {number}: {reason}")
-                    })?;
-                }
-                batch.push(Timestamp::now(), key, Some(&line), &headers);
-                // Send the batch when no whole line is buffered, because waiting for more would
+            // Each partition's batch, and the numbers of its lines.
+            let (mut batches, mut size_bytes) = (BTreeMap::new(), 0);
+            while let Some(line) = read_line(&mut stdin)? {
+                number += 1;
+                let stopped = |why| anyhow!("stopped after {sent} records: line {number}: {why}");
+                let (key, value) = self.split(&line).map_err(stopped)?;
+                let encoded = schema.as_ref().map(|(id, schema)| schema.encode(*id, value));
+                let encoded = encoded.transpose().map_err(stopped)?;
+                let chosen = key.map_or(turn.rem_euclid(count), |key| partition_of_key(key, count));
+                let partition = self.partition.unwrap_or(chosen);
+                let (batch, lines) = batches.entry(partition).or_insert_with(|| {
+                    let base_sequence = sequences.get(&partition).copied().unwrap_or(0);
+                    let header = BatchHeader { base_sequence, ..producer };
+                    (BatchBuilder::with_header(header, Compression::None), Vec::new())
+                });
+                let before = batch.plain_size_bytes();
+                batch.push(Timestamp::now(), key, encoded.as_deref().or(Some(value)), &headers);
+                size_bytes += batch.plain_size_bytes() - before;
+                lines.push(number);
+                // Send the batches when no whole line is buffered, because waiting for more would
                 // hold back what was already typed.
-                if !stdin.buffer().contains(&b'\n') || batch.plain_size_bytes() >= BATCH_BYTES {
+                if !stdin.buffer().contains(&b'\n') || size_bytes >= BATCH_BYTES {
                     break;
                 }
             }
-            let (count, first_line) = (batch.record_count(), sent + 1);
-            if count == 0 {
+            if batches.is_empty() {
                 break;
             }
-            let batch = Bytes::from(batch.finish());
-            let sending = topic.retry_observed(
-                async |topic| send(topic, partition, &batch, first_line).await,
-                warn_once(first_line),
-            );
-            sending.await.with_context(|| format!("stopped after {sent} records"))?;
-            *sequence = sequence_after(*sequence, count as i32);
-            sent += count;
+            for (partition, (batch, lines)) in batches {
+                let batch = Bytes::from(batch.finish());
+                let sending = topic.retry_observed(
+                    async |topic| send(topic, partition, &batch, &lines).await,
+                    warn_once(lines[0]),
+                );
+                sending.await.with_context(|| format!("stopped after {sent} records"))?;
+                let sequence = sequences.entry(partition).or_insert(0);
+                *sequence = sequence_after(*sequence, lines.len() as i32);
+                sent += lines.len();
+            }
         }
         let sentence = format!("Wrote {} to {}.", counted(sent, "record"), self.topic);
         self.admin.client.output.done(&json!({"topic": self.topic, "records": sent}), &sentence);
         Ok(())
+    }
+
+    /// A line's key and value.
+    fn split<'a>(&'a self, line: &'a [u8]) -> Result<(Option<&'a [u8]>, &'a [u8]), String> {
+        let Some(separator) = &self.key_separator else {
+            return Ok((self.key.as_deref().map(str::as_bytes), line));
+        };
+        let found = line.windows(separator.len()).position(|it| it == separator.as_bytes());
+        let at = found.ok_or_else(|| format!("it has no {separator:?} after its key"))?;
+        Ok((Some(&line[..at]), &line[at + separator.len()..]))
     }
 }
 
@@ -144,7 +165,7 @@ async fn new_producer(topic: &mut TopicClient) -> Result<BatchHeader> {
     Ok(BatchHeader { producer_id, producer_epoch, ..BatchHeader::default() })
 }
 
-async fn send(topic: &mut TopicClient, index: i32, batch: &Bytes, first_line: usize) -> Result<()> {
+async fn send(topic: &mut TopicClient, index: i32, batch: &Bytes, lines: &[usize]) -> Result<()> {
     let partition_data =
         vec![PartitionProduceData { index, records: RecordSet::Inline(batch.clone()) }];
     let request = ProduceRequest {
@@ -165,7 +186,7 @@ async fn send(topic: &mut TopicClient, index: i32, batch: &Bytes, first_line: us
     match reply.record_errors.first() {
         Some(record) if reply.error_code != ErrorCode::NONE => Err(anyhow!(
             "line {} was refused, and its batch with it: {}",
-            first_line + record.batch_index.max(0) as usize,
+            lines.get(record.batch_index as usize).unwrap_or(&lines[0]),
             record.batch_index_error_message.as_deref().unwrap_or("no reason was given")
         )),
         _ => Ok(check(reply.error_code, reply.error_message.as_deref())?),

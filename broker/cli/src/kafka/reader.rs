@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use tidegate_client::MAX_REPLY_BYTES;
+use tidegate_proto::read_records_request::Start;
 use tidegate_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic, PartitionData};
 use tidegate_protocol::messages::list_offsets::{
     ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic,
@@ -57,8 +58,24 @@ impl Reader {
     pub async fn offsets(&mut self, end: End, only: Option<i32>) -> Result<Positions> {
         let mut offsets = Positions::new();
         for partition in only.map_or(0..=self.partition_count() as i32 - 1, |it| it..=it) {
-            let lookup = self.topic.retry(async |topic| list_offset(topic, partition, end).await);
+            let lookup =
+                self.topic.retry(async |topic| list_offset(topic, partition, end as i64).await);
             offsets.insert(partition, lookup.await?);
+        }
+        Ok(offsets)
+    }
+
+    /// Looks up where to start in each partition of `ends`, and goes no further than those.
+    pub async fn offsets_from(&mut self, start: Start, ends: &Positions) -> Result<Positions> {
+        let (time, least) = match start {
+            Start::Offset(offset) => (End::Earliest as i64, Offset(offset)),
+            Start::TimeUnixMs(ms) => (ms.max(0), Offset::ZERO),
+        };
+        let mut offsets = Positions::new();
+        for (&partition, &end) in ends {
+            let lookup = self.topic.retry(async |topic| list_offset(topic, partition, time).await);
+            let found = lookup.await?;
+            offsets.insert(partition, if found.is_set() { found.max(least.min(end)) } else { end });
         }
         Ok(offsets)
     }
@@ -171,7 +188,7 @@ impl Reader {
         let partition = data.partition_index;
         let Some(position) = self.positions.get_mut(&partition) else { return Ok(()) };
         if data.error_code == ErrorCode::OFFSET_OUT_OF_RANGE {
-            let earliest = list_offset(&mut self.topic, partition, End::Earliest).await?;
+            let earliest = list_offset(&mut self.topic, partition, End::Earliest as i64).await?;
             eprintln!("partition {partition} has no offset {position}; going on from {earliest}");
             *position = earliest;
             return Ok(());
@@ -189,8 +206,8 @@ impl Reader {
     }
 }
 
-async fn list_offset(topic: &mut TopicClient, partition_index: i32, end: End) -> Result<Offset> {
-    let timestamp = Timestamp(end as i64);
+async fn list_offset(topic: &mut TopicClient, partition_index: i32, time: i64) -> Result<Offset> {
+    let timestamp = Timestamp(time);
     let partitions =
         vec![ListOffsetsPartition { partition_index, timestamp, ..Default::default() }];
     let request = ListOffsetsRequest {

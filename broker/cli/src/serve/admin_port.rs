@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use tidegate_admin::{AllowedHosts, Connection};
 use tidegate_metadata::Endpoint;
 use tidegate_metadata::config::StaticConfig;
-use tidegate_node::{Authenticator, Node};
+use tidegate_node::{Authenticator, CodeFlow, Node};
 use tidegate_server::TlsAcceptor;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc};
@@ -24,6 +24,7 @@ pub struct AdminPort {
     port: BoundPort,
     tls: Option<Arc<TlsAcceptor>>,
     offer: Offer,
+    provider: Option<Arc<CodeFlow>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,8 +33,10 @@ enum Offer {
     Registry,
 }
 
-pub async fn bind(config: &StaticConfig) -> Result<AdminPort> {
-    bind_at(config, &config.admin_listener.bind, Offer::Everything).await
+pub async fn bind(config: &Arc<StaticConfig>) -> Result<AdminPort> {
+    let provider = CodeFlow::new(config).map_err(|fault| anyhow!(fault))?.map(Arc::new);
+    let port = bind_at(config, &config.admin_listener.bind, Offer::Everything).await?;
+    Ok(AdminPort { provider, ..port })
 }
 
 /// `None` unless `registry.listen` is set.
@@ -78,7 +81,12 @@ async fn bind_at(config: &StaticConfig, endpoint: &Endpoint, offer: Offer) -> Re
         );
     }
     let tls = listener.tls.clone().map(TlsAcceptor::for_http).transpose()?;
-    Ok(AdminPort { port: BoundPort::bind_to(address, flag)?, tls: tls.map(Arc::new), offer })
+    Ok(AdminPort {
+        port: BoundPort::bind_to(address, flag)?,
+        tls: tls.map(Arc::new),
+        offer,
+        provider: None,
+    })
 }
 
 impl AdminPort {
@@ -110,12 +118,12 @@ impl AdminPort {
         let (sender, connections) = mpsc::channel(1);
         let accepting = accept(self.port.listen()?, self.tls, node.authenticator.clone(), sender);
         tokio::spawn(stopping.clone().run_until_cancelled_owned(accepting));
-        let offer = self.offer;
+        let (offer, provider) = (self.offer, self.provider);
         Ok(tokio::spawn(async move {
             let connections = ReceiverStream::new(connections);
             let outcome = match offer {
                 Offer::Everything => {
-                    tidegate_admin::serve(node, hosts, connections, stopping).await
+                    tidegate_admin::serve(node, hosts, provider, connections, stopping).await
                 }
                 Offer::Registry => {
                     tidegate_admin::serve_registry(node, hosts, connections, stopping).await

@@ -5,6 +5,7 @@ mod admin;
 mod alerts;
 mod amplification;
 mod cluster;
+mod console;
 #[cfg(target_os = "linux")]
 mod crowds;
 mod drivers;

@@ -35,6 +35,12 @@ settings! {
         admin_allow_unauthenticated: bool = "admin.allow.unauthenticated", "false";
         /// Further host names under which the console and the schema registry answer, such as a Service's or an ingress's. `*.example.com` stands for every name under that domain. `localhost`, IP addresses and the names that this broker advertises always pass.
         admin_allowed_hosts: Vec<String> = "admin.allowed.hosts", "";
+        /// The console's client id at the OpenID Connect provider. Setting it lets people log in there.
+        console_client_id: String = "console.oidc.client.id", "";
+        /// That client's secret. Empty for a public client.
+        console_client_secret: Secret = "console.oidc.client.secret", "";
+        /// The scopes that the console asks for, separated by spaces.
+        console_scope: String = "console.oidc.scope", "openid";
         /// A further port with the schema registry at its root. It has the admin port's TLS and logins. Empty for none.
         registry_listen: String = "registry.listen", "";
         /// The address of `/metrics`, `/healthz` and `/readyz`.

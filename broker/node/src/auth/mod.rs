@@ -7,5 +7,5 @@ mod refusals;
 
 pub use self::authenticator::Authenticator;
 pub(crate) use self::authorizer::Authorizer;
-pub use self::oauth::IdentityProvider;
+pub use self::oauth::{CodeFlow, GrantedTokens, IdentityProvider};
 pub(crate) use self::refusals::Refusals;

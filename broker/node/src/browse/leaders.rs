@@ -34,18 +34,19 @@ struct OnBehalfOf {
     principal: Arc<str>,
     host: Arc<str>,
     client_id: Arc<str>,
+    claims: Option<Arc<str>>,
 }
 
 impl From<&Caller> for OnBehalfOf {
     fn from(caller: &Caller) -> Self {
         let Caller { principal, host, client_id, .. } = caller.clone();
-        Self { principal, host, client_id }
+        Self { principal, host, client_id, claims: caller.claims().cloned() }
     }
 }
 
 impl From<OnBehalfOf> for Caller {
-    fn from(OnBehalfOf { principal, host, client_id }: OnBehalfOf) -> Self {
-        Self { principal, client_id, ..Self::anonymous(host, Origin::Grpc) }
+    fn from(OnBehalfOf { principal, host, client_id, claims }: OnBehalfOf) -> Self {
+        Self { principal, client_id, ..Self::anonymous(host, Origin::Grpc) }.with_claims(claims)
     }
 }
 

@@ -24,6 +24,7 @@ const RECORDS: usize = 100;
 const MAX_STEPS: usize = 4;
 /// The audit log has a fixed length, so a reader must not be able to fill it quickly.
 const AUDITS_PER_MINUTE: usize = 20;
+const MAX_CLAIMS_BYTES: usize = 1024;
 const MINUTE: Duration = Duration::from_secs(60);
 
 pub struct Previewed {
@@ -66,6 +67,7 @@ impl Previews {
         caller: &Caller,
         name: &str,
         principal: &str,
+        claims: Option<&str>,
     ) -> Result<(Vec<Previewed>, Option<bool>), ApiError> {
         let RecordBrowser { authorizer, replicas, .. } = &*self.browser;
         authorizer.authorize_topic(caller, AclOperation::Describe, name)?;
@@ -75,13 +77,16 @@ impl Previews {
             return Err(ErrorCode::INVALID_REQUEST
                 .because("a principal looks like User:alice, and has at most 256 bytes"));
         }
+        let claims = claims.map(parse_claims).transpose()?;
         let _permit = self.browser.admit(caller, &view.topic).await?;
-        self.audit(caller, name, principal).await?;
+        let with = claims.as_ref().map(|it| format!(" with the claims {it}")).unwrap_or_default();
+        self.audit(caller, name, format!("as {}{with}", principal.escape_debug())).await?;
         let reader = Caller {
             principal: principal.into(),
             client_id: caller.client_id.clone(),
             ..Caller::anonymous(caller.host.clone(), caller.origin)
-        };
+        }
+        .with_claims(claims);
         let may_read = (authorizer.allows_cluster(caller, AclOperation::Describe))
             .then(|| authorizer.allows(&reader, AclOperation::Read, ResourceType::Topic, name));
         let trial = Trial {
@@ -106,7 +111,7 @@ impl Previews {
     }
 
     /// Unlike the audit of a change, this comes first, and its failure ends the call.
-    async fn audit(&self, caller: &Caller, view: &str, principal: &str) -> Result<(), ApiError> {
+    async fn audit(&self, caller: &Caller, view: &str, detail: String) -> Result<(), ApiError> {
         {
             let mut audited = self.audited.lock();
             audited.retain(|(_, at)| at.elapsed() < MINUTE);
@@ -118,7 +123,6 @@ impl Previews {
             audited.push((caller.principal.clone(), Instant::now()));
         }
         let (subject, action) = (Subject::View, Action::Previewed);
-        let detail = format!("as {}", principal.escape_debug());
         let command = Command::Audit { subject, action, name: view.into(), detail };
         self.changes.submit(caller, command, Intent::Apply).await.map(drop)
     }
@@ -168,6 +172,15 @@ impl Previews {
             request.ranges = step.ranges;
         }
         Ok(Vec::new())
+    }
+}
+
+fn parse_claims(text: &str) -> Result<Arc<str>, ApiError> {
+    let parsed = serde_json::from_str::<serde_json::Value>(text).ok();
+    match parsed.filter(|it| it.is_object() && text.len() <= MAX_CLAIMS_BYTES) {
+        Some(claims) => Ok(claims.to_string().into()),
+        None => Err(ErrorCode::INVALID_REQUEST
+            .because(format!("claims are a JSON object of at most {MAX_CLAIMS_BYTES} bytes"))),
     }
 }
 

@@ -197,7 +197,9 @@ impl RecordBrowser {
                     continue;
                 }
             };
+            // A partition that is added while someone follows is read from its start.
             let start = match request.start {
+                _ if !places.is_empty() && partition as usize >= places.len() => Offset::ZERO,
                 ReadStart::Offset(offset) => offset.max(start).min(end),
                 _ => start,
             };

@@ -180,7 +180,8 @@ impl Scan<'_> {
         (input.count, input.records) = (count, &input.records[..size]);
         pass.size_bytes += all.len();
         let (principal, client_id) = (&self.caller.principal, &self.caller.client_id);
-        let context = Context { topic: self.topic, partition, principal, client_id };
+        let claims = self.caller.claims();
+        let context = Context { topic: self.topic, partition, principal, client_id, claims };
         let (kept, stopped_after) = match count {
             0 => (KeptRecords::None, None),
             _ => self.matcher.filter(context, input, &mut self.unreadable).await?,

@@ -9,7 +9,7 @@ use tidegate_protocol::{ApiError, ErrorCode};
 
 use super::RecordBrowser;
 use super::record::ShownRecord;
-use crate::plugins::version_of;
+use crate::lookup::not_found;
 
 const MAX_CONDITION_BYTES: usize = 4096;
 
@@ -50,8 +50,10 @@ impl RecordBrowser {
             return Ok(Matcher { search, expression: None });
         }
         let image = self.replicas.image();
-        let plugin = self.plugins.find(&image, "where")?;
-        let module = self.modules.load(&version_of(&plugin, None)?.digest).await?;
+        // Any reader may search, so it must not run a module that was deployed under that name.
+        let bundled = self.modules.bundled().iter().find(|it| it.name == "where");
+        let module =
+            self.modules.load(bundled.ok_or_else(|| not_found("plugin", "where"))?.digest).await?;
         let params = [("expr", &*search.expression), ("tombstones", "drop")];
         let params: Params = params.iter().map(|&(key, it)| (key.into(), it.into())).collect();
         let topic = image.topics.get(name).map(|topic| &topic.name);

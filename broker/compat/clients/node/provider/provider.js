@@ -19,6 +19,7 @@ async function main() {
       id_token_signed_response_alg: alg,
     },
     ttl: { ClientCredentials: lifetime, AccessToken: lifetime, IdToken: lifetime },
+    issueRefreshToken: (_, client) => client.grantTypeAllowed("refresh_token"),
     extraTokenClaims: (_, token) => ({ tenant: token.accountId ?? token.clientId }),
     features: {
       clientCredentials: { enabled: true },

@@ -3,6 +3,7 @@
 mod apply;
 mod burrow;
 mod commands;
+mod daily;
 mod grpc;
 mod revisions;
 mod serve;

@@ -46,7 +46,8 @@ impl Registry {
         let (call, body) = (call.replacen(' ', " /registry", 1), body.to_string());
         let mut socket = TcpStream::connect(&self.address).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let headers = format!("Host: test\r\nContent-Length: {}\r\n{}", body.len(), self.headers);
+        let headers =
+            format!("Host: localhost\r\nContent-Length: {}\r\n{}", body.len(), self.headers);
         socket.write_all(format!("{call} HTTP/1.1\r\n{headers}\r\n{body}").as_bytes()).unwrap();
         let mut reply = String::new();
         socket.read_to_string(&mut reply).unwrap();

@@ -143,13 +143,13 @@ impl KeySet {
     }
 }
 
-fn discovery_url(config: &StaticConfig) -> Result<Url, String> {
+pub(super) fn discovery_url(config: &StaticConfig) -> Result<Url, String> {
     let issuer = config.broker.oauth_issuer.trim_end_matches('/');
     provider_url(config, &format!("{issuer}/.well-known/openid-configuration"))
 }
 
 /// Whoever can change the provider's answers can log in as anyone, so they need TLS.
-fn provider_url(config: &StaticConfig, text: &str) -> Result<Url, String> {
+pub(super) fn provider_url(config: &StaticConfig, text: &str) -> Result<Url, String> {
     let url = parse_url(text).map_err(|fault| fault.0)?;
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let is_local = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());

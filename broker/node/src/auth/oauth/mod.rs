@@ -1,5 +1,6 @@
 //! Checks the tokens of an OpenID Connect provider.
 
+mod code_flow;
 mod keys;
 mod signatures;
 
@@ -11,6 +12,7 @@ use serde_json::{Map, Value};
 use tidegate_metadata::config::StaticConfig;
 use tidegate_protocol::Timestamp;
 
+pub use self::code_flow::{CodeFlow, GrantedTokens};
 use self::keys::KeySet;
 use crate::sessions::{Authenticated, Token};
 
