@@ -8,6 +8,7 @@ import { access } from "./pages/access.js";
 import { audit } from "./pages/audit.js";
 import { group, groups } from "./pages/groups.js";
 import { account, describeSession, login } from "./pages/login.js";
+import { mirror, mirrors } from "./pages/mirrors.js";
 import { overview } from "./pages/overview.js";
 import { plugin, plugins } from "./pages/plugins.js";
 import { ruleEditor } from "./pages/rule-editor.js";
@@ -26,6 +27,7 @@ const SECTIONS = {
   Groups: { groups, group },
   Schemas: { schemas, schema },
   Plugins: { plugins, plugin },
+  Mirrors: { mirrors, mirror },
   Access: { access },
   "Audit log": { audit },
 };

@@ -17,7 +17,7 @@ test(async (visitor) => {
   assert.deepEqual((await visitor.rows("Topics", 50))[1].slice(6), ["big-orders", "billing/.."]);
   await visitor.check("topics");
   await visitor.follow("Next page");
-  await visitor.rows("Topics", 7);
+  await visitor.rows("Topics", 8);
 
   await visitor.follow("Groups");
   assert.equal((await visitor.rows("Groups", 1))[0].at(-1), "30");
@@ -80,6 +80,14 @@ test(async (visitor) => {
   await visitor.open("/console/plugin?name=where");
   await visitor.sees("dropped 1 of 1 records");
   await visitor.check("plugin");
+
+  await visitor.follow("Mirrors");
+  const [copied] = await visitor.rows("Mirrors", 1);
+  assert.deepEqual([copied[0], copied[1], copied[3], copied[4]], ["old", "copying", "1", "0"]);
+  await visitor.check("mirrors");
+  await visitor.follow("old");
+  assert.deepEqual(await visitor.rows("Topics", 1), [["stock", "copying", "0", ""]]);
+  await visitor.check("mirror");
 
   cli("user set ann", "secret\n");
   cli("acl create --principal User:ann --operation read --topic orders");

@@ -17,10 +17,13 @@ fn a_rule_is_previewed_shadowed_and_enforced() {
 }
 
 #[test]
-fn groups_schemas_plugins_and_access_are_managed() {
+fn groups_schemas_plugins_mirrors_and_access_are_managed() {
     let settings =
         ["offsets.topic.num.partitions=1", "acl.enable=true", "super.users=User:ANONYMOUS"];
-    browser(&Broker::start(&settings), "operations").run().succeeds();
+    let (broker, source) = (Broker::start(&settings), Broker::start(&[]));
+    source.cli_command("produce stock").run_with_input("one\n").succeeds();
+    broker.admin(&[&format!("mirror create old --source {} --topic stock", source.kafka)]);
+    browser(&broker, "operations").run().succeeds();
 }
 
 #[test]
