@@ -185,6 +185,7 @@ function editor(topic, kind, existing, { query, signal }) {
     remember({ expr: "", fields: "", ...typed(), name: existing ? "" : name.value });
     changed(undefined);
   });
+  fill(results, empty("Loading…"));
   changed(0);
   const asText = h(
     "details",

@@ -35,7 +35,7 @@ test(async (visitor) => {
   await visitor.field("Name").fill("positive");
   await visitor.press("Put it in shadow mode");
   await visitor.sees("None so far");
-  await checkRecipe(visitor, "plugin detach positive");
+  await checkRecipe(visitor, "plugin detach require --name positive");
 
   const bad = '{"amount": -1, "region": "eu"}\n';
   cli("produce orders", bad);

@@ -145,7 +145,7 @@ impl RuleTrials {
         }
         for ViewFilter { plugin, version, params } in &trial.plugins {
             let plugin = self.plugins.find(&image, plugin)?;
-            let module = self.modules.load(&version_of(&plugin, *version)?.digest).await?;
+            let module = self.modules.load_to_try(&version_of(&plugin, *version)?.digest).await?;
             let environment = self.plugins.environment(trial.view.as_ref().and(Some(&trial.topic)));
             let configured = module.configure(params, trial.limits, environment).await;
             started.push(configured.map_err(|reason| ErrorCode::INVALID_CONFIG.because(reason))?);

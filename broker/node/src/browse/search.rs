@@ -51,9 +51,8 @@ impl RecordBrowser {
         }
         let image = self.replicas.image();
         // Any reader may search, so it must not run a module that was deployed under that name.
-        let bundled = self.modules.bundled().iter().find(|it| it.name == "where");
-        let module =
-            self.modules.load(bundled.ok_or_else(|| not_found("plugin", "where"))?.digest).await?;
+        let bundled = self.plugins.bundled("where").ok_or_else(|| not_found("plugin", "where"))?;
+        let module = self.modules.load_to_try(bundled.digest).await?;
         let params = [("expr", &*search.expression), ("tombstones", "drop")];
         let params: Params = params.iter().map(|&(key, it)| (key.into(), it.into())).collect();
         let topic = image.topics.get(name).map(|topic| &topic.name);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, FutureExt, Shared, join_all};
 use serde::{Deserialize, Serialize};
 use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::Image;
@@ -46,6 +46,10 @@ pub(crate) fn named_modules(image: &Image) -> BTreeSet<String> {
     versions.map(|version| version.digest.clone()).collect()
 }
 
+const KEEP_TRIED_FOR: Duration = Duration::from_secs(60);
+
+type Loading = Shared<BoxFuture<'static, Result<Arc<dyn Module>, ApiError>>>;
+
 pub(crate) struct ModuleStore {
     engine: Arc<dyn Engine>,
     folder: Arc<DataFolder>,
@@ -54,6 +58,8 @@ pub(crate) struct ModuleStore {
     /// When each module was stored that the metadata does not name yet. This lock is also held
     /// while module files are written or removed.
     arrivals: tokio::sync::Mutex<HashMap<String, Instant>>,
+    /// The modules that were recently loaded for a trial or a search, by digest.
+    tried: parking_lot::Mutex<HashMap<String, Loading>>,
 }
 
 impl ModuleStore {
@@ -69,6 +75,7 @@ impl ModuleStore {
             network: network.clone(),
             replicas: replicas.clone(),
             arrivals: Default::default(),
+            tried: Default::default(),
         });
         network.router().serve_with_body(&service, Self::serve_module);
         network.router().serve_with_body(&service, Self::accept_module);
@@ -86,6 +93,27 @@ impl ModuleStore {
 
     pub async fn load(&self, digest: &str) -> Result<Arc<dyn Module>, ApiError> {
         self.compile(self.bytes(digest).await?).await
+    }
+
+    /// Like [`Self::load`], for callers that come again and again, and often give up: someone who is
+    /// typing drops a call with each key. They share one compilation, which outlasts them.
+    pub async fn load_to_try(self: &Arc<Self>, digest: &str) -> Result<Arc<dyn Module>, ApiError> {
+        let begin = || {
+            let (store, wanted) = (self.clone(), digest.to_owned());
+            let loading = async move { store.load(&wanted).await }.boxed().shared();
+            let (store, wanted, own) = (Arc::downgrade(self), digest.to_owned(), loading.clone());
+            tokio::spawn(async move {
+                if own.await.is_ok() {
+                    tokio::time::sleep(KEEP_TRIED_FOR).await;
+                }
+                if let Some(store) = store.upgrade() {
+                    store.tried.lock().remove(&wanted);
+                }
+            });
+            loading
+        };
+        let loading = self.tried.lock().entry(digest.into()).or_insert_with(begin).clone();
+        loading.await
     }
 
     pub async fn compile(&self, bytes: Bytes) -> Result<Arc<dyn Module>, ApiError> {

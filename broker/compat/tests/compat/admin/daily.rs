@@ -4,10 +4,11 @@ use tidegate_compat::{Cluster, Process, Record, Wire, now_ms, wait_until};
 use tidegate_protocol::records::Compression;
 
 use super::*;
+use crate::console::start_with_rules;
 
 #[test]
 fn consume_starts_anywhere_and_searches() {
-    let broker = Broker::start(&[]);
+    let broker = start_with_rules(&[]);
     broker.admin(&["topic create orders"]);
     let start = now_ms() - 1000;
     let records = (0..6).map(|n| Record::new(n).key(n % 2).at_time(start + n));
@@ -73,7 +74,7 @@ fn lines_carry_their_keys_and_the_figures_show_them() {
 
 #[test]
 fn a_dry_run_shows_the_changed_lines_and_can_fail_on_drift() {
-    let broker = Broker::start(&[]);
+    let broker = start_with_rules(&[]);
     let apply = |last: &str, flags: &str| {
         let rule = json!({"plugin": "require", "cluster": true, "params": {"expr": format!("true &&\n{last}")}});
         let mut command = broker.cli_command(&format!("apply -f - {flags}"));

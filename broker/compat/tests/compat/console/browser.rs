@@ -8,21 +8,21 @@ use super::*;
 
 #[test]
 fn a_topic_is_made_and_its_records_are_read_searched_and_saved() {
-    browser(&Broker::start(&[]), "records").run().succeeds();
+    browser(&start_with_rules(&[]), "records").run().succeeds();
 }
 
 #[test]
 fn a_rule_is_previewed_shadowed_and_enforced() {
-    browser(&Broker::start(&[]), "rules").run().succeeds();
+    browser(&start_with_rules(&[]), "rules").run().succeeds();
 }
 
 #[test]
 fn groups_schemas_plugins_mirrors_and_access_are_managed() {
     let settings =
         ["offsets.topic.num.partitions=1", "acl.enable=true", "super.users=User:ANONYMOUS"];
-    let (broker, source) = (Broker::start(&settings), Broker::start(&[]));
+    let (broker, source) = (start_with_rules(&settings), Broker::start(&[]));
     source.cli_command("produce stock").run_with_input("one\n").succeeds();
-    broker.admin(&[&format!("mirror create old --source {} --topic stock", source.kafka)]);
+    broker.admin(&[&format!("mirror create old --from {} --topic-pattern stock", source.kafka)]);
     browser(&broker, "operations").run().succeeds();
 }
 
@@ -49,6 +49,7 @@ fn people_log_in_by_password_and_through_the_provider() {
     provider.restart();
     broker.serve_command().run().fails_with("needs sasl.oauthbearer.expected.issuer");
     provider.settings().iter().for_each(|setting| broker.set(setting));
+    add_compiled_rules(&broker);
     broker.restart();
     for line in [
         "topic create orders",

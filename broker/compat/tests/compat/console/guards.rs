@@ -58,7 +58,7 @@ fn a_session_takes_its_cookie_and_its_proof_until_it_is_ended() {
 
 #[test]
 fn the_reader_of_a_view_sees_nothing_of_its_topic() {
-    let broker = Broker::start(&[
+    let broker = start_with_rules(&[
         "acl.enable=true",
         "super.users=User:ANONYMOUS",
         "bootstrap.users=ann:secret,bob:secret",

@@ -4,11 +4,53 @@ mod browser;
 mod guards;
 mod records;
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use serde_json::{Value, json};
 use tidegate_compat::{Broker, PATIENCE};
+
+/// Gives a broker that has not started the compiled code of `where`, `require` and `mask`. A debug
+/// build takes many seconds for each, so that is done once, and kept between runs.
+pub fn add_compiled_rules(broker: &Broker) {
+    let cache_of = |broker: &Broker| broker.data_dir().join("plugins/cache");
+    static KEPT: OnceLock<PathBuf> = OnceLock::new();
+    let kept = KEPT.get_or_init(|| {
+        let (kept, mut compiler) =
+            (Path::new(env!("CARGO_TARGET_TMPDIR")).join("rules"), Broker::new(&[]));
+        copy_files(&kept, &cache_of(&compiler));
+        compiler.restart();
+        for line in [
+            "topic create orders",
+            "view create shown --topic orders --where true --mask card",
+            "plugin attach require --topic orders --param expr=true",
+        ] {
+            // It may take longer than the harness waits.
+            assert!(compiler.cli_command(line).output().unwrap().status.success(), "{line}");
+        }
+        copy_files(&cache_of(&compiler), &kept);
+        kept
+    });
+    copy_files(kept, &cache_of(broker));
+}
+
+fn copy_files(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for file in fs::read_dir(from).into_iter().flatten().map(Result::unwrap) {
+        fs::copy(file.path(), to.join(file.file_name())).unwrap();
+    }
+}
+
+/// Like [`Broker::start`], with [`add_compiled_rules`].
+pub fn start_with_rules(settings: &[&str]) -> Broker {
+    let mut broker = Broker::new(settings);
+    add_compiled_rules(&broker);
+    broker.restart();
+    broker
+}
 
 /// Gives the status, the head and the body of the reply. Each header ends with CRLF.
 fn http(broker: &Broker, line: &str, headers: &str, body: &str) -> (u16, String, String) {

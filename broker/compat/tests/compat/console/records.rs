@@ -7,7 +7,9 @@ use super::*;
 
 #[test]
 fn any_broker_gives_each_record_once_in_either_direction() {
-    let mut cluster = Cluster::start(3, &[]);
+    let mut cluster = Cluster::new(3, &[]);
+    add_compiled_rules(&cluster.0[0]);
+    cluster.restart();
     cluster.0[0].admin(&["topic create orders --partitions 3 --replication-factor 1"]);
     let record =
         |n: i64| Record::new(n).to_partition((n * n % 7 % 3) as i32).at_time(4_000_000_000_000 + n);
