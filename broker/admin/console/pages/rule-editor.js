@@ -166,11 +166,15 @@ function editor(topic, kind, existing, { query, signal }) {
     : "In shadow mode a rule only counts, and changes nothing.";
   const editing = form(
     save,
-    about.expr &&
-      field(about.expr[0], expr, {
-        hint: "A CEL expression over value, key, headers, timestamp and principal",
-      }),
-    about.fields && field(about.fields[0], fields),
+    h(
+      "div",
+      { class: "columns" },
+      about.expr &&
+        field(about.expr[0], expr, {
+          hint: "A CEL expression over value, key, headers, timestamp and principal",
+        }),
+      about.fields && field(about.fields[0], fields, { hint: "Their paths, with commas between" }),
+    ),
     mistake,
     h(
       "div",
