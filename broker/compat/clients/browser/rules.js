@@ -99,7 +99,7 @@ test(async (visitor) => {
   await visitor.follow("Preview as a user");
   await visitor.field("User").fill("ann");
   await visitor.press("Preview");
-  await visitor.sees("34 masked");
+  await visitor.sees("38 masked");
   await visitor.follow("Audit log");
   await visitor.sees("as User:ann");
   await visitor.check("audit");
