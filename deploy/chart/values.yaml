@@ -47,6 +47,10 @@ oauth:
   audience: ""
   userClaim: sub
 
+console:
+  # More names under which the console and the schema registry answer, such as an ingress's.
+  hosts: []
+
 tracing:
   # Empty takes it from the ConfigMap RELEASE-tracing, if there is one.
   endpoint: ""

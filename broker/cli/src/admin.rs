@@ -16,7 +16,9 @@ use tidegate_proto::dead_letter_service_client::DeadLetterServiceClient;
 use tidegate_proto::event_service_client::EventServiceClient;
 use tidegate_proto::group_service_client::GroupServiceClient;
 use tidegate_proto::mirror_service_client::MirrorServiceClient;
+use tidegate_proto::monitor_service_client::MonitorServiceClient;
 use tidegate_proto::plugin_service_client::PluginServiceClient;
+use tidegate_proto::record_service_client::RecordServiceClient;
 use tidegate_proto::remote_storage_service_client::RemoteStorageServiceClient;
 use tidegate_proto::schema_service_client::SchemaServiceClient;
 use tidegate_proto::topic_service_client::TopicServiceClient;
@@ -107,7 +109,9 @@ impl Admin {
         events: EventServiceClient,
         groups: GroupServiceClient,
         mirrors: MirrorServiceClient,
+        monitor: MonitorServiceClient,
         plugins: PluginServiceClient,
+        records: RecordServiceClient,
         remote: RemoteStorageServiceClient,
         schemas: SchemaServiceClient,
         topics: TopicServiceClient,

@@ -16,6 +16,7 @@
 //! ```
 
 mod broker;
+mod browser;
 mod bucket;
 mod certificates;
 mod collector;
@@ -38,6 +39,7 @@ pub use bucket::Bucket;
 use std::time::{Duration, Instant};
 
 pub use broker::{Broker, Cluster, IO_BACKENDS, RELEASED_SETTINGS};
+pub use browser::browser;
 pub use certificates::{Authority, KeyType, Profile};
 pub use collector::{Collector, Span};
 pub use driver::{Consumer, Event, Producer, Receipt};

@@ -60,6 +60,9 @@ impl Feature {
     /// An older broker would not enforce them.
     pub const REQUEST_QUOTAS: Self =
         Self { name: "a quota on requests or mutations", level: FeatureLevel(3) };
+    /// An older broker does not serve its calls, and could not read the audit of a preview.
+    pub const BROWSING: Self =
+        Self { name: "browsing records and figures", level: FeatureLevel(3) };
     pub const SECRETS: Self = Self { name: "a secret", level: FeatureLevel(3) };
     /// An older broker does not keep them in its image.
     pub const EARLIER_PARAMS: Self =

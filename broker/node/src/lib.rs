@@ -6,6 +6,7 @@
 
 mod admin;
 mod auth;
+mod browse;
 mod caller;
 mod changes;
 mod compression;
@@ -20,6 +21,7 @@ mod log_limiter;
 mod lookup;
 mod metrics;
 mod mirrors;
+mod monitor;
 mod node;
 mod offsets;
 mod plugins;
@@ -41,7 +43,11 @@ pub use admin::{
     UserAdmin, UserSummary, ViewAdmin, Violation,
 };
 pub use admin::{Balancer, MoveInProgress, Restore, RestoreAdmin, RestoreStep};
-pub use auth::{Authenticator, IdentityProvider};
+pub use auth::{Authenticator, CodeFlow, GrantedTokens, IdentityProvider};
+pub use browse::{
+    Content, Encoding, NewRecord, OffsetRange, Previewed, Previews, ReadRequest, ReadStart,
+    ReadStep, RecordBrowser, Search, ShownRecord,
+};
 pub use caller::Caller;
 pub use connection_limits::CurrentConnectionLimits;
 pub use coordinators::{
@@ -55,6 +61,7 @@ pub use mirrors::{
     Difference, DifferenceKind, GroupReadiness, MirrorAdmin, MirrorReport, MirrorState,
     MirroredGroup, MirroredPartition, MirroredTopicReport, Omission, Verification,
 };
+pub use monitor::{Health, Monitor, PartitionFigures, Sample, TopicFigures, Trouble, TroubleKind};
 pub use node::{Node, Surroundings};
 pub use offsets::Offsets;
 pub use plugins::{LogCursor, LogLine, RefusalCount, Usage};

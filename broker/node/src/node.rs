@@ -8,11 +8,12 @@ use tidegate_plugin_api::{Engine, Schemas};
 
 use crate::admin::{
     AclAdmin, AttachmentAdmin, AuditLog, Balancer, BootstrapUsers, BrokerAdmin, ConfigAdmin,
-    DeadLetterAdmin, GroupAdmin, LoggerAdmin, PartitionAdmin, PluginAdmin, PluginInspector, QuotaAdmin,
-    RestoreAdmin, RuleInstaller, RuleTrials, RuleWarnings, SecretAdmin, TopicAdmin, UserAdmin,
-    ViewAdmin,
+    DeadLetterAdmin, GroupAdmin, LoggerAdmin, PartitionAdmin, PluginAdmin, PluginInspector,
+    QuotaAdmin, RestoreAdmin, RuleInstaller, RuleTrials, RuleWarnings, SecretAdmin, TopicAdmin,
+    UserAdmin, ViewAdmin,
 };
 use crate::auth::{Authenticator, Authorizer, IdentityProvider, Refusals};
+use crate::browse::{Decoding, Previews, RecordBrowser, RecordLeaders};
 use crate::changes::Changes;
 use crate::compression::CompressionPool;
 use crate::connection_limits::CurrentConnectionLimits;
@@ -26,6 +27,7 @@ use crate::discovery::Discovery;
 use crate::fetch::FetchHandler;
 use crate::metrics::MetricsExporter;
 use crate::mirrors::{Copier, MirrorAdmin, SyncServices, Syncer, Verifier};
+use crate::monitor::{LocalFigures, Monitor};
 use crate::offsets::{OffsetFinder, Offsets};
 use crate::plugins::{ModuleStore, PluginReports, Plugins, TopicPolicies};
 use crate::produce::{ProduceHandler, Stages};
@@ -73,6 +75,9 @@ pub struct Node {
     pub topic_admin: Arc<TopicAdmin>,
     pub user_admin: Arc<UserAdmin>,
     pub view_admin: Arc<ViewAdmin>,
+    pub monitor: Arc<Monitor>,
+    pub previews: Arc<Previews>,
+    pub record_browser: Arc<RecordBrowser>,
 
     // For running a connection: logins, throttling and counters. They show no cluster data.
     pub authenticator: Arc<Authenticator>,
@@ -199,6 +204,13 @@ impl Node {
             schemas: schema_registry.clone(),
             store: remote.clone(),
         });
+        let fetch = &FetchHandler::new(config, authorizer, replicas, quotas, views, telemetry);
+        let registry = &schema_registry;
+        let trials = &RuleTrials::new(authorizer, replicas, plugins, modules);
+        let leaders = &RecordLeaders::start(network, replicas, fetch, produce);
+        let decoding = Decoding { compression, registry, plugins, modules };
+        let browser = &RecordBrowser::new(authorizer, replicas, leaders, finder, decoding);
+        LocalFigures::start(network, tasks, replicas, groups, finder, telemetry, data_dir);
 
         Arc::new(Self {
             balancer: balancer.start(tasks),
@@ -207,7 +219,7 @@ impl Node {
                 config, authorizer, replicas, controller, departures, changes, topics,
             ),
             produce: produce.clone(),
-            fetch: FetchHandler::new(config, authorizer, replicas, quotas, views, telemetry),
+            fetch: fetch.clone(),
             share: ShareHandler::new(
                 config,
                 authorizer,
@@ -252,7 +264,10 @@ impl Node {
                 authorizer, replicas, plugins, policies, reports, warnings,
             ),
             quota_admin: QuotaAdmin::new(authorizer, replicas, changes),
-            rule_trials: RuleTrials::new(authorizer, replicas, plugins, modules),
+            rule_trials: trials.clone(),
+            monitor: Monitor::new(authorizer, replicas, network),
+            previews: Previews::new(browser, trials, changes),
+            record_browser: browser.clone(),
             secret_admin: SecretAdmin::new(authorizer, replicas, changes),
             topic_admin: topics.clone(),
             user_admin: UserAdmin::new(authorizer, replicas, changes),

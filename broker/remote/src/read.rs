@@ -114,12 +114,13 @@ impl Folder {
         }
     }
 
-    /// The aborted transactions that overlap the offsets, each as its first offset and its producer.
+    /// The aborted transactions that overlap the offsets, each as its first offset, its producer and its
+    /// marker's offset.
     pub async fn aborted(
         &self,
         log: &RemoteLog,
         offsets: Range<Offset>,
-    ) -> Result<BTreeSet<(Offset, ProducerId)>> {
+    ) -> Result<BTreeSet<(Offset, ProducerId, Offset)>> {
         let (mut found, mut offset) = (BTreeSet::new(), offsets.start);
         while offset < offsets.end
             && let Some(segment) = self.segment(log, offset, Timestamp(i64::MIN)).await?
@@ -129,7 +130,7 @@ impl Folder {
                 .aborted
                 .iter()
                 .filter(|&&(_, first, marker)| first < offsets.end && marker >= offsets.start);
-            found.extend(overlapping.map(|&(producer, first, _)| (first, producer)));
+            found.extend(overlapping.map(|&(producer, first, marker)| (first, producer, marker)));
             offset = segment.end;
         }
         Ok(found)

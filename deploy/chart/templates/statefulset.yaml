@@ -84,6 +84,9 @@ spec:
               value: SASL_SSL://$(POD_NAME).$(BROKERS_DOMAIN):9092{{ if $external.domain }},EXTERNAL://$(POD_NAME).$(EXTERNAL_DOMAIN):9094{{ end }}
             - name: TIDEGATE_CLUSTER_ADVERTISE
               value: $(POD_NAME).$(BROKERS_DOMAIN):9093
+            # The names under which the console and the schema registry answer.
+            - name: TIDEGATE_ADMIN_ALLOWED_HOSTS
+              value: {{ $name }},{{ $name }}.$(POD_NAMESPACE),{{ $name }}.$(POD_NAMESPACE).svc,{{ $name }}.$(POD_NAMESPACE).svc.cluster.local{{ range .Values.console.hosts }},{{ . }}{{ end }}
             - name: TIDEGATE_VOTERS
               value: {{ range until (min 3 .Values.replicas | int) }}{{ if . }},{{ end }}{{ . }}@{{ $name }}-{{ . }}.$(BROKERS_DOMAIN):9093{{ end }}
             - name: TIDEGATE_CLUSTER_SECRET

@@ -180,6 +180,9 @@ spec:
               value: SASL_SSL://$(POD_NAME).$(BROKERS_DOMAIN):9092
             - name: TIDEGATE_CLUSTER_ADVERTISE
               value: $(POD_NAME).$(BROKERS_DOMAIN):9093
+            # The names under which the console and the schema registry answer.
+            - name: TIDEGATE_ADMIN_ALLOWED_HOSTS
+              value: tidegate,tidegate.$(POD_NAMESPACE),tidegate.$(POD_NAMESPACE).svc,tidegate.$(POD_NAMESPACE).svc.cluster.local
             - name: TIDEGATE_VOTERS
               value: 0@tidegate-0.$(BROKERS_DOMAIN):9093,1@tidegate-1.$(BROKERS_DOMAIN):9093,2@tidegate-2.$(BROKERS_DOMAIN):9093
             - name: TIDEGATE_CLUSTER_SECRET

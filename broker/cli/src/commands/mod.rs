@@ -5,6 +5,7 @@ pub mod attachment;
 mod balance;
 pub mod cluster;
 pub mod dead_letters;
+mod elections;
 pub mod event;
 pub mod group;
 pub mod mirror;

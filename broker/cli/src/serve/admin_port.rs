@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
-use tidegate_admin::Connection;
+use tidegate_admin::{AllowedHosts, Connection};
 use tidegate_metadata::Endpoint;
 use tidegate_metadata::config::StaticConfig;
-use tidegate_node::{Authenticator, Node};
+use tidegate_node::{Authenticator, CodeFlow, Node};
 use tidegate_server::TlsAcceptor;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc};
@@ -24,6 +24,7 @@ pub struct AdminPort {
     port: BoundPort,
     tls: Option<Arc<TlsAcceptor>>,
     offer: Offer,
+    provider: Option<Arc<CodeFlow>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,8 +33,10 @@ enum Offer {
     Registry,
 }
 
-pub async fn bind(config: &StaticConfig) -> Result<AdminPort> {
-    bind_at(config, &config.admin_listener.bind, Offer::Everything).await
+pub async fn bind(config: &Arc<StaticConfig>) -> Result<AdminPort> {
+    let provider = CodeFlow::new(config).map_err(|fault| anyhow!(fault))?.map(Arc::new);
+    let port = bind_at(config, &config.admin_listener.bind, Offer::Everything).await?;
+    Ok(AdminPort { provider, ..port })
 }
 
 /// `None` unless `registry.listen` is set.
@@ -47,6 +50,20 @@ pub async fn bind_registry(config: &StaticConfig) -> Result<Option<AdminPort>> {
         .parse()
         .map_err(|fault| anyhow!("registry.listen: {fault}"))?;
     bind_at(config, &endpoint, Offer::Registry).await.map(Some)
+}
+
+/// The names that the console and the registry answer to. `kafka` has the advertised listeners.
+pub fn allowed_hosts<'a>(
+    config: &'a StaticConfig,
+    kafka: impl Iterator<Item = &'a Endpoint>,
+) -> Result<Arc<AllowedHosts>> {
+    let registry = config.broker.registry_listen.parse::<Endpoint>().ok();
+    let others = config.cluster_listener.iter().chain([&config.admin_listener]);
+    let others = others.flat_map(|it| it.advertise.iter().chain([&it.bind]));
+    let names = kafka.chain(others).map(|it| it.host.clone()).chain(registry.map(|it| it.host));
+    let names = names.filter(|name| !name.is_empty()).collect();
+    let hosts = AllowedHosts::new(names, &config.broker.admin_allowed_hosts);
+    Ok(Arc::new(hosts.map_err(|fault| anyhow!(fault))?))
 }
 
 async fn bind_at(config: &StaticConfig, endpoint: &Endpoint, offer: Offer) -> Result<AdminPort> {
@@ -64,7 +81,12 @@ async fn bind_at(config: &StaticConfig, endpoint: &Endpoint, offer: Offer) -> Re
         );
     }
     let tls = listener.tls.clone().map(TlsAcceptor::for_http).transpose()?;
-    Ok(AdminPort { port: BoundPort::bind_to(address, flag)?, tls: tls.map(Arc::new), offer })
+    Ok(AdminPort {
+        port: BoundPort::bind_to(address, flag)?,
+        tls: tls.map(Arc::new),
+        offer,
+        provider: None,
+    })
 }
 
 impl AdminPort {
@@ -72,18 +94,39 @@ impl AdminPort {
         self.port.address
     }
 
+    /// Where a browser finds the console. `advertised` is a name of this broker.
+    pub fn console_url(&self, advertised: &str) -> String {
+        let (address, scheme) = (self.address(), if self.tls.is_some() { "https" } else { "http" });
+        match address.ip().is_unspecified() {
+            true => {
+                format!(
+                    "{scheme}://{}/",
+                    Endpoint { host: advertised.into(), port: address.port() }
+                )
+            }
+            false => format!("{scheme}://{address}/"),
+        }
+    }
+
     /// The task ends once `stopping` is cancelled and the running calls have been answered.
-    pub fn serve(self, node: Arc<Node>, stopping: CancellationToken) -> Result<JoinHandle<()>> {
+    pub fn serve(
+        self,
+        node: Arc<Node>,
+        hosts: Arc<AllowedHosts>,
+        stopping: CancellationToken,
+    ) -> Result<JoinHandle<()>> {
         let (sender, connections) = mpsc::channel(1);
         let accepting = accept(self.port.listen()?, self.tls, node.authenticator.clone(), sender);
         tokio::spawn(stopping.clone().run_until_cancelled_owned(accepting));
-        let offer = self.offer;
+        let (offer, provider) = (self.offer, self.provider);
         Ok(tokio::spawn(async move {
             let connections = ReceiverStream::new(connections);
             let outcome = match offer {
-                Offer::Everything => tidegate_admin::serve(node, connections, stopping).await,
+                Offer::Everything => {
+                    tidegate_admin::serve(node, hosts, provider, connections, stopping).await
+                }
                 Offer::Registry => {
-                    tidegate_admin::serve_registry(node, connections, stopping).await
+                    tidegate_admin::serve_registry(node, hosts, connections, stopping).await
                 }
             };
             if let Err(error) = outcome {

@@ -84,11 +84,12 @@ impl std::fmt::Debug for PendingRead {
     }
 }
 
-/// A producer's records from `first_offset` up to its next marker.
+/// A producer's records from `first_offset` up to its marker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Aborted {
     pub producer_id: ProducerId,
     pub first_offset: Offset,
+    pub marker_offset: Offset,
 }
 
 /// A replica's figures, for metrics and DescribeLogDirs.
@@ -199,12 +200,17 @@ impl Partition {
         if local_from == from || local_from < until {
             let local =
                 state.logs.main.log.aborted_as_of(bounds.aborts_version, local_from, until)?;
-            found.extend(local.iter().map(|it| (it.first_offset, it.producer_id)));
+            found
+                .extend(local.iter().map(|it| (it.first_offset, it.producer_id, it.marker_offset)));
         }
         Some(
             found
                 .into_iter()
-                .map(|(first_offset, producer_id)| Aborted { producer_id, first_offset })
+                .map(|(first_offset, producer_id, marker_offset)| Aborted {
+                    producer_id,
+                    first_offset,
+                    marker_offset,
+                })
                 .collect(),
         )
     }

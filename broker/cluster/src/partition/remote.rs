@@ -79,7 +79,7 @@ impl Partition {
         &self,
         log: &RemoteLog,
         offsets: Range<Offset>,
-    ) -> Option<BTreeSet<(Offset, ProducerId)>> {
+    ) -> Option<BTreeSet<(Offset, ProducerId, Offset)>> {
         let folder = self
             .remote_folder()
             .ok()

@@ -84,7 +84,7 @@ impl ShareReads {
             leader_epoch,
         };
         let Read { bounds, job } =
-            log.read(spec, loaded.watch()).inspect_err(|_| loaded.lose_watch())?;
+            log.read_for_consumer(spec, loaded.watch()).inspect_err(|_| loaded.lose_watch())?;
         let (end, failed) = (bounds.end(isolation), |error| unreadable(log.name(), error));
         let (chunks, next_offset) = if offset >= end {
             (Vec::new(), offset)

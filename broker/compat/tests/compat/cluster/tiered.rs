@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 use serde_json::json;
-use tidegate_compat::{Bucket, Client, batches, now_ms};
+use tidegate_compat::{Ack, Bucket, Client, Run, ShareMember, batches, browser, now_ms};
 
 use super::bad_disk::flip_bit;
 use super::*;
@@ -215,4 +215,32 @@ fn a_damaged_object_is_never_served_and_a_full_store_costs_no_record() {
     });
     flip_bit(&first, 8 * 500_000);
     assert_eq!(broker.records("t").len(), 25);
+}
+
+#[test]
+fn queues_and_the_console_read_remote_records_and_the_console_restores_and_balances() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = [format!("remote.storage.url=file://{}", folder.path().display())];
+    let mut cluster = Cluster::new(3, &REPLICATED);
+    cluster.iter_mut().for_each(|broker| use_store(broker, &store));
+    cluster.restart();
+    await_whole(&cluster[0], 3);
+    create_on(&cluster[0], "t", &[1], &TIERED);
+    write_large(&cluster[0], "t", 0..25, now_ms() - 3_600_000);
+    await_offloaded(&cluster[0], "t", 20);
+    let first = json!({"topic": "t", "offset": "0", "limit": 2});
+    let step = crate::console::Page::open(&cluster[1]).call("RecordService/ReadRecords", &first);
+    assert_eq!(step["records"].as_array().unwrap().len(), 2);
+
+    cluster[0].admin(&["group alter workers --config share.auto.offset.reset=earliest"]);
+    let mut worker = ShareMember::join(cluster[0].wire(), "workers", "t");
+    assert_eq!(worker.await_records(1)[0], (0, 1));
+    worker.acknowledge(Ack::Accept, 0..=0);
+    worker.leave();
+
+    for topic in ["a", "b", "c", "d"] {
+        create_on(&cluster[0], topic, &[1], &[]);
+        write_large(&cluster[0], topic, 0..10, now_ms() - 60_000);
+    }
+    browser(&cluster[0], "scale").run().succeeds();
 }

@@ -176,7 +176,8 @@ impl TopicAdmin {
             topic.configs = amended.configs;
         }
         self.check_has_store(&topic.configs)?;
-        let id = match self.mutate(caller, command(topic.clone()), topic.partitions, intent).await? {
+        let id = match self.mutate(caller, command(topic.clone()), topic.partitions, intent).await?
+        {
             Reply::Created(id) if intent == Intent::Apply => id,
             _ => TopicId::ZERO,
         };

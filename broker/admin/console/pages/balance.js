@@ -1,0 +1,89 @@
+// How evenly the brokers are loaded, and the moves that even them out.
+
+import { reload } from "../lib/address.js";
+import { call, unlessWithheld } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { bytes, counted, integer, sum } from "../lib/format.js";
+import { ask, button, destructive } from "../lib/forms.js";
+import { empty, link, page, section, table } from "../lib/layout.js";
+import { longTable } from "../lib/lists.js";
+
+/** @param {import("../lib/address.js").Visit} visit */
+export async function balance({ signal }) {
+  const [{ moves }, plan] = await Promise.all([
+    call("BalanceService/ListMoves", {}, signal),
+    call("BalanceService/BalanceCluster", { validateOnly: true }, signal).catch(unlessWithheld),
+  ]);
+  return page(
+    "Balance",
+    [
+      button("Refresh", reload),
+      plan && plan.moves.length > 0 && button("Balance", () => begin(plan), "primary"),
+      moves.length > 0 && stopButton(),
+    ],
+    section(
+      "Moves under way",
+      longTable(
+        "Moves under way",
+        moves,
+        [
+          ["Topic", (it) => link("topic", it.topic)],
+          ["Partition", (it) => it.partition, "number"],
+          ["To", (it) => it.adding.join(", ")],
+          ["From", (it) => it.removing.join(", ")],
+          ["Copied", (it) => `${bytes(it.copiedBytes)} of ${bytes(it.totalBytes)}`, "number"],
+        ],
+        "No replica is moving.",
+      ),
+    ),
+    section("Plan", plan ? planned(plan) : empty("Seeing a plan takes ALTER on the cluster.")),
+  );
+}
+
+/** @param {Api.BalanceClusterResponse} plan */
+function planned({ brokers, moves }) {
+  const change = (/** @type {string} */ now, /** @type {string} */ after) =>
+    now === after ? now : `${now} → ${after}`;
+  return [
+    table("Brokers", brokers, [
+      ["Broker", (it) => it.id],
+      ["Replicas", (it) => change(integer(it.replicas), integer(it.replicasAfter)), "number"],
+      ["Leaders", (it) => change(integer(it.leaders), integer(it.leadersAfter)), "number"],
+      ["Size", (it) => change(bytes(it.bytes), bytes(it.bytesAfter)), "number"],
+    ]),
+    longTable(
+      "Planned moves",
+      moves,
+      [
+        ["Topic", (it) => link("topic", it.topic)],
+        ["Partition", (it) => it.partition, "number"],
+        ["Replicas", (it) => change(it.from.join(", "), it.to.join(", "))],
+        ["To copy", (it) => bytes(it.bytes), "number"],
+      ],
+      "The brokers are even.",
+    ),
+  ];
+}
+
+/** @param {Api.BalanceClusterResponse} plan */
+function begin({ moves }) {
+  const size = bytes(String(sum(moves.map((it) => it.bytes))));
+  ask({
+    title: "Balance the cluster?",
+    verb: "Begin",
+    body: h("p", {}, `This copies about ${size} between the brokers, at a throttled rate.`),
+    act: async () => {
+      const begun = await call("BalanceService/BalanceCluster", {});
+      return `Began ${counted(begun.moves.length, "move")}.`;
+    },
+  });
+}
+
+const stopButton = () =>
+  destructive({
+    verb: "Stop",
+    what: "the moves",
+    loss: "What they have copied so far is dropped. The moves that drain a broker go on.",
+    act: () => call("BalanceService/CancelMoves", {}),
+    done: "Stopped the moves.",
+  });
