@@ -62,3 +62,13 @@ export function pause(ms, signal) {
     setTimeout(end, signal.aborted ? 0 : ms);
   });
 }
+
+/**
+ * Runs `refresh` after each pause in which the tab is visible, until the page is left.
+ * @param {number} ms @param {AbortSignal} signal @param {() => Promise<unknown>} refresh
+ */
+export async function keepFresh(ms, signal, refresh) {
+  for (await pause(ms, signal); !signal.aborted; await pause(ms, signal)) {
+    if (!document.hidden) await refresh();
+  }
+}

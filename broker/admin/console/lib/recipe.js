@@ -59,7 +59,7 @@ const recipe = (command, manifest) =>
   h(
     "div",
     { class: "columns" },
-    card("As a command", snippet(command.join(" "))),
+    card("As a command", snippet(command.join(" \\\n  "))),
     card("For tidegate apply", snippet(manifest.join("\n"))),
   );
 
@@ -78,8 +78,7 @@ export function ruleRecipe(rule) {
   ];
   return recipe(
     [
-      "tidegate plugin attach",
-      shellWord(rule.plugin),
+      `tidegate plugin attach ${shellWord(rule.plugin)}`,
       ...flags(options),
       ...paramFlags(rule.params),
     ],
@@ -109,7 +108,7 @@ export function viewRecipe(view) {
     ),
   );
   return recipe(
-    ["tidegate view create", shellWord(view.name), ...flags(options), ...chain],
+    [`tidegate view create ${shellWord(view.name)}`, ...flags(options), ...chain],
     [
       "views:",
       ...item([["name", view.name], ...options]),

@@ -1,7 +1,7 @@
 // Whether the cluster is well.
 
 import { address } from "../lib/address.js";
-import { call, pause, unlessWithheld } from "../lib/api.js";
+import { call, keepFresh, unlessWithheld } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { bytes, counted, integer, rounded, UNKNOWN, word } from "../lib/format.js";
 import {
@@ -48,13 +48,7 @@ export async function overview({ query, signal }) {
       notice(["The overview takes DESCRIBE on the cluster. See ", topics, "."]),
     );
   }
-  const keepFresh = async () => {
-    while (!signal.aborted) {
-      await pause(REFRESH_MS, signal);
-      if (!document.hidden) await refresh().catch((error) => fill(state, failure(error)));
-    }
-  };
-  keepFresh();
+  keepFresh(REFRESH_MS, signal, () => refresh().catch((error) => fill(state, failure(error))));
   const periods = { 15: "15 minutes", 60: "1 hour", 360: "6 hours" };
   const choice = tabs(minutes, periods, (it) => address("", { minutes: it }), "Period");
   return page("Overview", [], state, choice, plots, section("Brokers", brokers));

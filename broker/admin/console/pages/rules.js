@@ -1,7 +1,7 @@
 // The rules that are attached, and the steps from shadow mode to enforcement.
 
 import { address, go } from "../lib/address.js";
-import { call, pause } from "../lib/api.js";
+import { call, keepFresh } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { counted, integer, sum, time, word } from "../lib/format.js";
 import { ask, button, destructive } from "../lib/forms.js";
@@ -101,13 +101,7 @@ export async function rule({ query: { name = "" }, signal }) {
     return described.plugin?.kind;
   };
   const kind = await refresh();
-  const keepFresh = async () => {
-    while (!signal.aborted) {
-      await pause(REFRESH_MS, signal);
-      if (!document.hidden) await refresh().catch((error) => fill(counts, failure(error)));
-    }
-  };
-  keepFresh();
+  keepFresh(REFRESH_MS, signal, () => refresh().catch((error) => fill(counts, failure(error))));
   const steps = Object.entries(modesOf(kind)).map(
     ([mode, [verb, effect]], at) =>
       mode !== found.mode &&

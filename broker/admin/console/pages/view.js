@@ -15,7 +15,12 @@ export const parameters = (params) =>
   Object.entries(params)
     .sort()
     .map(([name, value]) =>
-      h("div", {}, faint(`${name} `), code(value.length > 300 ? `${value.slice(0, 300)}…` : value)),
+      h(
+        "div",
+        {},
+        faint(`${name}: `),
+        code(value.length > 300 ? `${value.slice(0, 300)}…` : value),
+      ),
     );
 
 /** @param {string} name @param {Visit} visit */
