@@ -108,7 +108,8 @@ test(async (visitor) => {
   await visitor.check("access");
 
   await visitor.follow("Overview");
-  await visitor.sees("The cluster is well.");
+  // The disk is that of the machine that runs the test.
+  await visitor.sees(/^(The cluster is well|The disk of broker 1 is nearly full)\.$/);
   await page.getByRole("img", { name: /^Consumer lag .* peak of [1-9]/ }).waitFor();
   await page.getByRole("img", { name: /^Produce latency .* peak of (?!0 ms)/ }).waitFor();
   await visitor.check("overview");
