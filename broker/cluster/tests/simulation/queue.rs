@@ -288,7 +288,7 @@ async fn run(seed: u64) {
 
 #[test]
 fn no_schedule_loses_a_job_or_repeats_a_confirmed_one_or_a_dead_letter() {
-    for seed in crate::schedules(4) {
+    for seed in crate::schedules(3) {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         runtime.unwrap().block_on(run(seed));

@@ -49,7 +49,7 @@ impl Api for DescribeConfigsRequest {
         let results = resources.map(|asked| {
             let (error, mut configs) = split(describe(session, &self, asked));
             if let Some(keys) = asked.configuration_keys.as_ref().filter(|keys| !keys.is_empty()) {
-                configs.retain(|config| keys.iter().any(|key| *key == config.name));
+                configs.retain(|config| keys.contains(&config.name));
             }
             DescribeConfigsResult {
                 error_code: error.code,
