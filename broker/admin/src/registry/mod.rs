@@ -58,7 +58,10 @@ async fn serve(
 
 async fn answer(node: &Node, hosts: &AllowedHosts, request: Request) -> Outcome<String> {
     let (head, body) = request.into_parts();
-    hosts.check(&head).map_err(|refusal| HttpError::new(403, refusal))?;
+    // A browser always names a host. An HTTP/1.0 health check need not.
+    if head.uri.authority().is_some() || head.headers.contains_key(header::HOST) {
+        hosts.check(&head).map_err(|refusal| HttpError::new(403, refusal))?;
+    }
     // Otherwise any web page could have a visitor's browser change a registry that needs no login.
     if head.headers.contains_key(header::ORIGIN) {
         return Err(HttpError::new(403, "the registry takes no calls from web pages"));
