@@ -1,7 +1,6 @@
 //! How costs change with ten times as much of one thing. Each side has a broker of its own.
 
 mod clients;
-mod console;
 mod journal;
 mod logs;
 
@@ -35,7 +34,6 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         ("20,000 and 2,000 groups", clients::groups),
         ("10,000 and 1,000 members join a group", clients::members),
         ("100,000 and 10,000 producers", clients::producers),
-        ("the console with 10,000 and 1,000 topics and groups", console::pages),
     ];
     for (name, workload) in workloads {
         let wants_a_read = logs::reads(name).any(|(row, _)| bench.wants(&row));
