@@ -155,9 +155,10 @@ impl ConfigAdmin {
             check_group_configs(&configs)?;
             let settings = layers.group_settings(&configs);
             settings.check(&self.config.broker)?;
-            if settings.dead_letter_topic != layers.group_settings(&before).dead_letter_topic {
-                let topic = &settings.dead_letter_topic;
-                self.authorize_dead_letters(caller, &image, topic).map_err(|refusal| {
+            let earlier = layers.group_settings(&before);
+            let (topic, copies) = (&settings.dead_letter_topic, settings.copies_dead_records);
+            if *topic != earlier.dead_letter_topic || copies && !earlier.copies_dead_records {
+                self.authorize_dead_letters(caller, &image, topic, copies).map_err(|refusal| {
                     refusal.code.because(format!("dead letters cannot go to {topic}: {refusal}"))
                 })?;
             }
@@ -174,9 +175,19 @@ impl ConfigAdmin {
         caller: &Caller,
         image: &Image,
         topic: &str,
+        copies_records: bool,
     ) -> Result<(), ApiError> {
         if topic.is_empty() {
             return Ok(());
+        }
+        // The group may come to read any topic, so no right on one topic covers copying from it.
+        if copies_records {
+            self.authorizer.authorize_cluster(caller, AclOperation::Alter).map_err(|refusal| {
+                refusal.code.because(
+                    "copying a group's records takes Alter on the cluster; for their headers alone, \
+                     set errors.deadletterqueue.copy.record.enable=false",
+                )
+            })?;
         }
         self.authorizer.authorize_topic(caller, AclOperation::Write, topic)?;
         if image.views.contains_key(topic) || tidegate_metadata::is_internal_topic(topic) {

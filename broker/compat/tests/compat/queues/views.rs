@@ -74,6 +74,18 @@ fn a_dead_letter_holds_nothing_that_the_view_masks() {
         let line = format!("group alter mine {DEAD_LETTERS} --user holder --password secret");
         broker.cli(&line).fails_with("dlq.jobs");
     });
+    // Whoever could send a group's records to a topic of their own could read them there.
+    let rights =
+        ["alter-configs --group mine", "write --topic dlq.jobs", "create --topic dlq.jobs"];
+    holding(&broker, &rights, || {
+        let alter = |configs: &str| {
+            broker.cli(&format!("group alter mine {configs} --user holder --password secret"))
+        };
+        let copying = "--config errors.deadletterqueue.copy.record.enable";
+        alter(DEAD_LETTERS).fails_with("takes Alter on the cluster");
+        alter(&format!("{DEAD_LETTERS} {copying}=false")).succeeds();
+        alter(&format!("{copying}=true")).fails_with("takes Alter on the cluster");
+    });
 }
 
 #[test]

@@ -88,8 +88,10 @@ impl SchemaSync {
 
 pub(crate) struct Syncer {
     services: Arc<SyncServices>,
-    followed: Mutex<HashMap<String, (Arc<Followed>, AbortOnDropHandle<()>)>>,
+    followed: Mutex<HashMap<String, Running>>,
 }
+
+type Running = (Arc<Followed>, AbortOnDropHandle<()>);
 
 /// One mirror, at one revision.
 struct Followed {
