@@ -30,7 +30,7 @@ impl fmt::Display for Port {
 
 /// The body of a successful reply.
 pub fn http_get(port: &Port, path: &str) -> Option<String> {
-    exchange(port, &format!("GET {path} HTTP/1.0\r\n\r\n"), &["200"])
+    exchange(port, &format!("GET {path} HTTP/1.0\r\nHost: {port}\r\n\r\n"), &["200"])
 }
 
 /// Sends JSON, and gives the body of a successful reply.

@@ -33,7 +33,7 @@ pub(crate) struct TierState {
 
 impl Partition {
     pub(crate) fn remote_folder(&self) -> Result<Folder, StorageError> {
-        let found = self.context.remote.as_ref().zip(self.context.folder.cluster_id());
+        let found = self.context.remote.as_ref().zip(self.context.folder.current_cluster_id());
         found.map(|(store, cluster)| Folder::new(store, cluster, self.id)).ok_or_else(|| {
             StorageError::Unavailable {
                 folder: "remote storage".into(),

@@ -227,6 +227,11 @@ impl DataFolder {
         self.cluster_id
     }
 
+    /// The cluster that it belongs to now. A new folder has none until [`DataFolder::mark_in_use`].
+    pub fn current_cluster_id(&self) -> Option<Uuid> {
+        self.recovery_points.header().map(|header| header.cluster_id)
+    }
+
     /// The last run before this folder was opened. `None` if the folder has no record of one, in
     /// which case it has no recovery points either.
     pub fn last_run(&self) -> Option<LastRun> {

@@ -121,7 +121,7 @@ impl Translation {
             match (checked, catalog::fate_of(&key, &value)) {
                 (Ok(()), _) => drop(self.settings.insert(key, value)),
                 (_, Some(Fate::NotNeeded)) if !is_broker_key(&key) => {
-                    drop(self.not_needed.insert(key))
+                    self.not_needed.insert(key);
                 }
                 (_, Some(Fate::Lacking(advice))) if !is_broker_key(&key) => self.stop(&key, advice),
                 (Err(fault), _) => self.obstacles.push(fault),

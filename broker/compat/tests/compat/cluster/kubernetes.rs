@@ -129,6 +129,11 @@ fn the_chart_keeps_its_secrets_through_an_upgrade_and_starts_a_working_cluster()
     let provider = tidegate_compat::Provider::start(&[], std::time::Duration::from_secs(60));
     let get = |what: &str| server.kubectl(&format!("get {what} -o json"), "").json();
     let create = |object: Value| server.kubectl("create -f -", &object.to_string()).succeeds();
+    // The node comes first, because the server looks it up in a cache that lags.
+    let zone = json!({"topology.kubernetes.io/zone": "zone-0"});
+    create(
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node", "labels": zone}}),
+    );
     server.helm("install tidegate chart --set replicas=2").fails_with("replicas");
     server.helm("install tidegate chart --set remoteStorage.ulr=s3://a").fails_with("ulr");
     server
@@ -191,18 +196,12 @@ fn the_chart_keeps_its_secrets_through_an_upgrade_and_starts_a_working_cluster()
         .admin(&[&format!("topic list --tls-ca ca.crt --admin localhost:{}", broker.admin.number)]);
 
     // A pod learns its zone when it is bound to a node.
-    let (set, zone) = (
-        get("statefulset tidegate")["spec"].take(),
-        json!({"topology.kubernetes.io/zone": "zone-0"}),
-    );
-    create(
-        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node", "labels": zone}}),
-    );
+    let set = get("statefulset tidegate")["spec"].take();
     let containers = json!([{"name": "tidegate", "image": "tidegate"}]);
     create(
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, "spec": {"containers": containers}}),
     );
-    let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "pod"}, "target": {"name": "node"}});
+    let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "pod"}, "target": {"kind": "Node", "name": "node"}});
     server
         .kubectl(
             "create --raw /api/v1/namespaces/default/pods/pod/binding -f -",

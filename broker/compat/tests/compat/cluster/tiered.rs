@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use rustix::process::Signal;
 use serde_json::json;
 use tidegate_compat::{Ack, Bucket, Client, Run, ShareMember, batches, browser, now_ms};
+use tidegate_protocol::messages::FindCoordinatorRequest;
 
 use super::bad_disk::flip_bit;
 use super::*;
@@ -233,10 +234,14 @@ fn queues_and_the_console_read_remote_records_and_the_console_restores_and_balan
     assert_eq!(step["records"].as_array().unwrap().len(), 2);
 
     cluster[0].admin(&["group alter workers --config share.auto.offset.reset=earliest"]);
-    let mut worker = ShareMember::join(cluster[0].wire(), "workers", "t");
+    let search = FindCoordinatorRequest { key: "workers".into(), ..Default::default() };
+    let coordinator = eventually("the coordinator", || {
+        cluster.0.get(usize::try_from(cluster[0].wire().call_at(3, &search).node_id.0 - 1).ok()?)
+    });
+    let mut worker = ShareMember::join(coordinator.wire(), "workers", "t");
+    worker.wire = cluster[0].wire();
     assert_eq!(worker.await_records(1)[0], (0, 1));
     worker.acknowledge(Ack::Accept, 0..=0);
-    worker.leave();
 
     for topic in ["a", "b", "c", "d"] {
         create_on(&cluster[0], topic, &[1], &[]);
