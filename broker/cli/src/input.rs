@@ -36,7 +36,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     let Ok(text) = String::from_utf8(read_bytes(path)?) else {
         bail!("{} is not UTF-8 text; save it as UTF-8", path.display());
     };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Reads a Java properties file. As in Kafka, the last of two values counts, and values are trimmed.
@@ -181,7 +181,7 @@ fn a_time_is_read_as_kafkas_tools_read_it_or_refused() {
 #[test]
 fn a_parameter_file_reads_the_same_however_it_was_saved() {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("pins"), "\u{feff}a:1\r\nb:2\r\n\r\n").unwrap();
-    assert_eq!(expand("@pins", folder.path()).unwrap(), "a:1\nb:2");
+    std::fs::write(folder.path().join("pins"), "\u{feff}a:1\r\nb:2\rc:3\r\n\r\n").unwrap();
+    assert_eq!(expand("@pins", folder.path()).unwrap(), "a:1\nb:2\nc:3");
     assert_eq!(expand("@@pins", folder.path()).unwrap(), "@pins");
 }
