@@ -63,6 +63,7 @@ pub struct Read {
     pub job: PendingRead,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost every local read an allocation")]
 pub enum PendingRead {
     Local(ReadJob),
     Remote(RemoteRead),

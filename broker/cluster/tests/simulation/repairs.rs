@@ -157,6 +157,7 @@ async fn damaged_metadata_is_copied_from_the_other_voters() {
             scene.submit(0, Command::AllocateProducerIds).await;
         }
         scene.write(0, LogKind::Main, 5).await;
+        let issued_ids = scene.image().next_producer_id;
         scene.kill_all().await;
         let (disk, path) = (scene.world.disk(1), format!("/data/metadata/{file}"));
         let last_line_bit = disk.shared().file(path.as_ref()).size_bytes().unwrap() * 8 - 30;
@@ -168,7 +169,7 @@ async fn damaged_metadata_is_copied_from_the_other_voters() {
         let repaired = scene.world.broker(1).unwrap();
         assert_eq!(
             (repaired.scrubber.counts().repairs, repaired.replicas.image().next_producer_id),
-            (1, 20_000),
+            (1, issued_ids),
             "{file}"
         );
         scene.assert_every_replica_has_every_record().await;

@@ -20,6 +20,18 @@ pub fn copied_producer_id(image: &Image, id: ProducerId) -> ProducerId {
     if (0..image.low_producer_ids).contains(&id.0) { ProducerId(FIRST_MOVED + id.0) } else { id }
 }
 
+/// The records that move to this cluster's own range of ids, if it has not yet.
+pub(super) fn leaving_low_producer_ids(image: &Image) -> Option<[Record; 2]> {
+    let given = image.next_producer_id;
+    let first = FIRST_OWN + (image.cluster_id.0 % OWN_CHOICES) as i64;
+    (given < FIRST_OWN && image.feature_level >= Feature::MIRRORS.level).then(|| {
+        [
+            Record::LowProducerIds(given),
+            Record::NextProducerId(ProducerId(first - first % BLOCK + BLOCK)),
+        ]
+    })
+}
+
 impl Draft {
     pub(super) fn allocate_producer_ids(&mut self) -> Outcome {
         self.leave_low_producer_ids();
@@ -30,11 +42,6 @@ impl Draft {
     }
 
     pub(super) fn leave_low_producer_ids(&mut self) {
-        let given = self.image.next_producer_id;
-        if given < FIRST_OWN && self.image.feature_level >= Feature::MIRRORS.level {
-            let first = FIRST_OWN + (self.image.cluster_id.0 % OWN_CHOICES) as i64;
-            self.emit(Record::LowProducerIds(given));
-            self.emit(Record::NextProducerId(ProducerId(first - first % BLOCK + BLOCK)));
-        }
+        leaving_low_producer_ids(&self.image).into_iter().flatten().for_each(|it| self.emit(it));
     }
 }

@@ -18,7 +18,11 @@ pub fn recover_quorum(survivor: &Image) -> Image {
     let mut image = survivor.clone();
     image.revision += REVISION_JUMP;
     image.recovered_at = image.revision;
-    image.replay(Record::NextProducerId(ProducerId(survivor.next_producer_id + PRODUCER_ID_JUMP)));
+    // The lost voters may have taken this step already.
+    for record in super::producer_ids::leaving_low_producer_ids(survivor).into_iter().flatten() {
+        image.replay(record);
+    }
+    image.replay(Record::NextProducerId(ProducerId(image.next_producer_id + PRODUCER_ID_JUMP)));
     image.last_source_id_block += SOURCE_ID_BLOCK_JUMP;
     image.registry.last_id += SCHEMA_ID_JUMP;
     for broker in survivor.brokers.values() {
