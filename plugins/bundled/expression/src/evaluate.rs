@@ -24,7 +24,13 @@ pub struct Input<'a> {
 impl<'a> Input<'a> {
     #[inline]
     pub fn new(context: &'a Context<'a>, record: &'a Record<'a>) -> Self {
-        Self { context, record, key: OnceCell::new(), value: OnceCell::new(), claims: OnceCell::new() }
+        Self {
+            context,
+            record,
+            key: OnceCell::new(),
+            value: OnceCell::new(),
+            claims: OnceCell::new(),
+        }
     }
 
     #[inline]
