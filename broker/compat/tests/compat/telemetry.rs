@@ -230,8 +230,19 @@ fn a_collector_that_never_answers_stops_neither_traffic_nor_a_clean_exit() {
 
 #[test]
 fn every_metric_in_the_dashboard_and_the_alerts_is_exported() {
-    let broker = Broker::start(&["offsets.topic.num.partitions=1"]);
-    broker.admin(&["topic create orders", "plugin attach round-robin --topic orders"]);
+    let (store, source) = (tempfile::tempdir().unwrap(), Broker::start(&[]));
+    let url = format!("remote.storage.url=file://{}", store.path().display());
+    let broker = Broker::start(&["offsets.topic.num.partitions=1", &url]);
+    source.admin(&["topic create stock"]);
+    broker.admin(&[
+        "topic create orders",
+        "plugin attach round-robin --topic orders",
+        "topic create archive --config remote.storage.enable=true",
+        &format!("mirror create old --from {} --topic-pattern stock", source.kafka),
+    ]);
+    tidegate_compat::wait_until("the mirror's metrics", || {
+        broker.http_get("/metrics").unwrap().contains("\ntidegate_mirror_stopped_topics")
+    });
     broker.client(Client::FranzGo, "orders").produce([Record::new(1)]);
     broker.client(Client::FranzGo, "orders").group("odd \"name\"\n").consume(1);
     broker.client(Client::FranzGo, "orders").produce([Record::new(2), Record::new(3)]);
