@@ -7,7 +7,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use tidegate_compat::{Broker, Kafka, Process, Server};
+use tidegate_compat::{Broker, Kafka, Process, Server, mirror_maker_single_replicas};
 use tidegate_protocol::Timestamp;
 use tidegate_protocol::messages::ListOffsetsRequest;
 use tidegate_protocol::messages::list_offsets::{ListOffsetsPartition, ListOffsetsTopic};
@@ -67,15 +67,6 @@ fn with_mirror(bench: &Bench, kafka: &Kafka, topic: &str, records: usize) -> Res
 fn with_mirror_maker(bench: &Bench, kafka: &Kafka) -> Result<Figures> {
     let mut broker = Broker::new(&[]);
     let (mut target, _) = launch(bench, &mut broker)?;
-    let replicas = [
-        "",
-        "checkpoints.topic.",
-        "heartbeats.topic.",
-        "offset-syncs.topic.",
-        "offset.storage.",
-        "status.storage.",
-        "config.storage.",
-    ];
     let properties = format!(
         "clusters=from,to
          from.bootstrap.servers={}
@@ -89,7 +80,7 @@ fn with_mirror_maker(bench: &Bench, kafka: &Kafka) -> Result<Figures> {
          {}",
         kafka.bootstrap(),
         broker.bootstrap(),
-        replicas.map(|prefix| format!("{prefix}replication.factor=1\n")).concat(),
+        mirror_maker_single_replicas(),
     );
     broker.write_file("mirror.properties", properties);
     let mut jvm = jvm_of("mirror", "org.apache.kafka.connect.mirror.MirrorMaker");

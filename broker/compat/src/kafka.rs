@@ -113,3 +113,17 @@ impl Server for Kafka {
         self.port.to_string()
     }
 }
+
+/// MirrorMaker's properties that give each topic it creates one replica, for a single broker.
+pub fn mirror_maker_single_replicas() -> String {
+    let prefixes = [
+        "",
+        "checkpoints.topic.",
+        "heartbeats.topic.",
+        "offset-syncs.topic.",
+        "offset.storage.",
+        "status.storage.",
+        "config.storage.",
+    ];
+    prefixes.map(|prefix| format!("{prefix}replication.factor=1\n")).concat()
+}

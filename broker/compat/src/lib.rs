@@ -44,7 +44,7 @@ pub use certificates::{Authority, KeyType, Profile};
 pub use collector::{Collector, Span};
 pub use driver::{Consumer, Event, Producer, Receipt};
 pub use job::{Client, Job};
-pub use kafka::Kafka;
+pub use kafka::{Kafka, mirror_maker_single_replicas};
 pub use ports::{Port, http_get, http_put};
 pub use process::{Finished, Process, Run};
 pub use programs::{bundled_module, in_checkout, installed, java, tidegate};

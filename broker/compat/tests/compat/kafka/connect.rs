@@ -3,7 +3,8 @@
 use std::process::Command;
 
 use tidegate_compat::{
-    Broker, Client, Kafka, Port, Process, Server, eventually, http_put, installed, wait_until,
+    Broker, Client, Kafka, Port, Process, Server, eventually, http_put, installed,
+    mirror_maker_single_replicas, wait_until,
 };
 use tidegate_protocol::messages::OffsetFetchRequest;
 use tidegate_protocol::messages::describe_configs::{
@@ -95,15 +96,6 @@ fn mirror_maker_moves_topics_configs_and_offsets_both_ways() {
     // The settings of the migration page, with replicas and intervals that suit a test.
     let page = include_str!("../../../../../docs/migration.md");
     let documented = page.split("```properties").nth(1).unwrap().split("```").next().unwrap();
-    let replicas = [
-        "",
-        "checkpoints.topic.",
-        "heartbeats.topic.",
-        "offset-syncs.topic.",
-        "offset.storage.",
-        "status.storage.",
-        "config.storage.",
-    ];
     let intervals = ["emit.checkpoints", "sync.group.offsets", "refresh.groups", "refresh.topics"];
     let properties = format!(
         "{documented}
@@ -119,7 +111,7 @@ fn mirror_maker_moves_topics_configs_and_offsets_both_ways() {
          {}{}",
         kafka.bootstrap(),
         tidegate.bootstrap(),
-        replicas.map(|prefix| format!("{prefix}replication.factor=1\n")).concat(),
+        mirror_maker_single_replicas(),
         intervals.map(|prefix| format!("{prefix}.interval.seconds=1\n")).concat(),
     );
     let _mirror = start(&tidegate, "mirror.MirrorMaker", &properties);
