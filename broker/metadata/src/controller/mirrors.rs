@@ -76,21 +76,11 @@ impl Draft {
                 owner,
                 ..before.clone()
             },
-            None => {
-                let (is_closed, released, carried_acls) = Default::default();
-                let name = name.clone();
-                Mirror {
-                    name,
-                    revision,
-                    settings,
-                    client_properties,
-                    source_cluster_id,
-                    owner,
-                    is_closed,
-                    released,
-                    carried_acls,
-                }
-            }
+            None => Mirror {
+                revision,
+                source_cluster_id,
+                ..Mirror::new(name.clone(), settings, client_properties, owner)
+            },
         };
         let MirrorSettings { source, topic_patterns, is_paused, .. } = &mirror.settings;
         let pause = if *is_paused { ", paused" } else { "" };

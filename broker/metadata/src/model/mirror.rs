@@ -51,6 +51,29 @@ pub struct Mirror {
     pub carried_acls: BTreeSet<Acl>,
 }
 
+impl Mirror {
+    /// A mirror that has copied nothing, and has no revision or source cluster id yet.
+    pub fn new(
+        name: String,
+        settings: MirrorSettings,
+        client_properties: SecretConfigs,
+        owner: Actor,
+    ) -> Self {
+        let (revision, source_cluster_id, is_closed, released, carried_acls) = Default::default();
+        Self {
+            name,
+            revision,
+            settings,
+            client_properties,
+            source_cluster_id,
+            owner,
+            is_closed,
+            released,
+            carried_acls,
+        }
+    }
+}
+
 /// A topic that a mirror has made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MirroredTopic {

@@ -84,19 +84,8 @@ impl MirrorAdmin {
                 ErrorCode::TOPIC_ALREADY_EXISTS.because(format!("mirror {name} already exists"))
             );
         }
-        let (revision, source_cluster_id, is_closed, released, carried_acls) = Default::default();
-        let (client_properties, owner) = (SecretConfigs(client_properties), caller.actor());
-        let mut mirror = Mirror {
-            name,
-            revision,
-            settings,
-            client_properties,
-            source_cluster_id,
-            owner,
-            is_closed,
-            released,
-            carried_acls,
-        };
+        let mut mirror =
+            Mirror::new(name, settings, SecretConfigs(client_properties), caller.actor());
         let mut source = connect(&mut mirror).await?;
         self.put(caller, &mirror, intent).await?;
         let mut report = match intent {
