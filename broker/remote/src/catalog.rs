@@ -1,6 +1,7 @@
 //! What lets a topic be restored from the store alone: `CLUSTER/TOPIC/topic.json`, and
 //! `CLUSTER/schemas.json`. Unlike a partition's objects, these are replaced as they change.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -11,13 +12,14 @@ use tidegate_protocol::records::crc32c;
 use tidegate_protocol::{LeaderEpoch, TopicId, Uuid};
 
 use crate::folder::Folder;
-use crate::format::{MANIFEST, batches_of, origin_of};
+use crate::format::batches_of;
 use crate::objects::{RemoteError, Result};
 use crate::store::RemoteStore;
 
 const TOPIC: &str = "topic.json";
 const SCHEMAS: &str = "schemas.json";
 const CONCURRENT_COPIES: usize = 16;
+const COPY_TRIES: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TopicDescription {
@@ -125,30 +127,39 @@ impl Folder {
     /// Copies the newest log in `source` to here, within the store. Returns it with a leader epoch
     /// that none of its batches or objects has.
     pub async fn copy_from(&self, source: &Folder) -> Result<(LeaderEpoch, Option<RemoteLog>)> {
-        let names = self.store.objects.list(&source.path).await?.0;
-        let newest = names
-            .into_iter()
-            .filter(|it| it.ends_with(MANIFEST))
-            .filter_map(|it| Some((origin_of(&it)?, it)))
-            .max();
-        let Some(((epoch, version), name)) = newest else { return Ok((LeaderEpoch(0), None)) };
-        let mut log = RemoteLog { version, manifest: Some(name.clone()), ..Default::default() };
-        let (manifest, mut names) = (source.manifest_of(&log).await?, vec![name]);
+        // A source that is still in use replaces its manifest, and drops its oldest segments.
+        let mut copied = HashSet::new();
+        for _ in 1..COPY_TRIES {
+            if let Ok(done) = self.copy_newest(source, &mut copied).await {
+                return Ok(done);
+            }
+        }
+        self.copy_newest(source, &mut copied).await
+    }
+
+    /// Skips the objects in `copied`. The new topic's leader sweeps up those that it does not use.
+    async fn copy_newest(
+        &self,
+        source: &Folder,
+        copied: &mut HashSet<String>,
+    ) -> Result<(LeaderEpoch, Option<RemoteLog>)> {
+        let Some((epoch, log)) = source.newest_log().await? else {
+            return Ok((LeaderEpoch(0), None));
+        };
+        let mut names = Vec::from_iter(log.manifest.clone());
         for part in source.all_parts(&log).await? {
             names.extend((!part.is_page()).then(|| batches_of(&part.name)));
             names.push(part.name);
         }
-        let copying = stream::iter(names).map(|name| {
-            self.store
-                .objects
-                .copy(format!("{}/{name}", source.path), format!("{}/{name}", self.path))
+        names.retain(|name| !copied.contains(name));
+        let copying = stream::iter(names).map(|name| async move {
+            let [from, to] = [source, self].map(|folder| format!("{}/{name}", folder.path));
+            self.store.objects.copy(from, to).await.map(|()| name)
         });
-        copying.buffer_unordered(CONCURRENT_COPIES).try_collect::<()>().await?;
-        (log.start, log.listed_start) = (manifest.start, manifest.start);
-        log.end = manifest.parts.last().map_or(manifest.start, |it| it.end);
-        (log.stand_ins_end, log.size_bytes) =
-            (log.end, manifest.parts.iter().map(|it| it.size_bytes).sum());
-        log.oldest = manifest.parts.first().map(|it| (it.size_bytes, it.latest_time));
+        let mut copying = copying.buffer_unordered(CONCURRENT_COPIES);
+        while let Some(name) = copying.try_next().await? {
+            copied.insert(name);
+        }
         Ok((LeaderEpoch(epoch.0.saturating_add(1)), Some(log)))
     }
 }

@@ -38,6 +38,27 @@ impl Folder {
         Ok(parts)
     }
 
+    /// The newest log that the store has, whatever the metadata says, with the leader epoch that
+    /// wrote it. It trusts no local copy of its records.
+    pub async fn newest_log(&self) -> Result<Option<(LeaderEpoch, RemoteLog)>> {
+        let mut names = self.store.objects.list(&self.path).await?.0;
+        names.retain(|name| name.ends_with(MANIFEST));
+        let Some((epoch, version)) = names.iter().filter_map(|it| origin_of(it)).max() else {
+            return Ok(None);
+        };
+        // A version that failed was written again, and the last try has got furthest.
+        let mut logs = Vec::new();
+        for name in names.into_iter().filter(|it| origin_of(it) == Some((epoch, version))) {
+            let manifest = self.store.manifest(&self.path, &name).await?;
+            logs.push(manifest.sum_up(name, RemoteLog { version, ..Default::default() }));
+        }
+        let ends = logs.iter().map(|it| it.end);
+        let start = logs.iter().map(|it| it.start).max().unwrap_or_default();
+        let stand_ins_end = ends.max().unwrap_or_default();
+        let newest = logs.into_iter().max_by_key(|it| (it.end, it.start));
+        Ok(newest.map(|log| (epoch, RemoteLog { start, stand_ins_end, ..log })))
+    }
+
     /// The objects from this leader epoch or earlier that the log does not use. They may be deleted
     /// only once the log has got a newer version, because a change that failed may still take effect.
     pub async fn orphans(&self, log: &RemoteLog, epoch: LeaderEpoch) -> Result<Vec<String>> {

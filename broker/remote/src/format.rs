@@ -7,6 +7,7 @@
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tidegate_metadata::RemoteLog;
 use tidegate_protocol::records::crc32c;
 use tidegate_protocol::{LeaderEpoch, Offset, ProducerId, Timestamp};
 
@@ -20,6 +21,23 @@ pub(crate) struct Manifest {
     pub start: Offset,
     /// In the order of their offsets.
     pub parts: Vec<Part>,
+}
+
+impl Manifest {
+    /// Gives `log` the figures of this manifest, which has this name.
+    pub fn sum_up(&self, name: String, log: RemoteLog) -> RemoteLog {
+        let times = self.parts.iter().map(|it| it.max_timestamp);
+        RemoteLog {
+            manifest: Some(name),
+            start: log.start.max(self.start),
+            listed_start: self.start,
+            end: self.parts.last().map_or(log.end.max(self.start), |it| it.end),
+            size_bytes: self.parts.iter().map(|it| it.size_bytes).sum(),
+            max_timestamp: times.max().unwrap_or(Timestamp::NONE),
+            oldest: self.parts.first().map(|it| (it.size_bytes, it.latest_time)),
+            ..log
+        }
+    }
 }
 
 /// A segment, or a page that lists a run of older segments.

@@ -8,11 +8,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
 use tidegate_protocol::{ApiError, ErrorCode};
 use tidegate_storage::StorageError;
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
 
 const READ_LIMIT: Duration = Duration::from_secs(15);
 const WRITE_LIMIT: Duration = Duration::from_secs(120);
@@ -52,11 +54,20 @@ pub(crate) struct Objects {
     pub traffic: Traffic,
     /// Only a change of this is logged.
     is_failing: AtomicBool,
+    /// Signing an upload hashes all of it in one step, which on the broker's own threads would hold
+    /// up clients. This thread ends when the sender is dropped.
+    uploads: (Handle, oneshot::Sender<()>),
 }
 
 impl Objects {
-    pub fn new(store: Arc<dyn ObjectStore>, root: Option<PathBuf>) -> Self {
-        Self { store, root, traffic: Traffic::default(), is_failing: AtomicBool::new(false) }
+    pub fn new(store: Arc<dyn ObjectStore>, root: Option<PathBuf>) -> std::io::Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let (alive, dropped) = oneshot::channel();
+        let uploads = (runtime.handle().clone(), alive);
+        std::thread::Builder::new()
+            .name("uploads".into())
+            .spawn(move || runtime.block_on(dropped))?;
+        Ok(Self { store, root, traffic: Traffic::default(), is_failing: false.into(), uploads })
     }
 
     async fn call<T>(
@@ -85,7 +96,11 @@ impl Objects {
     pub async fn put(&self, path: &str, parts: Vec<Bytes>) -> Result<()> {
         let payload = PutPayload::from_iter(parts);
         let size_bytes = payload.content_length() as u64;
-        self.call(WRITE_LIMIT, self.store.put(&Path::from(path), payload)).await?;
+        let (store, path) = (self.store.clone(), Path::from(path));
+        // The upload is cancelled when its handle is dropped.
+        let (putting, outcome) = async move { store.put(&path, payload).await }.remote_handle();
+        self.uploads.0.spawn(putting);
+        self.call(WRITE_LIMIT, outcome).await?;
         self.traffic.uploaded_bytes.fetch_add(size_bytes, Relaxed);
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tidegate_metadata::RemoteLog;
 use tidegate_protocol::records::{Batch, BatchError, Batches};
-use tidegate_protocol::{Offset, ProducerId, Timestamp};
+use tidegate_protocol::{LeaderEpoch, Offset, ProducerId, Timestamp};
 use tidegate_storage::{
     FileRange, FirstBatch, Located, MemoryFile, ReadRequest, TimeQuery, TimedOffset,
 };
@@ -75,6 +75,7 @@ impl Folder {
         let found = self.block(log, request.offset, Timestamp(i64::MIN)).await?;
         let (block, loading) = found
             .ok_or_else(|| RemoteError(format!("no segment has offset {}", request.offset)))?;
+
         let file = loading.await?;
         let (mut position, mut len, mut next_offset, mut may_have_empty_batches) =
             (0, 0, request.offset, false);
@@ -103,6 +104,15 @@ impl Folder {
 
     async fn read_ahead(self, log: Arc<RemoteLog>, mut offset: Offset) {
         let mut left_bytes = self.store.read_ahead_bytes(&self.path);
+        // The indexes load together and further ahead, so that no block waits for its index.
+        let (mut next, mut listed_bytes) = (offset, 0);
+        while listed_bytes < 2 * left_bytes
+            && let Ok(Some(segment)) = self.segment(&log, next, Timestamp(i64::MIN)).await
+        {
+            drop(self.store.index(&self.path, &segment.name));
+            listed_bytes += (segment.size_bytes as usize).max(crate::write::BLOCK_BYTES);
+            next = segment.end;
+        }
         while left_bytes >= crate::write::BLOCK_BYTES
             && let Ok(Some((block, _))) = self.block(&log, offset, Timestamp(i64::MIN)).await
         {
@@ -112,6 +122,16 @@ impl Folder {
                     .saturating_sub((block.size_bytes as usize).max(crate::write::BLOCK_BYTES)),
             );
         }
+    }
+
+    /// The leader epoch of the batch that begins at `offset`, if one does.
+    pub async fn epoch_at(&self, log: &RemoteLog, offset: Offset) -> Result<Option<LeaderEpoch>> {
+        let Some((_, loading)) = self.block(log, offset, Timestamp(i64::MIN)).await? else {
+            return Ok(None);
+        };
+        let file = loading.await?;
+        let mut headers = Batches::new(&file.0).flatten().map(|batch| batch.header);
+        Ok(headers.find(|it| it.base_offset == offset).map(|it| it.leader_epoch))
     }
 
     /// The aborted transactions that overlap the offsets, each as its first offset, its producer and its
@@ -176,8 +196,7 @@ impl Folder {
         offsets: Range<Offset>,
         limit_bytes: usize,
     ) -> Result<Option<TimedOffset>> {
-        let manifest = self.manifest_of(log).await?;
-        let upper = manifest.parts.iter().map(|it| it.max_timestamp.0).max().unwrap_or(-1);
+        let upper = log.max_timestamp.0;
         let (mut latest, mut times) = (None, 0..upper.saturating_add(1));
         // That record may be outside the offsets, and then halving finds the latest within them.
         let mut time = upper;

@@ -55,7 +55,7 @@ impl RemoteStore {
             .map_err(|fault| format!("remote.storage.url: {fault}"))?;
         let eighth = config.remote_cache_bytes as usize / 8;
         Ok(Some(Arc::new(Self {
-            objects: Objects::new(store, root),
+            objects: Objects::new(store, root).map_err(|error| error.to_string())?,
             manifests: Cache::new(eighth / 2),
             indexes: Cache::new(eighth / 2),
             blocks: Cache::new(eighth * 4),
@@ -72,6 +72,12 @@ impl RemoteStore {
 
     pub(crate) fn manifest(self: &Arc<Self>, folder: &str, name: &str) -> Loading<Manifest> {
         self.described(&self.manifests, folder, name)
+    }
+
+    /// Caches one that was just written, so that no reader waits for it.
+    pub(crate) fn keep_manifest(&self, folder: &str, name: &str, manifest: Manifest) {
+        let path = format!("{folder}/{name}");
+        drop(self.manifests.get(&path, size_of_named(name), || std::future::ready(Ok(manifest))));
     }
 
     pub(crate) fn index(self: &Arc<Self>, folder: &str, name: &str) -> Loading<SegmentIndex> {
@@ -103,8 +109,9 @@ impl RemoteStore {
         self.blocks.get(&format!("{path}@{position}"), size_bytes as usize, || {
             let (store, path) = (self.clone(), path.to_owned());
             async move {
-                let _turn = store.downloads.take(1).await;
+                // Unsent replies may hold the memory for long, and manifests must not wait for them.
                 let share = store.take_memory(size_bytes as usize).await;
+                let _turn = store.downloads.take(1).await;
                 let bytes = store
                     .objects
                     .get(&path, Some(position..position + u64::from(size_bytes)))

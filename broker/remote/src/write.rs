@@ -74,7 +74,9 @@ impl Draft {
     async fn put_manifest(&self, ending: &str, parts: Vec<Part>) -> Result<String> {
         let manifest = Manifest { start: self.log.start, parts };
         let (name, bytes) = encode(&new_stem(self.epoch, self.log.version), ending, &manifest);
-        self.put(&name, vec![bytes]).await.map(|()| name)
+        self.put(&name, vec![bytes]).await?;
+        self.folder.store.keep_manifest(&self.folder.path, &name, manifest);
+        Ok(name)
     }
 
     pub async fn add(&mut self, Upload { blocks, aborted }: Upload, now: Timestamp) -> Result<()> {
@@ -95,6 +97,7 @@ impl Draft {
                 max_timestamp,
             });
             position += bytes.len() as u64;
+            tokio::task::yield_now().await;
         }
         let Some((end, max_timestamp)) =
             listed.last().map(|it| it.end).zip(listed.iter().map(|it| it.max_timestamp).max())
@@ -156,12 +159,9 @@ impl Draft {
 
     /// Writes the manifest. Returns the new version, and the objects to delete once it is recorded.
     pub async fn finish(self) -> Result<(RemoteLog, Vec<String>)> {
-        let manifest = Some(self.put_manifest(MANIFEST, self.parts.clone()).await?);
-        let oldest = self.parts.first().map(|it| (it.size_bytes, it.latest_time));
-        Ok((
-            RemoteLog { manifest, oldest, listed_start: self.log.start, ..self.log },
-            self.obsolete,
-        ))
+        let name = self.put_manifest(MANIFEST, self.parts.clone()).await?;
+        let manifest = Manifest { start: self.log.start, parts: self.parts };
+        Ok((manifest.sum_up(name, self.log), self.obsolete))
     }
 }
 

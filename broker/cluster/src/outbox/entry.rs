@@ -81,7 +81,7 @@ pub(super) async fn read_entries(claim: &DeliveryClaim, job: ReadJob) -> Result<
         match link.map_or(Fate::Deliver, |link| claim.fate_of(link)) {
             Fate::Deliver => {}
             Fate::Discard => continue,
-            Fate::Undecided => {
+            Fate::Undecided | Fate::Remote => {
                 end = offset;
                 break;
             }

@@ -8,7 +8,7 @@ use tidegate_protocol::{ApiError, LeaderEpoch, Offset, Timestamp};
 use tidegate_storage::{FirstBatch, Log, OUTBOX_FOLDER, ReadJob, ReadRequest};
 
 use super::commit::Commit;
-use super::state::{Fate, Link, LogKind, ReplicatedLog, State};
+use super::state::{Fate, LeaderState, Link, LogKind, ReplicatedLog, State};
 use super::{Partition, producers};
 
 /// The right to deliver from a partition's outbox. There is at most one for each leader epoch.
@@ -54,7 +54,10 @@ impl DeliveryClaim {
         if state.check_leader(self.epoch).is_err() {
             return Fate::Undecided;
         }
-        let fate = state.fate_of(link);
+        let fate = match state.fate_of(link) {
+            Fate::Remote => self.partition.fate_in_store(state, link),
+            local => local,
+        };
         if let Some(leader) = &mut state.leader {
             leader.delivery.blocked_by = (fate == Fate::Undecided).then_some(link);
         }
@@ -118,8 +121,9 @@ impl Partition {
 
     /// Queues the outbox for a round, if it has entries to deliver. They need not be committed yet.
     pub(super) fn queue_delivery(self: &Arc<Self>, state: &mut State) {
-        let blocked_by = state.leader.as_ref().and_then(|leader| leader.delivery.blocked_by);
-        if blocked_by.is_some_and(|link| state.fate_of(link) == Fate::Undecided) {
+        let Some(LeaderState { delivery, .. }) = &state.leader else { return };
+        let (awaits_store, blocked_by) = (delivery.awaits_store, delivery.blocked_by);
+        if awaits_store || blocked_by.is_some_and(|link| state.fate_of(link) == Fate::Undecided) {
             return;
         }
         if let (Some(leader), Some(outbox)) = (&mut state.leader, state.logs.outbox())

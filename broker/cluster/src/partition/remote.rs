@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -14,7 +15,9 @@ use tidegate_remote::{BLOCK_BYTES, Folder, Retention, Upload};
 use tidegate_storage::{FirstBatch, Located, ReadRequest, StorageError, TimeQuery, TimedOffset};
 
 use super::Partition;
-use super::state::State;
+use super::state::{Fate, Link, State};
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) type RemoteRead = BoxFuture<'static, Result<Option<Located>, StorageError>>;
 
@@ -87,6 +90,35 @@ impl Partition {
         tokio::task::unconstrained(folder.aborted(log, offsets)).now_or_never()?.ok()
     }
 
+    /// The fate of an outbox entry whose batch has left the disk. It is [`Fate::Remote`] until the
+    /// store has answered, and the outbox is then queued again. So other outboxes never wait for it.
+    pub(super) fn fate_in_store(self: &Arc<Self>, state: &mut State, link: Link) -> Fate {
+        let (folder, log) = (self.remote_folder().ok(), state.placement.remote.clone());
+        let mut asking = async move {
+            let (folder, log, offset) = (folder?, log?, link.base_offset);
+            let epoch = folder.epoch_at(&log, offset).await.ok()?;
+            let aborted = folder.aborted(&log, offset..offset + 1).await.ok()?;
+            let is_aborted = aborted.iter().any(|&(_, producer, _)| producer == link.transaction);
+            let is_kept = epoch == Some(link.leader_epoch) && !is_aborted;
+            Some(if is_kept { Fate::Deliver } else { Fate::Discard })
+        }
+        .boxed();
+        let asking = match tokio::task::unconstrained(&mut asking).now_or_never() {
+            Some(Some(fate)) => return fate,
+            Some(None) => tokio::time::sleep(RETRY_PAUSE).boxed(),
+            None => asking.map(drop).boxed(),
+        };
+        state.leader.iter_mut().for_each(|leader| leader.delivery.awaits_store = true);
+        let partition = self.clone();
+        tokio::spawn(async move {
+            asking.await;
+            let state = &mut *partition.state.lock();
+            state.leader.iter_mut().for_each(|leader| leader.delivery.awaits_store = false);
+            partition.queue_delivery(state);
+        });
+        Fate::Remote
+    }
+
     /// Searches both tiers, up to `end`.
     pub async fn lookup(
         &self,
@@ -100,12 +132,24 @@ impl Partition {
             (state.logs.main.log.begin_lookup(query, end)?, remote.map(|log| (log, offsets)))
         };
         let Some((log, offsets)) = remote else { return Ok(job.run().await?) };
+        // The store is asked only if it can have the answer, because it may be down.
         let limit_bytes = self.context.config.broker.decompressed_max_bytes as usize;
-        let older = self.remote_folder()?.lookup(&log, query, offsets, limit_bytes).await?;
-        if older.is_some() && query != TimeQuery::Max {
-            return Ok(older);
+        let older = async || -> Result<_, ApiError> {
+            Ok(self.remote_folder()?.lookup(&log, query, offsets.clone(), limit_bytes).await?)
+        };
+        if let TimeQuery::AtOrAfter(time) = query {
+            if time <= log.max_timestamp
+                && let Some(found) = older().await?
+            {
+                return Ok(Some(found));
+            }
+            return Ok(job.run().await?);
         }
         let newer = job.run().await?;
+        if newer.is_some_and(|newer| newer.timestamp > log.max_timestamp) {
+            return Ok(newer);
+        }
+        let older = older().await?;
         Ok(newer
             .filter(|newer| older.is_none_or(|older| newer.timestamp > older.timestamp))
             .or(older))
@@ -133,8 +177,10 @@ impl Partition {
         let high_watermark = state.logs.main.high_watermark();
         let (local, config, from) = (&mut state.logs.main.log, &state.config, log.end.max(start));
         // Whether a transaction was aborted is stored with its records, so it must have ended.
-        let due =
-            from..local.settled_end(now).min(local.last_stable_offset(high_watermark)).max(from);
+        let due = from..local
+            .settled_end(now, log.caught_up_at)
+            .min(local.last_stable_offset(high_watermark))
+            .max(from);
         let newer_bytes = local.size_bytes_from(from);
         let deletes = config.cleanup_policy.delete;
         let retention = Retention {

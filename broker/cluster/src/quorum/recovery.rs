@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tidegate_metadata::config::StaticConfig;
-use tidegate_metadata::{Image, Intent, Revision, controller};
-use tidegate_protocol::NodeId;
+use tidegate_metadata::{Change, Image, Intent, PartitionState, Record, Revision, controller};
+use tidegate_protocol::{ApiError, NodeId};
+use tidegate_remote::{Folder, RemoteStore};
 use tidegate_rpc::{Network, Peers, Router};
 use tidegate_storage::DataFolder;
 
@@ -40,7 +41,7 @@ pub async fn recover_quorum(
     let router = Router::new(me.node);
     folder.cluster_id().map(|id| router.adopt_cluster_id(id));
     let stored = Stored::read(folder, me.node, router.supported_level()).await?;
-    let (image, last) = replay(&stored).ok_or_else(|| {
+    let (mut image, last) = replay(&stored).ok_or_else(|| {
         let cause = stored.damage.as_deref().unwrap_or("it has never joined a cluster");
         StartError::Refused(format!("broker {} has no metadata to recover from: {cause}", me.node))
     })?;
@@ -49,6 +50,9 @@ pub async fn recover_quorum(
     let is_intact = stored.damage.is_none() && !stored.is_recovering;
     let compared_with = check_others(&network, me, &membership, last, is_intact).await?;
     let survivor = Survivor { revision: image.revision, topics: image.topics.len(), compared_with };
+    adopt_remote_logs(config, &mut image).await.map_err(|fault| {
+        StartError::Refused(format!("the tiered topics cannot be recovered: {fault}"))
+    })?;
     if intent == Intent::ValidateOnly {
         return Ok(survivor);
     }
@@ -72,6 +76,23 @@ pub async fn recover_quorum(
     disk.remove_file(&path_of(folder, RECOVERING))?;
     disk.replace_file(&path_of(folder, LOG), &contents.to_file()).await?;
     Ok(survivor)
+}
+
+/// A lost change may have recorded an upload, and its records may have left the disks since. So the
+/// store, and not the survivor, says what is in remote storage.
+async fn adopt_remote_logs(config: &StaticConfig, image: &mut Image) -> Result<(), String> {
+    let (store, mut records) = (RemoteStore::open(&config.broker)?, Vec::new());
+    for (_, id, state) in image.partitions().filter(|(topic, _, _)| topic.is_tiered()) {
+        let store = store.as_ref().ok_or("remote.storage.url is not set")?;
+        let newest = Folder::new(store, image.cluster_id, id).newest_log().await;
+        if let Some((_, mut log)) = newest.map_err(|error| ApiError::from(error).to_string())? {
+            log.start = state.remote.as_ref().map_or(log.start, |known| known.start.max(log.start));
+            let remote = Some(log.into());
+            records.push(Record::Partition(id, PartitionState { remote, ..state.clone() }));
+        }
+    }
+    image.apply(Change { based_on: image.revision, records, ..Default::default() });
+    Ok(())
 }
 
 /// The image after every entry that can be read, committed or not, and the last of them.

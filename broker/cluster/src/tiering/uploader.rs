@@ -22,7 +22,8 @@ const SEGMENT_BYTES: usize = 32 << 20;
 const MEMORY_BYTES: usize = 4 * SEGMENT_BYTES;
 /// Each turn counts for at least this, which bounds their number.
 const LEAST_TURN_BYTES: usize = MEMORY_BYTES / 16;
-const RETRY_PAUSE: Duration = Duration::from_secs(2);
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(16);
 /// A former leader's upload may land after the new one's first sweep.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(6 * 3600);
 
@@ -36,8 +37,8 @@ pub(super) struct Uploader {
 #[derive(Clone, Copy, Default)]
 struct Record {
     swept: Option<(LeaderEpoch, Instant)>,
-    /// After a failure.
-    retry_at: Option<Instant>,
+    /// After a failure: when it was, and how long to wait.
+    failure: Option<(Instant, Duration)>,
     is_running: bool,
 }
 
@@ -54,11 +55,20 @@ fn has_changes(state: &TierState) -> bool {
 /// For each tiered partition that this broker leads: its topic, the bytes that are due for upload, and
 /// those in remote storage.
 pub fn upload_backlogs(replicas: &ReplicaManager) -> Vec<(Arc<str>, u64, u64)> {
-    let figures = |it: &Arc<Partition>| {
+    let figures = |it: Arc<Partition>| {
         it.tier_state(Timestamp::now())
             .map(|state| (it.name().topic.clone(), state.due_bytes, state.log.size_bytes))
     };
-    replicas.snapshot().partitions().filter_map(figures).collect()
+    tiered_partitions(replicas).into_iter().filter_map(figures).collect()
+}
+
+fn tiered_partitions(replicas: &ReplicaManager) -> Vec<Arc<Partition>> {
+    let snapshot = replicas.snapshot();
+    let tiered = snapshot.image.topics.values().filter(|topic| topic.is_tiered());
+    let ids = tiered.flat_map(|topic| {
+        (0..topic.partition_count()).map(|index| PartitionId { topic: topic.id, index })
+    });
+    ids.filter_map(|id| snapshot.partition(id).ok().cloned()).collect()
 }
 
 impl Uploader {
@@ -81,11 +91,12 @@ impl Uploader {
                     next = tasks.next_tick(TICK);
                     let (snapshot, now) = (self.replicas.snapshot(), Timestamp::now());
                     records.retain(|&id, record| record.is_running || snapshot.partition(id).is_ok());
-                    for (partition, state) in snapshot.partitions().filter_map(|it| Some((it, it.tier_state(now)?))) {
+                    for partition in tiered_partitions(&self.replicas) {
+                        let Some(state) = partition.tier_state(now) else { continue };
                         let record = records.entry(partition.id()).or_default();
                         let is_due = has_changes(&state) || record.must_sweep(state.leader_epoch);
-                        if is_due && !record.is_running && record.retry_at.is_none_or(|at| at <= Instant::now()) {
-                            turns.push(self.work_on(partition.clone(), *record));
+                        if is_due && !record.is_running && record.failure.is_none_or(|(at, pause)| at.elapsed() >= pause) {
+                            turns.push(self.work_on(partition, *record));
                             record.is_running = true;
                         }
                     }
@@ -104,27 +115,30 @@ impl Uploader {
         while let Some(TierState { due_bytes, .. }) = partition.tier_state(Timestamp::now()) {
             let memory_bytes = (due_bytes as usize).clamp(LEAST_TURN_BYTES, SEGMENT_BYTES);
             let _memory = self.memory.take(memory_bytes).await;
-            let Some(state) = partition.tier_state(Timestamp::now()) else { break };
+            let Some(mut state) = partition.tier_state(Timestamp::now()) else { break };
             let epoch = state.leader_epoch;
-            let outcome = if has_changes(&state) {
-                self.write_version(&partition, state, memory_bytes).await
-            } else if record.must_sweep(epoch) {
+            // After a failure the store may be full, so all that frees room comes before an upload.
+            if record.failure.is_some() && state.retention.is_due(&state.log) {
+                state.due.end = state.due.start;
+            }
+            let outcome = if record.must_sweep(epoch) {
                 record.swept = Some((epoch, Instant::now()));
                 self.sweep(&partition, state).await
+            } else if has_changes(&state) {
+                self.write_version(&partition, state, memory_bytes).await
             } else {
                 break;
             };
             if let Err(error) = outcome {
-                if record.retry_at.is_none() && partition.leader_epoch() == Some(epoch) {
+                if record.failure.is_none() && partition.leader_epoch() == Some(epoch) {
                     tracing::warn!(partition = %partition.name(), "cannot update the remote log: {error}");
                 }
-                return (
-                    partition.id(),
-                    Record { retry_at: Some(Instant::now() + RETRY_PAUSE), ..Record::default() },
-                );
+                let pause = record.failure.map_or(FIRST_PAUSE, |(_, pause)| pause * 2);
+                let failure = Some((Instant::now(), pause.min(LONGEST_PAUSE)));
+                return (partition.id(), Record { failure, ..Record::default() });
             }
         }
-        (partition.id(), Record { retry_at: None, ..record })
+        (partition.id(), Record { failure: None, ..record })
     }
 
     async fn write_version(
@@ -136,7 +150,8 @@ impl Uploader {
         let TierState { leader_epoch, log, due, mut retention, .. } = state;
         let folder = partition.remote_folder()?;
         let mut draft = Draft::after(&folder, &log, leader_epoch).await?;
-        if !due.is_empty() {
+        let due_end = (!due.is_empty()).then_some(due.end);
+        if due_end.is_some() {
             let upload = partition.read_for_upload(leader_epoch, due, max_bytes).await?;
             let size_bytes: usize = upload.blocks.iter().map(|block| block.len()).sum();
             if size_bytes == 0 {
@@ -147,7 +162,10 @@ impl Uploader {
             draft.add(upload, retention.now).await?;
         }
         draft.trim(retention).await?;
-        let (log, obsolete) = draft.finish().await?;
+        let (mut log, obsolete) = draft.finish().await?;
+        if Some(log.end) == due_end {
+            log.caught_up_at = retention.now;
+        }
         self.record(partition, leader_epoch, log).await?;
         Ok(folder.delete(obsolete).await?)
     }

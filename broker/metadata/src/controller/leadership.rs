@@ -201,6 +201,8 @@ impl Draft {
         state.damage.iter_mut().for_each(|damage| damage.needs_operator = false);
         if is_unclean {
             state.unclean_epoch = Some(LeaderEpoch(state.leader_epoch.0 + 1));
+            // The winner may lack the uploaded records, or have others at their offsets.
+            state.remote.iter_mut().for_each(|log| log.stand_ins_end = log.end);
         }
         state.leader = broker;
         state.isr = vec![broker];

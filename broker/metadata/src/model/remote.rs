@@ -17,6 +17,10 @@ pub struct RemoteLog {
     /// Below this, the local logs may have empty batches in place of the records, as after a restore.
     pub stand_ins_end: Offset,
     pub size_bytes: u64,
+    /// No record there has a later one.
+    pub max_timestamp: Timestamp,
+    /// When an upload last left nothing that was due.
+    pub caught_up_at: Timestamp,
     /// The size and the latest time of the oldest segment, which tell when retention is due.
     pub oldest: Option<(u64, Timestamp)>,
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tidegate_cluster::{Isolation, Partition, ReadSpec, ReplicaManager};
 use tidegate_metadata::PartitionId;
@@ -19,6 +20,8 @@ use tidegate_storage::{FirstBatch, TimeQuery, TimedOffset};
 pub(crate) const LATEST_TIME: Timestamp = Timestamp(LATEST);
 pub(crate) const EARLIEST_TIME: Timestamp = Timestamp(EARLIEST);
 
+/// A lookup by time may wait for several calls to remote storage.
+pub(super) const CONCURRENT_LOOKUPS: usize = 32;
 const ASK_TIMEOUT: Duration = Duration::from_secs(3);
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
@@ -121,20 +124,13 @@ impl OffsetFinder {
         self: Arc<Self>,
         FindOffsets(partitions, time): FindOffsets,
     ) -> Result<<FindOffsets as Rpc>::Reply, ApiError> {
-        let (snapshot, mut found) = (self.replicas.snapshot(), Vec::new());
-        for id in partitions {
-            let finding = async {
-                find_offset(
-                    snapshot.partition(id)?,
-                    time,
-                    Isolation::ReadUncommitted,
-                    LeaderEpoch::NONE,
-                )
-                .await
-            };
-            found.push(finding.await.map(|found| found.map(|found| found.offset)));
-        }
-        Ok(found)
+        let snapshot = &self.replicas.snapshot();
+        let finding = stream::iter(partitions).map(|id| async move {
+            let (partition, isolation) = (snapshot.partition(id)?, Isolation::ReadUncommitted);
+            let found = find_offset(partition, time, isolation, LeaderEpoch::NONE).await?;
+            Ok(found.map(|found| found.offset))
+        });
+        Ok(finding.buffered(CONCURRENT_LOOKUPS).collect().await)
     }
 }
 

@@ -82,18 +82,15 @@ impl Log {
         !self.discarded.is_empty()
     }
 
-    /// The end of the segments that take no more batches, or that are too old to wait for more.
-    pub fn settled_end(&self, now: Timestamp) -> Offset {
+    /// The end of the segments that take no more batches. The last one counts too, once it is too old
+    /// to wait for more, and as long has passed since `last_settled`.
+    pub fn settled_end(&self, now: Timestamp, last_settled: Timestamp) -> Offset {
+        const LEAST_WAIT_MS: i64 = 1000;
+        let wait_ms = self.config.segment_ms.min(self.config.retention_ms.unwrap_or(i64::MAX));
         let is_current = |last: &&Segment| {
-            let created = if last.summary.created.is_set() {
-                last.summary.created
-            } else {
-                last.latest_time()
-            };
-            now.ms_since(created) <= self.config.segment_ms
-                && self.config.retention_ms.is_none_or(|limit_ms| {
-                    now.ms_since(last.latest_time().max(created)) <= limit_ms
-                })
+            let created = Some(last.summary.created).filter(|time| time.is_set());
+            let since = created.unwrap_or_else(|| last.latest_time()).max(last_settled);
+            now.ms_since(since) <= wait_ms.max(LEAST_WAIT_MS)
         };
         self.contents
             .segments

@@ -13,11 +13,19 @@ pub struct DeliveryProgress {
     is_claimed: bool,
     /// Set while the next entry waits for the fate of its batch.
     pub blocked_by: Option<Link>,
+    /// Set while it waits for remote storage to tell that fate.
+    pub awaits_store: bool,
 }
 
 impl DeliveryProgress {
     pub fn starting_at(delivered: Offset) -> Self {
-        Self { delivered, waiters: Waiters::default(), is_claimed: false, blocked_by: None }
+        Self {
+            delivered,
+            waiters: Waiters::default(),
+            is_claimed: false,
+            blocked_by: None,
+            awaits_store: false,
+        }
     }
 
     pub fn delivered(&self) -> Offset {

@@ -32,6 +32,8 @@ pub enum Fate {
     /// Its batch was lost or aborted.
     Discard,
     Undecided,
+    /// Only remote storage still has its batch, and knows.
+    Remote,
 }
 
 impl Link {

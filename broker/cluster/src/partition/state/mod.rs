@@ -151,6 +151,9 @@ impl State {
     /// On a leader: whether the entry with this link is to be delivered.
     pub fn fate_of(&mut self, Link { leader_epoch, base_offset, transaction }: Link) -> Fate {
         let Some(leader) = &self.leader else { return Fate::Undecided };
+        if (self.log_start()..self.local_start()).contains(&base_offset) {
+            return Fate::Remote;
+        }
         let (high_watermark, log) = (self.logs.main.high_watermark(), &mut self.logs.main.log);
         if base_offset < log.start_offset() {
             // The batch has been deleted, and with it the knowledge of how its transaction ended.

@@ -21,7 +21,7 @@ const TIERED: [(&str, &str); 4] = [
 ];
 const QUICK: &str = "log.retention.check.interval.ms=100";
 
-fn use_store(broker: &mut Broker, settings: &[String]) {
+pub fn use_store(broker: &mut Broker, settings: &[String]) {
     settings.iter().map(|it| &**it).chain([QUICK]).for_each(|it| broker.set(it));
 }
 
@@ -248,4 +248,87 @@ fn queues_and_the_console_read_remote_records_and_the_console_restores_and_balan
         write_large(&cluster[0], topic, 0..10, now_ms() - 60_000);
     }
     browser(&cluster[0], "scale").run().succeeds();
+}
+
+fn with_folder_store(folder: &Path) -> Broker {
+    let mut broker = Broker::new(&[]);
+    use_store(&mut broker, &[format!("remote.storage.url=file://{}", folder.display())]);
+    broker.restart();
+    broker
+}
+
+#[test]
+fn a_quorum_that_is_recovered_from_old_metadata_keeps_the_later_uploads() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut broker = with_folder_store(folder.path());
+    create_on(&broker, "t", &[1], &TIERED);
+    let log = broker.data_dir().join("metadata/log");
+    let known_bytes = log.metadata().unwrap().len();
+    write_large(&broker, "t", 0..25, now_ms() - 100_000);
+    await_offloaded(&broker, "t", 20);
+    broker.kill();
+    flip_bit(&log, known_bytes * 8 + 100);
+    broker.recover_quorum_command().run().succeeds();
+    broker.restart();
+    write_large(&broker, "t", 25..45, now_ms() - 100_000);
+    await_offloaded(&broker, "t", 40);
+    assert_eq!(offsets(&broker.records("t")), Vec::from_iter(0..45));
+}
+
+#[test]
+fn a_dead_letter_that_waits_longer_than_local_retention_shares_its_transactions_fate() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut cluster = Cluster::new(3, &["transaction.state.log.num.partitions=1"]);
+    let store = [format!("remote.storage.url=file://{}", folder.path().display())];
+    cluster.iter_mut().for_each(|broker| use_store(broker, &store));
+    cluster.iter().for_each(crate::console::add_compiled_rules);
+    cluster.restart();
+    await_whole(&cluster[0], 3);
+    create_on(&cluster[0], "t", &[1], &TIERED);
+
+    create_on(&cluster[0], "letters", &[3], &[]);
+    cluster[0].admin(&[
+        "plugin attach require --topic t --param expr=has(headers.n) --mode divert --dead-letter-topic letters",
+    ]);
+    let mut producer = cluster[0].client(Client::FranzGo, "t").transactional("till").producer();
+    let mut transact = |value: &str, ending| {
+        producer.transaction("begin");
+        producer.send([Record::new(value)]);
+        assert!(producer.flush().iter().all(Result::is_ok));
+        producer.transaction(ending);
+    };
+    transact("early", "commit");
+    wait_until("the first letter", || cluster[0].records("letters").len() == 1);
+    assert!(cluster[2].stop().success());
+    for (value, ending) in [("first", "commit"), ("aborted", "abort"), ("last", "commit")] {
+        transact(value, ending);
+    }
+    write_large(&cluster[0], "t", 0..25, now_ms() - 100_000);
+    await_offloaded(&cluster[0], "t", 20);
+    cluster[0].restart();
+    cluster[2].restart();
+    await_whole(&cluster[0], 3);
+    let letters = eventually("the letters", || {
+        Some(cluster[0].records("letters")).filter(|letters| letters.len() >= 3)
+    });
+    assert_eq!(Vec::from_iter(letters.iter().map(Record::text)), ["early", "first", "last"]);
+}
+
+#[test]
+fn a_steady_trickle_is_uploaded_and_recent_times_are_found_without_the_store() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut broker = with_folder_store(&folder.path().join("store"));
+    create_on(&broker, "t", &[1], &[TIERED[0], TIERED[3], ("local.retention.ms", "1000")]);
+    wait_until("an upload", || {
+        broker.wire().append("t", Compression::None, &numbered(0..1));
+        offset_at(&broker, "t", -5) >= 0
+    });
+    await_offloaded(&broker, "t", 1);
+    broker.admin(&["topic alter t --config local.retention.ms=3600000"]);
+    broker.kill();
+    std::fs::rename(folder.path().join("store"), folder.path().join("away")).unwrap();
+    broker.restart();
+    let (end, later) = (end_offset(&broker, "t"), now_ms() + 1000);
+    broker.wire().append("t", Compression::None, &[Record::new(0).at_time(later)]);
+    assert_eq!([later, -3].map(|time| offset_at(&broker, "t", time)), [end; 2]);
 }
