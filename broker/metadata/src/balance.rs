@@ -12,6 +12,8 @@ use crate::{Image, PartitionId};
 
 /// A broker's bytes may be this far from its share.
 const TOLERANCE: f64 = 0.1;
+/// One move evens out a difference of two replicas. This leaves room for shares that are not whole.
+const UNEVEN_REPLICAS: f64 = 1.5;
 /// With less than this on a broker, bytes hardly count.
 const LEAST_SCALE_BYTES: f64 = (1 << 20) as f64;
 /// Among equal moves, this favours one that spreads its topic.
@@ -23,7 +25,9 @@ pub struct Loads {
     pub sizes: BTreeMap<PartitionId, u64>,
     /// For each broker that has answered, the bytes that its logs take or could take.
     pub capacities: BTreeMap<NodeId, u64>,
-    /// The brokers whose replicas must move.
+    /// No move takes a broker past this much of its capacity.
+    pub max_percent: u64,
+    /// The brokers whose replicas must move. So must those of a draining one.
     pub gone: BTreeSet<NodeId>,
 }
 
@@ -57,12 +61,21 @@ struct Placed {
     bytes: u64,
 }
 
+/// A broker that takes replicas.
+#[derive(Default)]
+struct Usable {
+    /// Its share of the replicas and of the bytes.
+    shares: [f64; 2],
+    max_bytes: u64,
+    /// The partitions that may leave it.
+    movable: BTreeSet<usize>,
+}
+
 struct Planner<'a> {
     image: &'a Image,
     partitions: Vec<Placed>,
     holdings: BTreeMap<NodeId, Holding>,
-    /// For each broker that takes replicas: its share of the bytes, and the partitions that may leave it.
-    usable: BTreeMap<NodeId, (f64, BTreeSet<usize>)>,
+    usable: BTreeMap<NodeId, Usable>,
     by_topic: HashMap<(TopicId, NodeId), i32>,
     mean_replicas: f64,
     scale_bytes: f64,
@@ -71,6 +84,9 @@ struct Planner<'a> {
 pub fn plan(image: &Image, loads: &Loads) -> Plan {
     let takes_replicas =
         |id: &NodeId| image.brokers.get(id).is_some_and(|it| it.is_active() && !it.draining);
+    let must_empty = |id: &NodeId| {
+        loads.gone.contains(id) || image.brokers.get(id).is_some_and(|it| it.draining)
+    };
     let capacities: BTreeMap<_, _> =
         loads.capacities.iter().filter(|(id, _)| takes_replicas(id)).collect();
     let mut planner = Planner {
@@ -87,7 +103,7 @@ pub fn plan(image: &Image, loads: &Loads) -> Plan {
         let bytes = loads.sizes.get(&id).copied().unwrap_or(0);
         planner.partitions.push(Placed { id, replicas: state.target_replicas(), bytes });
         let is_sound = |it: &NodeId| {
-            state.isr.contains(it) && planner.usable.contains_key(it) || loads.gone.contains(it)
+            state.isr.contains(it) && planner.usable.contains_key(it) || must_empty(it)
         };
         if state.leader.is_set() && !state.is_reassigning() && state.replicas.iter().all(is_sound) {
             movable.push(place);
@@ -102,18 +118,24 @@ pub fn plan(image: &Image, loads: &Loads) -> Plan {
     let counted = || {
         before
             .iter()
-            .filter(|(id, _)| capacities.contains_key(id) || loads.gone.contains(id))
+            .filter(|(id, _)| capacities.contains_key(id) || must_empty(id))
             .map(|(_, it)| it)
     };
     let (bytes, brokers) =
         (counted().map(|it| it.bytes as f64).sum::<f64>(), capacities.len().max(1) as f64);
-    let capacity = capacities.values().map(|&&it| it as f64).sum::<f64>().max(1.0);
-    planner
-        .usable
-        .iter_mut()
-        .for_each(|(id, (share, _))| *share = bytes * *capacities[id] as f64 / capacity);
-    planner.mean_replicas =
-        (counted().map(|it| f64::from(it.replicas)).sum::<f64>() / brokers).max(1.0);
+    let replicas = counted().map(|it| f64::from(it.replicas)).sum::<f64>();
+    // Disks that are nearly alike count as equal, or other files on them would make replicas move.
+    let largest = capacities.values().map(|&&it| it as f64).fold(1.0, f64::max);
+    let weight = |id: &NodeId| match *capacities[id] as f64 / largest {
+        part if part > 1.0 - TOLERANCE => 1.0,
+        part => part,
+    };
+    let weights = capacities.keys().map(|id| weight(id)).sum::<f64>().max(f64::MIN_POSITIVE);
+    for (id, usable) in &mut planner.usable {
+        usable.shares = [replicas, bytes].map(|total| total * weight(id) / weights);
+        usable.max_bytes = capacities[id] / 100 * loads.max_percent;
+    }
+    planner.mean_replicas = (replicas / brokers).max(1.0);
     planner.scale_bytes = (bytes / brokers).max(LEAST_SCALE_BYTES);
 
     movable.iter().for_each(|&place| planner.make_safe(place));
@@ -142,7 +164,9 @@ impl Planner<'_> {
                 .wrapping_add_signed(sign * i32::from(*broker == replicas[0]));
             holding.bytes = holding.bytes.wrapping_add_signed(i64::from(sign) * *bytes as i64);
             *self.by_topic.entry((id.topic, *broker)).or_default() += sign;
-            if let Some((_, held)) = self.usable.get_mut(broker).filter(|_| is_movable) {
+            if let Some(Usable { movable: held, .. }) =
+                self.usable.get_mut(broker).filter(|_| is_movable)
+            {
                 if sign > 0 {
                     held.insert(place)
                 } else {
@@ -166,9 +190,19 @@ impl Planner<'_> {
 
     /// How far the broker is above its share of the replicas and of the bytes, as parts of the means.
     fn excess(&self, broker: NodeId) -> [f64; 2] {
-        let (Holding { replicas, bytes, .. }, share) =
-            (self.holdings[&broker], self.usable[&broker].0);
-        [f64::from(replicas) / self.mean_replicas - 1.0, (bytes as f64 - share) / self.scale_bytes]
+        let Holding { replicas, bytes, .. } = self.holdings[&broker];
+        let shares = self.usable[&broker].shares;
+        [
+            (f64::from(replicas) - shares[0]) / self.mean_replicas,
+            (bytes as f64 - shares[1]) / self.scale_bytes,
+        ]
+    }
+
+    /// Whether the broker lacks the partition, and has room for it.
+    fn can_take(&self, broker: NodeId, place: usize) -> bool {
+        let Placed { replicas, bytes, .. } = &self.partitions[place];
+        !replicas.contains(&broker)
+            && self.holdings[&broker].bytes + bytes <= self.usable[&broker].max_bytes
     }
 
     /// By how much the sum of the squared excesses rises if the broker gains or loses the partition.
@@ -189,8 +223,7 @@ impl Planner<'_> {
 
     fn make_safe(&mut self, place: usize) {
         for from in self.partitions[place].replicas.clone() {
-            let free =
-                self.usable.keys().filter(|id| !self.partitions[place].replicas.contains(id));
+            let free = self.usable.keys().filter(|&&id| self.can_take(id, place));
             let rated = free.map(|&to| {
                 ((self.rack_mates(place, from, to), self.cost(self.excess(to), place, 1.0)), to)
             });
@@ -209,8 +242,8 @@ impl Planner<'_> {
         let brokers: Vec<_> = self.usable.keys().map(|&id| (id, self.excess(id))).collect();
         let mut pairs: Vec<_> =
             brokers.iter().flat_map(|from| brokers.iter().map(move |to| (*from, *to))).collect();
-        pairs.retain(|((from, above), (to, below))| {
-            self.holdings[from].replicas > self.holdings[to].replicas + 1
+        pairs.retain(|((_, above), (_, below))| {
+            (above[0] - below[0]) * self.mean_replicas > UNEVEN_REPLICAS
                 || above[1] > below[1] && above[1].max(-below[1]) > TOLERANCE
         });
         let gap = |((_, above), (_, below)): &((_, [f64; 2]), (_, [f64; 2]))| {
@@ -218,12 +251,12 @@ impl Planner<'_> {
         };
         pairs.sort_by(|one, other| gap(other).total_cmp(&gap(one)));
         let best = pairs.into_iter().find_map(|((from, above), (to, below))| {
-            let held = self.usable[&from].1.iter().copied();
+            let held = self.usable[&from].movable.iter().copied();
             let rated = held
                 .map(|place| (self.cost(above, place, -1.0) + self.cost(below, place, 1.0), place));
             let helpful = rated.filter(|&(cost, place)| {
                 cost < -SPREAD_WEIGHT
-                    && !self.partitions[place].replicas.contains(&to)
+                    && self.can_take(to, place)
                     && self.rack_mates(place, from, to) <= self.rack_mates(place, from, from)
             });
             let of_topic = |place: usize, broker| {

@@ -3,7 +3,8 @@ use std::collections::BTreeSet;
 use tidegate_metadata::balance::{Loads, Plan, plan};
 use tidegate_metadata::controller::{CommandContext, decide};
 use tidegate_metadata::{
-    Actor, Change, Command, FeatureLevel, Image, NewTopic, PartitionState, Record, Registration,
+    Actor, Broker, Change, Command, FeatureLevel, Image, NewTopic, PartitionState, Record,
+    Registration,
 };
 use tidegate_protocol::{NodeId, Timestamp, Uuid};
 
@@ -45,7 +46,7 @@ fn grown(partitions: i32, added: i32, mut size: impl FnMut() -> u64) -> (Image, 
     (3..3 + added).for_each(|id| join(&mut image, id, id % 3));
     let sizes = image.partitions().map(|(_, id, _)| (id, size())).collect();
     let capacities = image.brokers.keys().map(|&id| (id, 1 << 40)).collect();
-    (image, Loads { sizes, capacities, gone: BTreeSet::new() })
+    (image, Loads { sizes, capacities, max_percent: 80, gone: BTreeSet::new() })
 }
 
 fn carry_out(image: &mut Image, plan: &Plan) {
@@ -96,4 +97,20 @@ fn a_broker_with_a_smaller_disk_gets_fewer_bytes() {
     loads.capacities.insert(NodeId(0), 1 << 37);
     let bytes = |id| plan(&image, &loads).brokers[&NodeId(id)][1].bytes;
     assert!(bytes(0) * 2 < bytes(3), "{} and {}", bytes(0), bytes(3));
+}
+
+#[test]
+fn no_move_fills_a_disk_and_a_drain_that_was_cut_short_goes_on() {
+    let (mut image, mut loads) = grown(300, 3, || 1 << 30);
+    loads.capacities =
+        (0..6).map(|id| (NodeId(id), [400 << 30, 100 << 30][id as usize / 3])).collect();
+    let bytes = |plan: &Plan, id| plan.brokers[&NodeId(id)][1].bytes >> 30;
+    let made = plan(&image, &loads);
+    assert_eq!([0, 3].map(|id| bytes(&made, id)), [240, 60]);
+
+    let draining = Broker { draining: true, ..Broker::clone(&image.brokers[&NodeId(0)]) };
+    let records = vec![Record::Broker(draining)];
+    image.apply(Change { based_on: image.revision, records, ..Default::default() });
+    let made = plan(&image, &loads);
+    assert!(bytes(&made, 0) < 300 && (3..6).all(|id| bytes(&made, id) <= 80), "{:?}", made.brokers);
 }

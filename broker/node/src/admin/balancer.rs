@@ -178,7 +178,8 @@ impl Balancer {
         gone: BTreeSet<NodeId>,
         intent: Intent,
     ) -> Result<Plan, ApiError> {
-        let mut loads = Loads { gone, ..Default::default() };
+        let max_percent = self.config.broker.balance_disk_percent as u64;
+        let mut loads = Loads { gone, max_percent, ..Default::default() };
         for (broker, Load { sizes, free_bytes, .. }) in reported {
             loads
                 .capacities
@@ -188,14 +189,20 @@ impl Balancer {
             }
         }
         let image = image.clone();
-        let plan = tokio::task::spawn_blocking(move || balance::plan(&image, &loads))
+        let mut plan = tokio::task::spawn_blocking(move || balance::plan(&image, &loads))
             .await
             .map_err(|_| ErrorCode::UNKNOWN_SERVER_ERROR)?;
         if intent == Intent::Apply && !plan.moves.is_empty() {
             let targets = plan.moves.iter().map(|it| (it.partition, Some(it.to.clone()))).collect();
-            self.changes
-                .submit(caller, Command::Reassign { targets, keep_replica_count: true }, intent)
-                .await?;
+            let command = Command::Reassign { targets, keep_replica_count: true };
+            let reply = self.changes.submit(caller, command, intent).await?;
+            let mut results = reply.into_partition_results(plan.moves.len());
+            if results.iter().all(|result| !result.code.is_ok()) {
+                return Err(results.swap_remove(0));
+            }
+            // A move is refused if its topic or a broker has gone since the plan was made.
+            let mut results = results.iter();
+            plan.moves.retain(|_| results.next().is_some_and(|result| result.code.is_ok()));
             let partitions = plan.moves.iter().map(|it| it.partition).collect();
             self.changes.submit(caller, Command::ElectPreferred { partitions }, intent).await?;
         }
@@ -231,7 +238,9 @@ impl Balancer {
             .collect();
         // A restart, or a move that is under way, would only be planned around.
         let is_settled = |state: &PartitionState| match state.is_reassigning() {
-            true => state.adding.iter().any(|id| gone.contains(id)) || !state.leader.is_set(),
+            true => {
+                state.target_replicas().iter().any(|id| gone.contains(id)) || !state.leader.is_set()
+            }
             false => {
                 !state.leader.is_set()
                     || state.replicas.iter().all(|id| state.isr.contains(id) || gone.contains(id))
@@ -247,6 +256,8 @@ impl Balancer {
         let targets: Vec<_> = stuck.map(|(_, id, _)| (id, None)).collect();
         let caller = Caller::acting_as(&Actor::internal());
         if !targets.is_empty() {
+            // The next plan makes these moves again, without the brokers that are gone.
+            watch.balanced_for = None;
             return self
                 .changes
                 .submit(
