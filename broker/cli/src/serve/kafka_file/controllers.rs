@@ -85,6 +85,7 @@ impl Translation {
         }
         self.settings.entry("cluster.listen".into()).or_insert(bound.to_string());
         self.settings.extend(advertised.map(|it| ("cluster.advertise".into(), it.to_string())));
+        self.check_protected(name, &bound, overrides);
         if has_tls && overrides.contains_key(PROTOCOL_MAP) {
             if self.protocol_of("CLUSTER") != "SSL" {
                 self.stop(
@@ -100,6 +101,26 @@ impl Translation {
             let advice =
                 format!("records are replicated over {name}, which has no TLS; map it to SSL");
             self.stop("inter.broker.listener.name", &advice);
+        }
+    }
+
+    /// Kafka checks a controller's login and ACLs. Here, all who get in act as brokers.
+    fn check_protected(&mut self, listener: &str, bound: &Endpoint, overrides: &Configs) {
+        let has = |prefix: &str| {
+            overrides.keys().chain(self.settings.keys()).any(|key| key.starts_with(prefix))
+        };
+        let is_open = match &*self.protocol_of(listener) {
+            _ if has("cluster.secret") || has("listener.name.cluster.ssl.truststore.") => return,
+            "SSL" => has("acl.enable"),
+            "SASL_SSL" => true,
+            _ => !is_loopback(&bound.host) && self.protocol_of("CLUSTER") != "SSL",
+        };
+        if is_open {
+            let advice = format!(
+                "whoever can connect to {listener} would act as a broker; set cluster.secret to the \
+                 same random text on every broker, or give {listener} TLS and a trust store of its own"
+            );
+            self.stop("controller.listener.names", &advice);
         }
     }
 

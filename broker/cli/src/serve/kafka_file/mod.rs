@@ -48,7 +48,8 @@ pub(super) fn read(path: &Path, overrides: &Configs) -> Result<(Configs, Option<
 fn translate(settings: Configs, overrides: &Configs) -> Translation {
     let mut file = Translation { settings, not_needed: BTreeSet::new(), obstacles: Vec::new() };
     file.settings.retain(|key, value| {
-        let means_empty = key.ends_with("ssl.endpoint.identification.algorithm");
+        let means_empty =
+            key.ends_with("ssl.endpoint.identification.algorithm") || key == "log.cleanup.policy";
         (!value.is_empty() || means_empty) && !overrides.contains_key(key) || key == "listeners"
     });
     // What the listeners mean depends on the map that is in force.

@@ -83,7 +83,33 @@ fn replication_never_loses_its_tls_unnoticed() {
     let file = translated(&format!(
         "{COMBINED}controller.quorum.voters=1@a:9093,2@b:9093
          listeners=SSL://:9092,CONTROLLER://:9093
+         cluster.secret=a-long-and-random-text
          security.inter.broker.protocol=SSL"
     ));
     assert!(matches!(&file.obstacles[..], [only] if only.contains("has no TLS")));
+}
+
+#[test]
+fn a_controller_listener_that_kafka_guarded_is_not_left_open() {
+    for (protocol, more, is_refused) in [
+        ("SASL_SSL", "", true),
+        ("SSL", "authorizer.class.name=kafka.security.authorizer.AclAuthorizer", true),
+        ("PLAINTEXT", "", true),
+        ("SASL_SSL", "cluster.secret=a-long-and-random-text", false),
+        ("SASL_SSL", "listener.name.controller.ssl.truststore.location=own.p12", false),
+    ] {
+        let file = translated(&format!(
+            "{COMBINED}controller.quorum.voters=1@a:9093,2@b:9093
+             listeners=OUT://:9092,CONTROLLER://b:9093
+             listener.security.protocol.map=OUT:SSL,CONTROLLER:{protocol}
+             ssl.truststore.location=company.p12
+             {more}"
+        ));
+        assert_eq!(file.obstacles.len(), usize::from(is_refused), "{protocol} {more}");
+    }
+}
+
+#[test]
+fn an_empty_cleanup_policy_keeps_records_for_ever() {
+    assert_eq!(translated("log.cleanup.policy=").settings["log.cleanup.policy"], "");
 }
