@@ -18,7 +18,7 @@ pub use connection::{Connection, MAX_REPLY_BYTES, Sent};
 pub use error::ClientError;
 pub use http::{HttpClient, HttpError, Url, http_tls, parse_url};
 pub use jaas::Jaas;
-pub use oauth::{TokenSource, request_token};
+pub use oauth::{TokenSource, encoded_client, request_token};
 pub use tls::{
     Identity, TlsConnector, TlsError, TlsProperties, TlsStream, handshake_error, tls_context,
 };

@@ -53,15 +53,19 @@ impl TokenSource {
             let found = properties.get(&key).or(options.get(option)).cloned();
             found.ok_or(format!("OAUTHBEARER needs {key}, or {option} in sasl.jaas.config"))
         };
+        let client = (
+            get("client.credentials.client.id", "clientId")?,
+            get("client.credentials.client.secret", "clientSecret")?,
+        );
+        // Kafka's clients depart from the standard here, unless they are asked not to.
+        let encodes = properties.get("sasl.oauthbearer.header.urlencode");
+        let encodes = encodes.is_some_and(|it| it.eq_ignore_ascii_case("true"));
         Ok(Self::Provider {
             url: parse_url(url).map_err(|fault| format!("{ENDPOINT}: {fault}"))?,
             tls: Some(TlsProperties::new(properties, "sasl.oauthbearer."))
                 .filter(|it| !it.is_empty())
                 .unwrap_or_else(|| TlsProperties::new(options, "")),
-            client: (
-                get("client.credentials.client.id", "clientId")?,
-                get("client.credentials.client.secret", "clientSecret")?,
-            ),
+            client: if encodes { encoded_client(&client.0, &client.1) } else { client },
             scope: get("scope", "scope").ok(),
         })
     }
@@ -102,4 +106,10 @@ pub async fn request_token<T: DeserializeOwned>(
         (_, Ok(Refusal { error })) => Err(failed(&error.escape_debug())),
         (status, _) => Err(failed(&format!("it answers with status {status}"))),
     }
+}
+
+/// A client's id and secret as RFC 6749, section 2.3.1, wants them in the `Authorization` header.
+pub fn encoded_client(id: &str, secret: &str) -> (String, String) {
+    let encode = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect();
+    (encode(id), encode(secret))
 }

@@ -26,6 +26,15 @@ fn start(provider: &Provider, settings: &[&str]) -> (Broker, Port) {
     (broker, port)
 }
 
+fn client_properties(provider: &Provider, client: &str) -> String {
+    format!(
+        "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=OAUTHBEARER\n\
+         sasl.oauthbearer.token.endpoint.url={}\n\
+         sasl.jaas.config=a.Module required clientId='{client}' clientSecret='secret';",
+        provider.token_url()
+    )
+}
+
 fn connect(port: &Port, token: &str) -> Wire {
     let login = Some(Login::Token(TokenSource::Given(token.into()), Default::default()));
     Wire::connect_with(&port.to_string(), &ClientConfig { login, ..ClientConfig::default() })
@@ -109,15 +118,7 @@ fn only_a_sound_token_logs_in_on_any_port() {
     wrong_issuer.restart();
     wrong_issuer.cli(&format!("topic list --token {root}")).fails_with("another issuer");
 
-    broker.write_file(
-        "client.properties",
-        format!(
-            "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=OAUTHBEARER\n\
-             sasl.oauthbearer.token.endpoint.url={}\n\
-             sasl.jaas.config=a.Module required clientId='root' clientSecret='secret';",
-            provider.token_url()
-        ),
-    );
+    broker.write_file("client.properties", client_properties(&provider, "root"));
     broker.admin(&[&format!(
         "consume orders --until-end --bootstrap {port} --command-config client.properties"
     )]);
@@ -144,6 +145,26 @@ fn keys_are_followed_through_rotation_and_kept_through_an_outage() {
     provider.stop();
     wait_until("a refresh to fail", || failures(&mut broker) > before);
     broker.admin(&[&format!("topic list --token {token}")]);
+}
+
+#[test]
+fn a_new_key_is_fetched_for_the_first_token_and_a_mirror_logs_in_by_token() {
+    let mut provider = Provider::start(&["shop"], LONG);
+    let (source, port) = start(&provider, &[]);
+    source.admin(&[&format!("topic create shop.a --token {}", provider.token("shop"))]);
+    provider.rotate(KeyType::Rsa(2048));
+    source.wire().append(
+        "shop.a",
+        tidegate_protocol::records::Compression::None,
+        &[Record::new(1)],
+    );
+    let broker = Broker::start(&[]);
+    broker.write_file("client.properties", client_properties(&provider, "shop"));
+    broker.admin(&[&format!(
+        "mirror create old --from {port} --topic-pattern shop.* --source-config client.properties"
+    )]);
+    crate::mirror::await_copied(&broker, "shop.a");
+    assert_eq!(broker.records("shop.a").len(), 1);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::Deserialize;
-use tidegate_client::{HttpClient, TlsProperties, Url, request_token};
+use tidegate_client::{HttpClient, TlsProperties, Url, encoded_client, request_token};
 use tidegate_metadata::config::StaticConfig;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
@@ -97,7 +97,7 @@ impl CodeFlow {
         let url = provider_url(&self.config, &self.endpoints().await?.token_endpoint)?;
         let broker = &self.config.broker;
         let (id, secret) = (&broker.console_client_id, &broker.console_client_secret.0);
-        let client = (!secret.is_empty()).then(|| (id.clone(), secret.clone()));
+        let client = (!secret.is_empty()).then(|| encoded_client(id, secret));
         let mut fields = [&[("grant_type", grant)], proof].concat();
         fields.extend(client.is_none().then_some(("client_id", &**id)));
         request_token(&self.http, url, &fields, client.as_ref()).await.map_err(|it| it.0)

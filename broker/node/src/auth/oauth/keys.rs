@@ -74,12 +74,9 @@ impl KeySet {
         }
     }
 
-    /// The keys that may have signed a token with this header.
-    pub async fn candidates(&self, header: &Header) -> Result<Vec<DecodingKey>, String> {
+    /// Like [`Self::matching`], with the keys that the provider has now.
+    pub async fn matching_afresh(&self, header: &Header) -> Result<Vec<DecodingKey>, String> {
         let asked = Instant::now();
-        if let found @ [_, ..] = &self.matching(header)[..] {
-            return Ok(found.into());
-        }
         let mut last_fetch = self.last_fetch.lock().await;
         if last_fetch.is_none_or(|(ended, _)| ended < asked) {
             // Waiting keeps a token that is signed just after a rotation from being refused.
@@ -95,7 +92,8 @@ impl KeySet {
         }
     }
 
-    fn matching(&self, header: &Header) -> Vec<DecodingKey> {
+    /// The known keys that may have signed a token with this header.
+    pub fn matching(&self, header: &Header) -> Vec<DecodingKey> {
         let max_age = millis(self.config.broker.oauth_refresh_ms).saturating_add(LONGEST_OUTAGE);
         let current = self.current.load_full().filter(|it| it.at.elapsed() < max_age);
         let algorithm = format!("{:?}", header.alg);

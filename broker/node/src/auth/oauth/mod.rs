@@ -7,7 +7,7 @@ mod signatures;
 use std::sync::Arc;
 
 use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::{Validation, decode, decode_header};
+use jsonwebtoken::{DecodingKey, Validation, decode, decode_header};
 use serde_json::{Map, Value};
 use tidegate_metadata::config::StaticConfig;
 use tidegate_protocol::Timestamp;
@@ -85,13 +85,17 @@ impl IdentityProvider {
         validation.set_audience(audiences);
         validation.leeway = self.config.broker.oauth_clock_skew_seconds as u64;
         validation.validate_nbf = true;
-        let mut outcome = Err(ErrorKind::InvalidSignature);
-        for key in self.keys.candidates(&header).await? {
-            outcome = decode(token, &key, &validation).map_err(|error| error.into_kind());
-            if !matches!(outcome, Err(ErrorKind::InvalidSignature)) {
-                break;
-            }
-        }
+        let try_keys = |keys: Vec<DecodingKey>| {
+            let outcomes = keys.iter().map(|key| decode(token, key, &validation));
+            let mut outcomes = outcomes.map(|it| it.map_err(|error| error.into_kind()));
+            outcomes.find(|it| !matches!(it, Err(ErrorKind::InvalidSignature)))
+        };
+        // A new key may have no id, or that of the key before it.
+        let outcome = match try_keys(self.keys.matching(&header)) {
+            Some(outcome) => outcome,
+            None => try_keys(self.keys.matching_afresh(&header).await?)
+                .unwrap_or(Err(ErrorKind::InvalidSignature)),
+        };
         outcome.map(|decoded| decoded.claims).map_err(|kind| match kind {
             ErrorKind::InvalidSignature => "the token's signature is wrong".into(),
             ErrorKind::ExpiredSignature => "the token has expired".into(),
