@@ -164,7 +164,7 @@ impl Node {
         let share_reads = &ShareReads::new(plugins, views, compression);
         let letters = LetterWriter::new(replicas, network, writer, share_reads, telemetry);
         let share_partitions =
-            &SharePartitions::start(config, replicas, network, tasks, letters, telemetry);
+            &SharePartitions::start(config, replicas, network, tasks, groups, letters, telemetry);
 
         let retained = RetainedRecords::start(network, replicas, compression);
         let masks = Masks::new(replicas, plugins);

@@ -15,6 +15,9 @@ pub struct Acquisition {
     max_records: i64,
     /// Whether `max_records` holds within a batch too. Otherwise the last batch is taken whole.
     is_strict: bool,
+    /// Whether the reply already has records of another partition.
+    pub shares_reply: bool,
+    has_last_delivery: bool,
     is_full: bool,
     count: i64,
     records: Vec<AcquiredRecords>,
@@ -31,11 +34,25 @@ pub struct Offer<'a> {
 
 impl Acquisition {
     pub fn new(holder: Holder, max_records: i64, is_strict: bool) -> Self {
-        Self { holder, max_records, is_strict, is_full: false, count: 0, records: Vec::new() }
+        Self {
+            holder,
+            max_records,
+            is_strict,
+            shares_reply: false,
+            has_last_delivery: false,
+            is_full: false,
+            count: 0,
+            records: Vec::new(),
+        }
     }
 
     pub fn count(&self) -> i64 {
         self.count
+    }
+
+    /// Whether the reply may take nothing else.
+    pub fn must_be_alone(&self) -> bool {
+        self.has_last_delivery
     }
 
     /// How many more records it wants.
@@ -142,7 +159,7 @@ impl SharePartition {
             let deliveries = earlier.saturating_add(1);
             let is_last = earlier > 0 && deliveries >= limits.delivery_count_limit;
             if is_last {
-                room = room.min((acquisition.count == 0).into());
+                room = room.min((acquisition.count == 0 && !acquisition.shares_reply).into());
             }
             acquisition.is_full = is_last || room < range.end - range.start;
             if room <= 0 {
@@ -158,6 +175,7 @@ impl SharePartition {
                 self.spans.change(range.clone(), |_| Some(span.clone()));
             }
             acquisition.add(&range, deliveries);
+            acquisition.has_last_delivery = is_last;
             run.start = range.end;
         }
     }

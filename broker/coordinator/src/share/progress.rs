@@ -66,6 +66,11 @@ impl Progress {
         self.unfinished.first().map_or(self.next_offset, |span| span.start)
     }
 
+    /// Whether records wait to become dead letters.
+    pub fn has_dead_records(&self) -> bool {
+        self.unfinished.iter().any(|span| span.failure.is_some())
+    }
+
     /// How many records below the next offset are not done with.
     pub fn unfinished_count(&self) -> i64 {
         self.unfinished.iter().map(|span| i64::from(span.count)).sum()

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures_util::future::{join_all, select_all};
+use futures_util::FutureExt;
+use futures_util::future::{Either, join_all, ready, select, select_all};
 use tidegate_coordinator::share::{Acquisition, Offer};
 use tidegate_metadata::Image;
 use tidegate_protocol::messages::ShareFetchRequest;
@@ -115,6 +116,13 @@ impl ShareHandler {
                     () = stop_waiting => {}
                 }
             };
+            let mut ending = pin!(ending);
+            let is_late = request.min_bytes > 1 && {
+                let min_bytes = (request.min_bytes as usize).min(room.bytes);
+                let filling = Box::pin(self.await_min_bytes(caller, &session, &wanted, min_bytes));
+                matches!(select(filling, &mut ending).await, Either::Right(_))
+            };
+            let ending = if is_late { ready(()).left_future() } else { ending.right_future() };
             self.acquire_or_wait(caller, &session, &wanted, room, &mut outcomes, ending).await;
         }
         save(&session, &mut outcomes).await;
@@ -223,6 +231,7 @@ impl ShareHandler {
         let _turn = loaded.read_turn.lock().await;
         let mut acquisition =
             Acquisition::new(session.holder.clone(), room.records, room.is_strict);
+        acquisition.shares_reply = !room.is_empty;
         let mut chunks = Vec::new();
         let reading = self.read_into(
             (caller, &reader),
@@ -244,7 +253,7 @@ impl ShareHandler {
             _ => loaded.has_work.notify_one(),
         }
         let count = acquisition.count();
-        room.records -= count;
+        room.records = if acquisition.must_be_alone() { 0 } else { room.records - count };
         let records = acquisition.into_records();
         Ok((count > 0).then(|| Delivery { from: loaded.clone(), records, count, chunks }))
     }
@@ -262,6 +271,9 @@ impl ShareHandler {
             |from| loaded.inspect(|machine, limits| machine.next_to_read(from, limits));
         let mut position = Offset::ZERO;
         while let Some(from) = next_to_read(position) {
+            if !room.is_empty && self.reads.is_reply_memory_exhausted() {
+                return Ok(Left::More);
+            }
             let wanted_bytes = acquisition.room() as usize * loaded.record_bytes.load(Relaxed);
             let max_bytes = wanted_bytes.min(room.bytes).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
             let scanned = self.reads.read(image, loaded, member, from, max_bytes).await?;

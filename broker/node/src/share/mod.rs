@@ -7,9 +7,11 @@ mod acknowledge;
 mod fetch;
 mod letters;
 mod loaded;
+mod min_bytes;
 mod partitions;
 mod read;
 mod reply;
+mod resume;
 mod session;
 
 use std::sync::Arc;

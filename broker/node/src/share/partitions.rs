@@ -16,7 +16,8 @@ use tokio::time::Instant;
 
 use super::LetterWriter;
 use super::loaded::{LoadedPartition, ShareContext};
-use crate::coordinators::LoadProgress;
+use super::resume::{self, Resume};
+use crate::coordinators::{LoadProgress, LocalGroups};
 use crate::offsets::{EARLIEST_TIME, LATEST_TIME, find_offset};
 use crate::telemetry::Telemetry;
 
@@ -52,6 +53,7 @@ impl SharePartitions {
         replicas: &Arc<ReplicaManager>,
         network: &Arc<Network>,
         tasks: &Tasks,
+        groups: &Arc<LocalGroups>,
         letters: LetterWriter,
         telemetry: &Arc<Telemetry>,
     ) -> Arc<Self> {
@@ -68,6 +70,10 @@ impl SharePartitions {
             slots: Mutex::default(),
         });
         network.router().serve(&partitions, Self::serve_redeliver);
+        network.router().serve(&partitions, |partitions, Resume(id)| async move {
+            partitions.current(&id).await.map(drop)
+        });
+        tasks.spawn(resume::run(partitions.context.clone(), groups.clone(), tasks.clone()));
         partitions
     }
 

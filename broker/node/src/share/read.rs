@@ -63,6 +63,10 @@ impl ShareReads {
         name.is_some_and(|name| self.plugins.depends_on_reader(image, name))
     }
 
+    pub(super) fn is_reply_memory_exhausted(&self) -> bool {
+        self.views.is_reply_memory_exhausted()
+    }
+
     /// Reads from `from`, and leaves the share partition's watch on the log.
     pub(super) async fn read(
         &self,
@@ -89,18 +93,25 @@ impl ShareReads {
         let (chunks, next_offset) = if offset >= end {
             (Vec::new(), offset)
         } else if image.views.contains_key(name) {
-            let read = ViewRead {
-                caller,
-                reader,
-                version: 0,
-                wants_skip_markers: true,
-                name,
-                partition: log,
-                spec,
-                end,
-                until: Instant::now() + SCAN_TIME,
-            };
-            Box::pin(self.views.read(image, read)).await?
+            loop {
+                let until = Instant::now() + SCAN_TIME;
+                let read = ViewRead {
+                    caller,
+                    reader,
+                    version: 0,
+                    wants_skip_markers: true,
+                    name,
+                    partition: log,
+                    spec,
+                    end,
+                    until,
+                };
+                let (chunks, next_offset) = Box::pin(self.views.read(image, read)).await?;
+                // Loading the filters may take all of the time, and nothing would wake the fetch.
+                if next_offset > offset || Instant::now() < until {
+                    break (chunks, next_offset);
+                }
+            }
         } else {
             let located = job.run().await.map_err(failed)?;
             located.map_or((Vec::new(), offset), |it| (vec![Chunk::File(it.range)], it.next_offset))

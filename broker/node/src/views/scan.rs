@@ -180,6 +180,10 @@ impl ViewScanner {
         }
     }
 
+    pub fn is_reply_memory_exhausted(&self) -> bool {
+        self.reply_memory.is_exhausted()
+    }
+
     async fn scan(
         &self,
         scan: &mut Scan<'_>,

@@ -6,14 +6,6 @@ use super::*;
 
 const CLIENTS: [Client; 3] = [Client::Java, Client::Librdkafka, Client::FranzGo];
 
-/// Each record's value and delivery count, sorted.
-fn deliveries(records: &[Record]) -> Vec<String> {
-    let described = records.iter().map(|it| format!("{}#{}", it.text(), header(it, "deliveries")));
-    let mut described: Vec<_> = described.collect();
-    described.sort();
-    described
-}
-
 #[test]
 fn every_client_accepts_releases_and_rejects_on_a_topic_and_on_a_view() {
     let broker = queue("");

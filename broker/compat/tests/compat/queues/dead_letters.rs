@@ -80,3 +80,18 @@ fn a_queue_waits_while_its_dead_letters_cannot_be_written() {
     assert_eq!(member.await_records(500), at(1, [100]));
     assert_eq!(await_dead_letters(&broker, 100).len(), 100);
 }
+
+#[test]
+fn dead_letters_that_wait_outlast_a_reset_and_a_restart_with_no_consumer() {
+    let mut broker = queue(DEAD_LETTERS);
+    broker.admin(&["view create dlq.jobs --topic jobs --plugin json-redact --param fields=card"]);
+    add_jobs(&broker, 0..3);
+    let mut member = worker(&broker);
+    assert_eq!(member.fetch(9), at(1, 0..3));
+    member.acknowledge(Ack::Reject, 0..=2);
+    member.leave();
+    broker.restart();
+    broker.cli("group reset-offsets workers --to-latest").fails_with("still being written");
+    broker.admin(&["view delete dlq.jobs"]);
+    assert_eq!(await_dead_letters(&broker, 3).len(), 3);
+}

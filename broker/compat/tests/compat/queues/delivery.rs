@@ -162,3 +162,42 @@ fn the_consumer_byte_rate_holds_and_sessions_are_limited() {
     );
     assert_eq!(worker(&broker).try_fetch(9), Err(ErrorCode::SHARE_SESSION_LIMIT_REACHED));
 }
+
+#[test]
+fn a_fetch_waits_for_its_least_bytes_and_then_takes_what_there_is() {
+    let broker = queue("");
+    let mut member = worker(&broker);
+    let mut fetch = |min_bytes, max_wait_ms| {
+        let (began, request) = (std::time::Instant::now(), member.fetch_request(9));
+        let reply = member.wire.call(&ShareFetchRequest { min_bytes, max_wait_ms, ..request });
+        (acquired(&reply.responses[0].partitions[0]).len(), began.elapsed().as_millis() as i32)
+    };
+    add_jobs(&broker, 0..2);
+    let (count, waited_ms) = fetch(10_000, 500);
+    assert!(count == 2 && waited_ms >= 500, "{count} after {waited_ms} ms");
+    add_jobs(&broker, 2..5);
+    let (count, waited_ms) = fetch(50, 30_000);
+    assert!(count == 3 && waited_ms < 30_000, "{count} after {waited_ms} ms");
+}
+
+#[test]
+fn a_last_delivery_is_alone_across_partitions() {
+    let broker = queue("--config share.delivery.count.limit=2");
+    broker.admin(&["topic alter jobs --partitions 2"]);
+    let jobs = [0, 1].map(|index| Record::new(index).to_partition(index));
+    broker.client(Client::FranzGo, "jobs").produce(jobs);
+    let counts = |member: &mut ShareMember| {
+        let mut request = member.fetch_request(9);
+        let mut second = request.topics[0].partitions[0].clone();
+        second.partition_index = 1;
+        request.topics[0].partitions.push(second);
+        let reply = member.wire.call(&request);
+        let records = reply.responses.iter().flat_map(|it| &it.partitions).flat_map(acquired);
+        Vec::from_iter(records.map(|(_, count)| count))
+    };
+    let mut crashing = worker(&broker);
+    assert_eq!(counts(&mut crashing), [1, 1]);
+    crashing.leave();
+    let mut member = worker(&broker);
+    assert_eq!([counts(&mut member), counts(&mut member)], [[2], [2]]);
+}

@@ -45,6 +45,14 @@ fn header<'a>(record: &'a Record, name: &str) -> &'a str {
     record.headers.iter().find(|header| header.0 == name).map_or("", |header| &header.1)
 }
 
+/// Each record's value and delivery count, sorted.
+pub fn deliveries(records: &[Record]) -> Vec<String> {
+    let described = records.iter().map(|it| format!("{}#{}", it.text(), header(it, "deliveries")));
+    let mut described: Vec<_> = described.collect();
+    described.sort();
+    described
+}
+
 /// Waits until `dlq.jobs` has at least `count` records.
 fn await_dead_letters(broker: &Broker, count: usize) -> Vec<Record> {
     eventually("the dead letters", || {

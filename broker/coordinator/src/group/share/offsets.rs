@@ -141,6 +141,12 @@ impl GroupCoordinator {
                     return Err(ErrorCode::INVALID_REQUEST.because("an offset cannot be negative"));
                 }
                 let value = group.partition(key, offset, step)?;
+                if value.progress.has_dead_records() {
+                    return Err(ErrorCode::INVALID_REQUEST.because(
+                        "dead letters are still being written, and a reset would lose them; try \
+                         again, or first delete the group's errors.deadletterqueue.topic.name",
+                    ));
+                }
                 value.load_id = NOT_LOADED;
                 value.progress.reset_to(offset);
                 stored::write_partition(key, value, step);

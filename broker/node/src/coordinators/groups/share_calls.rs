@@ -125,6 +125,39 @@ impl LocalGroups {
         resetting.await??.into_iter().collect()
     }
 
+    /// The share partitions, of this broker's groups, whose records wait to become dead letters.
+    pub fn with_dead_records(&self) -> Vec<SharePartitionId> {
+        let mut found = Vec::new();
+        for coordinator in self.loaded() {
+            // A coordinator that has just closed has none.
+            let _ = coordinator.peek(|groups, _| {
+                for name in groups.coordinator.group_ids() {
+                    let waiting = groups.coordinator.share_progress(name);
+                    let waiting = waiting.filter(|(_, _, progress)| progress.has_dead_records());
+                    found.extend(waiting.map(|((topic_id, partition), _, _)| SharePartitionId {
+                        group_id: name.to_owned(),
+                        topic_id,
+                        partition,
+                    }));
+                }
+            });
+        }
+        found
+    }
+
+    /// Like [`Self::committed_offsets`], with share groups too. Theirs are the offsets that would
+    /// give a consumer group the same lag.
+    pub fn positions(&self) -> Vec<(String, TopicPartition, Offset)> {
+        let mut positions = self.committed_offsets();
+        for GroupState { summary, share_positions, .. } in self.share_groups() {
+            let of = |it: SharePosition| {
+                (summary.name.clone(), it.partition, it.next_offset + -it.unfinished)
+            };
+            positions.extend(share_positions.into_iter().map(of));
+        }
+        positions
+    }
+
     /// The share groups that this broker coordinates.
     pub(super) fn share_groups(&self) -> Vec<GroupState> {
         let of_each = self.loaded().into_iter().filter_map(|coordinator| {

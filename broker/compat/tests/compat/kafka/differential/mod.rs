@@ -120,8 +120,11 @@ fn replies_are_those_of_apache_kafka() {
         "offsets.topic.num.partitions=1",
         "transaction.state.log.num.partitions=1",
     ];
-    let for_kafka =
-        ["group.consumer.assignment.interval.ms=0", "group.share.assignment.interval.ms=0"];
+    let for_kafka = [
+        "group.consumer.assignment.interval.ms=0",
+        "group.share.assignment.interval.ms=0",
+        "group.share.min.record.lock.duration.ms=1000",
+    ];
     let (kafka, tidegate) =
         (Kafka::start(&[&settings[..], &for_kafka].concat()), Broker::start(&settings));
     let scripts: [Script; 7] = [
@@ -155,4 +158,5 @@ fn replies_are_those_of_apache_kafka() {
         }
     }
     assert!(differences.is_empty(), "\n{}", differences.into_values().collect::<String>());
+    assert_eq!(share::stock_clients(&tidegate), share::stock_clients(&kafka));
 }

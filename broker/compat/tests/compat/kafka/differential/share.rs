@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use tidegate_compat::{Ack, ShareMember, acquired, eventually, wait_until};
+use tidegate_compat::{
+    Ack, Client, Job, Record, Server, ShareMember, Wire, acquired, eventually, wait_until,
+};
 use tidegate_protocol::messages::{
     alter_share_group_offsets as alter, delete_share_group_offsets as delete,
     describe_share_group_offsets as describe, incremental_alter_configs as configs, *,
@@ -136,9 +138,8 @@ pub fn script(session: &mut Session) {
         session.wire.append(&topic, Compression::None, &numbered([number]));
     }
 
-    let mut members = [(); 2].map(|()| {
-        ShareMember::new(tidegate_compat::Wire::connect(&session.address), &group, &topic)
-    });
+    let mut members =
+        [(); 2].map(|()| ShareMember::new(Wire::connect(&session.address), &group, &topic));
     for member in &mut members {
         let mut epoch = 0;
         let assigned = eventually("an assignment", || {
@@ -170,4 +171,61 @@ pub fn script(session: &mut Session) {
     session.administer(&topic);
     members.into_iter().for_each(ShareMember::leave);
     session.administer(&topic);
+    transactions_and_locks(session);
+}
+
+/// At each isolation level, takes an aborted and a committed record, and lets a lock expire.
+fn transactions_and_locks(session: &mut Session) {
+    let topic = session.create("transactions", 1, &[]);
+    let job = Job::new(Client::FranzGo, &session.address, &topic);
+    let mut producer = job.transactional(&session.name("id")).producer();
+    for ending in ["abort", "commit"] {
+        producer.transaction("begin");
+        producer.send([Record::new(ending)]);
+        producer.flush();
+        producer.transaction(ending);
+    }
+    producer.finish();
+    for (level, visible) in [("read_uncommitted", 2), ("read_committed", 1)] {
+        session.prefix += level;
+        session.configure("share.auto.offset.reset", "earliest");
+        session.configure("share.record.lock.duration.ms", "2000");
+        session.configure("share.isolation.level", level);
+        wait_until("the configs", || {
+            !session.describe_configs(&["share.isolation.level"])[0].ends_with("from 5")
+        });
+        let mut member =
+            ShareMember::join(Wire::connect(&session.address), &session.name("g"), &topic);
+        let mut deliveries = BTreeSet::new();
+        wait_until("each record to come twice", || {
+            let request = ShareFetchRequest { max_wait_ms: 500, ..member.fetch_request(9) };
+            let reply = member.wire.call(&request);
+            let records = reply.responses.iter().flat_map(|it| &it.partitions).flat_map(acquired);
+            deliveries.extend(records.map(|(record, count)| (record.offset, count)));
+            deliveries.len() >= 2 * visible
+        });
+        session.note("ShareFetch after locks expire", deliveries);
+        member.leave();
+    }
+}
+
+/// What each stock client gets when it accepts one record, rejects one and keeps releasing one.
+pub fn stock_clients(server: &impl Server) -> Vec<Vec<String>> {
+    let mut session = Session::new(server, u64::MAX);
+    let topic = session.create("jobs", 1, &[]);
+    wait_until("a leader", || session.wire.fetch(&topic, 0, 0).error_code.is_ok());
+    let jobs = ["accept", "reject", "release"].map(|it| Record::new(it).key(it));
+    session.wire.append(&topic, Compression::None, &jobs);
+    let running = [Client::Java, Client::Librdkafka, Client::FranzGo].map(|client| {
+        session.prefix = format!("{client:?}");
+        session.configure("share.delivery.count.limit", "3");
+        session.configure("share.auto.offset.reset", "earliest");
+        wait_until("the configs", || {
+            session.describe_configs(&["share.auto.offset.reset"])[0].contains("earliest")
+        });
+        let job = server.client(client, &topic).share_group(&session.name("g"));
+        job.set("share.acknowledgement.mode", "explicit").consumer()
+    });
+    let finished = running.map(|mut consumer| [consumer.take(5), consumer.close()].concat());
+    finished.iter().map(|records| crate::queues::deliveries(records)).collect()
 }
