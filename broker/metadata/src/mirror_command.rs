@@ -39,6 +39,10 @@ pub enum MirrorCommand {
     FailOver(Option<String>),
     /// Makes sealed topics ordinary ones.
     HandOver(Vec<(TopicId, Vec<HandOver>)>),
+    /// Sets [`MirroredTopic::caught_up_at`].
+    CaughtUp(Vec<(TopicId, Timestamp)>),
+    /// Adds to the mirror's `moved_groups`.
+    GroupsMoved(Vec<(String, String)>),
     /// Adds these ACLs, and removes the others that the mirror has added.
     CarryAcls(BTreeSet<Acl>),
 }

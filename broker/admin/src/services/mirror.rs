@@ -178,8 +178,12 @@ fn status_of(report: MirrorReport) -> proto::MirrorStatus {
         name,
         reason,
     });
-    let topics = topics.into_iter().map(topic_of).collect();
+    let topics: Vec<_> = topics.into_iter().map(topic_of).collect();
+    let copying = || topics.iter().filter(|it| it.state() != proto::MirrorState::Promoted);
     proto::MirrorStatus {
+        lag: copying().map(|it| it.lag).sum(),
+        held_up_topics: topics.iter().filter(|it| !it.problem.is_empty()).count() as u32,
+        promoted_topics: (topics.len() - copying().count()) as u32,
         mirror: Some(mirror),
         problem,
         topics,
@@ -193,6 +197,7 @@ fn topic_of(topic: MirroredTopicReport) -> proto::MirroredTopic {
         partition,
         copied_end: it.copied_end.map(|end| end.0),
         source_end: it.source_end.map(|end| end.0),
+        source_end_current: it.is_source_end_current,
         aborted_transactions: it.aborted_transactions.cast_unsigned(),
     };
     let (lag, partitions) = (topic.lag(), (0..).zip(&topic.partitions).map(partition).collect());

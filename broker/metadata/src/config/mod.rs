@@ -25,5 +25,5 @@ pub use resolve::{
 pub use setting::{Secret, Setting, ValueType};
 pub use topic::{
     CleanupPolicy, Durability, TOPIC_SETTINGS, TopicCompression, TopicConfig,
-    enables_remote_storage,
+    enables_remote_storage, names_brokers,
 };

@@ -200,6 +200,11 @@ pub fn enables_remote_storage(configs: &crate::Configs) -> bool {
     configs.get("remote.storage.enable").is_some_and(|it| bool::parse(it.trim()) == Ok(true))
 }
 
+/// Whether a topic config names brokers, and so means nothing in another cluster.
+pub fn names_brokers(key: &str) -> bool {
+    key.ends_with(".throttled.replicas")
+}
+
 /// Partitions, each with a broker. `None` stands for all.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ThrottledReplicas(Option<std::collections::BTreeSet<(i32, NodeId)>>);

@@ -65,6 +65,8 @@ impl Draft {
             }
             _ => return Err(refused(format!("mirror {} does not copy {name}", mirror.name))),
         };
+        let caught_up_at =
+            self.image.mirror_of(name).map_or(self.context.now, |it| it.caught_up_at);
         let reply = match change {
             Some(Command::AlterTopic { id, expected, edit }) => {
                 self.alter_topic(id, expected, edit)?
@@ -81,7 +83,10 @@ impl Draft {
                 PartitionState { mirroring, ..PartitionState::clone(state) },
             ));
         }
-        self.emit(Record::MirroredTopic(topic.id, MirroredTopic { phase, ..mirrored }));
+        self.emit(Record::MirroredTopic(
+            topic.id,
+            MirroredTopic { phase, caught_up_at, ..mirrored },
+        ));
         self.check_unfiltered([name])?;
         Ok(reply)
     }
@@ -112,6 +117,16 @@ impl Draft {
         }
         self.enter(&entry, MirrorPhase::Stopped(reason));
         self.audit(Subject::Mirror, Action::Updated, &entry.1.mirror, detail)
+    }
+
+    pub(super) fn note_caught_up(&mut self, topics: Vec<(TopicId, Timestamp)>) -> Outcome {
+        for (id, caught_up_at) in topics {
+            if let Some(mirrored) = self.image.mirrored.get(&id).map(|it| MirroredTopic::clone(it))
+            {
+                self.emit(Record::MirroredTopic(id, MirroredTopic { caught_up_at, ..mirrored }));
+            }
+        }
+        Ok(Reply::Done)
     }
 
     pub(super) fn restart_copying(&mut self, mirror: &Mirror) -> Outcome {

@@ -33,6 +33,13 @@ impl Draft {
             MirrorCommand::SealPromoting(promotion) => self.seal_promoting(&*mirror?, promotion),
             MirrorCommand::FailOver(topic) => self.fail_over(&*mirror?, topic),
             MirrorCommand::HandOver(topics) => self.hand_over(&*mirror?, topics),
+            MirrorCommand::CaughtUp(topics) => self.note_caught_up(topics),
+            MirrorCommand::GroupsMoved(moved) => {
+                let mut mirror = Mirror::clone(&*mirror?);
+                mirror.moved_groups.extend(moved);
+                self.emit(Record::Mirror(mirror.into()));
+                Ok(Reply::Done)
+            }
             MirrorCommand::CarryAcls(acls) => self.carry_acls(&*mirror?, acls),
         }
     }

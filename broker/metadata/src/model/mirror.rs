@@ -47,6 +47,9 @@ pub struct Mirror {
     pub is_closed: bool,
     /// The topics that it has handed over. It never copies them again, even if they are deleted.
     pub released: imbl::OrdSet<String>,
+    /// Each group with a topic for which it has committed here. It gets no copied offsets for that
+    /// topic again, even if its own are deleted or expire.
+    pub moved_groups: imbl::OrdSet<(String, String)>,
     /// The ACLs that it has added, and may therefore remove.
     pub carried_acls: BTreeSet<Acl>,
 }
@@ -69,6 +72,7 @@ impl Mirror {
             owner,
             is_closed,
             released,
+            moved_groups: Default::default(),
             carried_acls,
         }
     }
@@ -85,6 +89,8 @@ pub struct MirroredTopic {
     /// Well above the source's leader epochs. The topic's own go on from here once it is promoted.
     pub promoted_epoch: LeaderEpoch,
     pub phase: MirrorPhase,
+    /// When the copy began, or for a compacted topic a later time up to which it is complete.
+    pub caught_up_at: Timestamp,
     /// Set if it was failed over after it had stopped. The source's offsets then name other records.
     pub has_diverged: bool,
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use futures_util::{Stream, stream};
 use tidegate_cluster::ReplicaManager;
+use tidegate_metadata::config::names_brokers;
 use tidegate_metadata::{
     AclOperation, Command, Configs, Intent, PartitionId, Registry, RemoteCommand, RemoteLog,
 };
@@ -113,7 +114,7 @@ impl RestoreAdmin {
             configs: stored
                 .configs
                 .into_iter()
-                .filter(|(key, _)| !key.ends_with(".throttled.replicas"))
+                .filter(|(key, _)| !names_brokers(key))
                 .chain(restore.configs)
                 .collect(),
             ..Default::default()

@@ -6,6 +6,7 @@
 
 mod admin;
 mod copy;
+mod horizon;
 mod report;
 mod source;
 mod sync;

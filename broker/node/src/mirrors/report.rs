@@ -46,6 +46,8 @@ pub struct MirroredPartition {
     pub copied_end: Option<Offset>,
     /// As it was last seen.
     pub source_end: Option<Offset>,
+    /// Whether the source has given that end for this report.
+    pub is_source_end_current: bool,
     pub aborted_transactions: i64,
 }
 

@@ -11,6 +11,10 @@ use tidegate_metadata::{Configs, Image, Mirror};
 use tidegate_protocol::messages::fetch::{FetchPartition, FetchTopic, PartitionData};
 use tidegate_protocol::messages::list_offsets::{ListOffsetsPartition, ListOffsetsTopic};
 use tidegate_protocol::messages::metadata::{MetadataRequestTopic, MetadataResponseTopic};
+use tidegate_protocol::messages::offset_fetch::{
+    OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchResponse, OffsetFetchResponseGroup,
+    OffsetFetchResponsePartitions, OffsetFetchResponseTopics,
+};
 use tidegate_protocol::messages::{FetchRequest, ListOffsetsRequest, MetadataRequest};
 use tidegate_protocol::records::{
     Attributes, BatchError, BatchHeader, Batches, OutboxPosition, with_crc,
@@ -22,6 +26,8 @@ use tidegate_protocol::{
 const CALL_LIMIT: Duration = Duration::from_secs(15);
 const LAST_FETCH_BY_NAME: i16 = 12;
 const FIRST_FETCH_BY_ID: i16 = 13;
+const FIRST_OFFSET_FETCH_FOR_MANY: i16 = 8;
+const GROUPS_PER_CALL: usize = 200;
 
 pub(super) struct Source {
     brokers: Brokers,
@@ -206,6 +212,37 @@ impl Source {
         found
     }
 
+    /// All the stable offsets of these groups, from their coordinator.
+    pub async fn group_offsets(
+        &mut self,
+        coordinator: &str,
+        mut names: &[&str],
+    ) -> Result<BTreeMap<String, OffsetFetchResponseGroup>, String> {
+        let mut found = BTreeMap::new();
+        while let Some(&first) = names.first() {
+            let groups = names.iter().take(GROUPS_PER_CALL).map(|&name| OffsetFetchRequestGroup {
+                group_id: name.into(),
+                topics: None,
+                ..Default::default()
+            });
+            // A source before Kafka 3.0 is asked only for the first.
+            let request = OffsetFetchRequest {
+                group_id: first.into(),
+                topics: None,
+                groups: groups.collect(),
+                require_stable: true,
+            };
+            let reply = self.call(coordinator, &request, FIRST_OFFSET_FETCH_FOR_MANY).await?;
+            let (count, groups) = match reply.groups.is_empty() {
+                true => (1, vec![sole_group(first, reply)]),
+                false => (request.groups.len(), reply.groups),
+            };
+            found.extend(groups.into_iter().map(|it| (it.group_id.clone(), it)));
+            names = &names[count..];
+        }
+        Ok(found)
+    }
+
     /// Reads uncommitted records too. Each answer comes with its partition's place in `wanted`.
     pub async fn fetch(
         &mut self,
@@ -257,6 +294,22 @@ impl Source {
         }
         Ok(answers)
     }
+}
+
+fn sole_group(name: &str, reply: OffsetFetchResponse) -> OffsetFetchResponseGroup {
+    let topics = reply.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(|it| OffsetFetchResponsePartitions {
+            partition_index: it.partition_index,
+            committed_offset: it.committed_offset,
+            committed_leader_epoch: it.committed_leader_epoch,
+            metadata: it.metadata,
+            error_code: it.error_code,
+        });
+        let (name, partitions) = (topic.name, partitions.collect());
+        OffsetFetchResponseTopics { name, partitions, ..Default::default() }
+    });
+    let (group_id, error_code) = (name.into(), reply.error_code);
+    OffsetFetchResponseGroup { group_id, topics: topics.collect(), error_code }
 }
 
 /// The whole batches of a fetch, with their CRCs checked and their headers as they are stored here.

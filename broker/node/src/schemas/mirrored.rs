@@ -1,6 +1,6 @@
 //! Copies schemas from the registry of a mirror's source, with their ids and versions.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -62,9 +62,9 @@ impl SourceRegistries {
     }
 }
 
-/// The versions that are known to be the same on both sides, so that they are fetched only once.
+/// The versions that are known to be the same on both sides, with their ids. So each is fetched only once.
 #[derive(Default)]
-pub(crate) struct CopiedVersions(HashSet<(Arc<str>, u32)>);
+pub(crate) struct CopiedVersions(HashMap<(Arc<str>, u32), u32>);
 
 impl SchemaRegistry {
     /// Returns each version that cannot be copied, with the reason. It checks no ACL.
@@ -81,10 +81,21 @@ impl SchemaRegistry {
             let all = api.numbers(&subject, Deleted::Shown).await.map_err(unanswered)?;
             let live = api.numbers(&subject, Deleted::Hidden).await.map_err(unanswered)?;
             deleted.extend(all.difference(&live).map(|&number| (subject.clone(), number)));
+            // A subject that was deleted for good starts again at version 1, with other ids.
+            if let Some(&newest) = all.iter().max()
+                && let Some(&id) = copied.0.get(&(subject.clone(), newest))
+                && api
+                    .version(&subject, Some(newest))
+                    .await
+                    .map_err(unanswered)?
+                    .is_some_and(|it| it.id != id)
+            {
+                copied.0.retain(|(name, _), _| *name != subject);
+            }
             for version in all
                 .into_iter()
                 .map(|number| (subject.clone(), number))
-                .filter(|it| !copied.0.contains(it))
+                .filter(|it| !copied.0.contains_key(it))
             {
                 let found = api.version(&subject, Some(version.1)).await.map_err(unanswered)?;
                 missing.extend(found.map(|found| (version, found)));
@@ -112,8 +123,9 @@ impl SchemaRegistry {
         // A schema is younger than those that it refers to.
         missing.sort_by_key(|((_, number), found)| (found.id, *number));
         for ((subject, number), found) in missing {
+            let id = found.id;
             match self.copy_version(&caller, &subject, number, found, intent).await {
-                Ok(()) => copied.0.extend([(subject, number)]),
+                Ok(()) => copied.0.extend([((subject, number), id)]),
                 Err(super::RegistryError::Failed(error)) => {
                     return Err(format!("a schema cannot be stored now: {error}"));
                 }
@@ -124,7 +136,7 @@ impl SchemaRegistry {
             }
         }
         deleted.retain(|it| {
-            copied.0.contains(it)
+            copied.0.contains_key(it)
                 && self
                     .replicas
                     .image()

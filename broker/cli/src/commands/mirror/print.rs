@@ -9,9 +9,8 @@ use crate::output::{self, counted};
 
 pub fn list(admin: &Admin, all: &[MirrorStatus]) {
     let row = |status: &MirrorStatus| {
-        let lag: Option<i64> = status.topics.iter().map(|it| it.lag).sum();
-        let problems = status.topics.iter().filter(|it| !it.problem.is_empty()).count();
-        json!({"mirror": status.mirror, "topics": status.topics.len(), "lag": lag, "problems": problems})
+        let (topics, problems) = (status.topics.len(), status.held_up_topics);
+        json!({"mirror": status.mirror, "topics": topics, "lag": status.lag, "problems": problems})
     };
     let columns =
         "mirror/name mirror/source mirror/topic_patterns mirror/paused topics lag problems";
@@ -42,12 +41,12 @@ pub fn failover(admin: &Admin, dry_run: DryRun, status: &MirrorStatus) {
     let all =
         status.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it)));
     let rows = all.filter_map(|(topic, it)| {
-        let MirroredPartition { partition, copied_end, source_end, aborted_transactions } = *it;
+        let MirroredPartition { partition, copied_end, source_end, aborted_transactions, .. } = *it;
         let from = copied_end.unwrap_or(0);
         let missing = match source_end.filter(|&end| end > from) {
-            Some(end) if status.problem.is_empty() => format!("{from} to {}", end - 1),
+            Some(end) if it.source_end_current => format!("{from} to {}", end - 1),
             Some(end) => format!("{from} to {}, and any later", end - 1),
-            None if status.problem.is_empty() && source_end.is_some() => String::new(),
+            None if it.source_end_current => String::new(),
             None => format!("any from {from} on"),
         };
         (!missing.is_empty() || aborted_transactions > 0).then(|| {

@@ -115,3 +115,27 @@ fn a_failover_aborts_open_transactions_and_says_what_may_be_missing() {
     broker.wire().append("shop.a", Compression::None, &numbered(9..10));
     assert_eq!(numbers(&broker.records("shop.a")), [0, 1, 9]);
 }
+
+#[test]
+fn a_failover_does_not_vouch_for_a_source_that_it_no_longer_follows() {
+    let source = source_with(2);
+    let broker = mirror_of(&source, "");
+    await_copied(&broker, "shop.a");
+    source.admin(&["topic delete shop.a"]);
+    await_entry(&broker, "topics", "shop.a", "state", "stopped");
+    assert!(broker.cli("mirror failover old").succeeds().contains("any from 2 on"));
+}
+
+#[test]
+fn a_group_that_has_committed_here_never_gets_the_sources_offsets_again() {
+    let source = source_with(5);
+    source.admin(&["group reset-offsets billing --create --topic shop.a --to-offset 2"]);
+    let member = tidegate_compat::ShareMember::join(source.wire(), "workers", "shop.a");
+    let broker = mirror_of(&source, "");
+    await_entry(&broker, "groups", "billing", "state", "safe-to-move");
+    await_entry(&broker, "omissions", &member.group, "kind", "share group");
+    broker.admin(&["group reset-offsets billing --topic shop.a --to-offset 4"]);
+    await_entry(&broker, "groups", "billing", "state", "moved");
+    broker.admin(&["group delete billing", "mirror describe old"]);
+    broker.cli("group describe billing").fails_with("no group");
+}

@@ -1,5 +1,7 @@
 //! The offsets that a mirror copies from a group in another cluster.
 
+use std::collections::BTreeSet;
+
 use tidegate_protocol::messages::OffsetCommitRequest;
 use tidegate_protocol::messages::offset_commit::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
@@ -17,17 +19,16 @@ const COPIED: LeaderEpoch = LeaderEpoch(-2);
 pub type CopiedOffset = (TopicPartition, Offset, String);
 
 impl GroupCoordinator {
-    /// Whether the group has members here, or has committed here for one of these partitions.
-    pub fn has_moved_in(
+    /// Whether the group has members here, and the topics among these that it has committed for here.
+    pub fn presence(
         &self,
         group_id: &str,
         offsets: &[CopiedOffset],
         context: &Context<'_>,
-    ) -> bool {
-        self.groups.get(group_id).is_some_and(|group| {
-            !group.membership.is_empty()
-                || offsets.iter().any(|(at, ..)| group.offsets.is_own(at, context))
-        })
+    ) -> (bool, BTreeSet<String>) {
+        let Some(group) = self.groups.get(group_id) else { return Default::default() };
+        let own = offsets.iter().filter(|(at, ..)| group.offsets.is_own(at, context));
+        (!group.membership.is_empty(), own.map(|(at, ..)| at.topic.to_string()).collect())
     }
 
     /// Commits the offsets that have changed, except for those that the group has committed here.

@@ -36,7 +36,7 @@ pub struct GroupSummary {
 impl GroupSummary {
     pub(crate) const SHARE: &str = "share";
 
-    pub(crate) fn is_share_group(&self) -> bool {
+    pub fn is_share_group(&self) -> bool {
         self.protocol == Self::SHARE
     }
 }
@@ -104,8 +104,7 @@ impl Rpc for DeleteGroup {
     type Reply = ();
 }
 
-/// Writes a mirror's offsets for a group, unless it only asks. The reply says whether the group has
-/// moved to this cluster.
+/// Writes a mirror's offsets for a group, unless it only asks.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct CopyOffsets {
     pub group: String,
@@ -115,5 +114,6 @@ pub(crate) struct CopyOffsets {
 
 impl Rpc for CopyOffsets {
     const METHOD: &'static str = "groups.copy-offsets.v1";
-    type Reply = bool;
+    /// Whether the group has members here, and the topics that it has committed for here.
+    type Reply = (bool, std::collections::BTreeSet<String>);
 }

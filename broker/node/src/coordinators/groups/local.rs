@@ -169,16 +169,16 @@ impl LocalGroups {
     async fn copy_offsets(
         self: Arc<Self>,
         CopyOffsets { group, offsets, intent }: CopyOffsets,
-    ) -> Result<bool, ApiError> {
-        let (coordinator, mut has_moved) = (self.for_group(&group).await?, false);
+    ) -> Result<<CopyOffsets as tidegate_rpc::Rpc>::Reply, ApiError> {
+        let (coordinator, mut presence) = (self.for_group(&group).await?, Default::default());
         let prepare = |groups: &mut GroupCoordinator, context: &Context<'_>| {
-            has_moved = groups.has_moved_in(&group, &offsets, context);
+            presence = groups.presence(&group, &offsets, context);
             let offsets =
                 if intent == tidegate_metadata::Intent::Apply { &offsets[..] } else { &[] };
             groups.prepare_copied_offsets(&group, offsets, context)
         };
         let topics = coordinator.commit(prepare, BatchHeader::default(), None).await?;
-        first_error(&topics).map_or(Ok(has_moved), |code| Err(code.into()))
+        first_error(&topics).map_or(Ok(presence), |code| Err(code.into()))
     }
 
     async fn set_offsets(

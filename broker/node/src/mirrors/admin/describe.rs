@@ -61,9 +61,10 @@ impl MirrorAdmin {
 /// The report for a mirror that does not exist yet.
 pub(super) fn planned(mirror: &Mirror, survey: Survey) -> MirrorReport {
     let topics = survey.source_ends.iter().map(|(name, ends)| {
-        let partition = |&source_end| MirroredPartition {
+        let partition = |&source_end: &Option<Offset>| MirroredPartition {
             copied_end: Some(Offset::ZERO),
             source_end,
+            is_source_end_current: source_end.is_some(),
             aborted_transactions: 0,
         };
         let partitions = ends.iter().map(partition).collect();
@@ -98,6 +99,7 @@ fn topic_report(
             .map(|it| MirroredPartition {
                 copied_end: Some(it.copied_end),
                 source_end: it.source_end,
+                is_source_end_current: false,
                 aborted_transactions: it.aborted_transactions,
             })
             .collect(),
@@ -106,7 +108,7 @@ fn topic_report(
             .map(|it| MirroredPartition {
                 copied_end: it.map(|it| it.copied_end),
                 source_end: it.and_then(|it| it.source_end),
-                aborted_transactions: 0,
+                ..Default::default()
             })
             .collect(),
     };
@@ -115,6 +117,7 @@ fn topic_report(
     partitions.resize(partitions.len().max(surveyed.len()), uncopied);
     for (partition, &end) in partitions.iter_mut().zip(surveyed) {
         partition.source_end = partition.source_end.max(end);
+        partition.is_source_end_current = end.is_some();
     }
     let holdup = progress.iter().flatten().map(|it| it.problem.clone()).find(|it| !it.is_empty());
     let (state, problem) = match &mirrored.phase {

@@ -42,7 +42,7 @@ struct State {
 pub(super) struct Position {
     /// This broker's.
     leader_epoch: LeaderEpoch,
-    end: Offset,
+    pub end: Offset,
     /// It is past `end` if the source's log starts later.
     fetch_offset: Offset,
     /// The last batch's leader epoch at the source.

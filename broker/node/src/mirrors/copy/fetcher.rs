@@ -1,6 +1,7 @@
 //! Fetches from one of the source's brokers. It holds one reply at a time, whatever the lag.
 
 use std::collections::VecDeque;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -16,10 +17,16 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Copier;
 use super::cursor::{Cursor, Position, Setback};
+use crate::mirrors::horizon;
 use crate::mirrors::source::{Source, Wanted, batches_of};
 use crate::offsets::EARLIEST_TIME;
 
-const MAX_FETCH_BYTES: u64 = 4 << 20;
+/// A fetch doubles while full replies take a round trip's time, so that a far source's link stays
+/// busy. It halves when they take long, so that a slow link stays within the limit on a call.
+const FETCH_BYTES: RangeInclusive<u64> = 64 << 10..=32 << 20;
+const FIRST_FETCH_BYTES: u64 = 4 << 20;
+const FAR_FETCH: Range<Duration> = Duration::from_millis(30)..Duration::from_millis(400);
+const SLOW_FETCH: Duration = Duration::from_secs(4);
 const MAX_WAIT_MS: i32 = 500;
 /// Under a rate limit, one fetch asks for this part of a second's worth.
 const FETCHES_PER_SECOND: u64 = 10;
@@ -82,6 +89,7 @@ pub(super) struct Fetcher {
     cursors: Vec<(Arc<Cursor>, LeaderEpoch)>,
     uncommitted: VecDeque<(Commit, usize)>,
     uncommitted_bytes: usize,
+    fetch_bytes: u64,
 }
 
 impl Fetcher {
@@ -94,6 +102,7 @@ impl Fetcher {
             cursors,
             uncommitted: VecDeque::new(),
             uncommitted_bytes: 0,
+            fetch_bytes: FIRST_FETCH_BYTES,
         };
         loop {
             fetcher.wait_for_room().await;
@@ -120,7 +129,7 @@ impl Fetcher {
 
     async fn fetch(&mut self) -> Result<(), String> {
         let limit = self.job.mirror.settings.bytes_per_second.map(|rate| rate / FETCHES_PER_SECOND);
-        let max_bytes = limit.unwrap_or(u64::MAX).min(MAX_FETCH_BYTES) as i32;
+        let max_bytes = limit.unwrap_or(u64::MAX).min(self.fetch_bytes) as i32;
         let (cursors, mut sent, mut wanted) = (self.cursors.clone(), Vec::new(), Vec::new());
         for (place, (cursor, epoch)) in cursors.iter().enumerate() {
             let Some(position) = cursor.position().await else { continue };
@@ -137,9 +146,12 @@ impl Fetcher {
             return Ok(());
         }
         let (mut last_served, mut out_of_range) = (None, Vec::new());
-        for (index, mut answer) in
-            self.source.fetch(&self.leader, &wanted, max_bytes, MAX_WAIT_MS).await?
-        {
+        let began = Instant::now();
+        let answers = self.source.fetch(&self.leader, &wanted, max_bytes, MAX_WAIT_MS).await;
+        let received: usize =
+            answers.iter().flatten().map(|(_, it)| it.records.clone().into_bytes().len()).sum();
+        self.fetch_bytes = next_fetch_bytes(self.fetch_bytes, received as u64, began.elapsed());
+        for (index, mut answer) in answers? {
             let (place, position) = sent[index];
             let cursor = &cursors[place].0;
             let outcome = match answer.error_code {
@@ -183,6 +195,12 @@ impl Fetcher {
             }
             _ => Setback::Passing(format!("the source sends a damaged batch of {name}: {error}")),
         })?;
+        if horizon::is_passed(&copier.replicas, cursor.partition.id().topic, sent.end, &batches) {
+            return Err(Setback::Lasting(format!(
+                "the copy of {name} is more than delete.retention.ms behind, so the source may have \
+                 removed tombstones and transaction markers that it needs"
+            )));
+        }
         let (count, commit) = cursor.accept(sent, answer, &batches)?;
         let written = &batches[batches.len() - count..];
         if count > 0 {
@@ -219,5 +237,29 @@ impl Fetcher {
             }
         }
         Ok(())
+    }
+}
+
+fn next_fetch_bytes(asked: u64, received: u64, time: Duration) -> u64 {
+    let next = match time {
+        _ if time > SLOW_FETCH => asked / 2,
+        _ if received < asked / 2 => asked,
+        _ if FAR_FETCH.contains(&time) || asked < FIRST_FETCH_BYTES && time < FAR_FETCH.end => {
+            asked * 2
+        }
+        _ => asked,
+    };
+    next.clamp(*FETCH_BYTES.start(), *FETCH_BYTES.end())
+}
+
+#[test]
+fn fetches_settle_at_a_size_that_suits_the_link() {
+    for (round_trip_ms, bytes_per_ms, expected) in
+        [(0, 1 << 20, 4 << 20), (40, 1 << 20, 32 << 20), (40, 100, 256 << 10)]
+    {
+        let settled = (0..20).fold(FIRST_FETCH_BYTES, |size, _| {
+            next_fetch_bytes(size, size, Duration::from_millis(round_trip_ms + size / bytes_per_ms))
+        });
+        assert_eq!(settled, expected);
     }
 }

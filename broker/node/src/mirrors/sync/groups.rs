@@ -6,18 +6,19 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use tidegate_coordinator::group::CopiedOffset;
-use tidegate_metadata::{Image, Intent, Mirror, MirrorPhase, OFFSETS_TOPIC, PartitionId};
-use tidegate_protocol::messages::{ListGroupsRequest, OffsetFetchRequest};
+use tidegate_metadata::{
+    Image, Intent, Mirror, MirrorCommand, MirrorPhase, OFFSETS_TOPIC, PartitionId,
+};
+use tidegate_protocol::messages::ListGroupsRequest;
 use tidegate_protocol::{ApiError, ErrorCode, Offset, TopicPartition};
 use tokio::time::Instant;
 
 use super::SyncServices;
 use crate::coordinators::{CopyOffsets, coordinator_of};
 use crate::mirrors::copy::Progress;
-use crate::mirrors::report::{GroupReadiness, MirroredGroup};
+use crate::mirrors::report::{GroupReadiness, MirroredGroup, Omission};
 use crate::mirrors::source::{Layout, Source};
 
-const LAST_FETCH_FOR_ONE_GROUP: i16 = 7;
 /// Twice the time between a Java consumer's automatic commits.
 const STILL_TIME: Duration = Duration::from_secs(10);
 const CONCURRENT_GROUPS: usize = 32;
@@ -60,6 +61,7 @@ pub(super) struct OffsetHistory(BTreeMap<String, (Vec<Offset>, Option<Instant>)>
 
 pub(super) struct SourceGroups {
     groups: Vec<SourceGroup>,
+    share_groups: Vec<String>,
     /// Why some groups may be missing.
     problem: Option<String>,
 }
@@ -73,7 +75,7 @@ pub(super) struct SyncedGroups {
 
 impl SourceGroups {
     pub async fn read(source: &mut Source, layout: &Layout, topics: &BTreeSet<String>) -> Self {
-        let mut found = Self { groups: Vec::new(), problem: None };
+        let mut found = Self { groups: Vec::new(), share_groups: Vec::new(), problem: None };
         for broker in layout.brokers.iter().filter(|_| !topics.is_empty()) {
             if let Err(problem) = found.read_from(source, broker, topics).await {
                 found.problem = Some(format!("some groups cannot be read: {problem}"));
@@ -81,6 +83,12 @@ impl SourceGroups {
         }
         found.groups.sort_by(|one, other| one.name.cmp(&other.name));
         found
+    }
+
+    pub fn share_groups(&self) -> impl Iterator<Item = Omission> {
+        let reason = "its progress is not copied; let it finish at the source, and give it \
+            share.auto.offset.reset here";
+        self.share_groups.iter().map(move |name| Omission::new("share group", name, reason))
     }
 
     /// Marks the groups without members whose offsets have changed lately.
@@ -104,16 +112,16 @@ impl SourceGroups {
     ) -> Result<(), String> {
         let listed = source.call(broker, &ListGroupsRequest::default(), i16::MAX).await?;
         let mut failure = listed.error_code;
-        for listed in listed.groups.into_iter().filter(|it| {
+        let (share_groups, mut listed): (Vec<_>, Vec<_>) =
+            listed.groups.into_iter().partition(|it| it.protocol_type == "share");
+        self.share_groups.extend(share_groups.into_iter().map(|it| it.group_id));
+        listed.retain(|it| {
             ["consumer", ""].contains(&&*it.protocol_type) || it.group_type == "streams"
-        }) {
-            let request = OffsetFetchRequest {
-                group_id: listed.group_id.clone(),
-                topics: None,
-                require_stable: true,
-                ..Default::default()
-            };
-            let reply = source.call(broker, &request, LAST_FETCH_FOR_ONE_GROUP).await?;
+        });
+        let names: Vec<_> = listed.iter().map(|it| &*it.group_id).collect();
+        let mut replies = source.group_offsets(broker, &names).await?;
+        for listed in listed {
+            let Some(reply) = replies.remove(&listed.group_id) else { continue };
             if ![
                 ErrorCode::NONE,
                 ErrorCode::GROUP_ID_NOT_FOUND,
@@ -167,29 +175,40 @@ impl SourceGroups {
         let copying: Vec<_> =
             self.groups.into_iter().map(|it| it.copy(services, mirror, ends, intent)).collect();
         let mut copying = stream::iter(copying).buffered(CONCURRENT_GROUPS);
-        while let Some((group, behind)) = copying.next().await {
+        let mut moved = Vec::new();
+        while let Some((group, behind, committed_here)) = copying.next().await {
+            moved.extend(committed_here.into_iter().map(|topic| (group.name.clone(), topic)));
             synced.behind.extend(behind.into_iter().map(|at| (at.topic, group.name.clone())));
             synced.groups.push(group);
+        }
+        if !moved.is_empty() {
+            // After a failure, the next round finds the same.
+            let _ = services.submit(mirror, MirrorCommand::GroupsMoved(moved)).await;
         }
         synced
     }
 }
 
 impl SourceGroup {
-    /// Also returns the partitions whose offsets are not yet here.
+    /// Also returns the partitions whose offsets are not yet here, and the topics that the group is
+    /// newly found to have committed for here.
     async fn copy(
         self,
         services: &SyncServices,
         mirror: &Mirror,
         ends: &Ends<'_>,
         intent: Intent,
-    ) -> (MirroredGroup, Vec<TopicPartition>) {
+    ) -> (MirroredGroup, Vec<TopicPartition>, BTreeSet<String>) {
         let Self { name, has_members, offsets, unstable: mut behind, other_topics, is_committing } =
             self;
         let mut detail =
             behind.first().map(|at| format!("a transaction has yet to commit its offset in {at}"));
-        let mut copies = Vec::new();
+        let (mut copies, mut has_moved) = (Vec::new(), false);
         for (at, offset, metadata) in offsets {
+            if mirror.moved_groups.contains(&(name.clone(), at.topic.to_string())) {
+                has_moved = true;
+                continue;
+            }
             let end = ends.copied(&at);
             let wanted =
                 ends.at_source.get(&at).map_or(offset, |&source_end| offset.min(source_end));
@@ -216,8 +235,9 @@ impl SourceGroup {
                 .is_some_and(|it| it.mirror != mirror.name)
         };
         let elsewhere = other_topics.into_iter().find(|topic| !has_other_mirror(topic));
-        let (readiness, detail) = match (outcome, detail, elsewhere) {
-            (Ok(true), ..) => {
+        let (has_members_here, committed_here) = outcome.unwrap_or_default();
+        let (readiness, detail) = match (detail, elsewhere) {
+            _ if has_moved || has_members_here || !committed_here.is_empty() => {
                 behind.clear();
                 (
                     GroupReadiness::Moved,
@@ -230,18 +250,21 @@ impl SourceGroup {
             _ if intent != Intent::Apply => {
                 (GroupReadiness::Behind, format!("mirror {} is not running", mirror.name))
             }
-            (_, Some(detail), _) => (GroupReadiness::Behind, detail),
-            (.., Some(topic)) => (
+            (Some(detail), _) => (GroupReadiness::Behind, detail),
+            (_, Some(topic)) => (
                 GroupReadiness::Behind,
                 format!("it also reads {topic}, whose offsets are not synced"),
             ),
             _ => (GroupReadiness::SafeToMove, String::new()),
         };
-        (MirroredGroup { name, readiness, detail }, behind)
+        (MirroredGroup { name, readiness, detail }, behind, committed_here)
     }
 }
 
-async fn write(services: &SyncServices, call: CopyOffsets) -> Result<bool, ApiError> {
+async fn write(
+    services: &SyncServices,
+    call: CopyOffsets,
+) -> Result<(bool, BTreeSet<String>), ApiError> {
     let coordinator = coordinator_of(&services.replicas.image(), OFFSETS_TOPIC, &call.group)?;
     services.network.call(coordinator, &call, CALL_LIMIT).await
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tidegate_cluster::Isolation;
-use tidegate_metadata::{Intent, Mirror};
+use tidegate_metadata::{Intent, Mirror, MirrorCommand};
 use tidegate_protocol::{Offset, TopicPartition};
 use tokio::time::Instant;
 
@@ -13,6 +13,7 @@ use super::promotion::{Findings, Promoter};
 use super::topics::TopicSync;
 use super::{SchemaSync, SyncServices, access};
 use crate::mirrors::copy::progress_of;
+use crate::mirrors::horizon::Marks;
 use crate::mirrors::report::{MirroredGroup, Omission};
 use crate::mirrors::source::Source;
 use crate::offsets::LATEST_TIME;
@@ -42,6 +43,7 @@ pub(super) struct Rounds {
     source: Option<Source>,
     topics: TopicSync,
     history: super::groups::OffsetHistory,
+    marks: Marks,
     promoter: Promoter,
     pub schemas: std::sync::Arc<SchemaSync>,
     /// With the time at which it began.
@@ -95,6 +97,7 @@ impl Rounds {
         // In this order, an offset is never taken to be within a copy that does not reach it.
         let mut groups = SourceGroups::read(source, &layout, &followed).await;
         groups.find_committers(&mut self.history);
+        omissions.extend(groups.share_groups());
         let names = followed.iter().map(|name| &**name);
         let source_ends =
             source.offsets(&layout, names, LATEST_TIME, Isolation::ReadUncommitted).await;
@@ -104,6 +107,13 @@ impl Rounds {
         let synced = groups.copy(services, mirror, &ends, intent).await;
 
         if intent == Intent::Apply {
+            let copied = |at: &TopicPartition| ends.copied(at);
+            let reached =
+                self.marks.reached(&services.replicas, &mirror.name, &source_ends, copied);
+            if !reached.is_empty() {
+                // After a failure, the next round comes to the same end.
+                let _ = services.submit(mirror, MirrorCommand::CaughtUp(reached)).await;
+            }
             let findings = Findings {
                 layout: &layout,
                 ends: &ends,

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tidegate_metadata::config::{Layers, Source as ConfigSource, check_topic_configs};
+use tidegate_metadata::config::{
+    Layers, Source as ConfigSource, check_topic_configs, names_brokers,
+};
 use tidegate_metadata::controller::enforced_filter;
 use tidegate_metadata::{
     Configs, Image, Intent, Mirror, MirrorCommand, MirrorPhase, MirroredTopic, Revision, Target,
@@ -194,7 +196,7 @@ fn configs_of(
             continue;
         }
         let alone = [(key.clone(), value.clone())].into();
-        let checked = match key.ends_with(".throttled.replicas") && !value.is_empty() {
+        let checked = match names_brokers(key) && !value.is_empty() {
             true => Err(ErrorCode::INVALID_CONFIG.because("it names the source's brokers")),
             false => check_topic_configs(&alone).and(services.topics.check_has_store(&alone)),
         };
@@ -229,6 +231,7 @@ async fn follow(
         source_id: before.map_or(topic.id, |it| it.source_id),
         source_configs,
         has_diverged: false,
+        caught_up_at: before.map(|it| it.caught_up_at).unwrap_or_default(),
         promoted_epoch: promoted_epoch.unwrap_or(LeaderEpoch(source_epoch + EPOCH_MARGIN)),
         phase: before.map_or(MirrorPhase::Copying, |it| it.phase.clone()),
     };
