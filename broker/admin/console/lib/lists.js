@@ -1,6 +1,7 @@
 // Long lists, a page at a time.
 
 import { amended, currentQuery, remember } from "./address.js";
+import { post } from "./api.js";
 import { fill, h } from "./dom.js";
 import { integer } from "./format.js";
 import { debounced, field, input } from "./forms.js";
@@ -8,10 +9,10 @@ import { empty, failure, faint, row, stack, table } from "./layout.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
-const PAGE_SIZE = 50;
+export const PAGE_SIZE = 50;
 
 /** @param {string} key @param {string} next @param {number | undefined} total */
-function pager(key, next, total) {
+export function pager(key, next, total) {
   const step = (/** @type {string} */ label, /** @type {string} */ token) =>
     h("a", { class: "button", href: amended({ [key]: token }) }, label);
   const first = currentQuery()[key] && step("First page", "");
@@ -58,20 +59,38 @@ export function pagedList({ label, signal, search, extras, whenEmpty, columns, l
   );
 }
 
+/** The name under which the address says where a list's page starts. @param {string} label */
+const startKey = (label) => `${label.toLowerCase().replaceAll(" ", "-")}-from`;
+
 /**
- * The parts of one thing, such as its partitions, which arrive together.
- * @template Row
- * @param {string} label @param {Row[]} rows @param {import("./layout.js").Column<Row>[]} columns
- * @param {Child} [whenEmpty]
+ * Like `call`, but the broker cuts some of the reply's lists to a page each. `lists` gives the JSON
+ * pointer for each list's label. A `-` before the pointer puts the last item first.
+ * @template {keyof Api.Calls} Name
+ * @param {Name} name @param {Api.Sparse<Api.Calls[Name][0]>} request @param {AbortSignal} signal
+ * @param {Record<string, string>} lists
  */
-export function longTable(label, rows, columns, whenEmpty) {
-  const key = `${label.toLowerCase().replaceAll(" ", "-")}-from`;
-  const asked = Number(currentQuery()[key]);
-  const start = asked > 0 && asked < rows.length ? asked : 0;
-  const end = start + 2 * PAGE_SIZE;
-  const next = end < rows.length ? String(end) : "";
-  return stack(
-    table(label, rows.slice(start, end), columns, whenEmpty),
-    pager(key, next, rows.length),
-  );
+export async function callPaged(name, request, signal, lists) {
+  const labels = Object.keys(lists);
+  const starts = labels.map((label) => [lists[label], currentQuery()[startKey(label)] ?? "0"]);
+  /** @type {{reply: Api.Calls[Name][1], windows: {next: number | null, total: number}[]}} */
+  const { reply, windows } = await post(`${name}?${new URLSearchParams(starts)}`, request, signal);
+  const windowOf = (/** @type {string} */ label) => windows[labels.indexOf(label)];
+  return {
+    reply,
+    total: (/** @type {string} */ label) => windowOf(label).total,
+    /**
+     * @template Row
+     * @param {string} label @param {Row[]} rows @param {import("./layout.js").Column<Row>[]} columns
+     * @param {Child} [whenEmpty]
+     */
+    table(label, rows, columns, whenEmpty) {
+      const { next, total } = windowOf(label);
+      const steps = pager(startKey(label), String(next ?? ""), total);
+      return stack(table(label, rows, columns, whenEmpty), steps);
+    },
+  };
 }
+/**
+ * @template {keyof Api.Calls} Name
+ * @typedef {Awaited<ReturnType<typeof callPaged<Name>>>} Paged
+ */

@@ -75,6 +75,9 @@ const holder = (name) =>
 /** @param {number | undefined} limit */
 const rate = (limit) => (limit === undefined ? faint("no limit") : `${bytes(limit)}/s`);
 
+/** @param {number | undefined} limit @param {string} unit */
+const limitOf = (limit, unit) => (limit === undefined ? faint("no limit") : `${limit}${unit}`);
+
 /** @param {AbortSignal} signal */
 const quotas = (signal) =>
   pagedList({
@@ -88,5 +91,7 @@ const quotas = (signal) =>
       ["Client id", (it) => holder(it.clientId)],
       ["Produce", (it) => rate(it.producerByteRate), "number"],
       ["Fetch", (it) => rate(it.consumerByteRate), "number"],
+      ["Request time", (it) => limitOf(it.requestPercentage, "%"), "number"],
+      ["Partition changes", (it) => limitOf(it.controllerMutationRate, "/s"), "number"],
     ],
   });

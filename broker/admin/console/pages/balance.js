@@ -3,27 +3,30 @@
 import { reload } from "../lib/address.js";
 import { call, unlessWithheld } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { bytes, counted, integer, sum } from "../lib/format.js";
+import { bytes, counted, integer } from "../lib/format.js";
 import { ask, button, destructive } from "../lib/forms.js";
 import { empty, link, page, section, table } from "../lib/layout.js";
-import { longTable } from "../lib/lists.js";
+import { callPaged } from "../lib/lists.js";
 
 /** @param {import("../lib/address.js").Visit} visit */
 export async function balance({ signal }) {
-  const [{ moves }, plan] = await Promise.all([
-    call("BalanceService/ListMoves", {}, signal),
-    call("BalanceService/BalanceCluster", { validateOnly: true }, signal).catch(unlessWithheld),
+  const [underWay, plan] = await Promise.all([
+    callPaged("BalanceService/ListMoves", {}, signal, { "Moves under way": "/moves" }),
+    callPaged("BalanceService/BalanceCluster", { validateOnly: true }, signal, {
+      "Planned moves": "/moves",
+    }).catch(unlessWithheld),
   ]);
+  const { moves } = underWay.reply;
   return page(
     "Balance",
     [
       button("Refresh", reload),
-      plan && plan.moves.length > 0 && button("Balance", () => begin(plan), "primary"),
+      plan && plan.reply.moves.length > 0 && button("Balance", () => begin(plan.reply), "primary"),
       moves.length > 0 && stopButton(),
     ],
     section(
       "Moves under way",
-      longTable(
+      underWay.table(
         "Moves under way",
         moves,
         [
@@ -40,8 +43,9 @@ export async function balance({ signal }) {
   );
 }
 
-/** @param {Api.BalanceClusterResponse} plan */
-function planned({ brokers, moves }) {
+/** @param {import("../lib/lists.js").Paged<"BalanceService/BalanceCluster">} plan */
+function planned(plan) {
+  const { brokers, moves } = plan.reply;
   const change = (/** @type {string} */ now, /** @type {string} */ after) =>
     now === after ? now : `${now} → ${after}`;
   return [
@@ -51,7 +55,7 @@ function planned({ brokers, moves }) {
       ["Leaders", (it) => change(integer(it.leaders), integer(it.leadersAfter)), "number"],
       ["Size", (it) => change(bytes(it.bytes), bytes(it.bytesAfter)), "number"],
     ]),
-    longTable(
+    plan.table(
       "Planned moves",
       moves,
       [
@@ -66,8 +70,8 @@ function planned({ brokers, moves }) {
 }
 
 /** @param {Api.BalanceClusterResponse} plan */
-function begin({ moves }) {
-  const size = bytes(String(sum(moves.map((it) => it.bytes))));
+function begin(plan) {
+  const size = bytes(plan.bytes);
   ask({
     title: "Balance the cluster?",
     verb: "Begin",

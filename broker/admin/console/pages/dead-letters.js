@@ -5,11 +5,15 @@ import { call } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { counted, integer, sum, time } from "../lib/format.js";
 import { ask, button } from "../lib/forms.js";
-import { link, notice, row } from "../lib/layout.js";
-import { longTable } from "../lib/lists.js";
+import { link, notice, row, table } from "../lib/layout.js";
+import { PAGE_SIZE } from "../lib/lists.js";
 
 /** Each call sums up about 1 MiB. */
 const MAX_CALLS = 64;
+const QUEUE_RULE = "share-group:";
+
+/** The share group that gave the records up, if one did. @param {Api.DeadLetterGroup} letters */
+const queueOf = ({ rule }) => (rule.startsWith(QUEUE_RULE) ? rule.slice(QUEUE_RULE.length) : "");
 
 /** @param {string} topic @param {import("../lib/address.js").Visit} visit */
 export async function deadLetters(topic, { query, signal }) {
@@ -28,26 +32,32 @@ export async function deadLetters(topic, { query, signal }) {
       });
     }
     pageToken = reply.nextPageToken;
-  } while (pageToken && ++calls < MAX_CALLS);
+  } while (pageToken && ++calls < MAX_CALLS && groups.size < PAGE_SIZE);
   const all = [...groups.values()].sort((left, right) => Number(right.count) - Number(left.count));
   const further = h("a", { href: amended({ page: pageToken }) }, "Sum up the next ones");
   return [
-    pageToken &&
-      notice([`These are the sums of about ${MAX_CALLS} MiB of dead letters. `, further]),
-    longTable(
+    pageToken && notice(["These sums cover only some of the dead letters. ", further]),
+    table(
       "Dead letters",
       all,
       [
         ["Reason", (it) => it.reason],
         ["Producer", (it) => it.principal],
-        ["Rule", (it) => link("rule", it.rule)],
+        [
+          "Rule or queue",
+          (it) => (queueOf(it) ? link("group", queueOf(it)) : link("rule", it.rule)),
+        ],
         ["Count", (it) => integer(it.count), "number"],
         ["Latest", (it) => time(it.latestUnixMs)],
         ["", (it) => h("a", { href: recordsOf(topic, it) }, "See the records")],
       ],
-      "No dead letters are waiting. A rule in divert mode puts the records that it refuses here.",
+      "No dead letters are waiting. They come from rules in divert mode, and from queues that give records up.",
     ),
-    all.length > 0 && row(button("Replay all", () => replay(topic), "primary")),
+    row(
+      [...new Set(all.map(queueOf))].map((group) =>
+        button(group ? `Replay to ${group}` : "Replay all", () => replay(topic, group), "primary"),
+      ),
+    ),
   ];
 }
 
@@ -59,8 +69,8 @@ function recordsOf(topic, { deadLetterTopic, reason, principal }) {
   return address("topic", { name: deadLetterTopic, expression: tests.join(" && ") });
 }
 
-/** @param {string} topic */
-function replay(topic) {
+/** With a `group`, it replays that queue's alone. @param {string} topic @param {string} group */
+function replay(topic, group) {
   const progress = h("p", { role: "status" });
   const act = async () => {
     let [pageToken, accepted, again, lost] = ["", 0n, 0n, 0n];
@@ -68,7 +78,7 @@ function replay(topic) {
       `${counted(accepted, "record")} accepted, ${integer(again)} diverted again${lost ? `, ${integer(lost)} without a value` : ""}.`;
     // Closing the dialog stops the replay after the page that is under way.
     do {
-      const reply = await call("DeadLetterService/ReplayDeadLetters", { topic, pageToken });
+      const reply = await call("DeadLetterService/ReplayDeadLetters", { topic, group, pageToken });
       accepted += BigInt(reply.accepted);
       again += BigInt(reply.divertedAgain);
       lost += BigInt(reply.withoutValue);
@@ -77,7 +87,9 @@ function replay(topic) {
     } while (pageToken && progress.isConnected);
     return summary();
   };
-  const effect = `Every waiting dead letter goes through today's rules. Those that pass are written to ${topic}, which cannot be undone. None is stored twice.`;
+  const effect = group
+    ? `The group ${group} gets the records that it gave up again. Nothing is written to ${topic}.`
+    : `Every diverted record goes through today's rules. Those that pass are written to ${topic}, which cannot be undone. None is stored twice. Queues get the records that they gave up again.`;
   ask({
     title: `Replay the dead letters of ${topic}?`,
     verb: "Replay",

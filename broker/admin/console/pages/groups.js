@@ -18,7 +18,7 @@ import {
   stack,
   table,
 } from "../lib/layout.js";
-import { longTable, pagedList } from "../lib/lists.js";
+import { callPaged, pagedList } from "../lib/lists.js";
 
 /** @typedef {import("../lib/address.js").Visit} Visit */
 
@@ -61,17 +61,15 @@ export function groups({ signal }) {
 
 /** @param {Visit} visit */
 export async function group({ query: { name = "" }, signal }) {
-  const { group, members, offsets } = await call("GroupService/GetGroup", { name }, signal);
+  const lists = { Offsets: "/offsets", Members: "/members" };
+  const paged = await callPaged("GroupService/GetGroup", { name }, signal, lists);
+  const { group, members, offsets } = paged.reply;
   const isQueue = group?.protocol === "share";
-  const owners = new Map(
-    members.flatMap((member) => member.partitions.map((it) => [it, member.clientId])),
-  );
   const lag = isQueue ? "Backlog" : "Lag";
-  const isKnown = offsets.every((it) => it.lag !== undefined || it.offset === undefined);
   const remove = destructive({
     verb: "Delete",
     what: `the group ${name}`,
-    loss: `Its ${counted(offsets.length, "committed offset")} will be lost, so its consumers would start afresh.`,
+    loss: `Its ${counted(paged.total("Offsets"), "committed offset")} will be lost, so its consumers would start afresh.`,
     act: () => call("GroupService/DeleteGroup", { name }),
     done: `Deleted ${name}.`,
     next: () => go(address("groups")),
@@ -82,12 +80,12 @@ export async function group({ query: { name = "" }, signal }) {
     figures({
       State: stateOf(group?.state),
       Protocol: group?.protocol,
-      Members: members.length,
-      [lag]: isKnown ? integer(sum(offsets.map((it) => it.lag))) : UNKNOWN,
+      Members: integer(paged.total("Members")),
+      [lag]: integer(paged.reply.lag),
     }),
     section(
       "Offsets",
-      longTable(
+      paged.table(
         "Offsets",
         offsets,
         [
@@ -98,14 +96,14 @@ export async function group({ query: { name = "" }, signal }) {
           [lag, (it) => integer(it.lag), "number"],
           isQueue
             ? ["Oldest record", (it) => age(it.oldestAgeMs), "number"]
-            : ["Read by", (it) => owners.get(`${it.topic}-${it.partition}`)],
+            : ["Read by", (it) => it.clientId],
         ],
         "It has committed no offsets.",
       ),
     ),
     section(
       "Members",
-      longTable(
+      paged.table(
         "Members",
         members,
         [
@@ -177,30 +175,32 @@ function reset(name, offsets) {
     const reply = await call("GroupService/ResetGroupOffsets", { ...request, validateOnly });
     if (!validateOnly) return `Moved ${counted(reply.offsets.length, "offset")}.`;
     previewed = JSON.stringify(request);
-    fill(preview, moves(offsets, reply.offsets));
+    fill(preview, moves(await call("GroupService/GetGroup", { name }), reply.offsets));
     labelSubmit("Reset");
     return undefined;
   };
   ask({ title: `Reset the offsets of ${name}`, verb: "Preview", body: [fields, preview], act });
 }
 
-/** @param {Api.GroupOffset[]} before @param {Api.GroupOffset[]} after */
-function moves(before, after) {
-  const committed = new Map(before.map((it) => [`${it.topic}-${it.partition}`, it.offset]));
+/** @param {Api.GetGroupResponse} before @param {Api.GroupOffset[]} after */
+function moves({ group, offsets }, after) {
+  const committed = new Map(offsets.map((it) => [`${it.topic}-${it.partition}`, it]));
   const rows = after.map((it) => {
-    const from = committed.get(`${it.topic}-${it.partition}`);
-    return { ...it, from, change: BigInt(it.offset ?? 0) - BigInt(from ?? it.offset ?? 0) };
+    const { offset: from, lag: oldLag } = committed.get(`${it.topic}-${it.partition}`) ?? {};
+    return { ...it, from, oldLag, change: BigInt(it.offset ?? 0) - BigInt(from ?? it.offset ?? 0) };
   });
   const total = (/** @type {bigint} */ sign) =>
     counted(
       rows.reduce((all, it) => all + (it.change * sign > 0n ? it.change * sign : 0n), 0n),
       "offset",
     );
+  // A queue may be done with many records after its start offset.
+  const effect =
+    group?.protocol === "share"
+      ? `The backlog would go from ${integer(sum(rows.map((it) => it.oldLag)))} to ${counted(sum(rows.map((it) => it.lag)), "record")}. The group forgets which records it is done with.`
+      : `The group would skip ${total(1n)}, and read ${total(-1n)} again. Its present offsets are not kept.`;
   return [
-    notice(
-      `The group would skip ${total(1n)}, and read ${total(-1n)} again. Its present offsets are not kept.`,
-      "warn",
-    ),
+    notice(effect, "warn"),
     table("New offsets", rows.slice(0, MAX_PREVIEWED), [
       ["Topic", (it) => it.topic],
       ["Partition", (it) => it.partition, "number"],

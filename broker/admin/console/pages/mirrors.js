@@ -2,24 +2,17 @@
 
 import { reload } from "../lib/address.js";
 import { call } from "../lib/api.js";
-import { integer, sum, UNKNOWN, word } from "../lib/format.js";
+import { integer, word } from "../lib/format.js";
 import { button } from "../lib/forms.js";
 import { badge, code, figures, link, notice, page, section } from "../lib/layout.js";
-import { longTable, pagedList } from "../lib/lists.js";
+import { callPaged, pagedList } from "../lib/lists.js";
 
 /** @typedef {import("../lib/address.js").Visit} Visit */
 
-/** @param {Api.MirrorStatus} status */
-function lagOf({ topics }) {
-  const lags = topics.filter((it) => it.state !== "MIRROR_STATE_PROMOTED").map((it) => it.lag);
-  return lags.includes(undefined) ? UNKNOWN : integer(sum(lags));
-}
-
-/** @param {Api.MirrorStatus} status */
-function stateOf({ mirror, problem, topics }) {
-  if (problem || topics.some((it) => it.problem)) return badge("held up", "bad");
-  if (topics.length > 0 && topics.every((it) => it.state === "MIRROR_STATE_PROMOTED"))
-    return badge("promoted");
+/** @param {Api.MirrorStatus} status @param {number} topics */
+function stateOf({ mirror, problem, heldUpTopics, promotedTopics }, topics) {
+  if (problem || heldUpTopics > 0) return badge("held up", "bad");
+  if (topics > 0 && promotedTopics === topics) return badge("promoted");
   return mirror?.paused ? badge("paused", "warn") : badge("copying", "good");
 }
 
@@ -40,10 +33,10 @@ export function mirrors({ signal }) {
         call("MirrorService/ListMirrors", page, signal).then((it) => [it.mirrors, it]),
       columns: [
         ["Name", (/** @type {Api.MirrorStatus} */ it) => link("mirror", it.mirror?.name ?? "")],
-        ["State", stateOf],
+        ["State", (it) => stateOf(it, it.topics.length)],
         ["Source", (it) => it.mirror?.source],
         ["Topics", (it) => integer(it.topics.length), "number"],
-        ["Lag", lagOf, "number"],
+        ["Lag", (it) => integer(it.lag), "number"],
       ],
     }),
   );
@@ -51,16 +44,24 @@ export function mirrors({ signal }) {
 
 /** @param {Visit} visit */
 export async function mirror({ query: { name = "" }, signal }) {
-  const reply = await call("MirrorService/GetMirror", { name }, signal);
-  const status = /** @type {Api.MirrorStatus} */ (reply.status);
+  const paged = await callPaged("MirrorService/GetMirror", { name }, signal, {
+    Topics: "/status/topics",
+    Groups: "/status/groups",
+    "Not copied": "/status/omissions",
+  });
+  const status = /** @type {Api.MirrorStatus} */ (paged.reply.status);
   return page(
     name,
     button("Refresh", reload),
     status.problem && notice(status.problem, "bad"),
-    figures({ State: stateOf(status), Source: status.mirror?.source, Lag: lagOf(status) }),
+    figures({
+      State: stateOf(status, paged.total("Topics")),
+      Source: status.mirror?.source,
+      Lag: integer(status.lag),
+    }),
     section(
       "Topics",
-      longTable(
+      paged.table(
         "Topics",
         status.topics,
         [
@@ -74,7 +75,7 @@ export async function mirror({ query: { name = "" }, signal }) {
     ),
     section(
       "Groups",
-      longTable(
+      paged.table(
         "Groups",
         status.groups,
         [
@@ -88,7 +89,7 @@ export async function mirror({ query: { name = "" }, signal }) {
     status.omissions.length > 0 &&
       section(
         "Not copied",
-        longTable("Not copied", status.omissions, [
+        paged.table("Not copied", status.omissions, [
           ["Kind", (it) => it.kind],
           ["Name", (it) => it.name],
           ["Reason", (it) => it.reason],

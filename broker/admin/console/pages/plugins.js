@@ -8,6 +8,7 @@ import { ask, button, destructive, field, input } from "../lib/forms.js";
 import {
   badge,
   code,
+  empty,
   faint,
   later,
   link,
@@ -17,11 +18,23 @@ import {
   section,
   table,
 } from "../lib/layout.js";
-import { longTable, pagedList } from "../lib/lists.js";
+import { callPaged, pagedList } from "../lib/lists.js";
 
 /** @typedef {import("../lib/address.js").Visit} Visit */
 
 const MAX_MODULE_BYTES = 64 << 20;
+
+const perRecord = (/** @type {Api.Stats | undefined} */ it) =>
+  Number(it?.records) ? rounded(Number(it?.timeUs) / Number(it?.records)) : UNKNOWN;
+
+/** @type {import("../lib/layout.js").Column<{stats?: Api.Stats}>[]} */
+const STATS_COLUMNS = [
+  ["Records", (it) => integer(it.stats?.records), "number"],
+  ["Refused or dropped", (it) => integer(it.stats?.refusals), "number"],
+  ["Rewritten", (it) => integer(it.stats?.rewrites), "number"],
+  ["Failures", (it) => integer(it.stats?.failures), "number"],
+  ["µs a record", (it) => perRecord(it.stats), "number"],
+];
 
 /** @param {Api.Plugin} plugin */
 const stateOf = ({ disabled, versions }) =>
@@ -53,45 +66,34 @@ export function plugins({ signal }) {
 
 /** @param {Visit} visit */
 export async function plugin({ query: { name = "" }, signal }) {
-  const described = await call("PluginService/GetPlugin", { name }, signal);
+  const lists = { Rules: "/attachments", Views: "/views", Versions: "-/plugin/versions" };
+  const paged = await callPaged("PluginService/GetPlugin", { name }, signal, lists);
+  const described = paged.reply;
   const found = /** @type {Api.Plugin} */ (described.plugin);
-  const uses = [
-    ...described.attachments.map((it) => ({
-      place: link("rule", it.attachment?.name ?? ""),
-      stats: it.stats,
-    })),
-    ...described.views.map((it) => ({
-      place: row(link("topic", it.view), badge("view")),
-      stats: it.stats,
-    })),
-  ];
-  const perRecord = (/** @type {Api.Stats | undefined} */ it) =>
-    Number(it?.records) ? rounded(Number(it?.timeUs) / Number(it?.records)) : UNKNOWN;
+  const uses = paged.total("Rules") + paged.total("Views");
   const deploying = button("Deploy a version", () => deploy(name));
   return page(
     name,
-    [button("Refresh", reload), deploying, switchButton(found, uses.length)],
+    [button("Refresh", reload), deploying, switchButton(found, uses)],
     row(stateOf(found), faint(word(found.kind, "PLUGIN_KIND"))),
     described.notices.map((it) => notice(`${it.source}: ${it.plugin} ${it.message}`, "warn")),
     section(
       "Uses",
-      longTable(
-        "Uses",
-        uses,
-        [
-          ["Rule or view", (it) => it.place],
-          ["Records", (it) => integer(it.stats?.records), "number"],
-          ["Refused or dropped", (it) => integer(it.stats?.refusals), "number"],
-          ["Rewritten", (it) => integer(it.stats?.rewrites), "number"],
-          ["Failures", (it) => integer(it.stats?.failures), "number"],
-          ["µs a record", (it) => perRecord(it.stats), "number"],
-        ],
-        "No rule or view uses it.",
-      ),
+      uses === 0 && empty("No rule or view uses it."),
+      described.attachments.length > 0 &&
+        paged.table("Rules", described.attachments, [
+          ["Rule", (it) => link("rule", it.attachment?.name ?? "")],
+          ...STATS_COLUMNS,
+        ]),
+      described.views.length > 0 &&
+        paged.table("Views", described.views, [
+          ["View", (it) => link("topic", it.view)],
+          ...STATS_COLUMNS,
+        ]),
     ),
     section(
       "Versions",
-      longTable("Versions", found.versions.toReversed(), [
+      paged.table("Versions", found.versions, [
         ["Version", (it) => it.version],
         ["Deployed", (it) => (it.bundled ? "With the broker" : time(it.deployedUnixMs))],
         ["SHA-256", (it) => h("code", { title: it.digest }, it.digest.slice(0, 16))],
@@ -122,10 +124,10 @@ export async function plugin({ query: { name = "" }, signal }) {
 
 /** @param {string} plugin @param {AbortSignal} signal */
 async function log(plugin, signal) {
-  const lines = await call("PluginService/StreamPluginLogs", { plugin }, signal);
-  return longTable(
+  const paged = await callPaged("PluginService/StreamPluginLogs", { plugin }, signal, { Log: "-" });
+  return paged.table(
     "Log",
-    lines.toReversed(),
+    paged.reply,
     [
       ["Time", (it) => time(it.timeUnixMs)],
       ["Broker", (it) => it.brokerId],

@@ -3,7 +3,7 @@
 import { address, go } from "../lib/address.js";
 import { call, keepFresh } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { counted, integer, sum, time, word } from "../lib/format.js";
+import { counted, integer, time, word } from "../lib/format.js";
 import { ask, button, destructive } from "../lib/forms.js";
 import {
   badge,
@@ -17,8 +17,9 @@ import {
   row,
   section,
   stack,
+  table,
 } from "../lib/layout.js";
-import { longTable, pagedList } from "../lib/lists.js";
+import { PAGE_SIZE, pagedList, pager } from "../lib/lists.js";
 import { ruleRecipe } from "../lib/recipe.js";
 import { KINDS } from "./rule-editor.js";
 import { parameters } from "./view.js";
@@ -65,20 +66,21 @@ export function rules({ signal }) {
 }
 
 /** @param {Visit} visit */
-export async function rule({ query: { name = "" }, signal }) {
+export async function rule({ query: { name = "", page: pageToken }, signal }) {
   const { attachment } = await call("PluginService/GetAttachment", { name }, signal);
   const found = /** @type {Api.Attachment} */ (attachment);
   const [counts, producers] = [stack(), stack()];
   const isShadow = found.mode === "MODE_SHADOW";
-  /** @type {Api.ListRefusalsResponse_Count[]} */
-  let refusals = [];
+  let refused = "0";
+  const wanted = { plugin: found.plugin, attachment: name, pageSize: PAGE_SIZE, pageToken };
   const refresh = async () => {
     const [described, listed] = await Promise.all([
       call("PluginService/GetPlugin", { name: found.plugin }, signal),
-      call("PluginService/ListRefusals", { plugin: found.plugin, attachment: name }, signal),
+      call("PluginService/ListRefusals", wanted, signal),
     ]);
-    refusals = listed.counts;
+
     const stats = described.attachments.find((it) => it.attachment?.name === name)?.stats;
+    refused = stats?.refusals ?? "0";
     fill(
       counts,
       described.notices.map(
@@ -92,11 +94,7 @@ export async function rule({ query: { name = "" }, signal }) {
       }),
     );
     if (!producers.contains(document.activeElement)) {
-      fill(
-        producers,
-        producerTable(refusals),
-        listed.nextPageToken && notice("These are the first 1,000."),
-      );
+      fill(producers, producerTable(listed.counts), pager("page", listed.nextPageToken, undefined));
     }
     return described.plugin?.kind;
   };
@@ -107,7 +105,7 @@ export async function rule({ query: { name = "" }, signal }) {
       mode !== found.mode &&
       button(
         verb,
-        () => changeMode(found, /** @type {Api.Mode} */ (mode), verb, effect, refusals),
+        () => changeMode(found, /** @type {Api.Mode} */ (mode), verb, effect, refused),
         isShadow && !at ? "primary" : "",
       ),
   );
@@ -132,7 +130,7 @@ export async function rule({ query: { name = "" }, signal }) {
 
 /** @param {Api.ListRefusalsResponse_Count[]} refusals */
 function producerTable(refusals) {
-  return longTable(
+  return table(
     "Producers",
     refusals,
     [
@@ -184,11 +182,9 @@ function modesOf(kind) {
 
 /**
  * @param {Api.Attachment} rule @param {Api.Mode} mode @param {string} verb @param {string} effect
- * @param {Api.ListRefusalsResponse_Count[]} refusals
+ * @param {string} refused How many records have broken the rule.
  */
-function changeMode(rule, mode, verb, effect, refusals) {
-  const hit = rule.mode === "MODE_SHADOW" ? refusals.filter((it) => it.shadow !== "0") : [];
-  const records = counted(sum(hit.map((it) => it.shadow)), "record");
+function changeMode(rule, mode, verb, effect, refused) {
   const attachment = {
     ...rule,
     mode,
@@ -199,11 +195,9 @@ function changeMode(rule, mode, verb, effect, refusals) {
     verb,
     body: [
       h("p", {}, effect),
-      hit.length > 0 &&
-        notice(
-          `In shadow mode, ${records} from ${counted(hit.length, "producer")} broke it.`,
-          "warn",
-        ),
+      rule.mode === "MODE_SHADOW" &&
+        refused !== "0" &&
+        notice(`In shadow mode, ${counted(refused, "record")} broke it.`, "warn"),
     ],
     act: async () => {
       await call("PluginService/PutAttachment", { attachment, expectedRevision: rule.revision });

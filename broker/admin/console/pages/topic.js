@@ -19,7 +19,7 @@ import {
   table,
   tabs,
 } from "../lib/layout.js";
-import { longTable } from "../lib/lists.js";
+import { callPaged } from "../lib/lists.js";
 import { deadLetters } from "./dead-letters.js";
 import { produceButton } from "./produce.js";
 import { records } from "./records.js";
@@ -29,14 +29,19 @@ import { deleteViewButton, viewDefinition, viewPreview } from "./view.js";
 /** @typedef {import("../lib/address.js").Visit} Visit */
 /** @typedef {Record<string, [string, () => import("../lib/dom.js").Child]>} Parts */
 
+/** @typedef {import("../lib/lists.js").Paged<"TopicService/GetTopic">} Described */
+
+const PARTITIONS = { Partitions: "/partitions" };
+
 /** @param {Visit} visit */
 export async function topic(visit) {
   const { name = "", tab = "records" } = visit.query;
-  const reply = await call("MonitorService/GetTopicFigures", { name }, visit.signal);
+  const { signal } = visit;
+  const { reply } = await callPaged("MonitorService/GetTopicFigures", { name }, signal, PARTITIONS);
   const about = /** @type {Api.TopicFigures} */ (reply.topic);
-  const described = (
-    /** @type {(it: Api.GetTopicResponse) => import("../lib/dom.js").Child} */ show,
-  ) => later(() => call("TopicService/GetTopic", { name }, visit.signal).then(show));
+  const lists = { ...PARTITIONS, Rules: "/attachments", Views: "/views" };
+  const described = (/** @type {(it: Described) => import("../lib/dom.js").Child} */ show) =>
+    later(() => callPaged("TopicService/GetTopic", { name }, signal, lists).then(show));
   /** @type {Parts} */
   const own = about.isView
     ? {
@@ -45,14 +50,15 @@ export async function topic(visit) {
       }
     : {
         rules: ["Rules and views", () => described(rulesAndViews)],
-        "dead-letters": ["Dead letters", () => later(() => deadLetters(name, visit))],
+
         partitions: ["Partitions", () => described((it) => partitions(name, it, reply.partitions))],
-        configs: ["Configs", () => described((it) => configs(name, it))],
+        configs: ["Configs", () => described((it) => configs(name, it.reply))],
       };
   /** @type {Parts} */
   const parts = {
     records: ["Records", () => records(name, visit)],
     ...own,
+    "dead-letters": ["Dead letters", () => later(() => deadLetters(name, visit))],
     groups: ["Groups", () => readers(about)],
   };
   const current = Object.hasOwn(parts, tab) ? tab : "records";
@@ -115,17 +121,23 @@ function readers({ groups, groupCount }) {
   ];
 }
 
-/** @param {Api.GetTopicResponse} described */
-function rulesAndViews({ attachments, views, notices }) {
+/** @param {Described} paged */
+function rulesAndViews(paged) {
+  const { attachments, views, notices } = paged.reply;
   return [
     notices.map((it) => notice(`${it.source}: ${it.plugin} ${it.message}`, "warn")),
     section(
       "Rules",
-      longTable("Rules", attachments, RULE_COLUMNS, "No rule that you may see covers this topic."),
+      paged.table(
+        "Rules",
+        attachments,
+        RULE_COLUMNS,
+        "No rule that you may see covers this topic.",
+      ),
     ),
     section(
       "Views",
-      longTable(
+      paged.table(
         "Views",
         views,
         [["View", (it) => link("topic", it)]],
@@ -135,11 +147,15 @@ function rulesAndViews({ attachments, views, notices }) {
   ];
 }
 
-/** @param {string} name @param {Api.GetTopicResponse} described @param {Api.GetTopicFiguresResponse_Partition[]} logs */
-function partitions(name, { topic, partitions }, logs) {
+/** @param {string} name @param {Described} paged @param {Api.GetTopicFiguresResponse_Partition[]} logs */
+function partitions(name, paged, logs) {
+  const { topic, partitions } = paged.reply;
   const byIndex = new Map(logs.map((it) => [it.index, it]));
   const add = () => {
-    const total = input(String(partitions.length + 1), { inputmode: "numeric", required: true });
+    const total = input(String(paged.total("Partitions") + 1), {
+      inputmode: "numeric",
+      required: true,
+    });
     const hint =
       "Partitions cannot be removed again, and a key may go to another partition than before.";
     const act = async () => {
@@ -171,7 +187,7 @@ function partitions(name, { topic, partitions }, logs) {
     ["Remote size", (it) => bytes(it.remoteBytes), "number"],
   ];
   return [
-    longTable("Partitions", partitions, [
+    paged.table("Partitions", partitions, [
       ["Partition", (it) => it.index],
       ["State", state],
       ["Leader", (it) => it.leader ?? UNKNOWN],

@@ -9,6 +9,7 @@ mod files;
 mod guard;
 mod login;
 mod sessions;
+mod windows;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -83,7 +84,11 @@ impl Console {
             self.node.plugin_admin.authorize_deploy(&caller)?;
         }
         let body = read(body, if is_deploy { MAX_DEPLOY_BYTES } else { MAX_CALL_BYTES }).await?;
-        Ok(self.bridge.call(caller, &method, &body).await?.into_response())
+        let reply = self.bridge.call(caller, &method, &body).await?;
+        Ok(match head.uri.query() {
+            Some(query) => windows::cut(&reply, query)?.into_response(),
+            None => reply.into_response(),
+        })
     }
 }
 

@@ -38,7 +38,9 @@ impl Call {
             bytes: before.bytes,
             bytes_after: after.bytes,
         });
-        Ok(proto::BalanceClusterResponse { moves: moves.collect(), brokers: brokers.collect() })
+        let (moves, brokers) = (moves.collect(), brokers.collect());
+        let bytes = plan.moves.iter().map(|it| it.bytes).sum();
+        Ok(proto::BalanceClusterResponse { moves, brokers, bytes })
     }
 
     async fn list_moves(&self, _: proto::ListMovesRequest) -> Outcome<proto::ListMovesResponse> {

@@ -1,5 +1,7 @@
 //! `GroupService`.
 
+use std::collections::BTreeMap;
+
 use tidegate_node::{GroupOffset, GroupSummary, OffsetReset, ResetPosition};
 use tidegate_proto as proto;
 use tidegate_proto::reset_group_offsets_request::Position;
@@ -28,6 +30,15 @@ impl Call {
 
     async fn get_group(&self, request: proto::GetGroupRequest) -> Outcome<proto::GetGroupResponse> {
         let report = self.node.group_admin.describe(&self.caller, &request.name).await?;
+        let sole_readers = report.members.iter().filter(|_| !report.summary.is_share_group());
+        let readers: BTreeMap<_, _> = sole_readers
+            .flat_map(|member| member.partitions.iter().map(|it| (it, &member.client_id)))
+            .collect();
+        let offsets = report.offsets.iter().map(|it| proto::GroupOffset {
+            client_id: readers.get(&it.partition).map(|&id| id.clone()),
+            ..offset(it)
+        });
+        let (offsets, lag) = (offsets.collect(), report.lag());
         let members = report.members.into_iter().map(|member| proto::GroupMember {
             member_id: member.member_id,
             instance_id: member.instance_id,
@@ -38,7 +49,8 @@ impl Call {
         Ok(proto::GetGroupResponse {
             group: Some(group(report.summary)),
             members: members.collect(),
-            offsets: report.offsets.iter().map(offset).collect(),
+            offsets,
+            lag,
         })
     }
 
@@ -93,5 +105,6 @@ fn offset(found: &GroupOffset) -> proto::GroupOffset {
         end_offset: found.end_offset.map(|offset| offset.0),
         lag: found.lag,
         oldest_age_ms: found.oldest_age_ms,
+        client_id: None,
     }
 }

@@ -88,11 +88,15 @@ impl Call {
         request: proto::GetTopicFiguresRequest,
     ) -> Outcome<proto::GetTopicFiguresResponse> {
         let topic = self.node.monitor.topic(&self.caller, &request.name).await?;
-        let partitions = topic.partitions.iter().map(|it| Partition {
-            index: it.index.cast_unsigned(),
-            start_offset: it.start.0,
-            end_offset: it.end.0,
-            size_bytes: it.size_bytes,
+        let mut available = topic.partitions.iter().peekable();
+        let partitions = (0..topic.partition_count).map(|index| {
+            let log = available.next_if(|it| it.index == index);
+            Partition {
+                index: index.cast_unsigned(),
+                start_offset: log.map(|it| it.start.0),
+                end_offset: log.map(|it| it.end.0),
+                size_bytes: log.map(|it| it.size_bytes),
+            }
         });
         let partitions = partitions.collect();
         Ok(proto::GetTopicFiguresResponse { topic: Some(figures(&topic)), partitions })

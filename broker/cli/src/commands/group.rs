@@ -12,6 +12,7 @@ use crate::admin::{Admin, AdminCommand, all_pages};
 use crate::{input, output};
 
 const OFFSET_COLUMNS: &str = "topic partition offset end_offset lag";
+const CONSUMER_COLUMNS: &str = "topic partition offset end_offset lag client_id";
 const QUEUE_COLUMNS: &str = "topic partition offset end_offset lag oldest_age_ms";
 
 #[derive(clap::Args)]
@@ -117,7 +118,7 @@ impl AdminCommand for Groups {
                     let columns = "member_id instance_id client_id host partitions";
                     output::section("Members", &reply["members"], columns);
                     let is_queue = reply["group"]["protocol"] == "share";
-                    let columns = if is_queue { QUEUE_COLUMNS } else { OFFSET_COLUMNS };
+                    let columns = if is_queue { QUEUE_COLUMNS } else { CONSUMER_COLUMNS };
                     output::section("Offsets", &reply["offsets"], columns);
                 });
             }

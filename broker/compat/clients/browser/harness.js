@@ -6,7 +6,8 @@ const { execFileSync } = require("node:child_process");
 const axe = require("axe-core");
 const { chromium } = require("playwright-core");
 
-const { CHROMIUM, PROGRAM, SCREENSHOTS, TIDEGATE_ADMIN } = process.env;
+const { CHROMIUM, PROGRAM, SCREENSHOTS, TIDEGATE_ADMIN, TIDEGATE_TLS_CA } = process.env;
+const ORIGIN = `${TIDEGATE_TLS_CA ? "https" : "http"}://${TIDEGATE_ADMIN}`;
 const PATIENCE_MS = 60_000;
 
 /** Runs `tidegate`. A line is split at spaces, and an array is not. */
@@ -19,7 +20,7 @@ class Visitor {
   }
 
   async open(path) {
-    await this.page.goto(`http://${TIDEGATE_ADMIN}${path}`);
+    await this.page.goto(`${ORIGIN}${path}`);
     await this.settled();
   }
 
@@ -90,9 +91,9 @@ async function test(body) {
   // No name resolves, so neither the browser nor the provider's pages reach beyond loopback.
   const args = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"];
   const browser = await chromium.launch({ executablePath: CHROMIUM, args });
-  const page = await browser.newPage({ timezoneId: "UTC" });
+  const page = await browser.newPage({ timezoneId: "UTC", ignoreHTTPSErrors: true });
   const faults = [];
-  const isOwn = (url) => url.replace("blob:", "").startsWith(`http://${TIDEGATE_ADMIN}/`);
+  const isOwn = (url) => url.replace("blob:", "").startsWith(`${ORIGIN}/`);
   page.setDefaultTimeout(PATIENCE_MS);
   page.on("pageerror", (error) => faults.push(error.stack));
   page.on(

@@ -47,7 +47,7 @@ test(async (visitor) => {
   ]);
   await visitor.check("rule");
   await visitor.press("Enforce");
-  await visitor.sees("1 record from 1 producer broke it");
+  await visitor.sees("1 record broke it");
   await visitor.press("Enforce");
   await visitor.sees("Producers that have broken it");
   await visitor.open("/console/topic?name=orders");

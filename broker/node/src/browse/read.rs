@@ -165,7 +165,10 @@ impl RecordBrowser {
         }
         let places: BTreeMap<_, _> =
             request.ranges.iter().map(|it| it.partition).zip(0..).collect();
-        let is_negative = |it: &OffsetRange| it.start.min(it.end) < Offset::ZERO;
+        // A follower keeps a place for each partition whose start could not be found yet.
+        let is_pending =
+            |it: &OffsetRange| request.follows && [it.start, it.end] == [Offset::NONE; 2];
+        let is_negative = |it: &OffsetRange| it.start.min(it.end) < Offset::ZERO && !is_pending(it);
         if places.len() < request.ranges.len() || request.ranges.iter().any(is_negative) {
             return invalid("the ranges are not those of an earlier reply".into());
         }
@@ -181,10 +184,11 @@ impl RecordBrowser {
             ReadStart::End if request.follows => LATEST_TIME,
             _ => EARLIEST_TIME,
         };
-        let starts = match time == LATEST_TIME || places.len() == partitions.len() {
-            true => ends.clone(),
-            false => self.finder.find(&partitions, time).await,
-        };
+        let starts =
+            match time == LATEST_TIME || !ranges.is_empty() && !ranges.iter().any(is_pending) {
+                true => ends.clone(),
+                false => self.finder.find(&partitions, time).await,
+            };
         for ((TopicPartition { partition, .. }, start), end) in
             partitions.into_iter().zip(starts).zip(ends)
         {
@@ -194,18 +198,24 @@ impl RecordBrowser {
                 }
                 (Err(error), _) | (_, Err(error)) => {
                     step.note_failure(partition, &error);
+                    if request.follows && places.is_empty() {
+                        let (start, end) = (Offset::NONE, Offset::NONE);
+                        ranges.push(OffsetRange { partition, start, end, stride: 0 });
+                    }
                     continue;
                 }
             };
-            // A partition that is added while someone follows is read from its start.
             let start = match request.start {
-                _ if !places.is_empty() && partition as usize >= places.len() => Offset::ZERO,
                 ReadStart::Offset(offset) => offset.max(start).min(end),
                 _ => start,
             };
-            match places.get(&partition) {
-                Some(&place) => ranges[place as usize].end = end,
-                None => ranges.push(OffsetRange { partition, start, end, stride: 0 }),
+            let first = OffsetRange { partition, start, end, stride: 0 };
+            match places.get(&partition).map(|&place| &mut ranges[place as usize]) {
+                Some(range) if is_pending(range) => *range = first,
+                Some(range) => range.end = end,
+                None if places.is_empty() => ranges.push(first),
+                // A partition that is added while someone follows is read from its start.
+                None => ranges.push(OffsetRange { start: Offset::ZERO, ..first }),
             }
         }
         Ok(ranges)

@@ -142,7 +142,7 @@ impl LocalFigures {
     /// It leaves views out, because counting their lag would run filters while nobody looks.
     async fn lag(&self) -> i64 {
         let image = self.replicas.image();
-        let commits = self.groups.committed_offsets().into_iter();
+        let commits = self.groups.positions().into_iter();
         let commits =
             commits.filter(|(_, partition, _)| image.topics.contains_key(&partition.topic));
         let commits: Vec<_> = commits.map(|(_, partition, offset)| (partition, offset)).collect();
@@ -182,7 +182,7 @@ impl LocalFigures {
                 partitions.push((topic.name.clone(), figures));
             }
         }
-        let commits = self.groups.committed_offsets().into_iter();
+        let commits = self.groups.positions().into_iter();
         let readers = commits.map(|(group, partition, _)| (partition.topic, group));
         Ok(Figures { partitions, readers: readers.filter(|it| names.contains(&it.0)).collect() })
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidegate_compat::{Provider, Run, browser};
+use tidegate_compat::{Ack, Authority, Provider, Run, Server, ShareMember, browser, wait_until};
 
 use super::*;
 
@@ -27,7 +27,37 @@ fn groups_schemas_plugins_mirrors_and_access_are_managed() {
 }
 
 #[test]
+fn a_queue_on_a_view_is_watched_replayed_and_reset() {
+    let broker = start_with_rules(&["offsets.topic.num.partitions=1"]);
+    broker.admin(&[
+        "topic create orders --partitions 101",
+        "view create jobs --topic orders --where true",
+        "group alter workers --config share.auto.offset.reset=earliest \
+         --config errors.deadletterqueue.topic.name=dlq.jobs",
+    ]);
+    broker.cli_command("produce orders --partition 0").run_with_input("0\n1\n2\n3\n4\n").succeeds();
+    let mut worker = ShareMember::join(broker.wire(), "workers", "jobs");
+    assert_eq!(worker.await_records(9).len(), 5);
+    worker.acknowledge(Ack::Accept, 1..=3);
+    worker.acknowledge(Ack::Reject, 4..=4);
+    worker.leave();
+    wait_until("the dead letter", || {
+        broker.cli("dead-letters list jobs").stdout.contains("workers")
+    });
+    browser(&broker, "queues").run().succeeds();
+}
+
+#[test]
 fn people_log_in_by_password_and_through_the_provider() {
+    log_in(None, None);
+}
+
+#[test]
+fn people_log_in_over_tls_and_through_a_confidential_client() {
+    log_in(Some(&Authority::generate()), Some("a secret: 100%"));
+}
+
+fn log_in(authority: Option<&Authority>, client_secret: Option<&str>) {
     let lifetime = Duration::from_secs(4);
     let mut provider = Provider::start(&[], lifetime);
     let mut broker = Broker::new(&[
@@ -39,12 +69,20 @@ fn people_log_in_by_password_and_through_the_provider() {
         "console.oidc.client.id=console",
         "console.oidc.scope=openid kafka",
     ]);
+    if let Some(authority) = authority {
+        broker.set("listener.security.protocol.map=ADMIN:SASL_SSL");
+        broker.set(&format!("ssl.keystore.location={}", authority.issue("broker").display()));
+    }
+    client_secret.iter().for_each(|it| broker.set(&format!("console.oidc.client.secret={it}")));
+    let trust = authority.map(|it| ("TIDEGATE_TLS_CA", it.certificate()));
+    let scheme = if authority.is_some() { "https" } else { "http" };
     provider.clients.push(json!({
         "client_id": "console",
-        "token_endpoint_auth_method": "none",
+        "client_secret": client_secret.unwrap_or("unused"),
+        "token_endpoint_auth_method": client_secret.map_or("none", |_| "client_secret_basic"),
         "grant_types": ["authorization_code", "refresh_token"],
         "response_types": ["code"],
-        "redirect_uris": [format!("http://{}/console/login", broker.admin)],
+        "redirect_uris": [format!("{scheme}://{}/console/login", broker.admin)],
     }));
     provider.restart();
     broker.serve_command().run().fails_with("needs sasl.oauthbearer.expected.issuer");
@@ -56,9 +94,10 @@ fn people_log_in_by_password_and_through_the_provider() {
         "view create mine --topic orders --where value.tenant==claims.tenant",
         "acl create --principal User:* --operation read --topic mine",
     ] {
-        broker.admin(&[&format!("{line} --user root --password secret")]);
+        let line = format!("{line} --user root --password secret");
+        broker.cli_command(&line).envs(trust.clone()).run().succeeds();
     }
     let orders = "{\"tenant\":\"acme\"}\n{\"tenant\":\"other\"}\n";
     broker.cli_command("produce orders").run_with_input(orders).succeeds();
-    browser(&broker, "logins").arg(lifetime.as_millis().to_string()).run().succeeds();
+    browser(&broker, "logins").envs(trust).arg(lifetime.as_millis().to_string()).run().succeeds();
 }

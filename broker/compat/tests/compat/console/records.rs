@@ -49,6 +49,37 @@ fn any_broker_gives_each_record_once_in_either_direction() {
     let step = page.call("RecordService/ReadRecords", &json!({"topic": "orders"}));
     assert_eq!(step["failures"].as_array().unwrap().len(), 1);
     assert_ne!(step["records"], json!([]));
+
+    // A follower starts at the end of a partition that comes back, too.
+    let follow = |page: &Page, ranges: &Value| {
+        let request = json!({"topic": "orders", "follow": true, "ranges": ranges});
+        page.call("RecordService/ReadRecords", &request)
+    };
+    let ranges = follow(&page, &json!([]))["ranges"].take();
+    cluster.0[2].restart();
+    let page = Page::open(&cluster.0[0]);
+    let step = eventually("the partition to be back", || {
+        Some(follow(&page, &ranges)).filter(|step| step["failures"] == json!([]))
+    });
+    assert_eq!((&step["records"], step["ranges"].as_array().unwrap().len()), (&json!([]), 3));
+}
+
+#[test]
+fn the_lists_within_a_reply_come_a_page_at_a_time() {
+    let broker = Broker::start(&[]);
+    broker.admin(&["topic create wide --partitions 130"]);
+    let (page, topic) = (Page::open(&broker), json!({"name": "wide"}));
+    for (query, first, count, next) in [
+        ("/partitions=0", 0, 100, json!(100)),
+        ("/partitions=100", 100, 30, Value::Null),
+        ("-/partitions=999", 129, 100, json!(100)),
+    ] {
+        let paged = page.call(&format!("TopicService/GetTopic?{query}"), &topic);
+        let partitions = paged["reply"]["partitions"].as_array().unwrap();
+        assert_eq!((&partitions[0]["index"], partitions.len()), (&json!(first), count));
+        assert_eq!(paged["windows"], json!([{"next": next, "total": 130}]));
+    }
+    page.refuses("TopicService/GetTopic?/topic=0", &topic, "names no list");
 }
 
 #[test]

@@ -33,6 +33,14 @@ pub struct GroupReport {
     pub offsets: Vec<GroupOffset>,
 }
 
+impl GroupReport {
+    /// `None` if nothing is committed, or a partition's lag is unknown.
+    pub fn lag(&self) -> Option<i64> {
+        let lags = self.offsets.iter().filter(|it| it.offset.is_some()).map(|it| it.lag);
+        lags.reduce(|sum, lag| Some(sum?.saturating_add(lag?))).flatten()
+    }
+}
+
 fn unknown_group(name: &str) -> ApiError {
     ErrorCode::GROUP_ID_NOT_FOUND.because(format!("there is no group {name:?}"))
 }

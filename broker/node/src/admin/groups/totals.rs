@@ -17,7 +17,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug)]
 pub struct GroupTotals {
     pub members: usize,
-    /// `None` if nothing is committed, or a partition's lag is unknown.
+
     pub lag: Option<i64>,
     pub topics: BTreeSet<Arc<str>>,
 }
@@ -32,10 +32,10 @@ impl GroupAdmin {
                 return None;
             }
             let report = timeout_at(deadline, self.describe(caller, &name)).await.ok()?.ok()?;
-            let lags = report.offsets.iter().filter(|it| it.offset.is_some()).map(|it| it.lag);
+
             Some(GroupTotals {
                 members: report.members.len(),
-                lag: lags.reduce(|sum, lag| Some(sum?.saturating_add(lag?))).flatten(),
+                lag: report.lag(),
                 topics: report.offsets.into_iter().map(|it| it.partition.topic).collect(),
             })
         };
