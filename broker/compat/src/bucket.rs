@@ -7,8 +7,6 @@ use tempfile::TempDir;
 
 use crate::{Port, Process, http_get, installed, wait_until};
 
-const KEYS: [&str; 2] = ["tester", "tester-secret"];
-
 /// MinIO, with one bucket. It keeps its port and its objects across restarts.
 pub struct Bucket {
     process: Option<Process>,
@@ -18,9 +16,13 @@ pub struct Bucket {
 }
 
 impl Bucket {
+    pub const NAME: &str = "records";
+    /// The access key and the secret key.
+    pub const KEYS: [&str; 2] = ["tester", "tester-secret"];
+
     pub fn start() -> Self {
         let folder = TempDir::new().unwrap();
-        std::fs::create_dir_all(folder.path().join("data/records")).unwrap();
+        std::fs::create_dir_all(folder.path().join("data").join(Self::NAME)).unwrap();
         let mut bucket =
             Self { process: None, port: Port::reserve(), console: Port::reserve(), folder };
         bucket.restart();
@@ -39,7 +41,7 @@ impl Bucket {
             "--console-address",
             &self.console.to_string(),
         ]);
-        minio.envs(["MINIO_ROOT_USER", "MINIO_ROOT_PASSWORD"].into_iter().zip(KEYS));
+        minio.envs(["MINIO_ROOT_USER", "MINIO_ROOT_PASSWORD"].into_iter().zip(Self::KEYS));
         // It must call nobody, not even to look for a newer release.
         minio
             .envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off")])
@@ -59,15 +61,15 @@ impl Bucket {
     /// With static keys, so that a broker asks no metadata address for any.
     pub fn settings(&self) -> [String; 4] {
         [
-            "remote.storage.url=s3://records/tier".into(),
+            format!("remote.storage.url=s3://{}/tier", Self::NAME),
             format!("remote.storage.endpoint=http://{}", self.port),
-            format!("remote.storage.access.key={}", KEYS[0]),
-            format!("remote.storage.secret.key={}", KEYS[1]),
+            format!("remote.storage.access.key={}", Self::KEYS[0]),
+            format!("remote.storage.secret.key={}", Self::KEYS[1]),
         ]
     }
 
     /// It has a folder for each object.
     pub fn objects(&self) -> PathBuf {
-        self.folder.path().join("data/records/tier")
+        self.folder.path().join(format!("data/{}/tier", Self::NAME))
     }
 }

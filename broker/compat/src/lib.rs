@@ -29,17 +29,17 @@ mod programs;
 mod prometheus;
 mod provider;
 mod record;
+mod relay;
 mod server;
 mod share;
 mod stopping;
 mod wire;
 
-pub use bucket::Bucket;
-
 use std::time::{Duration, Instant};
 
 pub use broker::{Broker, Cluster, IO_BACKENDS, RELEASED_SETTINGS};
 pub use browser::browser;
+pub use bucket::Bucket;
 pub use certificates::{Authority, KeyType, Profile};
 pub use collector::{Collector, Span};
 pub use driver::{Consumer, Event, Producer, Receipt};
@@ -51,6 +51,7 @@ pub use programs::{bundled_module, in_checkout, installed, java, tidegate};
 pub use prometheus::Prometheus;
 pub use provider::Provider;
 pub use record::Record;
+pub use relay::{Direction, relay};
 pub use server::Server;
 pub use share::{Ack, ShareMember, acquired};
 pub use stopping::Stopping;

@@ -8,15 +8,19 @@ use std::time::Duration;
 use fastrand::Rng;
 use rustix::process::Signal;
 use tidegate_compat::{
-    Broker, Client, Cluster, Job, Record, Server, Stopping, eventually, wait_until,
+    Broker, Bucket, Client, Cluster, Job, Record, Server, Stopping, eventually, wait_until,
 };
 
 use super::bad_disk::{copy_over, cut, flip_bit, metric, segments};
 use super::links::Links;
 use super::queue::{self, Worker};
+use super::tiered::use_store;
 use super::{REPLICATED, await_identical, await_whole};
 
 const TOPICS: [&str; 3] = ["plain", "routed", "transactional"];
+/// Written in transactions. Its segments soon leave the disks, so no fault picks one to damage.
+const TIERED: &str = "tiered";
+const FIRST_SEGMENT: &str = "00000000000000000000.log";
 const RECORDS_PER_STEP: usize = 30;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,8 +76,13 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
     let settings = ["replica.lag.time.max.ms=2000", "num.partitions=3", no_compaction];
     let quick_scrub = ["log.scrub.interval.ms=1500", "log.scrub.bytes.per.second=67108864"];
     let mut cluster = Cluster::new(3, &[&REPLICATED[..], &settings, &quick_scrub].concat());
-    let links = Links::install(&mut cluster);
+    let (links, mut bucket) = (Links::install(&mut cluster), Bucket::start());
+    cluster.iter_mut().for_each(|broker| use_store(broker, &bucket.settings()));
     cluster.restart();
+    cluster[0].admin(&[&format!(
+        "topic create {TIERED} --config remote.storage.enable=true --config segment.ms=1500 \
+         --config local.retention.ms=1000 --config file.delete.delay.ms=0"
+    )]);
     TOPICS.iter().for_each(|topic| cluster[0].admin(&[&format!("topic create {topic}")]));
     cluster[0].admin(&["plugin attach round-robin --topic routed"]);
     let (bootstrap, is_over) = (cluster.bootstrap(), &AtomicBool::new(false));
@@ -92,6 +101,7 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
             (Client::Librdkafka, "plain"),
             (Client::FranzGo, "routed"),
             (Client::Java, "transactional"),
+            (Client::Java, TIERED),
         ];
         let writers = writers
             .map(|(client, topic)| (topic, job(client, topic)))
@@ -110,7 +120,14 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
             }
             let (fault, victim) = (kinds.pop().unwrap(), random.usize(..3));
             println!("seed {seed}, fault {number}: {fault:?}, broker {}", victim + 1);
+            let has_no_store = number % 5 == 2;
+            if has_no_store {
+                bucket.kill();
+            }
             inject(&mut cluster, &links, fault, victim, &mut random);
+            if has_no_store {
+                bucket.restart();
+            }
             back_up(&mut cluster[victim]);
             check_commits(&cluster[victim], &mut highest_commits);
         }
@@ -119,7 +136,10 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
     });
 
     await_whole(&cluster[0], 3);
-    for (topic, acknowledged) in TOPICS.iter().zip(&acknowledged) {
+    let offloaded =
+        |broker| segments(broker, "tiered-0").iter().all(|it| !it.ends_with(FIRST_SEGMENT));
+    wait_until("old segments to leave the disks", || cluster.iter().all(offloaded));
+    for (topic, acknowledged) in TOPICS.iter().chain(&[TIERED]).zip(&acknowledged) {
         let stored = cluster
             .client(Client::FranzGo, topic)
             .assign(0..3)
@@ -172,9 +192,9 @@ fn the_checker_catches_a_topic_with_one_replica() {
 
 /// Returns the numbers that must be in the topic. Every third transaction is aborted.
 pub(super) fn write(job: Job, topic: &str, is_over: &AtomicBool) -> BTreeSet<usize> {
-    let is_transactional = topic == "transactional";
+    let is_transactional = ["transactional", TIERED].contains(&topic);
     let mut producer =
-        if is_transactional { job.transactional("chaos") } else { job.idempotent(true) }.producer();
+        if is_transactional { job.transactional(topic) } else { job.idempotent(true) }.producer();
     let mut acknowledged = BTreeSet::new();
     for step in (0..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
         let (numbers, aborts) = (
@@ -227,7 +247,7 @@ pub(super) fn inject(
                 others.iter().for_each(|&other| links.cut(victim, other));
             }
             sleep(length);
-            links.rewrite_damaged_files();
+            links.heal();
         }
         Fault::WipedDisk => wipe(cluster, victim),
         Fault::RollingRestart => {

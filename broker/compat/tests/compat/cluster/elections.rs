@@ -38,6 +38,15 @@ fn after_every_replica_crashes_the_longest_log_leads() {
 
 #[test]
 fn a_replica_that_fell_behind_leads_only_after_an_unclean_election() {
+    elect_uncleanly(|broker| {
+        let elect = "kafka-leader-election --election-type unclean --topic risky --partition 0";
+        let said = broker.tool(elect).succeeds();
+        assert!(said.contains("Successfully completed"), "{said}");
+    });
+    elect_uncleanly(|broker| broker.admin(&["cluster elect-leaders risky --unclean"]));
+}
+
+fn elect_uncleanly(elect: fn(&Broker)) {
     let mut cluster = Cluster::start(3, &[]);
     await_whole(&cluster[0], 3);
     create_on(&cluster[0], "risky", &[1, 2], &[]);
@@ -50,9 +59,7 @@ fn a_replica_that_fell_behind_leads_only_after_an_unclean_election() {
     let refused = cluster[1].wire().produce("risky", 0, &batch_of_number(9));
     assert_eq!(refused.error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
 
-    let elect = "kafka-leader-election --election-type unclean --topic risky --partition 0";
-    let said = cluster[1].tool(elect).succeeds();
-    assert!(said.contains("Successfully completed"), "{said}");
+    elect(&cluster[1]);
     write_number(&cluster[1], "risky", 2);
 
     // The old leader gives up the record that only it had.

@@ -1,13 +1,11 @@
 //! Relays between brokers, so that a test can cut the network with no privileges.
 
-use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use tidegate_compat::Cluster;
+use tidegate_compat::{Cluster, relay};
 
 /// For each broker, whether each other one's answers and its own calls to it are held up.
 pub struct Links(Vec<Vec<Arc<AtomicBool>>>);
@@ -19,11 +17,7 @@ impl Links {
         let links = cluster.iter_mut().enumerate().map(|(from, broker)| {
             let cuts: Vec<Arc<AtomicBool>> = real.iter().map(|_| Arc::default()).collect();
             let address = |to: usize| {
-                if to == from {
-                    real[to].clone()
-                } else {
-                    relay(real[to].clone(), cuts[to].clone())
-                }
+                if to == from { real[to].clone() } else { link(real[to].clone(), cuts[to].clone()) }
             };
             let voters: Vec<_> =
                 (0..real.len()).map(|to| format!("{}@{}", to + 1, address(to))).collect();
@@ -38,37 +32,16 @@ impl Links {
         self.0[from][to].store(true, Ordering::Relaxed);
     }
 
-    pub fn rewrite_damaged_files(&self) {
+    pub fn heal(&self) {
         self.0.iter().flatten().for_each(|cut| cut.store(false, Ordering::Relaxed));
     }
 }
 
-fn relay(target: String, is_cut: Arc<AtomicBool>) -> String {
-    let port = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = port.local_addr().unwrap().to_string();
-    thread::spawn(move || {
-        for near in port.incoming().flatten() {
-            let Ok(far) = TcpStream::connect(&target) else { continue };
-            for (from, to) in [(&near, &far), (&far, &near)] {
-                let (from, to, is_cut) =
-                    (from.try_clone().unwrap(), to.try_clone().unwrap(), is_cut.clone());
-                thread::spawn(move || pump(from, to, &is_cut));
-            }
-        }
-    });
-    address
-}
-
 /// As in a real partition, bytes are held and not lost, and arrive late once it ends.
-fn pump(mut from: TcpStream, mut to: TcpStream, is_cut: &AtomicBool) {
-    let (_, mut buffer) = (to.set_nodelay(true), vec![0; 64 << 10]);
-    while let Ok(count @ 1..) = from.read(&mut buffer) {
+fn link(target: String, is_cut: Arc<AtomicBool>) -> String {
+    relay(target, move |_| {
         while is_cut.load(Ordering::Relaxed) {
             thread::sleep(Duration::from_millis(20));
         }
-        if to.write_all(&buffer[..count]).is_err() {
-            break;
-        }
-    }
-    let _ = to.shutdown(Shutdown::Both);
+    })
 }

@@ -277,7 +277,7 @@ fn a_deposed_leader_acknowledges_nothing() {
     );
     write_number(&cluster[1], "split", 2);
 
-    links.rewrite_damaged_files();
+    links.heal();
     await_identical(&cluster[..2], "split-0");
     assert_eq!(numbers_in(&cluster[1], "split"), [0, 2]);
 }
