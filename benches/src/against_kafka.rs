@@ -15,7 +15,7 @@ use crate::load::{IN_FLIGHT, Shape, Target};
 use crate::machine::{evict, on_broker_core, resident_mib};
 use crate::perf_tools;
 use crate::rounds::{
-    Bench, Figures, P99, RESIDENT, RETAINED, RETENTION_CHECK, Work, cost, launch, ms, new_runtime,
+    Bench, Figures, RESIDENT, RETAINED, RETENTION_CHECK, Work, cost, launch, ms, new_runtime,
 };
 
 pub const STORED_RECORDS: usize = 256_000;
@@ -206,7 +206,7 @@ fn read_cold(bench: &Bench, stored: &Target, folder: &Path, live: &Target) -> Re
     std::thread::scope(|scope| {
         let reading = || Ok(new_runtime()?.block_on(stored.fetch(1 << 20, length, start_cold))?.0);
         let reader = scope.spawn(move || cost(stored, reading));
-        let latency = vec![(P99, ms(bench.runtime.block_on(live.latency_p99(length))?.1))];
+        let latency = bench.p99(live)?;
         Ok([reader.join().expect("the reader does not panic")?, latency].concat())
     })
 }

@@ -28,6 +28,36 @@ pub fn on_broker_core<T>(start: impl FnOnce() -> T) -> Result<T> {
     Ok(started)
 }
 
+/// Runs `work` at the lowest priority, which the threads and processes that it starts inherit.
+pub fn in_background<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let yielding = || {
+        // On Linux, this sets the priority of the calling thread alone.
+        rustix::process::nice(19)?;
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(yielding).join().expect("the work does not panic"))
+}
+
+/// Runs `work`, and meanwhile `other` in the background, again and again.
+pub fn beside<T>(
+    other: impl Fn() -> Result<()> + Sync,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let is_over = &AtomicBool::new(false);
+    let repeat = || {
+        while !is_over.load(Ordering::Relaxed) {
+            other()?;
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let (repeating, stopping) = (scope.spawn(|| in_background(repeat)), Stopping(is_over));
+        let outcome = work();
+        drop(stopping);
+        repeating.join().expect("the work does not panic").and(outcome)
+    })
+}
+
 /// User and system time of all threads, io_uring's workers among them.
 pub fn cpu_seconds(brokers: &Target) -> Result<f64> {
     sum(brokers, |process| {

@@ -11,6 +11,7 @@ mod growth;
 mod load;
 mod machine;
 mod mirror;
+mod moves;
 mod perf_tools;
 mod plugins;
 mod queues;
@@ -18,7 +19,9 @@ mod replicated;
 mod report;
 mod rounds;
 mod rules;
+mod searches;
 mod soak;
+mod tiered;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -38,6 +41,9 @@ enum Suite {
     Queues,
     Growth,
     Mirror,
+    Tiered,
+    Moves,
+    Searches,
     Soak,
     Baseline,
 }
@@ -45,7 +51,10 @@ enum Suite {
 /// Measures Tidegate beside Apache Kafka, and writes JSON, a table and a plot
 #[derive(Parser)]
 struct Options {
-    #[arg(default_values = ["defaults", "kafka", "cluster", "plugins", "rules", "queues", "growth", "mirror"])]
+    #[arg(default_values = [
+        "defaults", "kafka", "cluster", "plugins", "rules", "queues", "growth", "mirror", "tiered",
+        "moves", "searches",
+    ])]
     suites: Vec<Suite>,
     /// Run only the workloads whose name contains this. It can be repeated
     #[arg(long)]
@@ -88,6 +97,9 @@ fn main() -> Result<()> {
             Suite::Queues => queues::run(&mut bench, warm_up)?,
             Suite::Growth => growth::run(&mut bench)?,
             Suite::Mirror => mirror::run(&mut bench)?,
+            Suite::Tiered => tiered::run(&mut bench)?,
+            Suite::Moves => moves::run(&mut bench)?,
+            Suite::Searches => searches::run(&mut bench)?,
         }
         // Write after each suite, so that the figures survive a later suite's failure.
         report::write(&bench.rows, &options.out)?;

@@ -159,6 +159,11 @@ impl Bench {
         rows[index].sides[side].push(figure);
     }
 
+    /// The time from send to delivery at a steady rate, without the broker's CPU.
+    pub fn p99(&self, live: &Target) -> Result<Figures> {
+        Ok(vec![(P99, ms(self.runtime.block_on(live.latency_p99(self.length))?.1))])
+    }
+
     pub fn run(&self, work: Work, target: &Target, length: Duration) -> Result<Figures> {
         let runtime = &self.runtime;
         match work {

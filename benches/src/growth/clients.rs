@@ -116,13 +116,13 @@ pub fn members(bench: &mut Bench, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn await_coordinator(wire: &mut Wire) {
+pub fn await_coordinator(wire: &mut Wire) {
     let find = FindCoordinatorRequest { key: "0".into(), ..Default::default() };
     wait_until("a coordinator", || wire.call_at(0, &find).error_code.is_ok());
     wait_until("it to load", || wire.call(&ListGroupsRequest::default()).error_code.is_ok());
 }
 
-fn join_and_commit(wire: &mut Wire, group_id: String) -> Result<()> {
+pub fn join_and_commit(wire: &mut Wire, group_id: String) -> Result<()> {
     let join = JoinGroupRequest {
         group_id: group_id.clone(),
         session_timeout_ms: 600_000,

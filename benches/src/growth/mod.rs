@@ -1,8 +1,10 @@
 //! How costs change with ten times as much of one thing. Each side has a broker of its own.
 
 mod clients;
+mod console;
 mod journal;
 mod logs;
+mod remote;
 
 use anyhow::Result;
 use tidegate_compat::Broker;
@@ -28,12 +30,14 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         ("a routed record for each of 10,000 and 1,000 partitions", logs::routed_records),
         (LOG_SIZE, logs::size),
         ("compacting 10 and 1 million keys", logs::compaction),
+        ("10,000 and 1,000 remote segments", remote::segments),
         ("5,000 and 500 connections", clients::connections),
         ("5,000 and 500 consumers that wait", clients::waiting_consumers),
         ("300 and 30 readers of a view", clients::view_readers),
         ("20,000 and 2,000 groups", clients::groups),
         ("10,000 and 1,000 members join a group", clients::members),
         ("100,000 and 10,000 producers", clients::producers),
+        ("the console with 10,000 and 1,000 topics and groups", console::pages),
     ];
     for (name, workload) in workloads {
         let wants_a_read = logs::reads(name).any(|(row, _)| bench.wants(&row));

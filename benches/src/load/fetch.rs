@@ -23,6 +23,15 @@ impl Target {
         Reader::connect(self, max_bytes).await?.read_for(length, visit).await
     }
 
+    /// Reads from the start to the end, once. Returns the bytes read.
+    pub async fn fetch_all(&self, max_bytes: i32) -> Result<usize> {
+        let (mut reader, mut bytes) = (Reader::connect(self, max_bytes).await?, 0);
+        while reader.next < reader.end {
+            bytes += reader.read(&mut |_| {}).await?;
+        }
+        Ok(bytes)
+    }
+
     /// Reads a log whose batches have `records` each, one batch per request, with several requests
     /// in flight. No real consumer does that, but it keeps the broker from sleeping. Returns the
     /// bytes read.

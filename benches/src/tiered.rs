@@ -1,0 +1,110 @@
+//! Reads from tiered storage, beside plain downloads from the same S3 server.
+//!
+//! The server has the load's core. It and the reader run in the background there, because on
+//! machines of their own they would not delay the clients whose latency is measured.
+
+use std::path::Path;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures_util::TryStreamExt;
+use object_store::aws::AmazonS3Builder;
+use object_store::{ObjectStore, ObjectStoreExt};
+use tidegate_compat::{Broker, Bucket, Direction, relay, wait_until};
+
+use crate::against_kafka::STORED_BATCH_RECORDS;
+use crate::load::Target;
+use crate::machine::{beside, in_background, peak_resident_mib};
+use crate::rounds::{Bench, Figures, RETAINED, THROUGHPUT, cost, launch, new_runtime, per_gib};
+
+/// Four times the cache, so that no round finds anything there.
+const RECORDS: usize = 1_024_000;
+const ADDED_DELAY: Duration = Duration::from_millis(50);
+const FETCH_BYTES: i32 = 1 << 20;
+
+/// Every record leaves the disk at once.
+pub const OFFLOADED: [(&str, &str); 3] =
+    [("remote.storage.enable", "true"), ("local.retention.ms", "1"), ("file.delete.delay.ms", "0")];
+pub const OFFLOAD_CHECK: &str = "log.retention.check.interval.ms=100";
+
+pub fn run(bench: &mut Bench) -> Result<()> {
+    let bucket = in_background(|| Ok(Bucket::start()))?;
+    let mut broker = Broker::new(&[OFFLOAD_CHECK]);
+    bucket.settings().iter().for_each(|setting| broker.set(setting));
+    let (target, _) = launch(bench, &mut broker)?;
+    let mut stored = bench.create(&target, "stored", 1, &[&OFFLOADED])?;
+    let live = bench.create(&target, "live", 1, &[&RETAINED])?;
+    bench.fill(&stored, RECORDS, STORED_BATCH_RECORDS)?;
+    wait_until("the records to leave the disk", || {
+        file_bytes(&broker.data_dir().join("stored-0")) < 1 << 20
+    });
+
+    let near = bucket.port.to_string();
+    let far = in_background(|| {
+        Ok(relay(near.clone(), |direction| {
+            if direction == Direction::ToServer {
+                sleep(ADDED_DELAY);
+            }
+        }))
+    })?;
+    for (store, address) in [("the store as it is", &near), ("50 ms added to each call", &far)] {
+        broker.set(&format!("remote.storage.endpoint=http://{address}"));
+        stored.processes = launch(bench, &mut broker)?.0.processes;
+        bench.runtime.block_on(stored.await_leaders())?;
+        bench.comparison = "A reader from the start / a plain download";
+        bench.compare_by(&format!("remote reads, {store}"), |_, side| match side {
+            0 => in_background(|| cost(&stored, || read(&stored))),
+            _ => in_background(|| download(address)),
+        })?;
+        bench.comparison = "Beside that reader / alone";
+        let live = Target { processes: stored.processes.clone(), ..live.clone() };
+        bench.compare_by(
+            &format!("5,000 live records a second, {store}"),
+            |bench, side| match side {
+                0 => beside(|| read(&stored).map(drop), || bench.p99(&live)),
+                _ => bench.p99(&live),
+            },
+        )?;
+        let peak = peak_resident_mib(&stored)?;
+        bench.record(&format!("remote reads, {store}"), "peak resident MiB", 0, peak);
+    }
+    Ok(())
+}
+
+/// The size of the files in a folder and below it.
+pub fn file_bytes(folder: &Path) -> u64 {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let sizes = entries.filter_map(|entry| match entry.metadata().ok()? {
+        about if about.is_dir() => Some(file_bytes(&entry.path())),
+        about => Some(about.len()),
+    });
+    sizes.sum()
+}
+
+fn read(stored: &Target) -> Result<usize> {
+    new_runtime()?.block_on(stored.fetch_all(FETCH_BYTES))
+}
+
+/// Gets the segments one after another, each in one call, and keeps nothing.
+fn download(address: &str) -> Result<Figures> {
+    let store = AmazonS3Builder::new()
+        .with_endpoint(format!("http://{address}"))
+        .with_allow_http(true)
+        .with_bucket_name(Bucket::NAME)
+        .with_access_key_id(Bucket::KEYS[0])
+        .with_secret_access_key(Bucket::KEYS[1])
+        .build()?;
+    new_runtime()?.block_on(async {
+        let objects: Vec<_> = store.list(None).try_collect().await?;
+        let (started, mut bytes) = (Instant::now(), 0);
+        for segment in objects.iter().filter(|it| it.location.extension() == Some("batches")) {
+            let mut parts = store.get(&segment.location).await?.into_stream();
+            while let Some(part) = parts.try_next().await? {
+                bytes += part.len();
+            }
+        }
+        let figures = per_gib(0.0, bytes, started.elapsed());
+        Ok(figures.into_iter().filter(|(measure, _)| *measure == THROUGHPUT).collect())
+    })
+}
