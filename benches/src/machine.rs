@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use rustix::fs::{Advice, fadvise};
 use rustix::thread::{CpuSet, sched_setaffinity};
-use tidegate_compat::Stopping;
+use tidegate_compat::{Run, Stopping};
 
 use crate::load::Target;
 
@@ -31,8 +32,9 @@ pub fn on_broker_core<T>(start: impl FnOnce() -> T) -> Result<T> {
 /// Runs `work` at the lowest priority, which the threads and processes that it starts inherit.
 pub fn in_background<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let yielding = || {
-        // On Linux, this sets the priority of the calling thread alone.
-        rustix::process::nice(19)?;
+        // Unlike a thread that is only nice, an idle one gives way at once.
+        let thread = rustix::thread::gettid().as_raw_nonzero();
+        Command::new("chrt").args(["--idle", "--pid", "0", &thread.to_string()]).run().succeeds();
         work()
     };
     std::thread::scope(|scope| scope.spawn(yielding).join().expect("the work does not panic"))

@@ -1,7 +1,7 @@
 //! Reads from tiered storage, beside plain downloads from the same S3 server.
 //!
-//! The server has the load's core. It and the reader run in the background there, because on
-//! machines of their own they would not delay the clients whose latency is measured.
+//! The server has the load's core, where it delays the clients whose latency is measured. It runs in
+//! the background, and what is left of that shows beside a download that passes no broker.
 
 use std::path::Path;
 use std::thread::sleep;
@@ -23,6 +23,9 @@ const RECORDS: usize = 1_024_000;
 const ADDED_DELAY: Duration = Duration::from_millis(50);
 const FETCH_BYTES: i32 = 1 << 20;
 
+const BESIDE_READER: &str = "Beside a remote reader / alone";
+const BESIDE_DOWNLOAD: &str = "Beside a download that passes no broker / alone";
+
 /// Every record leaves the disk at once.
 pub const OFFLOADED: [(&str, &str); 3] =
     [("remote.storage.enable", "true"), ("local.retention.ms", "1"), ("file.delete.delay.ms", "0")];
@@ -30,16 +33,6 @@ pub const OFFLOAD_CHECK: &str = "log.retention.check.interval.ms=100";
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     let bucket = in_background(|| Ok(Bucket::start()))?;
-    let mut broker = Broker::new(&[OFFLOAD_CHECK]);
-    bucket.settings().iter().for_each(|setting| broker.set(setting));
-    let (target, _) = launch(bench, &mut broker)?;
-    let mut stored = bench.create(&target, "stored", 1, &[&OFFLOADED])?;
-    let live = bench.create(&target, "live", 1, &[&RETAINED])?;
-    bench.fill(&stored, RECORDS, STORED_BATCH_RECORDS)?;
-    wait_until("the records to leave the disk", || {
-        file_bytes(&broker.data_dir().join("stored-0")) < 1 << 20
-    });
-
     let near = bucket.port.to_string();
     let far = in_background(|| {
         Ok(relay(near.clone(), |direction| {
@@ -48,28 +41,57 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             }
         }))
     })?;
-    for (store, address) in [("the store as it is", &near), ("50 ms added to each call", &far)] {
+    let (mut broker, mut topics) = start(bench, &bucket.settings())?;
+    for (store, address) in [("S3 on loopback", &near), ("50 ms added to each call", &far)] {
         broker.set(&format!("remote.storage.endpoint=http://{address}"));
-        stored.processes = launch(bench, &mut broker)?.0.processes;
+        let processes = launch(bench, &mut broker)?.0.processes;
+        topics.iter_mut().for_each(|topic| topic.processes = processes.clone());
+        let ([stored, live], workload) = (&topics, format!("remote reads, {store}"));
         bench.runtime.block_on(stored.await_leaders())?;
         bench.comparison = "A reader from the start / a plain download";
-        bench.compare_by(&format!("remote reads, {store}"), |_, side| match side {
-            0 => in_background(|| cost(&stored, || read(&stored))),
-            _ => in_background(|| download(address)),
+        bench.compare_by(&workload, |_, side| match side {
+            0 => cost(stored, || read(stored)),
+            _ => download(address),
         })?;
-        bench.comparison = "Beside that reader / alone";
-        let live = Target { processes: stored.processes.clone(), ..live.clone() };
-        bench.compare_by(
-            &format!("5,000 live records a second, {store}"),
-            |bench, side| match side {
-                0 => beside(|| read(&stored).map(drop), || bench.p99(&live)),
-                _ => bench.p99(&live),
-            },
-        )?;
-        let peak = peak_resident_mib(&stored)?;
-        bench.record(&format!("remote reads, {store}"), "peak resident MiB", 0, peak);
+        if bench.wants(&workload) {
+            bench.record(&workload, "peak resident MiB", 0, peak_resident_mib(stored)?);
+        }
+        compare_latency(bench, BESIDE_READER, store, live, || read(stored).map(drop))?;
+        compare_latency(bench, BESIDE_DOWNLOAD, store, live, || download(address).map(drop))?;
     }
-    Ok(())
+    drop((broker, bucket));
+
+    let folder = tempfile::tempdir()?;
+    let url = format!("remote.storage.url=file://{}", folder.path().display());
+    let (_broker, [stored, live]) = start(bench, &[url])?;
+    compare_latency(bench, BESIDE_READER, "a folder", &live, || read(&stored).map(drop))
+}
+
+/// A broker with a topic whose records are all in the store, and an ordinary one.
+fn start(bench: &Bench, store: &[String]) -> Result<(Broker, [Target; 2])> {
+    let mut broker = Broker::new(&[OFFLOAD_CHECK]);
+    store.iter().for_each(|setting| broker.set(setting));
+    let (target, _) = launch(bench, &mut broker)?;
+    let stored = bench.create(&target, "stored", 1, &[&OFFLOADED])?;
+    bench.fill(&stored, RECORDS, STORED_BATCH_RECORDS)?;
+    wait_until("the records to leave the disk", || {
+        file_bytes(&broker.data_dir().join("stored-0")) < 1 << 20
+    });
+    Ok((broker, [stored, bench.create(&target, "live", 1, &[&RETAINED])?]))
+}
+
+fn compare_latency(
+    bench: &mut Bench,
+    comparison: &'static str,
+    store: &str,
+    live: &Target,
+    other: impl Fn() -> Result<()> + Sync,
+) -> Result<()> {
+    bench.comparison = comparison;
+    bench.compare_by(&format!("5,000 live records a second, {store}"), |bench, side| match side {
+        0 => beside(&other, || bench.p99(live)),
+        _ => bench.p99(live),
+    })
 }
 
 /// The size of the files in a folder and below it.

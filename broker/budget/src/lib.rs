@@ -78,6 +78,15 @@ impl Drop for Waiter<'_> {
     }
 }
 
+impl Share {
+    /// Moves up to `units` into a share of their own.
+    pub fn split_off(&mut self, units: usize) -> Self {
+        let units = units.min(self.units);
+        self.units -= units;
+        Self { of: self.of.clone(), units }
+    }
+}
+
 impl Drop for Share {
     fn drop(&mut self) {
         self.of.free.fetch_add(self.units, SeqCst);

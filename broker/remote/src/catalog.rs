@@ -61,7 +61,7 @@ impl RemoteStore {
             return Ok(None);
         }
         let path = format!("{folder}/{name}");
-        let checked = serde_json::from_slice::<Checked>(&self.objects.get(&path, None).await?).ok();
+        let checked = serde_json::from_slice::<Checked>(&self.objects.get(&path).await?).ok();
         let json = checked.filter(|it| it.crc == crc32c(it.json.as_bytes())).map(|it| it.json);
         json.and_then(|json| serde_json::from_str(&json).ok())
             .map(Some)

@@ -8,7 +8,7 @@ use tidegate_metadata::{PartitionId, RemoteLog};
 use tidegate_protocol::{LeaderEpoch, Uuid};
 
 use crate::format::{MANIFEST, Manifest, Part, origin_of, stem_of};
-use crate::objects::Result;
+use crate::objects::{RemoteError, Result};
 use crate::store::RemoteStore;
 
 #[derive(Clone)]
@@ -59,12 +59,31 @@ impl Folder {
         Ok(newest.map(|log| (epoch, RemoteLog { start, stand_ins_end, ..log })))
     }
 
-    /// The objects from this leader epoch or earlier that the log does not use. They may be deleted
-    /// only once the log has got a newer version, because a change that failed may still take effect.
-    pub async fn orphans(&self, log: &RemoteLog, epoch: LeaderEpoch) -> Result<Vec<String>> {
+    /// The names of all objects. It fails if the store has moved on from `log`, because they may then
+    /// be the only copy of their records, or belong to the cluster that this one is a copy of.
+    pub async fn own_objects(&self, log: &RemoteLog) -> Result<Vec<String>> {
         self.store.objects.tidy(&self.path, false).await;
-        let ((mut names, _), parts) =
-            (self.store.objects.list(&self.path).await?, self.all_parts(log).await?);
+        let names = self.store.objects.list(&self.path).await?.0;
+        let is_later = |name: &String| origin_of(name).is_some_and(|it| it.1 > log.version + 1);
+        if names.iter().any(is_later) || log.manifest.iter().any(|it| !names.contains(it)) {
+            return Err(RemoteError(format!(
+                "{} is not as this cluster left it, as after a restore from a backup; get its \
+                 records with `tidegate remote restore TOPIC --as NEW`",
+                self.path
+            )));
+        }
+        Ok(names)
+    }
+
+    /// Those of `names` from this leader epoch or earlier that the log does not use. They may be deleted
+    /// only once the log has got a newer version, because a change that failed may still take effect.
+    pub async fn orphans(
+        &self,
+        mut names: Vec<String>,
+        log: &RemoteLog,
+        epoch: LeaderEpoch,
+    ) -> Result<Vec<String>> {
+        let parts = self.all_parts(log).await?;
         let used: HashSet<_> = parts
             .iter()
             .map(|it| &it.name)

@@ -75,6 +75,12 @@ pub(crate) struct Block {
     pub max_timestamp: Timestamp,
 }
 
+impl Block {
+    pub fn end_position(&self) -> u64 {
+        self.position + u64::from(self.size_bytes)
+    }
+}
+
 /// A stem that no other object has had. Later leaders and versions sort last.
 pub(crate) fn new_stem(epoch: LeaderEpoch, version: u64) -> String {
     format!("{:010}-{version:012}-{:016x}", epoch.0, fastrand::u64(..))

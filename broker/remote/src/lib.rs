@@ -12,6 +12,7 @@ mod format;
 mod objects;
 mod read;
 mod store;
+mod thread;
 mod write;
 
 pub use catalog::{StoredTopic, TopicDescription};

@@ -10,12 +10,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
+use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutPayload};
+use tidegate_metadata::config::BrokerConfig;
 use tidegate_protocol::{ApiError, ErrorCode};
 use tidegate_storage::StorageError;
-use tokio::runtime::{Builder, Handle};
-use tokio::sync::oneshot;
 
+use crate::connect::connect;
+use crate::thread::StoreThread;
+
+/// Live traffic goes before the readers of old records.
+const DOWNLOAD_NICENESS: i32 = 10;
 const READ_LIMIT: Duration = Duration::from_secs(15);
 const WRITE_LIMIT: Duration = Duration::from_secs(120);
 const CONCURRENT_DELETES: usize = 16;
@@ -54,20 +58,23 @@ pub(crate) struct Objects {
     pub traffic: Traffic,
     /// Only a change of this is logged.
     is_failing: AtomicBool,
-    /// Signing an upload hashes all of it in one step, which on the broker's own threads would hold
-    /// up clients. This thread ends when the sender is dropped.
-    uploads: (Handle, oneshot::Sender<()>),
+    /// Signing an upload hashes all of it in one step.
+    uploads: StoreThread,
+    pub downloads: StoreThread,
 }
 
 impl Objects {
-    pub fn new(store: Arc<dyn ObjectStore>, root: Option<PathBuf>) -> std::io::Result<Self> {
-        let runtime = Builder::new_current_thread().enable_all().build()?;
-        let (alive, dropped) = oneshot::channel();
-        let uploads = (runtime.handle().clone(), alive);
-        std::thread::Builder::new()
-            .name("uploads".into())
-            .spawn(move || runtime.block_on(dropped))?;
-        Ok(Self { store, root, traffic: Traffic::default(), is_failing: false.into(), uploads })
+    pub fn new(config: &BrokerConfig) -> std::result::Result<Self, String> {
+        let connect = || connect(config).map_err(|fault| format!("remote.storage.url: {fault}"));
+        let (store, root) = connect()?;
+        Ok(Self {
+            store,
+            root,
+            traffic: Traffic::default(),
+            is_failing: false.into(),
+            uploads: StoreThread::start("uploads", 0, connect()?.0)?,
+            downloads: StoreThread::start("downloads", DOWNLOAD_NICENESS, connect()?.0)?,
+        })
     }
 
     async fn call<T>(
@@ -96,26 +103,38 @@ impl Objects {
     pub async fn put(&self, path: &str, parts: Vec<Bytes>) -> Result<()> {
         let payload = PutPayload::from_iter(parts);
         let size_bytes = payload.content_length() as u64;
-        let (store, path) = (self.store.clone(), Path::from(path));
+        let (store, path) = (self.uploads.store.clone(), Path::from(path));
         // The upload is cancelled when its handle is dropped.
         let (putting, outcome) = async move { store.put(&path, payload).await }.remote_handle();
-        self.uploads.0.spawn(putting);
+        self.uploads.runtime.spawn(putting);
         self.call(WRITE_LIMIT, outcome).await?;
         self.traffic.uploaded_bytes.fetch_add(size_bytes, Relaxed);
         Ok(())
     }
 
-    /// With `None`, the whole object.
-    pub async fn get(&self, path: &str, range: Option<Range<u64>>) -> Result<Bytes> {
-        let path = Path::from(path);
-        let bytes = match range {
-            Some(range) => self.call(READ_LIMIT, self.store.get_range(&path, range)).await?,
-            None => {
-                self.call(READ_LIMIT, async { self.store.get(&path).await?.bytes().await }).await?
-            }
-        };
+    pub async fn get(&self, path: &str) -> Result<Bytes> {
+        let getting = async { self.store.get(&Path::from(path)).await?.bytes().await };
+        let bytes = self.call(READ_LIMIT, getting).await?;
         self.traffic.downloaded_bytes.fetch_add(bytes.len() as u64, Relaxed);
         Ok(bytes)
+    }
+
+    /// Gets a range in one call, and gives `take` its bytes as they arrive. It runs on `downloads`.
+    pub async fn stream(
+        &self,
+        path: &str,
+        range: Range<u64>,
+        mut take: impl FnMut(&[u8]),
+    ) -> Result<()> {
+        let options = GetOptions { range: Some(range.into()), ..Default::default() };
+        let path = Path::from(path);
+        let getting = self.downloads.store.get_opts(&path, options);
+        let mut parts = self.call(READ_LIMIT, getting).await?.into_stream();
+        while let Some(part) = self.call(READ_LIMIT, parts.try_next()).await? {
+            self.traffic.downloaded_bytes.fetch_add(part.len() as u64, Relaxed);
+            take(&part);
+        }
+        Ok(())
     }
 
     pub async fn copy(&self, from: String, to: String) -> Result<()> {

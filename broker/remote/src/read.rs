@@ -16,6 +16,10 @@ use crate::cache::Loading;
 use crate::folder::Folder;
 use crate::format::{Block, Part, batches_of};
 use crate::objects::{RemoteError, Result};
+use crate::write::BLOCK_BYTES;
+
+/// The most blocks that are read ahead in one call.
+const MAX_RUN_BLOCKS: usize = 11;
 
 fn malformed(error: BatchError) -> RemoteError {
     RemoteError(format!("a batch is malformed: {error}"))
@@ -55,15 +59,15 @@ impl Folder {
             if let Some(&block) =
                 index.blocks.iter().find(|it| it.end > offset && it.max_timestamp >= time)
             {
-                return Ok(Some((
-                    block,
-                    self.store
-                        .block(&format!("{}/{}", self.path, batches_of(&segment.name)), block),
-                )));
+                return Ok(self.load(&segment, &[block]).pop().map(|loading| (block, loading)));
             }
             offset = segment.end;
         }
         Ok(None)
+    }
+
+    fn load(&self, segment: &Part, blocks: &[Block]) -> Vec<Loading<MemoryFile>> {
+        self.store.blocks(&format!("{}/{}", self.path, batches_of(&segment.name)), blocks)
     }
 
     /// Like a local read, within one block. The blocks after it begin to load.
@@ -102,26 +106,29 @@ impl Folder {
         }))
     }
 
-    async fn read_ahead(self, log: Arc<RemoteLog>, mut offset: Offset) {
-        let mut left_bytes = self.store.read_ahead_bytes(&self.path);
+    async fn read_ahead(self, log: Arc<RemoteLog>, offset: Offset) -> Result<()> {
+        let mut left_blocks = self.store.read_ahead_bytes(&self.path) / BLOCK_BYTES;
+        let run_blocks = (left_blocks / 4).clamp(1, MAX_RUN_BLOCKS);
+        let weight = |size_bytes: u64| (size_bytes as usize).div_ceil(BLOCK_BYTES);
         // The indexes load together and further ahead, so that no block waits for its index.
-        let (mut next, mut listed_bytes) = (offset, 0);
-        while listed_bytes < 2 * left_bytes
-            && let Ok(Some(segment)) = self.segment(&log, next, Timestamp(i64::MIN)).await
+        let (mut segments, mut next, mut listed_blocks) = (Vec::new(), offset, 0);
+        while listed_blocks < 2 * left_blocks
+            && let Some(segment) = self.segment(&log, next, Timestamp(i64::MIN)).await?
         {
-            drop(self.store.index(&self.path, &segment.name));
-            listed_bytes += (segment.size_bytes as usize).max(crate::write::BLOCK_BYTES);
-            next = segment.end;
+            (next, listed_blocks) = (segment.end, listed_blocks + weight(segment.size_bytes));
+            segments.push((self.store.index(&self.path, &segment.name), segment));
         }
-        while left_bytes >= crate::write::BLOCK_BYTES
-            && let Ok(Some((block, _))) = self.block(&log, offset, Timestamp(i64::MIN)).await
-        {
-            (offset, left_bytes) = (
-                block.end,
-                left_bytes
-                    .saturating_sub((block.size_bytes as usize).max(crate::write::BLOCK_BYTES)),
-            );
+        // Runs begin at fixed places, so that each is asked for whole as the reader moves on.
+        for (index, segment) in segments {
+            for run in index.await?.blocks.chunks(run_blocks) {
+                let run = &run[run.partition_point(|block| block.end <= offset)..];
+                let size_bytes = run.iter().map(|block| u64::from(block.size_bytes)).sum();
+                let Some(left) = left_blocks.checked_sub(weight(size_bytes)) else { return Ok(()) };
+                left_blocks = left;
+                self.load(&segment, run);
+            }
         }
+        Ok(())
     }
 
     /// The leader epoch of the batch that begins at `offset`, if one does.

@@ -1,6 +1,6 @@
 //! One broker's access to the store, with its caches.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,11 +11,12 @@ use tidegate_budget::{Budget, Share};
 use tidegate_metadata::config::BrokerConfig;
 use tidegate_protocol::records::crc32c;
 use tidegate_storage::MemoryFile;
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::cache::{Cache, Loading};
 use crate::format::{Block, Manifest, SegmentIndex, decode, size_of_named};
-use crate::objects::{Objects, Traffic};
+use crate::objects::{Objects, RemoteError, Result, Traffic};
 
 const CONCURRENT_DOWNLOADS: usize = 64;
 const MAX_READ_AHEAD_BYTES: usize = 48 << 20;
@@ -37,7 +38,10 @@ pub struct RemoteStore {
     readers: Mutex<HashMap<Arc<str>, Instant>>,
 }
 
-struct Held(Bytes, #[expect(dead_code)] Share);
+/// A block that is not cached, and where its readers wait.
+type Wanted = (Block, oneshot::Sender<Result<MemoryFile>>);
+
+struct Held(Vec<u8>, #[expect(dead_code)] Share);
 
 impl AsRef<[u8]> for Held {
     fn as_ref(&self) -> &[u8] {
@@ -47,15 +51,13 @@ impl AsRef<[u8]> for Held {
 
 impl RemoteStore {
     /// `None` if the settings name no store.
-    pub fn open(config: &BrokerConfig) -> Result<Option<Arc<Self>>, String> {
+    pub fn open(config: &BrokerConfig) -> std::result::Result<Option<Arc<Self>>, String> {
         if config.remote_url.is_empty() {
             return Ok(None);
         }
-        let (store, root) = crate::connect::connect(config)
-            .map_err(|fault| format!("remote.storage.url: {fault}"))?;
         let eighth = config.remote_cache_bytes as usize / 8;
         Ok(Some(Arc::new(Self {
-            objects: Objects::new(store, root).map_err(|error| error.to_string())?,
+            objects: Objects::new(config)?,
             manifests: Cache::new(eighth / 2),
             indexes: Cache::new(eighth / 2),
             blocks: Cache::new(eighth * 4),
@@ -95,33 +97,81 @@ impl RemoteStore {
             let (store, path, name) = (self.clone(), path.clone(), name.to_owned());
             async move {
                 let _turn = store.downloads.take(1).await;
-                decode(&name, &store.objects.get(&path, None).await?)
+                decode(&name, &store.objects.get(&path).await?)
                     .ok_or_else(|| store.objects.damaged(&path))
             }
         })
     }
 
-    pub(crate) fn block(
+    /// Begins to load these blocks of one object. Neighbours share a call, because a store spends
+    /// more on a call than on a block's bytes.
+    pub(crate) fn blocks(
         self: &Arc<Self>,
         path: &str,
-        Block { position, size_bytes, crc, .. }: Block,
-    ) -> Loading<MemoryFile> {
-        self.blocks.get(&format!("{path}@{position}"), size_bytes as usize, || {
-            let (store, path) = (self.clone(), path.to_owned());
-            async move {
-                // Unsent replies may hold the memory for long, and manifests must not wait for them.
-                let share = store.take_memory(size_bytes as usize).await;
-                let _turn = store.downloads.take(1).await;
-                let bytes = store
-                    .objects
-                    .get(&path, Some(position..position + u64::from(size_bytes)))
-                    .await?;
-                if crc32c(&bytes) != crc {
-                    return Err(store.objects.damaged(&path));
+        blocks: &[Block],
+    ) -> Vec<Loading<MemoryFile>> {
+        let mut runs = Vec::<Vec<Wanted>>::new();
+        let loadings = blocks.iter().map(|&block| {
+            self.blocks.get(
+                &format!("{path}@{}", block.position),
+                block.size_bytes as usize,
+                || {
+                    let (sender, receiver) = oneshot::channel();
+                    match runs.last_mut() {
+                        Some(run) if run[run.len() - 1].0.end_position() == block.position => {
+                            run.push((block, sender))
+                        }
+                        _ => runs.push(vec![(block, sender)]),
+                    }
+                    async {
+                        receiver.await.unwrap_or_else(|_| {
+                            Err(RemoteError("the download was cut short".into()))
+                        })
+                    }
+                },
+            )
+        });
+        let loadings = loadings.collect();
+        for run in runs {
+            self.objects.downloads.runtime.spawn(self.clone().download(path.to_owned(), run));
+        }
+        loadings
+    }
+
+    async fn download(self: Arc<Self>, path: String, run: Vec<Wanted>) {
+        let range = run[0].0.position..run[run.len() - 1].0.end_position();
+        // Unsent replies may hold the memory for long, and manifests must not wait for them.
+        let mut memory = self.take_memory((range.end - range.start) as usize).await;
+        let _turn = self.downloads.take(1).await;
+        let (mut waiting, mut filled) = (VecDeque::from(run), Vec::new());
+        let fill = |mut part: &[u8]| {
+            while let Some((Block { size_bytes, .. }, _)) =
+                waiting.front().filter(|_| !part.is_empty())
+            {
+                let lacking = *size_bytes as usize - filled.len();
+                filled.reserve_exact(lacking);
+                filled.extend_from_slice(
+                    part.split_off(..lacking.min(part.len())).unwrap_or_default(),
+                );
+                if let Some((block, sender)) =
+                    waiting.pop_front_if(|(it, _)| it.size_bytes as usize == filled.len())
+                {
+                    let held = Held(
+                        std::mem::take(&mut filled),
+                        memory.split_off(block.size_bytes as usize),
+                    );
+                    let _ = sender.send(match crc32c(&held.0) == block.crc {
+                        true => Ok(MemoryFile(Bytes::from_owner(held))),
+                        false => Err(self.objects.damaged(&path)),
+                    });
                 }
-                Ok(MemoryFile(Bytes::from_owner(Held(bytes, share))))
             }
-        })
+        };
+        let failure = self.objects.stream(&path, range, fill).await.err();
+        for (_, sender) in waiting {
+            let _ =
+                sender.send(Err(failure.clone().unwrap_or_else(|| self.objects.damaged(&path))));
+        }
     }
 
     async fn take_memory(&self, size_bytes: usize) -> Share {

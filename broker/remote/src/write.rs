@@ -253,7 +253,8 @@ mod tests {
         assert!(retention.is_due(&log) && !KEEP.is_due(&log));
         log = change(&folder, &log, 0..0, retention).await;
         assert_eq!((log.start, retention.is_due(&log)), (Offset(170), false));
-        folder.delete(folder.orphans(&log, EPOCH).await.unwrap()).await.unwrap();
+        let names = folder.own_objects(&log).await.unwrap();
+        folder.delete(folder.orphans(names, &log, EPOCH).await.unwrap()).await.unwrap();
         assert_eq!(store.objects.list(&folder.path).await.unwrap().0.len(), 100 * 2 + 1 + 2);
     }
 }

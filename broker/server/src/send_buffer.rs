@@ -122,6 +122,9 @@ async fn send_file(transport: &Transport, range: &FileRange, timeout: Duration) 
         piece.warm().await.map_err(unreadable)?;
         let mut sent = 0;
         while sent < piece.len {
+            if sent > 0 {
+                tokio::task::yield_now().await;
+            }
             let sending =
                 socket.async_io(Interest::WRITABLE, || piece.send_to(socket.as_fd(), sent));
             sent += progress(with_timeout(timeout, sending).await?)?;

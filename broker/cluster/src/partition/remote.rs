@@ -178,7 +178,7 @@ impl Partition {
         let (local, config, from) = (&mut state.logs.main.log, &state.config, log.end.max(start));
         // Whether a transaction was aborted is stored with its records, so it must have ended.
         let due = from..local
-            .settled_end(now, log.caught_up_at)
+            .settled_end(now, log.uploads_done_at)
             .min(local.last_stable_offset(high_watermark))
             .max(from);
         let newer_bytes = local.size_bytes_from(from);

@@ -112,6 +112,8 @@ impl Uploader {
         partition: Arc<Partition>,
         mut record: Record,
     ) -> (PartitionId, Record) {
+        // Garbage that cannot be deleted holds up no upload, so that failure comes last.
+        let mut sweep_failure = None;
         while let Some(TierState { due_bytes, .. }) = partition.tier_state(Timestamp::now()) {
             let memory_bytes = (due_bytes as usize).clamp(LEAST_TURN_BYTES, SEGMENT_BYTES);
             let _memory = self.memory.take(memory_bytes).await;
@@ -123,9 +125,11 @@ impl Uploader {
             }
             let outcome = if record.must_sweep(epoch) {
                 record.swept = Some((epoch, Instant::now()));
-                self.sweep(&partition, state).await
+                self.sweep(&partition, state).await.map(|deleted| sweep_failure = deleted.err())
             } else if has_changes(&state) {
                 self.write_version(&partition, state, memory_bytes).await
+            } else if let Some(error) = sweep_failure.take() {
+                Err(error)
             } else {
                 break;
             };
@@ -164,25 +168,30 @@ impl Uploader {
         draft.trim(retention).await?;
         let (mut log, obsolete) = draft.finish().await?;
         if Some(log.end) == due_end {
-            log.caught_up_at = retention.now;
+            log.uploads_done_at = retention.now;
         }
         self.record(partition, leader_epoch, log).await?;
         Ok(folder.delete(obsolete).await?)
     }
 
+    /// The outer error means that nothing may be written.
     async fn sweep(
         &self,
         partition: &Partition,
         TierState { leader_epoch, log, .. }: TierState,
-    ) -> Result<(), ApiError> {
+    ) -> Result<Result<(), ApiError>, ApiError> {
         let folder = partition.remote_folder()?;
-        let orphans = folder.orphans(&log, leader_epoch).await?;
-        if !orphans.is_empty() {
-            self.record(partition, leader_epoch, RemoteLog { version: log.version + 1, ..log })
-                .await?;
-            folder.delete(orphans).await?;
-        }
-        Ok(())
+        let names = folder.own_objects(&log).await?;
+        let deleting = async {
+            let orphans = folder.orphans(names, &log, leader_epoch).await?;
+            if !orphans.is_empty() {
+                let newer = RemoteLog { version: log.version + 1, ..log };
+                self.record(partition, leader_epoch, newer).await?;
+                folder.delete(orphans).await?;
+            }
+            Ok(())
+        };
+        Ok(deleting.await)
     }
 
     async fn record(

@@ -20,7 +20,7 @@ pub struct RemoteLog {
     /// No record there has a later one.
     pub max_timestamp: Timestamp,
     /// When an upload last left nothing that was due.
-    pub caught_up_at: Timestamp,
+    pub uploads_done_at: Timestamp,
     /// The size and the latest time of the oldest segment, which tell when retention is due.
     pub oldest: Option<(u64, Timestamp)>,
 }
