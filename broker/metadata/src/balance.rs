@@ -25,8 +25,8 @@ pub struct Loads {
     pub sizes: BTreeMap<PartitionId, u64>,
     /// For each broker that has answered, the bytes that its logs take or could take.
     pub capacities: BTreeMap<NodeId, u64>,
-    /// No move takes a broker past this much of its capacity.
-    pub max_percent: u64,
+    /// For the same brokers, the bytes that may be copied to them.
+    pub rooms: BTreeMap<NodeId, u64>,
     /// The brokers whose replicas must move. So must those of a draining one.
     pub gone: BTreeSet<NodeId>,
 }
@@ -53,6 +53,7 @@ pub struct Plan {
     pub moves: Vec<Move>,
     /// Before and after. Moves that are under way count as done.
     pub brokers: BTreeMap<NodeId, [Holding; 2]>,
+    pub rooms: BTreeMap<NodeId, u64>,
 }
 
 struct Placed {
@@ -66,7 +67,8 @@ struct Placed {
 struct Usable {
     /// Its share of the replicas and of the bytes.
     shares: [f64; 2],
-    max_bytes: u64,
+    /// A replica that leaves adds nothing to this, because it goes only after the new ones have come.
+    room_bytes: u64,
     /// The partitions that may leave it.
     movable: BTreeSet<usize>,
 }
@@ -93,7 +95,10 @@ pub fn plan(image: &Image, loads: &Loads) -> Plan {
         image,
         partitions: Vec::new(),
         holdings: image.brokers.keys().map(|&id| (id, Holding::default())).collect(),
-        usable: capacities.keys().map(|&&id| (id, Default::default())).collect(),
+        usable: capacities
+            .keys()
+            .map(|&&id| (id, Usable { room_bytes: loads.rooms[&id], ..Default::default() }))
+            .collect(),
         by_topic: HashMap::new(),
         mean_replicas: 1.0,
         scale_bytes: LEAST_SCALE_BYTES,
@@ -102,6 +107,7 @@ pub fn plan(image: &Image, loads: &Loads) -> Plan {
     for (place, (_, id, state)) in image.partitions().enumerate() {
         let bytes = loads.sizes.get(&id).copied().unwrap_or(0);
         planner.partitions.push(Placed { id, replicas: state.target_replicas(), bytes });
+        state.adding.iter().for_each(|&broker| planner.take_room(broker, bytes));
         let is_sound = |it: &NodeId| {
             state.isr.contains(it) && planner.usable.contains_key(it) || must_empty(it)
         };
@@ -133,7 +139,6 @@ pub fn plan(image: &Image, loads: &Loads) -> Plan {
     let weights = capacities.keys().map(|id| weight(id)).sum::<f64>().max(f64::MIN_POSITIVE);
     for (id, usable) in &mut planner.usable {
         usable.shares = [replicas, bytes].map(|total| total * weight(id) / weights);
-        usable.max_bytes = capacities[id] / 100 * loads.max_percent;
     }
     planner.mean_replicas = (replicas / brokers).max(1.0);
     planner.scale_bytes = (bytes / brokers).max(LEAST_SCALE_BYTES);
@@ -149,7 +154,7 @@ pub fn plan(image: &Image, loads: &Loads) -> Plan {
         Move { partition: it.id, from, to: it.replicas.clone(), bytes: it.bytes * copies }
     });
     let brokers = before.iter().map(|(id, &was)| (*id, [was, planner.holdings[id]])).collect();
-    Plan { moves: moves.collect(), brokers }
+    Plan { moves: moves.collect(), brokers, rooms: loads.rooms.clone() }
 }
 
 impl Planner<'_> {
@@ -182,7 +187,14 @@ impl Planner<'_> {
         self.count(place, 1, true);
     }
 
+    fn take_room(&mut self, broker: NodeId, bytes: u64) {
+        if let Some(Usable { room_bytes, .. }) = self.usable.get_mut(&broker) {
+            *room_bytes = room_bytes.saturating_sub(bytes);
+        }
+    }
+
     fn replace(&mut self, place: usize, from: NodeId, to: NodeId) {
+        self.take_room(to, self.partitions[place].bytes);
         self.edit(place, |replicas| {
             replicas.iter_mut().filter(|id| **id == from).for_each(|id| *id = to)
         });
@@ -201,8 +213,7 @@ impl Planner<'_> {
     /// Whether the broker lacks the partition, and has room for it.
     fn can_take(&self, broker: NodeId, place: usize) -> bool {
         let Placed { replicas, bytes, .. } = &self.partitions[place];
-        !replicas.contains(&broker)
-            && self.holdings[&broker].bytes + bytes <= self.usable[&broker].max_bytes
+        !replicas.contains(&broker) && *bytes <= self.usable[&broker].room_bytes
     }
 
     /// By how much the sum of the squared excesses rises if the broker gains or loses the partition.

@@ -54,6 +54,7 @@ function planned(plan) {
       ["Replicas", (it) => change(integer(it.replicas), integer(it.replicasAfter)), "number"],
       ["Leaders", (it) => change(integer(it.leaders), integer(it.leadersAfter)), "number"],
       ["Size", (it) => change(bytes(it.bytes), bytes(it.bytesAfter)), "number"],
+      ["Room for moves", (it) => bytes(it.roomBytes), "number"],
     ]),
     plan.table(
       "Planned moves",

@@ -37,6 +37,7 @@ impl Call {
             leaders_after: after.preferred_leaders,
             bytes: before.bytes,
             bytes_after: after.bytes,
+            room_bytes: plan.rooms.get(id).copied().unwrap_or(0),
         });
         let (moves, brokers) = (moves.collect(), brokers.collect());
         let bytes = plan.moves.iter().map(|it| it.bytes).sum();

@@ -45,7 +45,7 @@ impl Balance {
             let plan = output::to_value(&plan);
             output::table(
                 &plan["brokers"],
-                "id replicas replicas_after leaders leaders_after bytes bytes_after",
+                "id replicas replicas_after leaders leaders_after bytes bytes_after room_bytes",
             );
             output::section("Moves", &plan["moves"], "topic partition from to bytes");
             output::line("");

@@ -45,8 +45,9 @@ fn grown(partitions: i32, added: i32, mut size: impl FnMut() -> u64) -> (Image, 
     run(&mut image, Command::CreateTopic(topic));
     (3..3 + added).for_each(|id| join(&mut image, id, id % 3));
     let sizes = image.partitions().map(|(_, id, _)| (id, size())).collect();
-    let capacities = image.brokers.keys().map(|&id| (id, 1 << 40)).collect();
-    (image, Loads { sizes, capacities, max_percent: 80, gone: BTreeSet::new() })
+    let rooms =
+        std::collections::BTreeMap::from_iter(image.brokers.keys().map(|&id| (id, 1 << 40)));
+    (image, Loads { sizes, capacities: rooms.clone(), rooms, gone: BTreeSet::new() })
 }
 
 fn carry_out(image: &mut Image, plan: &Plan) {
@@ -104,6 +105,7 @@ fn no_move_fills_a_disk_and_a_drain_that_was_cut_short_goes_on() {
     let (mut image, mut loads) = grown(300, 3, || 1 << 30);
     loads.capacities =
         (0..6).map(|id| (NodeId(id), [400 << 30, 100 << 30][id as usize / 3])).collect();
+    loads.rooms = (0..6).map(|id| (NodeId(id), [20 << 30, 80 << 30][id as usize / 3])).collect();
     let bytes = |plan: &Plan, id| plan.brokers[&NodeId(id)][1].bytes >> 30;
     let made = plan(&image, &loads);
     assert_eq!([0, 3].map(|id| bytes(&made, id)), [240, 60]);
@@ -113,4 +115,9 @@ fn no_move_fills_a_disk_and_a_drain_that_was_cut_short_goes_on() {
     image.apply(Change { based_on: image.revision, records, ..Default::default() });
     let made = plan(&image, &loads);
     assert!(bytes(&made, 0) < 300 && (3..6).all(|id| bytes(&made, id) <= 80), "{:?}", made.brokers);
+    // What a broker gives away is still there while the others arrive.
+    for (id, room) in &loads.rooms {
+        let arriving = made.moves.iter().filter(|it| it.to.contains(id) && !it.from.contains(id));
+        assert!(arriving.count() as u64 <= room >> 30, "{id}");
+    }
 }

@@ -24,8 +24,7 @@ use crate::data_dir::DataDir;
 
 const CALL_LIMIT: Duration = Duration::from_secs(5);
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
-/// A disk that stays short, because no move helps, is looked at again after this long.
-const DISK_INTERVAL: Duration = Duration::from_secs(60);
+const DISK_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 struct AskLoad;
@@ -35,6 +34,13 @@ struct Load {
     sizes: Vec<(PartitionId, u64)>,
     total_bytes: u64,
     free_bytes: u64,
+}
+
+impl Load {
+    /// What the disk takes before it is `percent` full.
+    fn room_bytes(&self, percent: i32) -> u64 {
+        self.free_bytes.saturating_sub(self.total_bytes / 100 * (100 - percent as u64))
+    }
 }
 
 impl Rpc for AskLoad {
@@ -178,9 +184,10 @@ impl Balancer {
         gone: BTreeSet<NodeId>,
         intent: Intent,
     ) -> Result<Plan, ApiError> {
-        let max_percent = self.config.broker.balance_disk_percent as u64;
-        let mut loads = Loads { gone, max_percent, ..Default::default() };
-        for (broker, Load { sizes, free_bytes, .. }) in reported {
+        let mut loads = Loads { gone, ..Default::default() };
+        for (broker, load) in reported {
+            loads.rooms.insert(broker, load.room_bytes(self.config.broker.balance_disk_percent));
+            let Load { sizes, free_bytes, .. } = load;
             loads
                 .capacities
                 .insert(broker, free_bytes + sizes.iter().map(|(_, bytes)| bytes).sum::<u64>());
@@ -237,10 +244,13 @@ impl Balancer {
             .map(|(id, _)| *id)
             .collect();
         // A restart, or a move that is under way, would only be planned around.
+        let is_stuck = |state: &PartitionState| {
+            let is_copied = state.adding.iter().all(|id| state.isr.contains(id));
+            let awaited = if is_copied { state.target_replicas() } else { state.adding.clone() };
+            awaited.iter().any(|id| gone.contains(id))
+        };
         let is_settled = |state: &PartitionState| match state.is_reassigning() {
-            true => {
-                state.target_replicas().iter().any(|id| gone.contains(id)) || !state.leader.is_set()
-            }
+            true => is_stuck(state) || !state.leader.is_set(),
             false => {
                 !state.leader.is_set()
                     || state.replicas.iter().all(|id| state.isr.contains(id) || gone.contains(id))
@@ -251,13 +261,18 @@ impl Balancer {
         {
             return Ok(());
         }
+        let members = [
+            image.live_brokers().filter(|it| !it.draining).map(|it| it.id()).collect(),
+            gone.clone(),
+        ];
+        let has_changed = watch.balanced_for.as_ref() != Some(&members);
         let stuck =
             image.partitions().filter(|(_, _, it)| it.leader.is_set() && it.is_reassigning());
         let targets: Vec<_> = stuck.map(|(_, id, _)| (id, None)).collect();
         let caller = Caller::acting_as(&Actor::internal());
-        if !targets.is_empty() {
-            // The next plan makes these moves again, without the brokers that are gone.
-            watch.balanced_for = None;
+        // The next plan makes these moves again, without the brokers that are gone. With the same
+        // brokers as the last, it could only repeat them.
+        if has_changed && !targets.is_empty() {
             return self
                 .changes
                 .submit(
@@ -268,18 +283,11 @@ impl Balancer {
                 .await
                 .map(drop);
         }
-        let members = [
-            image.live_brokers().filter(|it| !it.draining).map(|it| it.id()).collect(),
-            gone.clone(),
-        ];
-        let has_changed = watch.balanced_for.as_ref() != Some(&members);
         if !has_changed && watch.disks_checked_at.is_some_and(|at| now - at < DISK_INTERVAL) {
             return Ok(());
         }
         let loads = self.loads(image).await?;
-        let is_short = |load: &Load| {
-            load.free_bytes * 100 <= load.total_bytes * (100 - config.balance_disk_percent as u64)
-        };
+        let is_short = |load: &Load| load.room_bytes(config.balance_disk_percent) == 0;
         if has_changed || loads.values().any(is_short) {
             let moves =
                 self.carry_out(&caller, image, loads, gone, Intent::Apply).await?.moves.len();

@@ -55,21 +55,11 @@ pub(super) fn a_dead_broker(expected: Expected) -> Fired {
     watch.until_fired(|| {})
 }
 
-/// The data folder is a small file system, in a mount namespace of the broker's own.
 pub(super) fn a_full_disk(expected: Expected) -> Fired {
     let mut broker = Broker::new(&[]);
-    let mount = r#"mkdir data && mount -t tmpfs -o size=128m small data && exec "$@""#;
-    broker.restart_under(Command::new("unshare").args([
-        "--map-root-user",
-        "--mount",
-        "sh",
-        "-c",
-        mount,
-        "sh",
-    ]));
+    let filler = crate::cluster::restart_on_small_disk(&mut broker);
     let watch = expected.watch(slice::from_ref(&broker));
 
-    let filler = format!("/proc/{}/cwd/data/filler", broker.process().id());
     let (mut filler, zeros) = (std::fs::File::create(filler).unwrap(), vec![0; 1 << 20]);
     while filler.write_all(&zeros).is_ok() {}
     watch.until_fired(|| {})

@@ -49,3 +49,13 @@ pub fn metric(broker: &Broker, name: &str) -> Option<f64> {
     let text = broker.http_get("/metrics")?;
     text.lines().find_map(|line| line.strip_prefix(&format!("tidegate_{name} "))?.parse().ok())
 }
+
+/// Gives the broker a small file system, in a mount namespace of its own. Returns the path of a file
+/// that would fill it.
+#[cfg(target_os = "linux")]
+pub fn restart_on_small_disk(broker: &mut Broker) -> PathBuf {
+    let mount = r#"mkdir data && mount -t tmpfs -o size=128m small data && exec "$@""#;
+    let arguments = ["--map-root-user", "--mount", "sh", "-c", mount, "sh"];
+    broker.restart_under(Command::new("unshare").args(arguments));
+    format!("/proc/{}/cwd/data/filler", broker.process().id()).into()
+}

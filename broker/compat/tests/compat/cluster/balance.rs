@@ -6,6 +6,9 @@ use tidegate_compat::now_ms;
 
 use super::*;
 
+/// The machine's disk may be nearly full of other files.
+pub const WHOLE_DISK: &str = "balance.disk.percent=99";
+
 fn column(broker: &Broker, name: &str) -> Vec<u64> {
     describe_cluster(broker)["brokers"]
         .as_array()
@@ -17,8 +20,8 @@ fn column(broker: &Broker, name: &str) -> Vec<u64> {
 
 #[test]
 fn a_balance_is_throttled_stopped_and_resumed_and_then_runs_by_itself() {
-    let mut cluster =
-        calm_cluster(&["balance.broker.gone.ms=1000", "leader.imbalance.check.interval.seconds=1"]);
+    let quick = ["balance.broker.gone.ms=1000", "leader.imbalance.check.interval.seconds=1"];
+    let mut cluster = calm_cluster(&[quick[0], quick[1], WHOLE_DISK]);
     await_whole(&cluster[0], 3);
     for topic in ["a", "b", "c", "d", "e", "f"] {
         create_on(&cluster[0], topic, &[1, 2], &[]);
@@ -59,6 +62,33 @@ fn a_balance_is_throttled_stopped_and_resumed_and_then_runs_by_itself() {
     cluster[2].restart();
     wait_until("the replicas to come back", || column(&cluster[0], "replicas") == [4, 4, 4]);
     assert_eq!(cluster[2].records(moving).len(), 11);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn replicas_leave_a_disk_that_runs_short() {
+    let mut cluster = Cluster::new(3, &["broker.session.timeout.ms=8000", WHOLE_DISK]);
+    cluster[..2].iter_mut().for_each(Broker::launch);
+    let filler = restart_on_small_disk(&mut cluster[2]);
+    await_whole(&cluster[0], 3);
+    let await_left = |topic: &str| {
+        wait_until("the replica to leave the small disk", || {
+            !placement(&cluster[0], topic).replica_nodes.contains(&NodeId(3))
+        });
+        assert_eq!(cluster[0].records(topic).len(), 10);
+    };
+    let store = |topic: &str| {
+        create_on(&cluster[2], topic, &[3], &[]);
+        write_large(&cluster[2], topic, 0..10, now_ms());
+    };
+    // Turning it on balances once. After that, only the disk gives a cause.
+    store("first");
+    cluster[0].admin(&["cluster alter --config balance.auto.enable=true"]);
+    await_left("first");
+    store("second");
+    let free = rustix::fs::statvfs(filler.parent().unwrap()).unwrap();
+    std::fs::write(filler, vec![0; (free.f_bavail * free.f_frsize) as usize - (1 << 20)]).unwrap();
+    await_left("second");
 }
 
 #[test]

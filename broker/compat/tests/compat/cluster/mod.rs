@@ -28,6 +28,8 @@ use tidegate_protocol::records::{BatchHeader, Compression};
 use tidegate_protocol::{ErrorCode, NodeId};
 
 pub use self::bad_disk::copy_over;
+#[cfg(target_os = "linux")]
+pub use self::bad_disk::restart_on_small_disk;
 
 const REPLICATED: [&str; 4] = [
     "default.replication.factor=3",
@@ -85,7 +87,7 @@ fn create_on(broker: &Broker, topic: &str, replicas: &[i32], configs: &[(&str, &
 }
 
 /// What `broker` believes of the topic's first partition.
-fn placement(broker: &Broker, topic: &str) -> MetadataResponsePartition {
+pub fn placement(broker: &Broker, topic: &str) -> MetadataResponsePartition {
     let all = broker.wire().call(&MetadataRequest { topics: None, ..Default::default() }).topics;
     all.into_iter().find(|it| it.name.as_deref() == Some(topic)).unwrap().partitions.remove(0)
 }

@@ -222,7 +222,7 @@ fn a_damaged_object_is_never_served_and_a_full_store_costs_no_record() {
 fn queues_and_the_console_read_remote_records_and_the_console_restores_and_balances() {
     let folder = tempfile::tempdir().unwrap();
     let store = [format!("remote.storage.url=file://{}", folder.path().display())];
-    let mut cluster = Cluster::new(3, &REPLICATED);
+    let mut cluster = Cluster::new(3, &[&REPLICATED[..], &[balance::WHOLE_DISK]].concat());
     cluster.iter_mut().for_each(|broker| use_store(broker, &store));
     cluster.restart();
     await_whole(&cluster[0], 3);
@@ -273,6 +273,35 @@ fn a_quorum_that_is_recovered_from_old_metadata_keeps_the_later_uploads() {
     write_large(&broker, "t", 25..45, now_ms() - 100_000);
     await_offloaded(&broker, "t", 40);
     assert_eq!(offsets(&broker.records("t")), Vec::from_iter(0..45));
+}
+
+#[test]
+fn a_cluster_from_a_backup_leaves_later_uploads_alone_and_can_restore_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut broker = with_folder_store(folder.path());
+    create_on(&broker, "t", &[1], &TIERED);
+    // One backup is from before the first upload, and one names a manifest that is replaced.
+    let backups = [0..25, 25..45].map(|numbers| {
+        let backup = tempfile::tempdir().unwrap();
+        broker.stop();
+        copy_over(&broker.data_dir(), backup.path());
+        broker.restart();
+        for half in [numbers.start..numbers.end - 10, numbers.end - 10..numbers.end] {
+            write_large(&broker, "t", half.clone(), now_ms() - 100_000);
+            await_offloaded(&broker, "t", half.end - 5);
+        }
+        backup
+    });
+    for backup in backups {
+        broker.kill();
+        copy_over(backup.path(), &broker.data_dir());
+        let stored = objects(folder.path(), ".batches");
+        broker.restart();
+        wait_until("the advice", || broker.process().log().contains("restore from a backup"));
+        assert_eq!(objects(folder.path(), ".batches"), stored);
+    }
+    broker.admin(&["remote restore t --as rescued"]);
+    assert_eq!(offsets(&broker.records("rescued"))[..40], Vec::from_iter(0..40));
 }
 
 #[test]
