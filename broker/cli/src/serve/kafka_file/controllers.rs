@@ -106,12 +106,17 @@ impl Translation {
 
     /// Kafka checks a controller's login and ACLs. Here, all who get in act as brokers.
     fn check_protected(&mut self, listener: &str, bound: &Endpoint, overrides: &Configs) {
-        let has = |prefix: &str| {
-            overrides.keys().chain(self.settings.keys()).any(|key| key.starts_with(prefix))
+        let get = |key: &str| {
+            overrides.get(key).or(self.settings.get(key)).filter(|value| !value.is_empty())
         };
+        let has_own_trust =
+            ["ssl.truststore.location", "ssl.truststore.certificates"].iter().any(|key| {
+                get(&format!("listener.name.cluster.{key}"))
+                    .is_some_and(|own| Some(own) != get(key))
+            });
         let is_open = match &*self.protocol_of(listener) {
-            _ if has("cluster.secret") || has("listener.name.cluster.ssl.truststore.") => return,
-            "SSL" => has("acl.enable"),
+            _ if get("cluster.secret").is_some() || has_own_trust => return,
+            "SSL" => get("acl.enable").is_some(),
             "SASL_SSL" => true,
             _ => !is_loopback(&bound.host) && self.protocol_of("CLUSTER") != "SSL",
         };

@@ -95,6 +95,9 @@ fn a_controller_listener_that_kafka_guarded_is_not_left_open() {
         ("SASL_SSL", "", true),
         ("SSL", "authorizer.class.name=kafka.security.authorizer.AclAuthorizer", true),
         ("PLAINTEXT", "", true),
+        ("SASL_SSL", "cluster.secret=", true),
+        ("SASL_SSL", "listener.name.controller.ssl.truststore.password=x", true),
+        ("SASL_SSL", "listener.name.controller.ssl.truststore.location=company.p12", true),
         ("SASL_SSL", "cluster.secret=a-long-and-random-text", false),
         ("SASL_SSL", "listener.name.controller.ssl.truststore.location=own.p12", false),
     ] {

@@ -1,12 +1,14 @@
 //! The files that a Kafka team has: `server.properties`, key stores and `client.properties`.
 
 use std::fs;
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 
 use openssl::nid::Nid;
 use openssl::pkcs12::Pkcs12;
 use openssl::pkey::PKey;
+use openssl::ssl::{SslConnector, SslMethod};
 use openssl::symm::Cipher;
 use openssl::x509::X509;
 use tidegate_compat::{
@@ -220,6 +222,38 @@ fn several_voters_form_a_cluster_from_their_files_once_their_port_is_guarded() {
         Process::spawn(&mut serve(&brokers[0], &properties(0, brokers[0].peers.to_string())));
     let _second = start(&brokers[1], &properties(1, brokers[1].peers.to_string()));
     wait_until("both brokers", || brokers[1].cli("topic create orders").status.success());
+}
+
+#[test]
+fn several_voters_use_the_key_stores_of_their_controller_listener() {
+    let (brokers, authority) = ([(); 2].map(|()| Broker::new(&[])), Authority::generate());
+    let voters = format!("0@{},1@{}", brokers[0].peers, brokers[1].peers);
+    let properties = [0, 1].map(|id| {
+        let broker = &brokers[id];
+        save_pkcs12(broker.folder(), "quorum", &authority.issue("broker"));
+        format!(
+            "process.roles=controller,broker\nnode.id={id}\ncontroller.quorum.voters={voters}\nlog.dirs=logs\n\
+             listeners=PLAINTEXT://{},QUORUM://{}\ncontroller.listener.names=QUORUM\n\
+             listener.security.protocol.map=QUORUM:SSL\ndefault.replication.factor=2\n\
+             listener.name.quorum.ssl.keystore.location=quorum.p12\n\
+             listener.name.quorum.ssl.keystore.password=store-pw\n\
+             listener.name.quorum.ssl.client.auth=required\n\
+             listener.name.quorum.ssl.truststore.type=PEM\n\
+             listener.name.quorum.ssl.truststore.location={}",
+            broker.kafka,
+            broker.peers,
+            authority.certificate().display()
+        )
+    });
+    let _first = Process::spawn(&mut serve(&brokers[0], &properties[0]));
+    let _second = start(&brokers[1], &properties[1]);
+    wait_until("both brokers", || brokers[1].cli("topic create orders").status.success());
+    let mut tls = SslConnector::builder(SslMethod::tls()).unwrap();
+    tls.set_ca_file(authority.certificate()).unwrap();
+    let stream = TcpStream::connect(brokers[1].peers.to_string()).unwrap();
+    tls.build()
+        .connect("127.0.0.1", stream)
+        .expect("the cluster port shows the key store's certificate");
 }
 
 #[test]
