@@ -42,7 +42,7 @@ pub enum MirrorCommand {
     /// Sets [`MirroredTopic::caught_up_at`].
     CaughtUp(Vec<(TopicId, Timestamp)>),
     /// Adds to the mirror's `moved_groups`.
-    GroupsMoved(Vec<(String, String)>),
+    GroupsMoved(Vec<(String, TopicId)>),
     /// Adds these ACLs, and removes the others that the mirror has added.
     CarryAcls(BTreeSet<Acl>),
 }

@@ -24,7 +24,7 @@ pub use self::context::{
 use self::context::{Effects, Step};
 pub use self::embedded::partitions_in;
 use self::offsets::Offsets;
-pub use self::offsets::{CommitRequest, CopiedOffset, PreparedCommit};
+pub use self::offsets::{CommitRequest, CopiedOffset, PreparedCommit, Presence};
 use self::share::ShareGroup;
 pub use self::share::{LoadedProgress, ProgressVersion, SharePartitionId, ShareReader};
 use crate::PendingRecords;

@@ -49,7 +49,7 @@ pub struct Mirror {
     pub released: imbl::OrdSet<String>,
     /// Each group with a topic for which it has committed here. It gets no copied offsets for that
     /// topic again, even if its own are deleted or expire.
-    pub moved_groups: imbl::OrdSet<(String, String)>,
+    pub moved_groups: imbl::OrdSet<(String, TopicId)>,
     /// The ACLs that it has added, and may therefore remove.
     pub carried_acls: BTreeSet<Acl>,
 }

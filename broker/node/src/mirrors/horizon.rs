@@ -45,9 +45,12 @@ fn shows_compaction<'a>(mut end: Offset, batches: impl Iterator<Item = &'a Batch
         })
 }
 
-/// Where the source's partitions ended at some time. A busy copy never reaches the latest ends.
+/// Where the source's partitions ended at some time.
+type Mark = (Timestamp, Vec<(TopicPartition, Offset)>);
+
+/// Those that each copy has yet to reach, oldest first. A busy copy never reaches the latest ends.
 #[derive(Default)]
-pub(super) struct Marks(BTreeMap<TopicId, (Timestamp, Vec<(TopicPartition, Offset)>)>);
+pub(super) struct Marks(BTreeMap<TopicId, Vec<Mark>>);
 
 impl Marks {
     /// Returns the copies that are due a note, each with a time at which the source had no more.
@@ -60,22 +63,26 @@ impl Marks {
     ) -> Vec<(TopicId, Timestamp)> {
         let (mut before, mut reached) = (std::mem::take(&mut self.0), Vec::new());
         for (topic, mirrored) in replicas.image().topics_of_mirror(mirror) {
-            let is_due = age_and_horizon(replicas, topic.id)
-                .is_some_and(|(age_ms, horizon_ms)| age_ms > horizon_ms / NOTES_PER_HORIZON);
-            if !is_due || !mirrored.phase.is_copied() {
+            let Some((age_ms, horizon_ms)) = age_and_horizon(replicas, topic.id) else { continue };
+            let step_ms = horizon_ms / NOTES_PER_HORIZON;
+            if age_ms <= step_ms || !mirrored.phase.is_copied() {
                 continue;
             }
             let ends = (0..topic.partition_count()).map(|index| {
                 let at = TopicPartition::new(topic.name.clone(), index);
                 at_source.get(&at).map(|&end| (at, end))
             });
-            let fresh = || Some((Timestamp::now(), ends.collect::<Option<_>>()?));
-            let Some((time, ends)) = before.remove(&topic.id).or_else(fresh) else { continue };
-            if ends.iter().all(|(at, end)| copied(at) >= Some(*end)) {
-                reached.push((topic.id, time));
-            } else {
-                self.0.insert(topic.id, (time, ends));
+            let (mut marks, now) = (before.remove(&topic.id).unwrap_or_default(), Timestamp::now());
+            if marks.len() <= NOTES_PER_HORIZON as usize
+                && marks.last().is_none_or(|(time, _)| now.ms_since(*time) > step_ms)
+            {
+                marks.extend(ends.collect::<Option<_>>().map(|ends| (now, ends)));
             }
+            let is_reached =
+                |(_, ends): &mut Mark| ends.iter().all(|(at, end)| copied(at) >= Some(*end));
+            reached
+                .extend(marks.extract_if(.., is_reached).last().map(|(time, _)| (topic.id, time)));
+            self.0.insert(topic.id, marks);
         }
         reached
     }

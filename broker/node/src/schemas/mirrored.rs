@@ -82,8 +82,9 @@ impl SchemaRegistry {
             let live = api.numbers(&subject, Deleted::Hidden).await.map_err(unanswered)?;
             deleted.extend(all.difference(&live).map(|&number| (subject.clone(), number)));
             // A subject that was deleted for good starts again at version 1, with other ids.
-            if let Some(&newest) = all.iter().max()
-                && let Some(&id) = copied.0.get(&(subject.clone(), newest))
+            let known =
+                all.iter().filter_map(|&it| Some((it, *copied.0.get(&(subject.clone(), it))?)));
+            if let Some((newest, id)) = known.max()
                 && api
                     .version(&subject, Some(newest))
                     .await

@@ -71,6 +71,24 @@ fn a_source_that_comes_back_from_a_backup_stops_only_the_topics_that_differ() {
 }
 
 #[test]
+fn a_source_that_loses_records_under_a_running_mirror_stops_it() {
+    let (mut source, backup) = (source_with(3), tempfile::tempdir().unwrap());
+    source.stop();
+    copy_over(&source.data_dir(), backup.path());
+    source.restart();
+    source.wire().append("shop.a", Compression::None, &numbered(3..6));
+    let broker = mirror_of(&source, "");
+    await_copied(&broker, "shop.a");
+    source.kill();
+    copy_over(backup.path(), &source.data_dir());
+    source.restart();
+    source.wire().append("shop.a", Compression::None, &numbered(10..13));
+    source.wire().append("shop.a", Compression::None, &numbered(13..20));
+    assert!(stop_reason(&broker, "shop.a").contains("has truncated shop.a-0"));
+    assert_eq!(numbers(&broker.records("shop.a")), Vec::from_iter(0..6));
+}
+
+#[test]
 fn a_topic_that_the_source_deletes_or_re_creates_is_stopped_and_kept() {
     let source = source_with(3);
     source.admin(&["topic create shop.b"]);

@@ -6,6 +6,7 @@ use tidegate_compat::{Client, Process, batch, wait_until};
 use tidegate_protocol::ErrorCode;
 
 use super::*;
+use crate::cluster::{calm_cluster, placement};
 use crate::kafka::{end_offset, numbers};
 
 #[test]
@@ -114,6 +115,27 @@ fn a_failover_aborts_open_transactions_and_says_what_may_be_missing() {
     assert_eq!(Vec::from_iter(row.split_whitespace()).join(" "), "shop.a 0 any from 5 on 1");
     broker.wire().append("shop.a", Compression::None, &numbered(9..10));
     assert_eq!(numbers(&broker.records("shop.a")), [0, 1, 9]);
+}
+
+#[test]
+fn the_aborts_of_a_failover_reach_every_replica() {
+    let mut source = source_with(2);
+    let mut open = source.client(Client::FranzGo, "shop.a").transactional("open").producer();
+    open.transaction("begin");
+    open.send(numbered(2..5));
+    open.flush();
+    let mut cluster = calm_cluster(&["default.replication.factor=3"]);
+    let from = source.bootstrap();
+    cluster[0].admin(&[&format!("mirror create old --from {from} --topic-pattern shop.*")]);
+    await_copied(&cluster[0], "shop.a");
+    source.kill();
+    cluster[0].admin(&["mirror failover old"]);
+
+    let leader = placement(&cluster[0], "shop.a").leader_id.0 as usize - 1;
+    cluster[leader].kill();
+    let survivor = &cluster[(leader + 1) % 3];
+    survivor.client(Client::FranzGo, "shop.a").produce(numbered(9..10));
+    assert_eq!(numbers(&survivor.records("shop.a")), [0, 1, 9]);
 }
 
 #[test]

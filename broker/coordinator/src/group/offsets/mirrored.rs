@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
 use tidegate_protocol::messages::OffsetCommitRequest;
 use tidegate_protocol::messages::offset_commit::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
@@ -18,17 +19,31 @@ const COPIED: LeaderEpoch = LeaderEpoch(-2);
 /// A partition, with the offset and the metadata that the group has for it.
 pub type CopiedOffset = (TopicPartition, Offset, String);
 
+/// What a group has done in this cluster.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Presence {
+    /// It has members, or a commit in an open transaction.
+    pub is_active: bool,
+    /// The topics that it has committed for.
+    pub topics: BTreeSet<String>,
+}
+
 impl GroupCoordinator {
-    /// Whether the group has members here, and the topics among these that it has committed for here.
+    /// Looks only at the partitions of `offsets`.
     pub fn presence(
         &self,
         group_id: &str,
         offsets: &[CopiedOffset],
         context: &Context<'_>,
-    ) -> (bool, BTreeSet<String>) {
-        let Some(group) = self.groups.get(group_id) else { return Default::default() };
-        let own = offsets.iter().filter(|(at, ..)| group.offsets.is_own(at, context));
-        (!group.membership.is_empty(), own.map(|(at, ..)| at.topic.to_string()).collect())
+    ) -> Presence {
+        let Some(group) = self.groups.get(group_id) else { return Presence::default() };
+        let partitions = || offsets.iter().map(|(at, ..)| at);
+        let own = partitions().filter(|at| group.offsets.is_own(at, context));
+        Presence {
+            is_active: !group.membership.is_empty()
+                || partitions().any(|at| group.offsets.is_pending(&at.topic, at.partition)),
+            topics: own.map(|at| at.topic.to_string()).collect(),
+        }
     }
 
     /// Commits the offsets that have changed, except for those that the group has committed here.
@@ -44,6 +59,7 @@ impl GroupCoordinator {
                 let held =
                     group.offsets.live(at, context).map(|it| (it.value.offset, &it.value.metadata));
                 group.membership.is_empty()
+                    && !group.offsets.is_pending(&at.topic, at.partition)
                     && !group.offsets.is_own(at, context)
                     && held != Some((*offset, metadata))
             })
@@ -79,7 +95,6 @@ impl super::Offsets {
     }
 
     fn is_own(&self, at: &TopicPartition, context: &Context<'_>) -> bool {
-        self.is_pending(&at.topic, at.partition)
-            || self.live(at, context).is_some_and(|it| it.value.leader_epoch != COPIED)
+        self.live(at, context).is_some_and(|it| it.value.leader_epoch != COPIED)
     }
 }

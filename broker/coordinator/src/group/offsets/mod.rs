@@ -11,7 +11,7 @@ use tidegate_protocol::records::TransactionOutcome;
 use tidegate_protocol::{ProducerId, TopicId};
 
 pub use self::commit::{CommitRequest, PreparedCommit};
-pub use self::mirrored::CopiedOffset;
+pub use self::mirrored::{CopiedOffset, Presence};
 use super::formats::{FIRST_FLEXIBLE, OffsetKey, OffsetValue, kind};
 use super::{GroupCoordinator, Step, Topics};
 use crate::{LoadError, Record};

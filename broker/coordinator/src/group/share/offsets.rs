@@ -141,12 +141,7 @@ impl GroupCoordinator {
                     return Err(ErrorCode::INVALID_REQUEST.because("an offset cannot be negative"));
                 }
                 let value = group.partition(key, offset, step)?;
-                if value.progress.has_dead_records() {
-                    return Err(ErrorCode::INVALID_REQUEST.because(
-                        "dead letters are still being written, and a reset would lose them; try \
-                         again, or first delete the group's errors.deadletterqueue.topic.name",
-                    ));
-                }
+                check_no_dead_records(&value.progress)?;
                 value.load_id = NOT_LOADED;
                 value.progress.reset_to(offset);
                 stored::write_partition(key, value, step);
@@ -165,7 +160,19 @@ impl GroupCoordinator {
     ) -> Result<Vec<bool>, ApiError> {
         self.with_share_group(group_id, context, |group, step| {
             group.require_empty()?;
+            let mut deleted = group.partitions.iter().filter(|(key, _)| topics.contains(&key.0));
+            deleted.try_for_each(|(_, value)| check_no_dead_records(&value.progress))?;
             Ok(topics.iter().map(|&topic| group.delete_topics(step, |id| id == topic)).collect())
         })
     }
+}
+
+fn check_no_dead_records(progress: &Progress) -> Result<(), ApiError> {
+    if progress.has_dead_records() {
+        return Err(ErrorCode::INVALID_REQUEST.because(
+            "dead letters are still being written, and this would lose them; try again, or first \
+             delete the group's errors.deadletterqueue.topic.name",
+        ));
+    }
+    Ok(())
 }

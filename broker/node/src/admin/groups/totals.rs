@@ -17,7 +17,6 @@ const TIME_LIMIT: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug)]
 pub struct GroupTotals {
     pub members: usize,
-
     pub lag: Option<i64>,
     pub topics: BTreeSet<Arc<str>>,
 }
@@ -32,7 +31,6 @@ impl GroupAdmin {
                 return None;
             }
             let report = timeout_at(deadline, self.describe(caller, &name)).await.ok()?.ok()?;
-
             Some(GroupTotals {
                 members: report.members.len(),
                 lag: report.lag(),

@@ -114,6 +114,5 @@ pub(crate) struct CopyOffsets {
 
 impl Rpc for CopyOffsets {
     const METHOD: &'static str = "groups.copy-offsets.v1";
-    /// Whether the group has members here, and the topics that it has committed for here.
-    type Reply = (bool, std::collections::BTreeSet<String>);
+    type Reply = tidegate_coordinator::group::Presence;
 }

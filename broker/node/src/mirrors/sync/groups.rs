@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use tidegate_coordinator::group::CopiedOffset;
+use tidegate_coordinator::group::{CopiedOffset, Presence};
 use tidegate_metadata::{
     Image, Intent, Mirror, MirrorCommand, MirrorPhase, OFFSETS_TOPIC, PartitionId,
 };
@@ -177,11 +177,12 @@ impl SourceGroups {
         let mut copying = stream::iter(copying).buffered(CONCURRENT_GROUPS);
         let mut moved = Vec::new();
         while let Some((group, behind, committed_here)) = copying.next().await {
-            moved.extend(committed_here.into_iter().map(|topic| (group.name.clone(), topic)));
+            let topics = committed_here.iter().filter_map(|topic| ends.image.id_of(topic));
+            moved.extend(topics.map(|topic| (group.name.clone(), topic)));
             synced.behind.extend(behind.into_iter().map(|at| (at.topic, group.name.clone())));
             synced.groups.push(group);
         }
-        if !moved.is_empty() {
+        if intent == Intent::Apply && !moved.is_empty() {
             // After a failure, the next round finds the same.
             let _ = services.submit(mirror, MirrorCommand::GroupsMoved(moved)).await;
         }
@@ -205,7 +206,8 @@ impl SourceGroup {
             behind.first().map(|at| format!("a transaction has yet to commit its offset in {at}"));
         let (mut copies, mut has_moved) = (Vec::new(), false);
         for (at, offset, metadata) in offsets {
-            if mirror.moved_groups.contains(&(name.clone(), at.topic.to_string())) {
+            let topic = ends.image.id_of(&at.topic);
+            if topic.is_some_and(|topic| mirror.moved_groups.contains(&(name.clone(), topic))) {
                 has_moved = true;
                 continue;
             }
@@ -235,9 +237,10 @@ impl SourceGroup {
                 .is_some_and(|it| it.mirror != mirror.name)
         };
         let elsewhere = other_topics.into_iter().find(|topic| !has_other_mirror(topic));
-        let (has_members_here, committed_here) = outcome.unwrap_or_default();
+        let Presence { is_active: is_active_here, topics: committed_here } =
+            outcome.unwrap_or_default();
         let (readiness, detail) = match (detail, elsewhere) {
-            _ if has_moved || has_members_here || !committed_here.is_empty() => {
+            _ if has_moved || is_active_here || !committed_here.is_empty() => {
                 behind.clear();
                 (
                     GroupReadiness::Moved,
@@ -261,10 +264,7 @@ impl SourceGroup {
     }
 }
 
-async fn write(
-    services: &SyncServices,
-    call: CopyOffsets,
-) -> Result<(bool, BTreeSet<String>), ApiError> {
+async fn write(services: &SyncServices, call: CopyOffsets) -> Result<Presence, ApiError> {
     let coordinator = coordinator_of(&services.replicas.image(), OFFSETS_TOPIC, &call.group)?;
     services.network.call(coordinator, &call, CALL_LIMIT).await
 }
