@@ -74,9 +74,15 @@ export async function group({ query: { name = "" }, signal }) {
     done: `Deleted ${name}.`,
     next: () => go(address("groups")),
   });
+  // This page may show only the first topic's offsets.
+  const askReset = () =>
+    call("GroupService/GetGroup", { name }, signal).then(
+      (whole) => reset(name, whole.offsets),
+      () => reset(name, offsets),
+    );
   return page(
     name,
-    [button("Refresh", reload), button("Reset offsets", () => reset(name, offsets)), remove],
+    [button("Refresh", reload), button("Reset offsets", askReset), remove],
     figures({
       State: stateOf(group?.state),
       Protocol: group?.protocol,

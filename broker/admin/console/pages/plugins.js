@@ -40,7 +40,7 @@ const STATS_COLUMNS = [
 const stateOf = ({ disabled, versions }) =>
   row(
     disabled ? badge("disabled", "bad") : badge("enabled", "good"),
-    versions[0]?.bundled && badge("bundled"),
+    versions.some((it) => it.bundled) && badge("bundled"),
   );
 
 /** @param {Visit} visit */

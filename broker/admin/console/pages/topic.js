@@ -50,7 +50,6 @@ export async function topic(visit) {
       }
     : {
         rules: ["Rules and views", () => described(rulesAndViews)],
-
         partitions: ["Partitions", () => described((it) => partitions(name, it, reply.partitions))],
         configs: ["Configs", () => described((it) => configs(name, it.reply))],
       };
