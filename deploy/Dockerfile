@@ -6,6 +6,8 @@ RUN cargo build --release --locked --package tidegate && strip target/release/ti
 
 FROM debian:bookworm-slim
 COPY --from=build /src/target/release/tidegate /usr/local/bin/
+# Object stores and identity providers are reached over HTTPS.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 RUN install --directory --owner=10001 --group=10001 /var/lib/tidegate
 USER 10001:10001
 WORKDIR /var/lib/tidegate
