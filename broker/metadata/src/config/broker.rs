@@ -78,7 +78,7 @@ settings! {
         auto_balance: bool = "balance.auto.enable", "false";
         /// How long a broker must be down before its replicas are moved.
         balance_gone_ms: i64 = "balance.broker.gone.ms", "900000", in at_least(1000);
-        /// How full a disk must be to count as short.
+        /// How full a disk must be to count as short. No balance fills one past this.
         balance_disk_percent: i32 = "balance.disk.percent", "80", in 1..=100;
         /// How fast a broker sends the backlog of replicas that are being moved. New records come on top.
         move_rate: i64 = "replica.move.bytes.per.second", "33554432", in at_least(1);

@@ -12,7 +12,6 @@ settings! {
         cleanup_policy: CleanupPolicy = "cleanup.policy", "delete", from "log.cleanup.policy";
         /// The codec of stored batches. `producer` keeps the one that they came in.
         compression: TopicCompression = "compression.type", "producer", from "compression.type";
-        /// The level of gzip, from 1 to 9, where `compression.type` names it. -1 is gzip's own default.
         /// The replicas, as `PARTITION:BROKER,...` or `*`, that `follower.replication.throttled.rate` applies to.
         throttled_followers: ThrottledReplicas = "follower.replication.throttled.replicas", "";
         /// The same for `leader.replication.throttled.rate`.
@@ -23,6 +22,7 @@ settings! {
         local_retention_bytes: i64 = "local.retention.bytes", "-2", in at_least(-2), from "log.local.retention.bytes";
         /// For a tiered topic, how long records stay on the brokers' disks. -2 means `retention.ms`.
         local_retention_ms: i64 = "local.retention.ms", "-2", in at_least(-2), from "log.local.retention.ms";
+        /// The level of gzip, from 1 to 9, where `compression.type` names it. -1 is gzip's own default.
         gzip_level: GzipLevel = "compression.gzip.level", "-1", from "compression.gzip.level";
         /// The same for lz4, from 1 to 17. As in Kafka, 9 is its fast mode.
         lz4_level: i32 = "compression.lz4.level", "9", in 1..=17, from "compression.lz4.level";
