@@ -12,8 +12,8 @@ use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator, Sampler, SdkTrace
 use tidegate_metadata::config::BrokerConfig;
 use tidegate_node::{LogLevels, Sampling};
 use tokio::sync::watch;
-use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
-use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::filter::{FilterExt, LevelFilter, Targets, filter_fn};
+use tracing_subscriber::layer::{Filter, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, Registry, fmt, reload};
 
@@ -36,6 +36,14 @@ pub struct Telemetry {
 pub struct LogFilter(reload::Handle<Targets, Registry>);
 
 impl LogFilter {
+    fn new(levels: LogLevels) -> (impl Filter<Registry>, Self) {
+        let (levels, handle) = reload::Layer::new(targets(levels));
+        // Without a hint the whole filter has none, and must be asked about each of the millions of
+        // trace lines that compiling a plugin would write.
+        let events = filter_fn(|it| it.is_event()).with_max_level_hint(LevelFilter::TRACE);
+        (levels.and(events), Self(handle))
+    }
+
     /// Applies each change of the levels.
     pub async fn follow(self, mut levels: watch::Receiver<LogLevels>) {
         while levels.changed().await.is_ok() {
@@ -77,11 +85,10 @@ pub fn start(config: &BrokerConfig, runtime: &tokio::runtime::Runtime) -> Result
             .with_target(false);
         layer.with_filter(Targets::new().with_target(TRACE_TARGET, tracing::Level::INFO))
     });
-    let (levels, handle) = reload::Layer::new(targets(levels));
-    let events = filter_fn(|metadata| metadata.is_event());
-    tracing_subscriber::registry().with(logs.with_filter(levels.and(events))).with(spans).init();
+    let (events, log_filter) = LogFilter::new(levels);
+    tracing_subscriber::registry().with(logs.with_filter(events)).with(spans).init();
     parser.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    Ok(Telemetry { sampling, log_filter: LogFilter(handle), provider })
+    Ok(Telemetry { sampling, log_filter, provider })
 }
 
 impl Telemetry {
@@ -170,4 +177,10 @@ impl IdGenerator for SampledIds {
     fn new_span_id(&self) -> SpanId {
         RandomIdGenerator::default().new_span_id()
     }
+}
+
+#[test]
+fn lines_below_the_level_are_ruled_out_in_advance() {
+    let (filter, _) = LogFilter::new(LogLevels::parse("info").unwrap());
+    assert_eq!(filter.max_level_hint(), Some(LevelFilter::INFO));
 }
