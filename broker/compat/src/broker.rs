@@ -160,7 +160,11 @@ impl Broker {
     pub fn stop(&mut self) -> ExitStatus {
         let mut process = self.process.take().expect("the broker is running");
         process.signal(Signal::TERM);
-        process.finish().status
+        let Finished { status, stderr, .. } = process.finish();
+        if !status.success() {
+            eprintln!("--- the log of a broker that stopped with {status}\n{stderr}");
+        }
+        status
     }
 
     /// For its id, its log and other signals.
