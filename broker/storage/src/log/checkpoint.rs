@@ -148,7 +148,10 @@ impl Log {
         self.release_journal();
         let released =
             self.discarded.extract_if(.., |discarded| tags.binary_search(&discarded.tag).is_ok());
-        self.trash.extend(released.map(|discarded| Trash {
+        let renamed = released.filter(|discarded| {
+            discarded.segment.file.path().extension().is_some_and(|it| it == names::DELETED)
+        });
+        self.trash.extend(renamed.map(|discarded| Trash {
             file: discarded.segment.file,
             delete_at: discarded.delete_at,
         }));
@@ -255,12 +258,11 @@ impl Writer {
         let context = &self.context;
         for Discarded { segment, tag, .. } in &self.discarded {
             let base = segment.summary.base;
-            segment.file.rename(&names::tagged_path(
-                &context.folder,
-                base,
-                *tag,
-                names::DELETED,
-            ))?;
+            let to = names::tagged_path(&context.folder, base, *tag, names::DELETED);
+            if optional(segment.file.rename(&to))?.is_none() {
+                // Someone has removed it already. Its name may soon be another file's.
+                segment.file.detach();
+            }
             if self.segments.binary_search_by_key(&base, |live| live.summary.base).is_err() {
                 names::COMPANIONS.iter().try_for_each(|extension| {
                     context.disk.remove_file(&context.path(base, extension))

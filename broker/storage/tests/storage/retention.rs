@@ -9,7 +9,22 @@ use crate::harness::*;
 on_every_disk!(
     retention_drops_whole_segments_after_the_delay,
     a_raised_start_offset_survives_a_restart,
+    retention_goes_on_past_a_segment_that_was_removed_by_hand,
 );
+
+async fn retention_goes_on_past_a_segment_that_was_removed_by_hand(place: Place) {
+    let config = LogConfig { retention_bytes: Some(1460), ..small_segments(730) };
+    let mut log = place.open(&config).await;
+    fill(&mut log, 45);
+    checkpoint(&mut log).await.unwrap();
+    place.disk.remove_file(&place.folder.join("00000000000000000000.log")).unwrap();
+    assert!(log.enforce_retention(Offset(45), NOW));
+    checkpoint(&mut log).await.unwrap();
+    assert_eq!([".deleted", ".log"].map(|extension| place.files(extension).len()), [1, 3]);
+    fill(&mut log, 20);
+    checkpoint(&mut log).await.unwrap();
+    assert_holds(&place.open(&config).await, 20..65).await;
+}
 
 async fn retention_drops_whole_segments_after_the_delay(place: Place) {
     // A batch has 73 bytes, so a segment holds ten.
