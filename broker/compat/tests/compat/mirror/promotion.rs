@@ -2,7 +2,7 @@
 
 use std::thread::scope;
 
-use tidegate_compat::{Client, Process, batch, wait_until};
+use tidegate_compat::{Client, Process, Producer, batch, wait_until};
 use tidegate_protocol::ErrorCode;
 
 use super::*;
@@ -86,13 +86,19 @@ fn a_promotion_waits_for_a_quiet_source_and_survives_a_crash() {
     broker.cli("mirror verify old").fails_with("differ in 1 partition");
 }
 
-#[test]
-fn a_failover_aborts_open_transactions_and_says_what_may_be_missing() {
-    let mut source = source_with(2);
+/// The numbers 0 and 1, and then 2 to 4 in a transaction that the producer keeps open.
+fn source_with_open_transaction() -> (Broker, Producer) {
+    let source = source_with(2);
     let mut open = source.client(Client::FranzGo, "shop.a").transactional("open").producer();
     open.transaction("begin");
     open.send(numbered(2..5));
     open.flush();
+    (source, open)
+}
+
+#[test]
+fn a_failover_aborts_open_transactions_and_says_what_may_be_missing() {
+    let (mut source, _open) = source_with_open_transaction();
     let broker = mirror_of(&source, "");
     await_copied(&broker, "shop.a");
     broker.admin(&["mirror pause old"]);
@@ -119,11 +125,7 @@ fn a_failover_aborts_open_transactions_and_says_what_may_be_missing() {
 
 #[test]
 fn the_aborts_of_a_failover_reach_every_replica() {
-    let mut source = source_with(2);
-    let mut open = source.client(Client::FranzGo, "shop.a").transactional("open").producer();
-    open.transaction("begin");
-    open.send(numbered(2..5));
-    open.flush();
+    let (mut source, _open) = source_with_open_transaction();
     let mut cluster = calm_cluster(&["default.replication.factor=3"]);
     let from = source.bootstrap();
     cluster[0].admin(&[&format!("mirror create old --from {from} --topic-pattern shop.*")]);
