@@ -1,7 +1,9 @@
 //! Cuts a batch into records, and applies a filter's verdicts to them.
 
 use tidegate_protocol::Timestamp;
-use tidegate_protocol::records::{BatchBuilder, BatchHeader, Compression, Header, Record, Records};
+use tidegate_protocol::records::{
+    BatchBuilder, BatchError, BatchHeader, Compression, Header, Record, Records,
+};
 
 use crate::{Batch, Failure, Replacement, Verdict};
 
@@ -19,26 +21,32 @@ pub enum KeptRecords {
 }
 
 pub(crate) fn split(batch: Batch<'_>) -> Result<Vec<Record<'_>>, Failure> {
-    let records = Records::new(batch.records).collect::<Result<_, _>>();
-    records.map_err(|error| Failure::BadAnswer(format!("the batch is malformed: {error}")))
+    Records::new(batch.records).collect::<Result<_, _>>().map_err(malformed)
+}
+
+fn malformed(error: BatchError) -> Failure {
+    Failure::BadAnswer(format!("the batch is malformed: {error}"))
 }
 
 /// Applies the verdicts to a batch. Records after the last verdict are left out.
 pub fn apply_verdicts(batch: Batch<'_>, verdicts: &[Verdict]) -> Result<KeptRecords, Failure> {
-    if verdicts.iter().all(Verdict::leaves_out) {
+    let count = verdicts.iter().filter(|verdict| !verdict.leaves_out()).count();
+    if count == 0 {
         return Ok(KeptRecords::None);
     }
     let is_whole = verdicts.len() == batch.count as usize;
     if is_whole && verdicts.iter().all(|verdict| matches!(verdict, Verdict::Keep)) {
         return Ok(KeptRecords::All);
     }
-    let (mut records, mut count) = (Vec::new(), 0);
-    for (record, verdict) in split(batch)?.iter().zip(verdicts) {
+    let usual_bytes = batch.records.len().div_ceil(batch.count.max(1) as usize);
+    let (mut records, mut count) = (Vec::with_capacity(count * usual_bytes), 0);
+    for (verdict, record) in verdicts.iter().zip(Records::new(batch.records)) {
+        let record = record.map_err(malformed)?;
         match verdict {
             Verdict::Drop | Verdict::Unreadable(_) => continue,
             Verdict::Keep => records.extend_from_slice(record.raw),
             Verdict::Replace(with) => {
-                records.extend_from_slice(&replaced(record, with)[BatchHeader::SIZE..]);
+                records.extend_from_slice(&replaced(&record, with)[BatchHeader::SIZE..]);
             }
         }
         count += 1;

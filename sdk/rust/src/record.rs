@@ -44,7 +44,10 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn raw_headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         let mut rest = self.headers;
-        std::iter::from_fn(move || Some((field(&mut rest)?.unwrap_or_default(), field(&mut rest)?)))
+        std::iter::from_fn(move || {
+            rest.first()?;
+            Some((field(&mut rest)?.unwrap_or_default(), field(&mut rest)?))
+        })
     }
 }
 

@@ -10,6 +10,7 @@ mod functions;
 mod lexer;
 mod operators;
 mod parser;
+mod shortcut;
 mod syntax;
 mod time;
 mod value;
@@ -20,6 +21,7 @@ use tidegate_sdk::{Context, Record, Verbatim};
 
 use crate::check::Checker;
 use crate::fault::{Fault, Mistake};
+use crate::shortcut::Shortcut;
 pub use crate::syntax::Variable;
 use crate::syntax::{Expr, Node};
 use crate::value::{Kinds, Val};
@@ -40,6 +42,7 @@ macro_rules! describe {
 pub struct Expression {
     text: String,
     root: Expr,
+    shortcut: Option<Shortcut>,
 }
 
 /// What a plugin needs an expression to give.
@@ -65,7 +68,7 @@ impl TryFrom<Verbatim> for Expression {
 
     fn try_from(Verbatim(text): Verbatim) -> Result<Self, String> {
         let root = parser::parse(&text).map_err(|mistake| mistake.explain(&text))?;
-        Ok(Self { text, root })
+        Ok(Self { text, shortcut: Shortcut::of(&root), root })
     }
 }
 
@@ -103,7 +106,13 @@ impl Expression {
         checked.map_err(|mistake| mistake.explain(&self.text))
     }
 
+    #[inline]
     pub fn is_true(&self, context: &Context, record: &Record) -> Result<bool, Failure> {
+        if let Some(shortcut) = &self.shortcut
+            && let Some(flag) = shortcut.is_true(record)
+        {
+            return Ok(flag);
+        }
         self.run(
             context,
             record,
@@ -135,7 +144,7 @@ impl Expression {
         })
     }
 
-    #[inline]
+    #[inline(never)]
     fn run<T>(
         &self,
         context: &Context,

@@ -36,6 +36,20 @@ fn mismatch(left: &Val, right: &Val) -> Fault {
 }
 
 impl Operator {
+    /// `None` unless it is a comparison.
+    #[inline(always)]
+    pub fn holds_for(self, order: Ordering) -> Option<bool> {
+        match self {
+            Self::Less => Some(order.is_lt()),
+            Self::LessOrEqual => Some(order.is_le()),
+            Self::Greater => Some(order.is_gt()),
+            Self::GreaterOrEqual => Some(order.is_ge()),
+            Self::Equal => Some(order.is_eq()),
+            Self::NotEqual => Some(order.is_ne()),
+            _ => None,
+        }
+    }
+
     #[inline]
     pub fn apply<'a>(
         self,
@@ -43,14 +57,11 @@ impl Operator {
         right: &Val<'a>,
         budget: &mut Budget,
     ) -> Outcome<Val<'a>> {
-        let mut is = |wanted: fn(Ordering) -> bool| {
-            Ok(Val::Bool(compare(left, right, budget)?.is_some_and(wanted)))
-        };
         match self {
-            Self::Less => is(Ordering::is_lt),
-            Self::LessOrEqual => is(Ordering::is_le),
-            Self::Greater => is(Ordering::is_gt),
-            Self::GreaterOrEqual => is(Ordering::is_ge),
+            Self::Less | Self::LessOrEqual | Self::Greater | Self::GreaterOrEqual => {
+                let order = compare(left, right, budget)?;
+                Ok(Val::Bool(order.and_then(|it| self.holds_for(it)) == Some(true)))
+            }
             Self::Equal => Ok(Val::Bool(equal(left, right, budget, 0)?)),
             Self::NotEqual => Ok(Val::Bool(!equal(left, right, budget, 0)?)),
             Self::In => contains(right, left, budget).map(Val::Bool),

@@ -110,6 +110,28 @@ async fn valid_schema_keeps_schemas_but_asks_about_the_subject_for_each_batch() 
     assert_eq!(refused(&*policy, &FIVES).await, [0, 1, 2, 3]);
 }
 
+/// Only the built modules use SIMD, so the SDK's own tests do not cover it.
+#[tokio::test]
+async fn one_odd_byte_is_judged_rightly_wherever_it_is_in_a_string_or_a_number() {
+    let valid_schema = start("valid-schema", &[], &Arc::default()).await;
+    let require = start("require", &[("expr", "value.amount > 0")], &Arc::default()).await;
+    let json = |parts: [&[u8]; 3]| {
+        [&b"\0\0\0\0\x03{\"amount\":5,\"x\":"[..], &parts.concat(), b"}"].concat()
+    };
+    for (length, odd) in (1..64).flat_map(|length| (0..length).map(move |odd| (length, odd))) {
+        let with = |byte| Vec::from_iter((0..length).map(|at| if at == odd { byte } else { b'7' }));
+        let avro = |byte| [&[0, 0, 0, 0, 1, 2 * length][..], &with(byte), b"\x0a"].concat();
+        let text = |byte| json([b"\"", &with(byte), b"\""]);
+        let number = |byte| json([b"1", &with(byte), b""]);
+        let good = [avro(0x7f), text(b' '), text(0x7f), number(b'0'), number(b'9')];
+        let malformed = [text(0x1f), text(b'"'), text(b'\\'), number(b'/'), number(b':')];
+        let all = [&good[..], &malformed, &[avro(0x80), text(0xff)]].concat();
+        let all = Vec::from_iter(all.iter().map(Vec::as_slice));
+        assert_eq!(refused(&*valid_schema, &all).await, Vec::from_iter(5..12), "{odd} of {length}");
+        assert_eq!(refused(&*require, &all).await, Vec::from_iter(5..10), "{odd} of {length}");
+    }
+}
+
 #[tokio::test]
 async fn a_registry_that_is_out_of_reach_drops_nothing_and_an_unknown_id_only_its_record() {
     let registry = Arc::new(Registry { is_down: true.into(), ..Registry::default() });

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use super::chunk::is_ascii;
+
 pub(super) type Result<T> = std::result::Result<T, Unreadable>;
 
 /// Why a key or a value cannot be read. It quotes only the schema and never the record, so it is
@@ -59,34 +61,10 @@ pub(super) fn fail<T>(reason: &'static str) -> Result<T> {
 
 #[inline(always)]
 pub(super) fn utf8(bytes: &[u8]) -> Result<&str> {
-    if is_ascii(bytes) {
+    // The standard library reads a short string byte by byte.
+    if is_ascii(bytes, 0, bytes.len()) {
         // SAFETY: ASCII is UTF-8.
         return Ok(unsafe { str::from_utf8_unchecked(bytes) });
     }
     str::from_utf8(bytes).or_else(|_| fail("a string is not UTF-8"))
-}
-
-/// The standard library reads a short string byte by byte, and in WebAssembly a long one in words of
-/// four bytes.
-#[inline(always)]
-fn is_ascii(bytes: &[u8]) -> bool {
-    let word = |chunk: &[u8; 8]| u64::from_le_bytes(*chunk);
-    let all = match (bytes.first_chunk(), bytes.last_chunk()) {
-        (Some(first), Some(last)) if bytes.len() <= 16 => word(first) | word(last),
-        (_, Some(last)) => bytes.as_chunks().0.iter().fold(word(last), |all, it| all | word(it)),
-        _ => bytes.iter().fold(0, |all, byte| all | u64::from(*byte)),
-    };
-    all & u64::from_le_bytes([0x80; 8]) == 0
-}
-
-#[test]
-fn a_stray_byte_is_found_wherever_it_is() {
-    for length in 1..50 {
-        assert!(utf8(&vec![b'a'; length]).is_ok());
-        for at in 0..length {
-            let mut bytes = vec![b'a'; length];
-            bytes[at] = 0x80;
-            assert!(utf8(&bytes).is_err(), "{at} of {length}");
-        }
-    }
 }

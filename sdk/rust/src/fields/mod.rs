@@ -17,6 +17,7 @@
 //! Nothing is decoded until it is asked for, and then straight from the record's bytes.
 
 mod avro;
+mod chunk;
 mod decimal;
 mod error;
 mod json;

@@ -44,7 +44,7 @@ fn split_id(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {
 }
 
 /// Deserializers differ on whether the first or the last of several headers counts.
-#[inline]
+#[inline(never)]
 fn id_header<'a>(record: &Record<'a>, part: Part) -> Result<Option<&'a [u8]>> {
     let mut found = None;
     for (name, value) in record.raw_headers() {
@@ -56,42 +56,41 @@ fn id_header<'a>(record: &Record<'a>, part: Part) -> Result<Option<&'a [u8]>> {
     Ok(found.flatten())
 }
 
+#[cold]
+fn unknown(id: SchemaId) -> Unreadable {
+    match id {
+        SchemaId::Number(id) => Unreadable::new(format!("the registry has no schema {id}")),
+        SchemaId::Guid(_) => Unreadable::new("the registry has no schema with its GUID"),
+    }
+}
+
+#[inline(never)]
+fn is_nested_json(bytes: &[u8]) -> bool {
+    Json(bytes.trim_ascii_start()).is_nested() && Json::checked(bytes).is_ok()
+}
+
 impl<'a> Payload<'a> {
     /// Finds the payload's schema as deserializers do: by the id in its header if the record has
     /// one, and otherwise by the id in its first bytes. With neither, a value is plain JSON, and so
     /// is a key that is an object or an array. `None` for a null key or a tombstone.
+    #[inline(always)]
     pub fn of(record: &Record<'a>, part: Part) -> Result<Option<Self>> {
         let Some(bytes) = (if part == Part::Key { record.key } else { record.value }) else {
             return Ok(None);
         };
-        let plain = || {
-            let is_json =
-                || Json(bytes.trim_ascii_start()).is_nested() && Json::checked(bytes).is_ok();
-            Self {
-                prefix: &[],
-                body: bytes,
-                schema: None,
-                message: 0,
-                is_opaque: part == Part::Key && !is_json(),
-            }
-        };
-        let header = id_header(record, part)?;
+        let has_headers = record.raw_headers().next().is_some();
+        let header = if has_headers { id_header(record, part)? } else { None };
         let Some((id, mut rest)) = split_id(header.unwrap_or(bytes)) else {
             return if header.is_some() {
                 fail("the header with its schema's id is malformed")
             } else {
-                Ok(Some(plain()))
+                Ok(Some(Self::plain(bytes, part)))
             };
         };
         let Some(schema) = look_up(id)? else {
-            return match id {
-                // A number in binary often starts as an id does.
-                _ if part == Part::Key && header.is_none() => Ok(Some(plain())),
-                SchemaId::Number(id) => {
-                    Err(Unreadable::new(format!("the registry has no schema {id}")))
-                }
-                SchemaId::Guid(_) => fail("the registry has no schema with its GUID"),
-            };
+            // A number in binary often starts as an id does.
+            let is_plain = part == Part::Key && header.is_none();
+            return if is_plain { Ok(Some(Self::plain(bytes, part))) } else { Err(unknown(id)) };
         };
         let message = match &schema.body {
             Body::Protobuf(protobuf) => protobuf.take_message(&mut rest)?,
@@ -100,6 +99,12 @@ impl<'a> Payload<'a> {
         let (prefix, body) =
             bytes.split_at(if header.is_some() { 0 } else { bytes.len() - rest.len() });
         Ok(Some(Self { prefix, body, schema: Some(schema), message, is_opaque: false }))
+    }
+
+    #[inline]
+    fn plain(body: &'a [u8], part: Part) -> Self {
+        let is_opaque = part == Part::Key && !is_nested_json(body);
+        Self { prefix: &[], body, schema: None, message: 0, is_opaque }
     }
 
     /// `None` for a payload that names no schema.
@@ -112,6 +117,7 @@ impl<'a> Payload<'a> {
     }
 
     /// The whole payload. A key that has no schema and is not JSON is a string, or else bytes.
+    #[inline(always)]
     pub fn root(&self) -> Result<Value<'_>> {
         match self.format() {
             Some(Body::Avro(avro)) => avro.root_value(self.body),

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::rc::Rc;
 
+use super::chunk::is_same;
 use super::error::Result;
 use super::schema::Schema;
 use super::source;
@@ -46,6 +47,8 @@ pub(super) enum SchemaId {
 struct Cache {
     schemas: BTreeMap<SchemaId, Result<Rc<Schema>>>,
     size_bytes: usize,
+    /// Most records have the schema of the one before.
+    latest: Option<(SchemaId, Rc<Schema>)>,
     /// The call in which the rest was learned. It may be untrue by the next.
     call: u64,
     unknown: BTreeSet<SchemaId>,
@@ -56,6 +59,7 @@ struct KnownSubject {
     name: String,
     versions: Option<Rc<[u32]>>,
     is_live: BTreeMap<u32, bool>,
+    latest_live: Option<u32>,
 }
 
 thread_local! {
@@ -80,9 +84,20 @@ pub fn schema_by_id(id: u32) -> Result<Option<Rc<Schema>>> {
     look_up(SchemaId::Number(id))
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn look_up(id: SchemaId) -> Result<Option<Rc<Schema>>> {
-    with_cache(|cache| cache.schemas.get(&id).cloned().or_else(|| cache.fetch(id)).transpose())
+    let latest =
+        CACHE.with_borrow(|it| Some(it.latest.as_ref().filter(|it| it.0 == id)?.1.clone()));
+    if latest.is_some() { Ok(latest) } else { look_up_another(id) }
+}
+
+#[inline(never)]
+fn look_up_another(id: SchemaId) -> Result<Option<Rc<Schema>>> {
+    with_cache(|cache| {
+        let found = cache.schemas.get(&id).cloned().or_else(|| cache.fetch(id)).transpose()?;
+        cache.latest = found.clone().map(|schema| (id, schema));
+        Ok(found)
+    })
 }
 
 impl Cache {
@@ -144,20 +159,37 @@ impl<'a> Subject<'a> {
     }
 
     /// Whether it has a version with this id that is not deleted.
+    #[inline]
     pub fn has_live_version(self, id: u32) -> bool {
+        let is_latest = |it: &KnownSubject| it.latest_live == Some(id) && self.is(&it.name);
+        CACHE.with_borrow(|it| it.call == calls::current() && it.subjects.iter().any(is_latest))
+            || self.look_up_version(id)
+    }
+
+    #[inline(never)]
+    fn look_up_version(self, id: u32) -> bool {
         self.with_known(|it| {
-            *it.is_live.entry(id).or_insert_with(|| source::is_live_version(&it.name, id))
+            let ask = || source::is_live_version(&it.name, id);
+            it.latest_live = it.is_live.entry(id).or_insert_with(ask).then_some(id);
+            it.latest_live.is_some()
+        })
+    }
+
+    #[inline(always)]
+    fn is(self, name: &str) -> bool {
+        name.as_bytes().split_at_checked(self.stem.len()).is_some_and(|(stem, suffix)| {
+            is_same(stem, self.stem.as_bytes()) && is_same(suffix, self.suffix.as_bytes())
         })
     }
 
     fn with_known<T>(self, act: impl FnOnce(&mut KnownSubject) -> T) -> T {
         with_cache(|Cache { subjects, .. }| {
-            let is_same = |it: &KnownSubject| it.name.strip_suffix(self.suffix) == Some(self.stem);
-            let index = subjects.iter().position(is_same).unwrap_or_else(|| {
+            let index = subjects.iter().position(|it| self.is(&it.name)).unwrap_or_else(|| {
                 subjects.push(KnownSubject {
                     name: self.to_string(),
                     versions: None,
                     is_live: BTreeMap::new(),
+                    latest_live: None,
                 });
                 subjects.len() - 1
             });

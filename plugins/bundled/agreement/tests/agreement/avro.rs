@@ -215,3 +215,39 @@ fn hostile_payloads_and_schemas_meet_a_limit() {
         assert!(found.contains(reason), "{found}");
     }
 }
+
+/// Its types are those that the reader takes by a list of steps, and its strings are ASCII.
+#[test]
+fn damage_to_a_plain_record_passes_only_if_it_decodes() {
+    const PLAIN: &str = r#"{"type": "record", "name": "Plain", "fields": [
+        {"name": "a", "type": ["null", "int"]}, {"name": "b", "type": ["string", "null"]},
+        {"name": "c", "type": {"type": "array", "items": {"type": "record", "name": "Item", "fields": [
+            {"name": "d", "type": "boolean"}, {"name": "e", "type": ["null", "double"]},
+            {"name": "f", "type": {"type": "enum", "name": "F", "symbols": ["X", "Y"]}}]}}},
+        {"name": "g", "type": {"type": "map", "values": "bytes"}}, {"name": "id", "type": "long"}]}"#;
+    let nullable = |rng: &mut Rng, null: u32, value: Avro| match rng.u32(..2) {
+        branch if branch == null => Avro::Union(branch, Avro::Null.into()),
+        branch => Avro::Union(branch, value.into()),
+    };
+    let plain = Orders(Schema::parse_str(PLAIN).unwrap(), add_avro("plain-value", PLAIN));
+    for_seeds(3000, |rng| {
+        let (int, ascii, id) =
+            (Avro::Int(long(rng) as i32), "s".repeat(rng.usize(..80)), long(rng));
+        let item = |rng: &mut Rng| {
+            let (flag, symbol) = (rng.bool().into(), Avro::Enum(1, "Y".into()));
+            record([("d", flag), ("e", nullable(rng, 0, Avro::Double(0.5))), ("f", symbol)])
+        };
+        let entries = several(rng, |rng| (rng.u8(..).to_string(), Avro::Bytes(text(rng).into())));
+        let bytes = plain.encode(&record([
+            ("a", nullable(rng, 0, int)),
+            ("b", nullable(rng, 1, ascii.into())),
+            ("c", Avro::Array(several(rng, item))),
+            ("g", Avro::Map(entries.into_iter().take(1).collect())),
+            ("id", id.into()),
+        ]));
+        assert_eq!(validate(&bytes), Ok(()));
+        assert_eq!(evaluate(&format!("value.id == {id}"), "plain", &bytes), Ok(true));
+        let damaged = with_prefix(plain.1, damage(rng, &bytes[5..]));
+        assert!(validate(&damaged).is_err() || plain.decode(&damaged).is_some());
+    });
+}

@@ -212,3 +212,26 @@ fn no_text_makes_the_parser_panic() {
         }
     });
 }
+
+#[test]
+fn a_shortcut_decides_as_an_evaluation_does() {
+    let constants = ["1", "2", "1.5", "1u", "'1'", "null", "true"];
+    for_seeds(3000, |rng| {
+        let mut field = || pick(rng, &["1", "2", "-1", "1.0", "\"1\"", "null", "true", "[1]", "{"]);
+        let value = format!(r#"{{"a": {}, "b": {}}}"#, field(), field());
+        let comparison = |rng: &mut Rng| {
+            let operator = pick(rng, &["<", "<=", ">", ">=", "==", "!="]);
+            format!("value.{} {operator} {}", pick(rng, &["a", "b", "c"]), pick(rng, &constants))
+        };
+        let comparisons = Vec::from_iter((0..rng.u8(1..4)).map(|_| comparison(rng)));
+        let expr = comparisons.join(pick(rng, &[" && ", " || "]));
+        let decide = |expr: &str| {
+            let (parsed, record) = (Verbatim(expr.into()), TestRecord::default().value(&*value));
+            Expression::try_from(parsed)
+                .unwrap()
+                .is_true(&Context::default(), &record.as_record())
+                .ok()
+        };
+        assert_eq!(decide(&expr), decide(&format!("({expr}) ? true : false")), "{expr} {value}");
+    });
+}

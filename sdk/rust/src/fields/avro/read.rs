@@ -1,6 +1,7 @@
 //! Reads Avro values, and moves past those that are not wanted.
 
 use super::schema::{Avro, Content, Count, Field, Type};
+use crate::fields::chunk::is_same;
 use crate::fields::error::{Result, fail, utf8};
 use crate::fields::limits::{Steps, deeper, push_item};
 use crate::fields::uuid::format_uuid;
@@ -131,8 +132,36 @@ impl<'a> Reader<'a> {
             Type::Bytes(_) | Type::String { .. } => self.bytes().map(drop),
             Type::Fixed(size, _) => self.take(*size).map(drop),
             Type::Enum(symbols) => self.choice(symbols).map(drop),
+            Type::Record(fields) => self.skip_fields::<CHECKS_TEXT>(node, fields, deeper(depth)?),
             nested => self.skip_nested::<CHECKS_TEXT>(nested, depth),
         }
+    }
+
+    /// Moves past the first fields of the record `node`.
+    #[inline(always)]
+    fn skip_fields<const CHECKS_TEXT: bool>(
+        &mut self,
+        node: u32,
+        fields: &[Field],
+        depth: u32,
+    ) -> Result<()> {
+        let route = &self.schema.routes[node as usize];
+        let (plain, size_bytes) =
+            route.skip::<CHECKS_TEXT>(self.rest, fields.len(), depth).unwrap_or_default();
+        self.rest = &self.rest[size_bytes..];
+        if plain < fields.len() {
+            self.skip_each::<CHECKS_TEXT>(&fields[plain..], depth)
+        } else {
+            Ok(())
+        }
+    }
+
+    #[inline(never)]
+    fn skip_each<const CHECKS_TEXT: bool>(&mut self, fields: &[Field], depth: u32) -> Result<()> {
+        self.steps.take(fields.len() as u64)?;
+        fields.iter().try_for_each(|field| {
+            self.skip::<CHECKS_TEXT>(field.node, depth).map_err(|it| it.within(&field.name))
+        })
     }
 
     fn skip_nested<const CHECKS_TEXT: bool>(&mut self, nested: &Type, depth: u32) -> Result<()> {
@@ -140,14 +169,6 @@ impl<'a> Reader<'a> {
             Type::Union(branches) => {
                 let branch = *self.choice(branches)?;
                 self.skip::<CHECKS_TEXT>(branch, depth)?;
-            }
-            Type::Record(fields) => {
-                let depth = deeper(depth)?;
-                self.steps.take(fields.len() as u64)?;
-                for field in fields {
-                    self.skip::<CHECKS_TEXT>(field.node, depth)
-                        .map_err(|it| it.within(&field.name))?;
-                }
             }
             Type::Array(item) | Type::Map(item) => {
                 let (depth, mut blocks) = (deeper(depth)?, Blocks::default());
@@ -167,7 +188,16 @@ impl<'a> Reader<'a> {
     }
 
     /// The value that comes next. An object or a list is given all the bytes that are left.
+    #[inline(always)]
     pub fn peek(mut self, node: u32) -> Result<Value<'a>> {
+        if let Type::Long(Count::Plain) = self.schema.type_of(node) {
+            return self.long().map(Value::Int);
+        }
+        self.peek_any(node)
+    }
+
+    #[inline(never)]
+    fn peek_any(mut self, node: u32) -> Result<Value<'a>> {
         let encoded = Encoded { layout: self.schema, node, bytes: self.rest };
         Ok(match self.schema.type_of(node) {
             Type::Null => Value::Null,
@@ -218,8 +248,12 @@ fn counted(number: i64, count: Count) -> Value<'static> {
 }
 
 impl Avro {
+    #[inline(always)]
     pub fn root_value<'a>(&'a self, bytes: &'a [u8]) -> Result<Value<'a>> {
         match self.type_of(self.root) {
+            Type::Record(_) => {
+                Ok(Value::Object(Object(Encoded { layout: self, node: self.root, bytes })))
+            }
             Type::Bytes(content) => self.content(bytes, *content),
             _ => Reader::new(self, bytes).peek(self.root),
         }
@@ -248,34 +282,24 @@ impl Avro {
         }
     }
 
+    #[inline(always)]
     fn field<'a>(
         &'a self,
-        fields: &[Field],
+        (node, fields): (u32, &[Field]),
         bytes: &'a [u8],
         name: &str,
     ) -> Result<Option<Value<'a>>> {
         let by_alias = || fields.iter().position(|field| field.aliases.iter().any(|it| it == name));
-        let Some(index) = fields.iter().position(|field| field.name == name).or_else(by_alias)
-        else {
-            return Ok(None);
-        };
+        let by_name = fields.iter().position(|it| is_same(it.name.as_bytes(), name.as_bytes()));
+        let Some(index) = by_name.or_else(by_alias) else { return Ok(None) };
         let (mut reader, wanted) = (Reader::new(self, bytes), &fields[index]);
-        for field in &fields[..index] {
-            reader.skip::<false>(field.node, 1).map_err(|it| it.within(&field.name))?;
-        }
+        reader.skip_fields::<false>(node, &fields[..index], 1)?;
         reader.peek(wanted.node).map(Some).map_err(|it| it.within(&wanted.name))
     }
-}
 
-impl Layout for Avro {
-    fn get<'a>(&'a self, node: u32, bytes: &'a [u8], name: &str) -> Result<Option<Value<'a>>> {
-        let values = match self.type_of(node) {
-            Type::Record(fields) => return self.field(fields, bytes, name),
-            Type::Map(values) => *values,
-            _ => return Ok(None),
-        };
-        let (mut reader, mut blocks, mut found) =
-            (Reader::new(self, bytes), Blocks::default(), None);
+    #[inline(never)]
+    fn entry<'a>(&'a self, values: u32, map: &'a [u8], name: &str) -> Result<Option<Value<'a>>> {
+        let (mut reader, mut blocks, mut found) = (Reader::new(self, map), Blocks::default(), None);
         while reader.has_item(&mut blocks)? {
             let (key, value) = (reader.bytes()?, reader.encoded(values, 1)?);
             if key == name.as_bytes() && found.replace(value).is_some() {
@@ -283,6 +307,16 @@ impl Layout for Avro {
             }
         }
         found.map(|value| Reader::new(self, value).peek(values)).transpose()
+    }
+}
+
+impl Layout for Avro {
+    fn get<'a>(&'a self, node: u32, bytes: &'a [u8], name: &str) -> Result<Option<Value<'a>>> {
+        match self.type_of(node) {
+            Type::Record(fields) => self.field((node, fields), bytes, name),
+            Type::Map(values) => self.entry(*values, bytes, name),
+            _ => Ok(None),
+        }
     }
 
     fn has(&self, node: u32, bytes: &[u8], name: &str) -> Result<bool> {

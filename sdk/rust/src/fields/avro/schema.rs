@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use super::plain::{Route, routes};
 use crate::fields::error::{Result, Unreadable, fail};
 use crate::fields::json::Json;
 
 pub struct Avro {
     types: Vec<Type>,
+    /// One for each type.
+    pub routes: Vec<Route>,
     pub root: u32,
 }
 
@@ -58,7 +61,7 @@ impl Avro {
     pub fn parse(text: &[u8]) -> Result<Self> {
         let mut parser = Parser::default();
         let root = parser.parse(Json::checked(text)?, "")?;
-        Ok(Self { types: parser.types, root })
+        Ok(Self { routes: routes(&parser.types, text.len() / 4), types: parser.types, root })
     }
 
     #[inline(always)]

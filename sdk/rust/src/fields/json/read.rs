@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::scan::{Inside, malformed, skip_space, skip_value};
+use super::scan::{Inside, Member, malformed, skip_nested, skip_scalar, skip_space, skip_value};
+use crate::fields::chunk::{SHORT_BYTES, is_same, is_same_and_short};
 use crate::fields::decimal::Decimal;
 use crate::fields::error::{Result, fail, utf8};
 use crate::fields::limits::{deeper, push_item};
@@ -90,24 +91,31 @@ impl<'a> Json<'a> {
     }
 
     /// A repeated name is an error, because consumers differ on which member counts.
+    #[inline(always)]
     fn find(self, name: &str) -> Result<Option<Self>> {
-        let mut found = None;
-        self.for_each(|candidate, value| {
-            if candidate.is_text(name) && found.replace(value).is_some() {
-                return fail(REPEATED_NAME);
+        let (bytes, mut start, mut is_doubtful) = (self.0, None, name.len() > SHORT_BYTES);
+        let end = skip_nested(bytes, 0, 0, |member: Member| {
+            let is_wanted = |found| is_same_and_short(found, name.as_bytes());
+            if member.has_escapes || bytes.get(member.name).is_some_and(is_wanted) {
+                is_doubtful |= member.has_escapes || start.replace(member.value_start).is_some();
             }
-            Ok(())
         })?;
-        Ok(found)
+        if is_doubtful || end != bytes.len() {
+            return self.find_unescaped(name);
+        }
+        let Some(start) = start else { return Ok(None) };
+        let quick_end = skip_scalar::<true>(bytes, start, bytes[start]);
+        Ok(Some(Self(&bytes[start..quick_end.map_or_else(|| skip_value(bytes, start, 1), Ok)?])))
     }
 
-    #[inline(always)]
-    fn is_text(self, text: &str) -> bool {
-        let inner = &self.0[1..self.0.len() - 1];
-        // An escape is longer than what it stands for, and the text before it is as written.
-        let could_match = inner.len() >= text.len()
-            && (inner.first() == text.as_bytes().first() || inner.first() == Some(&b'\\'));
-        could_match && self.unescaped().is_ok_and(|it| *it == *text.as_bytes())
+    #[inline(never)]
+    fn find_unescaped(self, name: &str) -> Result<Option<Self>> {
+        let mut found = None;
+        self.for_each(|candidate, value| {
+            let is_wanted = candidate.unescaped().is_ok_and(|it| *it == *name.as_bytes());
+            if is_wanted && found.replace(value).is_some() { fail(REPEATED_NAME) } else { Ok(()) }
+        })?;
+        Ok(found)
     }
 
     /// The content of a string.
@@ -132,11 +140,25 @@ impl<'a> Json<'a> {
         Ok(if inner.as_bytes().contains(&b'\\') { unescape(inner).into() } else { inner.into() })
     }
 
+    #[inline(always)]
     pub fn value(self) -> Result<Value<'a>> {
-        let encoded = Encoded { layout: &JsonLayout, node: 0, bytes: self.0 };
+        if self.is_object() {
+            return Ok(Value::Object(Object(self.encoded())));
+        }
+        let digit =
+            |all: i64, byte: &u8| byte.is_ascii_digit().then(|| all * 10 + i64::from(byte - b'0'));
+        let whole = (1..=18).contains(&self.0.len()).then(|| self.0.iter().try_fold(0, digit));
+        whole.flatten().map_or_else(|| self.other_value(), |whole| Ok(Value::Int(whole)))
+    }
+
+    fn encoded(self) -> Encoded<'a> {
+        Encoded { layout: &JsonLayout, node: 0, bytes: self.0 }
+    }
+
+    #[inline(never)]
+    fn other_value(self) -> Result<Value<'a>> {
         Ok(match self.0.first() {
-            Some(b'{') => Value::Object(Object(encoded)),
-            Some(b'[') => Value::List(List(encoded)),
+            Some(b'[') => Value::List(List(self.encoded())),
             Some(b'"') => Value::String(self.string()?),
             Some(b't') => Value::Bool(true),
             Some(b'f') => Value::Bool(false),
@@ -218,10 +240,7 @@ pub fn has_repeats(names: &mut [Cow<[u8]>]) -> bool {
         names.sort_unstable();
         return names.windows(2).any(|pair| pair[0] == pair[1]);
     }
-    let same = |one: &[u8], other: &[u8]| {
-        one.len() == other.len() && one.last() == other.last() && one == other
-    };
-    (1..names.len()).any(|index| names[..index].iter().any(|earlier| same(earlier, &names[index])))
+    (1..names.len()).any(|index| names[..index].iter().any(|it| is_same(it, &names[index])))
 }
 
 struct JsonLayout;

@@ -9,13 +9,16 @@ use super::format::Test;
 use super::node::{
     ALL_TYPES, ARRAY, BOOLEAN, INTEGER, JsonSchema, NULL, NUMBER, Node, OBJECT, STRING,
 };
+use crate::fields::chunk::is_same_and_short;
 use crate::fields::json::{
-    Json, has_repeats, skip_space, skip_string, skip_unambiguous, skip_value,
+    Json, ends_number, has_repeats, next_token, skip_integer, skip_scalar, skip_space, skip_string,
+    skip_unambiguous, take_name, token_after,
 };
-use crate::fields::limits::deeper;
+use crate::fields::limits::MAX_DEPTH;
 
 /// The members that an object has had are the bits of one word.
 const MAX_MEMBERS: usize = 64;
+const MAX_TEXTS: usize = 64;
 const MAX_REFERENCE_HOPS: usize = 8;
 /// In place of a node, for a value that may be anything.
 const ANYTHING: u32 = u32::MAX;
@@ -24,6 +27,8 @@ const ANYTHING: u32 = u32::MAX;
 pub struct Plan {
     /// The types for which the node has no keyword that this pass does not check.
     settled_types: u8,
+    /// The strings, with their quotes, that an `enum` allows, if they need no other check.
+    texts: Vec<Vec<u8>>,
     /// In the order of the node's properties.
     members: Vec<Member>,
     /// The member that came first in the last object.
@@ -34,10 +39,8 @@ pub struct Plan {
 }
 
 struct Member {
-    /// The name in quotes and a colon, as little-endian words, and which of their bits count.
-    label: [u64; 3],
-    label_mask: [u64; 3],
-    label_bytes: usize,
+    /// The name in quotes, unless it needs escapes.
+    label: Vec<u8>,
     node: u32,
     /// The member that came after this one last time. Producers keep to one order.
     next: Cell<u8>,
@@ -51,8 +54,14 @@ impl Plan {
         let bits = properties.clone().enumerate().map(|(bit, it)| u64::from(it.is_required) << bit);
         let members = properties
             .map(|it| Member::new(&it.name, target(it.node.or(node.additional_properties))));
+        let settled_types = if node.all_of.is_empty() { settled_types(node) } else { 0 };
+        let texts = match &node.choices[..] {
+            [choices] if settled_types & STRING != 0 && choices.len() <= MAX_TEXTS => &choices[..],
+            _ => &[],
+        };
         Self {
-            settled_types: if node.all_of.is_empty() { settled_types(node) } else { 0 },
+            settled_types: if node.choices.is_empty() { settled_types } else { 0 },
+            texts: texts.iter().filter(|it| it[0] == b'"').cloned().collect(),
             members: members.collect(),
             first: Cell::new(0),
             required: bits.sum(),
@@ -62,10 +71,9 @@ impl Plan {
     }
 }
 
-/// Apart from `allOf` and `$ref`.
+/// Apart from `allOf`, `$ref`, `enum` and `const`.
 fn settled_types(node: &Node) -> u8 {
     let is_plain = node.unsupported.is_none()
-        && node.choices.is_empty()
         && node.any_of.is_empty()
         && node.one_of.is_empty()
         && node.not.is_none()
@@ -102,8 +110,9 @@ fn behind_references(mut id: u32, nodes: &[Node]) -> u32 {
         let node = &nodes[id as usize];
         let has_children =
             node.additional_properties.or(node.items).is_some() || !node.properties.is_empty();
+        let is_bare = settled_types(node) == ALL_TYPES && node.choices.is_empty() && !has_children;
         match node.all_of[..] {
-            [target] if settled_types(node) == ALL_TYPES && !has_children => id = target,
+            [target] if is_bare => id = target,
             _ => break,
         }
     }
@@ -112,31 +121,97 @@ fn behind_references(mut id: u32, nodes: &[Node]) -> u32 {
 
 impl Member {
     fn new(name: &str, node: u32) -> Self {
-        let (text, mut label, mut mask) = (format!("\"{name}\":"), [0; 24], [0; 24]);
-        if text.len() <= label.len() && !name.contains(|c| matches!(c, '"' | '\\' | ..' ')) {
-            label[..text.len()].copy_from_slice(text.as_bytes());
-            mask[..text.len()].fill(u8::MAX);
-        } else {
-            // No text matches a bit that does not count.
-            label[0] = 1;
-        }
-        let (label, label_mask) = (words(&label), words(&mask));
-        Self { label, label_mask, label_bytes: text.len(), node, next: Cell::new(0) }
-    }
-
-    #[inline(always)]
-    fn is_at(&self, bytes: &[u8], at: usize) -> bool {
-        bytes.get(at..).and_then(<[u8]>::first_chunk).map(words).is_some_and(|found| {
-            let differs = |index: usize| found[index] & self.label_mask[index] ^ self.label[index];
-            differs(0) | differs(1) | differs(2) == 0
-        })
+        let needs_escapes = name.contains(|c| matches!(c, '"' | '\\' | ..' '));
+        // No UTF-8 has the byte 0xff.
+        let label = if needs_escapes { vec![0xff] } else { format!("\"{name}\"").into() };
+        Self { label, node, next: Cell::new(0) }
     }
 }
 
+/// The position after `text`, if that is short and is at `at`.
 #[inline(always)]
-fn words(bytes: &[u8; 24]) -> [u64; 3] {
-    let (words, _) = bytes.as_chunks();
-    [u64::from_le_bytes(words[0]), u64::from_le_bytes(words[1]), u64::from_le_bytes(words[2])]
+fn skip_exactly(bytes: &[u8], at: usize, text: &[u8]) -> Option<usize> {
+    let end = at + text.len();
+    is_same_and_short(bytes.get(at..end)?, text).then_some(end)
+}
+
+/// Returns the position after a scalar that the plan settles. `first` is the byte at `at`.
+#[inline(always)]
+fn skip_settled<const QUICK: bool>(
+    plan: &Plan,
+    bytes: &[u8],
+    at: usize,
+    first: u8,
+) -> Option<usize> {
+    let is_settled = |kind| plan.settled_types & kind != 0;
+    match first {
+        b'"' if is_settled(STRING) => skip_string::<QUICK>(bytes, at),
+        b'"' if QUICK => None,
+        b'"' => plan.texts.iter().find_map(|text| skip_exactly(bytes, at, text)),
+        ..=b'9' if !is_settled(NUMBER) => skip_integer::<QUICK>(bytes, at, first)
+            .filter(|end| is_settled(INTEGER) && ends_number(bytes, *end)),
+        b':'.. if !is_settled(if first == b'n' { NULL } else { BOOLEAN }) => None,
+        _ => skip_scalar::<QUICK>(bytes, at, first),
+    }
+}
+
+/// Where the pass is among the members of an object.
+struct Members<'a> {
+    at: usize,
+    seen: u64,
+    guess: &'a Cell<u8>,
+}
+
+/// Why [`skip_usual_members`] has stopped.
+enum Stop {
+    /// At a name that is not the one guessed.
+    Name,
+    /// At a value that is not a settled scalar, with its node.
+    Value(u32),
+    /// After the closing bracket.
+    End,
+}
+
+/// Moves past members for as long as they come in the usual order, and are settled scalars.
+#[inline(never)]
+fn skip_usual_members<'a>(
+    plans: &[Plan],
+    plan: &'a Plan,
+    bytes: &[u8],
+    members: &mut Members<'a>,
+) -> Stop {
+    let Members { mut at, mut seen, mut guess } = *members;
+    let stop = loop {
+        let index = usize::from(guess.get());
+        let Some(member) = plan.members.get(index).filter(|_| seen & 1 << index == 0) else {
+            break Stop::Name;
+        };
+        let Some(end) = skip_exactly(bytes, at, &member.label) else { break Stop::Name };
+        let Some((first, start)) = token_after::<true>(bytes, end, b':') else { break Stop::Name };
+        (seen, guess, at) = (seen | 1 << index, &member.next, start);
+        let Some(inner) = plans.get(member.node as usize) else { break Stop::Value(member.node) };
+        if let Some(end) = skip_settled::<true>(inner, bytes, at, first)
+            && let Some((is_last, next)) = after_value::<true>(bytes, end, b'}')
+        {
+            at = next;
+            if is_last {
+                break Stop::End;
+            }
+        } else {
+            break Stop::Value(member.node);
+        }
+    };
+    *members = Members { at, seen, guess };
+    stop
+}
+
+/// Returns whether the bracket follows, and the position after it or else of the next item.
+#[inline(always)]
+fn after_value<const QUICK: bool>(bytes: &[u8], at: usize, bracket: u8) -> Option<(bool, usize)> {
+    match next_token::<QUICK>(bytes, at)? {
+        (b',', at) => Some((false, next_token::<QUICK>(bytes, at + 1)?.1)),
+        (byte, at) => (byte == bracket).then_some((true, at + 1)),
+    }
 }
 
 /// Each method takes the position of a value, and returns the one after it if the value is valid.
@@ -161,33 +236,20 @@ pub fn accepts(schema: &JsonSchema, bytes: &[u8], is_valid: impl FnMut(u32, Json
 impl<'a, F: FnMut(u32, Json) -> bool> OnePass<'a, F> {
     #[inline(always)]
     fn value(&mut self, node: u32, at: usize, depth: u32) -> Option<usize> {
-        let bytes = self.bytes;
         let Some(plan) = self.plans.get(node as usize) else {
             return self.in_full(node, at, depth);
         };
-        let is_settled = |kind| plan.settled_types & kind != 0;
-        match *bytes.get(at)? {
-            b'"' if is_settled(STRING) => skip_string(bytes, at).ok(),
-            b'1'..=b'9' if is_settled(INTEGER) => {
-                let mut end = at + 1;
-                while let Some(b'0'..=b'9') = bytes.get(end) {
-                    end += 1;
-                }
-                let is_whole = !matches!(bytes.get(end), Some(b'.' | b'e' | b'E'));
-                if is_whole { Some(end) } else { self.scalar(node, at, is_settled(NUMBER)) }
-            }
-            b'{' if is_settled(OBJECT) => self.object(node, at, depth),
-            b'[' if is_settled(ARRAY) => self.array(plan.items, at, depth),
-            b'-' | b'0' => self.scalar(node, at, is_settled(NUMBER)),
-            b't' | b'f' => self.scalar(node, at, is_settled(BOOLEAN)),
-            b'n' => self.scalar(node, at, is_settled(NULL)),
-            _ => self.in_full(node, at, depth),
+        let is_settled = |kind| plan.settled_types & kind != 0 && depth < MAX_DEPTH;
+        match *self.bytes.get(at)? {
+            b'{' if is_settled(OBJECT) => self.object(node, at, depth + 1),
+            b'[' if is_settled(ARRAY) => self.array(plan.items, at, depth + 1),
+            first => self.scalar(plan, at, first).or_else(|| self.in_full(node, at, depth)),
         }
     }
 
     #[inline(never)]
-    fn scalar(&mut self, node: u32, at: usize, is_settled: bool) -> Option<usize> {
-        if is_settled { skip_value(self.bytes, at, 0).ok() } else { self.in_full(node, at, 0) }
+    fn scalar(&self, plan: &Plan, at: usize, first: u8) -> Option<usize> {
+        skip_settled::<false>(plan, self.bytes, at, first)
     }
 
     #[inline(never)]
@@ -196,68 +258,55 @@ impl<'a, F: FnMut(u32, Json) -> bool> OnePass<'a, F> {
         (node == ANYTHING || (self.is_valid)(node, Json(&self.bytes[at..end]))).then_some(end)
     }
 
+    #[inline(never)]
     fn array(&mut self, items: u32, at: usize, depth: u32) -> Option<usize> {
-        let (bytes, depth) = (self.bytes, deeper(depth).ok()?);
-        let mut at = skip_space(bytes, at + 1);
-        if bytes.get(at) == Some(&b']') {
-            return Some(at + 1);
+        let (bytes, (first, mut at)) = (self.bytes, next_token::<false>(self.bytes, at + 1)?);
+        let mut is_last = first == b']';
+        at += usize::from(is_last);
+        while !is_last {
+            (is_last, at) = after_value::<false>(bytes, self.value(items, at, depth)?, b']')?;
         }
-        loop {
-            at = skip_space(bytes, self.value(items, at, depth)?);
-            match bytes.get(at)? {
-                b',' => at = skip_space(bytes, at + 1),
-                b']' => return Some(at + 1),
-                _ => return None,
-            }
-        }
+        Some(at)
     }
 
+    #[inline(never)]
     fn object(&mut self, node: u32, at: usize, depth: u32) -> Option<usize> {
-        let (bytes, plan, depth) = (self.bytes, &self.plans[node as usize], deeper(depth).ok()?);
-        let (mut at, first_name) = (skip_space(bytes, at + 1), self.names.len());
-        if bytes.get(at) == Some(&b'}') {
+        let (bytes, plan) = (self.bytes, &self.plans[node as usize]);
+        let ((first, at), first_name) = (next_token::<false>(bytes, at + 1)?, self.names.len());
+        if first == b'}' {
             return (plan.required == 0).then_some(at + 1);
         }
-        let (mut seen, mut guess) = (0_u64, &plan.first);
-        loop {
-            let guessed = usize::from(guess.get());
-            let (index, after_colon) = match plan.members.get(guessed) {
-                Some(member) if member.is_at(bytes, at) => (guessed, at + member.label_bytes),
-                _ => self.name(node, at)?,
+        let (mut members, mut is_last) = (Members { at, seen: 0, guess: &plan.first }, false);
+        while !is_last {
+            let inner = match skip_usual_members(self.plans, plan, bytes, &mut members) {
+                Stop::End => break,
+                Stop::Value(inner) => inner,
+                Stop::Name => self.name(node, &mut members)?,
             };
-            let mut schema = plan.other_members;
-            if let Some(member) = plan.members.get(index) {
-                if seen & 1 << index != 0 {
-                    return None;
-                }
-                guess.set(index as u8);
-                (seen, guess, schema) = (seen | 1 << index, &member.next, member.node);
-            }
-            at = skip_space(bytes, self.value(schema, skip_space(bytes, after_colon), depth)?);
-            match bytes.get(at)? {
-                b',' => at = skip_space(bytes, at + 1),
-                b'}' => break,
-                _ => return None,
-            }
+            let end = self.value(inner, members.at, depth)?;
+            (is_last, members.at) = after_value::<false>(bytes, end, b'}')?;
         }
         if self.names.len() > first_name && has_repeats(&mut self.names[first_name..]) {
             return None;
         }
         self.names.truncate(first_name);
-        (seen & plan.required == plan.required).then_some(at + 1)
+        (members.seen & plan.required == plan.required).then_some(members.at)
     }
 
-    /// Returns the member's index, which is out of range for an undeclared one, and the position
-    /// after its colon.
+    /// Moves past any name to its value, and returns the value's node.
     #[inline(never)]
-    fn name(&mut self, node: u32, at: usize) -> Option<(usize, usize)> {
-        let bytes = self.bytes;
-        let end = skip_string(bytes, Some(at).filter(|at| bytes.get(*at) == Some(&b'"'))?).ok()?;
-        let (name, colon) = (Json(&bytes[at..end]).unescaped().ok()?, skip_space(bytes, end));
-        let index = self.nodes[node as usize].property_index(&name);
-        if index.is_none() {
+    fn name(&mut self, node: u32, members: &mut Members<'a>) -> Option<u32> {
+        let (plan, (name, value_start)) =
+            (&self.plans[node as usize], take_name(self.bytes, members.at)?);
+        let name = Json(name).unescaped().ok()?;
+        members.at = value_start;
+        let Some(index) = self.nodes[node as usize].property_index(&name) else {
             self.names.push(name);
-        }
-        (bytes.get(colon) == Some(&b':')).then_some((index.unwrap_or(MAX_MEMBERS), colon + 1))
+            return Some(plan.other_members);
+        };
+        let member = plan.members.get(index).filter(|_| members.seen & 1 << index == 0)?;
+        members.guess.set(index as u8);
+        (members.seen, members.guess) = (members.seen | 1 << index, &member.next);
+        Some(member.node)
     }
 }

@@ -1,6 +1,7 @@
 //! Protobuf's binary encoding, read in place.
 
 mod outline;
+mod plain;
 mod read;
 mod schema;
 mod wire;

@@ -1,7 +1,9 @@
 //! Reads the fields of Protobuf messages.
 
+use super::plain::skip_other_fields;
 use super::schema::{Field, Kind, Label, Node, Protobuf, Role};
 use super::wire::{self, Occurrence, unzigzag};
+use crate::fields::chunk::is_same;
 use crate::fields::decimal::Decimal;
 use crate::fields::error::{Result, Unreadable, fail, utf8};
 use crate::fields::limits::{deeper, push_item};
@@ -13,7 +15,11 @@ impl Protobuf {
     /// Checks that a parser would take the bytes as this message. Like one, it allows unknown fields.
     pub fn validate(&self, message: u32, bytes: &[u8], depth: u32) -> Result<()> {
         let (depth, mut rest) = (deeper(depth)?, bytes);
-        while !rest.is_empty() {
+        loop {
+            rest = self.skip_valid_fields(message, rest, depth);
+            if rest.is_empty() {
+                break;
+            }
             let occurrence = Occurrence::take(&mut rest, depth)?;
             let Some(field) = self.numbered(message, occurrence.number) else { continue };
             let checked = match (field.is_packed(&occurrence)?, field.kind) {
@@ -37,14 +43,22 @@ impl Protobuf {
     }
 
     /// The occurrence that gives a singular field its value.
+    #[inline(always)]
     pub fn find<'a>(
         &self,
         message: u32,
         field: &Field,
         bytes: &'a [u8],
     ) -> Result<Option<Occurrence<'a>>> {
-        let mut found = None;
-        wire::for_each(bytes, |it| {
+        let (mut found, mut rest) = (None, bytes);
+        loop {
+            if field.oneof.is_none() || found.is_none() {
+                rest = skip_other_fields(rest, field.number);
+            }
+            if rest.is_empty() {
+                return Ok(found);
+            }
+            let it = Occurrence::take(&mut rest, 0)?;
             if it.number == field.number {
                 field.is_packed(&it)?;
                 // Parsers merge the parts. No serializer writes them, so they are not worth a copy.
@@ -61,9 +75,7 @@ impl Protobuf {
                 other.is_packed(&it)?;
                 found = None;
             }
-            Ok(())
-        })?;
-        Ok(found)
+        }
     }
 
     fn field_value<'a>(
@@ -203,8 +215,19 @@ impl Protobuf {
         })
     }
 
+    #[inline(never)]
+    fn entry<'a>(&'a self, map: &Field, bytes: &'a [u8], name: &str) -> Result<Option<Value<'a>>> {
+        let mut found = None;
+        self.for_each_entry(map, bytes, &mut |key, value| {
+            let is_repeated = key_text(&key) == name && found.replace(value).is_some();
+            if is_repeated { fail(REPEATED_NAME) } else { Ok(()) }
+        })?;
+        Ok(found)
+    }
+
+    #[inline(always)]
     fn named(&self, message: u32, name: &str) -> Option<&Field> {
-        self.fields_of(message).iter().find(|field| field.name == name)
+        self.fields_of(message).iter().find(|it| is_same(it.name.as_bytes(), name.as_bytes()))
     }
 }
 
@@ -221,21 +244,16 @@ fn for_each_item<'a>(
 impl Layout for Protobuf {
     fn get<'a>(&'a self, node: u32, bytes: &'a [u8], name: &str) -> Result<Option<Value<'a>>> {
         match self.node(node) {
-            Node::Message(message) => self
-                .named(message, name)
-                .map(|field| self.field_value(message, field, bytes))
-                .transpose(),
-            Node::Field(map) | Node::Item(map) => {
-                let mut found = None;
-                self.for_each_entry(map, bytes, &mut |key, value| {
-                    if key_text(&key) == name && found.replace(value).is_some() {
-                        fail(REPEATED_NAME)
-                    } else {
-                        Ok(())
-                    }
-                })?;
-                Ok(found)
+            Node::Message(message) => {
+                let Some(field) = self.named(message, name) else { return Ok(None) };
+                if field.kind == Kind::Int64 && field.label != Label::Repeated {
+                    let bits =
+                        self.find(message, field, bytes)?.map_or(field.default.0, |it| it.bits);
+                    return Ok(Some(Value::Int(bits.cast_signed())));
+                }
+                self.field_value(message, field, bytes).map(Some)
             }
+            Node::Field(map) | Node::Item(map) => self.entry(map, bytes, name),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::plain::Expected;
 use super::wire::{self, Occurrence, Wire, take_varint, unzigzag};
 use crate::fields::error::{Result, Unreadable, fail, utf8};
 use crate::fields::limits::deeper;
@@ -16,6 +17,8 @@ pub struct Protobuf {
     pub enums: Vec<Vec<(i32, String)>>,
     /// The outermost messages of the schema's own file.
     pub top: Vec<u32>,
+    /// For each message, what its fields must be like.
+    pub tables: Vec<Vec<Expected>>,
 }
 
 pub struct Message {
@@ -300,6 +303,8 @@ impl<'a> Parser<'a> {
                 message.role = Role::Plain;
             }
         }
+        let messages = 0..self.schema.messages.len() as u32;
+        self.schema.tables = messages.map(|message| self.schema.expectations(message)).collect();
         Ok(self.schema)
     }
 

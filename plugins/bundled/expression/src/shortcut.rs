@@ -1,0 +1,76 @@
+//! Decides the commonest conditions at half the cost of an evaluation: fields of the value against
+//! constants, alone or joined by one of `&&` and `||`.
+//!
+//! It gives `None` for any other condition and on any fault, which an evaluation then explains.
+
+use tidegate_sdk::Record;
+use tidegate_sdk::fields::{Object, Part, Payload, Value};
+
+use crate::operators::Operator;
+use crate::syntax::{Expr, Node, Variable};
+use crate::value::{Budget, Val};
+
+pub struct Shortcut {
+    comparisons: Vec<Comparison>,
+    /// The outcome of a comparison that decides the condition.
+    decisive: bool,
+}
+
+struct Comparison {
+    field: String,
+    operator: Operator,
+    constant: Val<'static>,
+}
+
+impl Shortcut {
+    pub fn of(root: &Expr) -> Option<Self> {
+        let (operands, decisive) = match root.node {
+            Node::Logic { decisive } => (&root.operands[..], decisive),
+            _ => (std::slice::from_ref(root), true),
+        };
+        let comparisons = operands.iter().map(Comparison::of).collect::<Option<_>>()?;
+        Some(Self { comparisons, decisive })
+    }
+
+    #[inline(always)]
+    pub fn is_true(&self, record: &Record) -> Option<bool> {
+        let payload = Payload::of(record, Part::Value).ok()??;
+        let Ok(Value::Object(value)) = payload.root() else { return None };
+        let budget = &mut Budget::for_record(record.size_bytes());
+        for comparison in &self.comparisons {
+            if comparison.holds(&value, budget)? == self.decisive {
+                return Some(self.decisive);
+            }
+        }
+        Some(!self.decisive)
+    }
+}
+
+impl Comparison {
+    fn of(expr: &Expr) -> Option<Self> {
+        let (Node::Binary(operator), [left, right]) = (&expr.node, &expr.operands[..]) else {
+            return None;
+        };
+        let Node::Field(Variable::Value, field) = &left.node else { return None };
+        let constant = right.constant()?.clone();
+        Some(Self { field: field.clone(), operator: *operator, constant })
+    }
+
+    #[inline(always)]
+    fn holds(&self, value: &Object, budget: &mut Budget) -> Option<bool> {
+        budget.spend(2).and_then(|()| budget.read(value.size_bytes())).ok()?;
+        // The field is matched where it is, because a copy would take as long as finding it.
+        match (&value.get(&self.field), &self.constant) {
+            (Ok(Some(Value::Int(one))), Val::Int(other)) => self.operator.holds_for(one.cmp(other)),
+            (Ok(Some(field)), _) => self.holds_for(field, budget),
+            _ => None,
+        }
+    }
+
+    #[inline(never)]
+    fn holds_for(&self, field: &Value, budget: &mut Budget) -> Option<bool> {
+        let field = Val::from_field(field.clone(), budget).ok()?;
+        let outcome = self.operator.apply(&field, &self.constant, budget);
+        if let Ok(Val::Bool(flag)) = outcome { Some(flag) } else { None }
+    }
+}

@@ -1,0 +1,220 @@
+//! Looks at several bytes at once: 16 in a module that is built with `simd128`, and otherwise 8.
+//!
+//! The sandbox may pause a plugin at any loop or call, and keeps in memory whatever is needed after
+//! one. So the readers' inner loops contain neither, and leave what is rare to their callers.
+
+pub use self::lanes::Chunk;
+use self::lanes::{BITS_PER_BYTE, WIDTH};
+
+/// The methods of a chunk mark some of its bytes, by setting their top bits.
+#[cfg(target_feature = "simd128")]
+mod lanes {
+    use std::arch::wasm32::{
+        u8x16_bitmask, u8x16_eq, u8x16_le, u8x16_splat, v128, v128_load, v128_not, v128_or,
+    };
+
+    pub const WIDTH: usize = 16;
+    pub const BITS_PER_BYTE: usize = 1;
+
+    #[derive(Clone, Copy)]
+    pub struct Chunk(v128);
+
+    impl Chunk {
+        pub(super) fn load(bytes: &[u8; WIDTH]) -> Self {
+            // SAFETY: the array is as large as a vector, and the load needs no alignment.
+            Self(unsafe { v128_load(bytes.as_ptr().cast()) })
+        }
+
+        pub(super) fn splat(byte: u8) -> Self {
+            Self(u8x16_splat(byte))
+        }
+
+        pub(super) fn marks(self) -> u32 {
+            u8x16_bitmask(self.0).into()
+        }
+
+        pub fn equal(self, byte: u8) -> Self {
+            Self(u8x16_eq(self.0, u8x16_splat(byte)))
+        }
+
+        pub fn at_most(self, ascii: u8) -> Self {
+            Self(u8x16_le(self.0, u8x16_splat(ascii)))
+        }
+
+        pub fn or(self, other: Self) -> Self {
+            Self(v128_or(self.0, other.0))
+        }
+
+        pub fn others(self) -> Self {
+            Self(v128_not(self.0))
+        }
+    }
+}
+
+#[cfg(not(target_feature = "simd128"))]
+mod lanes {
+    pub const WIDTH: usize = 8;
+    pub const BITS_PER_BYTE: usize = 8;
+
+    #[derive(Clone, Copy)]
+    pub struct Chunk(u64);
+
+    impl Chunk {
+        pub(super) fn load(bytes: &[u8; WIDTH]) -> Self {
+            Self(u64::from_le_bytes(*bytes))
+        }
+
+        pub(super) fn splat(byte: u8) -> Self {
+            Self::load(&[byte; WIDTH])
+        }
+
+        pub(super) fn marks(self) -> u64 {
+            self.0 & Self::splat(0x80).0
+        }
+
+        pub fn equal(self, byte: u8) -> Self {
+            Self(self.0 ^ Self::splat(byte).0).at_most(0)
+        }
+
+        pub fn at_most(self, ascii: u8) -> Self {
+            Self((self.0 & Self::splat(0x7f).0) + Self::splat(0x7f - ascii).0).or(self).others()
+        }
+
+        pub fn or(self, other: Self) -> Self {
+            Self(self.0 | other.0)
+        }
+
+        pub fn others(self) -> Self {
+            Self(!self.0)
+        }
+    }
+}
+
+/// The position of the first marked byte in one chunk from `at` on. There is none in bytes that are
+/// shorter than a chunk.
+#[inline(always)]
+fn find_in_chunk(bytes: &[u8], at: usize, mark: impl Fn(Chunk) -> Chunk) -> Option<usize> {
+    let marks = match bytes.get(at..)?.first_chunk() {
+        Some(chunk) => mark(Chunk::load(chunk)).marks(),
+        None => {
+            let passed = (at + WIDTH - bytes.len()) * BITS_PER_BYTE;
+            mark(Chunk::load(bytes.last_chunk()?)).marks().checked_shr(passed as u32)?
+        }
+    };
+    (marks != 0).then(|| at + marks.trailing_zeros() as usize / BITS_PER_BYTE)
+}
+
+/// The position of the first marked byte from `at` on, if it is within about `REACH` bytes. This
+/// compiles to no loop.
+#[inline(always)]
+pub fn find_near<const REACH: usize>(
+    bytes: &[u8],
+    at: usize,
+    mark: impl Fn(Chunk) -> Chunk,
+) -> Option<usize> {
+    for chunk in 0..REACH.div_ceil(WIDTH) {
+        if let Some(found) = find_in_chunk(bytes, at + chunk * WIDTH, &mark) {
+            return Some(found);
+        }
+    }
+    None
+}
+
+/// The position of the first marked byte from `at` on. If there is none before `end`, the answer is
+/// `end` or more. `end` must be within the bytes.
+#[inline(always)]
+pub fn find(bytes: &[u8], mut at: usize, end: usize, mark: impl Fn(Chunk) -> Chunk) -> usize {
+    while at < end {
+        if bytes.len() < WIDTH {
+            if bytes.get(at).is_none_or(|byte| mark(Chunk::splat(*byte)).marks() != 0) {
+                return at;
+            }
+            at += 1;
+        } else if let Some(found) = find_in_chunk(bytes, at, &mark) {
+            return found;
+        } else {
+            at += WIDTH;
+        }
+    }
+    end
+}
+
+/// The range must lie within the bytes.
+#[inline(always)]
+pub fn is_ascii(bytes: &[u8], start: usize, end: usize) -> bool {
+    find(bytes, start, end, |chunk| chunk) >= end
+}
+
+/// The position after a varint of up to 64 bits, if that is quick to find.
+#[inline(always)]
+pub fn skip_varint(bytes: &[u8], at: usize) -> Option<usize> {
+    let last = match *bytes.get(at)? {
+        ..0x80 => return Some(at + 1),
+        _ => find_near::<10>(bytes, at, Chunk::others)?,
+    };
+    let top = *bytes.get(last)?;
+    (last - at < 9 || last - at == 9 && top <= 1).then_some(last + 1)
+}
+
+/// A varint of one or two bytes, and the position after it.
+#[inline(always)]
+pub fn short_varint(bytes: &[u8], at: usize) -> Option<(usize, usize)> {
+    let low = usize::from(*bytes.get(at)?);
+    if low < 0x80 {
+        return Some((low, at + 1));
+    }
+    let high = usize::from(*bytes.get(at + 1)?);
+    (high < 0x80).then_some((low & 0x7f | high << 7, at + 2))
+}
+
+/// Like `==`, which in WebAssembly is a call that compares one byte at a time.
+#[inline(always)]
+pub fn is_same(one: &[u8], other: &[u8]) -> bool {
+    if one.len() > SHORT_BYTES { one == other } else { is_same_and_short(one, other) }
+}
+
+pub const SHORT_BYTES: usize = 32;
+
+#[inline(always)]
+pub fn is_same_and_short(one: &[u8], other: &[u8]) -> bool {
+    macro_rules! have_same_ends {
+        ($word:ty) => {{
+            let word = |chunk: Option<&_>| chunk.copied().map(<$word>::from_le_bytes);
+            word(one.first_chunk()) == word(other.first_chunk())
+                && word(one.last_chunk()) == word(other.last_chunk())
+        }};
+    }
+    one.len() == other.len()
+        && match one.len() {
+            0..4 => have_same_ends!(u16) && one.first() == other.first(),
+            4..8 => have_same_ends!(u32),
+            8..16 => have_same_ends!(u64),
+            length => length <= SHORT_BYTES && have_same_ends!(u128),
+        }
+}
+
+#[test]
+fn one_odd_byte_is_found_wherever_it_is() {
+    for length in 1..40 {
+        let plain = vec![b'a'; length];
+        assert!(is_ascii(&plain, 0, length) && is_same(&plain, &plain.clone()));
+        for odd in 0..length {
+            let mut bytes = plain.clone();
+            bytes[odd] = 0x80;
+            assert!(!is_same(&plain, &bytes));
+            for (start, end) in (0..=length).flat_map(|end| (0..=end).map(move |at| (at, end))) {
+                assert_eq!(is_ascii(&bytes, start, end), !(start..end).contains(&odd));
+            }
+        }
+    }
+}
+
+#[test]
+fn each_byte_is_marked_alone() {
+    for (byte, neighbour) in (0..=255).flat_map(|byte| (0..=255).map(move |it| (byte, it))) {
+        let mut bytes = [neighbour; WIDTH];
+        bytes[1] = byte;
+        assert_eq!(find(&bytes, 1, 2, |it| it.equal(b'"')) == 1, byte == b'"');
+        assert_eq!(find(&bytes, 1, 2, |it| it.at_most(0x1f)) == 1, byte <= 0x1f);
+    }
+}
