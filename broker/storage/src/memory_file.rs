@@ -10,7 +10,7 @@ use bytes::Bytes;
 use crate::{File, Result, StorageError};
 
 /// A send copies, unlike a segment's. With no more than this at a time, it keeps no other client waiting.
-const SEND_BYTES: usize = 128 << 10;
+const SEND_BYTES: usize = 256 << 10;
 
 /// It can only be read, and only within its bytes.
 #[derive(Debug)]

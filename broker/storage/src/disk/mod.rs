@@ -125,6 +125,11 @@ pub trait File: Debug + Send + Sync + 'static {
     fn is_cached_now(&self, position: u64, length: usize) -> bool;
     /// Appends exactly the range to `out`. Blocks unless the range is cached.
     fn copy_to(&self, out: &mut Vec<u8>, position: u64, length: usize) -> Result<()>;
+    /// Like [`File::copy_to`], but gathered bytes come from memory and stay unwritten. Returns how
+    /// many of the first bytes came from the file.
+    fn copy_with_gathered(&self, out: &mut Vec<u8>, position: u64, length: usize) -> Result<usize> {
+        self.copy_to(out, position, length).map(|()| length)
+    }
     /// Sends as much of the range as the socket takes, and returns the number of bytes sent. Blocks
     /// unless the range is cached.
     fn send_to(&self, socket: BorrowedFd<'_>, position: u64, length: usize) -> io::Result<usize>;

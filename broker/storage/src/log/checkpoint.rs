@@ -1,6 +1,7 @@
 //! Recording the log's state, so that recovery reads only what came after.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tidegate_protocol::Offset;
 
@@ -148,9 +149,7 @@ impl Log {
         self.release_journal();
         let released =
             self.discarded.extract_if(.., |discarded| tags.binary_search(&discarded.tag).is_ok());
-        let renamed = released.filter(|discarded| {
-            discarded.segment.file.path().extension().is_some_and(|it| it == names::DELETED)
-        });
+        let renamed = released.filter(|discarded| !discarded.is_gone.load(Relaxed));
         self.trash.extend(renamed.map(|discarded| Trash {
             file: discarded.segment.file,
             delete_at: discarded.delete_at,
@@ -256,11 +255,12 @@ impl Writer {
 
     fn rename_files(&self) -> Result<()> {
         let context = &self.context;
-        for Discarded { segment, tag, .. } in &self.discarded {
+        for Discarded { segment, tag, is_gone, .. } in &self.discarded {
             let base = segment.summary.base;
             let to = names::tagged_path(&context.folder, base, *tag, names::DELETED);
-            if optional(segment.file.rename(&to))?.is_none() {
-                // Someone has removed it already. Its name may soon be another file's.
+            if !is_gone.load(Relaxed) && optional(segment.file.rename(&to))?.is_none() {
+                is_gone.store(true, Relaxed);
+                // Its name may soon be another file's.
                 segment.file.detach();
             }
             if self.segments.binary_search_by_key(&base, |live| live.summary.base).is_err() {

@@ -58,6 +58,11 @@ impl GatheringFile {
         self.written_until(u64::MAX)
     }
 
+    /// How many of a range's first bytes are in the file.
+    fn written_bytes_of(&self, position: u64, length: usize) -> usize {
+        self.gathered_from.load(Acquire).saturating_sub(position).min(length as u64) as usize
+    }
+
     /// A failure is final, as when the kernel cannot write a page. The log's sync reports it.
     fn write_out(&self, gathered: &mut Result<Vec<u8>, String>) -> Result<()> {
         if let Some(bytes) = gathered.as_mut().ok().filter(|it| !it.is_empty()).map(std::mem::take)
@@ -154,8 +159,8 @@ impl File for GatheringFile {
     }
 
     fn is_probably_cached(&self, position: u64, length: usize) -> bool {
-        let file = self.written_until(position + length as u64);
-        file.is_ok_and(|file| file.is_probably_cached(position, length))
+        let written = self.written_bytes_of(position, length);
+        written == 0 || self.file.is_probably_cached(position, written)
     }
 
     fn is_cached_now(&self, position: u64, length: usize) -> bool {
@@ -165,6 +170,23 @@ impl File for GatheringFile {
 
     fn copy_to(&self, out: &mut Vec<u8>, position: u64, length: usize) -> Result<()> {
         self.written_until(position + length as u64)?.copy_to(out, position, length)
+    }
+
+    fn copy_with_gathered(&self, out: &mut Vec<u8>, position: u64, length: usize) -> Result<usize> {
+        let gathered = self.gathered.lock();
+        let written = self.written_bytes_of(position, length);
+        let start = position.saturating_sub(self.gathered_from.load(Relaxed)) as usize;
+        let Some(rest) =
+            gathered.as_ref().ok().and_then(|it| it.get(start..start + length - written))
+        else {
+            drop(gathered);
+            return self.copy_to(out, position, length).map(|()| length);
+        };
+        if written > 0 {
+            self.file.copy_to(out, position, written)?;
+        }
+        out.extend_from_slice(rest);
+        Ok(written)
     }
 
     fn send_to(&self, socket: BorrowedFd<'_>, position: u64, length: usize) -> io::Result<usize> {

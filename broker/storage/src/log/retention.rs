@@ -1,6 +1,7 @@
 //! Dropping the oldest records.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use tidegate_protocol::{Offset, Timestamp};
 
@@ -15,6 +16,8 @@ pub(super) struct Discarded {
     /// Part of the file's name while it waits to be deleted.
     pub tag: u64,
     pub delete_at: Timestamp,
+    /// Set by the checkpoint which finds that someone has removed the file already.
+    pub is_gone: Arc<AtomicBool>,
 }
 
 /// A file that is waiting to be deleted.
@@ -169,6 +172,7 @@ impl Log {
     pub(super) fn discard(&mut self, segments: impl IntoIterator<Item = Segment>, now: Timestamp) {
         let delete_at = now.plus_ms(self.config.file_delete_delay_ms);
         self.discarded.extend(segments.into_iter().map(|segment| Discarded {
+            is_gone: Arc::default(),
             segment,
             tag: fastrand::u64(..),
             delete_at,

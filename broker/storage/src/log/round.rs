@@ -59,9 +59,11 @@ impl<T> SyncRound<T> {
 fn copy(Piece { file, place }: &Piece, out: &mut Vec<u8>) -> Result<()> {
     entry::encode(out, *place, |out| {
         let start = out.len();
-        file.copy_to(out, place.position, place.length as usize)?;
+        let read_bytes = file.copy_with_gathered(out, place.position, place.length as usize)?;
+        // The journal must not take what the segment refuses, or a full disk could not be replayed.
+        file.write_gathered()?;
         // The kernel may have failed to write these pages and dropped them. Only a sync of the file
         // would report that.
-        Ok(Batches::new(&out[start..]).try_for_each(|batch| batch?.verify_crc())?)
+        Ok(Batches::new(&out[start..][..read_bytes]).try_for_each(|batch| batch?.verify_crc())?)
     })
 }

@@ -331,6 +331,16 @@ async fn whatever_needs_gathered_batches_writes_them_first() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_round_reads_back_only_the_batches_that_were_not_gathered() {
+    let disk = FakeDisk::new(1);
+    let mut broker = with_gathered_batches(&disk).await;
+    let (before, batch_bytes) = (disk.bytes_read(), broker.logs[0].unsynced_bytes() / 10);
+    assert_eq!(broker.write(0).await, 0);
+    assert_eq!(disk.bytes_read() - before, batch_bytes);
+    assert_survives_power_loss(&disk, &broker.logs).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn gathered_batches_that_cannot_be_written_fail_their_sync_and_cost_no_other() {
     let disk = FakeDisk::new(1);
     let mut broker = with_gathered_batches(&disk).await;
@@ -338,7 +348,6 @@ async fn gathered_batches_that_cannot_be_written_fail_their_sync_and_cost_no_oth
     sync_in_round(broker.folder.journal(), &mut broker.logs).await.unwrap_err();
     let log = &mut broker.logs[0];
     assert_eq!(log.synced_offset(), Offset(2));
-    disk.set_capacity(None);
     let repair = log.begin_repair().unwrap();
     log.finish_repair(repair.run().await).unwrap();
     assert_holds(log, 0..3).await;
