@@ -6,6 +6,8 @@ use std::io::{self, IoSlice};
 use std::ops::RangeBounds;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use openraft::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::storage::{IOFlushed, RaftLogStorage};
@@ -35,6 +37,8 @@ struct Shared {
     path: PathBuf,
     contents: Mutex<Contents>,
     tail: tokio::sync::Mutex<Tail>,
+    /// Readable while a write holds `tail` and waits for space.
+    size_bytes: AtomicU64,
 }
 
 impl LogStore {
@@ -66,7 +70,8 @@ impl LogStore {
         }
         let tail = tokio::sync::Mutex::new((disk.file(&path), end as u64));
         let (points, contents) = (folder.recovery_points().clone(), Mutex::new(contents));
-        Ok(Self(Arc::new(Shared { disk, points, reserve, path, contents, tail })))
+        let size_bytes = AtomicU64::new(end as u64);
+        Ok(Self(Arc::new(Shared { disk, points, reserve, path, contents, tail, size_bytes })))
     }
 
     pub fn position(&self) -> LogPosition {
@@ -75,6 +80,10 @@ impl LogStore {
             voted: contents.vote.map(|vote| vote.leader_id),
             last: contents.last_log_id(),
         }
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.0.size_bytes.load(Relaxed)
     }
 
     pub fn active_epochs(&self) -> BTreeMap<NodeId, BrokerEpoch> {
@@ -105,6 +114,7 @@ impl LogStore {
         };
         self.0.reserve.despite_full_disk(writing).await?;
         tail.1 += bytes.len() as u64;
+        self.0.size_bytes.store(tail.1, Relaxed);
         let mut contents = self.0.contents.lock();
         contents.apply(line);
         self.0.points.raise_metadata(contents.entry_count());
@@ -120,6 +130,7 @@ impl LogStore {
         path.parent().map(|folder| disk.create_folder(folder)).transpose()?;
         reserve.despite_full_disk(|| disk.replace_file(path, &whole)).await?;
         *tail = (disk.file(path), whole.len() as u64);
+        self.0.size_bytes.store(tail.1, Relaxed);
         Ok(())
     }
 }

@@ -102,9 +102,10 @@ impl Quorum {
         // A new member has no votes or entries to forget, so it takes part at once.
         let is_new = stored.contents.vote.is_none() && !has_members && !is_recovering;
         let reserve = Reserve::new(disk.clone(), &path);
-        let (machine, image) = StateMachine::new(folder, reserve.clone(), stored.snapshot.take());
-        let snapshots = machine.store.clone();
+        let snapshot = (stored.snapshot.take(), stored.snapshot_bytes);
         let log = LogStore::open(folder, reserve.clone(), stored).await?;
+        let (machine, image) = StateMachine::new(folder, reserve.clone(), log.clone(), snapshot);
+        let snapshots = machine.store.clone();
         let (transport, settings) =
             (transport::Factory(network.clone()), raft_config(config, is_new)?);
         let raft = openraft::Raft::new(me, settings, transport, log.clone(), machine);

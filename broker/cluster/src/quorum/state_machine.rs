@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
@@ -12,10 +14,14 @@ use tidegate_metadata::Image;
 use tidegate_storage::{DataFolder, Disk};
 use tokio::sync::{Mutex, watch};
 
+use super::log_store::LogStore;
 use super::reserve::wait_for_space;
 use super::stored::{SNAPSHOT, checked_json, path_of, read_what_is_left, to_line};
 use super::wire::{LogId, SnapshotMeta};
 use super::{Reserve, Types};
+
+/// A snapshot of up to this size is cheap enough to take whenever one is due.
+const SMALL_SNAPSHOT_BYTES: u64 = 1 << 20;
 
 type Meta = SnapshotMetaOf<Types>;
 pub(super) type ImageSnapshot = SnapshotOf<Types, Arc<Image>>;
@@ -25,19 +31,22 @@ pub(crate) struct StateMachine {
     image: watch::Sender<Arc<Image>>,
     pub(super) store: Arc<SnapshotStore>,
     reserve: Arc<Reserve>,
+    log: LogStore,
 }
 
 pub(super) struct SnapshotStore {
     disk: Arc<dyn Disk>,
     path: PathBuf,
     current: Mutex<Option<ImageSnapshot>>,
+    size_bytes: AtomicU64,
 }
 
 impl StateMachine {
     pub(super) fn new(
         folder: &DataFolder,
         reserve: Arc<Reserve>,
-        stored: Option<(SnapshotMeta, Arc<Image>)>,
+        log: LogStore,
+        (stored, size_bytes): (Option<(SnapshotMeta, Arc<Image>)>, u64),
     ) -> (Self, watch::Receiver<Arc<Image>>) {
         let (disk, path) = (folder.disk().clone(), path_of(folder, SNAPSHOT));
         let stored = stored.map(|(meta, image)| (Meta::from(meta), image));
@@ -45,8 +54,8 @@ impl StateMachine {
             Mutex::new(stored.clone().map(|(meta, snapshot)| Snapshot { meta, snapshot }));
         let (applied, image) = stored.unwrap_or_default();
         let (image, receiver) = watch::channel(image);
-        let store = Arc::new(SnapshotStore { disk, path, current });
-        (Self { applied, image, store, reserve }, receiver)
+        let store = Arc::new(SnapshotStore { disk, path, current, size_bytes: size_bytes.into() });
+        (Self { applied, image, store, reserve, log }, receiver)
     }
 }
 
@@ -94,6 +103,7 @@ impl SnapshotStore {
                 None => wait_for_space(saving).await?,
             }
             *current = Some(new.clone());
+            self.size_bytes.store(bytes.len() as u64, Relaxed);
         }
         Ok(())
     }
@@ -143,6 +153,16 @@ impl RaftStateMachine<Types> for StateMachine {
             }
         }
         Ok(())
+    }
+
+    /// A large snapshot waits until the log is half its size. Otherwise each change would cost more as
+    /// the metadata grows.
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<Builder> {
+        let excess_bytes = self.store.size_bytes.load(Relaxed).saturating_sub(SMALL_SNAPSHOT_BYTES);
+        if !force && self.log.size_bytes() < excess_bytes / 2 {
+            return None;
+        }
+        Some(self.get_snapshot_builder().await)
     }
 
     async fn get_snapshot_builder(&mut self) -> Builder {

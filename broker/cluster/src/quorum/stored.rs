@@ -115,6 +115,7 @@ pub(super) struct Stored {
     /// Where the last sound line starts and ends.
     pub last_line: std::ops::Range<usize>,
     pub snapshot: Option<(SnapshotMeta, Arc<Image>)>,
+    pub snapshot_bytes: u64,
     pub is_recovering: bool,
     /// Why something that was synced is gone. A torn last write does not count.
     pub damage: Option<String>,
@@ -134,6 +135,7 @@ impl Stored {
         let bytes = stored.read_unless_damaged(folder, &log).await?.unwrap_or_default();
         stored.read_lines(&log, bytes)?;
         if let Some(bytes) = stored.read_unless_damaged(folder, &snapshot).await? {
+            stored.snapshot_bytes = bytes.len() as u64;
             match checked_json(&bytes) {
                 Some(json) => stored.snapshot = Some(parse(&snapshot, json)?),
                 None => stored.note_damage(&snapshot, "fails its checksum"),

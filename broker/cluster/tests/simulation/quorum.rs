@@ -5,7 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidegate_cluster::{LogKind, recover_quorum};
-use tidegate_metadata::{Command, FeatureLevel, Intent, NewTopic, OFFSETS_TOPIC};
+use tidegate_metadata::{
+    Acl, AclOperation, Command, FeatureLevel, Intent, NewTopic, OFFSETS_TOPIC, PatternType,
+    Permission, ResourceType,
+};
 use tidegate_protocol::ErrorCode;
 use tidegate_rpc::Router;
 use tidegate_storage::{DataFolder, FakeDisk};
@@ -80,6 +83,40 @@ async fn the_reserve_grows_by_more_than_a_restart_of_every_broker_writes() {
     scene.world.heal().await;
     let (written, reserved) = (size("log") - logged_before, size("reserve") - reserved_before);
     assert!(written < reserved, "{written} bytes were written, and {reserved} reserved");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_snapshot_is_written_again_only_once_the_log_has_grown() {
+    let scene = Scene::start(&[]).await;
+    let snapshot_bytes = || {
+        scene.world.disk(0).shared().file("/data/metadata/snapshot".as_ref()).size_bytes().unwrap()
+    };
+    let add_acls = async |users: std::ops::Range<usize>, name_bytes| {
+        for user in users {
+            let acl = Acl {
+                resource_type: ResourceType::Topic,
+                pattern: PatternType::Literal,
+                resource: "t".into(),
+                principal: format!("User:{user:0name_bytes$}"),
+                host: "*".into(),
+                operation: AclOperation::Read,
+                permission: Permission::Allow,
+            };
+            scene.submit(0, Command::CreateAcls { acls: vec![acl], expected: None }).await;
+        }
+        sleep(Duration::from_secs(1)).await;
+    };
+    add_acls(0..100, 30_000).await;
+    add_acls(100..120, 1).await;
+    let before = snapshot_bytes();
+    assert!(before > 2 << 20, "{before}");
+    add_acls(120..200, 1).await;
+    assert_eq!(snapshot_bytes(), before);
+    add_acls(200..250, 30_000).await;
+    assert!(snapshot_bytes() > before);
+    scene.world.crash(0, FakeDisk::after_power_loss).await;
+    scene.world.heal().await;
+    assert_eq!(scene.world.broker(0).unwrap().replicas.image().acls.0.len(), 250);
 }
 
 #[tokio::test(start_paused = true)]

@@ -97,7 +97,7 @@ settings! {
         cluster_secret: Secret = "cluster.secret", "";
         /// The time between the controller's calls to the other voters. They replace a controller that is silent for three to four times as long.
         election_timeout_ms: i32 = "controller.quorum.election.timeout.ms", "500", in 100..=60_000;
-        /// The metadata changes between two snapshots.
+        /// The fewest metadata changes between two snapshots. A large snapshot also waits until the log is about half its size.
         metadata_snapshot_changes: i32 = "metadata.snapshot.changes", "2000", in at_least(1);
         /// The time between a broker's heartbeats. If it is not set, it is at most a quarter of the session timeout.
         heartbeat_interval_ms: i32 = "broker.heartbeat.interval.ms", "500", in at_least(10);
