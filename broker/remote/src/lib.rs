@@ -7,6 +7,7 @@
 mod cache;
 mod catalog;
 mod connect;
+mod download;
 mod folder;
 mod format;
 mod objects;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -20,6 +20,8 @@ use crate::thread::StoreThread;
 
 /// Live traffic goes before the readers of old records.
 const DOWNLOAD_NICENESS: i32 = 10;
+/// The clouds' usual stores never answer this soon.
+const NEAR_ANSWER: Duration = Duration::from_millis(5);
 const READ_LIMIT: Duration = Duration::from_secs(15);
 const WRITE_LIMIT: Duration = Duration::from_secs(120);
 const CONCURRENT_DELETES: usize = 16;
@@ -58,6 +60,7 @@ pub(crate) struct Objects {
     pub traffic: Traffic,
     /// Only a change of this is logged.
     is_failing: AtomicBool,
+    is_near: AtomicBool,
     /// Signing an upload hashes all of it in one step.
     uploads: StoreThread,
     pub downloads: StoreThread,
@@ -72,6 +75,7 @@ impl Objects {
             root,
             traffic: Traffic::default(),
             is_failing: false.into(),
+            is_near: false.into(),
             uploads: StoreThread::start("uploads", 0, connect()?.0)?,
             downloads: StoreThread::start("downloads", DOWNLOAD_NICENESS, connect()?.0)?,
         })
@@ -95,6 +99,11 @@ impl Objects {
         outcome.map_err(RemoteError)
     }
 
+    /// Whether the store has ever answered as quickly as only one on the same network can.
+    pub fn is_near(&self) -> bool {
+        self.is_near.load(Relaxed)
+    }
+
     pub fn damaged(&self, path: &str) -> RemoteError {
         self.traffic.failures.fetch_add(1, Relaxed);
         RemoteError(format!("the object {path} is damaged"))
@@ -114,7 +123,9 @@ impl Objects {
 
     pub async fn get(&self, path: &str) -> Result<Bytes> {
         let getting = async { self.store.get(&Path::from(path)).await?.bytes().await };
+        let started = Instant::now();
         let bytes = self.call(READ_LIMIT, getting).await?;
+        self.is_near.fetch_or(started.elapsed() < NEAR_ANSWER, Relaxed);
         self.traffic.downloaded_bytes.fetch_add(bytes.len() as u64, Relaxed);
         Ok(bytes)
     }

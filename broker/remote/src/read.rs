@@ -18,8 +18,10 @@ use crate::format::{Block, Part, batches_of};
 use crate::objects::{RemoteError, Result};
 use crate::write::BLOCK_BYTES;
 
-/// The most blocks that are read ahead in one call.
-const MAX_RUN_BLOCKS: usize = 11;
+/// Into how many calls a partition's read-ahead is cut. A store that is far away needs many at once,
+/// to hide its delay. One that is near serves a few long calls with a tenth less work.
+const CALLS_TO_NEAR_STORE: usize = 2;
+const CALLS_TO_FAR_STORE: usize = 6;
 
 fn malformed(error: BatchError) -> RemoteError {
     RemoteError(format!("a batch is malformed: {error}"))
@@ -108,7 +110,9 @@ impl Folder {
 
     async fn read_ahead(self, log: Arc<RemoteLog>, offset: Offset) -> Result<()> {
         let mut left_blocks = self.store.read_ahead_bytes(&self.path) / BLOCK_BYTES;
-        let run_blocks = (left_blocks / 4).clamp(1, MAX_RUN_BLOCKS);
+        let is_near = self.store.objects.is_near();
+        let calls = if is_near { CALLS_TO_NEAR_STORE } else { CALLS_TO_FAR_STORE };
+        let run_blocks = left_blocks / calls + 1;
         let weight = |size_bytes: u64| (size_bytes as usize).div_ceil(BLOCK_BYTES);
         // The indexes load together and further ahead, so that no block waits for its index.
         let (mut segments, mut next, mut listed_blocks) = (Vec::new(), offset, 0);

@@ -1,25 +1,25 @@
 //! One broker's access to the store, with its caches.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tidegate_budget::{Budget, Share};
 use tidegate_metadata::config::BrokerConfig;
-use tidegate_protocol::records::crc32c;
+
 use tidegate_storage::MemoryFile;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::cache::{Cache, Loading};
+use crate::download::{Download, Wanted};
 use crate::format::{Block, Manifest, SegmentIndex, decode, size_of_named};
-use crate::objects::{Objects, RemoteError, Result, Traffic};
+use crate::objects::{Objects, RemoteError, Traffic};
 
 const CONCURRENT_DOWNLOADS: usize = 64;
-const MAX_READ_AHEAD_BYTES: usize = 48 << 20;
+const MAX_READ_AHEAD_BYTES: usize = 64 << 20;
 /// A partition counts as being read for this long after a read.
 const READER_LIFETIME: Duration = Duration::from_secs(5);
 /// How long a block waits for memory before the cache gives up all of its own.
@@ -38,20 +38,9 @@ pub struct RemoteStore {
     readers: Mutex<HashMap<Arc<str>, Instant>>,
 }
 
-/// A block that is not cached, and where its readers wait.
-type Wanted = (Block, oneshot::Sender<Result<MemoryFile>>);
-
-struct Held(Vec<u8>, #[expect(dead_code)] Share);
-
-impl AsRef<[u8]> for Held {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
 impl RemoteStore {
     /// `None` if the settings name no store.
-    pub fn open(config: &BrokerConfig) -> std::result::Result<Option<Arc<Self>>, String> {
+    pub fn open(config: &BrokerConfig) -> Result<Option<Arc<Self>>, String> {
         if config.remote_url.is_empty() {
             return Ok(None);
         }
@@ -141,37 +130,11 @@ impl RemoteStore {
     async fn download(self: Arc<Self>, path: String, run: Vec<Wanted>) {
         let range = run[0].0.position..run[run.len() - 1].0.end_position();
         // Unsent replies may hold the memory for long, and manifests must not wait for them.
-        let mut memory = self.take_memory((range.end - range.start) as usize).await;
+        let memory = self.take_memory((range.end - range.start) as usize).await;
         let _turn = self.downloads.take(1).await;
-        let (mut waiting, mut filled) = (VecDeque::from(run), Vec::new());
-        let fill = |mut part: &[u8]| {
-            while let Some((Block { size_bytes, .. }, _)) =
-                waiting.front().filter(|_| !part.is_empty())
-            {
-                let lacking = *size_bytes as usize - filled.len();
-                filled.reserve_exact(lacking);
-                filled.extend_from_slice(
-                    part.split_off(..lacking.min(part.len())).unwrap_or_default(),
-                );
-                if let Some((block, sender)) =
-                    waiting.pop_front_if(|(it, _)| it.size_bytes as usize == filled.len())
-                {
-                    let held = Held(
-                        std::mem::take(&mut filled),
-                        memory.split_off(block.size_bytes as usize),
-                    );
-                    let _ = sender.send(match crc32c(&held.0) == block.crc {
-                        true => Ok(MemoryFile(Bytes::from_owner(held))),
-                        false => Err(self.objects.damaged(&path)),
-                    });
-                }
-            }
-        };
-        let failure = self.objects.stream(&path, range, fill).await.err();
-        for (_, sender) in waiting {
-            let _ =
-                sender.send(Err(failure.clone().unwrap_or_else(|| self.objects.damaged(&path))));
-        }
+        let mut download = Download::new(run, memory, || self.objects.damaged(&path));
+        let outcome = self.objects.stream(&path, range, |part| download.add(part)).await;
+        download.end(outcome.err());
     }
 
     async fn take_memory(&self, size_bytes: usize) -> Share {

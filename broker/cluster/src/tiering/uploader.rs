@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::TICK;
 use crate::partition::{Partition, TierState};
-use crate::replica::{MetadataWriter, ReplicaManager};
+use crate::replica::{MetadataWriter, ReplicaManager, Snapshot};
 use crate::tasks::Tasks;
 
 /// A remote segment is written in one call, so a crash leaves no half of one to be paid for.
@@ -59,11 +59,10 @@ pub fn upload_backlogs(replicas: &ReplicaManager) -> Vec<(Arc<str>, u64, u64)> {
         it.tier_state(Timestamp::now())
             .map(|state| (it.name().topic.clone(), state.due_bytes, state.log.size_bytes))
     };
-    tiered_partitions(replicas).into_iter().filter_map(figures).collect()
+    tiered_partitions(&replicas.snapshot()).into_iter().filter_map(figures).collect()
 }
 
-fn tiered_partitions(replicas: &ReplicaManager) -> Vec<Arc<Partition>> {
-    let snapshot = replicas.snapshot();
+fn tiered_partitions(snapshot: &Snapshot) -> Vec<Arc<Partition>> {
     let tiered = snapshot.image.topics.values().filter(|topic| topic.is_tiered());
     let ids = tiered.flat_map(|topic| {
         (0..topic.partition_count()).map(|index| PartitionId { topic: topic.id, index })
@@ -91,7 +90,7 @@ impl Uploader {
                     next = tasks.next_tick(TICK);
                     let (snapshot, now) = (self.replicas.snapshot(), Timestamp::now());
                     records.retain(|&id, record| record.is_running || snapshot.partition(id).is_ok());
-                    for partition in tiered_partitions(&self.replicas) {
+                    for partition in tiered_partitions(&snapshot) {
                         let Some(state) = partition.tier_state(now) else { continue };
                         let record = records.entry(partition.id()).or_default();
                         let is_due = has_changes(&state) || record.must_sweep(state.leader_epoch);
