@@ -22,6 +22,7 @@ pub const STORED_RECORDS: usize = 256_000;
 pub const STORED_BATCH_RECORDS: usize = 16;
 const SMALL_FETCH: (&str, Work) =
     ("fetch, 16 KiB", Work::Fetch { max_bytes: 16 << 10, readers: 1 });
+const LARGE_FETCH: (&str, Work) = ("fetch, 1 MB", Work::Fetch { max_bytes: 1 << 20, readers: 1 });
 const SMALL_FETCH_AHEAD: (&str, Work) = (
     "fetch, 16 KiB, 5 in flight",
     Work::FetchAhead { max_bytes: 16 << 10, batch_records: STORED_BATCH_RECORDS },
@@ -122,7 +123,7 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
         (SMALL_FETCH.0, SMALL_FETCH.1, &stored),
         (SMALL_FETCH_AHEAD.0, SMALL_FETCH_AHEAD.1, &stored),
         ("fetch, 16 KiB, 8 consumers", fetch(16 << 10, 8), &stored),
-        ("fetch, 1 MB", fetch(1 << 20, 1), &stored),
+        (LARGE_FETCH.0, LARGE_FETCH.1, &stored),
         ("5,000 records a second", Work::Latency, &live),
         ("5,000 records a second, synced", Work::Latency, &live_synced),
         (
@@ -177,9 +178,14 @@ fn compare_floor(
             _ => bench.run(Work::Produce(Shape::of(1000)), written, length),
         })
     })?;
-    for ((name, work), in_flight) in [(SMALL_FETCH, 1), (SMALL_FETCH_AHEAD, IN_FLIGHT)] {
+    let fetches = [
+        (SMALL_FETCH, 16 << 10, 1),
+        (SMALL_FETCH_AHEAD, 16 << 10, IN_FLIGHT),
+        (LARGE_FETCH, 1 << 20, 1),
+    ];
+    for ((name, work), reply_bytes, in_flight) in fetches {
         bench.compare_by(name, |bench, side| match side {
-            0 => bare.fetch(in_flight, bench.length),
+            0 => bare.fetch(reply_bytes, in_flight, bench.length),
             _ => bench.run(work, stored, bench.length),
         })?;
     }

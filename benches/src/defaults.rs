@@ -7,9 +7,10 @@ use anyhow::Result;
 use tidegate_compat::{Broker, Cluster, IO_BACKENDS, Kafka, Server, wait_until};
 
 use crate::against_kafka::server_jvm;
+use crate::floor::append_and_sync;
 use crate::load::{Shape, Target};
 use crate::machine::{on_broker_core, peak_resident_mib};
-use crate::rounds::{Bench, RETENTION_CHECK, Row, Work, launch};
+use crate::rounds::{Bench, RETENTION_CHECK, Row, THROUGHPUT, Work, launch};
 
 pub const COMPARISON: &str = "Tidegate's defaults / Apache Kafka's";
 const RETAINED: [(&str, &str); 3] =
@@ -92,6 +93,20 @@ fn compare_one_broker(bench: &mut Bench, warm_up: Duration) -> Result<()> {
     for (side, broker) in brokers.iter().enumerate() {
         bench.record("all of the above", "peak resident MiB", side, peak_resident_mib(broker)?);
     }
+    bench.comparison = "The disk alone / Apache Kafka";
+    // With more partitions, the processor sets the pace.
+    for (name, work, sides) in workloads.into_iter().filter(|it| it.2[1].partitions == 1) {
+        let Work::Produce(shape) = work else { continue };
+        bench.compare_by(name, |bench, side| {
+            if side == 0 {
+                return append_and_sync(shape.bytes_in_flight(), 1, bench.length);
+            }
+            let mut figures = bench.after_lead_in(|length| bench.run(work, &sides[1], length))?;
+            figures.retain(|(measure, _)| *measure == THROUGHPUT);
+            Ok(figures)
+        })?;
+    }
+    bench.comparison = COMPARISON;
     Ok(())
 }
 

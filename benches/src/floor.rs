@@ -13,10 +13,11 @@ use tidegate_protocol::records::crc32c;
 
 use crate::load::IN_FLIGHT;
 use crate::machine::{BROKER_CORE, pin};
-use crate::rounds::{Figures, per_gib};
+use crate::rounds::{Figures, per_gib, throughput};
 
 const PRODUCED_BYTES: usize = 1_000_000;
-const FETCHED_BYTES: usize = 16 << 10;
+
+const STORED_BATCH_BYTES: usize = 16 << 10;
 const STORED_BYTES: usize = 256 << 20;
 /// As in the brokers' topics: segments of 64 MiB, of which four partitions keep two each.
 const REQUESTS_PER_SEGMENT: usize = 67;
@@ -33,8 +34,8 @@ impl BareServer {
     pub fn new(folder: &Path) -> Result<Self> {
         fs::create_dir(folder)?;
         let mut stored = File::create_new(folder.join("stored"))?;
-        (0..STORED_BYTES / FETCHED_BYTES)
-            .try_for_each(|_| stored.write_all(&[7; FETCHED_BYTES]))?;
+        (0..STORED_BYTES / STORED_BATCH_BYTES)
+            .try_for_each(|_| stored.write_all(&[7; STORED_BATCH_BYTES]))?;
         stored.sync_data()?;
         Ok(Self { folder: folder.into(), stored, segments: VecDeque::new() })
     }
@@ -82,17 +83,22 @@ impl BareServer {
     }
 
     /// Measures a server that answers each one-byte request with one `sendfile`.
-    pub fn fetch(&mut self, in_flight: usize, length: Duration) -> Result<Figures> {
+    pub fn fetch(
+        &mut self,
+        reply_bytes: usize,
+        in_flight: usize,
+        length: Duration,
+    ) -> Result<Figures> {
         let serve = |mut socket: TcpStream| {
             let mut position = 0;
             while socket.read(&mut [0])? > 0 {
-                rustix::fs::sendfile(&socket, &self.stored, Some(&mut position), FETCHED_BYTES)?;
+                rustix::fs::sendfile(&socket, &self.stored, Some(&mut position), reply_bytes)?;
                 position %= STORED_BYTES as u64;
             }
             Ok(())
         };
         measure(serve, |mut socket| {
-            let mut reply = [7; FETCHED_BYTES];
+            let mut reply = vec![7; reply_bytes];
             let (started, crc, mut bytes) = (Instant::now(), crc32c(&reply), 0);
             let mut owed = 0;
             loop {
@@ -105,10 +111,24 @@ impl BareServer {
                 }
                 socket.read_exact(&mut reply)?;
                 ensure!(crc32c(&reply) == crc, "a reply was damaged");
-                (owed, bytes) = (owed - 1, bytes + FETCHED_BYTES);
+                (owed, bytes) = (owed - 1, bytes + reply_bytes);
             }
         })
     }
+}
+
+/// Measures the disk alone. Each step appends `step_bytes` to each of `copies` files in turn, and
+/// syncs it.
+pub fn append_and_sync(step_bytes: usize, copies: usize, length: Duration) -> Result<Figures> {
+    let files: Vec<_> = (0..copies).map(|_| tempfile::tempfile()).collect::<Result<_, _>>()?;
+    let (step, started, mut bytes) = (vec![7; step_bytes], Instant::now(), 0);
+    while started.elapsed() < length {
+        files
+            .iter()
+            .try_for_each(|mut file| file.write_all(&step).and_then(|()| file.sync_data()))?;
+        bytes += step_bytes;
+    }
+    Ok(throughput(bytes, started.elapsed()))
 }
 
 /// Runs `serve` on the brokers' core until `load` closes its socket. `load` returns the bytes that

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result};
 use rustix::fs::{Advice, fadvise};
 use rustix::thread::{CpuSet, sched_setaffinity};
-use tidegate_compat::{Run, Stopping};
+use tidegate_compat::Stopping;
 
 use crate::load::Target;
 
@@ -31,13 +31,25 @@ pub fn on_broker_core<T>(start: impl FnOnce() -> T) -> Result<T> {
 
 /// Runs `work` at the lowest priority, which the threads and processes that it starts inherit.
 pub fn in_background<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    let yielding = || {
-        // Unlike a thread that is only nice, an idle one gives way at once.
-        let thread = rustix::thread::gettid().as_raw_nonzero();
-        Command::new("chrt").args(["--idle", "--pid", "0", &thread.to_string()]).run().succeeds();
+    // Unlike a thread that is only nice, an idle one gives way at once.
+    on_thread(["--idle", "--pid", "0"], work)
+}
+
+/// Runs `work` ahead of all else on its core. Otherwise even an idle thread sometimes keeps the core
+/// until the next tick. This takes root's rights, and without them `work` runs as usual.
+pub fn in_foreground<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    on_thread(["--fifo", "--pid", "1"], work)
+}
+
+fn on_thread<T: Send>(chrt: [&str; 3], work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let scheduled = || {
+        let thread = rustix::thread::gettid().as_raw_nonzero().to_string();
+        if !Command::new("chrt").args(chrt).arg(thread).status()?.success() {
+            eprintln!("Without `chrt {}`, the load's own threads may delay each other.", chrt[0]);
+        }
         work()
     };
-    std::thread::scope(|scope| scope.spawn(yielding).join().expect("the work does not panic"))
+    std::thread::scope(|scope| scope.spawn(scheduled).join().expect("the work does not panic"))
 }
 
 /// Runs `work`, and meanwhile `other` in the background, again and again.

@@ -11,6 +11,7 @@ use tidegate_compat::{Broker, Run, in_checkout};
 use tidegate_protocol::records::Records;
 
 use crate::against_kafka::UNSYNCED;
+use crate::floor::append_and_sync;
 use crate::load::{Shape, Target};
 use crate::perf_tools;
 use crate::rounds::{Bench, P99, RETAINED, RETENTION_CHECK, Work, cost, launch, ms};
@@ -56,6 +57,9 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     ]);
     bench.compare("check partitioner", BATCHES_OF_100, [&checked, &single])?;
     bench.compare("route partitioner", BATCHES_OF_100, [&routed, &plain])?;
+    bench.compare_by("route partitioner's two writes, on the disk alone", |bench, side| {
+        append_and_sync(Shape::of(100).bytes_in_flight(), [2, 1][side], bench.length)
+    })?;
     let unsynced = |name| bench.create(&tidegate, name, 4, &[&RETAINED, UNSYNCED[0]]);
     let (routed, unrouted) = (unsynced("routed-unsynced")?, unsynced("plain-unsynced")?);
     broker.admin(&["plugin attach round-robin --topic routed-unsynced"]);

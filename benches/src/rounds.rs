@@ -218,7 +218,11 @@ pub fn cost(target: &Target, work: impl FnOnce() -> Result<usize>) -> Result<Fig
 
 pub fn per_gib(cpu_seconds: f64, bytes: usize, time: Duration) -> Figures {
     let mib = bytes as f64 / f64::from(1 << 20);
-    vec![(CPU, cpu_seconds / mib * 1024.0), (THROUGHPUT, mib / time.as_secs_f64())]
+    [vec![(CPU, cpu_seconds / mib * 1024.0)], throughput(bytes, time)].concat()
+}
+
+pub fn throughput(bytes: usize, time: Duration) -> Figures {
+    vec![(THROUGHPUT, bytes as f64 / f64::from(1 << 20) / time.as_secs_f64())]
 }
 
 /// Starts the broker on its core, and returns the time until it answered a Kafka request.

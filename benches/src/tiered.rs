@@ -1,7 +1,8 @@
 //! Reads from tiered storage, beside plain downloads from the same S3 server.
 //!
-//! The server has the load's core, where it delays the clients whose latency is measured. It runs in
-//! the background, and what is left of that shows beside a download that passes no broker.
+//! A real store has cores and disks of its own. So this one keeps its objects in memory, and gives
+//! way to the clients whose latency is measured. What is left of its effect on them shows beside a
+//! download that passes no broker.
 
 use std::path::Path;
 use std::thread::sleep;
@@ -15,8 +16,8 @@ use tidegate_compat::{Broker, Bucket, Direction, relay, wait_until};
 
 use crate::against_kafka::STORED_BATCH_RECORDS;
 use crate::load::Target;
-use crate::machine::{beside, in_background, peak_resident_mib};
-use crate::rounds::{Bench, Figures, RETAINED, THROUGHPUT, cost, launch, new_runtime, per_gib};
+use crate::machine::{beside, in_background, in_foreground, peak_resident_mib};
+use crate::rounds::{Bench, Figures, RETAINED, cost, launch, new_runtime, throughput};
 
 /// Four times the cache, so that no round finds anything there.
 const RECORDS: usize = 1_024_000;
@@ -32,7 +33,7 @@ pub const OFFLOADED: [(&str, &str); 3] =
 pub const OFFLOAD_CHECK: &str = "log.retention.check.interval.ms=100";
 
 pub fn run(bench: &mut Bench) -> Result<()> {
-    let bucket = in_background(|| Ok(Bucket::start()))?;
+    let bucket = in_background(|| Ok(Bucket::start_in(Path::new("/dev/shm"))))?;
     let near = bucket.port.to_string();
     let far = in_background(|| {
         Ok(relay(near.clone(), |direction| {
@@ -89,8 +90,8 @@ fn compare_latency(
 ) -> Result<()> {
     bench.comparison = comparison;
     bench.compare_by(&format!("5,000 live records a second, {store}"), |bench, side| match side {
-        0 => beside(&other, || bench.p99(live)),
-        _ => bench.p99(live),
+        0 => beside(&other, || in_foreground(|| bench.p99(live))),
+        _ => in_foreground(|| bench.p99(live)),
     })
 }
 
@@ -126,7 +127,6 @@ fn download(address: &str) -> Result<Figures> {
                 bytes += part.len();
             }
         }
-        let figures = per_gib(0.0, bytes, started.elapsed());
-        Ok(figures.into_iter().filter(|(measure, _)| *measure == THROUGHPUT).collect())
+        Ok(throughput(bytes, started.elapsed()))
     })
 }

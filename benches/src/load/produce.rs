@@ -50,6 +50,11 @@ impl Shape {
         Self { is_keyed: true, ..Self::of(records) }
     }
 
+    /// With one batch in each request.
+    pub const fn bytes_in_flight(&self) -> usize {
+        self.connections * IN_FLIGHT * self.records * self.value_bytes
+    }
+
     /// Values that compress to about half. One record in 100 has the header `region=eu`.
     fn batch(&self) -> Vec<u8> {
         let (mut random, mut builder) =

@@ -1,6 +1,6 @@
 //! A real S3 server on loopback.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -21,7 +21,11 @@ impl Bucket {
     pub const KEYS: [&str; 2] = ["tester", "tester-secret"];
 
     pub fn start() -> Self {
-        let folder = TempDir::new().unwrap();
+        Self::start_in(&std::env::temp_dir())
+    }
+
+    pub fn start_in(parent: &Path) -> Self {
+        let folder = TempDir::new_in(parent).unwrap();
         std::fs::create_dir_all(folder.path().join("data").join(Self::NAME)).unwrap();
         let mut bucket =
             Self { process: None, port: Port::reserve(), console: Port::reserve(), folder };

@@ -155,7 +155,8 @@ pub(crate) fn records_from<'a>(
 }
 
 fn encode(header: BatchHeader, codec: Compression, records: &[u8]) -> (Vec<u8>, BatchHeader) {
-    let mut bytes = vec![0; BatchHeader::SIZE];
+    let mut bytes = Vec::with_capacity(BatchHeader::SIZE + records.len());
+    bytes.resize(BatchHeader::SIZE, 0);
     codec.compress(records, &mut bytes);
     let header = with_crc(header, &bytes[BatchHeader::SIZE..]);
     bytes[..BatchHeader::SIZE].copy_from_slice(&header.to_bytes());
