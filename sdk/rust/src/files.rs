@@ -25,6 +25,7 @@ pub const CRATE: &[(&str, &str)] = embed![
     "src/fields/json/mod.rs",
     "src/fields/json/read.rs",
     "src/fields/json/scan.rs",
+    "src/fields/json/survey.rs",
     "src/fields/json/write.rs",
     "src/fields/json_schema/compile.rs",
     "src/fields/json_schema/documents.rs",
@@ -84,6 +85,7 @@ pub fn project(name: &str, kind: &str) -> Option<Vec<(&'static str, String)>> {
     let (source, sample) = template!("filter", "partitioner", "record-policy", "topic-policy");
     Some(vec![
         ("Cargo.toml", include_str!("../templates/Cargo.toml.tmpl").replace("{{name}}", name)),
+        (".cargo/config.toml", include_str!("../templates/config.toml.tmpl").into()),
         (".gitignore", "/target\n/plugin.wasm\n".into()),
         ("sample.jsonl", sample.into()),
         ("src/lib.rs", source.into()),

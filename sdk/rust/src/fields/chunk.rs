@@ -1,7 +1,7 @@
 //! Looks at several bytes at once: 16 in a module that is built with `simd128`, and otherwise 8.
 //!
 //! The sandbox may pause a plugin at any loop or call, and keeps in memory whatever is needed after
-//! one. So the readers' inner loops contain neither, and leave what is rare to their callers.
+//! one. So the readers' inner loops have as few as they can, and leave what is rare to their callers.
 
 pub use self::lanes::Chunk;
 use self::lanes::{BITS_PER_BYTE, WIDTH};
@@ -10,7 +10,8 @@ use self::lanes::{BITS_PER_BYTE, WIDTH};
 #[cfg(target_feature = "simd128")]
 mod lanes {
     use std::arch::wasm32::{
-        u8x16_bitmask, u8x16_eq, u8x16_le, u8x16_splat, v128, v128_load, v128_not, v128_or,
+        i8x16_lt, u8x16_add, u8x16_bitmask, u8x16_eq, u8x16_splat, u8x16_sub_sat, v128, v128_load,
+        v128_not, v128_or,
     };
 
     pub const WIDTH: usize = 16;
@@ -33,12 +34,21 @@ mod lanes {
             u8x16_bitmask(self.0).into()
         }
 
+        /// With one bit for each byte.
+        pub(super) fn packed_marks(self) -> u64 {
+            self.marks().into()
+        }
+
+        pub fn digits(self) -> Self {
+            Self(i8x16_lt(u8x16_add(self.0, u8x16_splat(0x80 - b'0')), u8x16_splat(0x80 + 10)))
+        }
+
         pub fn equal(self, byte: u8) -> Self {
             Self(u8x16_eq(self.0, u8x16_splat(byte)))
         }
 
         pub fn at_most(self, ascii: u8) -> Self {
-            Self(u8x16_le(self.0, u8x16_splat(ascii)))
+            Self(u8x16_sub_sat(u8x16_splat(0x80 + ascii), self.0))
         }
 
         pub fn or(self, other: Self) -> Self {
@@ -72,6 +82,15 @@ mod lanes {
             self.0 & Self::splat(0x80).0
         }
 
+        pub(super) fn packed_marks(self) -> u64 {
+            // The product has a copy of each mark in its top byte.
+            self.marks().wrapping_mul(0x0002_0408_1020_4081) >> 56
+        }
+
+        pub fn digits(self) -> Self {
+            Self(self.0 ^ Self::splat(b'0').0).at_most(9)
+        }
+
         pub fn equal(self, byte: u8) -> Self {
             Self(self.0 ^ Self::splat(byte).0).at_most(0)
         }
@@ -87,6 +106,37 @@ mod lanes {
         pub fn others(self) -> Self {
             Self(!self.0)
         }
+    }
+}
+
+impl Chunk {
+    /// Not a mark: it turns capitals into small letters, and square brackets into curly ones.
+    pub fn lowercase(self) -> Self {
+        self.or(Self::splat(0x20))
+    }
+}
+
+pub const BLOCK_BYTES: usize = u64::BITS as usize;
+
+/// As many bytes as a word has bits.
+#[derive(Clone, Copy)]
+pub struct Block([Chunk; BLOCK_BYTES / WIDTH]);
+
+impl Block {
+    #[inline(always)]
+    pub fn load(bytes: &[u8; BLOCK_BYTES]) -> Self {
+        Self(std::array::from_fn(|index| Chunk::load(&bytes.as_chunks().0[index])))
+    }
+
+    /// One bit for each byte, with the first as the lowest.
+    #[inline(always)]
+    pub fn marks(self, mark: impl Fn(Chunk) -> Chunk) -> u64 {
+        self.0.iter().rfold(0, |all, chunk| all << WIDTH | mark(*chunk).packed_marks())
+    }
+
+    #[inline(always)]
+    pub fn has(self, mark: impl Fn(Chunk) -> Chunk) -> bool {
+        self.0.iter().fold(Chunk::splat(0), |all, chunk| all.or(mark(*chunk))).marks() != 0
     }
 }
 
@@ -167,13 +217,79 @@ pub fn short_varint(bytes: &[u8], at: usize) -> Option<(usize, usize)> {
     (high < 0x80).then_some((low & 0x7f | high << 7, at + 2))
 }
 
+/// How many bytes a [`Windows`] shows.
+const WINDOW_BYTES: usize = 128;
+
+/// Shows a fixed number of bytes from any position on, so that a reader needs no checks of bounds
+/// within them. Zeros follow the last byte.
+pub struct Windows<'a> {
+    bytes: &'a [u8],
+    /// The last bytes end in its middle.
+    tail: [u8; 2 * WINDOW_BYTES],
+}
+
+impl<'a> Windows<'a> {
+    #[inline(always)]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        let mut tail = [0; 2 * WINDOW_BYTES];
+        match bytes.last_chunk::<WINDOW_BYTES>() {
+            // A copy of a fixed size is no call.
+            Some(last) => tail[..WINDOW_BYTES].copy_from_slice(last),
+            None => tail[WINDOW_BYTES - bytes.len()..WINDOW_BYTES].copy_from_slice(bytes),
+        }
+        Self { bytes, tail }
+    }
+
+    #[inline(always)]
+    pub fn at(&self, at: usize) -> Option<&[u8; WINDOW_BYTES]> {
+        let rest = self.bytes.get(at..)?;
+        rest.first_chunk().or_else(|| {
+            std::hint::cold_path();
+            self.tail[WINDOW_BYTES - rest.len()..].first_chunk()
+        })
+    }
+}
+
+/// A text of up to 32 bytes that is quick to compare with the start of a window.
+pub struct Prefix {
+    words: [u64; 4],
+    masks: [u64; 4],
+    length: u8,
+}
+
+impl Prefix {
+    /// `None` if the text is too long.
+    pub fn new(text: &[u8]) -> Option<Self> {
+        let (mut bytes, mut mask) = ([0; 32], [0; 32]);
+        bytes.get_mut(..text.len())?.copy_from_slice(text);
+        mask[..text.len()].fill(0xff);
+        let words = |all: [u8; 32]| std::array::from_fn(|index| word(&all, index));
+        Some(Self { words: words(bytes), masks: words(mask), length: text.len() as u8 })
+    }
+
+    /// Its length, if the window starts with it.
+    #[inline(always)]
+    pub fn length_in(&self, window: &[u8; WINDOW_BYTES]) -> Option<usize> {
+        let differing = |index| word(window, index) & self.masks[index] ^ self.words[index];
+        let is_same = differing(0) | differing(1) == 0
+            && (self.length <= 16 || differing(2) | differing(3) == 0);
+        // The remainder changes nothing, and shows the compiler that the length is small.
+        is_same.then_some(usize::from(self.length) % 64)
+    }
+}
+
+#[inline(always)]
+fn word(bytes: &[u8], index: usize) -> u64 {
+    u64::from_le_bytes(bytes.as_chunks().0[index])
+}
+
 /// Like `==`, which in WebAssembly is a call that compares one byte at a time.
 #[inline(always)]
 pub fn is_same(one: &[u8], other: &[u8]) -> bool {
     if one.len() > SHORT_BYTES { one == other } else { is_same_and_short(one, other) }
 }
 
-pub const SHORT_BYTES: usize = 32;
+const SHORT_BYTES: usize = 32;
 
 #[inline(always)]
 pub fn is_same_and_short(one: &[u8], other: &[u8]) -> bool {
@@ -216,5 +332,6 @@ fn each_byte_is_marked_alone() {
         bytes[1] = byte;
         assert_eq!(find(&bytes, 1, 2, |it| it.equal(b'"')) == 1, byte == b'"');
         assert_eq!(find(&bytes, 1, 2, |it| it.at_most(0x1f)) == 1, byte <= 0x1f);
+        assert_eq!(find(&bytes, 1, 2, Chunk::digits) == 1, byte.is_ascii_digit());
     }
 }

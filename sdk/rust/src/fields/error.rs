@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::chunk::is_ascii;
+use super::chunk::{Block, is_ascii};
 
 pub(super) type Result<T> = std::result::Result<T, Unreadable>;
 
@@ -62,7 +62,10 @@ pub(super) fn fail<T>(reason: &'static str) -> Result<T> {
 #[inline(always)]
 pub(super) fn utf8(bytes: &[u8]) -> Result<&str> {
     // The standard library reads a short string byte by byte.
-    if is_ascii(bytes, 0, bytes.len()) {
+    let (blocks, rest) = bytes.as_chunks();
+    if !blocks.iter().any(|block| Block::load(block).has(|chunk| chunk))
+        && is_ascii(bytes, bytes.len() - rest.len(), bytes.len())
+    {
         // SAFETY: ASCII is UTF-8.
         return Ok(unsafe { str::from_utf8_unchecked(bytes) });
     }

@@ -3,7 +3,6 @@
 use super::error::{Result, fail};
 
 pub(super) const MAX_DEPTH: u32 = 100;
-pub(super) const TOO_DEEP: &str = "it is nested more than 100 levels deep";
 const MAX_ITEMS: usize = 100_000;
 /// The largest value that is made up to stand for a blanked field.
 pub(super) const MAX_BLANK_BYTES: usize = 64 << 10;
@@ -11,7 +10,7 @@ pub(super) const MAX_BLANK_BYTES: usize = 64 << 10;
 /// The depth of what is inside a value at `depth`.
 #[inline(always)]
 pub(super) fn deeper(depth: u32) -> Result<u32> {
-    if depth < MAX_DEPTH { Ok(depth + 1) } else { fail(TOO_DEEP) }
+    if depth < MAX_DEPTH { Ok(depth + 1) } else { fail("it is nested more than 100 levels deep") }
 }
 
 /// Adds to the items of a list or a map that is read as a whole.

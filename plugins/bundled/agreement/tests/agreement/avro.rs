@@ -216,6 +216,20 @@ fn hostile_payloads_and_schemas_meet_a_limit() {
     }
 }
 
+#[test]
+fn plain_fields_count_against_the_limit_on_steps() {
+    let plain = r#"{"type": "record", "name": "R", "fields": [
+        {"name": "a", "type": {"type": "array", "items": ["null", {"type": "record", "name": "I",
+            "fields": [{"name": "b", "type": "int"}, {"name": "c", "type": "boolean"}]}]}},
+        {"name": "nulls", "type": {"type": "array", "items": "null"}}]}"#;
+    let id = add_avro("s", plain);
+    // Nine bytes allow 2,336 steps. The fields take four, and the items of `a` two.
+    for (nulls, is_allowed) in [(2330_u16, true), (2331, false)] {
+        let payload = [4, 2, 0, 0, 0, 0, (nulls << 1) as u8 | 0x80, (nulls >> 6) as u8, 0];
+        assert_eq!(validate(&with_prefix(id, &payload)).is_ok(), is_allowed);
+    }
+}
+
 /// Its types are those that the reader takes by a list of steps, and its strings are ASCII.
 #[test]
 fn damage_to_a_plain_record_passes_only_if_it_decodes() {

@@ -212,9 +212,7 @@ fn damaged_text_passes_a_plain_schema_only_if_it_is_sound_and_valid() {
         let id = add_json_schema("s", &schema.to_string(), &[]);
         for _ in 0..20 {
             let json = document(rng, 3);
-            // Names are compared in words, which needs some bytes after them.
-            let text =
-                if rng.bool() { json.to_string() } else { format!("{json:#}") } + &" ".repeat(24);
+            let text = if rng.bool() { json.to_string() } else { format!("{json:#}") };
             let bytes = match rng.u8(..4) {
                 0 => damage(rng, text.as_bytes()),
                 1 => text.replace("\"b\"", pick(rng, &["\"a\"", r#""\u0061""#])).into(),
@@ -233,6 +231,38 @@ fn damaged_text_passes_a_plain_schema_only_if_it_is_sound_and_valid() {
         }
     });
     assert!((3000..17_000).contains(&valid), "{valid}");
+}
+
+#[test]
+fn every_object_in_an_array_is_checked_by_itself() {
+    let item = json!({"type": "object", "required": ["a", "b"], "properties":
+        {"a": {"type": "integer"}, "b": {"type": "string"}}});
+    let schema = json!({"properties": {"list": {"type": "array", "items": item}, "one": item}});
+    let id = add_json_schema("s", &schema.to_string(), &[]);
+    let good = r#"{"a":1,"b":"x"}"#;
+    let is_valid = |text: String| validate(&with_prefix(id, text.as_bytes())).is_ok();
+    for (odd, is_allowed) in [
+        (good, true),
+        (r#"{"b":"x","a":1}"#, true),
+        (r#"{"z":1,"a":1,"b":"x"}"#, true),
+        (r#"{"z":1,"z":1,"a":1,"b":"x"}"#, false),
+        (r#"{"a":1}"#, false),
+        (r#"{"b":"x"}"#, false),
+        (r#"{"a":1.5,"b":"x"}"#, false),
+        (r#"{"a":1,"b":"x","a":1}"#, false),
+        (r#"{"a":1,"b":"x",}"#, false),
+        ("{}", false),
+        ("7", false),
+    ] {
+        for places in 1..16 {
+            let items = [1, 2, 4, 8].map(|bit| if places & bit == 0 { good } else { odd });
+            for comma in [",", ", "] {
+                let text = format!(r#"{{"list":[{}]}}"#, items.join(comma));
+                assert_eq!(is_valid(text.clone()), is_allowed, "{text}");
+            }
+        }
+    }
+    assert!(!is_valid(format!(r#"{{"one":{good},{good}}}"#)));
 }
 
 #[test]

@@ -8,7 +8,8 @@ use crate::fields::limits::MAX_DEPTH;
 
 const MAX_LEVELS: u32 = 8;
 
-/// Every step but the last of a block takes at least one byte, so the bytes bound the work.
+/// Every step but the last of a block takes at least one byte, so the bytes bound the work. A `cost`
+/// is what the full reader would count against its limit, for the fields inside and for an item.
 #[derive(Clone, Copy)]
 enum Step {
     Sized {
@@ -26,6 +27,7 @@ enum Step {
     Nullable {
         null: u8,
         steps: u16,
+        cost: u16,
     },
     /// An array or a map. The steps of an item follow, and then `ItemEnd`.
     Blocks {
@@ -33,6 +35,7 @@ enum Step {
     },
     ItemEnd {
         steps: u16,
+        cost: u16,
     },
 }
 
@@ -40,14 +43,22 @@ enum Step {
 #[derive(Default)]
 pub struct Route {
     steps: Vec<Step>,
-    /// For each of these fields, how many of the steps lead past it.
-    ends: Vec<usize>,
+    /// For each of these fields, how many of the steps lead past it, and the cost that is certain.
+    ends: Vec<(usize, usize)>,
+}
+
+/// What a route has moved past.
+#[derive(Default)]
+pub struct Skipped {
+    pub fields: usize,
+    pub size_bytes: usize,
+    pub cost: u64,
 }
 
 /// One for each type. A type repeats its steps wherever it is used, so all of them together are
 /// limited to `steps_left`.
 pub fn routes(types: &[Type], steps_left: usize) -> Vec<Route> {
-    let mut planner = Planner { types, steps: Vec::new(), steps_left, is_in_item: false };
+    let mut planner = Planner { types, steps: Vec::new(), steps_left, cost: 0, is_in_item: false };
     let route = |it: &Type| match it {
         Type::Record(fields) => planner.route(fields),
         _ => Route::default(),
@@ -59,13 +70,18 @@ struct Planner<'a> {
     types: &'a [Type],
     steps: Vec<Step>,
     steps_left: usize,
+    /// The fields so far, within the innermost union or item.
+    cost: usize,
     is_in_item: bool,
 }
 
 impl Planner<'_> {
     fn route(&mut self, fields: &[Field]) -> Route {
-        self.is_in_item = false;
-        let ends = fields.iter().map_while(|it| self.add(it.node, 0).map(|()| self.steps.len()));
+        (self.is_in_item, self.cost) = (false, 0);
+        let ends = fields.iter().map_while(|field| {
+            self.cost += 1;
+            self.add(field.node, 0).map(|()| (self.steps.len(), self.cost))
+        });
         Route { ends: ends.collect(), steps: std::mem::take(&mut self.steps) }
     }
 
@@ -84,21 +100,22 @@ impl Planner<'_> {
             Type::String { .. } => Step::Sized { is_text: true },
             Type::Enum(symbols) => Step::Symbol { count: symbols.len().try_into().ok()? },
             Type::Record(fields) if !fields.is_empty() => {
+                self.cost += fields.len();
                 return fields.iter().try_for_each(|field| self.add(field.node, level + 1));
             }
             Type::Union(branches) if branches.len() == 2 => {
                 let null =
                     branches.iter().position(|it| matches!(types[*it as usize], Type::Null))?;
-                self.add(branches[1 - null], level + 1)?;
-                Step::Nullable { null: null as u8, steps: self.steps_since(start)? }
+                let cost = self.add_optional(branches[1 - null], level + 1)?;
+                Step::Nullable { null: null as u8, steps: self.steps_since(start)?, cost }
             }
             nested @ (Type::Array(item) | Type::Map(item)) if !self.is_in_item => {
                 self.is_in_item = true;
                 let is_map = matches!(nested, Type::Map(_));
                 self.steps.extend(is_map.then_some(Step::Sized { is_text: true }));
-                self.add(*item, level + 1)?;
+                let cost = self.add_optional(*item, level + 1)?.checked_add(1)?;
                 self.is_in_item = false;
-                self.steps.push(Step::ItemEnd { steps: self.steps_since(start)? });
+                self.steps.push(Step::ItemEnd { steps: self.steps_since(start)?, cost });
                 Step::Blocks { steps: self.steps_since(start)? }
             }
             _ => return None,
@@ -107,24 +124,32 @@ impl Planner<'_> {
         Some(())
     }
 
+    /// Adds a value that a payload may lack, and returns its cost.
+    fn add_optional(&mut self, node: u32, level: u32) -> Option<u16> {
+        let outer_cost = std::mem::take(&mut self.cost);
+        self.add(node, level)?;
+        std::mem::replace(&mut self.cost, outer_cost).try_into().ok()
+    }
+
     fn steps_since(&self, start: usize) -> Option<u16> {
         (self.steps.len() - start).try_into().ok()
     }
 }
 
 impl Route {
-    /// Moves past at most `fields` fields that are at `depth`. Returns how many, and their size.
+    /// Moves past at most `fields` fields that are at `depth`.
     #[inline(always)]
     pub fn skip<const CHECKS_TEXT: bool>(
         &self,
         bytes: &[u8],
         fields: usize,
         depth: u32,
-    ) -> Option<(usize, usize)> {
+    ) -> Option<Skipped> {
         let fields =
             Some(fields.min(self.ends.len())).filter(|_| depth + MAX_LEVELS <= MAX_DEPTH)?;
-        let steps = self.steps.get(..*self.ends.get(fields.checked_sub(1)?)?)?;
-        Some((fields, follow::<CHECKS_TEXT>(steps, bytes)?))
+        let (end, certain_cost) = *self.ends.get(fields.checked_sub(1)?)?;
+        let (size_bytes, cost) = follow::<CHECKS_TEXT>(self.steps.get(..end)?, bytes)?;
+        Some(Skipped { fields, size_bytes, cost: cost + certain_cost as u64 })
     }
 }
 
@@ -135,9 +160,10 @@ fn small(bytes: &[u8], at: usize) -> Option<(usize, usize)> {
     (zigzag & 1 == 0).then_some((zigzag >> 1, after))
 }
 
+/// Returns the position after the steps, and their cost.
 #[inline(never)]
-fn follow<const CHECKS_TEXT: bool>(steps: &[Step], bytes: &[u8]) -> Option<usize> {
-    let (mut next, mut at, mut items_left) = (0, 0, 0);
+fn follow<const CHECKS_TEXT: bool>(steps: &[Step], bytes: &[u8]) -> Option<(usize, u64)> {
+    let (mut next, mut at, mut items_left, mut spent) = (0, 0, 0, 0);
     while let Some(step) = steps.get(next) {
         next += 1;
         match *step {
@@ -158,11 +184,13 @@ fn follow<const CHECKS_TEXT: bool>(steps: &[Step], bytes: &[u8]) -> Option<usize
             }
             Step::Boolean => at = (*bytes.get(at)? <= 1).then_some(at + 1)?,
             Step::Symbol { count } => at = small(bytes, at).filter(|it| it.0 < count.into())?.1,
-            Step::Nullable { null, steps } => {
+            Step::Nullable { null, steps, cost } => {
                 let branch;
                 (branch, at) = small(bytes, at).filter(|it| it.0 < 2)?;
                 if branch == usize::from(null) {
                     next += usize::from(steps);
+                } else {
+                    spent += u64::from(cost);
                 }
             }
             Step::Blocks { steps } => {
@@ -171,8 +199,8 @@ fn follow<const CHECKS_TEXT: bool>(steps: &[Step], bytes: &[u8]) -> Option<usize
                     next += usize::from(steps);
                 }
             }
-            Step::ItemEnd { steps } => {
-                items_left -= 1;
+            Step::ItemEnd { steps, cost } => {
+                (items_left, spent) = (items_left - 1, spent + u64::from(cost));
                 if items_left == 0 {
                     (items_left, at) = small(bytes, at)?;
                 }
@@ -182,5 +210,5 @@ fn follow<const CHECKS_TEXT: bool>(steps: &[Step], bytes: &[u8]) -> Option<usize
             }
         }
     }
-    Some(at)
+    Some((at, spent))
 }

@@ -1,5 +1,6 @@
 //! Reads Avro values, and moves past those that are not wanted.
 
+use super::plain::Skipped;
 use super::schema::{Avro, Content, Count, Field, Type};
 use crate::fields::chunk::is_same;
 use crate::fields::error::{Result, fail, utf8};
@@ -146,9 +147,10 @@ impl<'a> Reader<'a> {
         depth: u32,
     ) -> Result<()> {
         let route = &self.schema.routes[node as usize];
-        let (plain, size_bytes) =
+        let Skipped { fields: plain, size_bytes, cost } =
             route.skip::<CHECKS_TEXT>(self.rest, fields.len(), depth).unwrap_or_default();
         self.rest = &self.rest[size_bytes..];
+        self.steps.take(cost)?;
         if plain < fields.len() {
             self.skip_each::<CHECKS_TEXT>(&fields[plain..], depth)
         } else {
@@ -189,15 +191,10 @@ impl<'a> Reader<'a> {
 
     /// The value that comes next. An object or a list is given all the bytes that are left.
     #[inline(always)]
-    pub fn peek(mut self, node: u32) -> Result<Value<'a>> {
-        if let Type::Long(Count::Plain) = self.schema.type_of(node) {
-            return self.long().map(Value::Int);
+    pub fn peek(mut self, mut node: u32) -> Result<Value<'a>> {
+        while let Type::Union(branches) = self.schema.type_of(node) {
+            node = *self.choice(branches)?;
         }
-        self.peek_any(node)
-    }
-
-    #[inline(never)]
-    fn peek_any(mut self, node: u32) -> Result<Value<'a>> {
         let encoded = Encoded { layout: self.schema, node, bytes: self.rest };
         Ok(match self.schema.type_of(node) {
             Type::Null => Value::Null,
@@ -212,10 +209,7 @@ impl<'a> Reader<'a> {
             Type::Enum(symbols) => self.choice(symbols)?.as_str().into(),
             Type::Array(_) => Value::List(List(encoded)),
             Type::Map(_) | Type::Record(_) => Value::Object(Object(encoded)),
-            Type::Union(branches) => {
-                let branch = *self.choice(branches)?;
-                self.peek(branch)?
-            }
+            Type::Union(_) => unreachable!("its branch has been chosen"),
         })
     }
 
@@ -235,6 +229,7 @@ impl<'a> Reader<'a> {
     }
 }
 
+#[inline(always)]
 fn counted(number: i64, count: Count) -> Value<'static> {
     match count {
         Count::Plain => Value::Int(number),

@@ -2,6 +2,7 @@
 
 mod read;
 mod scan;
+mod survey;
 mod write;
 
 pub(super) use read::{Json, has_repeats, skip_unambiguous};

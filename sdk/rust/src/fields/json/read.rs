@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::scan::{Inside, Member, malformed, skip_nested, skip_scalar, skip_space, skip_value};
-use crate::fields::chunk::{SHORT_BYTES, is_same, is_same_and_short};
+use super::scan::{Inside, malformed, skip_scalar, skip_space, skip_value, take_name};
+use super::survey::survey;
+use crate::fields::chunk::is_same;
 use crate::fields::decimal::Decimal;
 use crate::fields::error::{Result, fail, utf8};
 use crate::fields::limits::{deeper, push_item};
@@ -93,23 +94,31 @@ impl<'a> Json<'a> {
     /// A repeated name is an error, because consumers differ on which member counts.
     #[inline(always)]
     fn find(self, name: &str) -> Result<Option<Self>> {
-        let (bytes, mut start, mut is_doubtful) = (self.0, None, name.len() > SHORT_BYTES);
-        let end = skip_nested(bytes, 0, 0, |member: Member| {
-            let is_wanted = |found| is_same_and_short(found, name.as_bytes());
-            if member.has_escapes || bytes.get(member.name).is_some_and(is_wanted) {
-                is_doubtful |= member.has_escapes || start.replace(member.value_start).is_some();
+        let (bytes, wanted, mut found_at, mut count) = (self.0, name.as_bytes(), 0, 0);
+        let end = survey(bytes, 0, 0, |at| {
+            let closing_quote = at + 1 + wanted.len();
+            if bytes.get(closing_quote) == Some(&b'"')
+                && is_same(&bytes[at + 1..closing_quote], wanted)
+            {
+                (found_at, count) = (at, count + 1);
             }
-        })?;
-        if is_doubtful || end != bytes.len() {
-            return self.find_unescaped(name);
+        });
+        if end == Some(bytes.len()) && count == 0 {
+            return Ok(None);
         }
-        let Some(start) = start else { return Ok(None) };
+        // A wanted name that has a quote may have matched more than one string.
+        let is_sure = |found: &[u8]| {
+            end == Some(bytes.len()) && count == 1 && found.len() == wanted.len() + 2
+        };
+        let Some((_, start)) = take_name(bytes, found_at).filter(|it| is_sure(it.0)) else {
+            return self.find_in_steps(name);
+        };
         let quick_end = skip_scalar::<true>(bytes, start, bytes[start]);
         Ok(Some(Self(&bytes[start..quick_end.map_or_else(|| skip_value(bytes, start, 1), Ok)?])))
     }
 
     #[inline(never)]
-    fn find_unescaped(self, name: &str) -> Result<Option<Self>> {
+    fn find_in_steps(self, name: &str) -> Result<Option<Self>> {
         let mut found = None;
         self.for_each(|candidate, value| {
             let is_wanted = candidate.unescaped().is_ok_and(|it| *it == *name.as_bytes());
@@ -266,4 +275,14 @@ impl Layout for JsonLayout {
         Json(bytes).for_each(|_, item| push_item(&mut items, item.value()?))?;
         Ok(items)
     }
+}
+
+#[test]
+fn a_name_is_found_only_where_it_is_one() {
+    let find =
+        |name| Json(br#"{"a":1,"b":{"c":2},"":3,"d\"":4}"#).find(name).unwrap().map(|it| it.0);
+    assert_eq!([find("a"), find(""), find("d\"")], [b"1", b"3", b"4"].map(|it| Some(&it[..])));
+    assert_eq!(find("c"), None);
+    assert!(Json(br#"{"a":1,"b":2}"#).find(r#"a":1,"b"#).unwrap().is_none());
+    assert!(Json(br#"{"a":1,"a":2}"#).find("a").is_err());
 }

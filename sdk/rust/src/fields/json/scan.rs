@@ -3,11 +3,10 @@
 //! With `QUICK`, a function has no loop, and also gives `None` for what is merely rare: an escape, a
 //! long string, or more than one space. The caller then asks again without `QUICK`.
 
-use std::ops::Range;
-
+use super::survey::survey;
 use crate::fields::chunk::{Chunk, find, find_near};
 use crate::fields::error::{Result, fail};
-use crate::fields::limits::{MAX_DEPTH, TOO_DEEP};
+use crate::fields::limits::deeper;
 
 #[inline(always)]
 pub fn malformed<T>() -> Result<T> {
@@ -48,117 +47,22 @@ pub fn token_after<const QUICK: bool>(bytes: &[u8], at: usize, mark: u8) -> Opti
 
 /// Returns the position after the value that starts at `at`.
 pub fn skip_value(bytes: &[u8], at: usize, depth: u32) -> Result<usize> {
+    let is_nested = matches!(bytes.get(at), Some(b'{' | b'['));
+    let surveyed = if is_nested { survey(bytes, at, depth, |_| {}) } else { None };
+    surveyed.map_or_else(|| skip_in_steps(bytes, at, depth), Ok)
+}
+
+/// The same, one value at a time.
+pub(super) fn skip_in_steps(bytes: &[u8], at: usize, depth: u32) -> Result<usize> {
     let Some(&first) = bytes.get(at) else { return malformed() };
-    if is_opening(first) {
-        return skip_nested(bytes, at, depth, |_| {});
+    if !matches!(first, b'{' | b'[') {
+        return skip_scalar::<false>(bytes, at, first).map_or_else(malformed, Ok);
     }
-    skip_scalar::<false>(bytes, at, first).map_or_else(malformed, Ok)
-}
-
-#[inline(always)]
-fn is_opening(byte: u8) -> bool {
-    byte | 0x20 == b'{'
-}
-
-/// A member of an object.
-pub struct Member {
-    /// Without its quotes.
-    pub name: Range<usize>,
-    pub has_escapes: bool,
-    pub value_start: usize,
-}
-
-/// Returns the position after the object or the array that starts at `at`. `visit` gets the
-/// outermost members.
-#[inline(always)]
-pub fn skip_nested(
-    bytes: &[u8],
-    at: usize,
-    depth: u32,
-    mut visit: impl FnMut(Member),
-) -> Result<usize> {
-    let mut closers = [0; MAX_DEPTH as usize + 1];
-    let closers = &mut closers[depth.min(MAX_DEPTH) as usize..];
-    let mut walk = Walk { at, level: 0, closer: b']', is_first: true };
-    loop {
-        if walk.take_quick_steps(bytes, closers, &mut visit) {
-            return Ok(walk.at);
-        }
-        match walk.step::<false>(bytes, closers, &mut visit) {
-            Some(Walk { at, level: 0, .. }) => return Ok(at),
-            Some(Walk { level, .. }) if level == closers.len() => return fail(TOO_DEEP),
-            Some(next) => walk = next,
-            None => return malformed(),
-        }
+    let (depth, mut inside) = (deeper(depth)?, Inside::new(bytes, at));
+    while inside.next_name()?.is_some() {
+        inside.at = skip_in_steps(bytes, inside.at, depth)?;
     }
-}
-
-/// A position between two values, at any level.
-#[derive(Clone, Copy)]
-struct Walk {
-    at: usize,
-    level: usize,
-    /// The bracket that ends this level. `closers` has that of each level.
-    closer: u8,
-    is_first: bool,
-}
-
-impl Walk {
-    /// Returns whether it has reached the end.
-    #[inline(never)]
-    fn take_quick_steps(
-        &mut self,
-        bytes: &[u8],
-        closers: &mut [u8],
-        visit: &mut impl FnMut(Member),
-    ) -> bool {
-        let (mut walk, mut is_done) = (*self, false);
-        while !is_done && let Some(next) = walk.step::<true>(bytes, closers, visit) {
-            (walk, is_done) = (next, next.level == 0);
-        }
-        *self = walk;
-        is_done
-    }
-
-    /// Moves past a closing bracket, past a scalar, or into a nested value.
-    #[inline(always)]
-    fn step<const QUICK: bool>(
-        self,
-        bytes: &[u8],
-        closers: &mut [u8],
-        visit: &mut impl FnMut(Member),
-    ) -> Option<Self> {
-        let Self { level, closer, .. } = self;
-        let (mut byte, mut at) = next_token::<QUICK>(bytes, self.at)?;
-        if byte == closer {
-            let level = level.checked_sub(1)?;
-            return Some(Self { at: at + 1, level, closer: *closers.get(level)?, is_first: false });
-        }
-        if !self.is_first {
-            (byte, at) = next_token::<QUICK>(bytes, (byte == b',').then_some(at + 1)?)?;
-        }
-        let (mut name, mut has_escapes) = (0..0, false);
-        if closer == b'}' {
-            let start = (byte == b'"').then_some(at + 1)?;
-            name = start..find_quote::<QUICK>(bytes, start, &mut has_escapes)?;
-            (byte, at) = token_after::<QUICK>(bytes, name.end + 1, b':')?;
-        }
-        let next = if is_opening(byte) {
-            let inner = Self { at: at + 1, level: level + 1, closer: byte + 2, is_first: true };
-            match closers.get_mut(inner.level) {
-                Some(closer) => *closer = inner.closer,
-                None if QUICK => return None,
-                None => {}
-            }
-            inner
-        } else {
-            Self { at: skip_scalar::<QUICK>(bytes, at, byte)?, is_first: false, ..self }
-        };
-        if level == 1 && closer == b'}' {
-            visit(Member { name, has_escapes, value_start: at });
-        }
-        Some(next)
-    }
+    Ok(inside.at)
 }
 
 /// A position inside an object or an array.
@@ -228,29 +132,28 @@ pub fn skip_scalar<const QUICK: bool>(bytes: &[u8], at: usize, first: u8) -> Opt
 
 #[inline(always)]
 pub fn skip_string<const QUICK: bool>(bytes: &[u8], opening_quote: usize) -> Option<usize> {
-    Some(find_quote::<QUICK>(bytes, opening_quote + 1, &mut false)? + 1)
-}
-
-/// Finds the end of a string.
-#[inline(always)]
-fn find_quote<const QUICK: bool>(
-    bytes: &[u8],
-    mut at: usize,
-    has_escapes: &mut bool,
-) -> Option<usize> {
     let special = |it: Chunk| it.equal(b'"').or(it.equal(b'\\')).or(it.at_most(0x1f));
+    let mut at = opening_quote + 1;
     if QUICK {
-        return find_near::<48>(bytes, at, special).filter(|at| bytes.get(*at) == Some(&b'"'));
+        let at = find_near::<48>(bytes, at, special)?;
+        return (bytes.get(at) == Some(&b'"')).then_some(at + 1);
     }
     loop {
         at = find(bytes, at, bytes.len(), special);
         at += match bytes.get(at..)? {
-            [b'"', ..] => return Some(at),
-            [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
-            [b'\\', b'u', rest @ ..] if rest.get(..4)?.iter().all(u8::is_ascii_hexdigit) => 6,
-            _ => return None,
+            [b'"', ..] => return Some(at + 1),
+            escape => escape_bytes(escape)?,
         };
-        *has_escapes = true;
+    }
+}
+
+/// The length of the escape that these bytes start with.
+#[inline(always)]
+pub(super) fn escape_bytes(bytes: &[u8]) -> Option<usize> {
+    match bytes {
+        [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => Some(2),
+        [b'\\', b'u', rest @ ..] => rest.get(..4)?.iter().all(u8::is_ascii_hexdigit).then_some(6),
+        _ => None,
     }
 }
 
@@ -268,7 +171,7 @@ pub fn ends_number(bytes: &[u8], at: usize) -> bool {
 }
 
 #[inline(always)]
-fn skip_fraction<const QUICK: bool>(bytes: &[u8], mut at: usize) -> Option<usize> {
+pub(super) fn skip_fraction<const QUICK: bool>(bytes: &[u8], mut at: usize) -> Option<usize> {
     if bytes.get(at) == Some(&b'.') {
         at = skip_digits::<QUICK>(bytes, at + 1)?;
     }
@@ -282,7 +185,7 @@ fn skip_fraction<const QUICK: bool>(bytes: &[u8], mut at: usize) -> Option<usize
 /// There must be at least one.
 #[inline(always)]
 fn skip_digits<const QUICK: bool>(bytes: &[u8], at: usize) -> Option<usize> {
-    let other = |it: Chunk| it.at_most(b'0' - 1).or(it.at_most(b'9').others());
+    let other = |it: Chunk| it.digits().others();
     let end = match QUICK {
         true => find_near::<24>(bytes, at, other)?,
         false => find(bytes, at, bytes.len(), other),

@@ -7,7 +7,7 @@ use regex_lite::{Regex, RegexBuilder};
 use super::documents::{Documents, Located};
 use super::format::Test;
 use super::node::{Bound, JsonSchema, Node, Property, Span, TYPE_NAMES};
-use super::one_pass::Plan;
+use super::one_pass::{Plan, behind_references};
 use crate::fields::error::Result;
 use crate::fields::json::Json;
 use crate::fields::value::Number;
@@ -27,7 +27,8 @@ impl JsonSchema {
             nodes.push(compiler.node(&next));
         }
         let plans = nodes.iter().map(|node| Plan::of(node, &nodes)).collect();
-        Ok(Self { nodes, plans, blanks: Default::default() })
+        let first_planned = behind_references(0, &nodes);
+        Ok(Self { nodes, plans, first_planned, blanks: Default::default() })
     }
 }
 

@@ -15,6 +15,8 @@ pub struct JsonSchema {
     pub nodes: Vec<Node>,
     /// One for each node.
     pub plans: Vec<Plan>,
+    /// The root, or the node that it merely refers to.
+    pub first_planned: u32,
     /// The blank value of each node that has been asked for one.
     pub blanks: RefCell<BTreeMap<u32, Option<Rc<[u8]>>>>,
 }

@@ -9,7 +9,7 @@ use super::format::Test;
 use super::node::{
     ALL_TYPES, ARRAY, BOOLEAN, INTEGER, JsonSchema, NULL, NUMBER, Node, OBJECT, STRING,
 };
-use crate::fields::chunk::is_same_and_short;
+use crate::fields::chunk::{Prefix, Windows, is_same_and_short};
 use crate::fields::json::{
     Json, ends_number, has_repeats, next_token, skip_integer, skip_scalar, skip_space, skip_string,
     skip_unambiguous, take_name, token_after,
@@ -39,9 +39,11 @@ pub struct Plan {
 }
 
 struct Member {
-    /// The name in quotes, unless it needs escapes.
-    label: Vec<u8>,
+    /// The name in quotes and its colon, unless it is long or needs escapes.
+    label: Option<Prefix>,
     node: u32,
+    /// Those of the node's plan.
+    settled_types: u8,
     /// The member that came after this one last time. Producers keep to one order.
     next: Cell<u8>,
 }
@@ -53,14 +55,14 @@ impl Plan {
         let properties = node.properties.iter().take(MAX_MEMBERS);
         let bits = properties.clone().enumerate().map(|(bit, it)| u64::from(it.is_required) << bit);
         let members = properties
-            .map(|it| Member::new(&it.name, target(it.node.or(node.additional_properties))));
+            .map(|it| Member::new(&it.name, target(it.node.or(node.additional_properties)), nodes));
         let settled_types = if node.all_of.is_empty() { settled_types(node) } else { 0 };
         let texts = match &node.choices[..] {
             [choices] if settled_types & STRING != 0 && choices.len() <= MAX_TEXTS => &choices[..],
             _ => &[],
         };
         Self {
-            settled_types: if node.choices.is_empty() { settled_types } else { 0 },
+            settled_types: wholly_settled_types(node),
             texts: texts.iter().filter(|it| it[0] == b'"').cloned().collect(),
             members: members.collect(),
             first: Cell::new(0),
@@ -69,6 +71,10 @@ impl Plan {
             items: target(node.items),
         }
     }
+}
+
+fn wholly_settled_types(node: &Node) -> u8 {
+    if node.all_of.is_empty() && node.choices.is_empty() { settled_types(node) } else { 0 }
 }
 
 /// Apart from `allOf`, `$ref`, `enum` and `const`.
@@ -105,7 +111,7 @@ fn settled_types(node: &Node) -> u8 {
 }
 
 /// Skips the nodes that do nothing but refer to another.
-fn behind_references(mut id: u32, nodes: &[Node]) -> u32 {
+pub fn behind_references(mut id: u32, nodes: &[Node]) -> u32 {
     for _ in 0..MAX_REFERENCE_HOPS {
         let node = &nodes[id as usize];
         let has_children =
@@ -120,11 +126,14 @@ fn behind_references(mut id: u32, nodes: &[Node]) -> u32 {
 }
 
 impl Member {
-    fn new(name: &str, node: u32) -> Self {
+    fn new(name: &str, node: u32, nodes: &[Node]) -> Self {
         let needs_escapes = name.contains(|c| matches!(c, '"' | '\\' | ..' '));
-        // No UTF-8 has the byte 0xff.
-        let label = if needs_escapes { vec![0xff] } else { format!("\"{name}\"").into() };
-        Self { label, node, next: Cell::new(0) }
+        Self {
+            label: Prefix::new(format!("\"{name}\":").as_bytes()).filter(|_| !needs_escapes),
+            node,
+            settled_types: nodes.get(node as usize).map_or(ALL_TYPES, wholly_settled_types),
+            next: Cell::new(0),
+        }
     }
 }
 
@@ -135,19 +144,13 @@ fn skip_exactly(bytes: &[u8], at: usize, text: &[u8]) -> Option<usize> {
     is_same_and_short(bytes.get(at..end)?, text).then_some(end)
 }
 
-/// Returns the position after a scalar that the plan settles. `first` is the byte at `at`.
+/// Returns the position after a scalar of one of the settled types. `first` is the byte at `at`.
 #[inline(always)]
-fn skip_settled<const QUICK: bool>(
-    plan: &Plan,
-    bytes: &[u8],
-    at: usize,
-    first: u8,
-) -> Option<usize> {
-    let is_settled = |kind| plan.settled_types & kind != 0;
+fn skip_settled<const QUICK: bool>(types: u8, bytes: &[u8], at: usize, first: u8) -> Option<usize> {
+    let is_settled = |kind| types & kind != 0;
     match first {
         b'"' if is_settled(STRING) => skip_string::<QUICK>(bytes, at),
-        b'"' if QUICK => None,
-        b'"' => plan.texts.iter().find_map(|text| skip_exactly(bytes, at, text)),
+        b'"' => None,
         ..=b'9' if !is_settled(NUMBER) => skip_integer::<QUICK>(bytes, at, first)
             .filter(|end| is_settled(INTEGER) && ends_number(bytes, *end)),
         b':'.. if !is_settled(if first == b'n' { NULL } else { BOOLEAN }) => None,
@@ -160,6 +163,9 @@ struct Members<'a> {
     at: usize,
     seen: u64,
     guess: &'a Cell<u8>,
+    /// Whether this object is an item of an array, and needs no check at its end but that of
+    /// `required`. The pass then goes straight on to the next item.
+    may_go_on: bool,
 }
 
 /// Why [`skip_usual_members`] has stopped.
@@ -174,34 +180,41 @@ enum Stop {
 
 /// Moves past members for as long as they come in the usual order, and are settled scalars.
 #[inline(never)]
-fn skip_usual_members<'a>(
-    plans: &[Plan],
-    plan: &'a Plan,
-    bytes: &[u8],
-    members: &mut Members<'a>,
-) -> Stop {
-    let Members { mut at, mut seen, mut guess } = *members;
+fn skip_usual_members<'a>(plan: &'a Plan, windows: &Windows, members: &mut Members<'a>) -> Stop {
+    let Members { mut at, mut seen, mut guess, may_go_on } = *members;
     let stop = loop {
         let index = usize::from(guess.get());
-        let Some(member) = plan.members.get(index).filter(|_| seen & 1 << index == 0) else {
-            break Stop::Name;
-        };
-        let Some(end) = skip_exactly(bytes, at, &member.label) else { break Stop::Name };
-        let Some((first, start)) = token_after::<true>(bytes, end, b':') else { break Stop::Name };
-        (seen, guess, at) = (seen | 1 << index, &member.next, start);
-        let Some(inner) = plans.get(member.node as usize) else { break Stop::Value(member.node) };
-        if let Some(end) = skip_settled::<true>(inner, bytes, at, first)
-            && let Some((is_last, next)) = after_value::<true>(bytes, end, b'}')
+        if let Some(member) = plan.members.get(index).filter(|_| seen & 1 << index == 0)
+            && let Some(window) = windows.at(at)
+            && let Some(length) = member.label.as_ref().and_then(|it| it.length_in(window))
+            && let Some((first, start)) = next_token::<true>(window, length)
         {
-            at = next;
-            if is_last {
-                break Stop::End;
+            (seen, guess) = (seen | 1 << index, &member.next);
+            let end = skip_settled::<true>(member.settled_types, window, start, first);
+            match end.and_then(|end| after_value::<true>(window, end, b'}')) {
+                Some((false, next)) => at += next,
+                Some((true, end)) => {
+                    let is_whole = may_go_on && seen & plan.required == plan.required;
+                    match token_after::<true>(window, end, b',').filter(|_| is_whole) {
+                        Some((b'{', next)) if window.get(next + 1) == Some(&b'"') => {
+                            (at, seen, guess) = (at + next + 1, 0, &plan.first);
+                        }
+                        _ => {
+                            at += end;
+                            break Stop::End;
+                        }
+                    }
+                }
+                None => {
+                    at += start;
+                    break Stop::Value(member.node);
+                }
             }
         } else {
-            break Stop::Value(member.node);
+            break Stop::Name;
         }
     };
-    *members = Members { at, seen, guess };
+    *members = Members { at, seen, guess, may_go_on };
     stop
 }
 
@@ -219,6 +232,7 @@ struct OnePass<'a, F> {
     nodes: &'a [Node],
     plans: &'a [Plan],
     bytes: &'a [u8],
+    windows: &'a Windows<'a>,
     /// The undeclared names so far of the objects around the position.
     names: Vec<Cow<'a, [u8]>>,
     /// The full check, for one value whose syntax is sound.
@@ -228,20 +242,22 @@ struct OnePass<'a, F> {
 /// `bytes` must be UTF-8.
 pub fn accepts(schema: &JsonSchema, bytes: &[u8], is_valid: impl FnMut(u32, Json) -> bool) -> bool {
     let JsonSchema { nodes, plans, .. } = schema;
-    let mut pass = OnePass { nodes, plans, bytes, names: Vec::new(), is_valid };
-    let end = pass.value(behind_references(0, nodes), skip_space(bytes, 0), 0);
+    let windows = &Windows::new(bytes);
+    let mut pass = OnePass { nodes, plans, bytes, windows, names: Vec::new(), is_valid };
+    let end = pass.value(schema.first_planned, skip_space(bytes, 0), 0, false);
     end.is_some_and(|end| skip_space(bytes, end) == bytes.len())
 }
 
 impl<'a, F: FnMut(u32, Json) -> bool> OnePass<'a, F> {
+    /// After an item of an array, it may move past further items too.
     #[inline(always)]
-    fn value(&mut self, node: u32, at: usize, depth: u32) -> Option<usize> {
+    fn value(&mut self, node: u32, at: usize, depth: u32, is_item: bool) -> Option<usize> {
         let Some(plan) = self.plans.get(node as usize) else {
             return self.in_full(node, at, depth);
         };
         let is_settled = |kind| plan.settled_types & kind != 0 && depth < MAX_DEPTH;
         match *self.bytes.get(at)? {
-            b'{' if is_settled(OBJECT) => self.object(node, at, depth + 1),
+            b'{' if is_settled(OBJECT) => self.object(node, at, depth + 1, is_item),
             b'[' if is_settled(ARRAY) => self.array(plan.items, at, depth + 1),
             first => self.scalar(plan, at, first).or_else(|| self.in_full(node, at, depth)),
         }
@@ -249,7 +265,8 @@ impl<'a, F: FnMut(u32, Json) -> bool> OnePass<'a, F> {
 
     #[inline(never)]
     fn scalar(&self, plan: &Plan, at: usize, first: u8) -> Option<usize> {
-        skip_settled::<false>(plan, self.bytes, at, first)
+        skip_settled::<false>(plan.settled_types, self.bytes, at, first)
+            .or_else(|| plan.texts.iter().find_map(|text| skip_exactly(self.bytes, at, text)))
     }
 
     #[inline(never)]
@@ -264,26 +281,27 @@ impl<'a, F: FnMut(u32, Json) -> bool> OnePass<'a, F> {
         let mut is_last = first == b']';
         at += usize::from(is_last);
         while !is_last {
-            (is_last, at) = after_value::<false>(bytes, self.value(items, at, depth)?, b']')?;
+            (is_last, at) = after_value::<false>(bytes, self.value(items, at, depth, true)?, b']')?;
         }
         Some(at)
     }
 
     #[inline(never)]
-    fn object(&mut self, node: u32, at: usize, depth: u32) -> Option<usize> {
+    fn object(&mut self, node: u32, at: usize, depth: u32, is_item: bool) -> Option<usize> {
         let (bytes, plan) = (self.bytes, &self.plans[node as usize]);
         let ((first, at), first_name) = (next_token::<false>(bytes, at + 1)?, self.names.len());
         if first == b'}' {
             return (plan.required == 0).then_some(at + 1);
         }
-        let (mut members, mut is_last) = (Members { at, seen: 0, guess: &plan.first }, false);
+        let mut members = Members { at, seen: 0, guess: &plan.first, may_go_on: is_item };
+        let mut is_last = false;
         while !is_last {
-            let inner = match skip_usual_members(self.plans, plan, bytes, &mut members) {
+            let inner = match skip_usual_members(plan, self.windows, &mut members) {
                 Stop::End => break,
                 Stop::Value(inner) => inner,
                 Stop::Name => self.name(node, &mut members)?,
             };
-            let end = self.value(inner, members.at, depth)?;
+            let end = self.value(inner, members.at, depth, false)?;
             (is_last, members.at) = after_value::<false>(bytes, end, b'}')?;
         }
         if self.names.len() > first_name && has_repeats(&mut self.names[first_name..]) {
@@ -302,6 +320,7 @@ impl<'a, F: FnMut(u32, Json) -> bool> OnePass<'a, F> {
         members.at = value_start;
         let Some(index) = self.nodes[node as usize].property_index(&name) else {
             self.names.push(name);
+            members.may_go_on = false;
             return Some(plan.other_members);
         };
         let member = plan.members.get(index).filter(|_| members.seen & 1 << index == 0)?;

@@ -17,8 +17,8 @@ pub struct Expected {
     /// `None` if the full reader must take it.
     wire: Option<Wire>,
     is_text: bool,
-    is_message: bool,
-    inner: u32,
+    /// The message that it holds.
+    inner: Option<u32>,
 }
 
 /// A field's tag, and where its value starts and ends. The end is not checked.
@@ -59,7 +59,7 @@ impl Protobuf {
             let is_plain = inner.is_none_or(|inner| !self.message(inner).has_required);
             let wire = field.map(|it| it.wire).filter(|_| is_plain);
             let is_text = kind == Some(Kind::String);
-            Expected { wire, is_text, is_message: inner.is_some(), inner: inner.unwrap_or(0) }
+            Expected { wire, is_text, inner }
         };
         let fields = self.fields_of(message);
         let last = fields.last().map_or(0, |it| it.number).min((fields.len() + MAX_GAPS) as u32);
@@ -86,9 +86,9 @@ impl Protobuf {
                     .get(tag >> 3)
                     .filter(|it| it.wire.map(|it| it as usize) == Some(tag & 7))?;
                 at = after;
-                if expected.is_message && start < after {
+                if let Some(inner) = expected.inner.filter(|_| start < after) {
                     *outer.get_mut(level)? = (table, end);
-                    (table, end, level, at) = (table_of(expected.inner)?, after, level + 1, start);
+                    (table, end, level, at) = (table_of(inner)?, after, level + 1, start);
                     continue;
                 }
                 if expected.is_text && !is_ascii(bytes, start, after) {

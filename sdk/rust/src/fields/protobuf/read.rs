@@ -78,6 +78,7 @@ impl Protobuf {
         }
     }
 
+    #[inline(always)]
     fn field_value<'a>(
         &'a self,
         message: u32,
@@ -108,6 +109,7 @@ impl Protobuf {
         }
     }
 
+    #[inline(always)]
     pub fn decode<'a>(
         &'a self,
         kind: Kind,
@@ -145,6 +147,7 @@ impl Protobuf {
         }
     }
 
+    #[inline(never)]
     fn well_known<'a>(&'a self, message: u32, role: Role, bytes: &'a [u8]) -> Result<Value<'a>> {
         let part = |number| match self.numbered(message, number) {
             Some(field) => self.field_value(message, field, bytes),
@@ -246,11 +249,6 @@ impl Layout for Protobuf {
         match self.node(node) {
             Node::Message(message) => {
                 let Some(field) = self.named(message, name) else { return Ok(None) };
-                if field.kind == Kind::Int64 && field.label != Label::Repeated {
-                    let bits =
-                        self.find(message, field, bytes)?.map_or(field.default.0, |it| it.bits);
-                    return Ok(Some(Value::Int(bits.cast_signed())));
-                }
                 self.field_value(message, field, bytes).map(Some)
             }
             Node::Field(map) | Node::Item(map) => self.entry(map, bytes, name),
