@@ -232,11 +232,8 @@ impl<'a> Windows<'a> {
     #[inline(always)]
     pub fn new(bytes: &'a [u8]) -> Self {
         let mut tail = [0; 2 * WINDOW_BYTES];
-        match bytes.last_chunk::<WINDOW_BYTES>() {
-            // A copy of a fixed size is no call.
-            Some(last) => tail[..WINDOW_BYTES].copy_from_slice(last),
-            None => tail[WINDOW_BYTES - bytes.len()..WINDOW_BYTES].copy_from_slice(bytes),
-        }
+        let last = &bytes[bytes.len().saturating_sub(WINDOW_BYTES)..];
+        tail[WINDOW_BYTES - last.len()..WINDOW_BYTES].copy_from_slice(last);
         Self { bytes, tail }
     }
 

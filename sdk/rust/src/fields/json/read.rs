@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::scan::{Inside, malformed, skip_scalar, skip_space, skip_value, take_name};
+use super::scan::{Inside, malformed, skip_scalar, skip_space, skip_value, token_after};
 use super::survey::survey;
 use crate::fields::chunk::is_same;
 use crate::fields::decimal::Decimal;
@@ -94,6 +94,10 @@ impl<'a> Json<'a> {
     /// A repeated name is an error, because consumers differ on which member counts.
     #[inline(always)]
     fn find(self, name: &str) -> Result<Option<Self>> {
+        // With a quote, the comparisons below could run on past a name's end.
+        if name.bytes().any(|byte| byte == b'"') {
+            return self.find_in_steps(name);
+        }
         let (bytes, wanted, mut found_at, mut count) = (self.0, name.as_bytes(), 0, 0);
         let end = survey(bytes, 0, 0, |at| {
             let closing_quote = at + 1 + wanted.len();
@@ -103,15 +107,14 @@ impl<'a> Json<'a> {
                 (found_at, count) = (at, count + 1);
             }
         });
-        if end == Some(bytes.len()) && count == 0 {
+        if end != Some(bytes.len()) || count > 1 {
+            return self.find_in_steps(name);
+        } else if count == 0 {
             return Ok(None);
         }
-        // A wanted name that has a quote may have matched more than one string.
-        let is_sure = |found: &[u8]| {
-            end == Some(bytes.len()) && count == 1 && found.len() == wanted.len() + 2
-        };
-        let Some((_, start)) = take_name(bytes, found_at).filter(|it| is_sure(it.0)) else {
-            return self.find_in_steps(name);
+        let name_end = found_at + wanted.len() + 2;
+        let Some((_, start)) = token_after::<false>(bytes, name_end, b':') else {
+            return malformed();
         };
         let quick_end = skip_scalar::<true>(bytes, start, bytes[start]);
         Ok(Some(Self(&bytes[start..quick_end.map_or_else(|| skip_value(bytes, start, 1), Ok)?])))
