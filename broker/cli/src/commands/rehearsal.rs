@@ -43,7 +43,11 @@ async fn try_on(
 ) -> Result<Vec<Value>> {
     let (topic, mut size_bytes) = (request.topic.clone(), 0);
     let mut reader = Reader::open(&topic, kafka, &admin.client).await?;
-    for sample in sample::newest(&mut reader, RECORDS).await?.into_iter().map(to_sample) {
+    let mut samples =
+        Vec::from_iter(sample::newest(&mut reader, RECORDS).await?.into_iter().map(to_sample));
+    // If not all fit, the oldest are left out.
+    samples.sort_by_key(|it| (it.timestamp_unix_ms, it.offset));
+    for sample in samples.into_iter().rev() {
         let headers =
             sample.headers.iter().map(|it| it.name.len() + it.value.as_ref().map_or(0, Vec::len));
         let own_bytes =
@@ -53,6 +57,7 @@ async fn try_on(
             request.samples.push(sample);
         }
     }
+    request.samples.sort_by_key(|it| (it.partition, it.offset));
     let outcomes = admin.plugins().await?.try_rule(request).await?.into_inner().outcomes;
     let row = |outcome| {
         let mut row = output::to_value(outcome);

@@ -53,6 +53,15 @@ fn a_rule_is_rehearsed_shadowed_enforced_and_reverted() {
             .succeeds()
             .contains("expr from `value.amount>200` to `value.amount>0`")
     );
+
+    // Only two of these fit in a dry run, and they must be the newest.
+    broker.admin(&["topic create large"]);
+    for amount in [1, 1, 0, 0] {
+        let record = Record::new(json!({"amount": amount, "padding": "x".repeat(900_000)}));
+        broker.wire().append("large", Compression::None, &[record]);
+    }
+    let attach = "plugin attach require --topic large --param expr=value.amount>0";
+    assert_eq!(rehearse(&broker, attach), ["2 refused"]);
 }
 
 #[test]

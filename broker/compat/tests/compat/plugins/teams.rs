@@ -43,4 +43,19 @@ fn a_team_sees_its_own_refusals_and_only_the_dead_letters_that_it_may_read() {
     run("root", "acl create --principal User:rare --operation read --topic orders-dead-letters")
         .succeeds();
     assert_eq!(run("rare", list).json(), run("root", list).json());
+
+    // A replay runs as each record's first principal, and a dry run reads as its caller.
+    let attach =
+        "plugin attach require --topic orders --param expr=principal=='User:rare' --mode divert";
+    run("root", attach).succeeds();
+    let replayed = run("root", "dead-letters replay orders -o json").json();
+    assert_eq!([&replayed["accepted"], &replayed["diverted_again"]], [1, 3000]);
+    run("root", "acl create --principal User:noisy --operation alter,describe --cluster")
+        .succeeds();
+    // The one stored record is followed by the gaps of 3,000 others.
+    let rehearse = |user| run(user, &format!("{attach} --dry-run -o json"));
+    assert_eq!(rehearse("root").json()["trial"][0]["examples"].as_array().unwrap().len(), 1);
+    let denied = rehearse("noisy");
+    assert!(denied.stderr.contains("was not tried on orders"), "{}", denied.stderr);
+    assert_eq!(denied.json()["trial"], json!([]));
 }
