@@ -14,6 +14,9 @@ use crate::transport::Transport;
 
 /// Below this, copying a range costs less than a system call of its own.
 const SENDFILE_MIN_BYTES: usize = 8 << 10;
+/// A reply with a range this large is not corked. Two more packets then hardly count, and under BBR
+/// a corked `sendfile` costs over half as much again.
+const UNCORKED_MIN_BYTES: usize = 256 << 10;
 /// The most that is gathered before it is written.
 const GATHER_BYTES: usize = 64 << 10;
 /// A range is brought into the page cache this much at a time, just before it is sent.
@@ -69,6 +72,7 @@ impl SendBuffer {
         timeout: Duration,
     ) -> io::Result<()> {
         let (mut gathered, mut done, mut is_corked) = (SPARE.take(), 0, false);
+        let may_cork = self.splices.iter().all(|(_, it)| it.size_bytes() < UNCORKED_MIN_BYTES);
         for (position, chunk) in std::mem::take(&mut self.splices) {
             gathered.extend_from_slice(&self.bytes[done..position]);
             done = position;
@@ -76,7 +80,7 @@ impl SendBuffer {
                 (Chunk::File(range), Transport::Plain(socket))
                     if range.len >= SENDFILE_MIN_BYTES =>
                 {
-                    if !std::mem::replace(&mut is_corked, true) {
+                    if may_cork && !std::mem::replace(&mut is_corked, true) {
                         cork(socket, Cork::In)?;
                     }
                     write(transport, &gathered, timeout).await?;

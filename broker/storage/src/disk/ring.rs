@@ -18,6 +18,7 @@ use super::descriptors::{Descriptor, MAX_IN_FLIGHT};
 use super::real::SlowCall;
 
 const MAX_READ_BYTES: usize = 1 << 30;
+const URGENT_WRITE_BYTES: usize = 256 << 10;
 const SUBMIT_RETRY_DELAY: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
@@ -90,8 +91,12 @@ impl Driver {
                 }
             };
             if let Some(first) = first {
+                // The ready tasks may have milliseconds of work, which the disk should overlap.
+                let is_urgent = matches!(&first.call, SlowCall::Write { blocks, .. } if blocks.contents().len() >= URGENT_WRITE_BYTES);
                 self.push(first);
-                let_ready_tasks_run().await;
+                if !is_urgent {
+                    let_ready_tasks_run().await;
+                }
                 while !self.free_slots.is_empty()
                     && let Ok(request) = requests.try_recv()
                 {
@@ -99,6 +104,10 @@ impl Driver {
                 }
                 if let Err(error) = self.submit().await {
                     return tracing::error!(%error, "io_uring refuses submissions; restart with io.backend=threads");
+                }
+                if is_urgent {
+                    // A kernel thread starts the write, and may be waiting for this core.
+                    std::thread::yield_now();
                 }
             }
             self.reap();
