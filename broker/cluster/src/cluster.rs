@@ -69,7 +69,15 @@ impl Cluster {
         replica::start_syncs(queues.syncs, &replicas, &tasks);
         replica::FollowerSessions::start(&replicas, &network, &tasks);
         let writer = MetadataWriter::start(&controller, &replicas, &network);
-        outbox::start(queues.deliveries, &replicas, &controller, &network, &tasks);
+        let max_backlog_bytes = config.broker.route_backlog_bytes as usize;
+        outbox::start(
+            queues.deliveries,
+            &replicas,
+            &controller,
+            &network,
+            &tasks,
+            max_backlog_bytes,
+        );
         if let Some(store) = &remote {
             crate::tiering::start(store, &replicas, &writer, &controller, &tasks);
         }

@@ -65,19 +65,22 @@ pub(super) struct Entries {
     /// The outbox's offset after the entries.
     pub end: Offset,
     pub size_bytes: usize,
+    /// Whether any holds routed records, whose producer may be waiting for the delivery.
+    pub is_awaited: bool,
 }
 
 /// Stops before the first linked entry whose fate is not known yet.
 pub(super) async fn read_entries(claim: &DeliveryClaim, job: ReadJob) -> Result<Entries, ApiError> {
     let located = job.run().await?.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
     let (bytes, mut batches) = (located.range.read().await?, OutboxBatches::new());
-    let (source, mut end) = (claim.partition().id(), located.next_offset);
+    let (source, mut end, mut is_awaited) = (claim.partition().id(), located.next_offset, false);
     for entry in Batches::new(&bytes) {
         let entry = entry?;
         // Delivery gives the batches new CRCs, which would hide any damage from the outbox.
         entry.verify_crc()?;
         let (leader_epoch, offset) = (entry.header.leader_epoch, entry.header.base_offset);
         let (link, payload) = Link::unwrap(&entry);
+        is_awaited |= link.is_none();
         match link.map_or(Fate::Deliver, |link| claim.fate_of(link)) {
             Fate::Deliver => {}
             Fate::Discard => continue,
@@ -94,5 +97,5 @@ pub(super) async fn read_entries(claim: &DeliveryClaim, job: ReadJob) -> Result<
             batches.entry(to).or_default().push((position, rest.split_to(size_bytes)));
         }
     }
-    Ok(Entries { batches, end, size_bytes: bytes.len() })
+    Ok(Entries { batches, end, size_bytes: bytes.len(), is_awaited })
 }

@@ -24,6 +24,11 @@ use crate::tasks::Tasks;
 const ROUND_BYTES: usize = 4 << 20;
 /// The longest that a round waits for entries that are about to commit, and for the round before it.
 const SHARING_WAIT: Duration = Duration::from_millis(5);
+/// The pause after a small round of dead letters alone. No producer waits for those, and a round for
+/// each would cost more than their batches do.
+const UNAWAITED_PAUSE: Duration = Duration::from_millis(20);
+/// A round is small below this share of the backlog at which producers are refused.
+const SMALL_ROUNDS_PER_BACKLOG: usize = 256;
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// Longer than a change of leader takes.
 const WARN_AFTER: Duration = Duration::from_secs(10);
@@ -37,6 +42,7 @@ struct Rounds {
     controller: Arc<ControllerClient>,
     network: Arc<Network>,
     tasks: Tasks,
+    small_round_bytes: usize,
 }
 
 pub(crate) fn start(
@@ -45,6 +51,7 @@ pub(crate) fn start(
     controller: &Arc<ControllerClient>,
     network: &Arc<Network>,
     tasks: &Tasks,
+    max_backlog_bytes: usize,
 ) {
     network.router().serve_with_body(replicas, deliver::receive);
     let rounds = Rounds {
@@ -52,6 +59,7 @@ pub(crate) fn start(
         controller: controller.clone(),
         network: network.clone(),
         tasks: tasks.clone(),
+        small_round_bytes: (max_backlog_bytes / SMALL_ROUNDS_PER_BACKLOG).min(ROUND_BYTES / 8),
     };
     tasks.spawn(Arc::new(rounds).sort_by_topic(claims));
 }
@@ -73,14 +81,24 @@ impl Rounds {
     }
 
     async fn run_for_topic(self: Arc<Self>, mut queue: UnboundedReceiver<DeliveryClaim>) {
+        // In a topic that routes, a pause could delay the next producer.
+        let mut has_routed = false;
         while let Some(first) = queue.recv().await {
             let mut claims = gather(first, &mut queue).await.into_iter().peekable();
+            let mut size_bytes = 0;
             while claims.peek().is_some() {
                 let round = self.read_round(&mut claims).await;
+                for (_, entries) in &round {
+                    has_routed |= entries.is_awaited;
+                    size_bytes += entries.size_bytes;
+                }
                 let delivering = self.tasks.spawn(self.clone().deliver(round));
                 if claims.peek().is_none() {
                     let _ = timeout(SHARING_WAIT, delivering).await;
                 }
+            }
+            if !has_routed && (1..self.small_round_bytes).contains(&size_bytes) {
+                sleep(UNAWAITED_PAUSE).await;
             }
         }
     }

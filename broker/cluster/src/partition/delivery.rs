@@ -119,6 +119,16 @@ impl Partition {
         Ok(())
     }
 
+    /// Waits until the entries that are in the outbox now have been delivered.
+    pub fn when_outbox_delivered(&self) -> Result<Commit, ApiError> {
+        let state = &mut *self.state.lock();
+        state.check_leader(LeaderEpoch::NONE)?;
+        let waiting = state.leader.as_mut().zip(state.logs.outbox());
+        Ok(waiting.map_or(Commit::DONE, |(leader, outbox)| {
+            leader.delivery.when_delivered(outbox.log.end_offset())
+        }))
+    }
+
     /// Queues the outbox for a round, if it has entries to deliver. They need not be committed yet.
     pub(super) fn queue_delivery(self: &Arc<Self>, state: &mut State) {
         let Some(LeaderState { delivery, .. }) = &state.leader else { return };

@@ -41,17 +41,15 @@ pub(super) async fn encode<'a>(
         let (source, principal) = ((partition, valid.batch.header), &produce.caller.principal);
         let dead_letters =
             DeadLetterBatches::new(topics, source, principal, filters, dead_letters).await?;
-        let rewritten =
-            rewritten.map(|(records, count)| (Decompressed::Shared(records.into()), count));
         match (routed_to, rewritten) {
             (None, None) => valid.as_stored(compression, produce.now).await,
             (None, Some(records)) => {
                 valid.as_rewritten(compression, records, dead_letters, produce.now).await
             }
             (Some(destinations), rewritten) => {
-                let records = rewritten.as_ref().map(|(records, _)| records);
+                let records = rewritten.map(|(records, _)| Decompressed::Shared(records.into()));
                 let mut entry =
-                    valid.route(compression, records, destinations, produce.now).await?;
+                    valid.route(compression, records.as_ref(), destinations, produce.now).await?;
                 dead_letters.inspect(|letters| letters.add_to(&mut entry, Offset::NONE));
                 let sent =
                     with_timestamp_type(valid.batch.header, &valid.topic.config, produce.now);
@@ -99,7 +97,7 @@ impl<'a> ValidBatch<'a> {
     async fn as_rewritten(
         &self,
         compression: &CompressionPool,
-        (records, record_count): (Decompressed<'_>, i32),
+        (records, record_count): (Vec<u8>, i32),
         dead_letters: Option<DeadLetterBatches>,
         now: Timestamp,
     ) -> Result<Encoded<'a>, ApiError> {
@@ -108,14 +106,19 @@ impl<'a> ValidBatch<'a> {
             0 => Compression::None,
             _ => config.compression.map_or(sent.compression(), Ok)?,
         };
-        let payload = compression.compress(codec, &records, compressor(codec, config)).await?;
+        let stored = Records::new(&records).flatten().map(|record| record.timestamp(&sent));
+        let max_timestamp = stored.max().unwrap_or(self.max_timestamp);
+        let payload = if codec == Compression::None {
+            records
+        } else {
+            let records = Decompressed::Shared(records.into());
+            compression.compress(codec, &records, compressor(codec, config)).await?
+        };
         check_size(BatchHeader::SIZE + payload.len(), config)?;
         let mut attributes = sent.attributes.with_compression(codec);
         if dead_letters.is_some() {
             attributes = attributes.with(Attributes::HAS_LINKED_ENTRY);
         }
-        let stored = Records::new(&records).flatten().map(|record| record.timestamp(&sent));
-        let max_timestamp = stored.max().unwrap_or(self.max_timestamp);
         let header = BatchHeader { attributes, record_count, max_timestamp, ..sent };
         let header = with_crc(with_timestamp_type(header, config, now), &payload);
         Ok(Encoded {

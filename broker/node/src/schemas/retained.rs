@@ -14,7 +14,7 @@ use tidegate_rpc::{Network, Rpc};
 use tidegate_schema::{Framed, KEY_SCHEMA_HEADER, SchemaKey, VALUE_SCHEMA_HEADER};
 use tidegate_storage::{Chunk, FirstBatch};
 use tokio::sync::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use crate::compression::CompressionPool;
 
@@ -22,7 +22,6 @@ const SETTLE_LIMIT: Duration = Duration::from_secs(5);
 const SEARCH_LIMIT: Duration = Duration::from_secs(30);
 /// Lets a leader's own timeout arrive first, because it names the cause.
 const REPLY_TIME: Duration = Duration::from_secs(2);
-const OUTBOX_POLL: Duration = Duration::from_millis(10);
 const READ_BYTES: usize = 1 << 20;
 
 /// The schemas to search for, and the parts of a record that may have them.
@@ -121,10 +120,11 @@ impl RetainedRecords {
         let settling = async {
             self.replicas.await_revision(revision, SETTLE_LIMIT).await?;
             let snapshot = self.replicas.snapshot();
-            for id in ids {
-                while snapshot.partition(id)?.status().route_backlog_bytes > 0 {
-                    sleep(OUTBOX_POLL).await;
-                }
+            // Later entries are not awaited, or a steady trickle of them would never let it end.
+            let deliveries =
+                ids.into_iter().map(|id| snapshot.partition(id)?.when_outbox_delivered());
+            for delivery in deliveries.collect::<Result<Vec<_>, _>>()? {
+                delivery.wait(Instant::now() + 2 * SETTLE_LIMIT).await?;
             }
             Ok(())
         };

@@ -1,6 +1,8 @@
 //! Permanent deletes, and the records that stop them.
 
-use tidegate_compat::{Cluster, wait_until};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tidegate_compat::{Cluster, Record, Stopping, wait_until};
 
 use super::*;
 
@@ -52,4 +54,28 @@ fn only_a_record_that_names_a_version_keeps_it() {
         .succeeds();
     registry.ok(&delete(1), &NONE);
     registry.refuses(&delete(2), &NONE, 42206);
+}
+
+#[test]
+fn a_trickle_of_dead_letters_holds_up_no_delete() {
+    let broker = Broker::start(&[]);
+    let registry = Registry::of(&broker);
+    registry.ok("POST /subjects/orders-value/versions", &json!({"schema": "\"int\""}));
+    broker.admin(&[
+        "topic create orders",
+        "plugin attach require --topic orders --param expr=value>0 --mode divert",
+        "schema delete orders-value",
+    ]);
+    let (mut wire, is_over) = (broker.wire(), &AtomicBool::new(false));
+    let mut divert = move || wire.append("orders", Compression::None, &[Record::new(0)]);
+    divert();
+    std::thread::scope(|scope| {
+        let _stopping = Stopping(is_over);
+        scope.spawn(move || {
+            while !is_over.load(Ordering::Relaxed) {
+                divert();
+            }
+        });
+        registry.ok("DELETE /subjects/orders-value?permanent=true", &NONE);
+    });
 }
