@@ -20,6 +20,7 @@ use crate::auth::Authorizer;
 use crate::caller::Caller;
 use crate::changes::Changes;
 use crate::schemas::SchemaRegistry;
+use crate::schemas::topic_of;
 
 const LONGEST_RESTORE_MS: i64 = 24 * 3_600_000;
 
@@ -188,10 +189,13 @@ impl Restoring {
         let describe = |(subject, error): &(Arc<str>, ApiError)| {
             format!("the schemas of {subject} cannot be restored: {error}")
         };
-        match faults
-            .iter()
-            .find(|(subject, _)| subject.starts_with(&format!("{}-", self.source.description.name)))
-        {
+        let topic = &*self.source.description.name;
+        // A subject may also be named after a topic and a record's type.
+        let is_own = |subject: &str| match topic_of(subject) {
+            Some(owner) => owner == topic,
+            None => subject.strip_prefix(topic).is_some_and(|rest| rest.starts_with('-')),
+        };
+        match faults.iter().find(|(subject, _)| is_own(subject)) {
             Some(fault) => Err(ErrorCode::POLICY_VIOLATION.because(describe(fault))),
             None => Ok(faults.iter().map(describe).collect()),
         }

@@ -61,6 +61,7 @@ fn clients_notice_nothing_and_another_cluster_restores_the_topic_from_the_bucket
     broker.cli("topic alter t --config cleanup.policy=compact").fails_with("does not go with");
     let schema = Registry::of(&broker)
         .ok("POST /subjects/t-value/versions", &json!({"schema": "\"string\""}));
+    Registry::of(&broker).ok("POST /subjects/t-eu-value/versions", &json!({"schema": "\"bytes\""}));
     write_large(&broker, "t", 0..15, began);
     // An aborted transaction that spans several remote segments.
     let mut producer = broker.client(Client::FranzGo, "t").transactional("till").producer();
@@ -114,6 +115,15 @@ fn clients_notice_nothing_and_another_cluster_restores_the_topic_from_the_bucket
     use_store(&mut other, &bucket.settings());
     other.restart();
     assert_eq!(other.cli("remote list -o json").json()[0]["name"], "t");
+    // A clash in the topic's own subject stops its restore, and one in `t-eu-value` does not.
+    Registry::of(&other).ok("POST /subjects/a/versions", &json!({"schema": "\"int\""}));
+    other.cli("remote restore t").fails_with("the schemas of t-value");
+    other.kill();
+    std::fs::remove_dir_all(other.data_dir()).unwrap();
+    other.restart();
+    let import = json!({"schema": "\"long\"", "id": 2});
+    other.admin(&["schema alter b --mode import"]);
+    Registry::of(&other).ok("POST /subjects/b/versions", &import);
     other.admin(&["remote restore t --config retention.ms=-1"]);
     broker.admin(&["view delete some", "topic delete t"]);
     wait_until("the deleted topic's objects to go", || {
@@ -198,7 +208,11 @@ fn a_damaged_object_is_never_served_and_a_full_store_costs_no_record() {
     let own = folder.path().join(describe_cluster(&broker)["cluster_id"].as_str().unwrap());
     std::fs::write(&own, "").unwrap();
     create_on(&broker, "t", &[1], &TIERED);
-    write_large(&broker, "t", 0..25, now_ms() - 100_000);
+    let registry = Registry::of(&broker);
+    registry.ok("POST /subjects/t-value/versions", &json!({"schema": "\"null\""}));
+    let with_schema = Record::new("\0\0\0\0\x01").at_time(now_ms() - 100_000);
+    broker.wire().append("t", Compression::None, &[with_schema]);
+    write_large(&broker, "t", 1..25, now_ms() - 100_000);
     wait_until("the uploads to fail", || metric_sum(&broker, "remote_failures_total") > 3.0);
     assert!(
         offset_at(&broker, "t", EARLIEST_LOCAL) == 0
@@ -216,6 +230,8 @@ fn a_damaged_object_is_never_served_and_a_full_store_costs_no_record() {
     });
     flip_bit(&first, 8 * 500_000);
     assert_eq!(broker.records("t").len(), 25);
+    broker.admin(&["schema delete t-value"]);
+    broker.cli("schema delete t-value --permanent").fails_with("offset 0 of t-0");
 }
 
 #[test]
