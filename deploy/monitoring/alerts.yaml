@@ -99,3 +99,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Replicas have been on the move for half a day. A throttle may be below the inflow.
+      - alert: TidegateReadsCrossRacks
+        expr: sum(rate(tidegate_cross_rack_bytes_total[5m])) > 0.5 * sum(rate(tidegate_fetched_bytes_total[5m]))
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Most reads cross racks. A client.rack may be misspelt, or its rack may have no replica in sync.

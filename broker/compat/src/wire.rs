@@ -29,6 +29,8 @@ pub struct Wire {
     pub partition_max_bytes: i32,
     /// 1 is `read_committed`.
     pub isolation_level: i8,
+    /// The `client.rack` of a fetch.
+    pub rack: String,
 }
 
 impl Wire {
@@ -55,6 +57,7 @@ impl Wire {
             wait: Duration::from_secs(30),
             partition_max_bytes: 1 << 20,
             isolation_level: 0,
+            rack: String::new(),
         }
     }
 
@@ -118,6 +121,7 @@ impl Wire {
             max_wait_ms: self.wait.as_millis() as i32,
             min_bytes: 1,
             isolation_level: self.isolation_level,
+            rack_id: self.rack.clone(),
             topics: vec![FetchTopic { topic: topic.into(), partitions, ..Default::default() }],
             ..Default::default()
         };

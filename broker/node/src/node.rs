@@ -147,7 +147,7 @@ impl Node {
         tasks.spawn(plugins.clone().preload(writer.clone()));
         let policies = &TopicPolicies::new(config, replicas, plugins, refusals);
         let reports = &PluginReports::start(network, replicas, plugins);
-        let views = &ViewScanner::new(authorizer, plugins, compression, &config.broker);
+        let views = &ViewScanner::new(authorizer, plugins, compression, &config.broker, tasks);
         let view_lag = &ViewLag::start(network, replicas, plugins, compression);
 
         let finder = &OffsetFinder::start(network, replicas);

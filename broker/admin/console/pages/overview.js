@@ -125,12 +125,15 @@ function history({ samples, stepSeconds }) {
     Fetched: samples.map((it) => it.fetchedBytesPerSecond),
   };
   const records = { Produced: samples.map((it) => it.producedRecordsPerSecond) };
+  const acrossRacks = { Fetched: samples.map((it) => it.crossRackBytesPerSecond) };
   const latency = { "99th percentile": samples.map((it) => it.produceLatencySeconds * 1000) };
   return [
     plot("Traffic", times, step, traffic, (it) => `${bytes(it)}/s`),
     plot("Records", times, step, records, (it) => `${rounded(it)}/s`),
     plot("Produce latency", times, step, latency, (it) => `${rounded(it)} ms`),
     plot("Consumer lag", times, step, { Records: samples.map((it) => Number(it.lag)) }, rounded),
+    acrossRacks.Fetched.some(Boolean) &&
+      plot("Traffic across racks", times, step, acrossRacks, (it) => `${bytes(it)}/s`),
   ];
 }
 
@@ -161,6 +164,7 @@ function brokerTable(cluster, health) {
         ),
     ],
     ["Address", (it) => Object.values(it.listeners).join(", ")],
+    ["Rack", (it) => it.rack ?? ""],
     ["Version", (it) => it.version],
     ["Leaders", (it) => integer(it.leaders), "number"],
     ["Replicas", (it) => integer(it.replicas), "number"],

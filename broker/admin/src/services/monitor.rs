@@ -53,6 +53,7 @@ impl Call {
             time_unix_ms: it.time.0,
             produced_bytes_per_second: it.produced_bytes,
             fetched_bytes_per_second: it.fetched_bytes,
+            cross_rack_bytes_per_second: it.cross_rack_bytes,
             produced_records_per_second: it.produced_records,
             produce_latency_seconds: it.produce_latency,
             lag: it.lag.round() as i64,

@@ -17,8 +17,9 @@ use tidegate_metadata::config::StaticConfig;
 use tidegate_protocol::ApiError;
 use tidegate_protocol::messages::FetchRequest;
 use tidegate_storage::Chunk;
+use tokio::time::Instant;
 
-use self::open::{FetchContext, Round};
+use self::open::{FetchContext, Round, SCAN_TIME};
 use self::partition::{check_replica, list_aborted, locate, read_records, resolve};
 pub use self::reply::Fetched;
 use self::reply::build_reply;
@@ -115,14 +116,25 @@ impl FetchHandler {
             snapshot = self.replicas.snapshot();
         }
         // 8. Reply: charge the quota, and save the fetch session. The front end sends the chunks.
+        let next_reads: Vec<_> =
+            results.iter_mut().filter_map(|it| Some(*it.next_read.take()?)).collect();
         let mut fetched = build_reply(&fetch, self.telemetry.tracer(), &mut session, results);
         if version >= FIRST_VERSION_WITH_LEADER_HINTS && fetched.has_partition_error() {
             LeaderHints::new(&self.replicas, caller).add_to_fetch(&mut fetched.response);
         }
         let bytes = fetched.records.iter().flatten().map(Chunk::size_bytes).sum();
         self.telemetry.metrics().fetched_bytes.add(bytes);
+        let own_rack = &self.config.broker.rack;
+        if !own_rack.is_empty() && fetch.rack.as_deref().is_some_and(|rack| rack != own_rack) {
+            self.telemetry.metrics().cross_rack_bytes.add(bytes);
+        }
         fetched.response.throttle_time_ms =
             self.quotas.throttle_ms(&snapshot.image, caller, quota, bytes);
+        // Work in the background would escape a request quota.
+        if !next_reads.is_empty() && !self.quotas.has_request_quota(caller) {
+            let (image, until) = (snapshot.image.clone(), Instant::now() + SCAN_TIME);
+            self.views.filter_ahead(image, caller.clone(), next_reads, until);
+        }
         fetched.response.session_id = self.sessions.close(session);
         fetched
     }

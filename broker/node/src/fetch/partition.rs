@@ -14,7 +14,7 @@ use super::open::{FetchContext, Round};
 use super::result::PartitionResult;
 use super::session::Entry;
 use crate::auth::Authorizer;
-use crate::views::{ViewRead, ViewScanner, has_expired, unreadable};
+use crate::views::{NextRead, ViewRead, ViewScanner, has_expired, unreadable};
 
 /// No topic's name is longer.
 const MAX_NAME_BYTES: usize = 249;
@@ -209,8 +209,15 @@ pub(super) async fn read_records(
     } else {
         has_more && has_advanced
     };
+    let next_read = (is_view && has_more && has_advanced).then(|| NextRead {
+        name: name.clone(),
+        partition: partition.clone(),
+        spec: ReadSpec { offset: next_offset, ..*spec },
+        end,
+    });
     Ok(PartitionResult {
         data: watermarks(bounds),
+        next_read: next_read.map(Box::new),
         chunks,
         offsets: offset..next_offset,
         is_urgent,

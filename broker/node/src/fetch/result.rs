@@ -9,6 +9,7 @@ use tidegate_protocol::{ApiError, ErrorCode, Offset};
 use tidegate_storage::Chunk;
 
 use super::open::FetchContext;
+use crate::views::NextRead;
 
 const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 6;
 
@@ -25,6 +26,8 @@ pub(super) struct PartitionResult {
     pub is_delayed: bool,
     /// Whether the partition has more records that did not fit.
     pub has_more: bool,
+    /// Set if those records are a view's.
+    pub next_read: Option<Box<NextRead>>,
     /// While tracing is on: the name that the client used, and the partition.
     pub traced: Option<(Arc<str>, PartitionId)>,
 }

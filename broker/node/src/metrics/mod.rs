@@ -101,6 +101,11 @@ impl MetricsExporter {
             "Bytes of batches sent to consumers.",
             one(metrics.fetched_bytes.get()),
         );
+        scrape.counter(
+            "cross_rack_bytes",
+            "Bytes of batches sent to consumers whose client.rack is not this broker's rack.",
+            one(metrics.cross_rack_bytes.get()),
+        );
         scrape.gauge(
             "connections",
             "Open Kafka connections.",

@@ -15,6 +15,8 @@ pub struct Sample {
     pub time: Timestamp,
     pub produced_bytes: f64,
     pub fetched_bytes: f64,
+    #[serde(default)]
+    pub cross_rack_bytes: f64,
     pub produced_records: f64,
     /// The 99th percentile, in seconds.
     pub produce_latency: f64,
@@ -25,6 +27,7 @@ impl Sample {
     fn add(&mut self, other: &Self, weight: f64) {
         self.produced_bytes += other.produced_bytes * weight;
         self.fetched_bytes += other.fetched_bytes * weight;
+        self.cross_rack_bytes += other.cross_rack_bytes * weight;
         self.produced_records += other.produced_records * weight;
         self.produce_latency = self.produce_latency.max(other.produce_latency);
         self.lag += other.lag * weight;

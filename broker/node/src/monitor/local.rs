@@ -60,7 +60,7 @@ pub struct PartitionFigures {
 struct Counts {
     at: Instant,
     /// Produced bytes, fetched bytes and produced records.
-    traffic: [f64; 3],
+    traffic: [f64; 4],
     produce_latency: Vec<(f64, u64)>,
     ends: HashMap<PartitionId, Offset>,
 }
@@ -111,12 +111,13 @@ impl LocalFigures {
                 (records > 0).then(|| (*id, records as f64 / seconds))
             });
             *self.rates.lock() = grown.collect();
-            let [produced_bytes, fetched_bytes, produced_records] =
+            let [produced_bytes, fetched_bytes, cross_rack_bytes, produced_records] =
                 std::array::from_fn(|place| (now.traffic[place] - before.traffic[place]) / seconds);
             let sample = Sample {
                 time,
                 produced_bytes,
                 fetched_bytes,
+                cross_rack_bytes,
                 produced_records,
                 produce_latency: percentile_99(&before.produce_latency, &now.produce_latency),
                 lag: self.lag().await as f64,
@@ -129,7 +130,12 @@ impl LocalFigures {
     fn counts(&self) -> Counts {
         let (metrics, snapshot) = (self.telemetry.metrics(), self.replicas.snapshot());
         let produce = metrics.used_apis().find(|api| api.name == "Produce");
-        let traffic = [&metrics.produced_bytes, &metrics.fetched_bytes, &metrics.produced_records];
+        let traffic = [
+            &metrics.produced_bytes,
+            &metrics.fetched_bytes,
+            &metrics.cross_rack_bytes,
+            &metrics.produced_records,
+        ];
         let ends = snapshot.partitions().map(|it| (it.id(), it.status().bounds.high_watermark));
         Counts {
             at: Instant::now(),

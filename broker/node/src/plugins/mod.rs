@@ -22,8 +22,7 @@ use parking_lot::Mutex;
 use tidegate_cluster::ReplicaManager;
 use tidegate_plugin_api::{Environment, Schemas};
 
-use self::active::ActivePlugins;
-pub(crate) use self::active::{FilterChain, TopicRules};
+pub(crate) use self::active::{ActivePlugins, FilterChain, TopicRules};
 pub(crate) use self::catalog::version_of;
 pub(crate) use self::instance::{Attached, Instance};
 pub use self::log::LogLine;

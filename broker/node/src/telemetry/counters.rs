@@ -68,6 +68,7 @@ pub struct Metrics {
     pub(crate) produced_bytes: Counter,
     pub(crate) produced_records: Counter,
     pub(crate) fetched_bytes: Counter,
+    pub(crate) cross_rack_bytes: Counter,
     pub(crate) share_delivered_records: Counter,
     pub(crate) share_expired_locks: Counter,
     pub(crate) share_dead_letters: Counter,

@@ -1,11 +1,14 @@
 //! Runs a view's filters over the log, for a fetch and for a group's lag.
 
+mod ahead;
 mod filter;
 mod lag;
+mod prepared;
 mod reply_memory;
 mod scan;
 mod shared;
 
+pub(crate) use self::ahead::NextRead;
 pub(crate) use self::filter::records_from;
 pub(crate) use self::lag::{Backlog, ViewLag};
 pub(crate) use self::scan::{ViewRead, ViewScanner, adjoins, has_expired, unreadable};

@@ -9,7 +9,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tidegate_cluster::{Isolation, Partition, ReadSpec};
+use tidegate_cluster::{Isolation, Partition, ReadSpec, Tasks};
 use tidegate_metadata::Image;
 use tidegate_metadata::config::BrokerConfig;
 use tidegate_plugin_api::Context;
@@ -21,12 +21,13 @@ use tidegate_storage::{Chunk, FileRange, FirstBatch, StorageError};
 use tokio::time::Instant;
 
 use super::filter::{Filtered, Filters, Kept};
+use super::prepared::{PreparedResults, Results};
 use super::reply_memory::ReplyMemory;
-use super::shared::{Audience, SharedResults};
+use super::shared::{Audience, Key, Shared, SharedResults};
 use crate::auth::Authorizer;
 use crate::caller::Caller;
 use crate::compression::CompressionPool;
-use crate::plugins::{Plugins, Reader, ScanStart};
+use crate::plugins::{ActivePlugins, Plugins, Reader, ScanStart};
 
 /// The most of one partition's log that one fetch filters.
 const SCAN_BYTES: usize = 16 << 20;
@@ -53,7 +54,7 @@ pub(crate) struct ViewRead<'a> {
     pub until: Instant,
 }
 
-struct Scan<'a> {
+pub(super) struct Scan<'a> {
     filters: Filters<'a>,
     audience: Audience,
     spec: ReadSpec,
@@ -65,6 +66,10 @@ struct Scan<'a> {
     dropped: Option<BatchHeader>,
     /// Whether the markers of real transactions are left out too.
     drops_control_batches: bool,
+    /// What was filtered ahead for this scan.
+    prepared: Results,
+    /// Set if this scan only filters ahead, for one that will start there.
+    prepares_for: Option<Key>,
 }
 
 impl ViewRead<'_> {
@@ -85,10 +90,12 @@ pub(crate) fn has_expired(partition: &Partition, offset: Offset, error: &ApiErro
 
 pub(crate) struct ViewScanner {
     authorizer: Arc<Authorizer>,
-    plugins: Arc<Plugins>,
+    pub(super) plugins: Arc<Plugins>,
+    pub(super) tasks: Tasks,
     compression: Arc<CompressionPool>,
     reply_memory: ReplyMemory,
     shared: SharedResults,
+    prepared: PreparedResults,
 }
 
 impl ViewScanner {
@@ -97,13 +104,16 @@ impl ViewScanner {
         plugins: &Arc<Plugins>,
         compression: &Arc<CompressionPool>,
         config: &BrokerConfig,
+        tasks: &Tasks,
     ) -> Arc<Self> {
         Arc::new(Self {
             authorizer: authorizer.clone(),
             plugins: plugins.clone(),
+            tasks: tasks.clone(),
             compression: compression.clone(),
             reply_memory: ReplyMemory::new(config.view_reply_bytes as usize),
             shared: SharedResults::default(),
+            prepared: PreparedResults::default(),
         })
     }
 
@@ -113,53 +123,26 @@ impl ViewScanner {
         image: &Arc<Image>,
         read: ViewRead<'_>,
     ) -> Result<(Vec<Chunk>, Offset), ApiError> {
-        let ViewRead {
-            caller, reader, wants_skip_markers, name, partition, spec, end, until, ..
-        } = read;
+        let ViewRead { reader, wants_skip_markers, partition, spec, end, .. } = read;
         let active = self.plugins.active(image);
-        let chain = active
-            .chains
-            .get(name)
-            .filter(|chain| Some(chain.view.id) == image.id_of(name))
-            .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
-        let index = partition.id().index;
-        let shows_details = wants_skip_markers && self.authorizer.may_see_fault_details(caller);
-        let plugins = chain.load_filters(shows_details).await?;
-        let context = Context {
-            topic: name,
-            partition: index,
-            principal: &reader.principal,
-            client_id: &reader.client_id,
-            claims: reader.claims.as_ref(),
-        };
+        let mut scan = self.open(&active, image, &read).await?;
+        let chain = scan.filters.chain;
         let gets_markers =
             wants_skip_markers || chain.view.skip_markers && read.hides_control_records();
         let run = (!gets_markers).then(|| ScanStart {
             reader: reader.clone(),
-            partition: index,
+            partition: partition.id().index,
             offset: spec.offset,
         });
         let known = run.as_ref().and_then(|run| chain.dropped_runs.take(run));
-        let next_offset = known.unwrap_or(spec.offset).min(end).max(spec.offset);
-        let mut scan = Scan {
-            filters: Filters { chain, plugins, caller, context, shows_details },
-            audience: Audience {
-                revision: image.revision,
-                view: chain.view.id,
-                partition: index,
-                leader_epoch: image.partition(partition.id()).map(|state| state.leader_epoch),
-                reader: chain.depends_on_reader.then(|| reader.clone()),
-            },
-            spec,
-            until,
-            chunks: Vec::new(),
-            size_bytes: 0,
-            next_offset,
-            dropped: None,
-            // Under `read_committed`, a client needs the control batches to see where an aborted
-            // transaction ends.
-            drops_control_batches: !gets_markers && spec.isolation == Isolation::ReadUncommitted,
-        };
+        scan.next_offset = known.unwrap_or(spec.offset).min(end).max(spec.offset);
+        // Under `read_committed`, a client needs the control batches to see where an aborted
+        // transaction ends.
+        scan.drops_control_batches = !gets_markers && spec.isolation == Isolation::ReadUncommitted;
+        // A fetch that has no room or time left for this partition leaves the results for the next.
+        if scan.fits(1) && Instant::now() < scan.until {
+            scan.prepared = self.prepared.take(&scan.audience, scan.next_offset);
+        }
         let outcome = self.scan(&mut scan, partition, end).await;
         match (run, scan.dropped) {
             (None, Some(dropped)) => scan.chunks.push(Chunk::Memory(skip_marker(&dropped))),
@@ -180,11 +163,61 @@ impl ViewScanner {
         }
     }
 
+    /// Makes the scan one that filters ahead, if there is room for its results.
+    pub(super) fn reserve<'a>(&self, scan: Scan<'a>) -> Option<Scan<'a>> {
+        let start = (scan.audience.clone(), scan.next_offset);
+        self.prepared.begin(&start).then(|| Scan { prepares_for: Some(start), ..scan })
+    }
+
+    pub(super) async fn open<'a>(
+        &self,
+        active: &'a ActivePlugins,
+        image: &Image,
+        read: &ViewRead<'a>,
+    ) -> Result<Scan<'a>, ApiError> {
+        let ViewRead { caller, reader, wants_skip_markers, name, partition, spec, until, .. } =
+            *read;
+        let chain = active
+            .chains
+            .get(name)
+            .filter(|chain| Some(chain.view.id) == image.id_of(name))
+            .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+        let index = partition.id().index;
+        let shows_details = wants_skip_markers && self.authorizer.may_see_fault_details(caller);
+        let plugins = chain.load_filters(shows_details).await?;
+        let context = Context {
+            topic: name,
+            partition: index,
+            principal: &reader.principal,
+            client_id: &reader.client_id,
+            claims: reader.claims.as_ref(),
+        };
+        Ok(Scan {
+            filters: Filters { chain, plugins, caller, context, shows_details },
+            audience: Audience {
+                revision: image.revision,
+                view: chain.view.id,
+                partition: index,
+                leader_epoch: image.partition(partition.id()).map(|state| state.leader_epoch),
+                reader: chain.depends_on_reader.then(|| reader.clone()),
+            },
+            spec,
+            until,
+            chunks: Vec::new(),
+            size_bytes: 0,
+            next_offset: spec.offset,
+            dropped: None,
+            drops_control_batches: false,
+            prepared: Results::new(),
+            prepares_for: None,
+        })
+    }
+
     pub fn is_reply_memory_exhausted(&self) -> bool {
         self.reply_memory.is_exhausted()
     }
 
-    async fn scan(
+    pub(super) async fn scan(
         &self,
         scan: &mut Scan<'_>,
         partition: &Partition,
@@ -192,7 +225,8 @@ impl ViewScanner {
     ) -> Result<(), ApiError> {
         let mut scanned_bytes = 0;
         while scan.next_offset < end && scanned_bytes < SCAN_BYTES && scan.fits(1) {
-            if Instant::now() >= scan.until {
+            let is_overtaken = scan.prepares_for.as_ref().is_some_and(|it| !self.prepared.has(it));
+            if is_overtaken || Instant::now() >= scan.until {
                 break;
             }
             if scanned_bytes > 0 {
@@ -228,7 +262,10 @@ impl ViewScanner {
     ) -> Result<bool, ApiError> {
         let mut turn = Some(self.shared.await_turn(&scan.audience, scan.next_offset).await);
         while range.len > 0 {
-            match self.shared.get(&scan.audience, scan.next_offset, &range) {
+            let from = scan.next_offset;
+            let prepared = scan.prepared.pop_front().filter(|(start, _)| *start == from);
+            let prepared = prepared.and_then(|(_, result)| result.for_range(&range));
+            match prepared.or_else(|| self.shared.get(&scan.audience, from, &range)) {
                 Some(filtered) => {
                     turn = None;
                     if !self.add(scan, &mut range, filtered, end) {
@@ -275,9 +312,15 @@ impl ViewScanner {
         &self,
         scan: &mut Scan<'_>,
         range: &mut FileRange,
-        Filtered { stored, judged, kept, .. }: Filtered,
+        filtered: Filtered,
         end: Offset,
     ) -> bool {
+        if let Some(start) = &scan.prepares_for
+            && !self.prepared.push(start, scan.next_offset, Shared::new(range, &filtered))
+        {
+            return false;
+        }
+        let Filtered { stored, judged, kept, .. } = filtered;
         // The log may have grown since the watermarks in the reply were read.
         if stored.next_offset() > end {
             return false;
@@ -285,6 +328,7 @@ impl ViewScanner {
         let chunk = match kept {
             Kept::Whole if stored.is_control() && scan.drops_control_batches => None,
             Kept::Whole => Some(Chunk::File(range.slice(0, stored.size_bytes))),
+            Kept::Rewritten(bytes) if scan.prepares_for.is_some() => Some(Chunk::Memory(bytes)),
             Kept::Rewritten(_) if self.reply_memory.is_exhausted() && !scan.is_first() => {
                 return false;
             }

@@ -38,12 +38,37 @@ pub(super) struct Audience {
 }
 
 /// An audience, and the offset from which a batch was filtered.
-type Key = (Audience, Offset);
+pub(super) type Key = (Audience, Offset);
 
-struct Shared {
+/// A result, and the place of the batch that it is for.
+pub(super) struct Shared {
     file: Weak<dyn File>,
     position: u64,
     filtered: Filtered,
+}
+
+impl Shared {
+    /// For the first batch of `range`.
+    pub fn new(range: &FileRange, filtered: &Filtered) -> Self {
+        let file = Arc::downgrade(&range.file);
+        Self { file, position: range.position, filtered: filtered.clone() }
+    }
+
+    /// The result, if it is for the first batch of `range`.
+    pub fn for_range(&self, range: &FileRange) -> Option<Filtered> {
+        let is_same_batch = std::ptr::addr_eq(self.file.as_ptr(), Arc::as_ptr(&range.file))
+            && self.position == range.position
+            && self.filtered.stored.size_bytes <= range.len;
+        is_same_batch.then(|| self.filtered.clone())
+    }
+
+    /// It counts twice, because the collection that holds it may be half empty.
+    pub fn size_bytes(&self) -> usize {
+        match &self.filtered.kept {
+            Kept::Rewritten(batch) => 2 * size_of::<Self>() + batch.len(),
+            Kept::Whole | Kept::Nothing => 2 * size_of::<Self>(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -71,15 +96,12 @@ impl SharedResults {
     /// The result for the first batch of `range`, from offset `from` on.
     pub fn get(&self, audience: &Audience, from: Offset, range: &FileRange) -> Option<Filtered> {
         let shard = self.shards[self.hash(audience, from) % SHARDS].lock();
-        let Shared { file, position, filtered } = shard.results.get(&(audience.clone(), from))?;
-        let is_same_batch = std::ptr::addr_eq(file.as_ptr(), Arc::as_ptr(&range.file))
-            && *position == range.position
-            && filtered.stored.size_bytes <= range.len;
-        is_same_batch.then(|| filtered.clone())
+        shard.results.get(&(audience.clone(), from))?.for_range(range)
     }
 
     pub fn put(&self, audience: &Audience, from: Offset, range: &FileRange, filtered: &Filtered) {
-        let size_bytes = size_bytes_of(audience, filtered);
+        let shared = Shared::new(range, filtered);
+        let size_bytes = size_bytes_of_key(audience) + shared.size_bytes();
         if filtered.had_failure || size_bytes > SHARD_BYTES {
             return;
         }
@@ -91,9 +113,8 @@ impl SharedResults {
             shard.results.remove(&oldest);
             shard.size_bytes -= freed_bytes;
         }
-        let (key, file) = ((audience.clone(), from), Arc::downgrade(&range.file));
+        let key = (audience.clone(), from);
         shard.ages.push_back((key.clone(), size_bytes));
-        let shared = Shared { file, position: range.position, filtered: filtered.clone() };
         shard.results.insert(key, shared);
     }
 
@@ -108,14 +129,10 @@ impl SharedResults {
     }
 }
 
-fn size_bytes_of(audience: &Audience, filtered: &Filtered) -> usize {
-    // The collections may be half empty.
-    let fixed = 2 * (size_of::<(Key, Shared)>() + size_of::<(Key, usize)>());
+pub(super) fn size_bytes_of_key(audience: &Audience) -> usize {
     let names = audience.reader.as_ref().map_or(0, |it| {
         it.principal.len() + it.client_id.len() + it.claims.as_deref().map_or(0, str::len)
     });
-    match &filtered.kept {
-        Kept::Rewritten(batch) => fixed + names + batch.len(),
-        Kept::Whole | Kept::Nothing => fixed + names,
-    }
+    // It is in two collections, which may be half empty.
+    4 * size_of::<(Key, usize)>() + names
 }

@@ -6,6 +6,7 @@ use std::process::Command;
 use std::slice;
 use std::time::Duration;
 
+use serde_json::json;
 use tidegate_compat::{
     Broker, Cluster, Prometheus, Record, Run, Server, Wire, batch, eventually, in_checkout,
     installed, produce_request, wait_until,
@@ -176,6 +177,23 @@ pub(super) fn a_store_that_is_down(expected: Expected) -> Fired {
     let watch = expected.watch(slice::from_ref(&broker));
     broker.admin(&["topic create orders --config remote.storage.enable=true"]);
     watch.until_fired(|| {})
+}
+
+pub(super) fn a_misspelt_rack(expected: Expected) -> Fired {
+    let broker = Broker::start(&["broker.rack=zone-a"]);
+    broker.admin(&["topic create orders"]);
+    let (watch, mut wire) = (expected.watch(slice::from_ref(&broker)), broker.wire());
+    write(&mut wire, "order");
+    wire.rack = "zone_a".into();
+    let is_in_history = || {
+        let health =
+            crate::admin::call(&broker, &[], "MonitorService/GetHealth", &json!({})).unwrap();
+        let mut samples = health["samples"].as_array().into_iter().flatten();
+        samples.any(|it| it["crossRackBytesPerSecond"].as_f64() > Some(0.0))
+    };
+    let fired = watch.until_fired(|| drop(wire.fetch("orders", 0, 0)));
+    wait_until("the console's figures to show it", is_in_history);
+    fired
 }
 
 pub(super) fn a_throttled_drain(expected: Expected) -> Fired {

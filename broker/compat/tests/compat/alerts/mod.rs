@@ -32,6 +32,7 @@ alert_tests! {
     a_dead_destination fires TidegateRoutedBacklog;
     a_store_that_is_down fires TidegateRemoteStorageFailing;
     a_throttled_drain fires TidegateSlowMove;
+    a_misspelt_rack fires TidegateReadsCrossRacks;
     a_source_that_deletes_a_topic_and_dies fires TidegateMirrorStopped, TidegateMirrorStalled;
 }
 

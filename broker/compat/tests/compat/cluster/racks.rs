@@ -7,8 +7,12 @@ use crate::kafka::{numbered, numbers};
 
 #[test]
 fn no_consumer_byte_crosses_racks_for_a_topic_or_a_view() {
-    let mut cluster =
-        Cluster::new(3, &[&REPLICATED[..], &["broker.session.timeout.ms=8000"]].concat());
+    let settings = [
+        "broker.session.timeout.ms=8000",
+        "acl.enable=true",
+        "allow.everyone.if.no.acl.found=true",
+    ];
+    let mut cluster = Cluster::new(3, &[&REPLICATED[..], &settings].concat());
     cluster
         .iter_mut()
         .zip(["a", "b", "c"])
@@ -55,6 +59,13 @@ fn no_consumer_byte_crosses_racks_for_a_topic_or_a_view() {
         assert_eq!(has_sent, [0, 1, 2].map(|index| index == near), "{client:?} on {topic}");
     }
     assert_eq!(cluster[1].wire().fetch("t", 0, 0).error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
+    assert!(cluster.iter().all(|it| metric_sum(it, "cross_rack_bytes_total") == 0.0));
+
+    let mut near = cluster[1].wire();
+    near.rack = "b".into();
+    assert_eq!(near.fetch("odd", 0, 0).error_code, ErrorCode::NONE);
+    cluster[1].admin(&["acl create --principal User:other --operation read --topic odd"]);
+    assert_eq!(near.fetch("odd", 0, 0).error_code, ErrorCode::TOPIC_AUTHORIZATION_FAILED);
 
     // A consumer whose replica goes away goes on from the leader.
     let mut reader = cluster

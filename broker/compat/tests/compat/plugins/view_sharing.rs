@@ -1,4 +1,5 @@
-//! Readers of one view share its results, unless a filter could tell them apart.
+//! A view's results are shared between readers that no filter could tell apart, and are prepared
+//! for a reader with a backlog.
 
 use std::time::Duration;
 
@@ -15,6 +16,50 @@ fn read(broker: &Broker, view: &str, offset: i64) -> Vec<Record> {
     let mut wire = broker.wire();
     wire.wait = Duration::from_millis(1);
     batches(&wire.fetch(view, 0, offset)).into_iter().flat_map(|(_, records)| records).collect()
+}
+
+/// The view `t-eu` keeps the even offsets of 10 batches, which have 10 records each.
+fn with_backlog() -> Broker {
+    let broker = Broker::start(&[]);
+    with_view(&broker, "t");
+    for first in (0..100).step_by(10) {
+        broker.wire().append(
+            "t",
+            Compression::None,
+            &numbered(first..first + 10, |it| it % 2 == 0),
+        );
+    }
+    broker
+}
+
+/// The broker also filters the next batch, and finds that it does not fit.
+fn read_one_batch(broker: &Broker, offset: i64) -> Vec<i64> {
+    let mut wire = broker.wire();
+    wire.partition_max_bytes = 1;
+    offsets(&batches(&wire.fetch("t-eu", 0, offset)).remove(0).1)
+}
+
+#[test]
+fn the_next_reply_is_filtered_ahead_once_and_by_the_filter_in_force() {
+    let broker = with_backlog();
+    for first in [0, 10, 20] {
+        assert_eq!(read_one_batch(&broker, first), [0, 2, 4, 6, 8].map(|it| first + it));
+        wait_until("the next batch to be filtered", || {
+            records_filtered(&broker, "header-filter") == first as u64 + 30
+        });
+    }
+    broker.admin(&["view alter t-eu --plugin header-filter --param name=region --param equals=us"]);
+    assert_eq!(read_one_batch(&broker, 30), [31, 33, 35, 37, 39]);
+}
+
+#[test]
+fn nothing_is_filtered_ahead_for_a_reader_with_a_request_quota() {
+    let broker = with_backlog();
+    broker.admin(&["quota set --for-user ANONYMOUS --request-percentage 100000"]);
+    for first in [0, 10, 20] {
+        assert_eq!(read_one_batch(&broker, first), [0, 2, 4, 6, 8].map(|it| first + it));
+        assert_eq!(records_filtered(&broker, "header-filter"), first as u64 + 20);
+    }
 }
 
 #[test]
