@@ -178,14 +178,14 @@ fn compare_floor(
             _ => bench.run(Work::Produce(Shape::of(1000)), written, length),
         })
     })?;
-    let fetches = [
-        (SMALL_FETCH, 16 << 10, 1),
-        (SMALL_FETCH_AHEAD, 16 << 10, IN_FLIGHT),
-        (LARGE_FETCH, 1 << 20, 1),
-    ];
-    for ((name, work), reply_bytes, in_flight) in fetches {
+    for (name, work) in [SMALL_FETCH, SMALL_FETCH_AHEAD, LARGE_FETCH] {
+        let (max_bytes, in_flight) = match work {
+            Work::Fetch { max_bytes, .. } => (max_bytes, 1),
+            Work::FetchAhead { max_bytes, .. } => (max_bytes, IN_FLIGHT),
+            Work::Produce(_) | Work::Latency => unreachable!("these are fetches"),
+        };
         bench.compare_by(name, |bench, side| match side {
-            0 => bare.fetch(reply_bytes, in_flight, bench.length),
+            0 => bare.fetch(max_bytes as usize, in_flight, bench.length),
             _ => bench.run(work, stored, bench.length),
         })?;
     }

@@ -7,10 +7,10 @@ use anyhow::Result;
 use tidegate_compat::{Broker, Cluster, IO_BACKENDS, Kafka, Server, wait_until};
 
 use crate::against_kafka::server_jvm;
-use crate::floor::append_and_sync;
-use crate::load::{Shape, Target};
+use crate::floor::{Method, SyncedServer};
+use crate::load::{IN_FLIGHT, Shape, Target};
 use crate::machine::{on_broker_core, peak_resident_mib};
-use crate::rounds::{Bench, RETENTION_CHECK, Row, THROUGHPUT, Work, launch};
+use crate::rounds::{Bench, P99, RETENTION_CHECK, Row, THROUGHPUT, Work, launch};
 
 pub const COMPARISON: &str = "Tidegate's defaults / Apache Kafka's";
 const RETAINED: [(&str, &str); 3] =
@@ -93,20 +93,44 @@ fn compare_one_broker(bench: &mut Bench, warm_up: Duration) -> Result<()> {
     for (side, broker) in brokers.iter().enumerate() {
         bench.record("all of the above", "peak resident MiB", side, peak_resident_mib(broker)?);
     }
-    bench.comparison = "The disk alone / Apache Kafka";
-    // With more partitions, the processor sets the pace.
-    for (name, work, sides) in workloads.into_iter().filter(|it| it.2[1].partitions == 1) {
-        let Work::Produce(shape) = work else { continue };
-        bench.compare_by(name, |bench, side| {
-            if side == 0 {
-                return append_and_sync(shape.bytes_in_flight(), 1, bench.length);
-            }
-            let mut figures = bench.after_lead_in(|length| bench.run(work, &sides[1], length))?;
-            figures.retain(|(measure, _)| *measure == THROUGHPUT);
+    for (name, work, sides) in workloads {
+        compare_floor(bench, name, work, &sides[1])?;
+    }
+    bench.comparison = COMPARISON;
+    Ok(())
+}
+
+/// Shows how near to a goal any server that syncs can get.
+fn compare_floor(bench: &mut Bench, workload: &str, work: Work, kafka: &Target) -> Result<()> {
+    let partitions = kafka.partitions as usize;
+    let (methods, measure): (&[_], _) = match (work, partitions) {
+        (Work::Produce(_), 1) => (&[Method::Segments, Method::Journal], THROUGHPUT),
+        (Work::Produce(_), 16) => (&[Method::Journal], THROUGHPUT),
+        (Work::Latency, 1) => (&[Method::Journal], P99),
+        // With more partitions, the processor sets the pace.
+        _ => return Ok(()),
+    };
+    for &method in methods {
+        bench.comparison = match method {
+            Method::Segments => "A bare server that syncs its segments / Apache Kafka",
+            Method::Journal => "A bare server with a journal / Apache Kafka",
+        };
+        let mut bare = SyncedServer::new(method, partitions)?;
+        bench.compare_by(workload, |bench, side| {
+            let mut figures = bench.after_lead_in(|length| match (side, work) {
+                (0, Work::Produce(Shape { records, value_bytes, connections, .. })) => bare
+                    .at_full_speed(
+                        partitions * records * value_bytes,
+                        connections * IN_FLIGHT,
+                        length,
+                    ),
+                (0, _) => bare.steady(length),
+                _ => bench.run(work, kafka, length),
+            })?;
+            figures.retain(|figure| figure.0 == measure);
             Ok(figures)
         })?;
     }
-    bench.comparison = COMPARISON;
     Ok(())
 }
 

@@ -3,17 +3,26 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::{Advice, fadvise};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use tidegate_compat::Stopping;
 
 use crate::load::Target;
 
-pub const BROKER_CORE: usize = 0;
-pub const LOAD_CORE: usize = 1;
+/// Of cores 0 and 1, the brokers get the one that takes more of the disks' completions, and the load
+/// gets the other. The kernel finishes each sync on that core, where it would otherwise wait behind
+/// the load. The load on a real broker comes from other machines.
+pub static BROKER_CORE: LazyLock<usize> = LazyLock::new(|| {
+    let softirqs = fs::read_to_string("/proc/softirqs").unwrap_or_default();
+    let line = softirqs.lines().find_map(|line| line.trim_start().strip_prefix("BLOCK:"));
+    let mut counts = line.unwrap_or_default().split_whitespace().map(|it| it.parse::<u64>().ok());
+    usize::from(counts.next() < counts.next())
+});
+pub static LOAD_CORE: LazyLock<usize> = LazyLock::new(|| 1 - *BROKER_CORE);
 
 pub fn pin(core: usize) -> Result<()> {
     let mut cores = CpuSet::new();
@@ -23,33 +32,40 @@ pub fn pin(core: usize) -> Result<()> {
 
 /// The processes that `start` spawns inherit the broker's core.
 pub fn on_broker_core<T>(start: impl FnOnce() -> T) -> Result<T> {
-    pin(BROKER_CORE)?;
+    pin(*BROKER_CORE)?;
     let started = start();
-    pin(LOAD_CORE)?;
+    pin(*LOAD_CORE)?;
     Ok(started)
 }
 
 /// Runs `work` at the lowest priority, which the threads and processes that it starts inherit.
 pub fn in_background<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     // Unlike a thread that is only nice, an idle one gives way at once.
-    on_thread(["--idle", "--pid", "0"], work)
+    on_thread(|| {
+        ensure!(set_policy(["--idle", "--pid", "0"])?, "chrt cannot lower a thread's priority");
+        work()
+    })
 }
 
 /// Runs `work` ahead of all else on its core. Otherwise even an idle thread sometimes keeps the core
 /// until the next tick. This takes root's rights, and without them `work` runs as usual.
 pub fn in_foreground<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    on_thread(["--fifo", "--pid", "1"], work)
-}
-
-fn on_thread<T: Send>(chrt: [&str; 3], work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    let scheduled = || {
-        let thread = rustix::thread::gettid().as_raw_nonzero().to_string();
-        if !Command::new("chrt").args(chrt).arg(thread).status()?.success() {
-            eprintln!("Without `chrt {}`, the load's own threads may delay each other.", chrt[0]);
+    on_thread(|| {
+        if !set_policy(["--fifo", "--pid", "1"])? {
+            eprintln!("Without `chrt --fifo`, the load's own threads may delay each other.");
         }
         work()
-    };
-    std::thread::scope(|scope| scope.spawn(scheduled).join().expect("the work does not panic"))
+    })
+}
+
+/// For this thread. Returns whether that is allowed.
+fn set_policy(chrt: [&str; 3]) -> Result<bool> {
+    let thread = rustix::thread::gettid().as_raw_nonzero().to_string();
+    Ok(Command::new("chrt").args(chrt).arg(thread).status()?.success())
+}
+
+fn on_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| scope.spawn(work).join().expect("the work does not panic"))
 }
 
 /// Runs `work`, and meanwhile `other` in the background, again and again.
@@ -123,7 +139,7 @@ pub fn while_overloaded<T>(work: impl FnOnce() -> T) -> T {
     let is_over = &AtomicBool::new(false);
     std::thread::scope(|scope| {
         let _stopping = Stopping(is_over);
-        for core in [BROKER_CORE, LOAD_CORE].repeat(4) {
+        for core in [*BROKER_CORE, *LOAD_CORE].repeat(4) {
             scope.spawn(move || {
                 pin(core).expect("the benchmark already runs on this core");
                 while !is_over.load(Ordering::Relaxed) {}

@@ -53,7 +53,7 @@ pub struct Bench {
 
 impl Bench {
     pub fn new(only: Vec<String>, rounds: usize, length: Duration) -> Result<Self> {
-        machine::pin(LOAD_CORE)?;
+        machine::pin(*LOAD_CORE)?;
         Ok(Self { runtime: new_runtime()?, rows: Vec::new(), comparison: "", length, only, rounds })
     }
 

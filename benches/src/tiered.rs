@@ -1,8 +1,8 @@
 //! Reads from tiered storage, beside plain downloads from the same S3 server.
 //!
 //! A real store has cores and disks of its own. So this one keeps its objects in memory, and gives
-//! way to the clients whose latency is measured. What is left of its effect on them shows beside a
-//! download that passes no broker.
+//! way to the clients whose latency is measured. What is left of the machine's own effect on them
+//! shows beside a download that passes no broker, with the broker's core otherwise free or busy.
 
 use std::path::Path;
 use std::thread::sleep;
@@ -16,7 +16,7 @@ use tidegate_compat::{Broker, Bucket, Direction, relay, wait_until};
 
 use crate::against_kafka::STORED_BATCH_RECORDS;
 use crate::load::Target;
-use crate::machine::{beside, in_background, in_foreground, peak_resident_mib};
+use crate::machine::{BROKER_CORE, beside, in_background, in_foreground, peak_resident_mib, pin};
 use crate::rounds::{Bench, Figures, RETAINED, cost, launch, new_runtime, throughput};
 
 /// Four times the cache, so that no round finds anything there.
@@ -26,6 +26,7 @@ const FETCH_BYTES: i32 = 1 << 20;
 
 const BESIDE_READER: &str = "Beside a remote reader / alone";
 const BESIDE_DOWNLOAD: &str = "Beside a download that passes no broker / alone";
+const BESIDE_BUSY_CORES: &str = "Beside that download and an idle loop / alone";
 
 /// Every record leaves the disk at once.
 pub const OFFLOADED: [(&str, &str); 3] =
@@ -59,6 +60,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         }
         compare_latency(bench, BESIDE_READER, store, live, || read(stored).map(drop))?;
         compare_latency(bench, BESIDE_DOWNLOAD, store, live, || download(address).map(drop))?;
+        let with_loop = || beside(spin_on_broker_core, || download(address).map(drop));
+        compare_latency(bench, BESIDE_BUSY_CORES, store, live, with_loop)?;
     }
     drop((broker, bucket));
 
@@ -93,6 +96,14 @@ fn compare_latency(
         0 => beside(&other, || in_foreground(|| bench.p99(live))),
         _ => in_foreground(|| bench.p99(live)),
     })
+}
+
+/// A host may pause a virtual machine whose cores are all busy, whatever they are busy with.
+fn spin_on_broker_core() -> Result<()> {
+    pin(*BROKER_CORE)?;
+    let started = Instant::now();
+    while started.elapsed() < Duration::from_millis(10) {}
+    Ok(())
 }
 
 /// The size of the files in a folder and below it.

@@ -1,5 +1,7 @@
 //! Bare servers, which do only what no broker can avoid. They show how low a ratio can go on this machine.
 
+mod synced;
+
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -11,12 +13,12 @@ use anyhow::{Result, ensure};
 use rustix::time::{ClockId, clock_gettime};
 use tidegate_protocol::records::crc32c;
 
+pub use self::synced::{Method, SyncedServer};
 use crate::load::IN_FLIGHT;
 use crate::machine::{BROKER_CORE, pin};
 use crate::rounds::{Figures, per_gib, throughput};
 
 const PRODUCED_BYTES: usize = 1_000_000;
-
 const STORED_BATCH_BYTES: usize = 16 << 10;
 const STORED_BYTES: usize = 256 << 20;
 /// As in the brokers' topics: segments of 64 MiB, of which four partitions keep two each.
@@ -142,7 +144,7 @@ fn measure(
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     std::thread::scope(|scope| {
         let serving = scope.spawn(|| {
-            pin(BROKER_CORE)?;
+            pin(*BROKER_CORE)?;
             serve(server)?;
             anyhow::Ok(Duration::try_from(clock_gettime(ClockId::ThreadCPUTime))?)
         });
