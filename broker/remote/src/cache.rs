@@ -93,3 +93,17 @@ impl<T> State<T> {
         }
     }
 }
+
+#[tokio::test]
+async fn what_was_used_longest_ago_gives_way() {
+    let (cache, loads) = (Cache::new(3 * (1000 + ENTRY_BYTES)), Mutex::new(String::new()));
+    for key in ["a", "b", "c", "a", "d", "a", "c", "b"] {
+        let load = || {
+            loads.lock().push_str(key);
+            std::future::ready(Ok(()))
+        };
+        cache.get(key, 1000, load).await.unwrap();
+        assert!(cache.state.lock().size_bytes <= cache.capacity_bytes);
+    }
+    assert_eq!(*loads.lock(), "abcdb");
+}

@@ -19,7 +19,7 @@ use crate::objects::{RemoteError, Result};
 use crate::write::BLOCK_BYTES;
 
 /// Into how many calls a partition's read-ahead is cut. A store that is far away needs many at once,
-/// to hide its delay. One that is near serves a few long calls with a tenth less work.
+/// to hide its delay. One that is near is faster with a few long calls.
 const CALLS_TO_NEAR_STORE: usize = 2;
 const CALLS_TO_FAR_STORE: usize = 6;
 

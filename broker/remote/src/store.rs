@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tidegate_budget::{Budget, Share};
 use tidegate_metadata::config::BrokerConfig;
-
 use tidegate_storage::MemoryFile;
 use tokio::sync::oneshot;
 use tokio::time::Instant;

@@ -256,5 +256,10 @@ mod tests {
         let names = folder.own_objects(&log).await.unwrap();
         folder.delete(folder.orphans(names, &log, EPOCH).await.unwrap()).await.unwrap();
         assert_eq!(store.objects.list(&folder.path).await.unwrap().0.len(), 100 * 2 + 1 + 2);
+
+        let retention = Retention { ms: Some(500), now: Timestamp(2500), ..KEEP };
+        assert!(retention.is_due(&log));
+        log = change(&folder, &log, 0..0, retention).await;
+        assert_eq!((log.start, retention.is_due(&log)), (Offset(200), false));
     }
 }

@@ -69,7 +69,7 @@ impl Scene {
 async fn a_bit_that_flips_after_all_three_crash_is_repaired_wherever_it_is() {
     // The journal still has the batch, so only without it is another broker needed.
     for (broker, journal_bytes, repairs) in
-        [(0, "0", 1), (1, "0", 1), (2, "0", 1), (0, "999999", 0)]
+        [(0, "0", 1), (1, "0", 1), (2, "0", 1), (0, "999999", 0), (1, "999999", 0)]
     {
         for bit in [LAST_BIT_OF_BASE_OFFSET + 3, A_BIT_OF_THE_EPOCH, A_BIT_OF_THE_RECORD] {
             let settings = [

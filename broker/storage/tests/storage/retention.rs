@@ -10,6 +10,7 @@ on_every_disk!(
     retention_drops_whole_segments_after_the_delay,
     a_raised_start_offset_survives_a_restart,
     retention_goes_on_past_a_segment_that_was_removed_by_hand,
+    a_repeated_checkpoint_goes_on_past_a_segment_that_was_removed_by_hand,
 );
 
 async fn retention_goes_on_past_a_segment_that_was_removed_by_hand(place: Place) {
@@ -24,6 +25,20 @@ async fn retention_goes_on_past_a_segment_that_was_removed_by_hand(place: Place)
     fill(&mut log, 20);
     checkpoint(&mut log).await.unwrap();
     assert_holds(&place.open(&config).await, 20..65).await;
+}
+
+async fn a_repeated_checkpoint_goes_on_past_a_segment_that_was_removed_by_hand(place: Place) {
+    let config = LogConfig { retention_bytes: Some(1460), ..small_segments(730) };
+    let mut log = place.open(&config).await;
+    fill(&mut log, 45);
+    checkpoint(&mut log).await.unwrap();
+    place.disk.remove_file(&place.folder.join("00000000000000000000.log")).unwrap();
+    assert!(log.enforce_retention(Offset(45), NOW));
+    drop(log.begin_checkpoint(log.end_offset()).unwrap().run().await);
+    checkpoint(&mut log).await.unwrap();
+    log.begin_purge(NOW.plus_ms(1 << 30)).unwrap().run().await.unwrap();
+    assert!(place.files(".deleted").is_empty());
+    assert_holds(&place.open(&config).await, 20..45).await;
 }
 
 async fn retention_drops_whole_segments_after_the_delay(place: Place) {

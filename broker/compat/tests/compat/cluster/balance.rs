@@ -92,6 +92,18 @@ fn replicas_leave_a_disk_that_runs_short() {
 }
 
 #[test]
+fn a_throttle_that_names_every_replica_slows_none_that_is_in_sync() {
+    let cluster = calm_cluster(&[]);
+    await_whole(&cluster[0], 3);
+    let all = ["leader", "follower"].map(|it| format!("{it}.replication.throttled.replicas"));
+    create_on(&cluster[0], "t", &[1, 2], &[(&all[0], "*"), (&all[1], "*")]);
+    cluster[0].admin(&["cluster alter --config leader.replication.throttled.rate=1 \
+         --config follower.replication.throttled.rate=1"]);
+    write_large(&cluster[0], "t", 0..10, now_ms());
+    assert_eq!(placement(&cluster[0], "t").isr_nodes.len(), 2);
+}
+
+#[test]
 fn kafkas_tool_throttles_a_reassignment_and_lifts_the_throttle() {
     const RATE: f64 = 500_000.0;
     let cluster = calm_cluster(&[]);
@@ -109,6 +121,15 @@ fn kafkas_tool_throttles_a_reassignment_and_lifts_the_throttle() {
     cluster.tool(&format!("{tool} --execute --throttle {RATE}")).succeeds();
     let (copied, began) = (metric_sum(&cluster[1], "log_size_bytes"), Instant::now());
     assert!(copied < 2e6, "{copied}");
+    wait_until("the move to show its progress", || {
+        let listed = crate::admin::call(
+            &cluster[0],
+            &[],
+            "BalanceService/ListMoves",
+            &serde_json::json!({}),
+        );
+        listed.unwrap()["moves"][0]["copiedBytes"].is_string()
+    });
     wait_until("the move", || {
         let now = metric_sum(&cluster[1], "log_size_bytes");
         assert!(now - copied <= RATE * (began.elapsed().as_secs_f64() + 1.0), "{now}");

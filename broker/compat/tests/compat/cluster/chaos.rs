@@ -20,6 +20,8 @@ use super::{REPLICATED, await_identical, await_whole};
 const TOPICS: [&str; 3] = ["plain", "routed", "transactional"];
 /// Written in transactions. Its segments soon leave the disks, so no fault picks one to damage.
 const TIERED: &str = "tiered";
+/// Its records that are multiples of this become dead letters.
+const DIVERTED: usize = 7;
 const FIRST_SEGMENT: &str = "00000000000000000000.log";
 const RECORDS_PER_STEP: usize = 30;
 
@@ -85,6 +87,9 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
     )]);
     TOPICS.iter().for_each(|topic| cluster[0].admin(&[&format!("topic create {topic}")]));
     cluster[0].admin(&["plugin attach round-robin --topic routed"]);
+    cluster[0].admin(&[&format!(
+        "plugin attach require --topic {TIERED} --param expr=value%{DIVERTED}!=0 --mode divert"
+    )]);
     let (bootstrap, is_over) = (cluster.bootstrap(), &AtomicBool::new(false));
     let job = |client, topic| Job::new(client, &bootstrap, topic);
     let mut reader = job(Client::Java, "transactional")
@@ -96,7 +101,7 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
     let worker = Worker::start(job(Client::Java, "transactional"));
     let mut highest_commits = [0; 3];
 
-    let acknowledged = scope(|scope| {
+    let mut acknowledged = scope(|scope| {
         let writers = [
             (Client::Librdkafka, "plain"),
             (Client::FranzGo, "routed"),
@@ -139,7 +144,9 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
     let offloaded =
         |broker| segments(broker, "tiered-0").iter().all(|it| !it.ends_with(FIRST_SEGMENT));
     wait_until("old segments to leave the disks", || cluster.iter().all(offloaded));
-    for (topic, acknowledged) in TOPICS.iter().chain(&[TIERED]).zip(&acknowledged) {
+    let diverted = acknowledged[3].extract_if(.., |number| number % DIVERTED == 0).collect();
+    let all = acknowledged.iter().chain([&diverted]);
+    for (topic, acknowledged) in TOPICS.iter().chain(&[TIERED, "tiered-dead-letters"]).zip(all) {
         let stored = cluster
             .client(Client::FranzGo, topic)
             .assign(0..3)

@@ -158,8 +158,10 @@ fn the_chart_keeps_its_secrets_through_an_upgrade_and_starts_a_working_cluster()
         );
     }
     server.kubectl("wait --for=condition=established crd --all", "").succeeds();
+    let collector = format!("http://{}", tidegate_compat::Port::reserve());
     let values = [
         "external.domain=kafka.example.com,monitoring.enabled=true,autoBalance=true",
+        &format!("tracing.endpoint={collector}"),
         &format!(
             "remoteStorage.url=s3://records,remoteStorage.endpoint=http://{},remoteStorage.existingSecret=keys",
             bucket.port
@@ -210,8 +212,25 @@ fn the_chart_keeps_its_secrets_through_an_upgrade_and_starts_a_working_cluster()
         .succeeds();
     assert_eq!(get("pod pod")["metadata"]["labels"], zone);
 
+    let (monitor, container) =
+        (get("podmonitor tidegate")["spec"].take(), &set["template"]["spec"]["containers"][0]);
+    assert_eq!(monitor["selector"], set["selector"]);
+    let mut ports = container["ports"].as_array().unwrap().iter();
+    assert!(ports.any(|it| it["name"] == monitor["podMetricsEndpoints"][0]["port"]));
+    let endpoint = json!({"name": "OTEL_EXPORTER_OTLP_ENDPOINT", "value": collector});
+    assert!(container["env"].as_array().unwrap().contains(&endpoint));
+    let config = get("configmap tidegate")["data"]["tidegate.toml"].take();
+    let config = config.as_str().unwrap();
+    for (key, value) in [
+        ("balance.auto.enable", "true"),
+        ("remote.storage.url", "s3://records"),
+        ("sasl.oauthbearer.expected.audience", "urn:kafka"),
+    ] {
+        assert!(config.lines().any(|it| it.contains(key) && it.contains(value)), "{config}");
+    }
+
     check_policies("external", &get("networkpolicies")["items"], &set);
-    run_pods("default", &set, get("configmap tidegate")["data"]["tidegate.toml"].as_str().unwrap());
+    run_pods("default", &set, config);
 }
 
 fn brokers() -> Value {

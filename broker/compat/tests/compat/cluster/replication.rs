@@ -10,8 +10,8 @@ use tidegate_protocol::{ErrorCode, NodeId};
 
 use super::links::Links;
 use super::{
-    REPLICATED, await_identical, await_whole, batch_of_number, calm_cluster, create_on, numbers_in,
-    placement, write_number,
+    REPLICATED, await_identical, await_whole, batch_of_number, calm_cluster, create_on, metric_sum,
+    numbers_in, placement, write_large, write_number,
 };
 use crate::kafka::{list_offsets, numbered};
 
@@ -294,4 +294,25 @@ fn a_restarted_broker_is_in_the_isr_as_soon_as_it_is_ready() {
     assert_eq!(placement(&cluster[0], "busy").isr_nodes, [NodeId(1)]);
     cluster[2].restart();
     assert_eq!(placement(&cluster[2], "busy").isr_nodes, [NodeId(1), NodeId(3)]);
+}
+
+#[test]
+fn followers_offset_commits_and_the_outbox_all_sync_through_the_journal() {
+    let cluster = calm_cluster(&["offsets.topic.num.partitions=1"]);
+    await_whole(&cluster[0], 3);
+    create_on(&cluster[0], "t", &[1, 2, 3], &[]);
+    // A log's first sync is its own, so the first turn is not counted.
+    let journaled_by = |act: &dyn Fn()| {
+        let written = || cluster.iter().map(|it| metric_sum(it, "journal_written_bytes_total"));
+        act();
+        let before = Vec::from_iter(written());
+        act();
+        written().zip(before).map(|(now, before)| now - before).fold(f64::MAX, f64::min)
+    };
+    let write = || write_large(&cluster[0], "t", 0..1, tidegate_compat::now_ms());
+    assert!((1e5..2e5).contains(&journaled_by(&write)));
+    let commit = || cluster[0].admin(&["group reset-offsets g --create --topic t --to-earliest"]);
+    assert!(journaled_by(&commit) > 0.0);
+    cluster[0].admin(&["plugin attach round-robin --topic t"]);
+    assert!(journaled_by(&write) > 2e5);
 }

@@ -224,6 +224,8 @@ fn a_field_that_is_removed_on_write_reaches_no_file_log_line_or_dead_letter() {
     assert_eq!(amounts(&letters[..2]), [-1, 2]);
     assert_eq!((letters[2].key.as_deref(), &letters[2].value), (Some("k"), &None));
     assert!(header(&letters[0], "tidegate.filters").starts_with("mask@topic:orders#"));
+    // Each reason is what the policy says of the masked record.
+    assert!(header(&letters[1], "tidegate.reason").contains("no field `card`"), "{letters:?}");
 
     let logs = ["require", "mask"].map(|it| broker.cli(&format!("plugin logs {it}")).succeeds());
     assert!(!logs.concat().contains(CARD), "{logs:?}");
@@ -253,10 +255,41 @@ fn a_field_that_is_removed_on_write_reaches_no_file_log_line_or_dead_letter() {
         ErrorCode::KAFKA_STORAGE_ERROR
     );
     broker.admin(&["plugin enable mask"]);
+    a_reason_is_withheld_if_the_masked_record_passes(&broker);
+    a_filter_on_a_topic_drops_records_and_leaves_gaps(&broker);
     the_rules_work_alike_with_each_of_confluents_serializers(&broker);
     broker.stop();
     let search = Command::new("grep").args(["-rl", CARD]).arg(broker.folder()).output().unwrap();
     assert_eq!((search.status.code(), &*String::from_utf8_lossy(&search.stdout)), (Some(1), ""));
+}
+
+fn a_reason_is_withheld_if_the_masked_record_passes(broker: &Broker) {
+    broker.admin(&[
+        "topic create cardless",
+        "plugin attach require --topic cardless --param expr=!has(value.card) --mode divert",
+        "plugin attach mask --topic cardless --param fields=card",
+    ]);
+    broker.wire().append("cardless", Compression::None, &[Record::new(json!({"card": CARD}))]);
+    let letter = dead_letters(broker, "cardless", 1).remove(0);
+    assert!(header(&letter, "tidegate.reason").contains("withheld"), "{letter:?}");
+    let refusals = broker.cli("plugin refusals -o json").succeeds();
+    assert!(refusals.contains("cardless-0; record 0: the reason is withheld"), "{refusals}");
+}
+
+fn a_filter_on_a_topic_drops_records_and_leaves_gaps(broker: &Broker) {
+    broker.admin(&[
+        "topic create big",
+        "plugin attach where --topic big --param expr=value.amount>0",
+    ]);
+    let mut producer = broker.client(Client::Java, "big").producer();
+    let dropped = || Record::new(json!({"amount": 0, "card": CARD})).to_partition(0);
+    for batch in [vec![order(1), dropped(), order(2)], vec![dropped()], vec![order(3)]] {
+        producer.send(batch);
+        assert!(producer.flush().iter().all(Result::is_ok));
+    }
+    let stored = broker.client(Client::Java, "big").consume(3);
+    assert_eq!(amounts(&stored), [1, 2, 3]);
+    assert_eq!(Vec::from_iter(stored.iter().map(|it| it.offset.unwrap())), [0, 2, 4]);
 }
 
 fn the_rules_work_alike_with_each_of_confluents_serializers(broker: &Broker) {

@@ -1,6 +1,6 @@
 //! `tidegate schema`, and schemas in manifests.
 
-use tidegate_compat::Process;
+use tidegate_compat::{Process, Run};
 
 use super::*;
 
@@ -40,6 +40,20 @@ fn the_commands_manage_a_subject() {
     let described = broker.cli("schema describe item -o json").json();
     assert_eq!(described["settings"]["compatibility"], "none");
     assert_eq!(described["versions"][1]["deleted"], true);
+}
+
+#[test]
+fn produce_and_consume_work_with_a_json_schema() {
+    let broker = Broker::start(&[]);
+    broker.write_file("order.json", r#"{"properties": {"amount": {"type": "integer"}}}"#);
+    broker.admin(&["topic create t", "schema register t-value order.json"]);
+    let produce = |line| broker.cli_command("produce t --subject t-value").run_with_input(line);
+    produce("{\"amount\":\n").fails_with("line 1");
+    produce("{\"amount\":3}\n").succeeds();
+    let consume =
+        |flag| broker.cli(&format!("consume t --from-beginning --until-end {flag}")).succeeds();
+    assert_eq!(consume(""), "{\"amount\":3}\n");
+    assert_eq!(consume("--raw"), "\0\0\0\0\x01{\"amount\":3}\n");
 }
 
 #[test]
