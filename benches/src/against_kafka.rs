@@ -172,12 +172,15 @@ fn compare_floor(
 ) -> Result<()> {
     let outer = std::mem::replace(&mut bench.comparison, "A bare server / Apache Kafka");
     let mut bare = BareServer::new(folder)?;
-    bench.compare_by("produce, 1 MB", |bench, side| {
-        bench.after_lead_in(|length| match side {
-            0 => bare.produce(length),
-            _ => bench.run(Work::Produce(Shape::of(1000)), written, length),
-        })
-    })?;
+    for (name, records) in [("produce, 16 KiB", 16), ("produce, 1 MB", 1000)] {
+        let shape = Shape::of(records);
+        bench.compare_by(name, |bench, side| {
+            bench.after_lead_in(|length| match side {
+                0 => bare.produce(records * shape.value_bytes, length),
+                _ => bench.run(Work::Produce(shape), written, length),
+            })
+        })?;
+    }
     for (name, work) in [SMALL_FETCH, SMALL_FETCH_AHEAD, LARGE_FETCH] {
         let (max_bytes, in_flight) = match work {
             Work::Fetch { max_bytes, .. } => (max_bytes, 1),

@@ -18,11 +18,10 @@ use crate::load::IN_FLIGHT;
 use crate::machine::{BROKER_CORE, pin};
 use crate::rounds::{Figures, per_gib, throughput};
 
-const PRODUCED_BYTES: usize = 1_000_000;
 const STORED_BATCH_BYTES: usize = 16 << 10;
 const STORED_BYTES: usize = 256 << 20;
 /// As in the brokers' topics: segments of 64 MiB, of which four partitions keep two each.
-const REQUESTS_PER_SEGMENT: usize = 67;
+const SEGMENT_BYTES: usize = 64 << 20;
 const KEPT_SEGMENTS: usize = 8;
 const RETENTION_CHECK: Duration = Duration::from_millis(500);
 
@@ -43,8 +42,8 @@ impl BareServer {
     }
 
     /// Measures a server that receives a request, checks its CRC, appends it and replies.
-    pub fn produce(&mut self, length: Duration) -> Result<Figures> {
-        let request = vec![7; PRODUCED_BYTES];
+    pub fn produce(&mut self, request_bytes: usize, length: Duration) -> Result<Figures> {
+        let request = vec![7; request_bytes];
         let (crc, mut received) = (crc32c(&request), request.clone());
         let serve = |mut socket: TcpStream| {
             let mut checked = Instant::now();
@@ -52,7 +51,7 @@ impl BareServer {
                 let path = self.folder.join(fastrand::u64(..).to_string());
                 let mut segment = File::create_new(&path)?;
                 self.segments.push_back(path);
-                for _ in 0..REQUESTS_PER_SEGMENT {
+                for _ in 0..SEGMENT_BYTES / request_bytes {
                     if socket.read_exact(&mut received).is_err() {
                         break 'serving self.enforce_retention();
                     }
@@ -75,7 +74,7 @@ impl BareServer {
                 answered += 1;
             }
             socket.read_exact(&mut [0; IN_FLIGHT])?;
-            Ok((answered + IN_FLIGHT) * PRODUCED_BYTES)
+            Ok((answered + IN_FLIGHT) * request_bytes)
         })
     }
 
