@@ -10,7 +10,7 @@ use crate::against_kafka::server_jvm;
 use crate::floor::{Method, SyncedServer};
 use crate::load::{IN_FLIGHT, Shape, Target};
 use crate::machine::{on_broker_core, peak_resident_mib};
-use crate::rounds::{Bench, P99, RETENTION_CHECK, Row, THROUGHPUT, Work, launch};
+use crate::rounds::{Bench, RETENTION_CHECK, Row, THROUGHPUT, Work, launch};
 
 pub const COMPARISON: &str = "Tidegate's defaults / Apache Kafka's";
 const RETAINED: [(&str, &str); 3] =
@@ -102,13 +102,14 @@ fn compare_one_broker(bench: &mut Bench, warm_up: Duration) -> Result<()> {
 
 /// Shows how near to a goal any server that syncs can get.
 fn compare_floor(bench: &mut Bench, workload: &str, work: Work, kafka: &Target) -> Result<()> {
+    let Work::Produce(shape) = work else { return Ok(()) };
     let partitions = kafka.partitions as usize;
-    let (methods, measure): (&[_], _) = match (work, partitions) {
-        (Work::Produce(_), 1) => (&[Method::Segments, Method::Journal], THROUGHPUT),
-        (Work::Produce(_), 16) => (&[Method::Journal], THROUGHPUT),
-        (Work::Latency, 1) => (&[Method::Journal], P99),
+    let request_bytes = partitions * shape.records * shape.value_bytes;
+    let methods: &[_] = match partitions {
+        1 => &[Method::Segments, Method::Journal],
+        16 => &[Method::Journal],
         // With more partitions, the processor sets the pace.
-        _ => return Ok(()),
+        _ => &[],
     };
     for &method in methods {
         bench.comparison = match method {
@@ -117,17 +118,11 @@ fn compare_floor(bench: &mut Bench, workload: &str, work: Work, kafka: &Target) 
         };
         let mut bare = SyncedServer::new(method, partitions)?;
         bench.compare_by(workload, |bench, side| {
-            let mut figures = bench.after_lead_in(|length| match (side, work) {
-                (0, Work::Produce(Shape { records, value_bytes, connections, .. })) => bare
-                    .at_full_speed(
-                        partitions * records * value_bytes,
-                        connections * IN_FLIGHT,
-                        length,
-                    ),
-                (0, _) => bare.steady(length),
+            let mut figures = bench.after_lead_in(|length| match side {
+                0 => bare.produce(request_bytes, shape.connections * IN_FLIGHT, length),
                 _ => bench.run(work, kafka, length),
             })?;
-            figures.retain(|figure| figure.0 == measure);
+            figures.retain(|(measure, _)| *measure == THROUGHPUT);
             Ok(figures)
         })?;
     }

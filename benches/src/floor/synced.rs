@@ -15,8 +15,7 @@ use rustix::fs::OFlags;
 use tidegate_protocol::records::crc32c;
 
 use super::measure;
-use crate::load::RECORD_BYTES;
-use crate::rounds::{Figures, P99};
+use crate::rounds::Figures;
 
 const BLOCK_BYTES: usize = 4096;
 const JOURNAL_BYTES: usize = 64 << 20;
@@ -24,8 +23,6 @@ const SEGMENT_BYTES: usize = 16 << 20;
 /// As in Tidegate, a segment is flushed at this size, or when all together have the second.
 const MAX_UNFLUSHED_BYTES: usize = 8 << 20;
 const MAX_TOTAL_UNFLUSHED_BYTES: usize = 256 << 20;
-/// As in the brokers' steady workload.
-const RECORDS_PER_MILLISECOND: usize = 5;
 
 /// How the server makes bytes durable.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +45,7 @@ impl SyncedServer {
         Ok(Self { method, journal: Journal::new()?, segments })
     }
 
-    pub fn at_full_speed(
+    pub fn produce(
         &mut self,
         request_bytes: usize,
         in_flight: usize,
@@ -67,37 +64,6 @@ impl SyncedServer {
             Ok((answered + in_flight) * request_bytes)
         };
         measure(|socket| self.serve(socket, &request), load)
-    }
-
-    /// Measures the time from a request's send to its answer.
-    pub fn steady(&mut self, length: Duration) -> Result<Figures> {
-        let (request, ticks) =
-            (vec![7; RECORDS_PER_MILLISECOND * RECORD_BYTES], length.as_millis());
-        let mut delays = Vec::new();
-        let load = |socket: TcpStream| {
-            let (sent, send_times) = mpsc::channel();
-            let send = || {
-                let (sent, started) = (sent, Instant::now());
-                for tick in 0..ticks as u64 {
-                    let due = started + Duration::from_millis(tick);
-                    std::thread::sleep(due.saturating_duration_since(Instant::now()));
-                    sent.send(Instant::now())?;
-                    (&socket).write_all(&request)?;
-                }
-                anyhow::Ok(ticks as usize * request.len())
-            };
-            std::thread::scope(|scope| {
-                let sending = scope.spawn(send);
-                for sent_at in send_times {
-                    (&socket).read_exact(&mut [0])?;
-                    delays.push(sent_at.elapsed());
-                }
-                sending.join().expect("the sender does not panic")
-            })
-        };
-        measure(|socket| self.serve(socket, &request), load)?;
-        delays.sort();
-        Ok(vec![(P99, delays[delays.len() * 99 / 100].as_secs_f64() * 1000.0)])
     }
 
     fn serve(&mut self, socket: TcpStream, request: &[u8]) -> Result<()> {
