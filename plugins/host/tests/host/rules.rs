@@ -133,6 +133,14 @@ async fn one_odd_byte_is_judged_rightly_wherever_it_is_in_a_string_or_a_number()
 }
 
 #[tokio::test]
+async fn a_list_of_deep_values_is_read_within_the_time_limit() {
+    let require = start("require", &[("expr", "size(value.list) == 4000")], &Arc::default()).await;
+    let deep = "[".repeat(64) + &"]".repeat(64);
+    let value = format!(r#"{{"list":[{}]}}"#, vec![deep; 4000].join(","));
+    assert_eq!(refused(&*require, &[value.as_bytes()]).await, [0; 0]);
+}
+
+#[tokio::test]
 async fn a_registry_that_is_out_of_reach_drops_nothing_and_an_unknown_id_only_its_record() {
     let registry = Arc::new(Registry { is_down: true.into(), ..Registry::default() });
     let filters = [start("where", &[("expr", "value.amount > 1")], &registry).await];

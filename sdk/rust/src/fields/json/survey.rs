@@ -96,7 +96,8 @@ fn survey_blocks(
         faults |= (past_names & !name_runs) ^ colons;
         faults |= escapes & !past_names & regions.is_outermost;
         let within = regions.last.wrapping_add(regions.last).wrapping_sub(1);
-        if faults & within != 0 {
+        // With too many levels, the value's end would be missed, and all that follows it be read.
+        if faults & within | nesting.all_levels >> max_levels >> 1 != 0 {
             return None;
         }
 
@@ -110,8 +111,7 @@ fn survey_blocks(
         }
         positions(names & regions.is_outermost & within).for_each(|index| visit(at + index));
         if regions.last != 0 {
-            let end = at + regions.last.trailing_zeros() as usize + 1;
-            return (nesting.all_levels >> max_levels <= 1).then_some(end);
+            return Some(at + regions.last.trailing_zeros() as usize + 1);
         }
         at += BLOCK_BYTES;
     }
