@@ -8,7 +8,7 @@ use tidegate_metadata::Image;
 use tidegate_protocol::Offset;
 use tokio::time::Instant;
 
-use super::scan::{ViewRead, ViewScanner};
+use super::read::{ViewRead, ViewScanner};
 use crate::caller::Caller;
 
 /// What the reader of a view with a backlog will ask of one partition next.

@@ -87,6 +87,12 @@ impl PreparedResults {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
+    use bytes::Bytes;
+    use tidegate_storage::{FileRange, MemoryFile};
+
+    use super::super::filter::{Filtered, Kept};
     use super::*;
 
     fn start(offset: i64) -> Key {
@@ -98,6 +104,16 @@ mod tests {
             reader: None,
         };
         (audience, Offset(offset))
+    }
+
+    #[test]
+    fn a_result_with_a_failed_call_is_not_kept() {
+        let range = FileRange { file: Arc::new(MemoryFile(Bytes::new())), position: 0, len: 0 };
+        let (stored, judged) = Default::default();
+        for had_failure in [false, true] {
+            let filtered = Filtered { stored, judged, kept: Kept::Nothing, had_failure };
+            assert_eq!(Shared::new(&range, &filtered).is_none(), had_failure);
+        }
     }
 
     #[tokio::test(start_paused = true)]

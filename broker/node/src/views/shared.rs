@@ -48,10 +48,10 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    /// For the first batch of `range`.
-    pub fn new(range: &FileRange, filtered: &Filtered) -> Self {
-        let file = Arc::downgrade(&range.file);
-        Self { file, position: range.position, filtered: filtered.clone() }
+    /// For the first batch of `range`. `None` if a call failed, since another try might keep more.
+    pub fn new(range: &FileRange, filtered: &Filtered) -> Option<Self> {
+        let (file, position) = (Arc::downgrade(&range.file), range.position);
+        (!filtered.had_failure).then(|| Self { file, position, filtered: filtered.clone() })
     }
 
     /// The result, if it is for the first batch of `range`.
@@ -100,9 +100,9 @@ impl SharedResults {
     }
 
     pub fn put(&self, audience: &Audience, from: Offset, range: &FileRange, filtered: &Filtered) {
-        let shared = Shared::new(range, filtered);
+        let Some(shared) = Shared::new(range, filtered) else { return };
         let size_bytes = size_bytes_of_key(audience) + shared.size_bytes();
-        if filtered.had_failure || size_bytes > SHARD_BYTES {
+        if size_bytes > SHARD_BYTES {
             return;
         }
         let shard = &mut *self.shards[self.hash(audience, from) % SHARDS].lock();

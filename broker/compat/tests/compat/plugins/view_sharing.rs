@@ -3,7 +3,8 @@
 
 use std::time::Duration;
 
-use tidegate_compat::{Client, Server, batches, wait_until};
+use tidegate_client::ClientConfig;
+use tidegate_compat::{Client, Server, Wire, batches, wait_until};
 
 use super::views::{numbered, offsets, with_view};
 use super::*;
@@ -50,6 +51,37 @@ fn the_next_reply_is_filtered_ahead_once_and_by_the_filter_in_force() {
     }
     broker.admin(&["view alter t-eu --plugin header-filter --param name=region --param equals=us"]);
     assert_eq!(read_one_batch(&broker, 30), [31, 33, 35, 37, 39]);
+}
+
+/// Each rewritten batch is too large for the results that readers share.
+#[test]
+fn what_is_filtered_ahead_goes_to_its_own_reader_alone() {
+    let broker = Broker::start(&[]);
+    deploy_misbehaving(&broker, "filter");
+    broker.admin(&[
+        "topic create t",
+        "view create v --topic t --plugin bad-filter --param act=echo --param on=x",
+    ]);
+    for _ in 0..3 {
+        broker.wire().append("t", Compression::None, &vec![Record::new("x"); 3000]);
+    }
+    let read_as = |name: &str, offset| {
+        let config = ClientConfig { client_id: name.repeat(800), ..ClientConfig::default() };
+        let mut wire = Wire::connect_with(&broker.bootstrap(), &config);
+        wire.partition_max_bytes = 3 << 20;
+        let batches = batches(&wire.fetch("v", 0, offset));
+        assert_eq!(batches.len(), 1);
+        let seen = format!("{:?}", batches[0].1[0]);
+        assert!(seen.contains(&config.client_id), "{seen}");
+    };
+    let filtered = || records_filtered(&broker, "bad-filter") / 3000;
+    // The fetch tries two batches, and the broker then filters the second and the third ahead.
+    read_as("a", 0);
+    wait_until("the next batches to be filtered", || filtered() == 4);
+    read_as("b", 3000);
+    wait_until("the other reader's batches to be filtered", || filtered() == 7);
+    read_as("a", 3000);
+    wait_until("only the last batch to be filtered again", || filtered() == 8);
 }
 
 #[test]
