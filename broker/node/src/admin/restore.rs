@@ -20,7 +20,6 @@ use crate::auth::Authorizer;
 use crate::caller::Caller;
 use crate::changes::Changes;
 use crate::schemas::SchemaRegistry;
-use crate::schemas::topic_of;
 
 const LONGEST_RESTORE_MS: i64 = 24 * 3_600_000;
 
@@ -190,11 +189,8 @@ impl Restoring {
             format!("the schemas of {subject} cannot be restored: {error}")
         };
         let topic = &*self.source.description.name;
-        // A subject may also be named after a topic and a record's type.
-        let is_own = |subject: &str| match topic_of(subject) {
-            Some(owner) => owner == topic,
-            None => subject.strip_prefix(topic).is_some_and(|rest| rest.starts_with('-')),
-        };
+        // After the topic's name comes `key`, `value` or a record's type, none of which has a hyphen.
+        let is_own = |subject: &str| subject.rsplit_once('-').is_some_and(|it| it.0 == topic);
         match faults.iter().find(|(subject, _)| is_own(subject)) {
             Some(fault) => Err(ErrorCode::POLICY_VIOLATION.because(describe(fault))),
             None => Ok(faults.iter().map(describe).collect()),

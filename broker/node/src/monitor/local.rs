@@ -59,7 +59,7 @@ pub struct PartitionFigures {
 /// The counters at one moment.
 struct Counts {
     at: Instant,
-    /// Produced bytes, fetched bytes and produced records.
+    /// Produced, fetched and cross-rack bytes, and produced records.
     traffic: [f64; 4],
     produce_latency: Vec<(f64, u64)>,
     ends: HashMap<PartitionId, Offset>,

@@ -39,7 +39,6 @@ pub use self::read::RegisteredSchema;
 pub use self::register::Registration;
 pub(crate) use self::retained::RetainedRecords;
 use self::rights::Rights;
-pub(crate) use self::rights::topic_of;
 pub use self::settings::{Inherit, RegistryConfig};
 use crate::auth::Authorizer;
 use crate::caller::Caller;

@@ -15,7 +15,7 @@ use crate::caller::Caller;
 /// How many referring schemas are searched for one that the caller may read.
 const MAX_REFERRERS: usize = 10_000;
 
-pub(crate) fn topic_of(subject: &str) -> Option<&str> {
+pub(super) fn topic_of(subject: &str) -> Option<&str> {
     subject.strip_suffix("-value").or_else(|| subject.strip_suffix("-key"))
 }
 

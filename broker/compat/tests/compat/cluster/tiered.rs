@@ -61,7 +61,10 @@ fn clients_notice_nothing_and_another_cluster_restores_the_topic_from_the_bucket
     broker.cli("topic alter t --config cleanup.policy=compact").fails_with("does not go with");
     let schema = Registry::of(&broker)
         .ok("POST /subjects/t-value/versions", &json!({"schema": "\"string\""}));
-    Registry::of(&broker).ok("POST /subjects/t-eu-value/versions", &json!({"schema": "\"bytes\""}));
+    for subject in ["t-eu-value", "t-eu-shop.Order"] {
+        let path = format!("POST /subjects/{subject}/versions");
+        Registry::of(&broker).ok(&path, &json!({"schema": "\"bytes\""}));
+    }
     write_large(&broker, "t", 0..15, began);
     // An aborted transaction that spans several remote segments.
     let mut producer = broker.client(Client::FranzGo, "t").transactional("till").producer();
@@ -115,7 +118,7 @@ fn clients_notice_nothing_and_another_cluster_restores_the_topic_from_the_bucket
     use_store(&mut other, &bucket.settings());
     other.restart();
     assert_eq!(other.cli("remote list -o json").json()[0]["name"], "t");
-    // A clash in the topic's own subject stops its restore, and one in `t-eu-value` does not.
+    // A clash in the topic's own subject stops its restore, and one in those of `t-eu` does not.
     Registry::of(&other).ok("POST /subjects/a/versions", &json!({"schema": "\"int\""}));
     other.cli("remote restore t").fails_with("the schemas of t-value");
     other.kill();
