@@ -9,6 +9,8 @@ use crate::output;
 /// Dead letters, transactions and compaction leave gaps, so a sample that falls short is continued
 /// further back. Each step covers twice as many offsets for each record that is lacking.
 const MAX_STEPS: u32 = 10;
+/// The most that is decoded at once. A reply of compressed batches can hold far more than a sample.
+const POLL_RECORDS: usize = 10_000;
 
 /// In the order of their partitions and offsets.
 pub async fn newest(reader: &mut Reader, count: u32) -> Result<Vec<JsonRecord>> {
@@ -26,7 +28,8 @@ pub async fn newest(reader: &mut Reader, count: u32) -> Result<Vec<JsonRecord>> 
                 break;
             }
             let distance = |record: &JsonRecord| ends[&record.partition].0 - record.offset;
-            found.extend(reader.poll(usize::MAX).await?.into_iter().filter(|it| distance(it) > 0));
+            found
+                .extend(reader.poll(POLL_RECORDS).await?.into_iter().filter(|it| distance(it) > 0));
             found.sort_by_key(distance);
             found.truncate(lacking);
             sampling.set_position((records.len() + found.len()) as u64);
