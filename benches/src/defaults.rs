@@ -10,7 +10,7 @@ use crate::against_kafka::server_jvm;
 use crate::floor::{Method, SyncedServer};
 use crate::load::{IN_FLIGHT, Shape, Target};
 use crate::machine::{on_broker_core, peak_resident_mib};
-use crate::rounds::{Bench, RETENTION_CHECK, Row, THROUGHPUT, Work, launch};
+use crate::rounds::{Bench, CPU, RETENTION_CHECK, Row, Work, launch};
 
 pub const COMPARISON: &str = "Tidegate's defaults / Apache Kafka's";
 const RETAINED: [(&str, &str); 3] =
@@ -102,13 +102,10 @@ fn compare_one_broker(bench: &mut Bench, warm_up: Duration) -> Result<()> {
 
 /// Shows how near to a goal any server that syncs can get.
 fn compare_floor(bench: &mut Bench, workload: &str, work: Work, kafka: &Target) -> Result<()> {
-    let Work::Produce(shape) = work else { return Ok(()) };
     let partitions = kafka.partitions as usize;
-    let request_bytes = partitions * shape.records * shape.value_bytes;
-    let methods: &[_] = match partitions {
-        1 => &[Method::Segments, Method::Journal],
-        16 => &[Method::Journal],
-        // With more partitions, the processor sets the pace.
+    let methods: &[_] = match (work, partitions) {
+        (Work::Produce(_), 1) => &[Method::Segments, Method::Journal],
+        (Work::Produce(_), _) | (_, 1) => &[Method::Journal],
         _ => &[],
     };
     for &method in methods {
@@ -118,11 +115,15 @@ fn compare_floor(bench: &mut Bench, workload: &str, work: Work, kafka: &Target) 
         };
         let mut bare = SyncedServer::new(method, partitions)?;
         bench.compare_by(workload, |bench, side| {
-            let mut figures = bench.after_lead_in(|length| match side {
-                0 => bare.produce(request_bytes, shape.connections * IN_FLIGHT, length),
+            let mut figures = bench.after_lead_in(|length| match (side, work) {
+                (0, Work::Produce(shape)) => {
+                    let request_bytes = partitions * shape.records * shape.value_bytes;
+                    bare.produce(request_bytes, shape.connections * IN_FLIGHT, length)
+                }
+                (0, _) => bare.latency(length),
                 _ => bench.run(work, kafka, length),
             })?;
-            figures.retain(|(measure, _)| *measure == THROUGHPUT);
+            figures.retain(|(measure, _)| *measure != CPU);
             Ok(figures)
         })?;
     }

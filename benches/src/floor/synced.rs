@@ -15,7 +15,8 @@ use rustix::fs::OFlags;
 use tidegate_protocol::records::crc32c;
 
 use super::measure;
-use crate::rounds::Figures;
+use crate::load::{PER_TICK, RECORD_BYTES, counted_from, p99_of};
+use crate::rounds::{Figures, P99, ms};
 
 const BLOCK_BYTES: usize = 4096;
 const JOURNAL_BYTES: usize = 64 << 20;
@@ -64,6 +65,35 @@ impl SyncedServer {
             Ok((answered + in_flight) * request_bytes)
         };
         measure(|socket| self.serve(socket, &request), load)
+    }
+
+    /// The steady workload. An answer stands for the delivery.
+    pub fn latency(&mut self, length: Duration) -> Result<Figures> {
+        let (request, mut delays) = (vec![7; PER_TICK * RECORD_BYTES], Vec::new());
+        let load = |socket: TcpStream| {
+            let (started, (sent, stamps)) = (Instant::now(), mpsc::channel());
+            let (mut socket, request) = (&socket, &request);
+            let send = move || {
+                for tick in 0..length.as_millis() as usize {
+                    std::thread::sleep(
+                        Duration::from_millis(tick as u64).saturating_sub(started.elapsed()),
+                    );
+                    sent.send(counted_from(tick, started.elapsed()))?;
+                    socket.write_all(request)?;
+                }
+                anyhow::Ok(())
+            };
+            std::thread::scope(|scope| {
+                let sending = scope.spawn(send);
+                for stamp in stamps {
+                    socket.read_exact(&mut [0])?;
+                    delays.push(started.elapsed() - stamp);
+                }
+                sending.join().expect("it does not panic").map(|()| delays.len() * request.len())
+            })
+        };
+        measure(|socket| self.serve(socket, &request), load)?;
+        Ok(vec![(P99, ms(p99_of(&mut delays)))])
     }
 
     fn serve(&mut self, socket: TcpStream, request: &[u8]) -> Result<()> {

@@ -14,7 +14,17 @@ use super::produce::Producer;
 use super::{BY_NAME, Target};
 
 pub const RECORD_BYTES: usize = 1000;
-pub(super) const PER_TICK: usize = 5;
+pub const PER_TICK: usize = 5;
+
+/// When the delay of a tick's records begins, if they are sent `now`. The timer may fire up to two
+/// ticks late. That is not the broker's delay, so it is not counted.
+pub fn counted_from(tick: usize, now: Duration) -> Duration {
+    now.min(Duration::from_millis(tick as u64 + 2))
+}
+
+pub fn p99_of(delays: &mut [Duration]) -> Duration {
+    *delays.select_nth_unstable(delays.len() * 99 / 100).1
+}
 
 impl Target {
     /// Sends five records each millisecond, to the partitions in turn. Records that are late go in
@@ -41,8 +51,7 @@ impl Target {
             Ok(())
         };
         tokio::try_join!(producing, consuming)?;
-        delays.sort();
-        Ok((delays.len(), delays[delays.len() * 99 / 100]))
+        Ok((delays.len(), p99_of(&mut delays)))
     }
 
     /// Each record's key is the time after `started` at which it was due.
@@ -59,10 +68,7 @@ impl Target {
             let due = (now.as_millis() as usize + 1).clamp(sent + 1, (sent + 100).min(ticks));
             let mut builders = BTreeMap::new();
             for record in sent * PER_TICK..due * PER_TICK {
-                // The timer may fire up to two ticks late. That is not the broker's delay, so
-                // it is not counted.
-                let latest = Duration::from_millis((record / PER_TICK) as u64 + 2);
-                let stamp = (now.min(latest).as_nanos() as u64).to_be_bytes();
+                let stamp = (counted_from(record / PER_TICK, now).as_nanos() as u64).to_be_bytes();
                 let builder = builders
                     .entry(record as i32 % self.partitions)
                     .or_insert_with(|| BatchBuilder::new(Compression::None));

@@ -23,7 +23,7 @@ use tidegate_protocol::messages::metadata::{
 };
 use tidegate_protocol::{Offset, Timestamp};
 
-pub use self::latency::RECORD_BYTES;
+pub use self::latency::{PER_TICK, RECORD_BYTES, counted_from, p99_of};
 pub use self::produce::{IN_FLIGHT, Shape};
 
 /// The last version of Produce and of Fetch that takes a topic's name.
