@@ -18,6 +18,9 @@ use crate::{File, Result};
 
 /// With more than this to sync, a log syncs its own files, and writes nothing twice.
 const MAX_JOURNALED_SYNC_BYTES: u64 = 256 << 10;
+/// The limit instead, if that sync would be spent mostly on bytes that the journal has already. A
+/// burst of small batches would otherwise stall the log for a whole flush.
+const MAX_JOURNALED_BURST_BYTES: u64 = 512 << 10;
 /// A log is flushed once it has this much in the journal. Otherwise its next large batch would wait
 /// for all of that.
 const MAX_UNFLUSHED_BYTES: u64 = 8 << 20;
@@ -165,6 +168,11 @@ impl Log {
         self.flushed.bytes.max(self.checkpointed.bytes)
     }
 
+    /// The bytes that are synced in the journal alone.
+    fn journaled_bytes(&self) -> u64 {
+        self.synced.bytes.saturating_sub(self.settled_bytes())
+    }
+
     /// `None` if everything is synced, or if the log is not writable.
     pub fn begin_sync(&self) -> Option<SyncJob> {
         // Sync expired segments too. Until the next checkpoint, recovery still replays them.
@@ -179,8 +187,7 @@ impl Log {
     /// Whether the log should stop relying on the journal for what it has there.
     pub fn wants_flush(&self) -> bool {
         self.journaled.as_ref().is_some_and(|journaled| {
-            let unflushed_bytes = self.synced.bytes.saturating_sub(self.settled_bytes());
-            unflushed_bytes > MAX_UNFLUSHED_BYTES || journaled.holds_wanted_file()
+            self.journaled_bytes() > MAX_UNFLUSHED_BYTES || journaled.holds_wanted_file()
         })
     }
 
@@ -219,7 +226,9 @@ impl Log {
     /// `None` if the journal cannot stand in for a sync of the segments.
     fn unsynced_pieces(&self) -> Option<SmallVec<[Piece; 1]>> {
         let tag_file = &self.journaled.as_ref()?.tag_file;
-        if !tag_file.is_durable() || self.unsynced_bytes() > MAX_JOURNALED_SYNC_BYTES {
+        let max_bytes =
+            self.journaled_bytes().clamp(MAX_JOURNALED_SYNC_BYTES, MAX_JOURNALED_BURST_BYTES);
+        if !tag_file.is_durable() || self.unsynced_bytes() > max_bytes {
             return None;
         }
         let mut pieces = SmallVec::<[Piece; 1]>::new();

@@ -118,6 +118,22 @@ async fn a_large_batch_is_written_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_burst_does_not_wait_for_a_flush_of_more_than_itself() {
+    let disk = FakeDisk::new(1);
+    let mut broker = Broker::on(&disk, 1).await;
+    broker.folder.journal().set_limit(64 << 20);
+    let small = batch(&[("k", Some(&"v".repeat(10_000)))]);
+    // Each is the number of batches, and whether the log syncs its own files.
+    for (batches, alone) in [(20, 0), (20, 0), (30, 0), (50, 0), (60, 1), (20, 0), (30, 1)] {
+        (0..batches).for_each(|_| _ = append(&mut broker.logs[0], &small));
+        assert_eq!(broker.write(0).await, alone, "{batches}");
+        let log = &broker.logs[0];
+        let reopened = reopen(&disk.after_power_loss(), 0, log.recovery_point()).await.unwrap();
+        assert_eq!(reopened.end_offset(), log.end_offset());
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_journal_stays_within_its_limit_whether_or_not_it_is_trimmed() {
     for is_trimmed in [true, false] {
         let disk = FakeDisk::new(1);
