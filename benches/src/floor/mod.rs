@@ -12,11 +12,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use rustix::time::{ClockId, clock_gettime};
 use tidegate_protocol::records::crc32c;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 pub use self::synced::{Method, SyncedServer};
 use crate::load::IN_FLIGHT;
 use crate::machine::{BROKER_CORE, pin};
-use crate::rounds::{Figures, per_gib, throughput};
+use crate::rounds::{Figures, new_runtime, per_gib, throughput};
 
 const STORED_BATCH_BYTES: usize = 16 << 10;
 const STORED_BYTES: usize = 256 << 20;
@@ -98,23 +99,27 @@ impl BareServer {
             }
             Ok(())
         };
-        measure(serve, |mut socket| {
+        // It waits as the brokers' reader does, since waking the reader is part of a sender's cost.
+        let read = async |socket: TcpStream| {
+            socket.set_nonblocking(true)?;
+            let mut socket = tokio::net::TcpStream::from_std(socket)?;
             let mut reply = vec![7; reply_bytes];
             let (started, crc, mut bytes) = (Instant::now(), crc32c(&reply), 0);
             let mut owed = 0;
             loop {
                 while owed < in_flight && started.elapsed() < length {
-                    socket.write_all(&[0])?;
+                    socket.write_u8(0).await?;
                     owed += 1;
                 }
                 if owed == 0 {
                     return Ok(bytes);
                 }
-                socket.read_exact(&mut reply)?;
+                socket.read_exact(&mut reply).await?;
                 ensure!(crc32c(&reply) == crc, "a reply was damaged");
                 (owed, bytes) = (owed - 1, bytes + reply_bytes);
             }
-        })
+        };
+        measure(serve, |socket| new_runtime()?.block_on(read(socket)))
     }
 }
 
@@ -132,12 +137,38 @@ pub fn append_and_sync(step_bytes: usize, copies: usize, length: Duration) -> Re
     Ok(throughput(bytes, started.elapsed()))
 }
 
-/// Runs `serve` on the brokers' core until `load` closes its socket. `load` returns the bytes that
-/// it moved.
+/// The percentage of a core that it takes to wake and answer one byte, `per_second` times a second.
+pub fn idle_percent(per_second: u32, length: Duration) -> Result<f64> {
+    let echo = |mut socket: TcpStream| {
+        while socket.read(&mut [0])? > 0 {
+            socket.write_all(&[0])?;
+        }
+        Ok(())
+    };
+    let (cpu, (), time) = serve_under(echo, |mut socket| {
+        (0..length.as_secs() * u64::from(per_second)).try_for_each(|_| {
+            std::thread::sleep(Duration::from_secs(1) / per_second);
+            Ok(socket.write_all(&[0]).and_then(|()| socket.read_exact(&mut [0]))?)
+        })
+    })?;
+    Ok(cpu.div_duration_f64(time) * 100.0)
+}
+
+/// `load` returns the bytes that it moved.
 fn measure(
     serve: impl FnOnce(TcpStream) -> Result<()> + Send,
     load: impl FnOnce(TcpStream) -> Result<usize>,
 ) -> Result<Figures> {
+    let (cpu, bytes, time) = serve_under(serve, load)?;
+    Ok(per_gib(cpu.as_secs_f64(), bytes, time))
+}
+
+/// Runs `serve` on the brokers' core until `load` closes its socket. Returns the server's CPU time,
+/// the load's result, and how long the load took.
+fn serve_under<T>(
+    serve: impl FnOnce(TcpStream) -> Result<()> + Send,
+    load: impl FnOnce(TcpStream) -> Result<T>,
+) -> Result<(Duration, T, Duration)> {
     let port = TcpListener::bind("127.0.0.1:0")?;
     let (client, (server, _)) = (TcpStream::connect(port.local_addr()?)?, port.accept()?);
     client.set_nodelay(true).and(server.set_nodelay(true))?;
@@ -148,8 +179,8 @@ fn measure(
             anyhow::Ok(Duration::try_from(clock_gettime(ClockId::ThreadCPUTime))?)
         });
         let started = Instant::now();
-        let (bytes, time) = (load(client), started.elapsed());
+        let (outcome, time) = (load(client), started.elapsed());
         let cpu = serving.join().expect("the server does not panic")?;
-        Ok(per_gib(cpu.as_secs_f64(), bytes?, time))
+        Ok((cpu, outcome?, time))
     })
 }

@@ -9,6 +9,7 @@ use tidegate_protocol::messages::create_topics::{CreatableTopic, CreateTopicsReq
 use tidegate_protocol::records::{BatchBuilder, Compression};
 
 use super::{RESTART, SCALES, crash, start};
+use crate::floor::idle_percent;
 use crate::load::{Shape, Target};
 use crate::machine::{cpu_seconds, on_broker_core, open_files, peak_resident_mib, resident_mib};
 use crate::rounds::{Bench, RESIDENT, Work, cost};
@@ -17,6 +18,8 @@ use crate::rounds::{Bench, RESIDENT, Work, cost};
 const SETTLING: Duration = Duration::from_secs(100);
 /// Long enough to include a round of checkpoints, which visits every partition.
 const IDLE: Duration = Duration::from_secs(60);
+/// How often heartbeats and Raft wake a broker of three.
+const IDLE_WAKES_PER_SECOND: u32 = 27;
 
 pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
     let spread = Shape { batches_per_request: 100, ..Shape::of(1) };
@@ -101,7 +104,8 @@ pub fn replicated_partitions(bench: &mut Bench, name: &str) -> Result<()> {
         let topic = bench.create(&Target::of(members), "grown", scale as i32 * 1000, &[])?;
         sides.push((cluster, topic));
     }
-    std::thread::sleep(SETTLING);
+    let floor = idle_percent(IDLE_WAKES_PER_SECOND, SETTLING)?;
+    bench.record(name, "idle % of a core for a bare server that wakes as often", 1, floor);
     record_idle(bench, name, [&sides[0].1, &sides[1].1])
 }
 
