@@ -8,7 +8,7 @@ use tidegate_compat::Broker;
 use super::{RESTART, SCALES, crash};
 use crate::load::{Shape, Target};
 use crate::machine::peak_resident_mib;
-use crate::rounds::{Bench, Work, launch};
+use crate::rounds::{Bench, CPU, Figures, Work, cost, launch};
 
 const PEAK: &str = "peak resident MiB";
 /// No checkpoint frees the journal while a workload runs.
@@ -21,9 +21,9 @@ fn start(bench: &Bench, partitions: i32) -> Result<(Broker, Target)> {
     Ok((broker, topic))
 }
 
-fn write(bench: &Bench, topic: &Target, records: usize) -> Result<()> {
+fn write(bench: &Bench, topic: &Target, records: usize) -> Result<Figures> {
     let requests = records / SPREAD.batches_per_request / SPREAD.connections;
-    bench.runtime.block_on(topic.produce(SPREAD, Duration::MAX, requests)).map(drop)
+    cost(topic, || bench.runtime.block_on(topic.produce(SPREAD, Duration::MAX, requests)))
 }
 
 pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
@@ -46,10 +46,11 @@ pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
 pub fn traffic(bench: &mut Bench, name: &str) -> Result<()> {
     bench.compare_by(name, |bench, side| {
         let (mut broker, mut topic) = start(bench, 128)?;
-        write(bench, &topic, SCALES[side] * 20_000)?;
+        let mut figures = write(bench, &topic, SCALES[side] * 20_000)?;
+        figures.retain(|(measure, _)| *measure == CPU);
         let writing_mib = peak_resident_mib(&topic)?;
         let ready = crash(bench, &mut broker, &mut topic)?;
         let recovering = ("peak resident MiB in recovery", peak_resident_mib(&topic)?);
-        Ok(vec![(PEAK, writing_mib), (RESTART, ready), recovering])
+        Ok([figures, vec![(PEAK, writing_mib), (RESTART, ready), recovering]].concat())
     })
 }
