@@ -10,6 +10,7 @@ use super::index::OFFSET_ENTRY_BYTES;
 use super::journaled::Journaled;
 use super::reuse::{Secret, with_secret};
 use super::segment::{Segment, SegmentSummary, encode_snapshot};
+use super::sync::MAX_JOURNALED_SYNC_BYTES;
 use super::{Log, LogConfig, names};
 use crate::{File, Result, StorageError};
 
@@ -286,6 +287,9 @@ impl Log {
         self.written.end_offset = header.next_offset();
         self.written.bytes += header.size_bytes as u64;
         self.written.last_size_bytes += header.size_bytes as u64;
+        if header.size_bytes as u64 > MAX_JOURNALED_SYNC_BYTES {
+            self.last_large_end_bytes = self.written.bytes;
+        }
         debug_assert!(
             self.producer(header.producer_id).is_none_or(|it| it.is_valid_at(self.end_offset())),
             "a producer's batches must be in order"

@@ -103,6 +103,8 @@ pub struct Log {
     synced: Progress,
     /// How far the segments themselves are durable.
     flushed: Progress,
+    /// `written.bytes` after the last batch that was too large for the journal.
+    last_large_end_bytes: u64,
     /// `None` if there is no journal, and while the log is being repaired or is closed.
     journaled: Option<Journaled>,
     /// Counts changes other than appends that a checkpoint must record.
@@ -178,6 +180,7 @@ impl Log {
             written: Progress { segments_created: Some(0), ..synced },
             synced,
             flushed: synced,
+            last_large_end_bytes: 0,
             changes: recovery.unclean.into(),
             checkpointed: Covered::default(),
             checkpoints_begun: 0,

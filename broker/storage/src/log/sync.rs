@@ -17,9 +17,9 @@ use crate::journal::entry::Place;
 use crate::{File, Result};
 
 /// With more than this to sync, a log syncs its own files, and writes nothing twice.
-const MAX_JOURNALED_SYNC_BYTES: u64 = 256 << 10;
-/// The limit instead, if that sync would be spent mostly on bytes that the journal has already. A
-/// burst of small batches would otherwise stall the log for a whole flush.
+pub(super) const MAX_JOURNALED_SYNC_BYTES: u64 = 256 << 10;
+/// The limit for a burst of smaller batches, if that sync would be spent mostly on bytes that the
+/// journal has already. The burst would otherwise stall the log for a whole flush.
 const MAX_JOURNALED_BURST_BYTES: u64 = 512 << 10;
 /// A log is flushed once it has this much in the journal. Otherwise its next large batch would wait
 /// for all of that.
@@ -228,7 +228,8 @@ impl Log {
         let tag_file = &self.journaled.as_ref()?.tag_file;
         let max_bytes =
             self.journaled_bytes().clamp(MAX_JOURNALED_SYNC_BYTES, MAX_JOURNALED_BURST_BYTES);
-        if !tag_file.is_durable() || self.unsynced_bytes() > max_bytes {
+        let has_large_batch = self.last_large_end_bytes > self.synced.bytes;
+        if !tag_file.is_durable() || has_large_batch || self.unsynced_bytes() > max_bytes {
             return None;
         }
         let mut pieces = SmallVec::<[Piece; 1]>::new();

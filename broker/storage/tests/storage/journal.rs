@@ -8,6 +8,8 @@ use tidegate_storage::*;
 use crate::harness::*;
 
 const LIMIT_BYTES: u64 = 1 << 20;
+/// Its groups have room for more than a log may give them.
+const ROOMY_LIMIT_BYTES: u64 = 64 << 20;
 
 struct Broker {
     folder: DataFolder,
@@ -37,6 +39,13 @@ impl Broker {
     async fn write(&mut self, records: usize) -> usize {
         self.logs.iter_mut().for_each(|log| fill(log, records));
         sync_in_round(self.folder.journal(), &mut self.logs).await.unwrap()
+    }
+
+    /// The same, for the first log alone.
+    async fn write_sized(&mut self, batches: usize, value_bytes: usize) -> usize {
+        let sized = batch(&[("k", Some(&"v".repeat(value_bytes)))]);
+        (0..batches).for_each(|_| _ = append(&mut self.logs[0], &sized));
+        self.write(0).await
     }
 
     async fn trim(&mut self) {
@@ -108,10 +117,12 @@ async fn one_sync_answers_every_log() {
 async fn a_large_batch_is_written_once() {
     let disk = FakeDisk::new(1);
     let mut broker = Broker::on(&disk, 1).await;
-    broker.write(1).await;
+    broker.folder.journal().set_limit(ROOMY_LIMIT_BYTES);
+    for _ in 0..3 {
+        assert_eq!(broker.write_sized(1, 200_000).await, 0);
+    }
     let before = broker.folder.journal().written_bytes();
-    append(&mut broker.logs[0], &batch(&[("k", Some(&"v".repeat(300_000)))]));
-    assert_eq!(broker.write(0).await, 1);
+    assert_eq!(broker.write_sized(1, 300_000).await, 1);
     assert_eq!(broker.folder.journal().written_bytes(), before);
     assert_eq!(broker.write(1).await, 0);
     assert_survives_power_loss(&disk, &broker.logs).await;
@@ -121,15 +132,11 @@ async fn a_large_batch_is_written_once() {
 async fn a_burst_does_not_wait_for_a_flush_of_more_than_itself() {
     let disk = FakeDisk::new(1);
     let mut broker = Broker::on(&disk, 1).await;
-    broker.folder.journal().set_limit(64 << 20);
-    let small = batch(&[("k", Some(&"v".repeat(10_000)))]);
+    broker.folder.journal().set_limit(ROOMY_LIMIT_BYTES);
     // Each is the number of batches, and whether the log syncs its own files.
     for (batches, alone) in [(20, 0), (20, 0), (30, 0), (50, 0), (60, 1), (20, 0), (30, 1)] {
-        (0..batches).for_each(|_| _ = append(&mut broker.logs[0], &small));
-        assert_eq!(broker.write(0).await, alone, "{batches}");
-        let log = &broker.logs[0];
-        let reopened = reopen(&disk.after_power_loss(), 0, log.recovery_point()).await.unwrap();
-        assert_eq!(reopened.end_offset(), log.end_offset());
+        assert_eq!(broker.write_sized(batches, 10_000).await, alone, "{batches}");
+        assert_survives_power_loss(&disk.copy(), &broker.logs).await;
     }
 }
 
