@@ -51,14 +51,21 @@ impl Partition {
         let mut owes_sync = state.logs.has_unsynced_pages() && self.context.unsynced.is_spent();
         let mut has_timers = state.awaits_role_since.is_some();
         for log in state.logs.iter_mut() {
-            if due.retention || log.kind() == LogKind::Outbox {
-                let limit = if log.kind() == LogKind::Main { uploaded } else { Offset::MAX };
+            let is_outbox = log.kind() == LogKind::Outbox;
+            // An outbox's last segment goes with a checkpoint that is written in any case.
+            if due.retention || is_outbox && due.checkpoint {
+                let limit = if is_outbox { Offset::MAX } else { uploaded };
                 needs_io |= log.log.enforce_retention(log.high_watermark().min(limit), now);
             }
             owes_sync |= log.apply_flush_ms(flush_ms, now);
             needs_io |= log.plan_checkpoint(due.checkpoint);
             needs_io |= log.log.next_purge().is_some_and(|at| at <= now);
             has_timers |= log.has_timers(flush_ms);
+        }
+        if state.logs.outbox().is_some_and(|outbox| outbox.log.has_discarded()) {
+            needs_io = true;
+            // With no further write, they would never learn that they can drop their copies.
+            state.follower_watches.fire();
         }
         needs_io |= state.must_reopen();
         if state.logs.main.log.start_offset() != start_before {

@@ -11,8 +11,10 @@ use tidegate_storage::FakeDisk;
 use tokio::time::{Instant, sleep};
 
 use crate::bad_disk::restore;
-use crate::scene::Scene;
+use crate::scene::{SEGMENT, Scene};
 use crate::world::{PATIENCE, TOPIC, id};
+
+const CHECKPOINT_INTERVAL: &str = "log.flush.offset.checkpoint.interval.ms";
 
 fn batch(sequence: i32, attributes: Attributes) -> (BatchHeader, Vec<u8>) {
     let header = BatchHeader {
@@ -147,6 +149,25 @@ async fn a_delivered_batch_is_not_routed_again_by_a_longer_log_that_lost_its_out
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_trickle_of_entries_shares_one_segment_until_a_checkpoint_is_due() {
+    let scene = Scene::start_on(&[0, 1], &[], &[(CHECKPOINT_INTERVAL, "60000")]).await;
+    let (source, elsewhere) = (replica(&scene, 0, TOPIC, 0), topic_on(&scene, 2, "other").await);
+    let to = destination(&scene, source.id(), elsewhere).await;
+    let sizes =
+        || [0, 1].map(|broker| scene.file(broker, &format!("intake/{SEGMENT}")).size_bytes().ok());
+    let mut before = [Some(0); 2];
+    for sequence in 0..3 {
+        acknowledged(append(&source, sequence, to).await).await;
+        sleep(Duration::from_secs(3)).await;
+        assert!(sizes().iter().zip(&before).all(|(now, before)| now > before), "{:?}", sizes());
+        before = sizes();
+    }
+    // The follower's checkpoint comes after the leader's.
+    sleep(Duration::from_secs(2 * 60)).await;
+    assert_eq!(sizes(), [None; 2]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_election_does_not_adopt_an_entry_whose_retry_is_in_the_main_log() {
     let scene = Scene::start_on(&[0, 1], &[("min.insync.replicas", "2")], &[]).await;
     let (source, elsewhere) = (replica(&scene, 0, TOPIC, 0), topic_on(&scene, 2, "other").await);
@@ -174,7 +195,7 @@ async fn an_election_does_not_adopt_an_entry_whose_retry_is_in_the_main_log() {
 #[tokio::test(start_paused = true)]
 async fn a_batch_and_its_linked_entry_are_stored_once_whichever_a_crash_loses() {
     for lost in ["/data/t-0/intake", "/data/t-0/00000000000000000000.log"] {
-        let no_checkpoints = [("log.flush.offset.checkpoint.interval.ms", "3600000")];
+        let no_checkpoints = [(CHECKPOINT_INTERVAL, "3600000")];
         let scene = Scene::start_on(&[0], &[], &no_checkpoints).await;
         let (source, elsewhere) =
             (replica(&scene, 0, TOPIC, 0), topic_on(&scene, 2, "other").await);

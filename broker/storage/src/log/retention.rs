@@ -61,9 +61,7 @@ fn purge(context: &LogContext, file: Arc<dyn File>) -> Result<()> {
 impl Log {
     /// Drops the segments that are past the time limit, the size limit or the start offset. It
     /// keeps any segment that reaches past `high_watermark`. It also expires producers and frees
-    /// idle indexes.
-    ///
-    /// Returns whether there are discarded segments for [`Log::begin_release`].
+    /// idle indexes. Returns [`Log::has_discarded`].
     pub fn enforce_retention(&mut self, high_watermark: Offset, now: Timestamp) -> bool {
         if !self.is_sound() {
             return false;
@@ -82,6 +80,11 @@ impl Log {
         };
         let count = self.count_droppable(high_watermark, is_expired);
         self.drop_first(count, now);
+        self.has_discarded()
+    }
+
+    /// Whether there are segments for [`Log::begin_release`].
+    pub fn has_discarded(&self) -> bool {
         !self.discarded.is_empty()
     }
 
@@ -151,8 +154,11 @@ impl Log {
         droppable.count()
     }
 
+    /// A log that reuses files leaves its last segment to retention. Its start keeps up with its end,
+    /// so a trickle of batches would otherwise cost a new file and a checkpoint each.
     pub(super) fn drop_below_start(&mut self, now: Timestamp) {
-        self.drop_first(self.count_droppable(self.start_offset(), |_| false), now);
+        let most = self.segment_count().saturating_sub(self.config.reuses_files.into());
+        self.drop_first(self.count_droppable(self.start_offset(), |_| false).min(most), now);
     }
 
     fn drop_first(&mut self, count: usize, now: Timestamp) {

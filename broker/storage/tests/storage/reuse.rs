@@ -18,7 +18,22 @@ fn reusing() -> LogConfig {
 
 async fn discard_all(log: &mut Log) {
     log.advance_start_offset(log.end_offset(), log.end_offset(), NOW).unwrap();
+    log.enforce_retention(log.end_offset(), NOW);
     release(log).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_last_segment_outlasts_the_start_offset_and_takes_further_batches() {
+    let disk = FakeDisk::new(1);
+    let mut log = Place::fake(&disk).open(&reusing()).await;
+    fill(&mut log, 13);
+    log.advance_start_offset(Offset(13), Offset(13), NOW).unwrap();
+    checkpoint(&mut log).await.unwrap();
+    let reopened = Place::fake(&disk.copy().after_kill()).open(&reusing()).await;
+    assert_eq!([reopened.start_offset(), reopened.end_offset()], [Offset(13); 2]);
+    fill(&mut log, 2);
+    assert_eq!((log.segment_count(), log.first_segment_offset()), (1, Offset(10)));
+    assert_holds(&Place::fake(&disk.after_kill()).open(&reusing()).await, 13..15).await;
 }
 
 async fn old_bytes_after_the_last_batch_are_neither_records_nor_damage(place: Place) {
