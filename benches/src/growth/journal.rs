@@ -5,14 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 use tidegate_compat::Broker;
 
-use super::{RESTART, SCALES, crash};
+use super::{NO_CHECKPOINTS, RESTART, SCALES, crash};
 use crate::load::{Shape, Target};
 use crate::machine::peak_resident_mib;
 use crate::rounds::{Bench, CPU, Figures, Work, cost, launch};
 
 const PEAK: &str = "peak resident MiB";
-/// No checkpoint frees the journal while a workload runs.
-const NO_CHECKPOINTS: &str = "log.flush.offset.checkpoint.interval.ms=3600000";
 const SPREAD: Shape = Shape { batches_per_request: 100, ..Shape::of(1) };
 
 fn start(bench: &Bench, partitions: i32) -> Result<(Broker, Target)> {

@@ -8,7 +8,7 @@ use tidegate_protocol::Timestamp;
 use tidegate_protocol::messages::create_topics::{CreatableTopic, CreateTopicsRequest};
 use tidegate_protocol::records::{BatchBuilder, Compression};
 
-use super::{RESTART, SCALES, crash, start};
+use super::{NO_CHECKPOINTS, RESTART, SCALES, crash, start};
 use crate::floor::idle_percent;
 use crate::load::{Shape, Target};
 use crate::machine::{cpu_seconds, on_broker_core, open_files, peak_resident_mib, resident_mib};
@@ -82,9 +82,10 @@ pub fn routed_records(bench: &mut Bench, name: &str) -> Result<()> {
     let spread = Shape { batches_per_request: 100, connections: 1, ..Shape::of(1) };
     let mut stopped = Vec::new();
     for (side, scale) in SCALES.into_iter().enumerate() {
-        let (broker, topic) = start(bench, &[], scale as i32 * 1000, &[])?;
+        let (broker, topic) = start(bench, &[NO_CHECKPOINTS], scale as i32 * 1000, &[])?;
         broker.admin(&["plugin attach round-robin --topic grown"]);
-        for measure in ["CPU seconds for the first", "CPU seconds for the second"] {
+        let later = std::iter::repeat_n("CPU seconds for a later one", bench.rounds);
+        for measure in std::iter::once("CPU seconds for the first").chain(later) {
             let cpu_before = cpu_seconds(&topic)?;
             bench.runtime.block_on(topic.produce(spread, Duration::MAX, scale * 10))?;
             bench.record(name, measure, side, cpu_seconds(&topic)? - cpu_before);

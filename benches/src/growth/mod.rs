@@ -15,6 +15,8 @@ use crate::rounds::{Bench, launch, ms};
 /// The scale of each side of a comparison.
 const SCALES: [usize; 2] = [10, 1];
 const RESTART: &str = "ms until it serves after kill -9";
+/// A checkpoint would free the journal, and would add its cost to a long workload but not to a short one.
+const NO_CHECKPOINTS: &str = "log.flush.offset.checkpoint.interval.ms=3600000";
 const LOG_SIZE: &str = "10 and 1 GiB of log";
 
 type Workload = fn(&mut Bench, &str) -> Result<()>;
