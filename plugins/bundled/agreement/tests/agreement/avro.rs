@@ -226,7 +226,7 @@ fn plain_fields_count_against_the_limit_on_steps() {
     // Nine bytes allow 2,336 steps. The fields take four, and the items of `a` two.
     for (nulls, is_allowed) in [(2330_u16, true), (2331, false)] {
         let payload = [4, 2, 0, 0, 0, 0, (nulls << 1) as u8 | 0x80, (nulls >> 6) as u8, 0];
-        assert_eq!(validate(&with_prefix(id, &payload)).is_ok(), is_allowed);
+        assert_eq!(validate(&with_prefix(id, payload)).is_ok(), is_allowed);
     }
 }
 
