@@ -95,7 +95,7 @@ impl Log {
     /// segment starts, so no records need a sync. Such a checkpoint does not record a start offset
     /// inside that segment.
     pub fn begin_release(&mut self, high_watermark: Offset) -> Option<CheckpointJob> {
-        if !self.is_sound() || self.discarded.is_empty() {
+        if !self.has_discarded() {
             return None;
         }
         let may_end_early = self.checkpoint_end <= self.contents.first_base()

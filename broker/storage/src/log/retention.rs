@@ -83,9 +83,9 @@ impl Log {
         self.has_discarded()
     }
 
-    /// Whether there are segments for [`Log::begin_release`].
+    /// Whether [`Log::begin_release`] has segments to release. A log that is not sound has none.
     pub fn has_discarded(&self) -> bool {
-        !self.discarded.is_empty()
+        self.is_sound() && !self.discarded.is_empty()
     }
 
     /// The end of the segments that take no more batches. The last one counts too, once it is too old
