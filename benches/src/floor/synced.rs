@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use rustix::fs::OFlags;
 use tidegate_protocol::records::crc32c;
 
-use super::measure;
+use super::{measure, serve_under};
 use crate::load::{PER_TICK, RECORD_BYTES, counted_from, p99_of};
 use crate::rounds::{Figures, P99, ms};
 
@@ -89,10 +89,10 @@ impl SyncedServer {
                     socket.read_exact(&mut [0])?;
                     delays.push(started.elapsed() - stamp);
                 }
-                sending.join().expect("it does not panic").map(|()| delays.len() * request.len())
+                sending.join().expect("it does not panic")
             })
         };
-        measure(|socket| self.serve(socket, &request), load)?;
+        serve_under(|socket| self.serve(socket, &request), load)?;
         Ok(vec![(P99, ms(p99_of(&mut delays)))])
     }
 

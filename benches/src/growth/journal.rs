@@ -8,7 +8,7 @@ use tidegate_compat::Broker;
 use super::{NO_CHECKPOINTS, RESTART, SCALES, crash};
 use crate::load::{Shape, Target};
 use crate::machine::peak_resident_mib;
-use crate::rounds::{Bench, CPU, Figures, Work, cost, launch};
+use crate::rounds::{Bench, CPU, Work, cost, launch};
 
 const PEAK: &str = "peak resident MiB";
 const SPREAD: Shape = Shape { batches_per_request: 100, ..Shape::of(1) };
@@ -19,9 +19,9 @@ fn start(bench: &Bench, partitions: i32) -> Result<(Broker, Target)> {
     Ok((broker, topic))
 }
 
-fn write(bench: &Bench, topic: &Target, records: usize) -> Result<Figures> {
+fn write(bench: &Bench, topic: &Target, records: usize) -> Result<usize> {
     let requests = records / SPREAD.batches_per_request / SPREAD.connections;
-    cost(topic, || bench.runtime.block_on(topic.produce(SPREAD, Duration::MAX, requests)))
+    bench.runtime.block_on(topic.produce(SPREAD, Duration::MAX, requests))
 }
 
 pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
@@ -44,7 +44,7 @@ pub fn partitions(bench: &mut Bench, name: &str) -> Result<()> {
 pub fn traffic(bench: &mut Bench, name: &str) -> Result<()> {
     bench.compare_by(name, |bench, side| {
         let (mut broker, mut topic) = start(bench, 128)?;
-        let mut figures = write(bench, &topic, SCALES[side] * 20_000)?;
+        let mut figures = cost(&topic, || write(bench, &topic, SCALES[side] * 20_000))?;
         figures.retain(|(measure, _)| *measure == CPU);
         let writing_mib = peak_resident_mib(&topic)?;
         let ready = crash(bench, &mut broker, &mut topic)?;

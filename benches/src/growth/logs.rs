@@ -105,6 +105,7 @@ pub fn replicated_partitions(bench: &mut Bench, name: &str) -> Result<()> {
         let topic = bench.create(&Target::of(members), "grown", scale as i32 * 1000, &[])?;
         sides.push((cluster, topic));
     }
+    // The brokers settle meanwhile.
     let floor = idle_percent(IDLE_WAKES_PER_SECOND, SETTLING)?;
     bench.record(name, "idle % of a core for a bare server that wakes as often", 1, floor);
     record_idle(bench, name, [&sides[0].1, &sides[1].1])
