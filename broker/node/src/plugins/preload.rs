@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidegate_cluster::MetadataWriter;
-use tidegate_metadata::{Command, Image};
+use tidegate_metadata::{Command, Feature, Image};
 use tidegate_protocol::ApiError;
 use tokio::time::{Instant, timeout};
 
@@ -61,6 +61,10 @@ impl Plugins {
         writer: &MetadataWriter,
         image: &Image,
     ) -> Result<(), ApiError> {
+        if image.require(Feature::NEWER_PLUGINS).is_err() {
+            // An older broker would take up the new version too, and might be unable to start it.
+            return Ok(());
+        }
         for plugin in image.plugins.values().filter_map(|plugin| self.upgraded(plugin)) {
             let (name, version, expected) =
                 (plugin.name.clone(), plugin.current, Some(plugin.revision));

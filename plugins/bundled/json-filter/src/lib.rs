@@ -47,8 +47,10 @@ impl Filter for JsonFilter {
 
     fn filter(&self, context: &Context, record: &Record) -> Verdict {
         let Some(value) = record.value else { return self.tombstones.verdict() };
-        let json = str::from_utf8(json::split_prefix(value).1);
-        Verdict::keep_if(json.is_ok_and(|json| self.holds(context, json, &self.field.0)))
+        match str::from_utf8(json::split_prefix(value).1).ok().and_then(json::members) {
+            Some(members) => Verdict::keep_if(self.holds_among(context, &members, &self.field.0)),
+            None => Verdict::Unreadable("the value is not a JSON object".into()),
+        }
     }
 }
 
@@ -56,15 +58,19 @@ tidegate_sdk::export!(filter: JsonFilter);
 
 impl JsonFilter {
     fn holds(&self, context: &Context, json: &str, path: &[String]) -> bool {
-        let Some((first, rest)) = path.split_first() else {
-            return match json.as_bytes().first() {
-                Some(b'"') => serde_json::from_str(json)
-                    .is_ok_and(|Text(text)| self.wanted.matches(context, text.as_bytes())),
-                Some(b'{' | b'[') => false,
-                _ => self.wanted.matches_literal(context, json),
-            };
-        };
-        let members = json::members(json).unwrap_or_default();
+        match json.as_bytes().first() {
+            _ if !path.is_empty() => {
+                self.holds_among(context, &json::members(json).unwrap_or_default(), path)
+            }
+            Some(b'"') => serde_json::from_str(json)
+                .is_ok_and(|Text(text)| self.wanted.matches(context, text.as_bytes())),
+            Some(b'{' | b'[') => false,
+            _ => self.wanted.matches_literal(context, json),
+        }
+    }
+
+    fn holds_among(&self, context: &Context, members: &[json::Member], path: &[String]) -> bool {
+        let Some((first, rest)) = path.split_first() else { return false };
         // Parsers disagree on which of a repeated name counts, so all of them must match.
         let mut exact = members.iter().filter(|(name, _)| name.0 == *first).peekable();
         if exact.peek().is_some() {
@@ -125,6 +131,18 @@ mod tests {
                     "{value}"
                 );
             }
+        }
+    }
+
+    #[test]
+    fn tells_what_it_cannot_read_from_what_does_not_match() {
+        let plugin: JsonFilter = configure(&[("field", "a"), ("equals", "7")]).unwrap();
+        let verdict = |value: &str| {
+            plugin.filter(&Context::default(), &TestRecord::default().value(value).as_record())
+        };
+        assert_eq!(verdict("{}"), Verdict::Drop);
+        for value in ["", "a=7", "[7]", r#"{"a": 7"#] {
+            assert!(matches!(verdict(value), Verdict::Unreadable(_)), "{value}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! Removes fields from JSON values, and drops whatever it cannot read.
+//! Removes fields from JSON values.
 
 use matching::json::{self, Text};
 use matching::{Path, Tombstones, is_spelling_of};
@@ -35,27 +35,16 @@ impl Filter for JsonRedact {
     ];
 
     fn filter(&self, _: &Context, record: &Record) -> Verdict {
-        match self.redact(record) {
-            Ok(redacted) => Verdict::replace_value(redacted),
-            Err(is_kept) => Verdict::keep_if(is_kept),
-        }
-    }
-}
-
-impl JsonRedact {
-    /// Returns the new value, or else whether to keep the record as it is.
-    ///
-    /// It is apart from `filter` so that the compiler sees which verdicts that gives. The module
-    /// then imports nothing that an older broker lacks.
-    #[inline(never)]
-    fn redact(&self, record: &Record) -> Result<Vec<u8>, bool> {
-        let value = record.value.ok_or(self.tombstones == Tombstones::Keep)?;
+        let Some(value) = record.value else { return self.tombstones.verdict() };
         let (prefix, json) = json::split_prefix(value);
         let paths: Vec<_> = self.fields.0.iter().map(|path| &path.0[..]).collect();
         let mut copy = Copy { out: prefix.to_vec(), removed_any: false };
         match str::from_utf8(json).ok().and_then(|json| copy.object(json, &paths, 0)) {
-            Some(()) if copy.removed_any => Ok(copy.out),
-            copied => Err(copied.is_some()),
+            Some(()) if copy.removed_any => Verdict::replace_value(copy.out),
+            Some(()) => Verdict::Keep,
+            None => Verdict::Unreadable(format!(
+                "the value is not a JSON object of at most {MAX_DEPTH} levels"
+            )),
         }
     }
 }
@@ -155,11 +144,11 @@ mod tests {
     }
 
     #[test]
-    fn drops_what_is_not_one_object() {
+    fn cannot_read_what_is_not_one_object() {
         let deep = format!(r#"{{"card": {}{}}}"#, "[".repeat(99), "]".repeat(99));
         let cases = [r#"[{"ssn": 1}]"#, r#"{"ssn": 1"#, r#"{} {"ssn": 1}"#, "ssn=1", "", &deep];
         for value in cases {
-            assert_eq!(redact(value), Verdict::Drop, "{value}");
+            assert!(matches!(redact(value), Verdict::Unreadable(_)), "{value}");
         }
     }
 

@@ -16,8 +16,11 @@ pub fn split_prefix(value: &[u8]) -> (&[u8], &[u8]) {
 #[derive(Deserialize)]
 pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
+/// A name and its value.
+pub type Member<'a> = (Text<'a>, &'a RawValue);
+
 /// The members of an object, in order, or `None` if `json` is anything but one valid object.
-pub fn members(json: &str) -> Option<Vec<(Text<'_>, &RawValue)>> {
+pub fn members(json: &str) -> Option<Vec<Member<'_>>> {
     let mut parser = serde_json::Deserializer::from_str(json);
     let members = parser.deserialize_map(Members).ok()?;
     parser.end().ok().map(|()| members)
@@ -26,7 +29,7 @@ pub fn members(json: &str) -> Option<Vec<(Text<'_>, &RawValue)>> {
 struct Members;
 
 impl<'de> Visitor<'de> for Members {
-    type Value = Vec<(Text<'de>, &'de RawValue)>;
+    type Value = Vec<Member<'de>>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("an object")

@@ -257,6 +257,7 @@ fn a_field_that_is_removed_on_write_reaches_no_file_log_line_or_dead_letter() {
     broker.admin(&["plugin enable mask"]);
     a_reason_is_withheld_if_the_masked_record_passes(&broker);
     a_filter_on_a_topic_drops_records_and_leaves_gaps(&broker);
+    no_bundled_filter_silently_drops_what_it_cannot_read(&broker);
     the_rules_work_alike_with_each_of_confluents_serializers(&broker);
     broker.stop();
     let search = Command::new("grep").args(["-rl", CARD]).arg(broker.folder()).output().unwrap();
@@ -290,6 +291,22 @@ fn a_filter_on_a_topic_drops_records_and_leaves_gaps(broker: &Broker) {
     let stored = broker.client(Client::Java, "big").consume(3);
     assert_eq!(amounts(&stored), [1, 2, 3]);
     assert_eq!(Vec::from_iter(stored.iter().map(|it| it.offset.unwrap())), [0, 2, 4]);
+}
+
+fn no_bundled_filter_silently_drops_what_it_cannot_read(broker: &Broker) {
+    for (plugin, params) in [
+        ("json-redact", "--param fields=card"),
+        ("json-filter", "--param field=amount --param equals=1"),
+        ("where", "--param expr=value.amount>0"),
+        ("mask", "--param fields=card"),
+    ] {
+        broker.admin(&[
+            &format!("topic create {plugin}"),
+            &format!("plugin attach {plugin} --topic {plugin} {params}"),
+        ]);
+        let produced = broker.client(Client::FranzGo, plugin).try_produce([Record::new("card=1")]);
+        assert!(produced[0].is_err(), "{plugin}");
+    }
 }
 
 fn the_rules_work_alike_with_each_of_confluents_serializers(broker: &Broker) {
