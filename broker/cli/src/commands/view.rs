@@ -51,6 +51,9 @@ enum Verb {
         name: String,
         #[command(flatten)]
         settings: Settings,
+        /// Allow the new chain to lack a filter that the view has now
+        #[arg(long)]
+        remove_filters: bool,
         #[command(flatten)]
         guard: Guard,
     },
@@ -100,6 +103,25 @@ impl Settings {
 
 /// Each `--param` belongs to the filter before it, which clap's derive cannot express.
 struct Chain(Vec<ViewFilter>);
+
+impl Chain {
+    /// A filter that is merely forgotten would show readers what it hid.
+    fn check_replaces(&self, earlier: &[ViewFilter]) -> Result<()> {
+        let count = |chain: &[ViewFilter], plugin: &str| {
+            chain.iter().filter(|it| it.plugin == plugin).count()
+        };
+        for ViewFilter { plugin, .. } in earlier {
+            ensure!(
+                self.0.is_empty() || count(&self.0, plugin) >= count(earlier, plugin),
+                Mistake(format!(
+                    "the filters that you give replace the whole chain, and they lack the view's \
+                     filter {plugin}; give it again, or add --remove-filters"
+                ))
+            );
+        }
+        Ok(())
+    }
+}
 
 impl clap::Args for Chain {
     fn augment_args(command: Command) -> Command {
@@ -219,27 +241,20 @@ impl AdminCommand for Views {
                     print_notices(view);
                 });
             }
-            Verb::Alter { name, settings, mut guard } => {
+            Verb::Alter { name, settings, remove_filters, mut guard } => {
                 let sentence = format!("Altered view {name}");
                 let before = views.get_view(GetViewRequest { name }).await?.into_inner();
                 let before = before.view.unwrap_or_default();
                 // The request copies the fields that were not given. Expect the revision that was
                 // read, so that a concurrent change is not undone.
                 guard.expected_revision.get_or_insert(before.revision);
-                let earlier = before.filters.clone();
+                if !remove_filters {
+                    settings.chain.check_replaces(&before.filters)?;
+                }
                 let request =
                     guarded!(guard, UpdateViewRequest { view: Some(settings.apply_to(before)) });
                 let view = views.update_view(request).await?.into_inner().view;
                 guard.dry_run.report(admin, &view, &sentence);
-                let kept = view.unwrap_or_default().filters;
-                for gone in
-                    earlier.iter().filter(|old| kept.iter().all(|it| it.plugin != old.plugin))
-                {
-                    output::warn(&format!(
-                        "the new chain does not have the filter {}",
-                        gone.plugin
-                    ));
-                }
             }
             Verb::Revert { name, guard } => {
                 let sentence = format!("Gave view {name} its earlier filters");

@@ -165,7 +165,10 @@ fn a_change_that_replaces_a_rule_says_what_goes() {
             .stderr
             .contains("without its parameter algorithm")
     );
-    assert!(
-        broker.cli(&format!("view alter shown {filter}")).stderr.contains("the filter json-redact")
-    );
+    let filters = || broker.cli("view describe shown -o json").json()["filters"].take();
+    let before = filters();
+    broker.cli(&format!("view alter shown {filter}")).fails_with("the view's filter json-redact");
+    assert_eq!(filters(), before);
+    broker.admin(&[&format!("view alter shown {filter} --remove-filters")]);
+    assert_ne!(filters(), before);
 }

@@ -73,7 +73,8 @@ fn a_view_filters_and_masks_past_a_record_that_it_cannot_read() {
     assert_eq!(values(&broker.records("big")), [r#"{"amount":500}"#, ORDERS[3]]);
     assert_logged(&broker, "where", &["dropped 1 of 4 records", "not well-formed JSON"]);
 
-    let (hash, key) = ("view alter big --mask card --param secret=pii", "sixteen-byte-key");
+    let (hash, key) =
+        ("view alter big --remove-filters --mask card --param secret=pii", "sixteen-byte-key");
     broker.cli(hash).fails_with("there is no secret");
     broker.write_file("key", key);
     broker.admin(&["secret create pii --key-file key", hash]);
