@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tidegate_protocol::Uuid;
 
-use crate::model::{Compatibility, RegistryMode, Revision, SchemaContent, SchemaId};
+use crate::model::{Compatibility, RegistryMode, Revision, SchemaContent, SchemaId, StoredSchema};
 
 /// Its reply lists the versions that it added or deleted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub enum RegistryCommand {
         /// The revision against which the broker checked the schema.
         checked_at: Revision,
     },
-    /// Imports a version from a mirror's source, whatever the subject's mode.
+    /// Imports a version from a mirror's source or from remote storage, whatever the subject's mode.
     Copy { subject: Arc<str>, content: SchemaContent, import: ImportedAs },
     Delete {
         subject: Arc<str>,
@@ -35,6 +35,14 @@ pub enum RegistryCommand {
         subject: Option<Arc<str>>,
         edit: SettingsEdit,
     },
+}
+
+impl RegistryCommand {
+    /// Copies a version of another registry, with its id, its GUID and its number.
+    pub fn copy_of(schema: &StoredSchema, subject: &Arc<str>, number: u32) -> Self {
+        let import = ImportedAs { id: schema.id, guid: Some(schema.guid), version: Some(number) };
+        Self::Copy { subject: subject.clone(), content: schema.content.clone(), import }
+    }
 }
 
 /// What a schema had in the registry that it comes from.

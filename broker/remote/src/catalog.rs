@@ -9,10 +9,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::{Configs, Registry, RemoteLog};
 use tidegate_protocol::records::crc32c;
-use tidegate_protocol::{LeaderEpoch, TopicId, Uuid};
+use tidegate_protocol::{LeaderEpoch, Timestamp, TopicId, Uuid};
 
 use crate::folder::Folder;
-use crate::format::batches_of;
+use crate::format::{Part, batches_of};
 use crate::objects::{RemoteError, Result};
 use crate::store::RemoteStore;
 
@@ -42,6 +42,18 @@ struct Checked {
     json: String,
 }
 
+enum Found<T> {
+    Whole(T),
+    Damaged(RemoteError),
+    Missing,
+}
+
+impl<T> Found<T> {
+    fn whole(self) -> Option<T> {
+        if let Self::Whole(value) = self { Some(value) } else { None }
+    }
+}
+
 impl RemoteStore {
     async fn put_checked(&self, path: &str, value: &impl Serialize) -> Result<()> {
         let encoding = serde_json::to_string(value)
@@ -51,21 +63,24 @@ impl RemoteStore {
             .await
     }
 
-    /// `None` if the folder has no such object.
-    async fn get_checked<T: DeserializeOwned>(
-        &self,
-        folder: &str,
-        name: &str,
-    ) -> Result<Option<T>> {
+    async fn get_checked<T: DeserializeOwned>(&self, folder: &str, name: &str) -> Result<Found<T>> {
         if !self.objects.list(folder).await?.0.iter().any(|it| it == name) {
-            return Ok(None);
+            return Ok(Found::Missing);
         }
         let path = format!("{folder}/{name}");
         let checked = serde_json::from_slice::<Checked>(&self.objects.get(&path).await?).ok();
         let json = checked.filter(|it| it.crc == crc32c(it.json.as_bytes())).map(|it| it.json);
-        json.and_then(|json| serde_json::from_str(&json).ok())
-            .map(Some)
-            .ok_or_else(|| self.objects.damaged(&path))
+        let value = json.and_then(|json| serde_json::from_str(&json).ok());
+        Ok(value.map_or_else(|| Found::Damaged(self.objects.damaged(&path)), Found::Whole))
+    }
+
+    /// `None` if it is missing or damaged.
+    pub async fn description(
+        &self,
+        cluster: Uuid,
+        id: TopicId,
+    ) -> Result<Option<TopicDescription>> {
+        self.get_checked(&format!("{cluster}/{id}"), TOPIC).await.map(Found::whole)
     }
 
     pub async fn describe_topic(
@@ -82,7 +97,21 @@ impl RemoteStore {
     }
 
     pub async fn schemas(&self, cluster: Uuid) -> Result<Registry> {
-        self.get_checked(&cluster.to_string(), SCHEMAS).await.map(Option::unwrap_or_default)
+        match self.get_checked(&cluster.to_string(), SCHEMAS).await? {
+            Found::Damaged(error) => Err(error),
+            found => Ok(found.whole().unwrap_or_default()),
+        }
+    }
+
+    /// `None` if they are missing or damaged.
+    pub async fn schemas_if_whole(&self, cluster: Uuid) -> Result<Option<Registry>> {
+        self.get_checked(&cluster.to_string(), SCHEMAS).await.map(Found::whole)
+    }
+
+    /// Stores them under a name that nothing overwrites, and returns it.
+    pub async fn set_schemas_aside(&self, cluster: Uuid, registry: &Registry) -> Result<String> {
+        let path = format!("{cluster}/schemas-{}.json", Timestamp::now().0);
+        self.put_checked(&path, registry).await.map(|()| path)
     }
 
     /// Those of every cluster that uses the store. One whose description is damaged is left out.
@@ -96,17 +125,11 @@ impl RemoteStore {
         for cluster in ids_in(String::new()).await? {
             let describing =
                 stream::iter(ids_in(cluster.to_string()).await?).map(|id| async move {
-                    let description = self.get_checked(&format!("{cluster}/{id}"), TOPIC).await;
-                    Some(StoredTopic { cluster, id, description: description.ok()?? })
+                    let description = self.description(cluster, id).await?;
+                    Ok(description.map(|description| StoredTopic { cluster, id, description }))
                 });
-            all.extend(
-                describing
-                    .buffered(CONCURRENT_COPIES)
-                    .collect::<Vec<_>>()
-                    .await
-                    .into_iter()
-                    .flatten(),
-            );
+            let described: Vec<_> = describing.buffered(CONCURRENT_COPIES).try_collect().await?;
+            all.extend(described.into_iter().flatten());
         }
         Ok(all)
     }
@@ -143,14 +166,20 @@ impl Folder {
         source: &Folder,
         copied: &mut HashSet<String>,
     ) -> Result<(LeaderEpoch, Option<RemoteLog>)> {
-        let Some((epoch, log)) = source.newest_log().await? else {
+        let Some((epoch, mut log)) = source.newest_log().await? else {
             return Ok((LeaderEpoch(0), None));
         };
+        let (pages, mut segments): (Vec<_>, Vec<_>) =
+            source.all_parts(&log).await?.into_iter().partition(Part::is_page);
+        segments.sort_by_key(|segment| segment.end);
+        let stored: HashSet<_> =
+            self.store.objects.list(&source.path).await?.0.into_iter().collect();
+        // In a store that is full, retention deletes segments before it can write a manifest.
+        let gone = segments.iter().take_while(|it| !stored.contains(&batches_of(&it.name))).count();
+        log.start = segments.drain(..gone).map(|it| it.end).fold(log.start, Ord::max);
         let mut names = Vec::from_iter(log.manifest.clone());
-        for part in source.all_parts(&log).await? {
-            names.extend((!part.is_page()).then(|| batches_of(&part.name)));
-            names.push(part.name);
-        }
+        names.extend(pages.into_iter().map(|page| page.name));
+        names.extend(segments.into_iter().flat_map(|it| [batches_of(&it.name), it.name]));
         names.retain(|name| !copied.contains(name));
         let copying = stream::iter(names).map(|name| async move {
             let [from, to] = [source, self].map(|folder| format!("{}/{name}", folder.path));

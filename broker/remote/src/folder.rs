@@ -97,6 +97,15 @@ impl Folder {
         Ok(names)
     }
 
+    /// For segments that the newest manifest still lists. A restore can do without the oldest ones
+    /// only.
+    pub async fn delete_in_order(&self, names: Vec<String>) -> Result<()> {
+        for name in names {
+            self.store.objects.delete(&self.path, vec![name]).await?;
+        }
+        Ok(())
+    }
+
     /// Manifests go first, so that a restore finds none whose segments are gone.
     pub async fn delete(&self, names: Vec<String>) -> Result<()> {
         let (manifests, others) = names.into_iter().partition(|name| name.ends_with(MANIFEST));

@@ -14,6 +14,7 @@ use tidegate_protocol::{LeaderEpoch, Offset, ProducerId, Timestamp};
 pub(crate) const MANIFEST: &str = ".manifest";
 pub(crate) const PAGE: &str = ".page";
 pub(crate) const INDEX: &str = ".index";
+pub(crate) const BATCHES: &str = ".batches";
 const STEM_PARTS: usize = 3;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -91,7 +92,7 @@ pub(crate) fn stem_of(name: &str) -> &str {
 }
 
 pub(crate) fn batches_of(index: &str) -> String {
-    format!("{}.batches", stem_of(index))
+    format!("{}{BATCHES}", stem_of(index))
 }
 
 /// The leader epoch in which the object was written, and the version that it was written for.

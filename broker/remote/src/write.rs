@@ -8,7 +8,8 @@ use tidegate_storage::AbortedTransaction;
 
 use crate::folder::Folder;
 use crate::format::{
-    Block, INDEX, MANIFEST, Manifest, PAGE, Part, SegmentIndex, batches_of, encode, new_stem,
+    BATCHES, Block, INDEX, MANIFEST, Manifest, PAGE, Part, SegmentIndex, batches_of, encode,
+    new_stem,
 };
 use crate::objects::Result;
 
@@ -157,6 +158,12 @@ impl Draft {
         Ok(())
     }
 
+    /// The log's new start, and the objects that hold the batches below it, oldest first.
+    pub fn dropped_batches(&self) -> (Offset, Vec<String>) {
+        let names = self.obsolete.iter().filter(|name| name.ends_with(BATCHES));
+        (self.log.start, names.cloned().collect())
+    }
+
     /// Writes the manifest. Returns the new version, and the objects to delete once it is recorded.
     pub async fn finish(self) -> Result<(RemoteLog, Vec<String>)> {
         let name = self.put_manifest(MANIFEST, self.parts.clone()).await?;
@@ -210,12 +217,34 @@ mod tests {
         log
     }
 
+    fn store_in(root: &tempfile::TempDir) -> Arc<RemoteStore> {
+        let url = [("remote.storage.url".into(), format!("file://{}", root.path().display()))];
+        RemoteStore::open(&StaticConfig::new(url.into()).unwrap().broker).unwrap().unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_copy_starts_after_the_oldest_segments_that_are_gone_and_fails_for_any_other() {
+        let root = tempfile::tempdir().unwrap();
+        let [source, copy] = [2, 3].map(|topic| {
+            Folder::new(&store_in(&root), Uuid(1), PartitionId { topic: Uuid(topic), index: 0 })
+        });
+        let log = change(&source, &RemoteLog::default(), 0..5, KEEP).await;
+        let mut draft = Draft::after(&source, &log, EPOCH).await.unwrap();
+        draft.trim(Retention { bytes: Some(log.size_bytes / 5), ..KEEP }).await.unwrap();
+        let (start, dropped) = draft.dropped_batches();
+        assert_eq!((start, dropped.len()), (Offset(4), 4));
+
+        source.delete_in_order(dropped[..2].into()).await.unwrap();
+        let copied = copy.copy_from(&source).await.unwrap().1.unwrap();
+        assert_eq!((copied.start, copied.end), (Offset(2), Offset(5)));
+        source.delete_in_order(dropped[3..].into()).await.unwrap();
+        assert!(copy.copy_from(&source).await.is_err());
+    }
+
     #[tokio::test]
     async fn a_long_log_has_a_short_manifest_and_is_read_and_trimmed_through_its_pages() {
         let root = tempfile::tempdir().unwrap();
-        let url = [("remote.storage.url".into(), format!("file://{}", root.path().display()))];
-        let store =
-            RemoteStore::open(&StaticConfig::new(url.into()).unwrap().broker).unwrap().unwrap();
+        let store = store_in(&root);
         let folder = Folder::new(&store, Uuid(1), PartitionId { topic: Uuid(2), index: 0 });
         let mut log = change(&folder, &RemoteLog::default(), 0..270, KEEP).await;
         assert_eq!(folder.manifest_of(&log).await.unwrap().parts.len(), 1 + 2 + 13);

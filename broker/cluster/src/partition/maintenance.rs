@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::Partition;
 use super::state::LogKind;
 
-const FOLLOWER_POLL: Duration = Duration::from_millis(10);
+const POLL_PAUSE: Duration = Duration::from_millis(10);
 
 /// Which of the broker's intervals have passed.
 #[derive(Clone, Copy)]
@@ -31,12 +31,13 @@ impl Partition {
             // A log that has failed refuses this, and `finish_maintenance` reopens it.
             let _ = outbox.advance_start(leader.delivery.delivered(), now);
         }
+        let deletable_end = state.deletable_end();
         // A tiered topic keeps each segment until its remote copy is recorded.
         let remote = state.placement.remote.as_deref();
-        let uploaded = if state.config.is_tiered {
+        let main_limit = if state.config.is_tiered {
             remote.map_or(Offset::ZERO, |it| it.end.max(it.start))
         } else {
-            Offset::MAX
+            deletable_end
         };
         let (unneeded, main) = (
             remote.map_or(Offset::ZERO, |it| it.start.max(it.stand_ins_end)),
@@ -54,7 +55,7 @@ impl Partition {
             let is_outbox = log.kind() == LogKind::Outbox;
             // An outbox's last segment goes with a checkpoint that is written in any case.
             if due.retention || is_outbox && due.checkpoint {
-                let limit = if is_outbox { Offset::MAX } else { uploaded };
+                let limit = if is_outbox { Offset::MAX } else { main_limit };
                 needs_io |= log.log.enforce_retention(log.high_watermark().min(limit), now);
             }
             owes_sync |= log.apply_flush_ms(flush_ms, now);
@@ -141,6 +142,28 @@ impl Partition {
         }
     }
 
+    /// Waits until the records below `offset` have no dead letters on their way. A negative one means
+    /// the high watermark.
+    pub async fn await_deletable(&self, offset: Offset, deadline: Instant) -> Result<(), ApiError> {
+        let high_watermark = self.state.lock().logs.main.high_watermark();
+        let end = if offset == Offset::NONE { high_watermark } else { offset };
+        loop {
+            {
+                let state = &mut *self.state.lock();
+                state.check_leader(LeaderEpoch::NONE)?;
+                // An offset past the end is refused later.
+                if end > high_watermark || end <= state.deletable_end().max(state.log_start()) {
+                    return Ok(());
+                }
+            }
+            if Instant::now() >= deadline {
+                return Err(ErrorCode::REQUEST_TIMED_OUT
+                    .because("those records have dead letters that are not delivered yet"));
+            }
+            tokio::time::sleep(POLL_PAUSE).await;
+        }
+    }
+
     /// Raises the log's start, for good, here and on the followers in the ISR. A negative `offset`
     /// means the high watermark.
     pub async fn delete_records(
@@ -172,7 +195,7 @@ impl Partition {
                     return Ok(state.log_start());
                 }
             }
-            tokio::time::sleep(FOLLOWER_POLL).await;
+            tokio::time::sleep(POLL_PAUSE).await;
         }
         Err(ErrorCode::REQUEST_TIMED_OUT.into())
     }

@@ -38,6 +38,7 @@ impl Partition {
             return Err(ErrorCode::FENCED_LEADER_EPOCH.into());
         }
         let start = copies.source_start.min(main.high_watermark());
+        state.leader.iter_mut().for_each(|leader| leader.source_start = start);
         if start > main.log.start_offset() {
             main.advance_start(start, now)?;
             main.request_checkpoint();

@@ -166,6 +166,7 @@ impl Partition {
     pub(crate) fn tier_state(&self, now: Timestamp) -> Option<TierState> {
         let state = &mut *self.state.lock();
         let stand_ins_end = state.leader.as_ref().filter(|_| state.config.is_tiered)?.stand_ins_end;
+        let deletable_end = state.deletable_end();
         let (start, recorded) = (state.log_start(), state.placement.remote.as_deref());
         let mut log = recorded.cloned().unwrap_or(RemoteLog {
             end: start,
@@ -182,7 +183,7 @@ impl Partition {
             .min(local.last_stable_offset(high_watermark))
             .max(from);
         let newer_bytes = local.size_bytes_from(from);
-        let deletes = config.cleanup_policy.delete;
+        let deletes = config.cleanup_policy.delete && deletable_end >= due.end;
         let retention = Retention {
             ms: Some(config.retention_ms).filter(|&ms| deletes && ms >= 0),
             bytes: u64::try_from(config.retention_bytes)

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tidegate_metadata::config::Layers;
-use tidegate_metadata::{Command, Image, Registry, RemoteCommand, Revision, Topic};
+use tidegate_metadata::{
+    Command, Image, Registry, RegistryCommand, RemoteCommand, Reply, Revision, StoredSchema, Topic,
+};
 use tidegate_protocol::{ApiError, Timestamp, TopicId};
 use tidegate_remote::{RemoteStore, TopicDescription};
 use tokio::time::sleep_until;
@@ -28,6 +30,7 @@ pub(super) struct Catalog {
 /// What this broker has done since it became the controller.
 #[derive(Default)]
 struct Done {
+    has_stored_schemas: bool,
     revision: Option<Revision>,
     topics: HashMap<TopicId, TopicDescription>,
     schemas: Option<Registry>,
@@ -44,6 +47,10 @@ impl Catalog {
                 continue;
             }
             // The store logs its failures, and the next tick tries again.
+            if !done.has_stored_schemas && self.adopt_stored_schemas().await.is_err() {
+                continue;
+            }
+            done.has_stored_schemas = true;
             let image = self.replicas.image();
             if done.revision != Some(image.revision)
                 && self.describe(&image, &mut done).await.is_ok()
@@ -54,6 +61,36 @@ impl Catalog {
         }
     }
 
+    /// A cluster that starts from a backup lacks the later schemas, which records in the store need.
+    /// So it takes them in, before it overwrites them or gives their ids to others.
+    async fn adopt_stored_schemas(&self) -> Result<(), ApiError> {
+        self.writer.submit_own(Command::Registry(RegistryCommand::CatchUp)).await?;
+        let cluster = self.replicas.image().cluster_id;
+        let Some(stored) = self.store.schemas_if_whole(cluster).await? else { return Ok(()) };
+        let own = self.replicas.image().registry.clone();
+        let is_known = |schema: &StoredSchema| {
+            let current = own.schemas.get(&schema.id).map(|it| &it.content.fingerprint);
+            current.or(own.retired.get(&schema.id)) == Some(&schema.content.fingerprint)
+        };
+        for (schema, subject, number) in Vec::from_iter(stored.all_versions()) {
+            if is_known(schema) {
+                continue;
+            }
+            let copy = Command::Registry(RegistryCommand::copy_of(schema, subject, number));
+            // The later ones may refer to this one, so they stay out too.
+            if let Reply::Registry(Err(_)) = self.writer.submit_own(copy).await?.reply {
+                let object = self.store.set_schemas_aside(cluster, &stored).await?;
+                tracing::error!(
+                    object,
+                    "remote storage has schemas that clash with this cluster's, as after a restore \
+                     from a backup; they are set aside"
+                );
+                break;
+            }
+        }
+        Ok(())
+    }
+
     async fn describe(&self, image: &Image, done: &mut Done) -> Result<(), ApiError> {
         let tiered: Vec<_> = image.topics.values().filter(|topic| topic.is_tiered()).collect();
         if !tiered.is_empty() && done.schemas.as_ref() != Some(&image.registry) {
@@ -62,11 +99,18 @@ impl Catalog {
         }
         done.topics.retain(|id, _| image.names.contains_key(id));
         for topic in tiered {
-            let description = self.description_of(image, topic);
-            if done.topics.get(&topic.id) != Some(&description) {
+            let stored = match done.topics.remove(&topic.id) {
+                None => self.store.description(image.cluster_id, topic.id).await?,
+                known => known,
+            };
+            let mut description = self.description_of(image, topic);
+            // After a restore from a backup, the store may have partitions that the topic lacks.
+            description.partitions =
+                description.partitions.max(stored.as_ref().map_or(0, |it| it.partitions));
+            if stored.as_ref() != Some(&description) {
                 self.store.describe_topic(image.cluster_id, topic.id, &description).await?;
-                done.topics.insert(topic.id, description);
             }
+            done.topics.insert(topic.id, description);
         }
         Ok(())
     }

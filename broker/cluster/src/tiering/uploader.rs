@@ -165,7 +165,17 @@ impl Uploader {
             draft.add(upload, retention.now).await?;
         }
         draft.trim(retention).await?;
-        let (mut log, obsolete) = draft.finish().await?;
+        let (start, dropped) = draft.dropped_batches();
+        let (mut log, obsolete) = match draft.finish().await {
+            // A store that is full takes not even a manifest, so it needs room first.
+            Err(error) if due_end.is_none() && !dropped.is_empty() => {
+                let raise = RemoteCommand::RaiseStart(partition.id(), start);
+                self.writer.submit_own(Command::Remote(raise)).await?;
+                folder.delete_in_order(dropped).await?;
+                return Err(error.into());
+            }
+            finished => finished?,
+        };
         if Some(log.end) == due_end {
             log.uploads_done_at = retention.now;
         }

@@ -109,6 +109,17 @@ impl Registry {
         })
     }
 
+    /// Every version, with its schema and its subject. They come by id, because a schema is younger
+    /// than those that it refers to.
+    pub fn all_versions(&self) -> impl Iterator<Item = (&Arc<StoredSchema>, &Arc<str>, u32)> {
+        self.uses.iter().map(|(id, subject, number)| (&self.schemas[id], subject, *number))
+    }
+
+    /// The schema of a version, even a soft-deleted one.
+    pub fn schema_of(&self, subject: &str, number: u32) -> Option<&Arc<StoredSchema>> {
+        self.schemas.get(&self.subjects.get(subject)?.versions.get(&number)?.id)
+    }
+
     /// The newest version of `subject` that has this schema.
     pub fn version_with(&self, subject: &str, id: SchemaId, deleted: Deleted) -> Option<u32> {
         let (name, state) = self.subjects.get_key_value(subject)?;

@@ -39,6 +39,7 @@ impl Offsets {
                     self.policies.report_refusal(caller, name, Intent::Apply, error)
                 })?;
         }
+        partition.await_deletable(offset, deadline).await?;
         let before = partition.status().bounds.log_start;
         if topic.is_tiered() {
             let end =

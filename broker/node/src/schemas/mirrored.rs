@@ -12,6 +12,7 @@ use tidegate_protocol::ApiError;
 
 use super::outside::{Api, Fetched, RegistryClient, SchemaName};
 use super::parser::{NewSchema, parse_new};
+use super::restored::UncopiedVersions;
 use super::{SchemaRegistry, check_subject};
 use crate::caller::Caller;
 
@@ -123,17 +124,24 @@ impl SchemaRegistry {
         }
         // A schema is younger than those that it refers to.
         missing.sort_by_key(|((_, number), found)| (found.id, *number));
+        let mut uncopied = UncopiedVersions::default();
         for ((subject, number), found) in missing {
             let id = found.id;
-            match self.copy_version(&caller, &subject, number, found, intent).await {
+            let outcome = match uncopied.check(found.references()) {
+                Ok(()) => match self.copy_version(&caller, &subject, number, found, intent).await {
+                    Err(super::RegistryError::Failed(error)) => {
+                        return Err(format!("a schema cannot be stored now: {error}"));
+                    }
+                    outcome => outcome.map_err(ApiError::from),
+                },
+                clash => clash,
+            };
+            match outcome {
                 Ok(()) => copied.0.extend([((subject, number), id)]),
-                Err(super::RegistryError::Failed(error)) => {
-                    return Err(format!("a schema cannot be stored now: {error}"));
+                Err(error) => {
+                    uncopied.add(&subject, number);
+                    faults.push((format!("{subject} version {number}"), error.to_string()));
                 }
-                Err(error) => faults.push((
-                    format!("{subject} version {number}"),
-                    ApiError::from(error).to_string(),
-                )),
             }
         }
         deleted.retain(|it| {

@@ -1,12 +1,31 @@
 //! Takes in the schemas of a registry that was kept in remote storage.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use tidegate_metadata::{Deleted, Deletion, ImportedAs, Intent, Registry, RegistryCommand};
-use tidegate_protocol::ApiError;
+use tidegate_metadata::{Deleted, Deletion, Intent, Registry, RegistryCommand, SchemaReference};
+use tidegate_protocol::{ApiError, ErrorCode};
 
 use super::SchemaRegistry;
 use crate::caller::Caller;
+
+/// The versions that could not be copied here. A reference to one would find another schema, or none.
+#[derive(Default)]
+pub(super) struct UncopiedVersions(HashSet<(Arc<str>, u32)>);
+
+impl UncopiedVersions {
+    pub fn add(&mut self, subject: &Arc<str>, number: u32) {
+        self.0.insert((subject.clone(), number));
+    }
+
+    pub fn check(&self, references: &[SchemaReference]) -> Result<(), ApiError> {
+        match references.iter().find(|it| self.0.contains(&(it.subject.clone(), it.version))) {
+            None => Ok(()),
+            Some(SchemaReference { subject, version, .. }) => Err(ErrorCode::POLICY_VIOLATION
+                .because(format!("it refers to version {version} of {subject}, which clashes"))),
+        }
+    }
+}
 
 impl SchemaRegistry {
     /// Returns the subject of each version that cannot be imported, with the reason. It checks no ACL.
@@ -16,43 +35,31 @@ impl SchemaRegistry {
         stored: &Registry,
         intent: Intent,
     ) -> Vec<(Arc<str>, ApiError)> {
-        // By id, because a schema is younger than those that it refers to.
-        let versions = stored.schemas.values().flat_map(|schema| {
-            stored
-                .uses(schema.id, Deleted::Shown)
-                .map(move |(subject, number)| (schema.clone(), subject.clone(), number))
-        });
         let (mut faults, mut deletions) = (Vec::new(), Vec::new());
-        for (schema, subject, number) in Vec::from_iter(versions) {
-            let here = self.replicas.image().registry.clone();
-            if here
-                .version(&subject, Some(number), Deleted::Shown)
-                .is_ok_and(|(_, it)| here.schemas[&it.id] == schema)
-            {
+        let mut uncopied = UncopiedVersions::default();
+        for (schema, subject, number) in Vec::from_iter(stored.all_versions()) {
+            let here = self.replicas.image().registry.schema_of(subject, number).cloned();
+            if here.as_ref() == Some(schema) {
                 continue;
             }
-            let import =
-                ImportedAs { id: schema.id, guid: Some(schema.guid), version: Some(number) };
-            match self
-                .submit(
-                    caller,
-                    RegistryCommand::Copy {
-                        subject: subject.clone(),
-                        content: schema.content.clone(),
-                        import,
-                    },
-                    intent,
-                )
-                .await
-            {
-                Err(error) => faults.push((subject, error.into())),
-                Ok(_)
-                    if intent == Intent::Apply
-                        && stored.version(&subject, Some(number), Deleted::Hidden).is_err() =>
-                {
-                    deletions.push((subject, number))
+            let references = uncopied.check(&schema.content.references);
+            // It may be here under another id, which serves a reference just as well.
+            let has_twin = references.is_ok()
+                && here.is_some_and(|it| it.content.fingerprint == schema.content.fingerprint);
+            let copying = async {
+                references?;
+                let command = RegistryCommand::copy_of(schema, subject, number);
+                self.submit(caller, command, intent).await.map_err(ApiError::from)
+            };
+            if let Err(error) = copying.await {
+                faults.push((subject.clone(), error));
+                if !has_twin {
+                    uncopied.add(subject, number);
                 }
-                Ok(_) => {}
+            } else if intent == Intent::Apply
+                && stored.version(subject, Some(number), Deleted::Hidden).is_err()
+            {
+                deletions.push((subject.clone(), number));
             }
         }
         for (subject, number) in deletions {
@@ -62,12 +69,9 @@ impl SchemaRegistry {
                 deletion: Deletion::Soft,
                 checked_at: None,
             };
-            faults.extend(
-                self.submit(caller, command, intent)
-                    .await
-                    .err()
-                    .map(|error| (subject, error.into())),
-            );
+            if let Err(error) = self.submit(caller, command, intent).await {
+                faults.push((subject, error.into()));
+            }
         }
         faults
     }

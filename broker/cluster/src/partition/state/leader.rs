@@ -24,6 +24,8 @@ pub struct LeaderState {
     pub yields_until: Option<Instant>,
     /// Below this, it has written empty batches in place of records that only remote storage has.
     pub stand_ins_end: Offset,
+    /// Where the source's log starts, for a mirror. The remote log's start is yet to be raised to it.
+    pub source_start: Offset,
     /// Set once a follower serves consumers, and so must hear of each commit at once.
     pub announces_commits: bool,
 }
@@ -60,6 +62,7 @@ impl LeaderState {
             uncommitted_links: VecDeque::new(),
             yields_until: None,
             stand_ins_end: Offset::ZERO,
+            source_start: Offset::ZERO,
             announces_commits: false,
         }
     }

@@ -6,6 +6,7 @@
 //! - A crash may keep the batch and lose the entry. The batch was then never committed, and it is
 //!   truncated before the replica takes a role.
 //! - A crash may keep the entry and lose the batch. The entry is then never delivered.
+//! - The batch is deleted only after its entry is delivered, because it tells whether to do that.
 
 use bytes::Buf;
 use tidegate_protocol::records::{Batch, BatchHeader, OutboxPosition};
@@ -74,4 +75,40 @@ impl LastLink {
         let (position, entry_offset) = outbox.delivered_position(LINK_SOURCE)?;
         Some(Self { batch: (position.leader_epoch, position.offset), entry_end: entry_offset + 1 })
     }
+}
+
+/// Follows how much of the main log no undelivered entry belongs to. It never reads the outbox, so it
+/// lags by one call.
+#[derive(Default)]
+pub struct SettledLinks {
+    end: Offset,
+    /// The end of the outbox's last linked entry and the main log's high watermark, at an earlier call.
+    awaited: Option<(Offset, Offset)>,
+}
+
+impl SettledLinks {
+    /// `delivered` and `entry_end` are offsets of the outbox. Returns one of the main log.
+    pub fn update(&mut self, delivered: Offset, entry_end: Offset, committed: Offset) -> Offset {
+        if delivered >= entry_end {
+            *self = Self { end: committed, awaited: None };
+            return Offset::MAX;
+        }
+        if let Some((_, end)) = self.awaited.take_if(|(entry_end, _)| delivered >= *entry_end) {
+            self.end = end;
+        }
+        self.awaited.get_or_insert((entry_end, committed));
+        self.end
+    }
+}
+
+#[test]
+fn a_log_that_always_has_undelivered_entries_still_settles() {
+    let mut links = SettledLinks::default();
+    let mut update = |delivered, entry_end, committed| {
+        links.update(Offset(delivered), Offset(entry_end), Offset(committed)).0
+    };
+    assert_eq!(update(0, 0, 0), i64::MAX);
+    assert_eq!([update(0, 2, 20), update(1, 3, 30), update(2, 4, 40)], [0, 0, 20]);
+    assert_eq!([update(3, 5, 50), update(4, 6, 60), update(6, 6, 70)], [20, 40, i64::MAX]);
+    assert_eq!(update(6, 7, 80), 70);
 }

@@ -4,7 +4,7 @@ use tidegate_protocol::{LeaderEpoch, Offset};
 use tidegate_storage::StorageError;
 
 use super::kind::LogKind;
-use super::link::LastLink;
+use super::link::{LastLink, SettledLinks};
 use super::log::ReplicatedLog;
 use crate::partition::unsynced::UnsyncedBudget;
 
@@ -14,6 +14,7 @@ pub struct Logs {
     outbox: Option<Box<ReplicatedLog>>,
     /// Set from when the outbox may have lost entries until their batches have been truncated.
     pub may_have_orphans: bool,
+    settled_links: SettledLinks,
     /// The main log's share of the broker's unsynced pages.
     unsynced_pages: i64,
     is_throttled: bool,
@@ -27,6 +28,7 @@ impl Logs {
             main,
             outbox: None,
             may_have_orphans: false,
+            settled_links: SettledLinks::default(),
             unsynced_pages: 0,
             is_throttled: false,
             outbox_epoch: None,
@@ -45,6 +47,14 @@ impl Logs {
     #[inline]
     pub fn last_link(&self) -> Option<LastLink> {
         LastLink::of(&self.outbox()?.log)
+    }
+
+    /// No batch below this has an entry that is still to be delivered. Only a leader knows
+    /// `delivered`, and a follower goes by what has been trimmed.
+    pub fn settled_links_end(&mut self, delivered: Option<Offset>) -> Offset {
+        let Some((outbox, link)) = self.outbox().zip(self.last_link()) else { return Offset::MAX };
+        let delivered = delivered.unwrap_or(outbox.log.start_offset());
+        self.settled_links.update(delivered, link.entry_end, self.main.high_watermark())
     }
 
     /// The end of the last entry that holds a producer's whole batch. A linked entry is appended

@@ -108,11 +108,11 @@ impl State {
     /// The first offset in either tier.
     pub fn log_start(&self) -> Offset {
         let local = self.logs.main.log.start_offset();
-        match &self.placement.remote {
-            Some(remote) if remote.end >= local => remote.start,
-            // What lies between the two was deleted, and so is all before it.
-            remote => remote.as_ref().map_or(local, |it| it.start.max(local)),
-        }
+        let Some(remote) = &self.placement.remote else { return local };
+        let start =
+            self.leader.as_ref().map_or(remote.start, |it| it.source_start.max(remote.start));
+        // If there is a gap between the two tiers, it was deleted, and so is all before it.
+        if remote.end >= local { start } else { start.max(local) }
     }
 
     /// The offsets below this are read from remote storage.
@@ -148,6 +148,13 @@ impl State {
         Ok(())
     }
 
+    /// Records below this may be deleted without harm to the dead letters in the outbox.
+    pub fn deletable_end(&mut self) -> Offset {
+        let delivery = self.leader.as_ref().map(|leader| &leader.delivery);
+        let next = delivery.and_then(|it| it.blocked_by).map_or(Offset::ZERO, |it| it.base_offset);
+        self.logs.settled_links_end(delivery.map(|it| it.delivered())).max(next)
+    }
+
     /// On a leader: whether the entry with this link is to be delivered.
     pub fn fate_of(&mut self, Link { leader_epoch, base_offset, transaction }: Link) -> Fate {
         let Some(leader) = &self.leader else { return Fate::Undecided };
@@ -156,7 +163,7 @@ impl State {
         }
         let (high_watermark, log) = (self.logs.main.high_watermark(), &mut self.logs.main.log);
         if base_offset < log.start_offset() {
-            // The batch has been deleted, and with it the knowledge of how its transaction ended.
+            // An earlier leader has dealt with the entry, or the batch could not have been deleted.
             return if transaction.is_set() { Fate::Discard } else { Fate::Deliver };
         }
         if log.epoch_at(base_offset) != Some(leader_epoch) {

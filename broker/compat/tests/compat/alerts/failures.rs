@@ -170,11 +170,10 @@ pub(super) fn a_source_that_deletes_a_topic_and_dies(expected: Expected) -> Fire
 }
 
 pub(super) fn a_store_that_is_down(expected: Expected) -> Fired {
-    let keys = ["remote.storage.access.key=a", "remote.storage.secret.key=b"];
-    let endpoint = format!("remote.storage.endpoint=http://{}", tidegate_compat::Port::reserve());
-    let broker =
-        Broker::start(&[&keys[..], &["remote.storage.url=s3://records", &endpoint]].concat());
+    let mut bucket = tidegate_compat::Bucket::start();
+    let broker = Broker::start(&bucket.settings().each_ref().map(String::as_str));
     let watch = expected.watch(slice::from_ref(&broker));
+    bucket.kill();
     broker.admin(&["topic create orders --config remote.storage.enable=true"]);
     watch.until_fired(|| {})
 }

@@ -54,8 +54,14 @@ pub fn metric(broker: &Broker, name: &str) -> Option<f64> {
 /// that would fill it.
 #[cfg(target_os = "linux")]
 pub fn restart_on_small_disk(broker: &mut Broker) -> PathBuf {
-    let mount = r#"mkdir data && mount -t tmpfs -o size=128m small data && exec "$@""#;
-    let arguments = ["--map-root-user", "--mount", "sh", "-c", mount, "sh"];
+    restart_with_small_folder(broker, "data").join("filler")
+}
+
+/// Returns the path by which this process reaches the folder.
+#[cfg(target_os = "linux")]
+pub fn restart_with_small_folder(broker: &mut Broker, name: &str) -> PathBuf {
+    let mount = r#"mkdir "$0" && mount -t tmpfs -o size=128m small "$0" && exec "$@""#;
+    let arguments = ["--map-root-user", "--mount", "sh", "-c", mount, name];
     broker.restart_under(Command::new("unshare").args(arguments));
-    format!("/proc/{}/cwd/data/filler", broker.process().id()).into()
+    format!("/proc/{}/cwd/{name}", broker.process().id()).into()
 }

@@ -9,7 +9,9 @@ use tidegate_protocol::messages::FindCoordinatorRequest;
 
 use super::bad_disk::flip_bit;
 use super::*;
-use crate::kafka::{delete_records, end_offset, numbered, offset_at, start_offset};
+use crate::kafka::{
+    delete_records, end_offset, numbered, offset_at, start_offset, try_delete_records,
+};
 use crate::registry::Registry;
 
 const EARLIEST_LOCAL: i64 = -4;
@@ -277,6 +279,63 @@ fn with_folder_store(folder: &Path) -> Broker {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn deleting_records_frees_a_store_that_takes_no_more_writes() {
+    let mut broker = Broker::new(&[]);
+    let url = format!("remote.storage.url=file://{}/store", broker.folder().display());
+    use_store(&mut broker, &[url]);
+    let store = super::bad_disk::restart_with_small_folder(&mut broker, "store");
+    create_on(&broker, "t", &[1], &TIERED);
+    write_large(&broker, "t", 0..25, now_ms() - 100_000);
+    await_offloaded(&broker, "t", 20);
+    wait_until("the earlier manifests to go", || objects(&store, ".manifest").len() == 1);
+    std::fs::write(store.join("filler"), vec![0; 128 << 20]).unwrap_err();
+    write_large(&broker, "t", 25..35, now_ms() - 100_000);
+    wait_until("an upload to fail", || metric_sum(&broker, "remote_failures_total") > 0.0);
+    delete_records(&broker, "t", 20);
+    await_offloaded(&broker, "t", 30);
+    assert_eq!(offsets(&broker.records("t")), Vec::from_iter(20..35));
+}
+
+#[test]
+fn a_restore_stops_for_a_reference_that_clashes_and_for_a_description_that_it_cannot_get() {
+    let folder = tempfile::tempdir().unwrap();
+    let (broker, other) = (with_folder_store(folder.path()), with_folder_store(folder.path()));
+    let common = |field: &str| {
+        let fields = json!([{"name": field, "type": "int"}]);
+        json!({"schema": json!({"type": "record", "name": "Common", "fields": fields}).to_string()})
+    };
+    Registry::of(&broker).ok("POST /subjects/common/versions", &common("cents"));
+    Registry::of(&other).ok("POST /subjects/common/versions", &common("euros"));
+    let references = json!([{"name": "Common", "subject": "common", "version": 1}]);
+    let referrer = json!({"schema": r#"["null", "Common"]"#, "references": references});
+    Registry::of(&broker).ok("POST /subjects/t-value/versions", &referrer);
+    create_on(&broker, "t", &[1], &TIERED);
+    let description = eventually("the description", || objects(folder.path(), "topic.json").pop());
+    other.cli("remote restore t").fails_with("it refers to version 1 of common");
+
+    // A link to itself cannot be read.
+    std::fs::remove_file(&description).unwrap();
+    std::os::unix::fs::symlink(&description, &description).unwrap();
+    other.cli("remote list").fails_with("remote storage");
+}
+
+#[test]
+fn a_tiered_mirror_starts_where_its_source_does() {
+    let folder = tempfile::tempdir().unwrap();
+    let (source, copy) = (with_folder_store(folder.path()), with_folder_store(folder.path()));
+    create_on(&source, "t", &[1], &TIERED);
+    write_large(&source, "t", 0..35, now_ms() - 100_000);
+    copy.admin(&[&format!("mirror create old --from {} --topic-pattern t", source.bootstrap())]);
+    crate::mirror::await_copied(&copy, "t");
+    await_offloaded(&copy, "t", 25);
+    delete_records(&source, "t", 15);
+    wait_until("the start to follow", || start_offset(&copy, "t") == 15);
+    assert_eq!(copy.wire().fetch("t", 0, 14).error_code, ErrorCode::OFFSET_OUT_OF_RANGE);
+    assert_eq!(offsets(&copy.records("t")), Vec::from_iter(15..35));
+}
+
+#[test]
 fn a_quorum_that_is_recovered_from_old_metadata_keeps_the_later_uploads() {
     let folder = tempfile::tempdir().unwrap();
     let mut broker = with_folder_store(folder.path());
@@ -311,6 +370,12 @@ fn a_cluster_from_a_backup_leaves_later_uploads_alone_and_can_restore_them() {
         }
         backup
     });
+    let schema = json!({"schema": "\"string\""});
+    let id = Registry::of(&broker).ok("POST /subjects/t-value/versions", &schema)["id"].take();
+    broker.admin(&["topic alter t --partitions 2"]);
+    let listed_partitions =
+        |it: &Broker| it.cli("remote list -o json").json()[0]["partitions"].take();
+    wait_until("the store to have the partition", || listed_partitions(&broker) == 2);
     for backup in backups {
         broker.kill();
         copy_over(backup.path(), &broker.data_dir());
@@ -318,13 +383,20 @@ fn a_cluster_from_a_backup_leaves_later_uploads_alone_and_can_restore_them() {
         broker.restart();
         wait_until("the advice", || broker.process().log().contains("restore from a backup"));
         assert_eq!(objects(folder.path(), ".batches"), stored);
+        wait_until("the later schema", || broker.cli("schema list").stdout.contains("t-value"));
     }
+    let version = Registry::of(&broker).ok("GET /subjects/t-value/versions/1", &Value::Null);
+    assert_eq!(version["id"], id);
+    // Descriptions are written in the order of the topics' names.
+    create_on(&broker, "u", &[1], &TIERED);
+    wait_until("the descriptions", || objects(folder.path(), "topic.json").len() == 2);
+    assert_eq!(listed_partitions(&broker), 2);
     broker.admin(&["remote restore t --as rescued"]);
     assert_eq!(offsets(&broker.records("rescued"))[..40], Vec::from_iter(0..40));
 }
 
 #[test]
-fn a_dead_letter_that_waits_longer_than_local_retention_shares_its_transactions_fate() {
+fn a_dead_letter_that_waits_longer_than_retention_shares_its_transactions_fate() {
     let folder = tempfile::tempdir().unwrap();
     let mut cluster = Cluster::new(3, &["transaction.state.log.num.partitions=1"]);
     let store = [format!("remote.storage.url=file://{}", folder.path().display())];
@@ -333,33 +405,42 @@ fn a_dead_letter_that_waits_longer_than_local_retention_shares_its_transactions_
     cluster.restart();
     await_whole(&cluster[0], 3);
     create_on(&cluster[0], "t", &[1], &TIERED);
-
+    create_on(&cluster[0], "local", &[1], &[TIERED[1], ("retention.bytes", "1")]);
     create_on(&cluster[0], "letters", &[3], &[]);
-    cluster[0].admin(&[
-        "plugin attach require --topic t --param expr=has(headers.n) --mode divert --dead-letter-topic letters",
-    ]);
-    let mut producer = cluster[0].client(Client::FranzGo, "t").transactional("till").producer();
+    let topics = ["t", "local"];
+    let mut producers = topics.map(|topic| {
+        cluster[0].admin(&[&format!(
+            "plugin attach require --topic {topic} --param expr=has(headers.n) --mode divert --dead-letter-topic letters",
+        )]);
+        cluster[0].client(Client::FranzGo, topic).transactional(topic).producer()
+    });
     let mut transact = |value: &str, ending| {
-        producer.transaction("begin");
-        producer.send([Record::new(value)]);
-        assert!(producer.flush().iter().all(Result::is_ok));
-        producer.transaction(ending);
+        for producer in &mut producers {
+            producer.transaction("begin");
+            producer.send([Record::new(value)]);
+            assert!(producer.flush().iter().all(Result::is_ok));
+            producer.transaction(ending);
+        }
     };
     transact("early", "commit");
-    wait_until("the first letter", || cluster[0].records("letters").len() == 1);
+    wait_until("the first letters", || cluster[0].records("letters").len() == 2);
     assert!(cluster[2].stop().success());
     for (value, ending) in [("first", "commit"), ("aborted", "abort"), ("last", "commit")] {
         transact(value, ending);
     }
-    write_large(&cluster[0], "t", 0..25, now_ms() - 100_000);
+    topics.iter().rev().for_each(|it| write_large(&cluster[0], it, 0..25, now_ms() - 100_000));
     await_offloaded(&cluster[0], "t", 20);
+    assert_eq!(try_delete_records(&cluster[0], "local", 20, 100), ErrorCode::REQUEST_TIMED_OUT);
     cluster[0].restart();
     cluster[2].restart();
     await_whole(&cluster[0], 3);
     let letters = eventually("the letters", || {
-        Some(cluster[0].records("letters")).filter(|letters| letters.len() >= 3)
+        Some(cluster[0].records("letters")).filter(|letters| letters.len() >= 6)
     });
-    assert_eq!(Vec::from_iter(letters.iter().map(Record::text)), ["early", "first", "last"]);
+    let mut values = Vec::from_iter(letters.iter().map(Record::text));
+    values.sort_unstable();
+    assert_eq!(values, ["early", "early", "first", "first", "last", "last"]);
+    wait_until("retention to go on", || start_offset(&cluster[0], "local") >= 20);
 }
 
 #[test]

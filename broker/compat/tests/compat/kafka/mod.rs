@@ -68,12 +68,21 @@ fn count_files(broker: &Broker, ending: &str) -> usize {
 
 /// From partition 0.
 pub fn delete_records(server: &impl Server, topic: &str, offset: i64) {
+    assert!(try_delete_records(server, topic, offset, 30_000).is_ok());
+}
+
+pub fn try_delete_records(
+    server: &impl Server,
+    topic: &str,
+    offset: i64,
+    timeout_ms: i32,
+) -> tidegate_protocol::ErrorCode {
     use tidegate_protocol::messages::delete_records::*;
     let partitions = vec![DeleteRecordsPartition {
         partition_index: 0,
         offset: tidegate_protocol::Offset(offset),
     }];
     let topics = vec![DeleteRecordsTopic { name: topic.into(), partitions }];
-    let reply = server.wire().call(&DeleteRecordsRequest { topics, timeout_ms: 30_000 });
-    assert!(reply.topics[0].partitions[0].error_code.is_ok());
+    let reply = server.wire().call(&DeleteRecordsRequest { topics, timeout_ms });
+    reply.topics[0].partitions[0].error_code
 }
