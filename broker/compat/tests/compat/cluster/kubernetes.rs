@@ -9,8 +9,8 @@ use regex::Regex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tidegate_compat::{
-    Authority, Client, Finished, Job, Port, Process, Profile, Run, in_checkout, installed,
-    tidegate, wait_until,
+    Authority, Bucket, Client, Finished, Job, Port, Process, Profile, Provider, Run, in_checkout,
+    installed, tidegate, wait_until,
 };
 
 use crate::kafka::numbered;
@@ -125,8 +125,8 @@ fn the_manifests_pass_the_restricted_level_and_start_a_working_cluster() {
 
 #[test]
 fn the_chart_keeps_its_secrets_through_an_upgrade_and_starts_a_working_cluster() {
-    let (server, bucket) = (ApiServer::start(), tidegate_compat::Bucket::start());
-    let provider = tidegate_compat::Provider::start(&[], std::time::Duration::from_secs(60));
+    let (server, bucket) = (ApiServer::start(), Bucket::start());
+    let provider = Provider::start(&["shop"], std::time::Duration::from_secs(60));
     let get = |what: &str| server.kubectl(&format!("get {what} -o json"), "").json();
     let create = |object: Value| server.kubectl("create -f -", &object.to_string()).succeeds();
     // The node comes first, because the server looks it up in a cache that lags.
@@ -221,16 +221,17 @@ fn the_chart_keeps_its_secrets_through_an_upgrade_and_starts_a_working_cluster()
     assert!(container["env"].as_array().unwrap().contains(&endpoint));
     let config = get("configmap tidegate")["data"]["tidegate.toml"].take();
     let config = config.as_str().unwrap();
-    for (key, value) in [
-        ("balance.auto.enable", "true"),
-        ("remote.storage.url", "s3://records"),
-        ("sasl.oauthbearer.expected.audience", "urn:kafka"),
-    ] {
-        assert!(config.lines().any(|it| it.contains(key) && it.contains(value)), "{config}");
-    }
+    assert!(config.contains(r#""balance.auto.enable" = true"#), "{config}");
 
     check_policies("external", &get("networkpolicies")["items"], &set);
-    run_pods("default", &set, config);
+    let pods = run_pods("default", &set, config);
+    pods.admin("topic alter orders --config remote.storage.enable=true").succeeds();
+    wait_until("the topic to reach the store", || {
+        pods.admin("remote list").succeeds().contains("orders")
+    });
+    let outside = Job::new(Client::FranzGo, &format!("{}.1:9094", pods.subnet), "orders");
+    let outside = outside.tls(&pods.certificate.certificate(), None).oauth(&provider, "shop");
+    assert_eq!(outside.produce(numbered(2..3)), [(0, 2)]);
 }
 
 fn brokers() -> Value {
@@ -274,8 +275,35 @@ fn manual() -> String {
     fs::read_to_string(in_checkout("docs/kubernetes.md")).unwrap()
 }
 
-/// Each pod gets a loopback address in place of its DNS names, and a folder as its root.
-fn run_pods(namespace: &str, set: &Value, config: &str) {
+const LOGIN: &str = "--user admin --password from-admin-password";
+
+struct Pods {
+    _processes: Vec<(Process, TempDir)>,
+    subnet: String,
+    certificate: Authority,
+}
+
+impl Pods {
+    fn run(&self, line: &str, flags: &str) -> Finished {
+        let mut command = tidegate();
+        command.args(line.split(' ')).args(flags.split_whitespace());
+        command.env("TIDEGATE_ADMIN", format!("{}.1:9644", self.subnet));
+        command.env("TIDEGATE_BOOTSTRAP", format!("{}.1:9092", self.subnet));
+        command.run_with_input("secret\n")
+    }
+
+    fn tls_flags(&self) -> String {
+        format!("--tls-ca {}", self.certificate.certificate().display())
+    }
+
+    fn admin(&self, line: &str) -> Finished {
+        self.run(line, &format!("{} {LOGIN}", self.tls_flags()))
+    }
+}
+
+/// Each pod gets a loopback address in place of its DNS names, and a folder as its root. The user
+/// `shop` may then use the topic `orders`, which has two records.
+fn run_pods(namespace: &str, set: &Value, config: &str) -> Pods {
     let (count, subnet) = (set["replicas"].as_u64().unwrap(), loopback_subnet());
     let addresses: Vec<_> = (1..=count).map(|host| format!("{subnet}.{host}")).collect();
     // The manual's certificate, with the addresses that stand for the names under its wildcard.
@@ -296,6 +324,7 @@ fn run_pods(namespace: &str, set: &Value, config: &str) {
             });
             addresses.iter().enumerate().fold(text, |text, (pod, address)| {
                 text.replace(&format!("tidegate-{pod}.tidegate-brokers.{namespace}.svc"), address)
+                    .replace(&format!("tidegate-{pod}.kafka.example.com"), address)
             })
         };
         let container = &spec["containers"][0];
@@ -336,15 +365,9 @@ fn run_pods(namespace: &str, set: &Value, config: &str) {
         });
         assert!(!process.log().contains("WARN"), "{}", process.log());
     }
-    let run = |line: &str, flags: &str| {
-        let mut command = tidegate();
-        command.args(line.split(' ')).args(flags.split_whitespace());
-        command.env("TIDEGATE_ADMIN", format!("{subnet}.1:9644"));
-        command.env("TIDEGATE_BOOTSTRAP", format!("{subnet}.1:9092")).run_with_input("secret\n")
-    };
-    let (tls, login) =
-        (format!("--tls-ca {}", trusted.display()), "--user admin --password from-admin-password");
-    let admin = |line: &str| run(line, &format!("{tls} {login}"));
+    let pods = Pods { _processes: pods, subnet: subnet.clone(), certificate };
+    let (tls, login) = (pods.tls_flags(), LOGIN);
+    let (run, admin) = (|line, flags| pods.run(line, flags), |line| pods.admin(line));
     admin("topic create orders").succeeds();
     assert_eq!(admin("cluster describe -o json").json()["brokers"][0]["rack"], "zone-0");
     for (line, flags) in [
@@ -364,6 +387,7 @@ fn run_pods(namespace: &str, set: &Value, config: &str) {
     let job = Job::new(Client::FranzGo, &format!("{subnet}.1:9092"), "orders");
     let job = job.tls(&trusted, None).sasl("SCRAM-SHA-512", "shop", "secret");
     assert_eq!(job.produce(numbered(0..2)), [(0, 0), (0, 1)]);
+    pods
 }
 
 fn loopback_subnet() -> String {
@@ -426,6 +450,8 @@ fn variables(container: &Value, namespace: &str, index: u64) -> BTreeMap<String,
             (_, Some("metadata.labels['topology.kubernetes.io/zone']"), _) => {
                 format!("zone-{index}")
             }
+            (_, _, Some("access-key")) => Bucket::KEYS[0].into(),
+            (_, _, Some("secret-key")) => Bucket::KEYS[1].into(),
             (_, _, Some(key)) => format!("from-{key}"),
             _ if from["configMapKeyRef"]["optional"] == true => continue,
             _ => panic!("{variable} has no value"),
