@@ -48,7 +48,7 @@ enum Command {
     Secret(WithAdmin<secret::Secrets>),
     /// List and replay the records that rules have diverted
     DeadLetters(WithAdmin<dead_letters::DeadLetters>),
-    /// Inspect consumer groups, and move their offsets
+    /// Inspect consumer and share groups, change their settings, and move their offsets
     Group(WithAdmin<group::Groups>),
     /// Inspect and change the set of brokers, and their settings
     Cluster(WithAdmin<cluster::Cluster>),
@@ -56,7 +56,7 @@ enum Command {
     User(WithAdmin<user::Users>),
     /// Manage ACLs
     Acl(WithAdmin<acl::Acls>),
-    /// Manage produce and fetch quotas
+    /// Manage quotas on bytes, request time and partition changes
     Quota(WithAdmin<quota::Quotas>),
     /// Show who changed what
     Audit(WithAdmin<event::Audit>),

@@ -87,7 +87,7 @@ pub struct Rule {
     #[arg(long)]
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     deny: bool,
-    /// Only for clients at this IP address
+    /// Only for clients at this IP address, or in a range such as 10.0.0.0/8
     #[arg(long, value_name = "IP")]
     #[serde(skip_serializing_if = "Option::is_none")]
     host: Option<String>,

@@ -82,7 +82,7 @@ enum Verb {
     Enable(Change),
     /// Delete a plugin that is not in use
     Delete(Change),
-    /// Put a policy or a partitioner to work, or replace an attachment
+    /// Put a policy, a partitioner or a filter to work, or replace an attachment
     Attach(Attach),
     /// Take a policy's attachment from mode shadow to enforce
     Enforce(Named),

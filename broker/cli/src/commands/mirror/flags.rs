@@ -34,7 +34,7 @@ pub struct MirrorFlags {
     /// The most that each broker copies in a second; 0 is no limit
     #[arg(long, value_name = "BYTES")]
     rate_limit: Option<u64>,
-    /// For new topics [default: as at the source]
+    /// For new topics [default: the source's or this cluster's default, whichever is higher]
     #[arg(long, value_name = "N")]
     replication_factor: Option<u32>,
 }
