@@ -142,7 +142,9 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
         ("TLS fetch, 1 MB", fetch(1 << 20, 1), &secure_stored),
     ];
     bench.compare_warm(&workloads.map(|(name, work, sides)| (name, work, &sides[..])), warm_up)?;
-    compare_floor(bench, &broker.folder().join("bare"), &unsynced[1], &stored[1])?;
+    if bench.has_floors {
+        compare_floor(bench, &broker.folder().join("bare"), &unsynced[1], &stored[1])?;
+    }
     bench.compare_by("kafka-producer-perf-test", |_, side| {
         cost(&unsynced[side], || perf_tools::produce(&unsynced[side], STORED_RECORDS))
     })?;
@@ -161,6 +163,7 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
             wide.each_ref(),
         )?;
     }
+    bench.compare_kafka_with_itself();
     record_memory(bench, "after the whole run", &brokers)
 }
 

@@ -9,8 +9,8 @@ use tidegate_compat::{Broker, Cluster, IO_BACKENDS, Kafka, Server, wait_until};
 use crate::against_kafka::server_jvm;
 use crate::floor::{Method, SyncedServer};
 use crate::load::{IN_FLIGHT, Shape, Target};
-use crate::machine::{on_broker_core, peak_resident_mib};
-use crate::rounds::{Bench, CPU, RETENTION_CHECK, Row, Work, launch};
+use crate::machine::{on_broker_core, peak_resident_mib, resident_file_mib, resident_mib};
+use crate::rounds::{Bench, CPU, RETENTION_CHECK, Work, launch};
 
 pub const COMPARISON: &str = "Tidegate's defaults / Apache Kafka's";
 const RETAINED: [(&str, &str); 3] =
@@ -24,6 +24,7 @@ const TOPICS: [KeyedTopic; 4] = [
 ];
 const WIDE_TOPIC: KeyedTopic =
     KeyedTopic { title: "128 partitions", partitions: 128, batch_records: 1 };
+const ALL: &str = "all of the above";
 const REPLICATED: &str = "three brokers, 128 partitions";
 const BACKENDS: &str = "backends, 128 partitions";
 
@@ -62,7 +63,7 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
     if bench.wants(REPLICATED) {
         compare_three_brokers(bench, warm_up)?;
     }
-    compare_kafka_with_itself(bench);
+    bench.compare_kafka_with_itself();
     if bench.wants(BACKENDS) {
         compare_backends(bench)?;
     }
@@ -89,12 +90,19 @@ fn compare_one_broker(bench: &mut Bench, warm_up: Duration) -> Result<()> {
     for (rows, sides) in &topics {
         workloads.extend(rows.iter().map(|(name, work)| (&**name, *work, &sides[..])));
     }
+    let unloaded_mib = resident_mib(&brokers[0])?;
     bench.compare_warm(&workloads, warm_up)?;
     for (side, broker) in brokers.iter().enumerate() {
-        bench.record("all of the above", "peak resident MiB", side, peak_resident_mib(broker)?);
+        bench.record(ALL, "peak resident MiB", side, peak_resident_mib(broker)?);
+        bench.record(ALL, "MiB of that which maps files", side, resident_file_mib(broker)?);
     }
-    for (name, work, sides) in workloads {
-        compare_floor(bench, name, work, &sides[1])?;
+    for (side, mib) in [unloaded_mib, peak_resident_mib(&brokers[1])?].into_iter().enumerate() {
+        bench.record(ALL, "Tidegate's MiB before any record, and Kafka's peak", side, mib);
+    }
+    if bench.has_floors {
+        for (name, work, sides) in workloads {
+            compare_floor(bench, name, work, &sides[1])?;
+        }
     }
     bench.comparison = COMPARISON;
     Ok(())
@@ -145,19 +153,6 @@ fn compare_three_brokers(bench: &mut Bench, warm_up: Duration) -> Result<()> {
     // Each of the four producers has a connection to each broker.
     let work = Work::Produce(Shape { connections: 12, ..Shape::keyed(1) });
     bench.compare_warm(&[(REPLICATED, work, &sides)], warm_up)
-}
-
-/// Shows how far a ratio can be trusted.
-fn compare_kafka_with_itself(bench: &mut Bench) {
-    let halves = |row: &Row| Row {
-        comparison: "Kafka's odd rounds / its even rounds",
-        workload: row.workload.clone(),
-        measure: row.measure,
-        sides: [0, 1].map(|first| row.sides[1].iter().skip(first).step_by(2).copied().collect()),
-    };
-    let rows = bench.rows.iter().filter(|row| row.comparison == COMPARISON);
-    let halved: Vec<_> = rows.filter(|row| row.sides[1].len() > 1).map(halves).collect();
-    bench.rows.extend(halved);
 }
 
 /// Each broker's backend is set explicitly, because `auto` falls back to threads where io_uring is

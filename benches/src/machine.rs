@@ -88,14 +88,19 @@ pub fn beside<T>(
     })
 }
 
-/// User and system time of all threads, io_uring's workers among them.
+/// User and system time of all threads, io_uring's workers among them. `/proc` has it only in ticks
+/// of 10 ms, which is too coarse for a short workload.
+#[allow(unsafe_code)]
 pub fn cpu_seconds(brokers: &Target) -> Result<f64> {
     sum(brokers, |process| {
-        let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
-        let after_name = stat.rsplit_once(") ").context("unreadable process status")?.1;
-        let ticks: Result<Vec<f64>, _> =
-            after_name.split(' ').skip(11).take(2).map(str::parse).collect();
-        Ok(ticks?.iter().sum::<f64>() / rustix::param::clock_ticks_per_second() as f64)
+        let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+        // SAFETY: each call writes only to the local variable that it is given.
+        let is_read = unsafe {
+            libc::clock_getcpuclockid(process as i32, &mut clock) == 0
+                && libc::clock_gettime(clock, &mut time) == 0
+        };
+        ensure!(is_read, "process {process} has ended");
+        Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
     })
 }
 
@@ -105,6 +110,12 @@ pub fn resident_mib(brokers: &Target) -> Result<f64> {
 
 pub fn peak_resident_mib(brokers: &Target) -> Result<f64> {
     sum(brokers, |process| status_mib(process, "VmHWM:"))
+}
+
+/// The part of the resident memory that maps files, such as the program itself. The kernel can take
+/// it back at any time.
+pub fn resident_file_mib(brokers: &Target) -> Result<f64> {
+    sum(brokers, |process| status_mib(process, "RssFile:"))
 }
 
 pub fn open_files(brokers: &Target) -> Result<f64> {

@@ -29,7 +29,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 
-use crate::rounds::Bench;
+use crate::rounds::{Bench, Rounds};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Suite {
@@ -59,8 +59,11 @@ struct Options {
     /// Run only the workloads whose name contains this. It can be repeated
     #[arg(long)]
     only: Vec<String>,
-    #[arg(long, default_value_t = 5)]
-    rounds: usize,
+    #[command(flatten)]
+    rounds: Rounds,
+    /// Leave out the bare servers, which show how low a figure can go
+    #[arg(long)]
+    no_floors: bool,
     /// The length of a round
     #[arg(long, default_value_t = 2.0)]
     seconds: f64,
@@ -78,8 +81,8 @@ struct Options {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let mut bench =
-        Bench::new(options.only, options.rounds, Duration::from_secs_f64(options.seconds))?;
+    let length = Duration::from_secs_f64(options.seconds);
+    let mut bench = Bench::new(options.only, options.rounds, length, !options.no_floors)?;
     let warm_up = Duration::from_secs_f64(options.warm_up_seconds);
     for suite in options.suites {
         match suite {

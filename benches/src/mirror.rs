@@ -48,7 +48,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         Ok(figures)
     })?;
     bench.comparison = "Stop, promote, start / Promote alone";
-    (0..bench.rounds).try_for_each(|round| cut_over(bench, &kafka, &source, round))
+    (0..bench.rounds.least).try_for_each(|round| cut_over(bench, &kafka, &source, round))
 }
 
 fn start_mirror(bench: &Bench, kafka: &Kafka, topic: &str) -> Result<(Broker, Target, Process)> {

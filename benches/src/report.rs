@@ -33,7 +33,7 @@ fn summary(figures: &[f64]) -> String {
 }
 
 impl Row {
-    fn ratio(&self) -> Option<f64> {
+    pub fn ratio(&self) -> Option<f64> {
         Some(median(&self.sides[0])? / median(&self.sides[1])?).filter(|ratio| ratio.is_finite())
     }
 

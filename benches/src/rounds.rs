@@ -16,6 +16,9 @@ pub const THROUGHPUT: &str = "MiB per second";
 pub const P99: &str = "p99 in ms";
 pub const RESIDENT: &str = "resident MiB";
 
+const AGAINST_ITSELF: &str = "Half of Kafka's rounds / the other half";
+const STEADY_RATIO: f64 = 1.1;
+
 /// What one round found, by measure.
 pub type Figures = Vec<(&'static str, f64)>;
 
@@ -34,6 +37,31 @@ pub struct Row {
     pub sides: [Vec<f64>; 2],
 }
 
+impl Row {
+    /// Compares the second side with itself, which shows how far the row's ratio can be trusted. The
+    /// halves take two rounds in turn, so that each has both orders of the sides.
+    fn against_itself(&self) -> Self {
+        let half =
+            |first| self.sides[1].chunks(2).skip(first).step_by(2).flatten().copied().collect();
+        let (comparison, workload) = (AGAINST_ITSELF, self.workload.clone());
+        Self { comparison, workload, measure: self.measure, sides: [0, 1].map(half) }
+    }
+
+    fn is_steady(&self) -> bool {
+        self.against_itself().ratio().is_some_and(|ratio| ratio.max(1.0 / ratio) <= STEADY_RATIO)
+    }
+}
+
+/// How long a workload is measured.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Rounds {
+    #[arg(long = "rounds", default_value_t = 5)]
+    pub least: usize,
+    /// Go on up to this many rounds, until the second side is within 10% of itself
+    #[arg(long = "max-rounds", value_name = "N", default_value_t = 0)]
+    most: usize,
+}
+
 #[derive(Clone, Copy)]
 pub enum Work {
     Produce(Shape),
@@ -48,13 +76,28 @@ pub struct Bench {
     pub comparison: &'static str,
     pub length: Duration,
     only: Vec<String>,
-    pub rounds: usize,
+    pub rounds: Rounds,
+    /// Whether to measure the bare servers too.
+    pub has_floors: bool,
 }
 
 impl Bench {
-    pub fn new(only: Vec<String>, rounds: usize, length: Duration) -> Result<Self> {
+    pub fn new(
+        only: Vec<String>,
+        rounds: Rounds,
+        length: Duration,
+        has_floors: bool,
+    ) -> Result<Self> {
         machine::pin(*LOAD_CORE)?;
-        Ok(Self { runtime: new_runtime()?, rows: Vec::new(), comparison: "", length, only, rounds })
+        Ok(Self {
+            runtime: new_runtime()?,
+            rows: Vec::new(),
+            comparison: "",
+            length,
+            only,
+            rounds,
+            has_floors,
+        })
     }
 
     pub fn wants(&self, workload: &str) -> bool {
@@ -123,7 +166,7 @@ impl Bench {
         if !self.wants(workload) {
             return Ok(());
         }
-        for number in 0..=self.rounds {
+        for number in 0..=self.rounds.least.max(self.rounds.most) {
             for side in [number % 2, 1 - number % 2] {
                 // Pages that the other side left dirty must not be written during this round.
                 rustix::fs::sync();
@@ -132,10 +175,26 @@ impl Bench {
                     self.record_all(workload, side, figures);
                 }
             }
+            let has_even_halves = number >= self.rounds.least && number % 4 == 0;
+            if has_even_halves && self.rows_of(workload).all(Row::is_steady) {
+                break;
+            }
         }
-        let rows = self.rows.iter().filter(|row| row.comparison == self.comparison);
-        rows.filter(|row| row.workload == workload).for_each(|row| eprint!("{}", row.line()));
+        self.rows_of(workload).for_each(|row| eprint!("{}", row.line()));
         Ok(())
+    }
+
+    fn rows_of(&self, workload: &str) -> impl Iterator<Item = &Row> {
+        (self.rows.iter())
+            .filter(move |row| (row.comparison, &*row.workload) == (self.comparison, workload))
+    }
+
+    /// For a comparison whose second side is Kafka.
+    pub fn compare_kafka_with_itself(&mut self) {
+        let rows = self.rows.iter().filter(|row| row.comparison == self.comparison);
+        let halved: Vec<_> =
+            rows.filter(|row| row.sides[1].len() > 2).map(Row::against_itself).collect();
+        self.rows.extend(halved);
     }
 
     pub fn record_all(&mut self, workload: &str, side: usize, figures: Figures) {

@@ -78,16 +78,17 @@ pub fn topics(bench: &mut Bench, name: &str) -> Result<()> {
 
 /// Every partition is sent one record, in requests of 100, and routes it to another. The first
 /// round also creates each partition's files.
-pub fn routed_records(bench: &mut Bench, name: &str) -> Result<()> {
+pub fn routed_records(bench: &mut Bench, name: &str, requests: usize) -> Result<()> {
     let spread = Shape { batches_per_request: 100, connections: 1, ..Shape::of(1) };
     let mut stopped = Vec::new();
     for (side, scale) in SCALES.into_iter().enumerate() {
-        let (broker, topic) = start(bench, &[NO_CHECKPOINTS], scale as i32 * 1000, &[])?;
+        let (broker, topic) =
+            start(bench, &[NO_CHECKPOINTS], (scale * requests * 100) as i32, &[])?;
         broker.admin(&["plugin attach round-robin --topic grown"]);
-        let later = std::iter::repeat_n("CPU seconds for a later one", bench.rounds);
+        let later = std::iter::repeat_n("CPU seconds for a later one", bench.rounds.least);
         for measure in std::iter::once("CPU seconds for the first").chain(later) {
             let cpu_before = cpu_seconds(&topic)?;
-            bench.runtime.block_on(topic.produce(spread, Duration::MAX, scale * 10))?;
+            bench.runtime.block_on(topic.produce(spread, Duration::MAX, scale * requests))?;
             bench.record(name, measure, side, cpu_seconds(&topic)? - cpu_before);
         }
         stopped.push_mut(broker).kill();

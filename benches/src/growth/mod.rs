@@ -29,7 +29,13 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         ("10,000 and 1,000 synced partitions", journal::partitions),
         ("200 and 20 MB in the journal", journal::traffic),
         ("10,000 and 1,000 topics, created one by one", logs::topics),
-        ("a routed record for each of 10,000 and 1,000 partitions", logs::routed_records),
+        ("a routed record for each of 10,000 and 1,000 partitions", |bench, name| {
+            logs::routed_records(bench, name, 10)
+        }),
+        // This many keep all their files open, under a limit of 20,000.
+        ("a routed record for each of 4,000 and 400 partitions", |bench, name| {
+            logs::routed_records(bench, name, 4)
+        }),
         (LOG_SIZE, logs::size),
         ("compacting 10 and 1 million keys", logs::compaction),
         ("10,000 and 1,000 remote segments", remote::segments),

@@ -28,7 +28,7 @@ pub fn segments(bench: &mut Bench, name: &str) -> Result<()> {
                 partitions.all(|it| it["remote_end"] == written)
             });
         }
-        for _ in 0..bench.rounds {
+        for _ in 0..bench.rounds.least {
             let restart = crash(bench, &mut broker, &mut topic)?;
             bench.record_all(
                 name,

@@ -51,6 +51,7 @@ impl Target {
             Ok(())
         };
         tokio::try_join!(producing, consuming)?;
+        producer.rest();
         Ok((delays.len(), p99_of(&mut delays)))
     }
 

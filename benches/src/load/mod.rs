@@ -7,6 +7,7 @@ mod produce;
 mod queue;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use self::queue::QueueMember;
@@ -39,6 +40,7 @@ pub struct Target {
     pub client: ClientConfig,
     pub topic: String,
     pub partitions: i32,
+    pub resting: Arc<produce::RestingProducers>,
 }
 
 impl Target {
@@ -46,7 +48,14 @@ impl Target {
     pub fn of(brokers: impl IntoIterator<Item = (String, u32)>) -> Self {
         let (addresses, processes) = brokers.into_iter().unzip();
         let client = ClientConfig { timeout: SETTLE_LIMIT, ..ClientConfig::default() };
-        Self { addresses, processes, client, topic: String::new(), partitions: 0 }
+        Self {
+            addresses,
+            processes,
+            client,
+            topic: String::new(),
+            partitions: 0,
+            resting: Arc::default(),
+        }
     }
 
     /// Connects to the first broker.
@@ -103,7 +112,8 @@ impl Target {
         let request = CreateTopicsRequest { topics, timeout_ms: 60_000, validate_only: false };
         let reply = self.connect().await?.call(&request).await?;
         ensure!(reply.topics[0].error_code.is_ok(), "cannot create {topic}: {:?}", reply.topics[0]);
-        let created = Self { topic: topic.into(), partitions, ..self.clone() };
+        let created =
+            Self { topic: topic.into(), partitions, resting: Arc::default(), ..self.clone() };
         created.await_leaders().await.map(|()| created)
     }
 

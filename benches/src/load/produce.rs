@@ -1,12 +1,13 @@
 //! Producers, which check every reply.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 use tidegate_client::{Connection, Sent};
 use tidegate_protocol::messages::InitProducerIdRequest;
 use tidegate_protocol::messages::produce::{
@@ -16,7 +17,7 @@ use tidegate_protocol::records::{
     Batch, BatchBuilder, BatchHeader, Compression, Header, sequence_after, with_crc,
 };
 use tidegate_protocol::wire::RecordSet;
-use tidegate_protocol::{Offset, Timestamp};
+use tidegate_protocol::{Offset, ProducerEpoch, ProducerId, Timestamp};
 use tokio::task::unconstrained;
 
 use super::{BY_NAME, SETTLE_LIMIT, Target};
@@ -82,7 +83,10 @@ impl Target {
     /// Produces until `length` has passed or each connection has sent `most` requests. Returns the
     /// bytes of the values.
     pub async fn produce(&self, shape: Shape, length: Duration, most: usize) -> Result<usize> {
-        self.produce_with(&mut self.producers(shape).await?, shape, length, most).await
+        let mut producers = self.producers(shape).await?;
+        let bytes = self.produce_with(&mut producers, shape, length, most).await?;
+        producers.into_iter().for_each(Producer::rest);
+        Ok(bytes)
     }
 
     pub async fn producers(&self, shape: Shape) -> Result<Vec<Producer<'_>>> {
@@ -124,14 +128,39 @@ impl Target {
     }
 }
 
+/// The producers of earlier rounds, by topic. A round goes on with their ids, because real producers
+/// outlive a second or two, and a broker remembers each id for a day.
+#[derive(Default)]
+pub struct RestingProducers(Mutex<HashMap<String, Vec<Identity>>>);
+
+struct Identity {
+    id: ProducerId,
+    epoch: ProducerEpoch,
+    /// The next one of each partition.
+    sequences: Vec<i32>,
+}
+
+impl Identity {
+    async fn new(connection: &mut Connection, partitions: i32) -> Result<Self> {
+        let started = Instant::now();
+        loop {
+            let reply = connection.call(&InitProducerIdRequest::default()).await?;
+            if reply.error_code.is_ok() {
+                let sequences = vec![0; partitions as usize];
+                return Ok(Self { id: reply.producer_id, epoch: reply.producer_epoch, sequences });
+            }
+            ensure!(started.elapsed() < SETTLE_LIMIT, "no producer id: {}", reply.error_code);
+        }
+    }
+}
+
 /// An idempotent producer with `acks=all`.
 pub struct Producer<'a> {
     target: &'a Target,
     connection: Connection,
     /// The partitions that its broker leads.
     led: Vec<i32>,
-    identity: BatchHeader,
-    sequences: Vec<i32>,
+    identity: Identity,
     /// Where each partition put this producer's last batch.
     stored_at: Vec<Offset>,
     in_flight: VecDeque<Sent<ProduceRequest>>,
@@ -140,28 +169,20 @@ pub struct Producer<'a> {
 impl<'a> Producer<'a> {
     /// Connects to the leader of `partition`, modulo the partition count.
     pub async fn connect(target: &'a Target, partition: usize) -> Result<Self> {
-        let ((mut connection, led), started) =
-            (target.connect_to_leader(partition).await?, Instant::now());
-        loop {
-            let reply = connection.call(&InitProducerIdRequest::default()).await?;
-            if reply.error_code.is_ok() {
-                let identity = BatchHeader {
-                    producer_id: reply.producer_id,
-                    producer_epoch: reply.producer_epoch,
-                    ..Default::default()
-                };
-                return Ok(Self {
-                    target,
-                    connection,
-                    led,
-                    identity,
-                    sequences: vec![0; target.partitions as usize],
-                    stored_at: vec![Offset::NONE; target.partitions as usize],
-                    in_flight: VecDeque::new(),
-                });
-            }
-            ensure!(started.elapsed() < SETTLE_LIMIT, "no producer id: {}", reply.error_code);
-        }
+        let (mut connection, led) = target.connect_to_leader(partition).await?;
+        let rested = target.resting.0.lock().get_mut(&target.topic).and_then(Vec::pop);
+        let identity = match rested {
+            Some(identity) => identity,
+            None => Identity::new(&mut connection, target.partitions).await?,
+        };
+        let stored_at = vec![Offset::NONE; target.partitions as usize];
+        Ok(Self { target, connection, led, identity, stored_at, in_flight: VecDeque::new() })
+    }
+
+    /// Leaves its id to a later round. It must have all its replies.
+    pub fn rest(self) {
+        let resting = &mut *self.target.resting.0.lock();
+        resting.entry(self.target.topic.clone()).or_default().push(self.identity);
     }
 
     pub async fn send(
@@ -178,9 +199,9 @@ impl<'a> Producer<'a> {
         batches: impl IntoIterator<Item = (i32, Batch<'b>)>,
     ) -> Result<()> {
         self.await_replies(IN_FLIGHT - 1).await?;
-        let BatchHeader { producer_id, producer_epoch, .. } = self.identity;
+        let Identity { id: producer_id, epoch: producer_epoch, .. } = self.identity;
         let partition_data = batches.into_iter().map(|(index, batch)| {
-            let next = &mut self.sequences[index as usize];
+            let next = &mut self.identity.sequences[index as usize];
             let base_sequence =
                 std::mem::replace(next, sequence_after(*next, batch.header.record_count));
             let header = with_crc(
