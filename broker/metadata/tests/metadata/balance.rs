@@ -92,6 +92,18 @@ fn a_plan_evens_out_uneven_partitions_keeps_racks_apart_and_is_final() {
 }
 
 #[test]
+fn a_plan_parts_two_replicas_that_share_a_rack() {
+    let (mut image, loads) = grown(1, 3, || 1 << 20);
+    let (id, replicas) = (image.partitions().next().unwrap().1, [0, 3, 1].map(NodeId).to_vec());
+    let state =
+        PartitionState { isr: replicas.clone(), replicas, leader: NodeId(0), ..Default::default() };
+    let records = vec![Record::Partition(id, state)];
+    image.apply(Change { based_on: image.revision, records, ..Default::default() });
+    let made = plan(&image, &loads);
+    assert_eq!(BTreeSet::from_iter(made.moves[0].to.iter().map(|id| id.0 % 3)).len(), 3);
+}
+
+#[test]
 fn a_broker_with_a_smaller_disk_gets_fewer_bytes() {
     let mut sizes = [1 << 30, 0].into_iter().cycle();
     let (image, mut loads) = grown(60, 3, || sizes.next().unwrap());

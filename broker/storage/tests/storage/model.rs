@@ -42,6 +42,8 @@ struct Model {
     trims_eagerly: bool,
     has_checkpoint: bool,
     journal_bytes: u64,
+    /// How many bytes each value gets on top of its own.
+    padding: usize,
 }
 
 /// How the transaction of the batch at `index` ended. A batch outside any counts as committed.
@@ -80,13 +82,14 @@ impl Model {
             committed: zero,
             has_checkpoint: false,
             journal_bytes,
+            padding: 0,
             trims_eagerly: config.retention_bytes.is_some_and(|kept| kept < config.segment_bytes),
         }
     }
 
     fn append(&mut self, log: &mut Log) -> Result<()> {
         let (random, offset) = (&mut self.random, log.end_offset());
-        let value = format!("{offset}/{}", random.u16(..));
+        let value = format!("{offset}/{}{}", random.u16(..), " ".repeat(self.padding));
         let pair =
             |_| (["a", "b", "c", "d"][random.usize(..4)], (random.u8(..5) > 0).then_some(&*value));
         let pairs: Vec<_> = (0..1 + offset.0 % 3).map(pair).collect();
@@ -276,6 +279,24 @@ impl Model {
         );
     }
 
+    /// Journals enough for the last round to be taken as a burst, or stops when the power fails.
+    async fn write_bursts(&mut self, disk: &FakeDisk, config: &LogConfig) -> Result<()> {
+        let folder = DataFolder::open(disk.shared(), "/data").await?;
+        folder.journal().set_limit(self.journal_bytes);
+        let mut log = Log::open(folder.store(), FOLDER, config.clone()).await?;
+        self.append(&mut log)?;
+        sync(&mut log).await?;
+        for kib in [200, 200, 300] {
+            while log.unsynced_bytes() < kib << 10 {
+                self.append(&mut log)?;
+            }
+            let alone = sync_in_round(folder.journal(), std::slice::from_mut(&mut log)).await?;
+            assert!(alone == 0 || disk.is_off(), "the journal takes {kib} KiB");
+            self.durable_end = log.synced_offset();
+        }
+        Ok(())
+    }
+
     /// Opens the log and works until done, or until the power fails.
     async fn live(&mut self, disk: &FakeDisk, config: &LogConfig, steps: usize) {
         let work = async {
@@ -326,6 +347,25 @@ async fn cut_power_at_every_step(config: LogConfig) {
                 assert!(cut_at > 60, "the workload does I/O");
                 break;
             }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_bursts_in_the_journal() {
+    let config = small_segments(256 << 10);
+    for cut_at in 0.. {
+        let mut model = Model { padding: 10_000, ..Model::new(1, &config, 32 << 20) };
+        let disk = FakeDisk::new(cut_at);
+        drop(DataFolder::open(disk.shared(), "/data").await.unwrap());
+        disk.cut_power_after(cut_at);
+        let outcome = model.write_bursts(&disk, &config).await;
+        let was_cut = disk.is_off();
+        assert!(outcome.is_ok() || was_cut, "{outcome:?}");
+        model.padding = 0;
+        model.live(&disk.after_power_loss(), &config, 5).await;
+        if !was_cut {
+            return assert!(cut_at > 20, "the workload does I/O");
         }
     }
 }

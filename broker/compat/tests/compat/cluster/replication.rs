@@ -316,3 +316,24 @@ fn followers_offset_commits_and_the_outbox_all_sync_through_the_journal() {
     cluster[0].admin(&["plugin attach round-robin --topic t"]);
     assert!(journaled_by(&write) > 2e5);
 }
+
+#[test]
+fn the_journal_keeps_to_its_limit_and_loses_the_files_of_an_earlier_run() {
+    const LIMIT: u64 = 256 << 10;
+    let mut broker = Broker::start(&[&format!("log.journal.bytes={LIMIT}")]);
+    create_on(&broker, "t", &[1], &[]);
+    let folder = broker.data_dir().join("journal");
+    let files = || Vec::from_iter(folder.read_dir().unwrap().map(|it| it.unwrap().path()));
+    let mut written = 0;
+    wait_until("the journal's files to be reused", || {
+        (written..written + 50).for_each(|number| write_number(&broker, "t", number));
+        written += 50;
+        assert!(files().iter().map(|it| it.metadata().unwrap().len()).sum::<u64>() <= LIMIT);
+        metric_sum(&broker, "journal_written_bytes_total") > 3.0 * LIMIT as f64
+    });
+    broker.kill();
+    let earlier = files();
+    broker.restart();
+    wait_until("the earlier files to go", || earlier.iter().all(|it| !it.exists()));
+    assert_eq!(numbers_in(&broker, "t"), Vec::from_iter(0..written));
+}
