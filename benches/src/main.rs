@@ -61,7 +61,7 @@ struct Options {
     only: Vec<String>,
     #[command(flatten)]
     rounds: Rounds,
-    /// Leave out the bare servers, which show how low a figure can go
+    /// Leave out the bare servers and the other rows that show how low a figure can go
     #[arg(long)]
     no_floors: bool,
     /// The length of a round

@@ -48,7 +48,7 @@ impl Row {
     }
 
     fn is_steady(&self) -> bool {
-        self.against_itself().ratio().is_some_and(|ratio| ratio.max(1.0 / ratio) <= STEADY_RATIO)
+        self.against_itself().ratio().is_none_or(|ratio| ratio.max(1.0 / ratio) <= STEADY_RATIO)
     }
 }
 

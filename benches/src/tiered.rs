@@ -5,6 +5,8 @@
 //! shows beside a download that passes no broker, with the broker's core otherwise free or busy.
 
 use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -17,7 +19,7 @@ use tidegate_compat::{Broker, Bucket, Direction, relay, wait_until};
 use crate::against_kafka::STORED_BATCH_RECORDS;
 use crate::load::Target;
 use crate::machine::{BROKER_CORE, beside, in_background, in_foreground, peak_resident_mib, pin};
-use crate::rounds::{Bench, Figures, RETAINED, cost, launch, new_runtime, throughput};
+use crate::rounds::{Bench, RETAINED, cost, launch, new_runtime, throughput};
 
 /// Four times the cache, so that no round finds anything there.
 const RECORDS: usize = 1_024_000;
@@ -53,22 +55,27 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         bench.comparison = "A reader from the start / a plain download";
         bench.compare_by(&workload, |_, side| match side {
             0 => cost(stored, || read(stored)),
-            _ => download(address),
+            _ => download(address).map(|(bytes, time)| throughput(bytes, time)),
         })?;
         if bench.wants(&workload) {
             bench.record(&workload, "peak resident MiB", 0, peak_resident_mib(stored)?);
         }
-        compare_latency(bench, BESIDE_READER, store, live, || read(stored).map(drop))?;
-        compare_latency(bench, BESIDE_DOWNLOAD, store, live, || download(address).map(drop))?;
-        let with_loop = || beside(spin_on_broker_core, || download(address).map(drop));
-        compare_latency(bench, BESIDE_BUSY_CORES, store, live, with_loop)?;
+        compare_latency(bench, BESIDE_READER, store, live, || read(stored))?;
+        if bench.has_floors {
+            compare_latency(bench, BESIDE_DOWNLOAD, store, live, || Ok(download(address)?.0))?;
+            let with_loop = || beside(spin_on_broker_core, || Ok(download(address)?.0));
+            compare_latency(bench, BESIDE_BUSY_CORES, store, live, with_loop)?;
+        }
     }
     drop((broker, bucket));
 
+    if !bench.wants("5,000 live records a second, a folder") {
+        return Ok(());
+    }
     let folder = tempfile::tempdir()?;
     let url = format!("remote.storage.url=file://{}", folder.path().display());
     let (_broker, [stored, live]) = start(bench, &[url])?;
-    compare_latency(bench, BESIDE_READER, "a folder", &live, || read(&stored).map(drop))
+    compare_latency(bench, BESIDE_READER, "a folder", &live, || read(&stored))
 }
 
 /// A broker with a topic whose records are all in the store, and an ordinary one.
@@ -84,16 +91,22 @@ fn start(bench: &Bench, store: &[String]) -> Result<(Broker, [Target; 2])> {
     Ok((broker, [stored, bench.create(&target, "live", 1, &[&RETAINED])?]))
 }
 
+/// `other` returns the bytes that it has read.
 fn compare_latency(
     bench: &mut Bench,
     comparison: &'static str,
     store: &str,
     live: &Target,
-    other: impl Fn() -> Result<()> + Sync,
+    other: impl Fn() -> Result<usize> + Sync,
 ) -> Result<()> {
     bench.comparison = comparison;
     bench.compare_by(&format!("5,000 live records a second, {store}"), |bench, side| match side {
-        0 => beside(&other, || in_foreground(|| bench.p99(live))),
+        0 => {
+            let (started, read_bytes) = (Instant::now(), AtomicUsize::new(0));
+            let reading = || other().map(|bytes| _ = read_bytes.fetch_add(bytes, Relaxed));
+            let p99 = beside(reading, || in_foreground(|| bench.p99(live)))?;
+            Ok([p99, throughput(read_bytes.into_inner(), started.elapsed())].concat())
+        }
         _ => in_foreground(|| bench.p99(live)),
     })
 }
@@ -120,8 +133,9 @@ fn read(stored: &Target) -> Result<usize> {
     new_runtime()?.block_on(stored.fetch_all(FETCH_BYTES))
 }
 
-/// Gets the segments one after another, each in one call, and keeps nothing.
-fn download(address: &str) -> Result<Figures> {
+/// Gets the segments one after another, each in one call, and keeps nothing. Returns their bytes, and
+/// the time that they took.
+fn download(address: &str) -> Result<(usize, Duration)> {
     let store = AmazonS3Builder::new()
         .with_endpoint(format!("http://{address}"))
         .with_allow_http(true)
@@ -138,6 +152,6 @@ fn download(address: &str) -> Result<Figures> {
                 bytes += part.len();
             }
         }
-        Ok(throughput(bytes, started.elapsed()))
+        Ok((bytes, started.elapsed()))
     })
 }

@@ -1,6 +1,7 @@
 //! The sockets: the Kafka listener, with one thin file per API, and the port between brokers.
 
 mod api;
+mod background_send;
 mod connection;
 mod connection_limits;
 mod error;

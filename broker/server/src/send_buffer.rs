@@ -4,12 +4,14 @@
 use std::cell::Cell;
 use std::io;
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tidegate_storage::{Chunk, FileRange};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
+use crate::background_send::{has_live_clients, note_live_reply, send_in_background};
 use crate::transport::Transport;
 
 /// Below this, copying a range costs less than a system call of its own.
@@ -17,6 +19,8 @@ const SENDFILE_MIN_BYTES: usize = 8 << 10;
 /// A reply with a range this large is not corked. Two more packets then hardly count, and under BBR
 /// a corked `sendfile` costs over half as much again.
 const UNCORKED_MIN_BYTES: usize = 256 << 10;
+/// Below this, copying a range takes hardly longer than handing it to another thread.
+const BACKGROUND_MIN_BYTES: usize = 128 << 10;
 /// The most that is gathered before it is written.
 const GATHER_BYTES: usize = 64 << 10;
 /// A range is brought into the page cache this much at a time, just before it is sent.
@@ -51,6 +55,13 @@ impl SendBuffer {
     pub async fn send(&mut self, transport: &mut Transport, timeout: Duration) -> io::Result<()> {
         if std::mem::replace(&mut self.is_interrupted, true) {
             return Err(io::ErrorKind::BrokenPipe.into());
+        }
+        if !self
+            .splices
+            .iter()
+            .any(|(_, it)| matches!(it, Chunk::File(range) if is_long_copy(range)))
+        {
+            note_live_reply();
         }
         if self.splices.is_empty() {
             write(transport, &self.bytes, timeout).await?;
@@ -120,8 +131,43 @@ fn pieces(range: &FileRange, most: usize) -> impl Iterator<Item = FileRange> {
     (0..range.len).step_by(most).map(move |skip| range.slice(skip, most.min(range.len - skip)))
 }
 
+fn is_long_copy(range: &FileRange) -> bool {
+    range.len >= BACKGROUND_MIN_BYTES && range.file.is_in_memory()
+}
+
+async fn send_long_copy(
+    socket: &TcpStream,
+    range: &FileRange,
+    timeout: Duration,
+) -> io::Result<()> {
+    // The other thread gets a descriptor of its own, in case this connection closes meanwhile.
+    let background = has_live_clients().then(|| socket.as_fd().try_clone_to_owned().map(Arc::new));
+    let (background, mut sent) = (background.transpose()?, 0);
+    while sent < range.len {
+        // This thread sends the first piece, and the first after each wait for room.
+        sent += send_piece(socket, range, sent, timeout).await?;
+        if let Some(socket) = background.clone().filter(|_| sent < range.len) {
+            sent += send_in_background(range.slice(sent, range.len - sent), socket).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn send_piece(
+    socket: &TcpStream,
+    range: &FileRange,
+    sent: usize,
+    timeout: Duration,
+) -> io::Result<usize> {
+    let sending = socket.async_io(Interest::WRITABLE, || range.send_to(socket.as_fd(), sent));
+    progress(with_timeout(timeout, sending).await?)
+}
+
 async fn send_file(transport: &Transport, range: &FileRange, timeout: Duration) -> io::Result<()> {
     let Transport::Plain(socket) = transport else { return Err(io::ErrorKind::Unsupported.into()) };
+    if is_long_copy(range) {
+        return send_long_copy(socket, range, timeout).await;
+    }
     for piece in pieces(range, WARM_BYTES) {
         piece.warm().await.map_err(unreadable)?;
         let mut sent = 0;
@@ -129,9 +175,7 @@ async fn send_file(transport: &Transport, range: &FileRange, timeout: Duration) 
             if sent > 0 {
                 tokio::task::yield_now().await;
             }
-            let sending =
-                socket.async_io(Interest::WRITABLE, || piece.send_to(socket.as_fd(), sent));
-            sent += progress(with_timeout(timeout, sending).await?)?;
+            sent += send_piece(socket, &piece, sent, timeout).await?;
         }
     }
     Ok(())
@@ -145,6 +189,10 @@ async fn write_if_full(
     if gathered.len() >= GATHER_BYTES {
         write(transport, gathered, timeout).await?;
         gathered.clear();
+        if let Transport::Tls(_) = transport {
+            // Encrypting a whole reply at once would keep other clients waiting.
+            tokio::task::yield_now().await;
+        }
     }
     Ok(())
 }

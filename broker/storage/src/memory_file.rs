@@ -10,7 +10,7 @@ use bytes::Bytes;
 use crate::{File, Result, StorageError};
 
 /// A send copies, unlike a segment's. With no more than this at a time, it keeps no other client waiting.
-const SEND_BYTES: usize = 256 << 10;
+const SEND_BYTES: usize = 128 << 10;
 
 /// It can only be read, and only within its bytes.
 #[derive(Debug)]
@@ -63,6 +63,10 @@ impl File for MemoryFile {
 
     fn send_to(&self, socket: BorrowedFd<'_>, position: u64, length: usize) -> io::Result<usize> {
         Ok(rustix::io::write(socket, self.range(position, length.min(SEND_BYTES)))?)
+    }
+
+    fn is_in_memory(&self) -> bool {
+        true
     }
 
     async fn read_at(&self, position: u64, length: usize) -> Result<Vec<u8>> {

@@ -133,6 +133,10 @@ pub trait File: Debug + Send + Sync + 'static {
     /// Sends as much of the range as the socket takes, and returns the number of bytes sent. Blocks
     /// unless the range is cached.
     fn send_to(&self, socket: BorrowedFd<'_>, position: u64, length: usize) -> io::Result<usize>;
+    /// Whether it is this process's own memory, so that a send must copy it.
+    fn is_in_memory(&self) -> bool {
+        false
+    }
     /// Reads exactly the range, without blocking the thread.
     async fn read_at(&self, position: u64, length: usize) -> Result<Vec<u8>>;
     /// Brings the range into the page cache, without blocking the thread.
