@@ -65,7 +65,7 @@ impl Cluster {
         let controller = ControllerClient::new(&quorum, &network, &config.broker);
 
         let (context, queues) = ReplicaContext::new(folder.clone(), config.clone(), remote.clone());
-        let replicas = ReplicaManager::new(context.clone());
+        let replicas = ReplicaManager::new(context.clone(), controller.images());
         replica::start_syncs(queues.syncs, &replicas, &tasks);
         replica::FollowerSessions::start(&replicas, &network, &tasks);
         let writer = MetadataWriter::start(&controller, &replicas, &network);

@@ -72,7 +72,7 @@ impl LeaderHints {
         if !matches!(error, ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::FENCED_LEADER_EPOCH) {
             return None;
         }
-        let image = self.replicas.image();
+        let image = self.replicas.newest_image();
         let name = if id.is_set() { image.names.get(&id)? } else { name };
         let state = image.topic_behind(name)?.partition(index)?;
         let endpoint = endpoint_of(&image, &self.listener, state.leader)?;

@@ -26,11 +26,20 @@ pub struct ReplicaManager {
     snapshot: ArcSwap<Snapshot>,
     /// The revision of `snapshot`.
     revision: watch::Sender<Revision>,
+    images: watch::Receiver<Arc<Image>>,
 }
 
 impl ReplicaManager {
-    pub(crate) fn new(context: Arc<ReplicaContext>) -> Arc<Self> {
-        Arc::new(Self { context, snapshot: ArcSwap::default(), revision: watch::Sender::new(0) })
+    pub(crate) fn new(
+        context: Arc<ReplicaContext>,
+        images: watch::Receiver<Arc<Image>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            context,
+            snapshot: ArcSwap::default(),
+            revision: watch::Sender::new(0),
+            images,
+        })
     }
 
     /// This broker's id.
@@ -45,6 +54,11 @@ impl ReplicaManager {
 
     pub fn image(&self) -> Arc<Image> {
         self.snapshot.load().image.clone()
+    }
+
+    /// Partitions take their roles from this, a moment before a snapshot shows it.
+    pub fn newest_image(&self) -> Arc<Image> {
+        self.images.borrow().clone()
     }
 
     /// Changes whenever [`ReplicaManager::snapshot`] does.

@@ -126,7 +126,8 @@ pub(super) fn redirect(
     }
     entry.last_sent = None;
     let data = PartitionData { preferred_read_replica, ..watermarks(&bounds) };
-    Ok(Some(PartitionResult { data, is_urgent: true, ..Default::default() }))
+    // The entry stays active, because a consumer that comes back at the same offset does not name it.
+    Ok(Some(PartitionResult { data, is_urgent: true, has_more: true, ..Default::default() }))
 }
 
 fn watermarks(bounds: &Bounds) -> PartitionData {

@@ -3,9 +3,14 @@
 use std::time::Duration;
 
 use rustix::process::Signal;
-use tidegate_compat::{Client, Cluster, Record, Server, eventually};
+use tidegate_compat::{Client, Cluster, Record, Server, eventually, produce_request};
+use tidegate_protocol::NodeId;
+use tidegate_protocol::messages::alter_partition_reassignments::*;
 
-use super::{REPLICATED, await_whole, create_on, numbers_in, placement, write_number};
+use super::{
+    REPLICATED, await_whole, batch_of_number, calm_cluster, create_on, numbers_in, placement,
+    write_number,
+};
 
 /// A test that waited for either of these would run out of patience.
 const NO_TIMEOUTS: [&str; 2] =
@@ -54,4 +59,23 @@ fn a_leader_that_is_held_up_for_less_than_a_session_stays() {
     for broker in cluster.iter() {
         assert_eq!(placement(broker, "held").leader_epoch, before.leader_epoch);
     }
+}
+
+#[test]
+fn the_first_refusal_after_a_partition_has_moved_names_its_new_leader() {
+    let cluster = calm_cluster(&[]);
+    create_on(&cluster[0], "t", &[1], &[]);
+    write_number(&cluster[0], "t", 0);
+    let (mut wire, request) = (cluster[0].wire(), produce_request("t", 0, batch_of_number(1)));
+    let partitions =
+        vec![ReassignablePartition { partition_index: 0, replicas: Some(vec![NodeId(2)]) }];
+    let topics = vec![ReassignableTopic { name: "t".into(), partitions }];
+    let reassignment = AlterPartitionReassignmentsRequest { topics, ..Default::default() };
+    let hint = std::thread::scope(|scope| {
+        scope.spawn(|| cluster[1].wire().call(&reassignment));
+        let mut answers = (0..100_000)
+            .map(|_| wire.call_at(10, &request).responses.remove(0).partition_responses.remove(0));
+        answers.find(|it| !it.error_code.is_ok()).unwrap().current_leader
+    });
+    assert_eq!(hint.leader_id, NodeId(2));
 }

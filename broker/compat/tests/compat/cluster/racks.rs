@@ -1,8 +1,10 @@
 //! Reads from the nearest replica.
 
 use tidegate_compat::Client;
+use tidegate_protocol::messages::FetchRequest;
 
 use super::*;
+use crate::kafka::fetching::fetch;
 use crate::kafka::{numbered, numbers};
 
 #[test]
@@ -60,6 +62,18 @@ fn no_consumer_byte_crosses_racks_for_a_topic_or_a_view() {
     }
     assert_eq!(cluster[1].wire().fetch("t", 0, 0).error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
     assert!(cluster.iter().all(|it| metric_sum(it, "cross_rack_bytes_total") == 0.0));
+
+    // A consumer that comes back to the leader in its old session names no partition.
+    let mut request =
+        FetchRequest { rack_id: "b".into(), session_epoch: 0, ..fetch(&[0], 1 << 20) };
+    request.topics[0].topic = "t".into();
+    let mut wire = cluster[0].wire();
+    let session_id = wire.call_at(12, &request).session_id;
+    let again = FetchRequest { session_id, session_epoch: 1, topics: Vec::new(), ..request };
+    assert_eq!(
+        wire.call_at(12, &again).responses[0].partitions[0].preferred_read_replica,
+        NodeId(2)
+    );
 
     let mut near = cluster[1].wire();
     near.rack = "b".into();
