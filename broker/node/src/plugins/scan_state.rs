@@ -78,6 +78,8 @@ pub(crate) struct ScanStart {
     pub reader: Reader,
     pub partition: i32,
     pub offset: Offset,
+    /// Whether the scan passes over control batches too, which another reader may need.
+    pub drops_control_batches: bool,
 }
 
 /// Remembers how far a view has been scanned from each reader's offset, so that the next scan

@@ -124,7 +124,8 @@ impl ViewLag {
         let reader = if chain.depends_on_reader { reader? } else { Reader::default() };
         let partition = snapshot.topic(&chain.view.topic)?.partition(index).ok()?;
         let log_start = partition.bounds(LeaderEpoch::NONE).ok()?.log_start;
-        let start = ScanStart { reader, partition: index, offset: committed.max(log_start) };
+        let offset = committed.max(log_start);
+        let start = ScanStart { reader, partition: index, offset, drops_control_batches: true };
         let mut count =
             chain.kept_counts.take(&start).unwrap_or(KeptCount { records: 0, until: start.offset });
         let Reader { principal, client_id, claims } = &start.reader;

@@ -106,16 +106,17 @@ impl ViewScanner {
         let chain = scan.filters.chain;
         let gets_markers =
             wants_skip_markers || chain.view.skip_markers && read.hides_control_records();
+        // Under `read_committed`, a client needs the control batches to see where an aborted
+        // transaction ends.
+        scan.drops_control_batches = !gets_markers && spec.isolation == Isolation::ReadUncommitted;
         let run = (!gets_markers).then(|| ScanStart {
             reader: reader.clone(),
             partition: partition.id().index,
             offset: spec.offset,
+            drops_control_batches: scan.drops_control_batches,
         });
         let known = run.as_ref().and_then(|run| chain.dropped_runs.take(run));
         scan.next_offset = known.unwrap_or(spec.offset).min(end).max(spec.offset);
-        // Under `read_committed`, a client needs the control batches to see where an aborted
-        // transaction ends.
-        scan.drops_control_batches = !gets_markers && spec.isolation == Isolation::ReadUncommitted;
         // A fetch that has no room or time left for this partition leaves the results for the next.
         if scan.fits(1) && Instant::now() < scan.until {
             scan.prepared = self.prepared.take(&scan.audience, scan.next_offset);

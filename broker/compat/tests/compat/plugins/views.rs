@@ -144,6 +144,32 @@ fn every_client_finds_one_record_in_a_million() {
 }
 
 #[test]
+fn a_reader_of_uncommitted_records_takes_no_abort_marker_from_another() {
+    let broker = Broker::start(&[]);
+    with_view(&broker, "orders");
+    broker.admin(&["view alter orders-eu --skip-markers false"]);
+    let mut producer = broker.client(Client::FranzGo, "orders").transactional("tx").producer();
+    let mut transact = |offset: i64, ending| {
+        producer.transaction("begin");
+        producer.send(numbered(offset..offset + 1, |_| ending == "commit"));
+        producer.flush().remove(0).unwrap();
+        producer.transaction(ending);
+        wait_until("the marker", || crate::kafka::end_offset(&broker, "orders") == offset + 2);
+    };
+    let mut wire = broker.wire();
+    wire.wait = Duration::from_millis(100);
+    transact(0, "abort");
+    broker.wire().append("orders", Compression::None, &numbered(2..3, |_| false));
+    assert!(batches(&wire.fetch("orders-eu", 0, 0)).is_empty());
+    transact(3, "commit");
+    wire.isolation_level = 1;
+    let served = eventually("the records", || {
+        Some(batches(&wire.fetch("orders-eu", 0, 0))).filter(|it| !it.is_empty())
+    });
+    assert_eq!(served[0].0.base_offset.0, 1);
+}
+
+#[test]
 fn the_console_consumer_prints_only_the_matching_records() {
     let broker = Broker::start(&[]);
     with_view(&broker, "orders");
