@@ -24,5 +24,5 @@ pub use image::Image;
 pub use mirror_command::MirrorCommand;
 pub use model::*;
 pub use record::{Change, Record};
-pub use registry_command::{Deletion, ImportedAs, RegistryCommand, SettingsEdit};
+pub use registry_command::{Deletion, ImportedAs, RegistryCommand, SettingsEdit, UncopiedVersions};
 pub use remote_command::RemoteCommand;

@@ -1,12 +1,15 @@
 //! What brokers ask of the controller about schemas. The broker has parsed and compared them, so
 //! the controller's work does not grow with a schema's size or history.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tidegate_protocol::Uuid;
+use tidegate_protocol::{ApiError, ErrorCode, Uuid};
 
-use crate::model::{Compatibility, RegistryMode, Revision, SchemaContent, SchemaId, StoredSchema};
+use crate::model::{
+    Compatibility, RegistryMode, Revision, SchemaContent, SchemaId, SchemaReference, StoredSchema,
+};
 
 /// Its reply lists the versions that it added or deleted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,10 +41,34 @@ pub enum RegistryCommand {
 }
 
 impl RegistryCommand {
-    /// Copies a version of another registry, with its id, its GUID and its number.
-    pub fn copy_of(schema: &StoredSchema, subject: &Arc<str>, number: u32) -> Self {
-        let import = ImportedAs { id: schema.id, guid: Some(schema.guid), version: Some(number) };
+    /// Copies a version of another registry, with its id and its GUID. With no number, it becomes the
+    /// subject's latest.
+    pub fn copy_of(schema: &StoredSchema, subject: &Arc<str>, version: Option<u32>) -> Self {
+        let import = ImportedAs { id: schema.id, guid: Some(schema.guid), version };
         Self::Copy { subject: subject.clone(), content: schema.content.clone(), import }
+    }
+
+    pub fn soft_delete(subject: Arc<str>, number: u32) -> Self {
+        Self::Delete { subject, version: Some(number), deletion: Deletion::Soft, checked_at: None }
+    }
+}
+
+/// The versions of another registry that this one does not have. A reference to one would find another
+/// schema, or none.
+#[derive(Default)]
+pub struct UncopiedVersions(HashSet<(Arc<str>, u32)>);
+
+impl UncopiedVersions {
+    pub fn add(&mut self, subject: &Arc<str>, number: u32) {
+        self.0.insert((subject.clone(), number));
+    }
+
+    pub fn check(&self, references: &[SchemaReference]) -> Result<(), ApiError> {
+        match references.iter().find(|it| self.0.contains(&(it.subject.clone(), it.version))) {
+            None => Ok(()),
+            Some(SchemaReference { subject, version, .. }) => Err(ErrorCode::POLICY_VIOLATION
+                .because(format!("it refers to version {version} of {subject}, which clashes"))),
+        }
     }
 }
 

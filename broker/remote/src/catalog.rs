@@ -18,6 +18,7 @@ use crate::store::RemoteStore;
 
 const TOPIC: &str = "topic.json";
 const SCHEMAS: &str = "schemas.json";
+const SCHEMAS_ASIDE: &str = "schemas-";
 const CONCURRENT_COPIES: usize = 16;
 const COPY_TRIES: usize = 8;
 
@@ -110,8 +111,14 @@ impl RemoteStore {
 
     /// Stores them under a name that nothing overwrites, and returns it.
     pub async fn set_schemas_aside(&self, cluster: Uuid, registry: &Registry) -> Result<String> {
-        let path = format!("{cluster}/schemas-{}.json", Timestamp::now().0);
+        let path = format!("{cluster}/{SCHEMAS_ASIDE}{}.json", Timestamp::now().0);
         self.put_checked(&path, registry).await.map(|()| path)
+    }
+
+    /// The names of the objects that [`Self::set_schemas_aside`] has written.
+    pub async fn schemas_set_aside(&self, cluster: Uuid) -> Result<Vec<String>> {
+        let names = self.objects.list(&cluster.to_string()).await?.0.into_iter();
+        Ok(names.filter(|name| name.starts_with(SCHEMAS_ASIDE)).collect())
     }
 
     /// Those of every cluster that uses the store. One whose description is damaged is left out.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp};
+use tidegate_protocol::{ApiError, ErrorCode, Offset, Timestamp};
 use tidegate_storage::StorageError;
 use tokio::time::Instant;
 
@@ -124,8 +124,10 @@ impl Partition {
     pub(crate) async fn compact(self: &Arc<Self>) {
         loop {
             let job = {
-                let main = &mut self.state.lock().logs.main;
-                main.log.begin_compaction(main.high_watermark(), Timestamp::now())
+                let state = &mut *self.state.lock();
+                // Compaction removes the markers that tell a dead letter's fate.
+                let end = state.deletable_end().min(state.logs.main.high_watermark());
+                state.logs.main.log.begin_compaction(end, Timestamp::now())
             };
             let Some(job) = job else { return };
             let done = job.run().await;
@@ -142,18 +144,24 @@ impl Partition {
         }
     }
 
-    /// Waits until the records below `offset` have no dead letters on their way. A negative one means
-    /// the high watermark.
-    pub async fn await_deletable(&self, offset: Offset, deadline: Instant) -> Result<(), ApiError> {
+    /// For DeleteRecords. Waits until the records below `offset` have no dead letters on their way. A negative one means
+    /// the high watermark, as it is now. Returns the offset that it waited for.
+    pub async fn await_deletable(
+        &self,
+        offset: Offset,
+        deadline: Instant,
+    ) -> Result<Offset, ApiError> {
         let high_watermark = self.state.lock().logs.main.high_watermark();
         let end = if offset == Offset::NONE { high_watermark } else { offset };
         loop {
             {
                 let state = &mut *self.state.lock();
-                state.check_leader(LeaderEpoch::NONE)?;
-                // An offset past the end is refused later.
-                if end > high_watermark || end <= state.deletable_end().max(state.log_start()) {
-                    return Ok(());
+                state.check_may_delete()?;
+                if end > high_watermark {
+                    return Err(ErrorCode::OFFSET_OUT_OF_RANGE.into());
+                }
+                if end <= state.deletable_end().max(state.log_start()) {
+                    return Ok(end);
                 }
             }
             if Instant::now() >= deadline {
@@ -173,11 +181,7 @@ impl Partition {
     ) -> Result<Offset, ApiError> {
         let start = {
             let state = &mut *self.state.lock();
-            state.check_leader(LeaderEpoch::NONE)?;
-            if !state.config.cleanup_policy.delete && state.config.cleanup_policy.compact {
-                return Err(ErrorCode::POLICY_VIOLATION
-                    .because("the topic's cleanup.policy does not include delete"));
-            }
+            state.check_may_delete()?;
             let high_watermark = state.logs.main.high_watermark();
             let offset = if offset == Offset::NONE { high_watermark } else { offset };
             if !(Offset::ZERO..=high_watermark).contains(&offset) {

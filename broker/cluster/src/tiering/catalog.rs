@@ -5,14 +5,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tidegate_metadata::config::Layers;
-use tidegate_metadata::{
-    Command, Image, Registry, RegistryCommand, RemoteCommand, Reply, Revision, StoredSchema, Topic,
-};
+use tidegate_metadata::{Command, Image, Registry, RemoteCommand, Revision, Topic};
 use tidegate_protocol::{ApiError, Timestamp, TopicId};
 use tidegate_remote::{RemoteStore, TopicDescription};
 use tokio::time::sleep_until;
 
 use super::TICK;
+use super::stored_schemas::adopt_stored_schemas;
 use crate::control::ControllerClient;
 use crate::replica::{MetadataWriter, ReplicaManager};
 use crate::tasks::Tasks;
@@ -47,7 +46,7 @@ impl Catalog {
                 continue;
             }
             // The store logs its failures, and the next tick tries again.
-            if !done.has_stored_schemas && self.adopt_stored_schemas().await.is_err() {
+            if !done.has_stored_schemas && adopt_stored_schemas(&self).await.is_err() {
                 continue;
             }
             done.has_stored_schemas = true;
@@ -59,36 +58,6 @@ impl Catalog {
             }
             let _ = self.delete_discarded(&image, &mut done).await;
         }
-    }
-
-    /// A cluster that starts from a backup lacks the later schemas, which records in the store need.
-    /// So it takes them in, before it overwrites them or gives their ids to others.
-    async fn adopt_stored_schemas(&self) -> Result<(), ApiError> {
-        self.writer.submit_own(Command::Registry(RegistryCommand::CatchUp)).await?;
-        let cluster = self.replicas.image().cluster_id;
-        let Some(stored) = self.store.schemas_if_whole(cluster).await? else { return Ok(()) };
-        let own = self.replicas.image().registry.clone();
-        let is_known = |schema: &StoredSchema| {
-            let current = own.schemas.get(&schema.id).map(|it| &it.content.fingerprint);
-            current.or(own.retired.get(&schema.id)) == Some(&schema.content.fingerprint)
-        };
-        for (schema, subject, number) in Vec::from_iter(stored.all_versions()) {
-            if is_known(schema) {
-                continue;
-            }
-            let copy = Command::Registry(RegistryCommand::copy_of(schema, subject, number));
-            // The later ones may refer to this one, so they stay out too.
-            if let Reply::Registry(Err(_)) = self.writer.submit_own(copy).await?.reply {
-                let object = self.store.set_schemas_aside(cluster, &stored).await?;
-                tracing::error!(
-                    object,
-                    "remote storage has schemas that clash with this cluster's, as after a restore \
-                     from a backup; they are set aside"
-                );
-                break;
-            }
-        }
-        Ok(())
     }
 
     async fn describe(&self, image: &Image, done: &mut Done) -> Result<(), ApiError> {

@@ -1,6 +1,7 @@
 //! Moves tiered topics' records to remote storage, and deletes what is no longer needed there.
 
 mod catalog;
+mod stored_schemas;
 mod uploader;
 
 use std::sync::Arc;

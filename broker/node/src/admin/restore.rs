@@ -152,6 +152,12 @@ impl Restoring {
         let (is_done, mut warnings) = (index == partitions, Vec::new());
         if is_done {
             warnings = self.import_schemas(Intent::Apply).await?;
+            for name in self.store.schemas_set_aside(self.source.cluster).await? {
+                warnings.push(format!(
+                    "that cluster went back to a backup, so some records' ids may mean the schemas \
+                     in the object {name}, which are not restored"
+                ));
+            }
             let command = |topic| Command::RestoreTopic(self.id, topic, self.logs.clone());
             self.admin
                 .topics

@@ -1,8 +1,8 @@
 //! DeleteRecords: moves the start of a partition's log.
 
-use tidegate_metadata::{AclOperation, Action, Intent, Subject};
+use tidegate_metadata::{AclOperation, Action, Command, Intent, RemoteCommand, Subject};
 use tidegate_plugin_api::Operation;
-use tidegate_protocol::{ApiError, ErrorCode, Offset};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset};
 use tokio::time::Instant;
 
 use super::Offsets;
@@ -39,19 +39,13 @@ impl Offsets {
                     self.policies.report_refusal(caller, name, Intent::Apply, error)
                 })?;
         }
-        partition.await_deletable(offset, deadline).await?;
+        let offset = partition.await_deletable(offset, deadline).await?;
         let before = partition.status().bounds.log_start;
-        if topic.is_tiered() {
-            let end =
-                partition.settled_bounds(tidegate_protocol::LeaderEpoch::NONE)?.high_watermark;
-            let start = if offset == Offset::NONE { end } else { offset };
-            if (before + 1..=end).contains(&start) {
-                // The objects go later, so this works while the store is down.
-                let raise = tidegate_metadata::RemoteCommand::RaiseStart(partition.id(), start);
-                self.changes
-                    .submit(caller, tidegate_metadata::Command::Remote(raise), Intent::Apply)
-                    .await?;
-            }
+        if topic.is_tiered() && offset > before {
+            partition.settled_bounds(LeaderEpoch::NONE)?;
+            // The objects go later, so this works while the store is down.
+            let raise = Command::Remote(RemoteCommand::RaiseStart(partition.id(), offset));
+            self.changes.submit(caller, raise, Intent::Apply).await?;
         }
         let start = partition.delete_records(offset, deadline).await?;
         // Kafka Streams trims its own topics all the time, which would crowd out the audit log.

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tidegate_metadata::{
-    Deleted, Deletion, Image, ImportedAs, Intent, Mirror, RegistryCommand, Revision, SettingsEdit,
+    Deleted, Image, ImportedAs, Intent, Mirror, RegistryCommand, Revision, SettingsEdit,
+    UncopiedVersions,
 };
 use tidegate_plugin_api::Unreachable;
 use tidegate_protocol::ApiError;
 
 use super::outside::{Api, Fetched, RegistryClient, SchemaName};
 use super::parser::{NewSchema, parse_new};
-use super::restored::UncopiedVersions;
 use super::{SchemaRegistry, check_subject};
 use crate::caller::Caller;
 
@@ -127,8 +127,12 @@ impl SchemaRegistry {
         let mut uncopied = UncopiedVersions::default();
         for ((subject, number), found) in missing {
             let id = found.id;
+            let mut has_twin = false;
             let outcome = match uncopied.check(found.references()) {
-                Ok(()) => match self.copy_version(&caller, &subject, number, found, intent).await {
+                Ok(()) => match self
+                    .copy_version(&caller, (&subject, number), found, intent, &mut has_twin)
+                    .await
+                {
                     Err(super::RegistryError::Failed(error)) => {
                         return Err(format!("a schema cannot be stored now: {error}"));
                     }
@@ -139,7 +143,9 @@ impl SchemaRegistry {
             match outcome {
                 Ok(()) => copied.0.extend([((subject, number), id)]),
                 Err(error) => {
-                    uncopied.add(&subject, number);
+                    if !has_twin {
+                        uncopied.add(&subject, number);
+                    }
                     faults.push((format!("{subject} version {number}"), error.to_string()));
                 }
             }
@@ -155,12 +161,7 @@ impl SchemaRegistry {
         });
         for (subject, number) in deleted {
             let name = format!("the deletion of {subject} version {number}");
-            let command = RegistryCommand::Delete {
-                subject,
-                version: Some(number),
-                deletion: Deletion::Soft,
-                checked_at: None,
-            };
+            let command = RegistryCommand::soft_delete(subject, number);
             faults.extend(
                 self.submit(&caller, command, intent)
                     .await
@@ -171,13 +172,14 @@ impl SchemaRegistry {
         Ok(faults)
     }
 
+    /// Sets `has_twin` if the version is here already, even under another id.
     async fn copy_version(
         &self,
         caller: &Caller,
-        subject: &Arc<str>,
-        number: u32,
+        (subject, number): (&Arc<str>, u32),
         found: Fetched,
         intent: Intent,
+        has_twin: &mut bool,
     ) -> super::Result<()> {
         check_subject(subject)?;
         let (image, name) = (self.replicas.image(), subject.clone());
@@ -200,11 +202,10 @@ impl SchemaRegistry {
             .parser
             .run(&image, move |registry| Ok(parse_new(registry, &name, schema)?.1))
             .await?;
-        let here = image.registry.version(subject, Some(number), Deleted::Shown);
-        if here.is_ok_and(|(_, it)| {
-            it.id == import.id
-                && image.registry.schemas[&it.id].content.fingerprint == content.fingerprint
-        }) {
+        let here = image.registry.schema_of(subject, number);
+        let twin = here.filter(|it| it.content.fingerprint == content.fingerprint);
+        *has_twin = twin.is_some();
+        if twin.is_some_and(|it| it.id == import.id) {
             return Ok(());
         }
         self.submit(

@@ -1,31 +1,12 @@
 //! Takes in the schemas of a registry that was kept in remote storage.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use tidegate_metadata::{Deleted, Deletion, Intent, Registry, RegistryCommand, SchemaReference};
-use tidegate_protocol::{ApiError, ErrorCode};
+use tidegate_metadata::{Deleted, Intent, Registry, RegistryCommand, UncopiedVersions};
+use tidegate_protocol::ApiError;
 
 use super::SchemaRegistry;
 use crate::caller::Caller;
-
-/// The versions that could not be copied here. A reference to one would find another schema, or none.
-#[derive(Default)]
-pub(super) struct UncopiedVersions(HashSet<(Arc<str>, u32)>);
-
-impl UncopiedVersions {
-    pub fn add(&mut self, subject: &Arc<str>, number: u32) {
-        self.0.insert((subject.clone(), number));
-    }
-
-    pub fn check(&self, references: &[SchemaReference]) -> Result<(), ApiError> {
-        match references.iter().find(|it| self.0.contains(&(it.subject.clone(), it.version))) {
-            None => Ok(()),
-            Some(SchemaReference { subject, version, .. }) => Err(ErrorCode::POLICY_VIOLATION
-                .because(format!("it refers to version {version} of {subject}, which clashes"))),
-        }
-    }
-}
 
 impl SchemaRegistry {
     /// Returns the subject of each version that cannot be imported, with the reason. It checks no ACL.
@@ -48,7 +29,7 @@ impl SchemaRegistry {
                 && here.is_some_and(|it| it.content.fingerprint == schema.content.fingerprint);
             let copying = async {
                 references?;
-                let command = RegistryCommand::copy_of(schema, subject, number);
+                let command = RegistryCommand::copy_of(schema, subject, Some(number));
                 self.submit(caller, command, intent).await.map_err(ApiError::from)
             };
             if let Err(error) = copying.await {
@@ -63,12 +44,7 @@ impl SchemaRegistry {
             }
         }
         for (subject, number) in deletions {
-            let command = RegistryCommand::Delete {
-                subject: subject.clone(),
-                version: Some(number),
-                deletion: Deletion::Soft,
-                checked_at: None,
-            };
+            let command = RegistryCommand::soft_delete(subject.clone(), number);
             if let Err(error) = self.submit(caller, command, intent).await {
                 faults.push((subject, error.into()));
             }

@@ -32,6 +32,11 @@ impl DeliveryProgress {
         self.delivered
     }
 
+    /// The entry that waits for its batch's fate, once all before it are delivered.
+    pub fn first_blocked(&self) -> Option<Link> {
+        self.blocked_by.filter(|_| !self.is_claimed)
+    }
+
     pub fn when_delivered(&mut self, end: Offset) -> Commit {
         if end <= self.delivered { Commit::DONE } else { self.waiters.add(end) }
     }

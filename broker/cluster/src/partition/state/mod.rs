@@ -148,10 +148,21 @@ impl State {
         Ok(())
     }
 
+    /// Checks that this broker leads, and that the topic takes DeleteRecords.
+    pub fn check_may_delete(&self) -> Result<(), ApiError> {
+        self.check_leader(LeaderEpoch::NONE)?;
+        if !self.config.cleanup_policy.delete && self.config.cleanup_policy.compact {
+            return Err(ErrorCode::POLICY_VIOLATION
+                .because("the topic's cleanup.policy does not include delete"));
+        }
+        Ok(())
+    }
+
     /// Records below this may be deleted without harm to the dead letters in the outbox.
     pub fn deletable_end(&mut self) -> Offset {
         let delivery = self.leader.as_ref().map(|leader| &leader.delivery);
-        let next = delivery.and_then(|it| it.blocked_by).map_or(Offset::ZERO, |it| it.base_offset);
+        let next =
+            delivery.and_then(|it| it.first_blocked()).map_or(Offset::ZERO, |it| it.base_offset);
         self.logs.settled_links_end(delivery.map(|it| it.delivered())).max(next)
     }
 

@@ -358,6 +358,12 @@ fn a_cluster_from_a_backup_leaves_later_uploads_alone_and_can_restore_them() {
     let folder = tempfile::tempdir().unwrap();
     let mut broker = with_folder_store(folder.path());
     create_on(&broker, "t", &[1], &TIERED);
+    let register = |broker: &Broker, subject: &str, kind: &str| {
+        let schema = json!({"schema": format!("{kind:?}")});
+        Registry::of(broker).ok(&format!("POST /subjects/{subject}/versions"), &schema)["id"].take()
+    };
+    register(&broker, "early", "string");
+    register(&broker, "reused", "int");
     // One backup is from before the first upload, and one names a manifest that is replaced.
     let backups = [0..25, 25..45].map(|numbers| {
         let backup = tempfile::tempdir().unwrap();
@@ -370,8 +376,11 @@ fn a_cluster_from_a_backup_leaves_later_uploads_alone_and_can_restore_them() {
         }
         backup
     });
-    let schema = json!({"schema": "\"string\""});
-    let id = Registry::of(&broker).ok("POST /subjects/t-value/versions", &schema)["id"].take();
+    // Later, one subject starts afresh, one takes a known schema, and one is deleted.
+    broker.admin(&["schema delete reused", "schema delete reused --permanent"]);
+    let later = [("reused", "long"), ("gone", "bytes"), ("t-value", "string")];
+    let ids = later.map(|(subject, kind)| register(&broker, subject, kind));
+    broker.admin(&["schema delete gone"]);
     broker.admin(&["topic alter t --partitions 2"]);
     let listed_partitions =
         |it: &Broker| it.cli("remote list -o json").json()[0]["partitions"].take();
@@ -385,12 +394,14 @@ fn a_cluster_from_a_backup_leaves_later_uploads_alone_and_can_restore_them() {
         assert_eq!(objects(folder.path(), ".batches"), stored);
         wait_until("the later schema", || broker.cli("schema list").stdout.contains("t-value"));
     }
-    let version = Registry::of(&broker).ok("GET /subjects/t-value/versions/1", &Value::Null);
-    assert_eq!(version["id"], id);
     // Descriptions are written in the order of the topics' names.
     create_on(&broker, "u", &[1], &TIERED);
     wait_until("the descriptions", || objects(folder.path(), "topic.json").len() == 2);
     assert_eq!(listed_partitions(&broker), 2);
+    let get = |path: &str| Registry::of(&broker).ok(&format!("GET /subjects{path}"), &Value::Null);
+    assert_eq!(get(""), json!(["early", "reused", "t-value"]));
+    let versions = ["/reused/versions/2", "/gone/versions/1?deleted=true", "/t-value/versions/1"];
+    assert_eq!(versions.map(|path| get(path)["id"].take()), ids);
     broker.admin(&["remote restore t --as rescued"]);
     assert_eq!(offsets(&broker.records("rescued"))[..40], Vec::from_iter(0..40));
 }
