@@ -103,12 +103,12 @@ impl File for GatheringFile {
         }
         let gathered = &mut *self.gathered.lock();
         let Ok(bytes) = gathered else { return false };
-        let is_short_of_memory = || self.total.load(Relaxed) > MAX_BROKER_BYTES;
         let capacity = bytes.capacity();
+        if bytes.len() + length > capacity && self.total.load(Relaxed) > MAX_BROKER_BYTES {
+            // The caller's write takes the gathered bytes along, which frees their memory.
+            return false;
+        }
         if bytes.is_empty() {
-            if is_short_of_memory() {
-                return false;
-            }
             bytes.reserve_exact(length * EXPECTED_BATCHES);
             self.gathered_from.store(position, Release);
         }
@@ -118,9 +118,7 @@ impl File for GatheringFile {
         if bytes.capacity() > capacity {
             self.total.fetch_add(bytes.capacity() - capacity, Relaxed);
         }
-        let with_another = bytes.len() + length;
-        if with_another > MAX_FILE_BYTES || with_another > bytes.capacity() && is_short_of_memory()
-        {
+        if bytes.len() + length > MAX_FILE_BYTES {
             let _ = self.write_out(gathered);
         }
         true
@@ -212,4 +210,22 @@ impl File for GatheringFile {
     async fn sync(&self) -> Result<()> {
         self.written()?.sync().await
     }
+}
+
+#[test]
+fn files_that_grow_in_step_keep_to_the_brokers_limit() {
+    use crate::{Disk, FakeDisk};
+    let (disk, total, batch) = (FakeDisk::new(0), Arc::default(), [7; 1000]);
+    let create = |number: u32| disk.create(format!("/{number}").as_ref()).unwrap();
+    let files = Vec::from_iter((0..1000).map(|it| GatheringFile::wrap(create(it), &total)));
+    for position in (0..20_000).step_by(batch.len()) {
+        for file in &files {
+            let parts = &mut [IoSlice::new(&batch)];
+            if !file.gather(parts, position) {
+                file.write_at(parts, position).unwrap();
+            }
+            assert!(total.load(Relaxed) <= MAX_BROKER_BYTES + MAX_FILE_BYTES);
+        }
+    }
+    assert!(files.iter().all(|file| file.size_bytes().unwrap() == 20_000));
 }
