@@ -12,7 +12,7 @@ use tidegate_protocol::records::{Batch, Compression};
 
 use crate::floor::BareServer;
 use crate::load::{IN_FLIGHT, Shape, Target};
-use crate::machine::{evict, on_broker_core, resident_mib};
+use crate::machine::{evict, on_broker_core, resident_mib, while_resting};
 use crate::perf_tools;
 use crate::rounds::{
     Bench, Figures, RESIDENT, RETAINED, RETENTION_CHECK, Work, cost, launch, ms, new_runtime,
@@ -153,7 +153,8 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
     })?;
     let folders = [broker.data_dir(), kafka.data_dir()].map(|data| data.join("stored-0"));
     bench.compare_by("a cold reader beside 5,000 records a second", |bench, side| {
-        read_cold(bench, &stored[side], &folders[side], &live[side])
+        let round = || read_cold(bench, &stored[side], &folders[side], &live[side]);
+        while_resting(&brokers[1 - side], round)
     })?;
     if bench.wants("produce, 1,000 partitions") {
         let wide = both(bench, "wide", 1000, UNSYNCED, &[])?;

@@ -9,7 +9,9 @@ use tidegate_compat::{Broker, Cluster, IO_BACKENDS, Kafka, Server, wait_until};
 use crate::against_kafka::server_jvm;
 use crate::floor::{Method, SyncedServer};
 use crate::load::{IN_FLIGHT, Shape, Target};
-use crate::machine::{on_broker_core, peak_resident_mib, resident_file_mib, resident_mib};
+use crate::machine::{
+    on_broker_core, peak_resident_mib, resident_file_mib, resident_mib, while_resting,
+};
 use crate::rounds::{Bench, CPU, RETENTION_CHECK, Work, launch};
 
 pub const COMPARISON: &str = "Tidegate's defaults / Apache Kafka's";
@@ -25,6 +27,7 @@ const TOPICS: [KeyedTopic; 4] = [
 const WIDE_TOPIC: KeyedTopic =
     KeyedTopic { title: "128 partitions", partitions: 128, batch_records: 1 };
 const ALL: &str = "all of the above";
+const UNLOADED: &str = "the topics, before any record";
 const REPLICATED: &str = "three brokers, 128 partitions";
 const BACKENDS: &str = "backends, 128 partitions";
 
@@ -91,13 +94,13 @@ fn compare_one_broker(bench: &mut Bench, warm_up: Duration) -> Result<()> {
         workloads.extend(rows.iter().map(|(name, work)| (&**name, *work, &sides[..])));
     }
     let unloaded_mib = resident_mib(&brokers[0])?;
+    bench.record(UNLOADED, "MiB of that which maps files", 0, resident_file_mib(&brokers[0])?);
     bench.compare_warm(&workloads, warm_up)?;
     for (side, broker) in brokers.iter().enumerate() {
         bench.record(ALL, "peak resident MiB", side, peak_resident_mib(broker)?);
-        bench.record(ALL, "MiB of that which maps files", side, resident_file_mib(broker)?);
     }
     for (side, mib) in [unloaded_mib, peak_resident_mib(&brokers[1])?].into_iter().enumerate() {
-        bench.record(ALL, "Tidegate's MiB before any record, and Kafka's peak", side, mib);
+        bench.record(UNLOADED, "resident MiB, against Kafka's peak", side, mib);
     }
     if bench.has_floors {
         for (name, work, sides) in workloads {
@@ -123,14 +126,17 @@ fn compare_floor(bench: &mut Bench, workload: &str, work: Work, kafka: &Target) 
         };
         let mut bare = SyncedServer::new(method, partitions)?;
         bench.compare_by(workload, |bench, side| {
-            let mut figures = bench.after_lead_in(|length| match (side, work) {
-                (0, Work::Produce(shape)) => {
-                    let request_bytes = partitions * shape.records * shape.value_bytes;
-                    bare.produce(request_bytes, shape.connections * IN_FLIGHT, length)
-                }
-                (0, _) => bare.latency(length),
-                _ => bench.run(work, kafka, length),
-            })?;
+            let mut round = || {
+                bench.after_lead_in(|length| match (side, work) {
+                    (0, Work::Produce(shape)) => {
+                        let request_bytes = partitions * shape.records * shape.value_bytes;
+                        bare.produce(request_bytes, shape.connections * IN_FLIGHT, length)
+                    }
+                    (0, _) => bare.latency(length),
+                    _ => bench.run(work, kafka, length),
+                })
+            };
+            let mut figures = if side == 0 { while_resting(kafka, round) } else { round() }?;
             figures.retain(|(measure, _)| *measure != CPU);
             Ok(figures)
         })?;

@@ -58,6 +58,37 @@ pub fn in_foreground<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result
     })
 }
 
+/// Runs `work` while other brokers have the lowest priority. Even with no load, a JVM takes 2% of its
+/// core in bursts, which would set the p99 of the broker beside it. This takes root's rights too.
+pub fn while_resting<T>(brokers: &Target, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    static CAN_RETURN: LazyLock<bool> = LazyLock::new(|| {
+        let can_return = in_background(|| set_policy(["--other", "--pid", "0"])).unwrap_or(false);
+        if !can_return {
+            eprintln!("Without `chrt --other`, the side that rests may delay the other.");
+        }
+        can_return
+    });
+    if !*CAN_RETURN {
+        return work();
+    }
+    set_policy_of_all(brokers, "--idle")?;
+    let outcome = work();
+    set_policy_of_all(brokers, "--other").and(outcome)
+}
+
+fn set_policy_of_all(brokers: &Target, policy: &str) -> Result<()> {
+    /// A try fails if a thread ends meanwhile.
+    const TRIES: usize = 20;
+    brokers.processes.iter().try_for_each(|process| {
+        let mut chrt = Command::new("chrt");
+        chrt.args(["--all-tasks", policy, "--pid", "0", &process.to_string()]);
+        // The second pass reaches the threads that began during the first.
+        let passes = (0..TRIES).filter(|_| chrt.output().is_ok_and(|it| it.status.success()));
+        ensure!(passes.take(2).count() == 2, "chrt cannot give process {process} {policy}");
+        Ok(())
+    })
+}
+
 /// For this thread. Returns whether that is allowed.
 fn set_policy(chrt: [&str; 3]) -> Result<bool> {
     let thread = rustix::thread::gettid().as_raw_nonzero().to_string();

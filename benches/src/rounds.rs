@@ -123,9 +123,13 @@ impl Bench {
     pub fn compare(&mut self, workload: &str, work: Work, sides: [&Target; 2]) -> Result<()> {
         self.compare_by(workload, |bench, side| {
             let run = |length| bench.run(work, sides[side], length);
-            match work {
+            let round = || match work {
                 Work::Produce(_) => bench.after_lead_in(run),
                 Work::Fetch { .. } | Work::FetchAhead { .. } | Work::Latency => run(bench.length),
+            };
+            match sides[0].processes == sides[1].processes {
+                true => round(),
+                false => machine::while_resting(sides[1 - side], round),
             }
         })
     }
