@@ -309,6 +309,7 @@ fn damage(cluster: &mut Cluster, fault: Fault, victim: usize, random: &mut Rng) 
         "  {moment:?}, {partition} or bit {bit} of {}",
         file.strip_prefix(&data).unwrap().display()
     );
+    let sound = std::fs::read(&file).unwrap();
     match fault {
         Fault::FlippedBit => flip_bit(&file, bit),
         Fault::CutFile => cut(&file, bit / 8),
@@ -327,8 +328,11 @@ fn damage(cluster: &mut Cluster, fault: Fault, victim: usize, random: &mut Rng) 
     }
     let is_old_copy = matches!(fault, Fault::OldPartition | Fault::OldFolder);
     if other.is_none() && !is_old_copy {
+        // After a kill, the journal may write the same bytes again before anything reads them.
+        let is_undone = moment == Moment::AfterAllAreKilled
+            && std::fs::read(&file).is_ok_and(|now| now.starts_with(&sound[..=bit as usize / 8]));
         wait_until("the damage to be found", || {
-            metric(&cluster[victim], "damage_found_total") > found_before
+            is_undone || metric(&cluster[victim], "damage_found_total") > found_before
         });
     }
     if moment == Moment::WhileRunning && (is_old_copy || other.is_some()) {
