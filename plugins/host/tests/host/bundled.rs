@@ -13,10 +13,9 @@ async fn the_list_of_bundled_plugins_tells_the_truth() {
             (listed.digest, listed.kind, listed.uses_position)
         );
         assert_eq!(module.parameters().is_empty(), listed.name == "round-robin");
-        // During an upgrade, older brokers run the new modules of the plugins that they have.
-        let is_new =
-            ["mask", "partition-by", "require", "valid-schema", "where"].contains(&listed.name);
-        assert_eq!(module.has_newer_imports(), is_new, "{}", listed.name);
+        // Only these can be put to work before every broker has been upgraded.
+        let older = ["header-filter", "json-schema", "key-hash", "round-robin", "topic-rules"];
+        assert_eq!(module.has_newer_imports(), !older.contains(&listed.name), "{}", listed.name);
     }
 }
 
