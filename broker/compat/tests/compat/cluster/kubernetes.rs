@@ -221,7 +221,13 @@ fn the_chart_keeps_its_secrets_through_an_upgrade_and_starts_a_working_cluster()
     assert!(container["env"].as_array().unwrap().contains(&endpoint));
     let config = get("configmap tidegate")["data"]["tidegate.toml"].take();
     let config = config.as_str().unwrap();
-    assert!(config.contains(r#""balance.auto.enable" = true"#), "{config}");
+    for (key, value) in [
+        ("balance.auto.enable", "true"),
+        ("remote.storage.url", "s3://records"),
+        ("sasl.oauthbearer.expected.audience", "urn:kafka"),
+    ] {
+        assert!(config.lines().any(|it| it.contains(key) && it.contains(value)), "{config}");
+    }
 
     check_policies("external", &get("networkpolicies")["items"], &set);
     let pods = run_pods("default", &set, config);

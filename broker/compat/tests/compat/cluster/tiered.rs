@@ -448,9 +448,12 @@ fn a_dead_letter_that_waits_longer_than_retention_shares_its_transactions_fate()
     let letters = eventually("the letters", || {
         Some(cluster[0].records("letters")).filter(|letters| letters.len() >= 6)
     });
-    let mut values = Vec::from_iter(letters.iter().map(Record::text));
-    values.sort_unstable();
-    assert_eq!(values, ["early", "early", "first", "first", "last", "last"]);
+    for topic in topics {
+        let source = ("tidegate.topic".to_owned(), topic.to_owned());
+        let own = letters.iter().filter(|it| it.headers.contains(&source));
+        assert_eq!(Vec::from_iter(own.map(Record::text)), ["early", "first", "last"], "{topic}");
+    }
+    assert_eq!(letters.len(), 6);
     wait_until("retention to go on", || start_offset(&cluster[0], "local") >= 20);
 }
 
