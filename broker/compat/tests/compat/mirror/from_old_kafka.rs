@@ -4,6 +4,7 @@ use std::net::TcpStream;
 use std::process::Command;
 
 use tidegate_compat::{Client, Port, Process, installed, wait_until};
+use tidegate_protocol::messages::create_topics::{CreatableTopic, CreateTopicsRequest};
 
 use super::*;
 use crate::kafka::numbers;
@@ -13,6 +14,22 @@ struct OldKafka(Port);
 impl Server for OldKafka {
     fn bootstrap(&self) -> String {
         self.0.to_string()
+    }
+}
+
+impl OldKafka {
+    /// With ZooKeeper, Kafka answers before it knows of any broker, and before a deletion has ended.
+    fn create_when_able(&self, topic: &str) {
+        let topics = vec![CreatableTopic {
+            name: topic.into(),
+            num_partitions: 1,
+            replication_factor: 1,
+            ..Default::default()
+        }];
+        let request = CreateTopicsRequest { topics, timeout_ms: 60_000, validate_only: false };
+        wait_until("Kafka to create a topic", || {
+            self.wire().call(&request).topics[0].error_code.is_ok()
+        });
     }
 }
 
@@ -48,6 +65,7 @@ fn kafka_2_8_gives_its_records_configs_and_offsets_and_its_re_creations_show() {
     );
     let _kafka = start("kafka.Kafka", &kafka.0, properties);
     for topic in ["shop.a", "shop.b"] {
+        kafka.create_when_able(topic);
         kafka.client(Client::FranzGo, topic).produce(numbered(0..10));
     }
     kafka.client(Client::FranzGo, "shop.a").group("billing").consume(10);
@@ -56,6 +74,7 @@ fn kafka_2_8_gives_its_records_configs_and_offsets_and_its_re_creations_show() {
 
     await_copied(&broker, "shop.b");
     kafka.tool("kafka-topics --delete --topic shop.b").succeeds();
+    kafka.create_when_able("shop.b");
     kafka.client(Client::FranzGo, "shop.b").produce(numbered(20..40));
     await_entry(&broker, "topics", "shop.b", "state", "stopped");
     assert_eq!(numbers(&broker.records("shop.b")), Vec::from_iter(0..10));
