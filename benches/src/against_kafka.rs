@@ -12,7 +12,7 @@ use tidegate_protocol::records::{Batch, Compression};
 
 use crate::floor::BareServer;
 use crate::load::{IN_FLIGHT, Shape, Target};
-use crate::machine::{evict, on_broker_core, resident_mib, while_resting};
+use crate::machine::{evict, on_broker_core, resident_mib};
 use crate::perf_tools;
 use crate::rounds::{
     Bench, Figures, RESIDENT, RETAINED, RETENTION_CHECK, Work, cost, launch, ms, new_runtime,
@@ -145,16 +145,16 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
     if bench.has_floors {
         compare_floor(bench, &broker.folder().join("bare"), &unsynced[1], &stored[1])?;
     }
-    bench.compare_by("kafka-producer-perf-test", |_, side| {
+    bench.compare_in_turns("kafka-producer-perf-test", brokers.each_ref(), |_, side| {
         cost(&unsynced[side], || perf_tools::produce(&unsynced[side], STORED_RECORDS))
     })?;
-    bench.compare_by("kafka-consumer-perf-test", |_, side| {
+    bench.compare_in_turns("kafka-consumer-perf-test", brokers.each_ref(), |_, side| {
         cost(&stored[side], || Ok(perf_tools::consume(&stored[side], STORED_RECORDS)?.0))
     })?;
     let folders = [broker.data_dir(), kafka.data_dir()].map(|data| data.join("stored-0"));
-    bench.compare_by("a cold reader beside 5,000 records a second", |bench, side| {
-        let round = || read_cold(bench, &stored[side], &folders[side], &live[side]);
-        while_resting(&brokers[1 - side], round)
+    let cold = "a cold reader beside 5,000 records a second";
+    bench.compare_in_turns(cold, brokers.each_ref(), |bench, side| {
+        read_cold(bench, &stored[side], &folders[side], &live[side])
     })?;
     if bench.wants("produce, 1,000 partitions") {
         let wide = both(bench, "wide", 1000, UNSYNCED, &[])?;
@@ -178,7 +178,7 @@ fn compare_floor(
     let mut bare = BareServer::new(folder)?;
     for (name, records) in [("produce, 16 KiB", 16), ("produce, 1 MB", 1000)] {
         let shape = Shape::of(records);
-        bench.compare_by(name, |bench, side| {
+        bench.compare_in_turns(name, [&Target::of([]), written], |bench, side| {
             bench.after_lead_in(|length| match side {
                 0 => bare.produce(records * shape.value_bytes, length),
                 _ => bench.run(Work::Produce(shape), written, length),
@@ -191,7 +191,7 @@ fn compare_floor(
             Work::FetchAhead { max_bytes, .. } => (max_bytes, IN_FLIGHT),
             Work::Produce(_) | Work::Latency => unreachable!("these are fetches"),
         };
-        bench.compare_by(name, |bench, side| match side {
+        bench.compare_in_turns(name, [&Target::of([]), stored], |bench, side| match side {
             0 => bare.fetch(max_bytes as usize, in_flight, bench.length),
             _ => bench.run(work, stored, bench.length),
         })?;

@@ -9,9 +9,7 @@ use tidegate_compat::{Broker, Cluster, IO_BACKENDS, Kafka, Server, wait_until};
 use crate::against_kafka::server_jvm;
 use crate::floor::{Method, SyncedServer};
 use crate::load::{IN_FLIGHT, Shape, Target};
-use crate::machine::{
-    on_broker_core, peak_resident_mib, resident_file_mib, resident_mib, while_resting,
-};
+use crate::machine::{on_broker_core, peak_resident_mib, resident_file_mib, resident_mib};
 use crate::rounds::{Bench, CPU, RETENTION_CHECK, Work, launch};
 
 pub const COMPARISON: &str = "Tidegate's defaults / Apache Kafka's";
@@ -125,18 +123,15 @@ fn compare_floor(bench: &mut Bench, workload: &str, work: Work, kafka: &Target) 
             Method::Journal => "A bare server with a journal / Apache Kafka",
         };
         let mut bare = SyncedServer::new(method, partitions)?;
-        bench.compare_by(workload, |bench, side| {
-            let mut round = || {
-                bench.after_lead_in(|length| match (side, work) {
-                    (0, Work::Produce(shape)) => {
-                        let request_bytes = partitions * shape.records * shape.value_bytes;
-                        bare.produce(request_bytes, shape.connections * IN_FLIGHT, length)
-                    }
-                    (0, _) => bare.latency(length),
-                    _ => bench.run(work, kafka, length),
-                })
-            };
-            let mut figures = if side == 0 { while_resting(kafka, round) } else { round() }?;
+        bench.compare_in_turns(workload, [&Target::of([]), kafka], |bench, side| {
+            let mut figures = bench.after_lead_in(|length| match (side, work) {
+                (0, Work::Produce(shape)) => {
+                    let request_bytes = partitions * shape.records * shape.value_bytes;
+                    bare.produce(request_bytes, shape.connections * IN_FLIGHT, length)
+                }
+                (0, _) => bare.latency(length),
+                _ => bench.run(work, kafka, length),
+            })?;
             figures.retain(|(measure, _)| *measure != CPU);
             Ok(figures)
         })?;

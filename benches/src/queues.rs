@@ -35,12 +35,14 @@ pub fn run(bench: &mut Bench, warm_up: Duration) -> Result<()> {
         let ours = Topics::create(bench, &launch(bench, &mut broker)?.0)?;
         let sides = [&ours, &theirs];
         for consumers in CONSUMERS {
-            bench.compare_by(
+            bench.compare_in_turns(
                 &format!("queue with a backlog, {consumers} sharing"),
+                sides.map(|it| &it.stored),
                 |bench, side| sides[side].drain(bench, consumers),
             )?;
-            bench.compare_by(
+            bench.compare_in_turns(
                 &format!("queue at 5,000 records a second, {consumers} sharing"),
+                sides.map(|it| &it.stored),
                 |bench, side| sides[side].follow(bench, consumers),
             )?;
         }

@@ -121,16 +121,25 @@ impl Bench {
     }
 
     pub fn compare(&mut self, workload: &str, work: Work, sides: [&Target; 2]) -> Result<()> {
-        self.compare_by(workload, |bench, side| {
+        self.compare_in_turns(workload, sides, |bench, side| {
             let run = |length| bench.run(work, sides[side], length);
-            let round = || match work {
+            match work {
                 Work::Produce(_) => bench.after_lead_in(run),
                 Work::Fetch { .. } | Work::FetchAhead { .. } | Work::Latency => run(bench.length),
-            };
-            match sides[0].processes == sides[1].processes {
-                true => round(),
-                false => machine::while_resting(sides[1 - side], round),
             }
+        })
+    }
+
+    /// [`Self::compare_by`] for sides that both keep running. The one that waits is made to rest.
+    pub fn compare_in_turns(
+        &mut self,
+        workload: &str,
+        sides: [&Target; 2],
+        mut round: impl FnMut(&Self, usize) -> Result<Figures>,
+    ) -> Result<()> {
+        self.compare_by(workload, |bench, side| match sides[0].processes == sides[1].processes {
+            true => round(bench, side),
+            false => machine::while_resting(sides[1 - side], || round(bench, side)),
         })
     }
 
