@@ -70,14 +70,7 @@ impl Cluster {
         replica::FollowerSessions::start(&replicas, &network, &tasks);
         let writer = MetadataWriter::start(&controller, &replicas, &network);
         let max_backlog_bytes = config.broker.route_backlog_bytes as usize;
-        outbox::start(
-            queues.deliveries,
-            &replicas,
-            &controller,
-            &network,
-            &tasks,
-            max_backlog_bytes,
-        );
+        outbox::start(queues.deliveries, &replicas, &network, &tasks, max_backlog_bytes);
         if let Some(store) = &remote {
             crate::tiering::start(store, &replicas, &writer, &controller, &tasks);
         }

@@ -24,8 +24,8 @@ pub use error::StartError;
 pub use histogram::Histogram;
 pub use outbox::{Destination, Destinations, OutboxEntry, deliver_batch};
 pub use partition::{
-    Aborted, Acks, Appended, Bounds, Commit, Copies, Isolation, LinkedEntry, LogKind, MarkerEpoch,
-    Partition, PendingRead, ProducerCheck, Read, ReadSpec, ReplicaStatus, TopicKey,
+    Aborted, Acks, Appended, Bounds, Commit, Copies, Deletable, Isolation, LinkedEntry, LogKind,
+    MarkerEpoch, Partition, PendingRead, ProducerCheck, Read, ReadSpec, ReplicaStatus, TopicKey,
     TransactionGuard, Write,
 };
 pub use quorum::{QuorumMember, QuorumStatus, Survivor, recover_quorum};

@@ -15,7 +15,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::deliver;
 use super::entry::{Entries, read_entries};
-use crate::control::ControllerClient;
 use crate::partition::DeliveryClaim;
 use crate::replica::ReplicaManager;
 use crate::tasks::Tasks;
@@ -39,7 +38,6 @@ type Round = Vec<(DeliveryClaim, Entries)>;
 
 struct Rounds {
     replicas: Arc<ReplicaManager>,
-    controller: Arc<ControllerClient>,
     network: Arc<Network>,
     tasks: Tasks,
     small_round_bytes: usize,
@@ -48,7 +46,6 @@ struct Rounds {
 pub(crate) fn start(
     claims: UnboundedReceiver<DeliveryClaim>,
     replicas: &Arc<ReplicaManager>,
-    controller: &Arc<ControllerClient>,
     network: &Arc<Network>,
     tasks: &Tasks,
     max_backlog_bytes: usize,
@@ -56,7 +53,6 @@ pub(crate) fn start(
     network.router().serve_with_body(replicas, deliver::receive);
     let rounds = Rounds {
         replicas: replicas.clone(),
-        controller: controller.clone(),
         network: network.clone(),
         tasks: tasks.clone(),
         small_round_bytes: (max_backlog_bytes / SMALL_ROUNDS_PER_BACKLOG).min(ROUND_BYTES / 8),
@@ -70,7 +66,7 @@ impl Rounds {
         while let Some(claim) = claims.recv().await {
             let topic = claim.partition().id().topic;
             if !queues.contains_key(&topic) {
-                let image = self.controller.newest_image();
+                let image = self.replicas.newest_image();
                 queues.retain(|&known, _| image.topic_by_id(known).is_some());
                 let (queue, queued) = mpsc::unbounded_channel();
                 self.tasks.spawn(self.clone().run_for_topic(queued));
@@ -134,7 +130,7 @@ impl Rounds {
             let done = deliver::send(&self.replicas, &self.network, batches).await;
             // A topic that the newest metadata lacks was deleted, since it existed when the entry
             // was written. Its batches are dropped, as if they had arrived just before the deletion.
-            let image = self.controller.newest_image();
+            let image = self.replicas.newest_image();
             round.retain_mut(|(claim, Entries { batches, end, .. })| {
                 batches.retain(|to, _| !done.contains(to) && image.names.contains_key(&to.topic));
                 if batches.is_empty() && image.names.contains_key(&claim.partition().id().topic) {

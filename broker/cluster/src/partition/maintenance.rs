@@ -20,6 +20,16 @@ pub(crate) struct MaintenanceDue {
     pub checkpoint: bool,
 }
 
+/// A committed offset, below which no record has a dead letter on its way.
+#[derive(Clone, Copy)]
+pub struct Deletable(Offset);
+
+impl Deletable {
+    pub fn offset(self) -> Offset {
+        self.0
+    }
+}
+
 impl Partition {
     /// Does the part of the maintenance that needs no I/O. Returns whether the rest is needed.
     pub(crate) fn begin_maintenance(self: &Arc<Self>, due: MaintenanceDue) -> bool {
@@ -144,24 +154,23 @@ impl Partition {
         }
     }
 
-    /// For DeleteRecords. Waits until the records below `offset` have no dead letters on their way. A negative one means
-    /// the high watermark, as it is now. Returns the offset that it waited for.
+    /// `Offset::NONE` means the high watermark, as it is now.
     pub async fn await_deletable(
         &self,
         offset: Offset,
         deadline: Instant,
-    ) -> Result<Offset, ApiError> {
+    ) -> Result<Deletable, ApiError> {
         let high_watermark = self.state.lock().logs.main.high_watermark();
         let end = if offset == Offset::NONE { high_watermark } else { offset };
         loop {
             {
                 let state = &mut *self.state.lock();
                 state.check_may_delete()?;
-                if end > high_watermark {
+                if !(Offset::ZERO..=high_watermark).contains(&end) {
                     return Err(ErrorCode::OFFSET_OUT_OF_RANGE.into());
                 }
                 if end <= state.deletable_end().max(state.log_start()) {
-                    return Ok(end);
+                    return Ok(Deletable(end));
                 }
             }
             if Instant::now() >= deadline {
@@ -172,21 +181,16 @@ impl Partition {
         }
     }
 
-    /// Raises the log's start, for good, here and on the followers in the ISR. A negative `offset`
-    /// means the high watermark.
+    /// Raises the log's start, for good, here and on the followers in the ISR.
     pub async fn delete_records(
         self: &Arc<Self>,
-        offset: Offset,
+        Deletable(offset): Deletable,
         deadline: Instant,
     ) -> Result<Offset, ApiError> {
         let start = {
             let state = &mut *self.state.lock();
+            // The leader or the cleanup policy may have changed since.
             state.check_may_delete()?;
-            let high_watermark = state.logs.main.high_watermark();
-            let offset = if offset == Offset::NONE { high_watermark } else { offset };
-            if !(Offset::ZERO..=high_watermark).contains(&offset) {
-                return Err(ErrorCode::OFFSET_OUT_OF_RANGE.into());
-            }
             state.wake_readers();
             state.logs.main.advance_start(offset, Timestamp::now())?
         };

@@ -33,6 +33,7 @@ pub use commit::Commit;
 pub(crate) use context::ReplicaContext;
 pub(crate) use delivery::DeliveryClaim;
 pub(crate) use fetch_result::{LogFetchResult, Position, Step};
+pub use maintenance::Deletable;
 pub(crate) use maintenance::MaintenanceDue;
 pub use mirrored::Copies;
 use parking_lot::Mutex;

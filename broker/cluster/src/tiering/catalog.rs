@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::{StreamExt, stream};
 use tidegate_metadata::config::Layers;
 use tidegate_metadata::{Command, Image, Registry, RemoteCommand, Revision, Topic};
 use tidegate_protocol::{ApiError, Timestamp, TopicId};
@@ -18,6 +19,7 @@ use crate::tasks::Tasks;
 
 /// An upload that was under way when its topic was deleted has landed or failed by then.
 const SECOND_SWEEP_MS: i64 = 600_000;
+const CONCURRENT_DESCRIPTIONS: usize = 16;
 
 pub(super) struct Catalog {
     pub store: Arc<RemoteStore>,
@@ -46,10 +48,10 @@ impl Catalog {
                 continue;
             }
             // The store logs its failures, and the next tick tries again.
-            if !done.has_stored_schemas && adopt_stored_schemas(&self).await.is_err() {
-                continue;
+            if !done.has_stored_schemas {
+                let Ok(stored) = adopt_stored_schemas(&self).await else { continue };
+                (done.has_stored_schemas, done.schemas) = (true, stored);
             }
-            done.has_stored_schemas = true;
             let image = self.replicas.image();
             if done.revision != Some(image.revision)
                 && self.describe(&image, &mut done).await.is_ok()
@@ -67,21 +69,40 @@ impl Catalog {
             done.schemas = Some(image.registry.clone());
         }
         done.topics.retain(|id, _| image.names.contains_key(id));
-        for topic in tiered {
-            let stored = match done.topics.remove(&topic.id) {
-                None => self.store.description(image.cluster_id, topic.id).await?,
-                known => known,
-            };
-            let mut description = self.description_of(image, topic);
-            // After a restore from a backup, the store may have partitions that the topic lacks.
-            description.partitions =
-                description.partitions.max(stored.as_ref().map_or(0, |it| it.partitions));
-            if stored.as_ref() != Some(&description) {
-                self.store.describe_topic(image.cluster_id, topic.id, &description).await?;
-            }
-            done.topics.insert(topic.id, description);
+        let changed = tiered.into_iter().filter_map(|topic| {
+            let (known, wanted) = (done.topics.get(&topic.id), self.description_of(image, topic));
+            let is_stored = known.is_some_and(|it| *it == with_partitions_of(it, wanted.clone()));
+            (!is_stored).then(|| self.describe_topic(image, topic.id, known.cloned(), wanted))
+        });
+        let mut described =
+            stream::iter(Vec::from_iter(changed)).buffer_unordered(CONCURRENT_DESCRIPTIONS);
+        // Every call ends first, so that none lands after a later round's.
+        let mut outcome = Ok(());
+        while let Some(result) = described.next().await {
+            outcome = outcome.and(result.map(|entry| done.topics.extend([entry])));
         }
-        Ok(())
+        outcome
+    }
+
+    /// `known` is what the store has, if that has been read or written.
+    async fn describe_topic(
+        &self,
+        image: &Image,
+        id: TopicId,
+        known: Option<TopicDescription>,
+        mut wanted: TopicDescription,
+    ) -> Result<(TopicId, TopicDescription), ApiError> {
+        let stored = match known {
+            None => self.store.description(image.cluster_id, id).await?,
+            known => known,
+        };
+        if let Some(stored) = &stored {
+            wanted = with_partitions_of(stored, wanted);
+        }
+        if stored.as_ref() != Some(&wanted) {
+            self.store.describe_topic(image.cluster_id, id, &wanted).await?;
+        }
+        Ok((id, wanted))
     }
 
     fn description_of(&self, image: &Image, topic: &Topic) -> TopicDescription {
@@ -111,4 +132,9 @@ impl Catalog {
         }
         Ok(())
     }
+}
+
+/// After a restore from a backup, the store may have partitions that the topic lacks.
+fn with_partitions_of(stored: &TopicDescription, wanted: TopicDescription) -> TopicDescription {
+    TopicDescription { partitions: wanted.partitions.max(stored.partitions), ..wanted }
 }

@@ -10,10 +10,11 @@ use tidegate_protocol::ApiError;
 
 use super::catalog::Catalog;
 
-pub(super) async fn adopt_stored_schemas(catalog: &Catalog) -> Result<(), ApiError> {
+/// Returns the registry in the store, if that has one.
+pub(super) async fn adopt_stored_schemas(catalog: &Catalog) -> Result<Option<Registry>, ApiError> {
     is_accepted(catalog, RegistryCommand::CatchUp).await?;
     let cluster = catalog.replicas.image().cluster_id;
-    let Some(stored) = catalog.store.schemas_if_whole(cluster).await? else { return Ok(()) };
+    let Some(stored) = catalog.store.schemas_if_whole(cluster).await? else { return Ok(None) };
     let own = catalog.replicas.image().registry.clone();
     let mut later = Vec::from_iter(stored.all_versions());
     later.retain(|&(schema, subject, number)| !has_had(&own, &stored, schema, subject, number));
@@ -43,7 +44,7 @@ pub(super) async fn adopt_stored_schemas(catalog: &Catalog) -> Result<(), ApiErr
              backup; they are set aside"
         );
     }
-    Ok(())
+    Ok(Some(stored))
 }
 
 /// Whether `own` has this version of `stored`, or may have deleted it since that was written.

@@ -39,15 +39,15 @@ impl Offsets {
                     self.policies.report_refusal(caller, name, Intent::Apply, error)
                 })?;
         }
-        let offset = partition.await_deletable(offset, deadline).await?;
-        let before = partition.status().bounds.log_start;
+        let deletable = partition.await_deletable(offset, deadline).await?;
+        let (offset, before) = (deletable.offset(), partition.status().bounds.log_start);
         if topic.is_tiered() && offset > before {
             partition.settled_bounds(LeaderEpoch::NONE)?;
             // The objects go later, so this works while the store is down.
             let raise = Command::Remote(RemoteCommand::RaiseStart(partition.id(), offset));
             self.changes.submit(caller, raise, Intent::Apply).await?;
         }
-        let start = partition.delete_records(offset, deadline).await?;
+        let start = partition.delete_records(deletable, deadline).await?;
         // Kafka Streams trims its own topics all the time, which would crowd out the audit log.
         if start > before && !name.ends_with("-repartition") {
             self.changes

@@ -13,7 +13,7 @@ use tidegate_protocol::ApiError;
 
 use super::outside::{Api, Fetched, RegistryClient, SchemaName};
 use super::parser::{NewSchema, parse_new};
-use super::{SchemaRegistry, check_subject};
+use super::{RegistryError, SchemaRegistry, check_subject};
 use crate::caller::Caller;
 
 fn api_of(mirror: &Mirror) -> Result<Api, String> {
@@ -66,6 +66,18 @@ impl SourceRegistries {
 /// The versions that are known to be the same on both sides, with their ids. So each is fetched only once.
 #[derive(Default)]
 pub(crate) struct CopiedVersions(HashMap<(Arc<str>, u32), u32>);
+
+struct FailedCopy {
+    error: RegistryError,
+    /// The version is here under another id, which serves a reference just as well.
+    has_twin: bool,
+}
+
+impl From<RegistryError> for FailedCopy {
+    fn from(error: RegistryError) -> Self {
+        Self { error, has_twin: false }
+    }
+}
 
 impl SchemaRegistry {
     /// Returns each version that cannot be copied, with the reason. It checks no ACL.
@@ -127,28 +139,24 @@ impl SchemaRegistry {
         let mut uncopied = UncopiedVersions::default();
         for ((subject, number), found) in missing {
             let id = found.id;
-            let mut has_twin = false;
-            let outcome = match uncopied.check(found.references()) {
-                Ok(()) => match self
-                    .copy_version(&caller, (&subject, number), found, intent, &mut has_twin)
-                    .await
+            let (fault, has_twin) = match uncopied.check(found.references()) {
+                Err(clash) => (clash, false),
+                Ok(()) => match self.copy_version(&caller, (&subject, number), found, intent).await
                 {
-                    Err(super::RegistryError::Failed(error)) => {
+                    Ok(()) => {
+                        copied.0.insert((subject, number), id);
+                        continue;
+                    }
+                    Err(FailedCopy { error: RegistryError::Failed(error), .. }) => {
                         return Err(format!("a schema cannot be stored now: {error}"));
                     }
-                    outcome => outcome.map_err(ApiError::from),
+                    Err(FailedCopy { error, has_twin }) => (error.into(), has_twin),
                 },
-                clash => clash,
             };
-            match outcome {
-                Ok(()) => copied.0.extend([((subject, number), id)]),
-                Err(error) => {
-                    if !has_twin {
-                        uncopied.add(&subject, number);
-                    }
-                    faults.push((format!("{subject} version {number}"), error.to_string()));
-                }
+            if !has_twin {
+                uncopied.add(&subject, number);
             }
+            faults.push((format!("{subject} version {number}"), fault.to_string()));
         }
         deleted.retain(|it| {
             copied.0.contains_key(it)
@@ -172,15 +180,13 @@ impl SchemaRegistry {
         Ok(faults)
     }
 
-    /// Sets `has_twin` if the version is here already, even under another id.
     async fn copy_version(
         &self,
         caller: &Caller,
         (subject, number): (&Arc<str>, u32),
         found: Fetched,
         intent: Intent,
-        has_twin: &mut bool,
-    ) -> super::Result<()> {
+    ) -> Result<(), FailedCopy> {
         check_subject(subject)?;
         let (image, name) = (self.replicas.image(), subject.clone());
         let is_here = |it: &tidegate_metadata::SchemaReference| {
@@ -204,16 +210,11 @@ impl SchemaRegistry {
             .await?;
         let here = image.registry.schema_of(subject, number);
         let twin = here.filter(|it| it.content.fingerprint == content.fingerprint);
-        *has_twin = twin.is_some();
         if twin.is_some_and(|it| it.id == import.id) {
             return Ok(());
         }
-        self.submit(
-            caller,
-            RegistryCommand::Copy { subject: subject.clone(), content, import },
-            intent,
-        )
-        .await
-        .map(drop)
+        let copy = RegistryCommand::Copy { subject: subject.clone(), content, import };
+        let submitted = self.submit(caller, copy, intent).await;
+        submitted.map(drop).map_err(|error| FailedCopy { error, has_twin: twin.is_some() })
     }
 }

@@ -53,7 +53,8 @@ async fn an_idle_broker_soon_writes_a_failed_checkpoint_again() {
     write(&partition).await.unwrap();
     sleep(Duration::from_secs(5)).await;
     disk.fail_syncs(1);
-    partition.delete_records(Offset(1), Instant::now()).await.unwrap_err();
+    let first = partition.await_deletable(Offset(1), Instant::now()).await.unwrap();
+    partition.delete_records(first, Instant::now()).await.unwrap_err();
     sleep(Duration::from_secs(5)).await;
 
     let restarted = start(&disk.after_power_loss()).await.partition("t", 0);
