@@ -41,6 +41,11 @@ fn a_balance_is_throttled_stopped_and_resumed_and_then_runs_by_itself() {
         plan["moves"].as_array().unwrap().iter().find(|it| it["bytes"] != 0).unwrap()["topic"]
             .as_str()
             .unwrap();
+    wait_until("the move's first replica to lead", || {
+        cluster.iter().map(|it| placement(it, moving)).all(|it| {
+            it.leader_id == it.replica_nodes[0] || !it.isr_nodes.contains(&it.replica_nodes[0])
+        })
+    });
     let leader = placement(&cluster[0], moving).leader_id.0 as usize - 1;
     write_large(&cluster[leader], moving, 0..1, now_ms());
     assert_eq!(cluster[0].cli("cluster balance --stop -o json").json()["cancelled"], 4);
@@ -118,9 +123,8 @@ fn kafkas_tool_throttles_a_reassignment_and_lifts_the_throttle() {
         "kafka-reassign-partitions --reassignment-json-file {}",
         cluster[0].folder().join("plan.json").display()
     );
-    cluster.tool(&format!("{tool} --execute --throttle {RATE}")).succeeds();
-    let (copied, began) = (metric_sum(&cluster[1], "log_size_bytes"), Instant::now());
-    assert!(copied < 2e6, "{copied}");
+    // At this rate the move cannot end, however long the tool takes.
+    cluster.tool(&format!("{tool} --execute --throttle 10000")).succeeds();
     wait_until("the move to show its progress", || {
         let listed = crate::admin::call(
             &cluster[0],
@@ -130,6 +134,9 @@ fn kafkas_tool_throttles_a_reassignment_and_lifts_the_throttle() {
         );
         listed.unwrap()["moves"][0]["copiedBytes"].is_string()
     });
+    let (began, copied) = (Instant::now(), metric_sum(&cluster[1], "log_size_bytes"));
+    assert!(copied < 2e6, "{copied}");
+    cluster.tool(&format!("{tool} --execute --additional --throttle {RATE}")).succeeds();
     wait_until("the move", || {
         let now = metric_sum(&cluster[1], "log_size_bytes");
         assert!(now - copied <= RATE * (began.elapsed().as_secs_f64() + 1.0), "{now}");

@@ -12,7 +12,8 @@ use super::{
 
 #[test]
 fn after_every_replica_crashes_the_longest_log_leads() {
-    let mut cluster = calm_cluster(&REPLICATED);
+    let mut cluster =
+        calm_cluster(&[&REPLICATED[..], &["auto.leader.rebalance.enable=false"]].concat());
     await_whole(&cluster[0], 3);
     create_on(&cluster[0], "cached", &[1, 2, 3], &[("durability", "write")]);
     (0..10).for_each(|number| write_number(&cluster[0], "cached", number));

@@ -14,7 +14,9 @@ mod queue;
 mod racks;
 mod repairs;
 mod replication;
+mod restores;
 mod tiered;
+mod waiting_letters;
 
 use bytes::Bytes;
 use serde_json::Value;
@@ -38,10 +40,12 @@ const REPLICATED: [&str; 4] = [
     "transaction.state.log.num.partitions=3",
 ];
 
-/// Three brokers that do not take a busy machine for each other's death.
+/// With these, brokers do not take a busy machine for each other's death.
+const CALM: [&str; 2] =
+    ["broker.session.timeout.ms=8000", "controller.quorum.election.timeout.ms=1500"];
+
 pub fn calm_cluster(settings: &[&str]) -> Cluster {
-    let calm = ["broker.session.timeout.ms=8000", "controller.quorum.election.timeout.ms=1500"];
-    Cluster::start(3, &[&calm, settings].concat())
+    Cluster::start(3, &[&CALM, settings].concat())
 }
 
 /// The topic's numbers, sorted.

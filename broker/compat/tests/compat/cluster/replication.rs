@@ -107,6 +107,7 @@ fn without_replicas_or_a_quorum_writes_are_refused_retriably_and_all_recovers() 
         (cluster[0].wire(), batch(BatchHeader::default(), Compression::None, &[Record::new(0)]));
     wire.wait = Duration::from_millis(300);
     assert!(cluster[1].stop().success());
+    wait_until("the ISR to shrink", || placement(&cluster[0], "strict").isr_nodes == [NodeId(1)]);
     assert_eq!(wire.produce("strict", 0, &one).error_code, ErrorCode::NOT_ENOUGH_REPLICAS);
     cluster[2].kill();
     assert_eq!(wire.produce("wide", 0, &one).error_code, ErrorCode::REQUEST_TIMED_OUT);

@@ -9,13 +9,11 @@ use tidegate_protocol::messages::FindCoordinatorRequest;
 
 use super::bad_disk::flip_bit;
 use super::*;
-use crate::kafka::{
-    delete_records, end_offset, numbered, offset_at, start_offset, try_delete_records,
-};
+use crate::kafka::{delete_records, end_offset, numbered, offset_at, start_offset};
 use crate::registry::Registry;
 
 const EARLIEST_LOCAL: i64 = -4;
-const TIERED: [(&str, &str); 4] = [
+pub const TIERED: [(&str, &str); 4] = [
     ("remote.storage.enable", "true"),
     ("segment.bytes", "1048576"),
     ("local.retention.bytes", "0"),
@@ -27,12 +25,12 @@ pub fn use_store(broker: &mut Broker, settings: &[String]) {
     settings.iter().map(|it| &**it).chain([QUICK]).for_each(|it| broker.set(it));
 }
 
-fn await_offloaded(broker: &Broker, topic: &str, below: i64) {
+pub fn await_offloaded(broker: &Broker, topic: &str, below: i64) {
     wait_until("the local segments to go", || offset_at(broker, topic, EARLIEST_LOCAL) >= below);
 }
 
 /// The objects below `folder` whose names have this ending.
-fn objects(folder: &Path, ending: &str) -> Vec<PathBuf> {
+pub fn objects(folder: &Path, ending: &str) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
     let mut found: Vec<_> = entries
         .flat_map(|path| {
@@ -47,7 +45,7 @@ fn objects(folder: &Path, ending: &str) -> Vec<PathBuf> {
     found
 }
 
-fn offsets(records: &[Record]) -> Vec<i64> {
+pub fn offsets(records: &[Record]) -> Vec<i64> {
     records.iter().map(|it| it.offset.unwrap()).collect()
 }
 
@@ -243,7 +241,7 @@ fn a_damaged_object_is_never_served_and_a_full_store_costs_no_record() {
 fn queues_and_the_console_read_remote_records_and_the_console_restores_and_balances() {
     let folder = tempfile::tempdir().unwrap();
     let store = [format!("remote.storage.url=file://{}", folder.path().display())];
-    let mut cluster = Cluster::new(3, &[&REPLICATED[..], &[balance::WHOLE_DISK]].concat());
+    let mut cluster = Cluster::new(3, &[&REPLICATED[..], &CALM, &[balance::WHOLE_DISK]].concat());
     cluster.iter_mut().for_each(|broker| use_store(broker, &store));
     cluster.restart();
     await_whole(&cluster[0], 3);
@@ -271,7 +269,7 @@ fn queues_and_the_console_read_remote_records_and_the_console_restores_and_balan
     browser(&cluster[0], "scale").run().succeeds();
 }
 
-fn with_folder_store(folder: &Path) -> Broker {
+pub fn with_folder_store(folder: &Path) -> Broker {
     let mut broker = Broker::new(&[]);
     use_store(&mut broker, &[format!("remote.storage.url=file://{}", folder.display())]);
     broker.restart();
@@ -298,29 +296,6 @@ fn deleting_records_frees_a_store_that_takes_no_more_writes() {
 }
 
 #[test]
-fn a_restore_stops_for_a_reference_that_clashes_and_for_a_description_that_it_cannot_get() {
-    let folder = tempfile::tempdir().unwrap();
-    let (broker, other) = (with_folder_store(folder.path()), with_folder_store(folder.path()));
-    let common = |field: &str| {
-        let fields = json!([{"name": field, "type": "int"}]);
-        json!({"schema": json!({"type": "record", "name": "Common", "fields": fields}).to_string()})
-    };
-    Registry::of(&broker).ok("POST /subjects/common/versions", &common("cents"));
-    Registry::of(&other).ok("POST /subjects/common/versions", &common("euros"));
-    let references = json!([{"name": "Common", "subject": "common", "version": 1}]);
-    let referrer = json!({"schema": r#"["null", "Common"]"#, "references": references});
-    Registry::of(&broker).ok("POST /subjects/t-value/versions", &referrer);
-    create_on(&broker, "t", &[1], &TIERED);
-    let description = eventually("the description", || objects(folder.path(), "topic.json").pop());
-    other.cli("remote restore t").fails_with("it refers to version 1 of common");
-
-    // A link to itself cannot be read.
-    std::fs::remove_file(&description).unwrap();
-    std::os::unix::fs::symlink(&description, &description).unwrap();
-    other.cli("remote list").fails_with("remote storage");
-}
-
-#[test]
 fn a_tiered_mirror_starts_where_its_source_does() {
     let folder = tempfile::tempdir().unwrap();
     let (source, copy) = (with_folder_store(folder.path()), with_folder_store(folder.path()));
@@ -333,128 +308,6 @@ fn a_tiered_mirror_starts_where_its_source_does() {
     wait_until("the start to follow", || start_offset(&copy, "t") == 15);
     assert_eq!(copy.wire().fetch("t", 0, 14).error_code, ErrorCode::OFFSET_OUT_OF_RANGE);
     assert_eq!(offsets(&copy.records("t")), Vec::from_iter(15..35));
-}
-
-#[test]
-fn a_quorum_that_is_recovered_from_old_metadata_keeps_the_later_uploads() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut broker = with_folder_store(folder.path());
-    create_on(&broker, "t", &[1], &TIERED);
-    let log = broker.data_dir().join("metadata/log");
-    let known_bytes = log.metadata().unwrap().len();
-    write_large(&broker, "t", 0..25, now_ms() - 100_000);
-    await_offloaded(&broker, "t", 20);
-    broker.kill();
-    flip_bit(&log, known_bytes * 8 + 100);
-    broker.recover_quorum_command().run().succeeds();
-    broker.restart();
-    write_large(&broker, "t", 25..45, now_ms() - 100_000);
-    await_offloaded(&broker, "t", 40);
-    assert_eq!(offsets(&broker.records("t")), Vec::from_iter(0..45));
-}
-
-#[test]
-fn a_cluster_from_a_backup_leaves_later_uploads_alone_and_can_restore_them() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut broker = with_folder_store(folder.path());
-    create_on(&broker, "t", &[1], &TIERED);
-    let register = |broker: &Broker, subject: &str, kind: &str| {
-        let schema = json!({"schema": format!("{kind:?}")});
-        Registry::of(broker).ok(&format!("POST /subjects/{subject}/versions"), &schema)["id"].take()
-    };
-    register(&broker, "early", "string");
-    register(&broker, "reused", "int");
-    // One backup is from before the first upload, and one names a manifest that is replaced.
-    let backups = [0..25, 25..45].map(|numbers| {
-        let backup = tempfile::tempdir().unwrap();
-        broker.stop();
-        copy_over(&broker.data_dir(), backup.path());
-        broker.restart();
-        for half in [numbers.start..numbers.end - 10, numbers.end - 10..numbers.end] {
-            write_large(&broker, "t", half.clone(), now_ms() - 100_000);
-            await_offloaded(&broker, "t", half.end - 5);
-        }
-        backup
-    });
-    // Later, one subject starts afresh, one takes a known schema, and one is deleted.
-    broker.admin(&["schema delete reused", "schema delete reused --permanent"]);
-    let later = [("reused", "long"), ("gone", "bytes"), ("t-value", "string")];
-    let ids = later.map(|(subject, kind)| register(&broker, subject, kind));
-    broker.admin(&["schema delete gone"]);
-    broker.admin(&["topic alter t --partitions 2"]);
-    let listed_partitions =
-        |it: &Broker| it.cli("remote list -o json").json()[0]["partitions"].take();
-    wait_until("the store to have the partition", || listed_partitions(&broker) == 2);
-    for backup in backups {
-        broker.kill();
-        copy_over(backup.path(), &broker.data_dir());
-        let stored = objects(folder.path(), ".batches");
-        broker.restart();
-        wait_until("the advice", || broker.process().log().contains("restore from a backup"));
-        assert_eq!(objects(folder.path(), ".batches"), stored);
-        wait_until("the later schema", || broker.cli("schema list").stdout.contains("t-value"));
-    }
-    // Descriptions are written in the order of the topics' names.
-    create_on(&broker, "u", &[1], &TIERED);
-    wait_until("the descriptions", || objects(folder.path(), "topic.json").len() == 2);
-    assert_eq!(listed_partitions(&broker), 2);
-    let get = |path: &str| Registry::of(&broker).ok(&format!("GET /subjects{path}"), &Value::Null);
-    assert_eq!(get(""), json!(["early", "reused", "t-value"]));
-    let versions = ["/reused/versions/2", "/gone/versions/1?deleted=true", "/t-value/versions/1"];
-    assert_eq!(versions.map(|path| get(path)["id"].take()), ids);
-    broker.admin(&["remote restore t --as rescued"]);
-    assert_eq!(offsets(&broker.records("rescued"))[..40], Vec::from_iter(0..40));
-}
-
-#[test]
-fn a_dead_letter_that_waits_longer_than_retention_shares_its_transactions_fate() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut cluster = Cluster::new(3, &["transaction.state.log.num.partitions=1"]);
-    let store = [format!("remote.storage.url=file://{}", folder.path().display())];
-    cluster.iter_mut().for_each(|broker| use_store(broker, &store));
-    cluster.iter().for_each(crate::console::add_compiled_rules);
-    cluster.restart();
-    await_whole(&cluster[0], 3);
-    create_on(&cluster[0], "t", &[1], &TIERED);
-    create_on(&cluster[0], "local", &[1], &[TIERED[1], ("retention.bytes", "1")]);
-    create_on(&cluster[0], "letters", &[3], &[]);
-    let topics = ["t", "local"];
-    let mut producers = topics.map(|topic| {
-        cluster[0].admin(&[&format!(
-            "plugin attach require --topic {topic} --param expr=has(headers.n) --mode divert --dead-letter-topic letters",
-        )]);
-        cluster[0].client(Client::FranzGo, topic).transactional(topic).producer()
-    });
-    let mut transact = |value: &str, ending| {
-        for producer in &mut producers {
-            producer.transaction("begin");
-            producer.send([Record::new(value)]);
-            assert!(producer.flush().iter().all(Result::is_ok));
-            producer.transaction(ending);
-        }
-    };
-    transact("early", "commit");
-    wait_until("the first letters", || cluster[0].records("letters").len() == 2);
-    assert!(cluster[2].stop().success());
-    for (value, ending) in [("first", "commit"), ("aborted", "abort"), ("last", "commit")] {
-        transact(value, ending);
-    }
-    topics.iter().rev().for_each(|it| write_large(&cluster[0], it, 0..25, now_ms() - 100_000));
-    await_offloaded(&cluster[0], "t", 20);
-    assert_eq!(try_delete_records(&cluster[0], "local", 20, 100), ErrorCode::REQUEST_TIMED_OUT);
-    cluster[0].restart();
-    cluster[2].restart();
-    await_whole(&cluster[0], 3);
-    let letters = eventually("the letters", || {
-        Some(cluster[0].records("letters")).filter(|letters| letters.len() >= 6)
-    });
-    for topic in topics {
-        let source = ("tidegate.topic".to_owned(), topic.to_owned());
-        let own = letters.iter().filter(|it| it.headers.contains(&source));
-        assert_eq!(Vec::from_iter(own.map(Record::text)), ["early", "first", "last"], "{topic}");
-    }
-    assert_eq!(letters.len(), 6);
-    wait_until("retention to go on", || start_offset(&cluster[0], "local") >= 20);
 }
 
 #[test]

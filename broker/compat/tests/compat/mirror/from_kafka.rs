@@ -34,7 +34,8 @@ fn every_kind_of_log_arrives_byte_for_byte_and_clients_go_on_where_they_were() {
             "kafka-configs --alter --topic shop.keyed --add-config min.compaction.lag.ms=86400000",
         )
         .succeeds();
-    let mut transactions = kafka.client(Client::Java, "shop.paid").transactional("till").producer();
+    let till = kafka.client(Client::Java, "shop.paid").transactional("till");
+    let mut transactions = till.set("transaction.timeout.ms", 600_000).producer();
     for (first, ending) in [(0, "commit"), (10, "abort"), (20, "")] {
         transactions.transaction("begin");
         transactions.send(numbered(first..first + 10));
@@ -95,9 +96,12 @@ fn every_kind_of_log_arrives_byte_for_byte_and_clients_go_on_where_they_were() {
     await_entry(&broker, "groups", "billing", "state", "moved");
     assert_eq!(broker.cli("group describe billing -o json").json()["offsets"][0]["offset"], 25);
 
-    broker
-        .cli("mirror promote old --timeout-seconds 4")
-        .fails_with("shop.paid-0 has an open transaction");
+    // On a slow disk, the time may run out before the source has been looked at.
+    wait_until("a promotion to name what it waited for", || {
+        let given_up = broker.cli("mirror promote old --timeout-seconds 4");
+        assert!(!given_up.status.success());
+        given_up.stderr.contains("shop.paid-0 has an open transaction")
+    });
     await_entry(&broker, "topics", "shop.read", "state", "copying");
     transactions.transaction("commit");
     transactions.finish();

@@ -1,6 +1,8 @@
 //! Writes to mirrored topics, promotions and failovers.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::scope;
+use std::time::Duration;
 
 use tidegate_compat::{Client, Process, Producer, batch, wait_until};
 use tidegate_protocol::ErrorCode;
@@ -53,17 +55,25 @@ fn an_idempotent_producer_that_moves_early_loses_and_repeats_nothing() {
 fn a_promotion_waits_for_a_quiet_source_and_survives_a_crash() {
     let source = source_with(1);
     source.admin(&["topic create shop.b"]);
+    // A slow sync must not look like a quiet source.
+    source.admin(&["topic alter shop.a --config durability=write"]);
     let mut broker = mirror_of(&source, "");
+    let (mut wire, (writing, stop)) = (source.wire(), mpsc::channel::<()>());
+    let writer = std::thread::spawn(move || {
+        while stop.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
+            wire.append("shop.a", Compression::None, &numbered(0..1));
+        }
+    });
     let mut promoting =
         Process::spawn(&mut broker.cli_command("mirror promote old --topic shop.a"));
-    let write = || source.wire().append("shop.a", Compression::None, &numbered(0..1));
     wait_until("the promotion to wait", || {
-        write();
         broker.cli("mirror describe old").succeeds().contains("shop.a-0 is still written to")
     });
     broker.kill();
     assert!(!promoting.finish().status.success());
-    write();
+    drop(writing);
+    writer.join().unwrap();
+    source.wire().append("shop.a", Compression::None, &numbered(0..1));
     broker.restart();
     await_entry(&broker, "topics", "shop.a", "state", "promoted");
     assert_eq!(end_offset(&broker, "shop.a"), end_offset(&source, "shop.a"));

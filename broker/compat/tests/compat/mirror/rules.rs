@@ -102,6 +102,39 @@ fn schemas_keep_their_ids_and_a_record_waits_for_its_schema() {
 }
 
 #[test]
+fn a_schema_is_copied_only_if_its_references_mean_the_same_here() {
+    let (source, broker) = (source_with(1), Broker::start(&[]));
+    let (there, here) = (Registry::of(&source), Registry::of(&broker));
+    let register = |registry: &Registry, subject: &str, schema: Value| {
+        registry.ok(&format!("POST /subjects/{subject}/versions"), &schema)["id"].take()
+    };
+    let record = |name: &str, field: &str| {
+        let fields = json!([{"name": field, "type": "int"}]);
+        json!({"schema": json!({"type": "record", "name": name, "fields": fields}).to_string()})
+    };
+    // Both sides have `Same`, under different ids.
+    register(&here, "Same", record("Same", "n"));
+    register(&here, "Price", record("Price", "euros"));
+    register(&there, "Price", record("Price", "cents"));
+    register(&there, "Same", record("Same", "n"));
+    let [_, id] = ["Price", "Same"].map(|name| {
+        let references = json!([{"name": name, "subject": name, "version": 1}]);
+        let schema = json!({"schema": json!(["null", name]).to_string(), "references": references});
+        register(&there, &format!("uses-{name}"), schema)
+    });
+    broker.admin(&[&format!(
+        "mirror create old --from {} --topic-pattern shop.* --schema-registry http://{}/registry",
+        source.bootstrap(),
+        source.admin
+    )]);
+    let omission = await_entry(&broker, "omissions", "uses-Price version 1", "kind", "schema");
+    assert!(omission.to_string().contains("version 1 of Price, which clashes"), "{omission}");
+    let get = |path: &str| here.ok(&format!("GET /subjects{path}"), &Value::Null);
+    wait_until("the other schema", || get("") == json!(["Price", "Same", "uses-Same"]));
+    assert_eq!(get("/uses-Same/versions/1")["id"], id);
+}
+
+#[test]
 fn a_file_creates_and_changes_a_mirror_and_prunes_none_of_its_topics() {
     let (source, broker) = (source_with(1), Broker::start(&[]));
     let apply = |more: &str| {
