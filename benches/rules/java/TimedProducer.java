@@ -12,32 +12,49 @@ import org.apache.kafka.clients.producer.Callback;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
+import org.apache.kafka.common.serialization.Serializer;
 
 /**
  * Kafka's producer with its default settings, in a JVM that stays warm between rounds.
  *
- * <p>Each line of input is a round: BOOTSTRAP TOPIC MILLISECONDS FILE. The file has a value on each
- * line, in hexadecimal. The answer is the number of records sent, and the seconds that they took.
+ * <p>Each line of input is a round, with tabs between: BOOTSTRAP TOPIC MILLISECONDS FILE, and for a
+ * producer that serializes also FORMAT SCHEMA_FILE. The file has a value on each line, in
+ * hexadecimal. The answer is the number of records sent, and the seconds that they took.
  */
 public final class TimedProducer {
   /** Each slice of this many records is sent whole, so the share of bad ones is exact. */
   private static final int SLICE = 100;
+
+  private record Round(String bootstrap, String topic, long millis) {}
 
   private TimedProducer() {}
 
   public static void main(String[] arguments) throws IOException {
     var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
     for (String line = input.readLine(); line != null; line = input.readLine()) {
-      String[] words = line.split(" ", 4);
+      String[] words = line.split("\t");
+      var round = new Round(words[0], words[1], Long.parseLong(words[2]));
       List<byte[]> values = Files.readAllLines(Path.of(words[3])).stream().map(HexFormat.of()::parseHex).toList();
-      Map<String, Object> config = Map.of("bootstrap.servers", words[0]);
-      try (var producer = new KafkaProducer<>(config, new ByteArraySerializer(), new ByteArraySerializer())) {
-        round(producer, words[1], Long.parseLong(words[2]), values);
+      if (words.length == 4) {
+        run(round, new ByteArraySerializer(), values);
+      } else {
+        runWith(Codec.of(words[4], Path.of(words[5])), round, values);
       }
     }
   }
 
-  private static void round(KafkaProducer<byte[], byte[]> producer, String topic, long millis, List<byte[]> values) {
+  private static <T> void runWith(Codec<T> codec, Round round, List<byte[]> values) {
+    run(round, codec.serializer(values.get(0)), values.stream().map(codec::decode).toList());
+  }
+
+  private static <T> void run(Round round, Serializer<T> serializer, List<T> values) {
+    Map<String, Object> config = Map.of("bootstrap.servers", round.bootstrap());
+    try (var producer = new KafkaProducer<>(config, new ByteArraySerializer(), serializer)) {
+      time(producer, round.topic(), round.millis(), values);
+    }
+  }
+
+  private static <T> void time(KafkaProducer<byte[], T> producer, String topic, long millis, List<T> values) {
     var failure = new AtomicReference<Exception>();
     Callback check = (stored, error) -> {
       if (error != null) {
@@ -59,8 +76,8 @@ public final class TimedProducer {
     System.out.println(sent + " " + (System.nanoTime() - started) / 1e9);
   }
 
-  private static void send(
-      KafkaProducer<byte[], byte[]> producer, String topic, List<byte[]> values, int first, Callback check) {
+  private static <T> void send(
+      KafkaProducer<byte[], T> producer, String topic, List<T> values, int first, Callback check) {
     for (int index = first; index < first + SLICE; index++) {
       producer.send(new ProducerRecord<>(topic, values.get(index % values.size())), check);
     }

@@ -19,7 +19,7 @@ const BATCH_BYTES: usize = 16_000;
 #[derive(Clone, Copy)]
 pub struct Format {
     pub title: &'static str,
-    /// For the Go program.
+    /// For the Go and Java programs.
     pub name: &'static str,
     file: &'static str,
     kind: SchemaFormat,
@@ -37,7 +37,7 @@ pub const FORMATS: [Format; 3] = [
 ];
 
 impl Format {
-    fn path(self) -> PathBuf {
+    pub fn path(self) -> PathBuf {
         in_checkout("benches/rules").join(self.file)
     }
 

@@ -10,7 +10,7 @@ use tidegate_protocol::messages::incremental_alter_configs::{
 };
 
 use super::orders::{FORMATS, Orders};
-use super::producer::{JavaProducer, ruled_topic};
+use super::producer::{JavaProducer, Values, ruled_topic};
 use crate::load::{Shape, Target};
 use crate::machine::resident_mib;
 use crate::rounds::{Bench, Figures, P99, RESIDENT, RETAINED, RETENTION_CHECK, Work, launch, ms};
@@ -44,8 +44,9 @@ pub fn compare(bench: &mut Bench, java: &mut JavaProducer) -> Result<()> {
     bench.compare(PRODUCE, Work::Produce(Shape::of(16)), [&plain[0], &plain[1]])?;
     bench.compare_by(RULED, |bench, side| {
         let (target, file) = &ruled[side];
-        java.warm_up(target, file, bench.length)?;
-        Ok(java.round(target, file, bench.length)?.1)
+        let values = Values { file, serialized_as: None };
+        java.warm_up(target, values, bench.length)?;
+        Ok(java.round(target, values, bench.length)?.1)
     })?;
     bench.compare_by(CHANGE, |bench, side| {
         bench.runtime.block_on(change_for(bench.length * 2, &plain[side]))
