@@ -38,6 +38,7 @@ pub const CRATE: &[(&str, &str)] = embed![
     "src/fields/json_schema/pattern.rs",
     "src/fields/json_schema/validate.rs",
     "src/fields/limits.rs",
+    "src/fields/lineage.rs",
     "src/fields/mod.rs",
     "src/fields/path.rs",
     "src/fields/payload.rs",

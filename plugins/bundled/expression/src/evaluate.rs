@@ -3,12 +3,13 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use tidegate_sdk::fields::{Part, Payload, Unreadable, Value};
+use tidegate_sdk::fields::{Lineage, Object, Part, Payload, Unreadable, Value};
 use tidegate_sdk::{Context, Record};
 
 use crate::fault::{Cause, Fault, Outcome};
 use crate::functions;
 use crate::operators::{self, Operator};
+use crate::renames::Renames;
 use crate::syntax::{Expr, Loop, Node, Variable};
 use crate::value::{Budget, Kinds, Val};
 
@@ -16,6 +17,7 @@ use crate::value::{Budget, Kinds, Val};
 pub struct Input<'a> {
     context: &'a Context<'a>,
     record: &'a Record<'a>,
+    renames: &'a Renames,
     key: OnceCell<Result<Option<Payload<'a>>, Unreadable>>,
     value: OnceCell<Result<Option<Payload<'a>>, Unreadable>>,
     claims: OnceCell<Rc<str>>,
@@ -23,10 +25,11 @@ pub struct Input<'a> {
 
 impl<'a> Input<'a> {
     #[inline]
-    pub fn new(context: &'a Context<'a>, record: &'a Record<'a>) -> Self {
+    pub fn new(context: &'a Context<'a>, record: &'a Record<'a>, renames: &'a Renames) -> Self {
         Self {
             context,
             record,
+            renames,
             key: OnceCell::new(),
             value: OnceCell::new(),
             claims: OnceCell::new(),
@@ -41,6 +44,22 @@ impl<'a> Input<'a> {
             Err(why) => Err(why.clone()),
         };
         root.map_err(|why| Fault::unreadable(format!("the {part} cannot be read: {why}")))
+    }
+
+    /// What the schema of `parent` calls the field, if that is not `name`.
+    #[inline]
+    fn other_name(&self, parent: &Val, name: &str) -> Option<Rc<str>> {
+        let Val::Object(object) = parent else { return None };
+        self.look_up_name((object, object.record_without(name)?), name)
+    }
+
+    #[inline(never)]
+    fn look_up_name(&self, record: (&Object, &str), name: &str) -> Option<Rc<str>> {
+        let lineages = [(&self.key, Part::Key), (&self.value, Part::Value)].map(|(cell, part)| {
+            let payload = cell.get()?.as_ref().ok()?.as_ref()?;
+            payload.schema().map(|_| Lineage::of(payload, self.context.topic, part))
+        });
+        self.renames.own_name(lineages, record, name)
     }
 }
 
@@ -118,7 +137,19 @@ impl<'e, 'a> Evaluator<'e, 'a> {
             return Err(Fault::tombstone());
         }
         let parent = self.variable(variable)?;
-        operators::select(&parent, name, &mut self.budget)?.ok_or_else(|| no_field(name))
+        self.select(&parent, name)
+    }
+
+    #[inline]
+    fn select(&mut self, parent: &Val<'e>, name: &str) -> Outcome<Val<'e>> {
+        let other = self.input.other_name(parent, name);
+        let found = operators::select(parent, other.as_deref().unwrap_or(name), &mut self.budget)?;
+        found.ok_or_else(|| no_field(name))
+    }
+
+    fn has(&mut self, parent: &Val<'e>, name: &str) -> Outcome<Val<'e>> {
+        let other = self.input.other_name(parent, name);
+        operators::has(parent, other.as_deref().unwrap_or(name), &mut self.budget).map(Val::Bool)
     }
 
     #[inline(never)]
@@ -133,17 +164,27 @@ impl<'e, 'a> Evaluator<'e, 'a> {
             }
             Node::Select(name) => {
                 let parent = self.container(&operands[0])?;
-                operators::select(&parent, name, &mut self.budget)?.ok_or_else(|| no_field(name))
+                self.select(&parent, name)
             }
             Node::Has(name) => {
-                operators::has(&self.container(&operands[0])?, name, &mut self.budget)
-                    .map(Val::Bool)
+                let parent = self.container(&operands[0])?;
+                self.has(&parent, name)
             }
             Node::Not => Ok(Val::Bool(!self.condition(&operands[0])?)),
             Node::Negate => operators::negate(&self.container(&operands[0])?),
             Node::Binary(operator) => {
                 let (left, right) = (self.container(&operands[0])?, self.container(&operands[1])?);
-                operator.apply(&left, &right, &mut self.budget)
+                // A name that comes from the record is not looked for in other versions.
+                let name = |place: usize| operands[place].constant().and_then(Val::text);
+                match (operator, name(0), name(1)) {
+                    (Operator::Index, _, Some(name)) if matches!(left, Val::Object(_)) => {
+                        self.select(&left, name)
+                    }
+                    (Operator::In, Some(name), _) if matches!(right, Val::Object(_)) => {
+                        self.has(&right, name)
+                    }
+                    _ => operator.apply(&left, &right, &mut self.budget),
+                }
             }
             Node::Logic { decisive } => {
                 let mut verdict = Verdict { decisive: *decisive, fault: None };

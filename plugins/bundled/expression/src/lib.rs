@@ -10,6 +10,7 @@ mod functions;
 mod lexer;
 mod operators;
 mod parser;
+mod renames;
 mod shortcut;
 mod syntax;
 mod time;
@@ -21,6 +22,7 @@ use tidegate_sdk::{Context, Record, Verbatim};
 
 use crate::check::Checker;
 use crate::fault::{Fault, Mistake};
+use crate::renames::Renames;
 use crate::shortcut::Shortcut;
 pub use crate::syntax::Variable;
 use crate::syntax::{Expr, Node};
@@ -43,6 +45,7 @@ pub struct Expression {
     text: String,
     root: Expr,
     shortcut: Option<Shortcut>,
+    renames: Renames,
 }
 
 /// What a plugin needs an expression to give.
@@ -68,7 +71,7 @@ impl TryFrom<Verbatim> for Expression {
 
     fn try_from(Verbatim(text): Verbatim) -> Result<Self, String> {
         let root = parser::parse(&text).map_err(|mistake| mistake.explain(&text))?;
-        Ok(Self { text, shortcut: Shortcut::of(&root), root })
+        Ok(Self { text, shortcut: Shortcut::of(&root), root, renames: Renames::default() })
     }
 }
 
@@ -151,7 +154,7 @@ impl Expression {
         record: &Record,
         take: impl FnOnce(Val) -> Option<T>,
     ) -> Result<T, Failure> {
-        let input = evaluate::Input::new(context, record);
+        let input = evaluate::Input::new(context, record, &self.renames);
         let outcome = evaluate::Evaluator::new(&input).evaluate(&self.root).and_then(|value| {
             let kinds = value.kind();
             take(value).ok_or_else(|| {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use tidegate_sdk::Record;
-use tidegate_sdk::fields::{Missing, Part, Path, Payload, Schema, Selection, Subject, resolve};
+use tidegate_sdk::fields::{Lineage, Missing, Part, Path, Payload, Selection, Subject, resolve};
 
 use crate::params::Sense;
 use crate::replacement::Replacement;
@@ -21,10 +21,9 @@ pub struct PayloadMask {
 
 /// The paths, as some versions of a schema know them.
 struct Plan {
-    version_ids: Rc<[u32]>,
-    /// A record's schema that is not among those versions. It gets a plan of its own, or a producer
-    /// could change what is kept of other records.
-    foreign_id: Option<u32>,
+    /// A schema from outside the topic's subject gets a plan of its own, or a producer could change
+    /// what is kept of other records.
+    lineage: Lineage,
     selection: Selection,
     /// Why it cannot be trusted with a record that has a schema.
     flaw: Option<String>,
@@ -77,7 +76,7 @@ impl PayloadMask {
         let Some(payload) = Payload::of(record, self.part).map_err(unreadable)? else {
             return Ok(None);
         };
-        let plan = self.plan(Subject::of_topic(topic, self.part), payload.schema());
+        let plan = self.plan(Lineage::of(&payload, topic, self.part));
         if let Some(flaw) = plan.flaw.as_ref().filter(|_| payload.schema().is_some()) {
             return Err(flaw.clone());
         }
@@ -88,25 +87,18 @@ impl PayloadMask {
         Ok(Some(masked).filter(|masked| Some(&masked[..]) != before))
     }
 
-    fn plan(&self, subject: Subject, schema: Option<&Rc<Schema>>) -> Rc<Plan> {
-        let version_ids = subject.version_ids();
-        let foreign =
-            schema.filter(|schema| !version_ids.iter().rev().any(|id| *id == schema.id()));
-        let (foreign_id, mut plans) = (foreign.map(|schema| schema.id()), self.plans.borrow_mut());
-        if let Some(plan) =
-            plans.iter().rfind(|it| it.foreign_id == foreign_id && it.version_ids == version_ids)
-        {
+    fn plan(&self, lineage: Lineage) -> Rc<Plan> {
+        let mut plans = self.plans.borrow_mut();
+        if let Some(plan) = plans.iter().rfind(|it| it.lineage == lineage) {
             return plan.clone();
         }
-        let mut versions = subject.versions();
-        versions.extend(foreign.cloned());
-        let (mut names, mut flaw) = (Vec::new(), None);
+        let (versions, mut names, mut flaw) = (lineage.versions(), Vec::new(), None);
         for path in &self.paths {
-            let resolved = resolve(path, &versions);
+            let resolved = lineage.resolve(path, &versions);
             // The path is misspelled, or the version that told its field's new name is gone.
             if let Err(missing) = resolved.shapes
                 && self.sense == Sense::Masked
-                && !version_ids.is_empty()
+                && lineage.has_topic_subject()
             {
                 flaw = Some(self.explain(path, &missing));
             }
@@ -114,7 +106,7 @@ impl PayloadMask {
         }
         let selection = Selection::of_names(names);
         let selection = if self.sense == Sense::Kept { selection.inverted() } else { selection };
-        let plan = Rc::new(Plan { version_ids, foreign_id, selection, flaw });
+        let plan = Rc::new(Plan { lineage, selection, flaw });
         if plans.len() == MAX_PLANS {
             plans.remove(0);
         }

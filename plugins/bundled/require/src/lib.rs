@@ -61,6 +61,7 @@ tidegate_sdk::export!(record_policy: Require);
 
 #[cfg(test)]
 mod tests {
+    use tidegate_sdk::fields::test_registry::{add_avro, with_prefix};
     use tidegate_sdk::{TestRecord, configure};
 
     use super::*;
@@ -83,6 +84,21 @@ mod tests {
             "the expression fails at column 14: the operator does not take string and int"
         );
         assert_eq!(reason("secret"), "the value cannot be read: it is not well-formed JSON");
+    }
+
+    #[test]
+    fn a_header_cannot_have_json_read_as_avro() {
+        let fields = r#"[{"name": "pad", "type": "long"}, {"name": "amount", "type": "long"}]"#;
+        let schema = format!(r#"{{"type": "record", "name": "R", "fields": {fields}}}"#);
+        let header = with_prefix(add_avro("other", &schema), []);
+        let named = |value: &[u8]| {
+            let record = TestRecord::default().value(value);
+            check("value.amount != 0", record.header("__value_schema_id", header.clone()))
+        };
+        for json in [r#"{"amount":0}"#, " {\n\"amount\":0} x"] {
+            assert!(named(json.as_bytes()).unwrap_err().contains("it is JSON"), "{json}");
+        }
+        assert_eq!([named(b"{}"), named(b"{\"")], [Ok(()), Ok(())]);
     }
 
     #[test]

@@ -69,6 +69,23 @@ fn is_nested_json(bytes: &[u8]) -> bool {
     Json(bytes.trim_ascii_start()).is_nested() && Json::checked(bytes).is_ok()
 }
 
+/// A consumer of plain JSON ignores the header, and would see other fields than a rule does.
+#[inline(never)]
+fn check_not_disguised(body: &[u8], schema: &Schema) -> Result<()> {
+    let is_binary = match &schema.body {
+        Body::Avro(avro) => !avro.is_raw(),
+        Body::Protobuf(_) => true,
+        Body::Json(_) => false,
+    };
+    let text = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body).trim_ascii_start();
+    // Many parsers ignore what follows the object. Without a member, it may be two numbers in Avro.
+    let has_member = json::token_after::<false>(text, 0, b'{').is_some_and(|it| it.0 == b'"');
+    if is_binary && has_member && json::skip_value(text, 0, 0).is_ok() {
+        return fail("it is JSON, and its header names a schema of another format");
+    }
+    Ok(())
+}
+
 impl<'a> Payload<'a> {
     /// Finds the payload's schema as deserializers do: by the id in its header if the record has
     /// one, and otherwise by the id in its first bytes. With neither, a value is plain JSON, and so
@@ -92,6 +109,9 @@ impl<'a> Payload<'a> {
             let is_plain = part == Part::Key && header.is_none();
             return if is_plain { Ok(Some(Self::plain(bytes, part))) } else { Err(unknown(id)) };
         };
+        if header.is_some() {
+            check_not_disguised(bytes, &schema)?;
+        }
         let message = match &schema.body {
             Body::Protobuf(protobuf) => protobuf.take_message(&mut rest)?,
             _ => 0,
@@ -110,6 +130,10 @@ impl<'a> Payload<'a> {
     /// `None` for a payload that names no schema.
     pub fn schema(&self) -> Option<&Rc<Schema>> {
         self.schema.as_ref()
+    }
+
+    pub(super) fn message(&self) -> u32 {
+        self.message
     }
 
     fn format(&self) -> Option<&Body> {

@@ -146,6 +146,11 @@ impl<'a> Subject<'a> {
         }
     }
 
+    /// For the subject of a topic, the name of the one for this record in that topic.
+    pub(super) fn with_record(self, record: &str) -> String {
+        format!("{}-{record}", self.stem)
+    }
+
     /// The ids of its versions, oldest first, with the soft-deleted ones.
     pub fn version_ids(self) -> Rc<[u32]> {
         self.with_known(|it| {

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use super::avro::Avro;
 use super::error::{Result, Unreadable};
 use super::json_schema::{Formats, JsonSchema};
-use super::protobuf::Protobuf;
+use super::protobuf::{Protobuf, Standing};
 use super::shape::Shape;
 use super::source::{Format, Source};
 
@@ -58,12 +58,43 @@ impl Schema {
 
     /// The types that a whole payload can have. A Protobuf file may offer several.
     pub fn roots(&self) -> Vec<Shape<'_>> {
+        self.roots_down_to(Standing::Wrapped)
+    }
+
+    pub(super) fn likely_roots(&self) -> Vec<Shape<'_>> {
+        self.roots_down_to(Standing::Outermost)
+    }
+
+    fn roots_down_to(&self, least: Standing) -> Vec<Shape<'_>> {
         match &self.body {
             Body::Avro(avro) => vec![Shape { outline: avro, node: avro.root }],
-            Body::Protobuf(protobuf) => protobuf.roots(),
+            Body::Protobuf(protobuf) => protobuf.roots(least),
             Body::Json(json) => {
                 json.get().into_iter().map(|outline| Shape { outline, node: 0 }).collect()
             }
+        }
+    }
+
+    pub(super) fn is_likely_root(&self, message: u32) -> bool {
+        let Body::Protobuf(protobuf) = &self.body else { return true };
+        protobuf.message(message).standing == Standing::Outermost
+    }
+
+    /// The full name of a payload's record or message.
+    pub(super) fn record_name(&self, message: u32) -> Option<&str> {
+        match &self.body {
+            Body::Avro(avro) => avro.name_of(avro.root),
+            Body::Protobuf(protobuf) => Some(protobuf.message(message).full_name()),
+            Body::Json(_) => None,
+        }
+    }
+
+    /// The Avro record or the Protobuf message of this full name.
+    pub(super) fn record(&self, name: &str) -> Option<Shape<'_>> {
+        match &self.body {
+            Body::Avro(avro) => Some(Shape { outline: avro, node: avro.named(name)? }),
+            Body::Protobuf(protobuf) => protobuf.shape_of_message(name),
+            Body::Json(_) => None,
         }
     }
 

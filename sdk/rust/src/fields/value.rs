@@ -128,6 +128,9 @@ impl PartialEq for Number {
 /// Reads the objects and lists of one format. `node` is its own number for their type.
 pub(super) trait Layout {
     fn get<'a>(&'a self, node: u32, bytes: &'a [u8], name: &str) -> Result<Option<Value<'a>>>;
+    fn record_without(&self, _node: u32, _field: &str) -> Option<&str> {
+        None
+    }
     fn has(&self, node: u32, bytes: &[u8], name: &str) -> Result<bool>;
     fn entries<'a>(&'a self, node: u32, bytes: &'a [u8]) -> Result<Vec<(Value<'a>, Value<'a>)>>;
     fn items<'a>(&'a self, node: u32, bytes: &'a [u8]) -> Result<Vec<Value<'a>>>;
@@ -160,6 +163,13 @@ impl<'a> Object<'a> {
     /// Whether the field is there, and is neither a null in Avro nor unset in Protobuf.
     pub fn has(&self, name: &str) -> Result<bool> {
         self.0.layout.has(self.0.node, self.0.bytes, name)
+    }
+
+    /// The full name of its Avro record or Protobuf message, if that declares no such field. The
+    /// field may be there under [another name](super::names_of_field).
+    #[inline]
+    pub fn record_without(&self, field: &str) -> Option<&'a str> {
+        self.0.layout.record_without(self.0.node, field)
     }
 
     /// The names and values of the fields, less the Protobuf fields that are not set.

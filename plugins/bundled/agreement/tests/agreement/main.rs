@@ -4,6 +4,7 @@ mod avro;
 mod cel;
 mod json;
 mod protobuf;
+mod renames;
 
 use expression::{Expression, Failure, Purpose};
 use fastrand::Rng;

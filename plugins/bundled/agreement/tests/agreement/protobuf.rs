@@ -6,7 +6,6 @@ use prost_reflect::{
 };
 use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver};
 use tidegate_sdk::fields::test_registry::{add_protobuf, with_prefix};
-use tidegate_sdk::fields::{Subject, resolve};
 
 use super::*;
 
@@ -34,16 +33,20 @@ impl FileResolver for Source {
     }
 }
 
-/// Returns the schema's id and one of its messages.
-fn register(text: &str, message: &str) -> (u32, MessageDescriptor) {
+pub fn compile(text: &str) -> Vec<u8> {
     let mut files = ChainFileResolver::new();
     files.add(Source(text.into()));
     files.add(GoogleFileResolver::new());
-    let set = protox::Compiler::with_file_resolver(files)
+    protox::Compiler::with_file_resolver(files)
         .include_imports(true)
         .open_file("own.proto")
         .unwrap()
-        .encode_file_descriptor_set();
+        .encode_file_descriptor_set()
+}
+
+/// Returns the schema's id and one of its messages.
+fn register(text: &str, message: &str) -> (u32, MessageDescriptor) {
+    let set = compile(text);
     (
         add_protobuf("proto-value", &set),
         DescriptorPool::decode(&set[..]).unwrap().get_message_by_name(message).unwrap(),
@@ -190,20 +193,6 @@ fn a_rewrite_changes_only_its_fields_and_drops_unknown_ones() {
         }
         assert_eq!(blanked.encode_to_vec(), expected.encode_to_vec());
     });
-}
-
-#[test]
-fn a_field_is_followed_by_its_number_within_its_message() {
-    register(
-        r#"syntax = "proto3"; message Pay { string card = 1; } message Refund { string why = 1; }"#,
-        "Pay",
-    );
-    register(
-        r#"syntax = "proto3"; message Pay { string pan = 1; } message Refund { string why = 1; }"#,
-        "Pay",
-    );
-    let versions = Subject::named("proto-value").versions();
-    assert_eq!(resolve(&"card".parse().unwrap(), &versions).names, [["card", "pan"]]);
 }
 
 #[test]

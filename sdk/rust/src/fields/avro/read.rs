@@ -314,6 +314,13 @@ impl Layout for Avro {
         }
     }
 
+    fn record_without(&self, node: u32, field: &str) -> Option<&str> {
+        let Type::Record(fields) = self.type_of(node) else { return None };
+        let is_it = |name: &String| is_same(name.as_bytes(), field.as_bytes());
+        let has_it = fields.iter().any(|it| is_it(&it.name) || it.aliases.iter().any(is_it));
+        if has_it { None } else { self.name_of(node) }
+    }
+
     fn has(&self, node: u32, bytes: &[u8], name: &str) -> Result<bool> {
         let is_map = matches!(self.type_of(node), Type::Map(_));
         Ok(self

@@ -11,6 +11,8 @@ pub struct Avro {
     /// One for each type.
     pub routes: Vec<Route>,
     pub root: u32,
+    /// The full name of each type that has one.
+    names: BTreeMap<u32, String>,
 }
 
 pub enum Type {
@@ -61,7 +63,16 @@ impl Avro {
     pub fn parse(text: &[u8]) -> Result<Self> {
         let mut parser = Parser::default();
         let root = parser.parse(Json::checked(text)?, "")?;
-        Ok(Self { routes: routes(&parser.types, text.len() / 4), types: parser.types, root })
+        let names = parser.by_full_name.into_iter().map(|(name, node)| (node, name)).collect();
+        Ok(Self { routes: routes(&parser.types, text.len() / 4), types: parser.types, root, names })
+    }
+
+    pub fn name_of(&self, node: u32) -> Option<&str> {
+        self.names.get(&node).map(String::as_str)
+    }
+
+    pub fn named(&self, full_name: &str) -> Option<u32> {
+        self.names.iter().find(|(_, name)| *name == full_name).map(|(node, _)| *node)
     }
 
     #[inline(always)]

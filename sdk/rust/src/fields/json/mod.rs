@@ -7,7 +7,7 @@ mod write;
 
 pub(super) use read::{Json, has_repeats, skip_unambiguous};
 pub(super) use scan::{
-    ends_number, next_token, skip_integer, skip_scalar, skip_space, skip_string, take_name,
-    token_after,
+    ends_number, next_token, skip_integer, skip_scalar, skip_space, skip_string, skip_value,
+    take_name, token_after,
 };
 pub(super) use write::{Guide, Unguided, rewrite, write_scalar};

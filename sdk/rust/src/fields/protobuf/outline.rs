@@ -1,30 +1,26 @@
 //! Describes a Protobuf schema's types.
 
-use super::schema::{Kind, Label, Node, Protobuf, Role};
+use super::schema::{Kind, Label, Node, Protobuf, Role, Standing};
 use crate::fields::shape::{Form, Member, Outline, Scalar, Shape};
 use crate::fields::value::Value;
 
 impl Protobuf {
-    /// The messages that a topic's records are likely to be: the file's first, and those that are
-    /// no field of another. Only each record says which it is.
-    pub fn roots(&self) -> Vec<Shape<'_>> {
-        let mut is_field = vec![false; self.messages.len()];
-        for outer in 0..self.messages.len() as u32 {
-            for field in self.fields_of(outer) {
-                if let Kind::Message(inner) = field.kind {
-                    is_field[inner as usize] |= inner != outer;
-                }
-            }
-        }
+    /// The file's own messages that stand at least this high. Only each record says which it is.
+    pub fn roots(&self, least: Standing) -> Vec<Shape<'_>> {
         let (mut roots, mut unvisited) = (Vec::new(), self.top.clone());
         while let Some(message) = unvisited.pop() {
-            if !is_field[message as usize] || self.top.first() == Some(&message) {
+            if self.message(message).standing >= least {
                 roots.push(self.shape(Node::Message(message)));
             }
             unvisited.extend(&self.message(message).nested);
         }
         roots.reverse();
         roots
+    }
+
+    pub fn shape_of_message(&self, full_name: &str) -> Option<Shape<'_>> {
+        let message = self.messages.iter().position(|it| it.full_name() == full_name)?;
+        Some(self.shape(Node::Message(message as u32)))
     }
 
     fn shape(&self, node: Node) -> Shape<'_> {

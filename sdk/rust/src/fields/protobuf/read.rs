@@ -255,6 +255,11 @@ impl Layout for Protobuf {
         }
     }
 
+    fn record_without(&self, node: u32, field: &str) -> Option<&str> {
+        let Node::Message(message) = self.node(node) else { return None };
+        self.named(message, field).is_none().then(|| self.message(message).full_name())
+    }
+
     fn has(&self, node: u32, bytes: &[u8], name: &str) -> Result<bool> {
         let Node::Message(message) = self.node(node) else {
             return Ok(self.get(node, bytes, name)?.is_some());

@@ -26,7 +26,24 @@ pub struct Message {
     pub fields: Range<usize>,
     pub nested: Vec<u32>,
     pub role: Role,
+    pub standing: Standing,
     pub has_required: bool,
+}
+
+impl Message {
+    pub fn full_name(&self) -> &str {
+        &self.name[1..]
+    }
+}
+
+/// How likely a message is to be a whole payload.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Inner,
+    /// Every message that has it as a field has no other, as with a batch or a reply.
+    Wrapped,
+    /// It is its file's first, or no field of another.
+    Outermost,
 }
 
 /// Some messages stand for a simpler value.
@@ -194,6 +211,23 @@ impl Protobuf {
         }
     }
 
+    fn rank_messages(&mut self) {
+        for outer in 0..self.messages.len() {
+            let fields = &self.fields[self.messages[outer].fields.clone()];
+            for field in fields {
+                if let Kind::Message(inner) = field.kind
+                    && inner as usize != outer
+                    && self.top.first() != Some(&inner)
+                {
+                    let inner = &mut self.messages[inner as usize];
+                    let is_wrapped = fields.len() == 1 && inner.role != Role::MapEntry;
+                    let standing = if is_wrapped { Standing::Wrapped } else { Standing::Inner };
+                    inner.standing = inner.standing.min(standing);
+                }
+            }
+        }
+    }
+
     pub fn parse(file_set: &[u8]) -> Result<Self> {
         let mut parser = Parser::default();
         for file in all(file_set, 1)? {
@@ -268,6 +302,7 @@ impl<'a> Parser<'a> {
                 fields: 0..0,
                 nested,
                 role,
+                standing: Standing::Outermost,
                 has_required: false,
             });
             self.descriptors.push((descriptor, is_proto3));
@@ -303,6 +338,7 @@ impl<'a> Parser<'a> {
                 message.role = Role::Plain;
             }
         }
+        self.schema.rank_messages();
         let messages = 0..self.schema.messages.len() as u32;
         self.schema.tables = messages.map(|message| self.schema.expectations(message)).collect();
         Ok(self.schema)

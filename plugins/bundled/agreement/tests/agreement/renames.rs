@@ -1,0 +1,118 @@
+//! Fields that change their names between the versions of a schema.
+
+use tidegate_sdk::fields::test_registry::{add_avro, add_protobuf, with_prefix};
+use tidegate_sdk::fields::{Lineage, Subject, resolve};
+
+use super::protobuf::compile;
+use super::*;
+
+fn add(subject: &str, messages: &str) -> u32 {
+    add_protobuf(subject, &compile(&format!("syntax = \"proto3\"; package shop; {messages}")))
+}
+
+/// A payload whose message is the file's one at `place`.
+fn framed(id: u32, place: u8, message: &[u8]) -> Vec<u8> {
+    with_prefix(id, [&[2, place * 2], message].concat())
+}
+
+/// The names of the path's last step, as a mask finds them for this payload in the topic `t`.
+fn names(path: &str, payload: &[u8]) -> Option<Vec<String>> {
+    let lineage = with_payload(payload, |it| Ok(Lineage::of(&it, "t", Part::Value))).unwrap();
+    let versions = lineage.versions();
+    let mut resolved = lineage.resolve(&path.parse().unwrap(), &versions);
+    resolved.shapes.ok().and(resolved.names.pop())
+}
+
+#[test]
+fn a_number_means_one_field_only_within_its_message_at_any_depth() {
+    let events = |card: &str| {
+        format!(
+            "message Created {{ CreatedData data = 1; }} message CreatedData {{ string id = 1; }}
+             message Paid {{ PaidData data = 1; string why = 2; }}
+             message PaidData {{ string {card} = 1; }} message Refund {{ string {card} = 2; }}"
+        )
+    };
+    add("t-value", &events("card"));
+    let paid = framed(add("t-value", &events("pan")), 2, b"");
+    assert_eq!(names("data.card", &paid).unwrap(), ["card", "pan"]);
+    assert_eq!(names("data.id", &paid).unwrap(), ["id"]);
+    assert_eq!(names("card", &paid).unwrap(), ["card", "pan"]);
+}
+
+#[test]
+fn a_field_is_followed_although_its_messages_are_renamed_too() {
+    add("t-value", "message Pay { Card by = 1; } message Card { string digits = 3; }");
+    let id = add("t-value", "message Sale { Means with = 1; } message Means { string pan = 3; }");
+    assert_eq!(names("by.digits", &framed(id, 0, b"")).unwrap(), ["digits", "pan"]);
+}
+
+#[test]
+fn a_records_own_message_counts_although_it_has_become_a_field_of_another() {
+    add("t-value", "message Home { string city = 1; } message Order { string card = 2; }");
+    let id = add(
+        "t-value",
+        "message Home { string city = 1; } message Order { string pan = 2; }
+         message Page { repeated Order orders = 1; string next = 2; }",
+    );
+    assert_eq!(names("card", &framed(id, 1, b"")).unwrap(), ["card", "pan"]);
+}
+
+#[test]
+fn a_message_that_is_only_wrapped_may_be_a_root_and_its_fields_are_not_its_wrappers() {
+    let id = add(
+        "t-value",
+        "message Home { string city = 1; } message Order { string card = 1; Item item = 2; }
+         message Item { string sku = 1; } message Batch { repeated Order orders = 1; }",
+    );
+    let versions = Subject::named("t-value").versions();
+    let is_known = |path: &str| resolve(&path.parse().unwrap(), &versions).shapes.is_ok();
+    assert_eq!(["card", "item.sku", "sku"].map(is_known), [true, true, false]);
+    assert!(names("card", &framed(id, 1, b"")).is_some());
+    assert_eq!(names("card", &framed(id, 3, b"")), None);
+}
+
+#[test]
+fn versions_are_found_under_subjects_that_are_named_after_records() {
+    for (subject, message) in [("t-shop.Order", "Order"), ("shop.Refund", "Refund")] {
+        add(subject, &format!("message {message} {{ int64 card = 2; }}"));
+        let id = add(subject, &format!("message {message} {{ int64 pan = 2; }}"));
+        let payload = framed(id, 0, b"\x10\x07");
+        assert_eq!(names("card", &payload).unwrap(), ["card", "pan"]);
+        assert_eq!(evaluate("value.card == 7", "t", &payload), Ok(true));
+    }
+}
+
+#[test]
+fn an_expression_finds_a_field_under_any_name_that_it_has_had() {
+    let proto = |name: &str| {
+        let order = format!("message Order {{ int64 {name} = 1; repeated Order parts = 2; }}");
+        framed(
+            add("p-value", &format!("{order} message Other {{ int64 n = 1; }}")),
+            0,
+            b"\x08\x07\x12\x02\x08\x07",
+        )
+    };
+    let avro = |name: &str, aliases: &str| {
+        let fields = format!(
+            r#"{{"name": "{name}", "aliases": [{aliases}], "type": "long"}},
+               {{"name": "parts", "type": {{"type": "array", "items": "Order"}}}}"#
+        );
+        let text = format!(r#"{{"type": "record", "name": "Order", "fields": [{fields}]}}"#);
+        with_prefix(add_avro("a-value", &text), [14, 2, 14, 0, 0])
+    };
+    let protos = ["amount", "sum", "total"].map(proto);
+    let avros = [avro("amount", ""), avro("sum", r#""amount""#), avro("total", r#""sum""#)];
+    for (topic, payloads) in [("p", protos), ("a", avros)] {
+        for (payload, name) in payloads.iter().flat_map(|it| [(it, "amount"), (it, "total")]) {
+            for expr in [
+                "value.F > 6",
+                "has(value.F) && 'F' in value && value['F'] == 7",
+                "value.parts.exists(part, part.F == 7)",
+            ] {
+                assert_eq!(evaluate(&expr.replace('F', name), topic, payload), Ok(true), "{expr}");
+            }
+        }
+    }
+    let order = proto("amount");
+    assert_eq!(evaluate("has(value.n)", "p", &order), Ok(false));
+}
