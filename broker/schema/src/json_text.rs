@@ -1,6 +1,8 @@
 //! The JSON in which Avro and JSON Schema are written.
 
-use serde_json::Value;
+use std::collections::HashMap;
+
+use serde_json::{Number, Value};
 
 use crate::limits::MAX_JSON_DEPTH;
 
@@ -34,6 +36,31 @@ pub(crate) fn compact(text: &str) -> String {
 pub(crate) fn sorted(mut value: Value) -> String {
     value.sort_all_objects();
     value.to_string()
+}
+
+/// How a document spells its numbers, which may have more digits than a `Number` keeps.
+pub(crate) struct Numerals(HashMap<Number, Option<String>>);
+
+impl Numerals {
+    pub fn of(text: &str) -> Self {
+        let bare = characters(text).map(|(it, is_quoted)| if is_quoted { ' ' } else { it });
+        let mut all = HashMap::new();
+        for word in
+            String::from_iter(bare).split(|it: char| !it.is_alphanumeric() && !"+-.".contains(it))
+        {
+            let Ok(number) = word.parse::<Number>() else { continue };
+            let is_fraction = word.contains('.') && !word.contains(['e', 'E']);
+            let word =
+                if is_fraction { word.trim_end_matches('0').trim_end_matches('.') } else { word };
+            all.entry(number).or_insert_with(|| Some(word.to_owned())).take_if(|it| it != word);
+        }
+        Self(all)
+    }
+
+    /// `None` if several different numerals have become this number.
+    pub fn get(&self, number: &Number) -> Option<&str> {
+        self.0.get(number)?.as_deref()
+    }
 }
 
 /// Each character, and whether it is inside a string.

@@ -105,10 +105,11 @@ impl Parsed {
 
     /// Encodes JSON after a prefix with `id`. It is not validated against a JSON Schema.
     pub fn encode(&self, id: u32, json: &[u8]) -> Result<Vec<u8>, String> {
-        let value = json_text::parse(str::from_utf8(json).map_err(|_| "it is not UTF-8")?)?;
+        let text = str::from_utf8(json).map_err(|_| "it is not UTF-8")?;
+        let value = json_text::parse(text)?;
         let mut output = [&[0][..], &id.to_be_bytes()].concat();
         match &self.model {
-            Model::Avro { schema, .. } => schema.encode(&value, &mut output)?,
+            Model::Avro { schema, .. } => schema.encode(&value, text, &mut output)?,
             Model::Protobuf(schema) => schema.encode(&value, &mut output)?,
             Model::Json(..) => output.extend(json),
         }

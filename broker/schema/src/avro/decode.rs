@@ -8,6 +8,9 @@ use crate::limits::MAX_JSON_BYTES;
 
 impl Schema {
     pub fn decode(&self, payload: &[u8]) -> Result<String, String> {
+        if let Some(attributes) = self.raw_bytes() {
+            return Ok(Value::from(binary(payload, attributes)).to_string());
+        }
         let mut decoder = Decoder { schema: self, input: payload, json: String::new() };
         decoder.any(&self.root, 0)?;
         match decoder.input.len() {

@@ -1,20 +1,32 @@
 //! Turns plain JSON into Avro's binary encoding.
 
+use std::cell::OnceCell;
+
 use serde_json::{Map, Value};
 
 use super::{Attributes, Field, Schema, Shape, Type, decimal};
 use crate::comparison::{Steps, Verdict, child, refuse};
-use crate::json_text::check_depth;
+use crate::json_text::{Numerals, check_depth};
 use crate::zigzag;
 
 impl Schema {
-    pub fn encode(&self, value: &Value, output: &mut Vec<u8>) -> Verdict {
-        Encoder { schema: self, output, steps: Steps::default() }.any(&self.root, value, "", 0)
+    /// `value` has been parsed from `text`.
+    pub fn encode(&self, value: &Value, text: &str, output: &mut Vec<u8>) -> Verdict {
+        let (numerals, steps) = Default::default();
+        let mut encoder = Encoder { schema: self, text, numerals, output, steps };
+        let Some(attributes) = self.raw_bytes() else {
+            return encoder.any(&self.root, value, "", 0);
+        };
+        let bytes = encoder.binary(value, attributes, None).ok_or("it is not a valid bytes")?;
+        output.extend(bytes);
+        Ok(())
     }
 }
 
 struct Encoder<'a> {
     schema: &'a Schema,
+    text: &'a str,
+    numerals: OnceCell<Numerals>,
     output: &'a mut Vec<u8>,
     /// Unions inside unions can take very many tries.
     steps: Steps,
@@ -115,7 +127,7 @@ impl Encoder<'_> {
             Type::Primitive("float", _) => self.output.extend((float()? as f32).to_le_bytes()),
             Type::Primitive("double", _) => self.output.extend(float()?.to_le_bytes()),
             Type::Primitive("string", _) => self.bytes(value.as_str()?.as_bytes()),
-            Type::Primitive(_, attributes) => self.bytes(&binary(value, attributes, None)?),
+            Type::Primitive(_, attributes) => self.bytes(&self.binary(value, attributes, None)?),
             Type::Named(name) => {
                 let named = &self.schema.named[name];
                 match &named.shape {
@@ -126,7 +138,7 @@ impl Encoder<'_> {
                         );
                     }
                     Shape::Fixed(size) => {
-                        let bytes = binary(value, &named.attributes, Some(*size))?;
+                        let bytes = self.binary(value, &named.attributes, Some(*size))?;
                         self.output.extend(Some(bytes).filter(|it| it.len() as u64 == *size)?);
                     }
                     Shape::Record(_) => return None,
@@ -147,14 +159,15 @@ impl Encoder<'_> {
         zigzag::write(bytes.len() as i64, self.output);
         self.output.extend(bytes);
     }
-}
 
-fn binary(value: &Value, attributes: &Attributes, size: Option<u64>) -> Option<Vec<u8>> {
-    match (decimal::scale(attributes), value) {
-        (Some(scale), Value::Number(number)) => {
-            decimal::from_text(&number.to_string(), scale, size)
+    fn binary(&self, value: &Value, attributes: &Attributes, size: Option<u64>) -> Option<Vec<u8>> {
+        match (decimal::scale(attributes), value) {
+            (Some(scale), Value::Number(number)) => {
+                let numerals = self.numerals.get_or_init(|| Numerals::of(self.text));
+                decimal::from_text(numerals.get(number)?, scale, size)
+            }
+            (Some(scale), _) => decimal::from_text(value.as_str()?, scale, size),
+            (None, _) => value.as_str()?.chars().map(|it| u8::try_from(it).ok()).collect(),
         }
-        (Some(scale), _) => decimal::from_text(value.as_str()?, scale, size),
-        (None, _) => value.as_str()?.chars().map(|it| u8::try_from(it).ok()).collect(),
     }
 }

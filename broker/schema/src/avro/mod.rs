@@ -21,6 +21,13 @@ pub(crate) struct Schema {
     named: HashMap<String, Named>,
 }
 
+impl Schema {
+    /// If the schema is just `bytes`, its attributes. Serializers write such a value with no length.
+    fn raw_bytes(&self) -> Option<&Attributes> {
+        if let Type::Primitive("bytes", attributes) = &self.root { Some(attributes) } else { None }
+    }
+}
+
 enum Type {
     Primitive(&'static str, Attributes),
     Array(Box<Type>, Attributes),

@@ -33,6 +33,12 @@ const OPAQUE: [&str; 15] = [
     "unevaluatedProperties",
 ];
 
+/// Each keyword for the rest of a value, with the keywords that leave less of it.
+const UNEVALUATED: [(&str, &[&str]); 2] = [
+    ("unevaluatedProperties", &["properties", "patternProperties", "additionalProperties"]),
+    ("unevaluatedItems", &["prefixItems", "items", "additionalItems"]),
+];
+
 pub(crate) fn can_read(reader: &Schema, writer: &Schema, roles: Roles) -> Verdict {
     let (assumed, order, steps) = Default::default();
     Comparison { roles, assumed, order, steps, depth: 0 }.accepts(reader.root(), writer.root(), "")
@@ -153,6 +159,7 @@ impl Comparison<'_> {
                 self.same_targets(read.at(part), written.at(part), path)?;
             }
         }
+        self.unevaluated(read, written, path)?;
         if values::may_be(written.value, "object") {
             self.required(read, written, path)?;
             self.properties(read, written, path)?;
@@ -161,6 +168,51 @@ impl Comparison<'_> {
             self.items(read, written, path)?;
         }
         Ok(())
+    }
+
+    /// What only the writer describes falls to the reader's keyword for the rest.
+    fn unevaluated(&mut self, read: Node, written: Node, path: &str) -> Verdict {
+        for (rest, keys) in UNEVALUATED.iter().filter(|it| read.value.get(it.0).is_some()) {
+            let known = self.described(read, keys)?;
+            let known: HashSet<_> = known.iter().map(|(key, name, _)| (key, name)).collect();
+            for (key, name, part) in self.described(written, keys)? {
+                if !known.contains(&(&key, &name)) {
+                    self.accepts(read.part(rest), part, &child(path, &name))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The parts under these keywords, with their names, in the node and in all that it brings in.
+    fn described<'n>(
+        &mut self,
+        node: Node<'n>,
+        keys: &[&'static str],
+    ) -> Result<Vec<(&'static str, String, Node<'n>)>, String> {
+        let (mut unvisited, mut seen, mut all) = (vec![node], HashSet::new(), Vec::new());
+        while let Some(node) = unvisited.pop() {
+            self.steps.take(1)?;
+            if !seen.insert(std::ptr::from_ref(node.value)) {
+                continue;
+            }
+            unvisited.extend(node.target()?);
+            unvisited.extend(["allOf", "anyOf", "oneOf"].iter().flat_map(|key| node.list(key)));
+            for &key in keys.iter().filter(|key| node.value.get(key).is_some()) {
+                let before = all.len();
+                if matches!(key, "properties" | "patternProperties") {
+                    all.extend(named(node, key).map(|(name, part)| (key, name.clone(), part)));
+                } else if node.value[key].is_array() {
+                    all.extend(
+                        (0..).zip(node.list(key)).map(|(at, it)| (key, format!("{at}"), it)),
+                    );
+                } else {
+                    all.push((key, "*".into(), node.part(key)));
+                }
+                self.steps.take(all.len() - before)?;
+            }
+        }
+        Ok(all)
     }
 
     /// The same text means the same only if each `$ref` in it does.

@@ -118,3 +118,34 @@ fn json_becomes_the_bytes_of_the_specification_and_comes_back() {
     let endless = parse(Avro, &one(json!("R")));
     assert!(endless.decode(&Framed::parse(None, &[0; 5]).unwrap()).unwrap_err().contains("deep"));
 }
+
+#[test]
+fn a_decimal_keeps_every_digit_of_a_json_number_or_is_refused() {
+    let kind = json!({"type": "bytes", "logicalType": "decimal", "precision": 38, "scale": 18});
+    let schema = parse(Avro, &json!({"type": "array", "items": kind}).to_string());
+    let through = |json: &str| {
+        schema.decode(&Framed::parse(None, &schema.encode(7, json.as_bytes())?).unwrap())
+    };
+    assert_eq!(
+        through("[1.123456789012345678, 0.000001, -25e-1, 100, 1.50, 1.5]").unwrap(),
+        json!([
+            "1.123456789012345678",
+            "0.000001000000000000",
+            "-2.500000000000000000",
+            "100.000000000000000000",
+            "1.500000000000000000",
+            "1.500000000000000000"
+        ])
+        .to_string()
+    );
+    for inexact in ["[1.0000000000000000001]", "[1.000000000000000001, 1.000000000000000002]"] {
+        assert!(through(inexact).is_err(), "{inexact}");
+    }
+}
+
+#[test]
+fn a_value_that_is_only_bytes_has_no_length() {
+    let (schema, framed) = (parse(Avro, "\"bytes\""), b"\0\0\0\0\x07abc");
+    assert_eq!(schema.encode(7, b"\"abc\"").unwrap(), framed);
+    assert_eq!(schema.decode(&Framed::parse(None, framed).unwrap()).unwrap(), "\"abc\"");
+}

@@ -14,7 +14,13 @@ fn a_reader_must_accept_all_that_a_writer_does() {
     let tree = |leaf: &Value| closed(json!({"leaf": leaf, "next": {"$ref": "#"}}));
     let by_ref = |it: &Value| json!({"$ref": "#/$defs/a", "$defs": {"a": it}});
     let not = |it: &Value| json!({"not": {"$ref": "#/$defs/a"}, "$defs": {"a": it}});
+    let sealed =
+        |part: Value| json!({"type": "object", "allOf": [part], "unevaluatedProperties": false});
+    let tuple = |items: Value| json!({"prefixItems": items, "unevaluatedItems": false});
     let cases = [
+        (sealed(open(json!({"a": text}))), sealed(open(json!({}))), "field a: version 1 allows it"),
+        (sealed(open(json!({"a": {"type": "integer"}}))), sealed(open(json!({"a": number}))), ""),
+        (tuple(json!([text, text])), tuple(json!([text])), "field 1: version 1 allows it"),
         (json!({"type": "integer"}), number.clone(), ""),
         (number.clone(), json!({"type": "integer"}), "of type number"),
         (closed(json!({})), closed(json!({"a": text})), ""),
