@@ -9,7 +9,7 @@ use super::wire::{parse_guid, schema_json, version_json};
 
 impl Call {
     pub(super) async fn list_schemas(&self) -> Outcome {
-        let (prefix, mut all) = (self.parameter("subjectPrefix").unwrap_or_default(), Vec::new());
+        let (prefix, mut all) = (self.subject_prefix(), Vec::new());
         for subject in self.registry.subjects(&self.caller, prefix, self.deleted()) {
             let versions = self.registry.versions(&self.caller, &subject, self.deleted()).await?;
             let skipped = if self.flag("latestOnly") { versions.len() - 1 } else { 0 };

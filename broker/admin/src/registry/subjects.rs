@@ -9,9 +9,13 @@ use super::error::Outcome;
 use super::wire::{SchemaRequest, version_json};
 
 impl Call {
-    pub(super) fn list_subjects(&self) -> Outcome {
+    pub(super) fn subject_prefix(&self) -> &str {
         // This prefix means every context.
-        let prefix = self.parameter("subjectPrefix").unwrap_or_default().trim_start_matches(":*:");
+        self.parameter("subjectPrefix").unwrap_or_default().trim_start_matches(":*:")
+    }
+
+    pub(super) fn list_subjects(&self) -> Outcome {
+        let prefix = self.subject_prefix();
         let mut subjects = self.registry.subjects(&self.caller, prefix, self.deleted());
         if self.flag("deletedOnly") {
             let live = self.registry.subjects(&self.caller, prefix, Deleted::Hidden);

@@ -14,12 +14,27 @@ use super::error::{HttpError, INVALID_SCHEMA, INVALID_VERSION, Outcome};
 pub(super) struct SchemaRequest {
     schema: Option<String>,
     schema_type: Option<String>,
-    references: Option<Vec<SchemaReference>>,
+    references: Option<Vec<Reference>>,
     metadata: Option<Map<String, Value>>,
     rule_set: Option<Map<String, Value>>,
     id: Option<i32>,
     guid: Option<String>,
     version: Option<i32>,
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    name: String,
+    subject: String,
+    version: i32,
+}
+
+impl Reference {
+    fn read(self) -> Outcome<SchemaReference> {
+        let version =
+            parse_version(&self.version.to_string())?.unwrap_or(NewSchema::LATEST_VERSION);
+        Ok(SchemaReference { name: self.name, subject: self.subject.into(), version })
+    }
 }
 
 impl SchemaRequest {
@@ -40,7 +55,12 @@ impl SchemaRequest {
         Ok(NewSchema {
             format: format.map_err(invalid)?.unwrap_or_default(),
             text: self.schema.ok_or_else(|| invalid("the field \"schema\" is missing".into()))?,
-            references: self.references.unwrap_or_default(),
+            references: self
+                .references
+                .into_iter()
+                .flatten()
+                .map(Reference::read)
+                .collect::<Outcome<_>>()?,
             contract: Contract {
                 metadata: self.metadata.and_then(text),
                 rule_set: self.rule_set.and_then(text),

@@ -70,6 +70,7 @@ impl AdminCommand for Export {
             controller_mutation_rate: it.controller_mutation_rate,
         });
         let manifest = Manifest {
+            schema_compatibility: super::schemas::export_compatibility(admin).await?,
             schemas: super::schemas::export(admin).await?,
             plugins,
             topics: topics.collect(),

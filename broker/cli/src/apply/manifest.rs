@@ -32,6 +32,8 @@ macro_rules! entries {
 entries! {
     Manifest {
         ;
+        #[serde(deserialize_with = "named")]
+        schema_compatibility: Option<Compatibility>,
         #[serde(deserialize_with = "or_empty")]
         schemas: Vec<SubjectEntry>,
         #[serde(deserialize_with = "or_empty")]
@@ -71,7 +73,8 @@ entries! {
     }
     ReferenceEntry {
         name, subject,;
-        version: u32,
+        version: Option<u32>,
+        entry: Option<u32>,
     }
     PluginEntry {
         name,;
@@ -205,7 +208,8 @@ fn configs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error
 
 impl Manifest {
     /// The keys at the top of a file.
-    pub const LISTS: [&str; 9] = [
+    pub const KEYS: [&str; 10] = [
+        "schema-compatibility",
         "schemas",
         "plugins",
         "topics",

@@ -75,7 +75,7 @@ impl AdminCommand for Apply {
         let actual = Actual::fetch(admin, scope).await?;
         pins::resolve(&mut wanted, &actual)?;
         // Schemas come first, because rules are checked against them.
-        let mut steps = schemas::plan(admin, &wanted.schemas).await?;
+        let mut steps = schemas::plan(admin, &wanted).await?;
         steps.extend(plan::plan(&wanted, &actual, self.prune.as_deref())?);
         let steps = without_amended(admin, steps, &actual).await?;
         if admin.output() == Output::Table {

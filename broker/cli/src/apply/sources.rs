@@ -41,7 +41,7 @@ impl Sources {
             let has_any = |wanted: &[&str]| {
                 keys.iter().any(|key| wanted.iter().any(|it| it.eq_ignore_ascii_case(key)))
             };
-            match (has_extension(&file, "json"), has_any(&Manifest::LISTS)) {
+            match (has_extension(&file, "json"), has_any(&Manifest::KEYS)) {
                 (true, true) => sources.add(file)?,
                 (true, false) if !has_any(&SCHEMA_KEYS) => sources.doubtful.push(file),
                 (false, true) => sources.doubtful.push(file),

@@ -41,11 +41,18 @@ pub struct WantedPlugin {
 pub struct WantedSubject {
     /// `None` leaves it unchanged.
     pub compatibility: Option<proto::Compatibility>,
-    pub versions: Vec<proto::Schema>,
+    pub versions: Vec<WantedVersion>,
+}
+
+pub struct WantedVersion {
+    pub schema: proto::Schema,
+    /// For each reference, whether its `version` is still a place in its subject's `versions`.
+    pub is_by_entry: Vec<bool>,
 }
 
 #[derive(Default)]
 pub struct Wanted {
+    pub schema_compatibility: Option<(proto::Compatibility, PathBuf)>,
     pub schemas: Sourced<WantedSubject>,
     pub plugins: Sourced<WantedPlugin>,
     pub topics: Sourced<TopicEntry>,
@@ -74,6 +81,11 @@ pub struct Actual {
 impl Wanted {
     pub fn add(&mut self, manifest: Manifest, file: &Path) -> Result<()> {
         let folder = file.parent().unwrap_or(Path::new(""));
+        if let Some(level) = manifest.schema_compatibility
+            && let Some((_, first)) = self.schema_compatibility.replace((level, file.into()))
+        {
+            bail!("schema-compatibility is already in {}; keep one", first.display());
+        }
         for SubjectEntry { subject, compatibility, versions } in manifest.schemas {
             let versions = versions.into_iter().map(|entry| schema(entry, folder));
             let versions =
@@ -161,7 +173,7 @@ fn insert<T>(all: &mut Sourced<T>, kind: &str, name: String, item: T, file: &Pat
     }
 }
 
-fn schema(entry: VersionEntry, folder: &Path) -> Result<proto::Schema> {
+fn schema(entry: VersionEntry, folder: &Path) -> Result<WantedVersion> {
     let VersionEntry { format, file, text, references, metadata, rule_set } = entry;
     let file = file.map(|file| folder.join(file));
     let format = format.or_else(|| format_of(file.as_deref()?));
@@ -172,13 +184,16 @@ fn schema(entry: VersionEntry, folder: &Path) -> Result<proto::Schema> {
         (None, Some(text)) => text,
         _ => bail!("give each version exactly one of `file` and `text`"),
     };
-    let reference = |ReferenceEntry { name, subject, version }| proto::SchemaReference {
-        name,
-        subject,
-        version,
+    let is_by_entry = references.iter().map(|it| it.entry.is_some()).collect();
+    let reference = |ReferenceEntry { name, subject, version, entry }| {
+        let version = version.xor(entry).filter(|number| *number > 0).with_context(|| {
+            format!("give the reference {name} exactly one of `version` and `entry`, from 1 on")
+        })?;
+        Ok(proto::SchemaReference { name, subject, version })
     };
-    let references = references.into_iter().map(reference).collect();
-    Ok(proto::Schema { format: format.into(), text, references, metadata, rule_set })
+    let references = references.into_iter().map(reference).collect::<Result<_>>()?;
+    let schema = proto::Schema { format: format.into(), text, references, metadata, rule_set };
+    Ok(WantedVersion { schema, is_by_entry })
 }
 
 fn plugin(entry: &PluginEntry, folder: &Path) -> Result<WantedPlugin> {

@@ -30,6 +30,11 @@ pub struct NewSchema {
     pub normalize: Option<bool>,
 }
 
+impl NewSchema {
+    /// In a reference, it stands for its subject's latest version. No version has this number.
+    pub const LATEST_VERSION: u32 = u32::MAX;
+}
+
 pub(super) struct Parser(Arc<Semaphore>);
 
 impl Default for Parser {
@@ -78,7 +83,7 @@ pub(super) fn parse_stored(registry: &Registry, content: &SchemaContent) -> Pars
 pub(super) fn parse_new(
     registry: &Registry,
     subject: &str,
-    NewSchema { format, text, references, contract, normalize }: NewSchema,
+    NewSchema { format, text, mut references, contract, normalize }: NewSchema,
 ) -> Parsing<(Parsed, SchemaContent)> {
     if [&contract.metadata, &contract.rule_set]
         .into_iter()
@@ -93,6 +98,10 @@ pub(super) fn parse_new(
         return Err(invalid(format!(
             "a reference's name may have {MAX_REFERENCE_NAME_BYTES} bytes"
         )));
+    }
+    for it in references.iter_mut().filter(|it| it.version == NewSchema::LATEST_VERSION) {
+        let latest = registry.version(&it.subject, None, Deleted::Hidden);
+        it.version = latest.map_err(|_| invalid(format!("{} has no version", it.subject)))?.0;
     }
     let parsed = parse(registry, format, &text, &references)?;
     let normalize = normalize.unwrap_or_else(|| registry.normalizes(Some(subject)));

@@ -83,3 +83,35 @@ schemas:
     broker.write_file("item.proto", ITEM.replace("int32", "string"));
     broker.cli("apply -f all.yaml --dry-run").fails_with("field Item.count");
 }
+
+#[test]
+fn an_export_keeps_the_registrys_level_and_what_references_mean_after_a_deletion() {
+    let (broker, other) = (Broker::start(&[]), Broker::start(&[]));
+    let registry = Registry::of(&broker);
+    broker.admin(&["schema alter --compatibility none"]);
+    let register = |subject: &str, schema: Value, references: Value| {
+        let body = json!({"schema": schema.to_string(), "references": references});
+        registry.ok(&format!("POST /subjects/{subject}/versions"), &body);
+    };
+    let item = |size: u32| json!({"type": "fixed", "name": "Item", "size": size});
+    (1..=2).for_each(|size| register("item", item(size), json!([])));
+    let latest = json!([{"name": "Item", "subject": "item", "version": -1}]);
+    register("order", json!(["null", "Item"]), latest);
+    register("item", item(3), json!([]));
+    broker.admin(&["schema delete item --version 1"]);
+    assert_eq!(registry.get("/schemas?subjectPrefix=:*:").as_array().unwrap().len(), 3);
+
+    let exported = broker.cli("export").succeeds();
+    broker.write_file("copy.yaml", &exported);
+    assert_eq!(broker.cli("apply -f copy.yaml").succeeds(), "No changes.\n");
+    other.write_file("copy.yaml", &exported);
+    other.admin(&["apply -f copy.yaml"]);
+    for registry in [registry, Registry::of(&other)] {
+        let number = &registry.get("/subjects/order/versions/1")["references"][0]["version"];
+        let referred = registry.get(&format!("/subjects/item/versions/{number}/schema"));
+        assert_eq!(
+            (referred, &registry.get("/config")["compatibilityLevel"]),
+            (item(2), &json!("NONE"))
+        );
+    }
+}
