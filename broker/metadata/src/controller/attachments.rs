@@ -5,7 +5,8 @@ use std::sync::Arc;
 use tidegate_plugin_api::Kind;
 use tidegate_protocol::{ApiError, ErrorCode};
 
-use super::plugins::{check_sandbox, invalid, not_found, param_changes};
+use super::plugins::{check_sandbox, invalid, not_found};
+use super::rule_changes::attachment_changes;
 use super::{Draft, Outcome, check_revision, put_action};
 use crate::config::ReplicationConfig;
 use crate::{
@@ -98,9 +99,7 @@ impl Draft {
             attachment.target,
             attachment.mode.name()
         );
-        let changes =
-            before.as_ref().map(|before| param_changes(&before.params, &attachment.params));
-        let detail = detail + &changes.unwrap_or_default();
+        let detail = detail + &attachment_changes(before.as_deref(), &attachment);
         attachment.revision = self.image.revision;
         self.emit(Record::Attachment(attachment));
         self.check_unfiltered(self.image.mirrored.keys().map(|id| &*self.image.names[id]))?;

@@ -16,6 +16,7 @@ mod producer_ids;
 mod reassignment;
 mod recovery;
 mod remote;
+mod rule_changes;
 mod schemas;
 mod secrets;
 mod topics;

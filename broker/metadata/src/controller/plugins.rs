@@ -1,6 +1,6 @@
 //! Plugins, and the checks that attachments and views share.
 
-use tidegate_plugin_api::{Limits, Params};
+use tidegate_plugin_api::Limits;
 use tidegate_protocol::{ApiError, ErrorCode};
 
 use super::{Draft, Outcome, check_revision, put_action};
@@ -102,22 +102,4 @@ pub(super) fn not_found(kind: &str, name: &str) -> ApiError {
 
 fn no_version(plugin: &str, version: u32) -> ApiError {
     ErrorCode::RESOURCE_NOT_FOUND.because(format!("plugin {plugin} has no version {version}"))
-}
-
-/// For the audit log: each parameter that differs, after a semicolon.
-pub(super) fn param_changes(before: &Params, after: &Params) -> String {
-    const MAX_SHOWN_BYTES: usize = 200;
-    let show = |value: Option<&String>| match value
-        .map(|it| it.split_at(it.floor_char_boundary(MAX_SHOWN_BYTES)))
-    {
-        None => "unset".to_owned(),
-        Some((start, rest)) => format!("`{start}{}`", if rest.is_empty() { "" } else { "…" }),
-    };
-    let names = before.keys().chain(after.keys().filter(|name| !before.contains_key(*name)));
-    let changed = names.filter(|name| before.get(*name) != after.get(*name));
-    changed
-        .map(|name| {
-            format!("; {name} from {} to {}", show(before.get(name)), show(after.get(name)))
-        })
-        .collect()
 }

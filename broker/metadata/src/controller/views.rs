@@ -2,7 +2,8 @@
 
 use tidegate_plugin_api::Kind;
 
-use super::plugins::{check_sandbox, invalid, not_found, param_changes};
+use super::plugins::{check_sandbox, invalid, not_found};
+use super::rule_changes::view_changes;
 use super::{Draft, Outcome, check_revision, put_action};
 use crate::{Action, OnError, Record, Reply, Revision, Subject, View, is_internal_topic};
 
@@ -54,10 +55,8 @@ impl Draft {
         }
         view.revision = self.image.revision;
         let chain: Vec<_> = view.filters.iter().map(|filter| &*filter.plugin).collect();
-        let (name, mut detail) =
-            (view.name.clone(), format!("{} through {}", view.topic, chain.join(", ")));
-        let pairs = before.iter().flat_map(|before| before.filters.iter().zip(&view.filters));
-        detail.extend(pairs.map(|(old, new)| param_changes(&old.params, &new.params)));
+        let (name, changes) = (view.name.clone(), view_changes(before.as_deref(), &view));
+        let detail = format!("{} through {}{changes}", view.topic, chain.join(", "));
         self.emit(Record::View(view));
         self.audit(Subject::View, put_action(before), name, detail)
     }

@@ -1,6 +1,7 @@
 //! Counts one rule's refusals by producer. Each has its own example, so that a noisy producer cannot
 //! hide a rare one, as it can in the plugin's log.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
@@ -41,16 +42,19 @@ impl RefusalCount {
 #[derive(Default)]
 pub(super) struct RefusalCounts(Mutex<BTreeMap<String, BTreeMap<String, RefusalCount>>>);
 
-/// Changes `name` to that of the entry which it is counted under.
-fn entry<'a, T: Default>(
-    map: &'a mut BTreeMap<String, T>,
-    name: &mut String,
-    limit: usize,
-) -> &'a mut T {
-    if map.len() >= limit && !map.contains_key(name) {
-        *name = OTHERS.into();
+/// Moves one client id into `(others)`: the stalest of those that most resemble each other, such as
+/// `producer-1` and `producer-2`. So a producer with ever new ids pushes out only its own.
+fn fold_one(clients: &mut BTreeMap<String, RefusalCount>) {
+    // Numbers and UUIDs do not count.
+    let family = |id: &String| id.replace(|it: char| it.is_ascii_hexdigit(), "");
+    let mut sizes = BTreeMap::<_, usize>::new();
+    clients.keys().for_each(|id| *sizes.entry(family(id)).or_default() += 1);
+    let named = clients.iter().filter(|(id, _)| *id != OTHERS);
+    let chosen = named.min_by_key(|(id, count)| (Reverse(sizes[&family(id)]), count.last_at));
+    if let Some(count) = chosen.map(|(id, _)| id.clone()).and_then(|id| clients.remove(&id)) {
+        let others = clients.entry(OTHERS.into()).or_default();
+        others.add(RefusalCount { client_id: OTHERS.into(), ..count });
     }
-    map.entry(name.clone()).or_default()
 }
 
 impl RefusalCounts {
@@ -59,8 +63,14 @@ impl RefusalCounts {
             *text = text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into();
         }
         let mut principals = self.0.lock();
-        let clients = entry(&mut principals, &mut new.principal, MAX_PRINCIPALS);
-        entry(clients, &mut new.client_id, MAX_CLIENT_IDS).add(new);
+        if principals.len() >= MAX_PRINCIPALS && !principals.contains_key(&new.principal) {
+            new.principal = OTHERS.into();
+        }
+        let clients = principals.entry(new.principal.clone()).or_default();
+        clients.entry(new.client_id.clone()).or_default().add(new);
+        if clients.len() - usize::from(clients.contains_key(OTHERS)) > MAX_CLIENT_IDS {
+            fold_one(clients);
+        }
     }
 
     /// Those of one principal, or of all.
@@ -82,9 +92,12 @@ fn a_producer_with_many_client_ids_hides_nobody() {
             ..Default::default()
         });
     };
-    (0..1000).for_each(|number| refuse("noisy", number.to_string()));
+    (0..500).for_each(|number| refuse("noisy", format!("producer-{number}")));
     refuse("rare", "app".into());
+    refuse("noisy", "billing-1".into());
+    (0..500).for_each(|number| refuse("noisy", format!("{:x}", number * 7919)));
     let noisy = counts.list(Some("noisy"));
-    assert_eq!((noisy.len(), noisy.iter().map(|it| it.refused).sum()), (MAX_CLIENT_IDS + 1, 1000));
+    assert_eq!((noisy.len(), noisy.iter().map(|it| it.refused).sum()), (MAX_CLIENT_IDS + 1, 1001));
+    assert!(noisy.iter().any(|it| it.client_id == "billing-1"));
     assert!(matches!(&counts.list(Some("rare"))[..], [only] if only.client_id == "app"));
 }

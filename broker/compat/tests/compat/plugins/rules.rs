@@ -47,12 +47,20 @@ fn a_rule_is_rehearsed_shadowed_enforced_and_reverted() {
     produce(ORDERS[3]).fails_with("is false");
     broker.admin(&["plugin revert positive"]);
     produce(ORDERS[3]).succeeds();
-    assert!(
-        broker
-            .cli("audit -o json")
-            .succeeds()
-            .contains("expr from `value.amount>200` to `value.amount>0`")
-    );
+    broker.admin(&[
+        &format!("{attach} expr=value.amount>0 --on-error pass"),
+        "view create big --topic orders --where value.amount>100 --mask card",
+        "view alter big --where value.amount>100 --remove-filters",
+    ]);
+    let audit = broker.cli("audit -o json").succeeds();
+    for change in [
+        "in mode shadow; expr from unset to `value.amount>0`",
+        "expr from `value.amount>200` to `value.amount>0`",
+        "in mode enforce; on-error from unset to `pass`",
+        "orders through where; mask is removed; mask fields from `card` to unset",
+    ] {
+        assert!(audit.contains(change), "{change}: {audit}");
+    }
 
     // Only two of these fit in a dry run, and they must be the newest.
     broker.admin(&["topic create large"]);
