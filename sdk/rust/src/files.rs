@@ -49,6 +49,7 @@ pub const CRATE: &[(&str, &str)] = embed![
     "src/fields/protobuf/schema.rs",
     "src/fields/protobuf/wire.rs",
     "src/fields/protobuf/write.rs",
+    "src/fields/record_type.rs",
     "src/fields/registry.rs",
     "src/fields/renames.rs",
     "src/fields/schema.rs",

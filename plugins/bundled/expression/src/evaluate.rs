@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use tidegate_sdk::fields::{Lineage, Object, Part, Payload, Unreadable, Value};
+use tidegate_sdk::fields::{Lineage, Part, Payload, RecordType, Unreadable, Value};
 use tidegate_sdk::{Context, Record};
 
 use crate::fault::{Cause, Fault, Outcome};
@@ -50,11 +50,11 @@ impl<'a> Input<'a> {
     #[inline]
     fn other_name(&self, parent: &Val, name: &str) -> Option<Rc<str>> {
         let Val::Object(object) = parent else { return None };
-        self.look_up_name((object, object.record_without(name)?), name)
+        self.look_up_name(object.record_without(name)?, name)
     }
 
     #[inline(never)]
-    fn look_up_name(&self, record: (&Object, &str), name: &str) -> Option<Rc<str>> {
+    fn look_up_name(&self, record: RecordType, name: &str) -> Option<Rc<str>> {
         let lineages = [(&self.key, Part::Key), (&self.value, Part::Value)].map(|(cell, part)| {
             let payload = cell.get()?.as_ref().ok()?.as_ref()?;
             payload.schema().map(|_| Lineage::of(payload, self.context.topic, part))

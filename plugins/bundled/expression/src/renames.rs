@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use tidegate_sdk::fields::{Lineage, Object, names_of_field};
+use tidegate_sdk::fields::{Lineage, RecordType};
 
 const MAX_KNOWN: usize = 256;
 
@@ -16,30 +16,29 @@ struct Known {
     lineages: [Option<Lineage>; 2],
     record: String,
     field: String,
-    names: Vec<Rc<str>>,
+    own_name: Option<Rc<str>>,
 }
 
 impl Renames {
-    /// For an object of the type `record`, which declares no `field`.
     pub fn own_name(
         &self,
         lineages: [Option<Lineage>; 2],
-        (object, record): (&Object, &str),
+        record: RecordType,
         field: &str,
     ) -> Option<Rc<str>> {
         let all = &mut *self.0.borrow_mut();
         let is_it =
-            |it: &Known| it.field == field && it.record == record && it.lineages == lineages;
-        let place = all.iter().rposition(is_it).unwrap_or_else(|| {
-            let versions = Vec::from_iter(lineages.iter().flatten().flat_map(Lineage::versions));
-            let names =
-                names_of_field(record, field, &versions).into_iter().map(Rc::from).collect();
-            if all.len() == MAX_KNOWN {
-                all.remove(0);
-            }
-            all.push(Known { lineages, record: record.into(), field: field.into(), names });
-            all.len() - 1
-        });
-        all[place].names.iter().find(|name| object.record_without(name).is_none()).cloned()
+            |it: &&Known| it.field == field && it.record == record.name && it.lineages == lineages;
+        if let Some(known) = all.iter().rfind(is_it) {
+            return known.own_name.clone();
+        }
+        let versions = Vec::from_iter(lineages.iter().flatten().flat_map(Lineage::versions));
+        let own_name = record.own_name(field, &versions).map(Rc::from);
+        if all.len() == MAX_KNOWN {
+            all.remove(0);
+        }
+        let (record, field) = (record.name.into(), field.into());
+        all.push(Known { lineages, record, field, own_name: own_name.clone() });
+        own_name
     }
 }

@@ -9,7 +9,7 @@ use tidegate_sdk::fields::{Lineage, Missing, Part, Path, Payload, Selection, Sub
 use crate::params::Sense;
 use crate::replacement::Replacement;
 
-const MAX_PLANS: usize = 64;
+const MAX_PLANS: usize = 256;
 
 pub struct PayloadMask {
     part: Part,
@@ -24,6 +24,7 @@ struct Plan {
     /// A schema from outside the topic's subject gets a plan of its own, or a producer could change
     /// what is kept of other records.
     lineage: Lineage,
+    message_name: Option<String>,
     selection: Selection,
     /// Why it cannot be trusted with a record that has a schema.
     flaw: Option<String>,
@@ -76,7 +77,7 @@ impl PayloadMask {
         let Some(payload) = Payload::of(record, self.part).map_err(unreadable)? else {
             return Ok(None);
         };
-        let plan = self.plan(Lineage::of(&payload, topic, self.part));
+        let plan = self.plan(Lineage::of(&payload, topic, self.part), payload.message_name());
         if let Some(flaw) = plan.flaw.as_ref().filter(|_| payload.schema().is_some()) {
             return Err(flaw.clone());
         }
@@ -87,17 +88,27 @@ impl PayloadMask {
         Ok(Some(masked).filter(|masked| Some(&masked[..]) != before))
     }
 
-    fn plan(&self, lineage: Lineage) -> Rc<Plan> {
+    fn plan(&self, lineage: Lineage, message_name: Option<&str>) -> Rc<Plan> {
         let mut plans = self.plans.borrow_mut();
-        if let Some(plan) = plans.iter().rfind(|it| it.lineage == lineage) {
+        let suits = |it: &&Rc<Plan>| match self.sense {
+            Sense::Kept => it.lineage == lineage,
+            Sense::Masked => {
+                it.lineage.has_same_versions(&lineage) && it.message_name.as_deref() == message_name
+            }
+        };
+        if let Some(plan) = plans.iter().rfind(suits) {
             return plan.clone();
         }
         let (versions, mut names, mut flaw) = (lineage.versions(), Vec::new(), None);
         for path in &self.paths {
+            if self.sense == Sense::Kept {
+                let as_given = || path.0.iter().map(|name| vec![name.clone()]).collect();
+                names.push(lineage.own_names(path, &versions).unwrap_or_else(as_given));
+                continue;
+            }
             let resolved = lineage.resolve(path, &versions);
             // The path is misspelled, or the version that told its field's new name is gone.
             if let Err(missing) = resolved.shapes
-                && self.sense == Sense::Masked
                 && lineage.has_topic_subject()
             {
                 flaw = Some(self.explain(path, &missing));
@@ -106,7 +117,8 @@ impl PayloadMask {
         }
         let selection = Selection::of_names(names);
         let selection = if self.sense == Sense::Kept { selection.inverted() } else { selection };
-        let plan = Rc::new(Plan { lineage, selection, flaw });
+        let message_name = message_name.map(String::from);
+        let plan = Rc::new(Plan { lineage, message_name, selection, flaw });
         if plans.len() == MAX_PLANS {
             plans.remove(0);
         }

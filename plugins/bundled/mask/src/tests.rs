@@ -55,6 +55,26 @@ fn follows_a_chain_of_avro_aliases_both_ways_as_versions_arrive() {
 }
 
 #[test]
+fn keeps_a_renamed_field_and_not_a_new_one_that_has_its_old_name() {
+    let keeping = mask(&[("keep", "label")]);
+    let first = avro(r#"{"name": "name", "type": "string"}, {"name": "x", "type": "string"}"#);
+    avro(r#"{"name": "label", "aliases": ["name"], "type": "string"}"#);
+    let last = avro(r#"{"name": "label", "type": "string"}, {"name": "name", "type": "string"}"#);
+    for id in [first, last] {
+        assert_eq!(masked(&keeping, with_prefix(id, b"\x02a\x02b")), with_prefix(id, b"\x02a\0"));
+    }
+}
+
+#[test]
+fn passes_no_string_or_bytes_that_may_hide_the_fields() {
+    for (schema, value) in [(r#""bytes""#, r#"{"card":1}"#), (r#""string""#, "\x14{\"card\":1}")] {
+        let record = TestRecord::default().value(with_prefix(add_avro("other", schema), value));
+        let found = verdict(&mask(&[("fields", "card")]), record);
+        assert!(matches!(found, Verdict::Unreadable(why) if why.contains("has no fields")));
+    }
+}
+
+#[test]
 fn a_hash_is_the_same_in_every_format_and_needs_a_type_that_holds_it() {
     let id = avro(r#"{"name": "card", "type": "string"}, {"name": "age", "type": "int"}"#);
     let hashing = mask(&[("fields", "card,headers.card"), ("secret", "s")]);

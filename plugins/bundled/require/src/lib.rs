@@ -98,7 +98,9 @@ mod tests {
         for json in [r#"{"amount":0}"#, " {\n\"amount\":0} x"] {
             assert!(named(json.as_bytes()).unwrap_err().contains("it is JSON"), "{json}");
         }
-        assert_eq!([named(b"{}"), named(b"{\"")], [Ok(()), Ok(())]);
+        for binary in [&b"{}"[..], b"{\"", br#" {"amount":-5555}"#] {
+            assert_eq!(named(binary), Ok(()));
+        }
     }
 
     #[test]

@@ -4,19 +4,21 @@ use std::rc::Rc;
 
 use super::path::Path;
 use super::payload::Payload;
+use super::record_type::own_member;
 use super::registry::{Part, Subject, schema_by_id};
-use super::renames::{Resolved, resolve_from};
+use super::renames::{Resolved, open_lists, resolve, resolve_from};
 use super::schema::Schema;
+use super::shape::Form;
 
 /// It is cheap to find and to compare, so it suits as the key of a cache.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Lineage {
+    /// The payload's schema, and which of its Protobuf messages it is.
+    own: Option<(u32, u32)>,
     of_topic: Rc<[u32]>,
     /// For a schema that is not in the topic's subject: the versions of the subject that is named
     /// after its record, or else itself.
     others: Option<Rc<[u32]>>,
-    /// The schema's id and the payload's Protobuf message, if that is a field of another message.
-    message: Option<(u32, u32)>,
 }
 
 impl Lineage {
@@ -32,12 +34,15 @@ impl Lineage {
             let mut lists = names.map(|name| Subject::named(&name).version_ids());
             lists.find(|ids| ids.contains(&schema.id())).unwrap_or_else(|| [schema.id()].into())
         });
-        let unlikely = payload.schema().filter(|it| !it.is_likely_root(payload.message()));
-        Self { of_topic, others, message: unlikely.map(|it| (it.id(), payload.message())) }
+        Self { own: payload.schema().map(|it| (it.id(), payload.message())), of_topic, others }
     }
 
     pub fn has_topic_subject(&self) -> bool {
         !self.of_topic.is_empty()
+    }
+
+    pub fn has_same_versions(&self, other: &Self) -> bool {
+        (&self.of_topic, &self.others) == (&other.of_topic, &other.others)
     }
 
     /// Those that can be used.
@@ -46,19 +51,49 @@ impl Lineage {
         ids.filter_map(|id| schema_by_id(*id).ok()?).collect()
     }
 
-    /// Like [`resolve`](super::resolve), for these [versions](Self::versions). It starts from the
-    /// payload's own Protobuf message too, and not from one that is only wrapped in another.
+    fn own<'a>(&self, versions: &'a [Rc<Schema>]) -> Option<(&'a Schema, u32)> {
+        let (id, message) = self.own?;
+        Some((versions.iter().find(|it| it.id() == id)?, message))
+    }
+
+    /// Like [`resolve`], for these [versions](Self::versions). It starts from the payload's own
+    /// Protobuf message too, and never from one that is inside the payload.
     pub fn resolve<'a>(&self, path: &Path, versions: &'a [Rc<Schema>]) -> Resolved<'a> {
-        let own = self.message.and_then(|(id, message)| {
-            versions.iter().find(|it| it.id() == id)?.record_name(message)
-        });
+        let own = self.own(versions);
+        let name = own.and_then(|(schema, message)| schema.message_name(message));
         let roots = versions.iter().map(|version| {
             let mut roots = version.likely_roots();
-            let own = own.and_then(|name| version.record(name));
-            let own = own.filter(|own| roots.iter().all(|it| it.identity() != own.identity()));
-            roots.extend(own);
+            let same = name.and_then(|name| version.record(name));
+            let same = same.filter(|same| roots.iter().all(|it| it.identity() != same.identity()));
+            roots.extend(same);
             roots
         });
-        resolve_from(path, roots)
+        let resolved = resolve_from(path, roots);
+        let wraps_root = || own.is_some_and(|(schema, message)| schema.wraps_root(message));
+        if resolved.shapes.is_ok() || wraps_root() { resolved } else { resolve(path, versions) }
+    }
+
+    /// For each step of the path, what the payload's own schema calls that field, and nothing that
+    /// only may be it. `None` for a payload without an Avro or a Protobuf schema.
+    pub fn own_names(&self, path: &Path, versions: &[Rc<Schema>]) -> Option<Vec<Vec<String>>> {
+        let (schema, message) = self.own(versions)?;
+        let mut reached = vec![((), schema.binary_root(message)?)];
+        let step = |step: &String| {
+            let (mut names, parents) =
+                (vec![step.clone()], open_lists(std::mem::take(&mut reached)));
+            for form in parents.iter().flat_map(|(_, parent)| parent.forms()) {
+                match form {
+                    Form::Map(values) => reached.push(((), values)),
+                    Form::Record { name, members } => {
+                        let own = own_member(name, &members, step, versions);
+                        names.extend(own.map(|it| it.name.to_owned()).filter(|it| it != step));
+                        reached.extend(own.map(|it| ((), it.shape)));
+                    }
+                    _ => {}
+                }
+            }
+            names
+        };
+        Some(path.0.iter().map(step).collect())
     }
 }

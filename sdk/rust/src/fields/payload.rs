@@ -72,18 +72,25 @@ fn is_nested_json(bytes: &[u8]) -> bool {
 /// A consumer of plain JSON ignores the header, and would see other fields than a rule does.
 #[inline(never)]
 fn check_not_disguised(body: &[u8], schema: &Schema) -> Result<()> {
-    let is_binary = match &schema.body {
-        Body::Avro(avro) => !avro.is_raw(),
-        Body::Protobuf(_) => true,
-        Body::Json(_) => false,
-    };
     let text = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body).trim_ascii_start();
     // Many parsers ignore what follows the object. Without a member, it may be two numbers in Avro.
     let has_member = json::token_after::<false>(text, 0, b'{').is_some_and(|it| it.0 == b'"');
-    if is_binary && has_member && json::skip_value(text, 0, 0).is_ok() {
-        return fail("it is JSON, and its header names a schema of another format");
+    let Some(length) = has_member.then(|| json::skip_value(text, 0, 0).ok()).flatten() else {
+        return Ok(());
+    };
+    // If the first field is a string of JSON, a short length looks like white space.
+    let is_string_field = match (&schema.body, &body[..body.len() - text.len()]) {
+        (Body::Json(_), _) => return Ok(()),
+        (Body::Avro(avro), _) if avro.is_raw() => return Ok(()),
+        (Body::Avro(_), &[doubled]) => usize::from(doubled) == 2 * length,
+        (Body::Protobuf(_), &[b'\n', given]) => usize::from(given) == length,
+        _ => false,
+    };
+    if is_string_field {
+        Ok(())
+    } else {
+        fail("it is JSON, and its header names a schema of another format")
     }
-    Ok(())
 }
 
 impl<'a> Payload<'a> {
@@ -130,6 +137,11 @@ impl<'a> Payload<'a> {
     /// `None` for a payload that names no schema.
     pub fn schema(&self) -> Option<&Rc<Schema>> {
         self.schema.as_ref()
+    }
+
+    /// The full name of its Protobuf message.
+    pub fn message_name(&self) -> Option<&str> {
+        self.schema.as_ref()?.message_name(self.message)
     }
 
     pub(super) fn message(&self) -> u32 {

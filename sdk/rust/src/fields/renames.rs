@@ -1,6 +1,6 @@
 //! Finds a field in all the versions of a schema, under every name that it has had.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::rc::Rc;
 
@@ -30,18 +30,15 @@ impl fmt::Display for Missing {
     }
 }
 
-/// A type, and the way to it: the root's name if its file has several, and each field's number.
-type Reached<'a> = (String, Shape<'a>);
-
-/// A member, with what makes its Protobuf number mean one field: its message's name, and the way to
-/// that message, which also holds if the message is renamed.
-struct Numbered<'a> {
-    scopes: [String; 2],
-    member: Member<'a>,
-}
+/// Where a Protobuf number means one field: in a message's name, or in a way to the message, which
+/// also holds if the message is renamed. A way is a root's name and each field's number.
+type Scopes = Rc<[String]>;
 
 /// Follows a path through the versions of a schema. Two fields are the same if they share a name,
 /// an Avro alias, or a number in one Protobuf message. The path goes through a list into its items.
+///
+/// In doubt, fields count as the same, which suits hiding them. To show or to read a field, use
+/// [`RecordType::own_name`](super::RecordType::own_name).
 pub fn resolve<'a>(path: &Path, versions: &'a [Rc<Schema>]) -> Resolved<'a> {
     resolve_from(path, versions.iter().map(|version| version.roots()))
 }
@@ -52,40 +49,43 @@ pub(super) fn resolve_from<'a>(
     roots: impl Iterator<Item = Vec<Shape<'a>>>,
 ) -> Resolved<'a> {
     let starts = roots.flat_map(|roots| {
-        let is_alone = roots.len() == 1;
-        roots.into_iter().map(move |root| match root.forms()[..] {
-            [Form::Record { name, .. }] if !is_alone => (name.to_owned(), root),
-            _ => (String::new(), root),
+        // A file's only message may be renamed.
+        let nameless = (roots.len() == 1).then(String::new);
+        roots.into_iter().map(move |root| {
+            let name = match root.forms()[..] {
+                [Form::Record { name, .. }] => Some(name.to_owned()),
+                _ => None,
+            };
+            (name.into_iter().chain(nameless.clone()).collect(), root)
         })
     });
-    let (mut names, mut reached) = (Vec::new(), Ok(open_lists(starts.collect())));
+    let (mut names, mut reached) = (Vec::new(), Ok(open_lists::<Scopes>(starts.collect())));
     for step in &path.0 {
         let (mut members, mut found) = (Vec::new(), Vec::new());
-        for (way, parent) in reached.iter().flatten() {
+        for (ways, parent) in reached.iter().flatten() {
             for form in parent.forms() {
                 match form {
-                    Form::Any => found.push((way.clone(), *parent)),
-                    Form::Map(values) => found.push((format!("{way}/"), values)),
+                    Form::Any => found.push((ways.clone(), *parent)),
+                    Form::Map(values) => found.push((ways.clone(), values)),
                     Form::Record { name, members: all } => {
-                        let scopes = [name.to_owned(), format!("{way}/")];
-                        let numbered = |member| Numbered { scopes: scopes.clone(), member };
-                        members.extend(all.into_iter().map(numbered));
+                        let scopes = Scopes::from_iter(ways.iter().cloned().chain([name.into()]));
+                        members.extend(all.into_iter().map(|member| (scopes.clone(), member)));
                     }
                     Form::Scalar(_) | Form::Enum { .. } | Form::List(_) => {}
                 }
             }
         }
-        let known = all_names(step, &members);
-        for Numbered { scopes: [_, way], member } in &members {
-            if known.iter().any(|it| it == member.name) {
-                found.push((format!("{way}{}", member.number.unwrap_or(0)), member.shape));
-            }
+        let known = linked_names(step, &members);
+        let is_known = BTreeSet::from_iter(&known);
+        for (scopes, member) in members.iter().filter(|it| is_known.contains(&it.1.name)) {
+            let onward = |way: &String| format!("{way}/{}", member.number.unwrap_or(0));
+            found.push((scopes[..scopes.len() - 1].iter().map(onward).collect(), member.shape));
         }
-        names.push(known);
+        names.push(known.iter().map(|it| it.to_string()).collect());
         if !found.is_empty() {
             reached = Ok(open_lists(found));
         } else if reached.is_ok() {
-            let others = list_names(members.iter().map(|it| it.member.name));
+            let others = list_names(members.iter().map(|(_, member)| member.name));
             reached = Err(Missing { name: step.clone(), others });
         }
     }
@@ -93,52 +93,49 @@ pub(super) fn resolve_from<'a>(
     Resolved { names, shapes }
 }
 
-/// Every name that a field has had in the Avro record or the Protobuf message of this full name.
-pub fn names_of_field(record: &str, field: &str, versions: &[Rc<Schema>]) -> Vec<String> {
-    let forms = versions.iter().filter_map(|it| it.record(record)).flat_map(Shape::forms);
-    let members = forms.flat_map(|form| match form {
-        Form::Record { members, .. } => members,
-        _ => Vec::new(),
-    });
-    let numbered = members.map(|member| Numbered { scopes: Default::default(), member });
-    all_names(field, &Vec::from_iter(numbered))
+/// What two members can have in common.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Link<'a> {
+    Name(&'a str),
+    Number(u32, &'a str),
 }
 
-fn all_names(given: &str, members: &[Numbered]) -> Vec<String> {
-    let (mut names, mut numbers) = (vec![given.to_owned()], BTreeSet::new());
-    loop {
-        let before = names.len() + numbers.len();
-        for Numbered { scopes, member } in members {
-            let own = member.number.iter().flat_map(|it| scopes.iter().map(|scope| (*it, scope)));
-            if own.clone().any(|number| numbers.contains(&number))
-                || member.names().any(|name| names.iter().any(|it| it == name))
-            {
-                numbers.extend(own);
-                for name in member.names() {
-                    if !names.iter().any(|it| it == name) {
-                        names.push(name.into());
-                    }
-                }
+/// `given`, and then every name that is linked with it, the nearest first.
+pub(super) fn linked_names<'a>(given: &'a str, members: &'a [(Scopes, Member)]) -> Vec<&'a str> {
+    let links_of = |(scopes, member): &'a (Scopes, Member)| {
+        let in_scopes = |number| scopes.iter().map(move |scope| Link::Number(number, scope));
+        member.names().map(Link::Name).chain(member.number.into_iter().flat_map(in_scopes))
+    };
+    let mut holders = BTreeMap::<_, Vec<_>>::new();
+    for (index, member) in members.iter().enumerate() {
+        links_of(member).for_each(|link| holders.entry(link).or_default().push(index));
+    }
+    let (mut links, mut next) = (vec![Link::Name(given)], 0);
+    let (mut seen, mut is_visited) = (BTreeSet::from([links[0]]), vec![false; members.len()]);
+    while let Some(link) = links.get(next) {
+        for index in holders.remove(link).unwrap_or_default() {
+            if !std::mem::replace(&mut is_visited[index], true) {
+                links.extend(links_of(&members[index]).filter(|link| seen.insert(*link)));
             }
         }
-        if names.len() + numbers.len() == before {
-            return names;
-        }
+        next += 1;
     }
+    let name = |link| if let Link::Name(name) = link { Some(name) } else { None };
+    links.into_iter().filter_map(name).collect()
 }
 
 /// Adds the items of every list among the shapes, and removes repeats.
-fn open_lists(mut unopened: Vec<Reached<'_>>) -> Vec<Reached<'_>> {
+pub(super) fn open_lists<'a, T: Clone>(mut unopened: Vec<(T, Shape<'a>)>) -> Vec<(T, Shape<'a>)> {
     let (mut seen, mut all) = (BTreeSet::new(), Vec::new());
     unopened.reverse();
-    while let Some((way, shape)) = unopened.pop() {
+    while let Some((ways, shape)) = unopened.pop() {
         if seen.insert(shape.identity()) {
             for form in shape.forms() {
                 if let Form::List(items) = form {
-                    unopened.push((way.clone(), items));
+                    unopened.push((ways.clone(), items));
                 }
             }
-            all.push((way, shape));
+            all.push((ways, shape));
         }
     }
     all

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use super::avro::Avro;
 use super::error::{Result, Unreadable};
 use super::json_schema::{Formats, JsonSchema};
-use super::protobuf::{Protobuf, Standing};
+use super::protobuf::{Node, Protobuf, Standing};
 use super::shape::Shape;
 use super::source::{Format, Source};
 
@@ -75,9 +75,26 @@ impl Schema {
         }
     }
 
-    pub(super) fn is_likely_root(&self, message: u32) -> bool {
-        let Body::Protobuf(protobuf) = &self.body else { return true };
-        protobuf.message(message).standing == Standing::Outermost
+    pub(super) fn wraps_root(&self, message: u32) -> bool {
+        matches!(&self.body, Body::Protobuf(protobuf) if protobuf.wraps_root(message))
+    }
+
+    /// The type of a payload in Avro or Protobuf.
+    pub(super) fn binary_root(&self, message: u32) -> Option<Shape<'_>> {
+        match &self.body {
+            Body::Avro(avro) => Some(Shape { outline: avro, node: avro.root }),
+            Body::Protobuf(protobuf) => Some(protobuf.shape(Node::Message(message))),
+            Body::Json(_) => None,
+        }
+    }
+
+    pub(super) fn message_name(&self, message: u32) -> Option<&str> {
+        self.record_name(message).filter(|_| matches!(self.body, Body::Protobuf(_)))
+    }
+
+    /// The names that an Avro record has in this version, if it has this one or had it before.
+    pub(super) fn other_record_names(&self, name: &str) -> Vec<&str> {
+        if let Body::Avro(avro) = &self.body { avro.names_like(name) } else { Vec::new() }
     }
 
     /// The full name of a payload's record or message.

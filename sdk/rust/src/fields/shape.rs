@@ -43,7 +43,7 @@ pub enum Form<'a> {
     List(Shape<'a>),
     /// The shape is that of the values.
     Map(Shape<'a>),
-    /// The name is that of a Protobuf message, and otherwise empty.
+    /// The name is the full one of an Avro record or a Protobuf message, and otherwise empty.
     Record {
         name: &'a str,
         members: Vec<Member<'a>>,

@@ -6,6 +6,7 @@ use std::fmt;
 
 use super::decimal::Decimal;
 use super::error::{Result, fail};
+use super::record_type::RecordType;
 
 /// A union has the value of its branch.
 #[derive(Clone, Debug)]
@@ -128,7 +129,7 @@ impl PartialEq for Number {
 /// Reads the objects and lists of one format. `node` is its own number for their type.
 pub(super) trait Layout {
     fn get<'a>(&'a self, node: u32, bytes: &'a [u8], name: &str) -> Result<Option<Value<'a>>>;
-    fn record_without(&self, _node: u32, _field: &str) -> Option<&str> {
+    fn record_without(&self, _node: u32, _field: &str) -> Option<RecordType<'_>> {
         None
     }
     fn has(&self, node: u32, bytes: &[u8], name: &str) -> Result<bool>;
@@ -165,10 +166,10 @@ impl<'a> Object<'a> {
         self.0.layout.has(self.0.node, self.0.bytes, name)
     }
 
-    /// The full name of its Avro record or Protobuf message, if that declares no such field. The
-    /// field may be there under [another name](super::names_of_field).
+    /// Its Avro record or Protobuf message, if that declares no such field. The field may be there
+    /// under [another name](RecordType::own_name).
     #[inline]
-    pub fn record_without(&self, field: &str) -> Option<&'a str> {
+    pub fn record_without(&self, field: &str) -> Option<RecordType<'a>> {
         self.0.layout.record_without(self.0.node, field)
     }
 

@@ -23,6 +23,54 @@ fn names(path: &str, payload: &[u8]) -> Option<Vec<String>> {
     resolved.shapes.ok().and(resolved.names.pop())
 }
 
+/// What is left of the payload's message by a mask that keeps only this path.
+fn kept(path: &str, payload: &[u8]) -> Vec<u8> {
+    let lineage = with_payload(payload, |it| Ok(Lineage::of(&it, "t", Part::Value))).unwrap();
+    let names = lineage.own_names(&path.parse().unwrap(), &lineage.versions()).unwrap();
+    blank(payload, &Selection::of_names(vec![names]).inverted()).unwrap()[7..].into()
+}
+
+#[test]
+fn only_the_one_field_that_a_name_stands_for_is_kept_or_read() {
+    let order = |fields| add("t-value", &format!("message Order {{ {fields} }}"));
+    let first = framed(order("int64 amount = 1;"), 0, b"\x08\x07");
+    order("int64 total = 1;");
+    let last = framed(order("int64 net = 1; int64 total = 2;"), 0, b"\x08\x07\x10\x09");
+    assert_eq!([kept("net", &first), kept("net", &last), kept("amount", &last)], [b"\x08\x07"; 3]);
+    assert_eq!(evaluate("value.amount == 7 && value.total == 9", "t", &last), Ok(true));
+    let foreign = framed(add("other", "message Payment { int64 card = 1; }"), 0, b"\x08\x07");
+    assert_eq!(kept("amount", &foreign), b"");
+}
+
+#[test]
+fn a_long_chain_of_renames_is_followed() {
+    let ids = (0..400).map(|it| add("t-value", &format!("message M {{ int64 n{it} = 1; }}")));
+    let first = framed(Vec::from_iter(ids)[0], 0, b"\x08\x07");
+    assert_eq!(names("n399", &first).unwrap().len(), 400);
+    assert_eq!(evaluate("value.n399 == 7", "t", &first), Ok(true));
+}
+
+#[test]
+fn an_expression_follows_an_avro_record_that_is_renamed_too() {
+    let record = |head: &str, field: &str| {
+        let text =
+            format!(r#"{{"type": "record", {head}, "fields": [{{{field}, "type": "long"}}]}}"#);
+        with_prefix(add_avro("t-value", &text), [14])
+    };
+    let payloads = [
+        record(r#""name": "old.Order""#, r#""name": "amount""#),
+        record(
+            r#""name": "new.Sale", "aliases": ["Order"]"#,
+            r#""name": "sum", "aliases": ["amount"]"#,
+        ),
+        record(r#""name": "new.Sale""#, r#""name": "sum""#),
+    ];
+    for payload in &payloads[..2] {
+        assert_eq!(evaluate("value.sum == 7 && value.amount == 7", "t", payload), Ok(true));
+    }
+    assert_eq!(evaluate("value.amount == 7", "t", &payloads[2]), Ok(true));
+}
+
 #[test]
 fn a_number_means_one_field_only_within_its_message_at_any_depth() {
     let events = |card: &str| {
@@ -44,17 +92,22 @@ fn a_field_is_followed_although_its_messages_are_renamed_too() {
     add("t-value", "message Pay { Card by = 1; } message Card { string digits = 3; }");
     let id = add("t-value", "message Sale { Means with = 1; } message Means { string pan = 3; }");
     assert_eq!(names("by.digits", &framed(id, 0, b"")).unwrap(), ["digits", "pan"]);
+    let sale = "message Sale { Way with = 1; } message Way { string code = 3; } message Refund {}";
+    let names = names("by.digits", &framed(add("t-value", sale), 0, b"")).unwrap();
+    assert_eq!(names, ["digits", "pan", "code"]);
 }
 
 #[test]
 fn a_records_own_message_counts_although_it_has_become_a_field_of_another() {
-    add("t-value", "message Home { string city = 1; } message Order { string card = 2; }");
+    let first =
+        add("t-value", "message Home { string city = 1; } message Order { string card = 2; }");
     let id = add(
         "t-value",
         "message Home { string city = 1; } message Order { string pan = 2; }
          message Page { repeated Order orders = 1; string next = 2; }",
     );
     assert_eq!(names("card", &framed(id, 1, b"")).unwrap(), ["card", "pan"]);
+    assert_eq!(names("pan", &framed(first, 1, b"")).unwrap(), ["pan", "card"]);
 }
 
 #[test]
@@ -67,7 +120,7 @@ fn a_message_that_is_only_wrapped_may_be_a_root_and_its_fields_are_not_its_wrapp
     let versions = Subject::named("t-value").versions();
     let is_known = |path: &str| resolve(&path.parse().unwrap(), &versions).shapes.is_ok();
     assert_eq!(["card", "item.sku", "sku"].map(is_known), [true, true, false]);
-    assert!(names("card", &framed(id, 1, b"")).is_some());
+    assert!([0, 1].iter().all(|place| names("card", &framed(id, *place, b"")).is_some()));
     assert_eq!(names("card", &framed(id, 3, b"")), None);
 }
 

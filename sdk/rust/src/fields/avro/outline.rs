@@ -38,7 +38,7 @@ impl Outline for Avro {
                     number: None,
                     shape: shape(*node),
                 });
-                Form::Record { name: "", members: members.collect() }
+                Form::Record { name: self.name_of(node).unwrap_or(""), members: members.collect() }
             }
         }]
     }

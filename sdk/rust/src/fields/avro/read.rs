@@ -5,6 +5,8 @@ use super::schema::{Avro, Content, Count, Field, Type};
 use crate::fields::chunk::is_same;
 use crate::fields::error::{Result, fail, utf8};
 use crate::fields::limits::{Steps, deeper, push_item};
+use crate::fields::record_type::RecordType;
+use crate::fields::shape::Shape;
 use crate::fields::uuid::format_uuid;
 use crate::fields::value::{Encoded, Layout, List, Object, REPEATED_NAME, Value, refuse_repeats};
 
@@ -314,11 +316,12 @@ impl Layout for Avro {
         }
     }
 
-    fn record_without(&self, node: u32, field: &str) -> Option<&str> {
+    fn record_without(&self, node: u32, field: &str) -> Option<RecordType<'_>> {
         let Type::Record(fields) = self.type_of(node) else { return None };
         let is_it = |name: &String| is_same(name.as_bytes(), field.as_bytes());
         let has_it = fields.iter().any(|it| is_it(&it.name) || it.aliases.iter().any(is_it));
-        if has_it { None } else { self.name_of(node) }
+        let shape = Shape { outline: self, node };
+        if has_it { None } else { Some(RecordType { name: self.name_of(node)?, shape }) }
     }
 
     fn has(&self, node: u32, bytes: &[u8], name: &str) -> Result<bool> {

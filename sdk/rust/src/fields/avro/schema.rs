@@ -11,8 +11,8 @@ pub struct Avro {
     /// One for each type.
     pub routes: Vec<Route>,
     pub root: u32,
-    /// The full name of each type that has one.
-    names: BTreeMap<u32, String>,
+    /// For each type that has a name: the full one, and then its aliases.
+    names: BTreeMap<u32, Vec<String>>,
 }
 
 pub enum Type {
@@ -63,16 +63,25 @@ impl Avro {
     pub fn parse(text: &[u8]) -> Result<Self> {
         let mut parser = Parser::default();
         let root = parser.parse(Json::checked(text)?, "")?;
-        let names = parser.by_full_name.into_iter().map(|(name, node)| (node, name)).collect();
-        Ok(Self { routes: routes(&parser.types, text.len() / 4), types: parser.types, root, names })
+        let Parser { types, names, .. } = parser;
+        Ok(Self { routes: routes(&types, text.len() / 4), types, root, names })
     }
 
     pub fn name_of(&self, node: u32) -> Option<&str> {
-        self.names.get(&node).map(String::as_str)
+        self.names.get(&node).map(|names| &*names[0])
     }
 
     pub fn named(&self, full_name: &str) -> Option<u32> {
-        self.names.iter().find(|(_, name)| *name == full_name).map(|(node, _)| *node)
+        self.names.iter().find(|(_, names)| names[0] == full_name).map(|(node, _)| *node)
+    }
+
+    /// The name and the aliases of the type that a reader would take for this one. As in Avro's
+    /// own resolution, the namespace may differ.
+    pub fn names_like(&self, full_name: &str) -> Vec<&str> {
+        let is_like = |name: &String| name.rsplit('.').next() == full_name.rsplit('.').next();
+        let exact = self.named(full_name).map(|node| &self.names[&node]);
+        let found = exact.or_else(|| self.names.values().find(|names| names.iter().any(is_like)));
+        found.into_iter().flatten().map(String::as_str).collect()
     }
 
     #[inline(always)]
@@ -90,6 +99,7 @@ impl Avro {
 struct Parser {
     types: Vec<Type>,
     by_full_name: BTreeMap<String, u32>,
+    names: BTreeMap<u32, Vec<String>>,
 }
 
 fn text(json: Json, name: &str) -> Option<String> {
@@ -175,6 +185,8 @@ impl Parser {
         // Its own fields may refer to it.
         let node = self.add(Type::Null);
         self.by_full_name.insert(name.clone(), node);
+        let aliases = texts(json, "aliases").into_iter().map(|alias| full_name(&alias, namespace));
+        self.names.insert(node, [name.clone()].into_iter().chain(aliases).collect());
         self.types[node as usize] = match kind {
             "enum" => Type::Enum(texts(json, "symbols")),
             "fixed" => match number(json, "size") {

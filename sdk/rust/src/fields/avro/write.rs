@@ -36,6 +36,15 @@ impl Avro {
 
     fn rewrite_encoded(&self, bytes: &[u8], editor: &mut Editor, out: &mut Vec<u8>) -> Result<()> {
         let scope = editor.selection.root();
+        // A string or bytes may hold a whole object, whose fields a path would not reach.
+        if matches!(scope, Scope::OnTheWay { .. })
+            && matches!(
+                Reader::new(self, bytes).peek(self.root)?,
+                Value::String(_) | Value::Bytes(_)
+            )
+        {
+            return fail("it is a string or bytes, so it has no fields");
+        }
         let mut writer = Writer { schema: self, reader: Reader::new(self, bytes), editor, out };
         writer.value_or_blank(self.root, scope, 0)?;
         writer.reader.finish()

@@ -7,4 +7,4 @@ mod schema;
 mod wire;
 mod write;
 
-pub(super) use schema::{Protobuf, Standing};
+pub(super) use schema::{Node, Protobuf, Standing};

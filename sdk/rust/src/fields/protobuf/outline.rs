@@ -23,7 +23,23 @@ impl Protobuf {
         Some(self.shape(Node::Message(message as u32)))
     }
 
-    fn shape(&self, node: Node) -> Shape<'_> {
+    /// Whether a message that may be a whole payload can also be somewhere inside this one.
+    pub fn wraps_root(&self, message: u32) -> bool {
+        let (mut is_inside, mut unvisited) = (vec![false; self.messages.len()], vec![message]);
+        while let Some(outer) = unvisited.pop() {
+            for field in self.fields_of(outer) {
+                if let Kind::Message(inner) = field.kind
+                    && !std::mem::replace(&mut is_inside[inner as usize], true)
+                {
+                    unvisited.push(inner);
+                }
+            }
+        }
+        (self.messages.iter().zip(is_inside))
+            .any(|(it, is_in)| is_in && it.standing == Standing::Wrapped)
+    }
+
+    pub fn shape(&self, node: Node) -> Shape<'_> {
         Shape { outline: self, node: Self::number_of(node) }
     }
 
@@ -53,7 +69,7 @@ impl Protobuf {
                         shape: self.shape(Node::Field(field)),
                     });
                     return vec![Form::Record {
-                        name: &self.message(message).name,
+                        name: self.message(message).full_name(),
                         members: members.collect(),
                     }];
                 }

@@ -7,6 +7,7 @@ use crate::fields::chunk::is_same;
 use crate::fields::decimal::Decimal;
 use crate::fields::error::{Result, Unreadable, fail, utf8};
 use crate::fields::limits::{deeper, push_item};
+use crate::fields::record_type::RecordType;
 use crate::fields::value::{
     Encoded, Layout, List, Object, REPEATED_NAME, Value, key_text, refuse_repeats,
 };
@@ -255,9 +256,12 @@ impl Layout for Protobuf {
         }
     }
 
-    fn record_without(&self, node: u32, field: &str) -> Option<&str> {
+    fn record_without(&self, node: u32, field: &str) -> Option<RecordType<'_>> {
         let Node::Message(message) = self.node(node) else { return None };
-        self.named(message, field).is_none().then(|| self.message(message).full_name())
+        self.named(message, field).is_none().then(|| RecordType {
+            name: self.message(message).full_name(),
+            shape: self.shape(Node::Message(message)),
+        })
     }
 
     fn has(&self, node: u32, bytes: &[u8], name: &str) -> Result<bool> {
