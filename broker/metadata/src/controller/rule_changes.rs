@@ -9,6 +9,11 @@ const MAX_SHOWN_BYTES: usize = 200;
 pub(super) fn attachment_changes(before: Option<&Attachment>, after: &Attachment) -> String {
     let settings = |it: &Attachment| {
         let mut all = sandbox_settings(it.on_error, it.limits);
+        if before.is_some() {
+            all.insert("plugin".into(), it.plugin.clone());
+            all.insert("target".into(), it.target.to_string());
+            all.insert("mode".into(), it.mode.name().into());
+        }
         all.extend(it.version.map(|version| ("version".into(), version.to_string())));
         all.extend(it.dead_letter_topic.clone().map(|topic| ("dead-letter-topic".into(), topic)));
         all
@@ -63,16 +68,31 @@ fn sandbox_settings(on_error: OnError, limits: Limits) -> Params {
 
 /// Each entry that differs, after a semicolon and its owner.
 fn changes(owner: &str, before: &Params, after: &Params) -> String {
-    let show = |value: Option<&String>| match value
-        .map(|it| it.split_at(it.floor_char_boundary(MAX_SHOWN_BYTES)))
-    {
-        None => "unset".to_owned(),
-        Some((start, rest)) => format!("`{start}{}`", if rest.is_empty() { "" } else { "…" }),
-    };
     let names = before.keys().chain(after.keys().filter(|name| !before.contains_key(*name)));
-    let changed = names.filter(|name| before.get(*name) != after.get(*name));
     let describe = |name: &String| {
-        format!("; {owner}{name} from {} to {}", show(before.get(name)), show(after.get(name)))
+        let [old, new] = [before, after].map(|it| it.get(name).map(String::as_str));
+        let pairs = old.unwrap_or_default().bytes().zip(new.unwrap_or_default().bytes());
+        let same_bytes = pairs.take_while(|(one, other)| one == other).count();
+        let [old, new] =
+            [old, new].map(|it| it.map_or("unset".into(), |it| excerpt(it, same_bytes)));
+        format!("; {owner}{name} from {old} to {new}")
     };
-    changed.map(describe).collect()
+    names.filter(|name| before.get(*name) != after.get(*name)).map(describe).collect()
+}
+
+/// The part of a long value around the position `at`.
+fn excerpt(value: &str, at: usize) -> String {
+    let is_long = value.len() > MAX_SHOWN_BYTES;
+    let start =
+        if is_long { value.floor_char_boundary(at.saturating_sub(MAX_SHOWN_BYTES / 2)) } else { 0 };
+    let end = value.floor_char_boundary(start + MAX_SHOWN_BYTES);
+    let [lead, tail] = [start > 0, end < value.len()].map(|is_cut| if is_cut { "…" } else { "" });
+    format!("`{lead}{}{tail}`", &value[start..end])
+}
+
+#[test]
+fn a_change_late_in_a_long_value_shows() {
+    let params = |end: &str| Params::from([("fields".into(), "é,".repeat(200) + end)]);
+    let text = changes("", &params("card"), &params("name"));
+    assert!(text.contains(",card` to `…") && text.ends_with(",name`"), "{text}");
 }

@@ -106,6 +106,10 @@ impl Instance {
         })
     }
 
+    pub fn params(&self) -> &Params {
+        &self.setup.params
+    }
+
     /// Why the parameters would not suit a place if the registry were `schemas`. It starts a copy
     /// of the plugin, which keeps what it looks up. `None` also if that copy fails.
     pub async fn objection(

@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::config::{Layers, StaticConfig};
+use tidegate_metadata::controller::effective_partitioner;
 use tidegate_metadata::{Configs, Image, Intent, Subject};
-use tidegate_plugin_api::{Amendment, Kind, LogLevel, Operation, Topic, TopicChange, TopicVerdict};
+use tidegate_plugin_api::{
+    Amendment, Kind, LogLevel, Operation, Placement, Topic, TopicChange, TopicVerdict,
+};
 use tidegate_protocol::{ApiError, ErrorCode, NodeId};
 
 use super::Plugins;
@@ -40,6 +43,39 @@ impl TopicPolicies {
     pub fn report_refusal(&self, caller: &Caller, topic: &str, intent: Intent, error: &ApiError) {
         if intent == Intent::Apply {
             self.refusals.report(caller, Subject::Topic, topic, &error.to_string());
+        }
+    }
+
+    /// Refuses to turn compaction on where the partitioner would part a key from its tombstone.
+    pub async fn check_compaction(
+        &self,
+        image: &Arc<Image>,
+        topic: &str,
+        before: Option<&Configs>,
+        after: &Configs,
+    ) -> Result<(), ApiError> {
+        let compacts =
+            |configs| Layers::new(image, &self.config).topic_config(configs).cleanup_policy.compact;
+        let Some(chosen) = effective_partitioner(image, topic) else { return Ok(()) };
+        let active = self.plugins.active(image);
+        let partitioner =
+            active.covering(topic, Kind::Partitioner).find(|it| it.attachment == *chosen);
+        let Some(partitioner) =
+            partitioner.filter(|_| compacts(after) && !before.is_some_and(compacts))
+        else {
+            return Ok(());
+        };
+        let plugin = partitioner.instance.get().await?;
+        let objection = async |is_compacted| {
+            let placement = Placement { topic: Some(topic), is_view: false, is_compacted };
+            plugin.validate(placement).await.ok()?.err()
+        };
+        match objection(true).await {
+            Some(reason) if objection(false).await.as_ref() != Some(&reason) => {
+                let cause = format!("attachment {} cannot work: {reason}", chosen.name);
+                Err(ErrorCode::POLICY_VIOLATION.because(cause))
+            }
+            _ => Ok(()),
         }
     }
 

@@ -51,14 +51,33 @@ impl Masks {
         leaving: &BTreeSet<SchemaId>,
         staying: Vec<SchemaId>,
     ) -> Option<String> {
-        let mask = self.of(image, topic_of(subject)?).pop().filter(|_| !staying.is_empty())?;
-        // The version may be all that links a field's first name to its third. The mask would not
-        // know that it had lost the field.
+        let topic = topic_of(subject);
+        let mut masks = self.of(image, topic);
+        if topic.is_none() {
+            // Any topic's records may be in a subject that is named after them.
+            let words = |ids: &mut dyn Iterator<Item = &SchemaId>| {
+                BTreeSet::from_iter(
+                    ids.flat_map(|id| words_of(&image.registry.schemas[id].content.text)),
+                )
+            };
+            let (lost, left) = (words(&mut leaving.iter()), words(&mut staying.iter()));
+            let names = |mask: &Mask, wanted: &dyn Fn(&str) -> bool| {
+                mask.instance.params().values().flat_map(|it| words_of(it)).any(wanted)
+            };
+            let is_lost = |word: &str| lost.contains(word) && !left.contains(word);
+            if let Some(mask) = masks.iter().find(|it| !left.is_empty() && names(it, &is_lost)) {
+                return Some(format!("{} may name a field as only this version does", mask.title));
+            }
+            masks.retain(|mask| names(mask, &|word| lost.contains(word) || left.contains(word)));
+        }
+        let mask = masks.pop().filter(|_| !staying.is_empty())?;
+        // The version may be all that links two names of a field. The mask would not know that it
+        // had lost the field.
         let may_rename = |id: &SchemaId| {
             let content = &image.registry.schemas[id].content;
             content.format == SchemaFormat::Avro && content.text.contains("\"aliases\"")
         };
-        if leaving.iter().any(may_rename) && staying.iter().any(may_rename) {
+        if leaving.iter().any(may_rename) {
             return Some(format!(
                 "{} may follow a field through this version's aliases",
                 mask.title
@@ -82,7 +101,7 @@ impl Masks {
         let today = self.plugins.schemas().clone();
         let changed: Arc<dyn Schemas> =
             Arc::new(Changed { today: today.clone(), subject: subject.into(), versions, proposed });
-        for Mask { title, instance, is_view } in self.of(image, topic) {
+        for Mask { title, instance, is_view } in self.of(image, Some(topic)) {
             let placement = Placement { topic: Some(topic), is_view, is_compacted };
             if let Some(reason) = instance.objection(placement, &changed).await
                 && instance.objection(placement, &today).await.as_ref() != Some(&reason)
@@ -93,16 +112,20 @@ impl Masks {
         None
     }
 
-    /// The topic's own masks that are not in shadow mode, and those of its views.
-    fn of(&self, image: &Arc<Image>, topic: &str) -> Vec<Mask> {
+    /// The masks of one topic or of all that are not in shadow mode, and those of their views.
+    fn of(&self, image: &Arc<Image>, topic: Option<&str>) -> Vec<Mask> {
         let active = self.plugins.active(image);
-        let attached = active.covering(topic, Kind::Filter).filter(|it| !it.is_shadow());
+        let attached = active.attached.iter().filter(|it| {
+            let is_covered = topic.is_none_or(|topic| it.attachment.target.covers(topic));
+            it.kind == Kind::Filter && it.is_enabled && !it.is_shadow() && is_covered
+        });
         let attached = attached.map(|it| Mask {
             title: format!("attachment {}", it.attachment.name),
             instance: it.instance.clone(),
             is_view: false,
         });
-        let chains = active.chains.values().filter(|chain| *chain.view.topic == *topic);
+        let chains =
+            active.chains.values().filter(|chain| topic.is_none_or(|it| *chain.view.topic == *it));
         let in_views = chains.flat_map(|chain| {
             chain.filters.iter().map(|instance| Mask {
                 title: format!("view {}", chain.view.name),
@@ -115,6 +138,10 @@ impl Masks {
         };
         attached.chain(in_views).filter(may_rewrite).collect()
     }
+}
+
+fn words_of(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|it: char| !it.is_alphanumeric() && it != '_').filter(|word| !word.is_empty())
 }
 
 /// The registry as it would be if one subject had these versions.

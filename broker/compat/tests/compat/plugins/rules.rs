@@ -56,6 +56,7 @@ fn a_rule_is_rehearsed_shadowed_enforced_and_reverted() {
     for change in [
         "in mode shadow; expr from unset to `value.amount>0`",
         "expr from `value.amount>200` to `value.amount>0`",
+        "mode from `shadow` to `enforce`",
         "in mode enforce; on-error from unset to `pass`",
         "orders through where; mask is removed; mask fields from `card` to unset",
     ] {
@@ -126,10 +127,16 @@ fn partition_by_places_a_record_as_java_places_that_key() {
 }
 
 #[test]
-fn a_rule_that_no_longer_suits_its_topic_gets_a_notice() {
+fn a_topic_is_not_compacted_against_its_partitioner_and_a_new_default_gets_a_notice() {
     let (broker, attach) =
         (with_orders(), "plugin attach partition-by --topic orders --param expr=value.amount");
-    broker.admin(&[attach, "topic alter orders --config cleanup.policy=compact"]);
+    broker.admin(&[attach, &attach.replace("--topic orders", "--topic-pattern shop.*")]);
+    for change in ["topic alter orders", "topic create shop.a"] {
+        let refused = broker.cli(&format!("{change} --config cleanup.policy=compact"));
+        refused.fails_with("the topic is compacted");
+    }
+    broker.admin(&["cluster alter --config log.cleanup.policy=compact"]);
+    broker.admin(&["topic alter orders --config retention.ms=86400000"]);
     let notice = describe(&broker, "partition-by")["notices"][0]["message"].to_string();
     assert!(notice.contains("no longer suit its topic: the topic is compacted"), "{notice}");
     broker.cli(attach).fails_with("the topic is compacted");

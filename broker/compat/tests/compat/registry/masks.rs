@@ -51,4 +51,15 @@ fn a_mask_checks_the_first_version_and_keeps_those_that_it_needs() {
         "schema delete orders-value --version 1",
     ]);
     broker.cli("schema delete orders-value --version 1 --permanent").fails_with("`card`");
+
+    for (subject, name) in [("Order", "card"), ("Unmasked", "code")] {
+        for name in [name, "pan"] {
+            let schema = format!("syntax = \"proto3\"; message {subject} {{ string {name} = 2; }}");
+            let body = json!({"schemaType": "PROTOBUF", "schema": schema});
+            registry.ok(&format!("POST /subjects/{subject}/versions"), &body);
+        }
+        broker.admin(&[&format!("schema delete {subject} --version 1")]);
+    }
+    broker.cli("schema delete Order --version 1 --permanent").fails_with("only this version");
+    broker.admin(&["schema delete Unmasked --version 1 --permanent"]);
 }

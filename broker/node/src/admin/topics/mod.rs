@@ -176,6 +176,7 @@ impl TopicAdmin {
             topic.configs = amended.configs;
         }
         self.check_has_store(&topic.configs)?;
+        self.policies.check_compaction(&image, &topic.name, None, &topic.configs).await?;
         let id = match self.mutate(caller, command(topic.clone()), topic.partitions, intent).await?
         {
             Reply::Created(id) if intent == Intent::Apply => id,
@@ -280,6 +281,7 @@ impl TopicAdmin {
         if !topic.is_tiered() {
             self.check_has_store(&edit.configs)?;
         }
+        self.policies.check_compaction(&image, name, Some(&topic.configs), &edit.configs).await?;
         let added =
             edit.partitions.map_or(0, |total| total.saturating_sub(topic.partition_count()));
         self.mutate(caller, command(&edit), added, intent).await?;
