@@ -49,10 +49,10 @@ impl Numerals {
             String::from_iter(bare).split(|it: char| !it.is_alphanumeric() && !"+-.".contains(it))
         {
             let Ok(number) = word.parse::<Number>() else { continue };
-            let is_fraction = word.contains('.') && !word.contains(['e', 'E']);
-            let word =
-                if is_fraction { word.trim_end_matches('0').trim_end_matches('.') } else { word };
-            all.entry(number).or_insert_with(|| Some(word.to_owned())).take_if(|it| it != word);
+            let exact = canonical(word);
+            all.entry(number)
+                .or_insert_with(|| exact.clone())
+                .take_if(|it| Some(&*it) != exact.as_ref());
         }
         Self(all)
     }
@@ -61,6 +61,20 @@ impl Numerals {
     pub fn get(&self, number: &Number) -> Option<&str> {
         self.0.get(number)?.as_deref()
     }
+}
+
+/// One spelling for each value: its significant digits, and an exponent.
+fn canonical(numeral: &str) -> Option<String> {
+    let (sign, unsigned) = numeral.split_at(usize::from(numeral.starts_with('-')));
+    let (digits, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let digits = format!("{whole}{fraction}");
+    let zeros = digits.len() - digits.trim_end_matches('0').len();
+    let exponent = i64::from(exponent.parse::<i32>().ok()?) + zeros as i64 - fraction.len() as i64;
+    Some(match digits.trim_matches('0') {
+        "" => "0".into(),
+        digits => format!("{sign}{digits}e{exponent}"),
+    })
 }
 
 /// Each character, and whether it is inside a string.

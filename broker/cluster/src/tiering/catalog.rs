@@ -65,6 +65,7 @@ impl Catalog {
     async fn describe(&self, image: &Image, done: &mut Done) -> Result<(), ApiError> {
         let tiered: Vec<_> = image.topics.values().filter(|topic| topic.is_tiered()).collect();
         if !tiered.is_empty() && done.schemas.as_ref() != Some(&image.registry) {
+            done.schemas = None;
             self.store.put_schemas(image.cluster_id, &image.registry).await?;
             done.schemas = Some(image.registry.clone());
         }
@@ -72,7 +73,10 @@ impl Catalog {
         let changed = tiered.into_iter().filter_map(|topic| {
             let (known, wanted) = (done.topics.get(&topic.id), self.description_of(image, topic));
             let is_stored = known.is_some_and(|it| *it == with_partitions_of(it, wanted.clone()));
-            (!is_stored).then(|| self.describe_topic(image, topic.id, known.cloned(), wanted))
+            // A write that fails may still land, so what the store has is unknown until it succeeds.
+            (!is_stored).then(|| {
+                self.describe_topic(image, topic.id, done.topics.remove(&topic.id), wanted)
+            })
         });
         let mut described =
             stream::iter(Vec::from_iter(changed)).buffer_unordered(CONCURRENT_DESCRIPTIONS);

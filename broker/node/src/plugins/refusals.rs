@@ -45,8 +45,11 @@ pub(super) struct RefusalCounts(Mutex<BTreeMap<String, BTreeMap<String, RefusalC
 /// Moves one client id into `(others)`: the stalest of those that most resemble each other, such as
 /// `producer-1` and `producer-2`. So a producer with ever new ids pushes out only its own.
 fn fold_one(clients: &mut BTreeMap<String, RefusalCount>) {
-    // Numbers and UUIDs do not count.
-    let family = |id: &String| id.replace(|it: char| it.is_ascii_hexdigit(), "");
+    // An id's first word names its program, unless it starts a UUID.
+    let family = |id: &String| {
+        let word = id.chars().take_while(|it| it.is_alphabetic());
+        String::from_iter(word.filter(|it| !it.is_ascii_hexdigit()))
+    };
     let mut sizes = BTreeMap::<_, usize>::new();
     clients.keys().for_each(|id| *sizes.entry(family(id)).or_default() += 1);
     let named = clients.iter().filter(|(id, _)| *id != OTHERS);
@@ -95,7 +98,8 @@ fn a_producer_with_many_client_ids_hides_nobody() {
     (0..500).for_each(|number| refuse("noisy", format!("producer-{number}")));
     refuse("rare", "app".into());
     refuse("noisy", "billing-1".into());
-    (0..500).for_each(|number| refuse("noisy", format!("{:x}", number * 7919)));
+    (0..250).for_each(|number| refuse("noisy", format!("{:x}", number * 7919)));
+    (1..=250).for_each(|number| refuse("noisy", format!("web-{}", "z".repeat(number))));
     let noisy = counts.list(Some("noisy"));
     assert_eq!((noisy.len(), noisy.iter().map(|it| it.refused).sum()), (MAX_CLIENT_IDS + 1, 1001));
     assert!(noisy.iter().any(|it| it.client_id == "billing-1"));

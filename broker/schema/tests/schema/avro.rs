@@ -127,7 +127,7 @@ fn a_decimal_keeps_every_digit_of_a_json_number_or_is_refused() {
         schema.decode(&Framed::parse(None, &schema.encode(7, json.as_bytes())?).unwrap())
     };
     assert_eq!(
-        through("[1.123456789012345678, 0.000001, -25e-1, 100, 1.50, 1.5]").unwrap(),
+        through("[1.123456789012345678, 0.000001, -25e-1, 100, 1.50, 0.15E1]").unwrap(),
         json!([
             "1.123456789012345678",
             "0.000001000000000000",
