@@ -293,6 +293,8 @@ impl Job {
             vec![("bootstrap.servers", servers), ("client.id", json!(self.client_id))];
         // That release refuses settings that it does not know, so it gets them only when they are on.
         let is_old = self.library == Client::KafkaPython2;
+        // Its default of 2 s is too short for a busy machine.
+        settings.extend(is_old.then(|| ("api.version.auto.timeout.ms", json!(30_000))));
         if self.produce {
             settings.extend([
                 ("compression.type", json!(Some(&self.compression).filter(|it| *it != "none"))),

@@ -229,7 +229,7 @@ class Results {
     if (this.found.length > 0) return;
     const nothing =
       this.isDone && (isSearch ? "No record matches." : "There are no records here yet.");
-    const waiting = follow && this.running && "Waiting for records…";
+    const waiting = follow && this.running && this.ranges && "Waiting for records…";
     fill(this.list, (nothing || waiting) && empty(nothing || waiting));
   }
 

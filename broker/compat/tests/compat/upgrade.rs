@@ -12,7 +12,7 @@ use tidegate_compat::{
 fn unpack(size: usize, ending: &str) -> (Cluster, BTreeMap<String, String>) {
     let cluster = match size {
         1 => Cluster(vec![Broker::new(&RELEASED_SETTINGS)]),
-        _ => Cluster::new(size, &RELEASED_SETTINGS),
+        _ => Cluster::new(size, &[&RELEASED_SETTINGS[..], &crate::cluster::CALM].concat()),
     };
     let archive = in_checkout(&format!("broker/compat/released/{size}-{ending}.tar.gz"));
     let staged = cluster[0].folder();

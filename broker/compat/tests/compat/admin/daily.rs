@@ -90,7 +90,7 @@ fn a_dry_run_shows_the_changed_lines_and_can_fail_on_drift() {
 
 #[test]
 fn preferred_leaders_are_elected() {
-    let mut cluster = Cluster::start(3, &["auto.leader.rebalance.enable=false"]);
+    let mut cluster = crate::cluster::calm_cluster(&["auto.leader.rebalance.enable=false"]);
     cluster.0[0].admin(&["topic create orders --partitions 3 --replication-factor 3"]);
     let leads = |cluster: &Cluster| {
         let described = cluster.0[0].cli("topic describe orders -o json").json();

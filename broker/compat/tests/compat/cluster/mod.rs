@@ -41,7 +41,7 @@ const REPLICATED: [&str; 4] = [
 ];
 
 /// With these, brokers do not take a busy machine for each other's death.
-const CALM: [&str; 2] =
+pub const CALM: [&str; 2] =
     ["broker.session.timeout.ms=8000", "controller.quorum.election.timeout.ms=1500"];
 
 pub fn calm_cluster(settings: &[&str]) -> Cluster {

@@ -122,6 +122,7 @@ fn stored_schemas_whose_ids_a_backup_has_given_again_are_set_aside() {
         })
     };
     wait_until("the store to have the schema", || has("schemas.json", "t-value"));
+    wait_until("the store to have the topic", || has("topic.json", "partitions"));
     drop(broker);
 
     let mut revived = Broker::new(&[]);

@@ -7,7 +7,7 @@ use super::*;
 
 #[test]
 fn any_broker_gives_each_record_once_in_either_direction() {
-    let mut cluster = Cluster::new(3, &[]);
+    let mut cluster = Cluster::new(3, &crate::cluster::CALM);
     add_compiled_rules(&cluster.0[0]);
     cluster.restart();
     cluster.0[0].admin(&["topic create orders --partitions 3 --replication-factor 1"]);

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use tidegate_compat::{Broker, Client, Record, Run, Server, installed};
+use tidegate_compat::{Broker, Client, Record, Run, Server, installed, wait_until};
 use tidegate_protocol::records::Compression;
 
 use super::members::Members;
-use super::{numbered, numbers};
+use super::{end_offset, numbered, numbers};
 
 #[test]
 fn subscribe_gets_all_of_a_round_robin_and_assign_its_share() {
@@ -37,6 +37,8 @@ fn each_library_writes_its_codecs_and_reads_them_in_a_group() {
         for codec in client.codecs() {
             job.clone().compression(codec).produce([record(codec)]);
         }
+        // With `acks=1`, the reply comes before the commit.
+        wait_until("the records", || end_offset(&broker, &topic) == client.codecs().len() as i64);
         let stored = tidegate_compat::batches(&broker.wire().fetch(&topic, 0, 0));
         assert_eq!(
             Vec::from_iter(stored.iter().map(|batch| batch.0.compression().unwrap().name())),

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::json;
-use tidegate_compat::{Client, Cluster, Run, Server, eventually, installed, wait_until};
+use tidegate_compat::{Client, Run, Server, eventually, installed, wait_until};
 use tidegate_protocol::ErrorCode;
 
 use super::*;
@@ -173,7 +173,7 @@ fn a_replay_takes_only_the_page_tokens_that_it_gave_out(broker: &Broker) {
 
 #[test]
 fn a_replay_stores_each_dead_letter_once_although_its_leader_is_killed_between_runs() {
-    let mut cluster = Cluster::start(3, &[]);
+    let mut cluster = crate::cluster::calm_cluster(&[]);
     cluster[0].admin(&["topic create orders --partitions 3 --replication-factor 3 --config max.message.bytes=20000"]);
     require(&cluster[0], 2000, "--topic orders --mode divert");
     // They fill several pages of each partition's dead letters.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tidegate_compat::{Client, Run, Server};
+use tidegate_compat::{Client, Run, Server, wait_until};
 use tidegate_protocol::ErrorCode;
 
 use super::*;
@@ -29,7 +29,8 @@ fn keyed() -> impl Iterator<Item = Record> {
 fn round_robin_spreads_the_records_of_every_client() {
     let broker = Broker::start(&["num.partitions=3"]);
     broker.admin(&["plugin attach round-robin --cluster", "topic create console"]);
-    let mut console = broker.tool_command("kafka-console-producer --topic console");
+    let mut console =
+        broker.tool_command("kafka-console-producer --request-timeout-ms 30000 --topic console");
     console.run_with_input("0\n1\n2\n3\n4\n5\n").succeeds();
     let mut records = broker.records("console");
     records.sort_by_key(|record| record.value.clone());
@@ -42,12 +43,17 @@ fn round_robin_spreads_the_records_of_every_client() {
         let topic = format!("{client:?}");
         broker.admin(&[&format!("topic create {topic}")]);
         broker.client(client, &topic).produce((0..6).map(Record::new));
+        // With `acks=1`, the reply comes before the delivery.
+        wait_until("the records", || broker.records(&topic).len() >= 6);
         assert_eq!(counts(&broker.records(&topic)), [2, 2, 2], "{client:?}");
     }
 
     broker.admin(&["topic create many"]);
     let lines: String = (0..100_000).map(|number| format!("{number}\n")).collect();
-    broker.tool_command("kafka-console-producer --topic many").run_with_input(&lines).succeeds();
+    broker
+        .tool_command("kafka-console-producer --request-timeout-ms 30000 --topic many")
+        .run_with_input(&lines)
+        .succeeds();
     assert_eq!(counts(&broker.records("many")), [33_334, 33_333, 33_333]);
 }
 

@@ -116,6 +116,8 @@ fn after_a_refusal_every_clients_receipts_tell_the_truth() {
         let acknowledged =
             sent.iter().zip(receipts).filter(|it| it.1.is_ok()).map(|it| it.0.as_str());
         let expected: Vec<_> = acknowledged.chain(["after"]).collect();
+        // With `acks=1`, the reply comes before the commit.
+        wait_until("the last record", || values(&broker.records(&topic)).last() == Some(&"after"));
         assert_eq!(values(&broker.records(&topic)), expected, "{client:?}");
     }
 }

@@ -29,7 +29,7 @@ fn a_stalled_write_holds_up_no_other_producer() {
     let broker = Broker::start(&[]);
     deploy_misbehaving(&broker, "record-policy");
     broker.admin(&[
-        "topic create orders",
+        "topic create orders --config durability=write",
         "plugin attach bad-record-policy --topic orders --param act=flood-log --param on=stall --timeout-ms 3000",
     ]);
     let mut wire = broker.wire();
@@ -37,6 +37,7 @@ fn a_stalled_write_holds_up_no_other_producer() {
     let write = |wire: &mut Wire, header, values: &[&str]| {
         wire.produce("orders", 0, &batch_of(header, values)).error_code
     };
+    assert_eq!(write(&mut wire, BatchHeader::default(), &["fine"]), ErrorCode::NONE);
     std::thread::scope(|scope| {
         let stalling = scope.spawn(|| write(&mut broker.wire(), stalled, &["stall"; 4000]));
         wait_until("the write to stall", || {

@@ -39,7 +39,7 @@ fn records_land_once_and_in_order_through_kills_and_changes() {
 
 #[test]
 fn records_land_once_and_in_order_through_leader_changes() {
-    let mut cluster = Cluster::start(3, &["min.insync.replicas=2"]);
+    let mut cluster = crate::cluster::calm_cluster(&["min.insync.replicas=2"]);
     cluster[0].admin(&["topic create orders --partitions 3 --replication-factor 3"]);
     let load = Load::during(idempotent_producers(|it| cluster.client(it, "orders")), |load| {
         for (victim, changes) in CHANGES.chunks(2).enumerate() {

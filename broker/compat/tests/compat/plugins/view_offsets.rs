@@ -38,18 +38,19 @@ fn no_client_lags_behind_a_dropped_tail_or_skips_a_record_once_retention_passes_
         let job = broker.client(client, &format!("{topic}-eu")).group(&topic);
         assert_eq!(offsets(&job.clone().consume(2)), [0, 1]);
         wire.append(&topic, Compression::None, &numbered(50..100, |_| false));
-        assert_eq!(lag(&broker, &topic), 0);
+        // A count that runs out of time is too high, and the next one goes on from there.
+        wait_until("no lag", || lag(&broker, &topic) == 0);
 
         wire.append(&topic, Compression::Gzip, &numbered(100..150, |it| it == 100 || it == 120));
-        assert_eq!(lag(&broker, &topic), 2);
+        wait_until("a lag of two", || lag(&broker, &topic) == 2);
         expire(&broker, &topic, 70);
         assert_eq!(offsets(&resetting_to_latest(client, job).consume(2)), [100, 120]);
     });
-    let metrics = broker.http_get("/metrics").unwrap();
-    let lags: Vec<_> =
-        metrics.lines().filter(|it| it.starts_with("tidegate_consumer_lag_records")).collect();
-    assert_eq!(lags.len(), Client::ALL.len());
-    assert!(lags.iter().all(|it| it.rsplit(' ').next().unwrap().parse() == Ok(0.0)), "{lags:?}");
+    wait_until("no lag in the metrics", || {
+        let metrics = broker.http_get("/metrics").unwrap();
+        let lags = metrics.lines().filter(|it| it.starts_with("tidegate_consumer_lag_records"));
+        lags.map(|it| it.rsplit(' ').next().unwrap().parse()).eq(Client::ALL.map(|_| Ok(0.0)))
+    });
 }
 
 #[test]

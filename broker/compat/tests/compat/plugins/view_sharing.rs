@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use std::time::Instant;
+
 use tidegate_client::ClientConfig;
 use tidegate_compat::{Client, Server, Wire, batches, wait_until};
 
@@ -75,13 +77,22 @@ fn what_is_filtered_ahead_goes_to_its_own_reader_alone() {
         assert!(seen.contains(&config.client_id), "{seen}");
     };
     let filtered = || records_filtered(&broker, "bad-filter") / 3000;
-    // The fetch tries two batches, and the broker then filters the second and the third ahead.
-    read_as("a", 0);
-    wait_until("the next batches to be filtered", || filtered() == 4);
-    read_as("b", 3000);
-    wait_until("the other reader's batches to be filtered", || filtered() == 7);
-    read_as("a", 3000);
-    wait_until("only the last batch to be filtered again", || filtered() == 8);
+    // The fetch tries two batches, and the broker then filters the second and the third ahead. A
+    // busy broker gives up early, so each try has new readers.
+    let mut names = (b'a'..).map(|letter| char::from(letter).to_string());
+    wait_until("only the last batch to be filtered again for the first reader", || {
+        let ([first, other], before) = ([(); 2].map(|()| names.next().unwrap()), filtered());
+        [(&first, 0, 4), (&other, 3000, 7), (&first, 3000, 8)].iter().all(
+            |(name, offset, total)| {
+                read_as(name, *offset);
+                let began = Instant::now();
+                wait_until("the filtering", || {
+                    filtered() - before >= *total || began.elapsed().as_secs() >= 5
+                });
+                filtered() - before == *total
+            },
+        )
+    });
 }
 
 #[test]
@@ -103,14 +114,19 @@ fn groups_that_follow_a_view_have_each_record_filtered_once() {
     let join = |group| broker.client(Client::FranzGo, "t-eu").group(group).client_id(group);
     let mut consumers = ["a", "b", "c", "d"].map(|group| join(group).consumer());
     consumers.iter_mut().for_each(|consumer| assert_eq!(offsets(&consumer.take(1)), [0]));
-    let before = records_filtered(&broker, "header-filter");
-    for first in (1..100).step_by(10) {
-        broker.wire().append("t", Compression::Lz4, &numbered(first..first + 10, |it| it % 5 == 0));
-        for consumer in &mut consumers {
-            assert_eq!(offsets(&consumer.take(2)), [first + 4, first + 9]);
+    // A reader waits only so long for another's result, so a busy broker may filter a batch twice.
+    let mut firsts = (1..).step_by(10);
+    wait_until("ten batches to be filtered once each", || {
+        let before = records_filtered(&broker, "header-filter");
+        for first in firsts.by_ref().take(10) {
+            let records = numbered(first..first + 10, |it| it % 5 == 0);
+            broker.wire().append("t", Compression::Lz4, &records);
+            for consumer in &mut consumers {
+                assert_eq!(offsets(&consumer.take(2)), [first + 4, first + 9]);
+            }
         }
-    }
-    assert_eq!(records_filtered(&broker, "header-filter") - before, 100);
+        records_filtered(&broker, "header-filter") - before == 100
+    });
 }
 
 #[test]

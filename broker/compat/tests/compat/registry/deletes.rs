@@ -2,13 +2,13 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tidegate_compat::{Cluster, Record, Stopping, wait_until};
+use tidegate_compat::{Record, Stopping, wait_until};
 
 use super::*;
 
 #[test]
 fn only_a_record_that_names_a_version_keeps_it() {
-    let cluster = Cluster::start(3, &[]);
+    let cluster = crate::cluster::calm_cluster(&[]);
     cluster[0].admin(&[
         "topic create orders --partitions 3",
         "plugin attach require --topic orders --param expr=value>0 --mode divert",

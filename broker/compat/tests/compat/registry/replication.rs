@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use tidegate_compat::Cluster;
-
 use super::*;
 
 #[test]
 fn every_broker_answers_alike_through_races_and_restarts() {
-    let mut cluster = Cluster::start(3, &["metadata.snapshot.changes=5"]);
+    let mut cluster = crate::cluster::calm_cluster(&["metadata.snapshot.changes=5"]);
     let registries: Vec<_> = cluster.iter().map(Registry::of).collect();
     let register = "POST /subjects/s/versions";
     let schema =

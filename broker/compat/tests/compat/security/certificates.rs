@@ -36,7 +36,7 @@ fn cli(broker: &Broker, line: &str, identity: &Path, trusted: &Path) -> Finished
 
 #[track_caller]
 fn assert_works_on_every_port(identity: &Path, trusted: &Path) {
-    let mut cluster = Cluster::new(2, &["broker.session.timeout.ms=8000"]);
+    let mut cluster = Cluster::new(2, &crate::cluster::CALM);
     cluster.iter_mut().for_each(|broker| secure(broker, identity, trusted));
     cluster.restart();
     cli(&cluster[0], "topic create orders --replication-factor 2", identity, trusted).succeeds();

@@ -16,12 +16,13 @@ const LONG: Duration = Duration::from_secs(600);
 
 /// The usual Kafka port is anonymous, and the second one takes tokens.
 fn start(provider: &Provider, settings: &[&str]) -> (Broker, Port) {
-    let (mut broker, port) = (Broker::new(settings), Port::reserve());
+    let (mut broker, port) = (Broker::new(&[]), Port::reserve());
     broker.set(&format!("listeners=PLAINTEXT://{},SASL_PLAINTEXT://{port}", broker.kafka));
     broker.set("sasl.enabled.mechanisms=OAUTHBEARER");
     broker.set("sasl.oauthbearer.clock.skew.seconds=1");
     broker.set("offsets.topic.num.partitions=1");
     provider.settings().iter().for_each(|setting| broker.set(setting));
+    settings.iter().for_each(|setting| broker.set(setting));
     broker.restart();
     (broker, port)
 }
@@ -44,7 +45,8 @@ fn connect(port: &Port, token: &str) -> Wire {
 fn one_view_serves_each_tenant_its_own_records_through_several_tokens() {
     let lifetime = Duration::from_secs(8);
     let provider = Provider::start(&["Java", "Librdkafka", "FranzGo"], lifetime);
-    let (mut broker, port) = start(&provider, &[]);
+    // A request may wait behind a slow sync. A client that never renews is still cut off in time.
+    let (mut broker, port) = start(&provider, &["sasl.oauthbearer.clock.skew.seconds=5"]);
     broker.admin(&[
         "topic create orders",
         "view create mine --topic orders --where value.tenant==claims.tenant",

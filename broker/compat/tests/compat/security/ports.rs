@@ -112,7 +112,7 @@ fn a_controller_listener_from_kafka_never_serves_clients() {
 
 #[test]
 fn a_broker_that_cannot_answer_yet_holds_its_ports_and_refuses_connections() {
-    let mut cluster = Cluster::new(2, &["broker.session.timeout.ms=8000"]);
+    let mut cluster = Cluster::new(2, &crate::cluster::CALM);
     cluster[0].launch();
     tidegate_compat::wait_until("the start", || cluster[0].http_get("/healthz").is_some());
     for port in [&cluster[0].kafka, &cluster[0].admin] {

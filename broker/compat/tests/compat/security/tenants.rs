@@ -36,9 +36,14 @@ fn each_of_300_tenants_reads_its_own_records_through_one_view() {
     for tenant in &tenants {
         let mut wire = log_in(&port, tenant);
         for view in ["mine", "own"] {
-            let read = batches(&wire.fetch(view, 0, 0));
-            let read: Vec<_> =
-                read.into_iter().flat_map(|(_, records)| records).map(|it| it.value).collect();
+            // A busy broker may end a reply early.
+            let (mut read, mut next) = (Vec::new(), 0);
+            while read.len() < 2 && next < 602 {
+                for (header, records) in batches(&wire.fetch(view, 0, next)) {
+                    read.extend(records.into_iter().map(|it| it.value));
+                    next = header.next_offset().0;
+                }
+            }
             assert_eq!(read, [0, 1].map(|round| Some(order(tenant, round))), "{view}");
         }
     }
