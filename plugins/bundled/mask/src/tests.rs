@@ -63,12 +63,42 @@ fn keeps_a_renamed_field_and_not_a_new_one_that_has_its_old_name() {
     for id in [first, last] {
         assert_eq!(masked(&keeping, with_prefix(id, b"\x02a\x02b")), with_prefix(id, b"\x02a\0"));
     }
+    let both =
+        r#"{"name": "label", "aliases": ["name"], "type": "int"}, {"name": "name", "type": "int"}"#;
+    let id = avro(both);
+    assert_eq!(
+        masked(&mask(&[("keep", "name")]), with_prefix(id, [2, 4])),
+        with_prefix(id, [0, 4])
+    );
+}
+
+#[test]
+fn an_old_name_in_one_branch_of_a_union_keeps_nothing_of_another() {
+    let union = |field: &str| {
+        let record = |name, field| {
+            format!(
+                r#"{{"type": "record", "name": "{name}", "fields": [{{{field}, "type": "int"}}]}}"#
+            )
+        };
+        add_avro(
+            "t-value",
+            &format!("[{}, {}]", record("Item", field), record("User", r#""name": "name""#)),
+        )
+    };
+    let first = union(r#""name": "name""#);
+    union(r#""name": "title", "aliases": ["name"]"#);
+    assert_eq!(
+        masked(&mask(&[("keep", "title")]), with_prefix(first, [2, 6])),
+        with_prefix(first, [2, 0])
+    );
 }
 
 #[test]
 fn passes_no_string_or_bytes_that_may_hide_the_fields() {
     for (schema, value) in [(r#""bytes""#, r#"{"card":1}"#), (r#""string""#, "\x14{\"card\":1}")] {
         let record = TestRecord::default().value(with_prefix(add_avro("other", schema), value));
+        let kept = verdict(&mask(&[("keep", "key")]), record.clone());
+        assert!(matches!(kept, Verdict::Replace { value: Some(left), .. } if left.len() <= 6));
         let found = verdict(&mask(&[("fields", "card")]), record);
         assert!(matches!(found, Verdict::Unreadable(why) if why.contains("has no fields")));
     }

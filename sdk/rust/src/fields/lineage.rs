@@ -1,9 +1,11 @@
 //! The versions that a payload's schema belongs to, which tell what its fields were called before.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::path::Path;
 use super::payload::Payload;
+use super::protobuf::Standing;
 use super::record_type::own_member;
 use super::registry::{Part, Subject, schema_by_id};
 use super::renames::{Resolved, open_lists, resolve, resolve_from};
@@ -59,8 +61,7 @@ impl Lineage {
     /// Like [`resolve`], for these [versions](Self::versions). It starts from the payload's own
     /// Protobuf message too, and never from one that is inside the payload.
     pub fn resolve<'a>(&self, path: &Path, versions: &'a [Rc<Schema>]) -> Resolved<'a> {
-        let own = self.own(versions);
-        let name = own.and_then(|(schema, message)| schema.message_name(message));
+        let name = self.own(versions).and_then(|(schema, message)| schema.message_name(message));
         let roots = versions.iter().map(|version| {
             let mut roots = version.likely_roots();
             let same = name.and_then(|name| version.record(name));
@@ -69,8 +70,11 @@ impl Lineage {
             roots
         });
         let resolved = resolve_from(path, roots);
-        let wraps_root = || own.is_some_and(|(schema, message)| schema.wraps_root(message));
-        if resolved.shapes.is_ok() || wraps_root() { resolved } else { resolve(path, versions) }
+        if resolved.shapes.is_ok() || name.is_some_and(|name| wraps_root(name, versions)) {
+            resolved
+        } else {
+            resolve(path, versions)
+        }
     }
 
     /// For each step of the path, what the payload's own schema calls that field, and nothing that
@@ -79,21 +83,33 @@ impl Lineage {
         let (schema, message) = self.own(versions)?;
         let mut reached = vec![((), schema.binary_root(message)?)];
         let step = |step: &String| {
-            let (mut names, parents) =
-                (vec![step.clone()], open_lists(std::mem::take(&mut reached)));
-            for form in parents.iter().flat_map(|(_, parent)| parent.forms()) {
+            let (mut names, mut unrelated) = (BTreeSet::from([step.clone()]), BTreeSet::new());
+            for form in open_lists(std::mem::take(&mut reached)).iter().flat_map(|it| it.1.forms())
+            {
                 match form {
                     Form::Map(values) => reached.push(((), values)),
                     Form::Record { name, members } => {
                         let own = own_member(name, &members, step, versions);
-                        names.extend(own.map(|it| it.name.to_owned()).filter(|it| it != step));
+                        names.extend(own.map(|it| it.name.to_owned()));
                         reached.extend(own.map(|it| ((), it.shape)));
+                        let others = members.iter().map(|it| it.name);
+                        unrelated.extend(others.filter(|it| Some(*it) != own.map(|it| it.name)));
                     }
                     _ => {}
                 }
             }
-            names
+            // In a union, one branch's old name may be that of another branch's field.
+            names.into_iter().filter(|name| !unrelated.contains(&**name)).collect()
         };
         Some(path.0.iter().map(step).collect())
     }
+}
+
+/// Whether the message can have one inside that some version takes for a possible payload.
+fn wraps_root(message: &str, versions: &[Rc<Schema>]) -> bool {
+    let files = || versions.iter().filter_map(|it| it.protobuf());
+    let inside = BTreeSet::from_iter(files().flat_map(|it| it.messages_inside(message)));
+    let mut wrapped =
+        files().flat_map(|it| &it.messages).filter(|it| it.standing == Standing::Wrapped);
+    wrapped.any(|it| inside.contains(it.full_name()))
 }

@@ -6,6 +6,9 @@ use super::renames::linked_names;
 use super::schema::Schema;
 use super::shape::{Form, Member, Shape};
 
+/// An Avro record is followed through this many of its names.
+const MAX_RECORD_NAMES: usize = 16;
+
 /// An Avro record or a Protobuf message, in one version of a schema.
 #[derive(Clone, Copy)]
 pub struct RecordType<'a> {
@@ -39,10 +42,15 @@ pub(super) fn own_member<'m, 'a>(
         own.iter().find(|it| it.name == name).or_else(by_alias)
     };
     named(field).or_else(|| {
-        let mut names = vec![record];
-        names.extend(versions.iter().flat_map(|it| it.other_record_names(record)));
-        names.sort_by_key(|name| (*name != record, *name));
-        names.dedup();
+        let (mut names, mut next) = (vec![record], 0);
+        while let Some(&name) = names.get(next) {
+            for other in versions.iter().flat_map(|it| it.other_record_names(name)) {
+                if names.len() < MAX_RECORD_NAMES && !names.contains(&other) {
+                    names.push(other);
+                }
+            }
+            next += 1;
+        }
         let same = versions.iter().filter_map(|it| names.iter().find_map(|name| it.record(name)));
         let others = Vec::from_iter(same.flat_map(members_of).map(|it| (Rc::default(), it)));
         if own.iter().all(|it| it.number.is_none()) {

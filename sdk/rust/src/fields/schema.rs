@@ -75,8 +75,8 @@ impl Schema {
         }
     }
 
-    pub(super) fn wraps_root(&self, message: u32) -> bool {
-        matches!(&self.body, Body::Protobuf(protobuf) if protobuf.wraps_root(message))
+    pub(super) fn protobuf(&self) -> Option<&Protobuf> {
+        if let Body::Protobuf(protobuf) = &self.body { Some(protobuf) } else { None }
     }
 
     /// The type of a payload in Avro or Protobuf.
@@ -89,7 +89,7 @@ impl Schema {
     }
 
     pub(super) fn message_name(&self, message: u32) -> Option<&str> {
-        self.record_name(message).filter(|_| matches!(self.body, Body::Protobuf(_)))
+        Some(self.protobuf()?.message(message).full_name())
     }
 
     /// The names that an Avro record has in this version, if it has this one or had it before.

@@ -47,7 +47,13 @@ impl Selection {
 
     /// The scope of a field, whose parent has the scope `parent`.
     pub(super) fn field(&self, parent: Scope, name: &str, aliases: &[String]) -> Scope {
+        let aliases = if self.is_inverted { &[] } else { aliases };
         self.advance(parent, |wanted| wanted == name || aliases.iter().any(|alias| alias == wanted))
+    }
+
+    /// Whether a payload must have fields, because the paths could miss some that are hidden in it.
+    pub(super) fn needs_fields(&self) -> bool {
+        !self.is_inverted && matches!(self.root(), Scope::OnTheWay { .. })
     }
 
     /// The same in JSON, where a consumer may read a name in any spelling, and `a.b` as nested.

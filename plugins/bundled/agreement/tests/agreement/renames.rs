@@ -63,12 +63,14 @@ fn an_expression_follows_an_avro_record_that_is_renamed_too() {
             r#""name": "new.Sale", "aliases": ["Order"]"#,
             r#""name": "sum", "aliases": ["amount"]"#,
         ),
-        record(r#""name": "new.Sale""#, r#""name": "sum""#),
+        record(
+            r#""name": "new.Deal", "aliases": ["Sale"]"#,
+            r#""name": "net", "aliases": ["sum"]"#,
+        ),
     ];
-    for payload in &payloads[..2] {
-        assert_eq!(evaluate("value.sum == 7 && value.amount == 7", "t", payload), Ok(true));
+    for payload in &payloads {
+        assert_eq!(evaluate("value.net == 7 && value.amount == 7", "t", payload), Ok(true));
     }
-    assert_eq!(evaluate("value.amount == 7", "t", &payloads[2]), Ok(true));
 }
 
 #[test]
@@ -122,6 +124,12 @@ fn a_message_that_is_only_wrapped_may_be_a_root_and_its_fields_are_not_its_wrapp
     assert_eq!(["card", "item.sku", "sku"].map(is_known), [true, true, false]);
     assert!([0, 1].iter().all(|place| names("card", &framed(id, *place, b"")).is_some()));
     assert_eq!(names("card", &framed(id, 3, b"")), None);
+    let grown = add(
+        "t-value",
+        "message Home { string city = 1; } message Order { string card = 1; }
+         message Batch { repeated Order orders = 1; string next = 2; }",
+    );
+    assert_eq!(names("card", &framed(grown, 2, b"")), None);
 }
 
 #[test]

@@ -37,7 +37,7 @@ impl Avro {
     fn rewrite_encoded(&self, bytes: &[u8], editor: &mut Editor, out: &mut Vec<u8>) -> Result<()> {
         let scope = editor.selection.root();
         // A string or bytes may hold a whole object, whose fields a path would not reach.
-        if matches!(scope, Scope::OnTheWay { .. })
+        if editor.selection.needs_fields()
             && matches!(
                 Reader::new(self, bytes).peek(self.root)?,
                 Value::String(_) | Value::Bytes(_)

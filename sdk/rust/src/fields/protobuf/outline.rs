@@ -19,12 +19,12 @@ impl Protobuf {
     }
 
     pub fn shape_of_message(&self, full_name: &str) -> Option<Shape<'_>> {
-        let message = self.messages.iter().position(|it| it.full_name() == full_name)?;
-        Some(self.shape(Node::Message(message as u32)))
+        Some(self.shape(Node::Message(self.message_named(full_name)?)))
     }
 
-    /// Whether a message that may be a whole payload can also be somewhere inside this one.
-    pub fn wraps_root(&self, message: u32) -> bool {
+    /// The full names of the messages that can be somewhere inside this one.
+    pub fn messages_inside(&self, full_name: &str) -> Vec<&str> {
+        let Some(message) = self.message_named(full_name) else { return Vec::new() };
         let (mut is_inside, mut unvisited) = (vec![false; self.messages.len()], vec![message]);
         while let Some(outer) = unvisited.pop() {
             for field in self.fields_of(outer) {
@@ -35,8 +35,12 @@ impl Protobuf {
                 }
             }
         }
-        (self.messages.iter().zip(is_inside))
-            .any(|(it, is_in)| is_in && it.standing == Standing::Wrapped)
+        let inside = self.messages.iter().zip(is_inside).filter(|(_, is_inside)| *is_inside);
+        inside.map(|(message, _)| message.full_name()).collect()
+    }
+
+    fn message_named(&self, full_name: &str) -> Option<u32> {
+        self.messages.iter().position(|it| it.full_name() == full_name).map(|index| index as u32)
     }
 
     pub fn shape(&self, node: Node) -> Shape<'_> {
