@@ -6,6 +6,7 @@
 
 mod avro;
 mod comparison;
+mod field_link;
 mod frame;
 mod import;
 mod json;
@@ -15,6 +16,7 @@ mod parsed;
 mod protobuf;
 mod zigzag;
 
+pub use field_link::{FieldLink, Link};
 pub use frame::{Framed, KEY_SCHEMA_HEADER, SchemaKey, VALUE_SCHEMA_HEADER};
 pub use import::Import;
 pub use limits::{MAX_REFERENCES, MAX_SCHEMA_BYTES};

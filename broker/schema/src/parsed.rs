@@ -4,6 +4,7 @@ use tidegate_metadata::{Compatibility, SchemaFormat};
 use tidegate_plugin_api::Definition;
 
 use crate::comparison::{Roles, Verdict};
+use crate::field_link::FieldLink;
 use crate::frame::Framed;
 use crate::import::Import;
 use crate::limits::{MAX_BYTES_WITH_REFERENCES, MAX_REFERENCES, MAX_SCHEMA_BYTES};
@@ -67,6 +68,15 @@ impl Parsed {
         match &self.model {
             Model::Protobuf(schema) => schema.serialized(),
             _ => None,
+        }
+    }
+
+    /// With those of the references.
+    pub fn field_links(&self) -> Vec<FieldLink> {
+        match &self.model {
+            Model::Avro { schema, .. } => schema.field_links(),
+            Model::Protobuf(schema) => schema.field_links(),
+            Model::Json(..) => Vec::new(),
         }
     }
 

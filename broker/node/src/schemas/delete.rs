@@ -66,7 +66,9 @@ impl SchemaRegistry {
             }
         }
         leaving.retain(|id| !staying.contains(id));
-        if let Some(cause) = self.masks.miss(&image, subject, &leaving, staying).await {
+        if let Some(cause) =
+            self.masks.miss((&image, &self.parser), subject, &leaving, staying).await
+        {
             return Err(needed(cause));
         }
         self.check_unused(caller, &image, subject, leaving).await?;

@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tidegate_cluster::ReplicaManager;
-use tidegate_metadata::{Image, SchemaFormat, SchemaId};
+use tidegate_metadata::{Image, Registry, SchemaId};
 use tidegate_plugin_api::{Definition, Kind, Placement, Schema, Schemas, Unreachable};
+use tidegate_schema::{FieldLink, Link};
 
+use super::parser::{Parser, parse_stored};
 use super::rights::topic_of;
 use crate::plugins::{Instance, Plugins};
 
@@ -46,42 +48,35 @@ impl Masks {
     /// Why a mask would miss the schemas that are leaving a subject.
     pub(super) async fn miss(
         &self,
-        image: &Arc<Image>,
+        (image, parser): (&Arc<Image>, &Parser),
         subject: &str,
         leaving: &BTreeSet<SchemaId>,
         staying: Vec<SchemaId>,
     ) -> Option<String> {
+        // Any topic's records may be in a subject that is named after them.
         let topic = topic_of(subject);
-        let mut masks = self.of(image, topic);
-        if topic.is_none() {
-            // Any topic's records may be in a subject that is named after them.
-            let words = |ids: &mut dyn Iterator<Item = &SchemaId>| {
-                BTreeSet::from_iter(
-                    ids.flat_map(|id| words_of(&image.registry.schemas[id].content.text)),
-                )
-            };
-            let (lost, left) = (words(&mut leaving.iter()), words(&mut staying.iter()));
-            let names = |mask: &Mask, wanted: &dyn Fn(&str) -> bool| {
-                mask.instance.params().values().flat_map(|it| words_of(it)).any(wanted)
-            };
-            let is_lost = |word: &str| lost.contains(word) && !left.contains(word);
-            if let Some(mask) = masks.iter().find(|it| !left.is_empty() && names(it, &is_lost)) {
-                return Some(format!("{} may name a field as only this version does", mask.title));
-            }
-            masks.retain(|mask| names(mask, &|word| lost.contains(word) || left.contains(word)));
+        let masks = self.of(image, topic);
+        if masks.is_empty() || staying.is_empty() {
+            return None;
         }
-        let mask = masks.pop().filter(|_| !staying.is_empty())?;
-        // The version may be all that links two names of a field. The mask would not know that it
-        // had lost the field.
-        let may_rename = |id: &SchemaId| {
-            let content = &image.registry.schemas[id].content;
-            content.format == SchemaFormat::Avro && content.text.contains("\"aliases\"")
-        };
-        if leaving.iter().any(may_rename) {
-            return Some(format!(
-                "{} may follow a field through this version's aliases",
-                mask.title
-            ));
+        let ids = [Vec::from_iter(leaving.clone()), staying.clone()];
+        let links = parser.run(image, |registry| Ok(ids.map(|ids| links_of(registry, &ids))));
+        let [gone, left] = links.await.ok()?;
+        // The mask would not know that it had lost a field.
+        let lost = Vec::from_iter(gone.difference(&left));
+        let has_lost_alias = lost.iter().any(|it| matches!(it.to, Link::Alias(_)));
+        for Mask { title, instance, .. } in &masks {
+            let words = BTreeSet::from_iter(instance.params().values().flat_map(|it| words_of(it)));
+            let is_named = |link: &FieldLink| {
+                let by_alias = matches!(&link.to, Link::Alias(alias) if words.contains(&**alias));
+                by_alias || words.contains(&*link.name)
+            };
+            if has_lost_alias && (topic.is_some() || gone.iter().chain(&left).any(is_named)) {
+                return Some(format!("{title} may follow a field through this version's aliases"));
+            }
+            if let Some(link) = lost.iter().find(|it| topic.is_none() && is_named(it)) {
+                return Some(format!("{title} names `{}`, as only this version does", link.name));
+            }
         }
         let objection = self.objection(image, subject, staying, None).await?;
         Some(format!("without this version, {objection}"))
@@ -138,6 +133,11 @@ impl Masks {
         };
         attached.chain(in_views).filter(may_rewrite).collect()
     }
+}
+
+fn links_of(registry: &Registry, ids: &[SchemaId]) -> BTreeSet<FieldLink> {
+    let parsed = ids.iter().flat_map(|id| parse_stored(registry, &registry.schemas[id].content));
+    parsed.flat_map(|it| it.field_links()).collect()
 }
 
 fn words_of(text: &str) -> impl Iterator<Item = &str> {

@@ -12,6 +12,8 @@ use std::collections::{BTreeSet, HashMap};
 pub(crate) use compare::can_read;
 use serde_json::{Map, Value};
 
+use crate::field_link::{FieldLink, Link};
+
 /// What the model has no field for, such as `doc`, `default` and `logicalType`.
 type Attributes = Map<String, Value>;
 
@@ -22,6 +24,22 @@ pub(crate) struct Schema {
 }
 
 impl Schema {
+    pub fn field_links(&self) -> Vec<FieldLink> {
+        let mut links = Vec::new();
+        for (record, named) in &self.named {
+            let Shape::Record(fields) = &named.shape else { continue };
+            for Field { name, aliases, .. } in fields {
+                let to = aliases.iter().cloned().map(Link::Alias);
+                links.extend(to.map(|to| FieldLink {
+                    record: record.clone(),
+                    name: name.clone(),
+                    to,
+                }));
+            }
+        }
+        links
+    }
+
     /// If the schema is just `bytes`, its attributes. Serializers write such a value with no length.
     fn raw_bytes(&self) -> Option<&Attributes> {
         if let Type::Primitive("bytes", attributes) = &self.root { Some(attributes) } else { None }

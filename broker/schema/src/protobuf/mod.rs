@@ -19,6 +19,7 @@ use protox::file::{File, FileResolver, GoogleFileResolver};
 use protox::prost_reflect::FileDescriptor;
 use protox::{Compiler, Error};
 
+use crate::field_link::{FieldLink, Link};
 use crate::import::Import;
 
 /// The file name of the schema itself. It replaces a descriptor's own, which text does not have.
@@ -76,6 +77,16 @@ impl Schema {
 
     pub fn normalized(&self) -> String {
         print::file(&self.file)
+    }
+
+    pub fn field_links(&self) -> Vec<FieldLink> {
+        let messages = self.file.parent_pool().all_messages();
+        let links = messages.flat_map(|it| Vec::from_iter(it.fields())).map(|field| FieldLink {
+            record: field.parent_message().full_name().into(),
+            name: field.name().into(),
+            to: Link::Number(field.number()),
+        });
+        links.collect()
     }
 
     /// Its own file is last.

@@ -54,7 +54,8 @@ fn a_mask_checks_the_first_version_and_keeps_those_that_it_needs() {
 
     for (subject, name) in [("Order", "card"), ("Unmasked", "code")] {
         for name in [name, "pan"] {
-            let schema = format!("syntax = \"proto3\"; message {subject} {{ string {name} = 2; }}");
+            let fields = format!("string {name} = 2; // It was once card.\n");
+            let schema = format!("syntax = \"proto3\"; message {subject} {{ {fields} }}");
             let body = json!({"schemaType": "PROTOBUF", "schema": schema});
             registry.ok(&format!("POST /subjects/{subject}/versions"), &body);
         }

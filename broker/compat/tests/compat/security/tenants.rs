@@ -38,7 +38,7 @@ fn each_of_300_tenants_reads_its_own_records_through_one_view() {
         for view in ["mine", "own"] {
             // A busy broker may end a reply early.
             let (mut read, mut next) = (Vec::new(), 0);
-            while read.len() < 2 && next < 602 {
+            while next < 602 {
                 for (header, records) in batches(&wire.fetch(view, 0, next)) {
                     read.extend(records.into_iter().map(|it| it.value));
                     next = header.next_offset().0;
