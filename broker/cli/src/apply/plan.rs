@@ -78,7 +78,21 @@ pub fn plan(wanted: &Wanted, actual: &Actual, prune: Option<&str>) -> Result<Vec
     if let Some(prefix) = prune {
         add_deletions(&mut steps, wanted, actual, prefix);
     }
+    let topics_start = steps.iter().position(|it| it.kind == "topic").unwrap_or(steps.len());
+    steps[topics_start..].sort_by_key(|step| !frees_for_compaction(step, wanted, actual));
     Ok(steps)
+}
+
+/// Whether the step changes the partitioner of a topic that is to be compacted. The old one might
+/// refuse that.
+fn frees_for_compaction(step: &Step, wanted: &Wanted, actual: &Actual) -> bool {
+    let old = actual.attachments.get(&step.name).filter(|_| step.kind == "attachment");
+    let partitioner = old.filter(|it| matches!(it.mode(), proto::Mode::Route | proto::Mode::Check));
+    let Some(Target::Topic(name)) = partitioner.and_then(|it| it.target.as_ref()) else {
+        return false;
+    };
+    let policy = wanted.topics.get(name).and_then(|(topic, _)| topic.configs.get("cleanup.policy"));
+    policy.is_some_and(|it| it.to_lowercase().contains("compact"))
 }
 
 fn put<New, Old>(

@@ -135,9 +135,14 @@ fn a_topic_is_not_compacted_against_its_partitioner_and_a_new_default_gets_a_not
         let refused = broker.cli(&format!("{change} --config cleanup.policy=compact"));
         refused.fails_with("the topic is compacted");
     }
+    for (configs, expr) in [("{}", "value.id"), ("{cleanup.policy: compact}", "key")] {
+        let topics = format!("topics: [{{name: users, configs: {configs}}}]");
+        let rule = format!("{{plugin: partition-by, topic: users, params: {{expr: {expr}}}}}");
+        broker.write_file("users.yaml", format!("{topics}\nattachments: [{rule}]"));
+        broker.admin(&["apply -f users.yaml"]);
+    }
     broker.admin(&["cluster alter --config log.cleanup.policy=compact"]);
-    broker.admin(&["topic alter orders --config retention.ms=86400000"]);
-    let notice = describe(&broker, "partition-by")["notices"][0]["message"].to_string();
+    let notice = describe(&broker, "partition-by")["notices"].to_string();
     assert!(notice.contains("no longer suit its topic: the topic is compacted"), "{notice}");
     broker.cli(attach).fails_with("the topic is compacted");
 }
