@@ -14,6 +14,7 @@ nodeSelector: {}
 tolerations: []
 # For a cloud identity. The pods get no token for Kubernetes' own API.
 serviceAccountName: ""
+podLabels: {}
 
 # Each Secret is generated at the first install, and kept through upgrades and an uninstall.
 tls:
@@ -41,6 +42,8 @@ remoteStorage:
   # A Secret with access-key and secret-key.
   existingSecret: ""
   ambientCredentials: false
+  # With ambient credentials on Azure, the storage account's name.
+  azureAccount: ""
 
 oauth:
   issuer: ""
@@ -67,6 +70,7 @@ autoBalance: false
 # Needs the seccomp profile tidegate-io-uring.json on every node.
 ioUring: false
 
-# More broker settings. They override the chart's.
+# More broker settings. They override the chart's, but for those that differ between pods or are
+# secret. Override those with variables in extraEnv.
 settings: {}
 extraEnv: []

@@ -63,6 +63,11 @@ app.kubernetes.io/name: {{ .Release.Name }}
 {{- end }}
 {{- if .Values.autoBalance }}{{ $more = append $more (dict "balance.auto.enable" true) }}{{ end }}
 {{- if .Values.ioUring }}{{ $more = append $more (dict "io.backend" "uring") }}{{ end }}
+{{- range list "node.id" "broker.rack" "advertised.listeners" "cluster.advertise" "admin.allowed.hosts" "controller.quorum.voters" "cluster.secret" "bootstrap.users" }}
+  {{- if hasKey $.Values.settings . }}
+    {{- fail (printf "the pods get %s from a variable, which would win over settings; use extraEnv, or console.hosts for more hosts" .) }}
+  {{- end }}
+{{- end }}
 {{- range append $more .Values.settings }}
   {{- range $key, $value := . }}{{ $_ := set $all $key $value }}{{ end }}
 {{- end }}

@@ -19,6 +19,9 @@ spec:
     metadata:
       labels:
         {{ include "tidegate.label" . }}
+        {{- range $key, $value := .Values.podLabels }}
+        {{ toJson $key }}: {{ toJson $value }}
+        {{- end }}
       annotations:
         # A change of the settings restarts the brokers, one at a time.
         checksum/settings: {{ include "tidegate.settings" . | sha256sum }}
@@ -98,6 +101,14 @@ spec:
               valueFrom: {secretKeyRef: {name: {{ . }}, key: access-key, optional: true}}
             - name: TIDEGATE_REMOTE_STORAGE_SECRET_KEY
               valueFrom: {secretKeyRef: {name: {{ . }}, key: secret-key}}
+            {{- end }}
+            {{- with .Values.remoteStorage }}
+            {{- if and .ambientCredentials (hasPrefix "az://" .url) }}
+            - name: AZURE_STORAGE_ACCOUNT_NAME
+              value: {{ required "ambient credentials on Azure need remoteStorage.azureAccount" .azureAccount | toJson }}
+            {{- else if .azureAccount }}
+              {{- fail "remoteStorage.azureAccount is for an az:// URL with remoteStorage.ambientCredentials" }}
+            {{- end }}
             {{- end }}
             - name: OTEL_EXPORTER_OTLP_ENDPOINT
               {{- with .Values.tracing.endpoint }}

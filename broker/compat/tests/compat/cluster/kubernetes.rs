@@ -139,7 +139,15 @@ fn the_chart_keeps_its_secrets_through_an_upgrade_and_starts_a_working_cluster()
     server
         .helm("install tidegate chart --set remoteStorage.url=s3://a")
         .fails_with("ambientCredentials");
-    server.helm("install tidegate chart").succeeds();
+    let azure =
+        "template t chart --set remoteStorage.url=az://a,remoteStorage.ambientCredentials=true";
+    server.helm(azure).fails_with("azureAccount");
+    let rendered =
+        server.helm(&format!("{azure},remoteStorage.azureAccount=shop,podLabels.use=it"));
+    let rendered = rendered.succeeds();
+    assert!(rendered.contains(r#"value: "shop""#) && rendered.contains(r#""use": "it""#));
+    server.helm(r"template t chart --set settings.broker\.rack=a").fails_with("extraEnv");
+    server.helm("install tidegate chart --set tracing.sampleRatio=0.1").succeeds();
     let secrets = || {
         ["tidegate-credentials", "tidegate-tls"]
             .map(|name| get(&format!("secret {name}"))["data"].take())
