@@ -167,6 +167,12 @@ impl Broker {
         status
     }
 
+    /// Waits until it ends by itself.
+    #[track_caller]
+    pub fn finish(&mut self) -> Finished {
+        self.process.take().expect("the broker is running").finish()
+    }
+
     /// For its id, its log and other signals.
     pub fn process(&mut self) -> &mut Process {
         self.process.as_mut().expect("the broker is running")

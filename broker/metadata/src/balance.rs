@@ -255,7 +255,8 @@ impl Planner<'_> {
             brokers.iter().flat_map(|from| brokers.iter().map(move |to| (*from, *to))).collect();
         pairs.retain(|((_, above), (_, below))| {
             (above[0] - below[0]) * self.mean_replicas > UNEVEN_REPLICAS
-                || above[1] > below[1] && above[1].max(-below[1]) > TOLERANCE
+                // Racks can keep two brokers far from their shares, however even the two are.
+                || above[1].max(-below[1]).min(above[1] - below[1]) > TOLERANCE
         });
         let gap = |((_, above), (_, below)): &((_, [f64; 2]), (_, [f64; 2]))| {
             (above[0] - below[0]).max(above[1] - below[1])

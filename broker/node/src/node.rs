@@ -195,7 +195,8 @@ impl Node {
             replicas: replicas.clone(),
             changes: changes.clone(),
             data_dir: data_dir.clone(),
-        };
+        }
+        .start(tasks);
         let restore_admin = Arc::new(RestoreAdmin {
             authorizer: authorizer.clone(),
             replicas: replicas.clone(),
@@ -213,7 +214,7 @@ impl Node {
         LocalFigures::start(network, tasks, replicas, groups, finder, telemetry, data_dir);
 
         Arc::new(Self {
-            balancer: balancer.start(tasks),
+            balancer: balancer.clone(),
             restore_admin,
             discovery: Discovery::new(
                 config, authorizer, replicas, controller, departures, changes, topics,
@@ -248,7 +249,9 @@ impl Node {
                 authorizer, replicas, changes, plugins, installer, warnings,
             ),
             audit_log: AuditLog::new(authorizer, replicas),
-            broker_admin: BrokerAdmin::new(authorizer, replicas, controller, changes, data_dir),
+            broker_admin: BrokerAdmin::new(
+                authorizer, replicas, controller, changes, data_dir, &balancer,
+            ),
             config_admin: ConfigAdmin::new(config, authorizer, replicas, changes, policies),
             dead_letter_admin: DeadLetterAdmin::start(
                 authorizer, replicas, changes, network, produce,

@@ -50,7 +50,10 @@ impl Draft {
             folder.is_old_copy || folder.last_epoch.is_some_and(|last| last < active_epoch);
         let is_proven = folder.is_exact && folder.last_epoch >= Some(active_epoch);
         let epoch = self.image.revision;
-        let draining = before.as_ref().is_some_and(|old| old.draining);
+        // A supervisor restarts a broker that was removed. It must take no replicas until it is added.
+        let was_removed =
+            folder.last_epoch.is_some_and(|last| self.image.recovered_at < last && last < epoch);
+        let draining = before.as_ref().map_or(was_removed, |old| old.draining);
         let state = BrokerState::Fenced;
         self.emit(Record::Broker(Broker { registration, epoch, active_epoch, state, draining }));
         self.change_all_partitions(|topic, partition_id, config, partition| {

@@ -92,6 +92,18 @@ fn a_plan_evens_out_uneven_partitions_keeps_racks_apart_and_is_final() {
 }
 
 #[test]
+fn two_brokers_that_share_a_racks_load_trade_nothing_as_sizes_drift() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let (mut image, mut loads) = grown(101, 1, || 1 << 30);
+    let made = plan(&image, &loads);
+    carry_out(&mut image, &made);
+    for _ in 0..20 {
+        loads.sizes.values_mut().for_each(|bytes| *bytes = random.u64(800..1200) << 20);
+        assert_eq!(plan(&image, &loads).moves, []);
+    }
+}
+
+#[test]
 fn a_plan_parts_two_replicas_that_share_a_rack() {
     let (mut image, loads) = grown(1, 3, || 1 << 20);
     let (id, replicas) = (image.partitions().next().unwrap().1, [0, 3, 1].map(NodeId).to_vec());

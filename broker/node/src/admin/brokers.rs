@@ -11,6 +11,7 @@ use tidegate_metadata::{
 };
 use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicPartition, Uuid};
 
+use super::Balancer;
 use crate::auth::Authorizer;
 use crate::caller::Caller;
 use crate::changes::Changes;
@@ -61,6 +62,7 @@ pub struct BrokerAdmin {
     controller: Arc<ControllerClient>,
     changes: Arc<Changes>,
     data_dir: Arc<DataDir>,
+    balancer: Arc<Balancer>,
 }
 
 impl BrokerAdmin {
@@ -70,6 +72,7 @@ impl BrokerAdmin {
         controller: &Arc<ControllerClient>,
         changes: &Arc<Changes>,
         data_dir: &Arc<DataDir>,
+        balancer: &Arc<Balancer>,
     ) -> Arc<Self> {
         Arc::new(Self {
             authorizer: authorizer.clone(),
@@ -77,6 +80,7 @@ impl BrokerAdmin {
             controller: controller.clone(),
             changes: changes.clone(),
             data_dir: data_dir.clone(),
+            balancer: balancer.clone(),
         })
     }
 
@@ -188,6 +192,9 @@ impl BrokerAdmin {
         intent: Intent,
     ) -> Result<(), ApiError> {
         self.authorizer.authorize_cluster(caller, AclOperation::Alter)?;
+        if draining {
+            self.balancer.check_room_to_drain(broker).await?;
+        }
         self.changes
             .submit(caller, Command::Drain { broker, draining, expected }, intent)
             .await

@@ -59,8 +59,15 @@ fn a_balance_is_throttled_stopped_and_resumed_and_then_runs_by_itself() {
         serde_json::json!([])
     );
 
-    cluster[0].admin(&["cluster alter --config balance.auto.enable=true"]);
+    cluster[0].admin(&[
+        "cluster alter --config balance.auto.enable=true --config replica.move.bytes.per.second=1000",
+    ]);
     assert!(cluster[2].stop().success());
+    // A repair that is cut short is taken up again.
+    wait_until("a repair to stop", || {
+        cluster[0].cli("cluster balance --stop -o json").json()["cancelled"] != 0
+    });
+    cluster[0].admin(&["cluster alter --delete-config replica.move.bytes.per.second"]);
     wait_until("the replicas to leave a broker that is gone", || {
         column(&cluster[0], "replicas") == [6, 6, 0]
     });
@@ -94,6 +101,12 @@ fn replicas_leave_a_disk_that_runs_short() {
     let free = rustix::fs::statvfs(filler.parent().unwrap()).unwrap();
     std::fs::write(filler, vec![0; (free.f_bavail * free.f_frsize) as usize - (1 << 20)]).unwrap();
     await_left("second");
+
+    // A drain may pass the limit that balancing keeps to, but not the disk's size.
+    cluster[0].admin(&["cluster alter --config balance.auto.enable=false"]);
+    create_on(&cluster[0], "pair", &[1, 2], &[]);
+    write_large(&cluster[0], "pair", 0..60, now_ms());
+    cluster[0].cli("cluster drain 2").fails_with("broker 3 would get");
 }
 
 #[test]

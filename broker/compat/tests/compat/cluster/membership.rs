@@ -41,6 +41,18 @@ fn a_single_node_grows_into_a_cluster_and_is_then_drained_and_removed() {
         cluster[2].client(Client::FranzGo, "kept").group("readers").consume(1)[0].text(),
         "50"
     );
+
+    cluster[0].finish().fails_with("was removed from the cluster");
+    // As Kubernetes or systemd would, until the broker is taken away.
+    cluster[0].restart();
+    let holds_a_replica = |topic: &str| {
+        cluster[1].admin(&[&format!("topic create {topic} --partitions 3 --replication-factor 1")]);
+        describe_cluster(&cluster[1])["brokers"][0]["replicas"] != 0
+    };
+    wait_until("it to be back", || describe_cluster(&cluster[1])["brokers"][0]["id"] == 1);
+    assert!(!holds_a_replica("before"));
+    cluster[1].admin(&["cluster add 1"]);
+    assert!(holds_a_replica("after"));
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Evens out the brokers, on request or by itself. A plan becomes ordinary reassignments, so it goes
 //! on through crashes, and Kafka's tools show it.
 
+mod automatic;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,13 +11,13 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tidegate_cluster::{ControllerClient, ReplicaManager, Tasks};
 use tidegate_metadata::balance::{self, Loads, Plan};
-use tidegate_metadata::config::{Layers, StaticConfig};
+use tidegate_metadata::config::StaticConfig;
+use tidegate_metadata::controller::{CommandContext, decide};
 use tidegate_metadata::{
     AclOperation, Actor, Command, Feature, Image, Intent, PartitionId, PartitionState,
 };
-use tidegate_protocol::{ApiError, ErrorCode, NodeId, TopicPartition, millis};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId, Timestamp, TopicPartition, Uuid};
 use tidegate_rpc::{Network, Rpc};
-use tokio::time::{Instant, sleep};
 
 use crate::auth::Authorizer;
 use crate::caller::Caller;
@@ -23,8 +25,6 @@ use crate::changes::Changes;
 use crate::data_dir::DataDir;
 
 const CALL_LIMIT: Duration = Duration::from_secs(5);
-const CHECK_INTERVAL: Duration = Duration::from_secs(2);
-const DISK_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 struct AskLoad;
@@ -66,15 +66,6 @@ pub struct Balancer {
     pub(crate) replicas: Arc<ReplicaManager>,
     pub(crate) changes: Arc<Changes>,
     pub(crate) data_dir: Arc<DataDir>,
-}
-
-/// What the controller's broker remembers between its checks.
-#[derive(Default)]
-struct Watch {
-    /// The brokers that took replicas, and those that were gone, when it last balanced.
-    balanced_for: Option<[BTreeSet<NodeId>; 2]>,
-    down_since: BTreeMap<NodeId, Instant>,
-    disks_checked_at: Option<Instant>,
 }
 
 impl Balancer {
@@ -156,6 +147,42 @@ impl Balancer {
         Ok(reply.into_partition_results(count).iter().filter(|it| it.code.is_ok()).count())
     }
 
+    /// Refuses a drain that would fill another broker's disk. A broker that does not answer must not
+    /// hold up a drain, so nothing is checked then.
+    pub(super) async fn check_room_to_drain(&self, broker: NodeId) -> Result<(), ApiError> {
+        let mut image = Image::clone(&self.replicas.image());
+        let drain = Command::Drain { broker, draining: true, expected: None };
+        let context = CommandContext {
+            actor: Actor::internal(),
+            now: Timestamp::now(),
+            fresh_id: Uuid::ZERO,
+        };
+        let (Ok(loads), Ok((change, _))) =
+            (self.loads(&image).await, decide(&image, drain, context))
+        else {
+            return Ok(());
+        };
+        image.apply(change);
+        let mut sizes = BTreeMap::new();
+        for &(id, bytes) in loads.values().flat_map(|load| &load.sizes) {
+            sizes.entry(id).and_modify(|most| *most = bytes.max(*most)).or_insert(bytes);
+        }
+        for (to, load) in &loads {
+            let held = BTreeMap::from_iter(load.sizes.iter().copied());
+            let lacking = |id| sizes.get(&id).unwrap_or(&0) - held.get(&id).unwrap_or(&0);
+            let arriving = image.partitions().filter(|(_, _, it)| it.adding.contains(to));
+            let needed: u64 = arriving.map(|(_, id, _)| lacking(id)).sum();
+            if needed > load.free_bytes {
+                return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(format!(
+                    "broker {to} would get {needed} bytes, and has only {} free; add a broker, free \
+                     some space, or reassign the largest partitions first",
+                    load.free_bytes
+                )));
+            }
+        }
+        Ok(())
+    }
+
     async fn serve_load(self: Arc<Self>, _: AskLoad) -> Result<Load, ApiError> {
         let sizes = self
             .replicas
@@ -214,88 +241,5 @@ impl Balancer {
             self.changes.submit(caller, Command::ElectPreferred { partitions }, intent).await?;
         }
         Ok(plan)
-    }
-
-    async fn watch(self: Arc<Self>) {
-        let mut watch = Watch::default();
-        loop {
-            sleep(CHECK_INTERVAL).await;
-            let image = self.replicas.image();
-            if self.controller.controller_id() != Some(self.replicas.id())
-                || image.require(Feature::BALANCING).is_err()
-                || !Layers::new(&image, &self.config).balances_by_itself()
-            {
-                watch = Watch::default();
-            } else if let Err(error) = self.check(&image, &mut watch).await {
-                tracing::debug!(%error, "cannot balance now");
-            }
-        }
-    }
-
-    async fn check(&self, image: &Arc<Image>, watch: &mut Watch) -> Result<(), ApiError> {
-        let (config, now) = (&self.config.broker, Instant::now());
-        let down = image.brokers.keys().filter(|&&id| !image.is_active(id));
-        watch.down_since =
-            down.map(|id| (*id, watch.down_since.get(id).copied().unwrap_or(now))).collect();
-        let gone: BTreeSet<_> = watch
-            .down_since
-            .iter()
-            .filter(|(_, since)| now - **since >= millis(config.balance_gone_ms))
-            .map(|(id, _)| *id)
-            .collect();
-        // A restart, or a move that is under way, would only be planned around.
-        let is_stuck = |state: &PartitionState| {
-            let is_copied = state.adding.iter().all(|id| state.isr.contains(id));
-            let awaited = if is_copied { state.target_replicas() } else { state.adding.clone() };
-            awaited.iter().any(|id| gone.contains(id))
-        };
-        let is_settled = |state: &PartitionState| match state.is_reassigning() {
-            true => is_stuck(state) || !state.leader.is_set(),
-            false => {
-                !state.leader.is_set()
-                    || state.replicas.iter().all(|id| state.isr.contains(id) || gone.contains(id))
-            }
-        };
-        if gone.len() < watch.down_since.len()
-            || !image.partitions().all(|(_, _, state)| is_settled(state))
-        {
-            return Ok(());
-        }
-        let members = [
-            image.live_brokers().filter(|it| !it.draining).map(|it| it.id()).collect(),
-            gone.clone(),
-        ];
-        let has_changed = watch.balanced_for.as_ref() != Some(&members);
-        let stuck =
-            image.partitions().filter(|(_, _, it)| it.leader.is_set() && it.is_reassigning());
-        let targets: Vec<_> = stuck.map(|(_, id, _)| (id, None)).collect();
-        let caller = Caller::acting_as(&Actor::internal());
-        // The next plan makes these moves again, without the brokers that are gone. With the same
-        // brokers as the last, it could only repeat them.
-        if has_changed && !targets.is_empty() {
-            return self
-                .changes
-                .submit(
-                    &caller,
-                    Command::Reassign { targets, keep_replica_count: false },
-                    Intent::Apply,
-                )
-                .await
-                .map(drop);
-        }
-        if !has_changed && watch.disks_checked_at.is_some_and(|at| now - at < DISK_INTERVAL) {
-            return Ok(());
-        }
-        let loads = self.loads(image).await?;
-        let is_short = |load: &Load| load.room_bytes(config.balance_disk_percent) == 0;
-        if has_changed || loads.values().any(is_short) {
-            let moves =
-                self.carry_out(&caller, image, loads, gone, Intent::Apply).await?.moves.len();
-            if moves > 0 {
-                tracing::info!(moves, "balancing the cluster");
-            }
-        }
-        (watch.balanced_for, watch.disks_checked_at) = (Some(members), Some(now));
-        Ok(())
     }
 }
