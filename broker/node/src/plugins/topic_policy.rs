@@ -57,12 +57,12 @@ impl TopicPolicies {
         let compacts =
             |configs| Layers::new(image, &self.config).topic_config(configs).cleanup_policy.compact;
         let Some(chosen) = effective_partitioner(image, topic) else { return Ok(()) };
+        if !compacts(after) || before.is_some_and(compacts) {
+            return Ok(());
+        }
         let active = self.plugins.active(image);
-        let partitioner =
-            active.covering(topic, Kind::Partitioner).find(|it| it.attachment == *chosen);
-        let Some(partitioner) =
-            partitioner.filter(|_| compacts(after) && !before.is_some_and(compacts))
-        else {
+        let mut partitioners = active.covering(topic, Kind::Partitioner);
+        let Some(partitioner) = partitioners.find(|it| it.attachment == *chosen) else {
             return Ok(());
         };
         let plugin = partitioner.instance.get().await?;

@@ -43,6 +43,15 @@ impl Load {
     }
 }
 
+/// The size of each partition's largest replica.
+fn largest_sizes(loads: &BTreeMap<NodeId, Load>) -> BTreeMap<PartitionId, u64> {
+    let mut sizes = BTreeMap::new();
+    for &(id, bytes) in loads.values().flat_map(|load| &load.sizes) {
+        sizes.entry(id).and_modify(|most| *most = bytes.max(*most)).or_insert(bytes);
+    }
+    sizes
+}
+
 impl Rpc for AskLoad {
     const METHOD: &'static str = "balance.load.v1";
     type Reply = Load;
@@ -163,10 +172,7 @@ impl Balancer {
             return Ok(());
         };
         image.apply(change);
-        let mut sizes = BTreeMap::new();
-        for &(id, bytes) in loads.values().flat_map(|load| &load.sizes) {
-            sizes.entry(id).and_modify(|most| *most = bytes.max(*most)).or_insert(bytes);
-        }
+        let sizes = largest_sizes(&loads);
         for (to, load) in &loads {
             let held = BTreeMap::from_iter(load.sizes.iter().copied());
             let lacking = |id| sizes.get(&id).unwrap_or(&0) - held.get(&id).unwrap_or(&0);
@@ -211,16 +217,13 @@ impl Balancer {
         gone: BTreeSet<NodeId>,
         intent: Intent,
     ) -> Result<Plan, ApiError> {
-        let mut loads = Loads { gone, ..Default::default() };
+        let mut loads = Loads { gone, sizes: largest_sizes(&reported), ..Default::default() };
         for (broker, load) in reported {
             loads.rooms.insert(broker, load.room_bytes(self.config.broker.balance_disk_percent));
             let Load { sizes, free_bytes, .. } = load;
             loads
                 .capacities
                 .insert(broker, free_bytes + sizes.iter().map(|(_, bytes)| bytes).sum::<u64>());
-            for (id, bytes) in sizes {
-                loads.sizes.entry(id).and_modify(|most| *most = bytes.max(*most)).or_insert(bytes);
-            }
         }
         let image = image.clone();
         let mut plan = tokio::task::spawn_blocking(move || balance::plan(&image, &loads))
