@@ -6,12 +6,20 @@
 pub use self::lanes::Chunk;
 use self::lanes::{BITS_PER_BYTE, WIDTH};
 
+/// Whether a condition holds several times in a row, which saves that many turns of a loop.
+macro_rules! unrolled {
+    ($step:expr) => {
+        $step && $step && $step && $step && $step && $step
+    };
+}
+pub(super) use unrolled;
+
 /// The methods of a chunk mark some of its bytes, by setting their top bits.
 #[cfg(target_feature = "simd128")]
 mod lanes {
     use std::arch::wasm32::{
-        i8x16_lt, u8x16_add, u8x16_bitmask, u8x16_eq, u8x16_splat, u8x16_sub_sat, v128, v128_load,
-        v128_not, v128_or,
+        i8x16_lt, u8x16_add, u8x16_bitmask, u8x16_eq, u8x16_splat, u8x16_sub_sat, v128, v128_and,
+        v128_any_true, v128_load, v128_not, v128_or, v128_xor,
     };
 
     pub const WIDTH: usize = 16;
@@ -57,6 +65,15 @@ mod lanes {
 
         pub fn others(self) -> Self {
             Self(v128_not(self.0))
+        }
+
+        /// Not a mark: the bits of `mask` in which the two differ.
+        pub(super) fn differences(self, other: Self, mask: Self) -> Self {
+            Self(v128_and(v128_xor(self.0, other.0), mask.0))
+        }
+
+        pub(super) fn is_zero(self) -> bool {
+            !v128_any_true(self.0)
         }
     }
 }
@@ -105,6 +122,14 @@ mod lanes {
 
         pub fn others(self) -> Self {
             Self(!self.0)
+        }
+
+        pub(super) fn differences(self, other: Self, mask: Self) -> Self {
+            Self((self.0 ^ other.0) & mask.0)
+        }
+
+        pub(super) fn is_zero(self) -> bool {
+            self.0 == 0
         }
     }
 }
@@ -195,26 +220,22 @@ pub fn is_ascii(bytes: &[u8], start: usize, end: usize) -> bool {
     find(bytes, start, end, |chunk| chunk) >= end
 }
 
-/// The position after a varint of up to 64 bits, if that is quick to find.
-#[inline(always)]
-pub fn skip_varint(bytes: &[u8], at: usize) -> Option<usize> {
-    let last = match *bytes.get(at)? {
-        ..0x80 => return Some(at + 1),
-        _ => find_near::<10>(bytes, at, Chunk::others)?,
-    };
-    let top = *bytes.get(last)?;
-    (last - at < 9 || last - at == 9 && top <= 1).then_some(last + 1)
-}
+pub const TOP_BITS: u64 = u64::from_le_bytes([0x80; 8]);
 
-/// A varint of one or two bytes, and the position after it.
-#[inline(always)]
-pub fn short_varint(bytes: &[u8], at: usize) -> Option<(usize, usize)> {
-    let low = usize::from(*bytes.get(at)?);
-    if low < 0x80 {
-        return Some((low, at + 1));
-    }
-    let high = usize::from(*bytes.get(at + 1)?);
-    (high < 0x80).then_some((low & 0x7f | high << 7, at + 2))
+#[inline(never)]
+pub fn count_non_ascii(bytes: &[u8]) -> usize {
+    let marks = |block| Block::load(block).marks(|chunk| chunk);
+    let count = if let Some(last) = bytes.last_chunk() {
+        let (blocks, rest) = bytes.as_chunks();
+        let of_rest = marks(last).unbounded_shr((BLOCK_BYTES - rest.len()) as u32).count_ones();
+        blocks.iter().fold(of_rest, |sum, block| sum + marks(block).count_ones())
+    } else {
+        let (words, rest) = bytes.as_chunks();
+        let of_rest = rest.iter().fold(0, |sum, byte| sum + u32::from(byte >> 7));
+        let of_word = |word: &_| (u64::from_le_bytes(*word) & TOP_BITS).count_ones();
+        words.iter().fold(of_rest, |sum, word| sum + of_word(word))
+    };
+    count as usize
 }
 
 /// How many bytes a [`Windows`] shows.
@@ -232,52 +253,64 @@ impl<'a> Windows<'a> {
     #[inline(always)]
     pub fn new(bytes: &'a [u8]) -> Self {
         let mut tail = [0; 2 * WINDOW_BYTES];
-        let last = &bytes[bytes.len().saturating_sub(WINDOW_BYTES)..];
-        tail[WINDOW_BYTES - last.len()..WINDOW_BYTES].copy_from_slice(last);
+        // A copy of a fixed size needs no call to the host.
+        match bytes.last_chunk::<WINDOW_BYTES>() {
+            Some(last) => tail[..WINDOW_BYTES].copy_from_slice(last),
+            None => tail[WINDOW_BYTES - bytes.len()..WINDOW_BYTES].copy_from_slice(bytes),
+        }
         Self { bytes, tail }
     }
 
     #[inline(always)]
-    pub fn at(&self, at: usize) -> Option<&[u8; WINDOW_BYTES]> {
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// At least a window's worth of bytes.
+    #[inline(always)]
+    pub fn from(&self, at: usize) -> Option<&[u8]> {
         let rest = self.bytes.get(at..)?;
-        rest.first_chunk().or_else(|| {
-            std::hint::cold_path();
-            self.tail[WINDOW_BYTES - rest.len()..].first_chunk()
-        })
+        if rest.len() >= WINDOW_BYTES {
+            return Some(rest);
+        }
+        std::hint::cold_path();
+        Some(&self.tail[WINDOW_BYTES - rest.len()..])
+    }
+
+    #[inline(always)]
+    pub fn at(&self, at: usize) -> Option<&[u8; WINDOW_BYTES]> {
+        self.from(at)?.first_chunk()
     }
 }
 
-/// A text of up to 32 bytes that is quick to compare with the start of a window.
+/// A short text that is quick to compare with the start of a window.
+#[derive(Clone, Copy, PartialEq)]
 pub struct Prefix {
-    words: [u64; 4],
-    masks: [u64; 4],
+    text: [u8; Self::MAX_BYTES],
+    mask: [u8; Self::MAX_BYTES],
     length: u8,
 }
 
 impl Prefix {
+    pub const MAX_BYTES: usize = 32;
+
     /// `None` if the text is too long.
-    pub fn new(text: &[u8]) -> Option<Self> {
-        let (mut bytes, mut mask) = ([0; 32], [0; 32]);
-        bytes.get_mut(..text.len())?.copy_from_slice(text);
-        mask[..text.len()].fill(0xff);
-        let words = |all: [u8; 32]| std::array::from_fn(|index| word(&all, index));
-        Some(Self { words: words(bytes), masks: words(mask), length: text.len() as u8 })
+    pub fn new(given: &[u8]) -> Option<Self> {
+        let (mut text, mut mask) = ([0; Self::MAX_BYTES], [0; Self::MAX_BYTES]);
+        text.get_mut(..given.len())?.copy_from_slice(given);
+        mask[..given.len()].fill(0xff);
+        Some(Self { text, mask, length: given.len() as u8 })
     }
 
     /// Its length, if the window starts with it.
     #[inline(always)]
     pub fn length_in(&self, window: &[u8; WINDOW_BYTES]) -> Option<usize> {
-        let differing = |index| word(window, index) & self.masks[index] ^ self.words[index];
-        let is_same = differing(0) | differing(1) == 0
-            && (self.length <= 16 || differing(2) | differing(3) == 0);
+        let chunk = |bytes: &[u8], index: usize| Chunk::load(&bytes.as_chunks().0[index]);
+        let differences = (0..Self::MAX_BYTES / WIDTH)
+            .map(|it| chunk(window, it).differences(chunk(&self.text, it), chunk(&self.mask, it)));
         // The remainder changes nothing, and shows the compiler that the length is small.
-        is_same.then_some(usize::from(self.length) % 64)
+        differences.reduce(Chunk::or)?.is_zero().then_some(usize::from(self.length) % 64)
     }
-}
-
-#[inline(always)]
-fn word(bytes: &[u8], index: usize) -> u64 {
-    u64::from_le_bytes(bytes.as_chunks().0[index])
 }
 
 /// Like `==`, which in WebAssembly is a call that compares one byte at a time.
@@ -319,6 +352,14 @@ fn one_odd_byte_is_found_wherever_it_is() {
                 assert_eq!(is_ascii(&bytes, start, end), !(start..end).contains(&odd));
             }
         }
+    }
+}
+
+#[test]
+fn bytes_over_127_are_counted_at_any_length() {
+    let bytes: Vec<u8> = (0..200_u8).map(|index| index.wrapping_mul(167)).collect();
+    for part in (0..=bytes.len()).map(|length| &bytes[..length]) {
+        assert_eq!(count_non_ascii(part), part.iter().filter(|it| !it.is_ascii()).count());
     }
 }
 

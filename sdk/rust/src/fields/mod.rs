@@ -24,6 +24,7 @@ mod json;
 mod json_schema;
 mod limits;
 mod lineage;
+mod name_hints;
 mod path;
 mod payload;
 mod protobuf;
@@ -36,6 +37,7 @@ mod shape;
 mod source;
 mod uuid;
 mod value;
+mod walk;
 
 pub use decimal::Decimal;
 pub use error::Unreadable;

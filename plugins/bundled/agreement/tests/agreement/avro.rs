@@ -265,3 +265,30 @@ fn damage_to_a_plain_record_passes_only_if_it_decodes() {
         assert!(validate(&damaged).is_err() || plain.decode(&damaged).is_some());
     });
 }
+
+#[test]
+fn no_number_hides_a_string_that_is_not_utf8() {
+    const MIXED: &str = r#"{"type": "record", "name": "Mixed", "fields": [
+        {"name": "a", "type": {"type": "array", "items": {"type": "record", "name": "Item", "fields": [
+            {"name": "b", "type": "string"}, {"name": "c", "type": "long"}, {"name": "d", "type": "int"},
+            {"name": "e", "type": "double"}, {"name": "f", "type": "bytes"}]}}}]}"#;
+    let mixed = Orders(Schema::parse_str(MIXED).unwrap(), add_avro("mixed-value", MIXED));
+    let item = |text: &str, long: i64, int: i32| {
+        let (double, bytes) = (Avro::Double(-0.1), Avro::Bytes(vec![0xff, 1]));
+        record([
+            ("b", text.into()),
+            ("c", long.into()),
+            ("d", int.into()),
+            ("e", double),
+            ("f", bytes),
+        ])
+    };
+    for last in ["e", "é"] {
+        let items = vec![item(&"x".repeat(64), i64::MIN, 1999), item(last, 1 << 20, i32::MAX)];
+        let bytes = mixed.encode(&record([("a", Avro::Array(items))]));
+        assert_eq!(validate(&bytes), Ok(()));
+        for flipped in with_top_bits_flipped(&bytes[5..]).map(|it| with_prefix(mixed.1, it)) {
+            assert!(validate(&flipped).is_err() || mixed.decode(&flipped).is_some());
+        }
+    }
+}

@@ -233,6 +233,54 @@ fn damaged_text_passes_a_plain_schema_only_if_it_is_sound_and_valid() {
     assert!((3000..17_000).contains(&valid), "{valid}");
 }
 
+/// The same names, with some other values, and with items repeated or left out.
+fn variation(rng: &mut Rng, json: &Json) -> Json {
+    match json {
+        _ if rng.u8(..12) == 0 => document(rng, 1),
+        Json::Object(members) => {
+            members.iter().map(|(name, it)| (name.clone(), variation(rng, it))).collect()
+        }
+        Json::Array(items) if !items.is_empty() => several(rng, |rng| {
+            let item = &items[rng.usize(..items.len())];
+            variation(rng, item)
+        })
+        .into(),
+        Json::String(_) => json!(text(rng)),
+        Json::Number(_) => json!(rng.i64(-2..5)),
+        other => other.clone(),
+    }
+}
+
+#[test]
+fn a_valid_document_vouches_for_no_invalid_one_that_resembles_it() {
+    let (mut valid, mut invalid) = (0, 0);
+    let mut case = |rng: &mut Rng| {
+        let mut schema = if rng.bool() {
+            plain_schema(rng, 3)
+        } else {
+            json!({"properties": {"a": schema(rng, 2), "b": plain_schema(rng, 2)}})
+        };
+        schema["$schema"] = json!("https://json-schema.org/draft/2020-12/schema");
+        schema["$defs"] = json!({"scalar": {"type": ["integer", "string"]}, "shared": {}});
+        let theirs = jsonschema::validator_for(&schema).unwrap();
+        let id = add_json_schema("s", &schema.to_string(), &[]);
+        let mut candidates = (0..20).map(|_| document(rng, 3));
+        let Some(first) = candidates.find(|it| it.to_string().len() > 20 && theirs.is_valid(it))
+        else {
+            return;
+        };
+        assert_eq!(validate(&with_prefix(id, first.to_string())), Ok(()));
+        for json in (0..15).map(|_| variation(rng, &first)) {
+            let is_valid = validate(&with_prefix(id, json.to_string())).is_ok();
+            assert_eq!(is_valid, theirs.is_valid(&json), "{schema} {first} {json}");
+            *(if is_valid { &mut valid } else { &mut invalid }) += 1;
+        }
+    };
+    // A thread remembers the skeletons of only so many documents.
+    for_seeds(2000, |rng| std::thread::scope(|scope| drop(scope.spawn(|| case(rng)))));
+    assert!(valid > 5000 && invalid > 300, "{valid} {invalid}");
+}
+
 #[test]
 fn every_object_in_an_array_is_checked_by_itself() {
     let item = json!({"type": "object", "required": ["a", "b"], "properties":

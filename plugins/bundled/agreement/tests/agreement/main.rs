@@ -53,6 +53,16 @@ fn damage(rng: &mut Rng, bytes: &[u8]) -> Vec<u8> {
     bytes
 }
 
+/// With the top bits of any two bytes flipped, which may keep the count of bytes over 127.
+fn with_top_bits_flipped(bytes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    let pairs = (0..bytes.len()).flat_map(|one| (0..=one).map(move |other| (one, other)));
+    pairs.map(|(one, other)| {
+        let mut flipped = bytes.to_vec();
+        (flipped[one], flipped[other]) = (bytes[one] ^ 0x80, bytes[other] ^ 0x80);
+        flipped
+    })
+}
+
 fn with_payload<T>(
     bytes: &[u8],
     act: impl FnOnce(Payload) -> Result<T, Unreadable>,

@@ -164,6 +164,26 @@ fn reads_and_refuses_what_a_parser_does() {
 }
 
 #[test]
+fn no_number_hides_a_string_that_is_not_utf8() {
+    let (id, order) = register(ORDER, "shop.Order");
+    for last in ["ee", "é"] {
+        let bytes = [
+            &b"\x08\xff\xff\xff\xff\xff\x01\x12\x08\x0a\x03abc\x10\xcf\x0f\x1a\x83\x01\x0a\x80\x01"
+                [..],
+            &[b'x'; 128],
+            b"\x61\x9a\x99\x99\x99\x99\x99\xb9\xbf\x72\x02\xff\x01\xa2\x01\x04\x4a\x02",
+            last.as_bytes(),
+        ]
+        .concat();
+        assert_eq!(validate(&frame(id, &bytes)), Ok(()));
+        for flipped in with_top_bits_flipped(&bytes) {
+            let decodes = || DynamicMessage::decode(order.clone(), &flipped[..]).is_ok();
+            assert!(validate(&frame(id, &flipped)).is_err() || decodes(), "{flipped:x?}");
+        }
+    }
+}
+
+#[test]
 fn a_rewrite_changes_only_its_fields_and_drops_unknown_ones() {
     let (id, order) = register(ORDER, "shop.Order");
     for_seeds(300, |rng| {

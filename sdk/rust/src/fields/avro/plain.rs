@@ -2,22 +2,31 @@
 //!
 //! It never refuses. What it cannot vouch for goes to the full reader, which also finds the reason.
 
+use std::num::NonZeroUsize;
+
 use super::schema::{Field, Type};
-use crate::fields::chunk::{is_ascii, short_varint, skip_varint};
+use crate::fields::chunk::unrolled;
 use crate::fields::limits::MAX_DEPTH;
+use crate::fields::walk::{Ascii, Texts, Unchecked, Utf8, Walk};
 
 const MAX_LEVELS: u32 = 8;
 
+/// The commonest steps have a flag each, because a `match` jumps through a table, which is slower.
+#[derive(Clone, Copy)]
+struct Flagged {
+    is_text: bool,
+    is_varint: bool,
+    step: Step,
+}
+
 /// Every step but the last of a block takes at least one byte, so the bytes bound the work. A `cost`
 /// is what the full reader would count against its limit, for the fields inside and for an item.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Step {
-    Sized {
-        is_text: bool,
-    },
-    Varint {
-        is_int: bool,
-    },
+    Text,
+    Int,
+    Long,
+    Bytes,
     Fixed(u16),
     Boolean,
     Symbol {
@@ -42,7 +51,7 @@ enum Step {
 /// The steps for a record's first fields, as far as those are plain.
 #[derive(Default)]
 pub struct Route {
-    steps: Vec<Step>,
+    steps: Vec<Flagged>,
     /// For each of these fields, how many of the steps lead past it, and the cost that is certain.
     ends: Vec<(usize, usize)>,
 }
@@ -82,7 +91,12 @@ impl Planner<'_> {
             self.cost += 1;
             self.add(field.node, 0).map(|()| (self.steps.len(), self.cost))
         });
-        Route { ends: ends.collect(), steps: std::mem::take(&mut self.steps) }
+        let flag = |step| Flagged {
+            is_text: step == Step::Text,
+            is_varint: matches!(step, Step::Int | Step::Long),
+            step,
+        };
+        Route { ends: ends.collect(), steps: self.steps.drain(..).map(flag).collect() }
     }
 
     /// `None` if the type is not plain.
@@ -91,13 +105,13 @@ impl Planner<'_> {
         let (types, start) = (self.types, self.steps.len());
         let step = match &types[node as usize] {
             Type::Boolean => Step::Boolean,
-            Type::Int(_) => Step::Varint { is_int: true },
-            Type::Long(_) => Step::Varint { is_int: false },
+            Type::Int(_) => Step::Int,
+            Type::Long(_) => Step::Long,
             Type::Float => Step::Fixed(4),
             Type::Double => Step::Fixed(8),
             Type::Fixed(size @ 1.., _) => Step::Fixed((*size).try_into().ok()?),
-            Type::Bytes(_) => Step::Sized { is_text: false },
-            Type::String { .. } => Step::Sized { is_text: true },
+            Type::Bytes(_) => Step::Bytes,
+            Type::String { .. } => Step::Text,
             Type::Enum(symbols) => Step::Symbol { count: symbols.len().try_into().ok()? },
             Type::Record(fields) if !fields.is_empty() => {
                 self.cost += fields.len();
@@ -112,7 +126,7 @@ impl Planner<'_> {
             nested @ (Type::Array(item) | Type::Map(item)) if !self.is_in_item => {
                 self.is_in_item = true;
                 let is_map = matches!(nested, Type::Map(_));
-                self.steps.extend(is_map.then_some(Step::Sized { is_text: true }));
+                self.steps.extend(is_map.then_some(Step::Text));
                 let cost = self.add_optional(*item, level + 1)?.checked_add(1)?;
                 self.is_in_item = false;
                 self.steps.push(Step::ItemEnd { steps: self.steps_since(start)?, cost });
@@ -148,61 +162,83 @@ impl Route {
         let fields =
             Some(fields.min(self.ends.len())).filter(|_| depth + MAX_LEVELS <= MAX_DEPTH)?;
         let (end, certain_cost) = *self.ends.get(fields.checked_sub(1)?)?;
-        let (size_bytes, cost) = follow::<CHECKS_TEXT>(self.steps.get(..end)?, bytes)?;
-        Some(Skipped { fields, size_bytes, cost: cost + certain_cost as u64 })
+        let (steps, mut cost) = (self.steps.get(..end)?, 0);
+        let size_bytes = if CHECKS_TEXT {
+            follow::<Ascii>(steps, bytes, &mut cost)
+                .or_else(|| follow::<Utf8>(steps, bytes, &mut cost))
+        } else {
+            follow::<Unchecked>(steps, bytes, &mut cost)
+        };
+        Some(Skipped { fields, size_bytes: size_bytes?.get(), cost: cost + certain_cost as u64 })
     }
 }
 
-/// A count, a length or an index that is small and not negative, and the position after it.
+/// Takes a count, a length or an index that is small and not negative.
 #[inline(always)]
-fn small(bytes: &[u8], at: usize) -> Option<(usize, usize)> {
-    let (zigzag, after) = short_varint(bytes, at)?;
-    (zigzag & 1 == 0).then_some((zigzag >> 1, after))
+fn small(walk: &mut Walk<impl Texts>) -> Option<usize> {
+    walk.short_varint().filter(|zigzag| zigzag & 1 == 0).map(|zigzag| zigzag >> 1)
 }
 
-/// Returns the position after the steps, and their cost.
+/// Takes the next step, if that is a string or a small number.
+#[inline(always)]
+fn take_usual(steps: &[Flagged], next: &mut usize, walk: &mut Walk<impl Texts>) -> bool {
+    let Some(step) = steps.get(*next) else { return false };
+    let is_taken = if step.is_text {
+        walk.attempt(|walk| {
+            let zigzag = walk.byte().filter(|zigzag| zigzag & 0x81 == 0)?;
+            walk.skip_text(zigzag >> 1)
+        })
+    } else {
+        step.is_varint && walk.attempt(Walk::skip_small_varint)
+    };
+    if is_taken {
+        *next += 1;
+    }
+    is_taken
+}
+
+/// Returns the position after the steps, and sets their cost. An answer of one word is quicker.
 #[inline(never)]
-fn follow<const CHECKS_TEXT: bool>(steps: &[Step], bytes: &[u8]) -> Option<(usize, u64)> {
-    let (mut next, mut at, mut items_left, mut spent) = (0, 0, 0, 0);
-    while let Some(step) = steps.get(next) {
+fn follow<T: Texts>(steps: &[Flagged], bytes: &[u8], spent: &mut u64) -> Option<NonZeroUsize> {
+    let (mut walk, mut next, mut items_left) = (Walk::<T>::new(bytes), 0, 0);
+    *spent = 0;
+    loop {
+        if unrolled!(take_usual(steps, &mut next, &mut walk)) {
+            continue;
+        }
+        let Some(Flagged { step, .. }) = steps.get(next) else { break };
         next += 1;
         match *step {
-            Step::Sized { is_text } => {
-                let (size, start) = small(bytes, at)?;
-                at = Some(start + size).filter(|end| *end <= bytes.len())?;
-                if CHECKS_TEXT && is_text && !is_ascii(bytes, start, at) {
-                    return None;
-                }
+            Step::Text => {
+                let size = small(&mut walk)?;
+                walk.skip_text(size)?;
             }
-            Step::Varint { is_int } => {
-                let end = skip_varint(bytes, at)?;
-                let has_32_bits = end - at < 5 || end - at == 5 && *bytes.get(at + 4)? < 0x10;
-                at = (!is_int || has_32_bits).then_some(end)?;
+            Step::Int => walk.skip_varint(32)?,
+            Step::Long => walk.skip_varint(64)?,
+            Step::Bytes => {
+                let size = small(&mut walk)?;
+                walk.skip_binary(size)?;
             }
-            Step::Fixed(size) => {
-                at = Some(at + usize::from(size)).filter(|it| *it <= bytes.len())?
-            }
-            Step::Boolean => at = (*bytes.get(at)? <= 1).then_some(at + 1)?,
-            Step::Symbol { count } => at = small(bytes, at).filter(|it| it.0 < count.into())?.1,
+            Step::Fixed(size) => walk.skip_binary(size.into())?,
+            Step::Boolean => _ = walk.byte().filter(|flag| *flag <= 1)?,
+            Step::Symbol { count } => _ = small(&mut walk).filter(|index| *index < count.into())?,
             Step::Nullable { null, steps, cost } => {
-                let branch;
-                (branch, at) = small(bytes, at).filter(|it| it.0 < 2)?;
-                if branch == usize::from(null) {
+                if small(&mut walk).filter(|branch| *branch < 2)? == usize::from(null) {
                     next += usize::from(steps);
                 } else {
-                    spent += u64::from(cost);
+                    *spent += u64::from(cost);
                 }
             }
             Step::Blocks { steps } => {
-                (items_left, at) = small(bytes, at)?;
+                items_left = small(&mut walk)?;
                 if items_left == 0 {
                     next += usize::from(steps);
                 }
             }
             Step::ItemEnd { steps, cost } => {
-                (items_left, spent) = (items_left - 1, spent + u64::from(cost));
+                (items_left, *spent) = (items_left - 1, *spent + u64::from(cost));
                 if items_left == 0 {
-                    (items_left, at) = small(bytes, at)?;
+                    items_left = small(&mut walk)?;
                 }
                 if items_left > 0 {
                     next -= usize::from(steps) + 1;
@@ -210,5 +246,5 @@ fn follow<const CHECKS_TEXT: bool>(steps: &[Step], bytes: &[u8]) -> Option<(usiz
             }
         }
     }
-    Some((at, spent))
+    NonZeroUsize::new(walk.finish()?)
 }

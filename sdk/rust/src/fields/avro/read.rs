@@ -2,7 +2,6 @@
 
 use super::plain::Skipped;
 use super::schema::{Avro, Content, Count, Field, Type};
-use crate::fields::chunk::is_same;
 use crate::fields::error::{Result, fail, utf8};
 use crate::fields::limits::{Steps, deeper, push_item};
 use crate::fields::record_type::RecordType;
@@ -279,6 +278,13 @@ impl Avro {
         }
     }
 
+    /// The index of the field with this name, or else with this alias.
+    #[inline(always)]
+    fn position(&self, fields: &[Field], name: &str) -> Option<usize> {
+        let by_alias = || fields.iter().position(|field| field.aliases.iter().any(|it| it == name));
+        self.hints.position(fields, name, |it| &it.name).or_else(by_alias)
+    }
+
     #[inline(always)]
     fn field<'a>(
         &'a self,
@@ -286,11 +292,11 @@ impl Avro {
         bytes: &'a [u8],
         name: &str,
     ) -> Result<Option<Value<'a>>> {
-        let by_alias = || fields.iter().position(|field| field.aliases.iter().any(|it| it == name));
-        let by_name = fields.iter().position(|it| is_same(it.name.as_bytes(), name.as_bytes()));
-        let Some(index) = by_name.or_else(by_alias) else { return Ok(None) };
+        let Some(index) = self.position(fields, name) else { return Ok(None) };
         let (mut reader, wanted) = (Reader::new(self, bytes), &fields[index]);
         reader.skip_fields::<false>(node, &fields[..index], 1)?;
+        // A copy of the whole reader would wait for the writes to its parts.
+        let reader = Reader::new(self, reader.rest);
         reader.peek(wanted.node).map(Some).map_err(|it| it.within(&wanted.name))
     }
 
@@ -318,10 +324,10 @@ impl Layout for Avro {
 
     fn record_without(&self, node: u32, field: &str) -> Option<RecordType<'_>> {
         let Type::Record(fields) = self.type_of(node) else { return None };
-        let is_it = |name: &String| is_same(name.as_bytes(), field.as_bytes());
-        let has_it = fields.iter().any(|it| is_it(&it.name) || it.aliases.iter().any(is_it));
-        let shape = Shape { outline: self, node };
-        if has_it { None } else { Some(RecordType { name: self.name_of(node)?, shape }) }
+        if self.position(fields, field).is_some() {
+            return None;
+        }
+        Some(RecordType { name: self.name_of(node)?, shape: Shape { outline: self, node } })
     }
 
     fn has(&self, node: u32, bytes: &[u8], name: &str) -> Result<bool> {

@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use super::plain::{Route, routes};
 use crate::fields::error::{Result, Unreadable, fail};
 use crate::fields::json::Json;
+use crate::fields::name_hints::NameHints;
 
 pub struct Avro {
     types: Vec<Type>,
     /// One for each type.
     pub routes: Vec<Route>,
+    pub hints: NameHints,
     pub root: u32,
     /// For each type that has a name: the full one, and then its aliases.
     names: BTreeMap<u32, Vec<String>>,
@@ -64,7 +66,8 @@ impl Avro {
         let mut parser = Parser::default();
         let root = parser.parse(Json::checked(text)?, "")?;
         let Parser { types, names, .. } = parser;
-        Ok(Self { routes: routes(&types, text.len() / 4), types, root, names })
+        let routes = routes(&types, text.len() / 4);
+        Ok(Self { types, routes, hints: NameHints::default(), root, names })
     }
 
     pub fn name_of(&self, node: u32) -> Option<&str> {

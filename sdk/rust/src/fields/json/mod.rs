@@ -1,7 +1,9 @@
 //! JSON, read in place. A parser that builds a tree would allocate for every field of every record.
 
+mod lookup;
 mod read;
 mod scan;
+mod skeletons;
 mod survey;
 mod write;
 
@@ -10,4 +12,5 @@ pub(super) use scan::{
     ends_number, next_token, skip_integer, skip_scalar, skip_space, skip_string, skip_value,
     take_name, token_after,
 };
+pub(super) use skeletons::{Demands, Skeletons};
 pub(super) use write::{Guide, Unguided, rewrite, write_scalar};

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::lookup;
 use super::scan::{Inside, malformed, skip_scalar, skip_space, skip_value, token_after};
 use super::survey::survey;
 use crate::fields::chunk::is_same;
@@ -92,8 +93,8 @@ impl<'a> Json<'a> {
     }
 
     /// A repeated name is an error, because consumers differ on which member counts.
-    #[inline(always)]
-    fn find(self, name: &str) -> Result<Option<Self>> {
+    #[inline(never)]
+    pub(super) fn find(self, name: &str) -> Result<Option<Self>> {
         // With a quote, the comparisons below could run on past a name's end.
         if name.bytes().any(|byte| byte == b'"') {
             return self.find_in_steps(name);
@@ -124,10 +125,15 @@ impl<'a> Json<'a> {
     fn find_in_steps(self, name: &str) -> Result<Option<Self>> {
         let mut found = None;
         self.for_each(|candidate, value| {
-            let is_wanted = candidate.unescaped().is_ok_and(|it| *it == *name.as_bytes());
-            if is_wanted && found.replace(value).is_some() { fail(REPEATED_NAME) } else { Ok(()) }
+            let is_repeated = candidate.spells(name) && found.replace(value).is_some();
+            if is_repeated { fail(REPEATED_NAME) } else { Ok(()) }
         })?;
         Ok(found)
+    }
+
+    /// Whether what is known to be a string has this content.
+    pub(super) fn spells(self, text: &str) -> bool {
+        self.unescaped().is_ok_and(|it| *it == *text.as_bytes())
     }
 
     /// The content of a string.
@@ -259,11 +265,11 @@ struct JsonLayout;
 
 impl Layout for JsonLayout {
     fn get<'a>(&'a self, _: u32, bytes: &'a [u8], name: &str) -> Result<Option<Value<'a>>> {
-        Json(bytes).find(name)?.map(Json::value).transpose()
+        lookup::member(Json(bytes), name)?.map(Json::value).transpose()
     }
 
     fn has(&self, _: u32, bytes: &[u8], name: &str) -> Result<bool> {
-        Ok(Json(bytes).find(name)?.is_some())
+        Ok(lookup::member(Json(bytes), name)?.is_some())
     }
 
     fn entries<'a>(&'a self, _: u32, bytes: &'a [u8]) -> Result<Vec<(Value<'a>, Value<'a>)>> {

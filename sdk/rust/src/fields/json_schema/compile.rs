@@ -28,7 +28,8 @@ impl JsonSchema {
         }
         let plans = nodes.iter().map(|node| Plan::of(node, &nodes)).collect();
         let first_planned = behind_references(0, &nodes);
-        Ok(Self { nodes, plans, first_planned, blanks: Default::default() })
+        let (skeletons, blanks) = Default::default();
+        Ok(Self { nodes, plans, first_planned, skeletons, blanks })
     }
 }
 

@@ -8,6 +8,7 @@ use regex_lite::Regex;
 
 use super::format::Test;
 use super::one_pass::Plan;
+use crate::fields::json::Skeletons;
 use crate::fields::value::Number;
 
 pub struct JsonSchema {
@@ -17,6 +18,8 @@ pub struct JsonSchema {
     pub plans: Vec<Plan>,
     /// The root, or the node that it merely refers to.
     pub first_planned: u32,
+    /// Those of the documents that have been valid.
+    pub skeletons: RefCell<Skeletons>,
     /// The blank value of each node that has been asked for one.
     pub blanks: RefCell<BTreeMap<u32, Option<Rc<[u8]>>>>,
 }

@@ -11,8 +11,8 @@ use super::node::{
 };
 use crate::fields::chunk::{Prefix, Windows, is_same_and_short};
 use crate::fields::json::{
-    Json, ends_number, has_repeats, next_token, skip_integer, skip_scalar, skip_space, skip_string,
-    skip_unambiguous, take_name, token_after,
+    Demands, Json, ends_number, has_repeats, next_token, skip_integer, skip_scalar, skip_space,
+    skip_string, skip_unambiguous, take_name, token_after,
 };
 use crate::fields::limits::MAX_DEPTH;
 
@@ -239,13 +239,51 @@ struct OnePass<'a, F> {
     is_valid: F,
 }
 
-/// `bytes` must be UTF-8.
-pub fn accepts(schema: &JsonSchema, bytes: &[u8], is_valid: impl FnMut(u32, Json) -> bool) -> bool {
-    let JsonSchema { nodes, plans, .. } = schema;
-    let windows = &Windows::new(bytes);
-    let mut pass = OnePass { nodes, plans, bytes, windows, names: Vec::new(), is_valid };
-    let end = pass.value(schema.first_planned, skip_space(bytes, 0), 0, false);
-    end.is_some_and(|end| skip_space(bytes, end) == bytes.len())
+/// `bytes` must be UTF-8. Each attempt gets a `full_check` of its own, with all its steps left.
+pub fn accepts<F: FnMut(u32, Json) -> bool>(
+    schema: &JsonSchema,
+    bytes: &[u8],
+    full_check: impl Fn() -> F,
+) -> bool {
+    let JsonSchema { nodes, plans, first_planned: root, .. } = schema;
+    let (windows, mut skeletons) = (&Windows::new(bytes), schema.skeletons.borrow_mut());
+    let new_pass =
+        || OnePass { nodes, plans, bytes, windows, names: Vec::new(), is_valid: full_check() };
+    let mut pass = new_pass();
+    if skeletons.accepts(windows, |value, at| pass.value(value.node, at, value.depth, false)) {
+        return true;
+    }
+    let end = new_pass().value(*root, skip_space(bytes, 0), 0, false);
+    let is_valid = end.is_some_and(|end| skip_space(bytes, end) == bytes.len());
+    if is_valid {
+        skeletons.learn(bytes, *root, schema);
+    }
+    is_valid
+}
+
+impl Demands for JsonSchema {
+    fn is_plain(&self, node: u32, first: u8) -> bool {
+        let plan = self.plans.get(node as usize);
+        let settled_types = plan.map_or(ALL_TYPES, |it| it.settled_types);
+        let kind = match first {
+            // An object that declares no member is a map, whose names are seldom the same.
+            b'{' if plan.is_none_or(|it| it.members.is_empty()) => 0,
+            b'{' => OBJECT,
+            b'[' => ARRAY,
+            b'"' => STRING,
+            _ => INTEGER,
+        };
+        settled_types & kind != 0
+    }
+
+    fn child(&self, node: u32, name: &[u8]) -> Option<u32> {
+        let Some(plan) = self.plans.get(node as usize) else { return Some(ANYTHING) };
+        if name.is_empty() {
+            return Some(plan.items);
+        }
+        let declared = self.nodes[node as usize].property_index(&Json(name).unescaped().ok()?);
+        declared.map_or(Some(plan.other_members), |index| Some(plan.members.get(index)?.node))
+    }
 }
 
 impl<'a, F: FnMut(u32, Json) -> bool> OnePass<'a, F> {

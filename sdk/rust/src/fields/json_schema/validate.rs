@@ -16,9 +16,11 @@ const MAX_SUBSCHEMA_DEPTH: u32 = 400;
 
 impl JsonSchema {
     pub fn validate(&self, bytes: &[u8], formats: Formats) -> Result<()> {
-        let mut checker = Checker::new(self, bytes, formats);
-        let is_valid = |node, json: Json| checker.inner(node, json).unwrap_or(false);
-        if one_pass::accepts(self, utf8(bytes)?.as_bytes(), is_valid) {
+        let full_check = || {
+            let mut checker = Checker::new(self, bytes, formats);
+            move |node, json: Json| checker.inner(node, json).unwrap_or(false)
+        };
+        if one_pass::accepts(self, utf8(bytes)?.as_bytes(), full_check) {
             return Ok(());
         }
         let mut checker = Checker::new(self, bytes, formats);

@@ -2,110 +2,160 @@
 //!
 //! It never refuses. It stops at a field that it cannot vouch for, which the full reader then takes.
 
+use std::num::NonZeroUsize;
+
 use super::schema::{Field, Kind, Protobuf};
 use super::wire::Wire;
-use crate::fields::chunk::{is_ascii, short_varint, skip_varint};
+use crate::fields::chunk::unrolled;
 use crate::fields::limits::MAX_DEPTH;
+use crate::fields::walk::{Ascii, Texts, Unchecked, Utf8, Walk};
 
 const MAX_LEVELS: usize = 4;
-/// A message's table has at most this many entries that stand for no field.
-const MAX_GAPS: usize = 64;
+/// A message's table covers at most this many numbers that stand for no field.
+const MAX_GAPS: usize = 32;
 
-/// What a field of one number must be like.
+/// What follows a tag. Each kind has a bit, because a `match` jumps through a table, which is slower.
 #[derive(Clone, Copy)]
-pub struct Expected {
-    /// `None` if the full reader must take it.
-    wire: Option<Wire>,
-    is_text: bool,
-    /// The message that it holds.
-    inner: Option<u32>,
+pub struct Expected(u16);
+
+impl Expected {
+    /// The full reader must take it.
+    const OTHER: Self = Self(0);
+    const TEXT: Self = Self(1);
+    const VARINT: Self = Self(2);
+    const BINARY: Self = Self(4);
+    /// The message's index is in the higher bits.
+    const MESSAGE: Self = Self(8);
+
+    fn message(index: u32) -> Self {
+        u16::try_from(index << 4).map_or(Self::OTHER, |index| Self(index | Self::MESSAGE.0))
+    }
+
+    #[inline(always)]
+    fn is(self, kind: Self) -> bool {
+        self.0 & kind.0 != 0
+    }
 }
 
-/// A field's tag, and where its value starts and ends. The end is not checked.
+/// Moves past the value of a field, whose content is not looked at.
 #[inline(always)]
-fn next_field(bytes: &[u8], at: usize) -> Option<(usize, usize, usize)> {
-    let (tag, start) = short_varint(bytes, at)?;
-    // These test single bits of the wire type. A `match` would jump through a table, which is slower.
+fn skip_value(walk: &mut Walk<impl Texts>, tag: usize) -> Option<()> {
     if tag & 7 == Wire::Sized as usize {
-        let (size, start) = short_varint(bytes, start)?;
-        Some((tag, start, start + size))
+        let size = walk.short_varint()?;
+        walk.skip_binary(size)
     } else if tag & 5 == 0 {
-        Some((tag, start, skip_varint(bytes, start)?))
+        walk.skip_varint(64)
+    } else if tag & 3 == 1 {
+        walk.skip_binary(8 - (tag & 4))
     } else {
-        let is_fixed = tag & 3 == 1;
-        is_fixed.then_some((tag, start, start + 8 - (tag & 4)))
+        None
     }
 }
 
-/// Leaves out the first fields, as long as they have another number.
+/// The size of the first fields, as long as they have another number.
 #[inline(never)]
-pub fn skip_other_fields(message: &[u8], number: u32) -> &[u8] {
-    let mut at = 0;
-    while let Some((tag @ 8.., _, end)) = next_field(message, at)
-        && tag >> 3 != number as usize
-        && end <= message.len()
-    {
-        at = end;
+pub fn other_fields_bytes(message: &[u8], number: u32) -> usize {
+    let mut walk = Walk::<Unchecked>::new(message);
+    let is_other = |tag: &usize| *tag >= 8 && tag >> 3 != number as usize;
+    loop {
+        let start = walk.at;
+        let skipped = walk.short_varint().filter(is_other).and_then(|it| skip_value(&mut walk, it));
+        if skipped.is_none() || walk.at > message.len() {
+            return start;
+        }
     }
-    message.get(at..).unwrap_or(message)
+}
+
+/// Moves past the next field, if that is a short string or a small number with a tag of one byte.
+#[inline(always)]
+fn skip_usual(table: &[Expected], walk: &mut Walk<impl Texts>) -> bool {
+    walk.attempt(
+        #[inline(always)]
+        |walk| {
+            let expected = *table.get(walk.byte().filter(|tag| *tag < 0x80)?)?;
+            if expected.is(Expected::TEXT) {
+                let size = walk.byte().filter(|size| *size < 0x80)?;
+                walk.skip_text(size)
+            } else if expected.is(Expected::VARINT) {
+                walk.skip_small_varint()
+            } else {
+                None
+            }
+        },
+    )
 }
 
 impl Protobuf {
-    /// A message's table, by field number.
+    /// A message's table, by tag.
     pub(super) fn expectations(&self, message: u32) -> Vec<Expected> {
-        let expect = |field: Option<&Field>| {
-            let kind = field.map(|it| it.kind);
-            let inner = if let Some(Kind::Message(inner)) = kind { Some(inner) } else { None };
-            let is_plain = inner.is_none_or(|inner| !self.message(inner).has_required);
-            let wire = field.map(|it| it.wire).filter(|_| is_plain);
-            let is_text = kind == Some(Kind::String);
-            Expected { wire, is_text, inner }
+        let expect = |field: &Field| match (field.kind, field.wire) {
+            (Kind::String, _) => Expected::TEXT,
+            (Kind::Message(inner), Wire::Sized) if !self.message(inner).has_required => {
+                Expected::message(inner)
+            }
+            (Kind::Message(_), _) => Expected::OTHER,
+            (_, Wire::Varint) => Expected::VARINT,
+            _ => Expected::BINARY,
         };
         let fields = self.fields_of(message);
-        let last = fields.last().map_or(0, |it| it.number).min((fields.len() + MAX_GAPS) as u32);
-        let numbered = (1..=last).map(|number| self.numbered(message, number));
-        [None].into_iter().chain(numbered).map(expect).collect()
+        let last = fields.last().map_or(0, |it| it.number as usize).min(fields.len() + MAX_GAPS);
+        let mut table = vec![Expected::OTHER; (last + 1) << 3];
+        for field in fields.iter().take_while(|it| it.number as usize <= last) {
+            table[(field.number as usize) << 3 | field.wire as usize] = expect(field);
+        }
+        table
     }
 
-    /// Leaves out the first fields, as long as they are valid. `depth` is theirs.
+    /// The size of the first fields, as long as they are valid. `depth` is theirs.
+    #[inline(always)]
+    pub(super) fn valid_fields_bytes(&self, message: u32, bytes: &[u8], depth: u32) -> usize {
+        if depth + MAX_LEVELS as u32 >= MAX_DEPTH {
+            return 0;
+        }
+        let walked = self.walk::<Ascii>(message, bytes);
+        walked.or_else(|| self.walk::<Utf8>(message, bytes)).map_or(0, NonZeroUsize::get)
+    }
+
     #[inline(never)]
-    pub(super) fn skip_valid_fields<'a>(
-        &self,
-        message: u32,
-        bytes: &'a [u8],
-        depth: u32,
-    ) -> &'a [u8] {
+    fn walk<T: Texts>(&self, message: u32, bytes: &[u8]) -> Option<NonZeroUsize> {
         let table_of = |message: u32| self.tables.get(message as usize).map(Vec::as_slice);
-        let mut valid_bytes = 0;
-        let mut walk = || {
-            let mut outer = [(&[][..], 0); MAX_LEVELS];
-            let (mut table, mut end, mut level, mut at) = (table_of(message)?, bytes.len(), 0, 0);
+        let mut walk = Walk::<T>::new(bytes);
+        let (mut table, mut level) = (table_of(message)?, 0);
+        let mut outer = [(&[][..], 0); MAX_LEVELS];
+        // The start of the latest field of the outermost message.
+        let mut valid = walk;
+        let mut go = || -> Option<()> {
             loop {
-                let (tag, start, after) = next_field(bytes, at).filter(|it| it.2 <= end)?;
-                let expected = table
-                    .get(tag >> 3)
-                    .filter(|it| it.wire.map(|it| it as usize) == Some(tag & 7))?;
-                at = after;
-                if let Some(inner) = expected.inner.filter(|_| start < after) {
-                    *outer.get_mut(level)? = (table, end);
-                    (table, end, level, at) = (table_of(inner)?, after, level + 1, start);
+                if unrolled!(skip_usual(table, &mut walk)) {
                     continue;
                 }
-                if expected.is_text && !is_ascii(bytes, start, after) {
-                    return None::<()>;
-                }
-                while at == end && level > 0 {
+                if level > 0 && walk.at == walk.bytes.len() {
                     level -= 1;
-                    (table, end) = *outer.get(level)?;
+                    let end;
+                    (table, end) = outer[level % MAX_LEVELS];
+                    walk.bytes = bytes.get(..end)?;
                 }
                 if level == 0 {
-                    valid_bytes = at;
+                    valid.move_to(walk);
+                } else if walk.at == walk.bytes.len() {
+                    continue;
+                }
+                let tag = walk.short_varint()?;
+                let expected = *table.get(tag)?;
+                if expected.is(Expected::MESSAGE) {
+                    let size = walk.short_varint()?;
+                    *outer.get_mut(level)? = (table, walk.bytes.len());
+                    walk.bytes = walk.bytes.get(..walk.at + size)?;
+                    (table, level) = (table_of((expected.0 >> 4).into())?, level + 1);
+                } else if expected.is(Expected::TEXT) {
+                    let size = walk.short_varint()?;
+                    walk.skip_text(size)?;
+                } else {
+                    (expected.0 != Expected::OTHER.0).then(|| skip_value(&mut walk, tag))??;
                 }
             }
         };
-        if depth + (MAX_LEVELS as u32) < MAX_DEPTH {
-            walk();
-        }
-        bytes.get(valid_bytes..).unwrap_or(bytes)
+        go();
+        NonZeroUsize::new(valid.finish()?)
     }
 }

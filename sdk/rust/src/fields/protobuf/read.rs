@@ -1,9 +1,8 @@
 //! Reads the fields of Protobuf messages.
 
-use super::plain::skip_other_fields;
+use super::plain::other_fields_bytes;
 use super::schema::{Field, Kind, Label, Node, Protobuf, Role};
 use super::wire::{self, Occurrence, unzigzag};
-use crate::fields::chunk::is_same;
 use crate::fields::decimal::Decimal;
 use crate::fields::error::{Result, Unreadable, fail, utf8};
 use crate::fields::limits::{deeper, push_item};
@@ -17,7 +16,7 @@ impl Protobuf {
     pub fn validate(&self, message: u32, bytes: &[u8], depth: u32) -> Result<()> {
         let (depth, mut rest) = (deeper(depth)?, bytes);
         loop {
-            rest = self.skip_valid_fields(message, rest, depth);
+            rest = &rest[self.valid_fields_bytes(message, rest, depth)..];
             if rest.is_empty() {
                 break;
             }
@@ -54,7 +53,7 @@ impl Protobuf {
         let (mut found, mut rest) = (None, bytes);
         loop {
             if field.oneof.is_none() || found.is_none() {
-                rest = skip_other_fields(rest, field.number);
+                rest = &rest[other_fields_bytes(rest, field.number)..];
             }
             if rest.is_empty() {
                 return Ok(found);
@@ -231,7 +230,8 @@ impl Protobuf {
 
     #[inline(always)]
     fn named(&self, message: u32, name: &str) -> Option<&Field> {
-        self.fields_of(message).iter().find(|it| is_same(it.name.as_bytes(), name.as_bytes()))
+        let fields = self.fields_of(message);
+        fields.get(self.hints.position(fields, name, |it| &it.name)?)
     }
 }
 

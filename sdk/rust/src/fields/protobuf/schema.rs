@@ -7,6 +7,7 @@ use super::plain::Expected;
 use super::wire::{self, Occurrence, Wire, take_varint, unzigzag};
 use crate::fields::error::{Result, Unreadable, fail, utf8};
 use crate::fields::limits::deeper;
+use crate::fields::name_hints::NameHints;
 
 #[derive(Default)]
 pub struct Protobuf {
@@ -19,6 +20,7 @@ pub struct Protobuf {
     pub top: Vec<u32>,
     /// For each message, what its fields must be like.
     pub tables: Vec<Vec<Expected>>,
+    pub hints: NameHints,
 }
 
 pub struct Message {

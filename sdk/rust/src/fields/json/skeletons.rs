@@ -1,0 +1,382 @@
+//! Accepts a document that differs from earlier sound ones only in its values, and in the lengths of
+//! its arrays. A producer repeats all that is between its values, so that text is compared in one
+//! step, and not parsed.
+//!
+//! The earlier documents make a graph. A state is the place of a value, which stands for the names so
+//! far of every object around it. An edge is the text up to the next value. So each object on a path
+//! has exactly the names of one that was found sound there.
+//!
+//! It never refuses. What it does not accept goes to a parser, which also finds the reason.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+
+use super::scan::{
+    Inside, ends_number, skip_integer, skip_rest_of_short_string, skip_space, skip_string,
+    skip_value,
+};
+use crate::fields::chunk::{Prefix, Windows, unrolled};
+
+const MAX_EDGES: usize = 1024;
+/// Those of all graphs together take about 2 MiB.
+const MAX_ALL_EDGES: usize = 8 * MAX_EDGES;
+const MAX_LEARNED_BYTES: usize = 16 << 10;
+/// Learning a document takes about as long as parsing this many.
+const MISS_COST: u32 = 32;
+const MAX_DEBT: u32 = 16 * MISS_COST;
+/// How many documents are only parsed, after too many have matched no skeleton.
+const PAUSE: u32 = 8192;
+const START: u32 = 0;
+const NO_EDGE: u32 = u32::MAX;
+
+thread_local! {
+    static ALL_EDGES: Cell<usize> = const { Cell::new(0) };
+}
+
+/// What a reader needs checked. A `node` is its own number for a part of a document.
+pub trait Demands {
+    /// Whether a value that starts with this byte is sound once its syntax is. For an object or an
+    /// array, whether only its members' names and nodes decide that.
+    fn is_plain(&self, node: u32, first: u8) -> bool;
+
+    /// The node of a member, whose name has its quotes, or with an empty name that of an item.
+    fn child(&self, node: u32, name: &[u8]) -> Option<u32>;
+}
+
+/// A value that the reader must check by itself.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Unchecked {
+    pub node: u32,
+    pub depth: u32,
+}
+
+/// What follows an edge's text.
+#[derive(Clone, Copy, PartialEq)]
+enum Then {
+    /// The rest of a string, whose opening quote ends the text.
+    String,
+    Integer,
+    /// Any value but an object or an array, which would have an edge of its own.
+    Scalar(Unchecked),
+    Value(Unchecked),
+    MoreText,
+    End,
+}
+
+#[derive(Clone, Copy)]
+struct Edge {
+    text: Prefix,
+    /// These repeat `then`, because a `match` jumps through a table, which is slower.
+    is_string: bool,
+    is_integer: bool,
+    /// `None` in a state that has no edge yet.
+    then: Option<Then>,
+    /// A state is the index of its first edge.
+    target: u32,
+    /// The state's next edge.
+    other: u32,
+}
+
+impl Edge {
+    fn new(text: Prefix, then: Option<Then>, target: u32) -> Self {
+        let (is_string, is_integer) = (then == Some(Then::String), then == Some(Then::Integer));
+        Self { text, is_string, is_integer, then, target, other: NO_EDGE }
+    }
+}
+
+#[derive(Default)]
+pub struct Skeletons {
+    edges: Vec<Edge>,
+    /// By the place before, and the bracket or the name that leads on from it.
+    places: BTreeMap<(u32, Vec<u8>), u32>,
+    /// What learning has cost, less one for each document that was accepted.
+    debt: u32,
+    pause_left: u32,
+}
+
+impl Skeletons {
+    /// `check` gets the position of a value, and returns the one after it if the value is sound.
+    #[inline(always)]
+    pub fn accepts(
+        &mut self,
+        windows: &Windows,
+        mut check: impl FnMut(Unchecked, usize) -> Option<usize>,
+    ) -> bool {
+        let is_accepted = follow(&self.edges, windows, &mut check).is_some();
+        self.debt = self.debt.saturating_sub(is_accepted.into());
+        is_accepted
+    }
+
+    /// Takes a document that was not accepted, and that a parser has found sound.
+    #[inline(never)]
+    pub fn learn(&mut self, bytes: &[u8], root: u32, demands: &impl Demands) {
+        if self.pause_left > 0 {
+            self.pause_left -= 1;
+            return;
+        }
+        self.debt += MISS_COST;
+        if self.debt > MAX_DEBT {
+            *self = Self::default();
+            self.pause_left = PAUSE;
+        } else if bytes.len() <= MAX_LEARNED_BYTES {
+            let learner = Learner { skeletons: self, bytes, demands, state: START, text_start: 0 };
+            learner.learn(root);
+        }
+    }
+
+    fn add_edge(&mut self) -> Option<u32> {
+        let index = self.edges.len();
+        if index == MAX_EDGES || ALL_EDGES.get() == MAX_ALL_EDGES {
+            return None;
+        }
+        self.edges.push(Edge::new(Prefix::new(&[])?, None, NO_EDGE));
+        ALL_EDGES.set(ALL_EDGES.get() + 1);
+        Some(index as u32)
+    }
+
+    fn place(&mut self, before: u32, token: &[u8]) -> Option<u32> {
+        let key = (before, token.to_vec());
+        if let Some(known) = self.places.get(&key) {
+            return Some(*known);
+        }
+        self.add_edge().inspect(|place| _ = self.places.insert(key, *place))
+    }
+
+    /// Returns the target of the state's edge with this text, which is added if need be. Without a
+    /// `target`, a new edge leads to a state of its own.
+    fn link(&mut self, state: u32, text: &[u8], then: Then, target: Option<u32>) -> Option<u32> {
+        let (text, mut last) = (Prefix::new(text)?, state as usize);
+        loop {
+            let edge = self.edges[last];
+            if edge.text == text && edge.then == Some(then) {
+                return Some(edge.target);
+            } else if edge.other == NO_EDGE {
+                break;
+            }
+            last = edge.other as usize;
+        }
+        let target = target.or_else(|| self.add_edge())?;
+        if self.edges[last].then.is_some() {
+            self.edges[last].other = self.add_edge()?;
+            last = self.edges[last].other as usize;
+        }
+        self.edges[last] = Edge::new(text, Some(then), target);
+        Some(target)
+    }
+}
+
+impl Drop for Skeletons {
+    fn drop(&mut self) {
+        ALL_EDGES.set(ALL_EDGES.get() - self.edges.len());
+    }
+}
+
+#[inline(always)]
+fn skip_short_integer(bytes: &[u8], at: usize) -> Option<usize> {
+    skip_integer::<true>(bytes, at, *bytes.get(at)?).filter(|end| ends_number(bytes, *end))
+}
+
+/// Where a path through the graph has got to.
+struct Position<'a> {
+    edge: u32,
+    rest: &'a [u8],
+}
+
+fn follow(
+    edges: &[Edge],
+    windows: &Windows,
+    check: &mut impl FnMut(Unchecked, usize) -> Option<usize>,
+) -> Option<()> {
+    let (bytes, mut index, mut at) = (windows.bytes(), START, 0);
+    loop {
+        let padded = windows.from(at)?;
+        let mut position = Position { edge: index, rest: padded };
+        follow_usual(edges, &mut position);
+        (index, at) = (position.edge, at + padded.len() - position.rest.len());
+        let edge = edges.get(index as usize)?;
+        let end = edge.text.length_in(windows.at(at)?).and_then(|length| match edge.then? {
+            Then::String => skip_string::<false>(bytes, at + length - 1),
+            Then::Integer => skip_short_integer(bytes, at + length),
+            Then::Scalar(_) if matches!(bytes.get(at + length), Some(b'{' | b'[')) => None,
+            Then::Scalar(value) | Then::Value(value) => check(value, at + length),
+            Then::MoreText => Some(at + length),
+            Then::End => Some(at + length).filter(|end| *end == bytes.len()),
+        });
+        match end {
+            Some(_) if edge.then == Some(Then::End) => return Some(()),
+            Some(end) => (index, at) = (edge.target, end),
+            None => index = edge.other,
+        }
+    }
+}
+
+/// Moves along each state's first edge, as long as that leads past a short string or an integer.
+#[inline(never)]
+fn follow_usual(edges: &[Edge], position: &mut Position) {
+    while unrolled!(take_usual(edges, position).is_some()) {}
+}
+
+#[inline(always)]
+fn take_usual(edges: &[Edge], position: &mut Position) -> Option<()> {
+    let (edge, window) = (edges.get(position.edge as usize)?, position.rest.first_chunk()?);
+    let start = edge.text.length_in(window)?;
+    let end = if edge.is_string {
+        skip_rest_of_short_string(window, start)?
+    } else if edge.is_integer {
+        skip_short_integer(window, start)?
+    } else {
+        return None;
+    };
+    *position = Position { edge: edge.target, rest: position.rest.get(end..)? };
+    Some(())
+}
+
+/// Adds the path of one document to the graph. It stops where the graph is full.
+struct Learner<'a, D> {
+    skeletons: &'a mut Skeletons,
+    bytes: &'a [u8],
+    demands: &'a D,
+    /// The place of the latest value, and the position after it.
+    state: u32,
+    text_start: usize,
+}
+
+impl<D: Demands> Learner<'_, D> {
+    fn learn(mut self, node: u32) -> Option<()> {
+        if self.skeletons.edges.is_empty() {
+            self.skeletons.add_edge()?;
+        }
+        let place = self.skeletons.place(START, &[])?;
+        self.value(Unchecked { node, depth: 0 }, place, skip_space(self.bytes, 0))?;
+        self.add_text(self.bytes.len(), Then::End, START)
+    }
+
+    /// Returns the position after the value.
+    fn value(&mut self, value: Unchecked, place: u32, at: usize) -> Option<usize> {
+        let (bytes, first) = (self.bytes, *self.bytes.get(at)?);
+        let (text_end, then) = match first {
+            _ if !self.demands.is_plain(value.node, first) => (at, Then::Value(value)),
+            b'{' | b'[' => return self.members(value, place, at),
+            b'"' => (at + 1, Then::String),
+            _ if skip_short_integer(bytes, at).is_some() => (at, Then::Integer),
+            _ => (at, Then::Scalar(value)),
+        };
+        self.add_text(text_end, then, place)?;
+        self.text_start = skip_value(bytes, at, 0).ok()?;
+        Some(self.text_start)
+    }
+
+    fn members(&mut self, outer: Unchecked, place: u32, at: usize) -> Option<usize> {
+        // The items of an array all have this place.
+        let mut place = self.skeletons.place(place, &self.bytes[at..=at])?;
+        let mut inside = Inside::new(self.bytes, at);
+        while let Some(name) = inside.next_name().ok()? {
+            if !name.is_empty() {
+                place = self.skeletons.place(place, name)?;
+            }
+            let node = self.demands.child(outer.node, name)?;
+            inside.at = self.value(Unchecked { node, depth: outer.depth + 1 }, place, inside.at)?;
+        }
+        Some(inside.at)
+    }
+
+    fn add_text(&mut self, end: usize, then: Then, place: u32) -> Option<()> {
+        let mut text = &self.bytes[self.text_start..end];
+        while text.len() > Prefix::MAX_BYTES {
+            let first = text.split_off(..Prefix::MAX_BYTES)?;
+            self.state = self.skeletons.link(self.state, first, Then::MoreText, None)?;
+        }
+        self.state = self.skeletons.link(self.state, text, then, Some(place))?;
+        Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::read::Json;
+    use super::*;
+
+    struct Syntax;
+
+    impl Demands for Syntax {
+        fn is_plain(&self, _: u32, _: u8) -> bool {
+            true
+        }
+
+        fn child(&self, _: u32, _: &[u8]) -> Option<u32> {
+            Some(0)
+        }
+    }
+
+    fn taught(documents: &[&str]) -> Skeletons {
+        let mut skeletons = Skeletons::default();
+        documents.iter().for_each(|it| skeletons.learn(it.as_bytes(), 0, &Syntax));
+        skeletons
+    }
+
+    fn accepts(skeletons: &mut Skeletons, bytes: &[u8]) -> bool {
+        skeletons.accepts(&Windows::new(bytes), |it, at| skip_value(bytes, at, it.depth).ok())
+    }
+
+    #[test]
+    fn accepts_other_values_and_lengths_and_no_other_names() {
+        let mut skeletons = taught(&[
+            r#"{"a":1,"b":[{"c":"x"},{"c":null}],"d":2.5}"#,
+            r#"{"d":1,"b":[],"a name that is longer than one edge's text":{}}"#,
+        ]);
+        let long =
+            format!(r#"{{"a":0,"b":[{{"c":"{}\n"}},{{"c":null}}],"d":true}}"#, "é".repeat(99));
+        for (text, is_accepted) in [
+            (r#"{"a":-70,"b":[{"c":""},{"c":"\""},{"c":7}],"d":1e9}"#, true),
+            (r#"{"d":22,"b":[],"a name that is longer than one edge's text":{}}"#, true),
+            (&long, true),
+            (r#"{"a":1,"b":[{"c":"x"}],"d":1,"b":[]}"#, false),
+            (r#"{"d":1,"b":[{"c":"x"}],"d":2.5}"#, false),
+            (r#"{"a":1,"b":[{"c":"x"}]}"#, false),
+            (r#"{"a":01,"b":[{"c":"x"}],"d":2.5}"#, false),
+        ] {
+            assert_eq!(accepts(&mut skeletons, text.as_bytes()), is_accepted, "{text}");
+        }
+    }
+
+    #[test]
+    fn accepts_no_damage_that_a_parser_refuses() {
+        for padding in (0..140).step_by(7).map(|count| "p".repeat(count)) {
+            let text =
+                format!(r#" {{"a": [10, -2, 0.5, "b\"", {{"c": null}}], "d": "{padding}"}} "#);
+            let (mut skeletons, text) = (taught(&[&text]), text.as_bytes());
+            assert!(accepts(&mut skeletons, text));
+            for at in 0..text.len() {
+                let (before, after) = (&text[..at], &text[at + 1..]);
+                let changed =
+                    b"\"\\{}[]:, \n\x0001e.-".map(|byte| [before, &[byte], after].concat());
+                let others = [before.to_vec(), [before, after].concat(), [text, before].concat()];
+                for damaged in changed.iter().chain(&others) {
+                    let is_sound = Json::unambiguous(damaged).is_ok();
+                    assert!(is_sound || !accepts(&mut skeletons, damaged));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn stops_learning_from_ever_new_names_and_later_starts_again() {
+        let (mut skeletons, mut learned) = (Skeletons::default(), 0);
+        for text in (0..3 * PAUSE).map(|number| format!(r#"{{"{number}":1}}"#)) {
+            let edges = skeletons.edges.len();
+            skeletons.learn(text.as_bytes(), 0, &Syntax);
+            learned += u32::from(skeletons.edges.len() > edges);
+        }
+        assert_eq!(learned, 3 * MAX_DEBT / MISS_COST);
+    }
+
+    #[test]
+    fn all_graphs_together_keep_to_their_limit() {
+        let members = Vec::from_iter((0..1500).map(|number| format!(r#""{number}":1"#)));
+        let wide = format!("{{{}}}", members.join(","));
+        let all = Vec::from_iter((0..20).map(|_| taught(&[&wide])));
+        assert_eq!(all.iter().map(|it| it.edges.len()).sum::<usize>(), MAX_ALL_EDGES);
+        drop(all);
+        assert!(accepts(&mut taught(&["[1]"]), b"[2]"));
+    }
+}
