@@ -4,13 +4,14 @@ mod filters;
 mod partitioners;
 mod policies;
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use tidegate_metadata::config::TopicConfig;
 use tidegate_plugin_api::{Batch, Context};
 use tidegate_protocol::ErrorCode;
 use tidegate_protocol::records::{
-    InvalidBatch, MAX_RECORD_ERRORS, RecordError, Records, TimestampType,
+    InvalidBatch, MAX_RECORD_ERRORS, Record, RecordError, Records, TimestampType,
 };
 
 use self::filters::Filtered;
@@ -123,37 +124,42 @@ fn divert(input: Input<'_>, diverted: Vec<(Faults<'_>, String)>, filtered: Filte
         return Decision { rewritten: records, filters, ..Decision::default() };
     }
     // The first rule that objects to a record diverts it.
-    let mut causes = vec![None; input.count()];
+    let mut causes = BTreeMap::new();
     for (Faults { rule, records }, topic) in &diverted {
         if let Some((count, summary)) = input.summarize(records.iter().map(|(at, why)| (*at, why)))
         {
             rule.note_diverted(input.produce.caller, count, &summary);
         }
         for (index, reason) in records {
-            causes[*index as usize].get_or_insert((rule, topic, reason));
+            causes.entry(*index as i32).or_insert((rule, topic, reason));
         }
     }
     let all = records.as_ref().map_or(&*input.valid.records, |(records, _)| records);
-    let readable = Records::new(all).flatten().map(|record| (record, false));
+    let dead_letter = |record: Record<'_>, is_value_removed| {
+        causes.get(&record.offset_delta).map(|&(rule, topic, reason)| DeadLetter {
+            record: record.raw.into(),
+            is_value_removed,
+            topic: topic.clone(),
+            rule: rule.attachment.name.clone(),
+            reason: reason.clone(),
+        })
+    };
     let (mut stored, mut count, mut dead_letters) = (Vec::with_capacity(all.len()), 0, Vec::new());
-    for (record, is_value_removed) in
-        readable.chain(Records::new(&unreadable).flatten().map(|it| (it, true)))
-    {
-        match causes[record.offset_delta as usize] {
-            Some((rule, topic, reason)) => dead_letters.push(DeadLetter {
-                record: record.raw.into(),
-                is_value_removed,
-                topic: topic.clone(),
-                rule: rule.attachment.name.clone(),
-                reason: reason.clone(),
-            }),
-            None => {
-                assert!(!is_value_removed, "a record that a filter cannot read is never stored");
-                stored.extend_from_slice(record.raw);
-                count += 1;
-            }
+    // The records between two diverted ones are copied together.
+    let (mut readable, mut run_start) = (Records::new(all), 0);
+    while let Some(Ok(record)) = readable.next() {
+        if causes.contains_key(&record.offset_delta) {
+            stored.extend_from_slice(&all[run_start..readable.position() - record.raw.len()]);
+            run_start = readable.position();
+            dead_letters.extend(dead_letter(record, false));
+        } else {
+            count += 1;
         }
     }
+    stored.extend_from_slice(&all[run_start..readable.position()]);
+    dead_letters.extend(Records::new(&unreadable).flatten().map(|record| {
+        dead_letter(record, true).expect("a record that a filter cannot read is never stored")
+    }));
     Decision { rewritten: Some((stored, count)), routed_to: None, dead_letters, filters }
 }
 
