@@ -28,6 +28,7 @@ pub const CRATE: &[(&str, &str)] = embed![
     "src/fields/json/scan.rs",
     "src/fields/json/skeletons.rs",
     "src/fields/json/survey.rs",
+    "src/fields/json/types.rs",
     "src/fields/json/write.rs",
     "src/fields/json_schema/compile.rs",
     "src/fields/json_schema/documents.rs",

@@ -222,20 +222,24 @@ pub fn is_ascii(bytes: &[u8], start: usize, end: usize) -> bool {
 
 pub const TOP_BITS: u64 = u64::from_le_bytes([0x80; 8]);
 
+/// How many of its bytes are over 127.
+#[inline(always)]
+pub fn count_in_word(word: u64) -> usize {
+    (word & TOP_BITS).count_ones() as usize
+}
+
 #[inline(never)]
 pub fn count_non_ascii(bytes: &[u8]) -> usize {
     let marks = |block| Block::load(block).marks(|chunk| chunk);
-    let count = if let Some(last) = bytes.last_chunk() {
+    if let Some(last) = bytes.last_chunk() {
         let (blocks, rest) = bytes.as_chunks();
         let of_rest = marks(last).unbounded_shr((BLOCK_BYTES - rest.len()) as u32).count_ones();
-        blocks.iter().fold(of_rest, |sum, block| sum + marks(block).count_ones())
+        blocks.iter().fold(of_rest, |sum, block| sum + marks(block).count_ones()) as usize
     } else {
         let (words, rest) = bytes.as_chunks();
-        let of_rest = rest.iter().fold(0, |sum, byte| sum + u32::from(byte >> 7));
-        let of_word = |word: &_| (u64::from_le_bytes(*word) & TOP_BITS).count_ones();
-        words.iter().fold(of_rest, |sum, word| sum + of_word(word))
-    };
-    count as usize
+        let of_rest = rest.iter().fold(0, |sum, byte| sum + usize::from(byte >> 7));
+        words.iter().fold(of_rest, |sum, word| sum + count_in_word(u64::from_le_bytes(*word)))
+    }
 }
 
 /// How many bytes a [`Windows`] shows.
@@ -305,11 +309,20 @@ impl Prefix {
     /// Its length, if the window starts with it.
     #[inline(always)]
     pub fn length_in(&self, window: &[u8; WINDOW_BYTES]) -> Option<usize> {
+        const HALF_BYTES: usize = Prefix::MAX_BYTES / 2;
         let chunk = |bytes: &[u8], index: usize| Chunk::load(&bytes.as_chunks().0[index]);
-        let differences = (0..Self::MAX_BYTES / WIDTH)
-            .map(|it| chunk(window, it).differences(chunk(&self.text, it), chunk(&self.mask, it)));
-        // The remainder changes nothing, and shows the compiler that the length is small.
-        differences.reduce(Chunk::or)?.is_zero().then_some(usize::from(self.length) % 64)
+        let has_same_half = |half: usize| {
+            let differences =
+                (half * HALF_BYTES / WIDTH..(half + 1) * HALF_BYTES / WIDTH).map(|it| {
+                    chunk(window, it).differences(chunk(&self.text, it), chunk(&self.mask, it))
+                });
+            differences.reduce(Chunk::or).is_some_and(Chunk::is_zero)
+        };
+        // The upper bound always holds, and shows the compiler that the length is small.
+        let length = usize::from(self.length);
+        let has_same_rest =
+            || length <= HALF_BYTES || length <= Self::MAX_BYTES && has_same_half(1);
+        (has_same_half(0) && has_same_rest()).then_some(length)
     }
 }
 

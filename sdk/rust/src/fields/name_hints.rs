@@ -18,7 +18,8 @@ impl NameHints {
         name_of: impl Fn(&T) -> &str,
     ) -> Option<usize> {
         let name = name.as_bytes();
-        let hint = &self.0[(name.len() + 5 * usize::from(*name.last()?)) % self.0.len()];
+        let hint =
+            &self.0[(name.len() + 5 * usize::from(*name.last().unwrap_or(&0))) % self.0.len()];
         let guess = usize::from(hint.get());
         if fields.get(guess).is_some_and(|field| is_same(name_of(field).as_bytes(), name)) {
             return Some(guess);

@@ -4,7 +4,7 @@
 
 use std::marker::PhantomData;
 
-use super::chunk::{TOP_BITS, count_non_ascii};
+use super::chunk::{TOP_BITS, count_in_word, count_non_ascii};
 use super::error::utf8;
 
 /// How a walk makes sure that strings are UTF-8.
@@ -124,8 +124,14 @@ impl<'a, T: Texts> Walk<'a, T> {
 
     #[inline(always)]
     pub fn skip_binary(&mut self, size: usize) -> Option<()> {
+        let binary = self.bytes.get(self.at..self.at + size)?;
         if T::ARE_COUNTED {
-            self.non_ascii += count_non_ascii(self.bytes.get(self.at..self.at + size)?);
+            // Floats and doubles are not worth a call.
+            self.non_ascii += match (binary.as_array(), binary.as_array()) {
+                (Some(float), _) => count_in_word(u32::from_le_bytes(*float).into()),
+                (_, Some(double)) => count_in_word(u64::from_le_bytes(*double)),
+                _ => count_non_ascii(binary),
+            };
         }
         self.at += size;
         Some(())
@@ -164,4 +170,12 @@ fn a_varint_is_skipped_if_it_has_few_enough_bits() {
             assert_eq!(skip(&bytes[..size - 1]), None);
         }
     }
+}
+
+/// Otherwise an array of them could make the position wrap around.
+#[test]
+fn no_walk_passes_binary_that_is_not_there() {
+    assert_eq!(Walk::<Unchecked>::new(&[0; 7]).skip_binary(8), None);
+    assert_eq!(Walk::<Ascii>::new(&[0; 7]).skip_binary(8), None);
+    assert_eq!(Walk::<Utf8>::new(&[0; 7]).skip_binary(8), None);
 }

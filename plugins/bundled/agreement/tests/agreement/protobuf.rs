@@ -183,6 +183,17 @@ fn no_number_hides_a_string_that_is_not_utf8() {
     }
 }
 
+/// It would take hours if each field began another walk to the end.
+#[test]
+fn a_long_message_whose_last_field_is_cut_short_is_refused() {
+    let id = register(ORDER, "shop.Order").0;
+    for last in [&b"\x72\x05"[..], b"\x61\x00", b"\x4a\x05", b"\x12\x05", b"\x08\x80"] {
+        let bytes = [&b"\x08\x01".repeat(200_000), "\x4a\x02é".as_bytes(), last].concat();
+        let refusal = validate(&frame(id, &bytes)).unwrap_err().to_string();
+        assert!(refusal.contains("ends too soon"), "{refusal}");
+    }
+}
+
 #[test]
 fn a_rewrite_changes_only_its_fields_and_drops_unknown_ones() {
     let (id, order) = register(ORDER, "shop.Order");

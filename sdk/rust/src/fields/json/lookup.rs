@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use super::read::Json;
 use super::scan::{skip_scalar, skip_value};
 use super::skeletons::{Demands, Skeletons, Unchecked};
+use super::types::ALL_TYPES;
 use crate::fields::chunk::{Windows, is_same};
 use crate::fields::error::Result;
 
@@ -22,8 +23,8 @@ thread_local! {
 struct Wanted<'a>(&'a str);
 
 impl Demands for Wanted<'_> {
-    fn is_plain(&self, node: u32, _: u8) -> bool {
-        node != WANTED
+    fn settled_types(&self, node: u32) -> u8 {
+        if node == WANTED { 0 } else { ALL_TYPES }
     }
 
     fn child(&self, node: u32, name: &[u8]) -> Option<u32> {

@@ -130,23 +130,13 @@ pub fn skip_scalar<const QUICK: bool>(bytes: &[u8], at: usize, first: u8) -> Opt
     (if is_false { word == b"alse" } else { word == b"true" || word == b"null" }).then_some(at + 4)
 }
 
-/// Marks the bytes at which the plain text of a string ends.
-#[inline(always)]
-fn special(chunk: Chunk) -> Chunk {
-    chunk.equal(b'"').or(chunk.equal(b'\\')).or(chunk.at_most(0x1f))
-}
-
-#[inline(always)]
-pub(super) fn skip_rest_of_short_string(bytes: &[u8], at: usize) -> Option<usize> {
-    let at = find_near::<48>(bytes, at, special)?;
-    (bytes.get(at) == Some(&b'"')).then_some(at + 1)
-}
-
 #[inline(always)]
 pub fn skip_string<const QUICK: bool>(bytes: &[u8], opening_quote: usize) -> Option<usize> {
+    let special = |it: Chunk| it.equal(b'"').or(it.equal(b'\\')).or(it.at_most(0x1f));
     let mut at = opening_quote + 1;
     if QUICK {
-        return skip_rest_of_short_string(bytes, at);
+        let at = find_near::<48>(bytes, at, special)?;
+        return (bytes.get(at) == Some(&b'"')).then_some(at + 1);
     }
     loop {
         at = find(bytes, at, bytes.len(), special);

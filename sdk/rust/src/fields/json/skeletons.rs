@@ -11,15 +11,15 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use super::scan::{
-    Inside, ends_number, skip_integer, skip_rest_of_short_string, skip_space, skip_string,
-    skip_value,
-};
+use super::scan::{Inside, next_token, skip_space, skip_value};
+use super::types::{ARRAY, OBJECT, skip_one_of};
 use crate::fields::chunk::{Prefix, Windows, unrolled};
 
 const MAX_EDGES: usize = 1024;
 /// Those of all graphs together take about 2 MiB.
 const MAX_ALL_EDGES: usize = 8 * MAX_EDGES;
+/// A value may have to try them all.
+const MAX_EDGES_OF_STATE: usize = 8;
 const MAX_LEARNED_BYTES: usize = 16 << 10;
 /// Learning a document takes about as long as parsing this many.
 const MISS_COST: u32 = 32;
@@ -35,9 +35,9 @@ thread_local! {
 
 /// What a reader needs checked. A `node` is its own number for a part of a document.
 pub trait Demands {
-    /// Whether a value that starts with this byte is sound once its syntax is. For an object or an
-    /// array, whether only its members' names and nodes decide that.
-    fn is_plain(&self, node: u32, first: u8) -> bool;
+    /// The types of the scalars that are sound once their syntax is. With them are objects and
+    /// arrays, if only their members' names and nodes decide.
+    fn settled_types(&self, node: u32) -> u8;
 
     /// The node of a member, whose name has its quotes, or with an empty name that of an item.
     fn child(&self, node: u32, name: &[u8]) -> Option<u32>;
@@ -53,9 +53,6 @@ pub struct Unchecked {
 /// What follows an edge's text.
 #[derive(Clone, Copy, PartialEq)]
 enum Then {
-    /// The rest of a string, whose opening quote ends the text.
-    String,
-    Integer,
     /// Any value but an object or an array, which would have an edge of its own.
     Scalar(Unchecked),
     Value(Unchecked),
@@ -66,9 +63,8 @@ enum Then {
 #[derive(Clone, Copy)]
 struct Edge {
     text: Prefix,
-    /// These repeat `then`, because a `match` jumps through a table, which is slower.
-    is_string: bool,
-    is_integer: bool,
+    /// The types of the scalars after the text that need no check.
+    settled_types: u8,
     /// `None` in a state that has no edge yet.
     then: Option<Then>,
     /// A state is the index of its first edge.
@@ -78,9 +74,10 @@ struct Edge {
 }
 
 impl Edge {
-    fn new(text: Prefix, then: Option<Then>, target: u32) -> Self {
-        let (is_string, is_integer) = (then == Some(Then::String), then == Some(Then::Integer));
-        Self { text, is_string, is_integer, then, target, other: NO_EDGE }
+    /// It still needs a target.
+    fn new(text: &[u8], then: Option<Then>, settled_types: u8) -> Option<Self> {
+        let text = Prefix::new(text)?;
+        Some(Self { text, settled_types, then, target: NO_EDGE, other: NO_EDGE })
     }
 }
 
@@ -129,7 +126,7 @@ impl Skeletons {
         if index == MAX_EDGES || ALL_EDGES.get() == MAX_ALL_EDGES {
             return None;
         }
-        self.edges.push(Edge::new(Prefix::new(&[])?, None, NO_EDGE));
+        self.edges.push(Edge::new(&[], None, 0)?);
         ALL_EDGES.set(ALL_EDGES.get() + 1);
         Some(index as u32)
     }
@@ -142,14 +139,16 @@ impl Skeletons {
         self.add_edge().inspect(|place| _ = self.places.insert(key, *place))
     }
 
-    /// Returns the target of the state's edge with this text, which is added if need be. Without a
-    /// `target`, a new edge leads to a state of its own.
-    fn link(&mut self, state: u32, text: &[u8], then: Then, target: Option<u32>) -> Option<u32> {
-        let (text, mut last) = (Prefix::new(text)?, state as usize);
-        loop {
+    /// Returns the target of the state's edge that is like `new`, which is added if need be. Without
+    /// a `target`, it then leads to a state of its own.
+    fn link(&mut self, state: u32, new: Edge, target: Option<u32>) -> Option<u32> {
+        let mut last = state as usize;
+        for count in 1.. {
             let edge = self.edges[last];
-            if edge.text == text && edge.then == Some(then) {
+            if (edge.text, edge.then) == (new.text, new.then) {
                 return Some(edge.target);
+            } else if count == MAX_EDGES_OF_STATE {
+                return None;
             } else if edge.other == NO_EDGE {
                 break;
             }
@@ -160,7 +159,7 @@ impl Skeletons {
             self.edges[last].other = self.add_edge()?;
             last = self.edges[last].other as usize;
         }
-        self.edges[last] = Edge::new(text, Some(then), target);
+        self.edges[last] = Edge { target, ..new };
         Some(target)
     }
 }
@@ -169,11 +168,6 @@ impl Drop for Skeletons {
     fn drop(&mut self) {
         ALL_EDGES.set(ALL_EDGES.get() - self.edges.len());
     }
-}
-
-#[inline(always)]
-fn skip_short_integer(bytes: &[u8], at: usize) -> Option<usize> {
-    skip_integer::<true>(bytes, at, *bytes.get(at)?).filter(|end| ends_number(bytes, *end))
 }
 
 /// Where a path through the graph has got to.
@@ -195,8 +189,6 @@ fn follow(
         (index, at) = (position.edge, at + padded.len() - position.rest.len());
         let edge = edges.get(index as usize)?;
         let end = edge.text.length_in(windows.at(at)?).and_then(|length| match edge.then? {
-            Then::String => skip_string::<false>(bytes, at + length - 1),
-            Then::Integer => skip_short_integer(bytes, at + length),
             Then::Scalar(_) if matches!(bytes.get(at + length), Some(b'{' | b'[')) => None,
             Then::Scalar(value) | Then::Value(value) => check(value, at + length),
             Then::MoreText => Some(at + length),
@@ -210,7 +202,7 @@ fn follow(
     }
 }
 
-/// Moves along each state's first edge, as long as that leads past a short string or an integer.
+/// Moves along each state's first edge, as long as that leads past a short, settled scalar.
 #[inline(never)]
 fn follow_usual(edges: &[Edge], position: &mut Position) {
     while unrolled!(take_usual(edges, position).is_some()) {}
@@ -220,13 +212,7 @@ fn follow_usual(edges: &[Edge], position: &mut Position) {
 fn take_usual(edges: &[Edge], position: &mut Position) -> Option<()> {
     let (edge, window) = (edges.get(position.edge as usize)?, position.rest.first_chunk()?);
     let start = edge.text.length_in(window)?;
-    let end = if edge.is_string {
-        skip_rest_of_short_string(window, start)?
-    } else if edge.is_integer {
-        skip_short_integer(window, start)?
-    } else {
-        return None;
-    };
+    let end = skip_one_of::<true>(edge.settled_types, window, start, window[start])?;
     *position = Position { edge: edge.target, rest: position.rest.get(end..)? };
     Some(())
 }
@@ -248,20 +234,22 @@ impl<D: Demands> Learner<'_, D> {
         }
         let place = self.skeletons.place(START, &[])?;
         self.value(Unchecked { node, depth: 0 }, place, skip_space(self.bytes, 0))?;
-        self.add_text(self.bytes.len(), Then::End, START)
+        self.add_text(self.bytes.len(), Then::End, 0, START)
     }
 
     /// Returns the position after the value.
     fn value(&mut self, value: Unchecked, place: u32, at: usize) -> Option<usize> {
-        let (bytes, first) = (self.bytes, *self.bytes.get(at)?);
-        let (text_end, then) = match first {
-            _ if !self.demands.is_plain(value.node, first) => (at, Then::Value(value)),
-            b'{' | b'[' => return self.members(value, place, at),
-            b'"' => (at + 1, Then::String),
-            _ if skip_short_integer(bytes, at).is_some() => (at, Then::Integer),
-            _ => (at, Then::Scalar(value)),
+        let (bytes, types) = (self.bytes, self.demands.settled_types(value.node));
+        // A parser is quicker at an array of numbers, which has little text between them.
+        let has_numbers = || {
+            next_token::<false>(bytes, at + 1).is_some_and(|it| matches!(it.0, b'-' | b'0'..=b'9'))
         };
-        self.add_text(text_end, then, place)?;
+        match bytes.get(at)? {
+            b'{' if types & OBJECT != 0 => return self.members(value, place, at),
+            b'[' if types & ARRAY != 0 && !has_numbers() => return self.members(value, place, at),
+            b'{' | b'[' => self.add_text(at, Then::Value(value), 0, place)?,
+            _ => self.add_text(at, Then::Scalar(value), types, place)?,
+        }
         self.text_start = skip_value(bytes, at, 0).ok()?;
         Some(self.text_start)
     }
@@ -280,13 +268,14 @@ impl<D: Demands> Learner<'_, D> {
         Some(inside.at)
     }
 
-    fn add_text(&mut self, end: usize, then: Then, place: u32) -> Option<()> {
+    fn add_text(&mut self, end: usize, then: Then, settled_types: u8, place: u32) -> Option<()> {
         let mut text = &self.bytes[self.text_start..end];
         while text.len() > Prefix::MAX_BYTES {
-            let first = text.split_off(..Prefix::MAX_BYTES)?;
-            self.state = self.skeletons.link(self.state, first, Then::MoreText, None)?;
+            let first = Edge::new(text.split_off(..Prefix::MAX_BYTES)?, Some(Then::MoreText), 0)?;
+            self.state = self.skeletons.link(self.state, first, None)?;
         }
-        self.state = self.skeletons.link(self.state, text, then, Some(place))?;
+        let last = Edge::new(text, Some(then), settled_types)?;
+        self.state = self.skeletons.link(self.state, last, Some(place))?;
         Some(())
     }
 }
@@ -299,8 +288,8 @@ mod tests {
     struct Syntax;
 
     impl Demands for Syntax {
-        fn is_plain(&self, _: u32, _: u8) -> bool {
-            true
+        fn settled_types(&self, _: u32) -> u8 {
+            super::super::types::ALL_TYPES
         }
 
         fn child(&self, _: u32, _: &[u8]) -> Option<u32> {
@@ -342,8 +331,9 @@ mod tests {
     #[test]
     fn accepts_no_damage_that_a_parser_refuses() {
         for padding in (0..140).step_by(7).map(|count| "p".repeat(count)) {
-            let text =
-                format!(r#" {{"a": [10, -2, 0.5, "b\"", {{"c": null}}], "d": "{padding}"}} "#);
+            let text = format!(
+                r#" {{"a": [true, 10, -2, 0.5, "b\"", {{"c": null}}], "d": "{padding}"}} "#
+            );
             let (mut skeletons, text) = (taught(&[&text]), text.as_bytes());
             assert!(accepts(&mut skeletons, text));
             for at in 0..text.len() {
@@ -368,6 +358,16 @@ mod tests {
             learned += u32::from(skeletons.edges.len() > edges);
         }
         assert_eq!(learned, 3 * MAX_DEBT / MISS_COST);
+    }
+
+    #[test]
+    fn a_value_has_few_edges_to_try() {
+        let list = |count| {
+            (0..count).fold("[null".into(), |all: String, it| format!("{all},{:it$}1", "")) + "]"
+        };
+        for (count, is_accepted) in [(MAX_EDGES_OF_STATE - 1, true), (MAX_EDGES_OF_STATE, false)] {
+            assert_eq!(accepts(&mut taught(&[&list(count)]), list(count).as_bytes()), is_accepted);
+        }
     }
 
     #[test]

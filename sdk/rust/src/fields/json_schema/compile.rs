@@ -6,10 +6,11 @@ use regex_lite::{Regex, RegexBuilder};
 
 use super::documents::{Documents, Located};
 use super::format::Test;
-use super::node::{Bound, JsonSchema, Node, Property, Span, TYPE_NAMES};
+use super::node::{Bound, JsonSchema, Node, Property, Span};
 use super::one_pass::{Plan, behind_references};
 use crate::fields::error::Result;
 use crate::fields::json::Json;
+use crate::fields::json::types::TYPE_NAMES;
 use crate::fields::value::Number;
 
 const MAX_PATTERN_BYTES: usize = 256 << 10;

@@ -24,18 +24,6 @@ pub struct JsonSchema {
     pub blanks: RefCell<BTreeMap<u32, Option<Rc<[u8]>>>>,
 }
 
-/// The bit of each name in the keyword `type` is its position here.
-pub const TYPE_NAMES: [&str; 7] =
-    ["null", "boolean", "integer", "number", "string", "array", "object"];
-pub const NULL: u8 = 1;
-pub const BOOLEAN: u8 = 1 << 1;
-pub const INTEGER: u8 = 1 << 2;
-pub const NUMBER: u8 = 1 << 3;
-pub const STRING: u8 = 1 << 4;
-pub const ARRAY: u8 = 1 << 5;
-pub const OBJECT: u8 = 1 << 6;
-pub const ALL_TYPES: u8 = (1 << 7) - 1;
-
 #[derive(Default)]
 pub struct Node {
     /// `None` allows every type. The schema `false` allows none.

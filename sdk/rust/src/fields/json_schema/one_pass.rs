@@ -6,13 +6,13 @@ use std::borrow::Cow;
 use std::cell::Cell;
 
 use super::format::Test;
-use super::node::{
-    ALL_TYPES, ARRAY, BOOLEAN, INTEGER, JsonSchema, NULL, NUMBER, Node, OBJECT, STRING,
-};
+use super::node::{JsonSchema, Node};
 use crate::fields::chunk::{Prefix, Windows, is_same_and_short};
+use crate::fields::json::types::{
+    ALL_TYPES, ARRAY, BOOLEAN, INTEGER, NULL, NUMBER, OBJECT, STRING, skip_one_of,
+};
 use crate::fields::json::{
-    Demands, Json, ends_number, has_repeats, next_token, skip_integer, skip_scalar, skip_space,
-    skip_string, skip_unambiguous, take_name, token_after,
+    Demands, Json, has_repeats, next_token, skip_space, skip_unambiguous, take_name, token_after,
 };
 use crate::fields::limits::MAX_DEPTH;
 
@@ -144,20 +144,6 @@ fn skip_exactly(bytes: &[u8], at: usize, text: &[u8]) -> Option<usize> {
     is_same_and_short(bytes.get(at..end)?, text).then_some(end)
 }
 
-/// Returns the position after a scalar of one of the settled types. `first` is the byte at `at`.
-#[inline(always)]
-fn skip_settled<const QUICK: bool>(types: u8, bytes: &[u8], at: usize, first: u8) -> Option<usize> {
-    let is_settled = |kind| types & kind != 0;
-    match first {
-        b'"' if is_settled(STRING) => skip_string::<QUICK>(bytes, at),
-        b'"' => None,
-        ..=b'9' if !is_settled(NUMBER) => skip_integer::<QUICK>(bytes, at, first)
-            .filter(|end| is_settled(INTEGER) && ends_number(bytes, *end)),
-        b':'.. if !is_settled(if first == b'n' { NULL } else { BOOLEAN }) => None,
-        _ => skip_scalar::<QUICK>(bytes, at, first),
-    }
-}
-
 /// Where the pass is among the members of an object.
 struct Members<'a> {
     at: usize,
@@ -190,7 +176,7 @@ fn skip_usual_members<'a>(plan: &'a Plan, windows: &Windows, members: &mut Membe
             && let Some((first, start)) = next_token::<true>(window, length)
         {
             (seen, guess) = (seen | 1 << index, &member.next);
-            let end = skip_settled::<true>(member.settled_types, window, start, first);
+            let end = skip_one_of::<true>(member.settled_types, window, start, first);
             match end.and_then(|end| after_value::<true>(window, end, b'}')) {
                 Some((false, next)) => at += next,
                 Some((true, end)) => {
@@ -262,18 +248,11 @@ pub fn accepts<F: FnMut(u32, Json) -> bool>(
 }
 
 impl Demands for JsonSchema {
-    fn is_plain(&self, node: u32, first: u8) -> bool {
+    fn settled_types(&self, node: u32) -> u8 {
         let plan = self.plans.get(node as usize);
-        let settled_types = plan.map_or(ALL_TYPES, |it| it.settled_types);
-        let kind = match first {
-            // An object that declares no member is a map, whose names are seldom the same.
-            b'{' if plan.is_none_or(|it| it.members.is_empty()) => 0,
-            b'{' => OBJECT,
-            b'[' => ARRAY,
-            b'"' => STRING,
-            _ => INTEGER,
-        };
-        settled_types & kind != 0
+        // An object that declares no member is a map, whose names are seldom the same.
+        let is_map = plan.is_none_or(|it| it.members.is_empty());
+        plan.map_or(ALL_TYPES, |it| it.settled_types) & if is_map { !OBJECT } else { ALL_TYPES }
     }
 
     fn child(&self, node: u32, name: &[u8]) -> Option<u32> {
@@ -303,7 +282,7 @@ impl<'a, F: FnMut(u32, Json) -> bool> OnePass<'a, F> {
 
     #[inline(never)]
     fn scalar(&self, plan: &Plan, at: usize, first: u8) -> Option<usize> {
-        skip_settled::<false>(plan.settled_types, self.bytes, at, first)
+        skip_one_of::<false>(plan.settled_types, self.bytes, at, first)
             .or_else(|| plan.texts.iter().find_map(|text| skip_exactly(self.bytes, at, text)))
     }
 

@@ -1,6 +1,7 @@
 //! Describes a JSON Schema's types.
 
-use super::node::{ARRAY, BOOLEAN, INTEGER, JsonSchema, NULL, NUMBER, OBJECT, STRING};
+use super::node::JsonSchema;
+use crate::fields::json::types::{ARRAY, BOOLEAN, INTEGER, NULL, NUMBER, OBJECT, STRING};
 use crate::fields::json::{Json, write_scalar};
 use crate::fields::shape::{Form, Member, Outline, Scalar, Shape};
 use crate::fields::value::Value;

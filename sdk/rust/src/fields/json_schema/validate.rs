@@ -4,9 +4,10 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use super::format::{Formats, Test};
-use super::node::{ARRAY, BOOLEAN, Bound, INTEGER, JsonSchema, NULL, NUMBER, Node, OBJECT, STRING};
+use super::node::{Bound, JsonSchema, Node};
 use super::one_pass;
 use crate::fields::error::{Result, Unreadable, fail, utf8};
+use crate::fields::json::types::{ARRAY, BOOLEAN, INTEGER, NULL, NUMBER, OBJECT, STRING};
 use crate::fields::json::{Json, write_scalar};
 use crate::fields::limits::Steps;
 use crate::fields::value::{Number, Value};

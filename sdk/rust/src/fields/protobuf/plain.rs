@@ -2,8 +2,6 @@
 //!
 //! It never refuses. It stops at a field that it cannot vouch for, which the full reader then takes.
 
-use std::num::NonZeroUsize;
-
 use super::schema::{Field, Kind, Protobuf};
 use super::wire::Wire;
 use crate::fields::chunk::unrolled;
@@ -60,7 +58,7 @@ pub fn other_fields_bytes(message: &[u8], number: u32) -> usize {
     loop {
         let start = walk.at;
         let skipped = walk.short_varint().filter(is_other).and_then(|it| skip_value(&mut walk, it));
-        if skipped.is_none() || walk.at > message.len() {
+        if skipped.is_none() {
             return start;
         }
     }
@@ -113,11 +111,12 @@ impl Protobuf {
             return 0;
         }
         let walked = self.walk::<Ascii>(message, bytes);
-        walked.or_else(|| self.walk::<Utf8>(message, bytes)).map_or(0, NonZeroUsize::get)
+        walked.or_else(|| self.walk::<Utf8>(message, bytes)).unwrap_or(0)
     }
 
+    /// `None` if the strings are not all as `T` hopes.
     #[inline(never)]
-    fn walk<T: Texts>(&self, message: u32, bytes: &[u8]) -> Option<NonZeroUsize> {
+    fn walk<T: Texts>(&self, message: u32, bytes: &[u8]) -> Option<usize> {
         let table_of = |message: u32| self.tables.get(message as usize).map(Vec::as_slice);
         let mut walk = Walk::<T>::new(bytes);
         let (mut table, mut level) = (table_of(message)?, 0);
@@ -156,6 +155,6 @@ impl Protobuf {
             }
         };
         go();
-        NonZeroUsize::new(valid.finish()?)
+        valid.finish()
     }
 }
