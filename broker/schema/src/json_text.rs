@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Number, Value};
 
 use crate::limits::MAX_JSON_DEPTH;
+use crate::numeral::Numeral;
 
 pub(crate) fn parse(text: &str) -> Result<Value, String> {
     let mut depth = 0usize;
@@ -39,7 +40,7 @@ pub(crate) fn sorted(mut value: Value) -> String {
 }
 
 /// How a document spells its numbers, which may have more digits than a `Number` keeps.
-pub(crate) struct Numerals(HashMap<Number, Option<String>>);
+pub(crate) struct Numerals(HashMap<Number, Option<Numeral>>);
 
 impl Numerals {
     pub fn of(text: &str) -> Self {
@@ -49,7 +50,7 @@ impl Numerals {
             String::from_iter(bare).split(|it: char| !it.is_alphanumeric() && !"+-.".contains(it))
         {
             let Ok(number) = word.parse::<Number>() else { continue };
-            let exact = canonical(word);
+            let exact = Numeral::parse(word);
             all.entry(number)
                 .or_insert_with(|| exact.clone())
                 .take_if(|it| Some(&*it) != exact.as_ref());
@@ -58,23 +59,9 @@ impl Numerals {
     }
 
     /// `None` if several different numerals have become this number.
-    pub fn get(&self, number: &Number) -> Option<&str> {
-        self.0.get(number)?.as_deref()
+    pub fn get(&self, number: &Number) -> Option<&Numeral> {
+        self.0.get(number)?.as_ref()
     }
-}
-
-/// One spelling for each value: its significant digits, and an exponent.
-fn canonical(numeral: &str) -> Option<String> {
-    let (sign, unsigned) = numeral.split_at(usize::from(numeral.starts_with('-')));
-    let (digits, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
-    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let digits = format!("{whole}{fraction}");
-    let zeros = digits.len() - digits.trim_end_matches('0').len();
-    let exponent = i64::from(exponent.parse::<i32>().ok()?) + zeros as i64 - fraction.len() as i64;
-    Some(match digits.trim_matches('0') {
-        "" => "0".into(),
-        digits => format!("{sign}{digits}e{exponent}"),
-    })
 }
 
 /// Each character, and whether it is inside a string.

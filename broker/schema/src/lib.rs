@@ -12,6 +12,7 @@ mod import;
 mod json;
 mod json_text;
 mod limits;
+mod numeral;
 mod parsed;
 mod protobuf;
 mod zigzag;

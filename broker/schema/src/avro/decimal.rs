@@ -1,6 +1,7 @@
 //! The logical type `decimal`, up to 38 digits.
 
 use super::Attributes;
+use crate::numeral::Numeral;
 
 /// `None` for any other type.
 pub(super) fn scale(attributes: &Attributes) -> Option<usize> {
@@ -20,18 +21,8 @@ pub(super) fn to_text(bytes: &[u8], scale: usize) -> Option<String> {
 }
 
 /// Gives as few bytes as hold the number, or else `size`. It never rounds.
-pub(super) fn from_text(text: &str, scale: usize, size: Option<u64>) -> Option<Vec<u8>> {
-    let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    whole.ends_with(|it: char| it.is_ascii_digit()).then_some(())?;
-    let fraction = fraction.trim_end_matches('0');
-    let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
-    let shift = i64::from(exponent.parse::<i32>().ok()?) + scale as i64 - fraction.len() as i64;
-    let power = 10i128.checked_pow(shift.unsigned_abs().try_into().ok()?)?;
-    let unscaled = match shift {
-        0.. => digits.checked_mul(power)?,
-        _ => (digits % power == 0).then_some(digits / power)?,
-    };
+pub(super) fn from_numeral(numeral: &Numeral, scale: usize, size: Option<u64>) -> Option<Vec<u8>> {
+    let unscaled = numeral.unscaled(scale)?;
     let magnitude = if unscaled < 0 { !unscaled } else { unscaled };
     let needed = u64::from((128 - magnitude.leading_zeros()) / 8 + 1);
     let size = Some(size.unwrap_or(needed)).filter(|size| (needed..=16).contains(size))?;

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use super::{Attributes, Field, Schema, Shape, Type, decimal};
 use crate::comparison::{Steps, Verdict, child, refuse};
 use crate::json_text::{Numerals, check_depth};
+use crate::numeral::Numeral;
 use crate::zigzag;
 
 impl Schema {
@@ -164,9 +165,11 @@ impl Encoder<'_> {
         match (decimal::scale(attributes), value) {
             (Some(scale), Value::Number(number)) => {
                 let numerals = self.numerals.get_or_init(|| Numerals::of(self.text));
-                decimal::from_text(numerals.get(number)?, scale, size)
+                decimal::from_numeral(numerals.get(number)?, scale, size)
             }
-            (Some(scale), _) => decimal::from_text(value.as_str()?, scale, size),
+            (Some(scale), _) => {
+                decimal::from_numeral(&Numeral::parse(value.as_str()?)?, scale, size)
+            }
             (None, _) => value.as_str()?.chars().map(|it| u8::try_from(it).ok()).collect(),
         }
     }
