@@ -31,8 +31,9 @@ use crate::send_buffer::SendBuffer;
 use crate::shared::Shared;
 use crate::transport::Transport;
 
-/// About what a round of syncs costs. A quicker request shares its round with those behind it.
-const SYNC_CPU_TIME: Duration = Duration::from_micros(50);
+/// About how long a round of syncs takes on a fast disk. A quicker request shares its round with
+/// those behind it, which saves more than an early start would.
+const SYNC_TIME: Duration = Duration::from_micros(400);
 
 pub(crate) struct Connection {
     session: Session,
@@ -219,7 +220,7 @@ impl Connection {
         }
         let pending = node.produce.handle(&self.session.caller, head.version, request).await;
         let throttle_ms = pending.response().throttle_time_ms;
-        let was_slow = pending.ran_rules() && arrived.elapsed() > SYNC_CPU_TIME;
+        let was_slow = pending.ran_rules() && arrived.elapsed() > SYNC_TIME;
         if wants_reply {
             self.replies.push(
                 self.session.shared.metrics(),
