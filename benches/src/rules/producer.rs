@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tidegate_compat::{Broker, Process, wait_until};
+use tidegate_compat::{Broker, Process, installed, wait_until};
 
 use super::CONDITION;
 use super::orders::{Format, Orders};
 use super::timed::Timed;
-use crate::against_kafka::jvm_of;
 use crate::load::Target;
 use crate::machine::cpu_seconds;
 use crate::rounds::{Bench, Figures, RETAINED};
@@ -64,7 +64,7 @@ impl JavaProducer {
     }
 
     fn send(&mut self, target: &Target, values: Values, length: Duration) -> Result<Timed> {
-        let start = || Process::spawn(&mut jvm_of("java-rules", "TimedProducer"));
+        let start = || Process::spawn(&mut application_jvm());
         let process = self.process.get_or_insert_with(start);
         let (address, topic, millis) = (&target.addresses[0], &target.topic, length.as_millis());
         let format =
@@ -74,6 +74,14 @@ impl JavaProducer {
         let line = process.next_line();
         line.with_context(|| format!("the producer has ended: {}", process.log()))?.parse()
     }
+}
+
+/// It has the collector that a JVM picks on two cores or more, with that collector's defaults.
+fn application_jvm() -> Command {
+    let mut java = Command::new("java");
+    java.arg(format!("@{}", installed("java-rules").display()));
+    java.args(["-XX:+UseG1GC", "-Xms1g", "-Xmx1g", "TimedProducer"]);
+    java
 }
 
 /// Makes a topic with `valid-schema`, and with one `require` in this mode.
