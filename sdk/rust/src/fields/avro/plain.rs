@@ -19,7 +19,7 @@ struct Flagged {
     step: Step,
 }
 
-/// Every step but the last of a block takes at least one byte, so the bytes bound the work. A `cost`
+/// Every step but the last of an item takes at least one byte, so the bytes bound the work. A `cost`
 /// is what the full reader would count against its limit, for the fields inside and for an item.
 #[derive(Clone, Copy, PartialEq)]
 enum Step {

@@ -20,6 +20,7 @@ const MAX_EDGES: usize = 1024;
 const MAX_ALL_EDGES: usize = 8 * MAX_EDGES;
 /// A value may have to try them all.
 const MAX_EDGES_OF_STATE: usize = 8;
+const MAX_NAME_BYTES: usize = 128;
 const MAX_LEARNED_BYTES: usize = 16 << 10;
 /// Learning a document takes about as long as parsing this many.
 const MISS_COST: u32 = 32;
@@ -132,7 +133,7 @@ impl Skeletons {
     }
 
     fn place(&mut self, before: u32, token: &[u8]) -> Option<u32> {
-        let key = (before, token.to_vec());
+        let key = (before, Some(token).filter(|it| it.len() <= MAX_NAME_BYTES)?.to_vec());
         if let Some(known) = self.places.get(&key) {
             return Some(*known);
         }
@@ -368,6 +369,12 @@ mod tests {
         for (count, is_accepted) in [(MAX_EDGES_OF_STATE - 1, true), (MAX_EDGES_OF_STATE, false)] {
             assert_eq!(accepts(&mut taught(&[&list(count)]), list(count).as_bytes()), is_accepted);
         }
+    }
+
+    #[test]
+    fn keeps_no_long_name() {
+        let skeletons = taught(&[&format!(r#"{{"{}":1}}"#, "n".repeat(16_000))]);
+        assert_eq!(skeletons.places.keys().map(|(_, token)| token.len()).max(), Some(1));
     }
 
     #[test]
