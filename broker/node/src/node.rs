@@ -33,8 +33,8 @@ use crate::plugins::{ModuleStore, PluginReports, Plugins, TopicPolicies};
 use crate::produce::{ProduceHandler, Stages};
 use crate::quotas::QuotaManager;
 use crate::schemas::{
-    CatchUp, Masks, OutsideRegistry, RegistryTransport, RetainedRecords, SchemaLookup,
-    SchemaRegistry,
+    CatchUp, Guards, Masks, OutsideRegistry, RegistryTransport, RetainedRecords, SchemaLookup,
+    SchemaRegistry, StoredIds,
 };
 use crate::sessions::LoginSessions;
 use crate::share::{LetterWriter, ShareHandler, SharePartitions, ShareReads};
@@ -166,13 +166,16 @@ impl Node {
         let share_partitions =
             &SharePartitions::start(config, replicas, network, tasks, groups, letters, telemetry);
 
-        let retained = RetainedRecords::start(network, replicas, compression);
-        let masks = Masks::new(replicas, plugins);
+        let guards = Guards {
+            retained: RetainedRecords::start(network, replicas, compression),
+            masks: Masks::new(replicas, plugins),
+            stored_ids: StoredIds::new(replicas, remote),
+        };
         let installer = &RuleInstaller::new(replicas, changes, modules, plugins);
         let warnings = &RuleWarnings::new(authorizer, replicas, plugins, reports);
         let topics = &TopicAdmin::new(config, authorizer, replicas, changes, policies, quotas);
         let schema_registry =
-            SchemaRegistry::new(authorizer, replicas, changes, catch_up, retained, masks, outside);
+            SchemaRegistry::new(authorizer, replicas, changes, catch_up, guards, outside);
 
         let copier = Copier::start(network, replicas, writer, plugins, compression, tasks);
         let for_sync = SyncServices {

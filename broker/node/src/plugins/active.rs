@@ -121,10 +121,12 @@ impl ActivePlugins {
         chains.flat_map(|chain| chain.filters.iter().map(|filter| (&*chain.view.name, filter)))
     }
 
+    pub fn enabled(&self, kind: Kind) -> impl Iterator<Item = &Arc<Attached>> {
+        self.attached.iter().filter(move |attached| attached.kind == kind && attached.is_enabled)
+    }
+
     pub fn covering(&self, topic: &str, kind: Kind) -> impl Iterator<Item = &Arc<Attached>> {
-        (self.attached.iter()).filter(move |attached| {
-            attached.kind == kind && attached.is_enabled && attached.attachment.target.covers(topic)
-        })
+        self.enabled(kind).filter(move |attached| attached.attachment.target.covers(topic))
     }
 
     fn rules_for(&self, image: &Image, topic: &Topic) -> Option<Arc<TopicRules>> {

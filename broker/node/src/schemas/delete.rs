@@ -67,7 +67,7 @@ impl SchemaRegistry {
         }
         leaving.retain(|id| !staying.contains(id));
         if let Some(cause) =
-            self.masks.miss((&image, &self.parser), subject, &leaving, staying).await
+            self.guards.masks.miss((&image, &self.parser), subject, &leaving, staying).await
         {
             return Err(needed(cause));
         }
@@ -105,7 +105,7 @@ impl SchemaRegistry {
             in_keys: !subject.ends_with("-value"),
             in_values: !subject.ends_with("-key"),
         };
-        Err(needed(match self.retained.find(image, &topics, &wanted).await {
+        Err(needed(match self.guards.retained.find(image, &topics, &wanted).await {
             Ok(None) => return Ok(()),
             Ok(Some((place, offset))) if self.rights.0.may_describe_topic(caller, &place.topic) => {
                 let (topic, partition) = (place.topic, place.partition);

@@ -110,9 +110,8 @@ impl Masks {
     /// The masks of one topic or of all that are not in shadow mode, and those of their views.
     fn of(&self, image: &Arc<Image>, topic: Option<&str>) -> Vec<Mask> {
         let active = self.plugins.active(image);
-        let attached = active.attached.iter().filter(|it| {
-            let is_covered = topic.is_none_or(|topic| it.attachment.target.covers(topic));
-            it.kind == Kind::Filter && it.is_enabled && !it.is_shadow() && is_covered
+        let attached = active.enabled(Kind::Filter).filter(|it| {
+            !it.is_shadow() && topic.is_none_or(|topic| it.attachment.target.covers(topic))
         });
         let attached = attached.map(|it| Mask {
             title: format!("attachment {}", it.attachment.name),

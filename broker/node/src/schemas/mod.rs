@@ -17,6 +17,7 @@ mod restored;
 mod retained;
 mod rights;
 mod settings;
+mod stored_ids;
 
 use std::sync::Arc;
 
@@ -40,6 +41,7 @@ pub use self::register::Registration;
 pub(crate) use self::retained::RetainedRecords;
 use self::rights::Rights;
 pub use self::settings::{Inherit, RegistryConfig};
+pub(crate) use self::stored_ids::StoredIds;
 use crate::auth::Authorizer;
 use crate::caller::Caller;
 use crate::changes::Changes;
@@ -52,10 +54,16 @@ pub struct SchemaRegistry {
     replicas: Arc<ReplicaManager>,
     changes: Arc<Changes>,
     catch_up: Arc<CatchUp>,
-    retained: Arc<RetainedRecords>,
-    masks: Arc<Masks>,
+    guards: Guards,
     outside: Option<Arc<OutsideRegistry>>,
     parser: Parser,
+}
+
+/// What a change to the registry is checked against, outside the registry.
+pub(crate) struct Guards {
+    pub retained: Arc<RetainedRecords>,
+    pub masks: Arc<Masks>,
+    pub stored_ids: StoredIds,
 }
 
 impl SchemaRegistry {
@@ -64,8 +72,7 @@ impl SchemaRegistry {
         replicas: &Arc<ReplicaManager>,
         changes: &Arc<Changes>,
         catch_up: &Arc<CatchUp>,
-        retained: Arc<RetainedRecords>,
-        masks: Arc<Masks>,
+        guards: Guards,
         outside: Option<Arc<OutsideRegistry>>,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -73,8 +80,7 @@ impl SchemaRegistry {
             replicas: replicas.clone(),
             changes: changes.clone(),
             catch_up: catch_up.clone(),
-            retained,
-            masks,
+            guards,
             outside,
             parser: Parser::default(),
         })

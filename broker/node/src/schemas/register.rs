@@ -118,13 +118,18 @@ impl SchemaRegistry {
             Plan::Keep(version) => return Ok(Registration { version, is_new: false }),
             Plan::Add(content) => content,
             Plan::AddFirst(content, definition) => {
-                if let Some(cause) = self.masks.object_to_first(&image, subject, definition).await {
+                if let Some(cause) =
+                    self.guards.masks.object_to_first(&image, subject, definition).await
+                {
                     let message = format!("with this as the first version of {subject}, {cause}");
                     return Err(RegistryFault::Incompatible.because(message).into());
                 }
                 content
             }
         };
+        if intent == Intent::Apply {
+            self.guards.stored_ids.until_adopted().await;
+        }
         let command = RegistryCommand::Register {
             subject: subject.into(),
             content: content.clone(),

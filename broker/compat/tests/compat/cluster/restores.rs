@@ -13,6 +13,14 @@ fn register(broker: &Broker, subject: &str, kind: &str) -> Value {
     Registry::of(broker).ok(&format!("POST /subjects/{subject}/versions"), &schema)["id"].take()
 }
 
+/// Whether the store has an object whose name starts like this, and that has this text.
+fn stores(folder: &std::path::Path, object: &str, text: &str) -> bool {
+    objects(folder, ".json").into_iter().any(|path| {
+        path.file_name().unwrap().to_string_lossy().starts_with(object)
+            && std::fs::read_to_string(path).is_ok_and(|it| it.contains(text))
+    })
+}
+
 #[test]
 fn a_restore_stops_for_a_reference_that_clashes_and_for_a_description_that_it_cannot_get() {
     let folder = tempfile::tempdir().unwrap();
@@ -106,6 +114,28 @@ fn a_cluster_from_a_backup_leaves_later_uploads_alone_and_can_restore_them() {
 }
 
 #[test]
+fn the_first_schema_after_a_start_from_a_backup_takes_no_stored_id() {
+    let (folder, backup) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let mut broker = with_folder_store(folder.path());
+    create_on(&broker, "t", &[1], &TIERED);
+    broker.stop();
+    copy_over(&broker.data_dir(), backup.path());
+    broker.restart();
+    // They take the controller a while, even if it begins before the next registration.
+    for size in 1..200 {
+        let schema = json!({"type": "fixed", "name": "F", "size": size}).to_string();
+        let register = format!("POST /subjects/s{size}/versions");
+        Registry::of(&broker).ok(&register, &json!({"schema": schema}));
+    }
+    let id = register(&broker, "t-value", "string");
+    wait_until("the store to have the schema", || stores(folder.path(), "schemas.json", "t-value"));
+    broker.stop();
+    copy_over(backup.path(), &broker.data_dir());
+    broker.restart();
+    assert!(register(&broker, "newcomer", "long").as_u64() > id.as_u64());
+}
+
+#[test]
 fn stored_schemas_whose_ids_a_backup_has_given_again_are_set_aside() {
     let (folder, backup) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let mut broker = with_folder_store(folder.path());
@@ -114,13 +144,7 @@ fn stored_schemas_whose_ids_a_backup_has_given_again_are_set_aside() {
     copy_over(&broker.data_dir(), backup.path());
     broker.restart();
     let id = register(&broker, "t-value", "string");
-    let has = |object: &str, subject: &str| {
-        let mut all = objects(folder.path(), ".json").into_iter();
-        all.any(|path| {
-            path.file_name().unwrap().to_string_lossy().starts_with(object)
-                && std::fs::read_to_string(path).is_ok_and(|it| it.contains(subject))
-        })
-    };
+    let has = |object, text| stores(folder.path(), object, text);
     wait_until("the store to have the schema", || has("schemas.json", "t-value"));
     wait_until("the store to have the topic", || has("topic.json", "partitions"));
     drop(broker);
