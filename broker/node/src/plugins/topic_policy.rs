@@ -56,10 +56,18 @@ impl TopicPolicies {
     ) -> Result<(), ApiError> {
         let compacts =
             |configs| Layers::new(image, &self.config).topic_config(configs).cleanup_policy.compact;
-        let Some(chosen) = effective_partitioner(image, topic) else { return Ok(()) };
         if !compacts(after) || before.is_some_and(compacts) {
             return Ok(());
         }
+        self.check_partitioner_compacts(image, topic).await
+    }
+
+    async fn check_partitioner_compacts(
+        &self,
+        image: &Arc<Image>,
+        topic: &str,
+    ) -> Result<(), ApiError> {
+        let Some(chosen) = effective_partitioner(image, topic) else { return Ok(()) };
         let active = self.plugins.active(image);
         let mut partitioners = active.covering(topic, Kind::Partitioner);
         let Some(partitioner) = partitioners.find(|it| it.attachment == *chosen) else {
@@ -171,8 +179,8 @@ impl TopicPolicies {
         }
     }
 
-    /// Runs the policies of each topic that would inherit a change to the defaults, of one broker
-    /// or of all. Amendments are ignored, because no topic is altered.
+    /// Asks the policies and the partitioner of each topic that would inherit a change to the
+    /// defaults, of one broker or of all. Amendments are ignored, because no topic is altered.
     pub async fn review_defaults(
         &self,
         image: &Arc<Image>,
@@ -188,20 +196,38 @@ impl TopicPolicies {
             image
         };
         let images = [image.broker_configs.get(&broker), Some(configs)].map(as_seen_by_broker);
-        for topic in image.topics.values().filter(|it| self.apply_to(image, &it.name)) {
-            let [before, after] = images.each_ref().map(|it| self.existing(it, topic));
-            let is_inherited = |(name, value): (&String, &String)| {
-                before.defaults.get(name) != Some(value) && !after.configs.contains_key(name)
-            };
-            if after.defaults.iter().any(is_inherited) {
-                let reviewing =
-                    self.review(image, caller, Operation::AlterConfig, Some(before), Some(after));
-                reviewing.await.map_err(|error| {
-                    error
-                        .code
-                        .because(format!("topic {} would inherit the change: {error}", topic.name))
-                })?;
-            }
+        for topic in image.topics.values() {
+            self.review_inherited(image, caller, topic, &images).await.map_err(|error| {
+                let cause = format!("topic {} would inherit the change: {error}", topic.name);
+                error.code.because(cause)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// `images` have the defaults before and after the change.
+    async fn review_inherited(
+        &self,
+        image: &Arc<Image>,
+        caller: &Caller,
+        topic: &tidegate_metadata::Topic,
+        images: &[Image; 2],
+    ) -> Result<(), ApiError> {
+        let compacts =
+            |it| Layers::new(it, &self.config).topic_config(&topic.configs).cleanup_policy.compact;
+        let is_routed = effective_partitioner(image, &topic.name).is_some();
+        if is_routed && images.each_ref().map(compacts) == [false, true] {
+            self.check_partitioner_compacts(image, &topic.name).await?;
+        }
+        if !self.apply_to(image, &topic.name) {
+            return Ok(());
+        }
+        let [before, after] = images.each_ref().map(|it| self.existing(it, topic));
+        let is_inherited = |(name, value): (&String, &String)| {
+            before.defaults.get(name) != Some(value) && !after.configs.contains_key(name)
+        };
+        if after.defaults.iter().any(is_inherited) {
+            self.review(image, caller, Operation::AlterConfig, Some(before), Some(after)).await?;
         }
         Ok(())
     }

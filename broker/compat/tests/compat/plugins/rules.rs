@@ -127,8 +127,8 @@ fn partition_by_places_a_record_as_java_places_that_key() {
 }
 
 #[test]
-fn a_topic_is_not_compacted_against_its_partitioner_and_a_new_default_gets_a_notice() {
-    let (broker, attach) =
+fn a_topic_is_not_compacted_against_its_partitioner_and_a_default_at_start_gets_a_notice() {
+    let (mut broker, attach) =
         (with_orders(), "plugin attach partition-by --topic orders --param expr=value.amount");
     broker.admin(&[attach, &attach.replace("--topic orders", "--topic-pattern shop.*")]);
     for change in ["topic alter orders", "topic create shop.a"] {
@@ -141,7 +141,10 @@ fn a_topic_is_not_compacted_against_its_partitioner_and_a_new_default_gets_a_not
         broker.write_file("users.yaml", format!("{topics}\nattachments: [{rule}]"));
         broker.admin(&["apply -f users.yaml"]);
     }
-    broker.admin(&["cluster alter --config log.cleanup.policy=compact"]);
+    let by_default = broker.cli("cluster alter --config log.cleanup.policy=compact");
+    by_default.fails_with("topic orders would inherit the change");
+    broker.set("log.cleanup.policy=compact");
+    broker.restart();
     let notice = describe(&broker, "partition-by")["notices"].to_string();
     assert!(notice.contains("no longer suit its topic: the topic is compacted"), "{notice}");
     broker.cli(attach).fails_with("the topic is compacted");
