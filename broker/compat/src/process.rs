@@ -103,7 +103,10 @@ impl Drop for Process {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
-            let end = lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n");
+            // A backtrace would push the panic's message out of the last lines.
+            let panic = lines.iter().position(|line| line.contains("panicked at"));
+            let end =
+                lines[panic.unwrap_or(lines.len()).saturating_sub(LOG_LINES_SHOWN)..].join("\n");
             eprintln!("--- the end of the log of {}\n{end}", self.name);
         }
     }
