@@ -35,10 +35,7 @@ pub fn check_topic_configs(configs: &Configs) -> Result<(), ApiError> {
 }
 
 /// Checks configs that are set while brokers run.
-pub(crate) fn check_dynamic_broker_configs(
-    broker: NodeId,
-    configs: &Configs,
-) -> Result<(), ApiError> {
+pub fn check_dynamic_broker_configs(broker: NodeId, configs: &Configs) -> Result<(), ApiError> {
     let is_set = |key| configs.get(key).map(|value: &String| value.trim());
     if is_set("max.connections.per.ip") == Some("0")
         && is_set("max.connections.per.ip.overrides").is_none_or(str::is_empty)

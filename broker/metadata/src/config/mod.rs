@@ -13,8 +13,10 @@ mod topic;
 pub use broker::{
     BROKER_SETTINGS, BrokerConfig, StaticConfig, is_broker_key, resembles_broker_key,
 };
-pub use change::{ConfigEdit, apply_edits, check_group_configs, check_topic_configs};
-pub(crate) use change::{check_dynamic_broker_configs, describe_difference};
+pub(crate) use change::describe_difference;
+pub use change::{
+    ConfigEdit, apply_edits, check_dynamic_broker_configs, check_group_configs, check_topic_configs,
+};
 pub use connections::{ConnectionLimits, HostLimits};
 pub use group::{GROUP_SETTINGS, GroupSettings, ShareIsolation, ShareStart};
 pub use listeners::{ClientAuth, Listener, TlsSettings};

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use tidegate_cluster::ReplicaManager;
-use tidegate_metadata::config::{Layers, StaticConfig};
+use tidegate_metadata::config::{
+    Layers, StaticConfig, check_dynamic_broker_configs, check_topic_configs,
+};
 use tidegate_metadata::controller::effective_partitioner;
 use tidegate_metadata::{Configs, Image, Intent, Subject};
 use tidegate_plugin_api::{
@@ -56,7 +58,8 @@ impl TopicPolicies {
     ) -> Result<(), ApiError> {
         let compacts =
             |configs| Layers::new(image, &self.config).topic_config(configs).cleanup_policy.compact;
-        if !compacts(after) || before.is_some_and(compacts) {
+        // Only valid configs can be resolved. The controller refuses the others.
+        if check_topic_configs(after).is_err() || !compacts(after) || before.is_some_and(compacts) {
             return Ok(());
         }
         self.check_partitioner_compacts(image, topic).await
@@ -188,6 +191,7 @@ impl TopicPolicies {
         broker: NodeId,
         configs: &Configs,
     ) -> Result<(), ApiError> {
+        check_dynamic_broker_configs(broker, configs)?;
         let as_seen_by_broker = |configs: Option<&Configs>| {
             let (mut image, me) = (Image::clone(image), self.replicas.id());
             image.broker_configs.remove(&me);

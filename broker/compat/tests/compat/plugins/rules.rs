@@ -134,7 +134,9 @@ fn a_topic_is_not_compacted_against_its_partitioner_and_a_default_at_start_gets_
     for change in ["topic alter orders", "topic create shop.a"] {
         let refused = broker.cli(&format!("{change} --config cleanup.policy=compact"));
         refused.fails_with("the topic is compacted");
+        broker.cli(&format!("{change} --config cleanup.policy=burn")).fails_with("must be one of");
     }
+    broker.cli("cluster alter --config log.cleanup.policy=burn").fails_with("must be one of");
     for (configs, expr) in [("{}", "value.id"), ("{cleanup.policy: compact}", "key")] {
         let topics = format!("topics: [{{name: users, configs: {configs}}}]");
         let rule = format!("{{plugin: partition-by, topic: users, params: {{expr: {expr}}}}}");
