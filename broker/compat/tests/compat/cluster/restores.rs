@@ -1,5 +1,7 @@
 //! Tiered topics and their schemas, after a restore or a start from a backup.
 
+use std::path::Path;
+
 use serde_json::json;
 use tidegate_compat::{Run, now_ms};
 
@@ -13,8 +15,18 @@ fn register(broker: &Broker, subject: &str, kind: &str) -> Value {
     Registry::of(broker).ok(&format!("POST /subjects/{subject}/versions"), &schema)["id"].take()
 }
 
+/// A running broker with the empty tiered topic `t`, whose data folder has been copied to `backup`.
+fn backed_up(store: &Path, backup: &Path) -> Broker {
+    let mut broker = with_folder_store(store);
+    create_on(&broker, "t", &[1], &TIERED);
+    broker.stop();
+    copy_over(&broker.data_dir(), backup);
+    broker.restart();
+    broker
+}
+
 /// Whether the store has an object whose name starts like this, and that has this text.
-fn stores(folder: &std::path::Path, object: &str, text: &str) -> bool {
+fn stores(folder: &Path, object: &str, text: &str) -> bool {
     objects(folder, ".json").into_iter().any(|path| {
         path.file_name().unwrap().to_string_lossy().starts_with(object)
             && std::fs::read_to_string(path).is_ok_and(|it| it.contains(text))
@@ -116,11 +128,7 @@ fn a_cluster_from_a_backup_leaves_later_uploads_alone_and_can_restore_them() {
 #[test]
 fn the_first_schema_after_a_start_from_a_backup_takes_no_stored_id() {
     let (folder, backup) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    let mut broker = with_folder_store(folder.path());
-    create_on(&broker, "t", &[1], &TIERED);
-    broker.stop();
-    copy_over(&broker.data_dir(), backup.path());
-    broker.restart();
+    let mut broker = backed_up(folder.path(), backup.path());
     // They take the controller a while, even if it begins before the next registration.
     for size in 1..200 {
         let schema = json!({"type": "fixed", "name": "F", "size": size}).to_string();
@@ -138,11 +146,7 @@ fn the_first_schema_after_a_start_from_a_backup_takes_no_stored_id() {
 #[test]
 fn stored_schemas_whose_ids_a_backup_has_given_again_are_set_aside() {
     let (folder, backup) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    let mut broker = with_folder_store(folder.path());
-    create_on(&broker, "t", &[1], &TIERED);
-    broker.stop();
-    copy_over(&broker.data_dir(), backup.path());
-    broker.restart();
+    let broker = backed_up(folder.path(), backup.path());
     let id = register(&broker, "t-value", "string");
     let has = |object, text| stores(folder.path(), object, text);
     wait_until("the store to have the schema", || has("schemas.json", "t-value"));
