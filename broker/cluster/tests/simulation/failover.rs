@@ -43,6 +43,23 @@ async fn a_killed_broker_is_replaced_before_any_timeout_even_if_it_is_the_contro
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_killed_controller_is_replaced_before_any_timeout_however_long_a_vote_takes_to_sync() {
+    for (latency_ms, slow) in
+        [20, 30, 45, 80, 200].into_iter().flat_map(|it| [1, 2].map(|slow| (it, slow)))
+    {
+        let scene = Scene::start_on(&[0, 1, 2], &[], &NO_TIMEOUTS).await;
+        let (victim, began) = (controller(&scene), Instant::now());
+        scene
+            .world
+            .disk((victim + slow) % BROKERS)
+            .set_sync_latency(Duration::from_millis(latency_ms));
+        scene.world.kill(victim).await;
+        scene.until("the fencing", |scene| !scene.image().is_active(id(victim))).await;
+        assert!(began.elapsed() < Duration::from_secs(5), "{latency_ms} ms: {:?}", began.elapsed());
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_silent_controller_is_replaced_and_fenced_within_about_a_session() {
     let scene = Scene::start(&[]).await;
     let (victim, began) = (controller(&scene), Instant::now());
