@@ -107,7 +107,7 @@ pub fn plan(image: &Image, loads: &Loads) -> Plan {
     for (place, (_, id, state)) in image.partitions().enumerate() {
         let bytes = loads.sizes.get(&id).copied().unwrap_or(0);
         planner.partitions.push(Placed { id, replicas: state.target_replicas(), bytes });
-        state.adding.iter().for_each(|&broker| planner.take_room(broker, bytes));
+        state.incoming().into_iter().for_each(|broker| planner.take_room(broker, bytes));
         let is_sound = |it: &NodeId| {
             state.isr.contains(it) && planner.usable.contains_key(it) || must_empty(it)
         };

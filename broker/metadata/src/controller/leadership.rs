@@ -245,7 +245,8 @@ fn finish_reassignment(state: &mut PartitionState, config: &ReplicationConfig) {
     let target = state.target_replicas();
     let staying: Vec<_> = state.isr.iter().copied().filter(|id| target.contains(id)).collect();
     let needed = (config.min_insync_replicas as usize).min(target.len());
-    let is_ready = state.adding.iter().all(|id| state.isr.contains(id)) && staying.len() >= needed;
+    let is_ready =
+        state.incoming().iter().all(|id| state.isr.contains(id)) && staying.len() >= needed;
     if state.is_reassigning() && is_ready {
         (state.replicas, state.isr) = (target, staying);
         state.adding.clear();

@@ -61,9 +61,10 @@ impl Draft {
     }
 
     fn move_to(&mut self, id: PartitionId, state: PartitionState, target: Vec<NodeId>) {
-        let adding = without(&target, &without(&state.replicas, &state.adding));
         let removing = without(&state.replicas, &target);
         let replicas = [target, removing.clone()].concat();
+        // A newcomer that this target drops is in both lists, so that a cancel does not keep it.
+        let adding = without(&replicas, &without(&state.replicas, &state.adding));
         self.change_partition(id, PartitionState { replicas, adding, removing, ..state });
     }
 

@@ -149,6 +149,12 @@ impl PartitionState {
         self.replicas.iter().copied().filter(|id| !self.removing.contains(id)).collect()
     }
 
+    /// The new replicas that are to stay. One that a later target has dropped is in both `adding`
+    /// and `removing`.
+    pub fn incoming(&self) -> Vec<NodeId> {
+        self.adding.iter().copied().filter(|id| !self.removing.contains(id)).collect()
+    }
+
     /// The effective `min.insync.replicas`. As in Kafka, it is capped at the number of replicas.
     pub fn min_isr(&self, configured: i32) -> usize {
         let settled = self.replicas.len() - self.adding.len().max(self.removing.len());

@@ -297,6 +297,27 @@ fn a_cancelled_reassignment_goes_back_at_once_even_below_the_minimum() {
 }
 
 #[test]
+fn a_move_with_a_new_target_neither_waits_for_the_old_one_nor_goes_back_to_it() {
+    for is_cancelled in [true, false] {
+        let mut controller = Controller::new("sync");
+        controller.start(4, 4);
+        controller.start(5, 5);
+        controller.reassign(Some(&[1, 2, 4]));
+        controller.reassign(Some(&[1, 2, 5]));
+        assert_eq!(controller.partition().1.incoming(), ids(&[5]));
+        if is_cancelled {
+            assert_eq!(controller.reassign(None), ErrorCode::NONE);
+        } else {
+            controller.add_to_isr(5, controller.epoch(5));
+        }
+        assert_eq!(
+            controller.partition().1.replicas,
+            ids(&[1, 2, if is_cancelled { 3 } else { 5 }])
+        );
+    }
+}
+
+#[test]
 fn a_cancel_needs_an_original_replica_that_can_lead() {
     let mut controller = Controller::new("sync");
     controller.start(4, 4);

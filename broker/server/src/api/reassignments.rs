@@ -65,8 +65,8 @@ impl Api for ListPartitionReassignmentsRequest {
             let asked = moving.into_iter().filter(|(index, _)| is_asked(&name, *index));
             let partitions = asked.map(|(partition_index, state)| OngoingPartitionReassignment {
                 partition_index,
+                adding_replicas: state.incoming(),
                 replicas: state.replicas,
-                adding_replicas: state.adding,
                 removing_replicas: state.removing,
             });
             OngoingTopicReassignment { partitions: partitions.collect(), name }

@@ -56,8 +56,8 @@ impl Balancer {
             .collect();
         // A restart, or a move that is under way, would only be planned around.
         let is_stuck = |state: &PartitionState| {
-            let is_copied = state.adding.iter().all(|id| state.isr.contains(id));
-            let awaited = if is_copied { state.target_replicas() } else { state.adding.clone() };
+            let is_copied = state.incoming().iter().all(|id| state.isr.contains(id));
+            let awaited = if is_copied { state.target_replicas() } else { state.incoming() };
             awaited.iter().any(|id| gone.contains(id))
         };
         let is_settled = |state: &PartitionState| match state.is_reassigning() {

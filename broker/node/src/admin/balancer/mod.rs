@@ -124,16 +124,13 @@ impl Balancer {
         let describe =
             |(topic, id, state): (&tidegate_metadata::Topic, PartitionId, &PartitionState)| {
                 let size = |broker: &NodeId| sizes.get(&(id, *broker)).copied().unwrap_or(0);
+                let adding = state.incoming();
                 MoveInProgress {
                     partition: TopicPartition::new(topic.name.clone(), id.index),
-                    adding: state.adding.clone(),
+                    copied_bytes: adding.iter().map(|it| size(it).min(size(&state.leader))).sum(),
+                    total_bytes: size(&state.leader) * adding.len() as u64,
+                    adding,
                     removing: state.removing.clone(),
-                    copied_bytes: state
-                        .adding
-                        .iter()
-                        .map(|it| size(it).min(size(&state.leader)))
-                        .sum(),
-                    total_bytes: size(&state.leader) * state.adding.len() as u64,
                 }
             };
         Ok(moving.map(describe).collect())
@@ -176,7 +173,7 @@ impl Balancer {
         for (to, load) in &loads {
             let held = BTreeMap::from_iter(load.sizes.iter().copied());
             let lacking = |id| sizes.get(&id).unwrap_or(&0) - held.get(&id).unwrap_or(&0);
-            let arriving = image.partitions().filter(|(_, _, it)| it.adding.contains(to));
+            let arriving = image.partitions().filter(|(_, _, it)| it.incoming().contains(to));
             let needed: u64 = arriving.map(|(_, id, _)| lacking(id)).sum();
             if needed > load.free_bytes {
                 return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(format!(
