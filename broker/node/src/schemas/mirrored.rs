@@ -167,6 +167,8 @@ impl SchemaRegistry {
                     .version(&it.0, Some(it.1), Deleted::Hidden)
                     .is_ok()
         });
+        // A version cannot be deleted while a live one refers to it.
+        deleted.sort_by_key(|it| std::cmp::Reverse(copied.0[it]));
         for (subject, number) in deleted {
             let name = format!("the deletion of {subject} version {number}");
             let command = RegistryCommand::soft_delete(subject, number);

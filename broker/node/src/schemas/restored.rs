@@ -43,7 +43,8 @@ impl SchemaRegistry {
                 deletions.push((subject.clone(), number));
             }
         }
-        for (subject, number) in deletions {
+        // The newest goes first, because a version cannot be deleted while a live one refers to it.
+        for (subject, number) in deletions.into_iter().rev() {
             let command = RegistryCommand::soft_delete(subject.clone(), number);
             if let Err(error) = self.submit(caller, command, intent).await {
                 faults.push((subject, error.into()));

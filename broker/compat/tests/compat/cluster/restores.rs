@@ -50,6 +50,14 @@ fn a_restore_stops_for_a_reference_that_clashes_and_for_a_description_that_it_ca
     let description = eventually("the description", || objects(folder.path(), "topic.json").pop());
     other.cli("remote restore t").fails_with("it refers to version 1 of common");
 
+    // A deleted version stays deleted, even if another deleted one refers to it.
+    let empty = with_folder_store(folder.path());
+    broker.admin(&["schema delete t-value", "schema delete common"]);
+    Registry::of(&broker).ok("POST /subjects/marker/versions", &common("later"));
+    wait_until("the store to have that", || stores(folder.path(), "schemas.json", "marker"));
+    empty.admin(&["remote restore t"]);
+    assert_eq!(Registry::of(&empty).ok("GET /subjects", &json!(null)), json!(["marker"]));
+
     // A link to itself cannot be read.
     std::fs::remove_file(&description).unwrap();
     std::os::unix::fs::symlink(&description, &description).unwrap();
