@@ -49,6 +49,13 @@ pub struct Write<'a> {
     pub now: Timestamp,
 }
 
+impl Write<'_> {
+    fn awaits_sync(&self, state: &State) -> bool {
+        self.acks == Acks::All
+            && state.logs.get(self.log).is_some_and(|log| log.syncs_every_write(&state.config))
+    }
+}
+
 #[derive(Debug)]
 pub struct Appended {
     /// [`Offset::NONE`] for a batch in the outbox.
@@ -215,8 +222,12 @@ impl Partition {
     /// The caller has checked that this broker leads, and that the producer may write the batch.
     fn write(self: &Arc<Self>, state: &mut State, write: Write<'_>) -> Result<Appended, ApiError> {
         assert!(state.leader.is_some(), "only a leader gives batches their offsets");
+        let awaits_sync = write.awaits_sync(state);
+        if let Some(outbox) = state.logs.outbox().filter(|_| !awaits_sync) {
+            // After a kill, the log ends at the first batch that has lost its linked entry.
+            outbox.log.write_gathered()?;
+        }
         let log = state.logs.get_mut(write.log).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
-        let awaits_sync = write.acks == Acks::All && log.syncs_every_write(&state.config);
         let append = if awaits_sync { Log::append_for_sync } else { Log::append };
         let leader_epoch = state.placement.leader_epoch;
         let stored = append(&mut log.log, write.header, write.payload, leader_epoch, write.now)
@@ -249,11 +260,12 @@ impl Partition {
             if header.is_transactional() { header.producer_id } else { ProducerId::NONE };
         let (entry_header, entry) =
             Link { leader_epoch, base_offset, transaction }.wrap(&entry(base_offset));
+        let append = if write.awaits_sync(state) { Log::append_for_sync } else { Log::append };
         let (Some(leader), Some(outbox)) = (&mut state.leader, state.logs.get_mut(LogKind::Outbox))
         else {
             return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
         };
-        let stored = (outbox.log.append(&entry_header, &entry, leader_epoch, write.now))
+        let stored = append(&mut outbox.log, &entry_header, &entry, leader_epoch, write.now)
             .inspect_err(|_| self.context.activity.note())?;
         leader.commit_after(stored.next_offset(), base_offset);
         // If the batch cannot be written, its entry must not pass for that of the next batch at this

@@ -105,6 +105,25 @@ async fn a_destination_tells_apart_sources_with_the_same_index_epoch_and_offset(
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_kill_loses_no_unsynced_write_behind_a_batch_whose_entry_waits_for_its_sync() {
+    let scene = Scene::start_on(&[0], &[("durability", "sync")], &[]).await;
+    let source = replica(&scene, 0, TOPIC, 0);
+    let to = Some(Destination::in_own_topic(1));
+    // A log gathers its batches only once it has used the journal.
+    for sequence in 0..3 {
+        acknowledged(append_linked(&source, sequence, to).await).await;
+    }
+    scene.world.disk(0).set_sync_latency(Duration::from_secs(1));
+    for sequence in 3..6 {
+        let _ = append_linked(&source, sequence, to).await;
+    }
+    acknowledged(append(&source, 6, None).await).await;
+    scene.world.kill(0).await;
+    scene.world.heal().await;
+    assert_eq!(log_end(&replica(&scene, 0, TOPIC, 0)), Offset(7));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outbox_waits_for_an_offline_destination_until_its_topic_is_deleted() {
     let scene = Scene::start(&[]).await;
     let (source, gone) = (replica(&scene, 0, TOPIC, 0), topic_on(&scene, 2, "gone").await);

@@ -64,6 +64,12 @@ impl Log {
         self.append_one(header, payload, leader_epoch, now, may_gather)
     }
 
+    /// Hands the kernel what [`Log::append_for_sync`] has held back. After an error, the log's next
+    /// sync fails too.
+    pub fn write_gathered(&self) -> Result<()> {
+        self.contents.segments.last().map_or(Ok(()), |last| last.file.write_gathered())
+    }
+
     #[inline]
     fn append_one(
         &mut self,
@@ -241,7 +247,7 @@ impl Log {
     fn write_to_new_segment(&mut self, parts: &mut [IoSlice<'_>], now: Timestamp) -> Result<()> {
         let base = self.end_offset();
         assert!(self.written.last_base <= base, "a new segment must not start before the last");
-        if let Some(Err(error)) = self.contents.segments.last().map(|it| it.file.write_gathered()) {
+        if let Err(error) = self.write_gathered() {
             self.fail(&error);
             return Err(error);
         }
@@ -255,7 +261,7 @@ impl Log {
         }
         file.write_at(parts, 0).map_err(|error| self.undo_write(&*file, 0, error))?;
         self.contents.segments.push(Segment::new(
-            self.context.for_appends(file),
+            file,
             base,
             encode_snapshot(&self.contents.producers),
             now,

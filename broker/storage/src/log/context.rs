@@ -91,10 +91,8 @@ impl LogContext {
     /// The handle to keep for a segment that takes appends.
     pub fn for_appends(&self, file: Arc<dyn File>) -> Arc<dyn File> {
         match &self.journal {
-            Some(journal) if !self.folder.ends_with(OUTBOX_FOLDER) => {
-                GatheringFile::wrap(file, &journal.gathered_bytes)
-            }
-            _ => file,
+            Some(journal) => GatheringFile::wrap(file, &journal.gathered_bytes),
+            None => file,
         }
     }
 

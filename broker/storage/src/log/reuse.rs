@@ -67,7 +67,7 @@ impl Log {
             self.trash[index].file.rename(path)?;
             return Ok(self.trash.remove(index).file);
         }
-        self.context.disk.create(path)
+        Ok(self.context.for_appends(self.context.disk.create(path)?))
     }
 
     /// Whether the batch has the last segment's secret, or needs none.
