@@ -42,7 +42,7 @@ pub(super) async fn append(
     let Encoded { log, header, payload, dead_letters } = encoded;
     let entry = dead_letters.as_ref().map(|dead_letters| {
         move |base_offset| {
-            let mut entry = OutboxEntry::default();
+            let mut entry = OutboxEntry::with_capacity(dead_letters.entry_bytes());
             dead_letters.add_to(&mut entry, base_offset);
             entry.into_bytes()
         }

@@ -13,6 +13,8 @@ use crate::dead_letters::{Annotation, DeadLetterTopics};
 /// The most that one batch's dead letters may take. They are stored uncompressed, because their
 /// offsets are known only under the partition's mutex.
 const MAX_BYTES: usize = 16 << 20;
+/// More than a destination and a batch's header take in an outbox entry.
+const BYTES_PER_DESTINATION: usize = 2 * BatchHeader::SIZE;
 
 pub(super) struct DeadLetterBatches {
     source: TopicPartition,
@@ -44,17 +46,23 @@ impl DeadLetterBatches {
             filters,
             by_destination,
         };
-        let letters = batches.by_destination.iter().flat_map(|(_, letters)| letters);
-        match letters
-            .map(|it| it.record.len() + batches.annotate(it, Offset::NONE).size_bytes())
-            .sum()
-        {
+        match batches.letters_bytes() {
             0 => Ok(None),
             1..=MAX_BYTES => Ok(Some(batches)),
             bytes => Err(ErrorCode::MESSAGE_TOO_LARGE.because(format!(
                 "the batch's dead letters would take {bytes} bytes, more than {MAX_BYTES}"
             ))),
         }
+    }
+
+    fn letters_bytes(&self) -> usize {
+        let letters = self.by_destination.iter().flat_map(|(_, letters)| letters);
+        letters.map(|it| it.record.len() + self.annotate(it, Offset::NONE).size_bytes()).sum()
+    }
+
+    /// About what [`Self::add_to`] adds.
+    pub fn entry_bytes(&self) -> usize {
+        self.letters_bytes() + self.by_destination.len() * BYTES_PER_DESTINATION
     }
 
     /// `base_offset` is that of the batch that they came in, if it has one.

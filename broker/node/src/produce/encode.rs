@@ -106,8 +106,7 @@ impl<'a> ValidBatch<'a> {
             0 => Compression::None,
             _ => config.compression.map_or(sent.compression(), Ok)?,
         };
-        let stored = Records::new(&records).flatten().map(|record| record.timestamp(&sent));
-        let max_timestamp = stored.max().unwrap_or(self.max_timestamp);
+        let max_timestamp = self.max_timestamp_among(&records);
         let payload = if codec == Compression::None {
             records
         } else {
@@ -127,6 +126,19 @@ impl<'a> ValidBatch<'a> {
             payload: payload.into(),
             dead_letters: dead_letters.map(Box::new),
         })
+    }
+
+    /// For some of the batch's records. With none, it is the whole batch's.
+    fn max_timestamp_among(&self, records: &[u8]) -> Timestamp {
+        let mut latest = None;
+        for record in Records::new(records).flatten() {
+            latest = latest.max(Some(record.timestamp(&self.batch.header)));
+            // No record is later, and a busy producer has many in one millisecond.
+            if latest == Some(self.max_timestamp) {
+                break;
+            }
+        }
+        latest.unwrap_or(self.max_timestamp)
     }
 
     /// Splits the records by destination, and keeps their order. A destination must never refuse a

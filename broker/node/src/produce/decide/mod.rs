@@ -134,7 +134,8 @@ fn divert(input: Input<'_>, diverted: Vec<(Faults<'_>, String)>, filtered: Filte
             causes.entry(*index as i32).or_insert((rule, topic, reason));
         }
     }
-    let all = records.as_ref().map_or(&*input.valid.records, |(records, _)| records);
+    let sent = (&*input.valid.records, input.count() as i32);
+    let (all, count) = records.as_ref().map_or(sent, |(records, count)| (records, *count));
     let dead_letter = |record: Record<'_>, is_value_removed| {
         causes.get(&record.offset_delta).map(|&(rule, topic, reason)| DeadLetter {
             record: record.raw.into(),
@@ -144,19 +145,23 @@ fn divert(input: Input<'_>, diverted: Vec<(Faults<'_>, String)>, filtered: Filte
             reason: reason.clone(),
         })
     };
-    let (mut stored, mut count, mut dead_letters) = (Vec::with_capacity(all.len()), 0, Vec::new());
+    let (mut stored, mut dead_letters) = (Vec::with_capacity(all.len()), Vec::new());
     // The records between two diverted ones are copied together.
     let (mut readable, mut run_start) = (Records::new(all), 0);
-    while let Some(Ok(record)) = readable.next() {
-        if causes.contains_key(&record.offset_delta) {
+    let mut indexes = causes.keys().peekable();
+    while indexes.peek().is_some()
+        && let Some(Ok(record)) = readable.next()
+    {
+        // A filter may have dropped the records at some of the indexes.
+        let reached = std::iter::from_fn(|| indexes.next_if(|it| **it <= record.offset_delta));
+        if reached.last() == Some(&record.offset_delta) {
             stored.extend_from_slice(&all[run_start..readable.position() - record.raw.len()]);
             run_start = readable.position();
             dead_letters.extend(dead_letter(record, false));
-        } else {
-            count += 1;
         }
     }
-    stored.extend_from_slice(&all[run_start..readable.position()]);
+    stored.extend_from_slice(&all[run_start..]);
+    let count = count - dead_letters.len() as i32;
     dead_letters.extend(Records::new(&unreadable).flatten().map(|record| {
         dead_letter(record, true).expect("a record that a filter cannot read is never stored")
     }));
