@@ -33,6 +33,8 @@ pub struct Batch<'a> {
     pub base_timestamp: Timestamp,
     /// Under `LogAppendTime`, the timestamp of every record.
     pub append_time: Option<Timestamp>,
+    /// Whether `valid-schema` has passed each of these values. Only a record policy is told.
+    pub has_valid_values: bool,
 }
 
 impl<'a> Batch<'a> {
@@ -45,6 +47,7 @@ impl<'a> Batch<'a> {
             base_offset: header.base_offset,
             base_timestamp: header.base_timestamp,
             append_time: has_append_time.then_some(header.max_timestamp),
+            has_valid_values: false,
         }
     }
 

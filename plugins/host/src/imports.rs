@@ -18,7 +18,7 @@ pub(crate) fn linker(engine: &Engine) -> Result<Linker<Sandbox>> {
     add_schemas(linker.instance(&name("schemas"))?)?;
     add_secrets(linker.instance(&name("secrets"))?)?;
     linker.instance(&name("identity"))?.func_wrap("claims", |store, (): ()| {
-        Ok((store.data().claims.as_deref().unwrap_or("{}").to_owned(),))
+        Ok((store.data().call.claims.as_deref().unwrap_or("{}").to_owned(),))
     })?;
     add_remarks(linker.instance(&name("remarks"))?)?;
     Ok(linker)
@@ -59,6 +59,8 @@ fn add_schemas(mut schemas: LinkerInstance<Sandbox>) -> Result<()> {
             registry.is_live_version(&subject, id).await
         },
     )?;
+    schemas
+        .func_wrap("values-are-valid", |store, (): ()| Ok((store.data().call.has_valid_values,)))?;
     schemas.func_wrap("viewed-topic", |store, (): ()| {
         Ok((store.data().shared.environment.viewed_topic.as_deref().map(String::from),))
     })

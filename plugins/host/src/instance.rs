@@ -9,7 +9,7 @@ use wasmtime::{Store, Trap};
 use crate::answers::{self, Remarks};
 use crate::compile::Code;
 use crate::log::shorten;
-use crate::sandbox::{self, Sandbox, Shared, start_clock};
+use crate::sandbox::{self, CallFacts, Sandbox, Shared, start_clock};
 use crate::wit;
 
 /// The time limit for starting an instance. It is long because start-up may parse a schema or
@@ -88,8 +88,8 @@ impl Instance {
     }
 
     /// They last for the next call only.
-    pub fn set_claims(&mut self, claims: Option<&Arc<str>>) {
-        self.store.data_mut().claims = claims.cloned();
+    pub fn set_facts(&mut self, facts: CallFacts) {
+        self.store.data_mut().call = facts;
     }
 
     /// The remarks that the last call made.
@@ -125,7 +125,7 @@ impl Instance {
         self.store.data_mut().remarks = Remarks::with_room(max_answer_bytes);
         self.store.set_hostcall_fuel(max_answer_bytes);
         let (output,) = function.call_async(&mut self.store, input).await.map_err(failure)?;
-        self.store.data_mut().claims = None;
+        self.set_facts(CallFacts::default());
         Ok(output)
     }
 }

@@ -15,7 +15,7 @@ use crate::breaker::{BatchKey, Breaker};
 use crate::compile::Code;
 use crate::instance::{BASE_ANSWER_BYTES, Entry, Instance, SETUP_TIMEOUT_MS};
 use crate::log::shorten;
-use crate::sandbox::Shared;
+use crate::sandbox::{CallFacts, Shared};
 use crate::slots::Slots;
 use crate::{answers, contract};
 
@@ -135,7 +135,7 @@ impl Pool {
     async fn call<Input, Output, Checked>(
         &self,
         select: impl FnOnce(Entry) -> Option<TypedFunc<Input, (Output,)>>,
-        (input, claims): (Input, Option<&Arc<str>>),
+        (input, facts): (Input, CallFacts),
         max_answer_bytes: usize,
         blame: Blame,
         check: impl FnOnce(Output, Remarks) -> Result<Checked, String>,
@@ -157,7 +157,7 @@ impl Pool {
             };
             let function = select(instance.entry)
                 .ok_or_else(|| Failure::BadAnswer(format!("it is a {}", self.code.kind)))?;
-            instance.set_claims(claims);
+            instance.set_facts(facts);
             let answer =
                 instance.call(function, input, self.limits.timeout_ms, max_answer_bytes).await?;
             let checked = check(answer, instance.take_remarks()).map_err(Failure::BadAnswer)?;
@@ -237,7 +237,7 @@ impl Plugin for Pool {
 
     async fn review_topic(&self, change: &TopicChange) -> Result<TopicVerdict, Failure> {
         let check = |answer, _| answers::decision(answer, change.operation);
-        let input = ((change.into(),), None);
+        let input = ((change.into(),), CallFacts::default());
         let verdict =
             self.call(entry!(Review), input, BASE_ANSWER_BYTES, Blame::Plugin, check).await?;
         self.breaker.answered(None);
@@ -251,7 +251,8 @@ impl Plugin for Pool {
     ) -> Result<Vec<Rejection>, Failure> {
         self.call_in_parts(batch, Blame::Plugin, |part, first| {
             let check = move |answer, _| answers::rejections(answer, part.count, first);
-            let input = ((context.into(), part.into()), context.claims);
+            let facts = CallFacts { has_valid_values: part.has_valid_values, ..context.into() };
+            let input = ((context.into(), part.into()), facts);
             self.call(entry!(Check), input, max_answer_bytes(part), Blame::Plugin, check)
         })
         .await
@@ -268,7 +269,7 @@ impl Plugin for Pool {
             let check = move |answer, _| answers::partitions(answer, part.count, partition_count);
             let position =
                 if self.code.uses_position { position.wrapping_add(first.into()) } else { 0 };
-            let input = ((context.into(), part.into(), partition_count, position), context.claims);
+            let input = ((context.into(), part.into(), partition_count, position), context.into());
             self.call(entry!(Partition), input, max_answer_bytes(part), Blame::Plugin, check)
         })
         .await
@@ -289,7 +290,7 @@ impl Plugin for Pool {
         };
         self.call_in_parts(batch, blame, |part, _| {
             let check = move |answer, remarks| answers::verdicts(answer, remarks, part.count);
-            let input = ((context.into(), part.into()), context.claims);
+            let input = ((context.into(), part.into()), context.into());
             self.call(entry!(Apply), input, max_answer_bytes(part), blame, check)
         })
         .await

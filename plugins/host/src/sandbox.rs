@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
-use tidegate_plugin_api::{Environment, Failure, Limits};
+use tidegate_plugin_api::{Context, Environment, Failure, Limits};
 use wasmtime::{Engine, ResourceLimiter, Store, UpdateDeadline};
 
 use crate::answers::Remarks;
@@ -50,8 +50,20 @@ pub(crate) struct Sandbox {
     waited: Duration,
     pub shared: Arc<Shared>,
     pub remarks: Remarks,
-    /// Those of the running call's client.
+    pub call: CallFacts,
+}
+
+/// What a plugin can ask about the running call, besides its arguments.
+#[derive(Default)]
+pub(crate) struct CallFacts {
     pub claims: Option<Arc<str>>,
+    pub has_valid_values: bool,
+}
+
+impl From<Context<'_>> for CallFacts {
+    fn from(context: Context<'_>) -> Self {
+        Self { claims: context.claims.cloned(), has_valid_values: false }
+    }
 }
 
 /// The part of a call since it last started running on a thread.
@@ -183,7 +195,7 @@ pub(crate) fn new_store(engine: &Engine, limits: Limits, shared: Arc<Shared>) ->
         waited: Duration::ZERO,
         shared,
         remarks: Remarks::default(),
-        claims: None,
+        call: CallFacts::default(),
     };
     let mut store = Store::new(engine, sandbox);
     store.limiter(|sandbox| sandbox);

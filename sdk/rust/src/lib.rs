@@ -41,6 +41,7 @@ mod secrets;
 mod topic;
 mod value;
 
+pub use calls::PerCall;
 pub use identity::claims;
 #[cfg(not(target_arch = "wasm32"))]
 pub use identity::set_test_claims;

@@ -86,14 +86,22 @@ impl<'a> Iterator for Batch<'a> {
 /// The outer `None` means that the bytes ran out, and the inner one that the field is null.
 #[inline(always)]
 fn field<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    let Ok(length) = usize::try_from(varint(bytes)?) else { return Some(None) };
-    let (content, rest) = bytes.split_at_checked(length)?;
+    let zigzag = unsigned_varint(bytes)?;
+    if zigzag & 1 == 1 {
+        return Some(None);
+    }
+    let (content, rest) = bytes.split_at_checked(usize::try_from(zigzag >> 1).ok()?)?;
     *bytes = rest;
     Some(Some(content))
 }
 
 #[inline(always)]
 fn varint(bytes: &mut &[u8]) -> Option<i64> {
+    unsigned_varint(bytes).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+}
+
+#[inline(always)]
+fn unsigned_varint(bytes: &mut &[u8]) -> Option<u64> {
     // Nearly all are one or two bytes, and a loop costs the sandbox a check of the clock.
     let (zigzag, rest) = match *bytes {
         [low @ ..0x80, rest @ ..] => (u64::from(*low), rest),
@@ -101,7 +109,7 @@ fn varint(bytes: &mut &[u8]) -> Option<i64> {
         long => long_varint(long)?,
     };
     *bytes = rest;
-    Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+    Some(zigzag)
 }
 
 fn long_varint(bytes: &[u8]) -> Option<(u64, &[u8])> {

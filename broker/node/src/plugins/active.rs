@@ -25,6 +25,16 @@ fn looks_at_reader(params: &Params) -> bool {
     texts.any(|text| text.contains("principal") || text.contains("claims"))
 }
 
+/// Whether a bundled plugin passes only values that are valid under their schemas. Other rules rely
+/// on the answer, so any parameter that is not known here makes it no.
+fn validates_values(Attachment { plugin, params, .. }: &Attachment) -> bool {
+    plugin == "valid-schema"
+        && params.iter().all(|(name, value)| match &**name {
+            "check" => value == "value" || value == "both",
+            name => ["formats", "key-subjects", "value-subjects"].contains(&name),
+        })
+}
+
 /// What runs on the batches of one topic.
 pub(crate) struct TopicRules {
     pub policies: Vec<Arc<Attached>>,
@@ -230,11 +240,14 @@ impl Builder<'_> {
             let Attachment { name, version, params, limits, .. } = &**attachment;
             let plugin = &image.plugins[&attachment.plugin];
             let setup = self.setup(plugin, *version, params, *limits);
+            let version = plugin.version(*version);
             Arc::new(Attached {
                 attachment: attachment.clone(),
                 label: label_of(attachment),
                 kind: plugin.kind,
-                uses_position: plugin.version(*version).is_some_and(|it| it.uses_position),
+                uses_position: version.is_some_and(|it| it.uses_position),
+                validates_values: version.is_some_and(|it| it.bundled)
+                    && validates_values(attachment),
                 instance: self.instance(earlier.get(name).copied(), name, plugin, setup, None),
                 shadow_position: AtomicU64::new(0),
                 is_enabled: !plugin.disabled,

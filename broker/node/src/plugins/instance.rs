@@ -172,6 +172,8 @@ pub(crate) struct Attached {
     pub label: String,
     pub kind: Kind,
     pub uses_position: bool,
+    /// Whether it is the bundled `valid-schema`, and checks values.
+    pub validates_values: bool,
     pub instance: Arc<Instance>,
     /// A shadow partitioner has a position of its own, so that it does not disturb the acting one.
     pub shadow_position: AtomicU64,

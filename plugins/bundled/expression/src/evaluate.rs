@@ -40,7 +40,9 @@ impl<'a> Input<'a> {
     fn root(&self, part: Part) -> Outcome<Value<'_>> {
         let cell = if part == Part::Key { &self.key } else { &self.value };
         let root = match cell.get_or_init(|| Payload::of(self.record, part)) {
-            Ok(payload) => payload.as_ref().map_or(Ok(Value::Null), Payload::root),
+            Ok(None) => Ok(Value::Null),
+            Ok(Some(value)) if part == Part::Value => value.root_of_unchanged_value(),
+            Ok(Some(key)) => key.root(),
             Err(why) => Err(why.clone()),
         };
         root.map_err(|why| Fault::unreadable(format!("the {part} cannot be read: {why}")))

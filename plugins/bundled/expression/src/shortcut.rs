@@ -35,7 +35,7 @@ impl Shortcut {
     #[inline(always)]
     pub fn is_true(&self, record: &Record) -> Option<bool> {
         let payload = Payload::of(record, Part::Value).ok()??;
-        let Ok(Value::Object(value)) = payload.root() else { return None };
+        let Ok(Value::Object(value)) = payload.root_of_unchanged_value() else { return None };
         let budget = &mut Budget::for_record(record.size_bytes());
         for comparison in &self.comparisons {
             if comparison.holds(&value, budget)? == self.decisive {

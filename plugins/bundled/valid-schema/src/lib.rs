@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use tidegate_sdk::fields::{Formats, Part, Payload, Subject, schema_by_id};
-use tidegate_sdk::{Context, Record, RecordPolicy, Target};
+use tidegate_sdk::{Context, PerCall, Record, RecordPolicy, Target};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -15,6 +15,9 @@ struct ValidSchema {
     key_subjects: Vec<String>,
     #[serde(default)]
     value_subjects: Vec<String>,
+    /// By part. Most records have the schema of the one before.
+    #[serde(skip)]
+    latest_live_ids: [PerCall<u32>; 2],
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -47,6 +50,17 @@ impl ValidSchema {
             .chain(named.is_empty().then(|| Subject::of_topic(topic, part)))
     }
 
+    #[inline(never)]
+    fn check_is_live(&self, topic: &str, part: Part, id: u32) -> Result<(), String> {
+        if self.subjects(topic, part).any(|subject| subject.has_live_version(id)) {
+            self.latest_live_ids[part as usize].set(id);
+            return Ok(());
+        }
+        let subjects: Vec<_> = self.subjects(topic, part).map(|it| it.to_string()).collect();
+        let subjects = subjects.join(" or ");
+        Err(format!("the {part} has schema {id}, which is not a version of {subjects}"))
+    }
+
     fn check_part(&self, topic: &str, record: &Record, part: Part) -> Result<(), String> {
         let payload =
             Payload::of(record, part).map_err(|why| format!("the {part} cannot be read: {why}"))?;
@@ -56,12 +70,8 @@ impl ValidSchema {
                 "the {part} has no id of a registered schema, in its first bytes or in a header"
             ));
         };
-        if !self.subjects(topic, part).any(|subject| subject.has_live_version(id)) {
-            let subjects: Vec<_> = self.subjects(topic, part).map(|it| it.to_string()).collect();
-            return Err(format!(
-                "the {part} has schema {id}, which is not a version of {}",
-                subjects.join(" or ")
-            ));
+        if self.latest_live_ids[part as usize].get() != Some(id) {
+            self.check_is_live(topic, part, id)?;
         }
         payload
             .validate_with(self.formats)

@@ -98,6 +98,21 @@ async fn one_expression_reads_every_format_and_is_checked_against_the_schemas() 
 }
 
 #[tokio::test]
+async fn an_expression_skips_the_rest_of_json_only_in_a_call_whose_values_are_said_to_be_valid() {
+    let (sound, cut) = (br#"{"amount":5,"a":1}"#.as_slice(), br#"{"amount":5,"a"#.as_slice());
+    let values = [sound, sound, cut].map(|json| [b"\0\0\0\0\x03", json].concat());
+    let sample = Sample::of_bytes(&[&values[0], &values[1], &values[2], cut]);
+    for expr in ["value.amount > 0", "value.amount + 1 > 0"] {
+        let require = start("require", &[("expr", expr)], &Arc::default()).await;
+        for (has_valid_values, expected) in [(true, &[3][..]), (false, &[2, 3])] {
+            let batch = tidegate_plugin_api::Batch { has_valid_values, ..sample.batch() };
+            let rejections = require.check_records(CONTEXT, batch).await.unwrap();
+            assert_eq!(Vec::from_iter(rejections.iter().map(|it| it.index)), expected, "{expr}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn valid_schema_keeps_schemas_but_asks_about_the_subject_for_each_batch() {
     let registry = Arc::<Registry>::default();
     let policy = start("valid-schema", &[], &registry).await;

@@ -6,7 +6,7 @@ use super::error::{Result, Unreadable, fail};
 use super::json::{self, Json, Unguided};
 use super::json_schema::{Formats, Place};
 use super::path::Path;
-use super::registry::{Part, SchemaId, look_up};
+use super::registry::{Part, SchemaId, latest_schema, look_up, values_are_valid};
 use super::schema::{Body, Schema};
 use super::selection::{Action, Edit, Editor, Scope, Selection, does_not_fit};
 use super::value::Value;
@@ -104,7 +104,22 @@ impl<'a> Payload<'a> {
         };
         let has_headers = record.raw_headers().next().is_some();
         let header = if has_headers { id_header(record, part)? } else { None };
-        let Some((id, mut rest)) = split_id(header.unwrap_or(bytes)) else {
+        if header.is_none()
+            && let Some((&[0, ref id @ ..], rest)) = bytes.split_first_chunk::<5>()
+            && let Some(schema) = latest_schema(u32::from_be_bytes(*id))
+        {
+            return Self::with_schema(bytes, schema, rest, true).map(Some);
+        }
+        Self::after_look_up(bytes, header, part)
+    }
+
+    #[inline(never)]
+    fn after_look_up(
+        bytes: &'a [u8],
+        header: Option<&'a [u8]>,
+        part: Part,
+    ) -> Result<Option<Self>> {
+        let Some((id, rest)) = split_id(header.unwrap_or(bytes)) else {
             return if header.is_some() {
                 fail("the header with its schema's id is malformed")
             } else {
@@ -119,13 +134,23 @@ impl<'a> Payload<'a> {
         if header.is_some() {
             check_not_disguised(bytes, &schema)?;
         }
+        Self::with_schema(bytes, schema, rest, header.is_none()).map(Some)
+    }
+
+    /// `rest` is what follows the id, which is in `bytes` if they have a prefix.
+    #[inline(always)]
+    fn with_schema(
+        bytes: &'a [u8],
+        schema: Rc<Schema>,
+        mut rest: &[u8],
+        has_prefix: bool,
+    ) -> Result<Self> {
         let message = match &schema.body {
             Body::Protobuf(protobuf) => protobuf.take_message(&mut rest)?,
             _ => 0,
         };
-        let (prefix, body) =
-            bytes.split_at(if header.is_some() { 0 } else { bytes.len() - rest.len() });
-        Ok(Some(Self { prefix, body, schema: Some(schema), message, is_opaque: false }))
+        let (prefix, body) = bytes.split_at(if has_prefix { bytes.len() - rest.len() } else { 0 });
+        Ok(Self { prefix, body, schema: Some(schema), message, is_opaque: false })
     }
 
     #[inline]
@@ -162,6 +187,16 @@ impl<'a> Payload<'a> {
                 Ok(str::from_utf8(self.body).map_or(Value::Bytes(self.body.into()), Value::from))
             }
             Some(Body::Json(_)) | None => Json::document(self.body)?.value(),
+        }
+    }
+
+    /// [`Self::root`], for nothing but a record's value as the broker passed it. If `valid-schema` has
+    /// checked that already, a JSON object is read only as far as the member that is asked for.
+    #[inline(always)]
+    pub fn root_of_unchanged_value(&self) -> Result<Value<'_>> {
+        match self.format() {
+            Some(Body::Json(_)) if values_are_valid() => Json::document(self.body)?.valid_value(),
+            _ => self.root(),
         }
     }
 

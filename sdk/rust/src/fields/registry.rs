@@ -1,15 +1,14 @@
 //! Looks up schemas, and remembers each answer for as long as it stays true.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::rc::Rc;
 
-use super::chunk::is_same;
 use super::error::Result;
 use super::schema::Schema;
 use super::source;
-use crate::calls;
+use crate::calls::{self, PerCall};
 
 /// Beyond this much schema text, an instance forgets its schemas and starts again.
 const MAX_CACHED_BYTES: usize = 4 << 20;
@@ -47,8 +46,6 @@ pub(super) enum SchemaId {
 struct Cache {
     schemas: BTreeMap<SchemaId, Result<Rc<Schema>>>,
     size_bytes: usize,
-    /// Most records have the schema of the one before.
-    latest: Option<(SchemaId, Rc<Schema>)>,
     /// The call in which the rest was learned. It may be untrue by the next.
     call: u64,
     unknown: BTreeSet<SchemaId>,
@@ -59,11 +56,13 @@ struct KnownSubject {
     name: String,
     versions: Option<Rc<[u32]>>,
     is_live: BTreeMap<u32, bool>,
-    latest_live: Option<u32>,
 }
 
 thread_local! {
     static CACHE: RefCell<Cache> = RefCell::default();
+    /// Most records have the schema of the one before.
+    static LATEST: Cell<Option<Rc<Schema>>> = const { Cell::new(None) };
+    static VALUES_ARE_VALID: PerCall<bool> = const { PerCall::new() };
     static VIEWED_TOPIC: OnceCell<Option<&'static str>> = const { OnceCell::new() };
 }
 
@@ -84,20 +83,34 @@ pub fn schema_by_id(id: u32) -> Result<Option<Rc<Schema>>> {
     look_up(SchemaId::Number(id))
 }
 
+/// Whether `valid-schema` has passed every value of the batch that a record policy is checking.
+#[inline]
+pub(super) fn values_are_valid() -> bool {
+    VALUES_ARE_VALID.with(|known| {
+        known.get().unwrap_or_else(|| {
+            let answer = source::values_are_valid();
+            known.set(answer);
+            answer
+        })
+    })
+}
+
+/// The schema that was last looked up, if it has this id.
 #[inline(always)]
-pub(super) fn look_up(id: SchemaId) -> Result<Option<Rc<Schema>>> {
-    let latest =
-        CACHE.with_borrow(|it| Some(it.latest.as_ref().filter(|it| it.0 == id)?.1.clone()));
-    if latest.is_some() { Ok(latest) } else { look_up_another(id) }
+pub(super) fn latest_schema(id: u32) -> Option<Rc<Schema>> {
+    LATEST.with(|cell| {
+        let latest = cell.take();
+        let found = latest.as_ref().filter(|it| it.id() == id).cloned();
+        // The cell is empty, which the compiler cannot see.
+        std::mem::forget(cell.replace(latest));
+        found
+    })
 }
 
 #[inline(never)]
-fn look_up_another(id: SchemaId) -> Result<Option<Rc<Schema>>> {
-    with_cache(|cache| {
-        let found = cache.schemas.get(&id).cloned().or_else(|| cache.fetch(id)).transpose()?;
-        cache.latest = found.clone().map(|schema| (id, schema));
-        Ok(found)
-    })
+pub(super) fn look_up(id: SchemaId) -> Result<Option<Rc<Schema>>> {
+    let known = |cache: &mut Cache| cache.schemas.get(&id).cloned().or_else(|| cache.fetch(id));
+    with_cache(known).transpose().inspect(|found| LATEST.set(found.clone()))
 }
 
 impl Cache {
@@ -123,8 +136,8 @@ impl Cache {
     }
 }
 
-/// A name in the registry, under which a schema has versions. Asking about one costs next to
-/// nothing after the first time in a batch.
+/// A name in the registry, under which a schema has versions. The broker is asked about it only once
+/// in a batch.
 #[derive(Clone, Copy, Debug)]
 pub struct Subject<'a> {
     stem: &'a str,
@@ -164,27 +177,14 @@ impl<'a> Subject<'a> {
     }
 
     /// Whether it has a version with this id that is not deleted.
-    #[inline]
     pub fn has_live_version(self, id: u32) -> bool {
-        let is_latest = |it: &KnownSubject| it.latest_live == Some(id) && self.is(&it.name);
-        CACHE.with_borrow(|it| it.call == calls::current() && it.subjects.iter().any(is_latest))
-            || self.look_up_version(id)
-    }
-
-    #[inline(never)]
-    fn look_up_version(self, id: u32) -> bool {
         self.with_known(|it| {
-            let ask = || source::is_live_version(&it.name, id);
-            it.latest_live = it.is_live.entry(id).or_insert_with(ask).then_some(id);
-            it.latest_live.is_some()
+            *it.is_live.entry(id).or_insert_with(|| source::is_live_version(&it.name, id))
         })
     }
 
-    #[inline(always)]
     fn is(self, name: &str) -> bool {
-        name.as_bytes().split_at_checked(self.stem.len()).is_some_and(|(stem, suffix)| {
-            is_same(stem, self.stem.as_bytes()) && is_same(suffix, self.suffix.as_bytes())
-        })
+        name.strip_prefix(self.stem) == Some(self.suffix)
     }
 
     fn with_known<T>(self, act: impl FnOnce(&mut KnownSubject) -> T) -> T {
@@ -194,7 +194,6 @@ impl<'a> Subject<'a> {
                     name: self.to_string(),
                     versions: None,
                     is_live: BTreeMap::new(),
-                    latest_live: None,
                 });
                 subjects.len() - 1
             });

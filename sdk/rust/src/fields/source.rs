@@ -19,9 +19,11 @@ pub struct Source {
 }
 
 #[cfg(target_arch = "wasm32")]
-pub use host::{by_guid, by_id, is_live_version, versions, viewed_topic};
+pub use host::{by_guid, by_id, is_live_version, values_are_valid, versions, viewed_topic};
 #[cfg(not(target_arch = "wasm32"))]
-pub(super) use test_registry::{by_guid, by_id, is_live_version, versions, viewed_topic};
+pub(super) use test_registry::{
+    by_guid, by_id, is_live_version, values_are_valid, versions, viewed_topic,
+};
 
 #[cfg(target_arch = "wasm32")]
 mod host {
@@ -48,6 +50,8 @@ mod host {
         fn raw_is_live_version(subject: *const u8, length: usize, id: u32) -> u32;
         #[link_name = "viewed-topic"]
         fn raw_viewed_topic(answer: *mut Optional<List<u8>>);
+        #[link_name = "values-are-valid"]
+        safe fn raw_values_are_valid() -> u32;
     }
 
     /// # Safety
@@ -81,6 +85,10 @@ mod host {
     pub fn is_live_version(subject: &str, id: u32) -> bool {
         // SAFETY: the host only reads the range.
         unsafe { raw_is_live_version(subject.as_ptr(), subject.len(), id) != 0 }
+    }
+
+    pub fn values_are_valid() -> bool {
+        raw_values_are_valid() != 0
     }
 
     pub fn viewed_topic() -> Option<String> {
@@ -166,6 +174,10 @@ pub mod test_registry {
         VERSIONS.with_borrow(|all| {
             all.iter().any(|it| it.subject == subject && it.source.id == id && !it.is_deleted)
         })
+    }
+
+    pub(in crate::fields) fn values_are_valid() -> bool {
+        false
     }
 
     pub(in crate::fields) fn viewed_topic() -> Option<String> {

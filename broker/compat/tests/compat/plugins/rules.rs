@@ -74,6 +74,33 @@ fn a_rule_is_rehearsed_shadowed_enforced_and_reverted() {
 }
 
 #[test]
+fn require_reads_all_of_a_json_value_unless_valid_schema_has_passed_it() {
+    let broker = Broker::start(&[]);
+    let schema = tempfile::NamedTempFile::with_suffix(".json").unwrap();
+    std::fs::write(&schema, r#"{"type": "object"}"#).unwrap();
+    for (topic, flags) in
+        [("enforced", ""), ("shadowed", "--mode shadow"), ("keyed", "--param check=KEY")]
+    {
+        broker.admin(&[
+            &format!("topic create {topic}"),
+            &format!("schema register {topic}-value {}", schema.path().display()),
+            &format!("plugin attach valid-schema --topic {topic} {flags}"),
+            &format!("plugin attach require --topic {topic} --param expr=value.amount>0"),
+        ]);
+        let produce = |json: &str| {
+            broker
+                .cli_command(&format!("produce {topic}"))
+                .run_with_input(&format!("\0\0\0\0\x01{json}"))
+        };
+        for _ in 0..3 {
+            produce(r#"{"amount":1,"card":0}"#).succeeds();
+        }
+        produce(r#"{"amount":0,"card":0}"#).fails_with("is false");
+        produce(r#"{"amount":1,"amount":0}"#).fails_with("require: the record cannot be read");
+    }
+}
+
+#[test]
 fn a_view_filters_and_masks_past_a_record_that_it_cannot_read() {
     let (broker, create) =
         (with_orders(), "view create big --topic orders --where value.amount>100 --mask card");

@@ -12,22 +12,26 @@ use super::{Faults, Input};
 use crate::plugins::Attached;
 use crate::telemetry::step_span;
 
+/// Returns the faults in the order of `policies`.
 pub(super) async fn check<'a>(
     input: Input<'_>,
     policies: &'a [Arc<Attached>],
 ) -> Result<Vec<Faults<'a>>, ApiError> {
-    let ((context, batch), mut faults) = (input.for_plugin(), Vec::new());
-    for rule in policies {
+    let ((context, mut batch), mut faults) = (input.for_plugin(), Vec::new());
+    // Once the values are known to be valid, the other policies have less to check.
+    let (validators, others) = (policies.iter().enumerate(), policies.iter().enumerate());
+    let validators = validators.filter(|(_, rule)| rule.validates_values);
+    for (place, rule) in validators.chain(others.filter(|(_, rule)| !rule.validates_values)) {
         let _span = step_span(input.trace, format_args!("plugin {}", rule.instance.plugin_name));
         let checking =
             rule.call(input.produce.caller, batch.count, |it| it.check_records(context, batch));
-        let rejections = checking.await?.unwrap_or_default();
-        if !rejections.is_empty() {
-            let records = rejections.into_iter().map(|it| (it.index, it.reason)).collect();
-            faults.push(Faults { rule, records });
-        }
+        let Some(rejections) = checking.await? else { continue };
+        batch.has_valid_values |= rule.validates_values && rejections.is_empty();
+        let records = rejections.into_iter().map(|it| (it.index, it.reason)).collect();
+        faults.extend(Faults::unless_empty(rule, records).map(|faults| (place, faults)));
     }
-    Ok(faults)
+    faults.sort_by_key(|(place, _)| *place);
+    Ok(faults.into_iter().map(|(_, faults)| faults).collect())
 }
 
 /// A reason may quote the record, and reasons are logged and stored. So for a record that the

@@ -20,6 +20,14 @@ thread_local! {
     static SKELETONS_BY_NAME: RefCell<Vec<(String, Skeletons)>> = const { RefCell::new(Vec::new()) };
 }
 
+/// How much of an object must be checked to find a member.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    Whole,
+    /// The object is known to be well formed, and to repeat no name.
+    UpToMember,
+}
+
 struct Wanted<'a>(&'a str);
 
 impl Demands for Wanted<'_> {
@@ -34,7 +42,7 @@ impl Demands for Wanted<'_> {
 
 /// Gives what [`Json::find`] does.
 #[inline(always)]
-pub fn member<'a>(object: Json<'a>, name: &str) -> Result<Option<Json<'a>>> {
+pub fn member<'a>(object: Json<'a>, name: &str, extent: Extent) -> Result<Option<Json<'a>>> {
     SKELETONS_BY_NAME.with_borrow_mut(|all| {
         let Some(index) = all.iter().position(|it| is_same(it.0.as_bytes(), name.as_bytes()))
         else {
@@ -50,7 +58,8 @@ pub fn member<'a>(object: Json<'a>, name: &str) -> Result<Option<Json<'a>>> {
             }
             Some(end)
         };
-        if skeletons.accepts(&Windows::new(bytes), check) {
+        let last_node = (extent == Extent::UpToMember).then_some(WANTED);
+        if skeletons.accepts(&Windows::new(bytes), last_node, check) {
             return Ok(found);
         }
         object.find(name).inspect(|_| skeletons.learn(bytes, OBJECT, &Wanted(name)))
@@ -70,7 +79,10 @@ fn earlier_objects_change_no_answer() {
         SKELETONS_BY_NAME.take();
         for object in group.iter().chain(&objects).map(|it| Json(it.as_bytes())) {
             let text = |found: Result<Option<Json>>| found.map(|it| it.map(|it| it.0.to_vec()));
-            assert_eq!(text(member(object, "a")), text(object.find("a")));
+            assert_eq!(text(member(object, "a", Extent::Whole)), text(object.find("a")));
+            if Json::unambiguous(object.0).is_ok() {
+                assert_eq!(text(member(object, "a", Extent::UpToMember)), text(object.find("a")));
+            }
         }
     }
 }

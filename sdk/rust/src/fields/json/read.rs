@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::lookup;
+use super::lookup::{self, Extent};
 use super::scan::{Inside, malformed, skip_scalar, skip_space, skip_value, token_after};
 use super::survey::survey;
 use crate::fields::chunk::is_same;
@@ -169,8 +169,20 @@ impl<'a> Json<'a> {
         whole.flatten().map_or_else(|| self.other_value(), |whole| Ok(Value::Int(whole)))
     }
 
+    /// [`Self::value`], for a document that [`Self::unambiguous`] would accept.
+    #[inline(always)]
+    pub fn valid_value(self) -> Result<Value<'a>> {
+        if !self.is_object() {
+            return self.value();
+        }
+        Ok(Value::Object(Object(Encoded {
+            layout: &JsonLayout(Extent::UpToMember),
+            ..self.encoded()
+        })))
+    }
+
     fn encoded(self) -> Encoded<'a> {
-        Encoded { layout: &JsonLayout, node: 0, bytes: self.0 }
+        Encoded { layout: &JsonLayout(Extent::Whole), node: 0, bytes: self.0 }
     }
 
     #[inline(never)]
@@ -261,15 +273,15 @@ pub fn has_repeats(names: &mut [Cow<[u8]>]) -> bool {
     (1..names.len()).any(|index| names[..index].iter().any(|it| is_same(it, &names[index])))
 }
 
-struct JsonLayout;
+struct JsonLayout(Extent);
 
 impl Layout for JsonLayout {
     fn get<'a>(&'a self, _: u32, bytes: &'a [u8], name: &str) -> Result<Option<Value<'a>>> {
-        lookup::member(Json(bytes), name)?.map(Json::value).transpose()
+        lookup::member(Json(bytes), name, self.0)?.map(Json::value).transpose()
     }
 
     fn has(&self, _: u32, bytes: &[u8], name: &str) -> Result<bool> {
-        Ok(lookup::member(Json(bytes), name)?.is_some())
+        Ok(lookup::member(Json(bytes), name, self.0)?.is_some())
     }
 
     fn entries<'a>(&'a self, _: u32, bytes: &'a [u8]) -> Result<Vec<(Value<'a>, Value<'a>)>> {

@@ -94,13 +94,15 @@ pub struct Skeletons {
 
 impl Skeletons {
     /// `check` gets the position of a value, and returns the one after it if the value is sound.
+    /// Nothing is looked at after a value of `last_node`.
     #[inline(always)]
     pub fn accepts(
         &mut self,
         windows: &Windows,
+        last_node: Option<u32>,
         mut check: impl FnMut(Unchecked, usize) -> Option<usize>,
     ) -> bool {
-        let is_accepted = follow(&self.edges, windows, &mut check).is_some();
+        let is_accepted = follow(&self.edges, windows, last_node, &mut check).is_some();
         self.debt = self.debt.saturating_sub(is_accepted.into());
         is_accepted
     }
@@ -180,6 +182,7 @@ struct Position<'a> {
 fn follow(
     edges: &[Edge],
     windows: &Windows,
+    last_node: Option<u32>,
     check: &mut impl FnMut(Unchecked, usize) -> Option<usize>,
 ) -> Option<()> {
     let (bytes, mut index, mut at) = (windows.bytes(), START, 0);
@@ -195,8 +198,12 @@ fn follow(
             Then::MoreText => Some(at + length),
             Then::End => Some(at + length).filter(|end| *end == bytes.len()),
         });
+        let is_last = match edge.then {
+            Some(Then::Scalar(value) | Then::Value(value)) => Some(value.node) == last_node,
+            then => then == Some(Then::End),
+        };
         match end {
-            Some(_) if edge.then == Some(Then::End) => return Some(()),
+            Some(_) if is_last => return Some(()),
             Some(end) => (index, at) = (edge.target, end),
             None => index = edge.other,
         }
@@ -305,7 +312,7 @@ mod tests {
     }
 
     fn accepts(skeletons: &mut Skeletons, bytes: &[u8]) -> bool {
-        skeletons.accepts(&Windows::new(bytes), |it, at| skip_value(bytes, at, it.depth).ok())
+        skeletons.accepts(&Windows::new(bytes), None, |it, at| skip_value(bytes, at, it.depth).ok())
     }
 
     #[test]

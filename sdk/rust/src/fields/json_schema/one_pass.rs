@@ -236,7 +236,8 @@ pub fn accepts<F: FnMut(u32, Json) -> bool>(
     let new_pass =
         || OnePass { nodes, plans, bytes, windows, names: Vec::new(), is_valid: full_check() };
     let mut pass = new_pass();
-    if skeletons.accepts(windows, |value, at| pass.value(value.node, at, value.depth, false)) {
+    if skeletons.accepts(windows, None, |value, at| pass.value(value.node, at, value.depth, false))
+    {
         return true;
     }
     let end = new_pass().value(*root, skip_space(bytes, 0), 0, false);
