@@ -7,7 +7,7 @@ use tidegate_storage::{SyncDone, SyncJob};
 use tokio::time::Instant;
 
 use super::Partition;
-use super::state::LogKind;
+use super::state::{LogKind, ReplicatedLog, State};
 
 /// The right to sync a log. A log has one at a time, so each sync covers whatever was appended while
 /// the one before it ran.
@@ -31,13 +31,29 @@ impl OwedSync {
     pub async fn run_alone(self, job: SyncJob) {
         let started = Instant::now();
         let done = job.run().await;
-        self.finish(done, started.elapsed());
+        Self::finish_all([(self, done)], started.elapsed());
     }
 
-    /// Returns whether the log now wants a flush.
-    pub fn finish(self, done: SyncDone, took: Duration) -> bool {
-        self.partition.context.sync_times.observe(took);
-        self.partition.finish_sync(self.kind, done, true)
+    /// Returns whether one of the logs now wants a flush.
+    pub fn finish_all(
+        finished: impl IntoIterator<Item = (Self, SyncDone)>,
+        took: Duration,
+    ) -> bool {
+        let (mut finished, mut wants_flush) = (finished.into_iter().peekable(), false);
+        while let Some((Self { partition, kind }, done)) = finished.next() {
+            // With its two logs finished together, a partition records its progress in one write.
+            let other = finished.next_if(|(next, _)| Arc::ptr_eq(&next.partition, &partition));
+            let state = &mut *partition.state.lock();
+            for (kind, done) in
+                [(kind, done)].into_iter().chain(other.map(|(it, done)| (it.kind, done)))
+            {
+                partition.context.sync_times.observe(took);
+                state.logs.get_mut(kind).into_iter().for_each(ReplicatedLog::give_up_sync);
+                wants_flush |= partition.finish_sync(state, kind, done);
+            }
+            partition.advance(state);
+        }
+        wants_flush
     }
 }
 
@@ -53,22 +69,20 @@ impl Partition {
                 .filter(|it| it.log.wants_flush())
                 .and_then(|it| it.log.begin_flush());
             if let Some(job) = job {
-                self.finish_sync(kind, job.run().await, false);
+                let done = job.run().await;
+                let state = &mut *self.state.lock();
+                self.finish_sync(state, kind, done);
+                self.advance(state);
             }
         }
     }
 
-    fn finish_sync(self: &Arc<Self>, kind: LogKind, done: SyncDone, was_owed: bool) -> bool {
-        let state = &mut *self.state.lock();
+    /// Returns whether the log wants a flush.
+    fn finish_sync(&self, state: &mut State, kind: LogKind, done: SyncDone) -> bool {
         let Some(log) = state.logs.get_mut(kind) else { return false };
-        if was_owed {
-            log.give_up_sync();
-        }
         if let Err(error) = log.finish_sync(done) {
             tracing::error!(partition = %self.name, "the partition takes no writes until it recovers: {error}");
         }
-        let wants_flush = log.log.wants_flush();
-        self.advance(state);
-        wants_flush
+        log.log.wants_flush()
     }
 }

@@ -50,19 +50,13 @@ async fn run_rounds(
         {
             sync.begin().and_then(|job| round.add(sync, job)).into_iter().for_each(run_alone);
         }
-        let mut wants_flush = false;
-        match round.run().await {
-            Ok(finished) => {
-                let took = started.elapsed();
-                finished
-                    .into_iter()
-                    .for_each(|(sync, done)| wants_flush |= sync.finish(done, took));
-            }
+        let wants_flush = match round.run().await {
+            Ok(finished) => OwedSync::finish_all(finished, started.elapsed()),
             Err(refused) => {
-                wants_flush = true;
                 refused.into_iter().for_each(run_alone);
+                true
             }
-        }
+        };
         if wants_flush || journal.is_crowded() {
             needs_trim.notify_one();
         }

@@ -63,7 +63,9 @@ fn fold_one(clients: &mut BTreeMap<String, RefusalCount>) {
 impl RefusalCounts {
     pub fn add(&self, mut new: RefusalCount) {
         for text in [&mut new.client_id, &mut new.example] {
-            *text = text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into();
+            if text.len() > MAX_TEXT_BYTES {
+                *text = text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into();
+            }
         }
         let mut principals = self.0.lock();
         if principals.len() >= MAX_PRINCIPALS && !principals.contains_key(&new.principal) {
