@@ -104,6 +104,15 @@ mod tests {
     }
 
     #[test]
+    fn a_long_in_the_key_is_not_taken_for_a_schemas_id() {
+        let id = add_avro("other", r#""string""#);
+        let long = (i64::from(id) << 24 | 0x31_2d00).to_be_bytes();
+        assert_eq!(check("size(key) == 8", TestRecord::default().key(long)), Ok(()));
+        let text = with_prefix(id, b"\x04ab");
+        assert_eq!(check("key == 'ab'", TestRecord::default().key(text)), Ok(()));
+    }
+
+    #[test]
     fn a_tombstone_is_judged_by_what_it_has() {
         let tombstone = || TestRecord::default().key("k");
         assert!(check("value.amount > 0 && has(value.id) && key == 'k'", tombstone()).is_ok());

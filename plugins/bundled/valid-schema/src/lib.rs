@@ -73,8 +73,10 @@ impl ValidSchema {
         if self.latest_live_ids[part as usize].get() != Some(id) {
             self.check_is_live(topic, part, id)?;
         }
+        let is_version = |id| self.subjects(topic, part).any(|it| it.version_ids().contains(&id));
         payload
             .validate_with(self.formats)
+            .and_then(|()| payload.check_one_reading(is_version))
             .map_err(|why| format!("the {part} does not fit schema {id}: {why}"))
     }
 }
@@ -167,6 +169,44 @@ mod tests {
         assert!(check(value(with_prefix(other, [2])).header(header, guid(own))).is_err());
         assert!(check(value(with_prefix(own, [2])).header(header, "")).is_err());
         assert!(check(value([2]).header(header, guid(other)).header(header, guid(own))).is_err());
+    }
+
+    #[test]
+    fn a_value_may_not_decode_both_by_its_header_and_by_its_prefix() {
+        let fields =
+            r#"[{"name": "amount", "type": "double"}, {"name": "note", "type": "string"}]"#;
+        let schema = format!(r#"{{"type": "record", "name": "R", "fields": {fields}}}"#);
+        let id = add_avro("orders-value", &schema);
+        let with_header = |rest: &[u8]| {
+            check(value(with_prefix(id, rest)).header(Part::Value.id_header(), with_prefix(id, [])))
+        };
+        // The amount is about 1 by the header, and negative by the prefix.
+        assert!(
+            with_header(b"\0\xf0\x3f\x0aAA\xc2\xbf\0").unwrap_err().contains("both in a header")
+        );
+        assert_eq!(with_header(b"\0\xf0\x3f\x02A"), Ok(()));
+    }
+
+    #[test]
+    fn keys_and_other_subjects_are_checked_on_request() {
+        let [key, own, named] =
+            ["orders-key", "orders-value", "Order"].map(|it| add_avro(it, r#""int""#));
+        let context = Context { topic: "orders", ..Context::default() };
+        for (params, key, value_id, fault) in [
+            (&[][..], own, own, None),
+            (&[("check", "both")], key, own, None),
+            (&[("check", "both")], own, own, Some("not a version of orders-key")),
+            (&[("check", "both")], key, key, Some("not a version of orders-value")),
+            (&[("check", "key"), ("key-subjects", "Order")], named, key, None),
+            (&[("value-subjects", "A,Order")], key, named, None),
+            (&[("value-subjects", "A,Order")], key, own, Some("not a version of A or Order")),
+        ] {
+            let record = value(with_prefix(value_id, [2])).key(with_prefix(key, [2]));
+            let outcome =
+                configure::<ValidSchema>(params).unwrap().check(&context, &record.as_record());
+            assert_eq!(outcome.is_err(), fault.is_some(), "{params:?}");
+            assert!(outcome.err().zip(fault).is_none_or(|(reason, it)| reason.contains(it)));
+        }
     }
 
     #[test]

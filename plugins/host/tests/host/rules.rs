@@ -113,6 +113,14 @@ async fn an_expression_skips_the_rest_of_json_only_in_a_call_whose_values_are_sa
 }
 
 #[tokio::test]
+async fn partition_by_places_a_field_alike_in_every_format() {
+    let plugin = start("partition-by", &[("expr", "value.amount")], &Arc::default()).await;
+    let sample = Sample::of_bytes(&[&FIVES[..], &[br#"{"amount":5}"#]].concat());
+    let places = plugin.partition(CONTEXT, sample.batch(), 1000, 0).await.unwrap();
+    assert!(places[0].is_some() && places == [places[0]; 5], "{places:?}");
+}
+
+#[tokio::test]
 async fn valid_schema_keeps_schemas_but_asks_about_the_subject_for_each_batch() {
     let registry = Arc::<Registry>::default();
     let policy = start("valid-schema", &[], &registry).await;

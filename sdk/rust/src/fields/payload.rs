@@ -6,7 +6,7 @@ use super::error::{Result, Unreadable, fail};
 use super::json::{self, Json, Unguided};
 use super::json_schema::{Formats, Place};
 use super::path::Path;
-use super::registry::{Part, SchemaId, latest_schema, look_up, values_are_valid};
+use super::registry::{Part, SchemaId, latest_schema, look_up, schema_by_id, values_are_valid};
 use super::schema::{Body, Schema};
 use super::selection::{Action, Edit, Editor, Scope, Selection, does_not_fit};
 use super::value::Value;
@@ -105,6 +105,7 @@ impl<'a> Payload<'a> {
         let has_headers = record.raw_headers().next().is_some();
         let header = if has_headers { id_header(record, part)? } else { None };
         if header.is_none()
+            && part == Part::Value
             && let Some((&[0, ref id @ ..], rest)) = bytes.split_first_chunk::<5>()
             && let Some(schema) = latest_schema(u32::from_be_bytes(*id))
         {
@@ -134,7 +135,13 @@ impl<'a> Payload<'a> {
         if header.is_some() {
             check_not_disguised(bytes, &schema)?;
         }
-        Self::with_schema(bytes, schema, rest, header.is_none()).map(Some)
+        let payload = Self::with_schema(bytes, schema, rest, header.is_none());
+        // Many a long starts with the id of some schema, but hardly any decodes under it.
+        let may_be_long = part == Part::Key && header.is_none() && bytes.len() == size_of::<i64>();
+        if may_be_long && !payload.as_ref().is_ok_and(|it| it.validate().is_ok()) {
+            return Ok(Some(Self::plain(bytes, part)));
+        }
+        payload.map(Some)
     }
 
     /// `rest` is what follows the id, which is in `bytes` if they have a prefix.
@@ -222,6 +229,22 @@ impl<'a> Payload<'a> {
             Some(Body::Json(json)) => json.get()?.validate(self.body, formats),
             None if self.is_opaque => Ok(()),
             None => Json::unambiguous(self.body).map(drop),
+        }
+    }
+
+    /// Fails if a header names the schema, and the payload also decodes as one with a prefix, whose id
+    /// `is_plausible`. Older deserializers ignore the header, and would see other fields than a rule.
+    #[inline]
+    pub fn check_one_reading(&self, is_plausible: impl FnOnce(u32) -> bool) -> Result<()> {
+        if !self.prefix.is_empty() || self.schema.is_none() {
+            return Ok(());
+        }
+        let Some((SchemaId::Number(id), rest)) = split_id(self.body) else { return Ok(()) };
+        let other = if is_plausible(id) { schema_by_id(id)? } else { None };
+        match other.as_ref().map(|schema| &schema.body) {
+            None => Ok(()),
+            Some(Body::Avro(avro)) if avro.is_raw() || !avro.starts_with_value(rest) => Ok(()),
+            Some(_) => fail("it has a schema's id both in a header and in its first bytes"),
         }
     }
 

@@ -264,6 +264,11 @@ impl Avro {
         reader.finish()
     }
 
+    /// Whether a lenient decoder would take it. That ignores what is left over, and bad UTF-8.
+    pub fn starts_with_value(&self, bytes: &[u8]) -> bool {
+        Reader::new(self, bytes).skip::<false>(self.root, 0).is_ok()
+    }
+
     fn content<'a>(&'a self, bytes: &'a [u8], content: Content) -> Result<Value<'a>> {
         match content {
             Content::Plain => Ok(Value::Bytes(bytes.into())),
