@@ -99,4 +99,9 @@ fn an_import_keeps_ids_guids_and_rules() {
     let next = registry.ok(register, &json!({"schema": "\"long\""}));
     assert_eq!([&next["id"], &next["version"], &next["ruleSet"]], [&json!(501), &json!(8), &rules]);
     registry.refuses("PUT /mode/s", &json!({"mode": "IMPORT"}), 42205);
+
+    let wordy = json!({"schema": r#"{"type": "long"}"#});
+    assert_eq!(registry.ok(&format!("{register}?normalize=true"), &wordy)["id"], 501);
+    registry.ok("PUT /mode", &json!({"mode": "READONLY_OVERRIDE"}));
+    registry.refuses(register, &json!({"schema": "\"double\""}), 42205);
 }
