@@ -168,15 +168,19 @@ impl Named {
         };
         // Expect the revision that was read, so that a concurrent change is not undone.
         guard.expected_revision.get_or_insert(before.revision);
-        let attachment = Some(Attachment {
-            mode: Mode::Enforce.into(),
-            dead_letter_topic: String::new(),
-            ..before
-        });
+        // The broker fills in the default, which is `route` for a partitioner.
+        let mode = match before.mode() {
+            Mode::Shadow | Mode::Divert => Mode::Unspecified,
+            acting => acting,
+        };
+        let attachment =
+            Some(Attachment { mode: mode.into(), dead_letter_topic: String::new(), ..before });
         let request =
             guarded!(guard, PutAttachmentRequest { attachment, allow_missing_topic: false });
         let attachment = plugins.put_attachment(request).await?.into_inner().attachment;
-        guard.dry_run.report(admin, &attachment, &format!("Put {name} in mode enforce"));
+        let mode = attachment.as_ref().map_or(mode, Attachment::mode).as_str_name();
+        let mode = mode.trim_start_matches("MODE_").to_lowercase();
+        guard.dry_run.report(admin, &attachment, &format!("Put {name} in mode {mode}"));
         Ok(())
     }
 

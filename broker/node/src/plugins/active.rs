@@ -9,11 +9,11 @@ use arc_swap::ArcSwap;
 use tidegate_metadata::controller::effective_partitioner;
 use tidegate_metadata::{Attachment, Image, Plugin, Topic, View};
 use tidegate_plugin_api::{Kind, Limits, Params};
-use tidegate_protocol::records::crc32c;
 use tidegate_protocol::{ApiError, ErrorCode, Offset, TopicId};
 
 use super::Plugins;
 use super::instance::{Attached, Instance, Setup};
+use super::label::Label;
 use super::log::{LogWriter, PluginLog};
 use super::producer_locks::ProducerLocks;
 use super::scan_state::{KeptCount, ScanPermits, ScanProgress};
@@ -241,13 +241,15 @@ impl Builder<'_> {
             let plugin = &image.plugins[&attachment.plugin];
             let setup = self.setup(plugin, *version, params, *limits);
             let version = plugin.version(*version);
+            let is_bundled = version.is_some_and(|it| it.bundled);
+            let bundled = self.plugins.bundled(&plugin.name).filter(|_| is_bundled);
+            let own_digest = version.filter(|_| !is_bundled).map(|it| &it.digest);
             Arc::new(Attached {
                 attachment: attachment.clone(),
-                label: label_of(attachment),
+                label: Label::new(attachment, own_digest, bundled.is_none_or(|it| it.rewrites)),
                 kind: plugin.kind,
                 uses_position: version.is_some_and(|it| it.uses_position),
-                validates_values: version.is_some_and(|it| it.bundled)
-                    && validates_values(attachment),
+                validates_values: is_bundled && validates_values(attachment),
                 instance: self.instance(earlier.get(name).copied(), name, plugin, setup, None),
                 shadow_position: AtomicU64::new(0),
                 is_enabled: !plugin.disabled,
@@ -326,10 +328,4 @@ impl Builder<'_> {
         let digest = version.map(|version| version.digest.clone()).unwrap_or_default();
         Setup { digest, params: params.clone(), limits }
     }
-}
-
-fn label_of(Attachment { name, plugin, params, .. }: &Attachment) -> String {
-    let texts = params.iter().flat_map(|(name, value)| [name, value]).chain([plugin]);
-    let sums: Vec<_> = texts.flat_map(|text| crc32c(text.as_bytes()).to_be_bytes()).collect();
-    format!("{name}#{:08x}", crc32c(&sums))
 }

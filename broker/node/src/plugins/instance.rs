@@ -12,6 +12,7 @@ use tidegate_plugin_api::{
 use tidegate_protocol::{ApiError, ErrorCode, Timestamp};
 use tokio::sync::OnceCell;
 
+use super::label::Label;
 use super::log::LogWriter;
 use super::modules::ModuleStore;
 use super::refusals::{RefusalCount, RefusalCounts};
@@ -168,8 +169,7 @@ impl Instance {
 /// An attachment, with the instance that runs it.
 pub(crate) struct Attached {
     pub attachment: Arc<Attachment>,
-    /// The attachment's name, and a checksum of what it does. Dead letters name their filters by it.
-    pub label: String,
+    pub label: Label,
     pub kind: Kind,
     pub uses_position: bool,
     /// Whether it is the bundled `valid-schema`, and checks values.
@@ -178,6 +178,12 @@ pub(crate) struct Attached {
     /// A shadow partitioner has a position of its own, so that it does not disturb the acting one.
     pub shadow_position: AtomicU64,
     pub is_enabled: bool,
+}
+
+/// What became of the records that a rule objects to, with the log's words for it.
+enum Effect {
+    Real(&'static str),
+    Shadow(&'static str),
 }
 
 impl Attached {
@@ -224,24 +230,34 @@ impl Attached {
     }
 
     pub fn note_diverted(&self, caller: &Caller, count: usize, what: &str) {
-        self.note(caller, Some("diverted"), count, what);
+        self.note(caller, Effect::Real("diverted"), count, what);
     }
 
     /// For records that are stored whatever the rule says of them.
     pub fn note_unenforced(&self, caller: &Caller, count: usize, what: &str) {
-        self.note(caller, None, count, what);
+        self.note(caller, Effect::Shadow("would refuse"), count, what);
+    }
+
+    /// For records that a shadow partitioner would put in another partition.
+    pub fn note_unmoved(&self, caller: &Caller, count: usize, what: &str) {
+        self.note(caller, Effect::Shadow("would move"), count, what);
     }
 
     /// Counts and logs a refusal, or in shadow mode what would have been one.
     pub fn note_refusal(&self, caller: &Caller, count: usize, what: &str) {
-        self.note(caller, (!self.is_shadow()).then_some("refused"), count, what);
+        if self.is_shadow() {
+            self.note_unenforced(caller, count, what);
+        } else {
+            self.note(caller, Effect::Real("refused"), count, what);
+        }
     }
 
-    /// `verb` says what became of the records, if anything did.
-    fn note(&self, caller: &Caller, verb: Option<&str>, count: usize, what: &str) {
+    fn note(&self, caller: &Caller, effect: Effect, count: usize, what: &str) {
         self.instance.counters.add_refusals(count);
-        let (refused, shadow) = if verb.is_none() { (0, count as u64) } else { (count as u64, 0) };
-        let verb = verb.unwrap_or("would refuse");
+        let (verb, refused, shadow) = match effect {
+            Effect::Real(verb) => (verb, count as u64, 0),
+            Effect::Shadow(verb) => (verb, 0, count as u64),
+        };
         self.instance.refusals.add(RefusalCount {
             attachment: self.attachment.name.clone(),
             principal: caller.principal.to_string(),

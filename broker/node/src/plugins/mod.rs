@@ -3,6 +3,7 @@
 mod active;
 mod catalog;
 mod instance;
+mod label;
 mod log;
 mod modules;
 mod preload;
@@ -25,6 +26,7 @@ use tidegate_plugin_api::{Environment, Schemas};
 pub(crate) use self::active::{ActivePlugins, FilterChain, TopicRules};
 pub(crate) use self::catalog::version_of;
 pub(crate) use self::instance::{Attached, Instance};
+pub(crate) use self::label::Label;
 pub use self::log::LogLine;
 use self::log::PluginLog;
 pub(crate) use self::modules::{ModuleStore, named_modules};

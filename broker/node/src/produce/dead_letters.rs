@@ -20,7 +20,6 @@ pub(super) struct DeadLetterBatches {
     source: TopicPartition,
     sent: BatchHeader,
     principal: Arc<str>,
-    filters: String,
     by_destination: Vec<(Destination, Vec<DeadLetter>)>,
 }
 
@@ -30,7 +29,6 @@ impl DeadLetterBatches {
         topics: &DeadLetterTopics,
         (source, sent): (&Partition, BatchHeader),
         principal: &Arc<str>,
-        filters: String,
         letters: Vec<DeadLetter>,
     ) -> Result<Option<Self>, ApiError> {
         let mut by_topic = BTreeMap::<_, Vec<_>>::new();
@@ -43,7 +41,6 @@ impl DeadLetterBatches {
             source: source.name().clone(),
             sent,
             principal: principal.clone(),
-            filters,
             by_destination,
         };
         match batches.letters_bytes() {
@@ -94,7 +91,7 @@ impl DeadLetterBatches {
             rule: &letter.rule,
             reason: &letter.reason,
             principal: &self.principal,
-            filters: &self.filters,
+            filters: &letter.filters,
             is_value_removed: letter.is_value_removed,
         }
     }

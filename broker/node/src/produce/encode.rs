@@ -37,10 +37,9 @@ pub(super) async fn encode<'a>(
 ) -> Result<Encoded<'a>, ApiError> {
     let Some(decision) = decision else { return valid.as_stored(compression, produce.now).await };
     Box::pin(async move {
-        let Decision { rewritten, routed_to, dead_letters, filters } = *decision;
+        let Decision { rewritten, routed_to, dead_letters } = *decision;
         let (source, principal) = ((partition, valid.batch.header), &produce.caller.principal);
-        let dead_letters =
-            DeadLetterBatches::new(topics, source, principal, filters, dead_letters).await?;
+        let dead_letters = DeadLetterBatches::new(topics, source, principal, dead_letters).await?;
         match (routed_to, rewritten) {
             (None, None) => valid.as_stored(compression, produce.now).await,
             (None, Some(records)) => {

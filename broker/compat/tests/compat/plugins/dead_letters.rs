@@ -258,6 +258,8 @@ fn a_field_that_is_removed_on_write_reaches_no_file_log_line_or_dead_letter() {
     a_reason_is_withheld_if_the_masked_record_passes(&broker);
     a_filter_on_a_topic_drops_records_and_leaves_gaps(&broker);
     no_bundled_filter_silently_drops_what_it_cannot_read(&broker);
+    a_record_that_where_cannot_judge_keeps_its_masked_value(&broker);
+    a_replay_hashes_once_under_any_name_and_stops_before_it_loses_a_value(&broker);
     the_rules_work_alike_with_each_of_confluents_serializers(&broker);
     broker.stop();
     let search = Command::new("grep").args(["-rl", CARD]).arg(broker.folder()).output().unwrap();
@@ -307,6 +309,59 @@ fn no_bundled_filter_silently_drops_what_it_cannot_read(broker: &Broker) {
         let produced = broker.client(Client::FranzGo, plugin).try_produce([Record::new("card=1")]);
         assert!(produced[0].is_err(), "{plugin}");
     }
+}
+
+fn a_record_that_where_cannot_judge_keeps_its_masked_value(broker: &Broker) {
+    broker.admin(&[
+        "topic create unsure",
+        "plugin attach where --topic unsure --name a --param expr=value.amount>0 --mode divert",
+        "plugin attach mask --topic unsure --name b --param fields=card",
+    ]);
+    let record = Record::new(json!({"note": "x", "card": CARD}));
+    broker.wire().append("unsure", Compression::None, &[record]);
+    assert_eq!(dead_letters(broker, "unsure", 1)[0].text(), r#"{"note":"x"}"#);
+    assert_eq!(replay(broker, "unsure"), [0, 1, 0]);
+    dead_letters(broker, "unsure", 2);
+    broker.admin(&["plugin attach where --topic unsure --name a --param expr=has(value.note)"]);
+    assert_eq!(replay(broker, "unsure"), [1, 0, 0]);
+
+    // Its batch-mate has passed, so the filter must not judge that again without its card.
+    let expr = "expr=has(value.card)&&value.amount>0";
+    broker.admin(&[&format!(
+        "plugin attach where --topic unsure --name a --param {expr} --mode divert"
+    )]);
+    require(broker, 10, "--topic unsure --mode divert");
+    let records = [json!({"card": CARD}), json!({"card": CARD, "amount": 5})].map(Record::new);
+    broker.wire().append("unsure", Compression::None, &records);
+    dead_letters(broker, "unsure", 4);
+    broker.admin(&["plugin detach require --topic unsure"]);
+    replay(broker, "unsure");
+    assert_eq!(amounts(&broker.records("unsure")[1..]), [5]);
+}
+
+fn a_replay_hashes_once_under_any_name_and_stops_before_it_loses_a_value(broker: &Broker) {
+    let hash = "plugin attach mask --topic hashed --param secret=pii --param fields=card";
+    broker.admin(&["topic create hashed", "secret create pii"]);
+    require(broker, 1, "--topic hashed --mode divert");
+    broker.wire().append("hashed", Compression::None, &[Record::new("not JSON")]);
+    dead_letters(broker, "hashed", 1);
+    broker.admin(&[hash]);
+    broker.cli("dead-letters replay hashed").fails_with("from offset 0 of hashed-dead-letters");
+    broker.admin(&[&format!("{hash} --mode divert")]);
+    assert_eq!(replay(broker, "hashed"), [0, 1, 0]);
+
+    let records = [1, 0].map(|amount| Record::new(json!({"amount": amount, "card": CARD})));
+    broker.wire().append("hashed", Compression::None, &records);
+    dead_letters(broker, "hashed", 3);
+    require(broker, 0, "--topic hashed --mode divert");
+    broker.admin(&["plugin detach mask --topic hashed", &format!("{hash},email --name renamed")]);
+    assert_eq!(replay(broker, "hashed"), [0, 1, 1]);
+    dead_letters(broker, "hashed", 4);
+    broker.admin(&[&format!("{hash} --name renamed")]);
+    assert_eq!(replay(broker, "hashed"), [1, 0, 1]);
+    let card = |it: &Record| serde_json::from_str::<Value>(it.text()).unwrap()["card"].take();
+    let cards = Vec::from_iter(broker.records("hashed").iter().map(card));
+    assert!(cards[0].is_string() && cards == [cards[0].clone(), cards[0].clone()], "{cards:?}");
 }
 
 fn the_rules_work_alike_with_each_of_confluents_serializers(broker: &Broker) {

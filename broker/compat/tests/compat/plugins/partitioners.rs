@@ -125,7 +125,12 @@ fn only_the_most_specific_partitioner_outside_shadow_acts() {
     broker.admin(&["plugin attach round-robin --topic orders --mode shadow"]);
     assert_adds([0, 3, 0]);
     assert_logged(&broker, "round-robin", &["would move 2 of 3 records"]);
+    assert_eq!(broker.cli("plugin refusals -o json").json()[0]["shadow"], 2);
     broker.admin(&["plugin disable key-hash"]);
+    assert_adds([1, 1, 1]);
+    broker.admin(&["plugin enable key-hash"]);
+    let enforced = broker.cli("plugin enforce round-robin@topic:orders").succeeds();
+    assert!(enforced.contains("in mode route"), "{enforced}");
     assert_adds([1, 1, 1]);
 }
 

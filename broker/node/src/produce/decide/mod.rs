@@ -28,8 +28,6 @@ pub(super) struct Decision {
     /// Each stored record's partition, if they go through the outbox.
     pub routed_to: Option<Vec<i32>>,
     pub dead_letters: Vec<DeadLetter>,
-    /// The names of the filters that the records have been through, with spaces between.
-    pub filters: String,
 }
 
 pub(super) struct DeadLetter {
@@ -39,17 +37,33 @@ pub(super) struct DeadLetter {
     pub topic: String,
     pub rule: String,
     pub reason: String,
+    /// The labels of the filters that the record has passed, with spaces between.
+    pub filters: String,
 }
 
 /// The records that one rule objects to, in order: each one's index in the batch, and the reason.
 struct Faults<'a> {
     rule: &'a Attached,
     records: Vec<(u32, String)>,
+    kind: FaultKind,
+}
+
+#[derive(Clone, Copy)]
+enum FaultKind {
+    Objection,
+    /// A filter could not rewrite the records, so their dead letters may not have their values.
+    Unmasked,
+    /// A filter cannot be run on these replayed records.
+    FilterChanged,
 }
 
 impl<'a> Faults<'a> {
     fn unless_empty(rule: &'a Attached, records: Vec<(u32, String)>) -> Option<Self> {
-        (!records.is_empty()).then_some(Self { rule, records })
+        (!records.is_empty()).then_some(Self { rule, records, kind: FaultKind::Objection })
+    }
+
+    fn has(&self, index: u32) -> bool {
+        self.records.binary_search_by_key(&index, |(at, _)| *at).is_ok()
     }
 }
 
@@ -85,16 +99,22 @@ async fn apply_rules(
     is_dead_letter_topic: bool,
 ) -> Result<Decision, InvalidBatch> {
     partitioners::check_routable(input, rules)?;
-    // Policies see the records as they were sent.
-    let mut faults = policies::check(input, &rules.policies).await?;
-    let (filtered, unreadable) = filters::apply(input, &rules.filters).await?;
-    policies::mask_reasons(input, &mut faults, &filtered).await;
-    faults.extend(unreadable);
-
+    let (faults, filtered) = match filters::check_unchanged(input, &rules.filters) {
+        // No other rule sees the records, because its reason could not be masked.
+        Some(faults) => (vec![faults], Filtered::untouched(input)),
+        None => {
+            // Policies see the records as they were sent.
+            let mut faults = policies::check(input, &rules.policies).await?;
+            let (filtered, unreadable) = filters::apply(input, &rules.filters).await?;
+            policies::mask_reasons(input, &mut faults, &filtered).await;
+            faults.extend(unreadable);
+            (faults, filtered)
+        }
+    };
     let (mut verdict, mut diverted) = (Ok(()), Vec::new());
     for faults in faults {
         // A dead-letter topic has no dead letters of its own, so no pattern can make a loop.
-        match dead_letter_topic(input, faults.rule).filter(|_| !is_dead_letter_topic) {
+        match dead_letter_topic(input, &faults).filter(|_| !is_dead_letter_topic) {
             Some(topic) => diverted.push((faults, topic)),
             None => {
                 let records = faults.records.iter().map(|(index, reason)| (*index, reason));
@@ -110,22 +130,28 @@ async fn apply_rules(
 }
 
 /// Where the rule's faulty records go, unless they refuse their batch.
-fn dead_letter_topic(input: Input<'_>, rule: &Attached) -> Option<String> {
+fn dead_letter_topic(input: Input<'_>, Faults { rule, kind, .. }: &Faults<'_>) -> Option<String> {
+    let own = || rule.attachment.dead_letter_topic_for(&input.valid.topic.topic.name);
     // A replay has no producer to refuse. A record that is still bad goes back where it was.
-    let replayed_from =
-        input.produce.replay.filter(|_| !rule.is_shadow()).map(|it| it.topic.into());
-    rule.attachment.dead_letter_topic_for(&input.valid.topic.topic.name).or(replayed_from)
+    let back = || input.produce.replay.filter(|_| !rule.is_shadow()).map(|it| it.topic.into());
+    match kind {
+        FaultKind::Objection => own().or_else(back),
+        // Only mode `divert` may cost a record its value.
+        FaultKind::Unmasked => own(),
+        // No other topic may get the fields that the filter would remove.
+        FaultKind::FilterChanged => back(),
+    }
 }
 
 /// Takes the diverted records out of those to store.
 fn divert(input: Input<'_>, diverted: Vec<(Faults<'_>, String)>, filtered: Filtered) -> Decision {
-    let Filtered { records, unreadable, names: filters } = filtered;
+    let Filtered { records, unreadable, names } = filtered;
     if diverted.is_empty() {
-        return Decision { rewritten: records, filters, ..Decision::default() };
+        return Decision { rewritten: records, ..Decision::default() };
     }
     // The first rule that objects to a record diverts it.
     let mut causes = BTreeMap::new();
-    for (Faults { rule, records }, topic) in &diverted {
+    for (Faults { rule, records, .. }, topic) in &diverted {
         if let Some((count, summary)) = input.summarize(records.iter().map(|(at, why)| (*at, why)))
         {
             rule.note_diverted(input.produce.caller, count, &summary);
@@ -136,6 +162,12 @@ fn divert(input: Input<'_>, diverted: Vec<(Faults<'_>, String)>, filtered: Filte
     }
     let sent = (&*input.valid.records, input.count() as i32);
     let (all, count) = records.as_ref().map_or(sent, |(records, count)| (records, *count));
+    // A replay asks a filter again about a record that it could not judge.
+    let passed_filters = |index| {
+        let has_fault =
+            |name| diverted.iter().any(|(it, _)| it.rule.label.as_str() == name && it.has(index));
+        Vec::from_iter(names.split_terminator(' ').filter(|name| !has_fault(*name))).join(" ")
+    };
     let dead_letter = |record: Record<'_>, is_value_removed| {
         causes.get(&record.offset_delta).map(|&(rule, topic, reason)| DeadLetter {
             record: record.raw.into(),
@@ -143,6 +175,7 @@ fn divert(input: Input<'_>, diverted: Vec<(Faults<'_>, String)>, filtered: Filte
             topic: topic.clone(),
             rule: rule.attachment.name.clone(),
             reason: reason.clone(),
+            filters: passed_filters(record.offset_delta as u32),
         })
     };
     let (mut stored, mut dead_letters) = (Vec::with_capacity(all.len()), Vec::new());
@@ -165,7 +198,7 @@ fn divert(input: Input<'_>, diverted: Vec<(Faults<'_>, String)>, filtered: Filte
     dead_letters.extend(Records::new(&unreadable).flatten().map(|record| {
         dead_letter(record, true).expect("a record that a filter cannot read is never stored")
     }));
-    Decision { rewritten: Some((stored, count)), routed_to: None, dead_letters, filters }
+    Decision { rewritten: Some((stored, count)), routed_to: None, dead_letters }
 }
 
 /// Keeps a producer from forging a dead letter.

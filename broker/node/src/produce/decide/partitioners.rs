@@ -5,7 +5,6 @@ use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tidegate_metadata::Mode;
-use tidegate_plugin_api::LogLevel;
 use tidegate_protocol::records::{InvalidBatch, Records};
 use tidegate_protocol::{ApiError, ErrorCode};
 
@@ -24,9 +23,7 @@ pub(super) async fn place(
     for shadow in &rules.shadow_partitioners {
         let chosen = choose(input, shadow, &shadow.shadow_position, stored).await?;
         if let Some((count, summary)) = input.summarize(misplaced(&chosen, sent_to)) {
-            shadow.instance.counters.add_refusals(count);
-            let what = format!("would move {summary}");
-            shadow.instance.log_for(LogLevel::Info, input.produce.caller, &what);
+            shadow.note_unmoved(input.produce.caller, count, &summary);
         }
     }
     let Some(partitioner) = &rules.partitioner else { return Ok(None) };

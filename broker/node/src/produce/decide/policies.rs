@@ -46,7 +46,7 @@ pub(super) async fn mask_reasons(input: Input<'_>, faults: &mut [Faults<'_>], fi
         .flatten()
         .map(|record| (record.offset_delta as u32, record.raw))
         .collect();
-    for Faults { rule, records: faults } in faults {
+    for Faults { rule, records: faults, .. } in faults {
         let (mut records, mut reasons) = (Vec::new(), Vec::new());
         for (index, reason) in faults {
             let record = changed.get(index);
