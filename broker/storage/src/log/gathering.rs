@@ -94,6 +94,8 @@ impl Drop for GatheringFile {
     }
 }
 
+// A default method would silently stand in for the wrapped file's.
+#[warn(clippy::missing_trait_methods)]
 #[async_trait]
 impl File for GatheringFile {
     fn gather(&self, parts: &[IoSlice<'_>], position: u64) -> bool {
@@ -144,6 +146,10 @@ impl File for GatheringFile {
         self.written()?.truncate(size_bytes)
     }
 
+    fn reserve(&self, size_bytes: u64) {
+        self.file.reserve(size_bytes);
+    }
+
     fn rename(&self, to: &Path) -> Result<()> {
         self.file.rename(to)
     }
@@ -159,6 +165,10 @@ impl File for GatheringFile {
     fn is_probably_cached(&self, position: u64, length: usize) -> bool {
         let written = self.written_bytes_of(position, length);
         written == 0 || self.file.is_probably_cached(position, written)
+    }
+
+    fn is_in_memory(&self) -> bool {
+        self.file.is_in_memory()
     }
 
     fn is_cached_now(&self, position: u64, length: usize) -> bool {
