@@ -21,6 +21,7 @@ pub const CRATE: &[(&str, &str)] = embed![
     "src/fields/avro/write.rs",
     "src/fields/chunk.rs",
     "src/fields/decimal.rs",
+    "src/fields/enum_type.rs",
     "src/fields/error.rs",
     "src/fields/json/lookup.rs",
     "src/fields/json/mod.rs",

@@ -95,18 +95,38 @@ impl<'s> Type<'s> {
         Ok(Self::of(found))
     }
 
-    /// Refuses a string that an enum is compared with, if it is none of its symbols.
-    fn check_symbol(&self, other: &Expr) -> Result<(), Mistake> {
-        let (Some(given), mut all) = (other.constant().and_then(|it| it.text()), Vec::new()) else {
-            return Ok(());
-        };
+    /// Those of all its versions, if it is an enum in each.
+    fn symbols(&self) -> Vec<&'s str> {
+        let mut all = Vec::new();
         for form in self.forms() {
             match form {
                 Form::Enum { symbols, .. } => all.extend(symbols),
                 Form::Scalar(Scalar::Null) => {}
-                _ => return Ok(()),
+                _ => return Vec::new(),
             }
         }
+        all
+    }
+
+    fn can_equal(&self, other: &Self) -> bool {
+        const CLASSES: [Kinds; 8] = [
+            Kinds::NUMBER,
+            Kinds::TEXT,
+            Kinds::BOOL,
+            Kinds::TIMESTAMP,
+            Kinds::DURATION,
+            Kinds::LIST,
+            Kinds::MAP,
+            Kinds::TYPE,
+        ];
+        [self.kinds, other.kinds].contains(&Kinds::NULL)
+            || CLASSES.into_iter().any(|it| self.kinds.meets(it) && other.kinds.meets(it))
+    }
+
+    /// Refuses a string that an enum is compared with, if it is none of its symbols.
+    fn check_symbol(&self, other: &Expr) -> Result<(), Mistake> {
+        let Some(given) = other.constant().and_then(|it| it.text()) else { return Ok(()) };
+        let all = self.symbols();
         if all.is_empty() || all.contains(&given) {
             return Ok(());
         }
@@ -173,6 +193,9 @@ impl<'s> Checker<'s> {
                 Kinds::BOOL
             }
             Node::Negate => self.expect(&operands[0], Kinds::NUMBER)?.kinds,
+            Node::Binary(Operator::In) => {
+                self.membership(&operands[0], &operands[1]).map(|()| Kinds::BOOL)?
+            }
             Node::Binary(operator) => return self.binary(expr, *operator),
             Node::Conditional => {
                 self.expect(&operands[0], Kinds::BOOL)?;
@@ -210,6 +233,28 @@ impl<'s> Checker<'s> {
         })
     }
 
+    fn membership(&mut self, wanted: &Expr, container: &Expr) -> Result<(), Mistake> {
+        let left = self.check(wanted)?;
+        let check_item = |item: Type, at: usize| {
+            let never = || Mistake::new(at, format!("{} never equals {}", left.kinds, item.kinds));
+            item.check_symbol(wanted)?;
+            left.can_equal(&item).then_some(()).ok_or_else(never)
+        };
+        if matches!(container.node, Node::Constant(_) | Node::List)
+            && !container.operands.is_empty()
+        {
+            return container.operands.iter().try_for_each(|item| {
+                left.check_symbol(item)?;
+                check_item(self.check(item)?, item.at)
+            });
+        }
+        let right = self.expect(container, Kinds::NESTED)?;
+        match wanted.constant().and_then(|it| it.text()) {
+            Some(name) if !right.kinds.meets(Kinds::LIST) => right.field(wanted.at, name).map(drop),
+            _ => check_item(right.item(), wanted.at),
+        }
+    }
+
     fn binary(&mut self, expr: &Expr, operator: Operator) -> Result<Type<'s>, Mistake> {
         let (first, second) = (&expr.operands[0], &expr.operands[1]);
         let (left, right) = (self.check(first)?, self.check(second)?);
@@ -223,27 +268,22 @@ impl<'s> Checker<'s> {
                 None if left.kinds.meets(Kinds::NESTED) => return Ok(left.item()),
                 None => None,
             },
-            Operator::In => {
-                if matches!(second.node, Node::Constant(_) | Node::List) {
-                    second.operands.iter().try_for_each(|item| left.check_symbol(item))?;
-                }
-                right.kinds.meets(Kinds::NESTED).then_some(Kinds::BOOL)
-            }
+            Operator::In => unreachable!("it is checked as a membership"),
             Operator::Equal | Operator::NotEqual => {
                 left.check_symbol(second)?;
                 right.check_symbol(first)?;
-                let has_null = left.kinds == Kinds::NULL || right.kinds == Kinds::NULL;
-                let classes = [
-                    Kinds::NUMBER,
-                    Kinds::TEXT,
-                    Kinds::BOOL,
-                    Kinds::TIMESTAMP,
-                    Kinds::DURATION,
-                    Kinds::LIST,
-                    Kinds::MAP,
-                    Kinds::TYPE,
-                ];
-                (has_null || all_of(&classes).is_some()).then_some(Kinds::BOOL)
+                left.can_equal(&right).then_some(Kinds::BOOL)
+            }
+            Operator::Less
+            | Operator::LessOrEqual
+            | Operator::Greater
+            | Operator::GreaterOrEqual
+                if both(Kinds::TEXT)
+                    && !both(Kinds::NUMBER)
+                    && [&left, &right].iter().any(|it| !it.symbols().is_empty()) =>
+            {
+                let reason = "an enum's symbols have no order; list them with `in [...]`, or use `string(...)` for the alphabet's";
+                return Err(Mistake::new(expr.at, reason));
             }
             Operator::Less
             | Operator::LessOrEqual

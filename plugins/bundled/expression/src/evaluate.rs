@@ -1,73 +1,22 @@
 //! Evaluates an expression for one record.
 
-use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use tidegate_sdk::fields::{Lineage, Part, Payload, RecordType, Unreadable, Value};
-use tidegate_sdk::{Context, Record};
+use tidegate_sdk::fields::Part;
 
 use crate::fault::{Cause, Fault, Outcome};
 use crate::functions;
+use crate::input::Input;
 use crate::operators::{self, Operator};
-use crate::renames::Renames;
 use crate::syntax::{Expr, Loop, Node, Variable};
 use crate::value::{Budget, Kinds, Val};
-
-/// A record, whose key and value are opened when they are first read.
-pub struct Input<'a> {
-    context: &'a Context<'a>,
-    record: &'a Record<'a>,
-    renames: &'a Renames,
-    key: OnceCell<Result<Option<Payload<'a>>, Unreadable>>,
-    value: OnceCell<Result<Option<Payload<'a>>, Unreadable>>,
-    claims: OnceCell<Rc<str>>,
-}
-
-impl<'a> Input<'a> {
-    #[inline]
-    pub fn new(context: &'a Context<'a>, record: &'a Record<'a>, renames: &'a Renames) -> Self {
-        Self {
-            context,
-            record,
-            renames,
-            key: OnceCell::new(),
-            value: OnceCell::new(),
-            claims: OnceCell::new(),
-        }
-    }
-
-    #[inline]
-    fn root(&self, part: Part) -> Outcome<Value<'_>> {
-        let cell = if part == Part::Key { &self.key } else { &self.value };
-        let root = match cell.get_or_init(|| Payload::of(self.record, part)) {
-            Ok(None) => Ok(Value::Null),
-            Ok(Some(value)) if part == Part::Value => value.root_of_unchanged_value(),
-            Ok(Some(key)) => key.root(),
-            Err(why) => Err(why.clone()),
-        };
-        root.map_err(|why| Fault::unreadable(format!("the {part} cannot be read: {why}")))
-    }
-
-    /// What the schema of `parent` calls the field, if that is not `name`.
-    #[inline]
-    fn other_name(&self, parent: &Val, name: &str) -> Option<Rc<str>> {
-        let Val::Object(object) = parent else { return None };
-        self.look_up_name(object.record_without(name)?, name)
-    }
-
-    #[inline(never)]
-    fn look_up_name(&self, record: RecordType, name: &str) -> Option<Rc<str>> {
-        let lineages = [(&self.key, Part::Key), (&self.value, Part::Value)].map(|(cell, part)| {
-            let payload = cell.get()?.as_ref().ok()?.as_ref()?;
-            payload.schema().map(|_| Lineage::of(payload, self.context.topic, part))
-        });
-        self.renames.own_name(lineages, record, name)
-    }
-}
 
 pub struct Evaluator<'e, 'a> {
     input: &'e Input<'a>,
     locals: Vec<Val<'e>>,
+    /// The parts of a loop's body that are the same in each round, by their scope and address.
+    invariants: BTreeMap<(usize, *const Expr), Val<'e>>,
     budget: Budget,
 }
 
@@ -110,27 +59,61 @@ fn no_field(name: &str) -> Fault {
 impl<'e, 'a> Evaluator<'e, 'a> {
     #[inline]
     pub fn new(input: &'e Input<'a>) -> Self {
-        Self { input, locals: Vec::new(), budget: Budget::for_record(input.record.size_bytes()) }
+        let budget = Budget::for_record(input.record.size_bytes());
+        Self { input, locals: Vec::new(), invariants: BTreeMap::new(), budget }
+    }
+
+    #[inline]
+    pub fn evaluate(&mut self, expr: &'e Expr) -> Outcome<Val<'e>> {
+        self.budget.spend(1)?;
+        match &expr.node {
+            Node::Constant(value) => Ok(value.lend()),
+            _ if expr.scope < self.locals.len() => self.invariant(expr),
+            _ => self.work_out(expr),
+        }
+    }
+
+    /// Finding a field reads its whole parent, so to do that in each round would be quadratic.
+    #[inline(never)]
+    fn invariant(&mut self, expr: &'e Expr) -> Outcome<Val<'e>> {
+        let place = (expr.scope, std::ptr::from_ref(expr));
+        if let Some(value) = self.invariants.get(&place) {
+            return self.budget.read(value.owned_bytes()).map(|()| value.clone());
+        }
+        let value = self.work_out(expr)?;
+        self.budget.keep(size_of::<Val>() + value.owned_bytes())?;
+        self.invariants.insert(place, value.clone());
+        Ok(value)
     }
 
     /// The commonest nodes are here, and the rest are out of line to keep this frame small.
-    pub fn evaluate(&mut self, expr: &'e Expr) -> Outcome<Val<'e>> {
-        self.budget.spend(1)?;
+    fn work_out(&mut self, expr: &'e Expr) -> Outcome<Val<'e>> {
         let outcome = match (&expr.node, &expr.operands[..]) {
-            (Node::Constant(value), _) => return Ok(value.lend()),
             (Node::Field(variable, name), _) => self.field(*variable, name),
             (Node::Binary(operator), [left, right])
                 if *operator != Operator::Index && *operator != Operator::In =>
             {
-                let left = self.evaluate(left)?;
-                match right.constant() {
-                    Some(right) => operator.apply(&left, right, &mut self.budget),
-                    None => operator.apply(&left, &self.evaluate(right)?, &mut self.budget),
-                }
+                let (left, right) = (self.evaluate(left)?, self.evaluate(right)?);
+                self.apply(*operator, left, right)
             }
             _ => self.other(expr),
         };
         outcome.map_err(|fault| fault.at(expr.at))
+    }
+
+    #[inline]
+    fn apply(
+        &mut self,
+        operator: Operator,
+        mut left: Val<'e>,
+        mut right: Val<'e>,
+    ) -> Outcome<Val<'e>> {
+        if matches!(operator, Operator::Equal | Operator::NotEqual)
+            || operator == Operator::In && matches!(right, Val::List(_))
+        {
+            self.input.number_symbols(&mut left, &mut right, &mut self.budget)?;
+        }
+        operator.apply(&left, &right, &mut self.budget)
     }
 
     #[inline]
@@ -144,14 +127,13 @@ impl<'e, 'a> Evaluator<'e, 'a> {
 
     #[inline]
     fn select(&mut self, parent: &Val<'e>, name: &str) -> Outcome<Val<'e>> {
-        let other = self.input.other_name(parent, name);
-        let found = operators::select(parent, other.as_deref().unwrap_or(name), &mut self.budget)?;
-        found.ok_or_else(|| no_field(name))
+        let own_name = self.input.own_name(parent, name, &mut self.budget)?;
+        operators::select(parent, &own_name, &mut self.budget)?.ok_or_else(|| no_field(name))
     }
 
     fn has(&mut self, parent: &Val<'e>, name: &str) -> Outcome<Val<'e>> {
-        let other = self.input.other_name(parent, name);
-        operators::has(parent, other.as_deref().unwrap_or(name), &mut self.budget).map(Val::Bool)
+        let own_name = self.input.own_name(parent, name, &mut self.budget)?;
+        operators::has(parent, &own_name, &mut self.budget).map(Val::Bool)
     }
 
     #[inline(never)]
@@ -185,7 +167,7 @@ impl<'e, 'a> Evaluator<'e, 'a> {
                     (Operator::In, Some(name), _) if matches!(right, Val::Object(_)) => {
                         self.has(&right, name)
                     }
-                    _ => operator.apply(&left, &right, &mut self.budget),
+                    _ => self.apply(*operator, left, right),
                 }
             }
             Node::Logic { decisive } => {
@@ -197,10 +179,10 @@ impl<'e, 'a> Evaluator<'e, 'a> {
                 }
                 verdict.undecided()
             }
-            Node::Conditional => {
-                let branch = if self.condition(&operands[0])? { 1 } else { 2 };
-                self.evaluate(&operands[branch])
-            }
+            Node::Conditional => match self.condition(&operands[0]) {
+                Err(fault) if matches!(*fault.0, Cause::Tombstone) => self.either(&operands[1..]),
+                condition => self.evaluate(&operands[if condition? { 1 } else { 2 }]),
+            },
             Node::List => {
                 let items =
                     operands.iter().map(|item| self.kept(item)).collect::<Outcome<Vec<_>>>()?;
@@ -210,7 +192,10 @@ impl<'e, 'a> Evaluator<'e, 'a> {
             Node::Call(function) => {
                 let mut arguments = [Val::Null, Val::Null, Val::Null];
                 for (argument, operand) in arguments.iter_mut().zip(operands) {
-                    *argument = self.container(operand)?;
+                    *argument = match function.gives {
+                        Kinds::TYPE => self.evaluate(operand)?,
+                        _ => self.container(operand)?,
+                    };
                 }
                 function.call(&arguments[..operands.len()], &mut self.budget)
             }
@@ -240,8 +225,20 @@ impl<'e, 'a> Evaluator<'e, 'a> {
 
     #[inline(never)]
     fn claims(&mut self) -> Outcome<Val<'e>> {
-        let claims = Value::from_json(self.input.claims.get_or_init(tidegate_sdk::claims))?;
-        Val::from_field(claims, &mut self.budget)
+        Val::from_field(self.input.claims()?, &mut self.budget)
+    }
+
+    /// The value of a conditional that asks about a field of a tombstone, if its branches agree.
+    fn either(&mut self, branches: &'e [Expr]) -> Outcome<Val<'e>> {
+        let is_undefined = |fault: &Fault| matches!(*fault.0, Cause::Undefined { .. });
+        match (self.evaluate(&branches[0]), self.evaluate(&branches[1])) {
+            (Ok(one), Ok(other)) if operators::equal(&one, &other, &mut self.budget, 0)? => Ok(one),
+            (Err(one), Err(other)) if is_undefined(&one) && is_undefined(&other) => Err(one),
+            (Err(fault), _) | (_, Err(fault)) if matches!(*fault.0, Cause::Unreadable(_)) => {
+                Err(fault)
+            }
+            _ => Err(Fault::tombstone()),
+        }
     }
 
     /// An operand that is looked into, which the value of a tombstone cannot be.
@@ -294,8 +291,16 @@ impl<'e, 'a> Evaluator<'e, 'a> {
         };
         let depth = self.locals.len();
         let outcome = self.rounds(kind, &items, &operands[1..], depth);
-        self.locals.truncate(depth);
+        self.leave_scope(depth);
         outcome
+    }
+
+    /// Forgets all but the first `depth` locals, and what was worked out from them.
+    fn leave_scope(&mut self, depth: usize) {
+        self.locals.truncate(depth);
+        while let Some(last) = self.invariants.last_entry().filter(|it| it.key().0 > depth) {
+            last.remove();
+        }
     }
 
     fn rounds(
@@ -309,7 +314,7 @@ impl<'e, 'a> Evaluator<'e, 'a> {
         let mut results = Vec::new();
         for item in items {
             self.budget.read(item.bytes().map_or(0, <[u8]>::len))?;
-            self.locals.truncate(depth);
+            self.leave_scope(depth);
             self.locals.push(item.clone());
             match (kind, body) {
                 (Loop::All | Loop::Exists, _) => {

@@ -1,6 +1,7 @@
 //! The functions that an expression can call.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use regex_lite::{Regex, RegexBuilder};
 use tidegate_sdk::fields::{Decimal, Number};
@@ -206,7 +207,7 @@ fn integer(value: &Val) -> Option<i128> {
 
 pub fn to_text<'t>(value: &'t Val) -> Option<Cow<'t, str>> {
     Some(Cow::Owned(match value {
-        Val::Enum { name: "", number } => number.to_string(),
+        Val::Enum { name: "", number, .. } => number.to_string(),
         Val::String(_) | Val::Enum { .. } => return value.text().map(Cow::Borrowed),
         Val::Bytes(bytes) => return str::from_utf8(bytes).ok().map(Cow::Borrowed),
         Val::Bool(flag) => flag.to_string(),
@@ -220,8 +221,23 @@ pub fn to_text<'t>(value: &'t Val) -> Option<Cow<'t, str>> {
     }))
 }
 
-pub fn pattern(text: &str) -> Result<Regex, regex_lite::Error> {
-    RegexBuilder::new(text).size_limit(MAX_PATTERN_BYTES).build()
+pub fn pattern(text: &str) -> Result<Regex, String> {
+    if let Some([one, other]) = unfolded_letter(text) {
+        return Err(format!("`(?i)` covers only A to Z, so write `[{one}{other}]` for `{one}`"));
+    }
+    RegexBuilder::new(text).size_limit(MAX_PATTERN_BYTES).build().map_err(|why| why.to_string())
+}
+
+/// A letter outside ASCII and its other case, if the pattern ignores case and lacks the second.
+fn unfolded_letter(pattern: &str) -> Option<[char; 2]> {
+    let has_flag =
+        |flags: &str| flags.chars().take_while(char::is_ascii_alphabetic).any(|it| it == 'i');
+    pattern.split("(?").skip(1).any(has_flag).then_some(())?;
+    let letters = BTreeSet::from_iter(pattern.chars().filter(|it| !it.is_ascii()));
+    letters.iter().find_map(|&one| {
+        let mut cases = one.to_lowercase().chain(one.to_uppercase());
+        Some([one, cases.find(|it| it.is_alphabetic() && !it.is_ascii() && !letters.contains(it))?])
+    })
 }
 
 pub fn matches<'a>(pattern: &Regex, subject: &Val, budget: &mut Budget) -> Outcome<Val<'a>> {

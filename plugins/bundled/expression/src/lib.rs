@@ -7,6 +7,7 @@ mod check;
 mod evaluate;
 mod fault;
 mod functions;
+mod input;
 mod lexer;
 mod operators;
 mod parser;
@@ -154,7 +155,7 @@ impl Expression {
         record: &Record,
         take: impl FnOnce(Val) -> Option<T>,
     ) -> Result<T, Failure> {
-        let input = evaluate::Input::new(context, record, &self.renames);
+        let input = input::Input::new(context, record, &self.renames);
         let outcome = evaluate::Evaluator::new(&input).evaluate(&self.root).and_then(|value| {
             let kinds = value.kind();
             take(value).ok_or_else(|| {

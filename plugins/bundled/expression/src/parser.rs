@@ -49,7 +49,11 @@ fn build(at: usize, node: Node, operands: Vec<Expr>) -> Parsed {
     if height > MAX_DEPTH {
         return Err(Mistake::new(at, TOO_DEEP));
     }
-    Ok(Expr { at, height, node, operands })
+    let scope = match node {
+        Node::Local(index) => index + 1,
+        _ => operands.iter().map(|it| it.scope).max().unwrap_or(0),
+    };
+    Ok(Expr { at, height, scope, node, operands })
 }
 
 fn constant(at: usize, value: Val<'static>) -> Parsed {

@@ -52,7 +52,7 @@ impl Comparison {
             return None;
         };
         let Node::Field(Variable::Value, field) = &left.node else { return None };
-        let constant = right.constant()?.clone();
+        let constant = right.constant().filter(|it| !matches!(it, Val::List(_)))?.clone();
         Some(Self { field: field.clone(), operator: *operator, constant })
     }
 
@@ -70,6 +70,12 @@ impl Comparison {
     #[inline(never)]
     fn holds_for(&self, field: &Value, budget: &mut Budget) -> Option<bool> {
         let field = Val::from_field(field.clone(), budget).ok()?;
+        if let (Val::Enum { number, of, .. }, Val::String(symbol)) = (&field, &self.constant) {
+            let is_equality = matches!(self.operator, Operator::Equal | Operator::NotEqual);
+            return self
+                .operator
+                .holds_for(number.cmp(&of.number(symbol).filter(|_| is_equality)?));
+        }
         let outcome = self.operator.apply(&field, &self.constant, budget);
         if let Ok(Val::Bool(flag)) = outcome { Some(flag) } else { None }
     }

@@ -36,6 +36,8 @@ pub struct Expr {
     pub at: usize,
     /// The most levels below it.
     pub height: u32,
+    /// How many variables of loops it needs, counted from the outermost.
+    pub scope: usize,
     pub node: Node,
     pub operands: Vec<Expr>,
 }

@@ -6,7 +6,7 @@ use std::ops::BitOr;
 use std::rc::Rc;
 
 use tidegate_sdk::Record;
-use tidegate_sdk::fields::{Decimal, Number, Object, Value};
+use tidegate_sdk::fields::{Decimal, EnumType, Number, Object, Value};
 
 use crate::fault::{Fault, Outcome};
 
@@ -29,6 +29,7 @@ pub enum Val<'a> {
     Enum {
         name: &'a str,
         number: i32,
+        of: &'a EnumType,
     },
     List(Rc<Vec<Val<'a>>>),
     Map(Entries<'a>),
@@ -156,6 +157,19 @@ impl<'a> Val<'a> {
         if let Self::Bytes(bytes) = self { Some(bytes) } else { self.text().map(str::as_bytes) }
     }
 
+    pub fn enum_type(&self) -> Option<&'a EnumType> {
+        if let Self::Enum { of, .. } = self { Some(of) } else { None }
+    }
+
+    /// The bytes that a clone copies.
+    pub fn owned_bytes(&self) -> usize {
+        match self {
+            Self::String(Cow::Owned(text)) => text.len(),
+            Self::Bytes(Cow::Owned(bytes)) => bytes.len(),
+            _ => 0,
+        }
+    }
+
     /// A copy that allocates nothing.
     #[inline]
     pub fn lend(&'a self) -> Self {
@@ -186,7 +200,7 @@ impl<'a> Val<'a> {
             Value::Bytes(bytes) => Self::Bytes(bytes),
             Value::Timestamp(nanos) => Self::Timestamp(nanos),
             Value::Duration(nanos) => Self::Duration(nanos),
-            Value::Enum { name, number } => Self::Enum { name, number },
+            Value::Enum { name, number, of } => Self::Enum { name, number, of },
             Value::Object(object) => Self::Object(object),
             Value::List(list) => Self::from_items(list.items()?, budget, 0)?,
         })

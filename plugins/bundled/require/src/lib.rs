@@ -117,7 +117,11 @@ mod tests {
         let tombstone = || TestRecord::default().key("k");
         assert!(check("value.amount > 0 && has(value.id) && key == 'k'", tombstone()).is_ok());
         assert!(check("value.amount > 0 || headers.trace != ''", tombstone()).is_ok());
+        assert!(check("value.amount > 0 ? key == 'k' : false", tombstone()).is_ok());
         for refusing in [
+            "value.amount > 0 ? key == 'a' : key == 'b'",
+            "value.amount > 0 ? headers.a == '' : headers.b == ''",
+            "type(value) != null_type",
             "value.amount > 0 && key == 'other'",
             "value.amount > 0 && headers.trace != ''",
             "value != null",

@@ -77,9 +77,24 @@ impl Decimal {
         }
     }
 
-    fn aligned(self, other: Self, combine: fn(i128, i128) -> Option<i128>) -> Option<Self> {
-        let scale = self.scale.max(other.scale);
-        Self::new(combine(self.unscaled_at(scale)?, other.unscaled_at(scale)?)?, scale)
+    fn without_trailing_zeros(mut self) -> Self {
+        while self.scale > 0 && self.unscaled % 10 == 0 {
+            self = Self { unscaled: self.unscaled / 10, scale: self.scale - 1 };
+        }
+        self
+    }
+
+    /// A column such as `decimal(38, 18)` pads its numbers with zeros, which must not use up the digits.
+    fn combine(self, other: Self, calculate: impl Fn(Self, Self) -> Option<Self>) -> Option<Self> {
+        calculate(self, other)
+            .or_else(|| calculate(self.without_trailing_zeros(), other.without_trailing_zeros()))
+    }
+
+    fn aligned(self, other: Self, calculate: fn(i128, i128) -> Option<i128>) -> Option<Self> {
+        self.combine(other, |one, other| {
+            let scale = one.scale.max(other.scale);
+            Self::new(calculate(one.unscaled_at(scale)?, other.unscaled_at(scale)?)?, scale)
+        })
     }
 
     pub fn checked_add(self, other: Self) -> Option<Self> {
@@ -95,7 +110,9 @@ impl Decimal {
     }
 
     pub fn checked_mul(self, other: Self) -> Option<Self> {
-        Self::new(self.unscaled.checked_mul(other.unscaled)?, self.scale + other.scale)
+        self.combine(other, |one, other| {
+            Self::new(one.unscaled.checked_mul(other.unscaled)?, one.scale + other.scale)
+        })
     }
 }
 
@@ -155,4 +172,12 @@ fn decimals_keep_their_digits_and_compare_by_value() {
     assert!(ascending.map(parse).is_sorted_by(|one, other| one < other && other.cmp(one).is_gt()));
     assert_eq!(parse("0.1").checked_add(parse("0.20")), Decimal::from_f64(0.3));
     assert!(["", "-", ".", "1e", "1.2.3", "1e999", "--1", "inf"].map(Decimal::parse) == [None; 8]);
+}
+
+#[test]
+fn trailing_zeros_use_up_no_digits() {
+    let padded = |text: &str| Decimal::parse(&format!("{text:0<21}")).unwrap();
+    assert_eq!(padded("19.99").checked_mul(padded("50.0")), Decimal::parse("999.5"));
+    let product = padded("10.5").checked_mul(padded("10.0")).unwrap();
+    assert_eq!(product.checked_add(1000.into()), Decimal::parse("1105"));
 }

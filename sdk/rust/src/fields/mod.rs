@@ -19,6 +19,7 @@
 mod avro;
 mod chunk;
 mod decimal;
+mod enum_type;
 mod error;
 mod json;
 mod json_schema;
@@ -40,6 +41,7 @@ mod value;
 mod walk;
 
 pub use decimal::Decimal;
+pub use enum_type::EnumType;
 pub use error::Unreadable;
 pub use json_schema::Formats;
 pub use lineage::Lineage;

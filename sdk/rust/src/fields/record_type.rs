@@ -1,5 +1,6 @@
 //! Finds the one field of a record or a message that a name from another version stands for.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::renames::linked_names;
@@ -21,6 +22,13 @@ impl<'a> RecordType<'a> {
     /// What it calls the field that has this name in any of the versions.
     pub fn own_name(self, field: &str, versions: &[Rc<Schema>]) -> Option<&'a str> {
         own_member(self.name, &members_of(self.shape), field, versions).map(|it| it.name)
+    }
+
+    /// The numbers that the versions give this field of a Protobuf message. A payload can carry one
+    /// although its own version lacks it, and a consumer of another version then reads it.
+    pub fn numbers_in(self, field: &str, versions: &[Rc<Schema>]) -> BTreeSet<u32> {
+        let members = versions.iter().filter_map(|it| it.record(self.name)).flat_map(members_of);
+        members.filter(|it| it.name == field).filter_map(|it| it.number).collect()
     }
 }
 

@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use std::fmt;
 
 use super::decimal::Decimal;
+use super::enum_type::EnumType;
 use super::error::{Result, fail};
 use super::record_type::RecordType;
 
@@ -29,6 +30,7 @@ pub enum Value<'a> {
     Enum {
         name: &'a str,
         number: i32,
+        of: &'a EnumType,
     },
     List(List<'a>),
     /// A record, a message, a map or a JSON object.
@@ -132,6 +134,9 @@ pub(super) trait Layout {
     fn record_without(&self, _node: u32, _field: &str) -> Option<RecordType<'_>> {
         None
     }
+    fn has_number(&self, _bytes: &[u8], _number: u32) -> Result<bool> {
+        Ok(false)
+    }
     fn has(&self, node: u32, bytes: &[u8], name: &str) -> Result<bool>;
     fn entries<'a>(&'a self, node: u32, bytes: &'a [u8]) -> Result<Vec<(Value<'a>, Value<'a>)>>;
     fn items<'a>(&'a self, node: u32, bytes: &'a [u8]) -> Result<Vec<Value<'a>>>;
@@ -164,6 +169,11 @@ impl<'a> Object<'a> {
     /// Whether the field is there, and is neither a null in Avro nor unset in Protobuf.
     pub fn has(&self, name: &str) -> Result<bool> {
         self.0.layout.has(self.0.node, self.0.bytes, name)
+    }
+
+    /// Whether it is a Protobuf message with a field of this number, which need not be declared.
+    pub fn has_number(&self, number: u32) -> Result<bool> {
+        self.0.layout.has_number(self.0.bytes, number)
     }
 
     /// Its Avro record or Protobuf message, if that declares no such field. The field may be there

@@ -1,5 +1,7 @@
 //! CEL, against the `cel` crate.
 
+use tidegate_sdk::fields::test_registry::add_json_schema;
+
 use super::*;
 
 #[derive(Clone, Copy)]
@@ -40,6 +42,7 @@ fn templates(of: Type) -> &'static [&'static str] {
             "$l.all(x, x > $i)",
             "$l.exists(x, 6 / x == $i)",
             "$l.exists_one(x, x < $i)",
+            "$l.all(x, $l.exists(y, y + 1 > x * $i))",
             "$s in {'a': 1, 'ab': 2}",
         ],
         Type::Int => &[
@@ -181,6 +184,11 @@ fn a_mistake_is_refused_with_its_position() {
         ("timestamp > timestamp('2030-02-30T00:00:00Z')", "it is not a timestamp"),
         ("timestamp > 5", "does not take timestamp and int"),
         ("timestamp.getHours('Europe/Paris') == 1", "a time zone must be"),
+        (
+            "headers.version in [1, 2]",
+            "at column 21 (`1, 2]`): null or string or bytes never equals int",
+        ),
+        ("key.matches('(?i)müller')", "write `[üÜ]` for `ü`"),
         (&deep, "64 levels"),
         (&chain, "64 levels"),
     ] {
@@ -189,10 +197,56 @@ fn a_mistake_is_refused_with_its_position() {
 }
 
 #[test]
+fn a_comparison_that_the_schema_rules_out_is_refused() {
+    let properties = r##"{
+        "id": {"type": "integer"},
+        "status": {"$ref": "#/definitions/status"},
+        "roles": {"type": "array", "items": {"oneOf": [{"const": "ADMIN"}, {"const": "GUEST"}]}},
+        "code": {"anyOf": [{"enum": ["A"]}, {"type": "string"}]}}"##;
+    let status = r#"{"status": {"type": "string", "enum": ["NEW", "PAID"]}}"#;
+    add_json_schema(
+        "t-value",
+        &format!(r#"{{"properties": {properties}, "definitions": {status}}}"#),
+        &[],
+    );
+    for (expr, reason) in [
+        ("!(value.id in ['17'])", "number never equals string"),
+        ("value.id in value.roles", "number never equals string"),
+        ("'ADMN' in value.roles", "its symbols are ADMIN, GUEST"),
+        ("'emial' in value", "no version of the schema has a field `emial`"),
+        ("value.status != 'PAYED'", "its symbols are NEW, PAID"),
+        ("value.status in ['NEW', 'PAYED']", "its symbols are NEW, PAID"),
+        ("value.status >= 'PAID'", "symbols have no order"),
+    ] {
+        assert!(mistake(expr, "t").contains(reason), "{}", mistake(expr, "t"));
+    }
+    let sound =
+        "value.id in [1.0, null] && 'ADMIN' in value.roles && 'id' in value && value.code > 'B'
+        && string(value.status) < 'PAID' && value.code.matches('(?i)[üÜ]ß')";
+    let value = r#"{"id": 1, "status": "NEW", "roles": ["ADMIN"], "code": "Üß"}"#;
+    assert_eq!(evaluate(sound, "t", value.as_bytes()), Ok(true));
+}
+
+#[test]
+fn a_loop_reads_a_field_from_outside_it_only_once() {
+    let order = |currency| {
+        let items = vec![serde_json::json!({"currency": currency, "sku": "0123456789"}); 5000];
+        serde_json::json!({"currency": currency, "items": items})
+    };
+    let orders = serde_json::json!({"orders": [order("EUR"), order("USD")]});
+    for (expr, value) in [
+        ("value.items.all(it, it.currency == value.currency)", order("EUR")),
+        ("value.orders.all(order, order.items.all(it, it.currency == order.currency))", orders),
+    ] {
+        assert_eq!(evaluate(expr, "", value.to_string().as_bytes()), Ok(true), "{expr}");
+    }
+}
+
+#[test]
 fn a_costly_expression_is_stopped_whatever_surrounds_it() {
     let list = format!("[{}0]", "0,".repeat(300));
     let doubling = "['xxxxxxxxxxxxxxxx']".to_owned() + &".map(s, s + s)".repeat(40) + ".size() > 0";
-    for expr in ["value.all(a, value.all(b, value.all(c, true))) || true", &doubling] {
+    for expr in ["value.all(a, value.all(b, value.all(c, c == 0))) || true", &doubling] {
         assert!(
             matches!(evaluate(expr, "", list.as_bytes()), Err(Failure::Unreadable(why)) if why.contains("10,000 steps"))
         );

@@ -98,6 +98,7 @@ fn show(value: &Value) -> Result<String, Unreadable> {
             show_object(fields)
         }
         Value::Decimal(decimal) => decimal.to_string(),
+        Value::Enum { name, number, .. } => format!("{name} = {number}"),
         scalar => format!("{scalar:?}"),
     })
 }

@@ -128,10 +128,9 @@ fn show_proto(value: &Proto) -> String {
         Proto::F64(double) => Value::Double(*double),
         Proto::String(text) => text.as_str().into(),
         Proto::Bytes(bytes) => Value::Bytes(bytes[..].into()),
-        Proto::EnumNumber(number) => Value::Enum {
-            name: ["NEW", "PAID"].get(*number as usize).unwrap_or(&""),
-            number: *number,
-        },
+        Proto::EnumNumber(number) => {
+            return format!("{} = {number}", ["NEW", "PAID"].get(*number as usize).unwrap_or(&""));
+        }
     })
 }
 

@@ -177,3 +177,48 @@ fn an_expression_finds_a_field_under_any_name_that_it_has_had() {
     let order = proto("amount");
     assert_eq!(evaluate("has(value.n)", "p", &order), Ok(false));
 }
+
+#[test]
+fn a_field_cannot_be_hidden_under_a_version_that_lacks_it() {
+    let old = add("t-value", "message Order { int64 id = 1; }");
+    add("t-value", "message Order { int64 id = 1; int64 discount = 5; }");
+    let rule = "!has(value.discount) || value.discount <= 50";
+    assert_eq!(evaluate(rule, "t", &framed(old, 0, b"\x08\x07\x30\x63")), Ok(true));
+    for expr in [rule, "value.discount <= 50 || true", "!('discount' in value)"] {
+        let found = evaluate(expr, "t", &framed(old, 0, b"\x08\x07\x28\x63"));
+        assert!(
+            matches!(found, Err(Failure::Unreadable(why)) if why.contains("field 5")),
+            "{expr}"
+        );
+    }
+}
+
+#[test]
+fn an_enum_equals_every_symbol_that_its_number_has_had() {
+    let order = |symbols| {
+        let fields = "Status status = 1; repeated Status past = 2;";
+        let id = add(
+            "t-value",
+            &format!("message Order {{ {fields} }} enum Status {{ NEW = 0; {symbols} }}"),
+        );
+        framed(id, 0, b"\x08\x02\x12\x02\x00\x02")
+    };
+    let versions = ["", "CANCELED = 2;", "option allow_alias = true; CANCELLED = 2; VOID = 2;"];
+    for payload in versions.map(order) {
+        for (symbol, is_it) in [("CANCELED", true), ("CANCELLED", true), ("VOID", true)]
+            .into_iter()
+            .chain([("NEW", false)])
+        {
+            for expr in [
+                "value.status == S",
+                "!(S != value.status)",
+                "value.status in [S]",
+                "value.past == ['NEW', S]",
+                "S in value.past.filter(it, it != 0)",
+            ] {
+                let expr = expr.replace('S', &format!("'{symbol}'"));
+                assert_eq!(evaluate(&expr, "t", &payload), Ok(is_it), "{expr}");
+            }
+        }
+    }
+}

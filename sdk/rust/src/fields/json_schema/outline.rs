@@ -1,6 +1,6 @@
 //! Describes a JSON Schema's types.
 
-use super::node::JsonSchema;
+use super::node::{JsonSchema, Node};
 use crate::fields::json::types::{ARRAY, BOOLEAN, INTEGER, NULL, NUMBER, OBJECT, STRING};
 use crate::fields::json::{Json, write_scalar};
 use crate::fields::shape::{Form, Member, Outline, Scalar, Shape};
@@ -41,7 +41,10 @@ impl Outline for JsonSchema {
         }
         let has_unknown_parts =
             nodes.iter().any(|it| it.unsupported.is_some() && it.types.is_none());
-        if has_unknown_parts || types == 0 && forms.is_empty() && members.is_empty() {
+        let symbols = symbols(&nodes);
+        if has_unknown_parts
+            || types == 0 && forms.is_empty() && members.is_empty() && symbols.is_none()
+        {
             return vec![Form::Any];
         }
         if !members.is_empty() {
@@ -63,6 +66,10 @@ impl Outline for JsonSchema {
                 _ => NULL,
             };
         }
+        if let Some(symbols) = symbols {
+            forms.push(Form::Enum { symbols, has_numbers: false });
+            types &= !STRING;
+        }
         let scalars = [
             (NULL, Scalar::Null),
             (BOOLEAN, Scalar::Bool),
@@ -79,4 +86,19 @@ impl Outline for JsonSchema {
         write_scalar(value)
             .is_some_and(|json| node == UNDESCRIBED || self.admits(node, Json(json.as_bytes())))
     }
+}
+
+/// The strings that the nodes list, if they allow no others. `None` for an escape or a nested value.
+fn symbols<'a>(nodes: &[&'a Node]) -> Option<Vec<&'a str>> {
+    let allows_any = |node: &&Node| {
+        let has_branches =
+            [&node.all_of, &node.any_of, &node.one_of].iter().any(|it| !it.is_empty());
+        node.choices.is_empty() && !has_branches && node.types.is_none_or(|it| it & STRING != 0)
+    };
+    let choices = nodes.iter().flat_map(|it| it.choices.iter().flatten());
+    let symbols = choices.filter(|it| b"\"[{".contains(&it[0])).map(|json| {
+        let text = str::from_utf8(json).ok()?.strip_prefix('"')?.strip_suffix('"')?;
+        (!text.contains('\\')).then_some(text)
+    });
+    symbols.collect::<Option<Vec<_>>>().filter(|it| !it.is_empty() && !nodes.iter().any(allows_any))
 }

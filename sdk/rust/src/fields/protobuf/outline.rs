@@ -53,7 +53,7 @@ impl Protobuf {
             Kind::String => Scalar::String,
             Kind::Bytes => Scalar::Bytes,
             Kind::Enum(index) => {
-                let symbols = self.enums[index as usize].iter().map(|(_, name)| name.as_str());
+                let symbols = self.enums[index as usize].symbols.iter().map(|(_, it)| it.as_str());
                 return vec![Form::Enum { symbols: symbols.collect(), has_numbers: true }];
             }
             Kind::Message(message) => match self.message(message).role {

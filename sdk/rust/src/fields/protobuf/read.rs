@@ -128,9 +128,8 @@ impl Protobuf {
             Kind::String => utf8(bytes)?.into(),
             Kind::Bytes => Value::Bytes(bytes.into()),
             Kind::Enum(index) => {
-                let (values, number) = (&self.enums[index as usize], bits as i32);
-                let name = values.iter().find(|(it, _)| *it == number).map_or("", |(_, name)| name);
-                Value::Enum { name, number }
+                let (of, number) = (&self.enums[index as usize], bits as i32);
+                Value::Enum { name: of.symbol(number), number, of }
             }
             Kind::Message(message) => self.message_value(message, bytes)?,
         })
@@ -262,6 +261,10 @@ impl Layout for Protobuf {
             name: self.message(message).full_name(),
             shape: self.shape(Node::Message(message)),
         })
+    }
+
+    fn has_number(&self, bytes: &[u8], number: u32) -> Result<bool> {
+        Ok(wire::last(bytes, number)?.is_some())
     }
 
     fn has(&self, node: u32, bytes: &[u8], name: &str) -> Result<bool> {

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::plain::Expected;
 use super::wire::{self, Occurrence, Wire, take_varint, unzigzag};
+use crate::fields::enum_type::EnumType;
 use crate::fields::error::{Result, Unreadable, fail, utf8};
 use crate::fields::limits::deeper;
 use crate::fields::name_hints::NameHints;
@@ -14,8 +15,7 @@ pub struct Protobuf {
     pub messages: Vec<Message>,
     /// Those of all messages. Each message's are together, in the order of their numbers.
     pub fields: Vec<Field>,
-    /// For each enum, its numbers and names.
-    pub enums: Vec<Vec<(i32, String)>>,
+    pub enums: Vec<EnumType>,
     /// The outermost messages of the schema's own file.
     pub top: Vec<u32>,
     /// For each message, what its fields must be like.
@@ -274,10 +274,10 @@ impl<'a> Parser<'a> {
         for descriptor in descriptors {
             let value = |it| Ok((bits(it, 2)?.unwrap_or(0) as i32, text(it, 1)?.to_owned()));
             let kind = Kind::Enum(self.schema.enums.len() as u32);
-            self.by_full_name.insert(format!("{scope}.{}", text(descriptor, 1)?), kind);
-            self.schema
-                .enums
-                .push(all(descriptor, 2)?.into_iter().map(value).collect::<Result<_>>()?);
+            let full_name = format!("{scope}.{}", text(descriptor, 1)?);
+            self.by_full_name.insert(full_name.clone(), kind);
+            let symbols = all(descriptor, 2)?.into_iter().map(value).collect::<Result<_>>()?;
+            self.schema.enums.push(EnumType { full_name, symbols });
         }
         Ok(())
     }
@@ -399,9 +399,8 @@ impl<'a> Parser<'a> {
             Kind::Double => text.parse().map_or(0, f64::to_bits),
             Kind::Sint32 | Kind::Sint64 => (integer << 1 ^ integer >> 127) as u64,
             Kind::Enum(index) => {
-                let values = &self.schema.enums[index as usize];
-                let named = values.iter().find(|(_, name)| name == text).or(values.first());
-                named.map_or(0, |(number, _)| *number as u64)
+                let of = &self.schema.enums[index as usize];
+                of.number(text).or(of.symbols.first().map(|it| it.0)).unwrap_or(0) as u64
             }
             _ => integer as u64,
         };

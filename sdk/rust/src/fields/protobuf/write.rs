@@ -51,7 +51,7 @@ impl Protobuf {
             (Kind::Double, Value::Double(double)) => double.to_bits(),
             (Kind::Enum(_), Value::Enum { number, .. }) => *number as u64,
             (Kind::Enum(index), Value::String(symbol)) => {
-                self.enums[index as usize].iter().find(|(_, name)| name == symbol)?.0 as u64
+                self.enums[index as usize].number(symbol)? as u64
             }
             _ => {
                 bytes = match (field.kind, value) {
