@@ -1,13 +1,13 @@
 //! Gathers a schema's references from the registry, and parses it away from the threads that serve
 //! clients.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use ring::digest::{Context, SHA256};
 use tidegate_metadata::{
     Contract, Deleted, Image, Registry, RegistryFault, RegistryRefusal, SchemaContent,
-    SchemaFormat, SchemaId, SchemaReference,
+    SchemaFormat, SchemaReference,
 };
 use tidegate_protocol::{ApiError, ErrorCode, Uuid};
 use tidegate_schema::{Import, MAX_REFERENCES, Parsed};
@@ -116,7 +116,7 @@ fn parse(
     text: &str,
     references: &[SchemaReference],
 ) -> Parsing<Parsed> {
-    let mut gathered = Gathered { registry, format, imports: Vec::new(), ids: HashMap::new() };
+    let mut gathered = Gathered { registry, format, imports: Vec::new(), names: HashSet::new() };
     gathered.add(references)?;
     Parsed::new(format, text, &gathered.imports).map_err(invalid)
 }
@@ -125,8 +125,7 @@ struct Gathered<'a> {
     registry: &'a Registry,
     format: SchemaFormat,
     imports: Vec<Import>,
-    /// By the name of the reference.
-    ids: HashMap<&'a str, SchemaId>,
+    names: HashSet<&'a str>,
 }
 
 impl<'a> Gathered<'a> {
@@ -136,15 +135,14 @@ impl<'a> Gathered<'a> {
             let missing = |_| invalid(format!("there is no version {version} of {subject}"));
             let id = found.map_err(missing)?.1.id;
             let content = &self.registry.schemas[&id].content;
-            match self.ids.insert(name, id) {
-                Some(earlier) if earlier == id => continue,
-                Some(_) => return Err(invalid(format!("two schemas are referred to as {name}"))),
-                None if content.format != self.format => {
-                    return Err(invalid(format!("the reference {name} is {}", content.format)));
-                }
-                None => {}
+            if content.format != self.format {
+                return Err(invalid(format!("the reference {name} is {}", content.format)));
             }
-            if self.ids.len() > MAX_REFERENCES {
+            // Of several versions under one name, serializers take the first that they come to.
+            if !self.names.insert(name) {
+                continue;
+            }
+            if self.names.len() > MAX_REFERENCES {
                 return Err(invalid(format!("it refers to more than {MAX_REFERENCES} schemas")));
             }
             self.add(&content.references)?;

@@ -4,7 +4,7 @@
 //! exceptions, which users of other registries expect: `oneOf` counts as `anyOf`, and a property
 //! with a default may become required.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -13,6 +13,8 @@ use crate::comparison::{Roles, Steps, Verdict, child, refuse};
 
 /// `$ref` can chain schemas deeper than any text nests.
 const MAX_DEPTH: usize = 200;
+/// An unoptimized build needs more for that depth than a thread has by default.
+const STACK_BYTES: usize = 16 << 20;
 
 /// The keywords that a reader may have only if the writer has the same.
 const OPAQUE: [&str; 15] = [
@@ -39,12 +41,26 @@ const UNEVALUATED: [(&str, &[&str]); 2] = [
     ("unevaluatedItems", &["prefixItems", "items", "additionalItems"]),
 ];
 
+/// The keywords that can keep a property from `unevaluatedProperties`.
+const EVALUATING: [&str; 4] =
+    ["properties", "patternProperties", "additionalProperties", "unevaluatedProperties"];
+
 pub(crate) fn can_read(reader: &Schema, writer: &Schema, roles: Roles) -> Verdict {
-    let (assumed, order, steps) = Default::default();
-    Comparison { roles, assumed, order, steps, depth: 0 }.accepts(reader.root(), writer.root(), "")
+    let compare = || {
+        let (assumed, order, failed, steps) = Default::default();
+        let mut comparison = Comparison { roles, assumed, order, failed, steps, depth: 0 };
+        comparison.accepts(reader.root(), writer.root(), "")
+    };
+    std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, compare);
+        let thread = thread.map_err(|why| format!("the schemas cannot be compared now: {why}"))?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
-type Pair = (*const Value, *const Value);
+/// The reader's part, the writer's, and the one type of it that is looked at.
+type Pair = (*const Value, *const Value, Option<*const str>);
 
 struct Comparison<'a> {
     roles: Roles<'a>,
@@ -52,6 +68,8 @@ struct Comparison<'a> {
     assumed: HashSet<Pair>,
     /// The same pairs, oldest first. A failure withdraws those that may have relied on it.
     order: Vec<Pair>,
+    /// A failure relies on no assumption, so it is final.
+    failed: HashMap<Pair, String>,
     steps: Steps,
     depth: usize,
 }
@@ -66,19 +84,39 @@ enum Goal<'a> {
 impl Comparison<'_> {
     fn accepts(&mut self, read: Node, written: Node, path: &str) -> Verdict {
         self.steps.take(1)?;
-        let pair: Pair = (read.value, written.value);
+        let (read, written) = (self.follow(read)?, self.follow(written)?);
+        let pair: Pair = (read.value, written.value, written.only_type.map(std::ptr::from_ref));
+        if let Some(reason) = self.failed.get(&pair) {
+            return self.steps.take(reason.len() / 64).and(Err(reason.clone()));
+        }
         if *read.value == true || *written.value == false || !self.assumed.insert(pair) {
             return Ok(());
         }
         let before = self.order.len();
         self.order.push(pair);
         let verdict = self.deeper(|this| this.meets_all(read, written, path));
-        if verdict.is_err() {
+        if let Err(reason) = &verdict {
             for pair in self.order.drain(before..) {
                 self.assumed.remove(&pair);
             }
+            self.steps.take(reason.len() / 64)?;
+            self.failed.insert(pair, reason.clone());
         }
         verdict
+    }
+
+    /// What a node stands for, if it is only a `$ref`. All the places that refer to one type then
+    /// share one comparison.
+    fn follow<'n>(&mut self, mut node: Node<'n>) -> Result<Node<'n>, String> {
+        for _ in 0..MAX_DEPTH {
+            self.steps.take(node.value.as_object().map_or(0, |it| it.len() / 8))?;
+            if !node.is_only("$ref") {
+                break;
+            }
+            self.steps.take(1)?;
+            node = node.target()?.unwrap_or(node);
+        }
+        Ok(node)
     }
 
     fn deeper(&mut self, step: impl FnOnce(&mut Self) -> Verdict) -> Verdict {
@@ -93,6 +131,9 @@ impl Comparison<'_> {
     }
 
     fn meets_all(&mut self, read: Node, written: Node, path: &str) -> Verdict {
+        if let Some(union) = ["anyOf", "oneOf"].into_iter().find(|key| written.is_only(key)) {
+            return written.list(union).into_iter().try_for_each(|it| self.accepts(read, it, path));
+        }
         for part in read.target()?.into_iter().chain(read.list("allOf")) {
             self.accepts(part, written, path)?;
         }
@@ -107,14 +148,16 @@ impl Comparison<'_> {
 
     /// The writer's values obey all of its conditions, so one that implies the goal is enough.
     fn meets(&mut self, goal: Goal, written: Node, path: &str) -> Verdict {
+        let written = self.follow(written)?;
         let mut verdict = match goal {
             Goal::OwnKeywords(read) => self.own_keywords(read, written, path),
             Goal::AnyBranch(branches) => self.any_branch(branches, written, path),
         };
         let all_of = written.target()?.into_iter().chain(written.list("allOf"));
         let unions = [written.list("anyOf"), written.list("oneOf")];
-        // A schema with a type of its own has given the most telling reason already.
-        let keeps_reason = written.value.get("type").is_some();
+        // The most telling reason is from the part with the reader's properties, or else with a type.
+        let mut is_reason_meant = self.shares_property(goal, written)?;
+        let has_type = written.value.get("type").is_some();
         for branches in all_of.map(|part| vec![part]).chain(unions).filter(|it| !it.is_empty()) {
             self.steps.take(branches.len())?;
             if verdict.is_ok() {
@@ -122,24 +165,57 @@ impl Comparison<'_> {
             }
             let meets = |&branch: &Node| self.deeper(|this| this.meets(goal, branch, path));
             let other = branches.iter().try_for_each(meets);
-            if other.is_ok() || !keeps_reason {
-                verdict = other;
+            let is_meant = self.shares_property(goal, branches[0])?;
+            if other.is_ok() || !is_reason_meant && (is_meant || !has_type) {
+                (verdict, is_reason_meant) = (other, is_meant);
             }
         }
         verdict
     }
 
-    fn any_branch(&mut self, branches: &[Node], written: Node, path: &str) -> Verdict {
-        let mut reason = String::new();
-        for &branch in branches {
-            let Err(fault) = self.accepts(branch, written, path) else { return Ok(()) };
-            // The branch that got furthest is most likely the one that was meant.
-            let place = |reason: &str| reason.find(':').unwrap_or(0);
-            if reason.is_empty() || place(&fault) > place(&reason) {
-                reason = fault;
+    fn shares_property(&mut self, goal: Goal, written: Node) -> Result<bool, String> {
+        let Goal::OwnKeywords(read) = goal else { return Ok(false) };
+        self.has_common_property(read, written, |_, _| true)
+    }
+
+    fn has_common_property(
+        &mut self,
+        read: Node,
+        written: Node,
+        test: fn(&Value, &Value) -> bool,
+    ) -> Result<bool, String> {
+        let (read, written) = (self.follow(read)?, self.follow(written)?);
+        for (name, own) in read.named("properties") {
+            self.steps.take(1)?;
+            if written.value["properties"].get(name).is_some_and(|other| test(own.value, other)) {
+                return Ok(true);
             }
         }
-        Err(reason)
+        Ok(false)
+    }
+
+    fn any_branch(&mut self, branches: &[Node], written: Node, path: &str) -> Verdict {
+        let mut faults = Vec::new();
+        for &branch in branches {
+            let Err(fault) = self.accepts(branch, written, path) else { return Ok(()) };
+            faults.push((branch, fault));
+        }
+        let types = written.list("type");
+        if types.len() > 1 && written.only_type.is_none() {
+            let mut each = types.iter().map(|it| written.narrowed_to(it.value.as_str()));
+            return each.try_for_each(|only| self.any_branch(branches, only, path));
+        }
+        // The branch that was meant is of the same kind, and most likely got furthest.
+        let mut best = (None, String::new());
+        for (branch, fault) in faults {
+            let is_same_kind =
+                !self.has_common_property(branch, written, values::are_other_constants)?;
+            let rank = Some((is_same_kind, fault.find(':').unwrap_or(0)));
+            if rank > best.0 {
+                best = (rank, fault);
+            }
+        }
+        Err(best.1)
     }
 
     fn own_keywords(&mut self, read: Node, written: Node, path: &str) -> Verdict {
@@ -147,7 +223,7 @@ impl Comparison<'_> {
         if *read.value == false {
             return refuse(path, format!("{writer} allows it, and {reader} does not"));
         }
-        values::compare((read.value, written.value), path, self.roles, &mut self.steps)?;
+        values::compare((read.value, written), path, self.roles, &mut self.steps)?;
         for key in OPAQUE.into_iter().filter(|key| read.value.get(key).is_some()) {
             if read.value[key] != written.value[key] {
                 return refuse(path, format!("its {key} in {reader} is not that of {writer}"));
@@ -160,11 +236,11 @@ impl Comparison<'_> {
             }
         }
         self.unevaluated(read, written, path)?;
-        if values::may_be(written.value, "object") {
+        if values::may_be(written, "object") {
             self.required(read, written, path)?;
             self.properties(read, written, path)?;
         }
-        if values::may_be(written.value, "array") {
+        if values::may_be(written, "array") {
             self.items(read, written, path)?;
         }
         Ok(())
@@ -198,10 +274,12 @@ impl Comparison<'_> {
             }
             unvisited.extend(node.target()?);
             unvisited.extend(["allOf", "anyOf", "oneOf"].iter().flat_map(|key| node.list(key)));
+            unvisited.extend(["if", "then", "else"].map(|key| node.part(key)));
+            unvisited.extend(node.named("dependentSchemas").map(|(_, part)| part));
             for &key in keys.iter().filter(|key| node.value.get(key).is_some()) {
                 let before = all.len();
                 if matches!(key, "properties" | "patternProperties") {
-                    all.extend(named(node, key).map(|(name, part)| (key, name.clone(), part)));
+                    all.extend(node.named(key).map(|(name, part)| (key, name.clone(), part)));
                 } else if node.value[key].is_array() {
                     all.extend(
                         (0..).zip(node.list(key)).map(|(at, it)| (key, format!("{at}"), it)),
@@ -242,16 +320,29 @@ impl Comparison<'_> {
         let Roles { reader, writer } = self.roles;
         let (read_rest, written_rest) =
             (read.part("additionalProperties"), written.part("additionalProperties"));
-        for (name, property) in named(read, "properties") {
+        let unevaluated = written.value.get("unevaluatedProperties").map(|it| written.at(it));
+        let described = match unevaluated {
+            Some(_) => self.described(written, &EVALUATING)?,
+            None => Vec::new(),
+        };
+        for (name, property) in read.named("properties") {
             let path = child(path, name);
             if let Some(same) = written.value["properties"].get(name) {
                 self.accepts(property, written.at(same), &path)?;
                 continue;
             }
             // Patterns are not run, so any of them may cover the name.
-            for (_, pattern) in named(written, "patternProperties") {
+            for (_, pattern) in written.named("patternProperties") {
                 self.accepts(property, pattern, &path)?;
             }
+            self.steps.take(described.len())?;
+            let is_left_to = |rest: &Node| {
+                described.iter().all(|(key, other, part)| match *key {
+                    "properties" => other != name,
+                    _ => std::ptr::eq(part.value, rest.value),
+                })
+            };
+            let written_rest = unevaluated.filter(is_left_to).unwrap_or(written_rest);
             let verdict = self.accepts(property, written_rest, &path);
             if verdict.is_err() && *written_rest.value == true {
                 let reason = format!(
@@ -263,25 +354,24 @@ impl Comparison<'_> {
             verdict?;
         }
         for key in ["properties", "patternProperties"] {
-            for (name, part) in named(written, key) {
+            for (name, part) in written.named(key) {
                 self.steps.take(1)?;
                 if read.value[key].get(name).is_none() {
                     let path = child(path, name);
                     self.accepts(read_rest, part, &path)?;
-                    for (_, pattern) in named(read, "patternProperties") {
+                    for (_, pattern) in read.named("patternProperties") {
                         self.accepts(pattern, part, &path)?;
                     }
                 }
             }
         }
-        for (name, pattern) in named(read, "patternProperties") {
+        for (name, pattern) in read.named("patternProperties") {
             let path = child(path, name);
             if let Some(same) = written.value["patternProperties"].get(name) {
                 self.accepts(pattern, written.at(same), &path)?;
                 continue;
             }
-            for (_, part) in named(written, "properties").chain(named(written, "patternProperties"))
-            {
+            for (_, part) in written.named("properties").chain(written.named("patternProperties")) {
                 self.accepts(pattern, part, &path)?;
             }
             self.accepts(pattern, written_rest, &path)?;
@@ -298,10 +388,6 @@ impl Comparison<'_> {
         }
         self.accepts(read_rest, written_rest, &child(path, "*"))
     }
-}
-
-fn named<'a>(node: Node<'a>, key: &str) -> impl Iterator<Item = (&'a String, Node<'a>)> + use<'a> {
-    node.value[key].as_object().into_iter().flatten().map(move |(name, it)| (name, node.at(it)))
 }
 
 /// The schemas of an array's first items, and that of the rest.

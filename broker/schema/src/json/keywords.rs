@@ -4,6 +4,33 @@ use serde_json::Value;
 
 const TYPES: [&str; 7] = ["null", "boolean", "integer", "number", "string", "array", "object"];
 
+/// Those that hold no schema.
+const PLAIN_CONSTRAINTS: [&str; 23] = [
+    "$dynamicRef",
+    "$recursiveRef",
+    "$ref",
+    "const",
+    "dependentRequired",
+    "enum",
+    "exclusiveMaximum",
+    "exclusiveMinimum",
+    "maxContains",
+    "maxItems",
+    "maxLength",
+    "maxProperties",
+    "maximum",
+    "minContains",
+    "minItems",
+    "minLength",
+    "minProperties",
+    "minimum",
+    "multipleOf",
+    "pattern",
+    "required",
+    "type",
+    "uniqueItems",
+];
+
 enum Holds {
     /// One schema, or a list of them.
     Schemas,
@@ -32,6 +59,15 @@ fn holds(key: &str) -> Holds {
         | "properties" => Holds::NamedSchemas,
         _ => Holds::Other,
     }
+}
+
+/// The keywords of a schema that can rule out a value.
+pub(super) fn constraints(schema: &Value) -> impl Iterator<Item = &str> {
+    let keys = schema.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
+    keys.filter(|key| match holds(key) {
+        Holds::Other => PLAIN_CONSTRAINTS.contains(key),
+        _ => !matches!(*key, "$defs" | "definitions"),
+    })
 }
 
 /// The schemas directly inside a schema. Each has its keyword, and its name or index under that.

@@ -2,14 +2,15 @@
 
 mod compare;
 mod keywords;
+mod node;
 mod values;
 
 use std::collections::{HashMap, HashSet};
 
 pub(crate) use compare::can_read;
-use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
+use self::node::Node;
 use crate::import::Import;
 use crate::json_text;
 
@@ -24,14 +25,6 @@ pub(crate) struct Schema {
 
 /// A document's index, and a JSON pointer into it.
 type Place = (usize, String);
-
-/// A schema or a part of one.
-#[derive(Clone, Copy)]
-struct Node<'a> {
-    schema: &'a Schema,
-    document: usize,
-    value: &'a Value,
-}
 
 impl Schema {
     pub fn parse(text: &str, imports: &[Import]) -> Result<Self, String> {
@@ -54,7 +47,7 @@ impl Schema {
     }
 
     fn root(&self) -> Node<'_> {
-        Node { schema: self, document: 0, value: &self.documents[0] }
+        Node::root(self)
     }
 
     /// Notes the names by which a `$ref` can reach `value` and its parts.
@@ -91,54 +84,5 @@ impl Schema {
             }
         }
         Ok(())
-    }
-
-    fn resolve(&self, document: usize, reference: &str) -> Option<Node<'_>> {
-        let (address, fragment) = reference.split_once('#').unwrap_or((reference, ""));
-        let (document, base) = match address.trim_start_matches("./") {
-            "" => (document, ""),
-            address => {
-                let absolute = || {
-                    let id = self.documents[document]["$id"].as_str()?;
-                    let id = Some(id).filter(|id| id.len() <= 2048)?;
-                    self.addresses.get(&format!("{}/{address}", id.rsplit_once('/')?.0))
-                };
-                let (document, base) = self.addresses.get(address).or_else(absolute)?;
-                (*document, base.as_str())
-            }
-        };
-        let fragment = percent_decode_str(fragment).decode_utf8().ok()?;
-        let value = if fragment.is_empty() || fragment.starts_with('/') {
-            self.documents[document].pointer(base)?.pointer(&fragment)?
-        } else {
-            self.documents[document].pointer(&self.anchors.get(&(document, fragment.into()))?.1)?
-        };
-        Some(Node { schema: self, document, value })
-    }
-}
-
-impl<'a> Node<'a> {
-    fn at(self, value: &'a Value) -> Self {
-        Self { value, ..self }
-    }
-
-    /// The schema under a keyword. An absent one allows anything.
-    fn part(self, key: &str) -> Self {
-        self.at(self.value.get(key).unwrap_or(&Value::Bool(true)))
-    }
-
-    fn list(self, key: &str) -> Vec<Self> {
-        self.value[key].as_array().into_iter().flatten().map(|it| self.at(it)).collect()
-    }
-
-    /// What its `$ref` names, if it has one.
-    fn target(self) -> Result<Option<Self>, String> {
-        let Some(reference) = self.value["$ref"].as_str() else { return Ok(None) };
-        self.schema.resolve(self.document, reference).map(Some).ok_or_else(|| {
-            format!(
-                "the $ref {reference:?} is neither in the schema nor among its references, and is \
-                 never fetched"
-            )
-        })
     }
 }

@@ -77,7 +77,11 @@ fn compare_oneofs(read: &MessageDescriptor, written: &MessageDescriptor, roles: 
     let oneof_of = |field: &FieldDescriptor| {
         field.containing_oneof().filter(|_| !field.field_descriptor_proto().proto3_optional())
     };
-    let kept: HashSet<_> = read.oneofs().map(|oneof| oneof.name().to_owned()).collect();
+    let mut kept: HashSet<_> = read.oneofs().map(|oneof| oneof.name().to_owned()).collect();
+    // A oneof's name is not on the wire, so it also lives on in any that has one of its members.
+    let members = read.fields().filter(|it| oneof_of(it).is_some());
+    let earlier = members.filter_map(|it| oneof_of(&written.get_field(it.number())?));
+    kept.extend(earlier.map(|oneof| oneof.name().to_owned()));
     let mut first_members = HashMap::new();
     for field in written.fields() {
         let before = oneof_of(&field);

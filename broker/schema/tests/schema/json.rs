@@ -17,7 +17,40 @@ fn a_reader_must_accept_all_that_a_writer_does() {
     let sealed =
         |part: Value| json!({"type": "object", "allOf": [part], "unevaluatedProperties": false});
     let tuple = |items: Value| json!({"prefixItems": items, "unevaluatedItems": false});
+    let with = |mut schema: Value, key: &str, value: Value| {
+        schema[key] = value;
+        schema
+    };
+    let tight = |properties| with(open(properties), "unevaluatedProperties", json!(false));
+    let taxed = with(with(tight(json!({})), "if", json!({})), "then", open(json!({"vat": text})));
+    let bundled = |it: &Value| {
+        let inner =
+            json!({"$id": "https://x.test/a", "items": {"$ref": "#/$defs/a"}, "$defs": {"a": it}});
+        json!({"$ref": "https://x.test/a", "$defs": {"a": text, "b": inner}})
+    };
+    let short =
+        |draft: &str| with(with(by_ref(&text), "maxLength", json!(5)), "$schema", json!(draft));
+    let (draft_7, draft_2020) =
+        ("http://json-schema.org/draft-07/schema#", "https://json-schema.org/draft/2020-12/schema");
+    let events = |count: &Value| {
+        let event = |kind, count| closed(json!({"event_type": {"const": kind}, "n": count}));
+        json!({"oneOf": [event("new", &text), event("paid", count)]})
+    };
+    let composed = |count: &Value| {
+        let counted = with(open(json!({"n": count})), "required", json!(["n"]));
+        json!({"type": "object", "allOf": [open(json!({"id": text})), counted]})
+    };
+    let optional = json!({"anyOf": [{"enum": ["a"]}, {"type": "null"}]});
     let cases = [
+        (taxed, tight(json!({})), "field vat: version 1 allows it"),
+        (tight(json!({})), tight(json!({"a": text})), ""),
+        (bundled(&text), bundled(&number), "of type string"),
+        (short(draft_7), short(draft_2020), "maxLength"),
+        (short(draft_2020), short(draft_7), ""),
+        (events(&text), events(&number), "field n: it may be of type string"),
+        (composed(&text), composed(&number), "field n: it may be of type string"),
+        (json!({"type": ["string", "null"], "enum": ["a", null]}), optional.clone(), ""),
+        (json!({"type": ["string", "null"], "enum": ["b", null]}), optional, r#"it may be "b""#),
         (sealed(open(json!({"a": text}))), sealed(open(json!({}))), "field a: version 1 allows it"),
         (sealed(open(json!({"a": {"type": "integer"}}))), sealed(open(json!({"a": number}))), ""),
         (tuple(json!([text, text])), tuple(json!([text])), "field 1: version 1 allows it"),
@@ -77,4 +110,32 @@ fn chains_and_loops_of_refs_end() {
     assert_backward(Json, &chain, &chain, "levels deep");
     let forks = json!({"allOf": [{"$ref": "#"}, {"$ref": "#"}]}).to_string();
     assert_backward(Json, &forks, r#"{"type": "string"}"#, "steps");
+}
+
+#[test]
+fn types_that_refer_to_each_other_can_get_another_version() {
+    let refer = |to: usize| json!({"$ref": format!("#/$defs/{to}")});
+    let models = |leaf: &str| {
+        let optional = |to: usize| json!({"anyOf": [refer(to % 20), {"type": "null"}]});
+        let model = |it: usize| {
+            let (a, b, c) = (optional(it + 1), optional(it + 2), optional(it + 3));
+            (it.to_string(), closed(json!({"a": a, "b": b, "c": c, "leaf": {"type": leaf}})))
+        };
+        json!({"$ref": "#/$defs/0", "$defs": Map::from_iter((0..20).map(model))}).to_string()
+    };
+    let tree = |leaf: &str| {
+        let whole = json!({"$ref": "#"});
+        let node = |it: usize| {
+            let parts =
+                json!({"left": whole, "op": {"const": it}, "right": whole, "leaf": {"type": leaf}});
+            (it.to_string(), closed(parts))
+        };
+        let branches = Vec::from_iter((0..12).map(refer));
+        json!({"type": "object", "oneOf": branches, "$defs": Map::from_iter((0..12).map(node))})
+            .to_string()
+    };
+    for [old, new] in [["integer", "number"].map(models), ["integer", "number"].map(tree)] {
+        assert_backward(Json, &old, &new, "");
+        assert_backward(Json, &new, &old, "leaf: it may be of type number");
+    }
 }

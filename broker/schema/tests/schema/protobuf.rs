@@ -91,6 +91,7 @@ fn a_field_must_keep_its_meaning_on_the_wire() {
         (a, joined, ""),
         (both, joined, "has both in oneof o"),
         (joined, alone, "lacks this member"),
+        (joined, "oneof renamed { int32 a = 1; }", "lacks this member"),
         (both, "optional int32 a = 1; optional int32 b = 2;", ""),
     ];
     let file = |body| format!("syntax = \"proto3\"; message M {{ {body} }}");

@@ -105,3 +105,25 @@ fn an_import_keeps_ids_guids_and_rules() {
     registry.ok("PUT /mode", &json!({"mode": "READONLY_OVERRIDE"}));
     registry.refuses(register, &json!({"schema": "\"double\""}), 42205);
 }
+
+#[test]
+fn references_may_lead_to_two_versions_of_one_name() {
+    let broker = Broker::start(&[]);
+    let registry = Registry::of(&broker);
+    let register = |subject: &str, text: &str, references: &[(&str, u32)]| {
+        let reference = |(name, version): &(&str, u32)| json!({"name": name, "subject": name, "version": version});
+        let imports =
+            String::from_iter(references.iter().map(|it| format!("import \"{}\";", it.0)));
+        let body = json!({
+            "schemaType": "PROTOBUF",
+            "schema": format!("syntax = \"proto3\"; {imports} {text}"),
+            "references": Vec::from_iter(references.iter().map(reference)),
+        });
+        registry.ok(&format!("POST /subjects/{subject}/versions"), &body)
+    };
+    register("money.proto", "message Money {}", &[]);
+    register("user.proto", "message User { Money owed = 1; }", &[("money.proto", 1)]);
+    register("money.proto", "message Money {} message Tax {}", &[]);
+    let order = "message Order { User user = 1; Tax tax = 2; }";
+    assert_eq!(register("order", order, &[("money.proto", 2), ("user.proto", 1)])["id"], 4);
+}
