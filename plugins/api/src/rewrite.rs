@@ -39,19 +39,22 @@ pub fn apply_verdicts(batch: Batch<'_>, verdicts: &[Verdict]) -> Result<KeptReco
         return Ok(KeptRecords::All);
     }
     let usual_bytes = batch.records.len().div_ceil(batch.count.max(1) as usize);
-    let (mut records, mut count) = (Vec::with_capacity(count * usual_bytes), 0);
-    for (verdict, record) in verdicts.iter().zip(Records::new(batch.records)) {
-        let record = record.map_err(malformed)?;
-        match verdict {
-            Verdict::Drop | Verdict::Unreadable(_) => continue,
-            Verdict::Keep => records.extend_from_slice(record.raw),
-            Verdict::Replace(with) => {
-                records.extend_from_slice(&replaced(&record, with)[BatchHeader::SIZE..]);
+    let (mut records, mut all) =
+        (Vec::with_capacity(count * usual_bytes), Records::new(batch.records));
+    for verdict in verdicts {
+        let position = all.position();
+        let cut_short = || malformed(BatchError::BadRecord { position });
+        if let Verdict::Replace(with) = verdict {
+            let record = all.next().ok_or_else(cut_short)?.map_err(malformed)?;
+            records.extend_from_slice(&replaced(&record, with)[BatchHeader::SIZE..]);
+        } else {
+            let raw = all.next_raw().ok_or_else(cut_short)?;
+            if !verdict.leaves_out() {
+                records.extend_from_slice(raw);
             }
         }
-        count += 1;
     }
-    Ok(KeptRecords::Some { records, count })
+    Ok(KeptRecords::Some { records, count: count as u32 })
 }
 
 /// Encodes the rewritten record as a batch of one, keeping its offset and timestamp deltas.

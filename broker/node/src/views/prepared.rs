@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tidegate_protocol::Offset;
 use tokio::time::Instant;
 
-use super::shared::{Audience, Key, Shared, size_bytes_of_key};
+use super::shared::{Audience, Key, Shared, size_bytes_of_names};
 
 const MAX_BYTES: usize = 16 << 20;
 /// A run starts only while there is this much room, or it would be too short to matter.
@@ -53,7 +53,7 @@ impl PreparedResults {
         if !runs.has_room() || runs.by_start.contains_key(start) {
             return false;
         }
-        let size_bytes = size_bytes_of_key(&start.0);
+        let size_bytes = size_bytes_of_names(&start.0);
         runs.size_bytes += size_bytes;
         runs.by_start
             .insert(start.clone(), Run { results: Results::new(), size_bytes, began_at: now });
@@ -94,16 +94,11 @@ mod tests {
 
     use super::super::filter::{Filtered, Kept};
     use super::*;
+    use crate::plugins::Reader;
 
     fn start(offset: i64) -> Key {
-        let audience = Audience {
-            revision: Default::default(),
-            view: Default::default(),
-            partition: 0,
-            leader_epoch: None,
-            reader: None,
-        };
-        (audience, Offset(offset))
+        let reader = Reader { principal: "User:ann".into(), ..Reader::default() };
+        (Audience { reader: Some(reader), ..Audience::default() }, Offset(offset))
     }
 
     #[test]
@@ -126,6 +121,6 @@ mod tests {
         assert!(prepared.begin(&start(1000)) && !prepared.begin(&start(1001)));
         tokio::time::advance(PATIENCE).await;
         assert!(prepared.begin(&start(1001)));
-        assert_eq!(prepared.0.lock().size_bytes, size_bytes_of_key(&start(0).0));
+        assert_eq!(prepared.0.lock().size_bytes, "User:ann".len());
     }
 }

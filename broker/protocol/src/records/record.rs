@@ -119,6 +119,16 @@ impl<'a> Records<'a> {
     pub fn position(&self) -> usize {
         self.position
     }
+
+    /// Takes the next record's bytes, and reads only its length. `None` if that is malformed.
+    #[inline(always)]
+    pub fn next_raw(&mut self) -> Option<&'a [u8]> {
+        let input = self.bytes.get(self.position..)?;
+        let mut rest = input;
+        varint::take_nullable(&mut rest)??;
+        self.position = self.bytes.len() - rest.len();
+        Some(&input[..input.len() - rest.len()])
+    }
 }
 
 impl<'a> Iterator for Records<'a> {

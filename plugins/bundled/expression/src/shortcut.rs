@@ -4,11 +4,14 @@
 //! It gives `None` for any other condition and on any fault, which an evaluation then explains.
 
 use tidegate_sdk::Record;
-use tidegate_sdk::fields::{Object, Part, Payload, Value};
+use tidegate_sdk::fields::{IntegerField, Part, Payload, Value};
 
 use crate::operators::Operator;
 use crate::syntax::{Expr, Node, Variable};
 use crate::value::{Budget, Val};
+
+/// So few cannot use up an evaluation's budget together.
+const MAX_COMPARISONS: usize = 16;
 
 pub struct Shortcut {
     comparisons: Vec<Comparison>,
@@ -20,6 +23,8 @@ struct Comparison {
     field: String,
     operator: Operator,
     constant: Val<'static>,
+    /// The same two, if the constant is an integer.
+    integers: Option<(IntegerField, i64)>,
 }
 
 impl Shortcut {
@@ -29,16 +34,13 @@ impl Shortcut {
             _ => (std::slice::from_ref(root), true),
         };
         let comparisons = operands.iter().map(Comparison::of).collect::<Option<_>>()?;
-        Some(Self { comparisons, decisive })
+        (operands.len() <= MAX_COMPARISONS).then_some(Self { comparisons, decisive })
     }
 
     #[inline(always)]
     pub fn is_true(&self, record: &Record) -> Option<bool> {
-        let payload = Payload::of(record, Part::Value).ok()??;
-        let Ok(Value::Object(value)) = payload.root_of_unchanged_value() else { return None };
-        let budget = &mut Budget::for_record(record.size_bytes());
         for comparison in &self.comparisons {
-            if comparison.holds(&value, budget)? == self.decisive {
+            if comparison.holds(record)? == self.decisive {
                 return Some(self.decisive);
             }
         }
@@ -53,16 +55,31 @@ impl Comparison {
         };
         let Node::Field(Variable::Value, field) = &left.node else { return None };
         let constant = right.constant().filter(|it| !matches!(it, Val::List(_)))?.clone();
-        Some(Self { field: field.clone(), operator: *operator, constant })
+        let integers =
+            if let Val::Int(int) = constant { Some((IntegerField::new(field), int)) } else { None };
+        Some(Self { field: field.clone(), operator: *operator, constant, integers })
     }
 
     #[inline(always)]
-    fn holds(&self, value: &Object, budget: &mut Budget) -> Option<bool> {
-        budget.spend(2).and_then(|()| budget.read(value.size_bytes())).ok()?;
+    fn holds(&self, record: &Record) -> Option<bool> {
+        if let Some((field, constant)) = &self.integers
+            && let Some(found) = field.get(record)
+        {
+            return self.operator.holds_for(found.cmp(constant));
+        }
+        self.holds_in_payload(record)
+    }
+
+    #[inline(never)]
+    fn holds_in_payload(&self, record: &Record) -> Option<bool> {
+        let payload = Payload::of(record, Part::Value).ok()??;
+        let Ok(Value::Object(value)) = payload.root_of_unchanged_value() else { return None };
         // The field is matched where it is, because a copy would take as long as finding it.
         match (&value.get(&self.field), &self.constant) {
             (Ok(Some(Value::Int(one))), Val::Int(other)) => self.operator.holds_for(one.cmp(other)),
-            (Ok(Some(field)), _) => self.holds_for(field, budget),
+            (Ok(Some(field)), _) => {
+                self.holds_for(field, &mut Budget::for_record(record.size_bytes()))
+            }
             _ => None,
         }
     }

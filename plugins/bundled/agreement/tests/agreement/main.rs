@@ -2,6 +2,7 @@
 
 mod avro;
 mod cel;
+mod integers;
 mod json;
 mod protobuf;
 mod renames;

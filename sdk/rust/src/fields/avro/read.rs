@@ -33,7 +33,7 @@ impl<'a> Reader<'a> {
     }
 
     #[inline(always)]
-    fn long(&mut self) -> Result<i64> {
+    pub fn long(&mut self) -> Result<i64> {
         let zigzag = match self.rest {
             [low @ ..0x80, rest @ ..] => {
                 self.rest = rest;

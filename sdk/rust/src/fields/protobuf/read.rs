@@ -99,6 +99,21 @@ impl Protobuf {
         }
     }
 
+    /// The index of a field of the first message, if it is one `int32` or `int64`.
+    pub fn integer_place(&self, name: &str) -> Option<u32> {
+        let first = self.top.first().filter(|it| self.message(**it).role == Role::Plain)?;
+        let field = self.named(*first, name).filter(|it| it.label != Label::Repeated)?;
+        matches!(field.kind, Kind::Int32 | Kind::Int64).then_some(field.index)
+    }
+
+    #[inline(always)]
+    pub fn integer_at(&self, place: u32, bytes: &[u8]) -> Option<i64> {
+        let field = self.fields.get(place as usize)?;
+        let bits =
+            self.find(*self.top.first()?, field, bytes).ok()?.map_or(field.default.0, |it| it.bits);
+        Some(if field.kind == Kind::Int32 { (bits as i32).into() } else { bits.cast_signed() })
+    }
+
     /// A repeated field of the message in `bytes`.
     pub fn collection<'a>(&'a self, field: &Field, bytes: &'a [u8]) -> Value<'a> {
         let encoded = Encoded { layout: self, node: Self::number_of(Node::Field(field)), bytes };
