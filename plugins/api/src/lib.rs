@@ -37,6 +37,8 @@ pub struct Bundled {
     pub uses_position: bool,
     /// Whether it is a filter whose purpose is to rewrite records.
     pub rewrites: bool,
+    /// Whether, with these parameters, it passes only values that are valid under their schemas.
+    pub validates_values: fn(&Params) -> bool,
     /// Rises in each release that changes the module.
     pub edition: u32,
     /// The SHA-256 of `bytes`, in lowercase hexadecimal.

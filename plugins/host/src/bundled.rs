@@ -1,6 +1,6 @@
 //! The plugins inside the binary. `scripts/build-plugins` writes their files.
 
-use tidegate_plugin_api::{Bundled, Kind};
+use tidegate_plugin_api::{Bundled, Kind, Params};
 
 macro_rules! bundled {
     ($name:literal, $kind:ident) => {
@@ -9,6 +9,7 @@ macro_rules! bundled {
             kind: Kind::$kind,
             uses_position: false,
             rewrites: false,
+            validates_values: |_| false,
             edition: include!(concat!("../modules/", $name, ".edition")),
             digest: include_str!(concat!("../modules/", $name, ".sha256")).trim_ascii(),
             bytes: include_bytes!(concat!("../modules/", $name, ".wasm")),
@@ -27,6 +28,14 @@ pub(crate) static BUNDLED: [Bundled; 12] = [
     bundled!("require", RecordPolicy),
     Bundled { uses_position: true, ..bundled!("round-robin", Partitioner) },
     bundled!("topic-rules", TopicPolicy),
-    bundled!("valid-schema", RecordPolicy),
+    Bundled { validates_values: checks_values, ..bundled!("valid-schema", RecordPolicy) },
     bundled!("where", Filter),
 ];
+
+/// Other rules rely on the answer, so any parameter that is not known here makes it no.
+fn checks_values(params: &Params) -> bool {
+    params.iter().all(|(name, value)| match &**name {
+        "check" => value == "value" || value == "both",
+        name => ["formats", "key-subjects", "value-subjects"].contains(&name),
+    })
+}

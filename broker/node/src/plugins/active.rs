@@ -25,16 +25,6 @@ fn looks_at_reader(params: &Params) -> bool {
     texts.any(|text| text.contains("principal") || text.contains("claims"))
 }
 
-/// Whether a bundled plugin passes only values that are valid under their schemas. Other rules rely
-/// on the answer, so any parameter that is not known here makes it no.
-fn validates_values(Attachment { plugin, params, .. }: &Attachment) -> bool {
-    plugin == "valid-schema"
-        && params.iter().all(|(name, value)| match &**name {
-            "check" => value == "value" || value == "both",
-            name => ["formats", "key-subjects", "value-subjects"].contains(&name),
-        })
-}
-
 /// What runs on the batches of one topic.
 pub(crate) struct TopicRules {
     pub policies: Vec<Arc<Attached>>,
@@ -249,7 +239,7 @@ impl Builder<'_> {
                 label: Label::new(attachment, own_digest, bundled.is_none_or(|it| it.rewrites)),
                 kind: plugin.kind,
                 uses_position: version.is_some_and(|it| it.uses_position),
-                validates_values: is_bundled && validates_values(attachment),
+                validates_values: bundled.is_some_and(|it| (it.validates_values)(params)),
                 instance: self.instance(earlier.get(name).copied(), name, plugin, setup, None),
                 shadow_position: AtomicU64::new(0),
                 is_enabled: !plugin.disabled,
