@@ -76,7 +76,9 @@ async fn replay(admin: &Admin, topic: String, group: String) -> Result<()> {
     let mut sentence =
         format!("Replayed the dead letters: {accepted} accepted, {diverted_again} diverted again");
     if without_value > 0 {
-        sentence += &format!(", {without_value} left because their values were not kept");
+        sentence += &format!(
+            ", {without_value} left because their values were not kept or their source is gone"
+        );
     }
     let result = json!({"accepted": accepted, "diverted_again": diverted_again, "without_value": without_value});
     admin.output().done(&result, &sentence);

@@ -17,6 +17,8 @@ use super::commit::Commit;
 use super::producers::{MarkerEpoch, ProducerRules, TransactionGuard, Verdict, check_guard};
 use super::state::{Link, LogKind, State};
 
+/// How many times `route.backlog.max.bytes` an open transaction may fill an outbox to.
+const OPEN_TRANSACTION_BACKLOGS: u64 = 4;
 /// With more unsynced than this, even a writer with `acks=1` waits for the disk.
 const MAX_UNSYNCED_BYTES: u64 = 64 << 20;
 /// With more in the outbox than this, even a writer with `acks=1` waits for its deliveries.
@@ -114,18 +116,17 @@ impl Partition {
 
     fn try_append(self: &Arc<Self>, write: Write<'_>) -> Result<Attempt, ApiError> {
         let state = &mut *self.state.lock();
-        match self.check_producer_locked(state, write.header, write.acks)? {
+        let needed = match self.check_producer_locked(state, write.header, write.acks)? {
             ProducerCheck::Duplicate(original) => return Ok(Attempt::Appended(original)),
-            ProducerCheck::New(needed) => check_guard(needed, write.guard)?,
-        }
+            ProducerCheck::New(needed) => needed,
+        };
+        check_guard(needed, write.guard)?;
         if write.log == LogKind::Outbox || write.linked_entry.is_some() {
             if state.logs.outbox().is_none() {
                 return Ok(Attempt::NeedsOutbox);
             }
-            if state.backlog_bytes() > self.context.config.broker.route_backlog_bytes as u64 {
-                return Err(ErrorCode::NOT_ENOUGH_REPLICAS
-                    .because("too many routed records are waiting for their destinations"));
-            }
+            let is_open = write.header.is_transactional() && needed.is_none();
+            self.check_backlog(state, is_open.then_some(write.header.producer_id))?;
         }
         let other_log = when_other_log_settles(state, write.log);
         if !other_log.is_done() {
@@ -139,6 +140,33 @@ impl Partition {
             leader.direct_end = appended.end_offset;
         }
         Ok(Attempt::Appended(appended))
+    }
+
+    /// `open_transaction` is the writer, if its transaction has records here. Deliveries may be
+    /// waiting for that to end, which it cannot while this write is refused.
+    fn check_backlog(
+        &self,
+        state: &State,
+        open_transaction: Option<ProducerId>,
+    ) -> Result<(), ApiError> {
+        let factor = if open_transaction.is_some() { OPEN_TRANSACTION_BACKLOGS } else { 1 };
+        let limit_bytes =
+            (self.context.config.broker.route_backlog_bytes as u64).saturating_mul(factor);
+        if state.backlog_bytes() <= limit_bytes {
+            return Ok(());
+        }
+        let awaited = state.leader.as_ref().and_then(|it| it.delivery.blocked_by);
+        Err(match awaited.map(|link| link.transaction).filter(|it| it.is_set()) {
+            awaited @ Some(_) if awaited == open_transaction => ErrorCode::POLICY_VIOLATION.because(format!(
+                "over {limit_bytes} bytes of dead letters wait for this transaction to end; \
+                 commit more often, or raise route.backlog.max.bytes"
+            )),
+            Some(producer) => ErrorCode::NOT_ENOUGH_REPLICAS.because(format!(
+                "too many dead letters are waiting for the transaction of producer {producer} to end"
+            )),
+            None => ErrorCode::NOT_ENOUGH_REPLICAS
+                .because("too many routed records are waiting for their destinations"),
+        })
     }
 
     fn check_producer_locked(

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tidegate_metadata::Image;
 use tidegate_protocol::records::{Batch, OutboxPosition, with_crc};
 use tidegate_protocol::{ApiError, LeaderEpoch, Offset, Timestamp};
 use tidegate_storage::{FirstBatch, Log, OUTBOX_FOLDER, ReadJob, ReadRequest};
@@ -10,6 +11,9 @@ use tidegate_storage::{FirstBatch, Log, OUTBOX_FOLDER, ReadJob, ReadRequest};
 use super::commit::Commit;
 use super::state::{Fate, LeaderState, Link, LogKind, ReplicatedLog, State};
 use super::{Partition, producers};
+
+/// Dead letters up to this old count their age from their own timestamps.
+const FRESH_LETTER_MS: i64 = 60_000;
 
 /// The right to deliver from a partition's outbox. There is at most one for each leader epoch.
 pub(crate) struct DeliveryClaim {
@@ -165,10 +169,17 @@ impl Partition {
         self: &Arc<Self>,
         batches: &[(OutboxPosition, Bytes)],
     ) -> Result<Commit, ApiError> {
-        let mut stamped = Vec::with_capacity(batches.len());
+        let (mut stamped, now) = (Vec::with_capacity(batches.len()), Timestamp::now());
         for (position, bytes) in batches {
             let mut batch = Batch::parse(bytes)?;
             position.stamp(&mut batch.header);
+            // Retention goes by this field. A dead letter keeps its own timestamp, which may be as
+            // wrong as the rest of it, and must still be there when someone looks.
+            if Image::is_other_topics_source(position.source)
+                && now.ms_since(batch.header.max_timestamp) > FRESH_LETTER_MS
+            {
+                batch.header.max_timestamp = now;
+            }
             stamped.push((*position, (with_crc(batch.header, batch.payload()), batch.payload())));
         }
         let state = &mut *self.state.lock();
@@ -176,7 +187,7 @@ impl Partition {
         let log = &mut state.logs.main.log;
         producers::retain_undelivered(log, &mut stamped);
         let new = stamped.into_iter().map(|(_, batch)| batch);
-        let written = log.append_all(new, state.placement.leader_epoch, Timestamp::now());
+        let written = log.append_all(new, state.placement.leader_epoch, now);
         state.follower_watches.fire();
         self.advance(state);
         written?;

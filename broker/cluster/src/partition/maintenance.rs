@@ -35,12 +35,7 @@ impl Partition {
     pub(crate) fn begin_maintenance(self: &Arc<Self>, due: MaintenanceDue) -> bool {
         let (state, now) = (&mut *self.state.lock(), due.now);
         let (flush_ms, start_before) = (state.config.flush_ms, state.logs.main.log.start_offset());
-        if let (Some(leader), Some(outbox)) = (&state.leader, state.logs.get_mut(LogKind::Outbox))
-            && leader.delivery.delivered() > outbox.log.start_offset()
-        {
-            // A log that has failed refuses this, and `finish_maintenance` reopens it.
-            let _ = outbox.advance_start(leader.delivery.delivered(), now);
-        }
+        state.trim_delivered(now);
         let deletable_end = state.deletable_end();
         // A tiered topic keeps each segment until its remote copy is recorded.
         let remote = state.placement.remote.as_deref();
@@ -93,7 +88,7 @@ impl Partition {
 
     pub(crate) async fn finish_maintenance(self: &Arc<Self>) {
         let mut outcome = self.reopen_failed_logs().await;
-        outcome = outcome.and(self.write_checkpoints(false).await);
+        outcome = outcome.and(self.write_checkpoints(&LogKind::BOTH, false).await);
         let purges: Vec<_> = (self.state.lock().logs.iter_mut())
             .filter_map(|it| it.log.begin_purge(Timestamp::now()))
             .collect();
@@ -105,12 +100,22 @@ impl Partition {
     }
 
     pub(super) async fn checkpoint(self: &Arc<Self>) -> Result<(), StorageError> {
-        self.write_checkpoints(true).await
+        self.write_checkpoints(&LogKind::BOTH, true).await
     }
 
-    async fn write_checkpoints(self: &Arc<Self>, is_forced: bool) -> Result<(), StorageError> {
+    /// Makes sure that no restart goes back to an entry that has been delivered or discarded. The
+    /// main log may then forget the batch that told which.
+    async fn checkpoint_deliveries(self: &Arc<Self>) -> Result<(), StorageError> {
+        self.write_checkpoints(&[LogKind::Outbox], true).await
+    }
+
+    async fn write_checkpoints(
+        self: &Arc<Self>,
+        kinds: &[LogKind],
+        is_forced: bool,
+    ) -> Result<(), StorageError> {
         let _one_at_a_time = self.checkpoint_lock.lock().await;
-        for kind in LogKind::BOTH {
+        for &kind in kinds {
             let job =
                 self.state.lock().logs.get_mut(kind).and_then(|it| it.begin_checkpoint(is_forced));
             let Some(job) = job else { continue };
@@ -135,11 +140,15 @@ impl Partition {
         loop {
             let job = {
                 let state = &mut *self.state.lock();
+                state.trim_delivered(Timestamp::now());
                 // Compaction removes the markers that tell a dead letter's fate.
                 let end = state.deletable_end().min(state.logs.main.high_watermark());
                 state.logs.main.log.begin_compaction(end, Timestamp::now())
             };
             let Some(job) = job else { return };
+            if let failed @ Err(_) = self.checkpoint_deliveries().await {
+                return self.report_failure("compaction", failed);
+            }
             let done = job.run().await;
             let swapped = self.state.lock().logs.main.log.finish_compaction(done);
             if swapped.is_err() {
@@ -187,6 +196,8 @@ impl Partition {
         Deletable(offset): Deletable,
         deadline: Instant,
     ) -> Result<Offset, ApiError> {
+        self.state.lock().trim_delivered(Timestamp::now());
+        self.checkpoint_deliveries().await?;
         let start = {
             let state = &mut *self.state.lock();
             // The leader or the cleanup policy may have changed since.

@@ -240,24 +240,24 @@ impl Partition {
         Ok(state.logs.main.when_all_committed())
     }
 
-    /// The offset at `source` of the last batch that came from there, or [`Offset::NONE`]. It waits
-    /// until that batch is committed here.
+    /// The leader epoch and the offset at `source` of the last batch that came from there, or `NONE`
+    /// for both. It waits until that batch is committed here.
     pub async fn last_committed_from(
         &self,
         source: i32,
         deadline: Instant,
-    ) -> Result<Offset, ApiError> {
+    ) -> Result<(LeaderEpoch, Offset), ApiError> {
         let (position, commits) = {
             let state = &mut *self.state.lock();
             state.check_leader(LeaderEpoch::NONE)?;
             let position = self.producer_rules(state).last_position_from(source);
             (position, Vec::from_iter(state.logs.iter_mut().map(|log| log.when_all_committed())))
         };
-        let Some(position) = position else { return Ok(Offset::NONE) };
+        let Some(position) = position else { return Ok((LeaderEpoch::NONE, Offset::NONE)) };
         for commit in commits {
             commit.wait(deadline).await?;
         }
-        Ok(position.offset)
+        Ok((position.leader_epoch, position.offset))
     }
 
     pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {

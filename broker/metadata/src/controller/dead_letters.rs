@@ -3,10 +3,13 @@
 use tidegate_protocol::{ApiError, ErrorCode, TopicId};
 
 use super::{Draft, Outcome};
-use crate::{Configs, Feature, NewTopic, Record, Reply, Topic, is_internal_topic};
+use crate::{Feature, NewTopic, Record, Reply, Topic, is_internal_topic};
 
 /// A new dead-letter topic has as many partitions as its first source, up to this many.
 const MAX_PARTITIONS: i32 = 8;
+/// A dead letter is as safe as the records that it was sent with.
+const INHERITED: [&str; 3] =
+    ["durability", "min.insync.replicas", "unclean.leader.election.enable"];
 const NO_LOOPS: &str = "a dead-letter topic has no dead letters of its own";
 
 impl Draft {
@@ -54,13 +57,16 @@ impl Draft {
         super::check_not_mirrored(&self.image, &name, "takes no dead letters")?;
         if !self.image.topics.contains_key(&*name) {
             let brokers = self.image.brokers.values().filter(|broker| !broker.draining).count();
+            let mut configs = source.configs.clone();
+            configs.retain(|key, _| INHERITED.contains(&&**key));
+            // Compaction would drop all but the last dead letter of each key.
+            configs.insert("cleanup.policy".into(), "delete".into());
             self.create_topic(NewTopic {
                 name: name.clone(),
                 partitions: source.partition_count().min(MAX_PARTITIONS),
                 replication_factor: source.replication_factor().min(brokers) as i32,
                 assignment: Vec::new(),
-                // Compaction would drop all but the last dead letter of each key.
-                configs: Configs::from([("cleanup.policy".into(), "delete".into())]),
+                configs,
             })?;
         }
         let id = self.image.topics[&*name].id;

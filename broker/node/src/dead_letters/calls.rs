@@ -6,11 +6,15 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tidegate_cluster::ReplicaManager;
 use tidegate_metadata::PartitionId;
-use tidegate_protocol::{ApiError, ErrorCode, Offset};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset};
 use tidegate_rpc::{Network, Rpc};
 use tidegate_storage::Chunk;
 
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A record's place in its partition. The epoch comes first, because a log that loses its end uses
+/// those offsets again.
+pub(crate) type Place = (LeaderEpoch, Offset);
 
 /// Asks a partition for the position of the last batch that came to it from this source id.
 #[derive(Serialize, Deserialize)]
@@ -18,7 +22,7 @@ pub(crate) struct LastReplayed(pub PartitionId, pub i32);
 
 impl Rpc for LastReplayed {
     const METHOD: &'static str = "dead-letters.last-replayed.v1";
-    type Reply = Offset;
+    type Reply = Place;
 }
 
 /// Makes a call to the leader of `partition`, and returns its reply with its body.

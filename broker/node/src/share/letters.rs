@@ -162,7 +162,7 @@ impl LetterWriter {
         }
         let (to, source) =
             find(&self.replicas.image()).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
-        let (last, _) =
+        let ((_, last), _) =
             call_leader(&self.replicas, &self.network, to, &LastReplayed(to, source), None).await?;
         // The time keeps clear of a batch that was still on its way when the group was reset.
         let position = (last + 1).max(Offset(Timestamp::now().0));

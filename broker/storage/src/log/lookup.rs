@@ -63,18 +63,43 @@ impl LookupJob {
     }
 
     async fn look_up(&self) -> Result<Option<TimedOffset>> {
-        let target = match self.query {
-            TimeQuery::AtOrAfter(target) => target,
-            TimeQuery::Max => {
-                let mut latest = Timestamp(0);
-                for segment in &self.segments {
-                    if segment.summary.max_timestamp > latest {
-                        latest = latest.max(self.latest_in(segment).await?);
-                    }
-                }
-                latest
+        if let TimeQuery::AtOrAfter(target) = self.query {
+            return self.first_from(target).await;
+        }
+        let mut latest = Timestamp(0);
+        for segment in &self.segments {
+            if segment.summary.max_timestamp > latest {
+                latest = latest.max(self.latest_in(segment).await?);
             }
-        };
+        }
+        match self.first_from(latest).await? {
+            None => self.latest_by_records().await,
+            found => Ok(found),
+        }
+    }
+
+    /// For a log whose latest batch has no record as late as its header, as old dead letters have not.
+    async fn latest_by_records(&self) -> Result<Option<TimedOffset>> {
+        let mut latest = None;
+        let mut target = Timestamp(0);
+        for segment in self.segments.iter().filter(|it| it.summary.max_timestamp.is_set()) {
+            let mut scanner = self.scan_from(segment, segment.summary.base).await?;
+            while let Some(header) =
+                scanner.header().await?.filter(|header| header.base_offset < self.offsets.end)
+            {
+                if header.max_timestamp >= target
+                    && let Some(found) = self.records_in(&mut scanner).await?.pop()
+                    && found.timestamp >= target
+                {
+                    (latest, target) = (Some(found), found.timestamp.plus_ms(1));
+                }
+                scanner.skip(&header);
+            }
+        }
+        Ok(latest)
+    }
+
+    async fn first_from(&self, target: Timestamp) -> Result<Option<TimedOffset>> {
         for segment in
             self.segments.iter().filter(|segment| segment.summary.max_timestamp >= target)
         {

@@ -18,7 +18,7 @@ pub(super) use log::ReplicatedLog;
 pub(super) use logs::Logs;
 use tidegate_metadata::PartitionState;
 use tidegate_metadata::config::TopicConfig;
-use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, Timestamp};
 use tokio::time::Instant;
 
 use crate::watcher::Watches;
@@ -156,6 +156,16 @@ impl State {
                 .because("the topic's cleanup.policy does not include delete"));
         }
         Ok(())
+    }
+
+    /// Raises the outbox's start to what this leader has delivered.
+    pub fn trim_delivered(&mut self, now: Timestamp) {
+        if let (Some(leader), Some(outbox)) = (&self.leader, self.logs.get_mut(LogKind::Outbox))
+            && leader.delivery.delivered() > outbox.log.start_offset()
+        {
+            // A log that has failed refuses this, and maintenance reopens it.
+            let _ = outbox.advance_start(leader.delivery.delivered(), now);
+        }
     }
 
     /// Records below this may be deleted without harm to the dead letters in the outbox.

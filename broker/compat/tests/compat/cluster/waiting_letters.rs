@@ -1,4 +1,4 @@
-//! Dead letters whose topic is out of reach while their source's log is cleaned.
+//! Dead letters whose topic is out of reach while their source's log is cleaned, or loses its end.
 
 use tidegate_compat::{Client, now_ms};
 
@@ -84,4 +84,30 @@ fn a_dead_letter_that_outwaits_retention_and_compaction_shares_its_transactions_
         overwrite(&cluster[0], "keyed");
         first_offset(&cluster[0], "keyed") > end
     });
+}
+
+#[test]
+fn a_dead_letter_is_replayed_although_a_lost_one_had_its_offset() {
+    let mut cluster = calm_cluster(&[]);
+    cluster.iter().for_each(crate::console::add_compiled_rules);
+    create_on(&cluster[0], "t", &[1], &[]);
+    create_on(&cluster[0], "letters", &[2, 3], &[]);
+    let divert_and_replay = |broker: &Broker, value: &str| {
+        broker.admin(&["plugin attach require --topic t --param expr=false --mode divert --dead-letter-topic letters"]);
+        broker.wire().append("t", Compression::None, &[Record::new(value)]);
+        broker.admin(&["plugin detach require --topic t"]);
+        wait_until("the replay", || {
+            broker.cli("dead-letters replay t").status.success()
+                && broker.records("t").iter().any(|it| it.text() == value)
+        });
+    };
+    assert!(cluster[2].stop().success());
+    divert_and_replay(&cluster[0], "lost");
+    cluster[1].kill();
+    cluster[2].restart();
+    wait_until("no leader", || placement(&cluster[0], "letters").leader_id == NodeId::NONE);
+    cluster[0].admin(&["cluster elect-leaders letters --unclean"]);
+    divert_and_replay(&cluster[0], "later");
+    assert_eq!(first_offset(&cluster[0], "letters"), 0);
+    assert_eq!(Vec::from_iter(cluster[0].records("t").iter().map(Record::text)), ["lost", "later"]);
 }

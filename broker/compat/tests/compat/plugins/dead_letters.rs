@@ -8,6 +8,7 @@ use tidegate_protocol::ErrorCode;
 
 use super::*;
 use crate::admin::call;
+use crate::kafka::{end_offset, offset_at, start_offset};
 
 const CARD: &str = "4111111111111111";
 
@@ -93,6 +94,56 @@ fn every_client_keeps_its_offsets_and_reads_past_the_gaps() {
     a_routed_batch_has_dead_letters_too(&broker);
     a_replay_moves_a_record_that_a_checked_partitioner_finds_misplaced(&broker);
     a_replay_takes_only_the_page_tokens_that_it_gave_out(&broker);
+    a_deleted_topics_letters_are_not_replayed_to_its_namesake(&broker);
+}
+
+#[test]
+fn a_transaction_never_waits_for_its_own_dead_letters() {
+    let broker = &Broker::start(&[
+        "transaction.state.log.num.partitions=1",
+        "log.retention.check.interval.ms=100",
+        "route.backlog.max.bytes=20000",
+    ]);
+    require(broker, 1, "--cluster --mode divert");
+    broker.admin(&["topic create bulk"]);
+    let mut producer = broker.client(Client::Java, "bulk").transactional("bulk").producer();
+    for (count, is_refused, end) in [(5, false, "commit"), (10, true, "abort")] {
+        producer.transaction("begin");
+        let refusal = (0..count).find_map(|_| {
+            producer.send([order(-1).key("k".repeat(10_000))]);
+            producer.flush().remove(0).err()
+        });
+        assert_eq!(refusal.is_some(), is_refused, "{refusal:?}");
+        assert!(refusal.is_none_or(|it| format!("{it:?}").contains("wait for this transaction")));
+        producer.transaction(end);
+        dead_letters(broker, "bulk", 5);
+    }
+    a_dead_letter_is_kept_as_safely_as_its_source_whatever_its_timestamp(broker);
+}
+
+fn a_dead_letter_is_kept_as_safely_as_its_source_whatever_its_timestamp(broker: &Broker) {
+    broker.admin(&["topic create old --config durability=sync"]);
+    // The source's own batch goes, which shows that retention has run.
+    for time in [88, 77] {
+        broker.client(Client::Java, "old").produce([order(-1).at_time(time)]);
+        wait_until("retention", || start_offset(broker, "old") == end_offset(broker, "old"));
+    }
+    dead_letters(broker, "old", 2);
+    assert_eq!([-3, 80, 89].map(|time| offset_at(broker, "old-dead-letters", time)), [0, 0, -1]);
+    let described = broker.cli("topic describe old-dead-letters").succeeds();
+    assert!(described.contains("durability"), "{described}");
+}
+
+/// The new topic cannot know which were replayed, or which are copies that a replay diverted again.
+fn a_deleted_topics_letters_are_not_replayed_to_its_namesake(broker: &Broker) {
+    broker.admin(&["topic create twice"]);
+    broker.client(Client::Java, "twice").produce([order(-20)]);
+    dead_letters(broker, "twice", 1);
+    assert_eq!(replay(broker, "twice"), [0, 1, 0]);
+    dead_letters(broker, "twice", 2);
+    broker.admin(&["topic delete twice", "topic create twice"]);
+    require(broker, -20, "--cluster --mode divert");
+    assert_eq!(replay(broker, "twice"), [0, 0, 2]);
 }
 
 fn a_dead_letter_shares_the_fate_of_its_transaction(broker: &Broker) {

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use crate::caller::Caller;
 use crate::coordinators::{GetLastReplayed, call_coordinator};
-use crate::dead_letters::{CALL_TIMEOUT, LastReplayed, call_leader};
+use crate::dead_letters::{CALL_TIMEOUT, LastReplayed, Place, call_leader};
 use crate::produce::{ProduceHandler, Replay};
 
 const READ_BYTES: usize = 1 << 20;
@@ -35,8 +35,8 @@ impl Rpc for Read {
 pub(super) struct Write {
     pub partition: PartitionId,
     pub dead_letter_topic: String,
-    /// The source id of the dead letters, and the offset of the first.
-    pub from: (i32, Offset),
+    /// The source id of the dead letters, and the place of the first.
+    pub from: (i32, Place),
     pub principal: String,
     pub filters: String,
 }
@@ -117,7 +117,7 @@ impl Leaders {
     async fn serve_last_replayed(
         self: Arc<Self>,
         LastReplayed(id, source): LastReplayed,
-    ) -> Result<Offset, ApiError> {
+    ) -> Result<Place, ApiError> {
         let partition = self.replicas.snapshot().partition(id)?.clone();
         partition.last_committed_from(source, Instant::now() + CALL_TIMEOUT / 2).await
     }
@@ -130,10 +130,8 @@ impl Leaders {
         let (snapshot, batch) = (self.replicas.snapshot(), first_chunk(body).await?);
         let topic =
             snapshot.topic_by_id(write.partition.topic).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?;
-        let (_only_one, (source, first_offset)) = (self.writing.lock().await, write.from);
-        if self.clone().serve_last_replayed(LastReplayed(write.partition, source)).await?
-            >= first_offset
-        {
+        let (_only_one, (source, first)) = (self.writing.lock().await, write.from);
+        if self.clone().serve_last_replayed(LastReplayed(write.partition, source)).await? >= first {
             return Err(ErrorCode::DUPLICATE_SEQUENCE_NUMBER.because("another replay is running"));
         }
         let first_producer = Caller {

@@ -13,7 +13,7 @@ use tidegate_cluster::{HostedTopic, ReplicaManager};
 use tidegate_metadata::{AclOperation, Action, ResourceType, Subject};
 use tidegate_protocol::records::{BatchBuilder, BatchHeader, Compression, OutboxPosition};
 use tidegate_protocol::scram::secure_random;
-use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Timestamp};
+use tidegate_protocol::{ApiError, ErrorCode, Timestamp};
 use tidegate_rpc::Network;
 
 use self::leaders::{Leaders, Write};
@@ -43,8 +43,8 @@ pub struct ReplayCounts {
     pub accepted: u64,
     /// A rule still refuses them, so they are new dead letters.
     pub diverted_again: u64,
-    /// They cannot be replayed, because their values were not kept, or their share group or
-    /// the original record is gone.
+    /// They cannot be replayed, because their values were not kept, or their topic, their share
+    /// group or the original record is gone.
     pub without_value: u64,
 }
 
@@ -193,7 +193,7 @@ impl DeadLetterAdmin {
             let write = Write {
                 partition: first.home,
                 dead_letter_topic: page.dead_letter_topic.to_string(),
-                from: (page.source_id, first.offset),
+                from: (page.source_id, (first.leader_epoch, first.offset)),
                 principal: first.annotation.principal.into(),
                 filters: first.annotation.filters.into(),
             };
@@ -235,7 +235,8 @@ fn batch_length<'a>(letters: &[Letter<'a>], max_bytes: usize) -> usize {
 /// The records as their producer sent them, in a batch that carries the last one's position.
 fn encode(letters: &[Letter<'_>], source: i32, max_bytes: usize) -> Bytes {
     let (mut header, last) = (BatchHeader::default(), &letters[letters.len() - 1]);
-    OutboxPosition { source, leader_epoch: LeaderEpoch(0), offset: last.offset }.stamp(&mut header);
+    OutboxPosition { source, leader_epoch: last.leader_epoch, offset: last.offset }
+        .stamp(&mut header);
     // A record that is too large for the topic by itself must have arrived compressed.
     let is_large = BatchHeader::SIZE + last.record.raw.len() > max_bytes;
     let mut builder = BatchBuilder::with_header(

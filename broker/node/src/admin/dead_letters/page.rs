@@ -9,11 +9,11 @@ use tidegate_cluster::HostedTopic;
 use tidegate_coordinator::group::SharePartitionId;
 use tidegate_metadata::{Image, PartitionId};
 use tidegate_protocol::records::{Batches, OutboxPosition, Record, Records};
-use tidegate_protocol::{ApiError, ErrorCode, Offset, Timestamp, TopicId};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp, TopicId};
 
 use super::leaders::{Leaders, Read};
 use crate::coordinators::GetLastReplayed;
-use crate::dead_letters::{Annotation, LastReplayed};
+use crate::dead_letters::{Annotation, LastReplayed, Place};
 
 /// The topic or view whose dead letters are asked for.
 pub(super) struct Source {
@@ -75,12 +75,13 @@ pub(super) struct Letter<'a> {
     pub record: Record<'a>,
     /// In the dead-letter topic.
     pub offset: Offset,
+    pub leader_epoch: LeaderEpoch,
     pub timestamp: Timestamp,
     pub annotation: Annotation<'a>,
     /// The partition that a replay writes it to.
     pub home: PartitionId,
-    /// False if a diverted record's value was not kept, or a share group no longer reads the
-    /// partition that the record came from.
+    /// False if a diverted record's value was not kept, its topic has been deleted since, or a share
+    /// group no longer reads the partition that the record came from.
     pub can_be_replayed: bool,
 }
 
@@ -154,15 +155,20 @@ impl Page {
                         *unknown.insert(self.last_replayed(leaders, source, group, home).await?)
                     }
                 };
-                // The offset means nothing in a later topic or view of the same name.
-                let can_be_replayed = replayed.is_some()
-                    && group.map_or(!annotation.is_value_removed, |group| {
-                        source.image.queue_source_id(group, source.id, index) == sender
-                    });
-                if Some(offset) > replayed || !can_be_replayed {
+                // What was replayed is not known to a later topic or view of the same name.
+                let present_sender = match group {
+                    Some(group) => source.image.queue_source_id(group, source.id, index),
+                    None => source.image.source_id(home).filter(|_| !annotation.is_value_removed),
+                };
+                let can_be_replayed = replayed.is_some() && present_sender == sender;
+                // A share group remembers only the offset.
+                let leader_epoch =
+                    if group.is_some() { LeaderEpoch::NONE } else { batch.header.leader_epoch };
+                if Some((leader_epoch, offset)) > replayed || !can_be_replayed {
                     letters.push(Letter {
                         record,
                         offset,
+                        leader_epoch,
                         timestamp,
                         annotation,
                         home,
@@ -174,7 +180,7 @@ impl Page {
         Ok(letters)
     }
 
-    /// The last offset of this page's partition that was replayed to `home`, or to a share group
+    /// The last place in this page's partition that was replayed to `home`, or to a share group
     /// that reads it. `None` if nothing can be.
     async fn last_replayed(
         &self,
@@ -182,11 +188,12 @@ impl Page {
         source: &Source,
         group: Option<&str>,
         home: PartitionId,
-    ) -> Result<Option<Offset>, ApiError> {
+    ) -> Result<Option<Place>, ApiError> {
         match group {
             Some(group) => {
                 let id = source.share_partition(group, home.index);
-                leaders.last_redelivered(GetLastReplayed(id, self.source_id)).await
+                let last = leaders.last_redelivered(GetLastReplayed(id, self.source_id)).await?;
+                Ok(last.map(|offset| (LeaderEpoch::NONE, offset)))
             }
             None if source.is_view() => Ok(None),
             None => {
