@@ -27,6 +27,8 @@ const MISS_COST: u32 = 32;
 const MAX_DEBT: u32 = 16 * MISS_COST;
 /// How many documents are only parsed, after too many have matched no skeleton.
 const PAUSE: u32 = 8192;
+/// After this many documents, a value whose length has varied gets another chance.
+const STRIDE_PERIOD: u8 = u8::MAX;
 const START: u32 = 0;
 const NO_EDGE: u32 = u32::MAX;
 
@@ -61,9 +63,37 @@ enum Then {
     End,
 }
 
-#[derive(Clone, Copy)]
+/// The length of an edge's text and its value, for as long as that is always the same, as it is for
+/// ids, dates and codes. The processor can then begin the next edge while it checks this one.
+#[derive(Clone, Default)]
+struct Stride {
+    expected: Cell<u8>,
+    /// The same number. With only one, the compiler would go on from the measured length.
+    copy: Cell<u8>,
+}
+
+impl Stride {
+    const UNKNOWN: u8 = 0;
+    /// It is longer than a window.
+    const VARIES: u8 = u8::MAX;
+
+    /// Returns `measured`.
+    #[inline(always)]
+    fn confirm(&self, measured: usize) -> usize {
+        if measured == usize::from(self.expected.get()) {
+            return self.copy.get().into();
+        }
+        let next = if self.expected.get() == Self::UNKNOWN { measured as u8 } else { Self::VARIES };
+        self.expected.set(next);
+        self.copy.set(next);
+        measured
+    }
+}
+
+#[derive(Clone)]
 struct Edge {
     text: Prefix,
+    stride: Stride,
     /// The types of the scalars after the text that need no check.
     settled_types: u8,
     /// `None` in a state that has no edge yet.
@@ -78,7 +108,14 @@ impl Edge {
     /// It still needs a target.
     fn new(text: &[u8], then: Option<Then>, settled_types: u8) -> Option<Self> {
         let text = Prefix::new(text)?;
-        Some(Self { text, settled_types, then, target: NO_EDGE, other: NO_EDGE })
+        Some(Self {
+            text,
+            stride: Stride::default(),
+            settled_types,
+            then,
+            target: NO_EDGE,
+            other: NO_EDGE,
+        })
     }
 }
 
@@ -90,6 +127,8 @@ pub struct Skeletons {
     /// What learning has cost, less one for each document that was accepted.
     debt: u32,
     pause_left: u32,
+    /// The documents since the strides were forgotten.
+    stride_age: u8,
 }
 
 impl Skeletons {
@@ -102,9 +141,19 @@ impl Skeletons {
         last_node: Option<u32>,
         mut check: impl FnMut(Unchecked, usize) -> Option<usize>,
     ) -> bool {
+        self.stride_age += 1;
+        if self.stride_age == STRIDE_PERIOD {
+            self.forget_strides();
+        }
         let is_accepted = follow(&self.edges, windows, last_node, &mut check).is_some();
         self.debt = self.debt.saturating_sub(is_accepted.into());
         is_accepted
+    }
+
+    #[inline(never)]
+    fn forget_strides(&mut self) {
+        self.stride_age = 0;
+        self.edges.iter_mut().for_each(|edge| edge.stride = Stride::default());
     }
 
     /// Takes a document that was not accepted, and that a parser has found sound.
@@ -147,7 +196,7 @@ impl Skeletons {
     fn link(&mut self, state: u32, new: Edge, target: Option<u32>) -> Option<u32> {
         let mut last = state as usize;
         for count in 1.. {
-            let edge = self.edges[last];
+            let edge = &self.edges[last];
             if (edge.text, edge.then) == (new.text, new.then) {
                 return Some(edge.target);
             } else if count == MAX_EDGES_OF_STATE {
@@ -221,7 +270,8 @@ fn take_usual(edges: &[Edge], position: &mut Position) -> Option<()> {
     let (edge, window) = (edges.get(position.edge as usize)?, position.rest.first_chunk()?);
     let start = edge.text.length_in(window)?;
     let end = skip_one_of::<true>(edge.settled_types, window, start, window[start])?;
-    *position = Position { edge: edge.target, rest: position.rest.get(end..)? };
+    *position =
+        Position { edge: edge.target, rest: position.rest.get(edge.stride.confirm(end)..)? };
     Some(())
 }
 
@@ -355,6 +405,19 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_value_of_another_length_is_read_to_its_own_end() {
+        let text = |length| format!(r#"{{"a":"{}","b":1}}"#, "x".repeat(length));
+        let mut skeletons = taught(&[&text(3)]);
+        for turn in 0..3 * usize::from(STRIDE_PERIOD) {
+            let length = if turn % 100 == 99 { turn % 7 } else { 3 };
+            assert!(accepts(&mut skeletons, text(length).as_bytes()));
+        }
+        skeletons.forget_strides();
+        assert!(accepts(&mut skeletons, text(3).as_bytes()));
+        assert!(!accepts(&mut skeletons, br#"{"a":"x"x","b":1}"#));
     }
 
     #[test]
