@@ -62,6 +62,15 @@ pub(crate) fn can_read(reader: &Schema, writer: &Schema, roles: Roles) -> Verdic
 /// The reader's part, the writer's, and the one type of it that is looked at.
 type Pair = (*const Value, *const Value, Option<*const str>);
 
+/// A part that describes a property or an item.
+struct Description<'a> {
+    key: &'static str,
+    name: String,
+    part: Node<'a>,
+    /// The outermost keyword that makes it apply only to some values, such as `then`.
+    condition: Option<&'static str>,
+}
+
 struct Comparison<'a> {
     roles: Roles<'a>,
     /// The pairs that have passed or are being compared. This is what ends a recursive schema.
@@ -250,9 +259,10 @@ impl Comparison<'_> {
     fn unevaluated(&mut self, read: Node, written: Node, path: &str) -> Verdict {
         for (rest, keys) in UNEVALUATED.iter().filter(|it| read.value.get(it.0).is_some()) {
             let known = self.described(read, keys)?;
-            let known: HashSet<_> = known.iter().map(|(key, name, _)| (key, name)).collect();
-            for (key, name, part) in self.described(written, keys)? {
-                if !known.contains(&(&key, &name)) {
+            let known: HashSet<_> =
+                known.iter().map(|it| (it.key, &it.name, it.condition)).collect();
+            for Description { key, name, part, condition } in self.described(written, keys)? {
+                if [None, condition].iter().all(|it| !known.contains(&(key, &name, *it))) {
                     self.accepts(read.part(rest), part, &child(path, &name))?;
                 }
             }
@@ -265,27 +275,30 @@ impl Comparison<'_> {
         &mut self,
         node: Node<'n>,
         keys: &[&'static str],
-    ) -> Result<Vec<(&'static str, String, Node<'n>)>, String> {
-        let (mut unvisited, mut seen, mut all) = (vec![node], HashSet::new(), Vec::new());
-        while let Some(node) = unvisited.pop() {
+    ) -> Result<Vec<Description<'n>>, String> {
+        let (mut unvisited, mut seen, mut all) = (vec![(node, None)], HashSet::new(), Vec::new());
+        while let Some((node, condition)) = unvisited.pop() {
             self.steps.take(1)?;
-            if !seen.insert(std::ptr::from_ref(node.value)) {
+            if !seen.insert((std::ptr::from_ref(node.value), condition)) {
                 continue;
             }
-            unvisited.extend(node.target()?);
-            unvisited.extend(["allOf", "anyOf", "oneOf"].iter().flat_map(|key| node.list(key)));
-            unvisited.extend(["if", "then", "else"].map(|key| node.part(key)));
-            unvisited.extend(node.named("dependentSchemas").map(|(_, part)| part));
+            let lists = ["allOf", "anyOf", "oneOf"].iter().flat_map(|key| node.list(key));
+            unvisited.extend(node.target()?.into_iter().chain(lists).map(|it| (it, condition)));
+            let branches = ["if", "then", "else"].map(|key| (node.part(key), key));
+            let dependent = node.named("dependentSchemas").map(|(_, it)| (it, "dependentSchemas"));
+            let conditional = branches.into_iter().chain(dependent);
+            unvisited.extend(conditional.map(|(it, key)| (it, condition.or(Some(key)))));
             for &key in keys.iter().filter(|key| node.value.get(key).is_some()) {
                 let before = all.len();
+                let describe = |name, part| Description { key, name, part, condition };
                 if matches!(key, "properties" | "patternProperties") {
-                    all.extend(node.named(key).map(|(name, part)| (key, name.clone(), part)));
+                    all.extend(node.named(key).map(|(name, part)| describe(name.clone(), part)));
                 } else if node.value[key].is_array() {
                     all.extend(
-                        (0..).zip(node.list(key)).map(|(at, it)| (key, format!("{at}"), it)),
+                        (0..).zip(node.list(key)).map(|(at, it)| describe(format!("{at}"), it)),
                     );
                 } else {
-                    all.push((key, "*".into(), node.part(key)));
+                    all.push(describe("*".into(), node.part(key)));
                 }
                 self.steps.take(all.len() - before)?;
             }
@@ -321,6 +334,7 @@ impl Comparison<'_> {
         let (read_rest, written_rest) =
             (read.part("additionalProperties"), written.part("additionalProperties"));
         let unevaluated = written.value.get("unevaluatedProperties").map(|it| written.at(it));
+        let unevaluated = unevaluated.filter(|_| !written.is_old_draft);
         let described = match unevaluated {
             Some(_) => self.described(written, &EVALUATING)?,
             None => Vec::new(),
@@ -337,9 +351,9 @@ impl Comparison<'_> {
             }
             self.steps.take(described.len())?;
             let is_left_to = |rest: &Node| {
-                described.iter().all(|(key, other, part)| match *key {
-                    "properties" => other != name,
-                    _ => std::ptr::eq(part.value, rest.value),
+                described.iter().all(|it| match it.key {
+                    "properties" => it.name != *name,
+                    _ => std::ptr::eq(it.part.value, rest.value),
                 })
             };
             let written_rest = unevaluated.filter(is_left_to).unwrap_or(written_rest);

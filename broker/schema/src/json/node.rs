@@ -10,8 +10,8 @@ pub(super) struct Node<'a> {
     document: usize,
     /// The nearest part around it that has an `$id`, or else its document. `#` means this.
     resource: &'a Value,
-    /// Until 2019, a `$ref` hides the keywords beside it.
-    is_old_draft: bool,
+    /// Until 2019, a `$ref` hides the keywords beside it, and those for the unevaluated mean nothing.
+    pub is_old_draft: bool,
     pub value: &'a Value,
     /// Set to look at one of the several types that it allows.
     pub only_type: Option<&'a str>,

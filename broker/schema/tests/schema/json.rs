@@ -42,7 +42,18 @@ fn a_reader_must_accept_all_that_a_writer_does() {
     };
     let optional = json!({"anyOf": [{"enum": ["a"]}, {"type": "null"}]});
     let cases = [
+        (taxed.clone(), taxed.clone(), ""),
+        (
+            with(taxed.clone(), "properties", json!({"vat": text})),
+            taxed.clone(),
+            "field vat: version 1 allows it",
+        ),
         (taxed, tight(json!({})), "field vat: version 1 allows it"),
+        (
+            with(tight(json!({})), "$schema", json!(draft_7)),
+            tight(json!({"a": text})),
+            "field a: only the new",
+        ),
         (tight(json!({})), tight(json!({"a": text})), ""),
         (bundled(&text), bundled(&number), "of type string"),
         (short(draft_7), short(draft_2020), "maxLength"),

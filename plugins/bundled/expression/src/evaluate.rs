@@ -94,7 +94,7 @@ impl<'e, 'a> Evaluator<'e, 'a> {
                 if *operator != Operator::Index && *operator != Operator::In =>
             {
                 let (left, right) = (self.evaluate(left)?, self.evaluate(right)?);
-                self.apply(*operator, left, right)
+                self.apply(*operator, &expr.operands, left, right)
             }
             _ => self.other(expr),
         };
@@ -105,13 +105,15 @@ impl<'e, 'a> Evaluator<'e, 'a> {
     fn apply(
         &mut self,
         operator: Operator,
+        operands: &[Expr],
         mut left: Val<'e>,
         mut right: Val<'e>,
     ) -> Outcome<Val<'e>> {
         if matches!(operator, Operator::Equal | Operator::NotEqual)
             || operator == Operator::In && matches!(right, Val::List(_))
         {
-            self.input.number_symbols(&mut left, &mut right, &mut self.budget)?;
+            let are_constant = [0, 1].map(|it| operands[it].constant().is_some());
+            self.input.number_symbols([&mut left, &mut right], are_constant, &mut self.budget)?;
         }
         operator.apply(&left, &right, &mut self.budget)
     }
@@ -167,7 +169,7 @@ impl<'e, 'a> Evaluator<'e, 'a> {
                     (Operator::In, Some(name), _) if matches!(right, Val::Object(_)) => {
                         self.has(&right, name)
                     }
-                    _ => self.apply(*operator, left, right),
+                    _ => self.apply(*operator, operands, left, right),
                 }
             }
             Node::Logic { decisive } => {
@@ -234,6 +236,11 @@ impl<'e, 'a> Evaluator<'e, 'a> {
         match (self.evaluate(&branches[0]), self.evaluate(&branches[1])) {
             (Ok(one), Ok(other)) if operators::equal(&one, &other, &mut self.budget, 0)? => Ok(one),
             (Err(one), Err(other)) if is_undefined(&one) && is_undefined(&other) => Err(one),
+            (Ok(Val::Bool(false)), Err(fault)) | (Err(fault), Ok(Val::Bool(false)))
+                if is_undefined(&fault) =>
+            {
+                Err(fault)
+            }
             (Err(fault), _) | (_, Err(fault)) if matches!(*fault.0, Cause::Unreadable(_)) => {
                 Err(fault)
             }

@@ -234,7 +234,10 @@ fn unfolded_letter(pattern: &str) -> Option<[char; 2]> {
         |flags: &str| flags.chars().take_while(char::is_ascii_alphabetic).any(|it| it == 'i');
     pattern.split("(?").skip(1).any(has_flag).then_some(())?;
     let letters = BTreeSet::from_iter(pattern.chars().filter(|it| !it.is_ascii()));
-    letters.iter().find_map(|&one| {
+    // A range, such as `À-ÿ`, is taken to have the cases that its author wants.
+    let around = |(at, _)| [pattern[..at].chars().next_back(), pattern[at + 1..].chars().next()];
+    let ends = BTreeSet::from_iter(pattern.match_indices('-').flat_map(around).flatten());
+    letters.difference(&ends).find_map(|&one| {
         let mut cases = one.to_lowercase().chain(one.to_uppercase());
         Some([one, cases.find(|it| it.is_alphabetic() && !it.is_ascii() && !letters.contains(it))?])
     })

@@ -91,30 +91,28 @@ impl<'a> Input<'a> {
 
     /// Turns each symbol that is compared with a Protobuf enum into its number, since aliases and
     /// other versions give one number several symbols. Either side may be a list, as for `in`.
+    ///
+    /// A symbol that comes from the record is not looked for in other versions.
     #[inline]
     pub fn number_symbols<'e>(
         &self,
-        left: &mut Val<'e>,
-        right: &mut Val<'e>,
+        [left, right]: [&mut Val<'e>; 2],
+        are_constant: [bool; 2],
         budget: &mut Budget,
     ) -> Outcome<()> {
-        let enum_of = |value: &Val<'e>| match value {
-            Val::List(items) => items.first()?.enum_type(),
-            other => other.enum_type(),
-        };
-        let (of, other) = match (enum_of(left), enum_of(right)) {
-            (Some(of), None) => (of, right),
-            (None, Some(of)) => (of, left),
+        let (of, other, is_constant) = match (left.enum_type(budget)?, right.enum_type(budget)?) {
+            (Some(of), None) => (of, right, are_constant[1]),
+            (None, Some(of)) => (of, left, are_constant[0]),
             _ => return Ok(()),
         };
         let numbered = |value: &Val<'e>| {
             let symbol = value.text()?;
-            let number =
-                of.number(symbol).or_else(|| self.renames.number(self.lineages(), of, symbol));
-            Some(Val::Int(number?.into()))
+            let elsewhere =
+                || is_constant.then(|| self.renames.number(self.lineages(), of, symbol))?;
+            Some(Val::Int(of.number(symbol).or_else(elsewhere)?.into()))
         };
         if let Val::List(items) = other {
-            budget.spend(items.len())?;
+            budget.spend(items.len() + items.iter().map(Val::owned_bytes).sum::<usize>() / 16)?;
             *items = Rc::new(
                 items.iter().map(|it| numbered(it).unwrap_or_else(|| it.clone())).collect(),
             );

@@ -157,8 +157,17 @@ impl<'a> Val<'a> {
         if let Self::Bytes(bytes) = self { Some(bytes) } else { self.text().map(str::as_bytes) }
     }
 
-    pub fn enum_type(&self) -> Option<&'a EnumType> {
-        if let Self::Enum { of, .. } = self { Some(of) } else { None }
+    /// Its Protobuf enum, or for a list the one of all its items.
+    #[inline]
+    pub fn enum_type(&self, budget: &mut Budget) -> Outcome<Option<&'a EnumType>> {
+        let own = |it: &Self| if let Self::Enum { of, .. } = it { Some(*of) } else { None };
+        let Self::List(items) = self else { return Ok(own(self)) };
+        let Some(first) = items.first().and_then(own) else { return Ok(None) };
+        budget.spend(items.len())?;
+        Ok(items
+            .iter()
+            .all(|it| own(it).is_some_and(|of| std::ptr::eq(of, first)))
+            .then_some(first))
     }
 
     /// The bytes that a clone copies.

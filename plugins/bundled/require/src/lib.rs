@@ -121,6 +121,7 @@ mod tests {
         for refusing in [
             "value.amount > 0 ? key == 'a' : key == 'b'",
             "value.amount > 0 ? headers.a == '' : headers.b == ''",
+            "value.amount > 0 ? headers.a == '' : key == 'b'",
             "type(value) != null_type",
             "value.amount > 0 && key == 'other'",
             "value.amount > 0 && headers.trace != ''",

@@ -222,7 +222,8 @@ fn a_comparison_that_the_schema_rules_out_is_refused() {
     }
     let sound =
         "value.id in [1.0, null] && 'ADMIN' in value.roles && 'id' in value && value.code > 'B'
-        && string(value.status) < 'PAID' && value.code.matches('(?i)[üÜ]ß')";
+        && string(value.status) < 'PAID' && value.code.matches('(?i)[üÜ][À-ÿ]ß?')
+        && !('password' in dyn(value))";
     let value = r#"{"id": 1, "status": "NEW", "roles": ["ADMIN"], "code": "Üß"}"#;
     assert_eq!(evaluate(sound, "t", value.as_bytes()), Ok(true));
 }

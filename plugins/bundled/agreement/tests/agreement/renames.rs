@@ -222,3 +222,22 @@ fn an_enum_equals_every_symbol_that_its_number_has_had() {
         }
     }
 }
+
+#[test]
+fn a_symbol_means_what_each_enum_of_a_list_says() {
+    let id = add(
+        "t-value",
+        "message Order { Payment.Is payment = 1; Shipping.Is shipping = 2; string note = 3; }
+         message Payment { enum Is { PAID = 0; FAILED = 1; } }
+         message Shipping { enum Is { NEW = 0; SENT = 1; FAILED = 2; } }",
+    );
+    let has_failed = |fields: &[u8]| {
+        evaluate(
+            "'FAILED' in [value.payment, value.shipping, value.note]",
+            "t",
+            &framed(id, 0, fields),
+        )
+    };
+    let found = [&b"\x10\x01"[..], b"\x10\x02", b"\x1a\x06FAILED"].map(has_failed);
+    assert_eq!(found, [Ok(false), Ok(true), Ok(true)]);
+}
