@@ -208,7 +208,7 @@ pub(super) fn size_bytes_of_names(audience: &Audience) -> usize {
 #[test]
 fn a_result_comes_back_whole_until_newer_ones_push_it_out() {
     let file = Arc::new(tidegate_storage::MemoryFile(Bytes::new()));
-    let (range, results) = (FileRange { file, position: 0, len: 0 }, SharedResults::default());
+    let (range, results) = (FileRange { file, position: 0, len: 100 }, SharedResults::default());
     let audience = Audience::default();
     let batch = |number: i64| vec![number as u8; 1 + number as usize * 7919 % 300_000];
     let kept = |number| match results.get(&audience, Offset(number), &range)?.kept {
