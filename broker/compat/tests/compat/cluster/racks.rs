@@ -59,6 +59,9 @@ fn no_consumer_byte_crosses_racks_for_a_topic_or_a_view() {
         let has_sent =
             Vec::from_iter(sent(&cluster).iter().zip(before).map(|(now, before)| *now > before));
         assert_eq!(has_sent, [0, 1, 2].map(|index| index == near), "{client:?} on {topic}");
+        // Its last fetch waits on for up to 500 ms, and would get the next round's records.
+        drop(reader);
+        std::thread::sleep(std::time::Duration::from_secs(1));
     }
     assert_eq!(cluster[1].wire().fetch("t", 0, 0).error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
     assert!(cluster.iter().all(|it| metric_sum(it, "cross_rack_bytes_total") == 0.0));
