@@ -165,7 +165,7 @@ impl Comparison<'_> {
         let all_of = written.target()?.into_iter().chain(written.list("allOf"));
         let unions = [written.list("anyOf"), written.list("oneOf")];
         // The most telling reason is from the part with the reader's properties, or else with a type.
-        let mut is_reason_meant = self.shares_property(goal, written)?;
+        let mut is_reason_meant = verdict.is_err() && self.shares_property(goal, written)?;
         let has_type = written.value.get("type").is_some();
         for branches in all_of.map(|part| vec![part]).chain(unions).filter(|it| !it.is_empty()) {
             self.steps.take(branches.len())?;

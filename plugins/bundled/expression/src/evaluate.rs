@@ -129,13 +129,14 @@ impl<'e, 'a> Evaluator<'e, 'a> {
 
     #[inline]
     fn select(&mut self, parent: &Val<'e>, name: &str) -> Outcome<Val<'e>> {
-        let own_name = self.input.own_name(parent, name, &mut self.budget)?;
-        operators::select(parent, &own_name, &mut self.budget)?.ok_or_else(|| no_field(name))
+        let other = self.input.other_name(parent, name, &mut self.budget)?;
+        operators::select(parent, other.as_deref().unwrap_or(name), &mut self.budget)?
+            .ok_or_else(|| no_field(name))
     }
 
     fn has(&mut self, parent: &Val<'e>, name: &str) -> Outcome<Val<'e>> {
-        let own_name = self.input.own_name(parent, name, &mut self.budget)?;
-        operators::has(parent, &own_name, &mut self.budget).map(Val::Bool)
+        let other = self.input.other_name(parent, name, &mut self.budget)?;
+        operators::has(parent, other.as_deref().unwrap_or(name), &mut self.budget).map(Val::Bool)
     }
 
     #[inline(never)]

@@ -1,6 +1,5 @@
 //! A record as an evaluation reads it, under the names of any version of its schema.
 
-use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::rc::Rc;
 
@@ -50,35 +49,36 @@ impl<'a> Input<'a> {
         Ok(Value::from_json(self.claims.get_or_init(tidegate_sdk::claims))?)
     }
 
-    /// What the schema of `parent` calls the field.
+    /// What the schema of `parent` calls the field, if that is not `name`.
     #[inline]
-    pub fn own_name<'n>(
+    pub fn other_name(
         &self,
         parent: &Val,
-        name: &'n str,
+        name: &str,
         budget: &mut Budget,
-    ) -> Outcome<Cow<'n, str>> {
+    ) -> Outcome<Option<Rc<str>>> {
         match parent {
             Val::Object(object) if let Some(record) = object.record_without(name) => {
                 self.look_up_field(object, record, name, budget)
             }
-            _ => Ok(name.into()),
+            _ => Ok(None),
         }
     }
 
     #[inline(never)]
-    fn look_up_field<'n>(
+    fn look_up_field(
         &self,
         object: &Object,
         record: RecordType,
-        name: &'n str,
+        name: &str,
         budget: &mut Budget,
-    ) -> Outcome<Cow<'n, str>> {
-        let numbers = match &*self.renames.field(self.lineages(), record, name) {
-            Whereabouts::Renamed(own_name) => return Ok(own_name.clone().into()),
-            Whereabouts::Undeclared(numbers) => numbers.clone(),
+    ) -> Outcome<Option<Rc<str>>> {
+        let whereabouts = self.renames.field(self.lineages(), record, name);
+        let numbers = match &*whereabouts {
+            Whereabouts::Renamed(own_name) => return Ok(Some(own_name.clone())),
+            Whereabouts::Undeclared(numbers) => numbers,
         };
-        for number in numbers {
+        for &number in numbers {
             budget.read(object.size_bytes())?;
             if object.has_number(number)? {
                 return Err(Fault::unreadable(format!(
@@ -86,7 +86,7 @@ impl<'a> Input<'a> {
                 )));
             }
         }
-        Ok(name.into())
+        Ok(None)
     }
 
     /// Turns each symbol that is compared with a Protobuf enum into its number, since aliases and

@@ -19,7 +19,7 @@ pub struct Renames {
 
 pub enum Whereabouts {
     /// The record's own version calls the field this.
-    Renamed(String),
+    Renamed(Rc<str>),
     /// That version lacks it. Other versions give it these Protobuf numbers.
     Undeclared(BTreeSet<u32>),
 }

@@ -3,19 +3,20 @@
 //! It never refuses. What it cannot vouch for goes to [`Payload`](super::Payload), which also finds
 //! the reason.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::avro::IntegerPlace;
 use super::json::Json;
 use super::registry::{schema_by_id, values_are_valid};
 use super::schema::{Body, Schema};
+use super::value::Value;
 use crate::Record;
 
 /// An outermost field of the value, for a rule that asks every record for it.
 pub struct IntegerField {
     name: String,
-    latest: RefCell<Option<(Rc<Schema>, Place)>>,
+    latest: RefCell<Option<(Rc<Schema>, Cell<Place>)>>,
 }
 
 #[derive(Clone, Copy)]
@@ -48,13 +49,20 @@ impl IntegerField {
             self.learn(id);
             return None;
         };
-        match (place, &schema.body) {
-            (Place::Avro(place), Body::Avro(avro)) => avro.integer_at(*place, body),
+        match (place.get(), &schema.body) {
+            (Place::Avro(place), Body::Avro(avro)) => avro.integer_at(place, body),
             (Place::Protobuf(field), Body::Protobuf(protobuf)) => {
-                protobuf.integer_at(*field, body.strip_prefix(&[0])?)
+                protobuf.integer_at(field, body.strip_prefix(&[0])?)
             }
             (Place::Json, _) => {
-                Json::document(body).ok()?.integer_member(&self.name, values_are_valid())
+                match Json::document(body).ok()?.member_value(&self.name, values_are_valid())? {
+                    Value::Int(int) => Some(int),
+                    // Only the records tell its type, and each one like this would be read twice.
+                    _ => {
+                        place.set(Place::Unusual);
+                        None
+                    }
+                }
             }
             _ => None,
         }
@@ -68,6 +76,6 @@ impl IntegerField {
             Body::Protobuf(protobuf) => protobuf.integer_place(&self.name).map(Place::Protobuf),
             Body::Json(_) => Some(Place::Json),
         };
-        self.latest.replace(Some((schema, place.unwrap_or(Place::Unusual))));
+        self.latest.replace(Some((schema, place.unwrap_or(Place::Unusual).into())));
     }
 }

@@ -163,23 +163,18 @@ impl<'a> Json<'a> {
         if self.is_object() {
             return Ok(Value::Object(Object(self.encoded())));
         }
-        self.natural().map_or_else(|| self.other_value(), |natural| Ok(Value::Int(natural)))
-    }
-
-    /// A number that is only digits, and few enough to fit.
-    #[inline(always)]
-    fn natural(self) -> Option<i64> {
         let digit =
             |all: i64, byte: &u8| byte.is_ascii_digit().then(|| all * 10 + i64::from(byte - b'0'));
-        (1..=18).contains(&self.0.len()).then(|| self.0.iter().try_fold(0, digit))?
+        let whole = (1..=18).contains(&self.0.len()).then(|| self.0.iter().try_fold(0, digit));
+        whole.flatten().map_or_else(|| self.other_value(), |whole| Ok(Value::Int(whole)))
     }
 
-    /// `is_valid` says whether [`Self::unambiguous`] would accept it.
+    /// `None` on any fault. `is_valid` says whether [`Self::unambiguous`] would accept it.
     #[inline(always)]
-    pub fn integer_member(self, name: &str, is_valid: bool) -> Option<i64> {
+    pub fn member_value(self, name: &str, is_valid: bool) -> Option<Value<'a>> {
         let extent = if is_valid { Extent::UpToMember } else { Extent::Whole };
         self.is_object().then_some(())?;
-        lookup::member(self, name, extent).ok()??.natural()
+        lookup::member(self, name, extent).ok()??.value().ok()
     }
 
     /// [`Self::value`], for a document that [`Self::unambiguous`] would accept.
