@@ -2,7 +2,7 @@
 
 import { reload } from "./address.js";
 import { fill, h, newId } from "./dom.js";
-import { failure, row, stack, toast } from "./layout.js";
+import { failure, later, row, stack, toast } from "./layout.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 /** @typedef {import("./dom.js").Attributes} Attributes */
@@ -73,10 +73,11 @@ export function form(act, ...children) {
 
 /**
  * Asks in a dialog. `act` returns a sentence on what it has done, or nothing to keep the dialog open.
- * @param {{title: string, verb: string, look?: Look, body: Child, next?: () => void,
- *   act: () => Promise<string | undefined>}} question
+ * `stakes` loads the figures that the answer depends on, as those of the page may be hours old.
+ * @param {{title: string, verb: string, look?: Look, body?: Child, next?: () => void,
+ *   stakes?: () => Promise<Child>, act: () => Promise<string | undefined>}} question
  */
-export function ask({ title, verb, look = "primary", body, act, next = reload }) {
+export function ask({ title, verb, look = "primary", stakes, body, act, next = reload }) {
   const heading = h("h2", { id: newId() }, title);
   const dialog = h("dialog", { "aria-labelledby": heading.id });
   dialog.addEventListener("close", () => dialog.remove());
@@ -87,30 +88,34 @@ export function ask({ title, verb, look = "primary", body, act, next = reload })
     toast(done);
     next();
   };
+  const agree = Object.assign(submit(verb, look), { disabled: Boolean(stakes) });
+  const atStake = stakes && later(() => stakes().finally(() => agree.removeAttribute("disabled")));
   // Cancel comes first, so that it has the focus in a dialog without fields.
   const buttons = row(
     button("Cancel", () => dialog.close()),
-    submit(verb, look),
+    agree,
   );
-  document.body.append(fill(dialog, form(finish, heading, stack(body), buttons)));
+  document.body.append(fill(dialog, form(finish, heading, stack(atStake, body), buttons)));
   dialog.showModal();
 }
 
 /**
  * A button that asks before it does what cannot be undone, and says what is lost.
- * @param {{verb: string, what: string, loss: Child, act: () => Promise<unknown>, done: string,
- *   next?: () => void, typed?: string}} step With `typed`, the person must type that name.
+ * @param {{verb: string, what: string, loss: string | (() => Promise<string>), done: string,
+ *   act: () => Promise<unknown>, next?: () => void, typed?: string}} step
+ *   With `typed`, the person must type that name.
  */
 export function destructive({ verb, what, loss, act, done, next, typed }) {
   const open = () => {
     const name = input();
-    const body = [h("p", {}, loss), typed && field(`Type ${typed} to confirm`, name)];
+    const stakes = async () => h("p", {}, typeof loss === "string" ? loss : await loss());
+    const body = typed && field(`Type ${typed} to confirm`, name);
     const confirmed = async () => {
       if (typed && name.value !== typed) throw new Error("That is not the name.");
       await act();
       return done;
     };
-    ask({ title: `${verb} ${what}?`, verb, look: "danger", body, act: confirmed, next });
+    ask({ title: `${verb} ${what}?`, verb, look: "danger", stakes, body, act: confirmed, next });
   };
   return h(
     "button",

@@ -10,18 +10,20 @@ import { callPaged } from "../lib/lists.js";
 
 /** @param {import("../lib/address.js").Visit} visit */
 export async function balance({ signal }) {
-  const [underWay, plan] = await Promise.all([
-    callPaged("BalanceService/ListMoves", {}, signal, { "Moves under way": "/moves" }),
+  const loadPlan = () =>
     callPaged("BalanceService/BalanceCluster", { validateOnly: true }, signal, {
       "Planned moves": "/moves",
-    }).catch(unlessWithheld),
+    });
+  const [underWay, plan] = await Promise.all([
+    callPaged("BalanceService/ListMoves", {}, signal, { "Moves under way": "/moves" }),
+    loadPlan().catch(unlessWithheld),
   ]);
   const { moves } = underWay.reply;
   return page(
     "Balance",
     [
       button("Refresh", reload),
-      plan && plan.reply.moves.length > 0 && button("Balance", () => begin(plan.reply), "primary"),
+      plan && plan.reply.moves.length > 0 && button("Balance", () => begin(loadPlan), "primary"),
       moves.length > 0 && stopButton(),
     ],
     section(
@@ -70,13 +72,15 @@ function planned(plan) {
   ];
 }
 
-/** @param {Api.BalanceClusterResponse} plan */
-function begin(plan) {
-  const size = bytes(plan.bytes);
+/** @param {() => Promise<{reply: Api.BalanceClusterResponse}>} loadPlan */
+function begin(loadPlan) {
   ask({
     title: "Balance the cluster?",
     verb: "Begin",
-    body: h("p", {}, `This copies about ${size} between the brokers, at a throttled rate.`),
+    stakes: async () => {
+      const size = bytes((await loadPlan()).reply.bytes);
+      return h("p", {}, `This copies about ${size} between the brokers, at a throttled rate.`);
+    },
     act: async () => {
       const begun = await call("BalanceService/BalanceCluster", {});
       return `Began ${counted(begun.moves.length, "move")}.`;

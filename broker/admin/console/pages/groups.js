@@ -62,14 +62,16 @@ export function groups({ signal }) {
 /** @param {Visit} visit */
 export async function group({ query: { name = "" }, signal }) {
   const lists = { Offsets: "/offsets", Members: "/members" };
-  const paged = await callPaged("GroupService/GetGroup", { name }, signal, lists);
+  const load = () => callPaged("GroupService/GetGroup", { name }, signal, lists);
+  const paged = await load();
   const { group, members, offsets } = paged.reply;
   const isQueue = group?.protocol === "share";
   const lag = isQueue ? "Backlog" : "Lag";
   const remove = destructive({
     verb: "Delete",
     what: `the group ${name}`,
-    loss: `Its ${counted(paged.total("Offsets"), "committed offset")} will be lost, so its consumers would start afresh.`,
+    loss: async () =>
+      `Its ${counted((await load()).total("Offsets"), "committed offset")} will be lost, so its consumers would start afresh.`,
     act: () => call("GroupService/DeleteGroup", { name }),
     done: `Deleted ${name}.`,
     next: () => go(address("groups")),

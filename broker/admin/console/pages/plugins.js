@@ -67,19 +67,20 @@ export function plugins({ signal }) {
 /** @param {Visit} visit */
 export async function plugin({ query: { name = "" }, signal }) {
   const lists = { Rules: "/attachments", Views: "/views", Versions: "-/plugin/versions" };
-  const paged = await callPaged("PluginService/GetPlugin", { name }, signal, lists);
+  const load = () => callPaged("PluginService/GetPlugin", { name }, signal, lists);
+  const paged = await load();
   const described = paged.reply;
   const found = /** @type {Api.Plugin} */ (described.plugin);
-  const uses = paged.total("Rules") + paged.total("Views");
+  const usesOf = (/** @type {typeof paged} */ it) => it.total("Rules") + it.total("Views");
   const deploying = button("Deploy a version", () => deploy(name));
   return page(
     name,
-    [button("Refresh", reload), deploying, switchButton(found, uses)],
+    [button("Refresh", reload), deploying, switchButton(found, () => load().then(usesOf))],
     row(stateOf(found), faint(word(found.kind, "PLUGIN_KIND"))),
     described.notices.map((it) => notice(`${it.source}: ${it.plugin} ${it.message}`, "warn")),
     section(
       "Uses",
-      uses === 0 && empty("No rule or view uses it."),
+      usesOf(paged) === 0 && empty("No rule or view uses it."),
       described.attachments.length > 0 &&
         paged.table("Rules", described.attachments, [
           ["Rule", (it) => link("rule", it.attachment?.name ?? "")],
@@ -139,27 +140,28 @@ async function log(plugin, signal) {
   );
 }
 
-/** @param {Api.Plugin} plugin @param {number} uses */
-function switchButton({ name, disabled, revision }, uses) {
+/** @param {Api.Plugin} plugin @param {() => Promise<number>} countUses */
+function switchButton({ name, disabled, revision }, countUses) {
   const act = () =>
     call("PluginService/SetPluginDisabled", {
       name,
       disabled: !disabled,
       expectedRevision: revision,
     });
-  const where = `It is used in ${counted(uses, "place")}.`;
+  const where = async () => `It is used in ${counted(await countUses(), "place")}.`;
   if (disabled) {
-    const body = h("p", {}, `${where} Its rules are in force again at once.`);
+    const stakes = async () => h("p", {}, `${await where()} Its rules are in force again at once.`);
     return button("Enable", () =>
       ask({
         title: `Enable ${name}?`,
         verb: "Enable",
-        body,
+        stakes,
         act: () => act().then(() => `Enabled ${name}.`),
       }),
     );
   }
-  const loss = `${where} A disabled policy or partitioner lets everything through, and a disabled filter closes its views.`;
+  const loss = async () =>
+    `${await where()} A disabled policy or partitioner lets everything through, and a disabled filter closes its views.`;
   return destructive({ verb: "Disable", what: name, loss, act, done: `Disabled ${name}.` });
 }
 

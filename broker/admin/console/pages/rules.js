@@ -71,21 +71,21 @@ export async function rule({ query: { name = "", page: pageToken }, signal }) {
   const found = /** @type {Api.Attachment} */ (attachment);
   const [counts, producers] = [stack(), stack()];
   const isShadow = found.mode === "MODE_SHADOW";
-  let refused = "0";
+  const describe = async () => {
+    const described = await call("PluginService/GetPlugin", { name: found.plugin }, signal);
+    const stats = described.attachments.find((it) => it.attachment?.name === name)?.stats;
+    return { ...described, stats };
+  };
+  const countRefusals = async () => (await describe()).stats?.refusals ?? "0";
   const wanted = { plugin: found.plugin, attachment: name, pageSize: PAGE_SIZE, pageToken };
   const refresh = async () => {
-    const [described, listed] = await Promise.all([
-      call("PluginService/GetPlugin", { name: found.plugin }, signal),
+    const [{ stats, notices, plugin }, listed] = await Promise.all([
+      describe(),
       call("PluginService/ListRefusals", wanted, signal),
     ]);
-
-    const stats = described.attachments.find((it) => it.attachment?.name === name)?.stats;
-    refused = stats?.refusals ?? "0";
     fill(
       counts,
-      described.notices.map(
-        (it) => it.source === name && notice(`${it.plugin} ${it.message}`, "warn"),
-      ),
+      notices.map((it) => it.source === name && notice(`${it.plugin} ${it.message}`, "warn")),
       figures({
         "Records seen": integer(stats?.records),
         [isShadow ? "Would be refused" : "Refused"]: integer(stats?.refusals),
@@ -96,7 +96,7 @@ export async function rule({ query: { name = "", page: pageToken }, signal }) {
     if (!producers.contains(document.activeElement)) {
       fill(producers, producerTable(listed.counts), pager("page", listed.nextPageToken, undefined));
     }
-    return described.plugin?.kind;
+    return plugin?.kind;
   };
   const kind = await refresh();
   keepFresh(REFRESH_MS, signal, () => refresh().catch((error) => fill(counts, failure(error))));
@@ -105,7 +105,7 @@ export async function rule({ query: { name = "", page: pageToken }, signal }) {
       mode !== found.mode &&
       button(
         verb,
-        () => changeMode(found, /** @type {Api.Mode} */ (mode), verb, effect, refused),
+        () => changeMode(found, /** @type {Api.Mode} */ (mode), verb, effect, countRefusals),
         isShadow && !at ? "primary" : "",
       ),
   );
@@ -182,9 +182,9 @@ function modesOf(kind) {
 
 /**
  * @param {Api.Attachment} rule @param {Api.Mode} mode @param {string} verb @param {string} effect
- * @param {string} refused How many records have broken the rule.
+ * @param {() => Promise<string>} countRefusals
  */
-function changeMode(rule, mode, verb, effect, refused) {
+function changeMode(rule, mode, verb, effect, countRefusals) {
   const attachment = {
     ...rule,
     mode,
@@ -193,12 +193,14 @@ function changeMode(rule, mode, verb, effect, refused) {
   ask({
     title: `${verb}: ${rule.name}?`,
     verb,
-    body: [
-      h("p", {}, effect),
-      rule.mode === "MODE_SHADOW" &&
+    stakes: async () => {
+      const refused = rule.mode === "MODE_SHADOW" ? await countRefusals() : "0";
+      return [
+        h("p", {}, effect),
         refused !== "0" &&
-        notice(`In shadow mode, ${counted(refused, "record")} broke it.`, "warn"),
-    ],
+          notice(`In shadow mode, ${counted(refused, "record")} broke it.`, "warn"),
+      ];
+    },
     act: async () => {
       await call("PluginService/PutAttachment", { attachment, expectedRevision: rule.revision });
       return `${rule.name} is in mode ${word(mode, "MODE")}.`;

@@ -33,12 +33,17 @@ import { deleteViewButton, viewDefinition, viewPreview } from "./view.js";
 
 const PARTITIONS = { Partitions: "/partitions" };
 
+/** @param {string} name @param {AbortSignal} signal */
+async function topicFigures(name, signal) {
+  const { reply } = await callPaged("MonitorService/GetTopicFigures", { name }, signal, PARTITIONS);
+  return { about: /** @type {Api.TopicFigures} */ (reply.topic), logs: reply.partitions };
+}
+
 /** @param {Visit} visit */
 export async function topic(visit) {
   const { name = "", tab = "records" } = visit.query;
   const { signal } = visit;
-  const { reply } = await callPaged("MonitorService/GetTopicFigures", { name }, signal, PARTITIONS);
-  const about = /** @type {Api.TopicFigures} */ (reply.topic);
+  const { about, logs } = await topicFigures(name, signal);
   const lists = { ...PARTITIONS, Rules: "/attachments", Views: "/views" };
   const described = (/** @type {(it: Described) => import("../lib/dom.js").Child} */ show) =>
     later(() => callPaged("TopicService/GetTopic", { name }, signal, lists).then(show));
@@ -50,7 +55,7 @@ export async function topic(visit) {
       }
     : {
         rules: ["Rules and views", () => described(rulesAndViews)],
-        partitions: ["Partitions", () => described((it) => partitions(name, it, reply.partitions))],
+        partitions: ["Partitions", () => described((it) => partitions(name, it, logs))],
         configs: ["Configs", () => described((it) => configs(name, it.reply))],
       };
   /** @type {Parts} */
@@ -71,7 +76,7 @@ export async function topic(visit) {
     name,
     about.isView
       ? about.viewOf && deleteViewButton(name)
-      : [write, produceButton(name), deleteButton(about)],
+      : [write, produceButton(name), deleteButton(name, signal)],
     about.isView
       ? row(
           badge("view"),
@@ -89,16 +94,20 @@ export async function topic(visit) {
   );
 }
 
-/** @param {Api.TopicFigures} about */
-function deleteButton({ name, records, sizeBytes, groupCount }) {
-  const held =
-    records === undefined
-      ? "all of its records"
-      : `${counted(records, "record")} (${bytes(sizeBytes)})`;
+/** @param {string} name @param {AbortSignal} signal */
+function deleteButton(name, signal) {
+  const loss = async () => {
+    const { records, sizeBytes, groupCount } = (await topicFigures(name, signal)).about;
+    const held =
+      records === undefined
+        ? "all of its records"
+        : `${counted(records, "record")} (${bytes(sizeBytes)})`;
+    return `This deletes ${held} for good${groupCount ? `, with the offsets of ${counted(groupCount, "group")}` : ""}.`;
+  };
   return destructive({
     verb: "Delete",
     what: `the topic ${name}`,
-    loss: `This deletes ${held} for good${groupCount ? `, with the offsets of ${counted(groupCount, "group")}` : ""}.`,
+    loss,
     typed: name,
     act: () => call("TopicService/DeleteTopic", { name }),
     done: `Deleted ${name}.`,

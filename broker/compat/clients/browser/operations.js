@@ -36,6 +36,11 @@ test(async (visitor) => {
   await visitor.press("Reset");
   await visitor.sees("Moved 2 offsets.");
   assert.equal(lag(), 22);
+  await visitor.settled();
+  cli("group reset-offsets billing/.. --topic shop.region-0 --to-earliest");
+  await visitor.press("Delete the group billing/..");
+  await visitor.sees("Its 3 committed offsets will be lost");
+  await visitor.press("Cancel");
 
   const fields = [
     { name: "id", type: "long" },
@@ -70,7 +75,9 @@ test(async (visitor) => {
   await visitor.press("Roll back to version 1");
   await visitor.press("Roll back");
   await visitor.sees("Switch");
+  cli("plugin attach spread --topic shop.region-0");
   await visitor.press("Disable spread");
+  await visitor.sees("It is used in 1 place.");
   await visitor.press("Disable");
   await visitor.sees("Disabled spread.");
   const { plugin } = JSON.parse(cli("plugin describe spread -o json"));

@@ -114,8 +114,10 @@ test(async (visitor) => {
   assert.match(cli("topic describe payments"), new RegExp(`retention.ms=${LARGE}`));
   await visitor.check("configs");
 
+  // A dialog counts what is at stake now, and not when its page was opened.
+  cli("produce payments", "later\n");
   await visitor.press("Delete the topic payments");
-  await visitor.sees("This deletes 1 record");
+  await visitor.sees("This deletes 2 records");
   await visitor.press("Delete");
   await visitor.sees("That is not the name.");
   await visitor.field("Type payments to confirm").fill("payments");

@@ -46,8 +46,9 @@ test(async (visitor) => {
     "0",
   ]);
   await visitor.check("rule");
+  cli("produce orders", bad);
   await visitor.press("Enforce");
-  await visitor.sees("1 record broke it");
+  await visitor.sees("2 records broke it");
   await visitor.press("Enforce");
   await visitor.sees("Producers that have broken it");
   await visitor.open("/console/topic?name=orders");
@@ -92,14 +93,14 @@ test(async (visitor) => {
   assert.match(await page.locator("del").first().textContent(), /"card": "4111/);
   await visitor.check("rule-editor");
   await visitor.press("Create the view");
-  assert.ok((await visitor.rows("Records", 38)).every((it) => !it[4].includes("4111")));
+  assert.ok((await visitor.rows("Records", 39)).every((it) => !it[4].includes("4111")));
   await visitor.follow("Definition");
   await visitor.check("view");
   await checkRecipe(visitor, "view delete orders-eu");
   await visitor.follow("Preview as a user");
   await visitor.field("User").fill("ann");
   await visitor.press("Preview");
-  await visitor.sees("38 masked");
+  await visitor.sees("39 masked");
   await visitor.follow("Audit log");
   await visitor.sees("as User:ann");
   await visitor.check("audit");
