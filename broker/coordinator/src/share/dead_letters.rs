@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use tidegate_protocol::{ApiError, ErrorCode, Offset};
+use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset};
 
 use super::progress::Replayed;
 use super::{LetterBatch, SharePartition, Span, Status};
@@ -15,6 +15,10 @@ use super::{LetterBatch, SharePartition, Span, Status};
 pub const MAX_REPLAYED_RECORDS: i64 = 20_000;
 /// How many partitions of dead-letter topics a share partition remembers replays from.
 const MAX_REPLAY_SOURCES: usize = 64;
+
+/// A record's place in its partition. The epoch comes first, because a log that loses its end uses
+/// those offsets again.
+pub type Place = (LeaderEpoch, Offset);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -98,19 +102,14 @@ impl SharePartition {
         self.spans.change(Offset::ZERO..Offset::MAX, |span| Some(span).filter(keep));
     }
 
-    /// The offset of the last dead letter that was replayed from the partition with this source id.
-    pub fn last_replayed(&self, source: i32) -> Offset {
+    /// The last dead letter that was replayed from the partition with this source id.
+    pub fn last_replayed(&self, source: i32) -> Place {
         Replayed::last_from(&self.replayed, source)
     }
 
     /// Makes the record at `original` available again with no deliveries, for the dead letter at
     /// `letter` in the partition with id `source`. Letters must come in order.
-    pub fn replay(
-        &mut self,
-        source: i32,
-        letter: Offset,
-        original: Offset,
-    ) -> Result<(), ApiError> {
+    pub fn replay(&mut self, source: i32, letter: Place, original: Offset) -> Result<(), ApiError> {
         if self.spans.total() >= MAX_REPLAYED_RECORDS {
             return Err(ErrorCode::THROTTLING_QUOTA_EXCEEDED.because(format!(
                 "{MAX_REPLAYED_RECORDS} records of the partition wait for the group; let it catch up"
@@ -130,7 +129,7 @@ impl SharePartition {
             _ => {}
         }
         self.replayed.retain(|replayed| replayed.source != source);
-        self.replayed.insert(0, Replayed { source, offset: letter });
+        self.replayed.insert(0, Replayed { source, leader_epoch: letter.0, offset: letter.1 });
         self.replayed.truncate(MAX_REPLAY_SOURCES);
         Ok(())
     }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use tidegate_protocol::{Offset, Timestamp};
 
 pub use self::acquire::{Acquisition, Offer};
-pub use self::dead_letters::{Cause, DeadRecord, MAX_REPLAYED_RECORDS};
+pub use self::dead_letters::{Cause, DeadRecord, MAX_REPLAYED_RECORDS, Place};
 pub use self::progress::{LetterBatch, Progress};
 use self::spans::{Span, Spans, Status};
 

@@ -1,9 +1,9 @@
 //! The part of a share partition that outlives its leader. It is stored, and sent between brokers.
 
 use serde::{Deserialize, Serialize};
-use tidegate_protocol::{Offset, Uuid, wire_structs};
+use tidegate_protocol::{LeaderEpoch, Offset, Uuid, wire_structs};
 
-use super::{Cause, SharePartition, Span, Spans, Status};
+use super::{Cause, Place, SharePartition, Span, Spans, Status};
 
 wire_structs! {
     #[derive(Serialize, Deserialize)]
@@ -43,12 +43,15 @@ wire_structs! {
     Replayed {
         source: i32,
         offset: Offset,
+    } + tagged {
+        0 => leader_epoch: LeaderEpoch [..],
     }
 }
 
 impl Replayed {
-    pub(super) fn last_from(all: &[Self], source: i32) -> Offset {
-        all.iter().find(|it| it.source == source).map_or(Offset::NONE, |it| it.offset)
+    pub(super) fn last_from(all: &[Self], source: i32) -> Place {
+        let last = all.iter().find(|it| it.source == source);
+        last.map_or((LeaderEpoch::NONE, Offset::NONE), |it| (it.leader_epoch, it.offset))
     }
 }
 
@@ -77,7 +80,7 @@ impl Progress {
     }
 
     /// See [`SharePartition::last_replayed`].
-    pub fn last_replayed(&self, source: i32) -> Offset {
+    pub fn last_replayed(&self, source: i32) -> Place {
         Replayed::last_from(&self.replayed, source)
     }
 }

@@ -5,16 +5,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tidegate_cluster::ReplicaManager;
+use tidegate_coordinator::share::Place;
 use tidegate_metadata::PartitionId;
-use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset};
+use tidegate_protocol::{ApiError, ErrorCode};
 use tidegate_rpc::{Network, Rpc};
 use tidegate_storage::Chunk;
 
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(20);
-
-/// A record's place in its partition. The epoch comes first, because a log that loses its end uses
-/// those offsets again.
-pub(crate) type Place = (LeaderEpoch, Offset);
 
 /// Asks a partition for the position of the last batch that came to it from this source id.
 #[derive(Serialize, Deserialize)]

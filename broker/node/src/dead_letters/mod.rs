@@ -5,6 +5,6 @@ mod calls;
 mod headers;
 mod topics;
 
-pub(crate) use calls::{CALL_TIMEOUT, LastReplayed, Place, call_leader};
+pub(crate) use calls::{CALL_TIMEOUT, LastReplayed, call_leader};
 pub(crate) use headers::{Annotation, is_reserved, original_headers, queue_rule};
 pub(crate) use topics::DeadLetterTopics;

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tidegate_cluster::{Isolation, Partition, ReplicaManager, Tasks};
 use tidegate_coordinator::group::SharePartitionId;
+use tidegate_coordinator::share::Place;
 use tidegate_metadata::Feature;
 use tidegate_metadata::config::{GroupSettings, ShareIsolation, ShareStart, StaticConfig};
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp};
@@ -27,8 +28,8 @@ pub(crate) struct Redeliver {
     pub id: SharePartitionId,
     /// The source id of the dead-letter topic's partition.
     pub source: i32,
-    /// In order, each dead letter's own offset and that of its original.
-    pub letters: Vec<(Offset, Offset)>,
+    /// In order, each dead letter's own place and the offset of its original.
+    pub letters: Vec<(Place, Offset)>,
 }
 
 impl Rpc for Redeliver {

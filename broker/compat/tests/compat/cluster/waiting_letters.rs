@@ -1,6 +1,7 @@
 //! Dead letters whose topic is out of reach while their source's log is cleaned, or loses its end.
 
-use tidegate_compat::{Client, now_ms};
+use tidegate_compat::{Ack, Client, ShareMember, now_ms};
+use tidegate_protocol::messages::FindCoordinatorRequest;
 
 use super::tiered::{TIERED, await_offloaded, use_store};
 use super::*;
@@ -101,13 +102,49 @@ fn a_dead_letter_is_replayed_although_a_lost_one_had_its_offset() {
                 && broker.records("t").iter().any(|it| it.text() == value)
         });
     };
+    lose_the_first_letter(&mut cluster, "letters", divert_and_replay);
+    assert_eq!(Vec::from_iter(cluster[0].records("t").iter().map(Record::text)), ["lost", "later"]);
+}
+
+#[test]
+fn a_queues_dead_letter_is_replayed_although_a_lost_one_had_its_offset() {
+    let mut cluster =
+        calm_cluster(&["offsets.topic.num.partitions=3", "offsets.topic.replication.factor=1"]);
+    await_whole(&cluster[0], 3);
+    let mut names = (0..).map(|number| format!("workers-{number}"));
+    let group = eventually("a group on the broker that stays", || {
+        let request = FindCoordinatorRequest { key: names.next()?, ..Default::default() };
+        (cluster[0].wire().call_at(3, &request).node_id == NodeId(1)).then_some(request.key)
+    });
+    create_on(&cluster[0], "t", &[1], &[]);
+    create_on(&cluster[0], "dlq.t", &[2, 3], &[]);
+    cluster[0].admin(&[&format!(
+        "group alter {group} --config share.auto.offset.reset=earliest --config errors.deadletterqueue.topic.name=dlq.t"
+    )]);
+    lose_the_first_letter(&mut cluster, "dlq.t", |broker, value| {
+        let offset = end_offset(broker, "t");
+        broker.wire().append("t", Compression::None, &[Record::new(value)]);
+        let mut worker = ShareMember::join(broker.wire(), &group, "t");
+        assert_eq!(worker.await_records(9), [(offset, 1)]);
+        worker.acknowledge(Ack::Reject, offset..=offset);
+        wait_until("the replay", || {
+            let replay = broker.cli("dead-letters replay t -o json");
+            replay.status.success() && replay.json()["accepted"] == 1
+        });
+        assert_eq!(worker.await_records(9), [(offset, 1)]);
+        worker.acknowledge(Ack::Accept, offset..=offset);
+        worker.leave();
+    });
+}
+
+/// Replays a letter, has its topic lose it in an unclean election, and replays another.
+fn lose_the_first_letter(cluster: &mut Cluster, topic: &str, replay: impl Fn(&Broker, &str)) {
     assert!(cluster[2].stop().success());
-    divert_and_replay(&cluster[0], "lost");
+    replay(&cluster[0], "lost");
     cluster[1].kill();
     cluster[2].restart();
-    wait_until("no leader", || placement(&cluster[0], "letters").leader_id == NodeId::NONE);
-    cluster[0].admin(&["cluster elect-leaders letters --unclean"]);
-    divert_and_replay(&cluster[0], "later");
-    assert_eq!(first_offset(&cluster[0], "letters"), 0);
-    assert_eq!(Vec::from_iter(cluster[0].records("t").iter().map(Record::text)), ["lost", "later"]);
+    wait_until("no leader", || placement(&cluster[0], topic).leader_id == NodeId::NONE);
+    cluster[0].admin(&[&format!("cluster elect-leaders {topic} --unclean")]);
+    replay(&cluster[0], "later");
+    assert_eq!(first_offset(&cluster[0], topic), 0);
 }

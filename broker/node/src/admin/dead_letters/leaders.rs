@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tidegate_cluster::{Isolation, ReadSpec, ReplicaManager};
+use tidegate_coordinator::share::Place;
 use tidegate_metadata::{Origin, PartitionId};
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset};
 use tidegate_rpc::{Network, Rpc};
@@ -13,7 +14,7 @@ use tokio::time::Instant;
 
 use crate::caller::Caller;
 use crate::coordinators::{GetLastReplayed, call_coordinator};
-use crate::dead_letters::{CALL_TIMEOUT, LastReplayed, Place, call_leader};
+use crate::dead_letters::{CALL_TIMEOUT, LastReplayed, call_leader};
 use crate::produce::{ProduceHandler, Replay};
 
 const READ_BYTES: usize = 1 << 20;
@@ -86,10 +87,7 @@ impl Leaders {
     }
 
     /// `None` if the share group no longer reads the partition.
-    pub async fn last_redelivered(
-        &self,
-        call: GetLastReplayed,
-    ) -> Result<Option<Offset>, ApiError> {
+    pub async fn last_redelivered(&self, call: GetLastReplayed) -> Result<Option<Place>, ApiError> {
         call_coordinator(&self.replicas, &self.network, &call.0.group_id, &call).await
     }
 

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tidegate_cluster::HostedTopic;
 use tidegate_coordinator::group::SharePartitionId;
+use tidegate_coordinator::share::Place;
 use tidegate_metadata::{Image, PartitionId};
 use tidegate_protocol::records::{Batches, OutboxPosition, Record, Records};
 use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp, TopicId};
 
 use super::leaders::{Leaders, Read};
 use crate::coordinators::GetLastReplayed;
-use crate::dead_letters::{Annotation, LastReplayed, Place};
+use crate::dead_letters::{Annotation, LastReplayed};
 
 /// The topic or view whose dead letters are asked for.
 pub(super) struct Source {
@@ -161,9 +162,7 @@ impl Page {
                     None => source.image.source_id(home).filter(|_| !annotation.is_value_removed),
                 };
                 let can_be_replayed = replayed.is_some() && present_sender == sender;
-                // A share group remembers only the offset.
-                let leader_epoch =
-                    if group.is_some() { LeaderEpoch::NONE } else { batch.header.leader_epoch };
+                let leader_epoch = batch.header.leader_epoch;
                 if Some((leader_epoch, offset)) > replayed || !can_be_replayed {
                     letters.push(Letter {
                         record,
@@ -192,8 +191,7 @@ impl Page {
         match group {
             Some(group) => {
                 let id = source.share_partition(group, home.index);
-                let last = leaders.last_redelivered(GetLastReplayed(id, self.source_id)).await?;
-                Ok(last.map(|offset| (LeaderEpoch::NONE, offset)))
+                leaders.last_redelivered(GetLastReplayed(id, self.source_id)).await
             }
             None if source.is_view() => Ok(None),
             None => {

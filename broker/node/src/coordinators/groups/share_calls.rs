@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tidegate_coordinator::group::{
     GroupCoordinator, LoadedProgress, ProgressVersion, SharePartitionId, Topics,
 };
-use tidegate_coordinator::share::Progress;
+use tidegate_coordinator::share::{Place, Progress};
 use tidegate_protocol::{ApiError, LeaderEpoch, Offset, TopicId, TopicPartition};
 use tidegate_rpc::{Router, Rpc};
 
@@ -54,7 +54,7 @@ pub(crate) struct GetLastReplayed(pub SharePartitionId, pub i32);
 impl Rpc for GetLastReplayed {
     const METHOD: &'static str = "share.last-replayed.v1";
     /// `None` if the group has no progress through the partition.
-    type Reply = Option<Offset>;
+    type Reply = Option<Place>;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -105,7 +105,7 @@ impl LocalGroups {
     async fn serve_last_replayed(
         self: Arc<Self>,
         GetLastReplayed(id, source): GetLastReplayed,
-    ) -> Result<Option<Offset>, ApiError> {
+    ) -> Result<Option<Place>, ApiError> {
         let coordinator = self.for_group(&id.group_id).await?;
         let reading = coordinator.inspect(|groups, _| {
             let mut partitions = groups.share_progress(&id.group_id);
