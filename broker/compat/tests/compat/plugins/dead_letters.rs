@@ -344,6 +344,13 @@ fn a_filter_on_a_topic_drops_records_and_leaves_gaps(broker: &Broker) {
     let stored = broker.client(Client::Java, "big").consume(3);
     assert_eq!(amounts(&stored), [1, 2, 3]);
     assert_eq!(Vec::from_iter(stored.iter().map(|it| it.offset.unwrap())), [0, 2, 4]);
+
+    // What is dropped is neither a dead letter nor counted as one.
+    require(broker, 5, "--topic big --mode divert --name large");
+    broker.wire().append("big", Compression::None, &[dropped(), order(4), order(5)]);
+    assert_eq!(amounts(&dead_letters(broker, "big", 1)), [4]);
+    let refusals = broker.cli("plugin refusals -o json").succeeds();
+    assert!(refusals.contains("1 of 3 records for big-0; record 1"), "{refusals}");
 }
 
 fn no_bundled_filter_silently_drops_what_it_cannot_read(broker: &Broker) {

@@ -4,7 +4,7 @@ mod filters;
 mod partitioners;
 mod policies;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use tidegate_metadata::config::TopicConfig;
@@ -152,10 +152,6 @@ fn divert(input: Input<'_>, diverted: Vec<(Faults<'_>, String)>, filtered: Filte
     // The first rule that objects to a record diverts it.
     let mut causes = BTreeMap::new();
     for (Faults { rule, records, .. }, topic) in &diverted {
-        if let Some((count, summary)) = input.summarize(records.iter().map(|(at, why)| (*at, why)))
-        {
-            rule.note_diverted(input.produce.caller, count, &summary);
-        }
         for (index, reason) in records {
             causes.entry(*index as i32).or_insert((rule, topic, reason));
         }
@@ -168,7 +164,9 @@ fn divert(input: Input<'_>, diverted: Vec<(Faults<'_>, String)>, filtered: Filte
             |name| diverted.iter().any(|(it, _)| it.rule.label.as_str() == name && it.has(index));
         Vec::from_iter(names.split_terminator(' ').filter(|name| !has_fault(*name))).join(" ")
     };
-    let dead_letter = |record: Record<'_>, is_value_removed| {
+    let mut lettered = BTreeSet::new();
+    let mut dead_letter = |record: Record<'_>, is_value_removed| {
+        lettered.insert(record.offset_delta as u32);
         causes.get(&record.offset_delta).map(|&(rule, topic, reason)| DeadLetter {
             record: record.raw.into(),
             is_value_removed,
@@ -198,6 +196,13 @@ fn divert(input: Input<'_>, diverted: Vec<(Faults<'_>, String)>, filtered: Filte
     dead_letters.extend(Records::new(&unreadable).flatten().map(|record| {
         dead_letter(record, true).expect("a record that a filter cannot read is never stored")
     }));
+    for (Faults { rule, records, .. }, _) in &diverted {
+        // A record that a filter has dropped gets no dead letter.
+        let faults = records.iter().filter(|(at, _)| lettered.contains(at));
+        if let Some((count, summary)) = input.summarize(faults.map(|(at, why)| (*at, why))) {
+            rule.note_diverted(input.produce.caller, count, &summary);
+        }
+    }
     Decision { rewritten: Some((stored, count)), routed_to: None, dead_letters }
 }
 
