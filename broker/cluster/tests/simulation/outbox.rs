@@ -3,9 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_cluster::{Acks, Commit, Destination, LogKind, OutboxEntry, Partition, Write};
+use tidegate_cluster::{
+    Acks, Commit, Destination, LogKind, MarkerEpoch, OutboxEntry, Partition, Write,
+};
 use tidegate_metadata::{Command, PartitionId};
-use tidegate_protocol::records::{Attributes, Batch, BatchBuilder, BatchHeader, Compression};
+use tidegate_protocol::records::{
+    Attributes, Batch, BatchBuilder, BatchHeader, Compression, Marker, TransactionOutcome,
+};
 use tidegate_protocol::{Offset, ProducerEpoch, ProducerId, Timestamp};
 use tidegate_storage::FakeDisk;
 use tokio::time::{Instant, sleep};
@@ -248,4 +252,35 @@ async fn an_offline_destination_of_linked_entries_holds_up_no_write() {
     scene.world.heal().await;
     sleep(Duration::from_secs(3)).await;
     assert_eq!(log_end(&replica(&scene, 2, "other", 0)), Offset(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_aborted_entry_stays_discarded_after_a_compaction_and_a_kill() {
+    let compacted = [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1")];
+    let (producer_id, producer_epoch) = (ProducerId(7), ProducerEpoch(0));
+    let scene = Scene::start_on(&[0], &compacted, &[(CHECKPOINT_INTERVAL, "3600000")]).await;
+    let (source, elsewhere) = (replica(&scene, 0, TOPIC, 0), topic_on(&scene, 2, "other").await);
+    let to = destination(&scene, source.id(), elsewhere).await;
+    let sent = batch(0, Attributes::HAS_LINKED_ENTRY.with(Attributes::TRANSACTIONAL));
+    let entry = |_| entry_for(to.unwrap()).into_bytes();
+    let write = Write {
+        linked_entry: Some(&entry),
+        guard: source.transaction_guard(producer_id, producer_epoch),
+        ..write(&sent, LogKind::Main, Acks::All)
+    };
+    acknowledged(source.append(write, Instant::now() + PATIENCE).await.unwrap().commit).await;
+    let outcome = TransactionOutcome::Abort;
+    let abort = Marker { producer_id, producer_epoch, coordinator_epoch: 0, outcome };
+    acknowledged(source.append_marker(abort, MarkerEpoch::Any).unwrap().commit).await;
+    sleep(Duration::from_secs(3)).await;
+
+    // The lag goes by the real clock.
+    std::thread::sleep(Duration::from_millis(2));
+    // The compaction can end, but the outbox cannot record what it has discarded.
+    scene.world.disk(0).stall(Some("/data/t-0/intake".as_ref()));
+    sleep(Duration::from_secs(20)).await;
+    scene.world.crash(0, FakeDisk::after_kill).await;
+    scene.world.heal().await;
+    sleep(Duration::from_secs(3)).await;
+    assert_eq!(log_end(&replica(&scene, 2, "other", 0)), Offset(0));
 }
