@@ -86,10 +86,18 @@ impl ControllerClient {
         *self.quorum_confirmed.lock() = Some(Instant::now());
     }
 
-    pub(crate) async fn send_heartbeat(self: Arc<Self>, voter: NodeId, heartbeat: Heartbeat) {
-        if self.network.call(voter, &heartbeat, self.heartbeat_timeout).await == Ok(true) {
+    /// Returns why this broker must stop, if the voter says that it must.
+    pub(crate) async fn send_heartbeat(
+        &self,
+        voter: NodeId,
+        heartbeat: Heartbeat,
+    ) -> Option<String> {
+        let outcome = self.network.call(voter, &heartbeat, self.heartbeat_timeout).await;
+        if outcome == Ok(true) {
             self.confirm_quorum();
         }
+        let is_removed = outcome.is_err_and(|it| it.code == ErrorCode::BROKER_ID_NOT_REGISTERED);
+        is_removed.then(|| removal_of(heartbeat.broker))
     }
 
     /// Has the controller decide `command`. This broker may not act on the outcome yet.
@@ -141,8 +149,12 @@ pub(crate) fn why_deposed(image: &Image, broker: NodeId, epoch: BrokerEpoch) -> 
         _ if image.recovered_at > epoch => Some(
             "the metadata quorum was recovered from another broker; start this one again".into(),
         ),
-        None => Some(format!("broker {broker} was removed from the cluster")),
+        None => Some(removal_of(broker)),
         Some(known) => (known.epoch != epoch)
             .then(|| format!("another process has registered as broker {broker}")),
     }
+}
+
+fn removal_of(broker: NodeId) -> String {
+    format!("broker {broker} was removed from the cluster")
 }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tidegate_metadata::config::StaticConfig;
 use tidegate_metadata::{BrokerEpoch, BrokerState, Command, Image, Revision, RevisionKey};
-use tidegate_protocol::{ApiError, NodeId, millis};
+use tidegate_protocol::{ApiError, ErrorCode, NodeId, millis};
 use tidegate_rpc::{Network, Rpc};
 use tokio::time::{Instant, timeout_at};
 
@@ -30,8 +30,10 @@ const STANDALONE_INTERVAL: Duration = Duration::from_secs(1);
 /// broker, or this voter may be about to become the controller.
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 const FAILOVER_RETRY_INTERVAL: Duration = Duration::from_millis(5);
-/// A heartbeat that comes this long after a broker seemed to end shows that it has not.
+/// A heartbeat that comes this long after a broker seemed to end suggests that it has not.
 const LATEST_HEARTBEAT: Duration = Duration::from_millis(100);
+/// That heartbeat was only late if this many more fail to come.
+const MISSED_HEARTBEATS: u32 = 3;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Heartbeat {
@@ -46,7 +48,8 @@ pub(crate) struct Heartbeat {
 
 impl Rpc for Heartbeat {
     const METHOD: &'static str = "controller.heartbeat.v2";
-    /// Whether the voter is the controller, and a majority follows it.
+    /// Whether the voter is the controller, and a majority follows it. Such a voter answers a broker
+    /// that has been removed with `BROKER_ID_NOT_REGISTERED`.
     type Reply = bool;
 }
 
@@ -62,6 +65,11 @@ struct Session {
 }
 
 impl Session {
+    fn has_ended(&self, seemed_to_at: Instant, heartbeat_interval: Duration) -> bool {
+        self.heard < seemed_to_at + LATEST_HEARTBEAT
+            || self.heard.elapsed() > heartbeat_interval * MISSED_HEARTBEATS
+    }
+
     fn is_stalled(&self, limit: Duration) -> bool {
         self.behind_since.is_some_and(|since| self.heard - since > limit)
     }
@@ -109,6 +117,7 @@ pub(super) struct Fencer {
     controller: Arc<Controller>,
     quorum: Arc<Quorum>,
     session_timeout: Duration,
+    heartbeat_interval: Duration,
     departures: Departures,
     tasks: Tasks,
     sessions: Sessions,
@@ -127,13 +136,14 @@ impl Fencer {
             controller: controller.clone(),
             quorum: quorum.clone(),
             session_timeout: millis(config.broker.session_timeout_ms),
+            heartbeat_interval: millis(config.broker.heartbeat_interval_ms),
             departures: departures.clone(),
             tasks: tasks.clone(),
             sessions: Sessions::default(),
         });
         network.router().serve(&fencer, Self::receive_heartbeat);
         let interval = match config.cluster_listener {
-            Some(_) => millis(config.broker.heartbeat_interval_ms),
+            Some(_) => fencer.heartbeat_interval,
             None => STANDALONE_INTERVAL,
         };
         tasks.spawn(fencer.fence_silent_brokers(interval));
@@ -168,6 +178,13 @@ impl Fencer {
     async fn receive_heartbeat(self: Arc<Self>, heartbeat: Heartbeat) -> Result<bool, ApiError> {
         let Heartbeat { broker, epoch, revision, wants_work } = heartbeat;
         let image = self.quorum.image();
+        // A removed broker no longer gets the metadata log, and may have missed its removal.
+        if !image.brokers.contains_key(&broker)
+            && image.revision > revision
+            && self.quorum.has_majority()
+        {
+            return Err(ErrorCode::BROKER_ID_NOT_REGISTERED.into());
+        }
         let Some(known) = image.brokers.get(&broker).filter(|known| known.epoch == epoch) else {
             return Ok(false);
         };
@@ -201,7 +218,7 @@ impl Fencer {
                 if is_stalled && self.quorum.own_term().is_some() {
                     tracing::warn!(%broker, revision = session.revision, "fencing a broker whose metadata has stalled");
                 }
-                let has_ended = ended_at.is_some_and(|at| session.heard < at + LATEST_HEARTBEAT);
+                let has_ended = ended_at.is_some_and(|at| session.has_ended(at, self.heartbeat_interval));
                 (is_stalled || has_ended || now - session.heard >= limit).then_some(Command::Fence { broker, epoch })
             })
             .collect()
@@ -211,6 +228,17 @@ impl Fencer {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn one_late_heartbeat_delays_the_end_of_a_session_and_does_not_cancel_it() {
+        let (closed, interval) = (Instant::now(), Duration::from_millis(500));
+        tokio::time::advance(2 * LATEST_HEARTBEAT).await;
+        let session = Session { epoch: 1, heard: Instant::now(), revision: 0, behind_since: None };
+        for has_ended in [false, true] {
+            tokio::time::advance(2 * interval).await;
+            assert_eq!(session.has_ended(closed, interval), has_ended);
+        }
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_broker_that_is_always_behind_has_stalled_only_if_it_replays_nothing() {

@@ -65,7 +65,12 @@ impl Session {
             let heartbeat = Heartbeat { broker, epoch, revision: image.revision, wants_work };
             for voter in self.controller.voters() {
                 // Each has a task of its own, so that a slow voter does not delay the others.
-                self.tasks.spawn(self.controller.clone().send_heartbeat(voter, heartbeat));
+                let (controller, tasks) = (self.controller.clone(), self.tasks.clone());
+                self.tasks.spawn(async move {
+                    if let Some(reason) = controller.send_heartbeat(voter, heartbeat).await {
+                        tasks.fail(reason);
+                    }
+                });
             }
             sleep_until(self.tasks.next_tick(millis(self.config.broker.heartbeat_interval_ms)))
                 .await;

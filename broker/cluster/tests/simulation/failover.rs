@@ -5,7 +5,7 @@ use std::time::Duration;
 use tidegate_cluster::LogKind;
 use tidegate_metadata::{Command, NewTopic, RevisionKey};
 use tidegate_storage::FakeDisk;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::scene::Scene;
 use crate::world::{BROKERS, id};
@@ -119,4 +119,17 @@ async fn followers_take_on_a_new_topic_whether_or_not_their_wait_can_be_ended() 
         assert_eq!(scene.image().topics[name].partitions[0].partition_epoch, 0);
         scene.block(0, "replica.end-wait");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_was_cut_off_during_its_removal_stops_afterwards() {
+    let scene = Scene::start_on(&[0, 1], &[], &[]).await;
+    let removed = scene.world.broker(2).unwrap();
+    let cuts = [0, 1].into_iter().flat_map(|it| [(id(it), id(2)), (id(2), id(it))]);
+    scene.world.network.cuts.lock().extend(cuts);
+    scene.until("the fencing", |scene| !scene.image().is_active(id(2))).await;
+    scene.submit(0, Command::RemoveBroker { broker: id(2), expected: None }).await;
+    scene.world.network.cuts.lock().clear();
+    let reason = timeout(Duration::from_secs(10), removed.failed()).await.unwrap();
+    assert_eq!(reason, "broker 3 was removed from the cluster");
 }
