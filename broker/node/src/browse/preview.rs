@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::RecordBrowser;
 use super::decode::Decoder;
-use super::read::{ReadRequest, ReadStart};
+use super::read::{ReadRequest, ReadStart, STEP_BYTES};
 use super::record::{ShownRecord, StoredRecord};
 use crate::admin::{RuleTrials, Trial, TrialVerdict};
 use crate::caller::{Caller, shortened};
@@ -161,17 +161,21 @@ impl Previews {
             limit: RECORDS,
             is_raw: false,
         };
+        let mut found = Vec::new();
+        // A step can run out of time before it has visited every partition.
         for _ in 0..MAX_STEPS {
             let (records, mut step) = self.browser.step(caller, &request).await?;
-            if let Some(failure) = step.failures.pop().filter(|_| records.is_empty()) {
+            found.extend(records);
+            if let Some(failure) = step.failures.pop().filter(|_| found.is_empty()) {
                 return Err(ErrorCode::LEADER_NOT_AVAILABLE.because(failure));
             }
-            if !records.is_empty() || step.ranges.is_empty() {
-                return Ok(records);
+            let size_bytes: usize = found.iter().map(|it| it.size_bytes).sum();
+            if found.len() >= RECORDS || size_bytes >= STEP_BYTES || step.ranges.is_empty() {
+                break;
             }
-            request.ranges = step.ranges;
+            (request.ranges, request.limit) = (step.ranges, RECORDS - found.len());
         }
-        Ok(Vec::new())
+        Ok(found)
     }
 }
 

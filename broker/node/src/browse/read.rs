@@ -20,7 +20,7 @@ use crate::offsets::{EARLIEST_TIME, LATEST_TIME};
 const MAX_RECORDS: usize = 500;
 /// No further pass begins after this long, or once the step holds this much.
 const STEP_TIME: Duration = Duration::from_millis(500);
-const STEP_BYTES: usize = 8 << 20;
+pub(super) const STEP_BYTES: usize = 8 << 20;
 const MAX_FAILURES: usize = 20;
 
 #[derive(Clone, Copy, Debug)]
