@@ -17,7 +17,6 @@ use tidegate_metadata::config::StaticConfig;
 use tidegate_protocol::ApiError;
 use tidegate_protocol::messages::FetchRequest;
 use tidegate_storage::Chunk;
-use tokio::time::Instant;
 
 use self::open::{FetchContext, Round, SCAN_TIME};
 use self::partition::{check_replica, list_aborted, locate, read_records, resolve};
@@ -31,7 +30,7 @@ use crate::caller::Caller;
 use crate::leader_hints::LeaderHints;
 use crate::quotas::QuotaManager;
 use crate::telemetry::Telemetry;
-use crate::views::ViewScanner;
+use crate::views::{ScanTime, ViewScanner};
 
 const FIRST_VERSION_WITH_IDS: i16 = 13;
 const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 16;
@@ -132,8 +131,8 @@ impl FetchHandler {
             self.quotas.throttle_ms(&snapshot.image, caller, quota, bytes);
         // Work in the background would escape a request quota.
         if !next_reads.is_empty() && !self.quotas.has_request_quota(caller) {
-            let (image, until) = (snapshot.image.clone(), Instant::now() + SCAN_TIME);
-            self.views.filter_ahead(image, caller.clone(), next_reads, until);
+            let (image, time) = (snapshot.image.clone(), ScanTime::new(SCAN_TIME));
+            self.views.filter_ahead(image, caller.clone(), next_reads, time);
         }
         fetched.response.session_id = self.sessions.close(session);
         fetched

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use crate::caller::Caller;
 use crate::quotas::Quota;
+use crate::views::ScanTime;
 
 /// The longest that a fetch is held, whatever it asks for.
 const MAX_WAIT_MS: i32 = 300_000;
@@ -72,8 +73,7 @@ pub(super) struct Round {
     pub remaining_bytes: usize,
     /// Only the first partition with records may exceed the limits.
     pub first_batch: FirstBatch,
-    /// When views stop filtering.
-    pub scan_until: Instant,
+    pub scan_time: ScanTime,
     found_bytes: usize,
     is_urgent: bool,
 }
@@ -83,7 +83,7 @@ impl Round {
         Self {
             remaining_bytes: fetch.max_bytes,
             first_batch: fetch.first_batch,
-            scan_until: Instant::now() + SCAN_TIME,
+            scan_time: ScanTime::new(SCAN_TIME),
             found_bytes: 0,
             is_urgent: false,
         }

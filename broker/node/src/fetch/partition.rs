@@ -177,7 +177,7 @@ pub(super) async fn read_records(
     round: &Round,
 ) -> Result<PartitionResult, ApiError> {
     let Source { image, name, is_view, partition, offset, .. } = *source;
-    let (end, until) = (bounds.end(fetch.isolation), round.scan_until);
+    let (end, time) = (bounds.end(fetch.isolation), &round.scan_time);
     let (chunks, next_offset) = if is_view {
         let FetchContext { caller, version, wants_skip_markers, .. } = *fetch;
         let read = ViewRead {
@@ -189,7 +189,7 @@ pub(super) async fn read_records(
             partition,
             spec: *spec,
             end,
-            until,
+            time,
         };
         Box::pin(views.read(image, read)).await?
     } else {
@@ -206,7 +206,7 @@ pub(super) async fn read_records(
     };
     let (has_more, has_advanced) = (next_offset < end, next_offset > offset);
     let is_urgent = if is_view {
-        !chunks.is_empty() || has_more && (has_advanced || Instant::now() >= until)
+        !chunks.is_empty() || has_more && (has_advanced || Instant::now() >= time.end())
     } else {
         has_more && has_advanced
     };

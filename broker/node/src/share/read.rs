@@ -17,7 +17,7 @@ use super::partitions::isolation_of;
 use crate::caller::Caller;
 use crate::compression::{CompressionPool, Decompressed};
 use crate::plugins::{Plugins, Reader};
-use crate::views::{ViewRead, ViewScanner, unreadable};
+use crate::views::{ScanTime, ViewRead, ViewScanner, unreadable};
 
 /// How long a view may filter for one read.
 const SCAN_TIME: Duration = Duration::from_millis(250);
@@ -94,7 +94,7 @@ impl ShareReads {
             (Vec::new(), offset)
         } else if image.views.contains_key(name) {
             loop {
-                let until = Instant::now() + SCAN_TIME;
+                let time = &ScanTime::new(SCAN_TIME);
                 let read = ViewRead {
                     caller,
                     reader,
@@ -104,11 +104,11 @@ impl ShareReads {
                     partition: log,
                     spec,
                     end,
-                    until,
+                    time,
                 };
                 let (chunks, next_offset) = Box::pin(self.views.read(image, read)).await?;
-                // Loading the filters may take all of the time, and nothing would wake the fetch.
-                if next_offset > offset || Instant::now() < until {
+                // A stall may take all of the time, and nothing would wake the fetch.
+                if next_offset > offset || Instant::now() < time.end() {
                     break (chunks, next_offset);
                 }
             }

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use tidegate_cluster::{Partition, ReadSpec};
 use tidegate_metadata::Image;
 use tidegate_protocol::Offset;
-use tokio::time::Instant;
 
-use super::read::{ViewRead, ViewScanner};
+use super::read::{ScanTime, ViewRead, ViewScanner};
 use crate::caller::Caller;
 
 /// What the reader of a view with a backlog will ask of one partition next.
@@ -26,7 +25,7 @@ impl ViewScanner {
         image: Arc<Image>,
         caller: Caller,
         reads: Vec<NextRead>,
-        until: Instant,
+        time: ScanTime,
     ) {
         let scanner = self.clone();
         self.tasks.spawn(async move {
@@ -42,7 +41,7 @@ impl ViewScanner {
                     partition,
                     spec: *spec,
                     end: *end,
-                    until,
+                    time: &time,
                 };
                 let scan = scanner.open(&active, &image, &read).await.ok();
                 scans

@@ -12,5 +12,5 @@ mod shared;
 pub(crate) use self::ahead::NextRead;
 pub(crate) use self::filter::records_from;
 pub(crate) use self::lag::{Backlog, ViewLag};
-pub(crate) use self::read::{ViewRead, ViewScanner, has_expired};
+pub(crate) use self::read::{ScanTime, ViewRead, ViewScanner, has_expired};
 pub(crate) use self::scan::{adjoins, unreadable};

@@ -6,7 +6,8 @@
 //! control batch to its application gets no marker. The broker remembers how far it has scanned for
 //! that reader instead.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tidegate_cluster::{Isolation, Partition, ReadSpec, Tasks};
@@ -45,8 +46,24 @@ pub(crate) struct ViewRead<'a> {
     pub spec: ReadSpec,
     /// The watermark that the reply will carry.
     pub end: Offset,
-    /// When to stop filtering.
-    pub until: Instant,
+    pub time: &'a ScanTime,
+}
+
+/// How long some reads may filter for. It runs from when the first has loaded its filters, so a
+/// slow load leaves no reply empty.
+pub(crate) struct ScanTime {
+    length: Duration,
+    end: OnceLock<Instant>,
+}
+
+impl ScanTime {
+    pub fn new(length: Duration) -> Self {
+        Self { length, end: OnceLock::new() }
+    }
+
+    pub fn end(&self) -> Instant {
+        *self.end.get_or_init(|| Instant::now() + self.length)
+    }
 }
 
 impl ViewRead<'_> {
@@ -153,7 +170,7 @@ impl ViewScanner {
         image: &Image,
         read: &ViewRead<'a>,
     ) -> Result<Scan<'a>, ApiError> {
-        let ViewRead { caller, reader, wants_skip_markers, name, partition, spec, until, .. } =
+        let ViewRead { caller, reader, wants_skip_markers, name, partition, spec, time, .. } =
             *read;
         let chain = active
             .chains
@@ -180,7 +197,7 @@ impl ViewScanner {
                 reader: chain.depends_on_reader.then(|| reader.clone()),
             },
             spec,
-            until,
+            until: time.end(),
             chunks: Vec::new(),
             size_bytes: 0,
             next_offset: spec.offset,
