@@ -189,7 +189,7 @@ fn the_checker_catches_a_topic_with_one_replica() {
     let acknowledged = (0..30).collect();
     assert_eq!(check(&acknowledged, &cluster[0].records("plain")), Ok(()));
     wipe(&mut cluster, 1);
-    cluster[0].admin(&["cluster accept-loss plain"]);
+    cluster[1].admin(&["cluster accept-loss plain"]);
     await_whole(&cluster[1], 3);
     assert!(
         check(&acknowledged, &cluster[0].records("plain"))

@@ -1,8 +1,8 @@
 use std::process::Command;
 
-use tidegate_compat::{Authority, Broker, Client, Cluster, Run, Server, wait_until};
+use tidegate_compat::{Authority, Broker, Client, Cluster, Run, Server, eventually, wait_until};
 
-use super::{REPLICATED, await_whole, describe_cluster, numbers_in};
+use super::{REPLICATED, await_identical, await_whole, describe_cluster, numbers_in};
 use crate::kafka::numbered;
 use crate::plugins::deploy_misbehaving;
 
@@ -11,9 +11,13 @@ fn copy_data(from: &Broker, to: &Broker) {
 }
 
 fn voters(broker: &Broker) -> Vec<i64> {
-    let cluster = describe_cluster(broker);
-    let brokers = cluster["brokers"].as_array().unwrap().iter();
-    brokers.filter(|it| it["voter"] == true).map(|it| it["id"].as_i64().unwrap()).collect()
+    // None is shown during an election.
+    eventually("the voters", || {
+        let cluster = describe_cluster(broker);
+        let voters = cluster["brokers"].as_array()?.iter().filter(|it| it["voter"] == true);
+        Some(Vec::from_iter(voters.map(|it| it["id"].as_i64().unwrap())))
+            .filter(|it| !it.is_empty())
+    })
 }
 
 #[test]
@@ -93,6 +97,8 @@ fn copied_data_folders_restore_into_a_fresh_cluster() {
 fn one_survivor_recovers_a_lost_quorum() {
     let mut cluster = Cluster::start(3, &REPLICATED);
     cluster.client(Client::FranzGo, "orders").produce(numbered(0..100));
+    await_whole(&cluster[2], 3);
+    await_identical(&cluster, "orders-0");
     cluster.iter_mut().for_each(Broker::kill);
     cluster[..2].iter().for_each(|lost| std::fs::remove_dir_all(lost.data_dir()).unwrap());
     cluster[2].recover_quorum_command().run().succeeds();

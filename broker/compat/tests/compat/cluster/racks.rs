@@ -21,29 +21,32 @@ fn no_consumer_byte_crosses_racks_for_a_topic_or_a_view() {
         .for_each(|(broker, rack)| broker.set(&format!("broker.rack={rack}")));
     cluster.restart();
     await_whole(&cluster[0], 3);
-    create_on(&cluster[0], "t", &[1, 2, 3], &[]);
-    cluster[0].admin(&["view create odd --topic t --where value%2==1"]);
-    let mut producer = cluster.client(Client::FranzGo, "t").transactional("till").producer();
-    let mut write = |numbers, ending| {
-        producer.transaction("begin");
-        producer.send(numbered(numbers));
-        producer.flush();
-        producer.transaction(ending);
-    };
-    write(0..4, "commit");
-    write(100..104, "abort");
     let sent = |cluster: &Cluster| {
         Vec::from_iter(cluster.iter().map(|it| metric_sum(it, "fetched_bytes_total")))
     };
 
-    let mut written = 4;
-    for (client, topic, rack, near) in [
-        (Client::Java, "t", "b", 1),
-        (Client::Librdkafka, "odd", "c", 2),
-        (Client::Java, "odd", "a", 0),
+    // Each round has its own topic, because a departed reader's last fetch waits on for records.
+    for (client, source, topic, rack, near) in [
+        (Client::Java, "t", "t", "b", 1),
+        (Client::Librdkafka, "u", "odd", "c", 2),
+        (Client::Java, "v", "also-odd", "a", 0),
     ] {
+        create_on(&cluster[0], source, &[1, 2, 3], &[]);
+        if topic != source {
+            cluster[0]
+                .admin(&[&format!("view create {topic} --topic {source} --where value%2==1")]);
+        }
+        let mut producer = cluster.client(Client::FranzGo, source).transactional(source).producer();
+        let mut write = |numbers, ending| {
+            producer.transaction("begin");
+            producer.send(numbered(numbers));
+            producer.flush();
+            producer.transaction(ending);
+        };
+        write(0..4, "commit");
+        write(100..104, "abort");
         let (before, kept) = (sent(&cluster), |all| {
-            Vec::from_iter((0..all).filter(|it| topic == "t" || it % 2 == 1))
+            Vec::from_iter((0..all).filter(|it| topic == source || it % 2 == 1))
         });
         let mut reader = cluster
             .client(client, topic)
@@ -51,17 +54,13 @@ fn no_consumer_byte_crosses_racks_for_a_topic_or_a_view() {
             .read_committed()
             .set("client.rack", rack)
             .consumer();
-        let mut read = reader.take(kept(written).len());
-        write(written..written + 2, "commit");
-        written += 2;
-        read.extend(reader.take(kept(written).len() - read.len()));
-        assert_eq!(numbers(&read), kept(written), "{client:?} on {topic}");
+        let mut read = reader.take(kept(4).len());
+        write(4..6, "commit");
+        read.extend(reader.take(kept(6).len() - read.len()));
+        assert_eq!(numbers(&read), kept(6), "{client:?} on {topic}");
         let has_sent =
             Vec::from_iter(sent(&cluster).iter().zip(before).map(|(now, before)| *now > before));
         assert_eq!(has_sent, [0, 1, 2].map(|index| index == near), "{client:?} on {topic}");
-        // Its last fetch waits on for up to 500 ms, and would get the next round's records.
-        drop(reader);
-        std::thread::sleep(std::time::Duration::from_secs(1));
     }
     assert_eq!(cluster[1].wire().fetch("t", 0, 0).error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
     assert!(cluster.iter().all(|it| metric_sum(it, "cross_rack_bytes_total") == 0.0));
@@ -91,8 +90,8 @@ fn no_consumer_byte_crosses_racks_for_a_topic_or_a_view() {
         .read_committed()
         .set("client.rack", "c")
         .consumer();
-    reader.take(written);
+    reader.take(6);
     assert!(cluster[2].stop().success());
-    write(written..written + 1, "commit");
-    assert_eq!(numbers(&reader.take(1)), [written]);
+    write_number(&cluster[0], "t", 6);
+    assert_eq!(numbers(&reader.take(1)), [6]);
 }

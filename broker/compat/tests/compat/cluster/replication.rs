@@ -264,6 +264,7 @@ fn a_deposed_leader_acknowledges_nothing() {
     await_whole(&cluster[0], 3);
     create_on(&cluster[0], "split", &[1, 2], &[]);
     write_number(&cluster[0], "split", 0);
+    await_whole(&cluster[0], 3);
 
     let mut stale = cluster[0].wire();
     for other in [1, 2] {

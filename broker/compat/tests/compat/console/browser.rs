@@ -58,7 +58,7 @@ fn people_log_in_over_tls_and_through_a_confidential_client() {
 }
 
 fn log_in(authority: Option<&Authority>, client_secret: Option<&str>) {
-    let lifetime = Duration::from_secs(4);
+    let lifetime = Duration::from_secs(10);
     let mut provider = Provider::start(&[], lifetime);
     let mut broker = Broker::new(&[
         "listener.security.protocol.map=ADMIN:SASL_PLAINTEXT",

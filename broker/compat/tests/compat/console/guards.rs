@@ -9,7 +9,8 @@ fn only_its_own_names_and_pages_are_answered() {
     let mut broker = Broker::new(&["admin.allowed.hosts=kafka.example,*.svc.example"]);
     broker.set("advertised.listeners=PLAINTEXT://one.example:9092");
     broker.restart();
-    assert!(broker.process().log().contains(&format!("console=http://{}/", broker.admin)));
+    let address = format!("console=http://{}/", broker.admin);
+    tidegate_compat::wait_until("the address", || broker.process().log().contains(&address));
     for line in ["GET /console/topics", "GET /console/files/main.js", "GET /registry/subjects"] {
         for host in ["localhost:1", "[::1]:1", "one.example", "kafka.example", "a.svc.example"] {
             assert_eq!(http(&broker, line, &format!("Host: {host}\r\n"), "").0, 200, "{host}");

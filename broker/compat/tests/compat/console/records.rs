@@ -35,8 +35,10 @@ fn any_broker_gives_each_record_once_in_either_direction() {
         let record = json!({"topic": "orders", "partition": partition, "value": "0"});
         assert!(page.call("RecordService/ProduceRecord", &record)["offset"].is_string());
     }
-    let figures = page.call("MonitorService/GetTopicFigures", &json!({"name": "orders"}));
-    assert_eq!(figures["topic"]["records"], "203");
+    tidegate_compat::wait_until("every broker's figures", || {
+        let figures = page.call("MonitorService/GetTopicFigures", &json!({"name": "orders"}));
+        figures["topic"]["records"] == "203"
+    });
     let beyond = json!({"topic": "orders", "partition": 3});
     page.refuses("RecordService/ReadRecords", &beyond, "has no partition 3");
 

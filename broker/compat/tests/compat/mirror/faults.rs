@@ -65,6 +65,7 @@ fn a_source_that_comes_back_from_a_backup_stops_only_the_topics_that_differ() {
     // Deleting the copy has it made anew.
     broker.admin(&["topic delete shop.rewritten"]);
     await_entry(&broker, "topics", "shop.rewritten", "state", "copying");
+    await_copied(&broker, "shop.rewritten");
     broker
         .admin(&["mirror verify old --topic shop.rewritten", "mirror delete old --delete-topics"]);
     broker.cli("topic describe shop.intact").fails_with("no topic");

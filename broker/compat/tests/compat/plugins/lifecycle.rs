@@ -125,10 +125,9 @@ fn a_change_is_in_force_on_every_broker_when_its_command_returns() {
     codes(ErrorCode::NONE);
     cluster[2].admin(&["plugin enable bad-record-policy"]);
     codes(ErrorCode::POLICY_VIOLATION);
-    assert_eq!(
-        describe(&cluster[0], "bad-record-policy")["attachments"][0]["stats"]["failures"],
-        6
-    );
+    tidegate_compat::wait_until("every broker's count", || {
+        describe(&cluster[0], "bad-record-policy")["attachments"][0]["stats"]["failures"] == 6
+    });
 }
 
 #[test]

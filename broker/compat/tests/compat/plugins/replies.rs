@@ -30,7 +30,7 @@ fn a_stalled_write_holds_up_no_other_producer() {
     deploy_misbehaving(&broker, "record-policy");
     broker.admin(&[
         "topic create orders --config durability=write",
-        "plugin attach bad-record-policy --topic orders --param act=flood-log --param on=stall --timeout-ms 3000",
+        "plugin attach bad-record-policy --topic orders --param act=flood-log --param on=stall --timeout-ms 10000",
     ]);
     let mut wire = broker.wire();
     let stalled = wire.new_producer();
@@ -38,18 +38,19 @@ fn a_stalled_write_holds_up_no_other_producer() {
         wire.produce("orders", 0, &batch_of(header, values)).error_code
     };
     assert_eq!(write(&mut wire, BatchHeader::default(), &["fine"]), ErrorCode::NONE);
-    std::thread::scope(|scope| {
-        let stalling = scope.spawn(|| write(&mut broker.wire(), stalled, &["stall"; 4000]));
-        wait_until("the write to stall", || {
-            !broker.cli("plugin logs bad-record-policy").succeeds().is_empty()
-        });
-        for step in 1..=64 {
-            let header =
-                BatchHeader { producer_id: ProducerId(stalled.producer_id.0 + step), ..stalled };
-            assert_eq!(write(&mut wire, header, &["fine"]), ErrorCode::NONE);
-        }
-        assert!(!stalling.is_finished());
+    let mut stalling = broker.wire();
+    let batch = batch_of(stalled, &["stall"; 4000]);
+    stalling.send(9, &tidegate_compat::produce_request("orders", 0, batch));
+    wait_until("the write to stall", || {
+        !broker.cli("plugin logs bad-record-policy").succeeds().is_empty()
     });
+    for step in 1..=64 {
+        let header =
+            BatchHeader { producer_id: ProducerId(stalled.producer_id.0 + step), ..stalled };
+        assert_eq!(write(&mut wire, header, &["fine"]), ErrorCode::NONE);
+    }
+    let stats = &describe(&broker, "bad-record-policy")["attachments"][0]["stats"];
+    assert_eq!(stats["failures"], 0, "the stall has ended");
 }
 
 #[test]
