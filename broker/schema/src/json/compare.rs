@@ -258,10 +258,10 @@ impl Comparison<'_> {
     /// What only the writer describes falls to the reader's keyword for the rest.
     fn unevaluated(&mut self, read: Node, written: Node, path: &str) -> Verdict {
         for (rest, keys) in UNEVALUATED.iter().filter(|it| read.value.get(it.0).is_some()) {
-            let known = self.described(read, keys)?;
+            let known = self.described(read, keys, Some(written))?;
             let known: HashSet<_> =
                 known.iter().map(|it| (it.key, &it.name, it.condition)).collect();
-            for Description { key, name, part, condition } in self.described(written, keys)? {
+            for Description { key, name, part, condition } in self.described(written, keys, None)? {
                 if [None, condition].iter().all(|it| !known.contains(&(key, &name, *it))) {
                     self.accepts(read.part(rest), part, &child(path, &name))?;
                 }
@@ -271,10 +271,12 @@ impl Comparison<'_> {
     }
 
     /// The parts under these keywords, with their names, in the node and in all that it brings in.
+    /// A branch of a union is conditional, unless it accepts all the values of `written`.
     fn described<'n>(
         &mut self,
         node: Node<'n>,
         keys: &[&'static str],
+        written: Option<Node>,
     ) -> Result<Vec<Description<'n>>, String> {
         let (mut unvisited, mut seen, mut all) = (vec![(node, None)], HashSet::new(), Vec::new());
         while let Some((node, condition)) = unvisited.pop() {
@@ -282,8 +284,12 @@ impl Comparison<'_> {
             if !seen.insert((std::ptr::from_ref(node.value), condition)) {
                 continue;
             }
-            let lists = ["allOf", "anyOf", "oneOf"].iter().flat_map(|key| node.list(key));
-            unvisited.extend(node.target()?.into_iter().chain(lists).map(|it| (it, condition)));
+            let parts = node.target()?.into_iter().chain(node.list("allOf"));
+            unvisited.extend(parts.map(|it| (it, condition)));
+            for branch in ["anyOf", "oneOf"].iter().flat_map(|key| node.list(key)) {
+                let applies = written.is_some_and(|it| self.accepts(branch, it, "").is_ok());
+                unvisited.push((branch, condition.or((!applies).then_some("anyOf"))));
+            }
             let branches = ["if", "then", "else"].map(|key| (node.part(key), key));
             let dependent = node.named("dependentSchemas").map(|(_, it)| (it, "dependentSchemas"));
             let conditional = branches.into_iter().chain(dependent);
@@ -336,7 +342,7 @@ impl Comparison<'_> {
         let unevaluated = written.value.get("unevaluatedProperties").map(|it| written.at(it));
         let unevaluated = unevaluated.filter(|_| !written.is_old_draft);
         let described = match unevaluated {
-            Some(_) => self.described(written, &EVALUATING)?,
+            Some(_) => self.described(written, &EVALUATING, None)?,
             None => Vec::new(),
         };
         for (name, property) in read.named("properties") {

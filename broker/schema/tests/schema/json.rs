@@ -41,7 +41,13 @@ fn a_reader_must_accept_all_that_a_writer_does() {
         json!({"type": "object", "allOf": [open(json!({"id": text})), counted]})
     };
     let optional = json!({"anyOf": [{"enum": ["a"]}, {"type": "null"}]});
+    let either = |vat: Value| with(tight(json!({})), "anyOf", json!([vat, open(json!({}))]));
+    let (vat, only_vat) = (open(json!({"vat": text})), tight(json!({"vat": text})));
+    let for_firms = either(with(vat.clone(), "required", json!(["firm"])));
     let cases = [
+        (only_vat.clone(), either(vat), ""),
+        (only_vat, for_firms.clone(), "field vat: version 1 allows it"),
+        (for_firms.clone(), for_firms, ""),
         (taxed.clone(), taxed.clone(), ""),
         (
             with(taxed.clone(), "properties", json!({"vat": text})),
