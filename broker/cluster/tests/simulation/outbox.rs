@@ -256,29 +256,38 @@ async fn an_offline_destination_of_linked_entries_holds_up_no_write() {
 
 #[tokio::test(start_paused = true)]
 async fn an_aborted_entry_stays_discarded_after_a_compaction_and_a_kill() {
-    let compacted = [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1")];
+    let compacted = [
+        ("cleanup.policy", "compact"),
+        ("max.compaction.lag.ms", "1"),
+        ("delete.retention.ms", "0"),
+    ];
+    let settings = [(CHECKPOINT_INTERVAL, "3600000"), ("log.cleaner.backoff.ms", "10")];
     let (producer_id, producer_epoch) = (ProducerId(7), ProducerEpoch(0));
-    let scene = Scene::start_on(&[0], &compacted, &[(CHECKPOINT_INTERVAL, "3600000")]).await;
+    let scene = Scene::start_on(&[0], &compacted, &settings).await;
     let (source, elsewhere) = (replica(&scene, 0, TOPIC, 0), topic_on(&scene, 2, "other").await);
     let to = destination(&scene, source.id(), elsewhere).await;
-    let sent = batch(0, Attributes::HAS_LINKED_ENTRY.with(Attributes::TRANSACTIONAL));
-    let entry = |_| entry_for(to.unwrap()).into_bytes();
-    let write = Write {
-        linked_entry: Some(&entry),
-        guard: source.transaction_guard(producer_id, producer_epoch),
-        ..write(&sent, LogKind::Main, Acks::All)
+    // Compaction keeps a producer's last transaction, so a second one follows.
+    for sequence in [0, 1] {
+        let sent = batch(sequence, Attributes::HAS_LINKED_ENTRY.with(Attributes::TRANSACTIONAL));
+        let entry = |_| entry_for(to.unwrap()).into_bytes();
+        let write = Write {
+            linked_entry: Some(&entry),
+            guard: source.transaction_guard(producer_id, producer_epoch),
+            ..write(&sent, LogKind::Main, Acks::All)
+        };
+        acknowledged(source.append(write, Instant::now() + PATIENCE).await.unwrap().commit).await;
+        let outcome = TransactionOutcome::Abort;
+        let marker = Marker { producer_id, producer_epoch, coordinator_epoch: 0, outcome };
+        acknowledged(source.append_marker(marker, MarkerEpoch::Any).unwrap().commit).await;
+    }
+    let has_forgotten_the_abort = |_: &Scene| {
+        // Compaction goes by the real clock.
+        std::thread::sleep(Duration::from_millis(1));
+        let bounds = source.status().bounds;
+        source.aborted_transactions(&bounds, Offset(0), Offset(1)).is_some_and(|it| it.is_empty())
     };
-    acknowledged(source.append(write, Instant::now() + PATIENCE).await.unwrap().commit).await;
-    let outcome = TransactionOutcome::Abort;
-    let abort = Marker { producer_id, producer_epoch, coordinator_epoch: 0, outcome };
-    acknowledged(source.append_marker(abort, MarkerEpoch::Any).unwrap().commit).await;
-    sleep(Duration::from_secs(3)).await;
-
-    // The lag goes by the real clock.
-    std::thread::sleep(Duration::from_millis(2));
-    // The compaction can end, but the outbox cannot record what it has discarded.
-    scene.world.disk(0).stall(Some("/data/t-0/intake".as_ref()));
-    sleep(Duration::from_secs(20)).await;
+    scene.until("the compaction", has_forgotten_the_abort).await;
+    sleep(Duration::from_millis(100)).await;
     scene.world.crash(0, FakeDisk::after_kill).await;
     scene.world.heal().await;
     sleep(Duration::from_secs(3)).await;
