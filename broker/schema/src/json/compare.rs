@@ -5,6 +5,7 @@
 //! with a default may become required.
 
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 use serde_json::Value;
 
@@ -69,6 +70,8 @@ struct Description<'a> {
     part: Node<'a>,
     /// The outermost keyword that makes it apply only to some values, such as `then`.
     condition: Option<&'static str>,
+    /// The node that was asked about, and the branches of unions that lead from it to the part.
+    scopes: Rc<[Node<'a>]>,
 }
 
 struct Comparison<'a> {
@@ -258,12 +261,15 @@ impl Comparison<'_> {
     /// What only the writer describes falls to the reader's keyword for the rest.
     fn unevaluated(&mut self, read: Node, written: Node, path: &str) -> Verdict {
         for (rest, keys) in UNEVALUATED.iter().filter(|it| read.value.get(it.0).is_some()) {
-            let known = self.described(read, keys, Some(written))?;
-            let known: HashSet<_> =
-                known.iter().map(|it| (it.key, &it.name, it.condition)).collect();
-            for Description { key, name, part, condition } in self.described(written, keys, None)? {
-                if [None, condition].iter().all(|it| !known.contains(&(key, &name, *it))) {
-                    self.accepts(read.part(rest), part, &child(path, &name))?;
+            let all = self.described(written, keys, None)?;
+            for alike in all.chunk_by(|a, b| Rc::ptr_eq(&a.scopes, &b.scopes)) {
+                let known = self.described(read, keys, Some(&alike[0].scopes))?;
+                let known: HashSet<_> =
+                    known.iter().map(|it| (it.key, &it.name, it.condition)).collect();
+                for Description { key, name, part, condition, .. } in alike {
+                    if [None, *condition].iter().all(|it| !known.contains(&(*key, name, *it))) {
+                        self.accepts(read.part(rest), *part, &child(path, name))?;
+                    }
                 }
             }
         }
@@ -271,32 +277,39 @@ impl Comparison<'_> {
     }
 
     /// The parts under these keywords, with their names, in the node and in all that it brings in.
-    /// A branch of a union is conditional, unless it accepts all the values of `written`.
+    /// With `within`, a union's branch counts only if it accepts all the values of one of those.
     fn described<'n>(
         &mut self,
         node: Node<'n>,
         keys: &[&'static str],
-        written: Option<Node>,
+        within: Option<&[Node]>,
     ) -> Result<Vec<Description<'n>>, String> {
-        let (mut unvisited, mut seen, mut all) = (vec![(node, None)], HashSet::new(), Vec::new());
-        while let Some((node, condition)) = unvisited.pop() {
+        let mut unvisited = vec![(node, None, Rc::<[Node]>::from([node]))];
+        let (mut seen, mut all) = (HashSet::new(), Vec::new());
+        while let Some((node, condition, scopes)) = unvisited.pop() {
             self.steps.take(1)?;
-            if !seen.insert((std::ptr::from_ref(node.value), condition)) {
+            let scope = scopes.last().map(|it| std::ptr::from_ref(it.value));
+            if !seen.insert((std::ptr::from_ref(node.value), condition, scope)) {
                 continue;
             }
-            let parts = node.target()?.into_iter().chain(node.list("allOf"));
-            unvisited.extend(parts.map(|it| (it, condition)));
             for branch in ["anyOf", "oneOf"].iter().flat_map(|key| node.list(key)) {
-                let applies = written.is_some_and(|it| self.accepts(branch, it, "").is_ok());
-                unvisited.push((branch, condition.or((!applies).then_some("anyOf"))));
+                self.steps.take(scopes.len())?;
+                let covers = |&written: &Node| self.accepts(branch, written, "").is_ok();
+                if within.is_none_or(|it| it.iter().rev().any(covers)) {
+                    unvisited.push((branch, condition, [&scopes[..], &[branch]].concat().into()));
+                }
             }
+            let parts = node.target()?.into_iter().chain(node.list("allOf"));
+            unvisited.extend(parts.map(|it| (it, condition, scopes.clone())));
             let branches = ["if", "then", "else"].map(|key| (node.part(key), key));
             let dependent = node.named("dependentSchemas").map(|(_, it)| (it, "dependentSchemas"));
             let conditional = branches.into_iter().chain(dependent);
-            unvisited.extend(conditional.map(|(it, key)| (it, condition.or(Some(key)))));
+            unvisited
+                .extend(conditional.map(|(it, key)| (it, condition.or(Some(key)), scopes.clone())));
             for &key in keys.iter().filter(|key| node.value.get(key).is_some()) {
                 let before = all.len();
-                let describe = |name, part| Description { key, name, part, condition };
+                let describe =
+                    |name, part| Description { key, name, part, condition, scopes: scopes.clone() };
                 if matches!(key, "properties" | "patternProperties") {
                     all.extend(node.named(key).map(|(name, part)| describe(name.clone(), part)));
                 } else if node.value[key].is_array() {

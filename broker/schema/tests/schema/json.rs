@@ -45,7 +45,11 @@ fn a_reader_must_accept_all_that_a_writer_does() {
     let (vat, only_vat) = (open(json!({"vat": text})), tight(json!({"vat": text})));
     let for_firms = either(with(vat.clone(), "required", json!(["firm"])));
     let cases = [
-        (only_vat.clone(), either(vat), ""),
+        (only_vat.clone(), either(vat.clone()), ""),
+        (either(vat), for_firms.clone(), "field vat: version 1 allows it"),
+        (for_firms.clone(), either(for_firms.clone()), ""),
+        (either(for_firms.clone()), either(for_firms.clone()), ""),
+        (either(taxed.clone()), either(taxed.clone()), ""),
         (only_vat, for_firms.clone(), "field vat: version 1 allows it"),
         (for_firms.clone(), for_firms, ""),
         (taxed.clone(), taxed.clone(), ""),
