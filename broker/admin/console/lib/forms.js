@@ -101,15 +101,14 @@ export function ask({ title, verb, look = "primary", stakes, body, act, next = r
 
 /**
  * A button that asks before it does what cannot be undone, and says what is lost.
- * @param {{verb: string, what: string, loss: string | (() => Promise<string>), done: string,
+ * @param {{verb: string, what: string, stakes?: () => Promise<Child>, loss: Child, done: string,
  *   act: () => Promise<unknown>, next?: () => void, typed?: string}} step
  *   With `typed`, the person must type that name.
  */
-export function destructive({ verb, what, loss, act, done, next, typed }) {
+export function destructive({ verb, what, stakes, loss, act, done, next, typed }) {
   const open = () => {
     const name = input();
-    const stakes = async () => h("p", {}, typeof loss === "string" ? loss : await loss());
-    const body = typed && field(`Type ${typed} to confirm`, name);
+    const body = [h("p", {}, loss), typed && field(`Type ${typed} to confirm`, name)];
     const confirmed = async () => {
       if (typed && name.value !== typed) throw new Error("That is not the name.");
       await act();

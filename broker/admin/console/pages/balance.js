@@ -77,10 +77,8 @@ function begin(loadPlan) {
   ask({
     title: "Balance the cluster?",
     verb: "Begin",
-    stakes: async () => {
-      const size = bytes((await loadPlan()).reply.bytes);
-      return h("p", {}, `This copies about ${size} between the brokers, at a throttled rate.`);
-    },
+    stakes: async () => `The plan has about ${bytes((await loadPlan()).reply.bytes)} to copy.`,
+    body: h("p", {}, "This copies replicas between the brokers, at a throttled rate."),
     act: async () => {
       const begun = await call("BalanceService/BalanceCluster", {});
       return `Began ${counted(begun.moves.length, "move")}.`;

@@ -70,8 +70,8 @@ export async function group({ query: { name = "" }, signal }) {
   const remove = destructive({
     verb: "Delete",
     what: `the group ${name}`,
-    loss: async () =>
-      `Its ${counted((await load()).total("Offsets"), "committed offset")} will be lost, so its consumers would start afresh.`,
+    stakes: async () => `It has ${counted((await load()).total("Offsets"), "committed offset")}.`,
+    loss: "Its offsets will be lost, so its consumers would start afresh.",
     act: () => call("GroupService/DeleteGroup", { name }),
     done: `Deleted ${name}.`,
     next: () => go(address("groups")),

@@ -148,21 +148,22 @@ function switchButton({ name, disabled, revision }, countUses) {
       disabled: !disabled,
       expectedRevision: revision,
     });
-  const where = async () => `It is used in ${counted(await countUses(), "place")}.`;
+  const stakes = async () => `It is used in ${counted(await countUses(), "place")}.`;
   if (disabled) {
-    const stakes = async () => h("p", {}, `${await where()} Its rules are in force again at once.`);
+    const body = h("p", {}, "Its rules are in force again at once.");
     return button("Enable", () =>
       ask({
         title: `Enable ${name}?`,
         verb: "Enable",
         stakes,
+        body,
         act: () => act().then(() => `Enabled ${name}.`),
       }),
     );
   }
-  const loss = async () =>
-    `${await where()} A disabled policy or partitioner lets everything through, and a disabled filter closes its views.`;
-  return destructive({ verb: "Disable", what: name, loss, act, done: `Disabled ${name}.` });
+  const loss =
+    "A disabled policy or partitioner lets everything through, and a disabled filter closes its views.";
+  return destructive({ verb: "Disable", what: name, stakes, loss, act, done: `Disabled ${name}.` });
 }
 
 /** @param {Api.Plugin} plugin @param {number} version */

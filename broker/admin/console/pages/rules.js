@@ -195,12 +195,10 @@ function changeMode(rule, mode, verb, effect, countRefusals) {
     verb,
     stakes: async () => {
       const refused = rule.mode === "MODE_SHADOW" ? await countRefusals() : "0";
-      return [
-        h("p", {}, effect),
-        refused !== "0" &&
-          notice(`In shadow mode, ${counted(refused, "record")} broke it.`, "warn"),
-      ];
+      const warning = `In shadow mode, ${counted(refused, "record")} broke it.`;
+      return refused !== "0" && notice(warning, "warn");
     },
+    body: h("p", {}, effect),
     act: async () => {
       await call("PluginService/PutAttachment", { attachment, expectedRevision: rule.revision });
       return `${rule.name} is in mode ${word(mode, "MODE")}.`;

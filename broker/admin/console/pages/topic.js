@@ -96,18 +96,19 @@ export async function topic(visit) {
 
 /** @param {string} name @param {AbortSignal} signal */
 function deleteButton(name, signal) {
-  const loss = async () => {
+  const stakes = async () => {
     const { records, sizeBytes, groupCount } = (await topicFigures(name, signal)).about;
-    const held =
-      records === undefined
-        ? "all of its records"
-        : `${counted(records, "record")} (${bytes(sizeBytes)})`;
-    return `This deletes ${held} for good${groupCount ? `, with the offsets of ${counted(groupCount, "group")}` : ""}.`;
+    const groups = groupCount ? `, and the offsets of ${counted(groupCount, "group")}` : "";
+    return (
+      records !== undefined &&
+      `It holds ${counted(records, "record")} (${bytes(sizeBytes)})${groups}.`
+    );
   };
   return destructive({
     verb: "Delete",
     what: `the topic ${name}`,
-    loss,
+    stakes,
+    loss: "This deletes all of its records for good, with the offsets that groups have in it.",
     typed: name,
     act: () => call("TopicService/DeleteTopic", { name }),
     done: `Deleted ${name}.`,

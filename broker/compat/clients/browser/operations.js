@@ -39,7 +39,7 @@ test(async (visitor) => {
   await visitor.settled();
   cli("group reset-offsets billing/.. --topic shop.region-0 --to-earliest");
   await visitor.press("Delete the group billing/..");
-  await visitor.sees("Its 3 committed offsets will be lost");
+  await visitor.sees("It has 3 committed offsets.");
   await visitor.press("Cancel");
 
   const fields = [

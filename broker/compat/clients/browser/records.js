@@ -117,7 +117,7 @@ test(async (visitor) => {
   // A dialog counts what is at stake now, and not when its page was opened.
   cli("produce payments", "later\n");
   await visitor.press("Delete the topic payments");
-  await visitor.sees("This deletes 2 records");
+  await visitor.sees("It holds 2 records");
   await visitor.press("Delete");
   await visitor.sees("That is not the name.");
   await visitor.field("Type payments to confirm").fill("payments");
