@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::extract::Request;
 use axum::response::Response;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 
 /// One tick of tokio's timer, so that this deadline passes before tonic's.
@@ -28,8 +28,11 @@ pub(crate) async fn run_within(
     call: impl Future<Output = Response>,
 ) -> Response {
     let Some(Deadline(deadline)) = deadline else { return call.await };
-    let late = |_| Status::deadline_exceeded("the deadline has passed").into_http();
-    timeout_at(deadline, call).await.unwrap_or_else(late)
+    tokio::select! {
+        biased;
+        () = sleep_until(deadline) => Status::deadline_exceeded("the deadline has passed").into_http(),
+        reply = call => reply,
+    }
 }
 
 fn parse_timeout(text: &str) -> Option<Duration> {
