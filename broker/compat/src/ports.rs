@@ -2,7 +2,9 @@
 
 use std::fmt;
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
+use std::net::{Ipv4Addr, TcpStream, UdpSocket};
+
+use tokio::net::TcpSocket;
 
 /// A loopback TCP port, which prints as `HOST:PORT`.
 pub struct Port {
@@ -17,7 +19,10 @@ impl Port {
         crate::eventually("a free port", || {
             let address = (Ipv4Addr::LOCALHOST, fastrand::u16(12_000..32_000));
             let claim = UdpSocket::bind(address).ok()?;
-            TcpListener::bind(address).ok().map(|_| Self { number: address.1, _claim: claim })
+            // It does not listen, as another test's child may hold a copy of it until its `exec`.
+            let probe = TcpSocket::new_v4().ok()?;
+            probe.set_reuseaddr(true).and_then(|()| probe.bind(address.into())).ok()?;
+            Some(Self { number: address.1, _claim: claim })
         })
     }
 }

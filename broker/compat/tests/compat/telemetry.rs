@@ -241,7 +241,7 @@ fn every_metric_in_the_dashboard_and_the_alerts_is_exported() {
         &format!("mirror create old --from {} --topic-pattern stock", source.kafka),
     ]);
     tidegate_compat::wait_until("the mirror's metrics", || {
-        broker.http_get("/metrics").unwrap().contains("\ntidegate_mirror_stopped_topics")
+        broker.http_get("/metrics").unwrap().contains("\ntidegate_mirror_stalled_seconds")
     });
     broker.client(Client::FranzGo, "orders").produce([Record::new(1)]);
     broker.client(Client::FranzGo, "orders").group("odd \"name\"\n").consume(1);

@@ -199,7 +199,7 @@ fn a_broker_is_drained_added_back_and_removed() {
     entry.admin(&["cluster add 3"]);
     assert_eq!(brokers("draining"), json!([false, false, false]));
     entry.cli("cluster remove 3 --expected-revision 1").fails_with("not the expected 1");
-    assert_eq!(brokers("voter"), json!([true, true, true]));
+    tidegate_compat::wait_until("three voters", || brokers("voter") == json!([true, true, true]));
     entry.admin(&[&format!("cluster remove 3 --expected-revision {}", brokers("revision")[2])]);
     assert_eq!(brokers("id"), json!([1, 2]));
     assert_eq!(entry.records("orders").len(), 3);

@@ -34,7 +34,10 @@ fn index_of(id: &serde_json::Value) -> usize {
 }
 
 fn controller(cluster: &Cluster) -> usize {
-    index_of(&cluster[0].cli("cluster describe -o json").json()["controller_id"])
+    index_of(&tidegate_compat::eventually("a controller", || {
+        let id = cluster[0].cli("cluster describe -o json").json()["controller_id"].take();
+        id.is_u64().then_some(id)
+    }))
 }
 
 /// The controller survives, and must notice that nobody follows it.

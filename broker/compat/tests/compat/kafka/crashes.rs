@@ -124,6 +124,9 @@ fn sigterm_answers_a_waiting_fetch_and_exits_cleanly() {
         let taken = std::net::TcpListener::bind(broker.bootstrap()).unwrap();
         broker.serve_command().run().fails_with("cannot listen");
         drop(taken);
+        tidegate_compat::wait_until("no child of another test to hold the port", || {
+            std::net::TcpStream::connect(broker.bootstrap()).is_err()
+        });
         let mark = broker.data_dir().join(".clean-stop");
         assert!(mark.exists(), "a start that fails leaves the stop clean");
         broker.restart();

@@ -66,11 +66,11 @@ fn producers_pause_for_their_whole_debt_and_are_refused_past_the_longest_pause()
 
 #[test]
 fn a_pause_does_not_count_as_idle_time() {
-    let broker = Broker::start(&["connections.max.idle.ms=1000"]);
+    let broker = Broker::start(&["connections.max.idle.ms=3000"]);
     broker.admin(&["topic create orders"]);
     set_quota(&broker, "--producer-byte-rate 10000");
     let mut wire = broker.wire();
-    assert_eq!(write(&mut wire, 0, 25_000), (ErrorCode::NONE, 1));
+    assert_eq!(write(&mut wire, 0, 55_000), (ErrorCode::NONE, 4));
     assert_eq!(write(&mut wire, 0, 1).0, ErrorCode::NONE);
 }
 

@@ -28,6 +28,11 @@ fn deleting_a_user_or_changing_its_password_ends_its_sessions_on_every_broker() 
     cluster[0].write_file("old", "old");
     cluster[0].write_file("new", "new");
     let (address, mut bystander) = (cluster[1].bootstrap(), log_in(&cluster[1].kafka, "root"));
+    bystander.wait = std::time::Duration::ZERO;
+    tidegate_compat::wait_until("the partition to open", || {
+        bystander.fetch("quiet", partition as i32, 0).error_code
+            == tidegate_protocol::ErrorCode::NONE
+    });
 
     for change in ["user delete ann", "user set ann --password-file new"] {
         cluster[0].admin(&["user set ann --password-file old"]);
