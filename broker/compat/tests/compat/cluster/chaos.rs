@@ -16,6 +16,7 @@ use super::links::Links;
 use super::queue::{self, Worker};
 use super::tiered::use_store;
 use super::{REPLICATED, await_identical, await_whole};
+use crate::console::add_compiled_rules;
 
 const TOPICS: [&str; 3] = ["plain", "routed", "transactional"];
 /// Written in transactions. Its segments soon leave the disks, so no fault picks one to damage.
@@ -80,6 +81,8 @@ fn no_fault_loses_repeats_or_reorders_an_acknowledged_record() {
     let mut cluster = Cluster::new(3, &[&REPLICATED[..], &settings, &quick_scrub].concat());
     let (links, mut bucket) = (Links::install(&mut cluster), Bucket::start());
     cluster.iter_mut().for_each(|broker| use_store(broker, &bucket.settings()));
+    // Faults could otherwise interrupt a debug build's compiling for longer than a producer waits.
+    cluster.iter().for_each(add_compiled_rules);
     cluster.restart();
     cluster[0].admin(&[&format!(
         "topic create {TIERED} --config remote.storage.enable=true --config segment.ms=1500 \
@@ -345,6 +348,7 @@ fn damage(cluster: &mut Cluster, fault: Fault, victim: usize, random: &mut Rng) 
 fn wipe(cluster: &mut Cluster, victim: usize) {
     cluster[victim].kill();
     std::fs::remove_dir_all(cluster[victim].data_dir()).unwrap();
+    add_compiled_rules(&cluster[victim]);
     cluster[victim].restart();
 }
 

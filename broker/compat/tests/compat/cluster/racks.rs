@@ -19,6 +19,7 @@ fn no_consumer_byte_crosses_racks_for_a_topic_or_a_view() {
         .iter_mut()
         .zip(["a", "b", "c"])
         .for_each(|(broker, rack)| broker.set(&format!("broker.rack={rack}")));
+    cluster.iter().for_each(crate::console::add_compiled_rules);
     cluster.restart();
     await_whole(&cluster[0], 3);
     let sent = |cluster: &Cluster| {
