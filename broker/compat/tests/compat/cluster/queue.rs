@@ -11,11 +11,13 @@ use super::{REPLICATED, await_whole, calm_cluster, placement};
 pub const GROUP: &str = "workers";
 
 /// Lets the group start at the beginning, and gives it so many deliveries that faults use up none.
+/// Its locks outlast any fault. If one ran out while its record was on the way, Java's client could
+/// hold two deliveries at once, and hand out the second after the first is confirmed.
 pub fn configure(broker: &Broker) {
     broker.admin(&[&format!(
         "group alter {GROUP} --config share.auto.offset.reset=earliest \
          --config share.isolation.level=read_committed --config share.delivery.count.limit=25 \
-         --config share.record.lock.duration.ms=5000 --config share.heartbeat.interval.ms=500 \
+         --config share.record.lock.duration.ms=25000 --config share.heartbeat.interval.ms=500 \
          --config errors.deadletterqueue.topic.name=dlq.work"
     )]);
 }
