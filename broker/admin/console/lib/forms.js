@@ -74,7 +74,7 @@ export function form(act, ...children) {
 /**
  * Asks in a dialog. `act` returns a sentence on what it has done, or nothing to keep the dialog open.
  * `stakes` loads the figures that the answer depends on, as those of the page may be hours old.
- * @param {{title: string, verb: string, look?: Look, body?: Child, next?: () => void,
+ * @param {{title: string, verb: string, look?: Look, body: Child, next?: () => void,
  *   stakes?: () => Promise<Child>, act: () => Promise<string | undefined>}} question
  */
 export function ask({ title, verb, look = "primary", stakes, body, act, next = reload }) {

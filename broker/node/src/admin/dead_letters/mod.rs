@@ -193,14 +193,14 @@ impl DeadLetterAdmin {
             let write = Write {
                 partition: first.home,
                 dead_letter_topic: page.dead_letter_topic.to_string(),
-                from: (page.source_id, (first.leader_epoch, first.offset)),
+                from: (page.source_id, first.place),
                 principal: first.annotation.principal.into(),
                 filters: first.annotation.filters.into(),
             };
             let body = encode(batch, page.source_id, max_bytes);
             let (diverted, _) =
                 (self.leaders.call(first.home, &write, Some(body)).await).map_err(|error| {
-                    let (topic, offset) = (&page.dead_letter_topic, first.offset);
+                    let (topic, (_, offset)) = (&page.dead_letter_topic, first.place);
                     error.code.because(format!(
                         "cannot replay the dead letters from offset {offset} of {topic}: {error}"
                     ))
@@ -235,8 +235,8 @@ fn batch_length<'a>(letters: &[Letter<'a>], max_bytes: usize) -> usize {
 /// The records as their producer sent them, in a batch that carries the last one's position.
 fn encode(letters: &[Letter<'_>], source: i32, max_bytes: usize) -> Bytes {
     let (mut header, last) = (BatchHeader::default(), &letters[letters.len() - 1]);
-    OutboxPosition { source, leader_epoch: last.leader_epoch, offset: last.offset }
-        .stamp(&mut header);
+    let (leader_epoch, offset) = last.place;
+    OutboxPosition { source, leader_epoch, offset }.stamp(&mut header);
     // A record that is too large for the topic by itself must have arrived compressed.
     let is_large = BatchHeader::SIZE + last.record.raw.len() > max_bytes;
     let mut builder = BatchBuilder::with_header(

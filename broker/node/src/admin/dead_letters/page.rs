@@ -10,7 +10,7 @@ use tidegate_coordinator::group::SharePartitionId;
 use tidegate_coordinator::share::Place;
 use tidegate_metadata::{Image, PartitionId};
 use tidegate_protocol::records::{Batches, OutboxPosition, Record, Records};
-use tidegate_protocol::{ApiError, ErrorCode, LeaderEpoch, Offset, Timestamp, TopicId};
+use tidegate_protocol::{ApiError, ErrorCode, Offset, Timestamp, TopicId};
 
 use super::leaders::{Leaders, Read};
 use crate::coordinators::GetLastReplayed;
@@ -75,8 +75,7 @@ pub(super) struct Page {
 pub(super) struct Letter<'a> {
     pub record: Record<'a>,
     /// In the dead-letter topic.
-    pub offset: Offset,
-    pub leader_epoch: LeaderEpoch,
+    pub place: Place,
     pub timestamp: Timestamp,
     pub annotation: Annotation<'a>,
     /// The partition that a replay writes it to.
@@ -162,12 +161,11 @@ impl Page {
                     None => source.image.source_id(home).filter(|_| !annotation.is_value_removed),
                 };
                 let can_be_replayed = replayed.is_some() && present_sender == sender;
-                let leader_epoch = batch.header.leader_epoch;
-                if Some((leader_epoch, offset)) > replayed || !can_be_replayed {
+                let place = (batch.header.leader_epoch, offset);
+                if Some(place) > replayed || !can_be_replayed {
                     letters.push(Letter {
                         record,
-                        offset,
-                        leader_epoch,
+                        place,
                         timestamp,
                         annotation,
                         home,

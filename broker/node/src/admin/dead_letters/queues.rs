@@ -27,7 +27,7 @@ impl DeadLetterAdmin {
                 source: page.source_id,
                 letters: same
                     .iter()
-                    .map(|letter| ((letter.leader_epoch, letter.offset), letter.annotation.offset))
+                    .map(|letter| (letter.place, letter.annotation.offset))
                     .collect(),
             };
             let ((accepted, expired), _) =
